@@ -1,0 +1,3 @@
+from ferrybus.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Events, the log that holds them, and stored content."""

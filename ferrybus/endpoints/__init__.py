@@ -1,0 +1,41 @@
+"""Endpoints: the systems that files come from and go to. Plug-ins import what they need from here."""
+
+from ferrybus.endpoints.base import Endpoint, Entry, FolderEndpoint
+from ferrybus.endpoints.blocking import BlockingFolderEndpoint
+from ferrybus.endpoints.errors import (
+    Denied,
+    EndpointError,
+    Exists,
+    LoginFailed,
+    Missing,
+    Passing,
+    Unreachable,
+    Unsupported,
+)
+from ferrybus.foundation.plugins import Registry
+
+ENDPOINTS: Registry[Endpoint] = Registry(
+    kind="endpoint",
+    group="ferrybus.endpoints",
+    base=Endpoint,
+    built_in={
+        "file": "ferrybus.endpoints.file:FileEndpoint",
+        "sftp": "ferrybus.endpoints.sftp:SftpEndpoint",
+    },
+)
+
+__all__ = [
+    "ENDPOINTS",
+    "BlockingFolderEndpoint",
+    "Denied",
+    "Endpoint",
+    "EndpointError",
+    "Entry",
+    "Exists",
+    "FolderEndpoint",
+    "LoginFailed",
+    "Missing",
+    "Passing",
+    "Unreachable",
+    "Unsupported",
+]

@@ -1,0 +1,141 @@
+"""Endpoints written as plain blocking code."""
+
+import asyncio
+import posixpath
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from ferrybus.endpoints.base import Endpoint, Entry, FolderEndpoint
+from ferrybus.foundation.threads import in_thread
+
+T = TypeVar("T")
+
+
+class BlockingFolderEndpoint(Endpoint):
+    """FolderEndpoint's methods and contract, without `async`.
+
+    Define `stat`, `rename`, `remove`, `append`, `make_folder`, `sync_folder` and `set_modified` where the
+    system has them. Calls come from threads, but one at a time unless `threads` is raised.
+    """
+
+    exact_sizes = True
+    atomic_write = False
+    threads = 1
+
+    def absolute(self, path: str) -> str:
+        return posixpath.normpath(path)
+
+    @abstractmethod
+    def list(self, folder: str) -> Iterable[Entry]: ...
+
+    @abstractmethod
+    def read(self, path: str, *, offset: int = 0, size: int | None = None) -> Iterable[bytes]: ...
+
+    @abstractmethod
+    def write(self, path: str, chunks: Iterator[bytes], *, replace: bool) -> int | None: ...
+
+    def disconnect(self) -> None:
+        """Let go of connections."""
+
+
+class _Threaded(FolderEndpoint):
+    def __init__(self, blocking: BlockingFolderEndpoint) -> None:
+        super().__init__(blocking.settings)
+        self._blocking = blocking
+        self._executor = ThreadPoolExecutor(blocking.threads, thread_name_prefix="endpoint")
+        self.exact_sizes = blocking.exact_sizes
+        self.atomic_write = blocking.atomic_write
+
+    @property
+    def address(self) -> str:
+        return self._blocking.address
+
+    @property
+    def files_in_flight(self) -> int:
+        return self._blocking.files_in_flight
+
+    def settings_for_recovery(self) -> dict[str, Any] | None:
+        return self._blocking.settings_for_recovery()
+
+    def check(self) -> None:
+        self._blocking.check()
+
+    def can(self, operation: Literal["rename", "remove", "append"]) -> bool:
+        return hasattr(self._blocking, operation)
+
+    def absolute(self, path: str) -> str:
+        return self._blocking.absolute(path)
+
+    async def close(self) -> None:
+        await self._call(self._blocking.disconnect)
+
+    async def list(self, folder: str) -> Sequence[Entry]:
+        return await self._call(lambda: tuple(self._blocking.list(folder)))
+
+    async def read(
+        self, path: str, *, offset: int = 0, size: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        def generate() -> Generator[bytes, None, None]:
+            yield from self._blocking.read(path, offset=offset, size=size)
+
+        chunks = generate()
+        try:
+            while (chunk := await self._call(lambda: next(chunks, None))) is not None:
+                yield chunk
+        finally:
+            await self._call(chunks.close)
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
+        return await self._feed(partial(self._blocking.write, path, replace=replace), chunks)
+
+    async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        if append := getattr(self._blocking, "append", None):
+            await self._feed(partial(append, path), chunks)
+        else:
+            await super().append(path, chunks)
+
+    async def stat(self, path: str) -> Entry:
+        entry: Entry = await self._optional("stat", path)
+        return entry
+
+    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+        await self._optional("rename", source, target, replace=replace)
+
+    async def remove(self, path: str) -> None:
+        await self._optional("remove", path)
+
+    async def make_folder(self, path: str) -> None:
+        await self._optional("make_folder", path)
+
+    async def sync_folder(self, path: str) -> bool:
+        return bool(await self._optional("sync_folder", path))
+
+    async def set_modified(self, path: str, modified_ns: int) -> None:
+        await self._optional("set_modified", path, modified_ns)
+
+    async def _optional(self, name: str, *args: Any, **keywords: Any) -> Any:
+        if method := getattr(self._blocking, name, None):
+            return await self._call(partial(method, *args, **keywords))
+        return await getattr(FolderEndpoint, name)(self, *args, **keywords)
+
+    async def _call(self, work: Callable[[], T]) -> T:
+        return await in_thread(work, self._executor)
+
+    async def _feed(self, store: Callable[[Iterator[bytes]], T], chunks: AsyncIterator[bytes]) -> T:
+        loop = asyncio.get_running_loop()
+
+        async def next_chunk() -> bytes | None:
+            return await anext(chunks, None)
+
+        def pull() -> Iterator[bytes]:
+            while (chunk := asyncio.run_coroutine_threadsafe(next_chunk(), loop).result()) is not None:
+                yield chunk
+
+        return await self._call(lambda: store(pull()))
+
+
+def as_async(endpoint: Endpoint) -> Endpoint:
+    return _Threaded(endpoint) if isinstance(endpoint, BlockingFolderEndpoint) else endpoint

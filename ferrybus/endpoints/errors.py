@@ -1,0 +1,76 @@
+"""How an endpoint says no. The class matters: the delivery protocol decides by it.
+
+Give the reason and, if there is one, the setting that would help. The connection, the operation and the
+path are added by the caller. A plain OSError is sorted into these classes by its number.
+"""
+
+import errno
+
+from ferrybus.foundation.errors import FerrybusError, describe
+
+
+class EndpointError(FerrybusError):
+    """The other side answered with a refusal, such as a full disk. A refused rename or remove did nothing."""
+
+
+class Missing(EndpointError):
+    """The path does not exist. Never raised for a path that merely cannot be seen."""
+
+
+class Exists(EndpointError):
+    """The name is taken, and the operation was told not to replace."""
+
+
+class Denied(EndpointError):
+    """The account may not do this. It says nothing about whether the path exists."""
+
+
+class Unsupported(EndpointError):
+    """The endpoint or its server has no such operation, or not between these two folders."""
+
+
+class Passing(EndpointError):
+    """No clear answer came, so the operation may or may not have happened. Trying again may work."""
+
+
+class Unreachable(Passing):
+    """There is no connection, so the operation was not even sent. It concerns every file alike."""
+
+
+class LoginFailed(EndpointError):
+    """The server refused our login, or we refused its identity. Never retried: that locks accounts."""
+
+
+_BY_NUMBER: dict[int | None, type[EndpointError]] = {
+    errno.ENOENT: Missing,
+    errno.EEXIST: Exists,
+    errno.ENOTEMPTY: Exists,
+    errno.EACCES: Denied,
+    errno.EPERM: Denied,
+    errno.EROFS: Denied,
+    errno.EXDEV: Unsupported,
+    errno.ENOSYS: Unsupported,
+    errno.ENOTSUP: Unsupported,
+    errno.ENOSPC: EndpointError,
+    errno.EDQUOT: EndpointError,
+    errno.EFBIG: EndpointError,
+    errno.EISDIR: EndpointError,
+    errno.ENOTDIR: EndpointError,
+    errno.ELOOP: EndpointError,
+    errno.ENAMETOOLONG: EndpointError,
+}
+_BY_CLASS: dict[type[Exception], type[EndpointError]] = {
+    FileNotFoundError: Missing,
+    FileExistsError: Exists,
+    PermissionError: Denied,
+    NotImplementedError: Unsupported,
+}
+
+
+def classify(error: Exception) -> EndpointError:
+    """Sort any exception. What is not known to be a refusal has an unknown outcome."""
+    if isinstance(error, EndpointError):
+        return error
+    if isinstance(error, OSError) and error.strerror:
+        return _BY_NUMBER.get(error.errno, Passing)(error.strerror)
+    return _BY_CLASS.get(type(error), Passing)(describe(error))

@@ -1,0 +1,135 @@
+"""Folders on this machine, mounted shares included."""
+
+import os
+import stat
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
+
+from ferrybus.endpoints.base import Entry, FolderEndpoint
+from ferrybus.endpoints.errors import EndpointError
+from ferrybus.foundation import disk
+from ferrybus.foundation.settings import Settings, local_path
+from ferrybus.foundation.threads import in_thread
+
+_CHUNK = 512 * 1024
+
+
+class FileSettings(Settings):
+    pass
+
+
+class FileEndpoint(FolderEndpoint):
+    """A folder on this machine or on a mounted share."""
+
+    settings: FileSettings
+
+    @property
+    def address(self) -> str:
+        return "file://"
+
+    @property
+    def files_in_flight(self) -> int:
+        return 64
+
+    def settings_for_recovery(self) -> dict[str, Any]:
+        return {}
+
+    def absolute(self, path: str) -> str:
+        return local_path(path, self.settings.config_folder)
+
+    async def list(self, folder: str) -> Sequence[Entry]:
+        def scan() -> Sequence[Entry]:
+            entries = []
+            with os.scandir(folder) as items:
+                for item in items:
+                    with suppress(FileNotFoundError):  # it went while we were listing
+                        entries.append(_entry(item.name, item.stat(follow_symlinks=False)))
+            return entries
+
+        return await in_thread(scan)
+
+    async def stat(self, path: str) -> Entry:
+        return _entry(os.path.basename(path), await in_thread(partial(os.lstat, path)))
+
+    async def read(
+        self, path: str, *, offset: int = 0, size: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        descriptor = -1
+
+        def next_chunk() -> tuple[bytes, bool]:
+            nonlocal descriptor
+            if descriptor < 0:
+                descriptor = _open_regular(path, os.O_RDONLY)
+            chunk = os.pread(descriptor, _CHUNK, offset)
+            # Looking for the end here saves a small file a second trip to a thread.
+            return chunk, len(chunk) < _CHUNK and not os.pread(descriptor, 1, offset + len(chunk))
+
+        try:
+            ended = False
+            while not ended:
+                chunk, ended = await in_thread(next_chunk)
+                offset += len(chunk)
+                if chunk:
+                    yield chunk
+        finally:
+            if descriptor >= 0:
+                os.close(descriptor)
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int:
+        return await _store(path, chunks, os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL))
+
+    async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        await _store(path, chunks, os.O_APPEND)
+
+    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+        await in_thread(partial(os.replace if replace else disk.rename_without_replacing, source, target))
+
+    async def remove(self, path: str) -> None:
+        await in_thread(partial(os.unlink, path))
+
+    async def make_folder(self, path: str) -> None:
+        await in_thread(partial(disk.make_folders, path))
+
+    async def sync_folder(self, path: str) -> bool:
+        return await in_thread(partial(disk.sync_folder, path))
+
+    async def set_modified(self, path: str, modified_ns: int) -> None:
+        await in_thread(partial(os.utime, path, ns=(modified_ns, modified_ns)))
+
+
+def _entry(name: str, status: os.stat_result) -> Entry:
+    kind: Literal["file", "folder", "other"] = (
+        "file" if stat.S_ISREG(status.st_mode) else "folder" if stat.S_ISDIR(status.st_mode) else "other"
+    )
+    return Entry(name, status.st_size, status.st_mtime_ns, kind, str(status.st_ino), str(status.st_ctime_ns))
+
+
+def _open_regular(path: str, flags: int) -> int:
+    """Others can write in these folders. A link must not redirect us, and a pipe must not hang us."""
+    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise EndpointError("it is not a regular file")
+    return descriptor
+
+
+async def _store(path: str, chunks: AsyncIterator[bytes], flags: int) -> int:
+    descriptor = await in_thread(partial(_open_regular, path, os.O_WRONLY | flags))
+
+    def put(data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+
+    def finish() -> int:
+        disk.sync(descriptor)
+        return os.fstat(descriptor).st_size
+
+    try:
+        async for chunk in chunks:
+            await in_thread(partial(put, chunk))
+        return await in_thread(finish)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,69 @@
+"""Errors that are meant for people: each says what failed, where, and what to do next."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class FerrybusError(Exception):
+    """A fault that its message explains in full, so it is shown without a traceback."""
+
+
+class UsageError(FerrybusError):
+    """The command or the configuration is wrong. Running it again will not help."""
+
+
+class Stopped(FerrybusError):
+    """Work was broken off on request, at a point where that is safe."""
+
+
+@dataclass(frozen=True, order=True)
+class Position:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    """One mistake in a configuration. The message includes the fix."""
+
+    position: Position
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.position}: {self.message}"
+
+
+class ConfigError(UsageError):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = sorted(set(problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class SettingError(UsageError, ValueError):
+    """One setting is wrong. Naming its key lets the message point at the right line."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The likely spelling of `word`, or else all that it could be."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = get_close_matches(word.casefold(), by_folded, n=1)
+    if close:
+        return f"Did you mean '{by_folded[close[0]]}'?"
+    return f"Use one of: {', '.join(by_folded.values())}." if by_folded else "There are none."
+
+
+def describe(error: BaseException) -> str:
+    """One line on any exception, including those from users' plug-ins."""
+    if isinstance(error, FerrybusError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

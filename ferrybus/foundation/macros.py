@@ -1,0 +1,128 @@
+"""Macros in names and folders, such as %Date% and %SourceFileName%."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from ferrybus.foundation.errors import suggest
+from ferrybus.foundation.names import UnsafeName, require_safe_name, split_extension
+
+
+@dataclass(frozen=True)
+class MacroValues:
+    """All that macros can say of one file. It is fixed once, so a retry gives the same name."""
+
+    time: datetime  # in the transfer's time zone
+    transfer_name: str = ""
+    group: str = ""
+    run_id: str = ""
+    source_connection: str = ""
+    file_name: str = ""
+    guid: str = ""
+    sequence: int = 0
+
+
+def _clock(layout: str) -> Callable[[MacroValues], str]:
+    return lambda values: values.time.strftime(layout)
+
+
+def _millisecond(values: MacroValues) -> str:
+    return f"{values.time.microsecond // 1000:03}"
+
+
+def _ticks(values: MacroValues) -> str:
+    year_one = datetime(1, 1, 1, tzinfo=values.time.tzinfo)
+    return str((values.time - year_one) // timedelta(microseconds=1) * 10)
+
+
+_RUN_MACROS: dict[str, Callable[[MacroValues], str]] = {
+    "Date": _clock("%Y-%m-%d"),
+    "Time": _clock("%H-%M-%S"),
+    "DateTime": _clock("%Y-%m-%d-%H-%M-%S"),
+    "DateTimeMs": lambda values: values.time.strftime("%Y-%m-%d-%H-%M-%S-") + _millisecond(values),
+    "Year": _clock("%Y"),
+    "Month": _clock("%m"),
+    "Day": _clock("%d"),
+    "Hour": _clock("%H"),
+    "Minute": _clock("%M"),
+    "Second": _clock("%S"),
+    "Millisecond": _millisecond,
+    "WeekDay": lambda values: str(values.time.isoweekday()),
+    "Ticks": _ticks,
+    "TransferId": lambda values: values.run_id.upper(),
+    "TransferName": lambda values: values.transfer_name,
+    "TransferGroupName": lambda values: values.group,
+    "SourceConnection": lambda values: values.source_connection,
+}
+_FILE_MACROS: dict[str, Callable[[MacroValues], str]] = {
+    "SourceFileName": lambda values: split_extension(values.file_name)[0],
+    "SourceFileExtension": lambda values: split_extension(values.file_name)[1],
+    "Guid": lambda values: values.guid,
+    "Sequence": lambda values: str(values.sequence),
+}
+_MACROS = _RUN_MACROS | _FILE_MACROS
+_BY_LOWER_CASE = {name.lower(): name for name in _MACROS}
+RUN_MACROS = frozenset(_RUN_MACROS)
+ALL_MACROS = frozenset(_MACROS)
+
+_MACRO = re.compile(r"%([A-Za-z][A-Za-z_]*)%")
+_MACRO_OR_STAR = re.compile(_MACRO.pattern + r"|\*")
+_HALF_MACRO = re.compile("%({0})|({0})%".format("|".join(sorted(_MACROS, reverse=True))), re.IGNORECASE)
+
+
+def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:
+    """Raise ValueError for a macro that is misspelt, or has no value where `pattern` is used."""
+    for word in _MACRO.findall(pattern):
+        name = _BY_LOWER_CASE.get(word.lower())
+        if name is None:
+            raise ValueError(f"%{word}% is not a macro. {suggest(f'%{word}%', (f'%{m}%' for m in _MACROS))}")
+        if name not in allowed:
+            raise ValueError(f"%{name}% has no value here. Remove it.")
+    if half := _HALF_MACRO.search(_MACRO.sub(" ", pattern)):
+        raise ValueError(f"'{half[0]}' lacks a percent sign. Write %{half[1] or half[2]}%.")
+    return pattern
+
+
+def macros_in(pattern: str) -> set[str]:
+    return {_BY_LOWER_CASE[word.lower()] for word in _MACRO.findall(pattern)}
+
+
+def fixed_folder(pattern: str) -> str:
+    """The leading folders of `pattern` that hold no macro."""
+    first = _MACRO.search(pattern)
+    if first is None:
+        return pattern
+    return pattern[: pattern.rfind("/", 0, first.start()) + 1] or "."
+
+
+def expand(pattern: str, values: MacroValues, quote: Callable[[str], str] = str) -> str:
+    """Replace each macro, in one pass: text that comes from a file's name is never expanded again."""
+    return _MACRO.sub(lambda found: quote(_value(found[1], values)), pattern)
+
+
+def expand_folder(pattern: str, values: MacroValues) -> str:
+    """Like `expand`, but no value can lead out of the folder that the pattern names."""
+    parts = []
+    for part in pattern.split("/"):
+        expanded = expand(part, values)
+        if expanded != part and expanded:
+            require_safe_name(expanded)
+        # An empty first part would turn a relative path into an absolute one.
+        parts.append(expanded or ("." if part else ""))
+    return "/".join(parts)
+
+
+def expand_name(pattern: str, values: MacroValues) -> str:
+    """A file name. The first `*` is the file's whole name, or its stem if the pattern holds `*.`."""
+    stars = iter([split_extension(values.file_name)[0] if "*." in pattern else values.file_name])
+    name = _MACRO_OR_STAR.sub(
+        lambda found: _value(found[1], values) if found[1] else next(stars, ""), pattern
+    )
+    if not name:
+        raise UnsafeName(f"the pattern '{pattern}' gives an empty name for '{values.file_name}'.")
+    return require_safe_name(name)
+
+
+def _value(word: str, values: MacroValues) -> str:
+    return _MACROS[_BY_LOWER_CASE[word.lower()]](values)

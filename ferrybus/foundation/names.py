@@ -1,0 +1,67 @@
+"""File names: which are safe, and how a taken one is numbered."""
+
+import os
+from collections.abc import Generator
+
+from ferrybus.foundation.errors import FerrybusError
+
+# Every file that ferrybus makes for its own purposes starts with this, and no transfer takes such a file.
+OWN_PREFIX = ".ferrybus-"
+MAX_NAME_BYTES = 255
+
+
+class UnsafeName(FerrybusError):
+    pass
+
+
+def require_safe_name(name: str) -> str:
+    """Refuse a name that could leave its folder, on any system, or break into a line-based protocol."""
+    if any(char in name for char in "\r\n\0"):
+        raise UnsafeName(f"the name '{name}' holds a line break or NUL. Rename the file.")
+    if name in ("", ".") or "/" in name or name.startswith("\\") or ".." in name.split("\\"):
+        raise UnsafeName(f"'{name}' is a path, not a file name. Rename the file.")
+    return name
+
+
+def require_safe_relative_path(path: str) -> str:
+    for part in path.split("/"):
+        require_safe_name(part)
+    return path
+
+
+def split_extension(name: str) -> tuple[str, str]:
+    stem, dot, extension = name.rpartition(".")
+    return (stem, dot + extension) if dot else (name, "")
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut to `limit` bytes, between characters."""
+    while len(os.fsencode(text)) > limit:
+        text = text[:-1]
+    return text
+
+
+def numbered(name: str, number: int) -> str:
+    """`a.txt` for 0, then `a_1.txt`, `a_2.txt` and so on."""
+    if number == 0:
+        return name
+    stem, extension = os.path.splitext(name)
+    tail = f"_{number}{shorten(extension, MAX_NAME_BYTES // 2)}"
+    return shorten(stem, MAX_NAME_BYTES - len(os.fsencode(tail))) + tail
+
+
+def search_free_number() -> Generator[int, bool, int]:
+    """Yield numbers to try, be sent whether each is taken, and return a free one that follows a taken one.
+
+    It doubles and then halves, so the 10,000th file of one name costs 28 looks and not 10,000.
+    """
+    taken, free = -1, 0
+    while (yield free):
+        taken, free = free, max(1, free * 2)
+    while free - taken > 1:
+        middle = (taken + free) // 2
+        if (yield middle):
+            taken = middle
+        else:
+            free = middle
+    return free

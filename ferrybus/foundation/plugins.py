@@ -1,0 +1,123 @@
+"""Finding the class behind a `type:`, and loading it only when it is used."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Generic, TypeVar
+
+from ferrybus.foundation.errors import UsageError, describe, suggest
+from ferrybus.foundation.settings import Settings
+
+
+class PluginError(UsageError):
+    pass
+
+
+class Plugin:
+    """A class with one settings model, which it names by annotating `settings`."""
+
+    settings: Settings
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    @classmethod
+    def settings_model(cls) -> type[Settings]:
+        owner = next(base for base in cls.__mro__ if "settings" in inspect.get_annotations(base))
+        model = inspect.get_annotations(owner, eval_str=True)["settings"]
+        if not (isinstance(model, type) and issubclass(model, Settings)):
+            raise PluginError(f"{cls.__name__}.settings must be annotated with a subclass of Settings.")
+        return model
+
+    def check(self) -> None:
+        """Raise SettingError if the settings cannot work. May read local files, but not the network."""
+
+
+P = TypeVar("P", bound=Plugin)
+
+
+@dataclass(frozen=True)
+class Registry(Generic[P]):
+    kind: str
+    group: str  # of entry points
+    base: type[P]
+    built_in: Mapping[str, str]
+    extras: Mapping[str, str] = field(default_factory=dict)  # the extra that a built-in type needs
+
+    def installed(self) -> dict[str, str]:
+        """Every type that has a name, with its `module:Class`."""
+        from importlib.metadata import entry_points  # slow to import, and most runs need only built-ins
+
+        return {point.name: point.value for point in entry_points(group=self.group)} | dict(self.built_in)
+
+    def load(self, name: str, config_folder: Path) -> type[P]:
+        target = self.built_in.get(name) or (name if ":" in name else self.installed().get(name))
+        if target is None:
+            raise PluginError(f"there is no {self.kind} type '{name}'. {suggest(name, self.installed())}")
+        module_name, _, class_name = target.partition(":")
+        try:
+            module = _import(module_name, config_folder / "plugins")
+        except Exception as error:
+            raise PluginError(self._explain(name, module_name, error)) from error
+        found = getattr(module, class_name, None)
+        if not (isinstance(found, type) and issubclass(found, self.base)):
+            classes = suggest(class_name, self._classes_in(module))
+            raise PluginError(f"{module_name} has no {self.kind} called '{class_name}'. {classes}")
+        if inspect.isabstract(found):
+            missing = ", ".join(sorted(vars(found)["__abstractmethods__"]))
+            raise PluginError(f"{target} lacks these methods: {missing}. Add them.")
+        return found
+
+    def beside_config(self, config_folder: Path) -> list[str]:
+        """The `module:Class` of each type in `plugins/`. A broken module raises PluginError."""
+        found = []
+        for path in sorted((config_folder / "plugins").glob("[!_.]*.py")):
+            try:
+                module = _import(path.stem, path.parent)
+            except Exception as error:
+                raise PluginError(self._explain(path.name, path.stem, error)) from error
+            found += [f"{path.stem}:{name}" for name in self._classes_in(module)]
+        return found
+
+    def _classes_in(self, module: ModuleType) -> list[str]:
+        return [
+            name
+            for name, value in inspect.getmembers(module, inspect.isclass)
+            if issubclass(value, self.base) and value.__module__ == module.__name__
+        ]
+
+    def _explain(self, name: str, module_name: str, error: Exception) -> str:
+        if isinstance(error, ModuleNotFoundError):
+            if extra := self.extras.get(name):
+                return f"'{name}' needs the package {error.name}. Install ferrybus with the extra [{extra}]."
+            if error.name == module_name:
+                return f"there is no module '{module_name}'. Install it, or add plugins/{module_name}.py."
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = "" if isinstance(error, SyntaxError) else f" ({frame.filename}, line {frame.lineno})"
+        return f"cannot load the {self.kind} '{name}': {describe(error)}{where}"
+
+
+def _import(module_name: str, plugins_folder: Path) -> ModuleType:
+    if plugins_folder.is_dir() and str(plugins_folder) not in sys.path:
+        sys.path.append(str(plugins_folder))  # last, so that plugins/csv.py cannot hide the standard module
+    path = plugins_folder / f"{module_name}.py"
+    if not path.is_file():
+        return importlib.import_module(module_name)
+    private_name = f"ferrybus_plugin_{abs(hash(path)):x}_{module_name}"
+    if private_name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(private_name, path)
+        if not (spec and spec.loader):
+            raise ImportError(f"{path} is not a module")
+        sys.modules[private_name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[private_name]
+            raise
+    return sys.modules[private_name]

@@ -1,0 +1,46 @@
+"""Settings that must never reach a log, a mail, a page or an error."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import core_schema
+
+from ferrybus.foundation.references import Resolved, Unresolved, is_bare_reference, resolve
+
+
+class Secret:
+    """The type for passwords and keys in a settings model. It prints as stars; `reveal()` gives the value."""
+
+    def __init__(self, written: str, folder: Path = Path()) -> None:
+        self._written = written
+        self._folder = folder
+
+    def reveal(self) -> str:
+        """Look the value up now, so that a changed secret file needs no restart."""
+        return resolve(self._written, self._folder)
+
+    @property
+    def reference(self) -> str | None:
+        """`${NAME}` or `${file:path}` if that is all that was written, which is safe to record."""
+        return self._written if is_bare_reference(self._written) else None
+
+    def __repr__(self) -> str:
+        return "********"
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
+        return core_schema.with_info_plain_validator_function(
+            cls._validate,
+            json_schema_input_schema=core_schema.str_schema(),
+            serialization=core_schema.plain_serializer_function_ser_schema(lambda secret: secret.reference),
+        )
+
+    @classmethod
+    def _validate(cls, value: object, info: core_schema.ValidationInfo) -> "Secret":
+        if isinstance(value, Secret):
+            return value
+        if isinstance(value, Resolved | Unresolved):
+            value = value.written
+        if not isinstance(value, str):
+            raise ValueError("this must be text. Put it in single quotes.")
+        return cls(value, (info.context or {}).get("folder", Path()))

@@ -1,0 +1,156 @@
+"""The base of every settings model, and the types that settings share."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PrivateAttr,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+from ferrybus.foundation.macros import check_macros
+
+T = TypeVar("T")
+
+
+class Settings(BaseModel):
+    """One model yields validation, the JSON Schema and the reference page.
+
+    Describe each field in a docstring under it.
+    """
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+    )
+    _config_folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], folder: Path) -> Self:
+        """Validate `values` as if they stood in a configuration file in `folder`."""
+        return cls.model_validate(values, context={"folder": folder})
+
+    def model_post_init(self, context: Any, /) -> None:
+        if context:
+            self._config_folder = context["folder"]
+
+    @property
+    def config_folder(self) -> Path:
+        """Where relative local paths start."""
+        return self._config_folder
+
+
+def local_path(path: str, folder: Path) -> str:
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def _quantity(units: dict[str, float], example: str) -> BeforeValidator:
+    term = r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
+
+    def parse(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        text = value.strip().lower()
+        if text == "0":
+            return 0
+        if text.isdecimal() and "b" in units:
+            return int(text)
+        terms = re.findall(term, text) if re.fullmatch(f"(?:{term})+", text) else []
+        if not terms or any(unit not in units for _, unit in terms):
+            raise ValueError(f"write a number and a unit, such as {example}.")
+        total = sum(float(number) * units[unit] for number, unit in terms)
+        return int(total) if "b" in units else total
+
+    return BeforeValidator(parse)
+
+
+_SECONDS = {"ms": 0.001} | {
+    name: seconds
+    for names, seconds in (
+        ("s sec second seconds", 1),
+        ("m min minute minutes", 60),
+        ("h hour hours", 3600),
+        ("d day days", 86400),
+    )
+    for name in names.split()
+}
+_BYTES: dict[str, float] = {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+Duration = Annotated[
+    float,
+    _quantity(_SECONDS, "500ms, 30s, 5m, 1h30m or 7d"),
+    WithJsonSchema({"type": ["string", "integer"], "format": "duration-with-unit"}),
+]
+"""Seconds."""
+
+Size = Annotated[
+    int,
+    _quantity(_BYTES, "512KiB, 100MB or 2GiB"),
+    WithJsonSchema({"type": ["string", "integer"], "format": "size-with-unit"}),
+]
+"""Bytes."""
+
+
+def _plain_path(text: str) -> str:
+    if not text.strip():
+        raise ValueError("this is empty. Give it a value.")
+    if any(char < " " for char in text):
+        raise ValueError(
+            "this holds a control character, as \\n or \\t gives in double quotes. Write / for \\."
+        )
+    if "\\" in text:
+        raise ValueError("folders are separated by / on every system. Write / for \\.")
+    if re.search(r"\{E?CP:", text):
+        raise ValueError("{CP:...} needs connection data, which this version does not have. Write the value.")
+    return text
+
+
+def _name_pattern(text: str) -> str:
+    if "?" in text:
+        raise ValueError("a name cannot hold '?'. Use * for the source's name, or a macro.")
+    if text.count("*") > 1:
+        raise ValueError("only one * has a meaning. Use %SourceFileName% and %SourceFileExtension%.")
+    return check_macros(text)
+
+
+def _no_folder(text: str) -> str:
+    if "/" in text:
+        raise ValueError("a name cannot hold a folder. Put the folder in 'path'.")
+    return text
+
+
+def _no_wildcard(text: str) -> str:
+    if "*" in text or "?" in text:
+        raise ValueError("a path cannot hold * or ?. Use 'match' to choose files.")
+    return text
+
+
+def _from_config_folder(value: object, info: ValidationInfo) -> object:
+    if not isinstance(value, str):
+        return value
+    return local_path(_plain_path(value), (info.context or {}).get("folder", Path.cwd()))
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+PathText = Annotated[str, AfterValidator(_plain_path)]
+LocalPath = Annotated[Path, BeforeValidator(_from_config_folder)]
+"""A path on this machine, made absolute from the configuration's folder."""
+FolderPattern = Annotated[PathText, AfterValidator(_no_wildcard), AfterValidator(check_macros)]
+PathPattern = Annotated[PathText, AfterValidator(_name_pattern)]
+NamePattern = Annotated[PathPattern, AfterValidator(_no_folder)]
+OneOrMany = Annotated[list[T], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+"""A list of texts that may be written without brackets when it has one item."""

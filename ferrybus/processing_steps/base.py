@@ -1,0 +1,84 @@
+"""The contract of a processing step."""
+
+import hashlib
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.macros import MacroValues
+from ferrybus.foundation.plugins import Plugin
+
+CHUNK_SIZE = 256 * 1024
+
+
+class StepError(FerrybusError):
+    """This file cannot be processed. Say why, and what would help."""
+
+
+@dataclass(frozen=True)
+class File:
+    """A whole file, held on this machine. It can be read any number of times."""
+
+    name: str
+    size: int
+    sha256: str
+    opener: Callable[[], BinaryIO] = field(repr=False)
+    encoding: str | None = None  # set by the step that wrote this text, with its byte order
+
+    def open(self) -> BinaryIO:
+        """A seekable reader of its own."""
+        return self.opener()
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.open() as reader:
+            while chunk := reader.read(CHUNK_SIZE):
+                yield chunk
+
+    def read(self) -> bytes:
+        """All of it, in memory. Prefer `chunks` for files that can be large."""
+        with self.open() as reader:
+            return reader.read()
+
+    @staticmethod
+    def of(name: str, content: bytes) -> "File":
+        """A file from bytes, for testing a step."""
+        return File(name, len(content), hashlib.sha256(content).hexdigest(), lambda: io.BytesIO(content))
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file that a step makes. `content` is read to its end before the step is asked for its next output."""
+
+    name: str
+    content: bytes | Iterable[bytes]
+    encoding: str | None = None
+
+
+@dataclass(frozen=True)
+class StepContext:
+    macros: MacroValues
+    """For `expand_name` and `expand_folder`. The same on every try of this file."""
+
+    key: str
+    """Letters and digits that stand for this file at this step. The same on every try."""
+
+    details: dict[str, Any] = field(default_factory=dict)
+    """JSON values put here are recorded in the step's event. Never put a secret or content here."""
+
+
+class Step(Plugin, ABC):
+    """One file in, none to many out.
+
+    `process` is plain blocking code. It runs in a thread, for several files at once, so keep a file's
+    state out of `self`. After a crash it can run again for the same file, so it must be safe to repeat.
+    """
+
+    @abstractmethod
+    def process(self, file: File, context: StepContext) -> Iterable[File | Output]:
+        """Yield `file` to pass it on, an Output for each new file, or nothing to end its journey here.
+
+        Any exception fails the file: nothing of it travels on, and its source stays.
+        """

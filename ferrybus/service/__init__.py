@@ -1,0 +1,1 @@
+"""The whole configuration as one model, and what is done with it."""

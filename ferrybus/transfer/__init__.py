@@ -1,0 +1,1 @@
+"""The delivery protocol. Start at `protocol.py`."""
