@@ -1,0 +1,130 @@
+"""The endpoint: it connects when it must, and passes each operation to the current connection."""
+
+import asyncio
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any
+
+from ferrybus.endpoints.base import Entry, FolderEndpoint
+from ferrybus.endpoints.errors import LoginFailed, Unreachable
+from ferrybus.endpoints.proxy import host_and_port
+from ferrybus.endpoints.sftp.settings import SftpSettings, without_secrets
+from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.references import UnresolvedReference
+
+if TYPE_CHECKING:
+    from ferrybus.endpoints.sftp.folders import Folders
+
+
+class SftpEndpoint(FolderEndpoint):
+    """A folder on an SFTP server."""
+
+    settings: SftpSettings
+
+    def __init__(self, settings: SftpSettings) -> None:
+        super().__init__(settings)
+        self._folders: Folders | None = None
+        self._connecting: asyncio.Task[Folders] | None = None
+        self._refusal: str | None = None
+        self._cautious = False
+
+    @property
+    def address(self) -> str:
+        return f"sftp://{self.settings.user}@{host_and_port(self.settings.host, self.settings.port)}"
+
+    @property
+    def files_in_flight(self) -> int:
+        return min(64, self.settings.max_open_files or 64)
+
+    def settings_for_recovery(self) -> dict[str, Any] | None:
+        return without_secrets(self.settings)
+
+    def absolute(self, path: str) -> str:
+        """A relative path starts in the account's home folder, which SFTP does not call `~`."""
+        return posixpath.normpath(f".{path[1:]}" if path == "~" or path.startswith("~/") else path)
+
+    def check(self) -> None:
+        for host in (*self.settings.jump_hosts, self.settings):
+            if not (host.key or host.key_file):
+                continue
+            from ferrybus.endpoints.sftp.login import private_key
+
+            try:
+                with suppress(UnresolvedReference):  # a secret need not have a value until it is used
+                    private_key(host)
+            except SettingError as error:
+                if host is self.settings:
+                    raise
+                raise SettingError("jump_hosts", f"for {host.host}, {error}") from None
+
+    async def close(self) -> None:
+        if connecting := self._connecting:
+            connecting.cancel()
+            await asyncio.wait([connecting], timeout=1)
+        folders, self._folders = self._folders, None
+        if folders:
+            await folders.session.close()
+
+    async def list(self, folder: str) -> Sequence[Entry]:
+        return await (await self._connected()).list(folder)
+
+    async def stat(self, path: str) -> Entry:
+        return await (await self._connected()).stat(path)
+
+    async def read(
+        self, path: str, *, offset: int = 0, size: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        async with aclosing((await self._connected()).read(path, offset, size)) as pieces:
+            async for piece in pieces:
+                yield piece
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
+        return await (await self._connected()).write(path, chunks, replace)
+
+    async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        await (await self._connected()).append(path, chunks)
+
+    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+        await (await self._connected()).rename(source, target, replace)
+
+    async def remove(self, path: str) -> None:
+        await (await self._connected()).remove(path)
+
+    async def make_folder(self, path: str) -> None:
+        await (await self._connected()).make_folder(path)
+
+    async def sync_folder(self, path: str) -> bool:
+        return await (await self._connected()).sync_folder(path)
+
+    async def set_modified(self, path: str, modified_ns: int) -> None:
+        await (await self._connected()).set_modified(path, modified_ns)
+
+    async def _connected(self) -> "Folders":
+        if self._folders and not self._folders.session.lost:
+            return self._folders
+        if self._refusal:
+            raise LoginFailed(self._refusal)
+        if not self._connecting:
+            self._connecting = asyncio.create_task(self._connect())
+            self._connecting.add_done_callback(self._attempt_ended)
+        attempt = self._connecting
+        await asyncio.wait([attempt])  # one caller's cancellation must not end it for the others
+        if attempt.cancelled():
+            raise Unreachable("the connection was closed")
+        if isinstance(error := attempt.exception(), Unreachable | LoginFailed):
+            raise type(error)(*error.args)  # each caller's own, so that tracebacks and notes do not pile up
+        return attempt.result()
+
+    async def _connect(self) -> "Folders":
+        from ferrybus.endpoints.sftp.folders import Folders
+        from ferrybus.endpoints.sftp.session import Session
+
+        self._cautious |= bool(self._folders and self._folders.session.choked)
+        self._folders = Folders(await Session.open(self.settings, cautious=self._cautious))
+        return self._folders
+
+    def _attempt_ended(self, attempt: "asyncio.Task[Folders]") -> None:
+        self._connecting = None
+        if not attempt.cancelled() and isinstance(error := attempt.exception(), LoginFailed):
+            self._refusal = str(error)

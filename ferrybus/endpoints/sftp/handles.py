@@ -1,0 +1,96 @@
+"""Opening and closing files within what the server can hold open."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
+
+import asyncssh
+
+from ferrybus.endpoints.sftp.session import Channel, Session
+from ferrybus.endpoints.sftp.streams import OpenFile
+
+_PATIENCE = 3  # closes to wait for before a refusal is taken to have another cause
+
+
+class Handles:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        limit = session.settings.max_open_files
+        # Apart, because a writer that holds the last place may be waiting for a reader.
+        self._reading = asyncio.Semaphore(limit) if limit else nullcontext()
+        self._writing = asyncio.Semaphore(limit) if limit else nullcontext()
+        self._held = 0
+        self._next_close = asyncio.Event()
+        self._turned_away = asyncio.Lock()
+
+    @asynccontextmanager
+    async def open(self, path: bytes, flags: int) -> AsyncIterator[OpenFile]:
+        session = self._session
+        writing = flags & asyncssh.FXF_WRITE
+        async with self._writing if writing else self._reading:
+            file = await self._open_when_there_is_room(path, flags)
+            try:
+                yield file
+            finally:
+                closed = file.close()
+                task = asyncio.current_task()
+                # OpenSSH works in order, so what we ask next cannot overtake the close.
+                in_order = session.openssh and len(session.channels) == 1
+                if not (task and task.cancelling()) and (
+                    writing or not in_order or session.settings.max_open_files
+                ):
+                    await asyncio.wait([closed])
+
+    async def _open_when_there_is_room(self, path: bytes, flags: int) -> OpenFile:
+        """A server that is out of handles says only "Failure". So while others are open, wait for a close."""
+        if self._session.openssh:
+            return await self._open(path, flags)
+        if not self._turned_away.locked():
+            closed = self._next_close
+            try:
+                return await self._open(path, flags)
+            except asyncssh.SFTPFailure:
+                if not (self._held or closed.is_set()):
+                    raise
+        async with self._turned_away:
+            for _ in range(_PATIENCE):
+                closed = self._next_close
+                try:
+                    return await self._open(path, flags)
+                except asyncssh.SFTPFailure:
+                    if self._held:
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(closed.wait(), self._session.settings.timeout)
+                    if not closed.is_set():
+                        raise
+            return await self._open(path, flags)
+
+    async def _open(self, path: bytes, flags: int) -> OpenFile:
+        channel = self._session.channel()
+        channel.open_files += 1
+        opening = self._session.start(self._request(channel, path, flags))
+        try:
+            return await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            opening.add_done_callback(
+                lambda done: done.cancelled() or done.exception() or done.result().close()
+            )
+            raise
+
+    async def _request(self, channel: Channel, path: bytes, flags: int) -> OpenFile:
+        # Without a block size, each read or write of asyncssh's is exactly one request.
+        request = partial(channel.client.open, path, flags, encoding=None, block_size=0)
+        try:
+            file = await channel.ask(request)
+        except BaseException:
+            channel.open_files -= 1
+            raise
+        self._held += 1
+        return OpenFile(channel, file, partial(self._closed, channel))
+
+    def _closed(self, channel: Channel) -> None:
+        channel.open_files -= 1
+        self._held -= 1
+        self._next_close.set()
+        self._next_close = asyncio.Event()

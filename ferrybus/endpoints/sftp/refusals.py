@@ -1,0 +1,37 @@
+"""What a refusal means. SFTP has few codes, so the cause often takes a look afterwards."""
+
+import asyncssh
+
+from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, Unsupported
+from ferrybus.endpoints.sftp.connect import reason_of
+
+NO_SUCH = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath)
+DENIED = (asyncssh.SFTPPermissionDenied, asyncssh.SFTPWriteProtect)
+_NEARLY_FULL = 2**20  # a write can fail while a few blocks are still free
+
+
+def by_code(error: asyncssh.SFTPError) -> EndpointError:
+    """What the code alone tells."""
+    if isinstance(error, NO_SUCH):
+        return Missing("no such file or folder")
+    if isinstance(error, DENIED):
+        return Denied(reason_of(error))
+    if isinstance(error, asyncssh.SFTPOpUnsupported):
+        return Unsupported(f"the server does not offer this ({reason_of(error)})")
+    if isinstance(error, asyncssh.SFTPFileAlreadyExists):
+        return Exists("the name is taken")
+    if isinstance(error, asyncssh.SFTPBadMessage):
+        return EndpointError("the name is too long, or is not valid on the server")
+    return EndpointError(f"the server refused, saying '{reason_of(error)}'")
+
+
+def is_vague(error: asyncssh.SFTPError) -> bool:
+    return type(by_code(error)) is EndpointError and not isinstance(error, asyncssh.SFTPBadMessage)
+
+
+def lack_of_space(disk: asyncssh.SFTPVFSAttrs) -> EndpointError | None:
+    if disk.blocks and disk.bavail * disk.frsize < _NEARLY_FULL:
+        return EndpointError("no space is left on the server's disk")
+    if disk.files and not disk.favail:
+        return EndpointError("no space is left on the server's disk for more files (it is out of inodes)")
+    return None

@@ -1,0 +1,117 @@
+"""What can be said about an SFTP server."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ferrybus.endpoints.proxy import HostName, Port, ProxySettings
+from ferrybus.endpoints.sftp.fingerprints import parse_fingerprint
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings, local_path
+
+
+def _name_encoding(name: str) -> str:
+    try:
+        keeps_ascii = "/a.".encode(name) == b"/a."
+    except LookupError:
+        raise ValueError(f"there is no encoding '{name}'. Write one such as utf-8 or windows-1252.") from None
+    if not keeps_ascii:
+        raise ValueError(f"SFTP paths cannot be in {name}. Write an encoding such as utf-8 or windows-1252.")
+    return name
+
+
+class SshHost(Settings):
+    host: HostName
+    """The server's name or address."""
+    port: Port = 22
+    """The server's port."""
+    user: Annotated[str, Field(min_length=1)]
+    """The account to log in to."""
+    password: Secret | None = None
+    """The account's password. It also answers a keyboard-interactive prompt for one."""
+    key_file: LocalPath | None = None
+    """A private key in OpenSSH, PEM or PKCS#8 format."""
+    key: Secret | None = None
+    """The text of a private key, in place of `key_file`."""
+    passphrase: Secret | None = None
+    """Unlocks the private key."""
+    answers: dict[str, Secret] = Field(default_factory=dict)
+    """For keyboard-interactive login: a part of each prompt, in any letter case, and its answer."""
+    default_keys: bool | None = None
+    """Whether to offer the SSH agent's keys and `~/.ssh/id_*`. By default, only if no other login is set."""
+    host_key: OneOrMany[Annotated[str, AfterValidator(parse_fingerprint)]] = Field(default_factory=list)
+    """The server's identity: one or several SHA-256 or MD5 fingerprints, or public key lines."""
+    known_hosts: LocalPath | None = None
+    """Where to look the server up if there is no `host_key`. The default is `~/.ssh/known_hosts`."""
+    legacy_algorithms: bool = False
+    """Also allow SHA-1, CBC, DSA and other weak algorithms, for a server that has nothing better."""
+
+    @property
+    def uses_default_keys(self) -> bool:
+        if self.default_keys is None:
+            return not (self.password or self.key_file or self.key or self.answers)
+        return self.default_keys
+
+
+def _as_hosts(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+class SftpSettings(SshHost):
+    timeout: Annotated[Duration, Field(gt=0)] = 60
+    """How long to wait for a connection, and for any progress. It does not limit a transfer that moves."""
+    keep_alive: Annotated[Duration, Field(ge=0)] = 30
+    """How often to signal on an idle connection, so that firewalls keep it. 0 turns that off."""
+    name_encoding: Annotated[str, AfterValidator(_name_encoding)] = "utf-8"
+    """The encoding of file names on the server."""
+    jump_hosts: Annotated[
+        list[SshHost], BeforeValidator(_as_hosts, json_schema_input_type=SshHost | list[SshHost])
+    ] = Field(default_factory=list)
+    """SSH servers to go through, nearest first. Each has its own login and host key."""
+    proxy: ProxySettings | None = None
+    """A SOCKS5 or HTTP proxy for reaching the server, or the first jump host."""
+    max_requests: Annotated[int, Field(ge=1)] | None = None
+    """How many requests may await an answer on a channel. The default is 256 on OpenSSH, else 32."""
+    max_open_files: Annotated[int, Field(ge=1)] | None = None
+    """How many files may be open for reading, and how many for writing, for a server that limits them."""
+    in_order: bool = False
+    """Send a file's next read or write only when the last is answered, for a server that mixes them up."""
+    channels: Annotated[int, Field(ge=1, le=16)] = 1
+    """How many SFTP channels share the files, within one login. Any that the server refuses are skipped."""
+    sync: bool = True
+    """Ask the server to flush files and folders to its disk. Turn it off only if the server fails at that."""
+
+
+class _LiteralSecret(Exception):
+    pass
+
+
+def without_secrets(settings: Settings) -> dict[str, Any] | None:
+    """The settings that were given, as JSON that works from any folder. None if a secret is written out."""
+
+    def plain(value: Any) -> Any:
+        match value:
+            case Settings():
+                return {key: plain(item) for key, item in value if key in value.model_fields_set}
+            case dict():
+                return {key: plain(item) for key, item in value.items()}
+            case list():
+                return [plain(item) for item in value]
+            case Path():
+                return os.path.abspath(value)
+            case Secret(reference=str(reference)):
+                if file := re.fullmatch(r"\$\{file:(.+)\}", reference):
+                    return f"${{file:{os.path.abspath(local_path(file[1].strip(), settings.config_folder))}}}"
+                return reference
+            case Secret():
+                raise _LiteralSecret
+        return value
+
+    try:
+        values: dict[str, Any] = plain(settings)
+    except _LiteralSecret:
+        return None
+    return values
