@@ -82,3 +82,7 @@ class Step(Plugin, ABC):
 
         Any exception fails the file: nothing of it travels on, and its source stays.
         """
+
+    def local_folders(self) -> list[str]:
+        """The absolute folders that this step writes in or below, so that no source picks its files up."""
+        return []

@@ -1,0 +1,218 @@
+"""Refusing a sheet that libxslt would run wrongly, or fail on only when some file reaches that branch."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import urljoin
+
+from lxml import etree
+
+from ferrybus.foundation.xml import Element
+from ferrybus.processing_steps.xslt_engine import vocabulary
+from ferrybus.processing_steps.xslt_engine.sheet import (
+    ROOTS,
+    XSL,
+    XSL_NAMESPACE,
+    LookupRefused,
+    Sheet,
+    as_url,
+    refusal,
+)
+from ferrybus.processing_steps.xslt_engine.xpath import Call, expressions_in_template, uses_in
+
+_MICROSOFT = "urn:schemas-microsoft-com:xslt"
+_EXSLT_COMMON = "http://exslt.org/common"
+_EXSLT_FUNCTION = "{http://exslt.org/functions}function"
+_EXSLT_RESULT = "{http://exslt.org/functions}result"
+_XML = "http://www.w3.org/XML/1998/namespace"
+_WRITERS = {
+    f"{{{_EXSLT_COMMON}}}document",
+    "{http://icl.com/saxon}output",
+    "{org.apache.xalan.xslt.extensions.Redirect}write",
+    "{http://www.jclark.com/xt}document",
+}
+_REWRITE = "Rewrite it in XSLT 1.0, with EXSLT where needed."
+
+
+def inspect_sheet(sheet: Sheet) -> None:
+    """Raise SettingError for the first thing that cannot run rightly."""
+    for root in sheet.roots.values():  # first, because a later version explains all else that is found
+        _check_version(root, root.get("version" if root.tag in ROOTS else f"{XSL}version"))
+    inspector = _Inspector(sheet)
+    for root in sheet.roots.values():
+        inspector.visit(root, frozenset())
+
+
+def expanded(element: Element, name: str) -> str:
+    """`{namespace}local` for a name as it is written at `element`."""
+    prefix, colon, local = name.strip().rpartition(":")
+    if not colon:
+        return local
+    namespace = _XML if prefix == "xml" else element.nsmap.get(prefix)
+    if namespace is None:
+        raise refusal(element, f"the prefix of '{name}' is not declared. Add xmlns:{prefix} to the sheet.")
+    return f"{{{namespace}}}{local}"
+
+
+class _Inspector:
+    def __init__(self, sheet: Sheet) -> None:
+        self._sheet = sheet
+        self._globals = self._names(f"{XSL}variable", f"{XSL}param")
+        self._templates = self._names(f"{XSL}template")
+        self._own_functions = self._names(_EXSLT_FUNCTION)
+        self._keys = self._names(f"{XSL}key")
+
+    def _names(self, *tags: str) -> set[str]:
+        return {expanded(each, each.get("name", "")) for each in self._sheet.top_level if each.tag in tags}
+
+    def visit(self, element: Element, extensions: frozenset[str | None]) -> None:
+        """`extensions` are the namespaces whose elements are instructions here, and not output."""
+        name = etree.QName(element)
+        parent = element.getparent()
+        prefixes = element.get(("" if element.tag in ROOTS else XSL) + "extension-element-prefixes", "")
+        extensions |= {element.nsmap.get(None if each == "#default" else each) for each in prefixes.split()}
+        children = list(element.iterchildren("*"))
+        if name.namespace == XSL_NAMESPACE:
+            self._check_instruction(element, name.localname)
+        elif name.namespace == _MICROSOFT:
+            raise refusal(element, f"{_shown(element)} is an extension of Microsoft's. {_REWRITE}")
+        elif element.tag == _EXSLT_FUNCTION and name.namespace not in extensions:
+            raise refusal(
+                element, f"{_shown(element)} needs its prefix in extension-element-prefixes. Add it."
+            )
+        elif element.tag in (_EXSLT_FUNCTION, _EXSLT_RESULT):
+            self._check_expression(element, element.get("select", "."))
+        elif parent is not None and parent.tag in ROOTS:
+            return  # data for document('')
+        elif name.namespace and name.namespace in extensions:
+            children = _fallbacks_of_extension(element, name)
+        else:
+            self._check_result_element(element)
+        for child in children:
+            self.visit(child, extensions)
+
+    def _check_instruction(self, element: Element, name: str) -> None:
+        if name not in vocabulary.ELEMENTS:
+            raise refusal(element, f"xsl:{name} is not part of XSLT 1.0. {_REWRITE}")
+        for attribute, value in element.items():
+            if (name, attribute) in vocabulary.EXPRESSIONS:
+                self._check_expression(element, value)
+            elif (name, attribute) in vocabulary.TEMPLATES:
+                self._check_template(element, value)
+            elif attribute not in vocabulary.ELEMENTS[name] and not attribute.startswith("{"):
+                raise refusal(element, f"xsl:{name} has no attribute '{attribute}' in XSLT 1.0. {_REWRITE}")
+        if re.search(r"[#\s]", mode := element.get("mode", "").strip()):
+            raise refusal(element, f'mode="{mode}" needs XSLT 2.0. Name one mode.')
+        called = element.get("name", "")
+        if name == "call-template" and expanded(element, called) not in self._templates:
+            raise refusal(element, f"there is no template named '{called}'. Check the name and the includes.")
+
+    def _check_result_element(self, element: Element) -> None:
+        for attribute, value in element.items():
+            name = attribute.removeprefix(XSL)
+            if name == attribute:
+                self._check_template(element, value)
+            elif name not in vocabulary.ON_RESULT_ELEMENTS:
+                raise refusal(element, f"the attribute xsl:{name} is not part of XSLT 1.0. {_REWRITE}")
+            elif name == "version":
+                _check_version(element, value)
+
+    def _check_template(self, element: Element, text: str) -> None:
+        try:
+            expressions = list(expressions_in_template(text))
+        except ValueError as error:
+            raise refusal(element, f'in "{text}", {error}') from None
+        for expression in expressions:
+            self._check_expression(element, expression)
+
+    def _check_expression(self, element: Element, expression: str) -> None:
+        try:
+            etree.XPath(expression)
+        except etree.XPathSyntaxError:
+            shown = " ".join(expression.split())
+            raise refusal(
+                element, f'"{shown}" is not XPath 1.0. Correct it, without XPath 2.0 syntax.'
+            ) from None
+        uses = uses_in(expression)
+        for call in uses.calls:
+            self._check_call(element, call)
+        for name in uses.names:
+            expanded(element, name)
+        for name in uses.variables:
+            wanted = expanded(element, name)
+            if wanted not in self._globals and wanted not in _local_variables(element):
+                raise refusal(element, f"${name} is not declared here. Check its name and its scope.")
+
+    def _check_call(self, element: Element, call: Call) -> None:
+        if ":" in call.name:
+            self._check_extension_call(element, call)
+        elif call.name not in vocabulary.FUNCTIONS:
+            if not _is_guarded(element, call.name):
+                raise refusal(element, f"{call.name}() is not a function of XSLT 1.0. {_REWRITE}")
+        elif (given := len(call.arguments)) not in vocabulary.FUNCTIONS[call.name]:
+            raise refusal(
+                element, f"{call.name}() cannot take {given} arguments in XSLT 1.0. Correct the call."
+            )
+        elif call.name == "key" and (key := Call("key", call.arguments[:1]).literal()):
+            if expanded(element, key) not in self._keys:
+                raise refusal(element, f"there is no xsl:key named '{key}'. Check the name and the includes.")
+        elif call.name == "document" and (reference := call.literal()):
+            if reference != as_url(reference):
+                raise refusal(element, f"document() takes a URL. Write '{as_url(reference)}'.")
+            try:
+                self._sheet.lookup(urljoin(element.base or "", reference))
+            except LookupRefused as error:
+                raise refusal(element, str(error)) from None
+
+    def _check_extension_call(self, element: Element, call: Call) -> None:
+        name = expanded(element, call.name)
+        namespace, _, local = name[1:].rpartition("}")
+        if name in self._own_functions or vocabulary.is_available("function", namespace, local):
+            return
+        if _is_guarded(element, call.name):
+            return
+        if namespace != _MICROSOFT:
+            raise refusal(element, f"{call.name}() of {namespace} is not available. {_REWRITE}")
+        fix = f"Use node-set() of {_EXSLT_COMMON}, which does the same." if local == "node-set" else _REWRITE
+        raise refusal(element, f"{call.name}() is an extension of Microsoft's. {fix}")
+
+
+def _check_version(element: Element, version: str | None) -> None:
+    if version is None:
+        raise refusal(element, 'the sheet states no version. Add version="1.0".')
+    if not re.fullmatch(r"1(\.(0*|1))?", version.strip()):
+        raise refusal(
+            element,
+            f"this is XSLT {version}, and only XSLT 1.0 can be run. "
+            'If the sheet needs nothing newer, mark it version="1.0".',
+        )
+
+
+def _fallbacks_of_extension(element: Element, name: etree.QName) -> list[Element]:
+    if name.text in _WRITERS:
+        raise refusal(element, f"{_shown(element)} writes a file, which a sheet may not do. Remove it.")
+    fallbacks = element.findall(f"{XSL}fallback")
+    is_known = vocabulary.is_available("element", name.namespace or "", name.localname)
+    if not (is_known or fallbacks or _is_guarded(element, _shown(element))):
+        raise refusal(element, f"the extension {_shown(element)} is not available. {_REWRITE}")
+    return fallbacks
+
+
+def _is_guarded(element: Element, name: str) -> bool:
+    """Whether a portable sheet uses `name` only in a branch that is taken where it exists."""
+    test = re.compile(
+        rf"""\s*(function|element)-available\s*\(\s*["']{re.escape(name)}["']\s*\)\s*(and\b.*)?""", re.S
+    )
+    return any(
+        branch.tag in (f"{XSL}if", f"{XSL}when") and test.fullmatch(branch.get("test", ""))
+        for branch in (element, *element.iterancestors())
+    )
+
+
+def _local_variables(element: Element) -> Iterator[str]:
+    for scope in (element, *element.iterancestors()):
+        for earlier in scope.itersiblings(f"{XSL}variable", f"{XSL}param", preceding=True):
+            yield expanded(earlier, earlier.get("name", ""))
+
+
+def _shown(element: Element) -> str:
+    return f"{element.prefix or ''}:{etree.QName(element).localname}".lstrip(":")

@@ -1,0 +1,84 @@
+"""Turning a result into the bytes that xsl:output asks for.
+
+libxslt writes a character reference for whatever the encoding lacks, even in plain text and comments,
+where that is other text. So it is made to write UTF-8, and the encoding is done here.
+"""
+
+import re
+
+from ferrybus.processing_steps.base import StepError
+from ferrybus.processing_steps.charsets import MARKS, can_encode, character_name, find_charset, label
+from ferrybus.processing_steps.declarations import rename_encoding
+from ferrybus.processing_steps.xslt_engine.sheet import Sheet, refusal
+
+_NOT_ELEMENTS = r"<!--.*?(?:-->|\Z)|<\?[^>]*|<!DOCTYPE[^>]*"
+_ELEMENT_OR_NOT = re.compile(rf"{_NOT_ELEMENTS}|(<[^\W\d])", re.S)
+_NO_REFERENCES = r"<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)|<!DOCTYPE[^>]*"
+_TAG = r"""<(?:[^<>"']++|"[^"]*"|'[^']*')*+"""
+_PARTS = rf"(?P<cdata><!\[CDATA\[.*?(?:\]\]>|\Z))|{_NO_REFERENCES}|(?P<tag>{_TAG})"
+_XML_PARTS = re.compile(_PARTS, re.S)
+_HTML_PARTS = re.compile(rf"(?P<code><(script|style)\b.*?(?:</\2|\Z))|{_PARTS}", re.S | re.I)
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_HTML_START = re.compile(r"\s*+(?:(?><!.*?>)\s*+)*+<html\b", re.S | re.I)
+
+
+class OutputFormat:
+    def __init__(self, sheet: Sheet) -> None:
+        self._method: str | None = None
+        self.encoding = "UTF-8"
+        self._charset = find_charset(self.encoding)
+        for output in sheet.declarations("output"):
+            self._method = output.get("method", self._method)
+            if self._method not in (None, "xml", "html", "text"):
+                raise refusal(output, f"there is no output method '{self._method}'. Use xml, html or text.")
+            self.encoding = output.get("encoding", self.encoding).strip()
+            try:
+                self._charset = find_charset(self.encoding)
+            except ValueError as error:
+                raise refusal(output, str(error)) from None
+        self.codec = self._charset.ordered
+
+    def encode(self, text: str) -> bytes:
+        mark = MARKS[self.codec] if self._charset.marked else b""
+        if self._method != "text":
+            text = self._as_markup(text)
+        try:
+            return mark + text.encode(self.codec, "strict" if self._method == "text" else "xmlcharrefreplace")
+        except UnicodeEncodeError as error:
+            raise self._lacking(text, error.start, "plain text") from None
+
+    def _as_markup(self, text: str) -> str:
+        if not any(found[1] for found in _ELEMENT_OR_NOT.finditer(text)):
+            raise StepError(
+                "the result holds no element. Check that the sheet's templates match this file, namespaces too. "
+                'For plain text, the sheet needs <xsl:output method="text"/>.'
+            )
+        if self.encoding != "UTF-8":
+            name = label(self.codec, self._charset.marked)
+            text = rename_encoding(text, self.encoding if self.encoding.upper() == name.upper() else name)
+        if can_encode(text, self.codec):
+            return text
+        is_html = self._method == "html" or (self._method is None and _HTML_START.match(text))
+        return (_HTML_PARTS if is_html else _XML_PARTS).sub(self._ready_for_references, text)
+
+    def _ready_for_references(self, part: re.Match[str]) -> str:
+        if part[0].isascii() or can_encode(part[0], self.codec):
+            return part[0]
+        if part["cdata"]:
+            lacking = {char for char in set(part[0]) if not can_encode(char, self.codec)}
+            return part[0].translate({ord(char): f"]]>{char}<![CDATA[" for char in lacking})
+        exposed = _QUOTED.sub(lambda value: " " * len(value[0]), part[0]) if part["tag"] else part[0]
+        try:
+            exposed.encode(self.codec)
+        except UnicodeEncodeError as error:
+            place = "a name" if part["tag"] else "a comment, instruction or script"
+            raise self._lacking(part.string, part.start() + error.start, place) from None
+        return part[0]
+
+    def _lacking(self, text: str, index: int, place: str) -> StepError:
+        line, column = text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index)
+        return StepError(
+            f"line {line}, column {column} of the result: {character_name(text[index])} does not exist in "
+            f"{self.encoding}, and {place} cannot hold a reference to it. "
+            "Choose another encoding in xsl:output, or translate() the character."
+        )

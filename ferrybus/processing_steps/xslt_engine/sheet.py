@@ -1,0 +1,113 @@
+"""A stylesheet with all that it includes and imports, read once."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote, unquote, urljoin, urlsplit
+
+from lxml import etree
+
+from ferrybus.foundation.errors import FerrybusError, SettingError
+from ferrybus.foundation.text import printable
+from ferrybus.foundation.xml import Element, XmlError, parse_xml
+
+XSL_NAMESPACE = "http://www.w3.org/1999/XSL/Transform"
+XSL = f"{{{XSL_NAMESPACE}}}"
+ROOTS = (f"{XSL}stylesheet", f"{XSL}transform")
+
+
+class LookupRefused(FerrybusError):
+    """document() asked for something that it cannot have."""
+
+
+def path_of(url: str) -> Path | None:
+    """None unless `url` is a file on this machine."""
+    parts = urlsplit(url)
+    path = unquote(parts.path, errors="surrogateescape")
+    if parts.scheme != "file" or parts.netloc or "\0" in path:
+        return None
+    return Path(os.path.normpath(path))
+
+
+def as_url(reference: str) -> str:
+    return quote(reference.replace("\\", "/"), safe="%/:#?&=+,;@!$'()*")
+
+
+def refusal(element: Element, cause: str) -> SettingError:
+    path = path_of(element.getroottree().docinfo.URL or "")
+    return SettingError("stylesheet", f"{path}, line {element.sourceline}: {cause}")
+
+
+class Sheet:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.roots: dict[Path, Element] = {}
+        self.sources: dict[Path, bytes] = {}
+        """What libxslt is given in place of each file."""
+        self.top_level = self._read(path, within=(), named_by=None)
+        """The declarations of all files. Of two that compete, the later one wins."""
+
+    def declarations(self, name: str) -> Iterator[Element]:
+        return (element for element in self.top_level if element.tag == XSL + name)
+
+    def lookup(self, url: str) -> bytes:
+        """The document that `url` names, if a sheet may read it."""
+        path, folder = path_of(url), self.path.parent
+        if path in self.sources:
+            return self.sources[path]
+        if (
+            path is None
+            or not path.is_relative_to(folder)
+            or not Path(os.path.realpath(path)).is_relative_to(folder.resolve())
+            or any(part.startswith(".") for part in path.relative_to(folder).parts)
+        ):
+            raise LookupRefused(
+                f"document() may not read {printable(str(path or url))}. "
+                f"A lookup file must be in or below {folder}, not hidden, and named relative to the sheet."
+            )
+        if not os.path.isfile(path):
+            raise LookupRefused(f"document() asks for {printable(str(path))}, and there is no such file.")
+        try:
+            return etree.tostring(parse_xml(path.read_bytes()), encoding="utf-8")
+        except OSError as error:
+            raise LookupRefused(f"document() cannot read {path}: {error.strerror}.") from None
+        except XmlError as error:
+            raise LookupRefused(f"document() cannot read {path}, {error}") from None
+
+    def _read(self, path: Path, within: tuple[Path, ...], named_by: Element | None) -> list[Element]:
+        try:
+            content = path.read_bytes()
+            root = parse_xml(content, url=path.as_uri())
+        except OSError as error:
+            cause = f"cannot read {path}: {error.strerror}. Check the path."
+            raise (
+                SettingError("stylesheet", cause) if named_by is None else refusal(named_by, cause)
+            ) from None
+        except XmlError as error:
+            raise SettingError("stylesheet", f"{path}, {error}") from None
+        if root.tag not in ROOTS and root.get(f"{XSL}version") is None:
+            raise refusal(
+                root, f"this is not a stylesheet. Its root must be xsl:stylesheet in {XSL_NAMESPACE}."
+            )
+        self.roots[path] = root
+        imported, own = list[Element](), list[Element]()
+        must_rewrite = bool(root.getroottree().docinfo.doctype)  # libxslt's own parser would follow it
+        for child in root.iterchildren("*") if root.tag in ROOTS else ():
+            if child.tag not in (f"{XSL}import", f"{XSL}include"):
+                own.append(child)
+                continue
+            href = as_url(child.get("href", ""))
+            must_rewrite |= href != child.get("href")
+            child.set("href", href)
+            target = path_of(urljoin(child.base or "", href))
+            if target is None:
+                raise refusal(child, f"{href} is not a file on this machine. Keep a copy beside the sheet.")
+            if target in (*within, path):
+                raise refusal(child, f"{target.name} ends up including itself. Remove the loop.")
+            (imported if child.tag == f"{XSL}import" else own).extend(
+                self._read(target, (*within, path), child)
+            )
+        if must_rewrite:
+            content = b"\n" * ((root.sourceline or 1) - 1) + etree.tostring(root, encoding="utf-8")
+        self.sources[path] = content
+        return imported + own
