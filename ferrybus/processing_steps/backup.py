@@ -4,8 +4,9 @@ import hashlib
 import os
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, takewhile
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
@@ -104,8 +105,12 @@ def _store(file: File, folder: str, name: str, context: StepContext) -> str:
     with Draft(folder, context.key) as draft:
         stamp = _stamp(draft, context)
         taken, free = _search(folder, name)
-        suspects = [*taken, *_recent(folder, name, free, context.macros.time.timestamp() - _CLOCK_ERROR)]
-        path = next((path for path in suspects if _is_copy(path, file, stamp)), "")
+        since = context.macros.time.timestamp() - _CLOCK_ERROR
+        newest = _stats(folder, name, reversed(range(max(0, free - _LOOK_BACK), free)))
+        suspects = chain(
+            _stats(folder, name, taken), takewhile(lambda each: each[1].st_ctime >= since, newest)
+        )
+        path = next((path for path, found in suspects if _is_copy(path, found, file, stamp)), "")
         if not path:
             for chunk in file.chunks():
                 draft.write(chunk)
@@ -131,37 +136,35 @@ def _stamp(draft: Draft, context: StepContext) -> int | None:
     return os.fstat(draft.descriptor).st_mtime_ns
 
 
-def _search(folder: str, name: str) -> tuple[list[str], int]:
-    """The taken paths that the search came across, and a free number."""
+def _search(folder: str, name: str) -> tuple[list[int], int]:
+    """The taken numbers that the search came across, and a free one."""
     taken = []
     search = search_free_number()
     number = next(search)
     while True:
-        path = os.path.join(folder, numbered(name, number))
-        if is_taken := os.path.lexists(path):
-            taken.append(path)
+        if is_taken := os.path.lexists(os.path.join(folder, numbered(name, number))):
+            taken.append(number)
         try:
             number = search.send(is_taken)
         except StopIteration as end:
             return taken, end.value
 
 
-def _recent(folder: str, name: str, free: int, since: float) -> Iterator[str]:
-    for number in reversed(range(max(0, free - _LOOK_BACK), free)):
+def _stats(folder: str, name: str, numbers: Iterable[int]) -> Iterator[tuple[str, os.stat_result]]:
+    for number in numbers:
         path = os.path.join(folder, numbered(name, number))
         with suppress(FileNotFoundError):
-            if os.lstat(path).st_ctime < since:
-                return
-            yield path
+            yield path, os.lstat(path)
 
 
-def _is_copy(path: str, file: File, stamp: int | None) -> bool:
+def _is_copy(path: str, found: os.stat_result, file: File, stamp: int | None) -> bool:
+    if (
+        stamp not in (None, found.st_mtime_ns)
+        or found.st_size != file.size
+        or not stat.S_ISREG(found.st_mode)
+    ):
+        return False
     try:
-        found = os.lstat(path)
-        if not (stat.S_ISREG(found.st_mode) and found.st_size == file.size):
-            return False
-        if stamp not in (None, found.st_mtime_ns):
-            return False
         with open(path, "rb") as reader:
             return hashlib.file_digest(reader, "sha256").hexdigest() == file.sha256
     except (FileNotFoundError, PermissionError):

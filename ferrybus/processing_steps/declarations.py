@@ -1,7 +1,6 @@
 """Where XML and HTML say what encoding they are in. Each function takes the start of a text."""
 
 import re
-from collections.abc import Callable
 
 # \s includes NEL, which ends the lines of EBCDIC files.
 _XML = re.compile(r"""\s*<\?xml(?=\s)(?:\s+version\s*=\s*(?:"[^"]*"|'[^']*'))?""")
@@ -20,10 +19,10 @@ def has_xml_declaration(head: str) -> bool:
     return _XML.match(head) is not None
 
 
-def rename_encoding(head: str, name: str, keep: Callable[[str], bool] = lambda _: False) -> str:
-    """Put `name` wherever an encoding is named, unless `keep` accepts what is there."""
+def rename_encoding(head: str, name: str) -> str:
+    """Put `name` wherever an encoding is named, unless it stands there in some letter case."""
     for start, end in reversed(_name_spans(head)):
-        if not keep(head[start:end]):
+        if head[start:end].upper() != name.upper():
             head = head[:start] + name + head[end:]
     return head
 

@@ -1,8 +1,6 @@
 """The `encoding` step."""
 
-import codecs
 import io
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
@@ -13,6 +11,7 @@ from ferrybus.processing_steps import declarations
 from ferrybus.processing_steps.base import File, Output, Step, StepContext
 from ferrybus.processing_steps.charsets import MARKS, can_encode, character_name, find_charset, label
 from ferrybus.processing_steps.encoding_input import TextInput
+from ferrybus.processing_steps.encoding_output import TextOutput
 
 _NEWLINES = {"lf": "\n", "crlf": "\r\n", "nel": "\x85"}
 
@@ -96,38 +95,21 @@ class Encoding(Step):
             pieces = _with_newline(
                 pieces, _NEWLINES[self.settings.newline], not text.codec.startswith("iso8859")
             )
-        encoder = codecs.getincrementalencoder(self._codec)()
-        lacking: set[str] = set()
-        for piece in pieces:
-            while True:
-                state = encoder.getstate()
-                try:
-                    converted = encoder.encode(replaced := self._replace(piece, lacking))
-                    break
-                except UnicodeEncodeError as error:
-                    char = error.object[error.start]
-                    if self.settings.replacement is None or char in lacking:
-                        raise text.error_at_character(char, self._lacks(char)) from None
-                    lacking |= {char} | {each for each in set(piece) if not can_encode(each, self._codec)}
-                    encoder.setstate(state)
-            if replaced != piece:
-                details["replaced"] = details.get("replaced", 0) + len(_any_of(lacking).findall(piece))
-            yield converted
-        yield encoder.encode("", final=True)
-
-    def _replace(self, piece: str, lacking: set[str]) -> str:
-        if not lacking:
-            return piece
-        return _any_of(lacking).sub((self.settings.replacement or "").replace("\\", "\\\\"), piece)
-
-    def _lacks(self, char: str) -> str:
-        fix = "Choose an encoding that has it, or set 'replacement'."
-        if "\u0300" <= char <= "\u036f":
-            fix = "The file stores accents apart from their letters. Have it saved in composed form (NFC)."
-        return f"{character_name(char)} does not exist in {self.settings.to}. {fix}"
+        output = TextOutput(self._codec, self.settings.replacement)
+        try:
+            yield from output.encode(pieces)
+        except UnicodeEncodeError as error:
+            char = error.object[error.start]
+            raise text.error_where(
+                lambda piece: output.find_lacking(piece, char),
+                f"{character_name(char)} does not exist in {self.settings.to}. "
+                "Choose an encoding that has it, or set 'replacement'.",
+            ) from None
+        if output.replaced:
+            details["replaced"] = output.replaced
 
     def _declared(self, pieces: Iterator[str], name: str) -> Iterator[str]:
-        head = declarations.rename_encoding(next(pieces, ""), self._label, keep=self._names_the_target)
+        head = declarations.rename_encoding(next(pieces, ""), self._label)
         if declarations.has_xml_declaration(head):
             must_name = self._codec != "utf-8"
         else:
@@ -136,13 +118,6 @@ class Encoding(Step):
             must_name = is_xml and self._label not in ("UTF-8", "UTF-16", "US-ASCII")
         yield declarations.with_xml_encoding(head, self._label) if must_name else head
         yield from pieces
-
-    def _names_the_target(self, name: str) -> bool:
-        return name.upper() == self._label.upper()
-
-
-def _any_of(characters: set[str]) -> re.Pattern[str]:
-    return re.compile(f"[{re.escape(''.join(sorted(characters)))}]")
 
 
 def _with_newline(pieces: Iterator[str], newline: str, nel_ends_lines: bool) -> Iterator[str]:

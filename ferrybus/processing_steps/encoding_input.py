@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ferrybus.foundation.text import printable
 from ferrybus.processing_steps.base import CHUNK_SIZE, File, StepError
@@ -77,11 +77,11 @@ class TextInput:
         """The text, without its mark."""
         return (piece for _, piece in self._decode("strict"))
 
-    def error_at_character(self, char: str, problem: str) -> StepError:
-        """An error that points at the first `char` in the file."""
+    def error_where(self, find: Callable[[str], int], problem: str) -> StepError:
+        """An error that points at the first place in the file for which `find` gives an index, not -1."""
         for start, piece in self._decode("strict"):
-            if char in piece:
-                before = piece[: piece.index(char)].encode(self.codec, "replace")
+            if (index := find(piece)) >= 0:
+                before = piece[:index].encode(self.codec, "replace")
                 return self._error_at(start + len(before), problem)
         return StepError(problem)
 

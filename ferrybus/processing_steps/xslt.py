@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -23,8 +24,9 @@ class XsltSettings(Settings):
     parameters: dict[str, Annotated[str, AfterValidator(check_macros)]] = Field(default_factory=dict)
     """Texts for the sheet's top-level `xsl:param` elements, by name. They may hold macros."""
 
-    max_size: Annotated[Size, Field(gt=0)] = Field(default="100MiB", validate_default=True)
-    """A larger file fails without being read. A transformation needs many times its file's size in memory."""
+    max_size: Annotated[Size, Field(gt=0)] = Field(default="64MiB", validate_default=True)
+    """A larger file fails without being read, and smaller ones run at once only up to this sum.
+    A transformation can need 25 times its file's size in memory."""
 
 
 class Xslt(Step):
@@ -36,6 +38,8 @@ class Xslt(Step):
         super().__init__(settings)
         self._transform: Transform | None = None
         self._lock = threading.Lock()
+        self._room = threading.Condition()
+        self._bytes_in_work = 0
 
     def check(self) -> None:
         """Reads the sheet afresh, so that an edit takes effect with the next run and never within one."""
@@ -50,9 +54,23 @@ class Xslt(Step):
         with self._lock:
             transform = self._transform = self._transform or self._load()
         parameters = {name: expand(text, context.macros) for name, text in self.settings.parameters.items()}
-        content, codec = transform.run(file, parameters)
+        with self._room_for(file.size):
+            content, codec = transform.run(file, parameters)
         context.details["stylesheet"] = str(self.settings.stylesheet)
         yield Output(file.name, content, codec)
+
+    @contextmanager
+    def _room_for(self, size: int) -> Iterator[None]:
+        """Keeps memory tied to `max_size`, however many files are in flight."""
+        with self._room:
+            self._room.wait_for(lambda: self._bytes_in_work + size <= self.settings.max_size)
+            self._bytes_in_work += size
+        try:
+            yield
+        finally:
+            with self._room:
+                self._bytes_in_work -= size
+                self._room.notify_all()
 
     def _load(self) -> "Transform":
         from ferrybus.processing_steps.xslt_engine.transform import Transform

@@ -60,6 +60,7 @@ class _Inspector:
         self._templates = self._names(f"{XSL}template")
         self._own_functions = self._names(_EXSLT_FUNCTION)
         self._keys = self._names(f"{XSL}key")
+        self._attribute_sets = self._names(f"{XSL}attribute-set")
 
     def _names(self, *tags: str) -> set[str]:
         return {expanded(each, each.get("name", "")) for each in self._sheet.top_level if each.tag in tags}
@@ -87,6 +88,7 @@ class _Inspector:
             children = _fallbacks_of_extension(element, name)
         else:
             self._check_result_element(element)
+        self._check_attribute_sets(element, XSL if name.namespace != XSL_NAMESPACE else "")
         for child in children:
             self.visit(child, extensions)
 
@@ -105,6 +107,11 @@ class _Inspector:
         called = element.get("name", "")
         if name == "call-template" and expanded(element, called) not in self._templates:
             raise refusal(element, f"there is no template named '{called}'. Check the name and the includes.")
+
+    def _check_attribute_sets(self, element: Element, namespace: str) -> None:
+        for name in element.get(f"{namespace}use-attribute-sets", "").split():
+            if expanded(element, name) not in self._attribute_sets:
+                raise refusal(element, f"there is no attribute set '{name}'. Check the name and includes.")
 
     def _check_result_element(self, element: Element) -> None:
         for attribute, value in element.items():
@@ -179,7 +186,7 @@ class _Inspector:
 def _check_version(element: Element, version: str | None) -> None:
     if version is None:
         raise refusal(element, 'the sheet states no version. Add version="1.0".')
-    if not re.fullmatch(r"1(\.(0*|1))?", version.strip()):
+    if version not in ("1.0", "1.1"):
         raise refusal(
             element,
             f"this is XSLT {version}, and only XSLT 1.0 can be run. "

@@ -30,7 +30,7 @@ class OutputFormat:
         for output in sheet.declarations("output"):
             self._method = output.get("method", self._method)
             if self._method not in (None, "xml", "html", "text"):
-                raise refusal(output, f"there is no output method '{self._method}'. Use xml, html or text.")
+                raise refusal(output, f"'{self._method}' is no output method. Use xml, html or text.")
             self.encoding = output.get("encoding", self.encoding).strip()
             try:
                 self._charset = find_charset(self.encoding)
@@ -50,7 +50,7 @@ class OutputFormat:
     def _as_markup(self, text: str) -> str:
         if not any(found[1] for found in _ELEMENT_OR_NOT.finditer(text)):
             raise StepError(
-                "the result holds no element. Check that the sheet's templates match this file, namespaces too. "
+                "the result holds no element. Check the sheet's matches and namespaces against this file. "
                 'For plain text, the sheet needs <xsl:output method="text"/>.'
             )
         if self.encoding != "UTF-8":

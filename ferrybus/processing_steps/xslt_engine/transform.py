@@ -91,9 +91,13 @@ class Transform:
             etree.SubElement(root, f"{XSL}output", encoding="UTF-8")
         with _COMPILING:
             try:
-                return etree.XSLT(root, access_control=_ACCESS), documents
+                compiled = etree.XSLT(root, access_control=_ACCESS)
             except etree.XSLTParseError as error:
                 raise SettingError("stylesheet", self._explain(error.error_log, str(error))) from None
+        # libxslt only warns of some faults, such as a misspelt sort order, and then runs on a guess.
+        if any(entry.message.startswith("compilation error") for entry in compiled.error_log):
+            raise SettingError("stylesheet", self._explain(compiled.error_log, "it cannot be compiled."))
+        return compiled, documents
 
     def _explain(self, log: Iterable[Any], last_message: str) -> str:
         """libxslt logs a fault as a line that gives the place, then one that gives the cause."""
