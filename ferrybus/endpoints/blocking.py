@@ -2,10 +2,14 @@
 
 import asyncio
 import posixpath
+import threading
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, Literal, TypeVar
 
 from ferrybus.endpoints.base import Endpoint, Entry, FolderEndpoint
@@ -13,12 +17,16 @@ from ferrybus.foundation.threads import in_thread
 
 T = TypeVar("T")
 
+_CLOSE_SECONDS = 5
+_feeding = ContextVar("feeding", default=False)
+
 
 class BlockingFolderEndpoint(Endpoint):
     """FolderEndpoint's methods and contract, without `async`.
 
     Define `stat`, `rename`, `remove`, `append`, `make_folder`, `sync_folder` and `set_modified` where the
-    system has them. Calls come from threads, but one at a time unless `threads` is raised.
+    system has them. Calls come from threads, but one at a time unless `threads` is raised. Any other call
+    may come between two chunks of a read. Between two of a write come only reads, and calls that feed it.
     """
 
     exact_sizes = True
@@ -46,6 +54,8 @@ class _Threaded(FolderEndpoint):
         super().__init__(blocking.settings)
         self._blocking = blocking
         self._executor = ThreadPoolExecutor(blocking.threads, thread_name_prefix="endpoint")
+        self._spare = ThreadPoolExecutor(blocking.threads, thread_name_prefix="endpoint")
+        self._turns = threading.Semaphore(blocking.threads)
         self.exact_sizes = blocking.exact_sizes
         self.atomic_write = blocking.atomic_write
 
@@ -70,7 +80,9 @@ class _Threaded(FolderEndpoint):
         return self._blocking.absolute(path)
 
     async def close(self) -> None:
-        await self._call(self._blocking.disconnect)
+        closing = self._spare.submit(self._in_turn, self._blocking.disconnect)
+        with suppress(Exception):
+            await asyncio.wait_for(asyncio.wrap_future(closing), _CLOSE_SECONDS)
 
     async def list(self, folder: str) -> Sequence[Entry]:
         return await self._call(lambda: tuple(self._blocking.list(folder)))
@@ -83,10 +95,10 @@ class _Threaded(FolderEndpoint):
 
         chunks = generate()
         try:
-            while (chunk := await self._call(lambda: next(chunks, None))) is not None:
+            while (chunk := await self._call(lambda: next(chunks, None), reading=True)) is not None:
                 yield chunk
         finally:
-            await self._call(chunks.close)
+            await self._call(chunks.close, reading=True)
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         return await self._feed(partial(self._blocking.write, path, replace=replace), chunks)
@@ -121,20 +133,47 @@ class _Threaded(FolderEndpoint):
             return await self._call(partial(method, *args, **keywords))
         return await getattr(FolderEndpoint, name)(self, *args, **keywords)
 
-    async def _call(self, work: Callable[[], T]) -> T:
-        return await in_thread(work, self._executor)
+    async def _call(self, work: Callable[[], T], *, reading: bool = False) -> T:
+        # A write keeps its thread while it waits for a chunk, so whatever yields that chunk needs another.
+        executor = self._spare if reading or _feeding.get() else self._executor
+        return await in_thread(partial(self._in_turn, work), executor)
+
+    def _in_turn(self, work: Callable[[], T]) -> T:
+        with self._turns:
+            return work()
 
     async def _feed(self, store: Callable[[Iterator[bytes]], T], chunks: AsyncIterator[bytes]) -> T:
         loop = asyncio.get_running_loop()
-
-        async def next_chunk() -> bytes | None:
-            return await anext(chunks, None)
+        wanted: asyncio.Queue[bool] = asyncio.Queue()
+        given: SimpleQueue[bytes | BaseException | None] = SimpleQueue()
 
         def pull() -> Iterator[bytes]:
-            while (chunk := asyncio.run_coroutine_threadsafe(next_chunk(), loop).result()) is not None:
+            while True:
+                loop.call_soon_threadsafe(wanted.put_nowait, True)
+                self._turns.release()
+                chunk = given.get()
+                self._turns.acquire()
+                if chunk is None:
+                    return
+                if isinstance(chunk, BaseException):
+                    raise chunk
                 yield chunk
 
-        return await self._call(lambda: store(pull()))
+        job = self._executor.submit(self._in_turn, lambda: store(pull()))
+        storing = asyncio.wrap_future(job)
+        storing.add_done_callback(lambda _: wanted.put_nowait(False))
+        outside = _feeding.set(True)
+        try:
+            while await wanted.get():
+                given.put(await anext(chunks, None))
+            return storing.result()
+        except BaseException as error:
+            given.put(error)
+            job.cancel()  # works only if it has not begun
+            await asyncio.gather(storing, return_exceptions=True)
+            raise
+        finally:
+            _feeding.reset(outside)
 
 
 def as_async(endpoint: Endpoint) -> Endpoint:

@@ -1,5 +1,6 @@
 """Folders on this machine, mounted shares included."""
 
+import errno
 import os
 import stat
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -13,7 +14,9 @@ from ferrybus.foundation import disk
 from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.threads import in_thread
 
-_CHUNK = 512 * 1024
+_LARGEST_CHUNK = 512 * 1024
+_SMALLEST_CHUNK = 64 * 1024
+_ALL_CHUNKS = 8 * 2**20  # shared by the files that are being read, each of which holds one
 
 
 class FileSettings(Settings):
@@ -24,6 +27,7 @@ class FileEndpoint(FolderEndpoint):
     """A folder on this machine or on a mounted share."""
 
     settings: FileSettings
+    _readers = 0
 
     @property
     def address(self) -> str:
@@ -62,10 +66,13 @@ class FileEndpoint(FolderEndpoint):
             nonlocal descriptor
             if descriptor < 0:
                 descriptor = _open_regular(path, os.O_RDONLY)
-            chunk = os.pread(descriptor, _CHUNK, offset)
+            length = min(_LARGEST_CHUNK, max(_SMALLEST_CHUNK, _ALL_CHUNKS // self._readers))
+            length -= length % _SMALLEST_CHUNK
+            chunk = os.pread(descriptor, length, offset)
             # Looking for the end here saves a small file a second trip to a thread.
-            return chunk, len(chunk) < _CHUNK and not os.pread(descriptor, 1, offset + len(chunk))
+            return chunk, len(chunk) < length and not os.pread(descriptor, 1, offset + len(chunk))
 
+        self._readers += 1
         try:
             ended = False
             while not ended:
@@ -73,7 +80,9 @@ class FileEndpoint(FolderEndpoint):
                 offset += len(chunk)
                 if chunk:
                     yield chunk
+                del chunk  # or every file in flight would hold two
         finally:
+            self._readers -= 1
             if descriptor >= 0:
                 os.close(descriptor)
 
@@ -96,7 +105,7 @@ class FileEndpoint(FolderEndpoint):
         return await in_thread(partial(disk.sync_folder, path))
 
     async def set_modified(self, path: str, modified_ns: int) -> None:
-        await in_thread(partial(os.utime, path, ns=(modified_ns, modified_ns)))
+        await in_thread(partial(os.utime, path, ns=(modified_ns, modified_ns), follow_symlinks=False))
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:
@@ -108,7 +117,12 @@ def _entry(name: str, status: os.stat_result) -> Entry:
 
 def _open_regular(path: str, flags: int) -> int:
     """Others can write in these folders. A link must not redirect us, and a pipe must not hang us."""
-    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+    try:
+        descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+    except OSError as error:
+        if error.errno == errno.ENXIO or (error.errno == errno.ELOOP and os.path.islink(path)):
+            raise EndpointError("it is not a regular file") from None
+        raise
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise EndpointError("it is not a regular file")
@@ -116,7 +130,11 @@ def _open_regular(path: str, flags: int) -> int:
 
 
 async def _store(path: str, chunks: AsyncIterator[bytes], flags: int) -> int:
-    descriptor = await in_thread(partial(_open_regular, path, os.O_WRONLY | flags))
+    descriptor = -1
+
+    def begin() -> None:
+        nonlocal descriptor  # not returned, as a cancellation would then lose it
+        descriptor = _open_regular(path, os.O_WRONLY | flags)
 
     def put(data: bytes) -> None:
         rest = memoryview(data)
@@ -128,8 +146,11 @@ async def _store(path: str, chunks: AsyncIterator[bytes], flags: int) -> int:
         return os.fstat(descriptor).st_size
 
     try:
+        await in_thread(begin)
         async for chunk in chunks:
             await in_thread(partial(put, chunk))
+            del chunk
         return await in_thread(finish)
     finally:
-        os.close(descriptor)
+        if descriptor >= 0:
+            os.close(descriptor)

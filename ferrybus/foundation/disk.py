@@ -69,7 +69,13 @@ def rename_without_replacing(source: str, target: str) -> None:
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target) from None
         os.rename(source, target)
     else:
-        os.unlink(source)
+        try:
+            os.unlink(source)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            # The new name is out, so this must not pass for a refusal, which means that nothing happened.
+            raise OSError(errno.EIO, f"the old name stayed ({error.strerror})", source) from error
 
 
 @cache
