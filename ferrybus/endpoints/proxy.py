@@ -19,6 +19,10 @@ from ferrybus.foundation.text import printable
 _LONGEST_REPLY = 16 * 1024
 
 
+class _ProxyLoginRefused(Exception):
+    pass
+
+
 def _host_name(text: str) -> str:
     host = text.strip().lower()
     try:
@@ -73,7 +77,7 @@ async def connect_through(proxy: ProxySettings, host: str, port: int, timeout: f
     try:
         async with asyncio.timeout(timeout):
             return await (_socks5 if proxy.type == "socks5" else _http)(proxy, host, port, timeout)
-    except PermissionError:
+    except _ProxyLoginRefused:
         raise LoginFailed(f"{where} refused the login. Check its 'user' and 'password'.") from None
     except TimeoutError:
         raise Unreachable(f"{where} did not answer in {timeout:g} s. Check its 'type' and 'port'.") from None
@@ -91,7 +95,7 @@ async def _socks5(proxy: ProxySettings, host: str, port: int, timeout: float) ->
     try:
         return await client.connect(host, port, timeout)
     except ProxyError as error:
-        raise (PermissionError if "authentication" in str(error) else OSError)(str(error)) from None
+        raise (_ProxyLoginRefused if "authentication" in str(error) else OSError)(str(error)) from None
 
 
 async def _http(proxy: ProxySettings, host: str, port: int, timeout: float) -> socket.socket:
@@ -113,7 +117,7 @@ async def _http(proxy: ProxySettings, host: str, port: int, timeout: float) -> s
             reply += byte
         status = reply.splitlines()[0].decode("latin-1")
         if re.match(r"HTTP/\S+ 407", status):
-            raise PermissionError(status)
+            raise _ProxyLoginRefused(status)
         if not re.match(r"HTTP/\S+ 2\d\d", status):
             raise OSError(f"it answered '{status[:200]}'")
     except BaseException:

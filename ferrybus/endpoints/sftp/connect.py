@@ -56,7 +56,8 @@ async def connect(settings: SftpSettings) -> list[asyncssh.SSHClientConnection]:
                     " or raise 'timeout'."
                 ) from None
             except (OSError, asyncssh.Error) as error:
-                raise Unreachable(f"cannot connect to {where}: {reason_of(error)}") from None
+                way = f" through the jump host {chain[-1].get_extra_info('host')}" if chain else ""
+                raise Unreachable(f"cannot connect to {where}{way}: {reason_of(error)}") from None
             on_failure.callback(chain[-1].abort)
         on_failure.pop_all()
     return chain
@@ -65,6 +66,8 @@ async def connect(settings: SftpSettings) -> list[asyncssh.SSHClientConnection]:
 def reason_of(error: BaseException) -> str:
     if isinstance(error, asyncssh.Error):
         return printable(error.reason[:500]) or f"error {error.code}"
+    if isinstance(error, TimeoutError):
+        return "no answer came in time"
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)  # asyncio's own text says only that the call failed
     return describe(error)
@@ -121,6 +124,11 @@ async def _log_in(
 
 def _key_options(host: SshHost) -> dict[str, Any]:
     keys: list[Any] = [key] if (key := private_key(host)) else []
+    if key and host.legacy_algorithms and key.get_algorithm() == "ssh-rsa":
+        # Old servers do not say which signatures they take, so the key is offered again with SHA-1.
+        (with_sha1,) = asyncssh.load_keypairs([key])
+        with_sha1.sig_algorithms = (b"ssh-rsa",)
+        keys.append(with_sha1)
     if not host.uses_default_keys:
         return {"client_keys": keys or None, "agent_path": None}
     return {"client_keys": keys or (), "passphrase": host.passphrase.reveal() if host.passphrase else None}

@@ -67,10 +67,10 @@ class SftpEndpoint(FolderEndpoint):
             await folders.session.close()
 
     async def list(self, folder: str) -> Sequence[Entry]:
-        return await (await self._connected()).list(folder)
+        return await (await self._connected()).view.list(folder)
 
     async def stat(self, path: str) -> Entry:
-        return await (await self._connected()).stat(path)
+        return await (await self._connected()).view.stat(path)
 
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None

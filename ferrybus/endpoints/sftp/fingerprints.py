@@ -5,20 +5,26 @@ import hashlib
 import re
 
 
-def sha256_fingerprint(public_key: bytes) -> str:
+def _sha256_of(public_key: bytes) -> str:
     return _sha256(hashlib.sha256(public_key).digest())
 
 
 def fingerprints_of(public_key: bytes) -> set[str]:
-    return {sha256_fingerprint(public_key), _md5(hashlib.md5(public_key, usedforsecurity=False).digest())}
+    return {_sha256_of(public_key), _md5(hashlib.md5(public_key, usedforsecurity=False).digest())}
 
 
-def parse_fingerprint(text: str) -> str:
+def parse_pin(text: str) -> str:
+    """The fingerprint, after the key's type if that was given. The type saves a search among the keys."""
+    key_type = re.search(r"(?<!\S)(?:ssh-(?:rsa|dss|ed25519|ed448)|ecdsa-sha2-nistp\d+) ", text)
+    return (key_type[0] if key_type else "") + _parse_fingerprint(text)
+
+
+def _parse_fingerprint(text: str) -> str:
     """`SHA256:base64` or `MD5:hex`, as ssh-keygen prints it, from any notation or a line that holds one."""
     for word in text.split():
         if word.startswith("AAAA") and len(word) > 44:
             if re.fullmatch(r"(?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?", word):
-                return sha256_fingerprint(base64.b64decode(word))
+                return _sha256_of(base64.b64decode(word))
             break
         value = re.sub(r"(?i)^(sha-?256|md5):", "", word)
         digits = re.sub("[:-]", "", value)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import asyncssh
 
-from ferrybus.endpoints.sftp.fingerprints import fingerprints_of, sha256_fingerprint
+from ferrybus.endpoints.sftp.fingerprints import fingerprints_of
 from ferrybus.endpoints.sftp.settings import SshHost
 from ferrybus.foundation.errors import SettingError, describe
 
@@ -28,14 +28,15 @@ class HostTrust:
         self._host = host
         self._file = host.known_hosts or Path("~/.ssh/known_hosts").expanduser()
         known, self.authorities, self.revoked = ((), (), ()) if host.host_key else self._look_up()
-        self._expected = host.host_key or [sha256_fingerprint(key.public_data) for key in known]
+        pins = host.host_key or [f"{key.get_algorithm()} {key.get_fingerprint()}" for key in known]
+        self._expected = [pin.split()[-1] for pin in pins]
         self.refused: list[asyncssh.SSHKey] = []
-        self._likely = {name for key in known for name in _algorithms_of(key)}
+        self._likely = {name for pin in pins for name in _algorithms_for(pin.split()[0])}
 
     def algorithms(self) -> list[str]:
         """Those still worth asking for, the most promising first."""
         names = _ALGORITHMS + (_LEGACY_ALGORITHMS if self._host.legacy_algorithms else ())
-        seen = {name for key in self.refused for name in _algorithms_of(key)}
+        seen = {name for key in self.refused for name in _algorithms_for(key.get_algorithm())}
         left = sorted((name for name in names if name not in seen), key=lambda name: name not in self._likely)
         certificates = [f"{name}-cert-v01@openssh.com" for name in names if self.authorities]
         return left if self.refused else certificates + left
@@ -84,5 +85,5 @@ class HostTrust:
         return entries.match(self._host.host, "", None if self._host.port == 22 else self._host.port)[:3]
 
 
-def _algorithms_of(key: asyncssh.SSHKey) -> list[str]:
-    return [name.decode() for name in key.sig_algorithms]
+def _algorithms_for(key_type: str) -> list[str]:
+    return ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"] if key_type == "ssh-rsa" else [key_type]

@@ -109,6 +109,8 @@ class Login(asyncssh.SSHClient):
             if given
             else "Set 'key_file' or 'password'."
         )
+        if (self._host.key or self._host.key_file) and not self._host.legacy_algorithms:
+            advice += " An old server may take an RSA key only with 'legacy_algorithms: true'."
         return f"{self._host.host} refused the login of '{self._host.user}'. {self._hint or advice}"
 
     def _choose(self, prompt: str, echo: bool, *, alone: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""What a refusal means. SFTP has few codes, so the cause often takes a look afterwards."""
+"""What SFTP's status codes mean."""
 
 import asyncssh
 
@@ -7,7 +7,6 @@ from ferrybus.endpoints.sftp.connect import reason_of
 
 NO_SUCH = (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath)
 DENIED = (asyncssh.SFTPPermissionDenied, asyncssh.SFTPWriteProtect)
-_NEARLY_FULL = 2**20  # a write can fail while a few blocks are still free
 
 
 def by_code(error: asyncssh.SFTPError) -> EndpointError:
@@ -27,11 +26,3 @@ def by_code(error: asyncssh.SFTPError) -> EndpointError:
 
 def is_vague(error: asyncssh.SFTPError) -> bool:
     return type(by_code(error)) is EndpointError and not isinstance(error, asyncssh.SFTPBadMessage)
-
-
-def lack_of_space(disk: asyncssh.SFTPVFSAttrs) -> EndpointError | None:
-    if disk.blocks and disk.bavail * disk.frsize < _NEARLY_FULL:
-        return EndpointError("no space is left on the server's disk")
-    if disk.files and not disk.favail:
-        return EndpointError("no space is left on the server's disk for more files (it is out of inodes)")
-    return None

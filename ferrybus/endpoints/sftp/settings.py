@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ferrybus.endpoints.proxy import HostName, Port, ProxySettings
-from ferrybus.endpoints.sftp.fingerprints import parse_fingerprint
+from ferrybus.endpoints.sftp.fingerprints import parse_pin
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings, local_path
 
@@ -42,7 +42,7 @@ class SshHost(Settings):
     """For keyboard-interactive login: a part of each prompt, in any letter case, and its answer."""
     default_keys: bool | None = None
     """Whether to offer the SSH agent's keys and `~/.ssh/id_*`. By default, only if no other login is set."""
-    host_key: OneOrMany[Annotated[str, AfterValidator(parse_fingerprint)]] = Field(default_factory=list)
+    host_key: OneOrMany[Annotated[str, AfterValidator(parse_pin)]] = Field(default_factory=list)
     """The server's identity: one or several SHA-256 or MD5 fingerprints, or public key lines."""
     known_hosts: LocalPath | None = None
     """Where to look the server up if there is no `host_key`. The default is `~/.ssh/known_hosts`."""

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import asyncssh
@@ -13,7 +12,12 @@ from ferrybus.endpoints.sftp.session import SMALL_BLOCK, Channel
 T = TypeVar("T")
 
 _PIECE = 256 * 1024  # blocks that have already arrived are passed on together, up to about this
+_LEAST_SERVED = 4096  # less is the end of a file or a hiccup, and no size to settle for
 _CANNOT_SYNC = (asyncssh.SFTPOpUnsupported, asyncssh.SFTPPermissionDenied, asyncssh.SFTPBadMessage)
+
+
+class SyncFailed(asyncssh.SFTPError):
+    pass
 
 
 class OpenFile:
@@ -30,7 +34,7 @@ class OpenFile:
         ahead: deque[tuple[int, int, asyncio.Task[bytes]]] = deque()
         planned = offset
         longest = self._channel.client.limits.max_read_len
-        served: int | None = None  # the most that this server gave, once it has given less than asked
+        served: int | None = None  # what this server gives at a time, if that is less than we ask
         # Another server first shows how much it gives, so that short reads do not make us jump back.
         depth = session.max_requests if session.openssh and size is not None else 1
 
@@ -62,7 +66,10 @@ class OpenFile:
                     if len(block) > length:
                         raise session.drop("the server sent more bytes than were asked for")
                     if len(block) < length:
-                        served = max(served or 0, len(block))
+                        if len(block) >= _LEAST_SERVED:
+                            served = len(block)
+                        else:
+                            depth = 1
                         if ahead:
                             ahead.appendleft(request(offset, start + length - offset))
                         else:
@@ -89,7 +96,7 @@ class OpenFile:
     async def write(self, chunks: AsyncIterator[bytes], offset: int, *, one_by_one: bool) -> int | None:
         """Write, sync and close. Returns the file's size where the server's word on it can be trusted."""
         session = self._session
-        depth = 1 if one_by_one else session.max_requests
+        depth = 1 if one_by_one or session.settings.in_order else session.max_requests
         sent: deque[asyncio.Task[None]] = deque()
         async for chunk in chunks:
             start = 0
@@ -102,7 +109,7 @@ class OpenFile:
                 offset += len(block)
             chunk = block = b""  # many files wait here at once
         # OpenSSH answers in order, so its sync and close can follow the writes without waiting for them.
-        if not session.openssh or one_by_one or session.settings.in_order:
+        if not session.openssh or depth == 1:
             while sent:
                 await asyncio.shield(sent.popleft())
         synced = self._track(session.start(self.sync()))
@@ -125,9 +132,13 @@ class OpenFile:
 
     async def sync(self) -> bool:
         if self._session.settings.sync:
-            with suppress(*_CANNOT_SYNC):
+            try:
                 await self._channel.ask(self._file.fsync)
                 return True
+            except _CANNOT_SYNC:
+                pass
+            except asyncssh.SFTPError as error:
+                raise SyncFailed(error.code, error.reason) from None
         return False
 
     async def size(self) -> int | None:
