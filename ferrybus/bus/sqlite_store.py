@@ -1,0 +1,285 @@
+"""The embedded log: one SQLite file in the state folder, shared by the processes of one machine."""
+
+import fcntl
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, BinaryIO, Self, TypeVar
+
+from ferrybus.bus import sqlite_format
+from ferrybus.bus.events import Event, Level
+from ferrybus.bus.sqlite_format import supported_format, transaction
+from ferrybus.bus.store import PAGE, Cursor, Lease, LeaseHeld, LogError, LogStore, Superseded
+from ferrybus.foundation import clock, disk
+from ferrybus.foundation.errors import describe
+from ferrybus.foundation.threads import in_thread
+
+T = TypeVar("T")
+
+LOG_FILE = "log.sqlite"
+_BUSY_SECONDS = 60
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_CHARACTER = "\U0010ffff"
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+_PRUNE = """
+WITH dead AS (
+    SELECT position, stream,
+        position > :passed OR time >= CASE level WHEN 'info' THEN :info WHEN 'warning' THEN :warning
+            ELSE :error END AS needed
+    FROM events LEFT JOIN open_streams USING (stream) WHERE since IS NULL OR position < since
+)
+DELETE FROM events WHERE position IN (
+    SELECT position FROM dead WHERE NOT needed
+    AND (stream IS NULL OR stream NOT IN (SELECT stream FROM dead WHERE needed AND stream IS NOT NULL))
+)"""
+_STREAMS_OUT_OF_STEP = """
+SELECT stream FROM (SELECT stream, effect, max(position) FROM events WHERE stream IS NOT NULL GROUP BY stream)
+WHERE (effect = 'close') = (stream IN (SELECT stream FROM open_streams))
+UNION SELECT stream FROM open_streams WHERE since NOT IN (SELECT position FROM events)"""
+
+
+class SqliteStore(LogStore):
+    """Use `open`. All work on the database happens in one thread of its own."""
+
+    _database: sqlite3.Connection
+    _log_id: str
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / LOG_FILE
+        self._locks = folder / "locks"
+        self._executor = ThreadPoolExecutor(1, thread_name_prefix="log")
+        self._signs_of_life: dict[Lease, BinaryIO] = {}
+
+    @classmethod
+    async def open(cls, folder: Path) -> Self:
+        """Open the log in a state folder. It is created or migrated as needed."""
+        store = cls(folder)
+        await store._call("open", store._connect)
+        return store
+
+    def _connect(self) -> None:
+        disk.make_folders(self._path.parent, mode=0o700)
+        self._locks.mkdir(exist_ok=True)
+        # SQLite does not wait for others while it turns a new file to WAL, so take turns here.
+        with self._lock_file("") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            if not self._path.exists():
+                os.close(os.open(self._path, os.O_CREAT, 0o600))
+            self._database = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
+            try:
+                found = supported_format(self._database, self._path)
+                self._database.execute("PRAGMA journal_mode = WAL")
+                self._database.execute("PRAGMA synchronous = FULL")
+                if found < len(sqlite_format.MIGRATIONS):
+                    sqlite_format.migrate(self._database, self._path)
+                    disk.sync_folder(self._path.parent)
+                (self._log_id,) = self._database.execute("SELECT log_id FROM identity").fetchone()
+            except BaseException:
+                self._database.close()
+                raise
+
+    @property
+    def log_id(self) -> str:
+        return self._log_id
+
+    async def append(
+        self, events: Sequence[Event], *, lease: Lease | None = None, cursor: Cursor | None = None
+    ) -> None:
+        rows = [_to_row(event) for event in events]
+
+        def insert() -> None:
+            if lease:
+                self._require_current(lease)
+            self._database.executemany(
+                "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING",
+                rows,
+            )
+            if cursor:
+                self._database.execute("REPLACE INTO cursors VALUES (?, ?)", (cursor.name, cursor.position))
+
+        await self._write(insert)
+
+    async def read(
+        self,
+        *,
+        after: int = 0,
+        limit: int = PAGE,
+        stream: str | None = None,
+        types: Sequence[str] = (),
+        from_end: bool = False,
+    ) -> list[Event]:
+        query = "SELECT * FROM events WHERE position > ?"
+        values: list[object] = [after]
+        if stream is not None:
+            query += " AND stream = ?"
+            values.append(stream)
+        if types:
+            query += f" AND type IN ({', '.join('?' * len(types))})"
+            values += types
+        query += f" ORDER BY position {'DESC' if from_end else 'ASC'} LIMIT ?"
+        rows = await self._select(query, *values, limit)
+        return [_from_row(row) for row in (reversed(rows) if from_end else rows)]
+
+    async def open_streams(
+        self, prefix: str, *, after: str = "", limit: int = PAGE
+    ) -> dict[str, list[Event]]:
+        rows = await self._select(
+            """SELECT events.* FROM (
+                SELECT * FROM open_streams WHERE stream >= ? AND stream != ? AND stream < ?
+                ORDER BY stream LIMIT ?
+            ) AS open JOIN events ON events.stream = open.stream AND position >= since
+            ORDER BY open.stream, position""",
+            *(max(prefix, after), after, prefix + _LAST_CHARACTER, limit),
+        )
+        streams: dict[str, list[Event]] = {}
+        for row in rows:
+            streams.setdefault(row[9], []).append(_from_row(row))
+        return streams
+
+    async def acquire(self, name: str, holder: str, seconds: float) -> Lease:
+        def take() -> Lease:
+            epoch, present_holder, expires = self._database.execute(
+                "SELECT epoch, holder, expires FROM leases WHERE name = ?", (name,)
+            ).fetchone() or (0, None, 0)
+            now = clock.now().timestamp()
+            if present_holder and expires > now and self._holder_lives(name):
+                raise LeaseHeld(name, present_holder)
+            lease = Lease(name, epoch + 1)
+            self._database.execute(
+                "REPLACE INTO leases VALUES (?, ?, ?, ?)", (name, lease.epoch, holder, now + seconds)
+            )
+            # The kernel drops this lock when we die, so the next run need not wait for the lease to end.
+            self._signs_of_life[lease] = self._lock_file(name)
+            fcntl.flock(self._signs_of_life[lease], fcntl.LOCK_SH)
+            return lease
+
+        return await self._write(take)
+
+    async def renew(self, lease: Lease, seconds: float) -> None:
+        def extend() -> None:
+            self._require_current(lease)
+            expires = clock.now().timestamp() + seconds
+            self._database.execute("UPDATE leases SET expires = ? WHERE name = ?", (expires, lease.name))
+
+        await self._write(extend)
+
+    async def release(self, lease: Lease) -> None:
+        try:
+            await self._change(
+                "UPDATE leases SET holder = NULL WHERE name = ? AND epoch = ?", lease.name, lease.epoch
+            )
+        finally:
+            if sign := self._signs_of_life.pop(lease, None):
+                sign.close()
+
+    async def cursors(self) -> dict[str, int]:
+        return dict(await self._select("SELECT name, position FROM cursors"))
+
+    async def drop_cursor(self, name: str) -> None:
+        await self._change("DELETE FROM cursors WHERE name = ?", name)
+
+    async def prune(self, older_than: Mapping[Level, datetime]) -> int:
+        def delete() -> int:
+            (passed,) = self._database.execute("SELECT min(position) FROM cursors").fetchone()
+            values = {"info": 0, "warning": 0, "error": 0, "passed": 2**62 if passed is None else passed}
+            values |= {level: _microseconds(time) for level, time in older_than.items()}
+            self._database.execute(_PRUNE, values)
+            return int(self._database.execute("SELECT changes()").fetchone()[0])
+
+        return await self._write(delete)
+
+    async def find_damage(self) -> list[str]:
+        damage = [text for (text,) in await self._select("PRAGMA integrity_check") if text != "ok"]
+        return damage + [
+            f"the list of open streams disagrees with the events of {stream}"
+            for (stream,) in await self._select(_STREAMS_OUT_OF_STEP)
+        ]
+
+    async def close(self) -> None:
+        while self._signs_of_life:
+            self._signs_of_life.popitem()[1].close()
+        await self._call("close", self._database.close)
+        self._executor.shutdown()
+
+    def _require_current(self, lease: Lease) -> None:
+        if not self._database.execute(
+            "SELECT 1 FROM leases WHERE name = ? AND epoch = ? AND holder IS NOT NULL",
+            (lease.name, lease.epoch),
+        ).fetchone():
+            raise Superseded(f"another run has taken over {lease.name}, so this one stops.")
+
+    def _lock_file(self, name: str) -> BinaryIO:
+        return (self._locks / hashlib.sha256(name.encode()).hexdigest()[:32]).open("ab")
+
+    def _holder_lives(self, name: str) -> bool:
+        with self._lock_file(name) as probe:
+            try:
+                fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    async def _select(self, query: str, *values: object) -> list[Any]:
+        return await self._call("read", lambda: self._database.execute(query, values).fetchall())
+
+    async def _change(self, statement: str, *values: object) -> None:
+        await self._write(lambda: self._database.execute(statement, values).close())
+
+    async def _write(self, work: Callable[[], T]) -> T:
+        def commit() -> T:
+            with transaction(self._database):
+                supported_format(self._database, self._path)  # a newer ferrybus may have migrated it since
+                return work()
+
+        return await self._call("write to", commit)
+
+    async def _call(self, verb: str, work: Callable[[], T]) -> T:
+        try:
+            return await in_thread(work, self._executor)
+        except (sqlite3.Error, OSError) as error:
+            reason = describe(error) if isinstance(error, OSError) else str(error)
+            if "disk I/O" in reason:  # all that SQLite says when its index file finds the disk full
+                reason += " (is the disk full?)"
+            raise LogError(f"cannot {verb} the log {self._path}: {reason}") from error
+
+
+def _microseconds(time: datetime) -> int:
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def _to_row(event: Event) -> tuple[object, ...]:
+    return (
+        event.id,
+        _microseconds(event.time),
+        event.type,
+        event.level,
+        event.source,
+        event.message.encode(errors="backslashreplace").decode(),
+        _to_json(event.headers),
+        _to_json(event.data),
+        event.stream,
+        event.effect,
+    )
+
+
+def _from_row(row: Sequence[Any]) -> Event:
+    position, event_id, time, event_type, level, source, message, headers, data, stream, effect = row
+    return Event(
+        position=position,
+        id=event_id,
+        time=_EPOCH + timedelta(microseconds=time),
+        type=event_type,
+        level=level,
+        source=source,
+        message=message,
+        headers=json.loads(headers),
+        data=json.loads(data),
+        stream=stream,
+        effect=effect,
+    )

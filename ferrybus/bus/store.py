@@ -1,0 +1,127 @@
+"""The contract of a log store. Only plain data crosses it, so a database or an HTTP API can stand behind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from ferrybus.bus.events import Event, Level
+from ferrybus.foundation.errors import FerrybusError
+
+PAGE = 1000
+
+
+class LogError(FerrybusError):
+    """The log cannot be read or written. Whoever needed a commit must not act."""
+
+
+class Superseded(LogError):
+    """The lease has passed to someone else, and nothing was written."""
+
+
+class LeaseHeld(FerrybusError):
+    def __init__(self, name: str, holder: str) -> None:
+        super().__init__(f"{name} is held by {holder}")
+        self.holder = holder
+
+
+@dataclass(frozen=True)
+class Lease:
+    name: str
+    epoch: int  # rises with each holder
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """How far a subscriber has read."""
+
+    name: str
+    position: int
+
+
+class LogStore(ABC):
+    @property
+    @abstractmethod
+    def log_id(self) -> str:
+        """Eight hex digits, chosen when the log was made."""
+
+    @abstractmethod
+    async def append(
+        self, events: Sequence[Event], *, lease: Lease | None = None, cursor: Cursor | None = None
+    ) -> None:
+        """Commit all of it durably, or none.
+
+        An event whose id is already there is passed over, so a call can be repeated. If `lease` has been
+        released or taken over, raise Superseded. Positions rise, and become visible, in order.
+        """
+
+    @abstractmethod
+    async def read(
+        self,
+        *,
+        after: int = 0,
+        limit: int = PAGE,
+        stream: str | None = None,
+        types: Sequence[str] = (),
+        from_end: bool = False,
+    ) -> list[Event]:
+        """The first matching events past a position, or the last with `from_end`. Always oldest first."""
+
+    @abstractmethod
+    async def open_streams(
+        self, prefix: str, *, after: str = "", limit: int = PAGE
+    ) -> dict[str, list[Event]]:
+        """Open streams in order of name, each with its events from its last snapshot on."""
+
+    @abstractmethod
+    async def acquire(self, name: str, holder: str, seconds: float) -> Lease:
+        """Take a lease that is free, has run out, or whose holder is known to be dead. Else LeaseHeld."""
+
+    @abstractmethod
+    async def renew(self, lease: Lease, seconds: float) -> None:
+        """A lease that ran out is still good until someone else takes it. Then this raises Superseded."""
+
+    @abstractmethod
+    async def release(self, lease: Lease) -> None:
+        """Does nothing to a later holder's lease."""
+
+    @abstractmethod
+    async def cursors(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    async def drop_cursor(self, name: str) -> None: ...
+
+    @abstractmethod
+    async def prune(self, older_than: Mapping[Level, datetime]) -> int:
+        """Delete what no longer counts, and return the number of events.
+
+        That is a whole closed stream, all of a stream before its last snapshot, or an event without a
+        stream: once each event in it is older than its level's time and every cursor has passed it.
+        """
+
+    @abstractmethod
+    async def find_damage(self) -> list[str]:
+        """Check the store's own structures."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def read_all(
+        self, *, after: int = 0, stream: str | None = None, types: Sequence[str] = ()
+    ) -> AsyncIterator[Event]:
+        while True:
+            page = await self.read(after=after, stream=stream, types=types)
+            for event in page:
+                yield event
+            if len(page) < PAGE:
+                return
+            after = page[-1].position
+
+    async def all_open_streams(self, prefix: str) -> AsyncIterator[tuple[str, list[Event]]]:
+        name = ""
+        while True:
+            page = await self.open_streams(prefix, after=name)
+            for name in page:
+                yield name, page[name]
+            if len(page) < PAGE:
+                return
