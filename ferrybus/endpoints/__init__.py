@@ -12,12 +12,15 @@ from ferrybus.endpoints.errors import (
     Unreachable,
     Unsupported,
 )
+from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Registry
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Settings
 
 ENDPOINTS: Registry[Endpoint] = Registry(
     kind="endpoint",
     group="ferrybus.endpoints",
-    base=Endpoint,
+    base=Endpoint,  # type: ignore[type-abstract]
     built_in={
         "file": "ferrybus.endpoints.file:FileEndpoint",
         "sftp": "ferrybus.endpoints.sftp:SftpEndpoint",
@@ -36,6 +39,9 @@ __all__ = [
     "LoginFailed",
     "Missing",
     "Passing",
+    "Secret",
+    "SettingError",
+    "Settings",
     "Unreachable",
     "Unsupported",
 ]

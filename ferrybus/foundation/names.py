@@ -1,6 +1,7 @@
 """File names: which are safe, and how a taken one is numbered."""
 
 import os
+import posixpath
 from collections.abc import Generator
 
 from ferrybus.foundation.errors import FerrybusError
@@ -27,6 +28,10 @@ def require_safe_relative_path(path: str) -> str:
     for part in path.split("/"):
         require_safe_name(part)
     return path
+
+
+def folder_of(path: str) -> str:
+    return posixpath.dirname(path) or "."
 
 
 def split_extension(name: str) -> tuple[str, str]:

@@ -1,0 +1,166 @@
+"""An endpoint in use: every fault is sorted and says where it happened."""
+
+import hashlib
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from typing import Any, TypeVar
+
+from ferrybus.endpoints.base import Entry, FolderEndpoint
+from ferrybus.endpoints.errors import Denied, Missing, classify
+from ferrybus.foundation.grouping import Grouper
+
+T = TypeVar("T")
+
+
+class Connection:
+    """`type` is as in the configuration. `name` is the connection's name there, or empty."""
+
+    def __init__(self, endpoint: FolderEndpoint, type: str, name: str = "") -> None:
+        self.endpoint = endpoint
+        self.type = type
+        self.name = name
+        self.address = endpoint.address
+        self._syncs: dict[str, Grouper[None, bool]] = {}
+        self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}
+
+    def record(self) -> dict[str, Any]:
+        """For the log: how a later run finds this system again."""
+        return {
+            "address": self.address,
+            "type": self.type,
+            "connection": self.name,
+            "settings": self.endpoint.settings_for_recovery(),
+        }
+
+    def show(self, path: str) -> str:
+        return show_place(self.address, path)
+
+    async def list(self, folder: str) -> Sequence[Entry]:
+        with self._doing("list", folder):
+            return await self.endpoint.list(folder)
+
+    async def find(self, path: str) -> Entry | None:
+        """None only if the path is known to be absent. An account that may not stat may still list."""
+        try:
+            return await self._stat(path)
+        except Denied:
+            folder, name = posixpath.split(path)
+
+            async def index(_: object) -> dict[str, Entry]:
+                return {entry.name: entry for entry in await self.list(folder or ".")}
+
+            return (await self._listings.setdefault(folder, Grouper(index)).submit(None)).get(name)
+
+    async def peek(self, path: str) -> Entry | None:
+        """For callers that can do without an answer: None if the path is absent or we may not look."""
+        try:
+            return await self._stat(path)
+        except Denied:
+            return None
+
+    async def _stat(self, path: str) -> Entry | None:
+        try:
+            with self._doing("look at", path):
+                return await self.endpoint.stat(path)
+        except Missing:
+            return None
+
+    async def read(
+        self, path: str, *, offset: int = 0, size: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        with self._doing("read", path):
+            async with aclosing(self.endpoint.read(path, offset=offset, size=size)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+    async def sha256(self, path: str, *, size: int | None = None) -> str:
+        digest = hashlib.sha256()
+        async for chunk in self.read(path, size=size):
+            digest.update(chunk)
+        return digest.hexdigest()
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool = False) -> int | None:
+        return await self._store(
+            "write", path, chunks, lambda fed: self.endpoint.write(path, fed, replace=replace)
+        )
+
+    async def write_empty(self, path: str, *, replace: bool = False) -> None:
+        async def nothing() -> AsyncIterator[bytes]:
+            return
+            yield
+
+        await self.write(path, nothing(), replace=replace)
+
+    async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        await self._store("append to", path, chunks, lambda fed: self.endpoint.append(path, fed))
+
+    async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
+        with self._doing(f"rename {posixpath.basename(source)} to", target):
+            await self.endpoint.rename(source, target, replace=replace)
+
+    async def remove(self, path: str) -> bool:
+        """False if it was not there."""
+        try:
+            with self._doing("remove", path):
+                await self.endpoint.remove(path)
+        except Missing:
+            return False
+        return True
+
+    async def make_folder(self, path: str) -> None:
+        with self._doing("create the folder", path):
+            await self.endpoint.make_folder(path)
+
+    async def sync_folder(self, path: str) -> bool:
+        """Files that ask at about the same time share one sync."""
+
+        async def sync(_: object) -> bool:
+            with self._doing("sync", path):
+                return await self.endpoint.sync_folder(path)
+
+        return await self._syncs.setdefault(path, Grouper(sync)).submit(None)
+
+    async def set_modified(self, path: str, modified_ns: int) -> None:
+        with self._doing("set the time of", path):
+            await self.endpoint.set_modified(path, modified_ns)
+
+    async def _store(
+        self,
+        verb: str,
+        path: str,
+        chunks: AsyncIterator[bytes],
+        store: Callable[[AsyncIterator[bytes]], Awaitable[T]],
+    ) -> T:
+        """A fault of the bytes' origin is not this connection's, whatever the endpoint makes of it."""
+        upstream: list[Exception] = []
+
+        async def watched() -> AsyncIterator[bytes]:
+            try:
+                async for chunk in chunks:
+                    yield chunk
+            except Exception as error:
+                upstream.append(error)
+                raise
+
+        try:
+            with self._doing(verb, path):
+                return await store(watched())
+        finally:
+            if upstream:
+                raise upstream[0]
+
+    @contextmanager
+    def _doing(self, verb: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            fault = classify(error)
+            who = self.name or show_place(self.address, "").removesuffix("/~/")
+            raise type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": ")) from error
+
+
+def show_place(address: str, path: str) -> str:
+    if address == "file://":
+        return path
+    return address + path if path.startswith("/") else f"{address}/~/{path}"

@@ -1,0 +1,71 @@
+"""What needs a person's attention, from the open streams alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from ferrybus.bus.store import LogStore
+from ferrybus.transfer.carrier import retry_time
+from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.state import Pickup
+
+State = Literal["in_doubt", "failed", "skipped", "unfinished", "set_aside"]
+
+
+@dataclass(frozen=True)
+class Concern:
+    transfer: str
+    state: State
+    detail: str
+    advice: str
+    id: str | None = None  # of the pickup; None if it concerns the whole transfer
+    name: str | None = None
+    since: datetime | None = None
+    failures: int = 0
+    retry_at: datetime | None = None
+
+    @property
+    def is_fault(self) -> bool:
+        return self.state in ("in_doubt", "failed")
+
+
+async def find_concerns(log: LogStore) -> list[Concern]:
+    concerns: list[Concern] = []
+    async for transfer_id in transfers_with_open_streams(log):
+        concerns += _concerns(transfer_id, await Ledger.load(log, transfer_id))
+    return sorted(concerns, key=lambda each: not each.is_fault)
+
+
+def _concerns(transfer: str, ledger: Ledger) -> Iterator[Concern]:
+    if trouble := ledger.trouble:
+        yield Concern(
+            transfer, "failed", trouble.data["error"], "The next run tries again.", since=trouble.time
+        )
+    for pickup in ledger.pickups.values():
+        if not pickup.vanished:
+            state, detail, advice = _describe(pickup)
+            facts = (pickup.id, pickup.name, pickup.failed_at, pickup.failures, retry_time(pickup))
+            yield Concern(transfer, state, detail, advice, *facts)
+    for file in ledger.remembered.values():
+        if file.why == "set_aside" and not file.vanished:
+            advice = f"To send it after all: ferrybus resolve {file.id} --resend"
+            yield Concern(
+                transfer, "set_aside", "it lies in the source, and is not sent", advice, file.id, file.name
+            )
+
+
+def _describe(pickup: Pickup) -> tuple[State, str, str]:
+    resolve = f"ferrybus resolve {pickup.id}"
+    if pickup.in_doubt:
+        return (
+            "in_doubt",
+            pickup.in_doubt[0].reason,
+            f"Ask the receiver, then: {resolve} --delivered|--resend|--discard",
+        )
+    if pickup.error:
+        give_up = "To leave the source where it is" if pickup.complete else "To set it aside"
+        state: State = "skipped" if pickup.in_the_way else "failed"
+        return state, pickup.error, f"The next run tries again. {give_up}: {resolve} --discard"
+    detail = "delivered; the source is yet to be cleared away" if pickup.complete else "on its way"
+    return "unfinished", detail, "If no run is at work, the next one finishes it."

@@ -1,0 +1,132 @@
+"""Step 6: take the delivered file away from under its name, so that no newcomer can be mistaken for it."""
+
+import posixpath
+import time
+from contextlib import suppress
+
+from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
+from ferrybus.endpoints.connection import Connection
+from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
+from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.hidden_names import FIRST_CLAIM
+from ferrybus.transfer.reading import is_same_file
+from ferrybus.transfer.retaining import retain_if_needed
+from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.version import Version
+
+
+def claim_paths(run: Run, pickup: Pickup) -> list[str]:
+    """Every name that any run may have given to this source."""
+    return [_claim_path(run, pickup, attempt) for attempt in (FIRST_CLAIM, *pickup.claim_attempts)]
+
+
+async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
+    """Ends with `file.claimed`, unless the file is gone or replaced.
+
+    `first_try` says that this try committed the pickup's last delivery. Only that one may use the first
+    claim name without a commit of its own.
+    """
+    source = run.source_of(pickup)
+    entry = await source.find(pickup.path)
+    # Source first, claims second: a rename by a run that woke late cannot slip between the two looks.
+    if not first_try and await _adopt_earlier_claim(run, pickup, source):
+        return
+    if entry is None:
+        await _record_vanished(run, pickup)
+        return
+    if entry.kind != "file" or not Version.of(entry).looks_like(pickup.version):
+        await record_replaced(run, pickup)
+        return
+    attempt = FIRST_CLAIM
+    if not first_try:
+        attempt = run.hidden.new_attempt()
+        await run.journal.record(pickup, "file.claiming", "claiming the source", {"attempt": attempt})
+    # Before the file: once the name is free, the producer may write the next file and its marker.
+    await dispose_of_marker(run, pickup, source)
+    path = await _rename_if_possible(source, pickup.path, _claim_path(run, pickup, attempt))
+    claimed = await source.find(path)
+    if claimed is None:
+        raise LookAgain(f"{source.show(path)} went away while it was being claimed")
+    # The rename itself changes the revision, so the one from just before it counts.
+    known = (
+        pickup.version._replace(revision=claimed.revision) if Version.of(entry) == pickup.version else None
+    )
+    if await is_sent_file(run, pickup, path, claimed, known):
+        await _record_claimed(run, pickup, source, path)
+    else:
+        await record_replaced(run, pickup)  # the claim stays, and the next listing takes it for a source file
+
+
+async def is_sent_file(
+    run: Run, pickup: Pickup, path: str, entry: Entry, known: Version | None = None
+) -> bool:
+    assert pickup.reading
+    source = run.source_of(pickup)
+    settled = pickup.reading.settled or (
+        path != pickup.path and await _was_old_when_read(run, pickup, source)
+    )
+    return await is_same_file(
+        source, path, entry, known or pickup.version, pickup.reading.sha256, settled=settled
+    )
+
+
+async def record_replaced(run: Run, pickup: Pickup) -> None:
+    await retain_if_needed(run, pickup, None)
+    message = "the source has been replaced by a newer file, which goes on its own"
+    await run.journal.record(pickup, "file.disposed", message, {"action": "replaced"}, effect="close")
+
+
+async def _adopt_earlier_claim(run: Run, pickup: Pickup, source: Connection) -> bool:
+    found = [(path, entry) for path in claim_paths(run, pickup) if (entry := await source.find(path))]
+    for path, entry in found:
+        if await is_sent_file(run, pickup, path, entry):
+            await _record_claimed(run, pickup, source, path)
+            return True
+    if found:
+        await record_replaced(run, pickup)
+    return bool(found)
+
+
+async def _rename_if_possible(source: Connection, path: str, claim_path: str) -> str:
+    # OpenSSH's plain rename is link, then unlink, which destroys a file that arrives in between.
+    for replace in (True, False):
+        try:
+            with suppress(Unsupported, Denied):
+                await source.rename(path, claim_path, replace=replace)
+                return claim_path
+        except Missing as error:
+            raise LookAgain(str(error)) from error
+    return path
+
+
+async def _record_claimed(run: Run, pickup: Pickup, source: Connection, path: str) -> None:
+    await source.sync_folder(pickup.folder)
+    await retain_if_needed(run, pickup, path)
+    data = {"claim": path, "archive": await free_archive_path(pickup, source)}
+    await run.journal.record(pickup, "file.claimed", "the source is still the file that was sent", data)
+
+
+async def _record_vanished(run: Run, pickup: Pickup) -> None:
+    await retain_if_needed(run, pickup, None)
+    if pickup.spooled and run.transfer.source.settings.spool:
+        message = "the server removed the source when it was fetched"
+        await run.journal.record(pickup, "file.disposed", message, {"action": "fetched"}, effect="close")
+    elif not pickup.vanished:
+        # The stream stays open: a share that is not mounted looks just the same, and the file would come back.
+        await run.journal.record(pickup, "file.vanished", "the source is gone, and not by our hand")
+
+
+async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bool:
+    """We have just touched the folder, so its time shows the server's clock, right or wrong."""
+    read_at, modified = run.read_at.get(pickup.id), pickup.version.modified_ns
+    if read_at is None or modified is None:
+        return False
+    if pickup.folder not in run.server_clock:
+        folder = await source.peek(pickup.folder)
+        known = folder and folder.modified_ns
+        run.server_clock[pickup.folder] = known / 1e9 - time.monotonic() if known else float("-inf")
+    return modified / 1e9 + pickup.version.tick < read_at + run.server_clock[pickup.folder]
+
+
+def _claim_path(run: Run, pickup: Pickup, attempt: str) -> str:
+    return posixpath.join(pickup.folder, run.hidden.claim(pickup.id, attempt, pickup.file_name))

@@ -1,0 +1,158 @@
+"""What the parts of one run share."""
+
+import asyncio
+import posixpath
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from ferrybus.bus.content import ContentStore
+from ferrybus.bus.events import Level
+from ferrybus.bus.store import LogStore
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError, Stopped
+from ferrybus.foundation.macros import MacroValues
+from ferrybus.foundation.names import numbered, search_free_number
+from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.hidden_names import HiddenNames
+from ferrybus.transfer.journal import Journal
+from ferrybus.transfer.ledger import spool_holder, stream_name
+from ferrybus.transfer.report import Observer
+from ferrybus.transfer.state import Delivery, EndpointRecord, Naming, Pickup
+
+
+class LookAgain(FerrybusError):
+    """Someone changed a folder under us. Nothing is wrong, but this try was planned on old facts."""
+
+
+class NameTaken(LookAgain):
+    """The name was free when we looked. The next try applies `if_exists` to what is there now."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    log: LogStore
+    content: ContentStore
+    scratch: Path  # for nameless files, which no kill can leave behind
+
+
+class Run:
+    def __init__(
+        self, id: str, transfer: Transfer, storage: Storage, journal: Journal, observer: Observer
+    ) -> None:
+        self.id = id
+        self.transfer = transfer
+        self.storage = storage
+        self.journal = journal
+        self.observer = observer
+        self.stop = asyncio.Event()
+        self.hidden = HiddenNames(storage.log.log_id, transfer.id, id)
+        self.macros = transfer.macros(self.new_naming(0))  # as at the start of the run
+        # These three are on the monotonic clock.
+        self.listed_at = 0.0
+        self.read_at: dict[str, float] = {}  # by pickup
+        self.server_clock: dict[str, float] = {}  # by folder: the server's clock is at least this far ahead
+        self._other_connections: dict[str, Connection] = {}
+        self._name_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._name_users: dict[tuple[str, str], tuple[Pickup, Delivery]] = {}
+
+    @property
+    def stream(self) -> str:
+        return stream_name(self.transfer.id, "run", self.id)
+
+    async def report(self, type: str, message: str, level: Level, **data: object) -> None:
+        """Record something that concerns the run and no one file."""
+        await self.journal.commit(self.journal.event(type, message, data, level=level, stream=self.stream))
+
+    def source_of(self, pickup: Pickup) -> Connection:
+        source = self.transfer.source.connection
+        return source if source.address == pickup.source["address"] else self._former(pickup.source)
+
+    def destination_at(self, record: EndpointRecord) -> Connection:
+        for destination in self.transfer.destinations.values():
+            if destination.connection.address == record["address"]:
+                return destination.connection
+        return self._former(record)
+
+    def _former(self, record: EndpointRecord) -> Connection:
+        if record["address"] not in self._other_connections:
+            self._other_connections[record["address"]] = self.transfer.reconnect(record)
+        return self._other_connections[record["address"]]
+
+    async def close_connections(self) -> None:
+        connections = [*self.transfer.connections, *self._other_connections.values()]
+        await asyncio.gather(*(each.endpoint.close() for each in connections), return_exceptions=True)
+
+    def spool_of(self, pickup_id: str = "") -> str:
+        return spool_holder(self.transfer.id, pickup_id)
+
+    def new_naming(self, sequence: int) -> Naming:
+        return Naming(self.transfer.now().isoformat(), self.id, str(uuid.uuid4()), sequence)
+
+    def macros_for(self, pickup: Pickup) -> MacroValues:
+        assert pickup.naming, "a pickup is named before any work on it"
+        return self.transfer.macros(pickup.naming, pickup.file_name)
+
+    def after_for(self, pickup: Pickup) -> dict[str, str]:
+        subfolder = posixpath.dirname(pickup.name)
+        return self.transfer.source.resolve_after(self.macros_for(pickup), pickup.folder, subfolder)
+
+    def check_stop(self) -> None:
+        if self.stop.is_set():
+            raise Stopped("the run was stopped")
+
+    async def pause(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.stop.wait()
+        self.check_stop()
+
+    async def pause_until_listed_for(self, seconds: float) -> None:
+        if (remaining := self.listed_at + seconds - time.monotonic()) > 0:
+            await self.pause(remaining)
+
+    def lock_for(self, address: str, path: str) -> asyncio.Lock:
+        """Letter case is ignored, because the server may ignore it."""
+        return self._name_locks.setdefault((address, path.casefold()), asyncio.Lock())
+
+    @asynccontextmanager
+    async def turn_for(
+        self, pickup: Pickup, delivery: Delivery, address: str, path: str
+    ) -> AsyncIterator[None]:
+        """Files for one name go one by one, and not before an earlier one is settled."""
+        async with self.lock_for(address, path):
+            earlier = self.user_of(address, path)
+            if earlier and earlier[1] is not delivery:
+                raise FerrybusError(
+                    f"{path} is still in use by {earlier[0].name} ({earlier[0].id}), which must be settled "
+                    "first. See `ferrybus status`."
+                )
+            try:
+                yield
+            finally:
+                self.note_names_in_use(pickup, delivery)
+
+    def note_names_in_use(self, pickup: Pickup, delivery: Delivery) -> None:
+        for address, path in delivery.names_in_use:
+            self._name_users[address, path.casefold()] = pickup, delivery
+
+    def user_of(self, address: str, path: str) -> tuple[Pickup, Delivery] | None:
+        user = self._name_users.get((address, path.casefold()))
+        return user if user and user[1].names_in_use else None
+
+
+async def free_path(path: str, is_taken: Callable[[str], Awaitable[object]]) -> str:
+    """`path` itself, or the same with a number."""
+    folder, name = posixpath.split(path)
+    search = search_free_number()
+    number = next(search)
+    while True:
+        taken = bool(await is_taken(posixpath.join(folder, numbered(name, number))))
+        try:
+            number = search.send(taken)
+        except StopIteration as found:
+            return posixpath.join(folder, numbered(name, found.value))

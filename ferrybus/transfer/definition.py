@@ -1,0 +1,161 @@
+"""A transfer as it is configured, with its plug-ins loaded."""
+
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from zoneinfo import ZoneInfo
+
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation import clock
+from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder, macros_in
+from ferrybus.foundation.names import folder_of
+from ferrybus.processing_steps import Step
+from ferrybus.transfer.selection import Selector, marker_selector, selector
+from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
+from ferrybus.transfer.state import EndpointRecord, Naming
+
+
+@dataclass(frozen=True)
+class Side:
+    connection: Connection
+    base: str  # the connection's own `path`
+
+    def locate(self, pattern: str, values: MacroValues, *below: str) -> str:
+        path = posixpath.join(self.base, expand_folder(pattern, values), *below)
+        return self.connection.endpoint.absolute(path)
+
+    def locate_fixed(self, pattern: str) -> str:
+        """The folder below which everything that `pattern` can give lies."""
+        return self.connection.endpoint.absolute(posixpath.join(self.base, fixed_folder(pattern)))
+
+
+@dataclass(frozen=True)
+class Source(Side):
+    settings: SourceSettings
+
+    def selector(self, values: MacroValues) -> Selector:
+        chosen = selector(self.settings.match, self.settings.mask, values)
+        if self.settings.marker is None:
+            return chosen
+        is_marker = marker_selector(self.settings.marker)
+        return lambda name: chosen(name) and not is_marker(name)
+
+    def resolve_after(self, values: MacroValues, folder: str, subfolder: str) -> dict[str, str]:
+        after = self.settings.after
+        if after.move_to:
+            return {
+                "action": "archive",
+                "path": self.locate(after.move_to, values, subfolder, values.file_name),
+            }
+        if after.rename_to:
+            elsewhere, name = posixpath.split(after.rename_to)
+            path = posixpath.join(folder, expand_folder(elsewhere, values), expand_name(name, values))
+            return {"action": "archive", "path": posixpath.normpath(path)}
+        return {"action": after.action}
+
+    def named_files(self, values: MacroValues) -> list[str]:
+        paths = (posixpath.join(self.settings.path, file) for file in self.settings.files or ())
+        return list(dict.fromkeys(self.locate(path, values) for path in paths))
+
+    def would_take(self, path: str, values: MacroValues) -> bool:
+        if self.settings.files:
+            return path in self.named_files(values)
+        root = self.locate(self.settings.path, values)
+        return self.reaches(root, folder_of(path)) and self.selector(values)(posixpath.basename(path))
+
+    def reaches(self, root: str, folder: str) -> bool:
+        """Whether a listing from `root` comes to `folder`."""
+        below = path_below(root, folder)
+        if below is None or below == "":
+            return below == ""
+        if not self.settings.subfolders or any(part.startswith(".") for part in below.split("/")):
+            return False
+        archive = self.settings.after.move_to and self.locate_fixed(self.settings.after.move_to)
+        return not (archive and path_below(root, archive) and path_below(archive, folder) is not None)
+
+
+@dataclass(frozen=True)
+class Destination(Side):
+    settings: DestinationSettings
+
+    @property
+    def is_direct(self) -> bool:
+        return self.settings.publish == "direct" or self.connection.endpoint.atomic_write
+
+    @property
+    def writes_in_place(self) -> bool:
+        return self.is_direct or self.settings.if_exists == "append"
+
+    @cached_property
+    def names_are_unique(self) -> bool:
+        return bool(macros_in(f"{self.settings.path}/{self.settings.name}") & {"Guid", "Sequence"})
+
+    def target(self, values: MacroValues, subfolder: str) -> tuple[str, str]:
+        """Folder and name."""
+        folder = self.locate(self.settings.path, values, "" if self.settings.flatten else subfolder)
+        return folder, expand_name(self.settings.name, values)
+
+
+@dataclass(frozen=True)
+class Transfer:
+    name: str
+    settings: TransferSettings
+    source: Source
+    steps: Sequence[tuple[str, Step]]  # each with its `type`
+    destinations: Mapping[str, Destination]  # by a key that outlasts edits of the configuration
+    reconnect: Callable[[EndpointRecord], Connection]
+    """Reaches a system that the log names and this transfer no longer does, or raises FerrybusError."""
+
+    @property
+    def id(self) -> str:
+        return self.settings.id or self.name
+
+    @property
+    def connections(self) -> list[Connection]:
+        return [self.source.connection, *(each.connection for each in self.destinations.values())]
+
+    @property
+    def shares_a_connection(self) -> bool:
+        """Then a file is fetched before it is sent, because the server may allow only one thing at a time."""
+        return any(each.connection is self.source.connection for each in self.destinations.values())
+
+    @property
+    def in_order(self) -> bool:
+        return self.settings.order != "any" or self.settings.on_error == "stop"
+
+    @property
+    def files_in_flight(self) -> int:
+        return self.settings.parallel or min(each.endpoint.files_in_flight for each in self.connections)
+
+    @cached_property
+    def uses_sequence(self) -> bool:
+        destinations = [each.settings for each in self.destinations.values()]
+        settings = [self.source.settings, *destinations, *(step.settings for _, step in self.steps)]
+        return "%sequence%" in repr(settings).lower()
+
+    def now(self) -> datetime:
+        return clock.now().astimezone(ZoneInfo(self.settings.timezone) if self.settings.timezone else None)
+
+    def macros(self, naming: Naming, file_name: str = "") -> MacroValues:
+        return MacroValues(
+            time=datetime.fromisoformat(naming.time),
+            transfer_name=self.name,
+            group=self.settings.group,
+            run_id=naming.run_id,
+            source_connection=self.source.connection.name,
+            file_name=file_name,
+            guid=naming.guid,
+            sequence=naming.sequence,
+        )
+
+
+def path_below(root: str, path: str) -> str | None:
+    """The way from `root` down to `path`: empty for the same place, None if it is not below."""
+    if path == root:
+        return ""
+    if root == ".":
+        return None if path.startswith("/") or path.split("/")[0] == ".." else path
+    prefix = root.rstrip("/") + "/"
+    return path.removeprefix(prefix) if path.startswith(prefix) else None

@@ -1,0 +1,177 @@
+"""Destination folders during one run: what is in them, and their witnesses."""
+
+import asyncio
+import posixpath
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from ferrybus.bus.store import LogError
+from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.foundation.macros import expand_name
+from ferrybus.foundation.names import folder_of
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.definition import Destination
+from ferrybus.transfer.hidden_names import WITNESS
+from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.leftovers import sweep, try_to_remove
+from ferrybus.transfer.state import Workspace
+
+T = TypeVar("T")
+
+
+class SamePlace(UsageError):
+    pass
+
+
+@dataclass
+class Folder:
+    connection: Connection
+    path: str
+    names: set[str] | None  # case-folded, from the listing and our own deliveries; None if we may not list
+    refused: set[str] = field(default_factory=set)  # paths that the server said were taken
+    old_witness: str | None = None  # one that this account cannot remove
+    untidy: bool = False  # an upload of this run may have left something
+
+    async def find(self, path: str) -> Entry | None:
+        """Asks the server only about names that were seen. The rename itself guards against newcomers."""
+        name = posixpath.basename(path)
+        if self.names is not None and name.casefold() not in self.names:
+            return None
+        entry = await self.connection.peek(path)
+        if entry is None and path in self.refused:
+            self.refused.remove(path)
+            with suppress(Denied):
+                return await self.connection.find(path)
+            return Entry(name)
+        return entry
+
+    def note(self, path: str) -> None:
+        if self.names is not None:
+            self.names.add(posixpath.basename(path).casefold())
+
+
+class Folders:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._visits: dict[tuple[str, str], asyncio.Task[Folder]] = {}
+        self._witnesses: dict[tuple[str, str], asyncio.Task[str | None]] = {}
+        self._own: dict[str, Folder] = {}  # by stream
+
+    async def visit(self, connection: Connection, path: str) -> Folder:
+        return await _once(self._visits, (connection.address, path), lambda: self._visit(connection, path))
+
+    async def witness(self, destination: Destination, folder: Folder) -> str | None:
+        """Step 2. If a temporary file is gone and this is not, no cleaner took it: our rename did."""
+        key = (folder.connection.address, folder.path)
+        return await _once(self._witnesses, key, lambda: self._open(destination, folder))
+
+    async def tidy(self) -> None:
+        """Leave each folder that no delivery depends on. Nothing may be in flight."""
+        ledger = self._run.journal.ledger
+        depended_on = {
+            folder_of(delivery.staged.temp)
+            for pickup in ledger.pickups.values()
+            for delivery in pickup.deliveries.values()
+            if delivery.unsettled and delivery.staged and delivery.staged.temp
+        }
+        for workspace in list(ledger.workspaces.values()):
+            if workspace.path not in depended_on:
+                try:
+                    await self._close(workspace)
+                except LogError:
+                    raise
+                except FerrybusError as error:
+                    self._run.observer.note(f"hidden files may remain until the next run: {error}")
+
+    async def _visit(self, connection: Connection, path: str) -> Folder:
+        try:
+            names = [entry.name for entry in await connection.list(path)]
+        except Denied:
+            with suppress(EndpointError):
+                await connection.make_folder(path)
+            return Folder(connection, path, None)
+        except Missing:
+            await connection.make_folder(path)
+            names = []
+        stuck = await sweep(self._run, connection, path, names)
+        old_witness = next((each for each in stuck if f"-{WITNESS}-" in posixpath.basename(each)), None)
+        return Folder(connection, path, {name.casefold() for name in names}, old_witness=old_witness)
+
+    async def _open(self, destination: Destination, folder: Folder) -> str | None:
+        run, connection, settings = self._run, folder.connection, destination.settings
+        attempt = run.hidden.new_attempt()
+        name = run.hidden.temporary(WITNESS, attempt)
+        if settings.temp_name:
+            plain = name.lstrip(".").removesuffix(".tmp")
+            name = expand_name(settings.temp_name, replace(run.macros, file_name=plain, guid=plain))
+        witness = (folder.old_witness or posixpath.join(folder.path, name)) if settings.witness else None
+        stream = stream_name(run.transfer.id, "folder", attempt)
+        data = {"endpoint": connection.record(), "path": folder.path, "witness": witness}
+        message = f"delivering into {connection.show(folder.path)}"
+        await run.journal.commit(run.journal.event("folder.opened", message, data, stream=stream))
+        self._own[stream] = folder
+        if witness and not folder.old_witness:
+            try:
+                with suppress(Exists):
+                    await connection.write_empty(witness)
+            except Denied as error:
+                raise Denied(
+                    f"{error}. If only hidden names are refused, set 'temp_name' or 'publish: direct'."
+                ) from error
+            await self._refuse_same_place(connection, witness)
+        return witness
+
+    async def _refuse_same_place(self, connection: Connection, witness: str) -> None:
+        """Mounts and host names hide sameness from any comparison of paths. The witness shows it."""
+        source = self._run.transfer.source
+        if source.settings.files:
+            return
+        root = source.locate(source.settings.path, self._run.macros)
+        parts = [part for part in witness.split("/") if part not in ("", ".", "..")]
+        for depth in range(1, len(parts) + 1):
+            path = posixpath.normpath(posixpath.join(root, *parts[-depth:]))
+            if source.reaches(root, folder_of(path)) and await _is_seen(source.connection, path):
+                raise SamePlace(
+                    f"the destination {connection.show(folder_of(witness))} is the same place as the source "
+                    f"{source.connection.show(folder_of(path))}. Choose another folder."
+                )
+
+    async def _close(self, workspace: Workspace) -> None:
+        run = self._run
+        connection = run.destination_at(workspace.endpoint)
+        folder = self._own.get(workspace.stream)
+        if folder is None or folder.untidy:
+            with suppress(Missing, Denied):
+                names = [entry.name for entry in await connection.list(workspace.path)]
+                await sweep(run, connection, workspace.path, names, own_too=True)
+        message = f"left {connection.show(workspace.path)}"
+        if workspace.witness and not await try_to_remove(connection, workspace.witness):
+            message += f". The server does not let {posixpath.basename(workspace.witness)} be removed"
+        await run.journal.commit(
+            run.journal.event("folder.closed", message, stream=workspace.stream, effect="close")
+        )
+
+
+async def _is_seen(connection: Connection, path: str) -> bool:
+    with suppress(EndpointError):  # a source that is out of reach must not hold up what is already spooled
+        return await connection.peek(path) is not None
+    return False
+
+
+def _has_failed(task: asyncio.Task[Any]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
+async def _once(
+    tasks: dict[tuple[str, str], asyncio.Task[T]],
+    key: tuple[str, str],
+    work: Callable[[], Coroutine[Any, Any, T]],
+) -> T:
+    """All files that wait share one try and its outcome. After a failure, the next to ask tries again."""
+    if key not in tasks or _has_failed(tasks[key]):
+        tasks[key] = asyncio.create_task(work())
+    return await tasks[key]

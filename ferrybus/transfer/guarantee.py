@@ -1,0 +1,29 @@
+"""What a transfer's settings can promise, in one line."""
+
+from ferrybus.transfer.definition import Destination, Transfer
+
+
+def state_guarantee(transfer: Transfer) -> str:
+    resends = transfer.settings.in_doubt == "resend"
+    doubt = "is sent again, so the receiver may get it twice" if resends else "is held in doubt"
+    promises = dict.fromkeys(_promise(each, doubt, resends) for each in transfer.destinations.values())
+    source = transfer.source.settings
+    if source.marker:
+        condition = "the producer writes each marker last"
+    elif source.quiet_for:
+        condition = f"the producer never pauses for {source.quiet_for:g} s within a file"
+    else:
+        condition = "files appear whole in the source"
+    return f"{'; '.join(promises)}; provided that {condition}"
+
+
+def _promise(destination: Destination, doubt: str, resends: bool) -> str:
+    settings = destination.settings
+    once = "at least once" if resends else "once"
+    if destination.connection.endpoint.atomic_write:
+        return f"each file arrives whole; after a crash, one that is not found there {doubt}"
+    if destination.writes_in_place:
+        return f"a partial file is visible while it is written; after a crash it is completed or, if gone, {doubt}"
+    if not settings.witness:
+        return f"each file arrives whole; after a crash, one that the receiver may have taken {doubt}"
+    return f"each file arrives whole and {once}, wherever ferrybus is killed"

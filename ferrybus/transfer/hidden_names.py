@@ -1,0 +1,51 @@
+"""The names of ferrybus's own files in other people's folders. Recovery reads them back."""
+
+import hashlib
+import itertools
+import re
+from typing import NamedTuple
+
+from ferrybus.foundation.names import OWN_PREFIX, shorten
+
+WITNESS = "witness"
+FIRST_CLAIM = "0"
+_NAME = re.compile(re.escape(OWN_PREFIX) + r"(\w{8})-(\w{6})-(\w+)-(\w+)\.(?:.*\.)?(tmp|claim)", re.DOTALL)
+
+
+class HiddenName(NamedTuple):
+    log: str
+    owner: str  # stands for the transfer
+    pickup: str  # or WITNESS
+    attempt: str
+    kind: str  # tmp or claim
+
+
+def parse(name: str) -> HiddenName | None:
+    found = _NAME.fullmatch(name)
+    return HiddenName(*found.groups()) if found else None
+
+
+class HiddenNames:
+    """Names for one run. None is ever used twice, so no act of an old run can hit a new run's file."""
+
+    def __init__(self, log_id: str, transfer_id: str, run_id: str) -> None:
+        self.log = log_id
+        self.owner = hashlib.sha256(transfer_id.encode()).hexdigest()[:6]
+        self._run = run_id[:8]
+        self._attempts = itertools.count(1)
+
+    def new_attempt(self) -> str:
+        return f"{self._run}{next(self._attempts):x}"
+
+    def temporary(self, pickup_id: str, attempt: str, role: str = "") -> str:
+        return f"{OWN_PREFIX}{self.log}-{self.owner}-{pickup_id}-{attempt}{role and '.' + role}.tmp"
+
+    def claim(self, pickup_id: str, attempt: str, file_name: str) -> str:
+        # The file's name is there for people. Recovery takes it from the log, where it is whole.
+        return f"{OWN_PREFIX}{self.log}-{self.owner}-{pickup_id}-{attempt}.{shorten(file_name, 80)}.claim"
+
+    def is_ours(self, name: HiddenName) -> bool:
+        return (name.log, name.owner) == (self.log, self.owner)
+
+    def is_of_this_run(self, name: HiddenName) -> bool:
+        return name.attempt.startswith(self._run)

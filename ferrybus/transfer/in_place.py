@@ -1,0 +1,149 @@
+"""Delivery without a rename: `publish: direct` and `if_exists: append`.
+
+The intent is committed first. After a crash the file at the destination is compared with the stored bytes:
+a beginning of them is completed, and anything else is a doubt.
+"""
+
+import hashlib
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from ferrybus.endpoints import (
+    Denied,
+    EndpointError,
+    Entry,
+    Exists,
+    LoginFailed,
+    Missing,
+    Passing,
+    Unreachable,
+)
+from ferrybus.transfer.context import NameTaken
+from ferrybus.transfer.outcomes import Attempt, doubt, record_delivered, record_withdrawn, withdraw
+from ferrybus.transfer.payload import from_plan, window
+from ferrybus.transfer.shipment import Shipment, require_size
+from ferrybus.transfer.version import Version
+
+_LINE_BREAKS = {"none": "", "lf": "\n", "crlf": "\r\n"}
+
+
+async def write_directly(shipment: Shipment, path: str, existing: Entry | None) -> None:
+    staged = shipment.staged("direct", path, shipment.run.hidden.new_attempt(), *shipment.measure())
+    attempt = shipment.attempt(staged._replace(before=Version.of(existing) if existing else None))
+    await attempt.record_staged()
+    await _write(attempt, first_try=True)
+    with suppress(Missing):  # the receiver has it already
+        await shipment.keep_modified(path)
+    await _finish(attempt)
+
+
+async def append(shipment: Shipment, path: str, existing: Entry) -> None:
+    connection, encoding = shipment.destination.connection, shipment.payload.encoding
+    if existing.size is None or existing.kind != "file":
+        raise EndpointError(f"cannot append to {connection.show(path)}: it is not a file of known size.")
+    size, sha256 = shipment.measure()
+    line_break, mark = b"", b""
+    if existing.size:
+        line_break = _LINE_BREAKS[shipment.destination.settings.append_newline].encode(encoding or "ascii")
+        if (encoding or "utf").startswith("utf"):
+            mark = "\ufeff".encode(encoding or "utf-8")
+    if line_break:
+        line_feed = "\n".encode(encoding or "ascii")
+        with suppress(Denied):
+            if (
+                await _collect(connection.read(path, offset=max(0, existing.size - len(line_feed))))
+                == line_feed
+            ):
+                line_break = b""
+    # A byte-order mark belongs at the start of a file only.
+    skip = len(mark) if await _collect(window(shipment.payload.chunks(), 0, len(mark))) == mark else 0
+    staged = shipment.staged("append", path, shipment.run.hidden.new_attempt(), size, sha256)
+    attempt = shipment.attempt(staged._replace(offset=existing.size, lead=line_break.hex(), skip=skip))
+    await attempt.record_staged()
+    await _write(attempt, first_try=True)
+    await _finish(attempt)
+
+
+async def settle(attempt: Attempt) -> None:
+    staged, connection = attempt.staged, attempt.connection
+    where, total = connection.show(staged.path), _total(attempt)
+    try:
+        entry = await connection.find(staged.path)
+        if entry and staged.before and Version.of(entry) == Version(*staged.before):
+            return await record_withdrawn(attempt)  # the old file is untouched
+        if entry is None or (entry.size or 0) < staged.offset:
+            return await doubt(
+                attempt, f"{where} is gone, and may have been taken whole, in part or not at all"
+            )
+        # Others may have appended after us.
+        limit = total if staged.method == "append" else None
+        size, found = await _digest(window(connection.read(staged.path, offset=staged.offset), 0, limit))
+    except (Denied, Missing) as error:
+        return await doubt(attempt, f"the write was cut short, and its result cannot be checked: {error}")
+    if (size, found) != await _digest(window(_content(attempt), 0, size)):
+        return await doubt(attempt, f"the write was cut short, and {where} now holds other bytes")
+    if size < total:
+        await _write(attempt, first_try=False, have=size)
+    return await _finish(attempt)
+
+
+async def _write(attempt: Attempt, *, first_try: bool, have: int = 0) -> None:
+    staged, connection = attempt.staged, attempt.connection
+    begun = False
+
+    async def content() -> AsyncGenerator[bytes, None]:
+        nonlocal begun
+        begun = not connection.endpoint.atomic_write
+        async for chunk in window(_content(attempt), have if staged.method == "append" else 0):
+            yield chunk
+
+    try:
+        async with aclosing(content()) as chunks:
+            if staged.method == "append":
+                await connection.append(staged.path, chunks)
+            else:
+                replace = staged.if_exists == "overwrite" or not first_try
+                stored = await connection.write(staged.path, chunks, replace=replace)
+                begun = True
+                if staged.check_size:
+                    await require_size(connection, staged.path, staged.size, stored)
+    except EndpointError as error:
+        unclear = isinstance(error, Passing) and not isinstance(error, Unreachable)
+        if first_try and not begun and not unclear:
+            await record_withdrawn(attempt)
+            if isinstance(error, Exists) or (isinstance(error, Missing) and staged.method == "append"):
+                raise NameTaken(str(error)) from error
+        elif staged.method == "direct" and begun and not isinstance(error, Passing | LoginFailed):
+            await withdraw(attempt, str(error), never_published=False)
+        raise
+
+
+async def _finish(attempt: Attempt) -> None:
+    if attempt.staged.marker:
+        with suppress(Exists):
+            await attempt.connection.write_empty(attempt.staged.marker)
+    await record_delivered(attempt)
+
+
+def _total(attempt: Attempt) -> int:
+    return len(bytes.fromhex(attempt.staged.lead)) + attempt.staged.size - attempt.staged.skip
+
+
+async def _content(attempt: Attempt) -> AsyncGenerator[bytes, None]:
+    assert attempt.delivery.planned, "these deliveries always go by way of the content store"
+    payload = from_plan(attempt.run, attempt.pickup, attempt.delivery.planned)
+    yield bytes.fromhex(attempt.staged.lead)
+    async for chunk in window(payload.chunks(), attempt.staged.skip):
+        yield chunk
+
+
+async def _collect(chunks: AsyncGenerator[bytes, None]) -> bytes:
+    return b"".join([chunk async for chunk in chunks])
+
+
+async def _digest(chunks: AsyncGenerator[bytes, None]) -> tuple[int, str]:
+    size, digest = 0, hashlib.sha256()
+    async for chunk in chunks:
+        size += len(chunk)
+        digest.update(chunk)
+    return size, digest.hexdigest()

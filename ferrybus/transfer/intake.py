@@ -1,0 +1,97 @@
+"""Opening a stream for a file that the survey found."""
+
+import os
+from typing import Any
+
+from ferrybus.bus.events import Event
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.planning import take_sequence_numbers
+from ferrybus.transfer.recognition import Candidate
+from ferrybus.transfer.state import Naming, Pickup, Remembered
+from ferrybus.transfer.version import Version
+
+
+async def take_in(run: Run, candidate: Candidate) -> Pickup:
+    """The candidate's pickup, named and on record."""
+    pickup = candidate.pickup
+    if pickup and pickup.naming:
+        return pickup
+    earlier = candidate.replaces
+    naming = earlier.naming if isinstance(earlier, Pickup) else None
+    events: list[Event] = []
+    if naming is None:
+        (number,), events = ([0], []) if candidate.sent_as else take_sequence_numbers(run, 1)
+        naming = run.new_naming(number)
+    elif earlier and not earlier.version.looks_like(Version.of(candidate.entry)):
+        naming = run.new_naming(naming.sequence)  # a new file, but the old one's number was never used
+    pickup = pickup or _new_pickup(run, candidate)
+    place = run.transfer.source.connection.show(candidate.path)
+    events += _opening(run, candidate, pickup, "file.found", f"found {place}", naming)
+    if isinstance(sent := candidate.sent_as, Pickup) and sent.reading:
+        facts = {"claim": candidate.path, "archive": sent.archive, "after": sent.after}
+        message = f"it was delivered before ({sent.id}); only its removal was lost"
+        events.append(
+            run.journal.file_event(
+                pickup, "file.claimed", message, facts | {"reading": sent.reading._asdict()}
+            )
+        )
+    await run.journal.commit(*events)
+    return run.journal.ledger.pickups[pickup.id]
+
+
+async def queue_together(run: Run, candidates: list[Candidate]) -> None:
+    """Files that share a marker are all on record before the first one takes the marker away."""
+    new = [(each, _new_pickup(run, each)) for each in candidates if each.pickup is None]
+    message = "released by a marker that it shares"
+    await run.journal.commit(
+        *(e for each, pickup in new for e in _opening(run, each, pickup, "file.queued", message))
+    )
+    for candidate, pickup in new:
+        candidate.pickup, candidate.replaces = run.journal.ledger.pickups[pickup.id], None
+
+
+async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
+    """For `run --baseline`."""
+    events = []
+    for each in candidates:
+        file = Remembered(
+            id=each.pickup.id if each.pickup else _new_id(),
+            name=each.name,
+            address=run.transfer.source.connection.address,
+            path=each.path,
+            version=Version.of(each.entry),
+            sha256=None,
+            why="baseline",
+            marker=each.marker and each.marker.version,
+        )
+        message = "recorded as already sent"
+        events += _closing_earlier(run, each)
+        events.append(run.journal.file_event(file, "file.kept", message, file.as_data(), effect="snapshot"))
+    await run.journal.commit(*events)
+
+
+def _new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def _new_pickup(run: Run, candidate: Candidate) -> Pickup:
+    source = run.transfer.source.connection.record()
+    return Pickup(_new_id(), candidate.name, source, candidate.path, Version.of(candidate.entry))
+
+
+def _opening(
+    run: Run, candidate: Candidate, pickup: Pickup, type: str, message: str, naming: Naming | None = None
+) -> list[Event]:
+    data: dict[str, Any] = {"source": pickup.source, "path": pickup.path, "version": pickup.version}
+    data |= {"marker": candidate.marker, "naming": naming and naming._asdict()}
+    return [*_closing_earlier(run, candidate), run.journal.file_event(pickup, type, message, data)]
+
+
+def _closing_earlier(run: Run, candidate: Candidate) -> list[Event]:
+    earlier = candidate.replaces
+    if earlier is None or (
+        isinstance(earlier, Pickup) and any(each.upload for each in earlier.deliveries.values())
+    ):
+        return []
+    type = "file.forgotten" if isinstance(earlier, Remembered) else "file.abandoned"
+    return [run.journal.file_event(earlier, type, "a newer version has taken its place", effect="close")]

@@ -1,0 +1,138 @@
+"""Recording a transfer's decisions. The ledger changes only once the log has them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from ferrybus.bus.events import Effect, Event, Level
+from ferrybus.bus.store import LeaseHeld, LogStore
+from ferrybus.bus.writer import exclusive_writer
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.text import printable
+from ferrybus.transfer.ledger import Ledger, lease_name, stream_name
+from ferrybus.transfer.state import Pickup, Remembered, Workspace, apply, fold
+
+
+class TransferBusy(FerrybusError):
+    pass
+
+
+class Journal:
+    def __init__(
+        self,
+        write: Callable[..., Awaitable[None]],
+        ledger: Ledger,
+        transfer_id: str,
+        headers: Mapping[str, str],
+    ) -> None:
+        self.ledger = ledger
+        self.transfer_id = transfer_id
+        self.preface: list[Event] = []  # goes with the first commit, so that an idle run writes nothing
+        self.used = False
+        self.listener: Callable[[Event], None] = lambda event: None
+        self._write = write
+        self._headers = headers
+
+    def event(
+        self,
+        type: str,
+        message: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        level: Level = "info",
+        stream: str | None = None,
+        effect: Effect = "add",
+        headers: Mapping[str, str] | None = None,
+    ) -> Event:
+        return Event(
+            type=type,
+            message=printable(message),
+            level=level,
+            headers={**self._headers, **(headers or {})},
+            data=data or {},
+            stream=stream,
+            effect=effect,
+        )
+
+    def file_event(
+        self,
+        file: Pickup | Remembered,
+        type: str,
+        message: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        level: Level = "info",
+        effect: Effect = "add",
+    ) -> Event:
+        sha256 = file.sha256 if isinstance(file, Remembered) else file.reading and file.reading.sha256
+        facts = {"name": file.name, "source_name": file.name, "size": file.version.size, "sha256": sha256}
+        return self.event(
+            type,
+            f"{file.name}: {message}",
+            {**facts, **(data or {})},
+            level=level,
+            stream=stream_name(self.transfer_id, "file", file.id),
+            effect=effect,
+            headers={"file": file.name, "pickup": file.id},
+        )
+
+    async def record(
+        self,
+        file: Pickup | Remembered,
+        type: str,
+        message: str,
+        data: Mapping[str, Any] | None = None,
+        *,
+        level: Level = "info",
+        effect: Effect = "add",
+    ) -> None:
+        await self.commit(self.file_event(file, type, message, data, level=level, effect=effect))
+
+    async def commit(self, *events: Event) -> None:
+        if not events:
+            return
+        events, self.preface, self.used = (*self.preface, *events), [], True
+        await self._write(*events)
+        for event in events:
+            self._follow(event)
+            self.listener(event)
+
+    def _follow(self, event: Event) -> None:
+        ledger = self.ledger
+        if pickup_id := event.headers.get("pickup"):
+            if event.effect == "add" and pickup_id in ledger.pickups:
+                apply(ledger.pickups[pickup_id], event)
+                return
+            ledger.pickups.pop(pickup_id, None)
+            ledger.remembered.pop(pickup_id, None)
+            if event.effect != "close":
+                file = fold([event])
+                if isinstance(file, Pickup):
+                    ledger.pickups[pickup_id] = file
+                else:
+                    ledger.remembered[pickup_id] = file
+        elif event.stream and event.type == "folder.opened":
+            ledger.workspaces[event.stream] = Workspace(event.stream, **event.data)
+        elif event.stream and event.type == "folder.closed":
+            del ledger.workspaces[event.stream]
+
+
+@asynccontextmanager
+async def open_journal(
+    store: LogStore, transfer_id: str, headers: Mapping[str, str], *, patience: float = 0
+) -> AsyncIterator[Journal]:
+    """The fence: one journal of a transfer at a time. Waits up to `patience` seconds for its turn."""
+    deadline = asyncio.get_running_loop().time() + patience
+    async with AsyncExitStack() as stack:
+        while True:
+            try:
+                writer = await stack.enter_async_context(exclusive_writer(store, lease_name(transfer_id)))
+                break
+            except LeaseHeld as held:
+                if asyncio.get_running_loop().time() >= deadline:
+                    raise TransferBusy(
+                        f"{transfer_id} is already running ({held.holder}). Try again when it has finished."
+                    ) from None
+                await asyncio.sleep(0.1)
+        yield Journal(writer.commit, await Ledger.load(store, transfer_id), transfer_id, headers)

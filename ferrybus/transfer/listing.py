@@ -1,0 +1,122 @@
+"""One look at a source: what lies there now. It knows nothing of the log."""
+
+import asyncio
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ferrybus.endpoints import Denied, EndpointError, Entry, LoginFailed, Missing, Passing
+from ferrybus.foundation.macros import MacroValues, expand_name, macros_in
+from ferrybus.foundation.names import UnsafeName, folder_of, require_safe_name
+from ferrybus.transfer.definition import Source
+
+# Far beyond real trees. It ends the loop on a server that shows links to folders as folders.
+MAX_DEPTH = 40
+_LOOKS_AT_ONCE = 16
+
+
+@dataclass
+class Listing:
+    source: Source
+    macros: MacroValues
+    root: str
+    folders: dict[str, dict[str, Entry]] = field(default_factory=dict)  # by path, then by name
+    subfolders: dict[str, str] = field(default_factory=dict)  # each folder's way from the root
+    named: list[str] = field(default_factory=list)  # the paths in `files`
+    problems: dict[str, str] = field(default_factory=dict)  # by the folder that could not be listed
+
+    def entry(self, path: str) -> Entry | None:
+        return self.folders.get(folder_of(path), {}).get(posixpath.basename(path))
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        for folder, entries in self.folders.items():
+            for entry in entries.values():
+                yield folder, entry
+
+    def covers(self, path: str) -> bool:
+        """Whether this listing would have shown the path, had it been there."""
+        if self.source.settings.files:
+            return path in self.named
+        failed = any(path.startswith(folder + "/") for folder in self.problems)
+        return not failed and self.source.reaches(self.root, folder_of(path))
+
+
+def changes_with_time(source: Source) -> bool:
+    settings = source.settings
+    patterns = [settings.path, settings.mask or "", *(settings.match or ()), *(settings.files or ())]
+    return any(
+        macros_in(each) - {"TransferName", "TransferGroupName", "SourceConnection"} for each in patterns
+    )
+
+
+async def list_source(source: Source, macros: MacroValues) -> Listing:
+    listing = Listing(source, macros, source.locate(source.settings.path, macros))
+    if source.settings.files:
+        await _look_at_named(listing)
+        return listing
+    level = [(listing.root, "")]
+    while level:
+        for start in range(0, len(level), _LOOKS_AT_ONCE):
+            looks = (_list_folder(listing, *each) for each in level[start : start + _LOOKS_AT_ONCE])
+            for outcome in await asyncio.gather(*looks, return_exceptions=True):
+                if outcome:
+                    raise outcome
+        level = [below for folder, subfolder in level for below in _subfolders(listing, folder, subfolder)]
+    return listing
+
+
+async def _list_folder(listing: Listing, folder: str, subfolder: str) -> None:
+    try:
+        if subfolder.count("/") >= MAX_DEPTH:
+            raise EndpointError(f"{listing.source.connection.show(folder)} is over {MAX_DEPTH} folders deep.")
+        entries = await listing.source.connection.list(folder)
+    except Missing:
+        # Today's folder may not have been made yet. A fixed one that is missing is a fault.
+        if not subfolder and not macros_in(listing.source.settings.path):
+            raise
+    except EndpointError as error:
+        if not subfolder or isinstance(error, Passing | LoginFailed):
+            raise
+        listing.problems[folder] = str(error)
+    else:
+        listing.folders[folder] = {entry.name: entry for entry in entries}
+        listing.subfolders[folder] = subfolder
+
+
+def _subfolders(listing: Listing, folder: str, subfolder: str) -> Iterator[tuple[str, str]]:
+    if not listing.source.settings.subfolders:
+        return
+    for entry in listing.folders.get(folder, {}).values():
+        if entry.kind == "folder":
+            try:
+                path = join(folder, require_safe_name(entry.name))
+            except UnsafeName as error:
+                listing.problems[posixpath.join(folder, entry.name)] = f"a folder is passed over: {error}"
+                continue
+            if listing.source.reaches(listing.root, path):
+                yield path, posixpath.join(subfolder, entry.name)
+
+
+async def _look_at_named(listing: Listing) -> None:
+    source, marker = listing.source, listing.source.settings.marker
+    listing.named = source.named_files(listing.macros)
+    for path in listing.named:
+        folder, name = folder_of(path), posixpath.basename(path)
+        listing.subfolders[folder] = ""
+        entries = listing.folders.setdefault(folder, {})
+        for wanted in [name, marker_name(marker, name, listing.macros)] if marker else [name]:
+            try:
+                entry = await source.connection.find(join(folder, wanted))
+            except Denied:
+                entry = Entry(name) if wanted == name else None  # reading it will tell
+            if entry:
+                entries[wanted] = entry
+
+
+def marker_name(pattern: str, file_name: str, macros: MacroValues) -> str:
+    return expand_name(pattern, MacroValues(macros.time, file_name=file_name))
+
+
+def join(folder: str, name: str) -> str:
+    """Not posixpath.join, which would let a name that starts with a slash take the folder's place."""
+    return name if folder == "." else f"{folder.rstrip('/')}/{name}"

@@ -1,0 +1,104 @@
+"""The three ways in which a staged delivery ends: delivered, withdrawn, or in doubt."""
+
+import posixpath
+from dataclasses import dataclass
+from typing import Any
+
+from ferrybus.bus.events import Event, Level
+from ferrybus.bus.store import LogError
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.text import byte_size
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.reading import SourceReader
+from ferrybus.transfer.state import Delivery, Pickup, Staged
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A delivery that the log has as staged."""
+
+    run: Run
+    pickup: Pickup
+    delivery: Delivery
+    staged: Staged
+
+    @property
+    def connection(self) -> Connection:
+        return self.run.destination_at(self.staged.endpoint)
+
+    def event(self, type: str, message: str, level: Level = "info", **data: Any) -> Event:
+        staged = self.staged
+        facts = {"name": posixpath.basename(staged.path), "size": staged.size, "sha256": staged.sha256}
+        place = {"delivery": self.delivery.key, "attempt": staged.attempt, "path": staged.path}
+        return self.run.journal.file_event(self.pickup, type, message, facts | place | data, level=level)
+
+    async def record_staged(self, **data: Any) -> None:
+        staged = self.staged
+        where = self.connection.show(staged.path)
+        message = {
+            "rename": f"{byte_size(staged.size)} staged for {where}",
+            "direct": f"about to write {byte_size(staged.size)} to {where}",
+            "append": f"about to append {byte_size(staged.size)} to {where}",
+        }[staged.method]
+        defaults = Staged._field_defaults
+        given = {key: value for key, value in staged._asdict().items() if value != defaults.get(key, ...)}
+        await self.run.journal.commit(self.event("file.staged", message, **given, **data))
+
+
+async def record_delivered(attempt: Attempt, *, inferred: bool = False) -> None:
+    """Step 5."""
+    staged = attempt.staged
+    await attempt.connection.sync_folder(folder_of(staged.path))
+    message = f"{'appended' if staged.method == 'append' else 'delivered'} to {attempt.connection.show(staged.path)}"
+    if inferred:
+        message += " (inferred: the receiver has already taken it)"
+    event = attempt.event("file.delivered", message, inferred=inferred, address=staged.endpoint["address"])
+    await attempt.run.journal.commit(event)
+
+
+async def withdraw(attempt: Attempt, reason: str, *, never_published: bool) -> None:
+    """Give up a staged file. On the record first: else its absence would later pass for a delivery."""
+    event = attempt.event("file.withdrawing", f"withdrawing: {reason}", never_published=never_published)
+    await attempt.run.journal.commit(event)
+    await finish_withdrawal(attempt)
+
+
+async def finish_withdrawal(attempt: Attempt) -> None:
+    staged, connection = attempt.staged, attempt.connection
+    if staged.marker_temp:
+        await connection.remove(staged.marker_temp)
+    path = staged.temp or staged.path
+    if await connection.remove(path) or attempt.delivery.never_published:
+        await connection.sync_folder(folder_of(path))
+        await record_withdrawn(attempt)
+    else:
+        await doubt(attempt, f"{connection.show(path)} was to be withdrawn, but someone had taken it")
+
+
+async def record_withdrawn(attempt: Attempt) -> None:
+    await attempt.run.journal.commit(attempt.event("file.withdrawn", "nothing was published"))
+
+
+async def doubt(attempt: Attempt, reason: str) -> None:
+    """Say so, and keep the file. A copy is stored too, because the producer may reuse the name meanwhile."""
+    run, pickup = attempt.run, attempt.pickup
+    if not (pickup.planned or pickup.spooled):
+        try:
+            await SourceReader(run, pickup).spool()
+        except LogError:
+            raise
+        except FerrybusError as error:
+            run.check_stop()
+            reason += f"; no copy of the source could be stored: {error}"
+    if run.transfer.settings.in_doubt == "resend":
+        await run.journal.commit(
+            attempt.event("file.in_doubt", f"in doubt: {reason}", "warning", reason=reason),
+            attempt.event("file.resolved", "sending it again, as 'in_doubt: resend' says", decision="resend"),
+        )
+        return
+    advice = f"Ask the receiver, then: ferrybus resolve {pickup.id} --delivered|--resend|--discard"
+    await run.journal.commit(
+        attempt.event("file.in_doubt", f"in doubt: {reason}. {advice}", "error", reason=reason)
+    )

@@ -1,0 +1,101 @@
+"""Taking a file through a transfer's steps."""
+
+import json
+import time
+from collections.abc import AsyncIterator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+
+from ferrybus.foundation.errors import FerrybusError, Stopped, describe
+from ferrybus.foundation.names import require_safe_name
+from ferrybus.foundation.text import byte_size, count
+from ferrybus.foundation.threads import in_thread
+from ferrybus.processing_steps import File, Output, Step, StepContext, StepError
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.reading import SourceReader
+from ferrybus.transfer.scratch import Scratch
+from ferrybus.transfer.state import Pickup
+
+# Apart from the threads that move bytes, so that slow steps cannot stall those. Few, because a step such as
+# xslt holds its whole file in memory.
+_STEP_THREADS = ThreadPoolExecutor(8, thread_name_prefix="step")
+_OUTPUTS_ON_RECORD = 100
+
+
+@asynccontextmanager
+async def processed(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIterator[list[File]]:
+    """The outputs of the last step. No step sees a file until all of it is here and proved unchanged."""
+    async with AsyncExitStack() as stack:
+
+        def new_scratch() -> Scratch:
+            scratch = Scratch(run.storage.scratch, run.check_stop)
+            stack.callback(scratch.close)
+            return scratch
+
+        in_use = [new_scratch()]
+        files = [await in_use[0].take(pickup.file_name, reader.chunks())]
+        for number, (step_type, step) in enumerate(run.transfer.steps, start=1):
+            scratch, outputs = new_scratch(), []
+            for index, file in enumerate(files):
+                outputs += await _run_step(run, pickup, (number, index), step_type, step, file, scratch)
+            if not {file.opener for file in files} & {file.opener for file in outputs}:
+                while in_use:
+                    in_use.pop().close()
+            in_use.append(scratch)
+            files = outputs
+        yield files
+
+
+async def _run_step(
+    run: Run, pickup: Pickup, place: tuple[int, int], step_type: str, step: Step, file: File, scratch: Scratch
+) -> list[File]:
+    number, index = place
+    macros = replace(run.macros_for(pickup), file_name=file.name)
+    context = StepContext(macros, key=f"{pickup.id}s{number}f{index}")
+    facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
+    started = time.monotonic()
+    try:
+        outputs = await in_thread(partial(_process, step, file, context, scratch), _STEP_THREADS)
+        details = json.loads(json.dumps(context.details, default=str, allow_nan=False))
+    except Exception as error:
+        if isinstance(error, Stopped) or run.stop.is_set():
+            raise Stopped("the run was stopped") from error
+        problem = f"step {number} ({step_type}) failed: {describe(error)}"
+        await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
+        raise FerrybusError(problem) from error
+    made = [
+        {"name": each.name, "size": each.size, "sha256": each.sha256} for each in outputs[:_OUTPUTS_ON_RECORD]
+    ]
+    if outputs == [file]:
+        outcome = f"wrote {details['path']}" if "path" in details else "passed it on"
+    else:
+        outcome = f"made {byte_size(outputs[0].size) if len(outputs) == 1 else count(len(outputs), 'file')}"
+    seconds = round(time.monotonic() - started, 3)
+    data = facts | {"outputs": made, "output_count": len(outputs), "seconds": seconds, "details": details}
+    await run.journal.record(pickup, "step.completed", f"step {number} ({step_type}) {outcome}", data)
+    return outputs
+
+
+def _process(step: Step, file: File, context: StepContext, scratch: Scratch) -> list[File]:
+    results: object = step.process(file, context)
+    if isinstance(results, File | Output):
+        results = [results]
+    # A forgotten `return` must not pass for "no outputs": the source would be disposed of, unsent.
+    if not isinstance(results, Iterable) or isinstance(results, bytes | str):
+        raise StepError(f"process() returned {type(results).__name__}. Yield the file, or an Output.")
+    outputs = []
+    for result in results:
+        if isinstance(result, Output):
+            content = result.content
+            for chunk in [content] if isinstance(content, bytes | bytearray | str) else content:
+                if isinstance(chunk, str):
+                    raise StepError("an Output's content is text. Encode it to bytes.")
+                scratch.write(chunk)
+            result = scratch.finish(result.name, result.encoding)
+        if not isinstance(result, File):
+            raise StepError(f"process() gave {type(result).__name__}. Yield the file, or an Output.")
+        require_safe_name(result.name)
+        outputs.append(result)
+    return outputs

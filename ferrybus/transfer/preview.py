@@ -1,0 +1,54 @@
+"""What a run would do, for `run --dry-run`."""
+
+import posixpath
+import uuid
+from typing import Any
+
+from ferrybus.bus.events import Event
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.text import count
+from ferrybus.transfer.context import Run, Storage
+from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.journal import Journal
+from ferrybus.transfer.ledger import Ledger
+from ferrybus.transfer.recognition import Candidate
+from ferrybus.transfer.report import Observer
+from ferrybus.transfer.run import unfinished
+from ferrybus.transfer.survey import survey
+
+
+async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> list[dict[str, Any]]:
+    """Reads the log and lists the source. It runs no step, waits for nothing and changes nothing."""
+
+    async def discard(*events: Event) -> None:
+        pass
+
+    journal = Journal(discard, await Ledger.load(storage.log, transfer.id), transfer.id, {})
+    run = Run(str(uuid.uuid4()), transfer, storage, journal, observer)
+    try:
+        found = await survey(run, wait=False)
+    finally:
+        await run.close_connections()
+    for problem in [*found.problems, *(f"{path} is missing" for path in found.missing)]:
+        observer.note(problem)
+    if earlier := unfinished(run):
+        observer.note(f"{count(len(earlier), 'unfinished file')} from earlier runs would be taken up first")
+    return [_describe(run, candidate) for candidate in found.ready]
+
+
+def _describe(run: Run, candidate: Candidate) -> dict[str, Any]:
+    facts = {"source_name": candidate.name, "size": candidate.entry.size}
+    naming = candidate.pickup.naming if candidate.pickup else None
+    if naming is None:
+        run.journal.ledger.sequence += 1
+        naming = run.new_naming(run.journal.ledger.sequence)
+    subfolder, name = posixpath.split(candidate.name)
+    values = run.transfer.macros(naming, name)
+    try:
+        targets = [
+            destination.connection.show(posixpath.join(*destination.target(values, subfolder)))
+            for destination in run.transfer.destinations.values()
+        ]
+    except FerrybusError as error:
+        return facts | {"destinations": [], "error": str(error)}
+    return facts | {"destinations": [] if candidate.refusal else targets, "error": candidate.refusal}

@@ -1,0 +1,133 @@
+"""The delivery protocol for one source file, top to bottom. docs/guarantees.md gives the reasons.
+
+1. Ready     survey.py     size and time stood still, or the marker exists
+2. Witness   folders.py    one empty hidden file in the destination folder
+3. Stage     by_rename.py  upload under a hidden name, check, sync
+4. Publish   by_rename.py  commit `file.staged`, then rename       (without a rename: in_place.py)
+5. Deliver   outcomes.py   sync, commit `file.delivered`
+6. Claim     claiming.py   rename the source, check it, commit `file.claimed`
+7. Dispose   disposal.py   delete or archive the claim, commit `file.disposed`
+
+Recovery is no separate path. `advance` starts from whatever the log says, so the first try, a retry after a
+lost reply and the run after a kill are all the same call.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
+
+from ferrybus.bus.store import LogError
+from ferrybus.endpoints import LoginFailed, Passing
+from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
+from ferrybus.transfer import delivery, payload
+from ferrybus.transfer.claiming import claim
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.disposal import dispose, keep
+from ferrybus.transfer.folders import Folders
+from ferrybus.transfer.pipeline import processed
+from ferrybus.transfer.planning import needs_plan, plan
+from ferrybus.transfer.reading import SourceReader
+from ferrybus.transfer.shipment import Shipment
+from ferrybus.transfer.state import ONLY_DELIVERY, Delivery, Pickup
+
+
+async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready: bool) -> None:
+    """Take a pickup as far as it can go. Only a survey can say that its source is ready to be read."""
+    was_complete = pickup.complete
+    faults = await _each(pickup.deliveries.values(), lambda each: delivery.recover(run, pickup, each))
+    if pickup.untouched and not faults:
+        if (pickup.needs_source and not source_is_ready) or await delivery.is_still_blocked(run, pickup):
+            return
+        await _start(run, folders, pickup)
+    elif pickup.planned:
+        faults += await _send_planned(run, folders, pickup)
+    if faults:
+        raise faults[0]
+    if pickup.complete:
+        await _finish(run, pickup, first_try=not was_complete)
+
+
+async def _start(run: Run, folders: Folders, pickup: Pickup) -> None:
+    """Steps 2 to 5, from the source."""
+    run.check_stop()
+    transfer = run.transfer
+    reader = SourceReader(run, pickup)
+    if transfer.source.settings.spool and not pickup.spooled:
+        await reader.spool()
+    async with AsyncExitStack() as stack:
+        if transfer.steps or transfer.shares_a_connection:
+            files = await stack.enter_async_context(processed(run, pickup, reader))
+            outputs = [payload.from_step(run, pickup, file) for file in files]
+        else:
+            outputs = [payload.from_source(pickup, reader)]
+        if not (pickup.planned or needs_plan(run, len(outputs))):
+            (destination,) = transfer.destinations.values()
+            only = pickup.delivery(ONLY_DELIVERY)
+            await delivery.send(Shipment(run, pickup, only, destination, outputs[0], reader.facts), folders)
+            return
+        await plan(run, pickup, reader, outputs)
+    if faults := await _send_planned(run, folders, pickup):
+        raise faults[0]
+
+
+async def _send_planned(run: Run, folders: Folders, pickup: Pickup) -> list[Exception]:
+    """Steps 2 to 5, from the content store. Destinations go side by side, and each gets its files in order."""
+
+    async def send(each: Delivery) -> None:
+        assert each.planned
+        run.check_stop()
+        destination = run.transfer.destinations.get(each.planned.destination)
+        if destination is None:
+            raise FerrybusError(f"its destination '{each.planned.destination}' is no longer configured.")
+        stored = payload.from_plan(run, pickup, each.planned)
+        await delivery.send(Shipment(run, pickup, each, destination, stored, dict), folders)
+
+    strict = run.transfer.settings.on_error == "stop"
+    queues: dict[str, list[Delivery]] = {}
+    for each in pickup.deliveries.values():
+        if each.planned and not each.done:
+            queues.setdefault(each.planned.destination, []).append(each)
+
+    async def work_through(queue: list[Delivery]) -> list[Exception]:
+        faults: list[Exception] = []
+        for each in queue:
+            if each.state == "pending" and not each.upload:
+                faults += await _each([each], send)
+            if (strict and not each.done) or (faults and isinstance(faults[-1], Passing | LoginFailed)):
+                break
+        return faults
+
+    results = await asyncio.gather(*map(work_through, queues.values()), return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return [fault for result in results if isinstance(result, list) for fault in result]
+
+
+async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
+    """Steps 6 and 7."""
+    if pickup.set_aside or (pickup.after and pickup.after["action"] == "keep"):
+        await keep(run, pickup)
+    elif pickup.claim:
+        await dispose(run, pickup, just_claimed=False)
+    else:
+        await claim(run, pickup, first_try=first_try)
+        if pickup.claim:
+            await dispose(run, pickup, just_claimed=True)
+    if (pickup.planned or pickup.spooled) and pickup.id not in run.journal.ledger.pickups:
+        await run.storage.content.release(run.spool_of(pickup.id))
+
+
+async def _each(
+    deliveries: Iterable[Delivery], act: Callable[[Delivery], Awaitable[None]]
+) -> list[Exception]:
+    """One delivery's fault does not hold up the others."""
+    faults: list[Exception] = []
+    for each in list(deliveries):
+        try:
+            await act(each)
+        except (LogError, Stopped, UsageError):
+            raise
+        except FerrybusError as fault:
+            faults.append(fault)
+    return faults

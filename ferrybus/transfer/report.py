@@ -1,0 +1,87 @@
+"""What a run tells its caller."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ferrybus.bus.events import Event
+
+
+class Observer:
+    """Called on the event loop, so each method must return at once."""
+
+    def event(self, event: Event) -> None:
+        """The event has been committed."""
+
+    def note(self, text: str) -> None:
+        """Worth showing to someone who is watching, but not worth a place in the log."""
+
+    def queued(self, files: int, size: int) -> None: ...
+
+    def started(self, pickup_id: str, name: str, size: int | None) -> None:
+        """A file has begun to be read or sent, perhaps not for the first time."""
+
+    def moved(self, pickup_id: str, size: int) -> None: ...
+
+    def ended(self, pickup_id: str) -> None:
+        """This run is through with one of the queued files, whatever came of it."""
+
+
+@dataclass
+class RunResult:
+    transfer: str
+    run_id: str
+    delivered: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)
+    failed: list[dict[str, Any]] = field(default_factory=list)
+    in_doubt: list[dict[str, Any]] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)  # those that belong to no one file
+    finished: int = 0  # source files that were disposed of or kept
+    waiting: int = 0  # source files left for a later run
+    seconds: float = 0
+
+    @property
+    def state(self) -> Literal["succeeded", "empty", "failed"]:
+        if self.failed or self.in_doubt or self.errors:
+            return "failed"
+        return "succeeded" if self.delivered or self.skipped or self.finished else "empty"
+
+    def count(self, event: Event) -> None:
+        data = event.data
+        match event.type:
+            case "file.delivered":
+                self.delivered.append(_facts(event, "path", "size", "sha256"))
+            case "file.skipped" | "file.blocked":
+                self.skipped.append(_facts(event))
+            case "file.failed":
+                self.failed.append(_facts(event, "error"))
+            case "file.disposed" | "file.kept":
+                self.finished += 1
+            case _ if event.level == "error" and "pickup" not in event.headers:
+                self.errors.append(data.get("error", event.message))
+
+    def counts(self) -> dict[str, Any]:
+        return {
+            "state": self.state,
+            "delivered": len(self.delivered),
+            "bytes": sum(file["size"] for file in self.delivered),
+            "skipped": len(self.skipped),
+            "failed": len(self.failed),
+            "in_doubt": len(self.in_doubt),
+            "waiting": self.waiting,
+            "seconds": round(self.seconds, 3),
+        }
+
+    def summary(self) -> str:
+        counts = self.counts()
+        parts = [
+            f"{counts[key]:,} {key.replace('_', ' ')}"
+            for key in ("delivered", "skipped", "failed", "in_doubt", "waiting")
+            if counts[key]
+        ]
+        if not parts:
+            parts = [{"failed": "failed", "succeeded": "done", "empty": "nothing to do"}[self.state]]
+        return f"{self.transfer}: {', '.join(parts)}"
+
+
+def _facts(event: Event, *keys: str) -> dict[str, Any]:
+    return {"id": event.headers["pickup"]} | {key: event.data[key] for key in ("source_name", "name", *keys)}

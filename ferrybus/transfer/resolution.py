@@ -1,0 +1,87 @@
+"""A person's decision on a file that ferrybus cannot settle. The next run carries it out."""
+
+import getpass
+import os
+from contextlib import suppress
+from typing import Literal
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation.errors import UsageError
+from ferrybus.transfer.journal import Journal, open_journal
+from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.state import Pickup, Remembered
+
+Decision = Literal["delivered", "resend", "discard"]
+_SHORTEST_ID = 4
+_PATIENCE = 15.0  # seconds; outlasts the quiet_for of an ordinary poll
+
+
+async def resolve(log: LogStore, file_id: str, decision: Decision, reason: str = "") -> tuple[str, Event]:
+    """Returns the transfer's id, and the event that says what will happen."""
+    transfer_id, pickup_id = await _locate(log, file_id)
+    async with open_journal(log, transfer_id, {"transfer": transfer_id}, patience=_PATIENCE) as journal:
+        file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
+        if file is None:
+            raise UsageError(f"{file_id} has just been settled by a run.")
+        data = {"decision": decision, "by": _user(), "reason": reason}
+        if isinstance(file, Remembered):
+            events = _on_remembered(journal, file, decision, data)
+        else:
+            events = _on_pickup(journal, file, decision, data)
+        await journal.commit(*events)
+    return transfer_id, events[0]
+
+
+async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:
+    found = []
+    async for transfer_id in transfers_with_open_streams(log):
+        ledger = await Ledger.load(log, transfer_id)
+        found += [
+            (transfer_id, each) for each in (*ledger.pickups, *ledger.remembered) if each.startswith(file_id)
+        ]
+    if len(found) != 1 or len(file_id) < _SHORTEST_ID:
+        problem = "no open file has" if not found else "give more of"
+        raise UsageError(f"{problem} the id '{file_id}'. `ferrybus status` shows the ids.")
+    return found[0]
+
+
+def _on_remembered(
+    journal: Journal, file: Remembered, decision: Decision, data: dict[str, str]
+) -> list[Event]:
+    if decision != "resend" or file.why == "delivered":
+        raise UsageError(f"{file.name} is already settled. To send it again, write it anew in the source.")
+    return [journal.file_event(file, "file.forgotten", "to be sent as a new file", data, effect="close")]
+
+
+def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[str, str]) -> list[Event]:
+    # A staged file that has failed may be bound for a server that is gone for good.
+    unclear = pickup.in_doubt or [
+        each for each in pickup.deliveries.values() if each.unsettled and pickup.error
+    ]
+    if decision == "discard" and (unclear or pickup.error):
+        what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"
+        return [journal.file_event(pickup, "file.set_aside", f"{what}; the source stays", data)]
+    if not unclear:
+        state = (
+            "has failed, and every run tries it again; --discard stops that"
+            if pickup.error
+            else "is on its way"
+        )
+        raise UsageError(f"{pickup.name} is not in doubt: it {state}.")
+    if decision == "delivered":
+        message = f"{data['by']} says that it arrived"
+    elif pickup.spooled or pickup.planned:
+        message = f"{data['by']} says to send it again"
+    else:
+        message = f"{data['by']} says to send it again, which needs the source to be still there"
+    return [
+        journal.file_event(pickup, "file.resolved", message, data | {"delivery": each.key})
+        for each in unclear
+    ]
+
+
+def _user() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return f"user {os.getuid()}"

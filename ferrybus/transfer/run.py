@@ -1,0 +1,206 @@
+"""One run of a transfer: recover, survey, carry, tidy."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from ferrybus.bus.events import Event, Level
+from ferrybus.bus.store import LogError
+from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
+from ferrybus.transfer.carrier import Carrier, with_retries
+from ferrybus.transfer.context import Run, Storage
+from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.folders import Folders
+from ferrybus.transfer.intake import queue_together, record_as_sent
+from ferrybus.transfer.journal import open_journal
+from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.report import Observer, RunResult
+from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.survey import Survey, survey
+
+# How long a stopped run may take to finish what is staged. After that it is cut off, which is as safe as a kill.
+STOP_GRACE = 10.0
+
+
+async def run_transfer(
+    transfer: Transfer,
+    storage: Storage,
+    *,
+    observer: Observer | None = None,
+    stop: asyncio.Event | None = None,
+    baseline: bool = False,
+    honour_backoff: bool = False,
+) -> RunResult:
+    """Raises TransferBusy if another run is at work, and LogError if decisions cannot be recorded."""
+    run_id, started = str(uuid.uuid4()), time.monotonic()
+    result = RunResult(transfer.name, run_id)
+    async with open_journal(storage.log, transfer.id, {"transfer": transfer.name, "run": run_id}) as journal:
+        run = Run(run_id, transfer, storage, journal, observer or Observer())
+        _prepare_journal(run, result)
+        mistake, why_stopped = None, ""
+        try:
+            async with _stoppable(run, stop or asyncio.Event()) as stopped:
+                if journal.ledger.unfinished_runs:
+                    await journal.commit(journal.preface.pop())
+                await _work(run, result, baseline=baseline, honour_backoff=honour_backoff)
+            why_stopped = stopped()
+        except LogError:
+            raise
+        except FerrybusError as error:
+            mistake = error if isinstance(error, UsageError) else None
+            await run.report("run.failed", str(error), "error", error=str(error))
+        finally:
+            await run.close_connections()
+        if why_stopped:
+            await run.report(
+                "run.stopped", f"{why_stopped}; the rest goes with the next run", "error", error=why_stopped
+            )
+        else:
+            await _record_health(run, result)
+        result.seconds = time.monotonic() - started
+        await _conclude(run, result)
+    if mistake:
+        raise mistake
+    return result
+
+
+async def _record_health(run: Run, result: RunResult) -> None:
+    """Only changes are recorded: an idle run writes nothing, yet `status` must know that a fault has passed."""
+    journal, stream = run.journal, stream_name(run.transfer.id, "health")
+    before = journal.ledger.trouble.data["error"] if journal.ledger.trouble else None
+    if result.errors and result.errors[0] != before:
+        data = {"error": result.errors[0]}
+        await journal.commit(
+            journal.event("transfer.failing", result.errors[0], data, stream=stream, effect="snapshot")
+        )
+    elif before and not result.errors:
+        await journal.commit(
+            journal.event("transfer.recovered", f"cleared: {before}", stream=stream, effect="close")
+        )
+
+
+async def _conclude(run: Run, result: RunResult) -> None:
+    journal = run.journal
+    result.in_doubt = [
+        {"id": pickup.id, "source_name": pickup.name, "reason": pickup.in_doubt[0].reason}
+        for pickup in journal.ledger.pickups.values()
+        if pickup.in_doubt
+    ]
+    if journal.used:
+        level: Level = "warning" if result.state == "failed" else "info"
+        await journal.commit(
+            journal.event(
+                "run.finished",
+                result.summary(),
+                result.counts(),
+                level=level,
+                stream=run.stream,
+                effect="close",
+            )
+        )
+
+
+async def _work(run: Run, result: RunResult, *, baseline: bool, honour_backoff: bool) -> None:
+    folders = Folders(run)
+    carrier = Carrier(run, folders, result, honour_backoff=honour_backoff)
+    for pickup in run.journal.ledger.pickups.values():
+        for delivery in pickup.deliveries.values():
+            run.note_names_in_use(pickup, delivery)
+    try:
+        await carrier.resume(unfinished(run))
+        await folders.tidy()
+        if not carrier.halted:
+            found = await with_retries(run, lambda: survey(run, wait=not baseline))
+            result.waiting += found.waiting
+            await _report_findings(run, result, found, baseline)
+            await carrier.resume(found.returned)
+            if baseline:
+                await record_as_sent(run, found.ready)
+            else:
+                await queue_together(run, found.shared_markers())
+                await carrier.send(found.ready)
+    except Stopped:
+        pass
+    except FerrybusError as error:
+        if not isinstance(error, LogError):
+            await folders.tidy()
+        raise
+    await folders.tidy()
+    content = run.storage.content
+    for pickup_id in set(await content.holders(run.spool_of())) - set(run.journal.ledger.pickups):
+        await content.release(run.spool_of(pickup_id))
+
+
+def unfinished(run: Run) -> list[Pickup]:
+    """Pickups with something to do that no survey is needed for."""
+    return [
+        pickup
+        for pickup in run.journal.ledger.pickups.values()
+        if not pickup.vanished
+        and (not pickup.needs_source or any(each.upload for each in pickup.deliveries.values()))
+    ]
+
+
+async def _report_findings(run: Run, result: RunResult, found: Survey, baseline: bool) -> None:
+    for problem in found.problems:
+        await run.report("folder.failed", problem, "error", error=problem)
+    source = run.transfer.source
+    absences = [f"{source.connection.show(path)} is missing" for path in found.missing]
+    if not (absences or found.ready or result.finished or result.failed or baseline):
+        folder = source.connection.show(source.locate(source.settings.path, run.macros))
+        absences = [f"no files to transfer in {folder}"]
+    for absence in absences:
+        if (level := source.settings.if_none) != "ignore":
+            await run.report("source.empty", absence, level, error=absence)
+        elif found.missing:
+            run.observer.note(absence)
+
+
+def _prepare_journal(run: Run, result: RunResult) -> None:
+    journal, name = run.journal, run.transfer.name
+    journal.preface = [
+        journal.event(
+            "run.interrupted",
+            f"{name}: an earlier run did not finish; this one takes up its work",
+            {"interrupted_run": run_id},
+            level="warning",
+            stream=stream_name(run.transfer.id, "run", run_id),
+            effect="close",
+        )
+        for run_id in journal.ledger.unfinished_runs
+    ]
+    journal.preface.append(journal.event("run.started", f"{name}: started", stream=run.stream))
+
+    def listen(event: Event) -> None:
+        result.count(event)
+        run.observer.event(event)
+
+    journal.listener = listen
+
+
+@asynccontextmanager
+async def _stoppable(run: Run, stop: asyncio.Event) -> AsyncIterator[Callable[[], str]]:
+    """Pass a stop or the time limit on to the run, and cut it off if it lingers. Yields why it stopped."""
+    limit, why = run.transfer.settings.time_limit, ""
+
+    async def watch(cutoff: asyncio.Timeout) -> None:
+        nonlocal why
+        with suppress(TimeoutError):
+            async with asyncio.timeout(limit):
+                await stop.wait()
+        why = "stopped on request" if stop.is_set() else f"stopped at its time_limit of {limit:g} s"
+        run.stop.set()
+        cutoff.reschedule(asyncio.get_running_loop().time() + STOP_GRACE)
+
+    try:
+        async with asyncio.timeout(None) as cutoff:
+            watcher = asyncio.create_task(watch(cutoff))
+            try:
+                yield lambda: why
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if not cutoff.expired():
+            raise

@@ -1,0 +1,77 @@
+"""Which names a source takes."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Sequence
+
+from ferrybus.foundation.macros import RUN_MACROS, MacroValues, check_macros, expand
+from ferrybus.foundation.names import OWN_PREFIX
+
+_REGEX_PREFIX = "<regex>"
+_ANY_CASE = re.IGNORECASE | re.DOTALL
+# Names that editors, browsers and upload tools give to files they have not finished.
+_TEMPORARY_ENDINGS = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
+_HIDDEN_BEGINNINGS = (".", "~$")
+
+Selector = Callable[[str], bool]
+
+
+def check_glob(glob: str) -> str:
+    if not glob or "/" in glob:
+        raise ValueError("a glob is for names only. Put the folder in 'path', or set 'subfolders: true'.")
+    if re.search(r"[,;|]\s*\*|\{.*,.*\}", glob):
+        raise ValueError("""write several globs as a list, such as ["*.xml", "*.csv"].""")
+    return check_macros(glob, RUN_MACROS)
+
+
+def check_mask(mask: str) -> str:
+    if not mask:
+        raise ValueError("this is empty. Give it a value.")
+    try:
+        re.compile(mask_regex(mask))
+    except re.error as error:
+        raise ValueError(f"this is not a valid mask: {error.msg}. For plain wildcards use 'match'.") from None
+    return check_macros(mask, RUN_MACROS)
+
+
+def mask_regex(mask: str) -> str:
+    """A regular expression to `search` names with."""
+    if mask.startswith(_REGEX_PREFIX):
+        regex = mask.removeprefix(_REGEX_PREFIX)
+        return re.sub(r"\(\?<(?=\w)", "(?P<", regex).replace(r"\z", r"\Z")  # .NET's spellings
+    wildcards = {".": r"\.", "*": ".*", "?": ".+"}
+    # An escape such as \. and a class such as [.-] already say what they mean.
+    regex = re.sub(r"\\.|\[[^\]]+\]|[.*?]", lambda found: wildcards.get(found[0], found[0]), mask)
+    return rf"\A(?:{regex})\Z"
+
+
+def selector(globs: Sequence[str] | None, mask: str | None, values: MacroValues) -> Selector:
+    if mask is None:
+        tests = [_glob_selector(expand(glob, values)) for glob in globs or ["*"]]
+    else:
+        tests = [_mask_selector(expand(mask, values))]
+    return lambda name: not name.startswith(OWN_PREFIX) and any(test(name) for test in tests)
+
+
+def _mask_selector(mask: str) -> Selector:
+    regex = re.compile(mask_regex(mask), _ANY_CASE)
+    return lambda name: name.lower() == mask.lower() or regex.search(name) is not None
+
+
+def _glob_selector(glob: str) -> Selector:
+    """Hidden and temporary names are taken only by a glob that spells out what makes them so."""
+    regex = re.compile(fnmatch.translate(glob), _ANY_CASE)
+    beginnings = tuple(text for text in _HIDDEN_BEGINNINGS if not glob.startswith(text))
+    endings = tuple(text for text in _TEMPORARY_ENDINGS if not glob.lower().endswith(text))
+    return lambda name: (
+        (name == glob or regex.match(name) is not None)
+        and not name.startswith(beginnings)
+        and not name.lower().endswith(endings)
+    )
+
+
+def marker_selector(pattern: str) -> Selector:
+    """Tells markers from the files that they release, even when that file is not there."""
+    literal_parts = re.split(r"(?i)(?:%SourceFile(?:Name|Extension)%|\*)+", pattern)
+    regex = re.compile(".*".join(map(re.escape, literal_parts)), _ANY_CASE)
+    return lambda name: regex.fullmatch(name) is not None

@@ -1,0 +1,172 @@
+"""What a transfer's configuration can say, apart from its endpoints and steps."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from ferrybus.foundation.errors import SettingError, suggest
+from ferrybus.foundation.macros import RUN_MACROS, check_macros, macros_in
+from ferrybus.foundation.settings import (
+    Duration,
+    FolderPattern,
+    NamePattern,
+    OneOrMany,
+    PathPattern,
+    Settings,
+)
+from ferrybus.transfer.selection import check_glob, check_mask
+
+_NAME_PARTS = frozenset({"SourceFileName", "SourceFileExtension"})
+_AFTER = "keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}"
+
+
+def check_identifier(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]{0,59}", name):
+        raise ValueError("use up to 60 letters, digits, spaces, dots, dashes and underscores.")
+    return name
+
+
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        hint = suggest(name, available_timezones())
+        raise ValueError(
+            f"'{name}' is not a time zone. {hint if len(hint) < 80 else 'Write one like Europe/Helsinki.'}"
+        ) from None
+    return name
+
+
+def _unlike_the_file(pattern: str) -> str:
+    if not re.sub(r"(?i)%SourceFile(Name|Extension)%|\*", "", pattern):
+        raise ValueError("this is the file's own name. Add to it, as in '*.done'.")
+    return pattern
+
+
+RunPath = Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, RUN_MACROS))]
+Glob = Annotated[str, AfterValidator(check_glob)]
+Mask = Annotated[str, AfterValidator(check_mask)]
+OtherName = Annotated[NamePattern, AfterValidator(_unlike_the_file)]
+
+
+class After(Settings):
+    action: Literal["keep", "delete", "move_to", "rename_to"]
+    move_to: FolderPattern | None = None
+    rename_to: Annotated[PathPattern, AfterValidator(_unlike_the_file)] | None = None
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> dict[str, Any]:
+        forms = [
+            {
+                "type": "object",
+                "properties": {key: {"type": "string"}},
+                "required": [key],
+                "additionalProperties": False,
+            }
+            for key in ("move_to", "rename_to")
+        ]
+        return {"anyOf": [{"enum": ["keep", "delete"]}, *forms]}
+
+
+def _after_form(value: object) -> object:
+    if value in ("keep", "delete"):
+        return {"action": value}
+    if isinstance(value, dict) and len(value) == 1 and (key := next(iter(value))) in ("move_to", "rename_to"):
+        return {"action": key, key: value[key]}
+    raise ValueError(f"write {_AFTER}.")
+
+
+class SourceSettings(Settings):
+    path: RunPath = "."
+    """The folder to take files from. Macros of time and of the transfer work here."""
+    match: OneOrMany[Glob] | None = Field(None, min_length=1)
+    """Globs for the names to take, in any letter case. Default: all but hidden and temporary names."""
+    mask: Mask | None = None
+    """A FRENDS file mask, in place of `match`."""
+    files: OneOrMany[RunPath] | None = Field(None, min_length=1)
+    """Exactly these files, in place of `match`. The folder is not listed. Paths start at `path`."""
+    subfolders: bool = False
+    """Take files from the folders below too, except hidden ones."""
+    quiet_for: Duration = 5.0
+    """A file is ready once its size and time have stood still for this long."""
+    marker: Annotated[OtherName, AfterValidator(lambda text: check_macros(text, _NAME_PARTS))] | None = None
+    """A file is ready once this file exists beside it, such as `%SourceFileName%.done`."""
+    after: Annotated[After, BeforeValidator(_after_form)]
+    """What becomes of a delivered file: keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}."""
+    if_none: Literal["ignore", "info", "error"] = "ignore"
+    """What it means when no file is ready, or when one of `files` is missing."""
+    spool: bool = False
+    """Store each file durably here as it is first read, for servers that hand out a file only once."""
+    check_size: bool = True
+    """Fail a file if the bytes read differ in number from its listed size."""
+
+    @model_validator(mode="after")
+    def _one_way_to_choose(self) -> Self:
+        given = [key for key in ("match", "mask", "files") if getattr(self, key) is not None]
+        if self.files and self.subfolders:
+            given.append("subfolders")
+        if len(given) > 1:
+            raise SettingError(given[1], f"this cannot be used with '{given[0]}'. Remove one of them.")
+        return self
+
+
+class DestinationSettings(Settings):
+    path: FolderPattern = "."
+    """The folder to deliver into. It may hold macros, and is created as needed."""
+    name: NamePattern = "*"
+    """The delivered file's name. `*` is its name after the steps."""
+    flatten: bool = False
+    """Put files from subfolders straight into `path`, and not into subfolders of the same names."""
+    if_exists: Literal["error", "overwrite", "append", "skip", "number"] = "error"
+    """What to do when the name is taken."""
+    append_newline: Literal["none", "lf", "crlf"] = "none"
+    """With `if_exists: append`, the line break to add first if the file does not end in one."""
+    keep_modified: bool = False
+    """Give the file its source's modification time. A server's refusal is only a warning."""
+    publish: Literal["rename", "direct"] = "rename"
+    """Upload under a temporary name and rename, or write straight to the final name."""
+    temp_path: FolderPattern | None = None
+    """Another folder on the same file system for temporary files, if the receiver takes hidden ones."""
+    temp_name: OtherName | None = None
+    """The temporary name, such as `*.part`, if hidden names are refused. `*` is the final name."""
+    witness: bool = True
+    """Keep one empty hidden file in the folder while delivering. Without it a crash can leave a doubt."""
+    marker: OtherName | None = None
+    """An empty file to create after each delivered one, such as `*.done`. `*` is the final name."""
+    check_size: bool = True
+    """Fail a file if the server's size differs from the number of bytes sent."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.append_newline != "none" and self.if_exists != "append":
+            raise SettingError("append_newline", "this needs 'if_exists: append'. Add that, or remove this.")
+        for key in ("temp_path", "temp_name"):
+            if self.publish == "direct" and getattr(self, key):
+                raise SettingError(key, "'publish: direct' makes no temporary files. Remove one of them.")
+        temp = self.temp_name
+        if temp and "*" not in temp and not macros_in(temp) & {"SourceFileName", "Guid"}:
+            raise SettingError("temp_name", "every file would get this same name. Use * or %Guid% in it.")
+        return self
+
+
+class TransferSettings(Settings):
+    id: Annotated[str, AfterValidator(check_identifier)] | None = None
+    """The transfer's name in the log. Default: its name. When you rename a transfer, put the old name here."""
+    group: str = ""
+    """A label, and the value of %TransferGroupName%."""
+    timezone: Annotated[str, AfterValidator(_time_zone)] | None = None
+    """The time zone of macros, such as Europe/Helsinki. Default: this machine's."""
+    order: Literal["any", "name", "oldest", "newest"] = "any"
+    """With any other value than `any`, files go one at a time in that order."""
+    on_error: Literal["continue", "stop"] = "continue"
+    """With `stop`, files go one at a time, and none overtakes one that has failed or is in doubt."""
+    in_doubt: Literal["hold", "resend"] = "hold"
+    """When it cannot be known whether a file arrived: wait for `resolve`, or risk a repeat."""
+    parallel: int | None = Field(None, ge=1, le=256)
+    """Files in flight. Default: what suits both endpoints."""
+    retries: int = Field(3, ge=0, le=100)
+    """Further tries within one run after a passing fault. The pause starts at 0.5 s and doubles."""
+    time_limit: Duration | None = None
+    """Stop a run cleanly after this long. The remaining files go with the next run."""

@@ -1,0 +1,102 @@
+"""One delivery that has yet to be staged: its bytes, and where the configuration sends them."""
+
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from ferrybus.endpoints import EndpointError, Passing
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.macros import MacroValues, expand_name
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.definition import Destination
+from ferrybus.transfer.outcomes import Attempt
+from ferrybus.transfer.payload import Payload
+from ferrybus.transfer.state import Delivery, Pickup, Staged
+
+
+@dataclass(frozen=True)
+class Shipment:
+    run: Run
+    pickup: Pickup
+    delivery: Delivery
+    destination: Destination
+    payload: Payload
+    facts: Callable[[], dict[str, Any]]  # about the source, unless the log has them already
+
+    @property
+    def macros(self) -> MacroValues:
+        values = replace(self.run.macros_for(self.pickup), file_name=self.payload.name)
+        planned = self.delivery.planned
+        return replace(values, guid=planned.guid, sequence=planned.sequence) if planned else values
+
+    def target(self) -> tuple[str, str]:
+        """Folder and whole path."""
+        folder, name = self.destination.target(self.macros, posixpath.dirname(self.pickup.name))
+        return folder, posixpath.normpath(posixpath.join(folder, name))
+
+    def measure(self) -> tuple[int, str]:
+        measured = self.payload.measure()
+        if measured is None:
+            raise FerrybusError("the endpoint returned from write() without taking the whole file.")
+        return measured
+
+    def marker_path(self, path: str) -> str | None:
+        pattern = self.destination.settings.marker
+        return pattern and self._named_after(path, pattern, posixpath.dirname(path))
+
+    def temporary_paths(self, folder: str, path: str, attempt: str) -> tuple[str, str | None]:
+        """For the file, and for its marker if it has one."""
+        pattern, marker = self.destination.settings.temp_name, self.marker_path(path)
+        if pattern:
+            temp = self._named_after(path, pattern, folder)
+            return temp, marker and self._named_after(f"{marker}-marker", pattern, folder, whole=True)
+        name = self.run.hidden.temporary
+        return (
+            posixpath.join(folder, name(self.pickup.id, attempt)),
+            marker and posixpath.join(folder, name(self.pickup.id, attempt, "marker")),
+        )
+
+    def staged(
+        self, method: Literal["rename", "direct", "append"], path: str, attempt: str, size: int, sha256: str
+    ) -> Staged:
+        settings, endpoint = self.destination.settings, self.destination.connection.record()
+        staged = Staged(method, endpoint, path, size, sha256, settings.if_exists, attempt)
+        return staged._replace(marker=self.marker_path(path), check_size=settings.check_size)
+
+    def attempt(self, staged: Staged) -> Attempt:
+        return Attempt(self.run, self.pickup, self.delivery, staged)
+
+    async def keep_modified(self, path: str) -> None:
+        modified = self.pickup.version.modified_ns
+        if not self.destination.settings.keep_modified or modified is None:
+            return
+        try:
+            await self.destination.connection.set_modified(path, modified)
+        except Passing:
+            raise
+        except EndpointError as refusal:
+            message = f"goes without its modification time: {refusal}"
+            await self.run.journal.record(self.pickup, "file.time_not_set", message, level="warning")
+
+    def _named_after(self, path: str, pattern: str, folder: str, *, whole: bool = False) -> str:
+        name = posixpath.basename(path)
+        values = replace(self.macros, file_name=name.replace(".", "-") if whole else name)
+        derived = posixpath.normpath(posixpath.join(folder, expand_name(pattern, values)))
+        if derived.casefold() == path.casefold():
+            raise FerrybusError(
+                f"the pattern '{pattern}' gives the file's own name, {name}. Change the pattern."
+            )
+        return derived
+
+
+async def require_size(connection: Connection, path: str, size: int, stored: int | None) -> None:
+    if stored is None and connection.endpoint.exact_sizes:
+        entry = await connection.peek(path)
+        stored = entry.size if entry else None
+    if stored not in (None, size):
+        raise EndpointError(
+            f"sent {size:,} bytes to {connection.show(path)}, but the server has {stored:,}. If this server "
+            "converts files or reports wrong sizes, set 'check_size: false' on the destination."
+        )

@@ -1,0 +1,279 @@
+"""What the log says: open streams, folded by pure functions into what a run must know."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from ferrybus.bus.events import Event
+from ferrybus.foundation.names import folder_of
+from ferrybus.transfer.version import Reading, Version
+
+EndpointRecord = Mapping[str, Any]  # see Connection.record
+DeliveryState = Literal["pending", "staged", "withdrawing", "in_doubt", "delivered", "skipped", "discarded"]
+ONLY_DELIVERY = "1"
+
+
+class Naming(NamedTuple):
+    """Chosen once for a file, so that every try gives the same names."""
+
+    time: str
+    run_id: str
+    guid: str
+    sequence: int
+
+
+class Marker(NamedTuple):
+    path: str
+    version: Version
+
+
+class Planned(NamedTuple):
+    """One output for one destination, with its bytes in the content store."""
+
+    destination: str
+    name: str
+    size: int
+    sha256: str
+    encoding: str | None
+    guid: str
+    sequence: int
+
+
+class Staged(NamedTuple):
+    """All that recovery needs in order to finish a delivery without the configuration."""
+
+    method: Literal["rename", "direct", "append"]
+    endpoint: EndpointRecord
+    path: str
+    size: int
+    sha256: str
+    if_exists: str
+    attempt: str
+    temp: str | None = None
+    witness: str | None = None
+    marker: str | None = None
+    marker_temp: str | None = None
+    offset: int = 0  # append: the size of the file before
+    lead: str = ""  # append: a line break that goes first, in hex
+    skip: int = 0  # append: the length of a byte-order mark that is left out
+    before: Sequence[Any] | None = None  # direct: the Version of the file that is being overwritten
+    check_size: bool = True
+
+
+class Upload(NamedTuple):
+    """Temporary files that are on record before they are written."""
+
+    endpoint: EndpointRecord
+    paths: Sequence[str]
+
+
+@dataclass(slots=True)
+class Delivery:
+    key: str
+    state: DeliveryState = "pending"
+    planned: Planned | None = None
+    upload: Upload | None = None
+    staged: Staged | None = None
+    never_published: bool = False  # withdrawing: no rename can have happened
+    inferred: bool = False
+    reason: str = ""  # in doubt
+
+    @property
+    def unsettled(self) -> bool:
+        return self.state in ("staged", "withdrawing")
+
+    @property
+    def names_in_use(self) -> list[tuple[str, str]]:
+        """Addresses and paths that are evidence for recovery, so no other file may disturb them."""
+        if self.upload:
+            return [(self.upload.endpoint["address"], path) for path in self.upload.paths]
+        if self.staged and self.unsettled:
+            return [
+                (self.staged.endpoint["address"], path)
+                for path in (self.staged.path, self.staged.temp)
+                if path
+            ]
+        return []
+
+    @property
+    def done(self) -> bool:
+        return self.state in ("delivered", "skipped", "discarded")
+
+
+@dataclass(slots=True)
+class Pickup:
+    """One source file on its way. It owns one delivery for each output and destination."""
+
+    id: str
+    name: str  # with its subfolder
+    source: EndpointRecord
+    path: str
+    version: Version
+    marker: Marker | None = None
+    naming: Naming | None = None
+    reading: Reading | None = None
+    after: Mapping[str, str] | None = None  # action (keep, delete, archive), and path
+    spooled: bool = False  # the content store has the source's bytes
+    planned: bool = False
+    deliveries: dict[str, Delivery] = field(default_factory=dict)
+    doubted: bool = False
+    set_aside: bool = False
+    retained: bool = False
+    claim_attempts: list[str] = field(default_factory=list)
+    claim: str | None = None  # a path, which is `path` itself where the source cannot rename
+    archive: str | None = None
+    vanished: datetime | None = None
+    in_the_way: Mapping[str, Any] | None = None  # `if_exists: skip` met a different file
+    failures: int = 0
+    error: str = ""
+    failed_at: datetime | None = None
+
+    @property
+    def file_name(self) -> str:
+        return posixpath.basename(self.name)
+
+    @property
+    def folder(self) -> str:
+        return folder_of(self.path)
+
+    @property
+    def archive_wanted(self) -> str | None:
+        return self.after.get("path") if self.after else None
+
+    @property
+    def untouched(self) -> bool:
+        """Nothing of it can have reached anyone, so it may start over."""
+        if self.complete or (self.doubted and self.planned):
+            return False
+        return all(each.state == "pending" for each in self.deliveries.values())
+
+    @property
+    def needs_source(self) -> bool:
+        return self.untouched and not self.spooled
+
+    @property
+    def complete(self) -> bool:
+        """Only the source is left to deal with."""
+        known = self.deliveries or self.planned or self.set_aside or self.claim
+        return bool(known) and all(each.done for each in self.deliveries.values())
+
+    @property
+    def in_doubt(self) -> list[Delivery]:
+        return [each for each in self.deliveries.values() if each.state == "in_doubt"]
+
+    def delivery(self, key: str) -> Delivery:
+        return self.deliveries.setdefault(key, Delivery(key))
+
+
+class Remembered(NamedTuple):
+    """A file that lies in the source and must not be sent."""
+
+    id: str
+    name: str
+    address: str
+    path: str
+    version: Version
+    sha256: str | None
+    why: Literal["delivered", "baseline", "set_aside"]
+    marker: Version | None = None
+    vanished: str | None = None
+
+    def as_data(self) -> dict[str, Any]:
+        return {"remember": self._asdict()}
+
+
+class Workspace(NamedTuple):
+    """A destination folder in which a run may have left hidden files."""
+
+    stream: str
+    endpoint: EndpointRecord
+    path: str
+    witness: str | None
+
+
+def fold(events: Sequence[Event]) -> Pickup | Remembered:
+    first = events[0]
+    if first.effect == "snapshot":
+        facts = first.data["remember"]
+        marker = facts["marker"] and Version(*facts["marker"])
+        return Remembered(**facts | {"version": Version(*facts["version"]), "marker": marker})
+    data = first.data
+    pickup = Pickup(first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0))
+    for event in events:
+        apply(pickup, event)
+    return pickup
+
+
+def apply(pickup: Pickup, event: Event) -> None:
+    data = event.data
+    if "reading" in data:
+        pickup.reading, pickup.after = Reading(**data["reading"]), data["after"]
+    if "delivery" in data:
+        _apply_to_delivery(pickup.delivery(data["delivery"]), event)
+    match event.type:
+        case "file.queued" | "file.found":
+            pickup.version = Version(*data["version"])
+            pickup.marker = data["marker"] and Marker(data["marker"][0], Version(*data["marker"][1]))
+            pickup.naming = data["naming"] and Naming(**data["naming"])
+        case "file.relocated":
+            pickup.source, pickup.path, pickup.version = (
+                data["source"],
+                data["path"],
+                Version(*data["version"]),
+            )
+        case "file.in_doubt":
+            pickup.doubted, pickup.error = True, ""
+        case "file.spooled":
+            pickup.spooled = True
+        case "file.planned":
+            pickup.planned = True
+            pickup.deliveries = {
+                key: Delivery(key, planned=Planned(**each)) for key, each in data["plan"].items()
+            }
+        case "file.staged" | "file.skipped":
+            pickup.in_the_way = None
+        case "file.blocked":
+            pickup.in_the_way, pickup.error, pickup.failed_at = data["in_the_way"], data["error"], event.time
+        case "file.failed":
+            pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
+        case "file.delivered" | "file.resolved":
+            pickup.failures, pickup.error, pickup.failed_at, pickup.in_the_way = 0, "", None, None
+        case "file.set_aside":
+            pickup.set_aside, pickup.error = True, ""
+            for each in pickup.deliveries.values():
+                each.state, each.upload = each.state if each.done else "discarded", None
+        case "file.retained":
+            pickup.retained = True
+        case "file.claiming":
+            pickup.claim_attempts.append(data["attempt"])
+            pickup.vanished = None
+        case "file.claimed" | "file.archiving":
+            pickup.claim, pickup.archive, pickup.vanished = data["claim"], data["archive"], None
+        case "file.vanished":
+            pickup.vanished, pickup.error = event.time, ""
+
+
+def _apply_to_delivery(delivery: Delivery, event: Event) -> None:
+    data = event.data
+    match event.type:
+        case "file.uploading":
+            delivery.upload = Upload(data["endpoint"], data["paths"])
+        case "file.staged":
+            delivery.state, delivery.upload = "staged", None
+            delivery.staged = Staged(**{key: data[key] for key in Staged._fields if key in data})
+        case "file.withdrawing":
+            delivery.state, delivery.never_published = "withdrawing", data["never_published"]
+        case "file.withdrawn":
+            delivery.state, delivery.staged, delivery.upload = "pending", None, None
+        case "file.in_doubt":
+            delivery.state, delivery.reason = "in_doubt", data["reason"]
+        case "file.delivered":
+            delivery.state, delivery.inferred = "delivered", data["inferred"]
+        case "file.skipped":
+            delivery.state = "skipped"
+        case "file.resolved" if data["decision"] == "delivered":
+            delivery.state, delivery.inferred = "delivered", True
+        case "file.resolved":
+            delivery.state, delivery.staged = "pending", None

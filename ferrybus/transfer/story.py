@@ -1,0 +1,32 @@
+"""A file's whole story, by any of its names."""
+
+import fnmatch
+import posixpath
+import re
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
+
+# Between them, these events carry every name that a file has had.
+_NAMING_EVENTS = ("file.found", "file.queued", "file.kept", "file.staged", "file.skipped", "file.republished")
+
+
+async def trace(log: LogStore, name: str) -> list[list[Event]]:
+    """One list of events for each pickup whose id, hash, source name or delivered name matches `name`."""
+    glob = re.compile(fnmatch.translate(name), re.IGNORECASE)
+    stories: dict[str, list[Event]] = {}
+    async for event in log.read_all(types=_NAMING_EVENTS):
+        data = event.data
+        names = [
+            data["source_name"],
+            posixpath.basename(data["source_name"]),
+            data["name"],
+            data.get("path", ""),
+        ]
+        keys = (event.headers.get("pickup"), data["sha256"])
+        if name in names or name in keys or any(glob.match(each) for each in names[:3]):
+            if "pickup" not in event.headers:
+                stories[event.id] = [event]
+            elif event.stream and event.stream not in stories:
+                stories[event.stream] = [each async for each in log.read_all(stream=event.stream)]
+    return sorted(stories.values(), key=lambda story: story[0].position)
