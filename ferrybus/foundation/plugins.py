@@ -74,16 +74,15 @@ class Registry(Generic[P]):
             raise PluginError(f"{target} lacks these methods: {missing}. Add them.")
         return found
 
-    def beside_config(self, config_folder: Path) -> list[str]:
-        """The `module:Class` of each type in `plugins/`. A broken module raises PluginError."""
-        found = []
+    def beside_config(self, config_folder: Path) -> tuple[list[str], dict[str, str]]:
+        """The `module:Class` of each type in `plugins/`, and what is wrong with each broken module there."""
+        found, broken = [], {}
         for path in sorted((config_folder / "plugins").glob("[!_.]*.py")):
             try:
-                module = _import(path.stem, path.parent)
+                found += [f"{path.stem}:{name}" for name in self._classes_in(_import(path.stem, path.parent))]
             except Exception as error:
-                raise PluginError(self._explain(path.name, path.stem, error)) from error
-            found += [f"{path.stem}:{name}" for name in self._classes_in(module)]
-        return found
+                broken[path.stem] = self._explain(path.name, path.stem, error)
+        return found, broken
 
     def _classes_in(self, module: ModuleType) -> list[str]:
         return [
@@ -100,7 +99,7 @@ class Registry(Generic[P]):
                 return f"there is no module '{module_name}'. Install it, or add plugins/{module_name}.py."
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = "" if isinstance(error, SyntaxError) else f" ({frame.filename}, line {frame.lineno})"
-        return f"cannot load the {self.kind} '{name}': {describe(error)}{where}"
+        return f"cannot load '{name}': {describe(error)}{where}"
 
 
 def _import(module_name: str, plugins_folder: Path) -> ModuleType:

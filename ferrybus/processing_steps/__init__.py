@@ -1,12 +1,15 @@
 """Steps: what happens to a file on its way. Plug-ins import what they need from here."""
 
+from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Registry
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Settings
 from ferrybus.processing_steps.base import File, Output, Step, StepContext, StepError
 
 STEPS: Registry[Step] = Registry(
     kind="step",
     group="ferrybus.steps",
-    base=Step,
+    base=Step,  # type: ignore[type-abstract]
     built_in={
         "backup": "ferrybus.processing_steps.backup:Backup",
         "encoding": "ferrybus.processing_steps.encoding:Encoding",
@@ -15,4 +18,14 @@ STEPS: Registry[Step] = Registry(
     },
 )
 
-__all__ = ["STEPS", "File", "Output", "Step", "StepContext", "StepError"]
+__all__ = [
+    "STEPS",
+    "File",
+    "Output",
+    "Secret",
+    "SettingError",
+    "Settings",
+    "Step",
+    "StepContext",
+    "StepError",
+]

@@ -13,7 +13,7 @@ from pydantic import AfterValidator
 
 from ferrybus.foundation.disk import make_folders, sync, sync_folder
 from ferrybus.foundation.errors import SettingError
-from ferrybus.foundation.macros import expand_folder, expand_name, fixed_folder
+from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder
 from ferrybus.foundation.names import numbered, require_safe_name, search_free_number
 from ferrybus.foundation.settings import Duration, FolderPattern, NamePattern, Settings, local_path
 from ferrybus.processing_steps.backup_draft import Draft
@@ -67,8 +67,8 @@ class Backup(Step):
         pattern = f"{self._subfolder}/{self.settings.name or '*'}"
         self._purger = Purger(self._root, pattern, age) if age else None
 
-    def local_folders(self) -> list[str]:
-        return [self._root]
+    def local_folders(self, macros: MacroValues) -> list[str]:
+        return [os.path.normpath(os.path.join(self._root, expand_folder(self._subfolder, macros)))]
 
     def check(self) -> None:
         nearest = self._root
@@ -78,7 +78,7 @@ class Backup(Step):
             raise SettingError("path", f"{nearest} is not a folder. Choose another path for the backups.")
 
     def process(self, file: File, context: StepContext) -> Iterator[File]:
-        folder = os.path.normpath(os.path.join(self._root, expand_folder(self._subfolder, context.macros)))
+        (folder,) = self.local_folders(context.macros)
         pattern = self.settings.name
         name = expand_name(pattern, context.macros) if pattern else require_safe_name(file.name)
         transfer = context.macros.transfer_name

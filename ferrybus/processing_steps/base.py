@@ -83,6 +83,6 @@ class Step(Plugin, ABC):
         Any exception fails the file: nothing of it travels on, and its source stays.
         """
 
-    def local_folders(self) -> list[str]:
-        """The absolute folders that this step writes in or below, so that no source picks its files up."""
+    def local_folders(self, macros: MacroValues) -> list[str]:
+        """The absolute folders that this step writes in, so that `check` can keep a source out of them."""
         return []

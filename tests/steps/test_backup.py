@@ -53,7 +53,7 @@ def test_the_copy_is_named_by_macros_and_recorded(tmp_path, draft):
     step = backup(tmp_path, path="backup/%Date%", name="%Time%_*")
     assert store(step) == tmp_path / "backup/2008-08-26/07-05-09_a.xml"
     assert contents(tmp_path) == {"backup/2008-08-26/07-05-09_a.xml": b"<pay/>"}
-    assert step.local_folders() == [str(tmp_path / "backup")]
+    assert step.local_folders(context_for(PAYMENT).macros) == [str(tmp_path / "backup/2008-08-26")]
 
 
 def test_the_default_name_is_the_one_that_the_step_before_gave(tmp_path):

@@ -1,0 +1,37 @@
+# Each target sets up all it needs in .venv. Only Python 3.11 or later, with venv, must be there.
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: demo test lint reference pins
+
+demo: $(READY)-demo
+	@$(BIN)/ferrybus demo
+
+test: $(READY)-dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+
+lint: $(READY)-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+reference: $(READY)-dev
+	$(BIN)/python docs/make_reference.py
+
+# Pin what is installed now, after trying newer versions.
+pins:
+	$(BIN)/python -m pip list --format freeze --exclude ferrybus --exclude pip --exclude setuptools > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("ferrybus needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+$(READY)-demo: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable .
+	@touch $@
+
+$(READY)-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[all,dev]'
+	@touch $@ $(READY)-demo

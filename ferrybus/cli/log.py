@@ -1,0 +1,121 @@
+"""The commands that read or settle the log: `events`, `trace`, `status`, `resolve` and `verify`."""
+
+import asyncio
+import signal
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import asdict
+from functools import wraps
+
+from ferrybus.bus.sqlite_store import LOG_FILE
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE, FAILED
+from ferrybus.foundation.text import count
+from ferrybus.service.loading import read_state_folder
+from ferrybus.service.storage import open_storage
+from ferrybus.transfer import invariants, resolution, story
+from ferrybus.transfer.attention import find_concerns
+from ferrybus.transfer.context import Storage
+
+_POLL_SECONDS = 0.1
+
+
+def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Callable[[Namespace], int]:
+    @wraps(command)
+    def start(options: Namespace) -> int:
+        async def opened() -> int:
+            async with open_storage(read_state_folder(options.config), create=False) as storage:
+                return await command(options, storage)
+
+        return asyncio.run(opened())
+
+    return start
+
+
+def events(options: Namespace) -> int:
+    if not options.follow:
+        return asyncio.run(_events(options))
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_events(options))
+    return DONE
+
+
+async def _events(options: Namespace) -> int:
+    state, everything = read_state_folder(options.config), options.all
+    while options.follow and not (state / LOG_FILE).exists():
+        everything = True
+        await asyncio.sleep(_POLL_SECONDS)
+    async with open_storage(state, create=False) as storage:
+        latest = [] if everything else await storage.log.read(limit=options.last + 1, from_end=True)
+        position = latest[0].position if len(latest) > options.last else 0
+        if position and not options.follow:
+            output.complain(f"showing the last {count(options.last, 'event')}; --all shows all")
+        while True:
+            async for event in storage.log.read_all(after=position):
+                position = event.position
+                if not output.show_event(event, as_json=options.json):
+                    return DONE
+            if not options.follow:
+                return DONE
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+@_with_storage
+async def trace(options: Namespace, storage: Storage) -> int:
+    stories = await story.trace(storage.log, options.name)
+    if not stories:
+        output.complain(f"the log has no file called '{options.name}'. A glob works too, in quotes: '*part*'")
+        return FAILED
+    for number, events in enumerate(stories):
+        if options.json:
+            for event in events:
+                output.show_event(event, as_json=True)
+        else:
+            if number:
+                output.say()
+            output.show_story(events)
+    return DONE
+
+
+@_with_storage
+async def status(options: Namespace, storage: Storage) -> int:
+    concerns = await find_concerns(storage.log)
+    for each in concerns:
+        if options.json:
+            output.say_json(asdict(each))
+            continue
+        tries = f", {count(each.failures, 'time')}" if each.failures > 1 else ""
+        file = f": {each.name}  (id {each.id}{tries})" if each.id else ""
+        output.say(
+            f"{each.state.replace('_', ' ')}: {each.transfer}{file}", "error" if each.is_fault else "info"
+        )
+        output.say(f"  {each.detail}")
+        output.say(f"  {each.advice}")
+    if not (concerns or options.json):
+        output.say("Nothing needs attention.")
+    return FAILED if any(each.is_fault for each in concerns) else DONE
+
+
+@_with_storage
+async def resolve(options: Namespace, storage: Storage) -> int:
+    transfer_id, event = await resolution.resolve(storage.log, options.id, options.decision, options.reason)
+    if options.json:
+        output.show_event(event, as_json=True)
+    else:
+        output.say(f"{event.message}. The next run of {transfer_id} carries that out.")
+    return DONE
+
+
+@_with_storage
+async def verify(options: Namespace, storage: Storage) -> int:
+    verdict = await invariants.verify(storage)
+    if options.json:
+        output.say_json({"ok": not verdict.violations, **asdict(verdict)})
+    else:
+        for violation in verdict.violations:
+            output.say(violation, "error")
+        outcome = count(len(verdict.violations), "violation") if verdict.violations else "all invariants hold"
+        output.say(f"{count(verdict.events, 'event')}, {count(verdict.files, 'file')}: {outcome}")
+    return FAILED if verdict.violations else DONE

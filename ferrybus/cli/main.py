@@ -1,0 +1,123 @@
+"""The `ferrybus` command: its grammar, and its exit codes."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ferrybus import __version__
+from ferrybus.foundation.errors import ConfigError, FerrybusError, UsageError
+
+DONE, FAILED, MISTAKE = 0, 1, 2
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: list[str]) -> int:
+    parser = _parser()
+    options = parser.parse_args(
+        arguments, argparse.Namespace(config=Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml"))
+    )
+    if options.command is None:
+        parser.print_help(sys.stderr)
+        return MISTAKE
+    from ferrybus.cli import output
+
+    # Each command is imported on use, so that none pays for the libraries of the others.
+    module, _, function = options.handler.partition(":")
+    try:
+        code: int = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)(options)
+        return code
+    except ConfigError as error:
+        output.show_problems(error.problems, as_json=options.json and options.command == "check")
+        return MISTAKE
+    except FerrybusError as error:
+        output.complain(f"ferrybus: {error}")
+        return MISTAKE if isinstance(error, UsageError) else FAILED
+    except KeyboardInterrupt:
+        return FAILED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ferrybus",
+        description="Crash-safe file transfers from YAML, on an event log. New here? Try `ferrybus demo`.",
+        epilog="Exit codes: 0 done or nothing to do, 1 failed or in doubt, 2 wrong usage or configuration.",
+    )
+    parser.add_argument("--version", action="version", version=f"ferrybus {__version__}")
+    _add_config(parser)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, handler: str, about: str, *, json: bool = True) -> Any:
+        sub = commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
+        sub.set_defaults(handler=handler, json=False)
+        _add_config(sub)
+        if json:
+            sub.add_argument("--json", action="store_true", help="print one JSON object a line")
+        return sub.add_argument
+
+    add = command(
+        "demo", "demo:demo", "run a real transfer in a scratch folder, with nothing to set up", json=False
+    )
+    add("--keep", metavar="FOLDER", type=Path, help="work in this new folder, and leave it there to look at")
+
+    command("init", "setup:init", "write a commented starter configuration", json=False)
+    command("check", "setup:check", "check the configuration, and state each transfer's guarantee")
+    command("schema", "setup:schema", "print the configuration's JSON Schema, for editors")
+    command("plugins", "setup:plugins", "list the endpoint and step types that can be used")
+
+    add = command("run", "run:run", "run one transfer now, failed files included")
+    add("name", metavar="NAME")
+    add("--dry-run", action="store_true", help="show what would go where, and change nothing")
+    add(
+        "--baseline", action="store_true", help="record the files now in the source as sent, and send nothing"
+    )
+    add(
+        "--backoff",
+        action="store_true",
+        help="leave failed files until they are due again; for frequent cron jobs",
+    )
+    add("-v", "--verbose", action="store_true", help="show every event")
+
+    add = command("events", "log:events", "show the latest events of the log")
+    add("--all", action="store_true", help="show all events")
+    add("-n", "--last", metavar="N", type=_natural, default=100, help="how many to show (default: 100)")
+    add("-f", "--follow", action="store_true", help="go on showing new events until Ctrl-C")
+
+    add = command("trace", "log:trace", "tell a file's whole story")
+    add("name", metavar="NAME", help="its source name or delivered name, a glob, its id or its SHA-256")
+
+    command("status", "log:status", "show what needs attention")
+
+    add = command("resolve", "log:resolve", "settle a file that is in doubt, or set a failing one aside")
+    add("id", metavar="ID", help="as `status` shows it")
+    decisions = commands.choices["resolve"].add_mutually_exclusive_group(required=True)
+    for decision, about in (
+        ("delivered", "the receiver has it: clear the source away as usual"),
+        ("resend", "the receiver does not have it: send it again"),
+        ("discard", "do not send it; the source stays where it is"),
+    ):
+        decisions.add_argument(
+            f"--{decision}", dest="decision", action="store_const", const=decision, help=about
+        )
+    add("--reason", metavar="TEXT", default="", help="recorded in the log")
+
+    command("verify", "log:verify", "check the log's invariants")
+    return parser
+
+
+def _add_config(parser: argparse.ArgumentParser) -> None:
+    about = "the configuration (default: $FERRYBUS_CONFIG, else ferrybus.yaml)"
+    parser.add_argument("-c", "--config", metavar="FILE", type=Path, default=argparse.SUPPRESS, help=about)
+
+
+def _natural(text: str) -> int:
+    if not text.isdecimal() or len(text) > 15:
+        raise argparse.ArgumentTypeError("give a whole number")
+    return int(text)

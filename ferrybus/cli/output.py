@@ -1,0 +1,74 @@
+"""Lines for people and for programs."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TextIO
+
+from ferrybus.bus.events import Event
+from ferrybus.foundation.errors import Problem
+from ferrybus.foundation.text import count, printable
+
+_COLOURS = {"warning": "33", "error": "31"}
+
+
+def say(text: str = "", level: str = "info") -> bool:
+    """False once nobody reads any more, as after `| head`."""
+    return _write(sys.stdout, text, level)
+
+
+def complain(text: str, level: str = "info") -> None:
+    _write(sys.stderr, text, level)
+
+
+def say_json(value: Mapping[str, Any]) -> bool:
+    return say(
+        json.dumps(value, default=lambda item: item.isoformat() if isinstance(item, datetime) else str(item))
+    )
+
+
+def show_event(event: Event, *, as_json: bool) -> bool:
+    if as_json:
+        return say_json(event.as_json())
+    time = event.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    origin = event.headers.get("transfer", event.source)
+    return say(f"{time}  {event.level:7}  {event.type:16}  {origin}  {event.message}", event.level)
+
+
+def show_story(story: Sequence[Event]) -> None:
+    first = story[0]
+    name = printable(first.data["source_name"])
+    say(
+        f"{first.data['source_name']}  (transfer {first.headers['transfer']}, id {first.headers.get('pickup', '-')})"
+    )
+    for event in story:
+        time = event.time.astimezone().strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
+        say(f"  {time}  {event.type:15} {event.message.removeprefix(f'{name}: ')}", event.level)
+    for event in story:
+        if event.type == "file.delivered":
+            say(f"  SHA-256 of {event.data['name']}: {event.data['sha256']}")
+
+
+def show_problems(problems: Iterable[Problem], *, as_json: bool) -> None:
+    problems = list(problems)
+    for problem in problems:
+        if as_json:
+            say_json({"file": problem.position.file, "line": problem.position.line, "error": problem.message})
+        else:
+            complain(str(problem), "error")
+    complain(f"ferrybus: {count(len(problems), 'mistake')} in the configuration")
+
+
+def _write(stream: TextIO, text: str, level: str) -> bool:
+    line = printable(text)
+    if level in _COLOURS and stream.isatty() and not os.environ.get("NO_COLOR"):
+        line = f"\x1b[{_COLOURS[level]}m{line}\x1b[0m"
+    try:
+        print(line, file=stream)
+    except OSError:
+        # A closed pipe or a full disk behind our output is no reason to break off a transfer.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True

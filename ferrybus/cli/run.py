@@ -1,0 +1,127 @@
+"""`ferrybus run`."""
+
+import asyncio
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ferrybus.bus.events import Event
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE, FAILED
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.text import byte_size, count
+from ferrybus.service.checks import load_config
+from ferrybus.service.config import Config
+from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+from ferrybus.transfer.preview import preview
+from ferrybus.transfer.report import Observer, RunResult
+from ferrybus.transfer.run import STOP_GRACE, run_transfer
+
+_ALWAYS_SHOWN = {"file.delivered", "file.skipped", "source.empty"}
+_SAID_OTHERWISE = {"step.failed", "run.finished"}  # by file.failed, and by the summary
+
+
+class Lines(Observer):
+    """One line for each outcome. Trouble and notes go to standard error."""
+
+    def __init__(self, *, verbose: bool = False, as_json: bool = False) -> None:
+        self._verbose = verbose
+        self._as_json = as_json
+
+    def event(self, event: Event) -> None:
+        if event.level != "info":
+            if self._verbose or event.type not in _SAID_OTHERWISE:
+                output.complain(f"{event.level}: {event.message}", event.level)
+        elif not self._as_json and (self._verbose or event.type in _ALWAYS_SHOWN):
+            output.say(event.message)
+
+    def note(self, text: str) -> None:
+        output.complain(text)
+
+
+def run(options: Namespace) -> int:
+    if options.dry_run and options.baseline:
+        raise UsageError("use --dry-run alone to see what --baseline would record.")
+    config = load_config(options.config, only=[options.name])
+    return asyncio.run(_dry_run(config, options) if options.dry_run else _run(config, options))
+
+
+async def _run(config: Config, options: Namespace) -> int:
+    transfer, stop = config.transfer(options.name), _stop_on_signal()
+    async with open_storage(config.state, create=True) as storage:
+        await refuse_renamed_transfers(config, storage.log, [transfer.name])
+        with _observer(options) as observer:
+            result = await run_transfer(
+                transfer,
+                storage,
+                observer=observer,
+                stop=stop,
+                baseline=options.baseline,
+                honour_backoff=options.backoff,
+            )
+    _show_result(result, options)
+    return FAILED if result.state == "failed" else DONE
+
+
+async def _dry_run(config: Config, options: Namespace) -> int:
+    transfer = config.transfer(options.name)
+    async with open_storage(config.state, create=False) as storage:
+        await refuse_renamed_transfers(config, storage.log, [transfer.name])
+        files = await preview(transfer, storage, Lines())
+    for file in files:
+        if options.json:
+            output.say_json(file)
+        else:
+            output.say(f"{file['source_name']} -> {file['error'] or ', '.join(file['destinations'])}")
+    if not options.json:
+        size = byte_size(sum(file["size"] or 0 for file in files))
+        output.say(f"{transfer.name}: would take {count(len(files), 'file')}, {size}; nothing was changed")
+    return DONE
+
+
+def _show_result(result: RunResult, options: Namespace) -> None:
+    if options.json:
+        output.say_json({**vars(result), "state": result.state})
+        return
+    for file in result.in_doubt:
+        output.complain(f"{file['source_name']} is in doubt ({file['id']}); see `ferrybus status`", "error")
+    if options.baseline and result.state != "failed":
+        output.say(f"{result.transfer}: {count(result.finished, 'file')} recorded as already sent")
+    else:
+        output.say(result.summary() + (f" ({result.seconds:.1f} s)" if result.state != "empty" else ""))
+
+
+@contextmanager
+def _observer(options: Namespace) -> Iterator[Observer]:
+    if sys.stderr.isatty() and sys.stdout.isatty() and not options.json:
+        from ferrybus.cli.progress import Bars
+
+        with Bars(verbose=options.verbose) as bars:
+            yield bars
+    else:
+        yield Lines(verbose=options.verbose, as_json=options.json)
+
+
+def _stop_on_signal() -> asyncio.Event:
+    """The first Ctrl-C or SIGTERM asks for a clean stop. Leaving at once is safe too, only less tidy."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def leave() -> None:
+        output.complain("ferrybus: stopped at once; the next run takes up the work")
+        if sys.stderr.isatty():
+            os.write(2, b"\x1b[?25h")  # the progress bars hide the cursor
+        os._exit(FAILED)
+
+    def on_signal() -> None:
+        if stop.is_set():
+            leave()
+        output.complain("stopping; press Ctrl-C again to stop at once")
+        stop.set()
+        loop.call_later(STOP_GRACE + 5, leave)  # a step's thread cannot be interrupted
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, on_signal)
+    return stop

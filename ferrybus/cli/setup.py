@@ -1,0 +1,74 @@
+"""The commands around a configuration: `init`, `check`, `schema` and `plugins`."""
+
+import asyncio
+import json
+from argparse import Namespace
+from importlib.resources import files
+from pathlib import Path
+
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE
+from ferrybus.foundation.errors import UsageError, describe
+from ferrybus.foundation.text import count
+from ferrybus.service.catalogue import installed_types
+from ferrybus.service.checks import load_config
+from ferrybus.service.config import Config
+from ferrybus.service.schema import json_schema
+from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+from ferrybus.transfer.guarantee import state_guarantee
+
+
+def init(options: Namespace) -> int:
+    path: Path = options.config
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(files("ferrybus.cli").joinpath("starter.yaml").read_bytes())
+        (path.parent / "outbox").mkdir(exist_ok=True)
+    except FileExistsError as error:
+        raise UsageError(
+            f"{error.filename} exists already. Move it away, or name another file with -c."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"cannot write the configuration: {describe(error)}") from None
+    option = "" if path == Path("ferrybus.yaml") else f" -c {path}"
+    output.say(f"Wrote {path}. Put a file in {path.parent / 'outbox'}, then: ferrybus run example{option}")
+    return DONE
+
+
+def check(options: Namespace) -> int:
+    config = load_config(options.config)
+    asyncio.run(_check_against_log(config))
+    for name in config.transfers:
+        guarantee = state_guarantee(config.transfer(name))
+        if options.json:
+            output.say_json({"transfer": name, "guarantee": guarantee})
+        else:
+            output.say(f"{name}: {guarantee}")
+    if not options.json:
+        output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}")
+    return DONE
+
+
+async def _check_against_log(config: Config) -> None:
+    async with open_storage(config.state, create=False) as storage:
+        await refuse_renamed_transfers(config, storage.log, config.transfers)
+
+
+def schema(options: Namespace) -> int:
+    document = json_schema(installed_types(options.config.absolute().parent))
+    for line in json.dumps(document, indent=None if options.json else 2).splitlines():
+        output.say(line)
+    return DONE
+
+
+def plugins(options: Namespace) -> int:
+    types = installed_types(options.config.absolute().parent)
+    width = max(len(each.name) for each in types)
+    for each in types:
+        if options.json:
+            output.say_json({"kind": each.kind, "type": each.name, "about": each.about, "error": each.error})
+        else:
+            line = f"{each.kind:8}  {each.name:{width}}  {each.error or each.about}"
+            output.say(line, "warning" if each.error else "info")
+    return DONE

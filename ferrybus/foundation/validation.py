@@ -1,0 +1,134 @@
+"""Validating YAML against a settings model, with each mistake at its line and in plain words."""
+
+import re
+import typing
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from ferrybus.foundation.errors import Position, Problem, SettingError, suggest
+from ferrybus.foundation.references import Resolved, Unresolved
+from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.yaml_file import Items, Section
+
+S = TypeVar("S", bound=Settings)
+
+_WANTED = {
+    "string": "must be one text. If it holds brackets, braces or ': ', put it in single quotes.",
+    "bool": "must be true or false.",
+    "int": "must be a whole number.",
+    "float": "must be a number.",
+    "list": "must be a list, such as [a, b].",
+    "dict": "must be a mapping of 'key: value'.",
+    "model": "must be a mapping of 'key: value'.",
+}
+
+
+def fields_of(model: type[Settings]) -> dict[str, FieldInfo]:
+    """By their keys in YAML."""
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def validate(
+    model: type[S], section: Section, folder: Path, problems: list[Problem], *, other_keys: Iterable[str] = ()
+) -> S | None:
+    """`other_keys` may also stand in this place, and are offered as spellings of an unknown key."""
+    try:
+        return model.parse(section, folder)
+    except ValidationError as failure:
+        errors = failure.errors(include_url=False)
+    found = [(error, _problem(model, section, error, tuple(other_keys))) for error in errors]
+    # A misspelt key is one mistake, though it is both unknown and missing.
+    suggestions = " ".join(problem.message for error, problem in found if error["type"] == "extra_forbidden")
+    problems += [
+        problem
+        for error, problem in found
+        if not (error["type"] == "missing" and f"Did you mean '{error['loc'][-1]}'?" in suggestions)
+    ]
+    return None
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    if ":" in key:  # what follows the colon may be a password
+        return f"a space must follow the colon after '{key.partition(':')[0]}'."
+    return f"'{key}' is not a setting here. {suggest(key, known)}"
+
+
+def _problem(
+    model: type[Settings], section: Section, error: ErrorDetails, other_keys: Sequence[str]
+) -> Problem:
+    kind, location, given = error["type"], error["loc"], error["input"]
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, SettingError):
+        location += (cause.key,)
+    position, key = _locate(section, location)
+    if kind == "extra_forbidden":
+        known = [*_fields_at(model, location[:-1]), *(other_keys if len(location) == 1 else ())]
+        return Problem(position, unknown_key(key, known))
+    if kind == "missing":
+        field = _fields_at(model, location[:-1]).get(str(location[-1]))
+        about = " ".join((field.description or "").split()) if field else ""
+        return Problem(position, f"'{location[-1]}' is missing. {about or 'Add it.'}")
+    key = cause.key if isinstance(cause, SettingError) else key
+    return Problem(position, f"{key}: {_complaint(error, given, cause)}".removeprefix(": "))
+
+
+def _complaint(error: ErrorDetails, given: object, cause: object) -> str:
+    if isinstance(given, Unresolved):
+        return given.reason
+    if isinstance(cause, Exception):
+        return str(cause)
+    if error["type"] == "literal_error":
+        choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+        shown = (
+            f"'{given}' is not allowed"
+            if isinstance(given, str) and not isinstance(given, Resolved)
+            else "not allowed"
+        )
+        return f"{shown}. {suggest(str(given), choices)}"
+    return _WANTED.get(error["type"].split("_")[0]) or f"{error['msg'].replace('Input should', 'must')}."
+
+
+def _locate(section: Section, location: Sequence[int | str]) -> tuple[Position, str]:
+    """The line and key of the deepest part of `location` that is in the file."""
+    node: Any = section
+    position, key = section.position, ""
+    for part in location:
+        if isinstance(node, Section) and isinstance(part, str) and part in node:
+            position, key, node = node.where(part), part, node[part]
+        elif isinstance(node, Items) and isinstance(part, int) and part < len(node):
+            position, node = node.positions[part], node[part]
+    return position, key
+
+
+def _fields_at(model: type[Settings], location: Sequence[int | str]) -> dict[str, FieldInfo]:
+    for part in location:
+        if field := fields_of(model).get(str(part)):
+            model = next(models_in(field.annotation), model)
+    return fields_of(model)
+
+
+def models_in(annotation: object) -> Iterator[type[Settings]]:
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from models_in(argument)
+
+
+def drop_empty_values(node: object, problems: list[Problem], may_be_empty: frozenset[str]) -> None:
+    """A key without a value is a mistake, not a default: `match: #*.xml` must not take every file."""
+    if isinstance(node, Section):
+        for key, value in list(node.items()):
+            if value is None:
+                del node[key]
+                if key not in may_be_empty:
+                    message = f"'{key}' has no value. Give it one, in quotes if it starts with #, or remove the line."
+                    problems.append(Problem(node.positions[key], message))
+            drop_empty_values(value, problems, may_be_empty)
+    elif isinstance(node, Items):
+        for item in node:
+            drop_empty_values(item, problems, may_be_empty)

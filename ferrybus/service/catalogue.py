@@ -1,0 +1,38 @@
+"""Every plug-in type that a configuration can name."""
+
+import inspect
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ferrybus.endpoints import ENDPOINTS
+from ferrybus.foundation.plugins import P, PluginError, Registry
+from ferrybus.foundation.settings import Settings
+from ferrybus.processing_steps import STEPS
+
+
+@dataclass(frozen=True)
+class PluginType:
+    kind: str
+    name: str
+    about: str = ""
+    settings: type[Settings] | None = None
+    error: str | None = None  # why it cannot be used here
+
+
+def installed_types(config_folder: Path) -> list[PluginType]:
+    types = [*_types_of(ENDPOINTS, config_folder), *_types_of(STEPS, config_folder)]
+    return types + [
+        PluginType("module", name, error=error)
+        for name, error in STEPS.beside_config(config_folder)[1].items()
+    ]
+
+
+def _types_of(registry: Registry[P], config_folder: Path) -> Iterator[PluginType]:
+    for name in [*sorted(registry.installed()), *registry.beside_config(config_folder)[0]]:
+        try:
+            plugin = registry.load(name, config_folder)
+            about = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
+            yield PluginType(registry.kind, name, about, plugin.settings_model())
+        except PluginError as error:
+            yield PluginType(registry.kind, name, error=str(error))

@@ -1,0 +1,124 @@
+"""The whole configuration as one model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint
+from ferrybus.endpoints.blocking import as_async
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError, Position, UsageError, suggest
+from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings
+from ferrybus.foundation.yaml_file import Section
+from ferrybus.processing_steps import Step
+from ferrybus.transfer.definition import Destination, Source, Transfer
+from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
+from ferrybus.transfer.state import EndpointRecord
+
+DEFAULT_FILE = "ferrybus.yaml"
+DEFAULT_STATE = ".ferrybus"
+
+
+class RootSettings(Settings):
+    state: LocalPath | None = None
+    """The folder for the log and stored content, on a local disk. Default: `.ferrybus`."""
+    include: OneOrMany[PathText] = []  # noqa: RUF012
+    """Further files with connections and transfers. Globs work."""
+
+    @property
+    def state_folder(self) -> Path:
+        return self.state or self.config_folder / DEFAULT_STATE
+
+
+@dataclass(frozen=True, eq=False)
+class EndpointConfig:
+    plugin: type[Endpoint]
+    type: str
+    name: str  # of the connection; empty for settings given in place
+    settings: Settings
+    base: str
+    section: Section
+
+    def connect(self) -> Connection:
+        """Nothing touches the network until the connection is used."""
+        endpoint = as_async(self.plugin(self.settings))
+        if not isinstance(endpoint, FolderEndpoint):
+            raise UsageError(f"{self.type} must derive from FolderEndpoint or BlockingFolderEndpoint.")
+        return Connection(endpoint, self.type, self.name)
+
+
+@dataclass(frozen=True)
+class StepConfig:
+    type: str
+    step: Step
+    section: Section
+
+
+@dataclass(frozen=True)
+class TransferConfig:
+    name: str
+    settings: TransferSettings
+    source_endpoint: EndpointConfig
+    source: SourceSettings
+    steps: Sequence[StepConfig]
+    destination_endpoint: EndpointConfig
+    destination: DestinationSettings
+    section: Section
+
+    @property
+    def id(self) -> str:
+        return self.settings.id or self.name
+
+
+@dataclass(frozen=True)
+class Config:
+    files: Sequence[Path]  # the main one first
+    state: Path
+    connections: Mapping[str, EndpointConfig]
+    transfers: Mapping[str, TransferConfig]
+
+    def transfer(self, name: str) -> Transfer:
+        """With connections of its own, for one run."""
+        if name not in self.transfers:
+            raise UsageError(f"there is no transfer '{name}'. {suggest(name, self.transfers)}")
+        config = self.transfers[name]
+        here, there = config.source_endpoint, config.destination_endpoint
+        source = here.connect()
+        destination = source if there is here and there.type != "file" else there.connect()
+        return Transfer(
+            name,
+            config.settings,
+            Source(source, here.base, config.source),
+            [(each.type, each.step) for each in config.steps],
+            {"": Destination(destination, there.base, config.destination)},
+            self._reconnect,
+        )
+
+    def _reconnect(self, record: EndpointRecord) -> Connection:
+        """What is configured comes first, because passwords and host keys may have changed since."""
+        in_place = (
+            end
+            for each in self.transfers.values()
+            for end in (each.source_endpoint, each.destination_endpoint)
+        )
+        for endpoint in (*self.connections.values(), *in_place):
+            if (connection := endpoint.connect()).address == record["address"]:
+                return connection
+        advice = (
+            f"it was under way with {record['address']}, which is no longer configured. Put that connection "
+            "back under 'connections' until the file is settled, or use `ferrybus resolve`."
+        )
+        if record["settings"] is None:
+            raise FerrybusError(advice)
+        folder = self.files[0].parent
+        try:
+            plugin = ENDPOINTS.load(record["type"], folder)
+            settings = plugin.settings_model().parse(record["settings"], folder)
+        except (UsageError, ValidationError) as error:
+            raise FerrybusError(advice) from error
+        endpoint = EndpointConfig(plugin, record["type"], "", settings, "", Section(Position("the log", 0)))
+        if (connection := endpoint.connect()).address != record["address"]:
+            raise FerrybusError(advice)
+        return connection

@@ -1,0 +1,250 @@
+"""From YAML files to a Config. Every mistake is collected, so that they can be reported together."""
+
+import glob
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ferrybus.endpoints import ENDPOINTS
+from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, describe, suggest
+from ferrybus.foundation.plugins import P, PluginError, Registry
+from ferrybus.foundation.references import Unresolved
+from ferrybus.foundation.settings import PathText, Settings, local_path
+from ferrybus.foundation.validation import S, drop_empty_values, fields_of, unknown_key, validate
+from ferrybus.foundation.yaml_file import Items, Section, load_yaml, shown_path
+from ferrybus.processing_steps import STEPS
+from ferrybus.service.config import Config, EndpointConfig, RootSettings, StepConfig, TransferConfig
+from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings, check_identifier
+
+_NAMED = ("connections", "transfers")
+_TRANSFER_PARTS = frozenset({"source", "steps", "destination"})
+_MAY_BE_EMPTY = frozenset({*_NAMED, "include", "steps"})
+
+
+class ConnectionSettings(Settings):
+    path: PathText = "."
+    """The folder at which the paths of transfers that use this connection start."""
+
+
+def read_config(path: Path, problems: list[Problem]) -> Config:
+    """All that is sound. What is not goes into `problems`, and is left out."""
+    loader = _Loader(_require_file(path), problems)
+    root = loader.read_file(loader.main)
+    connections = {name: loader.connection(name, node) for name, node in loader.named["connections"].items()}
+    transfers = {
+        name: loader.transfer(name, node, connections) for name, node in loader.named["transfers"].items()
+    }
+    return Config(
+        loader.files,
+        root.state_folder,
+        {name: each for name, each in connections.items() if each},
+        {name: each for name, each in transfers.items() if each},
+    )
+
+
+def read_state_folder(path: Path) -> Path:
+    """For commands that only need the log: a mistake in some transfer must not hide it."""
+    path, problems = _require_file(path), list[Problem]()
+    state, _ = load_yaml(path, path.parent, []).split({"state"})
+    root = validate(RootSettings, state, path.parent, problems)
+    if root is None:
+        raise ConfigError(problems)
+    return root.state_folder
+
+
+def _require_file(path: Path) -> Path:
+    if not path.exists():
+        raise UsageError(f"there is no {path}. Name the configuration with -c FILE, or run `ferrybus init`.")
+    return Path(os.path.abspath(path))
+
+
+class _Loader:
+    def __init__(self, main: Path, problems: list[Problem]) -> None:
+        self.main = main
+        self.files: list[Path] = []
+        self.named = {key: Section(Position(shown_path(main), 1)) for key in _NAMED}
+        self._folder = main.parent
+        self._problems = problems
+
+    def read_file(self, path: Path) -> RootSettings:
+        self.files.append(path)
+        top = load_yaml(path, self._folder, self._problems)
+        _, top = top.split({key for key in top if key.startswith("x-")})  # room for anchors
+        drop_empty_values(top, self._problems, _MAY_BE_EMPTY)
+        named, rest = top.split(set(_NAMED))
+        for key, section in named.items():
+            self._collect(key, self._as_section(section, named.where(key), key))
+        if path != self.main and "state" in rest:
+            self._complain(rest.where("state"), "'state' belongs in the main file. Move it there.")
+        own, unknown = rest.split(set(fields_of(RootSettings)))
+        for key in unknown:
+            self._complain(unknown.where(key), unknown_key(key, [*_NAMED, *fields_of(RootSettings)]))
+        root = self._validate(RootSettings, own) or RootSettings.parse({}, self._folder)
+        for pattern in root.include:
+            self._include(pattern, own.where("include"))
+        return root
+
+    def connection(self, name: str, node: Any) -> EndpointConfig | None:
+        section = self._as_section(node, self.named["connections"].where(name), name)
+        if section is None:
+            return None
+        general, rest = section.split({"path"})
+        settings = self._validate(ConnectionSettings, general)
+        return self._endpoint(name, rest, settings.path if settings else ".", ["path"])
+
+    def transfer(
+        self, name: str, node: Any, connections: dict[str, EndpointConfig | None]
+    ) -> TransferConfig | None:
+        section = self._as_section(node, self.named["transfers"].where(name), name)
+        if section is None:
+            return None
+        parts, rest = section.split(_TRANSFER_PARTS)
+        settings = self._validate(TransferSettings, rest, _TRANSFER_PARTS)
+        here, source = self._side(parts, "source", SourceSettings, connections)
+        there, destination = self._side(parts, "destination", DestinationSettings, connections)
+        steps = self._steps(parts)
+        if settings and here and source and there and destination and steps is not None:
+            return TransferConfig(name, settings, here, source, steps, there, destination, section)
+        return None
+
+    def _include(self, pattern: str, position: Position) -> None:
+        spelt = os.path.expanduser(pattern)
+        found = sorted(glob.glob(spelt, root_dir=self._folder, recursive=True))
+        if not found and glob.escape(spelt) == spelt:
+            self._complain(position, f"include: there is no {local_path(pattern, self._folder)}.")
+        for name in found:
+            path = Path(local_path(name, self._folder))
+            if not any(os.path.realpath(path) == os.path.realpath(each) for each in self.files):
+                try:
+                    self.read_file(path)
+                except ConfigError as error:
+                    self._problems += error.problems
+
+    def _collect(self, kind: str, section: Section | None) -> None:
+        collected = self.named[kind]
+        for name, node in (section or {}).items():
+            assert section
+            if name in collected:
+                self._complain(
+                    section.where(name), f"'{name}' is also defined at {collected.where(name)}. Rename one."
+                )
+                continue
+            try:
+                collected.put(check_identifier(name), node, section.where(name))
+            except ValueError as error:
+                self._complain(section.where(name), f"'{name}' cannot be a name: {error}")
+
+    def _side(
+        self, parts: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
+    ) -> tuple[EndpointConfig | None, S | None]:
+        if key not in parts:
+            self._complain(
+                parts.position, f"'{key}' is missing. Add it, with a 'type' or 'connection' and a 'path'."
+            )
+        section = self._as_section(parts[key], parts.where(key), key) if key in parts else None
+        if section is None:
+            return None, None
+        own, rest = section.split(set(fields_of(model)))
+        side_keys = [*fields_of(model), "connection"]
+        before = len(self._problems)
+        endpoint = self._endpoint_of_side(rest, side_keys, connections)
+        hinted = " ".join(problem.message for problem in self._problems[before:])
+        found: list[Problem] = []
+        settings = validate(model, own, self._folder, found)
+        # A misspelt key has been reported with its spelling, so it is not missing too.
+        self._problems += [
+            each for each in found if f"mean {each.message.split(' is missing')[0]}?" not in hinted
+        ]
+        if endpoint and endpoint.type == "file" and endpoint.base == "." and not {"path", "files"} & set(own):
+            if "'path'" not in hinted:
+                self._complain(section.position, "'path' is missing. Name the folder.")
+            return None, None
+        return endpoint, settings
+
+    def _endpoint_of_side(
+        self, section: Section, side_keys: list[str], connections: dict[str, EndpointConfig | None]
+    ) -> EndpointConfig | None:
+        if "connection" not in section:
+            return self._endpoint("", section, ".", side_keys)
+        name = self._text(section, "connection")
+        if name is not None and name not in connections:
+            self._complain(
+                section.where("connection"), f"there is no connection '{name}'. {suggest(name, connections)}"
+            )
+        connection = connections.get(name or "")
+        _, overrides = section.split({"connection"})
+        if connection is None or not overrides:
+            return connection
+        if overrides.get("type", connection.type) != connection.type:
+            self._complain(
+                overrides.where("type"), f"type: '{name}' is of type {connection.type}. Remove this line."
+            )
+            return None
+        return self._endpoint(connection.name, overrides.over(connection.section), connection.base, side_keys)
+
+    def _endpoint(
+        self, name: str, section: Section, base: str, other_keys: list[str]
+    ) -> EndpointConfig | None:
+        loaded = self._plugin(ENDPOINTS, section, other_keys)
+        return EndpointConfig(loaded[0], section["type"], name, loaded[1], base, section) if loaded else None
+
+    def _steps(self, parts: Section) -> list[StepConfig] | None:
+        items = parts.get("steps", Items())
+        if not isinstance(items, Items):
+            self._complain(parts.where("steps"), "steps: must be a list. Start each step with '- '.")
+            return None
+        steps = []
+        for item, position in zip(items, items.positions, strict=True):
+            section = self._as_section(item, position, "a step, such as '- {type: passthrough}',")
+            loaded = None if section is None else self._plugin(STEPS, section, [])
+            if section and loaded:
+                try:
+                    steps.append(StepConfig(str(section["type"]), loaded[0](loaded[1]), section))
+                except Exception as error:
+                    self._complain(position, f"cannot set up this step: {describe(error)}")
+        return steps if len(steps) == len(items) else None
+
+    def _plugin(
+        self, registry: Registry[P], section: Section, other_keys: list[str]
+    ) -> tuple[type[P], Settings] | None:
+        if "type" not in section:
+            alternative = ", or name a 'connection'" if "connection" in other_keys else ""
+            choices = ", ".join(registry.built_in)
+            self._complain(section.position, f"'type' is missing. Add one of {choices}{alternative}.")
+            return None
+        name = self._text(section, "type")
+        if name is None:
+            return None
+        try:
+            plugin = registry.load(name, self._folder)
+            model = plugin.settings_model()
+        except PluginError as error:
+            self._complain(section.where("type"), str(error))
+            return None
+        settings = self._validate(model, section.split({"type"})[1], ["type", *other_keys])
+        return None if settings is None else (plugin, settings)
+
+    def _validate(self, model: type[S], section: Section, other_keys: Iterable[str] = ()) -> S | None:
+        return validate(model, section, self._folder, self._problems, other_keys=other_keys)
+
+    def _text(self, section: Section, key: str) -> str | None:
+        value = section[key]
+        if isinstance(value, str):
+            return str(value)
+        self._complain(
+            section.where(key),
+            f"{key}: {value.reason if isinstance(value, Unresolved) else 'must be a name.'}",
+        )
+        return None
+
+    def _as_section(self, node: Any, position: Position, what: str) -> Section | None:
+        if isinstance(node, Section):
+            return node
+        self._complain(
+            position, f"{what} must be a mapping: 'key: value' lines, with a space after each colon."
+        )
+        return None
+
+    def _complain(self, position: Position, message: str) -> None:
+        self._problems.append(Problem(position, message))

@@ -1,0 +1,98 @@
+"""The configuration's JSON Schema, made from the same models that validate it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from ferrybus.foundation.settings import Settings
+from ferrybus.service.catalogue import PluginType
+from ferrybus.service.config import RootSettings
+from ferrybus.service.loading import ConnectionSettings
+from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
+
+Schema = dict[str, Any]
+_REFERENCE = {"type": "string", "pattern": r"\$\{"}
+
+
+def json_schema(types: Sequence[PluginType]) -> Schema:
+    own: list[type[Settings]] = [
+        RootSettings,
+        ConnectionSettings,
+        TransferSettings,
+        SourceSettings,
+        DestinationSettings,
+    ]
+    models = dict.fromkeys([*own, *(each.settings for each in types if each.settings)])
+    references, document = models_json_schema([(model, "validation") for model in models])
+    definitions: dict[str, Schema] = {name: _as_written(each) for name, each in document["$defs"].items()}
+
+    def of(model: type[Settings]) -> Schema:
+        return definitions[references[model, "validation"]["$ref"].rpartition("/")[2]]
+
+    def by_type(kind: str, shared: Schema) -> Schema:
+        """The keys that are allowed depend on `type`. With a `connection` or an unknown type, any are."""
+        known = [each for each in types if each.kind == kind]
+        choices = {"anyOf": [{"enum": [each.name for each in known]}, {"type": "string", "pattern": ":"}]}
+        properties = {"type": choices, **shared.get("properties", {})}
+        branches = [
+            {
+                "if": {
+                    "properties": {"type": {"const": each.name}, "connection": False},
+                    "required": ["type"],
+                },
+                "then": _extended(of(each.settings), dict.fromkeys(properties, True)),
+            }
+            for each in known
+            if each.settings
+        ]
+        return {
+            "type": "object",
+            "properties": properties,
+            "required": shared.get("required", []),
+            "allOf": branches,
+        }
+
+    def side(model: type[Settings]) -> Schema:
+        connection = {"connection": {"type": "string", "description": "The name of one of 'connections'."}}
+        one_of_them = {"anyOf": [{"required": ["type"]}, {"required": ["connection"]}]}
+        return by_type("endpoint", _extended(of(model), connection)) | one_of_them
+
+    typed = {"required": ["type"]}
+    parts = {
+        "source": side(SourceSettings),
+        "steps": {"type": ["array", "null"], "items": by_type("step", typed)},
+        "destination": side(DestinationSettings),
+    }
+    transfer = _extended(of(TransferSettings), parts) | {"required": ["source", "destination"]}
+    named = {
+        "connections": {
+            "type": ["object", "null"],
+            "additionalProperties": by_type("endpoint", of(ConnectionSettings) | typed),
+        },
+        "transfers": {"type": ["object", "null"], "additionalProperties": transfer},
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **_extended(of(RootSettings), named),
+        "title": "ferrybus configuration",
+        "patternProperties": {"^x-": True},
+        "$defs": definitions,
+    }
+
+
+def _extended(schema: Schema, properties: Schema) -> Schema:
+    return schema | {"properties": properties | schema.get("properties", {})}
+
+
+def _as_written(schema: Any) -> Any:
+    """An editor types scalars by YAML's guesses, while ferrybus reads text and fills in `${...}` first."""
+    if isinstance(schema, list):
+        return [_as_written(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    schema = {key: value if key == "default" else _as_written(value) for key, value in schema.items()}
+    if "enum" in schema or schema.get("type") in ("integer", "number", "boolean"):
+        notes = {key: schema.pop(key) for key in ("title", "description", "default") if key in schema}
+        return notes | {"anyOf": [schema, _REFERENCE]}
+    return schema | {"type": ["string", "number", "boolean"]} if schema.get("type") == "string" else schema

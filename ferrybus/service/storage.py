@@ -1,0 +1,62 @@
+"""Opening the state folder, and holding the configuration against what the log remembers."""
+
+import posixpath
+import tempfile
+from collections.abc import AsyncIterator, Collection
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+from ferrybus.bus.content import LocalContentStore
+from ferrybus.bus.sqlite_store import LOG_FILE, SqliteStore
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation.errors import ConfigError, Problem
+from ferrybus.foundation.names import folder_of
+from ferrybus.service.config import Config
+from ferrybus.transfer.context import Storage
+from ferrybus.transfer.definition import Transfer, path_below
+from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
+
+
+@asynccontextmanager
+async def open_storage(state: Path, *, create: bool) -> AsyncIterator[Storage]:
+    """Without `create`, a log that does not exist yet reads as empty, and still does not exist afterwards."""
+    with ExitStack() as stack:
+        if not create and not (state / LOG_FILE).exists():
+            state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        log = await SqliteStore.open(state)
+        try:
+            yield Storage(log, LocalContentStore(state), state)
+        finally:
+            await log.close()
+
+
+async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collection[str]) -> None:
+    """Under a new name, a transfer would know nothing of what it has sent, and send it again."""
+    in_log = {transfer_id async for transfer_id in transfers_with_open_streams(log)}
+    configured = [config.transfers[name] for name in names]
+    newcomers = [each for each in configured if not each.settings.id and each.id not in in_log]
+    problems = []
+    for old_id in in_log - {each.id for each in config.transfers.values()} if newcomers else ():
+        ledger = await Ledger.load(log, old_id)
+        for each in newcomers:
+            if _continues(config.transfer(each.name), ledger):
+                message = (
+                    f"the log has open records under the transfer '{old_id}', which is no longer configured. If "
+                    f"'{each.name}' is its new name, add 'id: {old_id}'. If it is a new transfer that should "
+                    f"start afresh, add 'id: {each.name}'."
+                )
+                problems.append(Problem(each.section.position, message))
+    if problems:
+        raise ConfigError(problems)
+
+
+def _continues(transfer: Transfer, old: Ledger) -> bool:
+    source = transfer.source
+    roots = {source.locate_fixed(source.settings.path)}
+    roots |= {
+        source.locate_fixed(folder_of(posixpath.join(source.settings.path, f)))
+        for f in source.settings.files or ()
+    }
+    paths = [each.path for each in old.pickups.values()] + [each.path for each in old.remembered.values()]
+    same_source = any(path_below(root, path) for root in roots for path in paths)
+    return same_source or (transfer.uses_sequence and old.sequence > 0)
