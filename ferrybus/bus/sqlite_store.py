@@ -24,6 +24,7 @@ T = TypeVar("T")
 LOG_FILE = "log.sqlite"
 _BUSY_SECONDS = 60
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_RESTORE = "Restore the state folder from a backup."
 _LAST_CHARACTER = "\U0010ffff"
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -60,7 +61,11 @@ class SqliteStore(LogStore):
     async def open(cls, folder: Path) -> Self:
         """Open the log in a state folder. It is created or migrated as needed."""
         store = cls(folder)
-        await store._call("open", store._connect)
+        try:
+            await store._call("open", store._connect)
+        except LogError:
+            store._executor.shutdown()
+            raise
         return store
 
     def _connect(self) -> None:
@@ -79,7 +84,10 @@ class SqliteStore(LogStore):
                 if found < len(sqlite_format.MIGRATIONS):
                     sqlite_format.migrate(self._database, self._path)
                     disk.sync_folder(self._path.parent)
-                (self._log_id,) = self._database.execute("SELECT log_id FROM identity").fetchone()
+                identity = self._database.execute("SELECT log_id FROM identity").fetchone()
+                if identity is None:
+                    raise LogError(f"the log {self._path} has lost its id. {_RESTORE}")
+                (self._log_id,) = identity
             except BaseException:
                 self._database.close()
                 raise
@@ -246,6 +254,8 @@ class SqliteStore(LogStore):
             reason = describe(error) if isinstance(error, OSError) else str(error)
             if "disk I/O" in reason:  # all that SQLite says when its index file finds the disk full
                 reason += " (is the disk full?)"
+            elif "malformed" in reason or "not a database" in reason:
+                reason += f". {_RESTORE}"
             raise LogError(f"cannot {verb} the log {self._path}: {reason}") from error
 
 
@@ -269,6 +279,16 @@ def _to_row(event: Event) -> tuple[object, ...]:
 
 
 def _from_row(row: Sequence[Any]) -> Event:
+    try:
+        event = _decode(row)
+        if isinstance(event.headers, dict) and isinstance(event.data, dict):
+            return event
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise LogError(f"event {row[0]} of the log is damaged. {_RESTORE}")
+
+
+def _decode(row: Sequence[Any]) -> Event:
     position, event_id, time, event_type, level, source, message, headers, data, stream, effect = row
     return Event(
         position=position,
