@@ -1,7 +1,6 @@
 """The commands that read or settle the log: `events`, `trace`, `status`, `resolve` and `verify`."""
 
 import asyncio
-import signal
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import asdict
 from functools import wraps
 
 from ferrybus.bus.sqlite_store import LOG_FILE
+from ferrybus.bus.store import LogError
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.text import count
@@ -36,7 +36,6 @@ def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Ca
 def events(options: Namespace) -> int:
     if not options.follow:
         return asyncio.run(_events(options))
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with suppress(KeyboardInterrupt):
         asyncio.run(_events(options))
     return DONE
@@ -110,7 +109,10 @@ async def resolve(options: Namespace, storage: Storage) -> int:
 
 @_with_storage
 async def verify(options: Namespace, storage: Storage) -> int:
-    verdict = await invariants.verify(storage)
+    try:
+        verdict = await invariants.verify(storage)
+    except LogError as error:
+        verdict = invariants.Verdict(violations=[str(error)])
     if options.json:
         output.say_json({"ok": not verdict.violations, **asdict(verdict)})
     else:

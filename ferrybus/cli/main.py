@@ -3,19 +3,23 @@
 import argparse
 import importlib
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ferrybus import __version__
-from ferrybus.foundation.errors import ConfigError, FerrybusError, UsageError
+from ferrybus.foundation.errors import ConfigError, FerrybusError, UsageError, describe
 
 DONE, FAILED, MISTAKE = 0, 1, 2
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # started with it closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        getattr(sys, name).reconfigure(errors="backslashreplace", line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch folders are cleared away
     sys.exit(execute(sys.argv[1:]))
 
 
@@ -33,6 +37,8 @@ def execute(arguments: list[str]) -> int:
     module, _, function = options.handler.partition(":")
     try:
         code: int = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)(options)
+        if output.lost and options.command not in ("run", "resolve"):  # their work is not what they print
+            raise output.lost.pop()
         return code
     except ConfigError as error:
         output.show_problems(error.problems, as_json=options.json and options.command == "check")
@@ -40,6 +46,9 @@ def execute(arguments: list[str]) -> int:
     except FerrybusError as error:
         output.complain(f"ferrybus: {error}")
         return MISTAKE if isinstance(error, UsageError) else FAILED
+    except OSError as error:
+        output.complain(f"ferrybus: {describe(error)}")
+        return FAILED
     except KeyboardInterrupt:
         return FAILED
 

@@ -8,10 +8,13 @@ from datetime import datetime
 from typing import Any, TextIO
 
 from ferrybus.bus.events import Event
-from ferrybus.foundation.errors import Problem
+from ferrybus.foundation.errors import FerrybusError, Problem, describe
 from ferrybus.foundation.text import count, printable
 
 _COLOURS = {"warning": "33", "error": "31"}
+
+lost: list[FerrybusError] = []
+"""Why standard output is incomplete, unless its reader left of its own accord."""
 
 
 def say(text: str = "", level: str = "info") -> bool:
@@ -67,7 +70,9 @@ def _write(stream: TextIO, text: str, level: str) -> bool:
         line = f"\x1b[{_COLOURS[level]}m{line}\x1b[0m"
     try:
         print(line, file=stream)
-    except OSError:
+    except OSError as error:
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            lost.append(FerrybusError(f"cannot write the output: {describe(error)}"))
         # A closed pipe or a full disk behind our output is no reason to break off a transfer.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return False

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from difflib import get_close_matches
 
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.names import UnsafeName, require_safe_name, split_extension
+from ferrybus.foundation.references import refuse_connection_data
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,9 @@ ALL_MACROS = frozenset(_MACROS)
 
 _MACRO = re.compile(r"%([A-Za-z][A-Za-z_]*)%")
 _MACRO_OR_STAR = re.compile(_MACRO.pattern + r"|\*")
-_HALF_MACRO = re.compile("%({0})|({0})%".format("|".join(sorted(_MACROS, reverse=True))), re.IGNORECASE)
+_HALF_MACRO = re.compile(
+    "%({0})|(?<![a-z])({0})%".format("|".join(sorted(_MACROS, reverse=True))), re.IGNORECASE
+)
 
 
 def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:
@@ -79,9 +83,13 @@ def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:
             raise ValueError(f"%{word}% is not a macro. {suggest(f'%{word}%', (f'%{m}%' for m in _MACROS))}")
         if name not in allowed:
             raise ValueError(f"%{name}% has no value here. Remove it.")
-    if half := _HALF_MACRO.search(_MACRO.sub(" ", pattern)):
+    rest = _MACRO.sub("\0", pattern)
+    for word in re.findall(r"%([\w .-]{3,40})%", rest):
+        if close := get_close_matches(word.lower(), _BY_LOWER_CASE, n=1, cutoff=0.8):
+            raise ValueError(f"%{word}% is not a macro. Did you mean '%{_BY_LOWER_CASE[close[0]]}%'?")
+    if half := _HALF_MACRO.search(rest):
         raise ValueError(f"'{half[0]}' lacks a percent sign. Write %{half[1] or half[2]}%.")
-    return pattern
+    return refuse_connection_data(pattern)
 
 
 def macros_in(pattern: str) -> set[str]:
@@ -103,11 +111,13 @@ def expand(pattern: str, values: MacroValues, quote: Callable[[str], str] = str)
 
 def expand_folder(pattern: str, values: MacroValues) -> str:
     """Like `expand`, but no value can lead out of the folder that the pattern names."""
-    parts = []
+    parts: list[str] = []
     for part in pattern.split("/"):
         expanded = expand(part, values)
         if expanded != part and expanded:
             require_safe_name(expanded)
+            if not parts and expanded.startswith("~"):  # a file's name must not lead to a home folder
+                parts.append(".")
         # An empty first part would turn a relative path into an absolute one.
         parts.append(expanded or ("." if part else ""))
     return "/".join(parts)

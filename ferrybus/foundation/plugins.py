@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Mapping
@@ -30,7 +31,10 @@ class Plugin:
     @classmethod
     def settings_model(cls) -> type[Settings]:
         owner = next(base for base in cls.__mro__ if "settings" in inspect.get_annotations(base))
-        model = inspect.get_annotations(owner, eval_str=True)["settings"]
+        try:
+            model = inspect.get_annotations(owner, eval_str=True)["settings"]
+        except Exception as error:
+            raise PluginError(f"cannot read the annotations of {cls.__name__}: {describe(error)}") from error
         if not (isinstance(model, type) and issubclass(model, Settings)):
             raise PluginError(f"{cls.__name__}.settings must be annotated with a subclass of Settings.")
         return model
@@ -61,9 +65,13 @@ class Registry(Generic[P]):
         if target is None:
             raise PluginError(f"there is no {self.kind} type '{name}'. {suggest(name, self.installed())}")
         module_name, _, class_name = target.partition(":")
+        if not re.fullmatch(r"\w[\w.-]*:\w+", target):
+            raise PluginError(
+                f"'{name}' is not a type. Write module:Class, as mine:Mine for plugins/mine.py."
+            )
         try:
             module = _import(module_name, config_folder / "plugins")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise PluginError(self._explain(name, module_name, error)) from error
         found = getattr(module, class_name, None)
         if not (isinstance(found, type) and issubclass(found, self.base)):
@@ -80,7 +88,7 @@ class Registry(Generic[P]):
         for path in sorted((config_folder / "plugins").glob("[!_.]*.py")):
             try:
                 found += [f"{path.stem}:{name}" for name in self._classes_in(_import(path.stem, path.parent))]
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 broken[path.stem] = self._explain(path.name, path.stem, error)
         return found, broken
 
@@ -91,7 +99,7 @@ class Registry(Generic[P]):
             if issubclass(value, self.base) and value.__module__ == module.__name__
         ]
 
-    def _explain(self, name: str, module_name: str, error: Exception) -> str:
+    def _explain(self, name: str, module_name: str, error: BaseException) -> str:
         if isinstance(error, ModuleNotFoundError):
             if extra := self.extras.get(name):
                 return f"'{name}' needs the package {error.name}. Install ferrybus with the extra [{extra}]."

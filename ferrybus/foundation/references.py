@@ -2,11 +2,12 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ferrybus.foundation.errors import UsageError, describe
 
+MAX_FILE_BYTES = 2**20
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 _NO_DEFAULT = re.compile(r"\$\{(?:[A-Za-z_]\w*|file:[^}]+)\}")
@@ -26,7 +27,7 @@ class Resolved(str):
 class Unresolved:
     """Stands in for text whose reference has no value. Only a secret accepts it, until it is used."""
 
-    written: str
+    written: str = field(repr=False)
     reason: str
 
 
@@ -50,18 +51,24 @@ def is_bare_reference(written: str) -> bool:
     return _NO_DEFAULT.fullmatch(written) is not None
 
 
+def file_path(inside: str, folder: Path) -> Path:
+    """`inside` is what stands between the braces of `${file:path}`."""
+    return folder / os.path.expanduser(inside.removeprefix("file:").strip())
+
+
+def refuse_connection_data(text: str) -> str:
+    """Taken as plain text, it would reach a partner as a folder or a password."""
+    if found := re.search(r"\{(E?CP):", text):
+        raise ValueError(f"this version has no {{{found[1]}:...}} values. Write the value, or use ${{NAME}}.")
+    return text
+
+
 def _look_up(found: re.Match[str], folder: Path) -> str:
     if found[0] == "$${":
         return "${"
     inside, closed = found.groups()
     if closed and inside.startswith("file:"):
-        path = folder / os.path.expanduser(inside.removeprefix("file:").strip())
-        try:
-            return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
-        except OSError as error:
-            raise UnresolvedReference(f"cannot read the value's file: {describe(error)}.") from None
-        except UnicodeDecodeError:
-            raise UnresolvedReference(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        return _read_value(file_path(inside, folder))
     variable = _VARIABLE.fullmatch(inside)
     if not (closed and variable):
         # The text is not shown, because it may be part of a password.
@@ -69,8 +76,32 @@ def _look_up(found: re.Match[str], folder: Path) -> str:
             "this is not a reference. Write ${NAME}, ${NAME:-default} or ${file:path}, or $${ for a plain ${."
         )
     name, default = variable.groups()
+    if default and "${" in default:
+        raise UnresolvedReference("a default cannot hold another reference. Write plain text after ':-'.")
     # Empty counts as unset: "${ROOT}/in" must not quietly become "/in".
     value = os.environ.get(name) or default
     if value is None:
         raise UnresolvedReference(f"the environment variable {name} is not set, or is empty. Set it.")
     return value
+
+
+def _read_value(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UnresolvedReference(f"cannot read the value's file: {describe(error)}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:  # UTF-16 without a mark decodes, but to this
+        raise UnresolvedReference(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    if len(text) > MAX_FILE_BYTES:
+        raise UnresolvedReference(f"{path} is over 1 MiB. Name a file that holds only the value.")
+    lines = [line for line in text.split("\n") if line.strip()]
+    if not lines:
+        raise UnresolvedReference(f"{path} is empty. Put the value in it.")
+    if len(lines) == 1 and lines[0] != lines[0].strip():
+        raise UnresolvedReference(
+            f"the value in {path} begins or ends with a space. Remove it, or use ${{NAME}} if it belongs there."
+        )
+    return text.strip()

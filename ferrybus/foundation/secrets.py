@@ -5,7 +5,14 @@ from typing import Any
 
 from pydantic_core import core_schema
 
-from ferrybus.foundation.references import Resolved, Unresolved, is_bare_reference, resolve
+from ferrybus.foundation.references import (
+    Resolved,
+    Unresolved,
+    file_path,
+    is_bare_reference,
+    refuse_connection_data,
+    resolve,
+)
 
 
 class Secret:
@@ -23,6 +30,12 @@ class Secret:
     def reference(self) -> str | None:
         """`${NAME}` or `${file:path}` if that is all that was written, which is safe to record."""
         return self._written if is_bare_reference(self._written) else None
+
+    @property
+    def file(self) -> Path | None:
+        """The file that holds the value, if one does."""
+        inside = (self.reference or "")[2:-1]
+        return file_path(inside, self._folder) if inside.startswith("file:") else None
 
     def __repr__(self) -> str:
         return "********"
@@ -43,4 +56,4 @@ class Secret:
             value = value.written
         if not isinstance(value, str):
             raise ValueError("this must be text. Put it in single quotes.")
-        return cls(value, (info.context or {}).get("folder", Path()))
+        return cls(refuse_connection_data(value), (info.context or {}).get("folder", Path()))

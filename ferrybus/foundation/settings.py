@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from ferrybus.foundation.macros import check_macros
+from ferrybus.foundation.references import refuse_connection_data
 
 T = TypeVar("T")
 
@@ -55,22 +56,24 @@ def local_path(path: str, folder: Path) -> str:
     return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
 
 
-def _quantity(units: dict[str, float], example: str) -> BeforeValidator:
+def _quantity(units: dict[str, float], example: str, most: float) -> BeforeValidator:
     term = r"(\d+(?:\.\d+)?)\s*([a-z]+)\s*"
 
     def parse(value: object) -> object:
-        if not isinstance(value, str):
+        if isinstance(value, int | float):
             return value
-        text = value.strip().lower()
+        text = value.strip().lower() if isinstance(value, str) else ""
         if text == "0":
             return 0
         if text.isdecimal() and "b" in units:
-            return int(text)
+            text += "b"
         terms = re.findall(term, text) if re.fullmatch(f"(?:{term})+", text) else []
         if not terms or any(unit not in units for _, unit in terms):
             raise ValueError(f"write a number and a unit, such as {example}.")
         total = sum(float(number) * units[unit] for number, unit in terms)
-        return int(total) if "b" in units else total
+        if total > most:
+            raise ValueError(f"this is too large. Write one such as {example}.")
+        return round(total) if "b" in units else total
 
     return BeforeValidator(parse)
 
@@ -89,14 +92,14 @@ _BYTES: dict[str, float] = {"b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**1
 
 Duration = Annotated[
     float,
-    _quantity(_SECONDS, "500ms, 30s, 5m, 1h30m or 7d"),
+    _quantity(_SECONDS, "500ms, 30s, 5m, 1h30m or 7d", most=36_500 * 86400),
     WithJsonSchema({"type": ["string", "integer"], "format": "duration-with-unit"}),
 ]
 """Seconds."""
 
 Size = Annotated[
     int,
-    _quantity(_BYTES, "512KiB, 100MB or 2GiB"),
+    _quantity(_BYTES, "512KiB, 100MB or 2GiB", most=2**60),
     WithJsonSchema({"type": ["string", "integer"], "format": "size-with-unit"}),
 ]
 """Bytes."""
@@ -111,12 +114,20 @@ def _plain_path(text: str) -> str:
         )
     if "\\" in text:
         raise ValueError("folders are separated by / on every system. Write / for \\.")
-    if re.search(r"\{E?CP:", text):
-        raise ValueError("{CP:...} needs connection data, which this version does not have. Write the value.")
+    return refuse_connection_data(text)
+
+
+def _no_shell_variable(text: str) -> str:
+    if found := re.match(r"\$([A-Za-z_]\w*)", text):
+        raise ValueError(
+            f"write ${{{found[1]}}} for the variable, or ./{found[0]} for a folder of that name."
+        )
     return text
 
 
 def _name_pattern(text: str) -> str:
+    if text.rpartition("/")[2] in ("", ".", ".."):
+        raise ValueError("this is a folder, not a name. End it in a name, or in * for the source's name.")
     if "?" in text:
         raise ValueError("a name cannot hold '?'. Use * for the source's name, or a macro.")
     if text.count("*") > 1:
@@ -139,18 +150,18 @@ def _no_wildcard(text: str) -> str:
 def _from_config_folder(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, str):
         return value
-    return local_path(_plain_path(value), (info.context or {}).get("folder", Path.cwd()))
+    return local_path(_no_shell_variable(_plain_path(value)), (info.context or {}).get("folder", Path.cwd()))
 
 
 def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-PathText = Annotated[str, AfterValidator(_plain_path)]
+PathText = Annotated[str, AfterValidator(_plain_path), AfterValidator(_no_shell_variable)]
 LocalPath = Annotated[Path, BeforeValidator(_from_config_folder)]
 """A path on this machine, made absolute from the configuration's folder."""
 FolderPattern = Annotated[PathText, AfterValidator(_no_wildcard), AfterValidator(check_macros)]
-PathPattern = Annotated[PathText, AfterValidator(_name_pattern)]
+PathPattern = Annotated[str, AfterValidator(_plain_path), AfterValidator(_name_pattern)]
 NamePattern = Annotated[PathPattern, AfterValidator(_no_folder)]
 OneOrMany = Annotated[list[T], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 """A list of texts that may be written without brackets when it has one item."""

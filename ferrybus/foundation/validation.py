@@ -10,12 +10,14 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from ferrybus.foundation.errors import Position, Problem, SettingError, suggest
+from ferrybus.foundation.errors import Position, Problem, SettingError, describe, suggest
 from ferrybus.foundation.references import Resolved, Unresolved
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.yaml_file import Items, Section
 
 S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+Location = tuple[int | str, ...]
 
 _WANTED = {
     "string": "must be one text. If it holds brackets, braces or ': ', put it in single quotes.",
@@ -41,20 +43,29 @@ def validate(
         return model.parse(section, folder)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
+    except Exception as error:  # a plug-in's own model or validator is at fault
+        problems.append(Problem(section.position, f"cannot check these settings: {describe(error)}"))
+        return None
     found = [(error, _problem(model, section, error, tuple(other_keys))) for error in errors]
     # A misspelt key is one mistake, though it is both unknown and missing.
     suggestions = " ".join(problem.message for error, problem in found if error["type"] == "extra_forbidden")
+
+    def is_reported(location: Sequence[int | str]) -> bool:
+        holder = _descend(section, location[:-1])[0]
+        was_empty = isinstance(holder, Section) and holder.mentions(location[-1])
+        return was_empty or f"Did you mean '{location[-1]}'?" in suggestions
+
     problems += [
-        problem
-        for error, problem in found
-        if not (error["type"] == "missing" and f"Did you mean '{error['loc'][-1]}'?" in suggestions)
+        problem for error, problem in found if not (error["type"] == "missing" and is_reported(error["loc"]))
     ]
     return None
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    if ":" in key:  # what follows the colon may be a password
-        return f"a space must follow the colon after '{key.partition(':')[0]}'."
+    known = list(known)
+    word = re.split(r"[:=\s]", key)[0]
+    if word != key and (word in known or ":" in key):  # the rest may be a password
+        return f"a colon and a space must follow '{word}'."
     return f"'{key}' is not a setting here. {suggest(key, known)}"
 
 
@@ -65,7 +76,7 @@ def _problem(
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, SettingError):
         location += (cause.key,)
-    position, key = _locate(section, location)
+    position, key = locate(section, location)
     if kind == "extra_forbidden":
         known = [*_fields_at(model, location[:-1]), *(other_keys if len(location) == 1 else ())]
         return Problem(position, unknown_key(key, known))
@@ -90,11 +101,17 @@ def _complaint(error: ErrorDetails, given: object, cause: object) -> str:
             else "not allowed"
         )
         return f"{shown}. {suggest(str(given), choices)}"
+    if error["type"] in ("too_short", "string_too_short") and not given:
+        return "this is empty. Give it a value."
     return _WANTED.get(error["type"].split("_")[0]) or f"{error['msg'].replace('Input should', 'must')}."
 
 
-def _locate(section: Section, location: Sequence[int | str]) -> tuple[Position, str]:
+def locate(section: Section, location: Sequence[int | str]) -> tuple[Position, str]:
     """The line and key of the deepest part of `location` that is in the file."""
+    return _descend(section, location)[1:]
+
+
+def _descend(section: Section, location: Sequence[int | str]) -> tuple[Any, Position, str]:
     node: Any = section
     position, key = section.position, ""
     for part in location:
@@ -102,7 +119,7 @@ def _locate(section: Section, location: Sequence[int | str]) -> tuple[Position, 
             position, key, node = node.where(part), part, node[part]
         elif isinstance(node, Items) and isinstance(part, int) and part < len(node):
             position, node = node.positions[part], node[part]
-    return position, key
+    return node, position, key
 
 
 def _fields_at(model: type[Settings], location: Sequence[int | str]) -> dict[str, FieldInfo]:
@@ -110,6 +127,19 @@ def _fields_at(model: type[Settings], location: Sequence[int | str]) -> dict[str
         if field := fields_of(model).get(str(part)):
             model = next(models_in(field.annotation), model)
     return fields_of(model)
+
+
+def find_values(kind: type[T], value: object, location: Location = ()) -> Iterator[tuple[Location, T]]:
+    """Every value of that class in some settings, with the keys that lead to it."""
+    if isinstance(value, Settings):
+        value = {
+            field.alias or name: getattr(value, name) for name, field in type(value).model_fields.items()
+        }
+    if isinstance(value, kind):
+        yield location, value
+    elif isinstance(value, dict | list | tuple):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from find_values(kind, each, (*location, key))
 
 
 def models_in(annotation: object) -> Iterator[type[Settings]]:
@@ -126,8 +156,8 @@ def drop_empty_values(node: object, problems: list[Problem], may_be_empty: froze
             if value is None:
                 del node[key]
                 if key not in may_be_empty:
-                    message = f"'{key}' has no value. Give it one, in quotes if it starts with #, or remove the line."
-                    problems.append(Problem(node.positions[key], message))
+                    advice = "Remove the line, or give one, in quotes if it is ~ or null or starts with #."
+                    problems.append(Problem(node.positions[key], f"'{key}' has no value. {advice}"))
             drop_empty_values(value, problems, may_be_empty)
     elif isinstance(node, Items):
         for item in node:

@@ -4,7 +4,6 @@ Every scalar stays text, and the settings models type it. So `no`, `0123` and `1
 """
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,19 @@ from ruamel.yaml.reader import ReaderError
 
 from ferrybus.foundation.errors import ConfigError, Position, Problem, describe
 from ferrybus.foundation.references import try_resolve
+from ferrybus.foundation.yaml_hints import (
+    BAD_ESCAPE,
+    NO_BREAK_SPACE,
+    QUOTE_IT,
+    explain_lone_key,
+    explain_scalar,
+    explain_syntax,
+)
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with aliases expanded
-_QUOTE_IT = "Put the value in single quotes."
+_NOTHING = ("", "~", "null", "Null", "NULL")
 
 
 class Section(dict[str, Any]):
@@ -30,6 +37,13 @@ class Section(dict[str, Any]):
         self.position = position
         self.positions: dict[str, Position] = {}
 
+    def __repr__(self) -> str:
+        return f"<{', '.join(self)} at {self.position}>"  # a value may be a password
+
+    def mentions(self, key: object) -> bool:
+        """Also true of a key that was dropped for having no value, which is then not missing too."""
+        return key in self.positions
+
     def where(self, key: object) -> Position:
         return self.positions.get(str(key), self.position)
 
@@ -39,8 +53,11 @@ class Section(dict[str, Any]):
     def split(self, keys: "set[str] | frozenset[str]") -> tuple["Section", "Section"]:
         """Those keys, and the rest."""
         chosen, rest = Section(self.position), Section(self.position)
-        for key, value in self.items():
-            (chosen if key in keys else rest).put(key, value, self.positions[key])
+        for key, position in self.positions.items():
+            part = chosen if key in keys else rest
+            part.positions[key] = position
+            if key in self:
+                part[key] = self[key]
         return chosen, rest
 
     def over(self, base: "Section") -> "Section":
@@ -74,13 +91,17 @@ def load_yaml(path: Path, folder: Path, problems: list[Problem]) -> Section:
         raise reader.fatal(1, f"it is over {MAX_BYTES // 2**20} MiB. Split it with 'include'.")
     try:
         return reader.document(YAML(typ="base", pure=True).parse(content))
+    except AssertionError:  # how the parser refuses a version
+        raise reader.fatal(1, "this version of YAML is not known. Remove the %YAML line.") from None
+    except (OverflowError, ValueError):  # an escape past the end of Unicode
+        raise reader.fatal(reader.line, BAD_ESCAPE) from None
     except ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         if error.encoding == "unicode" and error.character:
             raise reader.fatal(line, "it holds a control character. Remove it.") from None
         raise reader.fatal(line, "this is not UTF-8 text. Save the file as UTF-8.") from None
     except MarkedYAMLError as error:
-        raise reader.fatal(*_explain(error, content.decode("utf-8-sig", errors="replace"))) from None
+        raise reader.fatal(*explain_syntax(error, content.decode("utf-8-sig", errors="replace"))) from None
 
 
 def shown_path(path: Path) -> str:
@@ -93,8 +114,10 @@ class _Reader:
         self._file = file
         self._folder = folder
         self._problems = problems
-        self._anchors: dict[str, tuple[Any, int]] = {}  # each with its number of values
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # each with its number of values and its height
+        self._deepest = 0
         self._values = 0
+        self.line = 1  # how far it has read
 
     def fatal(self, line: int, message: str) -> ConfigError:
         return ConfigError([*self._problems, Problem(Position(self._file, line), message)])
@@ -114,21 +137,21 @@ class _Reader:
         return value
 
     def _at(self, event: Any) -> Position:
-        return Position(self._file, event.start_mark.line + 1)
+        self.line = event.start_mark.line + 1
+        return Position(self._file, self.line)
 
     def _value(self, event: Any, stream: Iterator[Any], depth: int) -> Any:
         line, before = self._at(event).line, self._values
         if isinstance(event, events.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self.fatal(line, f"YAML takes a leading * for an alias, as in *.xml. {_QUOTE_IT}")
-            value, size = self._anchors[event.anchor]
-            self._count(size, line)
+                raise self.fatal(line, f"YAML takes a leading * for an alias, as in *.xml. {QUOTE_IT}")
+            value, size, height = self._anchors[event.anchor]
+            self._count(size, depth + height, line)
             return value
-        self._count(1, line)
-        if depth > MAX_DEPTH:
-            raise self.fatal(line, f"this is nested over {MAX_DEPTH} deep.")
+        deepest_outside, self._deepest = self._deepest, depth
+        self._count(1, depth, line)
         if event.tag is not None and not str(event.tag).endswith(":str"):
-            raise self.fatal(line, f"YAML takes a leading ! for a tag. {_QUOTE_IT}")
+            raise self.fatal(line, f"YAML takes a leading ! for a tag. {QUOTE_IT}")
         if isinstance(event, events.MappingStartEvent):
             value = self._section(event, stream, depth)
         elif isinstance(event, events.SequenceStartEvent):
@@ -136,14 +159,17 @@ class _Reader:
             while not isinstance(item := next(stream), events.SequenceEndEvent):
                 value.append(self._value(item, stream, depth + 1))
                 value.positions.append(self._at(item))
-        elif event.value or event.style:
+        elif fault := explain_scalar(event.value, quoted=bool(event.style)):
+            raise self.fatal(line, fault)
+        elif event.style or event.value not in _NOTHING:
             value = try_resolve(event.value, self._folder)
         elif event.anchor:
-            raise self.fatal(line, f"YAML takes a leading & for an anchor. {_QUOTE_IT}")
+            raise self.fatal(line, f"YAML takes a leading & for an anchor. {QUOTE_IT}")
         else:
             value = None
         if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
+            self._anchors[event.anchor] = value, self._values - before, self._deepest - depth
+        self._deepest = max(self._deepest, deepest_outside)
         return value
 
     def _section(self, start: Any, stream: Iterator[Any], depth: int) -> Section:
@@ -152,16 +178,14 @@ class _Reader:
         while not isinstance(key := next(stream), events.MappingEndEvent):
             position = self._at(key)
             if not isinstance(key, events.ScalarEvent):
-                raise self.fatal(position.line, f"YAML takes {{, [ and * for its own signs. {_QUOTE_IT}")
+                raise self.fatal(position.line, f"YAML takes {{, [ and * for its own signs. {QUOTE_IT}")
             value = self._value(first_event := next(stream), stream, depth + 1)
             if isinstance(first_event, events.MappingStartEvent):
                 value.position = position  # a missing key is reported at the line that names the section
-            if start.flow_style and value is None:
-                raise self.fatal(position.line, _explain_lone_key(key.value))
+            if start.flow_style and value is None and not getattr(first_event, "value", ""):
+                raise self.fatal(position.line, explain_lone_key(key.value))
             if "\xa0" in key.value:
-                raise self.fatal(
-                    position.line, "there is a no-break space, as from a web page. Type a plain space."
-                )
+                raise self.fatal(position.line, NO_BREAK_SPACE)
             if key.value == "<<":
                 inherited += value if isinstance(value, Items) else [value]
             elif key.value in section:
@@ -177,56 +201,10 @@ class _Reader:
             section = section.over(base)
         return section
 
-    def _count(self, values: int, line: int) -> None:
+    def _count(self, values: int, depth: int, line: int) -> None:
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self.fatal(line, f"this is nested over {MAX_DEPTH} deep. Check its brackets and aliases.")
         self._values += values
         if self._values > MAX_VALUES:
-            raise self.fatal(line, f"its aliases expand to over {MAX_VALUES:,} values.")
-
-
-def _explain_lone_key(key: str) -> str:
-    # The key is not shown: it may be the rest of a password that has a comma in it.
-    if re.match(r"E?CP:", key):
-        return f"YAML takes {{CP:...}} for a mapping. {_QUOTE_IT}"
-    if ":" in key:
-        return "a space must follow each colon between { and }."
-    return f"between {{ and }}, each key needs a value, and a comma ends a value. {_QUOTE_IT}"
-
-
-def _explain(error: MarkedYAMLError, text: str) -> tuple[int, str]:
-    """YAML's own message quotes the line, which may hold a password, and seldom names the cause."""
-    mark, problem, context = error.problem_mark, error.problem or "", error.context or ""
-    lines = text.split("\n")
-
-    def line_at(index: int) -> str:
-        return lines[index] if index < len(lines) else ""
-
-    line = line_at(mark.line)
-    if "'\\t'" in problem or re.match(r" *\t", line):
-        return mark.line + 1, "YAML does not allow a tab here. Use spaces."
-    if "double-quoted" in context and "escape" in problem:
-        return mark.line + 1, "a backslash is special in double quotes. Use single quotes, and / in paths."
-    if "quoted scalar" in context:
-        return error.context_mark.line + 1, "a quote that opens here is never closed."
-    if "simple key" in context:
-        return error.context_mark.line + 1, "this line lacks a colon and a space after its key."
-    if sign := re.search(r"character '([%@`])'", problem):
-        return mark.line + 1, f"a value cannot start with {sign[1]} in YAML. {_QUOTE_IT}"
-    if "alias" in context or "anchor" in context:
-        return mark.line + 1, f"YAML takes a leading * or & for an alias. {_QUOTE_IT}"
-    if "\xa0" in line + line_at(mark.line - 1):
-        return mark.line + 1, "there is a no-break space, as from a web page. Type a plain space."
-    if "mapping values are not allowed" in problem:
-        if mark.line and re.match(r"\s*\w+:\S", line_at(mark.line - 1)):
-            return mark.line, "a space must follow the colon."
-        return (
-            mark.line + 1,
-            "check this line's indentation. If its value holds ': ', put it in single quotes.",
-        )
-    if "flow" in context:
-        if "${" in line or "CP:" in line:
-            return mark.line + 1, f"inside {{ }} or [ ], a value with a brace needs quotes. {_QUOTE_IT}"
-        start = error.context_mark.line + 1 if error.context_mark else mark.line + 1
-        return start, "a { or [ on this line is not closed, or a comma is missing."
-    if re.search(r":\s+[{\['\"|>!]", line[: mark.column + 1]):
-        return mark.line + 1, f"the value starts with a sign that is special in YAML. {_QUOTE_IT}"
-    return mark.line + 1, "this is not valid YAML. Check that the line is indented like its neighbours."
+            raise self.fatal(line, f"it holds over {MAX_VALUES:,} values, aliases included. Use fewer.")

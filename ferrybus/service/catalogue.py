@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ferrybus.endpoints import ENDPOINTS
-from ferrybus.foundation.plugins import P, PluginError, Registry
+from ferrybus.foundation.errors import describe
+from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import Settings
 from ferrybus.processing_steps import STEPS
 
@@ -33,6 +34,8 @@ def _types_of(registry: Registry[P], config_folder: Path) -> Iterator[PluginType
         try:
             plugin = registry.load(name, config_folder)
             about = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
-            yield PluginType(registry.kind, name, about, plugin.settings_model())
-        except PluginError as error:
-            yield PluginType(registry.kind, name, error=str(error))
+            model = plugin.settings_model()
+            model.model_json_schema()  # models are built on first use, so a broken one shows only now
+            yield PluginType(registry.kind, name, about, model)
+        except Exception as error:
+            yield PluginType(registry.kind, name, error=describe(error).partition("\n")[0])

@@ -38,7 +38,7 @@ class EndpointConfig:
     type: str
     name: str  # of the connection; empty for settings given in place
     settings: Settings
-    base: str
+    base: str  # the connection's `path`, or empty
     section: Section
 
     def connect(self) -> Connection:

@@ -3,18 +3,29 @@
 import glob
 import os
 from collections.abc import Iterable
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from ferrybus.endpoints import ENDPOINTS
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, describe, suggest
+from ferrybus.foundation.macros import check_macros
 from ferrybus.foundation.plugins import P, PluginError, Registry
 from ferrybus.foundation.references import Unresolved
-from ferrybus.foundation.settings import PathText, Settings, local_path
-from ferrybus.foundation.validation import S, drop_empty_values, fields_of, unknown_key, validate
+from ferrybus.foundation.settings import FolderPattern, Settings, local_path
+from ferrybus.foundation.validation import S, drop_empty_values, fields_of, locate, unknown_key, validate
 from ferrybus.foundation.yaml_file import Items, Section, load_yaml, shown_path
 from ferrybus.processing_steps import STEPS
-from ferrybus.service.config import Config, EndpointConfig, RootSettings, StepConfig, TransferConfig
+from ferrybus.service.config import (
+    DEFAULT_FILE,
+    Config,
+    EndpointConfig,
+    RootSettings,
+    StepConfig,
+    TransferConfig,
+)
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings, check_identifier
 
 _NAMED = ("connections", "transfers")
@@ -23,7 +34,7 @@ _MAY_BE_EMPTY = frozenset({*_NAMED, "include", "steps"})
 
 
 class ConnectionSettings(Settings):
-    path: PathText = "."
+    path: Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, frozenset()))] | None = None
     """The folder at which the paths of transfers that use this connection start."""
 
 
@@ -47,16 +58,26 @@ def read_state_folder(path: Path) -> Path:
     """For commands that only need the log: a mistake in some transfer must not hide it."""
     path, problems = _require_file(path), list[Problem]()
     state, _ = load_yaml(path, path.parent, []).split({"state"})
+    drop_empty_values(state, problems, frozenset())
     root = validate(RootSettings, state, path.parent, problems)
-    if root is None:
+    if root is None or problems:
         raise ConfigError(problems)
     return root.state_folder
 
 
 def _require_file(path: Path) -> Path:
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Name the file, as in -c {path / DEFAULT_FILE}.")
     if not path.exists():
+        for name in (f"{path.stem}.yml", f"{path.stem}.yaml", f"{path.name}.txt"):
+            if path.with_name(name).exists():
+                raise UsageError(f"there is no {path}, but there is {name}. Rename it, or name it with -c.")
         raise UsageError(f"there is no {path}. Name the configuration with -c FILE, or run `ferrybus init`.")
     return Path(os.path.abspath(path))
+
+
+def _misspelling(wanted: str, section: Section) -> str | None:
+    return next((key for key in section if get_close_matches(key.lower(), [wanted], cutoff=0.75)), None)
 
 
 class _Loader:
@@ -66,9 +87,12 @@ class _Loader:
         self.named = {key: Section(Position(shown_path(main), 1)) for key in _NAMED}
         self._folder = main.parent
         self._problems = problems
+        self._real_paths: set[str] = set()
+        self._saw_every_name = True  # else a connection that seems to be missing may not be
 
     def read_file(self, path: Path) -> RootSettings:
         self.files.append(path)
+        self._real_paths.add(os.path.realpath(path))
         top = load_yaml(path, self._folder, self._problems)
         _, top = top.split({key for key in top if key.startswith("x-")})  # room for anchors
         drop_empty_values(top, self._problems, _MAY_BE_EMPTY)
@@ -79,11 +103,14 @@ class _Loader:
             self._complain(rest.where("state"), "'state' belongs in the main file. Move it there.")
         own, unknown = rest.split(set(fields_of(RootSettings)))
         for key in unknown:
+            self._saw_every_name &= not get_close_matches(key.lower(), ["connections", "include"])
             self._complain(unknown.where(key), unknown_key(key, [*_NAMED, *fields_of(RootSettings)]))
-        root = self._validate(RootSettings, own) or RootSettings.parse({}, self._folder)
-        for pattern in root.include:
-            self._include(pattern, own.where("include"))
-        return root
+        state, include = own.split({"state"})  # apart, so that a wrong `state` hides no included file
+        includes = self._validate(RootSettings, include)
+        self._saw_every_name &= includes is not None
+        for index, pattern in enumerate(includes.include if includes else ()):
+            self._include(pattern, locate(include, ["include", index])[0])
+        return self._validate(RootSettings, state) or RootSettings.parse({}, self._folder)
 
     def connection(self, name: str, node: Any) -> EndpointConfig | None:
         section = self._as_section(node, self.named["connections"].where(name), name)
@@ -91,7 +118,7 @@ class _Loader:
             return None
         general, rest = section.split({"path"})
         settings = self._validate(ConnectionSettings, general)
-        return self._endpoint(name, rest, settings.path if settings else ".", ["path"])
+        return self._endpoint(name, rest, (settings and settings.path) or "", ["path"])
 
     def transfer(
         self, name: str, node: Any, connections: dict[str, EndpointConfig | None]
@@ -100,7 +127,12 @@ class _Loader:
         if section is None:
             return None
         parts, rest = section.split(_TRANSFER_PARTS)
-        settings = self._validate(TransferSettings, rest, _TRANSFER_PARTS)
+        settings = self._validate(TransferSettings, rest, sorted(_TRANSFER_PARTS))
+        for key in ("source", "destination"):
+            if not (parts.mentions(key) or _misspelling(key, rest)):
+                self._complain(
+                    parts.position, f"'{key}' is missing. Add it, with a 'type' or 'connection' and a 'path'."
+                )
         here, source = self._side(parts, "source", SourceSettings, connections)
         there, destination = self._side(parts, "destination", DestinationSettings, connections)
         steps = self._steps(parts)
@@ -112,14 +144,24 @@ class _Loader:
         spelt = os.path.expanduser(pattern)
         found = sorted(glob.glob(spelt, root_dir=self._folder, recursive=True))
         if not found and glob.escape(spelt) == spelt:
-            self._complain(position, f"include: there is no {local_path(pattern, self._folder)}.")
+            self._complain(
+                position, f"include: there is no {local_path(pattern, self._folder)}. Check the path."
+            )
+            self._saw_every_name = False
         for name in found:
             path = Path(local_path(name, self._folder))
-            if not any(os.path.realpath(path) == os.path.realpath(each) for each in self.files):
+            if path.is_dir():
+                if glob.escape(spelt) == spelt:
+                    self._complain(
+                        position, f"include: this is a folder. Write '{pattern.rstrip('/')}/*.yaml'."
+                    )
+                    self._saw_every_name = False
+            elif os.path.realpath(path) not in self._real_paths:
                 try:
                     self.read_file(path)
                 except ConfigError as error:
-                    self._problems += error.problems
+                    self._problems[:] = error.problems  # they include those found before
+                    self._saw_every_name = False
 
     def _collect(self, kind: str, section: Section | None) -> None:
         collected = self.named[kind]
@@ -138,10 +180,6 @@ class _Loader:
     def _side(
         self, parts: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
     ) -> tuple[EndpointConfig | None, S | None]:
-        if key not in parts:
-            self._complain(
-                parts.position, f"'{key}' is missing. Add it, with a 'type' or 'connection' and a 'path'."
-            )
         section = self._as_section(parts[key], parts.where(key), key) if key in parts else None
         if section is None:
             return None, None
@@ -156,8 +194,8 @@ class _Loader:
         self._problems += [
             each for each in found if f"mean {each.message.split(' is missing')[0]}?" not in hinted
         ]
-        if endpoint and endpoint.type == "file" and endpoint.base == "." and not {"path", "files"} & set(own):
-            if "'path'" not in hinted:
+        if endpoint and endpoint.type == "file" and not endpoint.base and not {"path", "files"} & set(own):
+            if "'path'" not in hinted and not (own.mentions("path") or own.mentions("files")):
                 self._complain(section.position, "'path' is missing. Name the folder.")
             return None, None
         return endpoint, settings
@@ -166,9 +204,11 @@ class _Loader:
         self, section: Section, side_keys: list[str], connections: dict[str, EndpointConfig | None]
     ) -> EndpointConfig | None:
         if "connection" not in section:
-            return self._endpoint("", section, ".", side_keys)
+            if section.mentions("connection"):
+                return None
+            return self._endpoint("", section, "", side_keys)
         name = self._text(section, "connection")
-        if name is not None and name not in connections:
+        if name is not None and name not in connections and self._saw_every_name:
             self._complain(
                 section.where("connection"), f"there is no connection '{name}'. {suggest(name, connections)}"
             )
@@ -209,9 +249,7 @@ class _Loader:
         self, registry: Registry[P], section: Section, other_keys: list[str]
     ) -> tuple[type[P], Settings] | None:
         if "type" not in section:
-            alternative = ", or name a 'connection'" if "connection" in other_keys else ""
-            choices = ", ".join(registry.built_in)
-            self._complain(section.position, f"'type' is missing. Add one of {choices}{alternative}.")
+            self._explain_missing_type(registry, section, may_connect="connection" in other_keys)
             return None
         name = self._text(section, "type")
         if name is None:
@@ -224,6 +262,16 @@ class _Loader:
             return None
         settings = self._validate(model, section.split({"type"})[1], ["type", *other_keys])
         return None if settings is None else (plugin, settings)
+
+    def _explain_missing_type(self, registry: Registry[P], section: Section, *, may_connect: bool) -> None:
+        for wanted in ["type", "connection"] if may_connect else ["type"]:
+            if key := _misspelling(wanted, section):
+                self._complain(section.where(key), unknown_key(key, [wanted]))
+                return
+        if not section.mentions("type"):
+            alternative = ", or name a 'connection'" if may_connect else ""
+            choices = ", ".join(registry.built_in)
+            self._complain(section.position, f"'type' is missing. Add one of {choices}{alternative}.")
 
     def _validate(self, model: type[S], section: Section, other_keys: Iterable[str] = ()) -> S | None:
         return validate(model, section, self._folder, self._problems, other_keys=other_keys)

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from ferrybus.foundation.macros import MacroValues, expand
+from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.definition import Side, Source, path_below
 
 _ANY = "\0"  # in an example: any one character
@@ -26,14 +27,23 @@ def reaches(source: Source, values: MacroValues, place: tuple[str, str]) -> bool
     return below is not None and source.reaches(root, posixpath.normpath(posixpath.join(root, below)))
 
 
+def takes(source: Source, values: MacroValues, side: Side, path: str) -> bool:
+    """Whether the source would take that file of `side`, however its folder is spelt."""
+    place, name = real_place(side, folder_of(path)), posixpath.basename(path)
+    if source.settings.files:
+        return any(
+            posixpath.basename(each) == name and real_place(source, folder_of(each)) == place
+            for each in source.named_files(values)
+        )
+    return reaches(source, values, place) and source.selector(values)(name)
+
+
 def common_file(one: Source, one_values: MacroValues, other: Source, other_values: MacroValues) -> str | None:
     """An example, tried against both real selectors, so an answer is never wrong. Exotic masks can be missed."""
     sides = ((one, one_values), (other, other_values))
     for (first, first_values), (second, second_values) in (sides, sides[::-1]):
         for path in first.named_files(first_values):
-            if second.connection.address == first.connection.address and second.would_take(
-                path, second_values
-            ):
+            if takes(second, second_values, first, path):
                 return posixpath.basename(path)
     if one.settings.files or other.settings.files:
         return None

@@ -2,7 +2,10 @@
 
 import fnmatch
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
+from functools import partial
+from glob import escape as escape_glob
 
 from ferrybus.foundation.macros import RUN_MACROS, MacroValues, check_macros, expand
 from ferrybus.foundation.names import OWN_PREFIX
@@ -12,12 +15,16 @@ _ANY_CASE = re.IGNORECASE | re.DOTALL
 # Names that editors, browsers and upload tools give to files they have not finished.
 _TEMPORARY_ENDINGS = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _HIDDEN_BEGINNINGS = (".", "~$")
+# macOS spells an accented letter as two characters, and keyboards as one.
+_composed = partial(unicodedata.normalize, "NFC")
 
 Selector = Callable[[str], bool]
 
 
 def check_glob(glob: str) -> str:
-    if not glob or "/" in glob:
+    if not glob:
+        raise ValueError("this is empty. Give it a value.")
+    if "/" in glob:
         raise ValueError("a glob is for names only. Put the folder in 'path', or set 'subfolders: true'.")
     if re.search(r"[,;|]\s*\*|\{.*,.*\}", glob):
         raise ValueError("""write several globs as a list, such as ["*.xml", "*.csv"].""")
@@ -29,8 +36,9 @@ def check_mask(mask: str) -> str:
         raise ValueError("this is empty. Give it a value.")
     try:
         re.compile(mask_regex(mask))
-    except re.error as error:
-        raise ValueError(f"this is not a valid mask: {error.msg}. For plain wildcards use 'match'.") from None
+    except (re.error, OverflowError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise ValueError(f"this is not a valid mask: {cause}. For plain wildcards use 'match'.") from None
     return check_macros(mask, RUN_MACROS)
 
 
@@ -39,23 +47,24 @@ def mask_regex(mask: str) -> str:
     if mask.startswith(_REGEX_PREFIX):
         regex = mask.removeprefix(_REGEX_PREFIX)
         return re.sub(r"\(\?<(?=\w)", "(?P<", regex).replace(r"\z", r"\Z")  # .NET's spellings
-    wildcards = {".": r"\.", "*": ".*", "?": ".+"}
-    # An escape such as \. and a class such as [.-] already say what they mean.
-    regex = re.sub(r"\\.|\[[^\]]+\]|[.*?]", lambda found: wildcards.get(found[0], found[0]), mask)
+    wildcards = {".": r"\.", "*": ".*", "?": ".+", "(?i)": ""}
+    # An escape such as \., a class such as [.-] and a group such as (?!x) already say what they mean.
+    signs = r"\\.|\[[^\]]+\]|\(\?(?:[:=!]|<[=!]|i\))|[.*?]"
+    regex = re.sub(signs, lambda found: wildcards.get(found[0], found[0]), mask)
     return rf"\A(?:{regex})\Z"
 
 
 def selector(globs: Sequence[str] | None, mask: str | None, values: MacroValues) -> Selector:
     if mask is None:
-        tests = [_glob_selector(expand(glob, values)) for glob in globs or ["*"]]
+        tests = [_glob_selector(_composed(expand(glob, values, escape_glob))) for glob in globs or ["*"]]
     else:
-        tests = [_mask_selector(expand(mask, values))]
-    return lambda name: not name.startswith(OWN_PREFIX) and any(test(name) for test in tests)
+        tests = [_mask_selector(_composed(expand(mask, values, re.escape)), _composed(expand(mask, values)))]
+    return lambda name: not name.startswith(OWN_PREFIX) and any(test(_composed(name)) for test in tests)
 
 
-def _mask_selector(mask: str) -> Selector:
+def _mask_selector(mask: str, as_name: str) -> Selector:
     regex = re.compile(mask_regex(mask), _ANY_CASE)
-    return lambda name: name.lower() == mask.lower() or regex.search(name) is not None
+    return lambda name: name.lower() == as_name.lower() or regex.search(name) is not None
 
 
 def _glob_selector(glob: str) -> Selector:

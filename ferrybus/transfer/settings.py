@@ -80,7 +80,7 @@ def _after_form(value: object) -> object:
 
 class SourceSettings(Settings):
     path: RunPath = "."
-    """The folder to take files from. Macros of time and of the transfer work here."""
+    """The folder to take files from; a local source must name it. Macros of time and of the transfer work here."""
     match: OneOrMany[Glob] | None = Field(None, min_length=1)
     """Globs for the names to take, in any letter case. Default: all but hidden and temporary names."""
     mask: Mask | None = None
@@ -114,7 +114,7 @@ class SourceSettings(Settings):
 
 class DestinationSettings(Settings):
     path: FolderPattern = "."
-    """The folder to deliver into. It may hold macros, and is created as needed."""
+    """The folder to deliver into; a local destination must name it. It may hold macros, and is created as needed."""
     name: NamePattern = "*"
     """The delivered file's name. `*` is its name after the steps."""
     flatten: bool = False
@@ -168,5 +168,5 @@ class TransferSettings(Settings):
     """Files in flight. Default: what suits both endpoints."""
     retries: int = Field(3, ge=0, le=100)
     """Further tries within one run after a passing fault. The pause starts at 0.5 s and doubles."""
-    time_limit: Duration | None = None
+    time_limit: Annotated[Duration, Field(gt=0)] | None = None
     """Stop a run cleanly after this long. The remaining files go with the next run."""

@@ -1,0 +1,153 @@
+"""Mistakes in where files come from and go to: loops, second copies and transfers that compete."""
+
+import itertools
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from ferrybus.foundation.errors import Problem
+from ferrybus.foundation.macros import MacroValues
+from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.validation import find_values
+from ferrybus.service.config import Config, TransferConfig
+from ferrybus.service.overlap import common_file, reaches, real_place, takes
+from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.state import Naming
+
+
+def example_macros(transfer: Transfer) -> MacroValues:
+    return transfer.macros(Naming(transfer.now().isoformat(), "run", "guid", 0), "example.txt")
+
+
+def check_places(config: Config, own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
+    """Nothing that the transfer writes, and nothing of ferrybus's own, may come back as a source file."""
+    source, values = transfer.source, example_macros(transfer)
+    listed = not source.settings.files
+    named_folders = {real_place(source, folder_of(path)) for path in source.named_files(values)}
+
+    def is_in_reach(place: tuple[str, str]) -> bool:
+        return reaches(source, values, place) if listed else place in named_folders
+
+    for destination in transfer.destinations.values():
+        folder = destination.locate(destination.settings.path, values)
+        if is_in_reach(real_place(destination, folder)):
+            yield Problem(
+                own.section["destination"].where("path"),
+                f"the destination {destination.connection.show(folder)} is the same place as the source, or is "
+                "one of its subfolders. Choose another folder.",
+            )
+        if temp := destination.settings.temp_name and destination.settings.temp_path:
+            place = real_place(destination, destination.locate(temp, values))
+            if listed and is_in_reach(place):
+                yield Problem(
+                    own.section["destination"].where("temp_path"),
+                    "the source could take the temporary files in this folder. Choose another.",
+                )
+    if source.connection.address != "file://":
+        return
+    for step in own.steps:
+        for folder in step.step.local_folders(values):
+            if listed and is_in_reach(real_place(source, folder)):
+                yield Problem(
+                    step.section.where("path"),
+                    f"the source would take what this step writes to {folder}. Choose another folder.",
+                )
+    if is_in_reach(real_place(source, str(config.state))):
+        yield Problem(
+            own.section["source"].where("path"),
+            "the source would take files from the state folder. Move one.",
+        )
+    for file in _own_files(config, own):
+        if takes(source, values, source, str(file)) or takes(source, values, source, os.path.realpath(file)):
+            yield Problem(
+                own.section["source"].where("path"),
+                f"the source would take {file.name} itself. Choose another folder, or set 'match'.",
+            )
+
+
+def _own_files(config: Config, own: TransferConfig) -> list[Path]:
+    """The configuration, and the keys, secrets and stylesheets that this transfer names."""
+    settings = [own.source_endpoint.settings, own.destination_endpoint.settings]
+    settings += [each.step.settings for each in own.steps]
+    secret_files = [secret.file for _, secret in find_values(Secret, settings) if secret.file]
+    return [*config.files, *secret_files, *(path for _, path in find_values(Path, settings))]
+
+
+def check_copies(own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
+    """An archive or a backup in the destination's folder would hand the receiver each file twice."""
+    source, values = transfer.source, example_macros(transfer)
+    targets = {
+        real_place(each, each.locate(each.settings.path, values)) for each in transfer.destinations.values()
+    }
+    advice = "is the destination's folder, so the receiver would get each file twice. Choose another."
+    after = source.resolve_after(values, source.locate(source.settings.path, values), "")
+    if "path" in after and (source.settings.after.move_to or "/" in (source.settings.after.rename_to or "")):
+        folder = folder_of(after["path"])
+        if real_place(source, folder) in targets:
+            yield Problem(own.section["source"].where("after"), f"after: {folder} {advice}")
+    for step in own.steps:
+        for folder in step.step.local_folders(values):
+            if ("file://", os.path.realpath(folder)) in targets:
+                yield Problem(step.section.where("path"), f"{folder} {advice}")
+
+
+def check_home_folders(own: TransferConfig) -> Iterator[Problem]:
+    """A path that starts at another folder would take a leading ~ for a folder of that name."""
+    source, destination = own.source, own.destination
+    paths = [
+        ("source", "after", source.after.rename_to),
+        *(("source", "files", f) for f in source.files or ()),
+    ]
+    if own.source_endpoint.base:
+        paths += [("source", "path", source.path), ("source", "after", source.after.move_to)]
+    if own.destination_endpoint.base:
+        paths += [
+            ("destination", "path", destination.path),
+            ("destination", "temp_path", destination.temp_path),
+        ]
+    for side, key, path in paths:
+        if path and path.partition("/")[0] == "~":
+            message = f"{key}: this starts at another folder, so ~ has no meaning here. Write the full path."
+            yield Problem(own.section[side].where(key), message)
+
+
+def check_overlaps(
+    config: Config, transfers: dict[str, Transfer], only: Collection[str] | None
+) -> Iterator[Problem]:
+    values = {name: example_macros(transfer) for name, transfer in transfers.items()}
+    for one, other in _neighbours(transfers, values):
+        if only is not None and one.name not in only and other.name not in only:
+            continue
+        if one.source.settings.after.action == other.source.settings.after.action == "keep":
+            continue  # neither takes anything away from the other
+        if name := common_file(one.source, values[one.name], other.source, values[other.name]):
+            yield Problem(
+                config.transfers[other.name].section.where("source"),
+                f"'{other.name}' and '{one.name}' ({config.transfers[one.name].section.where('source')}) would both "
+                f"take a file such as {name}. Give them different folders or different 'match' patterns.",
+            )
+
+
+def _neighbours(
+    transfers: dict[str, Transfer], values: dict[str, MacroValues]
+) -> Iterator[tuple[Transfer, Transfer]]:
+    """Pairs whose source folders are the same or nested. Trying all pairs is too slow for 1,000 transfers."""
+    roots = []
+    for index, transfer in enumerate(transfers.values()):
+        source, macros = transfer.source, values[transfer.name]
+        folders = {folder_of(path) for path in source.named_files(macros)} or {
+            source.locate(source.settings.path, macros)
+        }
+        for folder in folders:
+            address, path = real_place(source, folder)
+            roots.append(
+                ([address, *(part for part in path.split("/") if part not in ("", "."))], index, transfer)
+            )
+    roots.sort(key=lambda root: root[:2])
+    for start, (parts, index, transfer) in enumerate(roots, start=1):
+        for other_parts, other_index, other in itertools.islice(roots, start, None):
+            if other_parts[: len(parts)] != parts:
+                break
+            if other is not transfer:
+                yield (transfer, other) if index < other_index else (other, transfer)
