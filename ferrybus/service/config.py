@@ -1,7 +1,9 @@
 """The whole configuration as one model."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -78,6 +80,10 @@ class Config:
     state: Path
     connections: Mapping[str, EndpointConfig]
     transfers: Mapping[str, TransferConfig]
+
+    @cached_property
+    def real_files(self) -> list[str]:
+        return [os.path.realpath(file) for file in self.files]
 
     def transfer(self, name: str) -> Transfer:
         """With connections of its own, for one run."""

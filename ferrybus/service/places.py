@@ -58,20 +58,22 @@ def check_places(config: Config, own: TransferConfig, transfer: Transfer) -> Ite
             own.section["source"].where("path"),
             "the source would take files from the state folder. Move one.",
         )
-    for file in _own_files(config, own):
-        if takes(source, values, source, str(file)) or takes(source, values, source, os.path.realpath(file)):
+    root = real_place(source, source.locate(source.settings.path, values))
+    near = tuple(folder.rstrip("/") + "/" for _, folder in named_folders or [root])
+    for file in [*config.real_files, *map(os.path.realpath, _files_named_by(own))]:
+        if file.startswith(near) and takes(source, values, source, file):  # the first test is the cheap one
             yield Problem(
                 own.section["source"].where("path"),
-                f"the source would take {file.name} itself. Choose another folder, or set 'match'.",
+                f"the source would take {os.path.basename(file)} itself. Choose another folder, or set 'match'.",
             )
 
 
-def _own_files(config: Config, own: TransferConfig) -> list[Path]:
-    """The configuration, and the keys, secrets and stylesheets that this transfer names."""
+def _files_named_by(own: TransferConfig) -> list[Path]:
+    """Keys, secrets, stylesheets and the like."""
     settings = [own.source_endpoint.settings, own.destination_endpoint.settings]
     settings += [each.step.settings for each in own.steps]
     secret_files = [secret.file for _, secret in find_values(Secret, settings) if secret.file]
-    return [*config.files, *secret_files, *(path for _, path in find_values(Path, settings))]
+    return [*secret_files, *(path for _, path in find_values(Path, settings))]
 
 
 def check_copies(own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
