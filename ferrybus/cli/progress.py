@@ -28,7 +28,7 @@ class Bars(Lines):
         name = TextColumn("{task.description}", markup=False, table_column=Column(max_width=32, no_wrap=True))
         self._progress = Progress(
             name,
-            BarColumn(),
+            BarColumn(24),  # leaves room for the echo of Ctrl-C, which would wrap a full line
             DownloadColumn(binary_units=True),
             TransferSpeedColumn(),
             TimeRemainingColumn(),
