@@ -1,0 +1,116 @@
+"""Writes reference.md from the settings models. Run it with `make reference`."""
+
+import inspect
+import re
+import types
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import WithJsonSchema
+from pydantic.fields import FieldInfo
+
+from ferrybus.endpoints import ENDPOINTS
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.validation import fields_of, models_in
+from ferrybus.processing_steps import STEPS
+from ferrybus.service.config import RootSettings
+from ferrybus.service.loading import ConnectionSettings
+from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
+
+PAGE = Path(__file__).with_name("reference.md")
+_INTRODUCTION = """\
+# Reference
+
+Every key of the configuration. [Configuration](configuration.md) explains the kinds of value and the rules.
+`make reference` writes this page from the settings models, so edit their docstrings and not this file.
+"""
+_ENDPOINT = "It has either `connection: NAME`, or `type` and that endpoint's keys. And these:"
+_GENERAL = (
+    ("Top level", RootSettings, "Also `connections` and `transfers`, each a mapping by name."),
+    ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
+    ("Transfer", TransferSettings, "Also `source`, `destination` and the list `steps`."),
+    ("Source", SourceSettings, _ENDPOINT),
+    ("Destination", DestinationSettings, _ENDPOINT),
+)
+_KINDS = {
+    str: "text",
+    int: "whole number",
+    float: "number",
+    bool: "`true`, `false`",
+    Path: "local path",
+    Secret: "secret",
+    After: "choice",
+}
+_BOUNDS = {"ge": "from {}", "gt": "over {}", "le": "to {}"}
+
+
+def render() -> str:
+    sections = [text for title, model, about in _GENERAL for text in _sections(title, model, about)]
+    for registry in (ENDPOINTS, STEPS):
+        for name in sorted(registry.built_in):
+            plugin = registry.load(name, PAGE.parent)
+            about = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
+            sections += _sections(f"{registry.kind.capitalize()} `{name}`", plugin.settings_model(), about)
+    return "\n".join([_INTRODUCTION, *sections])
+
+
+def _sections(title: str, model: type[Settings], about: str, level: int = 2) -> Iterator[str]:
+    fields = fields_of(model)
+    rows = "".join(_row(key, field) for key, field in fields.items())
+    table = f"| key | value | default | meaning |\n| --- | --- | --- | --- |\n{rows}"
+    yield "\n\n".join(filter(None, [f"{'#' * level} {title}", about, table if rows else "It has no keys.\n"]))
+    for key, field in fields.items():
+        for nested in models_in(field.annotation):
+            if nested not in _KINDS:
+                yield from _sections(f"{title}: `{key}`", nested, "", level + 1)
+
+
+def _row(key: str, field: FieldInfo) -> str:
+    if not field.description:
+        raise SystemExit(f"the setting '{key}' has no docstring. Add one under it.")
+    kind = _kind(field.annotation, field.metadata)
+    # Outside code, Markdown would take a star for emphasis.
+    meaning = re.sub(r"(`[^`]*`)|\*", lambda found: found[1] or r"\*", " ".join(field.description.split()))
+    cells = [f"`{key}`", kind, _default(field, kind), meaning]
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
+
+
+def _kind(annotation: Any, notes: list[Any]) -> str:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is Annotated:
+        return _kind(arguments[0], [*notes, *arguments[1:]])
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(_kind(each, notes) for each in arguments if each is not types.NoneType)
+    if origin is Literal:
+        return ", ".join(f"`{each}`" for each in arguments)
+    if origin in (list, dict):
+        return f"{'list' if origin is list else 'mapping'} of {_kind(arguments[-1], [])}"
+    for note in notes:
+        if isinstance(note, WithJsonSchema) and (unit := (note.json_schema or {}).get("format")):
+            return str(unit).removesuffix("-with-unit")
+    limits = [each for note in notes for each in getattr(note, "metadata", [note])]
+    bounds = [
+        text.format(getattr(each, key))
+        for key, text in _BOUNDS.items()
+        for each in limits
+        if hasattr(each, key)
+    ]
+    return " ".join([_KINDS.get(annotation, "keys (below)"), *bounds])
+
+
+def _default(field: FieldInfo, kind: str) -> str:
+    if field.is_required():
+        return "required"
+    value = field.get_default(call_default_factory=True)
+    if value in (None, "", [], {}):
+        return ""
+    if kind == "duration" and not isinstance(value, str):
+        return f"`{value:g}s`"
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(), encoding="utf-8")

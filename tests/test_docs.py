@@ -1,0 +1,60 @@
+"""The pages on using ferrybus say what the code does."""
+
+import json
+import re
+import runpy
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ferrybus.bus.events import Event
+from ferrybus.foundation.macros import ALL_MACROS
+from tests.support import project as support
+from tests.support.project import COMMAND, REPOSITORY, config
+
+DOCS = REPOSITORY / "docs"
+PLUGINS = REPOSITORY / "examples/own-plugins"
+project = support.project  # the fixture
+
+
+def page(name):
+    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
+
+
+def test_the_reference_is_current():
+    assert page("reference") == runpy.run_path(DOCS / "make_reference.py")["render"](), "run: make reference"
+
+
+@pytest.mark.parametrize("name", ["quickstart", "configuration", "plugins"])
+def test_the_yaml_on_a_page_is_valid(project, monkeypatch, name):
+    monkeypatch.setenv("BANK_PASSWORD", "secret")
+    shutil.copytree(PLUGINS / "plugins", project / "plugins")
+    assert blocks(name, "yaml")
+    for text in blocks(name, "yaml"):
+        assert project.load(config(extra=text) if text.startswith("steps:") else text).transfers
+
+
+def test_the_commands_of_the_quickstart_move_a_file(project):
+    path = f"{Path(COMMAND).parent}:/usr/bin:/bin"
+    subprocess.run(["sh", "-ec", blocks("quickstart", "sh")[1]], env={"PATH": path}, check=True)
+    assert project.files("first/inbox") == project.files("first/sent") == {"hello.txt": b"hello\n"}
+
+
+def test_the_code_on_the_plug_in_page_is_that_of_the_example():
+    files = ("plugins/split.py", "plugins/table.py", "test_table.py")
+    assert blocks("plugins", "python") == [(PLUGINS / name).read_text() for name in files]
+
+
+def test_every_macro_is_explained():
+    assert set(re.findall(r"`%(\w+)%`", page("configuration"))) == ALL_MACROS
+
+
+def test_the_event_on_the_commands_page_has_the_real_keys():
+    (shown,) = blocks("commands", "json")
+    assert list(json.loads(shown)) == list(Event(type="a.b", message="").as_json())
