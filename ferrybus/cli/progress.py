@@ -37,6 +37,7 @@ class Bars(Lines):
         self._overall: TaskID | None = None
         self._files = self._ended = 0
         self._bars: dict[str, TaskID] = {}
+        self._sending: set[str] = set()
         self._uncounted: dict[str, int] = {}  # bytes of each file in flight that the overall bar still awaits
 
     def __enter__(self) -> Self:
@@ -52,8 +53,10 @@ class Bars(Lines):
             self._overall = self._progress.add_task(self._tally(), total=size)
             self._progress.start()
 
-    def started(self, pickup_id: str, name: str, size: int | None) -> None:
+    def started(self, pickup_id: str, name: str, size: int | None, *, sending: bool) -> None:
         self._uncounted.setdefault(pickup_id, size or 0)
+        if sending:
+            self._sending.add(pickup_id)
         self._drop_bar(pickup_id)
         if self._overall is not None and (size or 0) >= _OWN_BAR_FROM and len(self._bars) < _MOST_BARS:
             self._bars[pickup_id] = self._progress.add_task(printable(name), total=size)
@@ -61,13 +64,14 @@ class Bars(Lines):
     def moved(self, pickup_id: str, size: int) -> None:
         if pickup_id in self._bars:
             self._progress.advance(self._bars[pickup_id], size)
-        if self._overall is not None:
+        if self._overall is not None and pickup_id in self._sending:
             counted = min(size, self._uncounted[pickup_id])
             self._uncounted[pickup_id] -= counted
             self._progress.advance(self._overall, counted)
 
     def ended(self, pickup_id: str) -> None:
         self._ended += 1
+        self._sending.discard(pickup_id)
         self._drop_bar(pickup_id)
         if self._overall is not None:
             self._progress.update(

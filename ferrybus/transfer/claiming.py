@@ -2,6 +2,7 @@
 
 import posixpath
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
@@ -9,6 +10,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
 from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.hidden_names import FIRST_CLAIM
+from ferrybus.transfer.intake import caught
 from ferrybus.transfer.reading import is_same_file
 from ferrybus.transfer.retaining import retain_if_needed
 from ferrybus.transfer.state import Pickup
@@ -53,8 +55,8 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     )
     if await is_sent_file(run, pickup, path, claimed, known):
         await _record_claimed(run, pickup, source, path)
-    else:
-        await record_replaced(run, pickup)  # the claim stays, and the next listing takes it for a source file
+    elif first_try or not await _adopt_earlier_claim(run, pickup, source):
+        await record_replaced(run, pickup, [path])
 
 
 async def is_sent_file(
@@ -70,10 +72,12 @@ async def is_sent_file(
     )
 
 
-async def record_replaced(run: Run, pickup: Pickup) -> None:
+async def record_replaced(run: Run, pickup: Pickup, claims: Sequence[str] = ()) -> None:
+    """`claims` hold newer files. They stay where they are, and go on record as source files of their own."""
     await retain_if_needed(run, pickup, None)
     message = "the source has been replaced by a newer file, which goes on its own"
-    await run.journal.record(pickup, "file.disposed", message, {"action": "replaced"}, effect="close")
+    closing = run.journal.file_event(pickup, "file.disposed", message, {"action": "replaced"}, effect="close")
+    await run.journal.commit(closing, *(caught(run, pickup, path) for path in claims if path != pickup.path))
 
 
 async def _adopt_earlier_claim(run: Run, pickup: Pickup, source: Connection) -> bool:
@@ -83,7 +87,7 @@ async def _adopt_earlier_claim(run: Run, pickup: Pickup, source: Connection) -> 
             await _record_claimed(run, pickup, source, path)
             return True
     if found:
-        await record_replaced(run, pickup)
+        await record_replaced(run, pickup, [path for path, _ in found])
     return bool(found)
 
 

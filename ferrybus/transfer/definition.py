@@ -122,6 +122,12 @@ class Transfer:
         return any(each.connection is self.source.connection for each in self.destinations.values())
 
     @property
+    def streams(self) -> bool:
+        """Whether bytes go straight from the source to the destination."""
+        in_place = any(each.writes_in_place for each in self.destinations.values())
+        return not (self.steps or self.shares_a_connection or self.source.settings.spool or in_place)
+
+    @property
     def in_order(self) -> bool:
         return self.settings.order != "any" or self.settings.on_error == "stop"
 

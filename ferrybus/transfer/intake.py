@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from ferrybus.bus.events import Event
+from ferrybus.endpoints import Entry
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.planning import take_sequence_numbers
 from ferrybus.transfer.recognition import Candidate
@@ -48,6 +49,16 @@ async def queue_together(run: Run, candidates: list[Candidate]) -> None:
     )
     for candidate, pickup in new:
         candidate.pickup, candidate.replaces = run.journal.ledger.pickups[pickup.id], None
+
+
+def caught(run: Run, earlier: Pickup, claim: str) -> Event:
+    """Opens a stream for a newer file that a claim caught. Its version is unknown, so it is yet to be watched."""
+    pickup = Pickup(_new_id(), earlier.name, earlier.source, claim, Version(None, None))
+    candidate = Candidate(pickup.name, claim, Entry(pickup.file_name))
+    (event,) = _opening(
+        run, candidate, pickup, "file.queued", f"it arrived during a claim, and lies at {claim}"
+    )
+    return event
 
 
 async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.events import Event
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.ledger import STREAMS, spool_holder
-from ferrybus.transfer.state import Pickup, apply, fold
+from ferrybus.transfer.ledger import STREAMS, UNREADABLE, spool_holder
+from ferrybus.transfer.state import OPENING_EVENTS, Pickup, apply, fold
 
 # The states that a delivery may be in when each of these events comes.
 _ALLOWED = {
@@ -38,18 +38,18 @@ async def verify(storage: Storage) -> Verdict:
         verdict.events += 1
         if not (event.stream and event.stream.startswith(STREAMS)):
             continue
-        _, transfer_id, kind, _ = event.stream.split("/")
         run_id, problem = event.headers.get("run"), None
-        if event.type == "run.started" and run_id:
-            running[transfer_id] = run_id
-        elif kind == "file":
-            verdict.files += event.stream not in pickups
-            try:
+        try:
+            _, transfer_id, kind, _ = event.stream.split("/")
+            if event.type == "run.started" and run_id:
+                running[transfer_id] = run_id
+            elif kind == "file":
+                verdict.files += event.stream not in pickups
                 problem = _follow(pickups, event.stream, event)
-            except (KeyError, TypeError) as error:
-                problem = f"its data is incomplete ({error!r})"
-            if event.type in _ALLOWED and run_id and running.get(transfer_id, run_id) != run_id:
-                problem = "it comes from a run that had been superseded"
+                if event.type in _ALLOWED and run_id and running.get(transfer_id, run_id) != run_id:
+                    problem = "it comes from a run that had been superseded"
+        except UNREADABLE as error:
+            problem = f"it is damaged ({error!r})"
         if problem:
             verdict.violations.append(f"event {event.position} ({event.type}, {event.stream}): {problem}")
     for stream, pickup in pickups.items():
@@ -63,12 +63,13 @@ def _follow(pickups: dict[str, Pickup | None], stream: str, event: Event) -> str
     if pickup:
         problem = _objection(pickup, event)
         apply(pickup, event)
-    elif event.type in ("file.found", "file.queued") and stream not in pickups:
+    elif event.type in OPENING_EVENTS and stream not in pickups:
         opened = fold([event])
         pickups[stream] = opened if isinstance(opened, Pickup) else None
     elif event.effect == "add" or (stream not in pickups and event.effect == "close"):
         problem = "its file is not on its way"
     if event.effect == "snapshot":
+        fold([event])
         pickups[stream] = None
     elif event.effect == "close":
         pickups.pop(stream, None)

@@ -11,7 +11,7 @@ from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import printable
 from ferrybus.transfer.ledger import Ledger, lease_name, stream_name
-from ferrybus.transfer.state import Pickup, Remembered, Workspace, apply, fold
+from ferrybus.transfer.state import OPENING_EVENTS, Pickup, Remembered, Workspace, apply, fold
 
 
 class TransferBusy(FerrybusError):
@@ -92,6 +92,10 @@ class Journal:
     async def commit(self, *events: Event) -> None:
         if not events:
             return
+        for event in events:
+            pickup_id = event.headers.get("pickup")
+            is_news = event.effect != "add" or event.type in OPENING_EVENTS or "reading" in event.data
+            assert is_news or pickup_id is None or pickup_id in self.ledger.pickups, "its stream has ended"
         events, self.preface, self.used = (*self.preface, *events), [], True
         await self._write(*events)
         for event in events:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.store import LogError, LogStore
 from ferrybus.transfer.state import Pickup, Remembered, Workspace, fold
 
 STREAMS = "transfer/"
+UNREADABLE = (KeyError, TypeError, ValueError)  # what folding a damaged stream raises
 
 
 def stream_name(
@@ -37,26 +38,35 @@ class Ledger:
     @classmethod
     async def load(cls, store: LogStore, transfer_id: str) -> Self:
         ledger = cls()
-        pickups = []
+        pickups: list[tuple[int, Pickup]] = []
         async for stream, events in store.all_open_streams(f"{STREAMS}{transfer_id}/"):
-            _, _, kind, key = stream.split("/")
-            data = events[0].data
-            if kind == "file":
-                file = fold(events)
-                if isinstance(file, Pickup):
-                    pickups.append((events[0].position, file))
-                else:
-                    ledger.remembered[key] = file
-            elif kind == "folder":
-                ledger.workspaces[stream] = Workspace(stream, data["endpoint"], data["path"], data["witness"])
-            elif kind == "run":
-                ledger.unfinished_runs.append(key)
-            elif kind == "sequence":
-                ledger.sequence = data["sequence"]
-            elif kind == "health":
-                ledger.trouble = events[0]
+            try:
+                if pickup := ledger._take_in(stream, events):
+                    pickups.append((events[0].position, pickup))
+            except UNREADABLE as error:
+                raise LogError(
+                    f"the log's stream {stream} is damaged ({error!r}). Run `ferrybus verify`."
+                ) from error
         ledger.pickups = {pickup.id: pickup for _, pickup in sorted(pickups, key=lambda pair: pair[0])}
         return ledger
+
+    def _take_in(self, stream: str, events: list[Event]) -> Pickup | None:
+        _, _, kind, key = stream.split("/")
+        data = events[0].data
+        if kind == "file":
+            file = fold(events)
+            if isinstance(file, Pickup):
+                return file
+            self.remembered[key] = file
+        elif kind == "folder":
+            self.workspaces[stream] = Workspace(stream, **data)
+        elif kind == "run":
+            self.unfinished_runs.append(key)
+        elif kind == "sequence":
+            self.sequence = data["sequence"]
+        elif kind == "health":
+            self.trouble = events[0]
+        return None
 
 
 async def transfers_with_open_streams(store: LogStore) -> AsyncIterator[str]:

@@ -2,12 +2,14 @@
 
 import asyncio
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ferrybus.endpoints import Denied, EndpointError, Entry, LoginFailed, Missing, Passing
+from ferrybus.endpoints import Denied, EndpointError, Entry, LoginFailed, Missing, Passing, Unsupported
 from ferrybus.foundation.macros import MacroValues, expand_name, macros_in
 from ferrybus.foundation.names import UnsafeName, folder_of, require_safe_name
+from ferrybus.transfer import hidden_names
 from ferrybus.transfer.definition import Source
 
 # Far beyond real trees. It ends the loop on a server that shows links to folders as folders.
@@ -49,10 +51,12 @@ def changes_with_time(source: Source) -> bool:
     )
 
 
-async def list_source(source: Source, macros: MacroValues) -> Listing:
+async def list_source(source: Source, macros: MacroValues, claims: Iterable[str] = ()) -> Listing:
+    """`claims` are paths that must be seen even where the folder cannot be listed."""
     listing = Listing(source, macros, source.locate(source.settings.path, macros))
     if source.settings.files:
         await _look_at_named(listing)
+        await _look_for_claims(listing, claims)
         return listing
     level = [(listing.root, "")]
     while level:
@@ -111,6 +115,18 @@ async def _look_at_named(listing: Listing) -> None:
                 entry = Entry(name) if wanted == name else None  # reading it will tell
             if entry:
                 entries[wanted] = entry
+
+
+async def _look_for_claims(listing: Listing, known: Iterable[str]) -> None:
+    connection = listing.source.connection
+    for folder, entries in listing.folders.items():
+        with suppress(Denied, Missing, Unsupported):
+            entries |= {
+                each.name: each for each in await connection.list(folder) if hidden_names.parse(each.name)
+            }
+    for path in known:
+        if listing.entry(path) is None and (entry := await connection.peek(path)):
+            listing.folders.setdefault(folder_of(path), {})[entry.name] = entry
 
 
 def marker_name(pattern: str, file_name: str, macros: MacroValues) -> str:

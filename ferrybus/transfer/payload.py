@@ -49,7 +49,7 @@ def from_plan(run: Run, pickup: Pickup, planned: Planned) -> Payload:
 async def _with_progress(
     run: Run, pickup: Pickup, name: str, size: int, read: Callable[[], AsyncGenerator[bytes, None]]
 ) -> AsyncGenerator[bytes, None]:
-    run.observer.started(pickup.id, name, size)
+    run.observer.started(pickup.id, name, size, sending=True)
     async with aclosing(read()) as chunks:
         async for chunk in chunks:
             run.observer.moved(pickup.id, len(chunk))

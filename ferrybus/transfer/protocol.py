@@ -14,8 +14,9 @@ lost reply and the run after a kill are all the same call.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
+from ferrybus.bus.content import ContentError
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
@@ -114,8 +115,11 @@ async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         await claim(run, pickup, first_try=first_try)
         if pickup.claim:
             await dispose(run, pickup, just_claimed=True)
-    if (pickup.planned or pickup.spooled) and pickup.id not in run.journal.ledger.pickups:
-        await run.storage.content.release(run.spool_of(pickup.id))
+    if (pickup.planned or pickup.spooled) and (
+        pickup.vanished or pickup.id not in run.journal.ledger.pickups
+    ):
+        with suppress(ContentError):  # the end of a run tries again
+            await run.storage.content.release(run.spool_of(pickup.id))
 
 
 async def _each(

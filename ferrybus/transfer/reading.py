@@ -54,7 +54,7 @@ class SourceReader:
             # A kept file is compared at every poll. One short wait now saves hashing it each time.
             await run.pause_until_listed_for(version.tick)
         started = run.read_at[pickup.id] = time.monotonic()
-        run.observer.started(pickup.id, pickup.name, version.size)
+        run.observer.started(pickup.id, pickup.name, version.size, sending=run.transfer.streams)
         digest, size = hashlib.sha256(), 0
         try:
             async with aclosing(source.read(pickup.path, size=version.size)) as chunks:

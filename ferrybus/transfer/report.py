@@ -17,8 +17,8 @@ class Observer:
 
     def queued(self, files: int, size: int) -> None: ...
 
-    def started(self, pickup_id: str, name: str, size: int | None) -> None:
-        """A file has begun to be read or sent, perhaps not for the first time."""
+    def started(self, pickup_id: str, name: str, size: int | None, *, sending: bool) -> None:
+        """A file's bytes begin to move, perhaps not for the first time: to a destination, or only here."""
 
     def moved(self, pickup_id: str, size: int) -> None: ...
 

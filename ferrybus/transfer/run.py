@@ -128,9 +128,19 @@ async def _work(run: Run, result: RunResult, *, baseline: bool, honour_backoff: 
             await folders.tidy()
         raise
     await folders.tidy()
+    await _release_unused_copies(run)
+
+
+async def _release_unused_copies(run: Run) -> None:
     content = run.storage.content
-    for pickup_id in set(await content.holders(run.spool_of())) - set(run.journal.ledger.pickups):
-        await content.release(run.spool_of(pickup_id))
+    needed = {pickup.id for pickup in run.journal.ledger.pickups.values() if not pickup.vanished}
+    if unused := sorted(set(await content.holders(run.spool_of())) - needed):
+        # The commit stops a superseded run, to which its successor's copies would look unused.
+        await run.report(
+            "content.released", "removing stored copies that nothing needs", "info", pickups=unused
+        )
+        for pickup_id in unused:
+            await content.release(run.spool_of(pickup_id))
 
 
 def unfinished(run: Run) -> list[Pickup]:

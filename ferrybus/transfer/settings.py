@@ -86,7 +86,7 @@ class SourceSettings(Settings):
     mask: Mask | None = None
     """A FRENDS file mask, in place of `match`."""
     files: OneOrMany[RunPath] | None = Field(None, min_length=1)
-    """Exactly these files, in place of `match`. The folder is not listed. Paths start at `path`."""
+    """Exactly these files, in place of `match`. It works where listing is denied. Paths start at `path`."""
     subfolders: bool = False
     """Take files from the folders below too, except hidden ones."""
     quiet_for: Duration = 5.0

@@ -13,6 +13,7 @@ from ferrybus.transfer.version import Reading, Version
 EndpointRecord = Mapping[str, Any]  # see Connection.record
 DeliveryState = Literal["pending", "staged", "withdrawing", "in_doubt", "delivered", "skipped", "discarded"]
 ONLY_DELIVERY = "1"
+OPENING_EVENTS = ("file.queued", "file.found")
 
 
 class Naming(NamedTuple):

@@ -32,7 +32,7 @@ class Survey:
 
 
 async def survey(run: Run, *, wait: bool = True) -> Survey:
-    listing = await list_source(run.transfer.source, run.macros)
+    listing = await _look(run)
     run.listed_at = time.monotonic()
     result = Survey(problems=list(listing.problems.values()))
     result.missing = [path for path in listing.named if listing.entry(path) is None]
@@ -51,6 +51,12 @@ async def survey(run: Run, *, wait: bool = True) -> Survey:
         if paths:
             run.observer.note(f"{count(len(paths), 'file')} waiting {why}, such as {min(paths)}")
     return result
+
+
+async def _look(run: Run) -> Listing:
+    paths = (pickup.path for pickup in run.journal.ledger.pickups.values())
+    claims = [path for path in paths if hidden_names.parse(posixpath.basename(path))]
+    return await list_source(run.transfer.source, run.macros, claims)
 
 
 async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candidate]:
@@ -157,5 +163,5 @@ async def _watch(run: Run, candidates: list[Candidate], wait: bool) -> set[str]:
             f"waiting {quiet_for:g} s to see that {count(len(candidates), 'file')} will not change"
         )
     await run.pause_until_listed_for(quiet_for)
-    again = await list_source(run.transfer.source, run.macros)
+    again = await _look(run)
     return {each.path for each in candidates if again.entry(each.path) != each.entry}
