@@ -9,7 +9,7 @@ demo: $(READY)-demo
 	@$(BIN)/ferrybus demo
 
 test: $(READY)-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .

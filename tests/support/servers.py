@@ -11,9 +11,10 @@ import pytest
 def require_program(name, package):
     """The path of a system program. Without it the test is skipped, or fails if .ci/run demands servers."""
     path = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin:/usr/local/sbin")
-    if path:
-        return path
-    reason = f"{name} is not installed (Debian package {package})"
+    return path or skip_or_fail(f"{name} is not installed (Debian package {package})")
+
+
+def skip_or_fail(reason):
     if os.environ.get("FERRYBUS_REQUIRE_SERVERS"):
         pytest.fail(reason)
     pytest.skip(reason)
