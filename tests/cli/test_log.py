@@ -101,7 +101,7 @@ def test_verify_passes_a_sound_log(project, delivered):
             "UPDATE events SET data = json_set(data, '$.sha256', 'x') WHERE type = 'file.delivered'",
             "not the file",
         ),
-        ("UPDATE events SET data = '{}' WHERE type = 'file.staged'", "incomplete"),
+        ("UPDATE events SET data = '{}' WHERE type = 'file.staged'", "damaged"),
         ("UPDATE events SET data = '{' WHERE position = 2", "event 2 of the log is damaged"),
         ("UPDATE events SET headers = '[]' WHERE position = 2", "event 2 of the log is damaged"),
         ("DROP TABLE open_streams", "no such table"),
