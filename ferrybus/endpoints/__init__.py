@@ -12,6 +12,7 @@ from ferrybus.endpoints.errors import (
     Unreachable,
     Unsupported,
 )
+from ferrybus.endpoints.queue import Message, QueueEndpoint
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Registry
 from ferrybus.foundation.secrets import Secret
@@ -37,8 +38,10 @@ __all__ = [
     "Exists",
     "FolderEndpoint",
     "LoginFailed",
+    "Message",
     "Missing",
     "Passing",
+    "QueueEndpoint",
     "Secret",
     "SettingError",
     "Settings",

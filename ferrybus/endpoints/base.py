@@ -9,6 +9,8 @@ from typing import Any, Literal
 from ferrybus.endpoints.errors import Missing, Unsupported
 from ferrybus.foundation.plugins import Plugin
 
+Ability = Literal["rename", "remove", "append", "resume"]
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
@@ -60,7 +62,7 @@ class FolderEndpoint(Endpoint):
     atomic_write = False
     """True if a file appears only once `write` has all of it, as in an object store."""
 
-    def can(self, operation: Literal["rename", "remove", "append"]) -> bool:
+    def can(self, operation: Ability) -> bool:
         """An endpoint declares an optional operation by overriding it."""
         return getattr(type(self), operation) is not getattr(FolderEndpoint, operation)
 
@@ -110,6 +112,13 @@ class FolderEndpoint(Endpoint):
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         """Add to the end of a file, in order, as durably as `write`. A missing file raises Missing."""
         raise Unsupported("this endpoint cannot append")
+
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        """Go on with a `write` that was cut short. The file is `offset` bytes long, and the chunks belong there.
+
+        Unlike `append` it may write out of order, because nobody reads the file before it is checked.
+        """
+        raise Unsupported("this endpoint cannot resume a write")
 
     async def make_folder(self, path: str) -> None:
         """Create the folder and its parents. One that exists is no error."""

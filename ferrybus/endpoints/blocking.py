@@ -10,9 +10,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from ferrybus.endpoints.base import Endpoint, Entry, FolderEndpoint
+from ferrybus.endpoints.base import Ability, Endpoint, Entry, FolderEndpoint
 from ferrybus.foundation.threads import in_thread
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _feeding = ContextVar("feeding", default=False)
 class BlockingFolderEndpoint(Endpoint):
     """FolderEndpoint's methods and contract, without `async`.
 
-    Define `stat`, `rename`, `remove`, `append`, `make_folder`, `sync_folder` and `set_modified` where the
+    Define `stat`, `rename`, `remove`, `append`, `resume`, `make_folder`, `sync_folder` and `set_modified` where the
     system has them. Calls come from threads, but one at a time unless `threads` is raised. Any other call
     may come between two chunks of a read. Between two of a write come only reads, and calls that feed it.
     """
@@ -73,7 +73,7 @@ class _Threaded(FolderEndpoint):
     def check(self) -> None:
         self._blocking.check()
 
-    def can(self, operation: Literal["rename", "remove", "append"]) -> bool:
+    def can(self, operation: Ability) -> bool:
         return hasattr(self._blocking, operation)
 
     def absolute(self, path: str) -> str:
@@ -108,6 +108,12 @@ class _Threaded(FolderEndpoint):
             await self._feed(partial(append, path), chunks)
         else:
             await super().append(path, chunks)
+
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        if resume := getattr(self._blocking, "resume", None):
+            size: int | None = await self._feed(partial(resume, path, offset), chunks)
+            return size
+        return await super().resume(path, offset, chunks)
 
     async def stat(self, path: str) -> Entry:
         entry: Entry = await self._optional("stat", path)

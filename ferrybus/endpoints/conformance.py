@@ -21,11 +21,11 @@ import random
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import pytest
 
-from ferrybus.endpoints.base import Endpoint, Entry, FolderEndpoint
+from ferrybus.endpoints.base import Ability, Endpoint, Entry, FolderEndpoint
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.errors import EndpointError, Exists, Missing, Unsupported, classify
 
@@ -95,7 +95,7 @@ Scenario = Callable[[Any, Scratch], Awaitable[None]]
 
 
 def scenario(
-    needs: Literal["rename", "remove", "append", None] = None,
+    needs: Ability | None = None,
 ) -> Callable[[Scenario], Callable[[Any, Endpoint, str], None]]:
     """Make a plain test of a coroutine. Subclasses may use it for tests of their own."""
 
@@ -129,6 +129,8 @@ async def _refuses(here: Scratch, operation: str) -> None:
             await here.endpoint.rename(here / "a", here / "b", replace=False)
         elif operation == "remove":
             await here.endpoint.remove(here / "a")
+        elif operation == "resume":
+            await here.endpoint.resume(here / "a", 1, pieces(b"2"))
         else:
             await here.endpoint.append(here / "a", pieces(b"2"))
     assert await here.contents() == {"a": b"1"}
@@ -342,6 +344,12 @@ class FolderEndpointConformance:
         await here.endpoint.append(here / "a", pieces(_LARGE, b"", b"end"))
         with refused(Missing):
             await here.endpoint.append(here / "b", pieces(b"1"))
+        assert await here.contents() == {"a": b"start" + _LARGE + b"end"}
+
+    @scenario("resume")
+    async def test_a_write_can_be_resumed(self, here: Scratch) -> None:
+        await here.put("a", b"start")
+        assert await here.endpoint.resume(here / "a", 5, pieces(_LARGE, b"end")) in (None, len(_LARGE) + 8)
         assert await here.contents() == {"a": b"start" + _LARGE + b"end"}
 
     @scenario()

@@ -95,6 +95,9 @@ class Connection:
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         await self._store("append to", path, chunks, lambda fed: self.endpoint.append(path, fed))
 
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        return await self._store("resume", path, chunks, lambda fed: self.endpoint.resume(path, offset, fed))
+
     async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
         with self._doing(f"rename {posixpath.basename(source)} to", target):
             await self.endpoint.rename(source, target, replace=replace)

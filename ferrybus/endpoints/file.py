@@ -92,6 +92,9 @@ class FileEndpoint(FolderEndpoint):
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         await _store(path, chunks, os.O_APPEND)
 
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int:
+        return await _store(path, chunks, 0, offset)
+
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         await in_thread(partial(os.replace if replace else disk.rename_without_replacing, source, target))
 
@@ -129,12 +132,13 @@ def _open_regular(path: str, flags: int) -> int:
     return descriptor
 
 
-async def _store(path: str, chunks: AsyncIterator[bytes], flags: int) -> int:
+async def _store(path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0) -> int:
     descriptor = -1
 
     def begin() -> None:
         nonlocal descriptor  # not returned, as a cancellation would then lose it
         descriptor = _open_regular(path, os.O_WRONLY | flags)
+        os.lseek(descriptor, offset, os.SEEK_SET)
 
     def put(data: bytes) -> None:
         rest = memoryview(data)

@@ -7,10 +7,10 @@ import re
 import sys
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ferrybus.foundation.errors import UsageError, describe, suggest
 from ferrybus.foundation.settings import Settings
@@ -20,10 +20,25 @@ class PluginError(UsageError):
     pass
 
 
+class Extra(NamedTuple):
+    name: str  # as in pyproject.toml
+    module: str  # which it installs
+
+    @property
+    def is_installed(self) -> bool:
+        try:
+            return importlib.util.find_spec(self.module) is not None
+        except ModuleNotFoundError:
+            return False
+
+
 class Plugin:
     """A class with one settings model, which it names by annotating `settings`."""
 
     settings: Settings
+
+    extra: ClassVar[Extra | None] = None
+    """A type that needs an extra imports that library only when it is used, so that a check stays quick."""
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -52,7 +67,6 @@ class Registry(Generic[P]):
     group: str  # of entry points
     base: type[P]
     built_in: Mapping[str, str]
-    extras: Mapping[str, str] = field(default_factory=dict)  # the extra that a built-in type needs
 
     def installed(self) -> dict[str, str]:
         """Every type that has a name, with its `module:Class`."""
@@ -80,6 +94,10 @@ class Registry(Generic[P]):
         if inspect.isabstract(found):
             missing = ", ".join(sorted(vars(found)["__abstractmethods__"]))
             raise PluginError(f"{target} lacks these methods: {missing}. Add them.")
+        if found.extra and not found.extra.is_installed:
+            raise PluginError(
+                f"'{name}' needs an extra. In ferrybus's folder: pip install '.[{found.extra.name}]'"
+            )
         return found
 
     def beside_config(self, config_folder: Path) -> tuple[list[str], dict[str, str]]:
@@ -100,11 +118,8 @@ class Registry(Generic[P]):
         ]
 
     def _explain(self, name: str, module_name: str, error: BaseException) -> str:
-        if isinstance(error, ModuleNotFoundError):
-            if extra := self.extras.get(name):
-                return f"'{name}' needs the package {error.name}. Install ferrybus with the extra [{extra}]."
-            if error.name == module_name:
-                return f"there is no module '{module_name}'. Install it, or add plugins/{module_name}.py."
+        if isinstance(error, ModuleNotFoundError) and error.name == module_name:
+            return f"there is no module '{module_name}'. Install it, or add plugins/{module_name}.py."
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = "" if isinstance(error, SyntaxError) else f" ({frame.filename}, line {frame.lineno})"
         return f"cannot load '{name}': {describe(error)}{where}"

@@ -85,6 +85,9 @@ class SftpEndpoint(FolderEndpoint):
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         await (await self._connected()).append(path, chunks)
 
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        return await (await self._connected()).resume(path, offset, chunks)
+
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         await (await self._connected()).rename(source, target, replace)
 

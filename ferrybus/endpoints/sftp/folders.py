@@ -66,6 +66,9 @@ class Folders:
             raise Unsupported("the server does not tell the file's size, which appending needs")
         await self._store(path, chunks, FXF_WRITE | FXF_APPEND, found.size)
 
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        return await self._store(path, chunks, FXF_WRITE, offset)
+
     async def rename(self, source: str, target: str, replace: bool) -> None:
         if not (replace or self.session.openssh) and await self.view.is_taken(target):
             raise Exists("the name is taken")

@@ -1,0 +1,72 @@
+"""The contract of a queue endpoint. A message is a small file with headers."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ferrybus.endpoints.base import Endpoint
+
+Outcome = Literal["complete", "abandon", "dead_letter"]
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    """When sending, the id by which the broker can drop a repeat.
+
+    When received, what the broker calls this one enqueuing: the same on each redelivery, and never the same
+    for another message, whatever id its sender gave it.
+    """
+    name: str
+    """The file name. For a received message without one, the endpoint makes one up that never varies."""
+    body: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
+    session: str | None = None
+    """Messages of one session are received, and delivered, in order."""
+    enqueued_ns: int | None = None
+
+
+class QueueEndpoint(Endpoint):
+    """One queue, topic or subscription, which `address` names.
+
+    Methods are called concurrently, connect when needed, and raise the classes of `ferrybus.endpoints.errors`.
+    """
+
+    @property
+    @abstractmethod
+    def largest_body(self) -> int:
+        """Bytes. A larger file is refused before it is read into memory."""
+
+    @property
+    def repeat_window(self) -> float:
+        """Seconds within which the broker drops a second message with the same id. 0 if it does not."""
+        return 0
+
+    def check_use(self, use: Literal["source", "destination"]) -> None:
+        """Raise SettingError if it cannot be that, as a topic without a subscription cannot be a source."""
+
+    @abstractmethod
+    async def receive(self, limit: int) -> Sequence[Message]:
+        """Lock up to `limit` messages, and keep each locked, however long the work takes, until it is settled.
+
+        Returns an empty list soon after the queue is found empty, and never waits without a bound. It does not
+        return a message that it still holds. While it holds one of a session, it returns no more of that
+        session. `close` abandons what is held.
+        """
+
+    @abstractmethod
+    async def settle(self, message: Message, outcome: Outcome, reason: str = "") -> None:
+        """Raises Missing if the lock has been lost. Then the broker hands the message out again."""
+
+    @abstractmethod
+    async def send(self, message: Message) -> None:
+        """Return once the broker has stored it. Never sends twice: an unknown outcome raises Passing."""
+
+    @abstractmethod
+    async def peek(self, limit: int) -> Sequence[Message]:
+        """The first messages, without locking them or counting a delivery."""
+
+    @abstractmethod
+    async def probe_sending(self) -> None:
+        """Log in and see that `send` would be allowed, without sending anything."""
