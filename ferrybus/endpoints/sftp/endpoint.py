@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.errors import LoginFailed, Unreachable
 from ferrybus.endpoints.proxy import host_and_port
-from ferrybus.endpoints.sftp.settings import SftpSettings, without_secrets
+from ferrybus.endpoints.recovery import without_secrets
+from ferrybus.endpoints.sftp.settings import SftpSettings
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.references import UnresolvedReference
 

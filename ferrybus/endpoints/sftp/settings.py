@@ -1,16 +1,13 @@
 """What can be said about an SFTP server."""
 
-import os
-import re
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ferrybus.endpoints.proxy import HostName, Port, ProxySettings
 from ferrybus.endpoints.sftp.fingerprints import parse_pin
 from ferrybus.foundation.secrets import Secret
-from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings, local_path
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
 
 
 def _name_encoding(name: str) -> str:
@@ -83,35 +80,3 @@ class SftpSettings(SshHost):
     """How many SFTP channels share the files, within one login. Any that the server refuses are skipped."""
     sync: bool = True
     """Ask the server to flush files and folders to its disk. Turn it off only if the server fails at that."""
-
-
-class _LiteralSecret(Exception):
-    pass
-
-
-def without_secrets(settings: Settings) -> dict[str, Any] | None:
-    """The settings that were given, as JSON that works from any folder. None if a secret is written out."""
-
-    def plain(value: Any) -> Any:
-        match value:
-            case Settings():
-                return {key: plain(item) for key, item in value if key in value.model_fields_set}
-            case dict():
-                return {key: plain(item) for key, item in value.items()}
-            case list():
-                return [plain(item) for item in value]
-            case Path():
-                return os.path.abspath(value)
-            case Secret(reference=str(reference)):
-                if file := re.fullmatch(r"\$\{file:(.+)\}", reference):
-                    return f"${{file:{os.path.abspath(local_path(file[1].strip(), settings.config_folder))}}}"
-                return reference
-            case Secret():
-                raise _LiteralSecret
-        return value
-
-    try:
-        values: dict[str, Any] = plain(settings)
-    except _LiteralSecret:
-        return None
-    return values
