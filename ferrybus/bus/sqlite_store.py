@@ -156,9 +156,10 @@ class SqliteStore(LogStore):
                 "SELECT epoch, holder, expires FROM leases WHERE name = ?", (name,)
             ).fetchone() or (0, None, 0)
             now = clock.now().timestamp()
-            if present_holder and expires > now and self._holder_lives(name):
+            someone_lives = self._holder_lives(name)
+            if present_holder and expires > now and someone_lives:
                 raise LeaseHeld(name, present_holder)
-            lease = Lease(name, epoch + 1)
+            lease = Lease(name, epoch + 1, contested=someone_lives)
             self._database.execute(
                 "REPLACE INTO leases VALUES (?, ?, ?, ?)", (name, lease.epoch, holder, now + seconds)
             )

@@ -29,6 +29,7 @@ class LeaseHeld(FerrybusError):
 class Lease:
     name: str
     epoch: int  # rises with each holder
+    contested: bool = False  # an earlier holder is not known to be dead or done
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Writer:
 
     def __init__(self, store: LogStore, lease: Lease) -> None:
         self._store = store
-        self._lease = lease
+        self.lease = lease
         self._commits = Grouper(self._append)
         self._failure: LogError | None = None
 
@@ -32,7 +32,7 @@ class Writer:
         if self._failure:
             raise self._failure
         try:
-            await self._store.append([event for group in groups for event in group], lease=self._lease)
+            await self._store.append([event for group in groups for event in group], lease=self.lease)
         except LogError as error:
             self._failure = error
             raise

@@ -77,7 +77,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--keep", metavar="FOLDER", type=Path, help="work in this new folder, and leave it there to look at")
 
     command("init", "setup:init", "write a commented starter configuration", json=False)
-    command("check", "setup:check", "check the configuration, and state each transfer's guarantee")
+    add = command("check", "setup:check", "check the configuration, and state each transfer's guarantee")
+    add("--connect", action="store_true", help="also log in to each system and list it; changes nothing")
     command("schema", "setup:schema", "print the configuration's JSON Schema, for editors")
     command("plugins", "setup:plugins", "list the endpoint and step types that can be used")
 

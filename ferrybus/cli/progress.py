@@ -35,7 +35,7 @@ class Bars(Lines):
             transient=True,
         )
         self._overall: TaskID | None = None
-        self._files = self._ended = 0
+        self._files = self._size = self._ended = 0
         self._bars: dict[str, TaskID] = {}
         self._sending: set[str] = set()
         self._uncounted: dict[str, int] = {}  # bytes of each file in flight that the overall bar still awaits
@@ -48,8 +48,10 @@ class Bars(Lines):
             self._progress.stop()
 
     def queued(self, files: int, size: int) -> None:
-        if files:
-            self._files = files
+        self._files, self._size = self._files + files, self._size + size
+        if self._overall is not None:  # a queue's messages come in batches
+            self._progress.update(self._overall, description=self._tally(), total=self._size)
+        elif files:
             self._overall = self._progress.add_task(self._tally(), total=size)
             self._progress.start()
 

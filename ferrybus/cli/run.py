@@ -86,6 +86,8 @@ def _show_result(result: RunResult, options: Namespace) -> None:
     if options.json:
         output.say_json({**vars(result), "state": result.state})
         return
+    for file in result.held:
+        output.complain(f"{file['source_name']} is held ({file['id']}); see `ferrybus status`", "error")
     for file in result.in_doubt:
         output.complain(f"{file['source_name']} is in doubt ({file['id']}); see `ferrybus status`", "error")
     if options.baseline and result.state != "failed":

@@ -3,16 +3,18 @@
 import asyncio
 import json
 from argparse import Namespace
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.text import count
 from ferrybus.service.catalogue import installed_types
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
+from ferrybus.service.connecting import try_connections
 from ferrybus.service.schema import json_schema
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
 from ferrybus.transfer.guarantee import state_guarantee
@@ -47,7 +49,19 @@ def check(options: Namespace) -> int:
             output.say(f"{name}: {guarantee}")
     if not options.json:
         output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}")
-    return DONE
+    return asyncio.run(_connect(config, as_json=options.json)) if options.connect else DONE
+
+
+async def _connect(config: Config, *, as_json: bool) -> int:
+    code = DONE
+    async for finding in try_connections(config):
+        if as_json:
+            output.say_json(asdict(finding))
+        else:
+            verdict = "ok" if finding.ok else "FAILED"
+            output.say(f"{verdict:6}  {finding.subject}: {finding.detail}", "info" if finding.ok else "error")
+        code = code if finding.ok else FAILED
+    return code
 
 
 async def _check_against_log(config: Config) -> None:

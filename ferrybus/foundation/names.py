@@ -30,6 +30,14 @@ def require_safe_relative_path(path: str) -> str:
     return path
 
 
+def why_unsafe(name: str) -> str | None:
+    try:
+        require_safe_name(name)
+    except UnsafeName as error:
+        return str(error)
+    return None
+
+
 def folder_of(path: str) -> str:
     return posixpath.dirname(path) or "."
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ferrybus.endpoints import ENDPOINTS
+from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import Settings
@@ -19,6 +19,7 @@ class PluginType:
     about: str = ""
     settings: type[Settings] | None = None
     error: str | None = None  # why it cannot be used here
+    is_queue: bool = False
 
 
 def installed_types(config_folder: Path) -> list[PluginType]:
@@ -36,6 +37,6 @@ def _types_of(registry: Registry[P], config_folder: Path) -> Iterator[PluginType
             about = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
             model = plugin.settings_model()
             model.model_json_schema()  # models are built on first use, so a broken one shows only now
-            yield PluginType(registry.kind, name, about, model)
+            yield PluginType(registry.kind, name, about, model, is_queue=issubclass(plugin, QueueEndpoint))
         except Exception as error:
             yield PluginType(registry.kind, name, error=describe(error).partition("\n")[0])

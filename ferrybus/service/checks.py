@@ -2,7 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Literal
 
+from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import ConfigError, Problem, SettingError, describe
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.foundation.plugins import Plugin
@@ -91,8 +94,16 @@ def _check_secrets(settings: Settings, section: Section) -> Iterator[Problem]:
 
 def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
     source, section = transfer.source.connection, config.section["source"]
+    yield from _check_queue_use(source, "source", config.source_endpoint.section)
     action = config.source.after.action
-    if action != "keep" and not source.endpoint.can("remove"):
+    if transfer.source.is_queue:
+        if config.settings.order not in ("any", "oldest"):
+            yield Problem(
+                config.section.where("order"), "order: a queue gives its messages oldest first. Write that."
+            )
+    elif config.source.claim_first and not source.endpoint.can("rename"):
+        yield Problem(section.where("claim_first"), f"claim_first: {source.type} cannot rename. Remove this.")
+    elif action != "keep" and not source.endpoint.can("remove"):
         yield Problem(section.where("after"), f"after: {source.type} cannot remove files. Use 'keep'.")
     elif action not in ("keep", "delete") and not (
         source.endpoint.can("rename") or source.endpoint.atomic_write
@@ -100,13 +111,31 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
         yield Problem(section.where("after"), f"after: {source.type} cannot rename. Use 'delete' or 'keep'.")
     section = config.section["destination"]
     for destination in transfer.destinations.values():
+        yield from _check_queue_use(
+            destination.connection, "destination", config.destination_endpoint.section
+        )
         endpoint, kind = destination.connection.endpoint, destination.connection.type
         if not destination.is_direct and not (endpoint.can("rename") and endpoint.can("remove")):
             yield Problem(section.position, f"{kind} cannot rename and remove files. Set 'publish: direct'.")
+        for key in ("temp_path", "temp_name"):
+            if endpoint.atomic_write and getattr(destination.settings, key):
+                yield Problem(
+                    section.where(key), f"{key}: {kind} shows a file only once it is whole. Remove this."
+                )
         if destination.settings.if_exists == "append" and not endpoint.can("append"):
             yield Problem(
                 section.where("if_exists"), f"if_exists: {kind} cannot append. Choose another value."
             )
+
+
+def _check_queue_use(
+    connection: Connection, use: Literal["source", "destination"], section: Section
+) -> Iterator[Problem]:
+    try:
+        if isinstance(connection, QueueConnection):
+            connection.queue.check_use(use)
+    except SettingError as error:
+        yield Problem(section.where(error.key), f"{error.key}: {error}")
 
 
 def _check_ids(config: Config) -> Iterator[Problem]:

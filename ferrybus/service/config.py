@@ -8,9 +8,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint
+from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoint
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Position, UsageError, suggest
 from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings
 from ferrybus.foundation.yaml_file import Section
@@ -46,8 +47,12 @@ class EndpointConfig:
     def connect(self) -> Connection:
         """Nothing touches the network until the connection is used."""
         endpoint = as_async(self.plugin(self.settings))
+        if isinstance(endpoint, QueueEndpoint):
+            return QueueConnection(endpoint, self.type, self.name)
         if not isinstance(endpoint, FolderEndpoint):
-            raise UsageError(f"{self.type} must derive from FolderEndpoint or BlockingFolderEndpoint.")
+            raise UsageError(
+                f"{self.type} must derive from FolderEndpoint, BlockingFolderEndpoint or QueueEndpoint."
+            )
         return Connection(endpoint, self.type, self.name)
 
 

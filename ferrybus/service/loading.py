@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from ferrybus.endpoints import ENDPOINTS
+from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, describe, suggest
 from ferrybus.foundation.macros import check_macros
 from ferrybus.foundation.plugins import P, PluginError, Registry
@@ -26,7 +26,13 @@ from ferrybus.service.config import (
     StepConfig,
     TransferConfig,
 )
-from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings, check_identifier
+from ferrybus.transfer.settings import (
+    QUEUE_KEYS,
+    DestinationSettings,
+    SourceSettings,
+    TransferSettings,
+    check_identifier,
+)
 
 _NAMED = ("connections", "transfers")
 _TRANSFER_PARTS = frozenset({"source", "steps", "destination"})
@@ -188,6 +194,10 @@ class _Loader:
         before = len(self._problems)
         endpoint = self._endpoint_of_side(rest, side_keys, connections)
         hinted = " ".join(problem.message for problem in self._problems[before:])
+        if endpoint and issubclass(endpoint.plugin, QueueEndpoint):
+            own = self._for_queue(key, own)
+        elif endpoint and "dead_letter_after" in own:
+            self._complain(own.where("dead_letter_after"), "'dead_letter_after' is for queues. Remove it.")
         found: list[Problem] = []
         settings = validate(model, own, self._folder, found)
         # A misspelt key has been reported with its spelling, so it is not missing too.
@@ -199,6 +209,18 @@ class _Loader:
                 self._complain(section.position, "'path' is missing. Name the folder.")
             return None, None
         return endpoint, settings
+
+    def _for_queue(self, side: str, section: Section) -> Section:
+        own, for_folders = section.split(QUEUE_KEYS[side])
+        for key in for_folders:
+            self._complain(for_folders.where(key), f"'{key}' is for folders, and this is a queue. Remove it.")
+        if side == "source":
+            if own.get("after", "complete") not in ("complete", "delete"):
+                self._complain(
+                    own.where("after"), "after: a delivered message is always completed. Remove this."
+                )
+            own.put("after", "delete", own.where("after"))
+        return own
 
     def _endpoint_of_side(
         self, section: Section, side_keys: list[str], connections: dict[str, EndpointConfig | None]

@@ -56,7 +56,12 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
     def side(model: type[Settings]) -> Schema:
         connection = {"connection": {"type": "string", "description": "The name of one of 'connections'."}}
         one_of_them = {"anyOf": [{"required": ["type"]}, {"required": ["connection"]}]}
-        return by_type("endpoint", _extended(of(model), connection)) | one_of_them
+        shared = _extended(of(model), connection)
+        # A queue needs no `after`, and behind a `connection` the schema cannot see what kind it is.
+        folders = [each.name for each in types if each.kind == "endpoint" and not each.is_queue]
+        in_place = {"properties": {"type": {"enum": folders}}, "required": ["type"]}
+        required = {"if": in_place, "then": {"required": shared.pop("required", [])}}
+        return by_type("endpoint", shared) | one_of_them | required
 
     typed = {"required": ["type"]}
     parts = {

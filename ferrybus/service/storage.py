@@ -59,4 +59,5 @@ def _continues(transfer: Transfer, old: Ledger) -> bool:
     }
     paths = [each.path for each in old.pickups.values()] + [each.path for each in old.remembered.values()]
     same_source = any(path_below(root, path) for root in roots for path in paths)
-    return same_source or (transfer.uses_sequence and old.sequence > 0)
+    remembers_content = transfer.settings.duplicates is not None and bool(old.sent)
+    return same_source or remembers_content or (transfer.uses_sequence and old.sequence > 0)

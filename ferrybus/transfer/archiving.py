@@ -32,11 +32,11 @@ async def archive(run: Run, pickup: Pickup, source: Connection) -> None:
         raise LookAgain(str(error)) from error
 
 
-async def dispose_of_marker(run: Run, pickup: Pickup, source: Connection) -> None:
+async def dispose_of_marker(run: Run, pickup: Pickup, source: Connection, archived: str | None) -> None:
     """Only the very marker that released the file: a newer one belongs to a newer file."""
     if pickup.marker is None:
         return
-    path, archived = pickup.marker.path, pickup.archive_wanted
+    path = pickup.marker.path
     # Files that share a marker take turns, so that only one of them finds it.
     async with run.lock_for(source.address, path):
         entry = await source.find(path)

@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import Literal
 
 from ferrybus.bus.store import LogStore
-from ferrybus.transfer.carrier import retry_time
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.retries import retry_time
 from ferrybus.transfer.state import Pickup
 
-State = Literal["in_doubt", "failed", "skipped", "unfinished", "set_aside"]
+State = Literal["in_doubt", "held", "failed", "skipped", "unfinished", "set_aside"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Concern:
 
     @property
     def is_fault(self) -> bool:
-        return self.state in ("in_doubt", "failed")
+        return self.state in ("in_doubt", "held", "failed")
 
 
 async def find_concerns(log: LogStore) -> list[Concern]:
@@ -62,6 +62,12 @@ def _describe(pickup: Pickup) -> tuple[State, str, str]:
             "in_doubt",
             pickup.in_doubt[0].reason,
             f"Ask the receiver, then: {resolve} --delivered|--resend|--discard",
+        )
+    if pickup.held:
+        return (
+            "held",
+            pickup.held,
+            f"{resolve} --resend sends it; --delivered clears it away unsent; --discard leaves it",
         )
     if pickup.error:
         give_up = "To leave the source where it is" if pickup.complete else "To set it aside"

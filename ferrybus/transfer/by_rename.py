@@ -1,33 +1,33 @@
 """Steps 3 and 4 on a destination that can rename, and their recovery."""
 
 import posixpath
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from ferrybus.bus.store import LogError, Superseded
 from ferrybus.endpoints import Denied, EndpointError, Exists, LoginFailed, Missing, Passing, Unsupported
 from ferrybus.endpoints.connection import Connection
-from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import folder_of
-from ferrybus.transfer.context import NameTaken, Run, free_path
+from ferrybus.transfer import uploading
+from ferrybus.transfer.context import NameTaken, free_path
 from ferrybus.transfer.folders import Folder
+from ferrybus.transfer.holding import why_late
 from ferrybus.transfer.outcomes import Attempt, doubt, record_delivered, withdraw
 from ferrybus.transfer.shipment import Shipment, require_size
-from ferrybus.transfer.state import Delivery, Pickup, Staged
+from ferrybus.transfer.state import Staged
 
 
 async def stage(shipment: Shipment, temp_folder: Folder, witness: str | None, path: str) -> Attempt:
     """Step 3, and the commit that opens step 4."""
-    run, pickup, connection = shipment.run, shipment.pickup, temp_folder.connection
+    run, connection = shipment.run, temp_folder.connection
     settings = shipment.destination.settings
     attempt_id = run.hidden.new_attempt()
     temp, marker_temp = shipment.temporary_paths(temp_folder.path, path, attempt_id)
     temporary = [temp, marker_temp] if marker_temp else [temp]
-    if settings.temp_name or temp_folder.names is None:
-        await _record_upload(shipment, temporary)
+    temp_folder.untidy |= shipment.delivery.upload is not None
+    present = await uploading.begin(shipment, temporary, witness, listable=temp_folder.names is not None)
     try:
-        async with aclosing(shipment.payload.chunks()) as chunks:
-            stored = await connection.write(temp, chunks)
+        stored = await uploading.upload(shipment, temp, present)
         size, sha256 = shipment.measure()
         if settings.check_size:
             await require_size(connection, temp, size, stored)
@@ -40,15 +40,7 @@ async def stage(shipment: Shipment, temp_folder: Folder, witness: str | None, pa
         await attempt.record_staged(**shipment.facts())
     except Exception as error:
         temp_folder.untidy = True
-        # After a commit that failed in any other way, the log may have the file as staged: leave it.
-        if isinstance(error, Superseded) and not settings.temp_name:
-            await _remove_quietly(connection, temporary)
-        elif shipment.delivery.upload and isinstance(
-            error, Exists
-        ):  # someone else's file, so not ours to remove
-            await _record_cleared(run, pickup, shipment.delivery)
-        elif not isinstance(error, LogError | Passing | LoginFailed):
-            await _remove_quietly(connection, temporary)
+        await _clean_up_after(error, shipment, temporary)
         raise
     return attempt
 
@@ -99,6 +91,8 @@ async def settle(attempt: Attempt) -> None:
             return await withdraw(
                 attempt, "the server has lost part of the staged file", never_published=False
             )
+        if late := why_late(attempt.run, attempt.pickup):
+            return await withdraw(attempt, late, never_published=False)
         return await publish(attempt, first_try=False)
     if staged.witness and await connection.find(staged.witness):
         return await _finish(attempt, recovered=True, inferred=True)
@@ -108,32 +102,21 @@ async def settle(attempt: Attempt) -> None:
     )
 
 
-async def clear_upload(run: Run, pickup: Pickup, delivery: Delivery) -> None:
-    """Remove temporary files that were on record, but never staged."""
-    assert delivery.upload
-    connection = run.destination_at(delivery.upload.endpoint)
-    # A commit first: the name may by now be in use by a run that has superseded this one.
-    await run.journal.record(pickup, "file.clearing", "removing an unfinished upload")
-    for path in delivery.upload.paths:
-        with suppress(Denied, Unsupported):
-            await connection.remove(path)
-    await _record_cleared(run, pickup, delivery)
-
-
-async def _record_upload(shipment: Shipment, paths: list[str]) -> None:
-    """No listing will identify these files as leftovers, so the log must."""
-    connection = shipment.destination.connection
-    for path in paths:
-        if await connection.peek(path):
-            raise Exists(
-                f"the temporary name {connection.show(path)} is taken. Remove that file if it is stale."
-            )
-    data = {"delivery": shipment.delivery.key, "endpoint": connection.record(), "paths": paths}
-    await shipment.run.journal.record(shipment.pickup, "file.uploading", f"uploading as {paths[0]}", data)
-
-
-async def _record_cleared(run: Run, pickup: Pickup, delivery: Delivery) -> None:
-    await run.journal.record(pickup, "file.withdrawn", "nothing was published", {"delivery": delivery.key})
+async def _clean_up_after(error: Exception, shipment: Shipment, temporary: list[str]) -> None:
+    run, pickup, delivery = shipment.run, shipment.pickup, shipment.delivery
+    # Only a refused commit is known to have staged nothing, and a name on record may now be the successor's.
+    if isinstance(error, LogError) and (delivery.upload or not isinstance(error, Superseded)):
+        return
+    if isinstance(error, Passing | LoginFailed) or uploading.is_worth_keeping(run, delivery):
+        return
+    with suppress(EndpointError):  # then the next try, or the sweep at the end of the run, gets them
+        if delivery.upload is None:
+            for path in temporary:
+                await shipment.destination.connection.remove(path)
+        elif isinstance(error, Exists):  # someone else's file, so not ours to remove
+            await uploading.record_cleared(run, pickup, delivery)
+        else:
+            await uploading.clear(run, pickup, delivery)
 
 
 async def _finish(attempt: Attempt, *, recovered: bool = False, inferred: bool = False) -> None:
@@ -220,9 +203,3 @@ async def _is_known_absent(connection: Connection, path: str) -> bool:
     with suppress(Denied):
         return await connection.find(path) is None
     return False
-
-
-async def _remove_quietly(connection: Connection, paths: list[str]) -> None:
-    for path in paths:
-        with suppress(FerrybusError):  # then the sweep at the end of the run gets it
-            await connection.remove(path)

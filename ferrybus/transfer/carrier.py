@@ -1,67 +1,29 @@
-"""Many files in flight: their order, their retries, and when to give up."""
+"""Many files in flight: their order, and when to give up."""
 
 import asyncio
 import posixpath
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
-from itertools import count
 from typing import TypeVar
 
 from ferrybus.bus.store import LogError
-from ferrybus.endpoints import LoginFailed, Passing, Unreachable
+from ferrybus.endpoints import LoginFailed, Unreachable
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.names import UnsafeName
-from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.context import FileFault, LookAgain, Run
 from ferrybus.transfer.folders import Folders
+from ferrybus.transfer.holding import Held
 from ferrybus.transfer.intake import take_in
 from ferrybus.transfer.protocol import advance
 from ferrybus.transfer.reading import SourceChanged
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.report import RunResult
+from ferrybus.transfer.retries import retry_time, with_retries
 from ferrybus.transfer.state import Pickup
 
-T = TypeVar("T")
 Item = TypeVar("Item", Pickup, Candidate)
-
-FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 30.0
-_FIRST_BACKOFF = timedelta(seconds=30)
-_LONGEST_BACKOFF = timedelta(hours=1)
-# Looking again follows from someone else's act, not from a fault. The limit only ends a standoff.
-_MOST_LOOKS = 5
-
-
-def retry_time(pickup: Pickup) -> datetime | None:
-    """When a failed file is next due, for runs that honour the back-off."""
-    if not (pickup.failures and pickup.failed_at):
-        return None
-    return pickup.failed_at + min(_FIRST_BACKOFF * (1 << min(pickup.failures - 1, 10)), _LONGEST_BACKOFF)
-
-
-async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Pickup | None = None) -> T:
-    looks, faults = count(1), count()
-    while True:
-        try:
-            return await work()
-        except LookAgain:
-            if next(looks) > _MOST_LOOKS:
-                raise
-        except Passing as fault:
-            if (number := next(faults)) >= run.transfer.settings.retries:
-                raise
-            run.check_stop()
-            seconds = min(FIRST_PAUSE * 2**number, _LONGEST_PAUSE)
-            message = f"trying again in {seconds:g} s: {fault}"
-            if pickup:
-                await run.journal.record(
-                    pickup, "file.retrying", message, {"error": str(fault)}, level="warning"
-                )
-            else:
-                run.observer.note(message)
-            await run.pause(seconds)
 
 
 class Carrier:
@@ -72,34 +34,46 @@ class Carrier:
         self._honour_backoff = honour_backoff
         self._strict = run.transfer.settings.on_error == "stop"
         self._failed: set[str] = set()
-        self.halted = False  # start no more files
+        self._barred = False  # nothing may overtake a file that has not gone
+        self._out_of_reach = False
+
+    @property
+    def halted(self) -> bool:
+        return self._barred or self._out_of_reach
 
     async def resume(self, pickups: Sequence[Pickup]) -> None:
         async def carry(pickup: Pickup) -> None:
             await self._carry(pickup, source_is_ready=False)
 
         await self._in_lanes(pickups, carry)
+        self._out_of_reach = False  # that may have been a server which new files no longer go to
 
-    async def send(self, candidates: Sequence[Candidate]) -> None:
-        observer = self._run.observer
-        observer.queued(len(candidates), sum(each.entry.size or 0 for each in candidates))
+    async def send(self, candidates: Sequence[Candidate], blocked_sessions: Iterable[str] = ()) -> None:
+        run, blocked = self._run, set(blocked_sessions)
+        run.observer.queued(len(candidates), sum(each.entry.size or 0 for each in candidates))
 
         async def carry(candidate: Candidate) -> None:
-            pickup = await take_in(self._run, candidate)
+            session = candidate.envelope.session
+            if session in blocked:
+                self._result.waiting += 1
+                return
+            pickup = await take_in(run, candidate)
             await self._carry(pickup, source_is_ready=True, refusal=candidate.refusal)
-            observer.ended(pickup.id)
+            if session and not pickup.complete:
+                blocked.add(session)
+            run.observer.ended(pickup.id)
 
         await self._in_lanes(candidates, carry)
 
     async def _carry(self, pickup: Pickup, *, source_is_ready: bool, refusal: str | None = None) -> None:
         run = self._run
         due = retry_time(pickup)
-        if pickup.id in self._failed:
+        if pickup.id in self._failed or pickup.id not in run.journal.ledger.pickups:
             return
         if self._honour_backoff and due and due > clock.now():
             self._failed.add(pickup.id)
             self._result.waiting += 1
-            self.halted |= self._strict
+            self._barred |= self._strict
             return
 
         async def try_once() -> None:
@@ -116,9 +90,13 @@ class Carrier:
             raise
         except Stopped:
             self._result.waiting += 1
+        except Held as hold:
+            advice = f"To send it: ferrybus resolve {pickup.id} --resend"
+            data = {"reason": str(hold)} | hold.facts
+            await run.journal.record(pickup, "file.held", f"held: {hold}. {advice}", data, level="error")
         except SourceChanged as change:
             self._result.waiting += 1
-            self.halted |= run.transfer.in_order
+            self._barred |= run.transfer.in_order
             await run.journal.record(
                 pickup, "file.postponed", f"not sent this time: {change}", level="warning"
             )
@@ -126,25 +104,28 @@ class Carrier:
             await self._fail(pickup, error)
         finally:
             run.read_at.pop(pickup.id, None)
-        self.halted |= self._strict and bool(pickup.in_doubt)
+        self._barred |= self._strict and bool(pickup.in_doubt or pickup.held)
 
     async def _fail(self, pickup: Pickup, error: Exception) -> None:
         run = self._run
         self._failed.add(pickup.id)
         # With nobody to deliver to, each further file would only wait out the same time-outs.
         nobody_there = isinstance(error, Unreachable | LoginFailed) and len(run.transfer.destinations) == 1
-        self.halted |= self._strict or nobody_there
+        self._barred |= self._strict
+        self._out_of_reach |= nobody_there
         problem = describe(error)
         if pickup.complete:
             problem = f"delivered, but the source could not be cleared away: {problem}"
-        await run.journal.record(pickup, "file.failed", problem, {"error": problem}, level="error")
+        data = {"error": problem, "own_fault": isinstance(error, FileFault | UnsafeName)}
+        await run.journal.record(pickup, "file.failed", problem, data, level="error")
 
     async def _in_lanes(self, files: Sequence[Item], carry: Callable[[Item], Awaitable[None]]) -> None:
-        """Files that are bound for one name share a lane, and so go as if they had come one by one."""
+        """Files for one name, or of one session, share a lane, and so go as if they had come one by one."""
         transfer = self._run.transfer
         by_key: dict[Hashable, list[Item]] = {}
         for file in files:
-            by_key.setdefault(None if transfer.in_order else self._likely_target(file.name), []).append(file)
+            key = (file.envelope.session,) if file.envelope.session else self._likely_target(file.name)
+            by_key.setdefault(None if transfer.in_order else key, []).append(file)
         lanes = iter(by_key.values())
         fatal: list[Exception] = []
 

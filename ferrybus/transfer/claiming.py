@@ -7,11 +7,13 @@ from contextlib import suppress
 
 from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.transfer import hidden_names
 from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
 from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.hidden_names import FIRST_CLAIM
 from ferrybus.transfer.intake import caught
-from ferrybus.transfer.reading import is_same_file
+from ferrybus.transfer.reading import SourceChanged, is_same_file
 from ferrybus.transfer.retaining import retain_if_needed
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.version import Version
@@ -44,8 +46,11 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         attempt = run.hidden.new_attempt()
         await run.journal.record(pickup, "file.claiming", "claiming the source", {"attempt": attempt})
     # Before the file: once the name is free, the producer may write the next file and its marker.
-    await dispose_of_marker(run, pickup, source)
-    path = await _rename_if_possible(source, pickup.path, _claim_path(run, pickup, attempt))
+    await dispose_of_marker(run, pickup, source, pickup.archive_wanted)
+    try:
+        path = await _rename_if_possible(source, pickup.path, _claim_path(run, pickup, attempt))
+    except Missing as error:
+        raise LookAgain(str(error)) from error
     claimed = await source.find(path)
     if claimed is None:
         raise LookAgain(f"{source.show(path)} went away while it was being claimed")
@@ -57,6 +62,29 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         await _record_claimed(run, pickup, source, path)
     elif first_try or not await _adopt_earlier_claim(run, pickup, source):
         await record_replaced(run, pickup, [path])
+
+
+async def claim_before_reading(run: Run, pickup: Pickup) -> None:
+    """For `claim_first`. If the process dies after the rename, the next listing finds a claim of this pickup."""
+    if hidden_names.parse(posixpath.basename(pickup.path)):
+        return
+    source, path = run.source_of(pickup), _claim_path(run, pickup, run.hidden.early_claim)
+    await dispose_of_marker(run, pickup, source, run.after_for(pickup).get("path"))
+    with suppress(Missing):
+        if await source.peek(path) is None and await _rename_if_possible(source, pickup.path, path) != path:
+            raise FerrybusError(f"{source.show(pickup.path)} cannot be renamed, which 'claim_first' needs.")
+    entry = await source.find(path)
+    if entry is None:
+        raise SourceChanged("someone else took it first")
+    await source.sync_folder(pickup.folder)
+    await record_early_claim(run, pickup, path, entry)
+
+
+async def record_early_claim(run: Run, pickup: Pickup, path: str, entry: Entry) -> None:
+    # If another file was caught, the old version stays on record, and the reading then notices the change.
+    version = Version.of(entry) if Version.of(entry).looks_like(pickup.version) else pickup.version
+    data = {"source": pickup.source, "path": path, "version": version}
+    await run.journal.record(pickup, "file.relocated", "claimed before reading", data)
 
 
 async def is_sent_file(
@@ -94,12 +122,9 @@ async def _adopt_earlier_claim(run: Run, pickup: Pickup, source: Connection) -> 
 async def _rename_if_possible(source: Connection, path: str, claim_path: str) -> str:
     # OpenSSH's plain rename is link, then unlink, which destroys a file that arrives in between.
     for replace in (True, False):
-        try:
-            with suppress(Unsupported, Denied):
-                await source.rename(path, claim_path, replace=replace)
-                return claim_path
-        except Missing as error:
-            raise LookAgain(str(error)) from error
+        with suppress(Unsupported, Denied):
+            await source.rename(path, claim_path, replace=replace)
+            return claim_path
     return path
 
 

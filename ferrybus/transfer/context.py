@@ -29,6 +29,10 @@ class LookAgain(FerrybusError):
     """Someone changed a folder under us. Nothing is wrong, but this try was planned on old facts."""
 
 
+class FileFault(FerrybusError):
+    """The trouble is with this file's content or size, and not with a system."""
+
+
 class NameTaken(LookAgain):
     """The name was free when we looked. The next try applies `if_exists` to what is there now."""
 
@@ -50,6 +54,12 @@ class Run:
         self.journal = journal
         self.observer = observer
         self.stop = asyncio.Event()
+        self.out_of_time = False  # the stop is the time limit's
+        self.on_their_way = {  # by content, for `duplicates`
+            each.reading.sha256: each
+            for each in journal.ledger.pickups.values()
+            if each.reading and not (each.needs_source or each.held)
+        }
         self.hidden = HiddenNames(storage.log.log_id, transfer.id, id)
         self.macros = transfer.macros(self.new_naming(0))  # as at the start of the run
         # These three are on the monotonic clock.

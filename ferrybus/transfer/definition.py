@@ -8,6 +8,7 @@ from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder, macros_in
 from ferrybus.foundation.names import folder_of
@@ -21,6 +22,10 @@ from ferrybus.transfer.state import EndpointRecord, Naming
 class Side:
     connection: Connection
     base: str  # the connection's own `path`
+
+    @property
+    def is_queue(self) -> bool:
+        return isinstance(self.connection, QueueConnection)
 
     def locate(self, pattern: str, values: MacroValues, *below: str) -> str:
         path = posixpath.join(self.base, expand_folder(pattern, values), *below)
@@ -90,7 +95,9 @@ class Destination(Side):
 
     @cached_property
     def names_are_unique(self) -> bool:
-        return bool(macros_in(f"{self.settings.path}/{self.settings.name}") & {"Guid", "Sequence"})
+        return self.is_queue or bool(
+            macros_in(f"{self.settings.path}/{self.settings.name}") & {"Guid", "Sequence"}
+        )
 
     def target(self, values: MacroValues, subfolder: str) -> tuple[str, str]:
         """Folder and name."""
@@ -117,15 +124,18 @@ class Transfer:
         return [self.source.connection, *(each.connection for each in self.destinations.values())]
 
     @property
-    def shares_a_connection(self) -> bool:
-        """Then a file is fetched before it is sent, because the server may allow only one thing at a time."""
-        return any(each.connection is self.source.connection for each in self.destinations.values())
+    def fetches_first(self) -> bool:
+        """Whether a file is brought here whole before any of it is sent."""
+        # A server that is on both sides may allow only one thing at a time.
+        shared = any(each.connection is self.source.connection for each in self.destinations.values())
+        may_hold = self.settings.not_after is not None or self.settings.duplicates is not None
+        return bool(self.steps) or shared or may_hold
 
     @property
     def streams(self) -> bool:
         """Whether bytes go straight from the source to the destination."""
         in_place = any(each.writes_in_place for each in self.destinations.values())
-        return not (self.steps or self.shares_a_connection or self.source.settings.spool or in_place)
+        return not (self.fetches_first or self.source.settings.spool or in_place)
 
     @property
     def in_order(self) -> bool:

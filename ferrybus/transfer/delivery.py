@@ -5,8 +5,9 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from ferrybus.endpoints import Denied, Entry
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.transfer import by_rename, in_place
+from ferrybus.transfer import by_message, by_rename, in_place, uploading
 from ferrybus.transfer.context import NameTaken, Run, free_path
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.folders import Folder, Folders
@@ -20,6 +21,8 @@ async def send(shipment: Shipment, folders: Folders) -> None:
     """Steps 2 to 5."""
     run, destination = shipment.run, shipment.destination
     connection, if_exists = destination.connection, destination.settings.if_exists
+    if isinstance(connection, QueueConnection):
+        return await by_message.send(shipment, connection)
     folder_path, path = shipment.target()
     async with run.turn_for(shipment.pickup, shipment.delivery, connection.address, path):
         folder = await folders.visit(connection, folder_path)
@@ -49,8 +52,9 @@ async def send(shipment: Shipment, folders: Folders) -> None:
 
 async def recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
     """Settle what an earlier try began. Afterwards the delivery is done, in doubt, or pending again."""
-    if delivery.upload:
-        await by_rename.clear_upload(run, pickup, delivery)
+    # A run that was superseded while it lived may wake, and go on writing into the file that it has open.
+    if delivery.upload and (pickup.held or run.journal.contested or not delivery.upload.resumable):
+        await uploading.clear(run, pickup, delivery)
     if delivery.staged and delivery.unsettled:
         attempt = Attempt(run, pickup, delivery, delivery.staged)
         async with run.turn_for(pickup, delivery, attempt.staged.endpoint["address"], attempt.staged.path):
@@ -58,6 +62,8 @@ async def recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
                 await finish_withdrawal(attempt)
             elif attempt.staged.method == "rename":
                 await by_rename.settle(attempt)
+            elif attempt.staged.method == "message":
+                await by_message.settle(attempt)
             else:
                 await in_place.settle(attempt)
 

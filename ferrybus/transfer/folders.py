@@ -71,21 +71,31 @@ class Folders:
 
     async def tidy(self) -> None:
         """Leave each folder that no delivery depends on. Nothing may be in flight."""
+        for workspace in self._unneeded():
+            try:
+                await self._close(workspace)
+            except LogError:
+                raise
+            except FerrybusError as error:
+                self._run.observer.note(f"hidden files may remain until the next run: {error}")
+
+    async def retreat(self) -> None:
+        """For a superseded run, whose successor may have looked for a witness before it was written."""
+        for workspace in self._unneeded():
+            folder = self._own.get(workspace.stream)
+            if folder and workspace.witness and not folder.old_witness:
+                with suppress(EndpointError):
+                    await folder.connection.remove(workspace.witness)
+
+    def _unneeded(self) -> list[Workspace]:
         ledger = self._run.journal.ledger
         depended_on = {
-            folder_of(delivery.staged.temp)
+            (folder_of(path), witness)
             for pickup in ledger.pickups.values()
             for delivery in pickup.deliveries.values()
-            if delivery.unsettled and delivery.staged and delivery.staged.temp
+            for path, witness in delivery.temporary_files
         }
-        for workspace in list(ledger.workspaces.values()):
-            if workspace.path not in depended_on:
-                try:
-                    await self._close(workspace)
-                except LogError:
-                    raise
-                except FerrybusError as error:
-                    self._run.observer.note(f"hidden files may remain until the next run: {error}")
+        return [each for each in ledger.workspaces.values() if (each.path, each.witness) not in depended_on]
 
     async def _visit(self, connection: Connection, path: str) -> Folder:
         try:

@@ -1,5 +1,6 @@
 """What a transfer's settings can promise, in one line."""
 
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.transfer.definition import Destination, Transfer
 
 
@@ -8,7 +9,9 @@ def state_guarantee(transfer: Transfer) -> str:
     doubt = "is sent again, so the receiver may get it twice" if resends else "is held in doubt"
     promises = dict.fromkeys(_promise(each, doubt, resends) for each in transfer.destinations.values())
     source = transfer.source.settings
-    if source.marker:
+    if transfer.source.is_queue:
+        condition = "nobody else reads the queue"
+    elif source.marker:
         condition = "the producer writes each marker last"
     elif source.quiet_for:
         condition = f"the producer never pauses for {source.quiet_for:g} s within a file"
@@ -20,6 +23,10 @@ def state_guarantee(transfer: Transfer) -> str:
 def _promise(destination: Destination, doubt: str, resends: bool) -> str:
     settings = destination.settings
     once = "at least once" if resends else "once"
+    if isinstance(destination.connection, QueueConnection):
+        if window := destination.connection.queue.repeat_window:
+            return f"each message is sent {once}; one cut short by a crash and left for about {window:g} s {doubt}"
+        return f"each message arrives whole; without a duplicate_window, one cut short by a crash {doubt}"
     if destination.connection.endpoint.atomic_write:
         return f"each file arrives whole; after a crash, one that is not found there {doubt}"
     if destination.writes_in_place:

@@ -9,6 +9,7 @@ from ferrybus.foundation.names import OWN_PREFIX, shorten
 
 WITNESS = "witness"
 FIRST_CLAIM = "0"
+EARLY_CLAIM = "early"
 _NAME = re.compile(re.escape(OWN_PREFIX) + r"(\w{8})-(\w{6})-(\w+)-(\w+)\.(?:.*\.)?(tmp|claim)", re.DOTALL)
 
 
@@ -32,6 +33,7 @@ class HiddenNames:
         self.log = log_id
         self.owner = hashlib.sha256(transfer_id.encode()).hexdigest()[:6]
         self._run = run_id[:8]
+        self.early_claim = EARLY_CLAIM + self._run  # the attempt of a claim before reading
         self._attempts = itertools.count(1)
 
     def new_attempt(self) -> str:

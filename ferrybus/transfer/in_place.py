@@ -4,7 +4,6 @@ The intent is committed first. After a crash the file at the destination is comp
 a beginning of them is completed, and anything else is a doubt.
 """
 
-import hashlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
@@ -20,7 +19,7 @@ from ferrybus.endpoints import (
 )
 from ferrybus.transfer.context import NameTaken
 from ferrybus.transfer.outcomes import Attempt, doubt, record_delivered, record_withdrawn, withdraw
-from ferrybus.transfer.payload import from_plan, window
+from ferrybus.transfer.payload import collect, digest, from_plan, window
 from ferrybus.transfer.shipment import Shipment, require_size
 from ferrybus.transfer.version import Version
 
@@ -51,12 +50,12 @@ async def append(shipment: Shipment, path: str, existing: Entry) -> None:
         line_feed = "\n".encode(encoding or "ascii")
         with suppress(Denied):
             if (
-                await _collect(connection.read(path, offset=max(0, existing.size - len(line_feed))))
+                await collect(connection.read(path, offset=max(0, existing.size - len(line_feed))))
                 == line_feed
             ):
                 line_break = b""
     # A byte-order mark belongs at the start of a file only.
-    skip = len(mark) if await _collect(window(shipment.payload.chunks(), 0, len(mark))) == mark else 0
+    skip = len(mark) if await collect(window(shipment.payload.chunks(), 0, len(mark))) == mark else 0
     staged = shipment.staged("append", path, shipment.run.hidden.new_attempt(), size, sha256)
     attempt = shipment.attempt(staged._replace(offset=existing.size, lead=line_break.hex(), skip=skip))
     await attempt.record_staged()
@@ -77,10 +76,10 @@ async def settle(attempt: Attempt) -> None:
             )
         # Others may have appended after us.
         limit = total if staged.method == "append" else None
-        size, found = await _digest(window(connection.read(staged.path, offset=staged.offset), 0, limit))
+        size, found = await digest(window(connection.read(staged.path, offset=staged.offset), 0, limit))
     except (Denied, Missing) as error:
         return await doubt(attempt, f"the write was cut short, and its result cannot be checked: {error}")
-    if (size, found) != await _digest(window(_content(attempt), 0, size)):
+    if (size, found) != await digest(window(_content(attempt), 0, size)):
         return await doubt(attempt, f"the write was cut short, and {where} now holds other bytes")
     if size < total:
         await _write(attempt, first_try=False, have=size)
@@ -135,15 +134,3 @@ async def _content(attempt: Attempt) -> AsyncGenerator[bytes, None]:
     yield bytes.fromhex(attempt.staged.lead)
     async for chunk in window(payload.chunks(), attempt.staged.skip):
         yield chunk
-
-
-async def _collect(chunks: AsyncGenerator[bytes, None]) -> bytes:
-    return b"".join([chunk async for chunk in chunks])
-
-
-async def _digest(chunks: AsyncGenerator[bytes, None]) -> tuple[int, str]:
-    size, digest = 0, hashlib.sha256()
-    async for chunk in chunks:
-        size += len(chunk)
-        digest.update(chunk)
-    return size, digest.hexdigest()

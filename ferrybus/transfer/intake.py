@@ -95,14 +95,14 @@ def _opening(
 ) -> list[Event]:
     data: dict[str, Any] = {"source": pickup.source, "path": pickup.path, "version": pickup.version}
     data |= {"marker": candidate.marker, "naming": naming and naming._asdict()}
+    if any(candidate.envelope):
+        data["envelope"] = candidate.envelope._asdict()
     return [*_closing_earlier(run, candidate), run.journal.file_event(pickup, type, message, data)]
 
 
 def _closing_earlier(run: Run, candidate: Candidate) -> list[Event]:
     earlier = candidate.replaces
-    if earlier is None or (
-        isinstance(earlier, Pickup) and any(each.upload for each in earlier.deliveries.values())
-    ):
+    if earlier is None or (isinstance(earlier, Pickup) and earlier.has_untraceable_upload):
         return []
     type = "file.forgotten" if isinstance(earlier, Remembered) else "file.abandoned"
     return [run.journal.file_event(earlier, type, "a newer version has taken its place", effect="close")]

@@ -30,6 +30,7 @@ class Journal:
         self.transfer_id = transfer_id
         self.preface: list[Event] = []  # goes with the first commit, so that an idle run writes nothing
         self.used = False
+        self.contested = False  # the run before this one may still be alive
         self.listener: Callable[[Event], None] = lambda event: None
         self._write = write
         self._headers = headers
@@ -139,4 +140,6 @@ async def open_journal(
                         f"{transfer_id} is already running ({held.holder}). Try again when it has finished."
                     ) from None
                 await asyncio.sleep(0.1)
-        yield Journal(writer.commit, await Ledger.load(store, transfer_id), transfer_id, headers)
+        journal = Journal(writer.commit, await Ledger.load(store, transfer_id), transfer_id, headers)
+        journal.contested = writer.lease.contested
+        yield journal

@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from datetime import datetime
+from typing import Literal, NamedTuple, Self
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
@@ -13,7 +14,7 @@ UNREADABLE = (KeyError, TypeError, ValueError)  # what folding a damaged stream 
 
 
 def stream_name(
-    transfer_id: str, kind: Literal["file", "folder", "run", "sequence", "health"], key: str = ""
+    transfer_id: str, kind: Literal["file", "folder", "run", "sequence", "health", "content"], key: str = ""
 ) -> str:
     return f"{STREAMS}{transfer_id}/{kind}/{key}"
 
@@ -26,12 +27,19 @@ def lease_name(transfer_id: str) -> str:
     return STREAMS + transfer_id
 
 
+class Sent(NamedTuple):
+    pickup: str
+    name: str
+    time: datetime
+
+
 @dataclass
 class Ledger:
     pickups: dict[str, Pickup] = field(default_factory=dict)  # oldest first
     remembered: dict[str, Remembered] = field(default_factory=dict)
     workspaces: dict[str, Workspace] = field(default_factory=dict)
     unfinished_runs: list[str] = field(default_factory=list)
+    sent: dict[str, Sent] = field(default_factory=dict)  # by SHA-256, for `duplicates`
     sequence: int = 0
     trouble: Event | None = None  # why the last run failed, if that was not the fault of one file
 
@@ -64,6 +72,8 @@ class Ledger:
             self.unfinished_runs.append(key)
         elif kind == "sequence":
             self.sequence = data["sequence"]
+        elif kind == "content":
+            self.sent[key] = Sent(**data, time=events[0].time)
         elif kind == "health":
             self.trouble = events[0]
         return None

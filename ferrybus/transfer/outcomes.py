@@ -11,6 +11,7 @@ from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import folder_of
 from ferrybus.foundation.text import byte_size
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.holding import Held, why_late
 from ferrybus.transfer.reading import SourceReader
 from ferrybus.transfer.state import Delivery, Pickup, Staged
 
@@ -35,12 +36,15 @@ class Attempt:
         return self.run.journal.file_event(self.pickup, type, message, facts | place | data, level=level)
 
     async def record_staged(self, **data: Any) -> None:
+        if late := why_late(self.run, self.pickup):
+            raise Held(late, data)
         staged = self.staged
         where = self.connection.show(staged.path)
         message = {
             "rename": f"{byte_size(staged.size)} staged for {where}",
             "direct": f"about to write {byte_size(staged.size)} to {where}",
             "append": f"about to append {byte_size(staged.size)} to {where}",
+            "message": f"about to send {byte_size(staged.size)} to {where}",
         }[staged.method]
         defaults = Staged._field_defaults
         given = {key: value for key, value in staged._asdict().items() if value != defaults.get(key, ...)}

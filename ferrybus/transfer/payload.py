@@ -1,5 +1,6 @@
 """The bytes of one delivery, wherever they come from."""
 
+import hashlib
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -8,14 +9,15 @@ from functools import partial
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps.base import CHUNK_SIZE, File
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.reading import SourceReader
+from ferrybus.transfer.reading import Head, SourceReader
 from ferrybus.transfer.state import Pickup, Planned
 
 
 @dataclass(frozen=True)
 class Payload:
     name: str
-    chunks: Callable[[], AsyncGenerator[bytes, None]]
+    chunks: Callable[..., AsyncGenerator[bytes, None]]
+    """Takes an optional Head, which only bytes that come straight from the source have a use for."""
     measure: Callable[[], tuple[int, str] | None]
     """Size and SHA-256. Straight from the source, they are known only once `chunks` has been read."""
     encoding: str | None = None
@@ -47,7 +49,12 @@ def from_plan(run: Run, pickup: Pickup, planned: Planned) -> Payload:
 
 
 async def _with_progress(
-    run: Run, pickup: Pickup, name: str, size: int, read: Callable[[], AsyncGenerator[bytes, None]]
+    run: Run,
+    pickup: Pickup,
+    name: str,
+    size: int,
+    read: Callable[[], AsyncGenerator[bytes, None]],
+    head: Head | None = None,
 ) -> AsyncGenerator[bytes, None]:
     run.observer.started(pickup.id, name, size, sending=True)
     async with aclosing(read()) as chunks:
@@ -69,3 +76,15 @@ async def window(
             if part := chunk[max(start - position, 0) : end]:
                 yield part
             position += len(chunk)
+
+
+async def collect(chunks: AsyncGenerator[bytes, None]) -> bytes:
+    return b"".join([chunk async for chunk in chunks])
+
+
+async def digest(chunks: AsyncGenerator[bytes, None]) -> tuple[int, str]:
+    size, running = 0, hashlib.sha256()
+    async for chunk in chunks:
+        size += len(chunk)
+        running.update(chunk)
+    return size, running.hexdigest()

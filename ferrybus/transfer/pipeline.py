@@ -8,12 +8,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from ferrybus.foundation.errors import FerrybusError, Stopped, describe
+from ferrybus.foundation.errors import Stopped, describe
 from ferrybus.foundation.names import require_safe_name
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps import File, Output, Step, StepContext, StepError
-from ferrybus.transfer.context import Run
+from ferrybus.transfer.context import FileFault, Run
+from ferrybus.transfer.holding import Held, why_late, why_repeat
 from ferrybus.transfer.reading import SourceReader
 from ferrybus.transfer.scratch import Scratch
 from ferrybus.transfer.state import Pickup
@@ -36,6 +37,7 @@ async def processed(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIter
 
         in_use = [new_scratch()]
         files = [await in_use[0].take(pickup.file_name, reader.chunks())]
+        await _hold_if_need_be(run, pickup, reader, files[0])
         for number, (step_type, step) in enumerate(run.transfer.steps, start=1):
             scratch, outputs = new_scratch(), []
             for index, file in enumerate(files):
@@ -46,6 +48,13 @@ async def processed(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIter
             in_use.append(scratch)
             files = outputs
         yield files
+
+
+async def _hold_if_need_be(run: Run, pickup: Pickup, reader: SourceReader, file: File) -> None:
+    if reason := why_late(run, pickup) or why_repeat(run, pickup, file.sha256, file.size):
+        if run.transfer.source.is_queue and not pickup.spooled:
+            await reader.spool()  # the broker will not keep offering it until someone decides
+        raise Held(reason, reader.facts())
 
 
 async def _run_step(
@@ -64,7 +73,7 @@ async def _run_step(
             raise Stopped("the run was stopped") from error
         problem = f"step {number} ({step_type}) failed: {describe(error)}"
         await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
-        raise FerrybusError(problem) from error
+        raise FileFault(problem) from error
     made = [
         {"name": each.name, "size": each.size, "sha256": each.sha256} for each in outputs[:_OUTPUTS_ON_RECORD]
     ]

@@ -5,16 +5,20 @@ import uuid
 from typing import Any
 
 from ferrybus.bus.events import Event
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import count
 from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.journal import Journal
 from ferrybus.transfer.ledger import Ledger
+from ferrybus.transfer.queue_source import candidate_for
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.run import unfinished
-from ferrybus.transfer.survey import survey
+from ferrybus.transfer.survey import Survey, survey
+
+_MESSAGES_SHOWN = 100
 
 
 async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> list[dict[str, Any]]:
@@ -26,7 +30,10 @@ async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> l
     journal = Journal(discard, await Ledger.load(storage.log, transfer.id), transfer.id, {})
     run = Run(str(uuid.uuid4()), transfer, storage, journal, observer)
     try:
-        found = await survey(run, wait=False)
+        if isinstance(queue := transfer.source.connection, QueueConnection):
+            found = Survey([candidate_for(message) for message in await queue.browse(_MESSAGES_SHOWN)])
+        else:
+            found = await survey(run, wait=False)
     finally:
         await run.close_connections()
     for problem in [*found.problems, *(f"{path} is missing" for path in found.missing)]:

@@ -3,10 +3,12 @@
 1. Ready     survey.py     size and time stood still, or the marker exists
 2. Witness   folders.py    one empty hidden file in the destination folder
 3. Stage     by_rename.py  upload under a hidden name, check, sync
-4. Publish   by_rename.py  commit `file.staged`, then rename       (without a rename: in_place.py)
+4. Publish   by_rename.py  commit `file.staged`, then rename       (or in_place.py, by_message.py)
 5. Deliver   outcomes.py   sync, commit `file.delivered`
 6. Claim     claiming.py   rename the source, check it, commit `file.claimed`
 7. Dispose   disposal.py   delete or archive the claim, commit `file.disposed`
+
+For a queue as the source, queue_source.py takes the place of steps 1, 6 and 7.
 
 Recovery is no separate path. `advance` starts from whatever the log says, so the first try, a retry after a
 lost reply and the run after a kill are all the same call.
@@ -19,12 +21,14 @@ from contextlib import AsyncExitStack, suppress
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Passing
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
-from ferrybus.transfer import delivery, payload
-from ferrybus.transfer.claiming import claim
+from ferrybus.transfer import delivery, payload, queue_source
+from ferrybus.transfer.claiming import claim, claim_before_reading
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.disposal import dispose, keep
 from ferrybus.transfer.folders import Folders
+from ferrybus.transfer.holding import remember_content
 from ferrybus.transfer.pipeline import processed
 from ferrybus.transfer.planning import needs_plan, plan
 from ferrybus.transfer.reading import SourceReader
@@ -36,6 +40,8 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
     """Take a pickup as far as it can go. Only a survey can say that its source is ready to be read."""
     was_complete = pickup.complete
     faults = await _each(pickup.deliveries.values(), lambda each: delivery.recover(run, pickup, each))
+    if pickup.held and not faults:
+        return
     if pickup.untouched and not faults:
         if (pickup.needs_source and not source_is_ready) or await delivery.is_still_blocked(run, pickup):
             return
@@ -52,11 +58,13 @@ async def _start(run: Run, folders: Folders, pickup: Pickup) -> None:
     """Steps 2 to 5, from the source."""
     run.check_stop()
     transfer = run.transfer
+    if pickup.needs_source and transfer.source.settings.claim_first:
+        await claim_before_reading(run, pickup)
     reader = SourceReader(run, pickup)
     if transfer.source.settings.spool and not pickup.spooled:
         await reader.spool()
     async with AsyncExitStack() as stack:
-        if transfer.steps or transfer.shares_a_connection:
+        if transfer.fetches_first:
             files = await stack.enter_async_context(processed(run, pickup, reader))
             outputs = [payload.from_step(run, pickup, file) for file in files]
         else:
@@ -92,7 +100,7 @@ async def _send_planned(run: Run, folders: Folders, pickup: Pickup) -> list[Exce
     async def work_through(queue: list[Delivery]) -> list[Exception]:
         faults: list[Exception] = []
         for each in queue:
-            if each.state == "pending" and not each.upload:
+            if each.state == "pending" and (each.upload is None or each.upload.resumable):
                 faults += await _each([each], send)
             if (strict and not each.done) or (faults and isinstance(faults[-1], Passing | LoginFailed)):
                 break
@@ -107,7 +115,11 @@ async def _send_planned(run: Run, folders: Folders, pickup: Pickup) -> list[Exce
 
 async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     """Steps 6 and 7."""
-    if pickup.set_aside or (pickup.after and pickup.after["action"] == "keep"):
+    await remember_content(run, pickup)
+    keeps = pickup.set_aside or (pickup.after and pickup.after["action"] == "keep")
+    if pickup.source.get("queue") and isinstance(queue := run.source_of(pickup), QueueConnection):
+        await queue_source.settle(run, pickup, queue)
+    elif keeps:
         await keep(run, pickup)
     elif pickup.claim:
         await dispose(run, pickup, just_claimed=False)

@@ -2,16 +2,32 @@
 
 import hashlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrybus.endpoints import Denied, Entry, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.text import byte_size
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.version import Reading, Version
+
+# Below this, sending again is about as quick as proving what is there.
+RESUME_FROM = 8 * 2**20
+
+
+class Head(NamedTuple):
+    """The source's first bytes as found somewhere nearer, and the hash that they had when they were read."""
+
+    size: int
+    sha256: str
+    chunks: Callable[[], AsyncGenerator[bytes, None]]
+
+
+class WrongHead(FerrybusError):
+    pass
 
 
 class SourceChanged(FerrybusError):
@@ -33,10 +49,10 @@ class SourceReader:
         assert self.reading, "the source has been read to its end"
         return {"reading": self.reading._asdict(), "after": self._after}
 
-    def chunks(self) -> AsyncGenerator[bytes, None]:
+    def chunks(self, head: Head | None = None) -> AsyncGenerator[bytes, None]:
         if self._pickup.spooled and self.reading:
             return self._run.storage.content.read(self._run.spool_of(self._pickup.id), self.reading.sha256)
-        return self._read_source()
+        return self._read_source(head)
 
     async def spool(self) -> None:
         """Store the source's bytes durably. From then on the pickup does not need its source."""
@@ -47,31 +63,55 @@ class SourceReader:
             raise SourceChanged("it has been replaced")
         await run.journal.record(pickup, "file.spooled", "stored a copy", self.facts() | {"sha256": sha256})
 
-    async def _read_source(self) -> AsyncGenerator[bytes, None]:
+    async def _read_source(self, head: Head | None = None) -> AsyncGenerator[bytes, None]:
         run, pickup, version = self._run, self._pickup, self._pickup.version
         source = run.source_of(pickup)
-        if self._after["action"] == "keep":
-            # A kept file is compared at every poll. One short wait now saves hashing it each time.
+        long_download = (
+            run.transfer.streams and source.address != "file://" and (version.size or 0) >= RESUME_FROM
+        )
+        # One short wait saves hashing a kept file at every poll, and lets a download be resumed.
+        if self._after["action"] == "keep" or (long_download and run.transfer.source.settings.quiet_for):
             await run.pause_until_listed_for(version.tick)
         started = run.read_at[pickup.id] = time.monotonic()
+        # The time was already set when it was listed, so it is at least this old by the server's own clock.
+        settled = version.modified_ns is not None and 0 < run.listed_at <= started - version.tick
         run.observer.started(pickup.id, pickup.name, version.size, sending=run.transfer.streams)
         digest, size = hashlib.sha256(), 0
-        try:
-            async with aclosing(source.read(pickup.path, size=version.size)) as chunks:
+        checkpoint = (head.size if head else 0) + RESUME_FROM // 2
+        async with aclosing(self._bytes(source, head)) as chunks:
+            async for chunk in chunks:
+                run.check_stop()
+                digest.update(chunk)
+                size += len(chunk)
+                if head and size == head.size and digest.hexdigest() != head.sha256:
+                    raise WrongHead("the bytes that are there differ from those that were read")
+                if long_download and settled and size >= checkpoint:
+                    checkpoint = size + max(RESUME_FROM // 2, size // 4)
+                    data = {"offset": size, "sha256_so_far": digest.hexdigest()}
+                    await run.journal.record(pickup, "file.progressed", f"{byte_size(size)} read", data)
+                run.observer.moved(pickup.id, len(chunk))
+                yield chunk
+        await self._require_unchanged(source, size)
+        # A head is on record only if the file had settled before it was read.
+        self.reading = Reading(digest.hexdigest(), size, settled or head is not None)
+
+    async def _bytes(self, source: Connection, head: Head | None) -> AsyncGenerator[bytes, None]:
+        pickup, offset = self._pickup, 0
+        if head:
+            async with aclosing(head.chunks()) as chunks:
                 async for chunk in chunks:
-                    run.check_stop()
-                    digest.update(chunk)
-                    size += len(chunk)
-                    run.observer.moved(pickup.id, len(chunk))
+                    offset += len(chunk)
+                    yield chunk
+            if offset != head.size:
+                raise WrongHead("the file that is there has shrunk")
+        try:
+            async with aclosing(source.read(pickup.path, offset=offset, size=pickup.version.size)) as chunks:
+                async for chunk in chunks:
                     yield chunk
         except Missing:
             if await source.find(pickup.path):
                 raise
             raise SourceChanged("it went away before it was read") from None
-        await self._require_unchanged(source, size)
-        # The time was already set when it was listed, so it is at least this old by the server's own clock.
-        settled = version.modified_ns is not None and 0 < run.listed_at <= started - version.tick
-        self.reading = Reading(digest.hexdigest(), size, settled)
 
     async def _require_unchanged(self, source: Connection, size: int) -> None:
         pickup, settings = self._pickup, self._run.transfer.source.settings
@@ -85,6 +125,11 @@ class SourceReader:
                 "'spool: true' on the source"
             )
         if entry and Version.of(entry) != pickup.version:
+            if pickup.postponed:  # else it would wait for ever, and nobody would hear of it
+                raise FerrybusError(
+                    f"the listing shows {source.show(pickup.path)} unchanged, yet asked alone the server gives "
+                    "another size or time. If nobody is writing to it, name the file in 'files'."
+                )
             raise SourceChanged("it changed while it was read")
         listed = pickup.version.size
         if settings.check_size and source.endpoint.exact_sizes and listed not in (None, size):

@@ -1,7 +1,7 @@
 """Matching a listing against the log: a file that the log knows is not new."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from ferrybus.bus.events import Event
@@ -10,7 +10,7 @@ from ferrybus.foundation import clock
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.listing import Listing, changes_with_time
 from ferrybus.transfer.reading import is_same_file
-from ferrybus.transfer.state import Marker, Pickup, Remembered
+from ferrybus.transfer.state import Envelope, Marker, Pickup, Remembered
 from ferrybus.transfer.version import Version
 
 # An empty listing may be a share that is not mounted. A week outlasts any holiday on which nobody notices.
@@ -29,6 +29,7 @@ class Candidate:
     stray: bool = False  # it lies under a claim's name
     sent_as: Pickup | Remembered | None = None  # a stray that was sent, and only needs disposing of
     marker: Marker | None = None
+    envelope: Envelope = field(default_factory=Envelope)
     pickup: Pickup | None = None  # an earlier run found this same file, and nothing of it has gone
     replaces: Pickup | Remembered | None = None  # an older file under this path
 
@@ -166,7 +167,7 @@ async def _from_an_earlier_day(run: Run, pickup: Pickup) -> Candidate | None:
 def _abandon(run: Run, listing: Listing, pickup: Pickup) -> list[Event]:
     if any(pickup.path.startswith(folder + "/") for folder in listing.problems):
         return []
-    if any(each.upload for each in pickup.deliveries.values()):
-        return []  # its temporary files are on record only here
+    if pickup.has_untraceable_upload:
+        return []
     message = "not sent: the source no longer offers it"
     return [run.journal.file_event(pickup, "file.abandoned", message, level="warning", effect="close")]

@@ -34,6 +34,7 @@ class RunResult:
     skipped: list[dict[str, Any]] = field(default_factory=list)
     failed: list[dict[str, Any]] = field(default_factory=list)
     in_doubt: list[dict[str, Any]] = field(default_factory=list)
+    held: list[dict[str, Any]] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # those that belong to no one file
     finished: int = 0  # source files that were disposed of or kept
     waiting: int = 0  # source files left for a later run
@@ -41,7 +42,7 @@ class RunResult:
 
     @property
     def state(self) -> Literal["succeeded", "empty", "failed"]:
-        if self.failed or self.in_doubt or self.errors:
+        if self.failed or self.in_doubt or self.held or self.errors:
             return "failed"
         return "succeeded" if self.delivered or self.skipped or self.finished else "empty"
 
@@ -67,6 +68,7 @@ class RunResult:
             "skipped": len(self.skipped),
             "failed": len(self.failed),
             "in_doubt": len(self.in_doubt),
+            "held": len(self.held),
             "waiting": self.waiting,
             "seconds": round(self.seconds, 3),
         }
@@ -75,7 +77,7 @@ class RunResult:
         counts = self.counts()
         parts = [
             f"{counts[key]:,} {key.replace('_', ' ')}"
-            for key in ("delivered", "skipped", "failed", "in_doubt", "waiting")
+            for key in ("delivered", "skipped", "failed", "in_doubt", "held", "waiting")
             if counts[key]
         ]
         if not parts:

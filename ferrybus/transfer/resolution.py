@@ -59,9 +59,12 @@ def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[
     unclear = pickup.in_doubt or [
         each for each in pickup.deliveries.values() if each.unsettled and pickup.error
     ]
-    if decision == "discard" and (unclear or pickup.error):
+    if decision == "discard" and (unclear or pickup.error or pickup.held):
         what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"
         return [journal.file_event(pickup, "file.set_aside", f"{what}; the source stays", data)]
+    if pickup.held and not unclear:
+        what = "to send it all the same" if decision == "resend" else "that the receiver does not need it"
+        return [journal.file_event(pickup, "file.released", f"{data['by']} says {what}", data)]
     if not unclear:
         state = (
             "has failed, and every run tries it again; --discard stops that"

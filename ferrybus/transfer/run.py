@@ -7,16 +7,20 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
 from ferrybus.bus.events import Event, Level
-from ferrybus.bus.store import LogError
+from ferrybus.bus.store import LogError, Superseded
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
-from ferrybus.transfer.carrier import Carrier, with_retries
+from ferrybus.transfer.carrier import Carrier
 from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.folders import Folders
+from ferrybus.transfer.holding import forget_old_content
 from ferrybus.transfer.intake import queue_together, record_as_sent
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
 from ferrybus.transfer.report import Observer, RunResult
+from ferrybus.transfer.retries import with_retries
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.survey import Survey, survey
 
@@ -34,6 +38,8 @@ async def run_transfer(
     honour_backoff: bool = False,
 ) -> RunResult:
     """Raises TransferBusy if another run is at work, and LogError if decisions cannot be recorded."""
+    if baseline and transfer.source.is_queue:
+        raise UsageError("--baseline is for folders: a queue holds only what has not been taken.")
     run_id, started = str(uuid.uuid4()), time.monotonic()
     result = RunResult(transfer.name, run_id)
     async with open_journal(storage.log, transfer.id, {"transfer": transfer.name, "run": run_id}) as journal:
@@ -88,6 +94,11 @@ async def _conclude(run: Run, result: RunResult) -> None:
         for pickup in journal.ledger.pickups.values()
         if pickup.in_doubt
     ]
+    result.held = [
+        {"id": pickup.id, "source_name": pickup.name, "reason": pickup.held}
+        for pickup in journal.ledger.pickups.values()
+        if pickup.held
+    ]
     if journal.used:
         level: Level = "warning" if result.state == "failed" else "info"
         await journal.commit(
@@ -111,24 +122,50 @@ async def _work(run: Run, result: RunResult, *, baseline: bool, honour_backoff: 
     try:
         await carrier.resume(unfinished(run))
         await folders.tidy()
-        if not carrier.halted:
-            found = await with_retries(run, lambda: survey(run, wait=not baseline))
-            result.waiting += found.waiting
-            await _report_findings(run, result, found, baseline)
-            await carrier.resume(found.returned)
-            if baseline:
-                await record_as_sent(run, found.ready)
-            else:
-                await queue_together(run, found.shared_markers())
-                await carrier.send(found.ready)
+        source = run.transfer.source.connection
+        if carrier.halted:
+            pass
+        elif isinstance(source, QueueConnection):
+            await _drain_queue(run, result, carrier, source)
+        else:
+            await _take_from_folder(run, result, carrier, baseline=baseline)
     except Stopped:
         pass
+    except Superseded:
+        await folders.retreat()
+        raise
     except FerrybusError as error:
         if not isinstance(error, LogError):
             await folders.tidy()
         raise
     await folders.tidy()
+    await forget_old_content(run)
     await _release_unused_copies(run)
+
+
+async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, baseline: bool) -> None:
+    found = await with_retries(run, lambda: survey(run, wait=not baseline))
+    result.waiting += found.waiting
+    await _report_findings(run, result, found, baseline)
+    await carrier.resume(found.returned)
+    if baseline:
+        await record_as_sent(run, found.ready)
+    else:
+        await queue_together(run, found.shared_markers())
+        await carrier.send(found.ready)
+
+
+async def _drain_queue(run: Run, result: RunResult, carrier: Carrier, queue: QueueConnection) -> None:
+    received = False
+    async for batch in batches(run, queue):
+        received = True
+        await carrier.resume(batch.returned)
+        await carrier.send(batch.ready, batch.blocked_sessions)
+        await dead_letter_hopeless(run, queue)
+        if carrier.halted:
+            break
+    if not received:
+        await _report_findings(run, result, Survey(), baseline=False)
 
 
 async def _release_unused_copies(run: Run) -> None:
@@ -201,6 +238,7 @@ async def _stoppable(run: Run, stop: asyncio.Event) -> AsyncIterator[Callable[[]
             async with asyncio.timeout(limit):
                 await stop.wait()
         why = "stopped on request" if stop.is_set() else f"stopped at its time_limit of {limit:g} s"
+        run.out_of_time = not stop.is_set()
         run.stop.set()
         cutoff.reschedule(asyncio.get_running_loop().time() + STOP_GRACE)
 

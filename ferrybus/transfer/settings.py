@@ -1,10 +1,20 @@
 """What a transfer's configuration can say, apart from its endpoints and steps."""
 
 import re
+from contextlib import suppress
+from datetime import time
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from ferrybus.foundation.errors import SettingError, suggest
 from ferrybus.foundation.macros import RUN_MACROS, check_macros, macros_in
@@ -20,6 +30,10 @@ from ferrybus.transfer.selection import check_glob, check_mask
 
 _NAME_PARTS = frozenset({"SourceFileName", "SourceFileExtension"})
 _AFTER = "keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}"
+
+
+# The keys of each side that mean something for a queue.
+QUEUE_KEYS = {"source": {"after", "if_none", "dead_letter_after"}, "destination": {"name"}}
 
 
 def check_identifier(name: str) -> str:
@@ -43,6 +57,17 @@ def _unlike_the_file(pattern: str) -> str:
     if not re.sub(r"(?i)%SourceFile(Name|Extension)%|\*", "", pattern):
         raise ValueError("this is the file's own name. Add to it, as in '*.done'.")
     return pattern
+
+
+def _cut_off(value: object) -> time | float:
+    if isinstance(value, str) and (
+        clock_time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", value)
+    ):
+        return time(*(int(part or 0) for part in clock_time.groups()))  # type: ignore[arg-type]
+    with suppress(ValidationError):
+        if seconds := TypeAdapter(Duration).validate_python(value):
+            return float(seconds)
+    raise ValueError("write a time of day on the 24-hour clock, such as 15:30, or a duration, such as 2d.")
 
 
 RunPath = Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, RUN_MACROS))]
@@ -94,13 +119,17 @@ class SourceSettings(Settings):
     marker: Annotated[OtherName, AfterValidator(lambda text: check_macros(text, _NAME_PARTS))] | None = None
     """A file is ready once this file exists beside it, such as `%SourceFileName%.done`."""
     after: Annotated[After, BeforeValidator(_after_form)]
-    """What becomes of a delivered file: keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}."""
+    """What becomes of a delivered file: keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}. A queue needs none."""
     if_none: Literal["ignore", "info", "error"] = "ignore"
     """What it means when no file is ready, or when one of `files` is missing."""
     spool: bool = False
     """Store each file durably here as it is first read, for servers that hand out a file only once."""
+    claim_first: bool = False
+    """Rename each file to a hidden name before reading it, where other pollers compete for the same files."""
     check_size: bool = True
     """Fail a file if the bytes read differ in number from its listed size."""
+    dead_letter_after: int = Field(3, ge=1)
+    """For a queue: the number of failures, by a step or by its size, after which a message is dead-lettered."""
 
     @model_validator(mode="after")
     def _one_way_to_choose(self) -> Self:
@@ -109,6 +138,10 @@ class SourceSettings(Settings):
             given.append("subfolders")
         if len(given) > 1:
             raise SettingError(given[1], f"this cannot be used with '{given[0]}'. Remove one of them.")
+        if self.claim_first and self.after.action == "keep":
+            raise SettingError(
+                "claim_first", "a kept file must keep its name. Remove this, or change 'after'."
+            )
         return self
 
 
@@ -164,6 +197,11 @@ class TransferSettings(Settings):
     """With `stop`, files go one at a time, and none overtakes one that has failed or is in doubt."""
     in_doubt: Literal["hold", "resend"] = "hold"
     """When it cannot be known whether a file arrived: wait for `resolve`, or risk a repeat."""
+    not_after: Annotated[time | float, PlainValidator(_cut_off, json_schema_input_type=str)] | None = None
+    """Hold a file that is not published by this time, such as "15:30", of the day on which it was found. Or
+    a duration, such as 2d: hold a file that is older than that."""
+    duplicates: Annotated[Duration, Field(gt=0)] | None = None
+    """Hold a file whose content this transfer has sent within this period, such as 7d."""
     parallel: int | None = Field(None, ge=1, le=256)
     """Files in flight. Default: what suits both endpoints."""
     retries: int = Field(3, ge=0, le=100)

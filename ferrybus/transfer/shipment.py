@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from ferrybus.endpoints import EndpointError, Passing
 from ferrybus.endpoints.connection import Connection
@@ -13,7 +13,7 @@ from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.outcomes import Attempt
 from ferrybus.transfer.payload import Payload
-from ferrybus.transfer.state import Delivery, Pickup, Staged
+from ferrybus.transfer.state import Delivery, Method, Pickup, Staged
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,7 @@ class Shipment:
             marker and posixpath.join(folder, name(self.pickup.id, attempt, "marker")),
         )
 
-    def staged(
-        self, method: Literal["rename", "direct", "append"], path: str, attempt: str, size: int, sha256: str
-    ) -> Staged:
+    def staged(self, method: Method, path: str, attempt: str, size: int, sha256: str) -> Staged:
         settings, endpoint = self.destination.settings, self.destination.connection.record()
         staged = Staged(method, endpoint, path, size, sha256, settings.if_exists, attempt)
         return staged._replace(marker=self.marker_path(path), check_size=settings.check_size)

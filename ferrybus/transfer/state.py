@@ -7,11 +7,13 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from ferrybus.bus.events import Event
+from ferrybus.foundation import clock
 from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.version import Reading, Version
 
 EndpointRecord = Mapping[str, Any]  # see Connection.record
 DeliveryState = Literal["pending", "staged", "withdrawing", "in_doubt", "delivered", "skipped", "discarded"]
+Method = Literal["rename", "direct", "append", "message"]
 ONLY_DELIVERY = "1"
 OPENING_EVENTS = ("file.queued", "file.found")
 
@@ -45,7 +47,7 @@ class Planned(NamedTuple):
 class Staged(NamedTuple):
     """All that recovery needs in order to finish a delivery without the configuration."""
 
-    method: Literal["rename", "direct", "append"]
+    method: Method
     endpoint: EndpointRecord
     path: str
     size: int
@@ -61,6 +63,8 @@ class Staged(NamedTuple):
     skip: int = 0  # append: the length of a byte-order mark that is left out
     before: Sequence[Any] | None = None  # direct: the Version of the file that is being overwritten
     check_size: bool = True
+    at: str = ""  # message: when it was first sent
+    window: float = 0  # message: for how many seconds from then the broker drops a repeat
 
 
 class Upload(NamedTuple):
@@ -68,6 +72,15 @@ class Upload(NamedTuple):
 
     endpoint: EndpointRecord
     paths: Sequence[str]
+    witness: str | None
+    resumable: bool  # then the names are ferrybus's own, and a sweep can find them without this record
+
+
+class Envelope(NamedTuple):
+    """What a message has besides its name and bytes."""
+
+    headers: Mapping[str, str] = {}
+    session: str | None = None
 
 
 @dataclass(slots=True)
@@ -90,12 +103,21 @@ class Delivery:
         """Addresses and paths that are evidence for recovery, so no other file may disturb them."""
         if self.upload:
             return [(self.upload.endpoint["address"], path) for path in self.upload.paths]
-        if self.staged and self.unsettled:
+        if self.staged and self.unsettled and self.staged.method != "message":
             return [
                 (self.staged.endpoint["address"], path)
                 for path in (self.staged.path, self.staged.temp)
                 if path
             ]
+        return []
+
+    @property
+    def temporary_files(self) -> list[tuple[str, str | None]]:
+        """Those that a later try will want, each with its witness."""
+        if self.upload and self.upload.resumable:
+            return [(self.upload.paths[0], self.upload.witness)]
+        if self.staged and self.staged.temp and self.unsettled:
+            return [(self.staged.temp, self.staged.witness)]
         return []
 
     @property
@@ -112,6 +134,9 @@ class Pickup:
     source: EndpointRecord
     path: str
     version: Version
+    last_seen: datetime = field(default_factory=lambda: clock.now())  # the time of its latest event
+    envelope: Envelope = field(default_factory=Envelope)
+    checkpoints: list[tuple[int, str]] = field(default_factory=list)  # hashes of the source's first bytes
     marker: Marker | None = None
     naming: Naming | None = None
     reading: Reading | None = None
@@ -119,7 +144,10 @@ class Pickup:
     spooled: bool = False  # the content store has the source's bytes
     planned: bool = False
     deliveries: dict[str, Delivery] = field(default_factory=dict)
+    postponed: bool = False  # it seemed to change while it was read
     doubted: bool = False
+    held: str = ""  # why it may not go
+    released: bool = False  # a person has said that it may go all the same
     set_aside: bool = False
     retained: bool = False
     claim_attempts: list[str] = field(default_factory=list)
@@ -128,6 +156,7 @@ class Pickup:
     vanished: datetime | None = None
     in_the_way: Mapping[str, Any] | None = None  # `if_exists: skip` met a different file
     failures: int = 0
+    own_faults: int = 0  # the failures that were due to the file itself
     error: str = ""
     failed_at: datetime | None = None
 
@@ -159,6 +188,11 @@ class Pickup:
         """Only the source is left to deal with."""
         known = self.deliveries or self.planned or self.set_aside or self.claim
         return bool(known) and all(each.done for each in self.deliveries.values())
+
+    @property
+    def has_untraceable_upload(self) -> bool:
+        """Only this stream knows of those temporary files, so it must not close before they are removed."""
+        return any(each.upload and not each.upload.resumable for each in self.deliveries.values())
 
     @property
     def in_doubt(self) -> list[Delivery]:
@@ -208,7 +242,7 @@ def fold(events: Sequence[Event]) -> Pickup | Remembered:
 
 
 def apply(pickup: Pickup, event: Event) -> None:
-    data = event.data
+    data, pickup.last_seen = event.data, event.time
     if "reading" in data:
         pickup.reading, pickup.after = Reading(**data["reading"]), data["after"]
     if "delivery" in data:
@@ -218,6 +252,19 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.version = Version(*data["version"])
             pickup.marker = data["marker"] and Marker(data["marker"][0], Version(*data["marker"][1]))
             pickup.naming = data["naming"] and Naming(**data["naming"])
+            pickup.envelope = Envelope(**data.get("envelope", {}))
+        case "file.progressed":
+            pickup.checkpoints.append((data["offset"], data["sha256_so_far"]))
+        case "file.postponed":
+            pickup.postponed = True
+        case "file.held":
+            pickup.held, pickup.error = data["reason"], ""
+        case "file.released":
+            pickup.held, pickup.released = "", True
+            if data["decision"] == "delivered":
+                pickup.planned = True  # nothing more to deliver, even if that is nothing at all
+                for each in pickup.deliveries.values():
+                    each.state = each.state if each.done else "discarded"
         case "file.relocated":
             pickup.source, pickup.path, pickup.version = (
                 data["source"],
@@ -238,11 +285,12 @@ def apply(pickup: Pickup, event: Event) -> None:
         case "file.blocked":
             pickup.in_the_way, pickup.error, pickup.failed_at = data["in_the_way"], data["error"], event.time
         case "file.failed":
+            pickup.own_faults += data["own_fault"]
             pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
         case "file.delivered" | "file.resolved":
             pickup.failures, pickup.error, pickup.failed_at, pickup.in_the_way = 0, "", None, None
         case "file.set_aside":
-            pickup.set_aside, pickup.error = True, ""
+            pickup.set_aside, pickup.error, pickup.held = True, "", ""
             for each in pickup.deliveries.values():
                 each.state, each.upload = each.state if each.done else "discarded", None
         case "file.retained":
@@ -260,7 +308,7 @@ def _apply_to_delivery(delivery: Delivery, event: Event) -> None:
     data = event.data
     match event.type:
         case "file.uploading":
-            delivery.upload = Upload(data["endpoint"], data["paths"])
+            delivery.upload = Upload(**data["upload"])
         case "file.staged":
             delivery.state, delivery.upload = "staged", None
             delivery.staged = Staged(**{key: data[key] for key in Staged._fields if key in data})
@@ -273,7 +321,7 @@ def _apply_to_delivery(delivery: Delivery, event: Event) -> None:
         case "file.delivered":
             delivery.state, delivery.inferred = "delivered", data["inferred"]
         case "file.skipped":
-            delivery.state = "skipped"
+            delivery.state, delivery.upload = "skipped", None
         case "file.resolved" if data["decision"] == "delivered":
             delivery.state, delivery.inferred = "delivered", True
         case "file.resolved":

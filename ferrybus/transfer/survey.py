@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Entry
-from ferrybus.foundation.names import UnsafeName, folder_of, require_safe_name
+from ferrybus.foundation.names import folder_of, why_unsafe
 from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
+from ferrybus.transfer.claiming import record_early_claim
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.leftovers import describe_foreign, story_of
 from ferrybus.transfer.listing import Listing, join, list_source, marker_name
@@ -24,6 +25,7 @@ class Survey:
     waiting: int = 0
     missing: list[str] = field(default_factory=list)  # of `files`
     returned: list[Pickup] = field(default_factory=list)  # delivered, vanished, and now back
+    blocked_sessions: set[str] = field(default_factory=set)  # an earlier message of each is unsettled
     problems: list[str] = field(default_factory=list)
 
     def shared_markers(self) -> list[Candidate]:
@@ -69,13 +71,13 @@ async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candid
         hidden = hidden_names.parse(entry.name)
         if hidden and hidden.kind == "claim":
             if run.hidden.is_ours(hidden) and (story := await story_of(run, hidden.pickup)):
-                candidates += _stray_claim(run, hidden.pickup, story, path, entry, result)
+                candidates += await _stray_claim(run, hidden, story, path, entry, result)
             elif hidden.log != run.hidden.log or run.hidden.is_ours(hidden):
                 foreign.setdefault(folder, []).append(entry.name)
         elif entry.kind != "folder" and (path in named if named else selects(entry.name)):
             if entry.kind == "file":
                 name = join(listing.subfolders[folder] or ".", entry.name)
-                candidates.append(Candidate(name, path, entry, refusal=_refusal(entry.name)))
+                candidates.append(Candidate(name, path, entry, refusal=why_unsafe(entry.name)))
             else:
                 run.observer.note(f"{path} is passed over: it is a link or a special file")
         elif path in named:
@@ -85,22 +87,20 @@ async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candid
     return candidates
 
 
-def _refusal(name: str) -> str | None:
-    try:
-        require_safe_name(name)
-    except UnsafeName as error:
-        return str(error)
-    return None
-
-
-def _stray_claim(
-    run: Run, pickup_id: str, story: list[Event], path: str, entry: Entry, result: Survey
+async def _stray_claim(
+    run: Run, name: hidden_names.HiddenName, story: list[Event], path: str, entry: Entry, result: Survey
 ) -> list[Candidate]:
     """A claim that no attempt owns is a source file: a newer file that a claim caught by its name."""
-    if owner := run.journal.ledger.pickups.get(pickup_id):
+    owner, early = (
+        run.journal.ledger.pickups.get(name.pickup),
+        name.attempt.startswith(hidden_names.EARLY_CLAIM),
+    )
+    if owner and not owner.needs_source:
         if owner.vanished:
             result.returned.append(owner)
         return []
+    if owner and early and not hidden_names.parse(posixpath.basename(owner.path)):
+        await record_early_claim(run, owner, path, entry)
     claimed = next(
         (e for e in story if e.type == "file.claimed" and e.data["claim"].endswith(entry.name)), None
     )
@@ -127,13 +127,14 @@ def _find_markers(run: Run, listing: Listing, candidates: list[Candidate]) -> se
     for each in candidates:
         if each.pickup:  # it was released when it was found, and the marker may have gone with another file
             each.marker = each.pickup.marker
-        elif not (each.stray or each.refusal):
-            folder = folder_of(each.path)
-            name = marker_name(pattern, posixpath.basename(each.name), run.macros)
+        elif not each.refusal:
+            folder, file_name = folder_of(each.path), posixpath.basename(each.name)
+            name = marker_name(pattern, file_name, run.macros)
             entry = listing.entry(join(folder, name)) or any_case.get((folder, name.casefold()))
-            if entry and entry.kind == "file":
+            # A claim needs no marker, but takes one along that no file under its old name is waiting for.
+            if entry and entry.kind == "file" and not (each.stray and listing.entry(join(folder, file_name))):
                 each.marker = Marker(join(folder, entry.name), Version.of(entry))
-            else:
+            elif not each.stray:
                 unreleased.add(each.path)
     return unreleased
 
@@ -141,7 +142,7 @@ def _find_markers(run: Run, listing: Listing, candidates: list[Candidate]) -> se
 def _must_be_watched(candidate: Candidate, unreleased: set[str]) -> bool:
     if candidate.pickup or candidate.refusal or candidate.path in unreleased:
         return False
-    if candidate.marker is None:
+    if candidate.marker is None or candidate.stray:
         return True
     # A marker that released an earlier version says nothing of this one.
     earlier = candidate.replaces

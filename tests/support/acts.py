@@ -8,8 +8,21 @@ from unittest import mock
 from ferrybus.bus.content import LocalContentStore
 from ferrybus.bus.sqlite_store import SqliteStore
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.queue_connection import QueueConnection
 
-DURABLE = {"write", "append", "rename", "remove", "make_folder", "commit", "put", "release"}
+DURABLE = {
+    "write",
+    "append",
+    "resume",
+    "send",
+    "settle",
+    "rename",
+    "remove",
+    "make_folder",
+    "commit",
+    "put",
+    "release",
+}
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,9 @@ def watching(callback):
     seams = [(Connection, name, name.strip("_"), first) for name in _CONNECTION_ACTS]
     seams += [
         (Connection, "rename", "rename", lambda old, new: f"{posixpath.basename(old)}>{new}"),
+        (QueueConnection, "receive", "receive", str),
+        (QueueConnection, "send", "send", lambda message: message.name),
+        (QueueConnection, "settle", "settle", lambda path, outcome, reason="": outcome),
         (SqliteStore, "append", "commit", lambda events: ",".join(event.type for event in events)),
         (LocalContentStore, "put", "put", first),
         (LocalContentStore, "release", "release", first),
@@ -84,7 +100,7 @@ def watching(callback):
         yield
 
 
-_CONNECTION_ACTS = ("list", "_stat", "write", "append", "remove", "make_folder", "sync_folder")
+_CONNECTION_ACTS = ("list", "_stat", "write", "append", "resume", "remove", "make_folder", "sync_folder")
 
 
 def once(pattern, action):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ferrybus.cli.main import execute
 from ferrybus.service.checks import load_config
-from ferrybus.transfer import carrier
+from ferrybus.transfer import retries
 from tests.support.acts import watching
 
 KILLED, FROZEN = "killed", "frozen"
@@ -55,7 +55,7 @@ def _be_the_victim(world, at, number):
     output = os.open(world.root / "output", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)
     os.dup2(output, 2)
-    carrier.FIRST_PAUSE = 0
+    retries.FIRST_PAUSE = 0
     try:
         with watching(on_moment):
             code = execute(["run", "job", "-c", str(world.config)])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ferrybus.transfer import carrier
+from ferrybus.transfer import retries
 from tests.support.sshd import Sshd
 from tests.support.victim import Nursery
 from tests.support.world import Folder, World
@@ -16,7 +16,7 @@ from tests.support.world import Folder, World
 
 @pytest.fixture(autouse=True)
 def no_pause_between_tries(monkeypatch):
-    monkeypatch.setattr(carrier, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
 
 
 @pytest.fixture(scope="session")

@@ -72,9 +72,10 @@ def archive_on_another_disk(world):
     return check_and_clear
 
 
-def markers(world):
+def markers(world, **source):
     world.configure(
-        source={"marker": "%SourceFileName%%SourceFileExtension%.ok"}, destination={"marker": "*.done"}
+        source={"marker": "%SourceFileName%%SourceFileExtension%.ok", **source},
+        destination={"marker": "*.done"},
     )
     world.marker, world.eager_receiver = ".ok", True
     world.will_produce("a.txt", PAYMENT, PAYMENT)
@@ -101,6 +102,34 @@ def sequence(world):
 def temp_name(world):
     world.configure(destination={"temp_name": "*.part"})
     return plain(world)
+
+
+def temp_path(world):
+    staging = Folder(world.root / "staging")
+    check = plain(world.configure(destination={"temp_path": str(staging.path)}))
+
+    def check_both():
+        check()
+        assert staging.names() == [], world.account()
+
+    return check_both
+
+
+def claim_first(world):
+    return markers(world, claim_first=True)
+
+
+def duplicates(world):
+    world.configure(duplicates="1d").will_produce("a.txt", PAYMENT, PAYMENT)
+    world.eager_receiver = True
+
+    def check():
+        assert [each.state for each in world.concerns()] == ["held"], world.account()
+        world.resolve("delivered")
+        world.drain()
+        world.assert_each_arrived_once([("a.txt", PAYMENT)])
+
+    return check
 
 
 def spooled(world):
@@ -185,6 +214,9 @@ ALL = [
     several_outputs,
     sequence,
     temp_name,
+    temp_path,
+    claim_first,
+    duplicates,
     spooled,
     overwrite,
     append,

@@ -64,6 +64,7 @@ def test_a_second_kill_during_recovery_loses_and_doubles_nothing(nursery, new_wo
     [
         ("file>file", scenarios.plain),
         ("file>file", scenarios.several_outputs),
+        ("file>file", scenarios.claim_first),
         ("sftp>sftp", scenarios.plain),
     ],
     ids=name_of,

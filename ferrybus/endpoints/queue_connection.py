@@ -1,0 +1,111 @@
+"""A queue in use. The messages that it holds look like files, so that one protocol serves both shapes."""
+
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from typing import Any
+from urllib.parse import quote
+
+from ferrybus.endpoints.base import Entry, FolderEndpoint
+from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.errors import Missing, Unsupported
+from ferrybus.endpoints.queue import Message, Outcome, QueueEndpoint
+
+
+class QueueConnection(Connection):
+    """A path that is not found is not known to be gone: the broker may hand its message out again."""
+
+    def __init__(self, queue: QueueEndpoint, type: str, name: str = "") -> None:
+        self.queue = queue
+        self.held: dict[str, Message] = {}  # by path
+        super().__init__(_HeldMessages(queue, self.held), type, name)
+
+    def record(self) -> dict[str, Any]:
+        return super().record() | {"queue": True}
+
+    def show(self, path: str) -> str:
+        return self.address if path == "." else f"{self.address} ({posixpath.basename(path)})"
+
+    async def receive(self, limit: int) -> dict[str, Message]:
+        with self._doing("receive from", self.address):
+            received = {path_of(message): message for message in await self.queue.receive(limit)}
+        self.held.update(received)
+        return received
+
+    async def settle(self, path: str, outcome: Outcome, reason: str = "") -> bool:
+        """False if the message is not ours to settle just now."""
+        if path not in self.held:
+            return False
+        try:
+            with self._doing(outcome.replace("_", "-"), f"the message {self.held[path].name}"):
+                await self.queue.settle(self.held[path], outcome, reason)
+        except Missing:
+            del self.held[path]
+            return False
+        del self.held[path]
+        return True
+
+    async def send(self, message: Message) -> None:
+        with self._doing("send to", self.address):
+            await self.queue.send(message)
+
+    async def browse(self, limit: int) -> Sequence[Message]:
+        with self._doing("look into", self.address):
+            return await self.queue.peek(limit)
+
+    async def probe_sending(self) -> None:
+        with self._doing("send to", self.address):
+            await self.queue.probe_sending()
+
+
+def path_of(message: Message) -> str:
+    return quote(message.id, safe="")
+
+
+def entry_of(message: Message) -> Entry:
+    return Entry(path_of(message), len(message.body), message.enqueued_ns, identity=message.id)
+
+
+class _HeldMessages(FolderEndpoint):
+    atomic_write = True
+
+    def __init__(self, queue: QueueEndpoint, held: dict[str, Message]) -> None:
+        super().__init__(queue.settings)
+        self._queue = queue
+        self._held = held
+
+    @property
+    def address(self) -> str:
+        return self._queue.address
+
+    @property
+    def files_in_flight(self) -> int:
+        return self._queue.files_in_flight
+
+    def settings_for_recovery(self) -> dict[str, Any] | None:
+        return self._queue.settings_for_recovery()
+
+    def check(self) -> None:
+        self._queue.check()
+
+    async def close(self) -> None:
+        self._held.clear()
+        await self._queue.close()
+
+    async def list(self, folder: str) -> Sequence[Entry]:
+        return [entry_of(message) for message in self._held.values()]
+
+    async def stat(self, path: str) -> Entry:
+        return entry_of(self._message(path))
+
+    async def read(
+        self, path: str, *, offset: int = 0, size: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        yield self._message(path).body[offset:]
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> None:
+        raise Unsupported("a queue takes messages, not files")
+
+    def _message(self, path: str) -> Message:
+        if path not in self._held:
+            raise Missing("the message is not at hand")
+        return self._held[path]

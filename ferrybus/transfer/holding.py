@@ -1,0 +1,96 @@
+"""Files that must not go without a person's word: late ones (`not_after`) and repeats (`duplicates`)."""
+
+from datetime import UTC, datetime, time, timedelta
+from typing import Any
+
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.ledger import Sent, stream_name
+from ferrybus.transfer.state import Pickup
+
+
+class Held(FerrybusError):
+    def __init__(self, reason: str, facts: dict[str, Any]) -> None:
+        super().__init__(reason)
+        self.facts = {key: facts[key] for key in ("reading", "after") if key in facts}
+
+
+def why_late(run: Run, pickup: Pickup) -> str | None:
+    limit = run.transfer.settings.not_after
+    if limit is None or pickup.released or pickup.naming is None:
+        return None
+    now = run.transfer.now()
+    found = datetime.fromisoformat(pickup.naming.time)
+    if isinstance(limit, time):
+        # Wall-clock times, so that a change of the clocks on that day does not move the cut-off.
+        deadline = datetime.combine(found.date(), limit)
+        late = now.replace(tzinfo=None) > deadline
+        return f"it is late: not_after was {deadline:%Y-%m-%d %H:%M}" if late else None
+    modified = pickup.version.modified_ns
+    age = now.timestamp() - min(found.timestamp(), float("inf") if modified is None else modified / 1e9)
+    return (
+        f"it is late: {timedelta(seconds=round(age))} old, which is past not_after" if age > limit else None
+    )
+
+
+def why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:
+    """Also notes this content as on its way, so that of two files in flight together only one goes."""
+    period, ledger = run.transfer.settings.duplicates, run.journal.ledger
+    if period is None or size == 0:  # all empty files are alike, and none can be paid twice
+        return None
+    sent, rival = ledger.sent.get(sha256), run.on_their_way.get(sha256)
+    if not pickup.released:
+        if sent and sent.pickup != pickup.id and (clock.now() - sent.time).total_seconds() < period:
+            return (
+                f"it has the same content as {sent.name}, sent {sent.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+            )
+        if (
+            rival
+            and rival is not pickup
+            and rival.id in ledger.pickups
+            and not (rival.set_aside or rival.held)
+        ):
+            return f"it has the same content as {rival.name}, which is on its way"
+    run.on_their_way[sha256] = pickup
+    return None
+
+
+async def remember_content(run: Run, pickup: Pickup) -> None:
+    """Before the pickup's stream closes, since until then the open stream is the memory."""
+    reading, journal = pickup.reading, run.journal
+    delivered = any(each.state == "delivered" for each in pickup.deliveries.values())
+    if run.transfer.settings.duplicates is None or reading is None or not delivered:
+        return
+    known = journal.ledger.sent.get(reading.sha256)
+    if known is None or known.pickup != pickup.id:
+        data = {"pickup": pickup.id, "name": pickup.name}
+        stream = stream_name(run.transfer.id, "content", reading.sha256)
+        event = journal.event(
+            "content.remembered",
+            f"a repeat of {pickup.name} will be held",
+            data,
+            stream=stream,
+            effect="snapshot",
+        )
+        await journal.commit(event)
+        journal.ledger.sent[reading.sha256] = Sent(pickup.id, pickup.name, event.time)
+
+
+async def forget_old_content(run: Run) -> None:
+    journal = run.journal
+    if not journal.used:  # it can wait, and an idle run writes nothing
+        return
+    oldest = clock.now() - timedelta(seconds=run.transfer.settings.duplicates or 0)
+    await journal.commit(
+        *(
+            journal.event(
+                "content.forgotten",
+                f"the content of {sent.name} may go again",
+                stream=stream_name(run.transfer.id, "content", sha256),
+                effect="close",
+            )
+            for sha256, sent in journal.ledger.sent.items()
+            if sent.time <= oldest
+        )
+    )

@@ -1,0 +1,106 @@
+"""A queue as the source. Receiving takes the place of step 1, and settling that of steps 6 and 7."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from ferrybus.endpoints import Message
+from ferrybus.endpoints.queue_connection import QueueConnection, entry_of, path_of
+from ferrybus.foundation import clock
+from ferrybus.foundation.names import why_unsafe
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.recognition import FORGET_AFTER, Candidate
+from ferrybus.transfer.retaining import retain_if_needed
+from ferrybus.transfer.retries import with_retries
+from ferrybus.transfer.state import Envelope, Pickup
+from ferrybus.transfer.survey import Survey
+
+# A failed message stays locked, and in memory, until the run ends. Else it would come straight back.
+_MOST_HELD_BYTES = 32 * 2**20
+_MOST_HELD = 1000
+# Far longer than any lock. A message that has not come back by then has expired, or gone to someone else.
+_GIVE_UP_AFTER = timedelta(hours=1)
+
+
+async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
+    """Until the queue is empty. Each batch is to be carried before the next is asked for."""
+    ledger = run.journal.ledger
+    known = {each.path: each for each in ledger.pickups.values() if each.source["address"] == queue.address}
+    seen: set[str] = set()
+    while (
+        len(queue.held) < _MOST_HELD
+        and sum(len(each.body) for each in queue.held.values()) < _MOST_HELD_BYTES
+    ):
+        run.check_stop()
+        messages = await with_retries(run, lambda: queue.receive(run.transfer.files_in_flight))
+        if not messages:
+            await _forget_absent(run, [each for path, each in known.items() if path not in seen])
+            return
+        batch = Survey()
+        seen.update(path for path in messages if path in known)
+        open_now = {
+            each.path: each for each in ledger.pickups.values() if each.source["address"] == queue.address
+        }
+        for path, message in messages.items():
+            pickup = open_now.get(path)
+            if pickup is None or pickup.needs_source:
+                batch.ready.append(candidate_for(message, pickup))
+            elif pickup.complete:
+                batch.returned.append(pickup)
+            elif message.session:
+                batch.blocked_sessions.add(message.session)
+        yield batch
+
+
+def candidate_for(message: Message, pickup: Pickup | None = None) -> Candidate:
+    envelope = Envelope(dict(message.headers), message.session)
+    refusal = why_unsafe(message.name)
+    return Candidate(
+        message.name, path_of(message), entry_of(message), refusal, pickup=pickup, envelope=envelope
+    )
+
+
+async def settle(run: Run, pickup: Pickup, queue: QueueConnection) -> None:
+    """If the message is not at hand, its stream stays open, so that it is known when it comes again."""
+    await retain_if_needed(run, pickup, pickup.path if pickup.path in queue.held else None)
+    if pickup.set_aside:
+        settled = await queue.settle(
+            pickup.path, "dead_letter", "set aside with `ferrybus resolve --discard`"
+        )
+        action = "dead-lettered"
+    else:
+        settled, action = await queue.settle(pickup.path, "complete"), "completed"
+    if settled:
+        await run.journal.record(
+            pickup, "file.disposed", f"the message is {action}", {"action": action}, effect="close"
+        )
+    elif not pickup.vanished:
+        await run.journal.record(pickup, "file.vanished", f"the message will be {action} if it comes again")
+
+
+async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
+    """Only for faults of the message itself. A destination that is down must not empty the queue."""
+    limit = run.transfer.source.settings.dead_letter_after
+    for pickup in [each for each in run.journal.ledger.pickups.values() if each.path in queue.held]:
+        hopeless = pickup.own_faults >= limit or (pickup.error and why_unsafe(pickup.name))
+        if hopeless and pickup.untouched and await queue.settle(pickup.path, "dead_letter", pickup.error):
+            message, data = f"moved to the dead-letter queue: {pickup.error}", {"error": pickup.error}
+            await run.journal.record(
+                pickup, "file.dead_lettered", message, data, level="error", effect="close"
+            )
+
+
+async def _forget_absent(run: Run, absent: list[Pickup]) -> None:
+    now, events = clock.now(), []
+    for pickup in absent:
+        if pickup.id not in run.journal.ledger.pickups:
+            continue
+        if pickup.vanished and now - pickup.vanished > FORGET_AFTER:
+            events.append(
+                run.journal.file_event(pickup, "file.forgotten", "it has not come again", effect="close")
+            )
+        elif pickup.needs_source and now - pickup.last_seen > _GIVE_UP_AFTER:
+            message = "not sent: the queue no longer offers it. Look in the dead-letter queue"
+            events.append(
+                run.journal.file_event(pickup, "file.abandoned", message, level="error", effect="close")
+            )
+    await run.journal.commit(*events)

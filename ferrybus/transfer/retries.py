@@ -1,0 +1,49 @@
+"""Trying again: within a run after a passing fault, and in later runs after a failure."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from itertools import count
+from typing import TypeVar
+
+from ferrybus.endpoints import Passing
+from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.state import Pickup
+
+T = TypeVar("T")
+
+FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 30.0
+_FIRST_BACKOFF = timedelta(seconds=30)
+_LONGEST_BACKOFF = timedelta(hours=1)
+# Looking again follows from someone else's act, not from a fault. The limit only ends a standoff.
+_MOST_LOOKS = 5
+
+
+def retry_time(pickup: Pickup) -> datetime | None:
+    """When a failed file is next due, for runs that honour the back-off."""
+    if not (pickup.failures and pickup.failed_at):
+        return None
+    return pickup.failed_at + min(_FIRST_BACKOFF * (1 << min(pickup.failures - 1, 10)), _LONGEST_BACKOFF)
+
+
+async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Pickup | None = None) -> T:
+    looks, faults = count(1), count()
+    while True:
+        try:
+            return await work()
+        except LookAgain:
+            if next(looks) > _MOST_LOOKS:
+                raise
+        except Passing as fault:
+            if (number := next(faults)) >= run.transfer.settings.retries:
+                raise
+            run.check_stop()
+            seconds = min(FIRST_PAUSE * 2**number, _LONGEST_PAUSE)
+            message = f"trying again in {seconds:g} s: {fault}"
+            if pickup:
+                await run.journal.record(
+                    pickup, "file.retrying", message, {"error": str(fault)}, level="warning"
+                )
+            else:
+                run.observer.note(message)
+            await run.pause(seconds)
