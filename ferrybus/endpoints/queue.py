@@ -19,7 +19,10 @@ class Message:
     for another message, whatever id its sender gave it.
     """
     name: str
-    """The file name. For a received message without one, the endpoint makes one up that never varies."""
+    """The file name. For a received message without one, the endpoint makes one up that never varies.
+
+    A received name is the sender's text, and may be no safe name at all.
+    """
     body: bytes
     headers: Mapping[str, str] = field(default_factory=dict)
     session: str | None = None
@@ -50,14 +53,18 @@ class QueueEndpoint(Endpoint):
     async def receive(self, limit: int) -> Sequence[Message]:
         """Lock up to `limit` messages, and keep each locked, however long the work takes, until it is settled.
 
-        Returns an empty list soon after the queue is found empty, and never waits without a bound. It does not
-        return a message that it still holds. While it holds one of a session, it returns no more of that
-        session. `close` abandons what is held.
+        Returns an empty list soon after the queue is found empty, and never waits without a bound. Fewer than
+        `limit` does not mean that it is empty. It does not return a message that it still holds. While it holds
+        one of a session, it returns no more of that session. `close` abandons what is held.
         """
 
     @abstractmethod
     async def settle(self, message: Message, outcome: Outcome, reason: str = "") -> None:
-        """Raises Missing if the lock has been lost. Then the broker hands the message out again."""
+        """Whatever comes of it, the message is no longer held. An abandoned one may come again at once.
+
+        Raises Missing if the lock has been lost. Then the broker hands the message out again, unless the lock
+        went with this very settlement and its answer was lost.
+        """
 
     @abstractmethod
     async def send(self, message: Message) -> None:
@@ -65,7 +72,7 @@ class QueueEndpoint(Endpoint):
 
     @abstractmethod
     async def peek(self, limit: int) -> Sequence[Message]:
-        """The first messages, without locking them or counting a delivery."""
+        """Up to `limit` of the first messages, without locking them or counting a delivery."""
 
     @abstractmethod
     async def probe_sending(self) -> None:
