@@ -12,6 +12,7 @@ from azure.servicebus.aio import ServiceBusClient, ServiceBusReceiver, ServiceBu
 from azure.servicebus.exceptions import MessageLockLostError
 
 from ferrybus.endpoints.errors import EndpointError, LoginFailed, Passing, Unreachable
+from ferrybus.endpoints.servicebus.decoding import complete_the_decoder
 from ferrybus.endpoints.servicebus.faults import (
     NoAnswer,
     NoSessionFree,
@@ -26,11 +27,12 @@ T = TypeVar("T")
 Handler = TypeVar("Handler", ServiceBusSender, ServiceBusReceiver)
 
 _POLL = 0.05  # how long the SDK waits for a frame before it looks at its deadlines
-_GOODBYE = 0.3  # the SDK has closed the socket by then, and goes on to sleep for up to a second
+_GOODBYE = 1
 _LONGEST_CLOSE = 10
 
 # Without a handler, Python prints the SDK's warnings and tracebacks. We report each fault ourselves.
 logging.getLogger("azure").addHandler(logging.NullHandler())
+complete_the_decoder()
 
 
 class Account:
@@ -41,6 +43,7 @@ class Account:
         self.target = target
         self.refusal: LoginFailed | None = None
         self._chores: set[asyncio.Task[None]] = set()
+        self._sockets: set[asyncio.WriteTransport] = set()
         self._credential = settings.credential.async_credential() if settings.credential else None
         if self._credential:
             self._client = ServiceBusClient(target.host, self._credential, retry_total=0)
@@ -61,7 +64,7 @@ class Account:
             socket_timeout=_POLL,
         )
 
-    def in_background(self, chore: Awaitable[object]) -> None:
+    def in_background(self, chore: Awaitable[object]) -> asyncio.Task[None]:
         async def quietly() -> None:
             with suppress(Exception):
                 await asyncio.wait_for(chore, _LONGEST_CLOSE)
@@ -69,12 +72,37 @@ class Account:
         task = asyncio.create_task(quietly())
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
+        return task
+
+    def hang_up(self, closing: Awaitable[object], socket: asyncio.WriteTransport | None) -> None:
+        """The SDK forgets to close the socket of a broken connection."""
+        chore = self.in_background(closing)
+        if socket:
+            self._sockets.add(socket)
+            chore.add_done_callback(lambda _: self._abort(socket))
 
     async def close(self) -> None:
+        """It does not wait for the SDK, which sleeps for up to a second after it has closed a socket."""
+        with suppress(Exception):
+            async with asyncio.timeout(_GOODBYE):
+                while not all(socket.is_closing() for socket in self._sockets):
+                    await asyncio.sleep(0.01)
+        for socket in list(self._sockets):
+            self._abort(socket)
         if self._credential:
-            self.in_background(self._credential.close())
-        if self._chores:
-            await asyncio.wait(self._chores, timeout=_GOODBYE)
+            await asyncio.wait([self.in_background(self._credential.close())], timeout=_GOODBYE)
+
+    def _abort(self, socket: asyncio.WriteTransport) -> None:
+        self._sockets.discard(socket)
+        if not socket.is_closing():
+            socket.abort()
+
+
+def _socket_of(handler: Any) -> asyncio.WriteTransport | None:
+    with suppress(AttributeError):  # private, and absent until there is a connection
+        socket: asyncio.WriteTransport = handler._handler._connection._transport.writer.transport
+        return socket
+    return None
 
 
 class Link(Generic[Handler]):
@@ -85,6 +113,7 @@ class Link(Generic[Handler]):
         self._make: Callable[[], Handler] = make
         self._reopens = reopens
         self._handler: Handler | None = None
+        self._socket: asyncio.WriteTransport | None = None
         self._turn = asyncio.Lock()
         self._is_ended = False
         self._failed_opening: EndpointError | None = None
@@ -161,6 +190,7 @@ class Link(Generic[Handler]):
         except asyncio.CancelledError:
             self._drop()
             raise
+        self._socket = _socket_of(handler)
         return handler
 
     async def _bounded(self, work: Coroutine[Any, Any, T], waits: float) -> T:
@@ -180,4 +210,5 @@ class Link(Generic[Handler]):
     def _drop(self) -> None:
         handler, self._handler = self._handler, None
         if handler:
-            self._account.in_background(handler.close())
+            self._account.hang_up(handler.close(), _socket_of(handler) or self._socket)
+        self._socket = None

@@ -27,12 +27,12 @@ function encode(message, lockedUntil) {
   return Buffer.concat([writer.toBuffer(), message.content.bare]);
 }
 
-// {"amqp": "long", "value": 5} picks a type. Binary values are in base64.
+// {"amqp": "long", "value": 5} picks a type by rhea's name for it. Binary values are in base64.
 function typed(item) {
   if (!item?.amqp) return item;
-  const isBinary = ['binary', 'uuid'].includes(item.amqp);
+  const isBinary = /^(binary|uuid|Decimal)/.test(item.amqp);
   const value = isBinary ? Buffer.from(item.value, 'base64') : item.value;
-  return item.amqp === 'char' ? types.CharUTF32(value) : types[`wrap_${item.amqp}`](value);
+  return (types[`wrap_${item.amqp}`] ?? types[item.amqp])(value);
 }
 
 function fromJson({ data, value, sequence, properties, id, session, subject }) {
