@@ -23,8 +23,14 @@ ENDPOINTS: Registry[Endpoint] = Registry(
     group="ferrybus.endpoints",
     base=Endpoint,  # type: ignore[type-abstract]
     built_in={
+        "azure_blob": "ferrybus.endpoints.objects.azure_blob:AzureBlobEndpoint",
         "file": "ferrybus.endpoints.file:FileEndpoint",
+        "ftp": "ferrybus.endpoints.ftp:FtpEndpoint",
+        "s3": "ferrybus.endpoints.objects.s3:S3Endpoint",
+        "servicebus": "ferrybus.endpoints.servicebus:ServiceBusEndpoint",
         "sftp": "ferrybus.endpoints.sftp:SftpEndpoint",
+        "sftp_paramiko": "ferrybus.endpoints.sftp_paramiko:ParamikoEndpoint",
+        "smb": "ferrybus.endpoints.smb:SmbEndpoint",
     },
 )
 

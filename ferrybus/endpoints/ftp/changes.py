@@ -1,0 +1,66 @@
+"""Commands that change a folder, and looks that tell why one was refused."""
+
+import posixpath
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, Passing, Unsupported
+from ferrybus.endpoints.ftp.replies import Reply, by_code
+from ferrybus.endpoints.ftp.view import View
+from ferrybus.foundation.names import folder_of
+
+if TYPE_CHECKING:
+    from ferrybus.endpoints.ftp.session import Session
+
+
+async def rename(session: "Session", view: View, source: str, target: str, *, replace: bool) -> None:
+    if not replace and await view.is_taken(session, target):
+        raise Exists("the name is taken")
+    old, new = await session.place(source), await session.place(target)
+    if (reply := await session.ask("RNFR", old)).code != 350:
+        raise await view.why_refused(session, reply, source)
+    if not (reply := await session.ask("RNTO", new)).ok:
+        raise await _why_not_renamed(session, view, reply, source, target, replace)
+    await view.learn_from(session, target)
+
+
+async def _why_not_renamed(
+    session: "Session", view: View, reply: Reply, source: str, target: str, replace: bool
+) -> EndpointError:
+    error = await view.why_refused(session, reply, source)
+    if isinstance(error, Missing | Passing):
+        return error
+    with suppress(Missing, Denied):
+        existing = await view.stat(session, target)
+        if replace and existing.kind != "folder":  # as on Windows
+            return Unsupported(f"the server does not rename over a file: it said {reply}")
+        return Exists("the name is taken")
+    return await view.why_refused(session, reply, folder_of(target))
+
+
+async def remove(session: "Session", view: View, path: str) -> None:
+    if not (reply := await session.ask("DELE", await session.place(path))).ok:
+        raise await view.why_refused(session, reply, path)
+
+
+async def make_folder(session: "Session", path: str) -> None:
+    path = posixpath.normpath(path)
+    if not (refusal := await session.enter(path)):
+        return
+    if folder_of(path) == path:
+        raise by_code(refusal)
+    with suppress(Denied):  # an account may be let into a folder, but not into its parent
+        await make_folder(session, folder_of(path))
+    reply = await session.ask("MKD", await session.place(path))
+    if not reply.ok and await session.enter(path):  # someone else may just have made it
+        raise by_code(reply)
+
+
+async def set_modified(session: "Session", view: View, path: str, modified_ns: int) -> None:
+    if "MFMT" not in session.server.features and not session.server.is_vsftpd:
+        raise Unsupported("the server cannot set times")
+    moment = datetime.fromtimestamp(modified_ns // 10**9, UTC).strftime("%Y%m%d%H%M%S")
+    verb = "MFMT" if "MFMT" in session.server.features else "MDTM"
+    if not (reply := await session.ask(verb, f"{moment} {await session.place(path)}")).ok:
+        raise await view.why_refused(session, reply, path)

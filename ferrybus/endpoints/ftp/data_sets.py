@@ -1,0 +1,44 @@
+"""A mainframe's data sets. A folder is a prefix or a library, and only names can be had."""
+
+import posixpath
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing
+from ferrybus.endpoints.ftp.contents import fetch_lines
+from ferrybus.endpoints.ftp.replies import by_code
+from ferrybus.endpoints.ftp.view import View
+
+if TYPE_CHECKING:
+    from ferrybus.endpoints.ftp.session import Session
+
+
+class DataSetView(View):
+    async def list(self, session: "Session", folder: str) -> Sequence[Entry]:
+        if refusal := await session.enter(folder):
+            raise by_code(refusal)
+        names = (session.name_of(line.strip()) for line in await fetch_lines(session, "NLST"))
+        return [Entry(name) for name in dict.fromkeys(names)]
+
+    async def stat(self, session: "Session", path: str) -> Entry:
+        name = await session.place(path)
+        try:
+            found = await fetch_lines(session, "NLST", name)
+        except Passing:
+            raise
+        except EndpointError as error:  # as for a generation, such as (+1)
+            raise Denied(str(error)) from None
+        if not found:
+            raise Missing("no such data set")
+        return Entry(posixpath.basename(path))
+
+    async def size(self, session: "Session", path: str) -> int | None:
+        return None
+
+    async def is_taken(self, session: "Session", path: str) -> bool:
+        with suppress(Missing, Denied):
+            await self.stat(session, path)
+            return True
+        return False

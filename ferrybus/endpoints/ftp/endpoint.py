@@ -1,0 +1,126 @@
+"""The endpoint: it checks its settings, and lends each operation a session from the pool."""
+
+import posixpath
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ferrybus.endpoints.base import Ability, Entry, FolderEndpoint
+from ferrybus.endpoints.errors import Unsupported
+from ferrybus.endpoints.ftp import changes
+from ferrybus.endpoints.ftp.data_sets import DataSetView
+from ferrybus.endpoints.ftp.download import download
+from ferrybus.endpoints.ftp.pool import Pool
+from ferrybus.endpoints.ftp.settings import FtpSettings
+from ferrybus.endpoints.ftp.tls import make_context
+from ferrybus.endpoints.ftp.upload import Upload
+from ferrybus.endpoints.ftp.view import View
+from ferrybus.endpoints.proxy import host_and_port
+from ferrybus.endpoints.recovery import without_secrets
+from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.references import UnresolvedReference
+
+if TYPE_CHECKING:
+    from ferrybus.endpoints.ftp.login import Login
+    from ferrybus.endpoints.ftp.session import Session
+
+
+class FtpEndpoint(FolderEndpoint):
+    """A folder on an FTP server, with or without TLS."""
+
+    settings: FtpSettings
+
+    def __init__(self, settings: FtpSettings) -> None:
+        super().__init__(settings)
+        self.exact_sizes = settings.exact_sizes
+        self._login: Login | None = None
+        self._pool = Pool(self._log_in, limit=settings.sessions, keep_alive=settings.keep_alive)
+        self._view = DataSetView() if settings.data_sets else View()
+        self._upload = partial(Upload, self._pool, self._view)
+
+    @property
+    def address(self) -> str:
+        return f"ftp://{self.settings.user}@{host_and_port(self.settings.host, self.settings.control_port)}"
+
+    @property
+    def files_in_flight(self) -> int:
+        return self.settings.sessions
+
+    def settings_for_recovery(self) -> dict[str, Any] | None:
+        return without_secrets(self.settings)
+
+    def can(self, operation: Ability) -> bool:
+        return {"rename": not self.settings.data_sets, "resume": self.exact_sizes}.get(operation, True)
+
+    def absolute(self, path: str) -> str:
+        """A relative path starts in the folder of the login, which not every server calls `~`."""
+        first, slash, rest = path.partition("/")
+        return posixpath.normpath(f".{slash}{rest}" if first == "~" else path)
+
+    def check(self) -> None:
+        settings = self.settings
+        for keys, has_effect, advice in (
+            (("ca_file", "fingerprint", "client_cert"), settings.tls != "none", "with 'tls: none'"),
+            (("ca_file",), not settings.fingerprint, "beside 'fingerprint'"),
+            (("client_key", "passphrase"), settings.client_cert, "without 'client_cert'"),
+            (("active_address", "active_ports"), settings.mode == "active", "without 'mode: active'"),
+        ):
+            for key in keys:
+                if getattr(settings, key) and not has_effect:
+                    raise SettingError(key, f"this has no effect {advice}. Change one of them.")
+        if settings.route and settings.mode == "active":
+            raise SettingError("mode", "a server cannot connect back through 'proxy'. Set 'mode: passive'.")
+        if settings.ca_file or settings.client_cert:
+            with suppress(UnresolvedReference):  # a secret need not have a value until it is used
+                make_context(settings)
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def list(self, folder: str) -> Sequence[Entry]:
+        async with self._pool.session() as session:
+            return await self._view.list(session, folder)
+
+    async def stat(self, path: str) -> Entry:
+        async with self._pool.session() as session:
+            return await self._view.stat(session, path)
+
+    def read(self, path: str, *, offset: int = 0, size: int | None = None) -> AsyncGenerator[bytes, None]:
+        return download(self._pool, self._view, path, offset, size)
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
+        return await self._upload(path, "replace" if replace else "create").send(chunks)
+
+    async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        await self._upload(path, "append").send(chunks)
+
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        if not self.can("resume"):
+            raise Unsupported("a write cannot be resumed where sizes are not exact")
+        return await self._upload(path, "resume", offset).send(chunks)
+
+    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+        if not self.can("rename"):
+            raise Unsupported("data sets are not renamed")
+        async with self._pool.session() as session:
+            await changes.rename(session, self._view, source, target, replace=replace)
+
+    async def remove(self, path: str) -> None:
+        async with self._pool.session() as session:
+            await changes.remove(session, self._view, path)
+
+    async def make_folder(self, path: str) -> None:
+        if not self.settings.data_sets:
+            async with self._pool.session() as session:
+                await changes.make_folder(session, path)
+
+    async def set_modified(self, path: str, modified_ns: int) -> None:
+        async with self._pool.session() as session:
+            await changes.set_modified(session, self._view, path, modified_ns)
+
+    async def _log_in(self, alone: bool) -> "Session":
+        from ferrybus.endpoints.ftp.login import Login
+
+        self._login = self._login or Login(self.settings)
+        return await self._login.open(alone=alone)

@@ -1,0 +1,135 @@
+"""Finding out what is there. A refusal alone never shows that a path is absent."""
+
+import posixpath
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
+from ferrybus.endpoints.ftp.contents import read_folder
+from ferrybus.endpoints.ftp.listings import breaks_command, parse_facts, parse_size, parse_time
+from ferrybus.endpoints.ftp.replies import ABSENT, DENIED, Reply, by_code
+from ferrybus.foundation.names import folder_of
+
+if TYPE_CHECKING:
+    from ferrybus.endpoints.ftp.session import Session
+
+
+class View:
+    def __init__(self) -> None:
+        self._answering: set[str] = set()
+        """Folders in which the server has answered a question about a file, so that its "no" means something."""
+
+    async def list(self, session: "Session", folder: str) -> Sequence[Entry]:
+        await self._enter(session, folder)
+        entries = await read_folder(session)
+        # NLST does not mark folders. They have no size, and can be entered.
+        for index, entry in enumerate(entries if "MLSD" in session.server.unknown else ()):
+            entries[index] = await self._with_kind(session, folder, entry)
+        return entries
+
+    async def stat(self, session: "Session", path: str) -> Entry:
+        path = posixpath.normpath(path)
+        folder, name = folder_of(path), posixpath.basename(path)
+        if isinstance(answer := await self._ask_about(session, path), Entry):
+            return answer
+        if "MLST" in session.server.unknown or name in ("", ".", ".."):
+            if not (refusal := await session.enter(path)):
+                return Entry(name, kind="folder")
+            if name in ("", ".", ".."):
+                raise by_code(refusal)
+        plainly_absent = folder in self._answering and answer.says(ABSENT)
+        # Hidden names are worth a listing: some servers deny them all, and deliveries hang on them.
+        if plainly_absent and not name.startswith("."):
+            raise Missing("no such file or folder")
+        try:
+            found = await self._look_up(session, path)
+        except (Denied, Unsupported) as error:
+            if not plainly_absent:
+                raise Denied(f"the server said {answer}, and its folder cannot be listed: {error}") from None
+            found = None
+        if found is None:
+            raise Missing("no such file or folder")
+        return found
+
+    async def size(self, session: "Session", path: str) -> int | None:
+        """If one question gives it."""
+        answer = await self._ask_about(session, path, timed=False)
+        return answer.size if isinstance(answer, Entry) else None
+
+    async def is_taken(self, session: "Session", path: str) -> bool:
+        """The look before STOR or RNTO, which would replace. An account that cannot look goes ahead."""
+        if isinstance(answer := await self._ask_about(session, path, timed=False), Entry):
+            return True
+        if folder_of(path) in self._answering and answer.code == 550 and not answer.says(DENIED):
+            return False
+        with suppress(Missing, Denied, Unsupported):
+            return await self._look_up(session, path) is not None
+        return False
+
+    async def learn_from(self, session: "Session", path: str) -> None:
+        """Ask about a file that is known to be there, so that later looks in its folder need no listing."""
+        if folder_of(path) not in self._answering:
+            with suppress(EndpointError):
+                await self.size(session, path)
+
+    async def why_refused(self, session: "Session", reply: Reply, path: str) -> EndpointError:
+        """For a command that needs `path` to exist."""
+        error = by_code(reply)
+        if reply.code in (450, 501, 550, 553):
+            try:
+                await self.stat(session, path)
+            except Missing as absence:
+                return absence
+            except EndpointError:
+                pass
+        return error
+
+    async def _ask_about(self, session: "Session", path: str, *, timed: bool = True) -> Entry | Reply:
+        name, unknown = posixpath.basename(path), session.server.unknown
+        argument = await session.place(path)
+        entry = None
+        if "MLST" not in unknown:
+            reply = await session.ask("MLST", argument)
+            facts = (parse_facts(line.lstrip(), str) for line in reply.lines[1:] if reply.ok)
+            entry = next((replace(each, name=name) for each in facts if each), None)
+        else:
+            await session.set_type("I")  # in ASCII mode SIZE is refused, or counts other bytes
+            verbs = ["SIZE", "MDTM"] if timed and "MDTM" not in unknown else ["SIZE"]
+            reply, *times = await session.ask_all([(verb, argument) for verb in verbs])
+            if reply.code == 213 and (size := parse_size(reply.lines[-1])) is not None:
+                if times and times[0].code // 100 == 4:
+                    raise by_code(times[0])
+                modified = parse_time(times[0].lines[-1]) if times and times[0].ok else None
+                entry = Entry(name, size, modified)
+        if entry and entry.kind == "file":
+            self._answering.add(folder_of(path))
+        if not entry and reply.code // 100 == 4 and not reply.says(ABSENT):
+            raise Passing(f"the server said {reply}")
+        return entry or reply
+
+    async def _look_up(self, session: "Session", path: str) -> Entry | None:
+        await self._enter(session, folder_of(path))
+        for entry in await read_folder(session, only=posixpath.basename(path)):
+            return await self._with_kind(session, folder_of(path), entry)
+        return None
+
+    async def _enter(self, session: "Session", folder: str) -> None:
+        folder = posixpath.normpath(folder)
+        if not (refusal := await session.enter(folder)):
+            return
+        if refusal.code >= 500 and posixpath.basename(folder) not in ("", ".."):
+            entry = await self._look_up(session, folder)
+            if entry is None:
+                raise Missing("no such file or folder")
+            if entry.kind == "file" and entry.size is not None:
+                raise EndpointError(f"{folder} is a file, not a folder")
+        raise by_code(refusal)
+
+    async def _with_kind(self, session: "Session", folder: str, entry: Entry) -> Entry:
+        if entry.kind != "file" or entry.size is not None or "/" in entry.name or breaks_command(entry.name):
+            return entry
+        is_folder = not await session.enter(posixpath.join(folder, entry.name))
+        return Entry(entry.name, kind="folder") if is_folder else entry
