@@ -31,7 +31,10 @@ def check_places(config: Config, own: TransferConfig, transfer: Transfer) -> Ite
 
     for destination in transfer.destinations.values():
         folder = destination.locate(destination.settings.path, values)
-        if is_in_reach(real_place(destination, folder)):
+        feeds_source = source.connection.address.startswith(
+            f"{destination.connection.address}/subscriptions/"
+        )
+        if feeds_source or is_in_reach(real_place(destination, folder)):
             yield Problem(
                 own.section["destination"].where("path"),
                 f"the destination {destination.connection.show(folder)} is the same place as the source, or is "

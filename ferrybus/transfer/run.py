@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError, Superseded
@@ -18,6 +19,7 @@ from ferrybus.transfer.holding import forget_old_content
 from ferrybus.transfer.intake import queue_together, record_as_sent
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.retries import with_retries
@@ -156,6 +158,10 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
 
 
 async def _drain_queue(run: Run, result: RunResult, carrier: Carrier, queue: QueueConnection) -> None:
+    # Each receive counts against a message at the broker, so an outage must not be found out that way twice.
+    if any(pickup.error and pickup.needs_source for pickup in run.journal.ledger.pickups.values()):
+        for destination in run.transfer.destinations.values():
+            await with_retries(run, partial(probe_destination, destination))
     received = False
     async for batch in batches(run, queue):
         received = True

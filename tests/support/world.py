@@ -45,6 +45,9 @@ class Folder:
             return taken.read_bytes()
         return None
 
+    def forget_the_dead(self):
+        """Let go of what a killed run still holds."""
+
     def files(self):
         return {name: (self.path / name).read_bytes() for name in self.names()}
 
@@ -76,7 +79,8 @@ class World:
         self.configure()
 
     def configure(self, source=None, destination=None, name="job", **transfer):
-        transfer["source"] = self.source.settings | {"quiet_for": "0s", "after": "delete"} | (source or {})
+        usual = {"quiet_for": "0s", "after": "delete"} if "path" in self.source.settings else {}
+        transfer["source"] = self.source.settings | usual | (source or {})
         transfer["destination"] = self.destination.settings | (destination or {})
         self.config.write_text(json.dumps({"transfers": {name: transfer}}))
         return self
@@ -127,6 +131,7 @@ class World:
     def drain(self):
         """Run, with the receiver at work between runs, until nothing is left to do."""
         for _ in range(len(self.produced) + 4):
+            self.source.forget_the_dead()
             self.let_producer_act()
             self.let_receiver_act()
             result = self.run()

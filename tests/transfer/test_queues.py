@@ -1,0 +1,186 @@
+"""Transfers from and to a queue: the unmodified Service Bus SDK, over the wire to the test broker."""
+
+import uuid
+from datetime import timedelta
+
+import pytest
+
+from ferrybus.cli.main import execute
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import ConfigError
+from tests.support.acts import once
+from tests.support.broker import Broker
+from tests.support.servers import free_port
+from tests.support.victim import KILLED
+from tests.support.world import Folder
+from tests.transfer import scenarios
+from tests.transfer.own_steps import with_steps
+from tests.transfer.scenarios import OTHER, PAYMENT
+from tests.transfer.sweeps import kill_at_each_step
+
+
+class Queue(Folder):
+    def __init__(self, broker, settings, **options):
+        self.broker, self.name = broker, uuid.uuid4().hex
+        broker.create_queue(self.name, **options)
+        self.settings = {"type": "servicebus", **broker.settings(queue=self.name, wait="20ms"), **settings}
+
+    def put(self, name, content, modified=None, **fields):
+        self.broker.put(self.name, content, name=name, **fields)
+
+    def names(self):
+        return [each.name for each in self.broker.messages(self.name)]
+
+    def take(self, name):
+        (message,) = self.broker.take(self.name)
+        return message.body
+
+    def dead_letters(self):
+        return {each.name: each.reason for each in self.broker.dead_letters(self.name)}
+
+    def forget_the_dead(self):
+        self.broker.expire_locks(self.name)
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with Broker(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def queue(broker):
+    return lambda settings=None, **options: lambda path: Queue(broker, settings or {}, **options)
+
+
+@pytest.fixture
+def deduplicating(queue):
+    return queue({"duplicate_window": "10m"}, duplicate_window=600)
+
+
+def test_a_kill_at_any_step_of_reading_a_queue_loses_and_doubles_nothing(nursery, new_world, queue):
+    def scenario(world):
+        world.eager_receiver = True
+        world.produced = [("a.txt", PAYMENT)]
+        world.source.put("a.txt", PAYMENT)
+        return world.assert_each_arrived_once
+
+    kill_at_each_step(nursery, lambda: new_world((queue(), Folder)), scenario)
+
+
+def test_a_kill_at_any_step_of_sending_loses_and_doubles_nothing(nursery, new_world, deduplicating):
+    def scenario(world):
+        world.eager_receiver = True
+        world.will_produce("a.txt", PAYMENT)
+        return world.assert_each_arrived_once
+
+    kill_at_each_step(nursery, lambda: new_world((Folder, deduplicating)), scenario)
+
+
+def test_the_same_content_sent_twice_is_not_dropped_as_a_repeat(new_world, deduplicating):
+    world = new_world((Folder, deduplicating))
+    check = scenarios.plain(world)
+    world.drain()
+    check()
+
+
+@pytest.mark.parametrize("fault", ["lose_request", "lose_reply"])
+def test_a_broken_connection_on_either_side_loses_and_doubles_nothing(
+    new_world, broker, queue, deduplicating, fault
+):
+    world = new_world((queue(), deduplicating))
+    world.source.put("a.txt", PAYMENT, properties={"Customer": "001"})
+    broker.fail_next("send", fault)
+    broker.fail_next("complete", fault)
+    world.run()
+    world.receiver_is_away = True
+    world.drain()
+    (message,) = broker.messages(world.destination.name)
+    assert (message.body, message.properties) == (PAYMENT, {"FileName": "a.txt", "Customer": "001"})
+    assert (world.source.names(), world.concerns()) == ([], [])
+
+
+@pytest.mark.parametrize("has_window", [False, True])
+def test_a_cut_off_send_that_the_broker_would_not_drop_is_in_doubt(
+    new_world, nursery, monkeypatch, queue, deduplicating, has_window
+):
+    world = new_world((Folder, deduplicating if has_window else queue()))
+    world.will_produce("a.txt", PAYMENT)
+    assert nursery.run(world, "after send") == KILLED
+    later = clock.now() + timedelta(minutes=9)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert len(world.run().in_doubt) == 1
+    world.resolve("delivered")
+    world.drain()
+    world.assert_each_arrived_once()
+
+
+def test_a_message_whose_lock_is_lost_during_the_work_is_delivered_once(new_world, queue):
+    world = new_world((queue(), Folder))
+    world.eager_receiver = True
+    world.source.put("a.txt", PAYMENT)
+    world.run(once("after commit file.staged", world.source.forget_the_dead))
+    world.drain()
+    world.assert_each_arrived_once([("a.txt", PAYMENT)])
+
+
+def test_a_bad_message_is_dead_lettered_with_its_reason_and_the_rest_go(new_world, queue):
+    world = with_steps(new_world((queue(), Folder)), "Strict", source={"dead_letter_after": 2})
+    for name, content in (("../x", PAYMENT), ("bad", OTHER), ("good", PAYMENT), (None, PAYMENT)):
+        world.source.put(name, content)
+    world.run()
+    assert world.source.names() == ["bad"]
+    assert [name[:8] for name in world.destination.names()] == ["good", "message-"]
+    world.run()
+    reasons = world.source.dead_letters()
+    assert "too much money" in reasons["bad"]
+    assert "is a path" in reasons["../x"]
+    world.assert_tidy()
+
+
+def test_a_destination_that_stays_down_does_not_use_up_a_messages_deliveries(new_world, queue, ends):
+    world = new_world((queue(max_delivery_count=2), ends("sftp")))
+    world.configure(destination={"port": free_port()}, retries=0).source.put("a.txt", PAYMENT)
+    assert [world.run().state for _ in range(3)] == ["failed"] * 3
+    world.configure().drain()
+    world.assert_each_arrived_once([("a.txt", PAYMENT)])
+
+
+def test_a_session_keeps_its_order_and_a_failure_holds_up_only_its_own(new_world, queue):
+    world = with_steps(new_world((queue({"sessions": True}, sessions=True), Folder)), "Strict")
+    for name, content in (("a1", PAYMENT), ("b1", OTHER), ("a2", PAYMENT), ("b2", PAYMENT)):
+        world.source.put(name, content, session=name[0])
+    assert [each["name"] for each in world.run().delivered] == ["a1", "a2"]
+    world.resolve("discard")
+    assert [each["name"] for each in world.run().delivered] == ["b2"]
+    assert list(world.source.dead_letters()) == ["b1"]
+
+
+def test_too_large_a_file_fails_with_both_sizes_and_its_source_stays(new_world, queue):
+    world = new_world((Folder, queue()))
+    world.will_produce("a", bytes(300_000))
+    error = world.run().failed[0]["error"]
+    assert "300,000" in error
+    assert "262,144" in error
+    assert world.source.names() == ["a"]
+
+
+def test_a_dry_run_and_a_connection_check_take_nothing(new_world, broker, queue, capsys):
+    world = new_world((queue(), Folder))
+    world.source.put("a.txt", PAYMENT)
+    assert execute(["run", "job", "--dry-run", "-c", str(world.config)]) == 0
+    assert execute(["check", "--connect", "-c", str(world.config)]) == 0
+    assert "a.txt ->" in capsys.readouterr().out
+    assert [(each.deliveries, each.locked) for each in broker.messages(world.source.name)] == [(0, False)]
+
+
+def test_what_a_queue_cannot_do_is_refused_by_the_configuration(new_world, broker, queue):
+    world = new_world((queue(), queue()))
+    world.configure(source={"match": "*.xml", "after": "keep"}, destination={"if_exists": "skip"})
+    with pytest.raises(ConfigError) as refusal:
+        world.run()
+    assert len(refusal.value.problems) == 3
+    world.source.settings = {"type": "servicebus", **broker.settings(topic="t", subscription="s")}
+    world.destination.settings = {"type": "servicebus", **broker.settings(topic="t")}
+    with pytest.raises(ConfigError, match="same place"):
+        world.configure().run()
