@@ -25,7 +25,7 @@ _SAID_OTHERWISE = {"step.failed", "run.finished"}  # by file.failed, and by the 
 
 
 class Lines(Observer):
-    """One line for each outcome. Trouble and notes go to standard error."""
+    """One line for each outcome. Trouble goes to standard error."""
 
     def __init__(self, *, verbose: bool = False, as_json: bool = False) -> None:
         self._verbose = verbose
@@ -39,7 +39,8 @@ class Lines(Observer):
             output.say(event.message)
 
     def note(self, text: str) -> None:
-        output.complain(text)
+        # Standard error is for trouble: cron mails it.
+        (output.complain if self._as_json else output.say)(text)
 
 
 def run(options: Namespace) -> int:
@@ -70,7 +71,7 @@ async def _dry_run(config: Config, options: Namespace) -> int:
     transfer = config.transfer(options.name)
     async with open_storage(config.state, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, [transfer.name])
-        files = await preview(transfer, storage, Lines())
+        files = await preview(transfer, storage, Lines(as_json=options.json))
     for file in files:
         if options.json:
             output.say_json(file)
@@ -120,7 +121,7 @@ def _stop_on_signal() -> asyncio.Event:
     def on_signal() -> None:
         if stop.is_set():
             leave()
-        output.complain("stopping; press Ctrl-C again to stop at once")
+        output.complain("stopping; a second Ctrl-C or signal stops at once")
         stop.set()
         loop.call_later(STOP_GRACE + 5, leave)  # a step's thread cannot be interrupted
 

@@ -4,9 +4,11 @@ import ctypes
 import errno
 import os
 import sys
+import threading
 from collections.abc import Callable
 from functools import cache
 
+_LOOK_AND_RENAME = threading.Lock()
 _AT_FDCWD = -100
 _RENAME_NOREPLACE = 1  # Linux
 _RENAME_EXCL = 4  # macOS
@@ -51,31 +53,42 @@ def make_folders(path: str | os.PathLike[str], mode: int = 0o777) -> None:
 
 
 def rename_without_replacing(source: str, target: str) -> None:
-    """Raise FileExistsError, and change nothing, if `target` exists."""
-    exclusive_rename = _exclusive_rename()
-    if exclusive_rename:
-        if exclusive_rename(os.fsencode(source), os.fsencode(target)) == 0:
-            return
-        code = ctypes.get_errno()
-        if code not in _NOT_SUPPORTED:
-            raise OSError(code, os.strerror(code), source)
-    # NFS and some FUSE mounts lack the flag. A hard link never replaces either.
+    """In one step. Raise FileExistsError, and change nothing, if `target` exists.
+
+    NFS and some FUSE mounts have no such rename. There we look first, and a file that another process creates
+    in between is replaced. Link and unlink would be worse: a kill between them publishes a file twice.
+    """
+    if not _rename_exclusively(source, target):
+        with _LOOK_AND_RENAME:
+            if os.path.lexists(target):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target)
+            os.rename(source, target)
+
+
+def move_without_replacing(source: str, target: str) -> None:
+    """Never replaces where there are hard links, but a kill can leave the file under both names."""
+    if _rename_exclusively(source, target):
+        return
     try:
         os.link(source, target)
     except OSError as error:
         if error.errno not in _NOT_SUPPORTED | {errno.EPERM}:
             raise
-        if os.path.lexists(target):
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target) from None
-        os.rename(source, target)
+        rename_without_replacing(source, target)
     else:
-        try:
-            os.unlink(source)
-        except FileNotFoundError:
-            pass
-        except OSError as error:
-            # The new name is out, so this must not pass for a refusal, which means that nothing happened.
-            raise OSError(errno.EIO, f"the old name stayed ({error.strerror})", source) from error
+        os.unlink(source)
+
+
+def _rename_exclusively(source: str, target: str) -> bool:
+    """False where the file system cannot."""
+    rename = _exclusive_rename()
+    if rename is None:
+        return False
+    if rename(os.fsencode(source), os.fsencode(target)) == 0:
+        return True
+    if (code := ctypes.get_errno()) in _NOT_SUPPORTED:
+        return False
+    raise OSError(code, os.strerror(code), source)
 
 
 @cache

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Self
 
-from ferrybus.foundation.disk import rename_without_replacing
+from ferrybus.foundation.disk import move_without_replacing
 from ferrybus.foundation.names import OWN_PREFIX
 
 
@@ -45,7 +45,7 @@ class Draft:
                 # With a folder descriptor Python calls linkat, which alone follows the link in /proc.
                 os.link(f"/proc/self/fd/{self.descriptor}", path, src_dir_fd=self.descriptor)
             else:
-                rename_without_replacing(self._hidden, path)
+                move_without_replacing(self._hidden, path)
         except FileExistsError:
             return False
         return True

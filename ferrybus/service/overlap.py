@@ -7,8 +7,9 @@ import re
 from collections.abc import Iterator
 
 from ferrybus.foundation.macros import MacroValues, expand
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, split_extension
 from ferrybus.transfer.definition import Side, Source, path_below
+from ferrybus.transfer.listing import marker_name
 
 _ANY = "\0"  # in an example: any one character
 _MOST_EXAMPLES = 32
@@ -47,8 +48,7 @@ def common_file(one: Source, one_values: MacroValues, other: Source, other_value
                 return posixpath.basename(path)
     if one.settings.files or other.settings.files:
         return None
-    roots = [real_place(source, source.locate(source.settings.path, values)) for source, values in sides]
-    if not (reaches(one, one_values, roots[1]) or reaches(other, other_values, roots[0])):
+    if not _share_a_folder(one, one_values, other, other_values):
         return None
     takes_one, takes_other = one.selector(one_values), other.selector(other_values)
     for a, b in itertools.product(_examples(one, one_values), _examples(other, other_values)):
@@ -58,6 +58,37 @@ def common_file(one: Source, one_values: MacroValues, other: Source, other_value
             if takes_one(name) and takes_other(name):
                 return name
     return None
+
+
+def common_marker(
+    one: Source, one_values: MacroValues, other: Source, other_values: MacroValues
+) -> str | None:
+    """An example of a marker that one source waits for, and that the other would take away."""
+    listed = not (one.settings.files or other.settings.files)
+    if not (listed and _share_a_folder(one, one_values, other, other_values)):
+        return None
+    names = [each.replace(_ANY, "x") for each in _examples(one, one_values) + _examples(other, other_values)]
+    # Two files share a marker through their stem, so try each example's stem with each one's extension.
+    names = [split_extension(a)[0] + split_extension(b)[1] for a, b in itertools.product(names, repeat=2)]
+    sides = ((one, one_values), (other, other_values))
+    markers = [
+        {marker_name(source.settings.marker, name, values) for name in filter(source.selector(values), names)}
+        if source.settings.marker
+        else set()
+        for source, values in sides
+    ]
+    taken = [
+        name
+        for (source, values), theirs in zip(sides, markers[::-1], strict=True)
+        for name in filter(source.selector(values), theirs)
+    ]
+    return min([*(markers[0] & markers[1]), *taken], default=None)
+
+
+def _share_a_folder(one: Source, one_values: MacroValues, other: Source, other_values: MacroValues) -> bool:
+    sides = ((one, one_values), (other, other_values))
+    roots = [real_place(source, source.locate(source.settings.path, values)) for source, values in sides]
+    return reaches(one, one_values, roots[1]) or reaches(other, other_values, roots[0])
 
 
 def _examples(source: Source, values: MacroValues) -> list[str]:

@@ -11,7 +11,7 @@ from ferrybus.foundation.names import folder_of
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.validation import find_values
 from ferrybus.service.config import Config, TransferConfig
-from ferrybus.service.overlap import common_file, reaches, real_place, takes
+from ferrybus.service.overlap import common_file, common_marker, reaches, real_place, takes
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.state import Naming
 
@@ -131,6 +131,12 @@ def check_overlaps(
                 config.transfers[other.name].section.where("source"),
                 f"'{other.name}' and '{one.name}' ({config.transfers[one.name].section.where('source')}) would both "
                 f"take a file such as {name}. Give them different folders or different 'match' patterns.",
+            )
+        elif name := common_marker(one.source, values[one.name], other.source, values[other.name]):
+            yield Problem(
+                config.transfers[other.name].section.where("source"),
+                f"one of '{other.name}' and '{one.name}' would take away a marker, such as {name}, that the other "
+                "waits for. Give them different markers, or make them one transfer.",
             )
 
 

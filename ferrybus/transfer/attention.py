@@ -10,7 +10,7 @@ from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.retries import retry_time
 from ferrybus.transfer.state import Pickup
 
-State = Literal["in_doubt", "held", "failed", "skipped", "unfinished", "set_aside"]
+State = Literal["in_doubt", "held", "failed", "skipped", "waiting", "unfinished", "set_aside"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,9 @@ def _concerns(transfer: str, ledger: Ledger) -> Iterator[Concern]:
         yield Concern(
             transfer, "failed", trouble.data["error"], "The next run tries again.", since=trouble.time
         )
+    if waiting := ledger.waiting:
+        advice = "Each goes once its marker is written."
+        yield Concern(transfer, "waiting", waiting.message, advice, since=waiting.time)
     for pickup in ledger.pickups.values():
         if not pickup.vanished:
             state, detail, advice = _describe(pickup)
@@ -69,9 +72,14 @@ def _describe(pickup: Pickup) -> tuple[State, str, str]:
             pickup.held,
             f"{resolve} --resend sends it; --delivered clears it away unsent; --discard leaves it",
         )
+    if blocked := next((each.in_the_way for each in pickup.deliveries.values() if each.in_the_way), None):
+        return (
+            "skipped",
+            blocked["why"],
+            f"It goes once that file is gone. To set it aside: {resolve} --discard",
+        )
     if pickup.error:
         give_up = "To leave the source where it is" if pickup.complete else "To set it aside"
-        state: State = "skipped" if pickup.in_the_way else "failed"
-        return state, pickup.error, f"The next run tries again. {give_up}: {resolve} --discard"
+        return "failed", pickup.error, f"The next run tries again. {give_up}: {resolve} --discard"
     detail = "delivered; the source is yet to be cleared away" if pickup.complete else "on its way"
     return "unfinished", detail, "If no run is at work, the next one finishes it."

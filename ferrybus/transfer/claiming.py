@@ -35,11 +35,11 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     # Source first, claims second: a rename by a run that woke late cannot slip between the two looks.
     if not first_try and await _adopt_earlier_claim(run, pickup, source):
         return
-    if entry is None:
-        await _record_vanished(run, pickup)
-        return
-    if entry.kind != "file" or not Version.of(entry).looks_like(pickup.version):
-        await record_replaced(run, pickup)
+    if entry is None or entry.kind != "file" or not Version.of(entry).looks_like(pickup.version):
+        await dispose_of_marker(
+            run, pickup, source, pickup.archive_wanted
+        )  # or it would release the next file
+        await (record_replaced if entry else _record_vanished)(run, pickup)
         return
     attempt = FIRST_CLAIM
     if not first_try:

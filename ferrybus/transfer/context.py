@@ -60,6 +60,9 @@ class Run:
             for each in journal.ledger.pickups.values()
             if each.reading and not (each.needs_source or each.held)
         }
+        self.stored_versions: dict[str, list[Pickup]] = {}  # by name, oldest first
+        for pickup in journal.ledger.pickups.values():
+            self.stored_versions.setdefault(pickup.name, []).append(pickup)
         self.hidden = HiddenNames(storage.log.log_id, transfer.id, id)
         self.macros = transfer.macros(self.new_naming(0))  # as at the start of the run
         # These three are on the monotonic clock.

@@ -11,6 +11,7 @@ from ferrybus.transfer import by_message, by_rename, in_place, uploading
 from ferrybus.transfer.context import NameTaken, Run, free_path
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.folders import Folder, Folders
+from ferrybus.transfer.leftovers import publish_if_back
 from ferrybus.transfer.outcomes import Attempt, finish_withdrawal
 from ferrybus.transfer.shipment import Shipment
 from ferrybus.transfer.state import Delivery, Pickup
@@ -26,6 +27,9 @@ async def send(shipment: Shipment, folders: Folders) -> None:
     folder_path, path = shipment.target()
     async with run.turn_for(shipment.pickup, shipment.delivery, connection.address, path):
         folder = await folders.visit(connection, folder_path)
+        await folders.refuse_if_source(destination, folder, shipment.pickup)
+        if if_exists in ("overwrite", "append"):
+            _require_older_versions_gone(shipment)
         existing = await folder.find(path)
         if existing and (if_exists == "error" or (existing.kind == "folder" and if_exists != "number")):
             raise FerrybusError(
@@ -55,6 +59,8 @@ async def recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
     # A run that was superseded while it lived may wake, and go on writing into the file that it has open.
     if delivery.upload and (pickup.held or run.journal.contested or not delivery.upload.resumable):
         await uploading.clear(run, pickup, delivery)
+    if delivery.staged and delivery.state == "delivered" and not pickup.claim:
+        await publish_if_back(run, pickup, delivery.staged)
     if delivery.staged and delivery.unsettled:
         attempt = Attempt(run, pickup, delivery, delivery.staged)
         async with run.turn_for(pickup, delivery, attempt.staged.endpoint["address"], attempt.staged.path):
@@ -68,14 +74,24 @@ async def recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
                 await in_place.settle(attempt)
 
 
-async def is_still_blocked(run: Run, pickup: Pickup) -> bool:
+async def is_still_blocked(run: Run, delivery: Delivery) -> bool:
     """Whether the very file that `if_exists: skip` met is still there. Then there is no need to read again."""
-    blocker = pickup.in_the_way
+    blocker = delivery.in_the_way
     for destination in run.transfer.destinations.values():
         if blocker and blocker["destination"] == _fingerprint(destination):
             entry = await destination.connection.peek(blocker["path"])
             return entry is not None and Version.of(entry) == Version(*blocker["version"])
     return False
+
+
+def _require_older_versions_gone(shipment: Shipment) -> None:
+    """Or a stored older version would later overwrite this one, or be appended after it."""
+    pickup = shipment.pickup
+    for older in shipment.run.stored_versions.get(pickup.name, ()):
+        if older is pickup:
+            return
+        if not (older.complete or older.needs_source or older.held or older.in_doubt):
+            raise FerrybusError(f"an older version of it ({older.id}) must go first. See `ferrybus status`.")
 
 
 async def _send_by_rename(shipment: Shipment, folders: Folders, folder: Folder, path: str) -> None:
@@ -131,8 +147,9 @@ async def _skip(shipment: Shipment, path: str, existing: Entry) -> None:
         "destination": _fingerprint(shipment.destination),
         "path": path,
         "version": Version.of(existing),
+        "why": problem,
     }
-    data: dict[str, Any] = {"in_the_way": blocker, "error": problem}
+    data: dict[str, Any] = {"delivery": shipment.delivery.key, "in_the_way": blocker}
     message = f"skipped, and left in the source: {problem}"
     return await run.journal.record(pickup, "file.blocked", message, data, level="warning")
 

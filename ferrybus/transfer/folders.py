@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from ferrybus.bus.events import Level
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing
 from ferrybus.endpoints.connection import Connection
@@ -18,9 +19,10 @@ from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.hidden_names import WITNESS
 from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.leftovers import sweep, try_to_remove
-from ferrybus.transfer.state import Workspace
+from ferrybus.transfer.state import Pickup, Workspace
 
 T = TypeVar("T")
+_SAME_TIME_NS = 2 * 10**9  # the two ways in may show times with different precision
 
 
 class SamePlace(UsageError):
@@ -59,6 +61,7 @@ class Folders:
         self._run = run
         self._visits: dict[tuple[str, str], asyncio.Task[Folder]] = {}
         self._witnesses: dict[tuple[str, str], asyncio.Task[str | None]] = {}
+        self._probes: dict[tuple[str, str], asyncio.Task[str | None]] = {}
         self._own: dict[str, Folder] = {}  # by stream
 
     async def visit(self, connection: Connection, path: str) -> Folder:
@@ -67,7 +70,26 @@ class Folders:
     async def witness(self, destination: Destination, folder: Folder) -> str | None:
         """Step 2. If a temporary file is gone and this is not, no cleaner took it: our rename did."""
         key = (folder.connection.address, folder.path)
-        return await _once(self._witnesses, key, lambda: self._open(destination, folder))
+        wanted = destination.settings.witness
+        return await _once(self._witnesses, key, lambda: self._open(destination, folder, with_witness=wanted))
+
+    async def refuse_if_source(self, destination: Destination, folder: Folder, pickup: Pickup) -> None:
+        """If the folder seems to hold the source file itself, write a witness now, whatever the settings."""
+        twin = await folder.find(posixpath.join(folder.path, posixpath.basename(pickup.path)))
+        version = pickup.version
+        if (
+            twin
+            and twin.size == version.size
+            and abs((twin.modified_ns or 0) - (version.modified_ns or 0)) < _SAME_TIME_NS
+        ):
+            key = (folder.connection.address, folder.path)
+            try:
+                await _once(self._probes, key, lambda: self._open(destination, folder, with_witness=True))
+            except Denied:
+                if (
+                    destination.settings.if_exists == "skip"
+                ):  # comparing it with itself would delete the only copy
+                    raise
 
     async def tidy(self) -> None:
         """Leave each folder that no delivery depends on. Nothing may be in flight."""
@@ -77,7 +99,10 @@ class Folders:
             except LogError:
                 raise
             except FerrybusError as error:
-                self._run.observer.note(f"hidden files may remain until the next run: {error}")
+                if self._is_configured(workspace):
+                    self._run.observer.note(f"hidden files may remain until the next run: {error}")
+                else:  # a server that is gone for good must not be called at every poll
+                    await self._record_closed(workspace, f"hidden files may remain there: {error}", "warning")
 
     async def retreat(self) -> None:
         """For a superseded run, whose successor may have looked for a witness before it was written."""
@@ -111,14 +136,14 @@ class Folders:
         old_witness = next((each for each in stuck if f"-{WITNESS}-" in posixpath.basename(each)), None)
         return Folder(connection, path, {name.casefold() for name in names}, old_witness=old_witness)
 
-    async def _open(self, destination: Destination, folder: Folder) -> str | None:
+    async def _open(self, destination: Destination, folder: Folder, *, with_witness: bool) -> str | None:
         run, connection, settings = self._run, folder.connection, destination.settings
         attempt = run.hidden.new_attempt()
         name = run.hidden.temporary(WITNESS, attempt)
         if settings.temp_name:
             plain = name.lstrip(".").removesuffix(".tmp")
             name = expand_name(settings.temp_name, replace(run.macros, file_name=plain, guid=plain))
-        witness = (folder.old_witness or posixpath.join(folder.path, name)) if settings.witness else None
+        witness = (folder.old_witness or posixpath.join(folder.path, name)) if with_witness else None
         stream = stream_name(run.transfer.id, "folder", attempt)
         data = {"endpoint": connection.record(), "path": folder.path, "witness": witness}
         message = f"delivering into {connection.show(folder.path)}"
@@ -138,13 +163,13 @@ class Folders:
     async def _refuse_same_place(self, connection: Connection, witness: str) -> None:
         """Mounts and host names hide sameness from any comparison of paths. The witness shows it."""
         source = self._run.transfer.source
-        if source.settings.files:
-            return
         root = source.locate(source.settings.path, self._run.macros)
         parts = [part for part in witness.split("/") if part not in ("", ".", "..")]
-        for depth in range(1, len(parts) + 1):
-            path = posixpath.normpath(posixpath.join(root, *parts[-depth:]))
-            if source.reaches(root, folder_of(path)) and await _is_seen(source.connection, path):
+        below = (posixpath.normpath(posixpath.join(root, *parts[start:-1])) for start in range(len(parts)))
+        named = {folder_of(path) for path in source.named_files(self._run.macros)}
+        for place in named or [each for each in below if source.reaches(root, each)]:
+            path = posixpath.join(place, parts[-1])
+            if await _is_seen(source.connection, path):
                 raise SamePlace(
                     f"the destination {connection.show(folder_of(witness))} is the same place as the source "
                     f"{source.connection.show(folder_of(path))}. Choose another folder."
@@ -161,9 +186,17 @@ class Folders:
         message = f"left {connection.show(workspace.path)}"
         if workspace.witness and not await try_to_remove(connection, workspace.witness):
             message += f". The server does not let {posixpath.basename(workspace.witness)} be removed"
-        await run.journal.commit(
-            run.journal.event("folder.closed", message, stream=workspace.stream, effect="close")
+        await self._record_closed(workspace, message, "info")
+
+    async def _record_closed(self, workspace: Workspace, message: str, level: Level) -> None:
+        journal = self._run.journal
+        await journal.commit(
+            journal.event("folder.closed", message, level=level, stream=workspace.stream, effect="close")
         )
+
+    def _is_configured(self, workspace: Workspace) -> bool:
+        destinations = self._run.transfer.destinations.values()
+        return any(each.connection.address == workspace.endpoint["address"] for each in destinations)
 
 
 async def _is_seen(connection: Connection, path: str) -> bool:

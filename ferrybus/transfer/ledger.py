@@ -14,7 +14,9 @@ UNREADABLE = (KeyError, TypeError, ValueError)  # what folding a damaged stream 
 
 
 def stream_name(
-    transfer_id: str, kind: Literal["file", "folder", "run", "sequence", "health", "content"], key: str = ""
+    transfer_id: str,
+    kind: Literal["file", "folder", "run", "sequence", "health", "content", "waiting"],
+    key: str = "",
 ) -> str:
     return f"{STREAMS}{transfer_id}/{kind}/{key}"
 
@@ -41,6 +43,7 @@ class Ledger:
     unfinished_runs: list[str] = field(default_factory=list)
     sent: dict[str, Sent] = field(default_factory=dict)  # by SHA-256, for `duplicates`
     sequence: int = 0
+    waiting: Event | None = None  # old files that lack a marker
     trouble: Event | None = None  # why the last run failed, if that was not the fault of one file
 
     @classmethod
@@ -74,6 +77,8 @@ class Ledger:
             self.sequence = data["sequence"]
         elif kind == "content":
             self.sent[key] = Sent(**data, time=events[0].time)
+        elif kind == "waiting":
+            self.waiting = events[0]
         elif kind == "health":
             self.trouble = events[0]
         return None

@@ -1,16 +1,19 @@
 """Hidden files that earlier tries left in a destination folder."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 from ferrybus.bus.events import Event
-from ferrybus.endpoints import Denied, Exists, Unsupported
+from ferrybus.endpoints import Denied, Exists, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.names import folder_of
 from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.state import Pickup, Staged
 
 
 async def sweep(
@@ -20,18 +23,18 @@ async def sweep(
 
     `own_too` is for the end of the run, when none of its uploads is under way.
     """
-    needed = {each.witness for each in run.journal.ledger.workspaces.values()}
     leftovers, foreign, returned = [], [], []
     for name in names:
         hidden, path = hidden_names.parse(name), posixpath.join(folder, name)
-        if hidden is None or hidden.kind != "tmp" or path in needed:
+        if hidden is None or hidden.kind != "tmp":
             continue
         if hidden.log != run.hidden.log:
             foreign.append(name)
         elif not run.hidden.is_ours(hidden) or (run.hidden.is_of_this_run(hidden) and not own_too):
             continue
         elif hidden.pickup == hidden_names.WITNESS:
-            leftovers.append(path)
+            if not _is_witness_in_use(run, hidden, path):
+                leftovers.append(path)
         elif not _is_in_use(run, hidden):
             story = await story_of(run, hidden.pickup)
             if not story:
@@ -42,7 +45,7 @@ async def sweep(
                 leftovers.append(path)
     await report_foreign(run, connection, folder, foreign)
     for staged, path in sorted(returned, key=lambda pair: pair[0].position):
-        await _publish_again(run, connection, staged, path)
+        await _publish_again(run, connection, staged.data, path)
     if not leftovers:
         return []
     # Committed after the listing and before the removal: a run that has been superseded gets no further,
@@ -50,6 +53,20 @@ async def sweep(
     message = f"removing {count(len(leftovers), 'leftover file')} from {connection.show(folder)}"
     await run.report("folder.swept", message, "info", paths=leftovers)
     return [path for path in leftovers if not await try_to_remove(connection, path)]
+
+
+async def publish_if_back(run: Run, pickup: Pickup, staged: Staged) -> None:
+    """No sweep can tell a file under `temp_name` for ours, so it is looked for while its pickup is open."""
+    temp, address = staged.temp, staged.endpoint["address"]
+    if temp is None or hidden_names.parse(posixpath.basename(temp)):
+        return
+    connection = run.destination_at(staged.endpoint)
+    async with run.lock_for(address, temp):
+        with suppress(Denied, Missing):
+            ours = not run.user_of(address, temp) and await connection.peek(temp)
+            if ours and await connection.sha256(temp) == staged.sha256:
+                names = {"name": posixpath.basename(staged.path), "source_name": pickup.name}
+                await _publish_again(run, connection, staged._asdict() | names, temp)
 
 
 async def story_of(run: Run, pickup_id: str) -> list[Event]:
@@ -80,6 +97,11 @@ async def report_foreign(run: Run, connection: Connection, folder: str, names: S
         await run.report("folder.foreign_files", message, "warning", path=folder, names=names[:100])
 
 
+def _is_witness_in_use(run: Run, hidden: hidden_names.HiddenName, path: str) -> bool:
+    workspace = run.journal.ledger.workspaces.get(stream_name(run.transfer.id, "folder", hidden.attempt))
+    return workspace is not None and workspace.witness == path
+
+
 def _is_in_use(run: Run, hidden: hidden_names.HiddenName) -> bool:
     pickup = run.journal.ledger.pickups.get(hidden.pickup)
     return pickup is not None and any(
@@ -99,9 +121,8 @@ def _staged_and_delivered(story: Sequence[Event], attempt: str, name: str) -> Ev
     return staged if name in map(posixpath.basename, temporary) else None
 
 
-async def _publish_again(run: Run, connection: Connection, staged: Event, temp: str) -> None:
+async def _publish_again(run: Run, connection: Connection, data: Mapping[str, Any], temp: str) -> None:
     """The server lost power and forgot the rename. The source may be gone, so this is the only copy."""
-    data = staged.data
     is_marker = posixpath.basename(temp) != posixpath.basename(data["temp"])
     final = data["marker"] if is_marker else data["path"]
     facts = {key: data[key] for key in ("name", "source_name", "size", "sha256")}

@@ -26,9 +26,10 @@ class Listing:
     subfolders: dict[str, str] = field(default_factory=dict)  # each folder's way from the root
     named: list[str] = field(default_factory=list)  # the paths in `files`
     problems: dict[str, str] = field(default_factory=dict)  # by the folder that could not be listed
+    singles: dict[str, Entry] = field(default_factory=dict)  # by path; outside what the source selects
 
     def entry(self, path: str) -> Entry | None:
-        return self.folders.get(folder_of(path), {}).get(posixpath.basename(path))
+        return self.folders.get(folder_of(path), {}).get(posixpath.basename(path)) or self.singles.get(path)
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
         for folder, entries in self.folders.items():
@@ -67,6 +68,12 @@ async def list_source(source: Source, macros: MacroValues, claims: Iterable[str]
                     raise outcome
         level = [below for folder, subfolder in level for below in _subfolders(listing, folder, subfolder)]
     return listing
+
+
+async def look_also_at(listing: Listing, paths: Iterable[str]) -> None:
+    for path in paths:
+        if listing.entry(path) is None and (entry := await listing.source.connection.peek(path)):
+            listing.singles[path] = entry
 
 
 async def _list_folder(listing: Listing, folder: str, subfolder: str) -> None:

@@ -43,7 +43,7 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
     if pickup.held and not faults:
         return
     if pickup.untouched and not faults:
-        if (pickup.needs_source and not source_is_ready) or await delivery.is_still_blocked(run, pickup):
+        if (pickup.needs_source and not source_is_ready) or await _all_blocked(run, pickup):
             return
         await _start(run, folders, pickup)
     elif pickup.planned:
@@ -52,6 +52,11 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
         raise faults[0]
     if pickup.complete:
         await _finish(run, pickup, first_try=not was_complete)
+
+
+async def _all_blocked(run: Run, pickup: Pickup) -> bool:
+    deliveries = pickup.deliveries.values()
+    return bool(deliveries) and all([await delivery.is_still_blocked(run, each) for each in deliveries])
 
 
 async def _start(run: Run, folders: Folders, pickup: Pickup) -> None:
@@ -85,6 +90,8 @@ async def _send_planned(run: Run, folders: Folders, pickup: Pickup) -> list[Exce
     async def send(each: Delivery) -> None:
         assert each.planned
         run.check_stop()
+        if await delivery.is_still_blocked(run, each):
+            return
         destination = run.transfer.destinations.get(each.planned.destination)
         if destination is None:
             raise FerrybusError(f"its destination '{each.planned.destination}' is no longer configured.")

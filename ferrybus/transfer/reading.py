@@ -119,11 +119,7 @@ class SourceReader:
             entry = await source.find(pickup.path)
         except Denied:
             return  # an account that can only fetch has nothing to compare
-        if entry is None and not settings.spool:
-            raise SourceChanged(
-                "it went away while it was read. If the server removes files as they are fetched, set "
-                "'spool: true' on the source"
-            )
+        # If it is gone, the server may have removed it as it was fetched. Then ours are the only bytes.
         if entry and Version.of(entry) != pickup.version:
             if pickup.postponed:  # else it would wait for ever, and nobody would hear of it
                 raise FerrybusError(

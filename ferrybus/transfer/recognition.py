@@ -71,12 +71,12 @@ async def recognise(
         if file.id in seen:
             continue
         if isinstance(file, Pickup) and file.needs_source:
-            if moving and (owed := await _from_an_earlier_day(run, file)):
+            if moving and (owed := _from_an_earlier_day(run, listing, file)):
                 new.append(owed)
             else:
                 events += _abandon(run, listing, file)
         else:
-            events += _note_absence(run, listing, file, moving)
+            events += await _note_absence(run, listing, file, moving)
     for start in range(0, len(events), _BATCH):
         await run.journal.commit(*events[start : start + _BATCH])
     return new
@@ -135,28 +135,34 @@ def _note_presence(
     ]
 
 
-def _note_absence(run: Run, listing: Listing, file: Pickup | Remembered, moving: bool) -> list[Event]:
-    here = _address(file) == run.transfer.source.connection.address
+async def _note_absence(run: Run, listing: Listing, file: Pickup | Remembered, moving: bool) -> list[Event]:
+    source = run.transfer.source.connection
+    here = _address(file) == source.address
     if here and listing.entry(file.path) and isinstance(file, Remembered):
         return []  # still there, though this source no longer selects it
     if file.vanished:
         since = (
             file.vanished if isinstance(file.vanished, datetime) else datetime.fromisoformat(file.vanished)
         )
-        if clock.now() - since > FORGET_AFTER:
+        if clock.now() - since <= FORGET_AFTER:
+            return []
+        # With a path such as in/%Day%, it may only be out of sight until next month.
+        if not (here and not listing.covers(file.path) and await source.peek(file.path)):
             return [run.journal.file_event(file, "file.forgotten", "it has long been gone", effect="close")]
-    elif isinstance(file, Remembered) and (moving or (here and listing.covers(file.path))):
+    if isinstance(file, Remembered) and (moving or (here and listing.covers(file.path))):
         data = file._replace(vanished=clock.now().isoformat()).as_data()
         return [
-            run.journal.file_event(file, "file.vanished", "it has left the source", data, effect="snapshot")
+            run.journal.file_event(
+                file, "file.vanished", "it is out of the source's sight", data, effect="snapshot"
+            )
         ]
     return []
 
 
-async def _from_an_earlier_day(run: Run, pickup: Pickup) -> Candidate | None:
+def _from_an_earlier_day(run: Run, listing: Listing, pickup: Pickup) -> Candidate | None:
     """A file that failed yesterday is still owed, though today's macros point at other names."""
     source = run.transfer.source.connection
-    entry = await source.peek(pickup.path) if _address(pickup) == source.address else None
+    entry = listing.entry(pickup.path) if _address(pickup) == source.address else None
     if entry is None or entry.kind != "file":
         return None
     candidate = Candidate(pickup.name, pickup.path, entry)

@@ -59,7 +59,8 @@ def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[
     unclear = pickup.in_doubt or [
         each for each in pickup.deliveries.values() if each.unsettled and pickup.error
     ]
-    if decision == "discard" and (unclear or pickup.error or pickup.held):
+    blocked = any(each.in_the_way for each in pickup.deliveries.values())
+    if decision == "discard" and (unclear or blocked or pickup.error or pickup.held):
         what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"
         return [journal.file_event(pickup, "file.set_aside", f"{what}; the source stays", data)]
     if pickup.held and not unclear:

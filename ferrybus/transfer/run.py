@@ -146,7 +146,7 @@ async def _work(run: Run, result: RunResult, *, baseline: bool, honour_backoff: 
 
 
 async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, baseline: bool) -> None:
-    found = await with_retries(run, lambda: survey(run, wait=not baseline))
+    found = await with_retries(run, lambda: survey(run, wait=not baseline, baseline=baseline))
     result.waiting += found.waiting
     await _report_findings(run, result, found, baseline)
     await carrier.resume(found.returned)

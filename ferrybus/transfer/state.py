@@ -91,6 +91,7 @@ class Delivery:
     upload: Upload | None = None
     staged: Staged | None = None
     never_published: bool = False  # withdrawing: no rename can have happened
+    in_the_way: Mapping[str, Any] | None = None  # `if_exists: skip` met a different file
     inferred: bool = False
     reason: str = ""  # in doubt
 
@@ -154,7 +155,6 @@ class Pickup:
     claim: str | None = None  # a path, which is `path` itself where the source cannot rename
     archive: str | None = None
     vanished: datetime | None = None
-    in_the_way: Mapping[str, Any] | None = None  # `if_exists: skip` met a different file
     failures: int = 0
     own_faults: int = 0  # the failures that were due to the file itself
     error: str = ""
@@ -280,15 +280,11 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.deliveries = {
                 key: Delivery(key, planned=Planned(**each)) for key, each in data["plan"].items()
             }
-        case "file.staged" | "file.skipped":
-            pickup.in_the_way = None
-        case "file.blocked":
-            pickup.in_the_way, pickup.error, pickup.failed_at = data["in_the_way"], data["error"], event.time
         case "file.failed":
             pickup.own_faults += data["own_fault"]
             pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
         case "file.delivered" | "file.resolved":
-            pickup.failures, pickup.error, pickup.failed_at, pickup.in_the_way = 0, "", None, None
+            pickup.failures, pickup.error, pickup.failed_at = 0, "", None
         case "file.set_aside":
             pickup.set_aside, pickup.error, pickup.held = True, "", ""
             for each in pickup.deliveries.values():
@@ -306,6 +302,7 @@ def apply(pickup: Pickup, event: Event) -> None:
 
 def _apply_to_delivery(delivery: Delivery, event: Event) -> None:
     data = event.data
+    delivery.in_the_way = data.get("in_the_way")
     match event.type:
         case "file.uploading":
             delivery.upload = Upload(**data["upload"])

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Entry
-from ferrybus.foundation.names import folder_of, why_unsafe
+from ferrybus.foundation.names import why_unsafe
 from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.claiming import record_early_claim
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.leftovers import describe_foreign, story_of
-from ferrybus.transfer.listing import Listing, join, list_source, marker_name
+from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at
+from ferrybus.transfer.markers import find_markers, marker_is_proof, marker_path, report_long_waits
 from ferrybus.transfer.recognition import Candidate, recognise
-from ferrybus.transfer.state import Marker, Pickup, Remembered, fold
-from ferrybus.transfer.version import Version
+from ferrybus.transfer.state import Pickup, fold
 
 
 @dataclass
@@ -33,32 +33,50 @@ class Survey:
         return [each for each in self.ready if each.marker and users[each.marker.path] > 1]
 
 
-async def survey(run: Run, *, wait: bool = True) -> Survey:
+async def survey(run: Run, *, wait: bool = True, baseline: bool = False) -> Survey:
     listing = await _look(run)
     run.listed_at = time.monotonic()
     result = Survey(problems=list(listing.problems.values()))
     result.missing = [path for path in listing.named if listing.entry(path) is None]
     candidates = await recognise(run, listing, await _candidates(run, listing, result), result.returned)
     _sort(run, candidates)
-    unreleased = _find_markers(run, listing, candidates)
-    restless = await _watch(run, [each for each in candidates if _must_be_watched(each, unreleased)], wait)
+    unreleased = find_markers(run, listing, candidates)
+    await report_long_waits(run, unreleased)
+    unmarked = {each.path for each in unreleased}
+    unproved = [each for each in candidates if not (each.pickup or each.refusal or marker_is_proof(each))]
+    restless = await _watch(run, [each for each in unproved if each.path not in unmarked]) if wait else set()
     settings = run.transfer.settings
     for each in candidates:
-        if each.path not in unreleased and each.path not in restless:
+        if each.path not in unmarked and each.path not in restless:
             result.ready.append(each)
-        elif settings.on_error == "stop" or (settings.order != "any" and each.path in restless):
+        elif not baseline and (
+            settings.on_error == "stop" or (settings.order != "any" and each.path in restless)
+        ):
             break  # the files after it must not overtake it
     result.waiting = len(candidates) - len(result.ready)
-    for paths, why in ((unreleased, "for a marker"), (restless, "to stop changing")):
+    for paths, why in ((unmarked, "for a marker"), (restless, "to stop changing")):
         if paths:
             run.observer.note(f"{count(len(paths), 'file')} waiting {why}, such as {min(paths)}")
     return result
 
 
 async def _look(run: Run) -> Listing:
-    paths = (pickup.path for pickup in run.journal.ledger.pickups.values())
-    claims = [path for path in paths if hidden_names.parse(posixpath.basename(path))]
-    return await list_source(run.transfer.source, run.macros, claims)
+    source = run.transfer.source
+    owed = [
+        each
+        for each in run.journal.ledger.pickups.values()
+        if each.needs_source and each.source["address"] == source.connection.address
+    ]
+    claims = [each.path for each in owed if hidden_names.parse(posixpath.basename(each.path))]
+    listing = await list_source(source, run.macros, claims)
+    if changes_with_time(source):  # today's macros no longer point at a file that failed yesterday
+        await look_also_at(listing, [each.path for each in owed])
+    if source.settings.marker and (source.settings.files or changes_with_time(source)):
+        await look_also_at(
+            listing,
+            [marker_path(run, each.name, each.path) for each in owed if not why_unsafe(each.file_name)],
+        )
+    return listing
 
 
 async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candidate]:
@@ -91,10 +109,8 @@ async def _stray_claim(
     run: Run, name: hidden_names.HiddenName, story: list[Event], path: str, entry: Entry, result: Survey
 ) -> list[Candidate]:
     """A claim that no attempt owns is a source file: a newer file that a claim caught by its name."""
-    owner, early = (
-        run.journal.ledger.pickups.get(name.pickup),
-        name.attempt.startswith(hidden_names.EARLY_CLAIM),
-    )
+    owner = run.journal.ledger.pickups.get(name.pickup)
+    early = name.attempt.startswith(hidden_names.EARLY_CLAIM)
     if owner and not owner.needs_source:
         if owner.vanished:
             result.returned.append(owner)
@@ -117,47 +133,10 @@ def _sort(run: Run, candidates: list[Candidate]) -> None:
         candidates.sort(key=lambda each: each.entry.modified_ns or 0, reverse=order == "newest")
 
 
-def _find_markers(run: Run, listing: Listing, candidates: list[Candidate]) -> set[str]:
-    """Give each candidate its marker, and return the paths that still lack one."""
-    pattern = run.transfer.source.settings.marker
-    if pattern is None:
-        return set()
-    any_case = {(folder, entry.name.casefold()): entry for folder, entry in listing.entries()}
-    unreleased = set()
-    for each in candidates:
-        if each.pickup:  # it was released when it was found, and the marker may have gone with another file
-            each.marker = each.pickup.marker
-        elif not each.refusal:
-            folder, file_name = folder_of(each.path), posixpath.basename(each.name)
-            name = marker_name(pattern, file_name, run.macros)
-            entry = listing.entry(join(folder, name)) or any_case.get((folder, name.casefold()))
-            # A claim needs no marker, but takes one along that no file under its old name is waiting for.
-            if entry and entry.kind == "file" and not (each.stray and listing.entry(join(folder, file_name))):
-                each.marker = Marker(join(folder, entry.name), Version.of(entry))
-            elif not each.stray:
-                unreleased.add(each.path)
-    return unreleased
-
-
-def _must_be_watched(candidate: Candidate, unreleased: set[str]) -> bool:
-    if candidate.pickup or candidate.refusal or candidate.path in unreleased:
-        return False
-    if candidate.marker is None or candidate.stray:
-        return True
-    # A marker that released an earlier version says nothing of this one.
-    earlier = candidate.replaces
-    used = (
-        earlier.marker
-        if isinstance(earlier, Remembered)
-        else earlier and earlier.marker and earlier.marker.version
-    )
-    return used == candidate.marker.version
-
-
-async def _watch(run: Run, candidates: list[Candidate], wait: bool) -> set[str]:
+async def _watch(run: Run, candidates: list[Candidate]) -> set[str]:
     """The paths that changed between two looks. Only our own clock is used, so the server's may be wrong."""
     quiet_for = run.transfer.source.settings.quiet_for
-    if not (candidates and quiet_for and wait):
+    if not (candidates and quiet_for):
         return set()
     if quiet_for >= 1:
         run.observer.note(

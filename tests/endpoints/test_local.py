@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from ferrybus.endpoints import BlockingFolderEndpoint, EndpointError, Entry, Passing
+from ferrybus.endpoints import BlockingFolderEndpoint, EndpointError, Entry, Exists
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.conformance import Scratch, pieces, refused
 from ferrybus.endpoints.file import FileEndpoint, FileSettings
@@ -32,16 +32,13 @@ async def test_links_and_pipes_are_neither_read_nor_written(here, tmp_path, name
     assert (tmp_path / "precious").read_bytes() == b"1"
 
 
-async def test_a_rename_by_link_that_half_worked_is_not_a_refusal(here, monkeypatch):
-    def denied(path):
-        raise PermissionError(13, "Permission denied")
-
+async def test_without_an_exclusive_rename_a_taken_name_is_still_refused(here, monkeypatch):
+    monkeypatch.setattr(disk, "_exclusive_rename", lambda: None)
     await here.put("a", b"1")
-    with monkeypatch.context() as patch, refused(Passing):
-        patch.setattr(disk, "_exclusive_rename", lambda: None)
-        patch.setattr(os, "unlink", denied)
+    await here.put("b", b"2")
+    with refused(Exists):
         await here.endpoint.rename(here / "a", here / "b", replace=False)
-    assert await here.get("b") == b"1"
+    assert await here.contents() == {"a": b"1", "b": b"2"}
 
 
 class Touchy(BlockingFolderEndpoint):
