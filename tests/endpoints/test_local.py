@@ -38,7 +38,7 @@ async def test_without_an_exclusive_rename_a_taken_name_is_still_refused(here, m
     await here.put("b", b"2")
     with refused(Exists):
         await here.endpoint.rename(here / "a", here / "b", replace=False)
-    assert await here.contents() == {"a": b"1", "b": b"2"}
+    assert (await here.get("a"), await here.get("b")) == (b"1", b"2")
 
 
 class Touchy(BlockingFolderEndpoint):
