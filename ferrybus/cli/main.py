@@ -100,6 +100,15 @@ def _parser() -> argparse.ArgumentParser:
     add("-n", "--last", metavar="N", type=_natural, default=100, help="how many to show (default: 100)")
     add("-f", "--follow", action="store_true", help="go on showing new events until Ctrl-C")
 
+    add("--filter", metavar="F", default="", help="""only those that match, such as 'EntryType = "Error"'""")
+
+    add = command("log", "send:log", "write an event")
+    add("message", metavar="MESSAGE", help="its text; - reads one event from each line of standard input")
+    add("--level", choices=["info", "warning", "error"], default="info")
+    add("--source", metavar="S", default="shell", help="who is speaking (default: shell)")
+    add("--event-id", metavar="N", type=_natural, default=0, help="your own number for this kind of event")
+    add("--header", metavar="K=V", action="append", default=[], help="may be repeated")
+
     add = command("trace", "log:trace", "tell a file's whole story")
     add("name", metavar="NAME", help="its source name or delivered name, a glob, its id or its SHA-256")
 

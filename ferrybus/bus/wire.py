@@ -1,0 +1,194 @@
+"""Events from outside: what a client may say, and how events travel.
+
+A message on a transport is one or more events as JSON Lines. Nothing that comes this way can pass for an
+event of the engine: it gets one of two types, no stream, and never the source `ferrybus`.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, cast, get_args
+
+from ferrybus.bus.events import Event, Level
+from ferrybus.foundation.errors import FerrybusError
+
+CLIENT_TYPE = "log.message"
+FORWARDED_TYPE = "log.forwarded"  # an engine event of another bus
+OUTSIDE_TYPES = (CLIENT_TYPE, FORWARDED_TYPE)
+ENGINE_SOURCE = "ferrybus"
+
+# One event must fit a Service Bus message of the Standard tier, with room for the broker's own headers.
+MAX_EVENT_BYTES = 192 * 1024
+MAX_MESSAGE_BYTES = 1024 * 1024
+MAX_HEADERS = 64
+_MAX_NAME = 200  # characters of a source, or of a header's name
+_ID = re.compile(r"[0-9a-f]{32}")
+_LEVELS = get_args(Level)
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class BadEvent(FerrybusError, ValueError):
+    """The message never quotes the event, which may hold anything."""
+
+
+def client_event(
+    message: object,
+    *,
+    level: object = "info",
+    source: object,
+    headers: object = None,
+    event_id: object = 0,
+) -> Event:
+    """`event_id` is the sender's own number for this kind of event, which filters call EventID."""
+    if not isinstance(message, str):
+        raise BadEvent("the message must be text.")
+    if level not in _LEVELS:
+        raise BadEvent(f"the level must be one of {', '.join(_LEVELS)}.")
+    if not isinstance(source, str) or not 0 < len(source) <= _MAX_NAME or not source.isprintable():
+        raise BadEvent(f"the source must be one line of 1 to {_MAX_NAME} characters.")
+    if source.strip().casefold() == ENGINE_SOURCE:
+        raise BadEvent(f"the source '{ENGINE_SOURCE}' is the engine's own. Choose another.")
+    if type(event_id) is not int or not 0 <= event_id < 2**31:
+        raise BadEvent("the event id must be a whole number from 0 to 2,147,483,647.")
+    own_headers = _headers(headers)
+    data = {"event_id": event_id} if event_id else {}
+    event = Event(
+        type=CLIENT_TYPE,
+        message=message,
+        level=cast(Level, level),
+        source=source,
+        headers=own_headers,
+        data=data,
+    )
+    # A character takes at most 12 bytes in JSON, so most events need no measuring.
+    if (
+        len(message) + sum(len(key) + len(value) for key, value in own_headers.items())
+        > MAX_EVENT_BYTES // 16
+    ):
+        _require_fit(len(_to_json(event.as_json())))
+    return event
+
+
+def encode(events: Sequence[Event]) -> bytes:
+    return "".join(_to_json(event.as_json()) + "\n" for event in events).encode()
+
+
+def decode(body: bytes, *, forwarded: bool = False) -> list[Event]:
+    """What a transport brought, as events for our log. One bad event refuses its whole message.
+
+    With `forwarded`, engine events of another bus are taken too, each wrapped as `log.forwarded`.
+    """
+    events = []
+    for fields in _lines(body):
+        if fields.get("type", CLIENT_TYPE) == CLIENT_TYPE and fields.get("stream") is None:
+            events.append(_as_client_event(fields))
+        elif forwarded:
+            events.append(_wrapped(_as_sent(fields)))
+        else:
+            raise BadEvent(
+                f"it claims to be an event of the engine. Only the type {CLIENT_TYPE} is taken here."
+            )
+    return events
+
+
+def decode_trusted(body: bytes) -> list[Event]:
+    """Events exactly as a bus forwarded them, for addins that read a topic to which only that bus can write."""
+    return [_as_sent(fields) for fields in _lines(body)]
+
+
+def _lines(body: bytes) -> list[dict[str, Any]]:
+    if len(body) > MAX_MESSAGE_BYTES:
+        raise BadEvent(f"the message has {len(body):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}.")
+    try:
+        try:
+            items = [json.loads(body, parse_constant=_no_constant)]  # one event may span lines
+        except json.JSONDecodeError:
+            items = [
+                json.loads(line, parse_constant=_no_constant) for line in body.splitlines() if line.strip()
+            ]
+    except (ValueError, RecursionError):
+        raise BadEvent("it is not JSON, nor JSON Lines in UTF-8.") from None
+    if not items or not all(isinstance(item, dict) for item in items):
+        raise BadEvent("each event must be a JSON object.")
+    return items
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(name)
+
+
+def _as_client_event(fields: Mapping[str, Any]) -> Event:
+    data = fields.get("data") or {}
+    if not isinstance(data, dict) or set(data) - {"event_id"}:
+        raise BadEvent("'data' may hold only 'event_id'. Use 'headers' for the rest.")
+    event = client_event(
+        fields.get("message"),
+        level=fields.get("level", "info"),
+        source=fields.get("source"),
+        headers=fields.get("headers"),
+        event_id=data.get("event_id", 0),
+    )
+    return replace(event, id=_id(fields), time=_time(fields) if "time" in fields else event.time)
+
+
+def _as_sent(fields: Mapping[str, Any]) -> Event:
+    kinds = {"type": str, "message": str, "source": str, "data": dict, "position": int, "stream": str | None}
+    if (
+        not all(isinstance(fields.get(key), kind) for key, kind in kinds.items())
+        or fields.get("level") not in _LEVELS
+    ):
+        raise BadEvent("it lacks a field that a forwarded event has.")
+    own = {key: fields[key] for key in (*kinds, "level") if key in fields}
+    return Event(**own, id=_id(fields), time=_time(fields), headers=_headers(fields.get("headers")))
+
+
+def _wrapped(event: Event) -> Event:
+    data = event.data if event.type == FORWARDED_TYPE else {"type": event.type, "data": event.data}
+    wrapped = replace(
+        event, type=FORWARDED_TYPE, source="ferrybus (forwarded)", data=data, stream=None, position=0
+    )
+    try:
+        _require_fit(len(_to_json(wrapped.as_json())))
+    except (ValueError, RecursionError) as error:
+        raise BadEvent(f"it cannot be stored: {error}") from None
+    return wrapped
+
+
+def _id(fields: Mapping[str, Any]) -> str:
+    given = fields.get("id")
+    plain = given.lower().replace("-", "") if isinstance(given, str) else ""
+    if not _ID.fullmatch(plain):
+        raise BadEvent("'id' must be a UUID, or 32 hex digits. Repeats are dropped by it.")
+    return plain
+
+
+def _time(fields: Mapping[str, Any]) -> datetime:
+    try:
+        time = datetime.fromisoformat(fields["time"])
+        if time.tzinfo and 1970 <= time.year < 9999:
+            return time.astimezone(UTC)
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise BadEvent("'time' must be ISO 8601 with an offset, such as 2027-01-04T06:30:00Z.")
+
+
+def _headers(headers: object) -> dict[str, str]:
+    if headers is None:
+        return {}
+    if not isinstance(headers, Mapping) or len(headers) > MAX_HEADERS:
+        raise BadEvent(f"the headers must be a mapping of at most {MAX_HEADERS} names to texts.")
+    own = {}
+    for key, value in headers.items():
+        if not (isinstance(key, str) and 0 < len(key) <= _MAX_NAME and isinstance(value, str | int | float)):
+            raise BadEvent(
+                f"a header needs a name of 1 to {_MAX_NAME} characters, and a text or number as its value."
+            )
+        own[key] = str(value)
+    return own
+
+
+def _require_fit(size: int) -> None:
+    if size > MAX_EVENT_BYTES:
+        raise BadEvent(f"the event has {size:,} bytes as JSON, and the limit is {MAX_EVENT_BYTES:,}.")

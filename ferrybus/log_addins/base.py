@@ -1,0 +1,71 @@
+"""The contract of an addin: something that is handed the log's events."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ferrybus.bus.events import Event
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.plugins import Plugin
+
+
+class Unavailable(FerrybusError):
+    """What the addin writes to is down. The events are offered again, for as long as it takes.
+
+    An OSError, an endpoint's error and a time-out count as this too.
+    """
+
+
+class CannotHandle(FerrybusError):
+    """One of the events can never be handled. It is found, set aside at once, and the rest go on."""
+
+
+@dataclass(frozen=True)
+class AddinContext:
+    name: str
+    log_id: str
+    """Positions are comparable only within one log."""
+    folder: Path
+    """The addin's own, inside the state folder. It does not exist until the addin creates it."""
+    connect: Callable[[str], tuple[Connection, str]]
+    """A connection of the configuration by its name, and the folder at which its paths start."""
+
+
+class Addin(Plugin, ABC):
+    """It sees events in order and at least once: after a crash or a failure, some come again.
+
+    Each method may be plain or `async`. All are called from one thread of the addin's own, one at a time.
+    """
+
+    context: AddinContext  # set before `handle` or `rewind` is first called
+
+    @property
+    def batch_size(self) -> int:
+        """The most events in one call."""
+        return 500
+
+    @property
+    def gather_for(self) -> float:
+        """Seconds that `serve` may wait for a batch to fill."""
+        return 0
+
+    def connections(self) -> dict[str, str]:
+        """The folder connections that it will ask for, each under the key that names it. `check` tests them."""
+        return {}
+
+    @abstractmethod
+    def handle(self, events: Sequence[Event]) -> Awaitable[None] | None:
+        """Return only when the result is durable: the cursor then moves past these events.
+
+        An event that was set aside and is retried comes alone, after events with higher positions. Any exception
+        other than Unavailable and CannotHandle counts against the event, which is set aside after a few tries.
+        """
+
+    def rewind(self, position: int) -> Awaitable[None] | None:
+        """A person has asked for the events from `position` on again. Forget what would make you skip them."""
+        return None
+
+    def close(self) -> Awaitable[None] | None:
+        return None
