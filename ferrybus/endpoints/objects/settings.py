@@ -1,0 +1,46 @@
+"""What both object stores can be told."""
+
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Duration, LocalPath, Settings
+
+
+def service_url(text: str) -> str:
+    """The one spelling. The message never quotes the text, which may hold a token."""
+    try:
+        url = urlsplit(text.strip())
+        usable = url.scheme in ("https", "http") and url.hostname and url.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not text.isascii() or len(text.split()) != 1:
+        raise ValueError("write a whole URL, such as https://storage.example.com:9000.")
+    if url.query or url.fragment or "@" in url.netloc:
+        raise ValueError(
+            "this is written to the log, so it cannot hold a login or a token. They have own keys."
+        )
+    host = url.netloc.lower().removesuffix(":443" if url.scheme == "https" else ":80")
+    return f"{url.scheme}://{host}{url.path.rstrip('/')}"
+
+
+ServiceUrl = Annotated[str, AfterValidator(service_url)]
+
+
+class ObjectStoreSettings(Settings):
+    ca_file: LocalPath | None = None
+    """PEM certificates to trust besides the system's."""
+    timeout: Annotated[Duration, Field(gt=0)] = 60
+    """How long to wait for a connection, and for any progress. An upload of over 1 MiB gets 16 times as long."""
+
+
+def one_word(key: str, secret: Secret) -> str:
+    """A key or token, which goes into a header. Spaces around it come from pasting."""
+    value = secret.reveal().strip()
+    if not re.fullmatch("[!-~]+", value):
+        raise SettingError(key, f"'{key}' is empty, or holds a space or a character that no key has.")
+    return value

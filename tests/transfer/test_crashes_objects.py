@@ -1,0 +1,64 @@
+"""The crash and fault sweeps, on moto and Azurite."""
+
+from functools import partial
+
+import pytest
+
+from tests.support.object_stores import Prefix, object_store
+from tests.support.world import Folder
+from tests.transfer.scenarios import OTHER, PAYMENT
+from tests.transfer.sweeps import fail_each_operation, kill_at_each_step
+
+
+@pytest.fixture(scope="module", params=["s3", "azure_blob"])
+def in_bucket(request, tmp_path_factory):
+    with object_store(request.param, tmp_path_factory.mktemp(request.param)) as new_bucket:
+        yield partial(Prefix, new_bucket)
+
+
+def from_a_bucket(world):
+    """Without a rename there is no claim, so only content tells apart two files of one name and second."""
+    world.will_produce("a.txt", PAYMENT, OTHER)
+    world.eager_receiver = True
+    return world.assert_each_arrived_once
+
+
+def to_a_bucket(world):
+    """A doubt is allowed while the object is not there, and a person settles it truthfully."""
+    world.will_produce("a.txt", PAYMENT)
+    world.eager_receiver = True
+
+    def check():
+        if world.concerns():
+            assert len(world.events("file.in_doubt")) == 1, world.account()
+            assert world.source.names() == ["a.txt"], world.account()
+            world.resolve("delivered" if world.received() else "resend")
+            world.drain()
+        world.assert_each_arrived_once()
+
+    return check
+
+
+@pytest.fixture(params=["source", "destination"])
+def sweep(request, new_world, in_bucket):
+    if request.param == "source":
+        return lambda: new_world((in_bucket, Folder)), from_a_bucket
+    return lambda: new_world((Folder, in_bucket)), to_a_bucket
+
+
+def test_a_kill_at_any_step_loses_and_doubles_nothing(nursery, sweep):
+    kill_at_each_step(nursery, *sweep)
+
+
+def test_a_lost_reply_at_any_operation_loses_and_doubles_nothing(sweep):
+    fail_each_operation(*sweep, "reply_lost")
+
+
+def test_an_object_that_is_still_there_after_a_kill_is_no_doubt(nursery, new_world, in_bucket):
+    world = new_world((Folder, in_bucket))
+    world.will_produce("a.txt", PAYMENT)
+    nursery.run(world, "after write a.txt")
+    assert (world.destination.files(), world.events("file.delivered")) == ({"a.txt": PAYMENT}, [])
+    world.run()
+    world.let_receiver_act()
+    world.assert_each_arrived_once()
