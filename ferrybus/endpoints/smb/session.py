@@ -1,0 +1,148 @@
+# mypy: disable-error-code="import-untyped"
+"""One login to one share.
+
+It uses smbprotocol's lower layer. The upper one, smbclient, shares connections across the process and follows
+DFS referrals to any host with the same password.
+"""
+
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from smbprotocol.connection import Connection
+from smbprotocol.exceptions import SMBConnectionClosed, SMBException, SMBResponseException
+from smbprotocol.session import Session as Login
+from smbprotocol.tree import TreeConnect
+
+from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Passing, Unreachable
+from ferrybus.endpoints.proxy import host_and_port
+from ferrybus.endpoints.smb.refusals import SESSION_ENDED, by_status
+from ferrybus.endpoints.smb.settings import SmbSettings
+from ferrybus.foundation.errors import describe
+from ferrybus.foundation.references import UnresolvedReference
+
+logging.getLogger("smbprotocol").addHandler(logging.NullHandler())  # its faults reach us as exceptions
+
+_CREDIT = 64 * 1024  # the bytes that one of the server's credits pays for
+_LARGEST_BLOCK = 512 * 1024
+_PENDING = 0x103
+
+
+class _Connection(Connection):  # type: ignore[misc]
+    """Left alone, smbprotocol waits for ever, follows symbolic links, and believes an answer that is unsigned."""
+
+    seconds: float
+
+    def receive(self, request: Any, wait: bool = True, timeout: float | None = None, **_: Any) -> Any:
+        return super().receive(request, wait, self.seconds, resolve_symlinks=False)
+
+    def verify_signature(self, header: Any, session_id: int, force: bool = False) -> None:
+        must_be_signed = session_id in self.session_table and header["status"].get_value() != _PENDING
+        super().verify_signature(header, session_id, force or must_be_signed)
+
+
+class Session:
+    def __init__(self, settings: SmbSettings, threads: int) -> None:
+        self._settings = settings
+        self.connection = _Connection(uuid.uuid4(), settings.host, settings.port, require_signing=True)
+        self.connection.seconds = settings.timeout
+        try:
+            self._connect()
+            self.tree = self._open_share(self._log_in())
+        except BaseException:
+            self.close()
+            raise
+        window = self.connection.sequence_window
+        affordable = (
+            (window["high"] - window["low"]) // threads if self.connection.supports_multi_credit else 1
+        )
+        self.block: int = min(
+            _LARGEST_BLOCK,
+            max(affordable, 1) * _CREDIT,
+            self.connection.max_read_size,
+            self.connection.max_write_size,
+        )
+
+    @property
+    def lost(self) -> bool:
+        return not self.connection.transport.connected
+
+    def close(self) -> None:
+        """The server closes our files and ends the login when the connection goes."""
+        with suppress(Exception):
+            self.connection.disconnect(close=False)
+
+    @contextmanager
+    def asking(self) -> Iterator[None]:
+        try:
+            yield
+        except SMBResponseException as error:
+            if error.status not in SESSION_ENDED:
+                raise by_status(error.status) from None
+            self.close()
+            raise Passing("the server ended the session") from None
+        except (SMBException, OSError) as error:
+            self.close()
+            raise Passing(self._reason(error)) from None
+
+    def _connect(self) -> None:
+        try:
+            self.connection.connect(timeout=self._settings.timeout)
+            self.connection.transport._sock.settimeout(self._settings.timeout)  # or a send could hang
+        except Exception as error:  # whatever else listens there can break the parser in any way
+            where = host_and_port(self._settings.host, self._settings.port)
+            raise Unreachable(
+                f"cannot connect to {where} by SMB 2 or 3: {self._reason(error.__cause__ or error)}"
+                " Check 'host' and 'port'."
+            ) from None
+        if self._settings.encrypt and not self.connection.supports_encryption:
+            raise LoginFailed(
+                f"{self._settings.host} cannot encrypt, so no login was tried. Turn on SMB 3 encryption there, or"
+                " set 'encrypt: false' to let files travel signed but readable."
+            )
+
+    def _log_in(self) -> Any:
+        settings = self._settings
+        try:
+            password = settings.password.reveal()
+        except UnresolvedReference as error:
+            raise LoginFailed(f"cannot log in: {error}") from None
+        if not password:  # the library would look for one elsewhere
+            raise LoginFailed("cannot log in: 'password' is empty.")
+        login = Login(self.connection, settings.account, password, require_encryption=settings.encrypt)
+        try:
+            login.connect()
+        except SMBResponseException as error:
+            reason = str(by_status(error.status))
+        except (SMBException, OSError) as error:
+            if not login.session_id and "guest" not in str(error):  # the password has not been put to it
+                raise Unreachable(f"cannot log in to {settings.host}: {self._reason(error)}") from None
+            reason = "it offers only guest access" if "guest" in str(error) else self._reason(error)
+        else:
+            return login
+        raise LoginFailed(
+            f"{settings.host} refused the login of '{settings.account}': {reason.rstrip('.')}."
+            " Check 'user', 'domain' and 'password'."
+        )
+
+    def _open_share(self, login: Any) -> Any:
+        tree = TreeConnect(login, rf"\\{self._settings.host}\{self._settings.share}")
+        try:
+            with self.asking():
+                tree.connect()
+        except Passing as error:
+            raise Unreachable(f"cannot open the share: {error}") from None
+        except Denied:  # for the engine, a denial would concern only one path
+            raise LoginFailed(f"'{self._settings.account}' may not use this share. Check 'share'.") from None
+        except EndpointError as error:
+            raise LoginFailed(str(error)) from None
+        return tree
+
+    def _reason(self, error: BaseException) -> str:
+        if isinstance(error, TimeoutError) or "timeout" in str(error):
+            return f"no answer came within {self._settings.timeout:g} s. If it is only slow, raise 'timeout'."
+        if isinstance(error, SMBConnectionClosed):
+            return "the connection was lost."
+        return f"{describe(error)[:200].rstrip('.')}."
