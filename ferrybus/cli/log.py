@@ -1,13 +1,11 @@
-"""The commands that read or settle the log: `events`, `trace`, `status`, `resolve` and `verify`."""
+"""The commands that read or settle the log: `trace`, `status`, `resolve` and `verify`."""
 
 import asyncio
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import asdict
 from functools import wraps
 
-from ferrybus.bus.sqlite_store import LOG_FILE
 from ferrybus.bus.store import LogError
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
@@ -17,8 +15,6 @@ from ferrybus.service.storage import open_storage
 from ferrybus.transfer import invariants, resolution, story
 from ferrybus.transfer.attention import find_concerns
 from ferrybus.transfer.context import Storage
-
-_POLL_SECONDS = 0.1
 
 
 def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Callable[[Namespace], int]:
@@ -31,34 +27,6 @@ def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Ca
         return asyncio.run(opened())
 
     return start
-
-
-def events(options: Namespace) -> int:
-    if not options.follow:
-        return asyncio.run(_events(options))
-    with suppress(KeyboardInterrupt):
-        asyncio.run(_events(options))
-    return DONE
-
-
-async def _events(options: Namespace) -> int:
-    state, everything = read_state_folder(options.config), options.all
-    while options.follow and not (state / LOG_FILE).exists():
-        everything = True
-        await asyncio.sleep(_POLL_SECONDS)
-    async with open_storage(state, create=False) as storage:
-        latest = [] if everything else await storage.log.read(limit=options.last + 1, from_end=True)
-        position = latest[0].position if len(latest) > options.last else 0
-        if position and not options.follow:
-            output.complain(f"showing the last {count(options.last, 'event')}; --all shows all")
-        while True:
-            async for event in storage.log.read_all(after=position):
-                position = event.position
-                if not output.show_event(event, as_json=options.json):
-                    return DONE
-            if not options.follow:
-                return DONE
-            await asyncio.sleep(_POLL_SECONDS)
 
 
 @_with_storage

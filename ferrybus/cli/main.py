@@ -95,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("-v", "--verbose", action="store_true", help="show every event")
 
-    add = command("events", "log:events", "show the latest events of the log")
+    add = command("events", "events:events", "show the latest events of the log")
     add("--all", action="store_true", help="show all events")
     add("-n", "--last", metavar="N", type=_natural, default=100, help="how many to show (default: 100)")
     add("-f", "--follow", action="store_true", help="go on showing new events until Ctrl-C")
