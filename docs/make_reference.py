@@ -5,18 +5,19 @@ import re
 import types
 import typing
 from collections.abc import Iterator
+from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import WithJsonSchema
 from pydantic.fields import FieldInfo
 
-from ferrybus.endpoints import ENDPOINTS
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
-from ferrybus.processing_steps import STEPS
-from ferrybus.service.config import RootSettings
+from ferrybus.log_addins.settings import SubscriptionSettings
+from ferrybus.service.catalogue import REGISTRIES
+from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.loading import ConnectionSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
@@ -29,11 +30,17 @@ Every key of the configuration. [Configuration](configuration.md) explains the k
 """
 _ENDPOINT = "It has either `connection: NAME`, or `type` and that endpoint's keys. And these:"
 _GENERAL = (
-    ("Top level", RootSettings, "Also `connections` and `transfers`, each a mapping by name."),
+    (
+        "Top level",
+        RootSettings,
+        "Also `connections`, `transfers`, `addins` and `inputs`, each a mapping by name.",
+    ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
     ("Transfer", TransferSettings, "Also `source`, `destination` and the list `steps`."),
     ("Source", SourceSettings, _ENDPOINT),
     ("Destination", DestinationSettings, _ENDPOINT),
+    ("Addin", SubscriptionSettings, "Also `type`, and that addin's keys."),
+    ("Input", InputSettings, "Also `type`, and that input's keys."),
 )
 _KINDS = {
     str: "text",
@@ -41,6 +48,7 @@ _KINDS = {
     float: "number",
     bool: "`true`, `false`",
     Path: "local path",
+    time: "time of day",
     Secret: "secret",
     After: "choice",
 }
@@ -49,7 +57,7 @@ _BOUNDS = {"ge": "from {}", "gt": "over {}", "le": "to {}"}
 
 def render() -> str:
     sections = [text for title, model, about in _GENERAL for text in _sections(title, model, about)]
-    for registry in (ENDPOINTS, STEPS):
+    for registry in REGISTRIES:
         for name in sorted(registry.built_in):
             plugin = registry.load(name, PAGE.parent)
             about = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from ferrybus.foundation import clock
 
@@ -34,6 +34,11 @@ class Event:
     id: str = field(default_factory=new_event_id)
     time: datetime = field(default_factory=lambda: clock.now())
     position: int = 0  # given by the store
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """For what `as_json` gave. Anything from outside goes through `wire` instead."""
+        return cls(**{**fields, "time": datetime.fromisoformat(fields["time"])})
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -1,4 +1,4 @@
-"""The commands that read or settle the log: `trace`, `status`, `resolve` and `verify`."""
+"""The commands that read or settle the log: `trace`, `resolve` and `verify`."""
 
 import asyncio
 from argparse import Namespace
@@ -13,7 +13,6 @@ from ferrybus.foundation.text import count
 from ferrybus.service.loading import read_state_folder
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer import invariants, resolution, story
-from ferrybus.transfer.attention import find_concerns
 from ferrybus.transfer.context import Storage
 
 
@@ -44,25 +43,6 @@ async def trace(options: Namespace, storage: Storage) -> int:
                 output.say()
             output.show_story(events)
     return DONE
-
-
-@_with_storage
-async def status(options: Namespace, storage: Storage) -> int:
-    concerns = await find_concerns(storage.log)
-    for each in concerns:
-        if options.json:
-            output.say_json(asdict(each))
-            continue
-        tries = f", {count(each.failures, 'time')}" if each.failures > 1 else ""
-        file = f": {each.name}  (id {each.id}{tries})" if each.id else ""
-        output.say(
-            f"{each.state.replace('_', ' ')}: {each.transfer}{file}", "error" if each.is_fault else "info"
-        )
-        output.say(f"  {each.detail}")
-        output.say(f"  {each.advice}")
-    if not (concerns or options.json):
-        output.say("Nothing needs attention.")
-    return FAILED if any(each.is_fault for each in concerns) else DONE
 
 
 @_with_storage

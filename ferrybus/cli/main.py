@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("check", "setup:check", "check the configuration, and state each transfer's guarantee")
     add("--connect", action="store_true", help="also log in to each system and list it; changes nothing")
     command("schema", "setup:schema", "print the configuration's JSON Schema, for editors")
-    command("plugins", "setup:plugins", "list the endpoint and step types that can be used")
+    command("plugins", "setup:plugins", "list the endpoint, step, addin and input types that can be used")
 
     add = command("run", "run:run", "run one transfer now, failed files included")
     add("name", metavar="NAME")
@@ -112,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command("trace", "log:trace", "tell a file's whole story")
     add("name", metavar="NAME", help="its source name or delivered name, a glob, its id or its SHA-256")
 
-    command("status", "log:status", "show what needs attention")
+    command("status", "status:status", "show what needs attention, and each addin's lag")
 
     add = command("resolve", "log:resolve", "settle a file that is in doubt, or set a failing one aside")
     add("id", metavar="ID", help="as `status` shows it")
@@ -126,6 +126,19 @@ def _parser() -> argparse.ArgumentParser:
             f"--{decision}", dest="decision", action="store_const", const=decision, help=about
         )
     add("--reason", metavar="TEXT", default="", help="recorded in the log")
+
+    command("serve", "serve:serve", "run the inputs and addins until stopped", json=False)
+
+    add = command("addin", "serve:addin", "run one addin, replay events to it, or settle those set aside")
+    add("action", choices=["run", "replay", "aside", "retry", "drop", "skip"])
+    add("name", metavar="NAME")
+    add(
+        "position",
+        metavar="POSITION",
+        type=_natural,
+        nargs="?",
+        help="replay from here (default: the start), or retry or drop only this event (default: all)",
+    )
 
     command("verify", "log:verify", "check the log's invariants")
     return parser

@@ -1,16 +1,16 @@
 """`ferrybus run`."""
 
 import asyncio
-import os
-import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.signals import stop_on_signal
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.service.checks import load_config
@@ -18,8 +18,9 @@ from ferrybus.service.config import Config
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
 from ferrybus.transfer.preview import preview
 from ferrybus.transfer.report import Observer, RunResult
-from ferrybus.transfer.run import STOP_GRACE, run_transfer
+from ferrybus.transfer.run import run_transfer
 
+_CATCH_UP_SECONDS = 5.0
 _ALWAYS_SHOWN = {"file.delivered", "file.skipped", "source.empty"}
 _SAID_OTHERWISE = {"step.failed", "run.finished"}  # by file.failed, and by the summary
 
@@ -51,7 +52,7 @@ def run(options: Namespace) -> int:
 
 
 async def _run(config: Config, options: Namespace) -> int:
-    transfer, stop = config.transfer(options.name), _stop_on_signal()
+    transfer, stop = config.transfer(options.name), stop_on_signal()
     async with open_storage(config.state, create=True) as storage:
         await refuse_renamed_transfers(config, storage.log, [transfer.name])
         with _observer(options) as observer:
@@ -63,8 +64,21 @@ async def _run(config: Config, options: Namespace) -> int:
                 baseline=options.baseline,
                 honour_backoff=options.backoff,
             )
-    _show_result(result, options)
+        _show_result(result, options)
+        if not stop.is_set():
+            await _catch_up_addins(config, storage.log)
     return FAILED if result.state == "failed" else DONE
+
+
+async def _catch_up_addins(config: Config, log: LogStore) -> None:
+    """Their trouble is shown, but never changes the exit code."""
+    for problem in config.warnings:
+        output.complain(f"warning: {problem}", "warning")
+    if config.addins:
+        from ferrybus.service.serving import catch_up
+
+        for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
+            output.complain(f"warning: addin {name}: {trouble}", "warning")
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:
@@ -106,25 +120,3 @@ def _observer(options: Namespace) -> Iterator[Observer]:
             yield bars
     else:
         yield Lines(verbose=options.verbose, as_json=options.json)
-
-
-def _stop_on_signal() -> asyncio.Event:
-    """The first Ctrl-C or SIGTERM asks for a clean stop. Leaving at once is safe too, only less tidy."""
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-    def leave() -> None:
-        output.complain("ferrybus: stopped at once; the next run takes up the work")
-        if sys.stderr.isatty():
-            os.write(2, b"\x1b[?25h")  # the progress bars hide the cursor
-        os._exit(FAILED)
-
-    def on_signal() -> None:
-        if stop.is_set():
-            leave()
-        output.complain("stopping; a second Ctrl-C or signal stops at once")
-        stop.set()
-        loop.call_later(STOP_GRACE + 5, leave)  # a step's thread cannot be interrupted
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, on_signal)
-    return stop

@@ -39,7 +39,7 @@ class Addin(Plugin, ABC):
     Each method may be plain or `async`. All are called from one thread of the addin's own, one at a time.
     """
 
-    context: AddinContext  # set before `handle` or `rewind` is first called
+    context: AddinContext  # set before `resume_after`, `handle` or `rewind` is called
 
     @property
     def batch_size(self) -> int:
@@ -59,9 +59,16 @@ class Addin(Plugin, ABC):
     def handle(self, events: Sequence[Event]) -> Awaitable[None] | None:
         """Return only when the result is durable: the cursor then moves past these events.
 
-        An event that was set aside and is retried comes alone, after events with higher positions. Any exception
-        other than Unavailable and CannotHandle counts against the event, which is set aside after a few tries.
+        An event that was set aside and is retried comes alone, after events with higher positions. An event
+        that keeps raising any other exception than Unavailable, while later ones succeed, is set aside too.
         """
+
+    def resume_after(self) -> Awaitable[int | None] | int | None:
+        """For an addin that stores its position with its results: that position, or 0 if they are gone.
+
+        Asked at each start. If it is behind the cursor, the events from there on come again.
+        """
+        return None
 
     def rewind(self, position: int) -> Awaitable[None] | None:
         """A person has asked for the events from `position` on again. Forget what would make you skip them."""

@@ -4,12 +4,17 @@ import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import Settings
+from ferrybus.log_addins import ADDINS
 from ferrybus.processing_steps import STEPS
+from ferrybus.service.inputs import INPUTS
+
+REGISTRIES: tuple[Registry[Any], ...] = (ENDPOINTS, STEPS, ADDINS, INPUTS)
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class PluginType:
 
 
 def installed_types(config_folder: Path) -> list[PluginType]:
-    types = [*_types_of(ENDPOINTS, config_folder), *_types_of(STEPS, config_folder)]
+    types = [each for registry in REGISTRIES for each in _types_of(registry, config_folder)]
     return types + [
         PluginType("module", name, error=error)
         for name, error in STEPS.beside_config(config_folder)[1].items()

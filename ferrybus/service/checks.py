@@ -1,12 +1,14 @@
 """Mistakes that no single setting shows. Nothing here touches the network."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from ferrybus.endpoints import QueueEndpoint
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
-from ferrybus.foundation.errors import ConfigError, Problem, SettingError, describe
+from ferrybus.foundation.errors import ConfigError, Problem, SettingError, describe, suggest
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.foundation.plugins import Plugin
 from ferrybus.foundation.references import UnresolvedReference
@@ -14,7 +16,7 @@ from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import find_values, locate
 from ferrybus.foundation.yaml_file import Section
-from ferrybus.service.config import Config, TransferConfig
+from ferrybus.service.config import AddinConfig, Config, TransferConfig
 from ferrybus.service.loading import read_config
 from ferrybus.service.places import (
     check_copies,
@@ -26,10 +28,11 @@ from ferrybus.service.places import (
 from ferrybus.transfer.definition import Transfer
 
 
-def load_config(path: Path, *, only: Collection[str] | None = None) -> Config:
+def load_config(path: Path, *, only: Collection[str] | None = None, with_service: bool = False) -> Config:
     """Read and check a configuration, or raise ConfigError with all its mistakes.
 
     With `only`, the files and secrets of other transfers are not looked at: a cron job has just its own.
+    Unless `with_service`, a wrong addin or input is then left out with a warning, and holds up no transfer.
     """
     problems: list[Problem] = []
     config = read_config(path, problems)
@@ -66,9 +69,49 @@ def load_config(path: Path, *, only: Collection[str] | None = None) -> Config:
                 problems.append(Problem(each.section.position, describe(error)))
     problems += _check_ids(config)
     problems += check_overlaps(config, transfers, only)
+    strict = only is None or with_service
+    config = _check_service(config, inputs_too=strict)
+    if strict:
+        problems += config.warnings
     if problems:
         raise ConfigError(problems)
     return config
+
+
+def _check_service(config: Config, *, inputs_too: bool) -> Config:
+    warnings, sound = list(config.warnings), {}
+    for name, addin in config.addins.items():
+        if found := list(_check_addin(config, addin)):
+            warnings += found
+        else:
+            sound[name] = addin
+    for each in config.inputs.values() if inputs_too else ():
+        try:
+            warnings += _check_plugin(each.plugin(each.settings), each.section)
+        except Exception as error:
+            warnings.append(Problem(each.section.position, f"cannot set this up: {describe(error)}"))
+    return replace(config, addins=sound, warnings=warnings)
+
+
+def _check_addin(config: Config, own: AddinConfig) -> Iterator[Problem]:
+    try:
+        addin = config.create_addin(own.name, "")
+        wanted = addin.connections()
+    except Exception as error:
+        yield Problem(own.section.position, describe(error))
+        return
+    yield from _check_plugin(addin, own.section)
+    for key, name in wanted.items():
+        endpoint = config.connections.get(name)
+        if endpoint is None:
+            yield Problem(
+                own.section.where(key),
+                f"there is no connection '{name}'. {suggest(name, config.connections)}",
+            )
+        elif issubclass(endpoint.plugin, QueueEndpoint):
+            yield Problem(own.section.where(key), f"'{name}' is a queue, and this addin needs folders.")
+        else:
+            yield from _check_secrets(endpoint.settings, endpoint.section)
 
 
 def _check_plugin(plugin: Plugin, section: Section) -> Iterator[Problem]:

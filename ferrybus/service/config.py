@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -12,10 +12,14 @@ from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoin
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
-from ferrybus.foundation.errors import FerrybusError, Position, UsageError, suggest
+from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
+from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings
 from ferrybus.foundation.yaml_file import Section
+from ferrybus.log_addins import Addin, AddinContext, Unavailable
+from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
 from ferrybus.processing_steps import Step
+from ferrybus.service.inputs import Input
 from ferrybus.transfer.definition import Destination, Source, Transfer
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.state import EndpointRecord
@@ -28,7 +32,7 @@ class RootSettings(Settings):
     state: LocalPath | None = None
     """The folder for the log and stored content, on a local disk. Default: `.ferrybus`."""
     include: OneOrMany[PathText] = []  # noqa: RUF012
-    """Further files with connections and transfers. Globs work."""
+    """Further files with connections, transfers, addins and inputs. Globs work."""
 
     @property
     def state_folder(self) -> Path:
@@ -80,11 +84,37 @@ class TransferConfig:
 
 
 @dataclass(frozen=True)
+class AddinConfig:
+    name: str
+    plugin: type[Addin]
+    settings: Settings
+    general: SubscriptionSettings
+    section: Section
+
+
+class InputSettings(Settings):
+    forwarded: bool = False
+    """Also take the engine events that another ferrybus forwards. They are recorded as `log.forwarded`."""
+
+
+@dataclass(frozen=True)
+class InputConfig:
+    name: str
+    plugin: type[Input]
+    settings: Settings
+    general: InputSettings
+    section: Section
+
+
+@dataclass(frozen=True)
 class Config:
     files: Sequence[Path]  # the main one first
     state: Path
     connections: Mapping[str, EndpointConfig]
     transfers: Mapping[str, TransferConfig]
+    addins: Mapping[str, AddinConfig]
+    inputs: Mapping[str, InputConfig]
+    warnings: Sequence[Problem] = ()  # mistakes in addins and inputs, for a command that can do without them
 
     @cached_property
     def real_files(self) -> list[str]:
@@ -106,6 +136,23 @@ class Config:
             {"": Destination(destination, there.base, config.destination)},
             self._reconnect,
         )
+
+    def create_addin(self, name: str, log_id: str) -> Addin:
+        config = self.addins[name]
+        try:
+            addin = config.plugin(config.settings)
+        except Exception as error:
+            raise Unavailable(f"cannot set it up: {explain(error, config.settings)}") from error
+        addin.context = AddinContext(name, log_id, self.state / "addins" / name, self._connect_by_name)
+        return addin
+
+    def subscription(self, name: str, log_id: str) -> Subscription:
+        return Subscription(name, self.addins[name].general, partial(self.create_addin, name, log_id))
+
+    def _connect_by_name(self, name: str) -> tuple[Connection, str]:
+        if name not in self.connections:
+            raise UsageError(f"there is no connection '{name}'. {suggest(name, self.connections)}")
+        return self.connections[name].connect(), self.connections[name].base
 
     def _reconnect(self, record: EndpointRecord) -> Connection:
         """What is configured comes first, because passwords and host keys may have changed since."""

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,15 +17,21 @@ from ferrybus.foundation.references import Unresolved
 from ferrybus.foundation.settings import FolderPattern, Settings, local_path
 from ferrybus.foundation.validation import S, drop_empty_values, fields_of, locate, unknown_key, validate
 from ferrybus.foundation.yaml_file import Items, Section, load_yaml, shown_path
+from ferrybus.log_addins import ADDINS
+from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.processing_steps import STEPS
 from ferrybus.service.config import (
     DEFAULT_FILE,
+    AddinConfig,
     Config,
     EndpointConfig,
+    InputConfig,
+    InputSettings,
     RootSettings,
     StepConfig,
     TransferConfig,
 )
+from ferrybus.service.inputs import INPUTS
 from ferrybus.transfer.settings import (
     QUEUE_KEYS,
     DestinationSettings,
@@ -34,7 +40,7 @@ from ferrybus.transfer.settings import (
     check_identifier,
 )
 
-_NAMED = ("connections", "transfers")
+_NAMED = ("connections", "transfers", "addins", "inputs")
 _TRANSFER_PARTS = frozenset({"source", "steps", "destination"})
 _MAY_BE_EMPTY = frozenset({*_NAMED, "include", "steps"})
 
@@ -45,19 +51,39 @@ class ConnectionSettings(Settings):
 
 
 def read_config(path: Path, problems: list[Problem]) -> Config:
-    """All that is sound. What is not goes into `problems`, and is left out."""
+    """All that is sound. What is not is left out, and goes into `problems` or, for the service's parts, `warnings`."""
     loader = _Loader(_require_file(path), problems)
     root = loader.read_file(loader.main)
     connections = {name: loader.connection(name, node) for name, node in loader.named["connections"].items()}
     transfers = {
         name: loader.transfer(name, node, connections) for name, node in loader.named["transfers"].items()
     }
+    known = len(problems)
+    addins = {
+        name: AddinConfig(name, *parts)
+        for name, parts in loader.service_parts("addins", ADDINS, SubscriptionSettings)
+    }
+    inputs = {
+        name: InputConfig(name, *parts)
+        for name, parts in loader.service_parts("inputs", INPUTS, InputSettings)
+    }
+    warnings, problems[known:] = problems[known:], []
     return Config(
         loader.files,
         root.state_folder,
         {name: each for name, each in connections.items() if each},
         {name: each for name, each in transfers.items() if each},
+        addins,
+        inputs,
+        warnings,
     )
+
+
+def read_names(path: Path) -> dict[str, list[str]]:
+    """The names in each section, whatever is wrong with their settings."""
+    loader = _Loader(_require_file(path), [])
+    loader.read_file(loader.main)
+    return {kind: list(section) for kind, section in loader.named.items()}
 
 
 def read_state_folder(path: Path) -> Path:
@@ -145,6 +171,18 @@ class _Loader:
         if settings and here and source and there and destination and steps is not None:
             return TransferConfig(name, settings, here, source, steps, there, destination, section)
         return None
+
+    def service_parts(
+        self, kind: str, registry: Registry[P], model: type[S]
+    ) -> Iterator[tuple[str, tuple[type[P], Settings, S, Section]]]:
+        for name, node in self.named[kind].items():
+            section = self._as_section(node, self.named[kind].where(name), name)
+            if section is not None:
+                shared, own = section.split(set(fields_of(model)))
+                general = self._validate(model, shared)
+                loaded = self._plugin(registry, own, list(fields_of(model)))
+                if general and loaded:
+                    yield name, (*loaded, general, section)
 
     def _include(self, pattern: str, position: Position) -> None:
         spelt = os.path.expanduser(pattern)

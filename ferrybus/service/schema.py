@@ -6,8 +6,9 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from ferrybus.foundation.settings import Settings
+from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.service.catalogue import PluginType
-from ferrybus.service.config import RootSettings
+from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.loading import ConnectionSettings
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
@@ -22,6 +23,8 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         TransferSettings,
         SourceSettings,
         DestinationSettings,
+        SubscriptionSettings,
+        InputSettings,
     ]
     models = dict.fromkeys([*own, *(each.settings for each in types if each.settings)])
     references, document = models_json_schema([(model, "validation") for model in models])
@@ -38,7 +41,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         branches = [
             {
                 "if": {
-                    "properties": {"type": {"const": each.name}, "connection": False},
+                    "properties": {"type": {"const": each.name}, "connection": kind != "endpoint"},
                     "required": ["type"],
                 },
                 "then": _extended(of(each.settings), dict.fromkeys(properties, True)),
@@ -76,6 +79,14 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
             "additionalProperties": by_type("endpoint", of(ConnectionSettings) | typed),
         },
         "transfers": {"type": ["object", "null"], "additionalProperties": transfer},
+        "addins": {
+            "type": ["object", "null"],
+            "additionalProperties": by_type("addin", of(SubscriptionSettings) | typed),
+        },
+        "inputs": {
+            "type": ["object", "null"],
+            "additionalProperties": by_type("input", of(InputSettings) | typed),
+        },
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -8,8 +8,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from ferrybus.foundation.errors import Stopped, describe
+from ferrybus.foundation.errors import Stopped
 from ferrybus.foundation.names import require_safe_name
+from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps import File, Output, Step, StepContext, StepError
@@ -71,7 +72,7 @@ async def _run_step(
     except Exception as error:
         if isinstance(error, Stopped) or run.stop.is_set():
             raise Stopped("the run was stopped") from error
-        problem = f"step {number} ({step_type}) failed: {describe(error)}"
+        problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
         await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
         raise FileFault(problem) from error
     made = [

@@ -1,13 +1,11 @@
 """A person's decision on a file that ferrybus cannot settle. The next run carries it out."""
 
-import getpass
-import os
-from contextlib import suppress
 from typing import Literal
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.users import current_user
 from ferrybus.transfer.journal import Journal, open_journal
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.state import Pickup, Remembered
@@ -24,7 +22,7 @@ async def resolve(log: LogStore, file_id: str, decision: Decision, reason: str =
         file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
         if file is None:
             raise UsageError(f"{file_id} has just been settled by a run.")
-        data = {"decision": decision, "by": _user(), "reason": reason}
+        data = {"decision": decision, "by": current_user(), "reason": reason}
         if isinstance(file, Remembered):
             events = _on_remembered(journal, file, decision, data)
         else:
@@ -83,9 +81,3 @@ def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[
         journal.file_event(pickup, "file.resolved", message, data | {"delivery": each.key})
         for each in unclear
     ]
-
-
-def _user() -> str:
-    with suppress(KeyError, OSError):
-        return getpass.getuser()
-    return f"user {os.getuid()}"

@@ -1,0 +1,98 @@
+"""`ferrybus serve` and `ferrybus addin`."""
+
+import asyncio
+from argparse import Namespace
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
+from ferrybus.bus.tail import last_position
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.signals import stop_on_signal
+from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.text import count
+from ferrybus.log_addins import records
+from ferrybus.service import serving
+from ferrybus.service.checks import load_config
+from ferrybus.service.config import Config
+from ferrybus.service.storage import open_storage
+
+_NEWS = (
+    "addin.failing",
+    "addin.recovered",
+    "addin.set_aside",
+    "input.failing",
+    "input.recovered",
+    "input.rejected",
+)
+_ANSWER_SECONDS = 10.0
+
+
+def serve(options: Namespace) -> int:
+    asyncio.run(_serve(load_config(options.config, only=(), with_service=True)))
+    return DONE
+
+
+async def _serve(config: Config) -> None:
+    stop = stop_on_signal()
+    async with open_storage(config.state, create=True) as storage:
+        news = asyncio.create_task(_show_news(storage.log, await last_position(storage.log)))
+        output.say(f"serving {count(len(config.inputs), 'input')} and {count(len(config.addins), 'addin')}")
+        try:
+            await serving.serve(config, storage.log, stop, lambda text: output.complain(text, "error"))
+        finally:
+            news.cancel()
+            await asyncio.gather(news, return_exceptions=True)
+
+
+async def _show_news(log: LogStore, position: int) -> None:
+    while True:
+        await asyncio.sleep(1)
+        head = await last_position(log)
+        async for event in log.read_all(after=position, types=_NEWS):
+            head = max(head, event.position)
+            output.complain(f"{event.level}: {event.message}", event.level)
+        position = head
+
+
+def addin(options: Namespace) -> int:
+    config = load_config(options.config, only=(), with_service=True)
+    if options.name not in config.addins:
+        raise UsageError(f"there is no addin '{options.name}'. {suggest(options.name, config.addins)}")
+    if options.action in ("run", "skip", "aside") and options.position is not None:
+        raise UsageError(f"'{options.action}' takes no position.")
+    return asyncio.run(_addin(config, options))
+
+
+async def _addin(config: Config, options: Namespace) -> int:
+    name = options.name
+    async with open_storage(config.state, create=options.action != "aside") as storage:
+        log, request = storage.log, None
+        if options.action == "aside":
+            async for record in records.open_records(log, name, "aside"):
+                output.show_event(Event.from_json(record.data["event"]), as_json=options.json)
+                if not options.json:
+                    output.say(f"  position {record.data['event']['position']}: {record.data['error']}")
+            return DONE
+        if options.action != "run":
+            position = max(options.position or 1, 1) if options.action == "replay" else options.position
+            await log.append([request := records.request(name, options.action, position)])
+        troubles = await serving.catch_up(config, log, [name], None)
+        answer = await _answer_to(log, request) if request else None
+    if answer:
+        output.show_event(answer, as_json=True) if options.json else output.say(answer.message, answer.level)
+    elif request:
+        output.complain(f"addin {name} is busy; the request is on record, and is carried out when it can be")
+    for trouble in troubles.values():
+        output.complain(f"addin {name}: {trouble}", "error")
+    return FAILED if troubles or (answer and answer.level == "error") else DONE
+
+
+async def _answer_to(log: LogStore, request: Event) -> Event | None:
+    """If the service runs the addin, it is the service that answers."""
+    deadline = asyncio.get_running_loop().time() + _ANSWER_SECONDS
+    while len(events := await log.read(stream=request.stream)) < 2:
+        if asyncio.get_running_loop().time() > deadline:
+            return None
+        await asyncio.sleep(0.05)
+    return events[-1]

@@ -1,0 +1,78 @@
+"""`ferrybus status`."""
+
+import asyncio
+from argparse import Namespace
+from dataclasses import asdict
+
+from ferrybus.bus.events import Event
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE, FAILED
+from ferrybus.foundation.text import count
+from ferrybus.log_addins.records import Standing, standing
+from ferrybus.service.loading import read_names, read_state_folder
+from ferrybus.service.storage import open_storage
+from ferrybus.transfer.attention import Concern, find_concerns
+
+
+def status(options: Namespace) -> int:
+    return asyncio.run(_status(options))
+
+
+async def _status(options: Namespace) -> int:
+    names = read_names(options.config)
+    async with open_storage(read_state_folder(options.config), create=False) as storage:
+        log = storage.log
+        concerns = await find_concerns(log)
+        addins = [await standing(log, name) for name in names["addins"]]
+        streams = [await log.open_streams(f"input/{name}/health") for name in names["inputs"]]
+    failing_inputs = [events[0] for found in streams for events in found.values()]
+    for concern in concerns:
+        _show_concern(concern, as_json=options.json)
+    for event in failing_inputs:
+        _show_input(event, as_json=options.json)
+    for addin in addins:
+        _show_addin(addin, as_json=options.json)
+    faults = (
+        failing_inputs or any(each.is_fault for each in concerns) or any(each.is_fault for each in addins)
+    )
+    if not (concerns or faults or options.json):
+        output.say("Nothing needs attention.")
+    return FAILED if faults else DONE
+
+
+def _show_concern(concern: Concern, *, as_json: bool) -> None:
+    if as_json:
+        output.say_json(asdict(concern))
+        return
+    tries = f", {count(concern.failures, 'time')}" if concern.failures > 1 else ""
+    file = f": {concern.name}  (id {concern.id}{tries})" if concern.id else ""
+    output.say(
+        f"{concern.state.replace('_', ' ')}: {concern.transfer}{file}",
+        "error" if concern.is_fault else "info",
+    )
+    output.say(f"  {concern.detail}")
+    output.say(f"  {concern.advice}")
+
+
+def _show_input(event: Event, *, as_json: bool) -> None:
+    if as_json:
+        facts = {"input": event.headers["input"], "state": "failing", "error": event.data["error"]}
+        output.say_json(facts | {"since": event.time})
+    else:
+        output.say(event.message, "error")
+
+
+def _show_addin(addin: Standing, *, as_json: bool) -> None:
+    if as_json:
+        output.say_json(asdict(addin))
+        return
+    since = f", since {addin.waiting_since.astimezone():%Y-%m-%d %H:%M:%S}" if addin.waiting_since else ""
+    output.say(
+        f"addin {addin.addin}: {addin.state}, lag {addin.lag:,}{since}", "error" if addin.is_fault else "info"
+    )
+    if addin.error:
+        output.say(f"  {addin.error}")
+    if addin.set_aside:
+        output.say(
+            f"  {count(addin.set_aside, 'event')} set aside: ferrybus addin aside|retry|drop {addin.addin}"
+        )
