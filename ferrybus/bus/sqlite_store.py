@@ -117,6 +117,7 @@ class SqliteStore(LogStore):
         self,
         *,
         after: int = 0,
+        before: int | None = None,
         limit: int = PAGE,
         stream: str | None = None,
         types: Sequence[str] = (),
@@ -124,6 +125,9 @@ class SqliteStore(LogStore):
     ) -> list[Event]:
         query = "SELECT * FROM events WHERE position > ?"
         values: list[object] = [after]
+        if before is not None:
+            query += " AND position < ?"
+            values.append(before)
         if stream is not None:
             query += " AND stream = ?"
             values.append(stream)

@@ -61,12 +61,13 @@ class LogStore(ABC):
         self,
         *,
         after: int = 0,
+        before: int | None = None,
         limit: int = PAGE,
         stream: str | None = None,
         types: Sequence[str] = (),
         from_end: bool = False,
     ) -> list[Event]:
-        """The first matching events past a position, or the last with `from_end`. Always oldest first."""
+        """The first matching events between two positions, or the last with `from_end`. Oldest first."""
 
     @abstractmethod
     async def open_streams(

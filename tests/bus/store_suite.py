@@ -100,6 +100,9 @@ class LogStoreSuite(ABC):
         third = (await store.read())[2].position
         assert messages(await store.read(after=third, limit=2)) == ["3", "4"]
         assert messages(await store.read(limit=2, from_end=True)) == ["6", "7"]
+        assert messages(await store.read(before=third)) == ["0", "1"]
+        assert messages(await store.read(before=third, limit=1, from_end=True)) == ["1"]
+        assert await store.read(after=third, before=third + 1) == []
         assert messages(await store.read(stream="s1")) == ["1", "3", "5", "7"]
         assert messages(await store.read(stream="s0", types=["t.0", "t.1"])) == ["0", "4", "6"]
 
