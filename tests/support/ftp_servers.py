@@ -27,9 +27,9 @@ class AioftpServer:
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
-        self._loop.run_until_complete(self._server.start("127.0.0.1", 0))
         self._thread = threading.Thread(target=self._loop.run_forever)
         self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._server.start("127.0.0.1", 0), self._loop).result()
         self.settings = LOGIN | {"port": self._server.server_port}
         return self
 

@@ -124,6 +124,8 @@ async def _completed(session: "Session", entries: list[Entry]) -> list[Entry]:
         if entry.kind == "file" and "/" not in entry.name and not listings.breaks_command(entry.name)
     }
     unsized = {index: name for index, name in files.items() if entries[index].size is None}
+    if unsized:
+        await session.set_type("I")
     sizes = await _ask_each(session, "SIZE", unsized)
     times = await _ask_each(session, "MDTM", files)
     for index in files:

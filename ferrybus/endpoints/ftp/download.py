@@ -19,8 +19,32 @@ PATIENCE = 2.0  # seconds for which a reader that has stopped may keep a session
 
 
 async def download(
-    pool: Pool, view: View, path: str, offset: int, size: int | None
+    pool: Pool, view: View, path: str, offset: int, listed: int | None, *, exact: bool
 ) -> AsyncGenerator[bytes, None]:
+    """A reply of 226 does not show that all bytes came, so they are counted."""
+    end, unconfirmed = offset, None
+    try:
+        async with aclosing(_yielding_to_others(pool, _fetch(pool, view, path, offset))) as pieces:
+            async for piece in pieces:
+                end += len(piece)
+                yield piece
+    except Unconfirmed as error:
+        unconfirmed = str(error)
+    size = None
+    if exact and (unconfirmed or listed is None or end < listed):
+        async with pool.session() as session:
+            with suppress(Missing, Denied):  # some servers remove a file that has been fetched
+                size = (await view.stat(session, path)).size
+    if unconfirmed and size != end:
+        raise Passing(unconfirmed)
+    if size is not None and end < size:
+        raise Passing(
+            f"the download ended after {end:,} of {size:,} bytes. If this server reports wrong sizes, set"
+            " 'trust_sizes: false'"
+        )
+
+
+async def _yielding_to_others(pool: Pool, pieces: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
     """The caller may stop for any time, even to wait for this same pool: the rest is then set aside."""
     setting_aside = False
 
@@ -33,56 +57,33 @@ async def download(
             await spool.add(piece)
 
     with closing(Spool()) as spool:
-        async with aclosing(_checked(pool, view, path, offset, size)) as pieces:
+        async with aclosing(pieces):
             async for piece in pieces:
                 watcher = asyncio.create_task(set_aside_when_wanted())
                 try:
                     yield piece
                     if setting_aside:
-                        await watcher
-                        break
+                        await asyncio.wait([watcher])
+                        async for rest in spool.pieces():
+                            yield rest
+                        await watcher  # its failure, if any, comes after the bytes that it got
                 finally:
                     watcher.cancel()
                     if setting_aside:
                         await asyncio.gather(watcher, return_exceptions=True)
-        if spool.size:
-            async for piece in spool.pieces():
-                yield piece
 
 
-async def _checked(
-    pool: Pool, view: View, path: str, offset: int, listed: int | None
-) -> AsyncGenerator[bytes, None]:
-    """A reply of 226 does not show that all bytes came."""
-    end, unconfirmed = offset, None
+async def _fetch(pool: Pool, view: View, path: str, offset: int) -> AsyncGenerator[bytes, None]:
     async with pool.session() as session:
-        exact = session.settings.exact_sizes
-        if offset and exact and (size := await view.size(session, path)) is not None and size <= offset:
+        size = await view.size(session, path) if offset and session.settings.exact_sizes else None
+        if size is not None and size <= offset:  # some servers refuse to start there
             return
         try:
             async with aclosing(_retrieve(session, path, offset)) as pieces:
                 async for piece in pieces:
-                    end += len(piece)
                     yield piece
         except Refused as refusal:
             raise await view.why_refused(session, refusal.reply, path) from None
-        except Unconfirmed as error:
-            if not exact:
-                raise
-            unconfirmed = error
-    if not exact or (not unconfirmed and listed is not None and end >= listed):
-        return
-    size = None
-    async with pool.session() as session:
-        with suppress(Missing, Denied):  # some servers remove a file that has been fetched
-            size = (await view.stat(session, path)).size
-    if unconfirmed and size != end:
-        raise Passing(str(unconfirmed))
-    if size is not None and end < size:
-        raise Passing(
-            f"the download ended after {end:,} of {size:,} bytes. If this server reports wrong sizes, set"
-            " 'trust_sizes: false'"
-        )
 
 
 async def _retrieve(session: "Session", path: str, offset: int) -> AsyncGenerator[bytes, None]:

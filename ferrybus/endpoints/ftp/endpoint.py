@@ -87,7 +87,7 @@ class FtpEndpoint(FolderEndpoint):
             return await self._view.stat(session, path)
 
     def read(self, path: str, *, offset: int = 0, size: int | None = None) -> AsyncGenerator[bytes, None]:
-        return download(self._pool, self._view, path, offset, size)
+        return download(self._pool, self._view, path, offset, size, exact=self.exact_sizes)
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         return await self._upload(path, "replace" if replace else "create").send(chunks)

@@ -35,7 +35,7 @@ class Login:
 
     async def open(self, *, alone: bool) -> Session:
         """`alone` says that we have no other session. Raises Unreachable or LoginFailed."""
-        for pause in _PAUSES if alone and self._server else ():
+        for pause in _PAUSES if alone else ():
             with suppress(_Crowded):
                 return await self._open()
             await asyncio.sleep(pause)
@@ -127,10 +127,10 @@ class Login:
 
     def _unreachable(self, error: Exception) -> Unreachable:
         text = f"cannot start a session at {self._where}: {error}"
-        if _CROWDED.search(text) or "'421 " in text:
+        if _CROWDED.search(text):
             return _Crowded(text)
         if self._server:  # the settings have worked before
-            return _Crowded(text) if "closed the connection" in text else Unreachable(text)
+            return _Crowded(text) if re.search("'421 |closed the connection", text) else Unreachable(text)
         advice = "" if self._settings.tls == "none" else " The server may also want a 'client_cert'."
         return Unreachable(f"{text}. Check 'port' and 'tls', which is '{self._settings.tls}'.{advice}")
 

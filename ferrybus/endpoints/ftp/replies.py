@@ -33,7 +33,8 @@ class Reply(NamedTuple):
         """In the server's own words: a file may be called `not found`."""
         text = " ".join(self.lines)
         for echo in (self.argument, self.argument.rpartition("/")[2]):
-            text = re.sub(rf"(?<!\w){re.escape(echo)}(?!\w)", "", text) if echo else text
+            if re.search(pattern, echo, re.IGNORECASE):
+                text = text.replace(echo, "")
         return re.search(pattern, text, re.IGNORECASE) is not None
 
 
