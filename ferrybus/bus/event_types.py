@@ -54,7 +54,7 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (2300, "file.failed", "A file failed. A later run tries again."),
     (2301, "file.retrying", "A passing fault is being retried within the run."),
     (2302, "file.postponed", "The source changed, so it is not sent this time."),
-    (2303, "file.blocked", "The destination has a different file of that name, so the source stays."),
+    (2303, "file.blocked", "The name is taken by what may be another file, so the source stays."),
     (2304, "file.held", "A file is held back until someone decides."),
     (2305, "file.released", "Someone has let a held file go."),
     (2306, "file.in_doubt", "It cannot be known whether the receiver has the file."),

@@ -61,6 +61,6 @@ async def _start_of_last(log: LogStore, matches: Filter, wanted: int) -> tuple[i
                     return start, True
                 start, wanted = event.position - 1, wanted - 1
         if not wanted:
-            return start, bool(await log.read(before=page[0].position, limit=1))
+            return start, bool(await log.read(before=page[0].position, limit=1, from_end=True))
         page = await log.read(before=page[0].position, from_end=True)
     return start, False

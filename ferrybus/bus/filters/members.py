@@ -33,12 +33,19 @@ def _add(unit: timedelta, time: datetime, number: float) -> datetime:
     return values.later(time, unit * number)
 
 
+def _total(unit: timedelta, span: timedelta) -> float:
+    return span / unit
+
+
 def _span(days: int, hours: int, minutes: int, seconds: int) -> timedelta:
     return timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
 
 
 def _trimming(strip: Callable[..., str]) -> list[Signature]:
-    return _gives(TEXT, strip, TEXT) + _gives(TEXT, strip, TEXT, TEXT)
+    def strip_these(text: str, characters: str) -> str:
+        return strip(text, "".join(set(characters)))  # repeats would only cost time
+
+    return _gives(TEXT, strip, TEXT) + _gives(TEXT, strip_these, TEXT, TEXT)
 
 
 # A member's first parameter is the value that it belongs to.
@@ -50,7 +57,7 @@ _OF_TEXT: Members = {
     "Length": _gives(WHOLE, len, TEXT),
     "IndexOf": _gives(WHOLE, str.find, TEXT, TEXT)
     + _gives(WHOLE, lambda text, part, start: text.find(part, max(start, 0)), TEXT, TEXT, WHOLE),
-    "LastIndexOf": _gives(WHOLE, str.rfind, TEXT, TEXT),
+    "LastIndexOf": _gives(WHOLE, values.last_index, TEXT, TEXT),
     "Substring": _gives(TEXT, values.substring, TEXT, WHOLE)
     + _gives(TEXT, values.substring, TEXT, WHOLE, WHOLE),
     "Replace": _gives(TEXT, values.replace, TEXT, TEXT, TEXT),
@@ -83,12 +90,12 @@ _OF_TIME: Members = {
     "ToLocalTime": _gives(TIME, datetime.astimezone, TIME),
     "ToString": _gives(TEXT, values.as_text, TIME),
 }
-_MEMBERS: dict[Kind, Members] = {
+MEMBERS: dict[Kind, Members] = {
     **dict.fromkeys((TEXT, *NAMED), _OF_TEXT),
     WHOLE: _OF_NUMBER,
     REAL: _OF_NUMBER,
     TIME: _OF_TIME,
-    SPAN: {f"Total{name}": _gives(REAL, unit.__rtruediv__, SPAN) for name, unit in _UNITS.items()},
+    SPAN: {f"Total{name}": _gives(REAL, partial(_total, unit), SPAN) for name, unit in _UNITS.items()},
     Kind.HEADERS: {"ContainsKey": _gives(TRUTH, operator.contains, Kind.HEADERS, TEXT)},
 }
 _INDEXERS = [
@@ -121,7 +128,7 @@ CONSTRUCTORS: Members = {
 
 
 def member(at: Token, owner: Term, arguments: Sequence[Term]) -> Term:
-    return _invoke(at, _MEMBERS.get(owner.kind, {}), owner.kind, [owner], arguments)
+    return _invoke(at, MEMBERS.get(owner.kind, {}), owner.kind, [owner], arguments)
 
 
 def static_member(at: Token, class_name: str, arguments: Sequence[Term]) -> Term:

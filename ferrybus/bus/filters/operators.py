@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ferrybus.bus.event_types import EVENT_TYPES
-from ferrybus.bus.events import Event
 from ferrybus.bus.filters import values
 from ferrybus.bus.filters.fields import ENTRY_TYPES
 from ferrybus.bus.filters.terms import NAMED, Kind, Signature, Term, call, compose, constant, convert
@@ -81,15 +80,9 @@ def binary(at: Token, left: Term, right: Term) -> Term:
 
 def logical(at: Token, operands: Sequence[Term]) -> Term:
     """A whole run of And, or of Or, as one term, so that a long list is not a deep one."""
-    tests, decisive = [each.evaluate for each in operands], at.key == "or"
-
-    def evaluate(event: Event) -> bool:
-        for test in tests:
-            if test(event) is decisive:
-                return decisive
-        return not decisive
-
-    return compose(at, TRUTH, evaluate, operands)
+    tests = [each.evaluate for each in operands]
+    combine = any if at.key == "or" else all
+    return compose(at, TRUTH, lambda event: combine(test(event) for test in tests), operands)
 
 
 def membership(at: Token, left: Term, choices: Sequence[Term]) -> Term:

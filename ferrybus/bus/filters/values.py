@@ -47,6 +47,11 @@ def substring(text: str, start: int, length: float = math.inf) -> str:
     return text[max(start, 0) : int(max(min(start + length, len(text)), 0))]
 
 
+def last_index(text: str, part: str) -> int:
+    from_end = text[::-1].find(part[::-1])  # `rfind` can take quadratic time, and `find` cannot
+    return from_end if from_end < 0 else len(text) - len(part) - from_end
+
+
 def lower(text: str) -> str:
     # .NET maps letter by letter: it knows no final sigma, and leaves a dotted I in one piece.
     return "\u0130".join(part.lower() for part in text.replace("\u03a3", "\u03c3").split("\u0130"))
