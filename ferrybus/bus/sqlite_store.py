@@ -1,32 +1,24 @@
 """The embedded log: one SQLite file in the state folder, shared by the processes of one machine."""
 
 import fcntl
-import hashlib
-import json
-import os
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
-from ferrybus.bus import sqlite_format
 from ferrybus.bus.events import Event, Level
-from ferrybus.bus.sqlite_format import supported_format, transaction
+from ferrybus.bus.sqlite_file import LOG_FILE, LogFile, explained, from_row, microseconds, to_row, try_lock
 from ferrybus.bus.store import PAGE, Cursor, Lease, LeaseHeld, LogError, LogStore, Superseded
-from ferrybus.foundation import clock, disk
-from ferrybus.foundation.errors import describe
+from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
+
+__all__ = ["LOG_FILE", "SqliteStore"]
 
 T = TypeVar("T")
 
-LOG_FILE = "log.sqlite"
-_BUSY_SECONDS = 60
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_RESTORE = "Restore the state folder from a backup."
 _LAST_CHARACTER = "\U0010ffff"
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 _PRUNE = """
 WITH dead AS (
@@ -49,11 +41,10 @@ class SqliteStore(LogStore):
     """Use `open`. All work on the database happens in one thread of its own."""
 
     _database: sqlite3.Connection
-    _log_id: str
+    _file: LogFile
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / LOG_FILE
-        self._locks = folder / "locks"
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="log")
         self._signs_of_life: dict[Lease, BinaryIO] = {}
 
@@ -69,45 +60,22 @@ class SqliteStore(LogStore):
         return store
 
     def _connect(self) -> None:
-        disk.make_folders(self._path.parent, mode=0o700)
-        self._locks.mkdir(exist_ok=True)
-        # SQLite does not wait for others while it turns a new file to WAL, so take turns here.
-        with self._lock_file("") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            if not self._path.exists():
-                os.close(os.open(self._path, os.O_CREAT, 0o600))
-            self._database = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
-            try:
-                found = supported_format(self._database, self._path)
-                self._database.execute("PRAGMA journal_mode = WAL")
-                self._database.execute("PRAGMA synchronous = FULL")
-                if found < len(sqlite_format.MIGRATIONS):
-                    sqlite_format.migrate(self._database, self._path)
-                    disk.sync_folder(self._path.parent)
-                identity = self._database.execute("SELECT log_id FROM identity").fetchone()
-                if identity is None:
-                    raise LogError(f"the log {self._path} has lost its id. {_RESTORE}")
-                (self._log_id,) = identity
-            except BaseException:
-                self._database.close()
-                raise
+        self._file = LogFile(self._path.parent)
+        self._database = self._file.database
 
     @property
     def log_id(self) -> str:
-        return self._log_id
+        return self._file.log_id
 
     async def append(
         self, events: Sequence[Event], *, lease: Lease | None = None, cursor: Cursor | None = None
     ) -> None:
-        rows = [_to_row(event) for event in events]
+        rows = [to_row(event) for event in events]
 
         def insert() -> None:
             if lease:
                 self._require_current(lease)
-            self._database.executemany(
-                "INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING",
-                rows,
-            )
+            self._file.insert(rows)
             if cursor:
                 self._database.execute("REPLACE INTO cursors VALUES (?, ?)", (cursor.name, cursor.position))
 
@@ -136,7 +104,7 @@ class SqliteStore(LogStore):
             values += types
         query += f" ORDER BY position {'DESC' if from_end else 'ASC'} LIMIT ?"
         rows = await self._select(query, *values, limit)
-        return [_from_row(row) for row in (reversed(rows) if from_end else rows)]
+        return [from_row(row) for row in (reversed(rows) if from_end else rows)]
 
     async def open_streams(
         self, prefix: str, *, after: str = "", limit: int = PAGE
@@ -151,7 +119,7 @@ class SqliteStore(LogStore):
         )
         streams: dict[str, list[Event]] = {}
         for row in rows:
-            streams.setdefault(row[9], []).append(_from_row(row))
+            streams.setdefault(row[9], []).append(from_row(row))
         return streams
 
     async def acquire(self, name: str, holder: str, seconds: float) -> Lease:
@@ -168,7 +136,7 @@ class SqliteStore(LogStore):
                 "REPLACE INTO leases VALUES (?, ?, ?, ?)", (name, lease.epoch, holder, now + seconds)
             )
             # The kernel drops this lock when we die, so the next run need not wait for the lease to end.
-            self._signs_of_life[lease] = self._lock_file(name)
+            self._signs_of_life[lease] = self._file.lock_file(name)
             fcntl.flock(self._signs_of_life[lease], fcntl.LOCK_SH)
             return lease
 
@@ -201,7 +169,7 @@ class SqliteStore(LogStore):
         def delete() -> int:
             (passed,) = self._database.execute("SELECT min(position) FROM cursors").fetchone()
             values = {"info": 0, "warning": 0, "error": 0, "passed": 2**62 if passed is None else passed}
-            values |= {level: _microseconds(time) for level, time in older_than.items()}
+            values |= {level: microseconds(time) for level, time in older_than.items()}
             self._database.execute(_PRUNE, values)
             return int(self._database.execute("SELECT changes()").fetchone()[0])
 
@@ -217,7 +185,7 @@ class SqliteStore(LogStore):
     async def close(self) -> None:
         while self._signs_of_life:
             self._signs_of_life.popitem()[1].close()
-        await self._call("close", self._database.close)
+        await self._call("close", self._file.close)
         self._executor.shutdown()
 
     def _require_current(self, lease: Lease) -> None:
@@ -227,16 +195,9 @@ class SqliteStore(LogStore):
         ).fetchone():
             raise Superseded(f"another run has taken over {lease.name}, so this one stops.")
 
-    def _lock_file(self, name: str) -> BinaryIO:
-        return (self._locks / hashlib.sha256(name.encode()).hexdigest()[:32]).open("ab")
-
     def _holder_lives(self, name: str) -> bool:
-        with self._lock_file(name) as probe:
-            try:
-                fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        with self._file.lock_file(name) as probe:
+            return not try_lock(probe, fcntl.LOCK_EX)
 
     async def _select(self, query: str, *values: object) -> list[Any]:
         return await self._call("read", lambda: self._database.execute(query, values).fetchall())
@@ -246,65 +207,11 @@ class SqliteStore(LogStore):
 
     async def _write(self, work: Callable[[], T]) -> T:
         def commit() -> T:
-            with transaction(self._database):
-                supported_format(self._database, self._path)  # a newer ferrybus may have migrated it since
+            with self._file.writing():
                 return work()
 
         return await self._call("write to", commit)
 
     async def _call(self, verb: str, work: Callable[[], T]) -> T:
-        try:
+        with explained(verb, self._path):
             return await in_thread(work, self._executor)
-        except (sqlite3.Error, OSError) as error:
-            reason = describe(error) if isinstance(error, OSError) else str(error)
-            if "disk I/O" in reason:  # all that SQLite says when its index file finds the disk full
-                reason += " (is the disk full?)"
-            elif "malformed" in reason or "not a database" in reason:
-                reason += f". {_RESTORE}"
-            raise LogError(f"cannot {verb} the log {self._path}: {reason}") from error
-
-
-def _microseconds(time: datetime) -> int:
-    return (time - _EPOCH) // timedelta(microseconds=1)
-
-
-def _to_row(event: Event) -> tuple[object, ...]:
-    return (
-        event.id,
-        _microseconds(event.time),
-        event.type,
-        event.level,
-        event.source,
-        event.message.encode(errors="backslashreplace").decode(),
-        _to_json(event.headers),
-        _to_json(event.data),
-        event.stream,
-        event.effect,
-    )
-
-
-def _from_row(row: Sequence[Any]) -> Event:
-    try:
-        event = _decode(row)
-        if isinstance(event.headers, dict) and isinstance(event.data, dict):
-            return event
-    except (ValueError, TypeError, OverflowError):
-        pass
-    raise LogError(f"event {row[0]} of the log is damaged. {_RESTORE}")
-
-
-def _decode(row: Sequence[Any]) -> Event:
-    position, event_id, time, event_type, level, source, message, headers, data, stream, effect = row
-    return Event(
-        position=position,
-        id=event_id,
-        time=_EPOCH + timedelta(microseconds=time),
-        type=event_type,
-        level=level,
-        source=source,
-        message=message,
-        headers=json.loads(headers),
-        data=json.loads(data),
-        stream=stream,
-        effect=effect,
-    )

@@ -1,0 +1,216 @@
+"""The embedded log's file: opening it, and taking turns to write. Blocking, so the store and the client share it."""
+
+import fcntl
+import hashlib
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ferrybus.bus import sqlite_format
+from ferrybus.bus.events import Event
+from ferrybus.bus.sqlite_format import supported_format
+from ferrybus.bus.store import LogError
+from ferrybus.foundation import disk
+from ferrybus.foundation.errors import describe
+
+LOG_FILE = "log.sqlite"
+LOCKS_FOLDER = "locks"
+BUSY_SECONDS = 60
+
+_POLL = (
+    0.001  # SQLite's own waiting sleeps for up to 100 ms, and so misses the gaps that a busy writer leaves
+)
+_LONGEST_YIELD = 0.25  # after that a client competes, so that the engine cannot starve it either
+_ROWS_AT_ONCE = 2048  # of ten values each; SQLite takes 32,766
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_RESTORE = "Restore the state folder from a backup."
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+Row = tuple[object, ...]
+
+
+class LogFile:
+    """One connection, for one thread at a time. With `yields`, it lets writers without that go first."""
+
+    def __init__(self, folder: Path, *, yields: bool = False) -> None:
+        self.path = folder / LOG_FILE
+        self._locks = folder / LOCKS_FOLDER
+        self._yields = yields
+        disk.make_folders(folder, mode=0o700)
+        self._locks.mkdir(exist_ok=True)
+        # SQLite does not wait for others while it turns a new file to WAL, so take turns here.
+        with self.lock_file("") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            self.database = connect_privately(self.path)
+            try:
+                self.log_id = self._prepare()
+                self._right_of_way = (self._locks / "right-of-way").open("ab")
+            except BaseException:
+                self.database.close()
+                raise
+
+    def lock_file(self, name: str) -> BinaryIO:
+        return (self._locks / hashlib.sha256(name.encode()).hexdigest()[:32]).open("ab")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """One transaction, which is durable when the block ends."""
+        if self._yields:
+            self._begin_in_a_gap()
+        else:
+            self._begin_first()
+        with self.database:
+            supported_format(self.database, self.path)  # a newer ferrybus may have migrated it since
+            yield
+
+    def insert(self, rows: Sequence[Row]) -> None:
+        """Not `executemany`: it lets go of the GIL for each row, and a busy thread then keeps that for 5 ms."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[start : start + _ROWS_AT_ONCE]
+            room = 1 << (len(part) - 1).bit_length()  # few sizes, so that each is compiled only once
+            padding = [0] * (room - len(part)) * len(part[0])
+            self.database.execute(_insertion(room), [*chain.from_iterable(part), *padding, len(part)])
+
+    def close(self) -> None:
+        self._right_of_way.close()
+        self.database.close()
+
+    def _prepare(self) -> str:
+        found = supported_format(self.database, self.path)
+        make_durable(self.database)
+        if found < len(sqlite_format.MIGRATIONS):
+            sqlite_format.migrate(self.database, self.path)
+            disk.sync_folder(self.path.parent)
+        identity = self.database.execute("SELECT log_id FROM identity").fetchone()
+        if identity is None:
+            raise LogError(f"the log {self.path} has lost its id. {_RESTORE}")
+        if self._yields:
+            self.database.execute("PRAGMA busy_timeout = 0")
+        return str(identity[0])
+
+    def _begin_first(self) -> None:
+        for _ in range(20):  # a client holds the lock for a moment, unless it is frozen
+            if try_lock(self._right_of_way, fcntl.LOCK_SH):
+                break
+            time.sleep(_POLL)
+        try:
+            self.database.execute("BEGIN IMMEDIATE")
+        finally:
+            fcntl.flock(self._right_of_way, fcntl.LOCK_UN)
+
+    def _begin_in_a_gap(self) -> None:
+        started = time.monotonic()
+        while True:
+            waited = time.monotonic() - started
+            if waited > _LONGEST_YIELD or self._nobody_waits():
+                try:
+                    self.database.execute("BEGIN IMMEDIATE")
+                    return
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or waited > BUSY_SECONDS:
+                        raise
+            time.sleep(_POLL)
+
+    def _nobody_waits(self) -> bool:
+        is_free = try_lock(self._right_of_way, fcntl.LOCK_EX)
+        fcntl.flock(self._right_of_way, fcntl.LOCK_UN)
+        return is_free
+
+
+def try_lock(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def connect_privately(path: Path) -> sqlite3.Connection:
+    """A new file is for its owner alone. SQLite gives its companion files the same mode."""
+    if not path.exists():
+        os.close(os.open(path, os.O_CREAT, 0o600))
+    return sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+
+
+def make_durable(database: sqlite3.Connection) -> None:
+    database.execute("PRAGMA journal_mode = WAL")
+    database.execute("PRAGMA synchronous = FULL")
+
+
+@contextmanager
+def explained(verb: str, path: Path, what: str = "log") -> Iterator[None]:
+    """Turn the faults of SQLite and of the disk into LogError."""
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        reason = describe(error) if isinstance(error, OSError) else str(error)
+        if "disk I/O" in reason:  # all that SQLite says when its index file finds the disk full
+            reason += " (is the disk full?)"
+        elif what == "log" and ("malformed" in reason or "not a database" in reason):
+            reason += f". {_RESTORE}"
+        raise LogError(f"cannot {verb} the {what} {path}: {reason}") from error
+
+
+@cache
+def _insertion(rows: int) -> str:
+    values = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * rows)
+    return f"INSERT INTO events SELECT NULL, * FROM (VALUES {values}) LIMIT ? ON CONFLICT (id) DO NOTHING"
+
+
+def microseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_row(event: Event) -> Row:
+    return (
+        event.id,
+        microseconds(event.time),
+        event.type,
+        event.level,
+        event.source,
+        event.message.encode(errors="backslashreplace").decode(),
+        _object(event.headers),
+        _object(event.data),
+        event.stream,
+        event.effect,
+    )
+
+
+def _object(values: Mapping[str, Any]) -> str:
+    return "{}" if values == {} else _to_json(values)
+
+
+def from_row(row: Sequence[Any]) -> Event:
+    try:
+        event = _decode(row)
+        if isinstance(event.headers, dict) and isinstance(event.data, dict):
+            return event
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise LogError(f"event {row[0]} of the log is damaged. {_RESTORE}")
+
+
+def _decode(row: Sequence[Any]) -> Event:
+    position, event_id, moment, event_type, level, source, message, headers, data, stream, effect = row
+    return Event(
+        position=position,
+        id=event_id,
+        time=_EPOCH + timedelta(microseconds=moment),
+        type=event_type,
+        level=level,
+        source=source,
+        message=message,
+        headers=json.loads(headers),
+        data=json.loads(data),
+        stream=stream,
+        effect=effect,
+    )
