@@ -5,8 +5,9 @@ event of the engine: it gets one of two types, no stream, and never the source `
 """
 
 import json
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast, get_args
@@ -18,12 +19,17 @@ CLIENT_TYPE = "log.message"
 FORWARDED_TYPE = "log.forwarded"  # an engine event of another bus
 OUTSIDE_TYPES = (CLIENT_TYPE, FORWARDED_TYPE)
 ENGINE_SOURCE = "ferrybus"
+FORWARDED_SOURCE = "ferrybus (forwarded)"
 
 # One event must fit a Service Bus message of the Standard tier, with room for the broker's own headers.
 MAX_EVENT_BYTES = 192 * 1024
 MAX_MESSAGE_BYTES = 1024 * 1024
 MAX_HEADERS = 64
-_MAX_NAME = 200  # characters of a source, or of a header's name
+MAX_NAME = 200  # characters of a source, or of a header's name
+# Below an event's limit, so that one which the other side may refuse for its size takes no others with it.
+_PACKED_BYTES = 128 * 1024
+_MAX_DEPTH = 32  # of forwarded data; what is merely parseable here could overflow the stack of a later reader
+_HEADER_VALUES = (str, int, float)
 _ID = re.compile(r"[0-9a-f]{32}")
 _LEVELS = get_args(Level)
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -46,12 +52,14 @@ def client_event(
         raise BadEvent("the message must be text.")
     if level not in _LEVELS:
         raise BadEvent(f"the level must be one of {', '.join(_LEVELS)}.")
-    if not isinstance(source, str) or not 0 < len(source) <= _MAX_NAME or not source.isprintable():
-        raise BadEvent(f"the source must be one line of 1 to {_MAX_NAME} characters.")
-    if source.strip().casefold() == ENGINE_SOURCE:
+    if not isinstance(source, str) or not 0 < len(source) <= MAX_NAME or not source.isprintable():
+        raise BadEvent(f"the source must be one line of 1 to {MAX_NAME} characters.")
+    if is_reserved(source):
         raise BadEvent(f"the source '{ENGINE_SOURCE}' is the engine's own. Choose another.")
     if type(event_id) is not int or not 0 <= event_id < 2**31:
         raise BadEvent("the event id must be a whole number from 0 to 2,147,483,647.")
+    if not message.isascii():  # as the log will hold it, so that it still fits when it is forwarded
+        message = message.encode(errors="backslashreplace").decode()
     own_headers = _headers(headers)
     data = {"event_id": event_id} if event_id else {}
     event = Event(
@@ -63,16 +71,44 @@ def client_event(
         data=data,
     )
     # A character takes at most 12 bytes in JSON, so most events need no measuring.
-    if (
-        len(message) + sum(len(key) + len(value) for key, value in own_headers.items())
-        > MAX_EVENT_BYTES // 16
-    ):
-        _require_fit(len(_to_json(event.as_json())))
+    if characters(event) > MAX_EVENT_BYTES // 16:
+        _require_fit(size(event))
     return event
+
+
+def is_reserved(source: str) -> bool:
+    return source.strip().casefold() in (ENGINE_SOURCE, FORWARDED_SOURCE)
+
+
+def characters(event: Event) -> int:
+    """Of the message and the headers: a quick measure of an event from a client."""
+    total = len(event.message)
+    for name, value in event.headers.items():
+        total += len(name) + len(value)
+    return total
+
+
+def size(event: Event) -> int:
+    """Bytes as JSON."""
+    return len(_to_json(event.as_json()))
 
 
 def encode(events: Sequence[Event]) -> bytes:
     return "".join(_to_json(event.as_json()) + "\n" for event in events).encode()
+
+
+def pack(events: Iterable[Event], limit: int = _PACKED_BYTES) -> Iterator[bytes]:
+    """The bodies of messages, in order. An event that is over `limit` bytes gets one to itself."""
+    limit = min(limit, _PACKED_BYTES)
+    body = bytearray()
+    for event in events:
+        line = encode([event])
+        if body and len(body) + len(line) > limit:
+            yield bytes(body)
+            body.clear()
+        body += line
+    if body:
+        yield bytes(body)
 
 
 def decode(body: bytes, *, forwarded: bool = False) -> list[Event]:
@@ -140,20 +176,26 @@ def _as_sent(fields: Mapping[str, Any]) -> Event:
         or fields.get("level") not in _LEVELS
     ):
         raise BadEvent("it lacks a field that a forwarded event has.")
+    _require_storable(fields["data"])
     own = {key: fields[key] for key in (*kinds, "level") if key in fields}
     return Event(**own, id=_id(fields), time=_time(fields), headers=_headers(fields.get("headers")))
 
 
 def _wrapped(event: Event) -> Event:
     data = event.data if event.type == FORWARDED_TYPE else {"type": event.type, "data": event.data}
-    wrapped = replace(
-        event, type=FORWARDED_TYPE, source="ferrybus (forwarded)", data=data, stream=None, position=0
-    )
-    try:
-        _require_fit(len(_to_json(wrapped.as_json())))
-    except (ValueError, RecursionError) as error:
-        raise BadEvent(f"it cannot be stored: {error}") from None
+    wrapped = replace(event, type=FORWARDED_TYPE, source=FORWARDED_SOURCE, data=data, stream=None, position=0)
+    _require_fit(size(wrapped))
     return wrapped
+
+
+def _require_storable(value: object, depth: int = 0) -> None:
+    if depth > _MAX_DEPTH:
+        raise BadEvent(f"its 'data' is nested more than {_MAX_DEPTH} deep.")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise BadEvent("its 'data' holds a number that is too large.")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _require_storable(item, depth + 1)
 
 
 def _id(fields: Mapping[str, Any]) -> str:
@@ -181,14 +223,14 @@ def _headers(headers: object) -> dict[str, str]:
         raise BadEvent(f"the headers must be a mapping of at most {MAX_HEADERS} names to texts.")
     own = {}
     for key, value in headers.items():
-        if not (isinstance(key, str) and 0 < len(key) <= _MAX_NAME and isinstance(value, str | int | float)):
+        if not (isinstance(key, str) and 0 < len(key) <= MAX_NAME and isinstance(value, _HEADER_VALUES)):
             raise BadEvent(
-                f"a header needs a name of 1 to {_MAX_NAME} characters, and a text or number as its value."
+                f"a header needs a name of 1 to {MAX_NAME} characters, and a text or number as its value."
             )
         own[key] = str(value)
     return own
 
 
-def _require_fit(size: int) -> None:
-    if size > MAX_EVENT_BYTES:
-        raise BadEvent(f"the event has {size:,} bytes as JSON, and the limit is {MAX_EVENT_BYTES:,}.")
+def _require_fit(count: int) -> None:
+    if count > MAX_EVENT_BYTES:
+        raise BadEvent(f"the event has {count:,} bytes as JSON, and the limit is {MAX_EVENT_BYTES:,}.")
