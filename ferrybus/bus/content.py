@@ -5,7 +5,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,11 @@ class ContentStore(ABC):
     def read(self, holder: str, sha256: str) -> AsyncGenerator[bytes, None]:
         """Raises ContentError, at the latest after the last chunk, if the copy is missing or damaged."""
 
+    async def share(self, holder: str, sha256: str, new_holder: str) -> None:
+        """Give another holder the same bytes, durably."""
+        async with aclosing(self.read(holder, sha256)) as chunks:
+            await self.put(new_holder, chunks)
+
     @abstractmethod
     async def holders(self, parent: str) -> list[str]:
         """The last parts of the holders right below `parent`."""
@@ -51,6 +56,8 @@ class LocalContentStore(ContentStore):
         try:
             await in_thread(partial(disk.make_folders, self._root, 0o700))
             await in_thread(partial(disk.make_folders, folder))
+            for stale in folder.glob("*.partial"):  # from a kill; a holder is written by one task at a time
+                stale.unlink(missing_ok=True)
             with partial_path.open("xb") as file:
 
                 def finish() -> None:
@@ -82,6 +89,18 @@ class LocalContentStore(ContentStore):
             raise ContentError(f"cannot read the stored copy: {describe(error)}") from error
         if digest.hexdigest() != sha256:
             raise ContentError(f"the stored copy {path} is damaged. Restore it from a backup.")
+
+    async def share(self, holder: str, sha256: str, new_holder: str) -> None:
+        def link() -> None:
+            disk.make_folders(self._root / new_holder)
+            with suppress(FileExistsError):
+                os.link(self._root / holder / sha256, self._root / new_holder / sha256)
+            disk.sync_folder(self._root / new_holder)
+
+        try:
+            await in_thread(link)
+        except OSError:  # no hard links here; or a real fault, which the copy will meet and explain
+            await super().share(holder, sha256, new_holder)
 
     async def holders(self, parent: str) -> list[str]:
         try:

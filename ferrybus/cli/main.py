@@ -37,7 +37,12 @@ def execute(arguments: list[str]) -> int:
     module, _, function = options.handler.partition(":")
     try:
         code: int = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)(options)
-        if output.lost and options.command not in ("run", "resolve"):  # their work is not what they print
+        if output.lost and options.command not in (
+            "run",
+            "resolve",
+            "replay",
+            "serve",
+        ):  # their work is not what they print
             raise output.lost.pop()
         return code
     except ConfigError as error:
@@ -127,7 +132,22 @@ def _parser() -> argparse.ArgumentParser:
         )
     add("--reason", metavar="TEXT", default="", help="recorded in the log")
 
+    add = command("fetch", "content:fetch", "get a file's retained content", json=False)
+    add("id", metavar="ID", help="the file's id, name or SHA-256")
+    add("-o", "--output", metavar="FILE", type=Path, help="a new file (default: standard output)")
+    add("--sha256", metavar="HASH", help="which copy, if it has several; the first digits are enough")
+
+    add = command("replay", "content:replay", "send a file's delivered bytes again")
+    commands.choices["replay"].set_defaults(baseline=False, backoff=False, verbose=False)
+    add("id", metavar="ID", help="the file's id, name or SHA-256")
+    add("--reason", metavar="TEXT", default="", help="recorded in the log; required")
+    add("--dry-run", action="store_true", help="check the copy and show where it would go")
+
     command("serve", "serve:serve", "run the inputs and addins until stopped", json=False)
+
+    add = command("faust", "faust_worker:faust", "run an addin on a Kafka topic, as one of many", json=False)
+    add("addin", metavar="ADDIN")
+    add("--input", metavar="NAME", required=True, help="the kafka input that names the topic")
 
     add = command("addin", "serve:addin", "run one addin, replay events to it, or settle those set aside")
     add("action", choices=["run", "replay", "aside", "retry", "drop", "skip"])

@@ -17,6 +17,7 @@ from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
 from ferrybus.transfer.preview import preview
+from ferrybus.transfer.replaying import Replay
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.run import run_transfer
 
@@ -48,11 +49,13 @@ def run(options: Namespace) -> int:
     if options.dry_run and options.baseline:
         raise UsageError("use --dry-run alone to see what --baseline would record.")
     config = load_config(options.config, only=[options.name])
-    return asyncio.run(_dry_run(config, options) if options.dry_run else _run(config, options))
+    return asyncio.run(
+        _dry_run(config, options) if options.dry_run else carry_out(config, options.name, options)
+    )
 
 
-async def _run(config: Config, options: Namespace) -> int:
-    transfer, stop = config.transfer(options.name), stop_on_signal()
+async def carry_out(config: Config, name: str, options: Namespace, *, replay: Replay | None = None) -> int:
+    transfer, stop = config.transfer(name), stop_on_signal()
     async with open_storage(config.state, create=True) as storage:
         await refuse_renamed_transfers(config, storage.log, [transfer.name])
         with _observer(options) as observer:
@@ -63,6 +66,7 @@ async def _run(config: Config, options: Namespace) -> int:
                 stop=stop,
                 baseline=options.baseline,
                 honour_backoff=options.backoff,
+                replay=replay,
             )
         _show_result(result, options)
         if not stop.is_set():

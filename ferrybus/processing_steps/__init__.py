@@ -12,6 +12,7 @@ STEPS: Registry[Step] = Registry(
     base=Step,  # type: ignore[type-abstract]
     built_in={
         "backup": "ferrybus.processing_steps.backup:Backup",
+        "bulk_log": "ferrybus.processing_steps.bulk_log:BulkLog",
         "encoding": "ferrybus.processing_steps.encoding:Encoding",
         "passthrough": "ferrybus.processing_steps.passthrough:Passthrough",
         "xslt": "ferrybus.processing_steps.xslt:Xslt",

@@ -68,6 +68,12 @@ class StepContext:
     details: dict[str, Any] = field(default_factory=dict)
     """JSON values put here are recorded in the step's event. Never put a secret or content here."""
 
+    to_retain: list[tuple[File, float | None]] = field(default_factory=list)
+
+    def retain(self, file: File, seconds: float | None = None) -> None:
+        """Have the file kept in the content store, for that long or for good, before it travels on."""
+        self.to_retain.append((file, seconds))
+
 
 class Step(Plugin, ABC):
     """One file in, none to many out.

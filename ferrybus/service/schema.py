@@ -53,7 +53,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
             "type": "object",
             "properties": properties,
             "required": shared.get("required", []),
-            "allOf": branches,
+            "allOf": branches or [{}],
         }
 
     def side(model: type[Settings]) -> Schema:

@@ -4,9 +4,11 @@ import posixpath
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import datetime
 
 from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
@@ -51,6 +53,8 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         path = await _rename_if_possible(source, pickup.path, _claim_path(run, pickup, attempt))
     except Missing as error:
         raise LookAgain(str(error)) from error
+    if path == pickup.path:
+        await _outwait_tick(run, pickup)
     claimed = await source.find(path)
     if claimed is None:
         raise LookAgain(f"{source.show(path)} went away while it was being claimed")
@@ -143,6 +147,16 @@ async def _record_vanished(run: Run, pickup: Pickup) -> None:
     elif not pickup.vanished:
         # The stream stays open: a share that is not mounted looks just the same, and the file would come back.
         await run.journal.record(pickup, "file.vanished", "the source is gone, and not by our hand")
+
+
+async def _outwait_tick(run: Run, pickup: Pickup) -> None:
+    """Without a claim, only its time can tell the next file of this name and content from this one."""
+    version, now = pickup.version, clock.now().timestamp()
+    # No server's clock is a day out, so an older time cannot be given to a new file by chance.
+    if pickup.naming and version.modified_ns and abs(now - version.modified_ns / 1e9) < 86400:
+        waited = now - datetime.fromisoformat(pickup.naming.time).timestamp()
+        if waited < version.tick and not (pickup.reading and pickup.reading.settled):
+            await run.pause(version.tick - max(waited, 0))
 
 
 async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bool:

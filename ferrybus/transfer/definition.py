@@ -134,8 +134,11 @@ class Transfer:
     @property
     def streams(self) -> bool:
         """Whether bytes go straight from the source to the destination."""
-        in_place = any(each.writes_in_place for each in self.destinations.values())
-        return not (self.fetches_first or self.source.settings.spool or in_place)
+        return not (self.fetches_first or self.source.settings.spool or self.stores_outputs)
+
+    @property
+    def stores_outputs(self) -> bool:
+        return bool(self.settings.retain) or any(each.writes_in_place for each in self.destinations.values())
 
     @property
     def in_order(self) -> bool:

@@ -79,7 +79,8 @@ async def settle(attempt: Attempt) -> None:
         size, found = await digest(window(connection.read(staged.path, offset=staged.offset), 0, limit))
     except (Denied, Missing) as error:
         return await doubt(attempt, f"the write was cut short, and its result cannot be checked: {error}")
-    if (size, found) != await digest(window(_content(attempt), 0, size)):
+    someone_elses = size < total and connection.endpoint.atomic_write  # ours could only be there whole
+    if someone_elses or (size, found) != await digest(window(_content(attempt), 0, size)):
         return await doubt(attempt, f"the write was cut short, and {where} now holds other bytes")
     if size < total:
         await _write(attempt, first_try=False, have=size)

@@ -1,7 +1,7 @@
 """Recording a transfer's decisions. The ledger changes only once the log has them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
@@ -93,15 +93,19 @@ class Journal:
     async def commit(self, *events: Event) -> None:
         if not events:
             return
-        for event in events:
-            pickup_id = event.headers.get("pickup")
-            is_news = event.effect != "add" or event.type in OPENING_EVENTS or "reading" in event.data
-            assert is_news or pickup_id is None or pickup_id in self.ledger.pickups, "its stream has ended"
+        self._require_open_streams(events)
         events, self.preface, self.used = (*self.preface, *events), [], True
         await self._write(*events)
         for event in events:
             self._follow(event)
             self.listener(event)
+
+    def _require_open_streams(self, events: Sequence[Event]) -> None:
+        """Adding to a stream that has ended would open it again without its beginning, which no run could read."""
+        opened = {event.headers["pickup"] for event in events if event.type in OPENING_EVENTS}
+        for event in events:
+            if (pickup_id := event.headers.get("pickup")) and event.effect == "add":
+                assert pickup_id in opened or pickup_id in self.ledger.pickups, "its stream has ended"
 
     def _follow(self, event: Event) -> None:
         ledger = self.ledger

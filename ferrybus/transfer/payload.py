@@ -31,14 +31,15 @@ def from_source(pickup: Pickup, reader: SourceReader) -> Payload:
     )
 
 
-def from_step(run: Run, pickup: Pickup, file: File) -> Payload:
-    async def chunks() -> AsyncGenerator[bytes, None]:
-        with file.open() as reader:
-            for _ in range(0, file.size, CHUNK_SIZE):
-                run.check_stop()
-                yield await in_thread(partial(reader.read, CHUNK_SIZE))
+async def read_held(run: Run, file: File) -> AsyncGenerator[bytes, None]:
+    with file.open() as reader:
+        for _ in range(0, file.size, CHUNK_SIZE):
+            run.check_stop()
+            yield await in_thread(partial(reader.read, CHUNK_SIZE))
 
-    watched = partial(_with_progress, run, pickup, file.name, file.size, chunks)
+
+def from_step(run: Run, pickup: Pickup, file: File) -> Payload:
+    watched = partial(_with_progress, run, pickup, file.name, file.size, partial(read_held, run, file))
     return Payload(file.name, watched, lambda: (file.size, file.sha256), file.encoding)
 
 

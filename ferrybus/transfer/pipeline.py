@@ -16,7 +16,9 @@ from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps import File, Output, Step, StepContext, StepError
 from ferrybus.transfer.context import FileFault, Run
 from ferrybus.transfer.holding import Held, why_late, why_repeat
+from ferrybus.transfer.payload import read_held
 from ferrybus.transfer.reading import SourceReader
+from ferrybus.transfer.retaining import retain_for_step
 from ferrybus.transfer.scratch import Scratch
 from ferrybus.transfer.state import Pickup
 
@@ -75,8 +77,11 @@ async def _run_step(
         problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
         await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
         raise FileFault(problem) from error
+    for kept, period in context.to_retain:
+        await retain_for_step(run, pickup, read_held(run, kept), period)
     made = [
-        {"name": each.name, "size": each.size, "sha256": each.sha256} for each in outputs[:_OUTPUTS_ON_RECORD]
+        {"name": each.name, "size": each.size, "sha256": each.sha256, "encoding": each.encoding}
+        for each in outputs[:_OUTPUTS_ON_RECORD]
     ]
     if outputs == [file]:
         outcome = f"wrote {details['path']}" if "path" in details else "passed it on"

@@ -19,8 +19,7 @@ from ferrybus.transfer.state import Pickup, Planned
 
 
 def needs_plan(run: Run, outputs: int) -> bool:
-    destinations = run.transfer.destinations.values()
-    return outputs * len(destinations) != 1 or any(each.writes_in_place for each in destinations)
+    return outputs * len(run.transfer.destinations) != 1 or run.transfer.stores_outputs
 
 
 async def plan(run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]) -> None:

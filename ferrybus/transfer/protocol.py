@@ -32,6 +32,7 @@ from ferrybus.transfer.holding import remember_content
 from ferrybus.transfer.pipeline import processed
 from ferrybus.transfer.planning import needs_plan, plan
 from ferrybus.transfer.reading import SourceReader
+from ferrybus.transfer.retaining import retain_deliveries
 from ferrybus.transfer.shipment import Shipment
 from ferrybus.transfer.state import ONLY_DELIVERY, Delivery, Pickup
 
@@ -123,8 +124,13 @@ async def _send_planned(run: Run, folders: Folders, pickup: Pickup) -> list[Exce
 async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     """Steps 6 and 7."""
     await remember_content(run, pickup)
+    await retain_deliveries(run, pickup)
     keeps = pickup.set_aside or (pickup.after and pickup.after["action"] == "keep")
-    if pickup.source.get("queue") and isinstance(queue := run.source_of(pickup), QueueConnection):
+    if pickup.replays:
+        await run.journal.record(
+            pickup, "file.disposed", "the replay is over", {"action": "replayed"}, effect="close"
+        )
+    elif pickup.source.get("queue") and isinstance(queue := run.source_of(pickup), QueueConnection):
         await queue_source.settle(run, pickup, queue)
     elif keeps:
         await keep(run, pickup)

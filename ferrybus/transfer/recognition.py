@@ -40,7 +40,9 @@ async def recognise(
     """The candidates that have yet to go. Brings the log's view of the others up to date."""
     ledger, address = run.journal.ledger, run.transfer.source.connection.address
     known: list[Pickup | Remembered] = [*ledger.remembered.values()]
-    known += [each for each in ledger.pickups.values() if each.claim in (None, each.path)]
+    known += [
+        each for each in ledger.pickups.values() if each.claim in (None, each.path) and not each.replays
+    ]
     at_path: dict[str, list[Pickup | Remembered]] = {}
     elsewhere: dict[str, list[Pickup | Remembered]] = {}
     for file in known:

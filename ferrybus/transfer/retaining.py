@@ -1,29 +1,83 @@
-"""Keeping a copy where a delivery rests on inference, so that even a wrong inference loses nothing."""
+"""Copies that outlast their pickup: those asked for, and those that make even a wrong inference harmless."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from datetime import timedelta
 
+from ferrybus.foundation import clock
+from ferrybus.foundation.text import count
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.state import Pickup
+
+_UNTIL = "until-"
+
+
+async def retain_deliveries(run: Run, pickup: Pickup) -> None:
+    """For `retain`, with which every pickup has a plan."""
+    period = run.transfer.settings.retain
+    hashes = {
+        each.planned.sha256
+        for each in pickup.deliveries.values()
+        if each.planned and each.state == "delivered"
+    }
+    if period and hashes and not (pickup.replays or pickup.vanished or "retain" in pickup.retained):
+        await _copy_from_spool(run, pickup, sorted(hashes), "retain", None if period is True else period)
+
+
+async def retain_for_step(
+    run: Run, pickup: Pickup, chunks: AsyncGenerator[bytes, None], period: float | None
+) -> None:
+    holder = _holder(run, pickup, period)
+    async with aclosing(chunks):
+        await _record(run, pickup, holder, [await run.storage.content.put(holder, chunks)], "step")
 
 
 async def retain_if_needed(run: Run, pickup: Pickup, source_path: str | None) -> None:
     """`source_path` is where the source's bytes are known to be, if anywhere."""
     unproved = [each for each in pickup.deliveries.values() if each.inferred or each.state == "discarded"]
-    if pickup.retained or not (unproved or pickup.set_aside):
+    if "unproved" in pickup.retained or not (unproved or pickup.set_aside):
         return
-    content, spool = run.storage.content, run.spool_of(pickup.id)
-    copies: list[AsyncGenerator[bytes, None]] = []
     if pickup.spooled and pickup.reading:
-        copies.append(content.read(spool, pickup.reading.sha256))
-    elif pickup.planned and (pickup.doubted or not pickup.set_aside):
-        copies += [content.read(spool, each.planned.sha256) for each in unproved if each.planned]
+        await _copy_from_spool(run, pickup, [pickup.reading.sha256], "unproved", None)
+    elif pickup.planned and pickup.deliveries and (pickup.plan_is_final or not pickup.set_aside):
+        hashes = sorted({each.planned.sha256 for each in unproved if each.planned})
+        await _copy_from_spool(run, pickup, hashes, "unproved", None)
     elif source_path:
-        copies.append(run.source_of(pickup).read(source_path))
-    holder, hashes = f"retained/{run.transfer.id}/{pickup.id}", []
-    for copy in copies:
-        async with aclosing(copy):
-            hashes.append(await content.put(holder, copy))
+        holder = _holder(run, pickup, None)
+        async with aclosing(run.source_of(pickup).read(source_path)) as chunks:
+            await _record(run, pickup, holder, [await run.storage.content.put(holder, chunks)], "unproved")
+
+
+async def release_expired(run: Run) -> None:
+    content, parent = run.storage.content, f"retained/{run.transfer.id}"
+    today = f"{_UNTIL}{clock.now():%Y-%m-%d}"
+    if expired := sorted(
+        each for each in await content.holders(parent) if each.startswith(_UNTIL) and each < today
+    ):
+        message = f"removing the retained copies of {count(len(expired), 'day')}, whose time is over"
+        await run.report("content.expired", message, "info", holders=[f"{parent}/{each}" for each in expired])
+        for each in expired:
+            await content.release(f"{parent}/{each}")
+
+
+def _holder(run: Run, pickup: Pickup, period: float | None) -> str:
+    """The last day is in the path, so that expiry needs neither the log nor a look at each file."""
+    until = f"{_UNTIL}{clock.now() + timedelta(seconds=period):%Y-%m-%d}/" if period else ""
+    return f"retained/{run.transfer.id}/{until}{pickup.id}"
+
+
+async def _copy_from_spool(
+    run: Run, pickup: Pickup, hashes: Sequence[str], purpose: str, period: float | None
+) -> None:
+    holder = _holder(run, pickup, period)
+    for sha256 in hashes:
+        await run.storage.content.share(run.spool_of(pickup.id), sha256, holder)
+    await _record(run, pickup, holder, hashes, purpose)
+
+
+async def _record(run: Run, pickup: Pickup, holder: str, hashes: Sequence[str], purpose: str) -> None:
     if hashes:
-        message = f"a copy is retained in the state folder, under content/{holder}"
-        await run.journal.record(pickup, "file.retained", message, {"holder": holder, "hashes": hashes})
+        data = {"holder": holder, "hashes": hashes, "purpose": purpose}
+        await run.journal.record(
+            pickup, "file.retained", f"a copy is retained: ferrybus fetch {pickup.id}", data
+        )

@@ -21,7 +21,9 @@ from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
+from ferrybus.transfer.replaying import Replay, open_replay
 from ferrybus.transfer.report import Observer, RunResult
+from ferrybus.transfer.retaining import release_expired
 from ferrybus.transfer.retries import with_retries
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.survey import Survey, survey
@@ -38,8 +40,12 @@ async def run_transfer(
     stop: asyncio.Event | None = None,
     baseline: bool = False,
     honour_backoff: bool = False,
+    replay: Replay | None = None,
 ) -> RunResult:
-    """Raises TransferBusy if another run is at work, and LogError if decisions cannot be recorded."""
+    """With `replay`, it sends that in place of the source's files.
+
+    Raises TransferBusy if another run is at work, and LogError if decisions cannot be recorded.
+    """
     if baseline and transfer.source.is_queue:
         raise UsageError("--baseline is for folders: a queue holds only what has not been taken.")
     run_id, started = str(uuid.uuid4()), time.monotonic()
@@ -52,7 +58,7 @@ async def run_transfer(
             async with _stoppable(run, stop or asyncio.Event()) as stopped:
                 if journal.ledger.unfinished_runs:
                     await journal.commit(journal.preface.pop())
-                await _work(run, result, baseline=baseline, honour_backoff=honour_backoff)
+                await _work(run, result, baseline=baseline, honour_backoff=honour_backoff, replay=replay)
             why_stopped = stopped()
         except LogError:
             raise
@@ -65,7 +71,7 @@ async def run_transfer(
             await run.report(
                 "run.stopped", f"{why_stopped}; the rest goes with the next run", "error", error=why_stopped
             )
-        else:
+        elif replay is None:
             await _record_health(run, result)
         result.seconds = time.monotonic() - started
         await _conclude(run, result)
@@ -115,7 +121,9 @@ async def _conclude(run: Run, result: RunResult) -> None:
         )
 
 
-async def _work(run: Run, result: RunResult, *, baseline: bool, honour_backoff: bool) -> None:
+async def _work(
+    run: Run, result: RunResult, *, baseline: bool, honour_backoff: bool, replay: Replay | None
+) -> None:
     folders = Folders(run)
     carrier = Carrier(run, folders, result, honour_backoff=honour_backoff)
     for pickup in run.journal.ledger.pickups.values():
@@ -125,8 +133,14 @@ async def _work(run: Run, result: RunResult, *, baseline: bool, honour_backoff: 
         await carrier.resume(unfinished(run))
         await folders.tidy()
         source = run.transfer.source.connection
+        if replay and carrier.halted:
+            raise FerrybusError(
+                "not replayed: 'on_error: stop' lets nothing overtake a file that has not gone."
+            )
         if carrier.halted:
             pass
+        elif replay:
+            await carrier.resume([await open_replay(run, replay)])
         elif isinstance(source, QueueConnection):
             await _drain_queue(run, result, carrier, source)
         else:
@@ -142,6 +156,7 @@ async def _work(run: Run, result: RunResult, *, baseline: bool, honour_backoff: 
         raise
     await folders.tidy()
     await forget_old_content(run)
+    await release_expired(run)
     await _release_unused_copies(run)
 
 

@@ -202,6 +202,8 @@ class TransferSettings(Settings):
     a duration, such as 2d: hold a file that is older than that."""
     duplicates: Annotated[Duration, Field(gt=0)] | None = None
     """Hold a file whose content this transfer has sent within this period, such as 7d."""
+    retain: bool | Annotated[Duration, Field(gt=0)] = False
+    """Keep what is delivered in the content store, for `fetch` and `replay`: `true`, or for a time such as 90d."""
     parallel: int | None = Field(None, ge=1, le=256)
     """Files in flight. Default: what suits both endpoints."""
     retries: int = Field(3, ge=0, le=100)

@@ -146,11 +146,12 @@ class Pickup:
     planned: bool = False
     deliveries: dict[str, Delivery] = field(default_factory=dict)
     postponed: bool = False  # it seemed to change while it was read
-    doubted: bool = False
+    plan_is_final: bool = False  # its stored bytes are what must go, whatever becomes of the source
     held: str = ""  # why it may not go
     released: bool = False  # a person has said that it may go all the same
     set_aside: bool = False
-    retained: bool = False
+    retained: set[str] = field(default_factory=set)  # the purposes for which a copy is kept
+    replays: str | None = None  # the id of the pickup whose bytes it sends again
     claim_attempts: list[str] = field(default_factory=list)
     claim: str | None = None  # a path, which is `path` itself where the source cannot rename
     archive: str | None = None
@@ -175,7 +176,7 @@ class Pickup:
     @property
     def untouched(self) -> bool:
         """Nothing of it can have reached anyone, so it may start over."""
-        if self.complete or (self.doubted and self.planned):
+        if self.complete or self.plan_is_final:
             return False
         return all(each.state == "pending" for each in self.deliveries.values())
 
@@ -272,7 +273,7 @@ def apply(pickup: Pickup, event: Event) -> None:
                 Version(*data["version"]),
             )
         case "file.in_doubt":
-            pickup.doubted, pickup.error = True, ""
+            pickup.plan_is_final, pickup.error = pickup.planned, ""
         case "file.spooled":
             pickup.spooled = True
         case "file.planned":
@@ -290,7 +291,9 @@ def apply(pickup: Pickup, event: Event) -> None:
             for each in pickup.deliveries.values():
                 each.state, each.upload = each.state if each.done else "discarded", None
         case "file.retained":
-            pickup.retained = True
+            pickup.retained.add(data["purpose"])
+        case "file.replayed":
+            pickup.replays, pickup.released, pickup.plan_is_final = data["of"], True, True
         case "file.claiming":
             pickup.claim_attempts.append(data["attempt"])
             pickup.vanished = None

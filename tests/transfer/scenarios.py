@@ -132,6 +132,18 @@ def duplicates(world):
     return check
 
 
+def retained(world):
+    world.configure(retain="30d", steps=[{"type": "bulk_log"}])
+    world.will_produce("a.txt", PAYMENT)
+    world.eager_receiver = True
+
+    def check():
+        world.assert_each_arrived_once()
+        assert world.stored("retained") == [PAYMENT] * 2, world.account()
+
+    return check
+
+
 def spooled(world):
     world.configure(source={"spool": True})
     return plain(world)
@@ -217,6 +229,7 @@ ALL = [
     temp_path,
     claim_first,
     duplicates,
+    retained,
     spooled,
     overwrite,
     append,

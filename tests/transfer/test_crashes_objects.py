@@ -17,8 +17,7 @@ def in_bucket(request, tmp_path_factory):
 
 
 def from_a_bucket(world):
-    """Without a rename there is no claim, so only content tells apart two files of one name and second."""
-    world.will_produce("a.txt", PAYMENT, OTHER)
+    world.will_produce("a.txt", PAYMENT)
     world.eager_receiver = True
     return world.assert_each_arrived_once
 
@@ -62,3 +61,22 @@ def test_an_object_that_is_still_there_after_a_kill_is_no_doubt(nursery, new_wor
     world.run()
     world.let_receiver_act()
     world.assert_each_arrived_once()
+
+
+@pytest.mark.parametrize("second", [PAYMENT, OTHER])
+def test_the_next_object_of_that_name_survives_a_kill_just_after_the_delete(
+    nursery, new_world, in_bucket, second
+):
+    world = new_world((in_bucket, Folder))
+    world.will_produce("a.txt", PAYMENT, second)
+    nursery.run(world, "after remove a.txt")
+    world.drain()
+    world.assert_each_arrived_once()
+
+
+def test_someone_elses_empty_object_is_not_taken_for_our_unfinished_one(nursery, new_world, in_bucket):
+    world = new_world((Folder, in_bucket))
+    world.will_produce("a.txt", PAYMENT)
+    nursery.run(world, "after commit file.staged")
+    world.destination.put("a.txt", b"")
+    assert (len(world.run().in_doubt), world.destination.files()) == (1, {"a.txt": b""})

@@ -1,0 +1,85 @@
+"""`ferrybus fetch` and `ferrybus replay`."""
+
+import asyncio
+import os
+import posixpath
+import sys
+from argparse import Namespace
+from dataclasses import replace
+
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE
+from ferrybus.cli.run import carry_out
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.text import byte_size
+from ferrybus.service.checks import load_config
+from ferrybus.service.loading import read_config, read_state_folder
+from ferrybus.service.storage import open_storage
+from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.replaying import Replay, find_record, prepare_replay, read_retained
+
+
+def fetch(options: Namespace) -> int:
+    if options.output is None and sys.stdout.isatty():
+        raise UsageError("a file's bytes can upset a terminal. Give -o FILE, or pipe the output.")
+    if options.output and os.path.lexists(options.output):
+        raise UsageError(f"{options.output} exists already. Choose another name.")
+    return asyncio.run(_fetch(options))
+
+
+async def _fetch(options: Namespace) -> int:
+    async with open_storage(read_state_folder(options.config), create=False) as storage:
+        record = await find_record(storage, options.id)
+        by_hash = options.id if options.id in record.hashes else None
+        chunks = await read_retained(storage, record, options.sha256 or by_hash)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        descriptor = os.open(options.output, flags, 0o600) if options.output else os.dup(sys.stdout.fileno())
+        try:
+            with open(descriptor, "wb") as file:
+                async for chunk in chunks:
+                    file.write(chunk)
+        except BaseException:
+            if options.output:
+                os.unlink(options.output)
+            raise
+    return DONE
+
+
+def replay(options: Namespace) -> int:
+    if not (options.reason.strip() or options.dry_run):
+        raise UsageError(
+            "the receiver will get this file a second time. Say why, for the record: --reason TEXT"
+        )
+    prepared = asyncio.run(_prepare(options))
+    transfer_id = prepared.record.transfer_id
+    names = [
+        each.name for each in read_config(options.config, []).transfers.values() if each.id == transfer_id
+    ]
+    config = load_config(options.config, only=names)
+    if not names:
+        raise UsageError(f"its transfer '{transfer_id}' is no longer configured, so it has no destination.")
+    if options.dry_run:
+        _show(config.transfer(names[0]), prepared, as_json=options.json)
+        return DONE
+    return asyncio.run(carry_out(config, names[0], options, replay=prepared))
+
+
+async def _prepare(options: Namespace) -> Replay:
+    async with open_storage(read_state_folder(options.config), create=False) as storage:
+        return await prepare_replay(storage, await find_record(storage, options.id), options.reason)
+
+
+def _show(transfer: Transfer, prepared: Replay, *, as_json: bool) -> None:
+    record = prepared.record
+    for each in prepared.plan.values():
+        destination = transfer.destinations[each.destination]
+        macros = replace(transfer.macros(record.naming, each.name), guid=each.guid, sequence=each.sequence)
+        place = destination.connection.show(
+            posixpath.join(*destination.target(macros, posixpath.dirname(record.name)))
+        )
+        if as_json:
+            output.say_json(
+                {"source_name": record.name, "destination": place, "size": each.size, "sha256": each.sha256}
+            )
+        else:
+            output.say(f"{record.name} -> {place} ({byte_size(each.size)}); nothing was sent")
