@@ -31,7 +31,7 @@ def test_the_reference_is_current():
     assert page("reference") == runpy.run_path(DOCS / "make_reference.py")["render"](), "run: make reference"
 
 
-@pytest.mark.parametrize("name", ["quickstart", "configuration", "plugins"])
+@pytest.mark.parametrize("name", ["quickstart", "configuration", "plugins", "content"])
 def test_the_yaml_on_a_page_is_valid(project, monkeypatch, name):
     monkeypatch.setenv("BANK_PASSWORD", "secret")
     shutil.copytree(PLUGINS / "plugins", project / "plugins")
@@ -44,6 +44,15 @@ def test_the_commands_of_the_quickstart_move_a_file(project):
     path = f"{Path(COMMAND).parent}:/usr/bin:/bin"
     subprocess.run(["sh", "-ec", blocks("quickstart", "sh")[1]], env={"PATH": path}, check=True)
     assert project.files("first/inbox") == project.files("first/sent") == {"hello.txt": b"hello\n"}
+
+
+def test_the_page_on_addins_leads_from_nothing_to_a_working_one(project):
+    project.write("plugins/errors.py", blocks("addins", "python")[0])
+    project.write("ferrybus.yaml", blocks("addins", "yaml")[0])
+    path = f"{Path(COMMAND).parent}:/usr/bin:/bin"
+    printed = subprocess.check_output(["sh", "-ec", blocks("addins", "sh")[0]], env={"PATH": path}, text=True)
+    assert printed.endswith(blocks("addins", "text")[0])
+    assert "started" not in printed
 
 
 def test_the_code_on_the_plug_in_page_is_that_of_the_example():
