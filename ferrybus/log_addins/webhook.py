@@ -1,0 +1,144 @@
+"""The `webhook` addin: CloudEvents 1.0 over HTTP."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+from pydantic import AfterValidator, Field
+
+from ferrybus.bus.events import Event
+from ferrybus.endpoints.proxy import ProxySettings
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.references import UnresolvedReference
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Duration, LocalPath, Settings
+from ferrybus.foundation.text import printable
+from ferrybus.log_addins.base import Addin, CannotHandle, Unavailable
+from ferrybus.log_addins.http_post import Poster, Target, trust
+from ferrybus.log_addins.portable_json import portable_json
+
+_MEDIA_TYPES = {"structured": "application/cloudevents+json", "batch": "application/cloudevents-batch+json"}
+_OWN_HEADERS = {"connection", "content-length", "content-type", "transfer-encoding"}
+_EVENT_REFUSED = {400, 409, 413, 415, 422}
+_ADVICE = {
+    401: "Check 'headers' and 'url'.",
+    403: "Check 'headers' and 'url'.",
+    404: "Check 'url'.",
+    405: "Check 'url'.",
+    410: "Check 'url'.",
+    415: "It may not take CloudEvents in this 'mode'.",
+}
+_IDS_REMEMBERED = 10_000  # several of the largest batches
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("a header's name is one word without a colon, such as Authorization.")
+    if name.lower() in _OWN_HEADERS:
+        raise ValueError(f"ferrybus sets {name} itself. Leave it out.")
+    return name
+
+
+class WebhookSettings(Settings):
+    url: Secret
+    """Where to POST, starting with `https://` or `http://`. No part of it is shown in an error."""
+
+    headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = Field(default_factory=dict)
+    """Sent with each request, such as `Authorization`. The values are secrets."""
+
+    mode: Literal["structured", "batch"] = "structured"
+    """`structured` sends one event in each request, and `batch` a JSON array of them."""
+
+    batch_size: Annotated[int, Field(ge=1, le=1000)] = 100
+    """The most events in one request of `mode: batch`. In either mode, the most that a kill can repeat."""
+
+    timeout: Annotated[Duration, Field(gt=0)] = 30
+    """The time allowed for connecting, and then for each request with its answer."""
+
+    ca_file: LocalPath | None = None
+    """Certificates in PEM format to trust in place of the system's."""
+
+    proxy: ProxySettings | None = None
+    """A proxy to go through. Variables such as `HTTPS_PROXY` are never used."""
+
+
+class Webhook(Addin):
+    """Posts events to a URL as CloudEvents."""
+
+    settings: WebhookSettings
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__(settings)
+        self._poster = Poster(self.settings.timeout, self.settings.ca_file, self.settings.proxy)
+        self._accepted: OrderedDict[str, None] = OrderedDict()
+
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size
+
+    def check(self) -> None:
+        if self.settings.ca_file:
+            trust(self.settings.ca_file)
+        with suppress(UnresolvedReference):  # a secret need only exist where it is used
+            self._target()
+
+    async def handle(self, events: Sequence[Event]) -> None:
+        fresh = [event for event in events if event.id not in self._accepted]
+        if not fresh:
+            return
+        try:
+            target = self._target()
+            if self.settings.mode == "batch":
+                await self._send(target, fresh, [as_cloud_event(event) for event in fresh])
+            else:
+                for event in fresh:
+                    await self._send(target, [event], as_cloud_event(event))
+        except UsageError as mistake:  # of the settings, so it must not count against the events
+            raise Unavailable(str(mistake)) from None
+
+    def rewind(self, position: int) -> None:
+        self._accepted.clear()
+
+    def close(self) -> None:
+        self._poster.close()
+
+    def _target(self) -> Target:
+        headers = {name: value.reveal() for name, value in self.settings.headers.items()}
+        headers["Content-Type"] = f"{_MEDIA_TYPES[self.settings.mode]}; charset=utf-8"
+        return Target.parse(self.settings.url.reveal(), headers)
+
+    async def _send(self, target: Target, events: Sequence[Event], content: object) -> None:
+        status = await self._poster.post(target, portable_json(content))
+        if not 200 <= status < 300:
+            raise (CannotHandle if status in _EVENT_REFUSED else Unavailable)(_explain(status))
+        self._accepted.update(dict.fromkeys(event.id for event in events))
+        while len(self._accepted) > _IDS_REMEMBERED:
+            self._accepted.popitem(last=False)
+
+
+def as_cloud_event(event: Event) -> dict[str, Any]:
+    """`source` and `id` depend on the event alone, because receivers drop repeats by that pair."""
+    content = event.as_json()
+    subject = {"subject": printable(name)} if (name := event.headers.get("file")) else {}
+    return {
+        "specversion": "1.0",
+        "id": event.id,
+        "source": f"/{quote(printable(event.source), safe='')}",
+        "type": f"ferrybus.{event.type}",
+        "time": content["time"],
+        **subject,
+        "level": event.level,
+        "datacontenttype": "application/json",
+        "data": content,
+    }
+
+
+def _explain(status: int) -> str:
+    """In our words alone: the receiver's may quote the address or a header."""
+    phrase = next((f" ({each.phrase})" for each in HTTPStatus if each == status), "")
+    advice = "Redirects are not followed: put the final address in 'url'." if 300 <= status < 400 else ""
+    return f"the receiver answered {status}{phrase}. {_ADVICE.get(status, advice)}".strip()
