@@ -160,6 +160,14 @@ def _parser() -> argparse.ArgumentParser:
         help="replay from here (default: the start), or retry or drop only this event (default: all)",
     )
 
+    add = command("view", "view:view", "show the connections, batches or files that the log tells of")
+    add("table", choices=["connections", "batches", "files"])
+    add("--transfer", metavar="T", help="only this transfer's")
+    add("--name", metavar="GLOB", help="of a connection or a file; also a file's id or SHA-256")
+    add("--state", metavar="S", help="only those in this state, such as failed")
+    add("--batch", metavar="ID", help="only this batch, or the files that it was the last to work on")
+    add("-n", "--last", metavar="N", type=_natural, default=50, help="how many to show (default: 50)")
+
     command("verify", "log:verify", "check the log's invariants")
     return parser
 

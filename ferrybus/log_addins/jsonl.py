@@ -21,15 +21,18 @@ from ferrybus.foundation import disk
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.settings import LocalPath, Settings
 from ferrybus.log_addins.base import Addin, Unavailable
-from ferrybus.log_addins.own_database import faults_as_unavailable, open_database
+from ferrybus.log_addins.own_database import (
+    HANDLED_TABLE,
+    faults_as_unavailable,
+    note_handled,
+    open_database,
+    was_handled,
+)
 
-# The runner repeats one batch at most. A Faust worker repeats all since its last commit, which is more.
-_IDS_REMEMBERED = 20_000
 _FOREIGN_BYTES = 2**20  # that another program may have put before or among the lines of one append
 _LINE_START = b'{"position":'
 _WHOLE_LINE = re.compile(rb'^\{"position":\d+,"id":"([^"\n]+)".*\}\n', re.MULTILINE)
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS written (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
+_SCHEMA = f"""{HANDLED_TABLE}
 CREATE TABLE IF NOT EXISTS appending (path BLOB, inode TEXT, start INTEGER, length INTEGER, ids TEXT);
 """
 
@@ -51,17 +54,13 @@ class JsonLines(Addin):
 
     def handle(self, events: Sequence[Event]) -> None:
         with self._turn() as memory:
-            fresh = {
-                event.id: event
-                for event in events
-                if not memory.execute("SELECT 1 FROM written WHERE id = ?", (event.id,)).fetchone()
-            }
+            fresh = {event.id: event for event in events if not was_handled(memory, event.id)}
             if fresh:
                 self._append(memory, list(fresh.values()))
 
     def rewind(self, position: int) -> None:
         with self._turn() as memory:
-            memory.execute("DELETE FROM written")
+            memory.execute("DELETE FROM handled")
 
     def close(self) -> None:
         if self._database:
@@ -170,8 +169,5 @@ def _keep_whole_lines(file: int, start: int, length: int) -> set[str]:
 
 def _remember(memory: sqlite3.Connection, ids: Iterable[str]) -> None:
     with transaction(memory):
-        memory.executemany("INSERT OR IGNORE INTO written (id) VALUES (?)", ((each,) for each in ids))
-        memory.execute(
-            "DELETE FROM written WHERE number <= (SELECT max(number) FROM written) - ?", (_IDS_REMEMBERED,)
-        )
+        note_handled(memory, ids)
         memory.execute("DELETE FROM appending")

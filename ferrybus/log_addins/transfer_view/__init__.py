@@ -1,0 +1,88 @@
+"""The `transfer_view` addin: connections, batches and files, as tables that can be rebuilt from the log."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.sqlite_format import transaction
+from ferrybus.foundation.settings import Settings
+from ferrybus.log_addins.base import Addin
+from ferrybus.log_addins.own_database import (
+    faults_as_unavailable,
+    is_damage,
+    note_handled,
+    open_database,
+    was_handled,
+)
+from ferrybus.log_addins.transfer_view import tables
+from ferrybus.log_addins.transfer_view.projection import project
+
+
+class TransferViewSettings(Settings):
+    pass
+
+
+class TransferView(Addin):
+    """Keeps the tables of connections, batches and files that `ferrybus view` shows."""
+
+    settings: TransferViewSettings
+    _database: sqlite3.Connection | None = None
+
+    @property
+    def batch_size(self) -> int:
+        return 2000
+
+    def resume_after(self) -> int:
+        with self._view() as view:
+            return tables.position(view)
+
+    def handle(self, events: Sequence[Event]) -> None:
+        with self._view() as view, transaction(view):
+            if self.context.log_id:
+                position = tables.position(view)
+                if fresh := [event for event in events if event.position > position]:
+                    view.execute("UPDATE progress SET position = ?", (fresh[-1].position,))
+            else:  # in a Faust worker, where only ids tell a repeat
+                fresh = list({each.id: each for each in events if not was_handled(view, each.id)}.values())
+                note_handled(view, (event.id for event in fresh))
+            project(view, fresh)
+
+    def rewind(self, position: int) -> None:
+        """Only a replay of everything can rebuild it. To the rest, the events are repeats."""
+        if position <= 1:
+            self._discard()
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()
+            self._database = None
+
+    @property
+    def _path(self) -> Path:
+        return self.context.folder / tables.VIEW_FILE
+
+    @contextmanager
+    def _view(self) -> Iterator[sqlite3.Connection]:
+        with faults_as_unavailable(self._path, tables.how_to_rebuild(self.context.name)):
+            self._database = self._database or self._open()
+            yield self._database
+
+    def _open(self) -> sqlite3.Connection:
+        """A file that is damaged, of another format or of another log starts over."""
+        try:
+            self._database = open_database(self._path)
+            if tables.prepare(self._database, self.context.log_id):
+                return self._database
+        except sqlite3.Error as error:
+            self.close()
+            if not is_damage(error):
+                raise
+        self._discard()
+        return self._open()
+
+    def _discard(self) -> None:
+        self.close()
+        for suffix in ("", "-wal", "-shm"):  # SQLite ignores the journal of an empty file
+            Path(f"{self._path}{suffix}").unlink(missing_ok=True)

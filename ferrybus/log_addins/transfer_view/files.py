@@ -1,0 +1,149 @@
+"""What an event means for a file's row. Pruning may have taken the start of its story, so nothing is assumed."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ferrybus.bus.events import Event
+from ferrybus.endpoints.connection import show_place
+
+_DONE = ("delivered", "skipped", "discarded")
+_DELIVERY_STATES = {
+    "file.uploading": "pending",
+    "file.staged": "staged",
+    "file.withdrawing": "staged",
+    "file.withdrawn": "pending",
+    "file.in_doubt": "in_doubt",
+    "file.delivered": "delivered",
+    "file.skipped": "skipped",
+    "file.blocked": "blocked",
+}
+_REMEMBERED_AS = {"delivered": "delivered", "baseline": "baseline", "set_aside": "discarded"}
+_HOUSEKEEPING = ("file.recognised", "file.vanished", "file.forgotten")
+
+
+@dataclass
+class Delivery:
+    key: str
+    state: str = "pending"
+    name: str | None = None
+    connection: str | None = None
+    path: str | None = None
+    size: int | None = None
+    sha256: str | None = None
+    inferred: bool = False
+    delivered: str | None = None
+
+
+@dataclass
+class File:
+    id: str
+    transfer: str
+    name: str
+    found: str
+    updated: str
+    number: int | None = None
+    batch: str | None = None  # the last that worked on it
+    connection: str | None = None
+    path: str | None = None
+    size: int | None = None
+    sha256: str | None = None
+    error: str | None = None
+    failures: int = 0
+    source: str | None = None  # what became of it: deleted, archived, kept and so on
+    replay_of: str | None = None
+    verdict: str | None = None  # a state that its deliveries do not tell
+    deliveries: dict[str, Delivery] = field(default_factory=dict)
+
+    @property
+    def state(self) -> str:
+        states = {each.state for each in self.deliveries.values()}
+        if self.verdict in ("held", "abandoned", "dead_lettered"):
+            return self.verdict
+        if "in_doubt" in states:
+            return "in_doubt"
+        if self.error:
+            return "failed"
+        if "blocked" in states:
+            return "blocked"
+        if not states:
+            return self.verdict or "pending"
+        if states <= set(_DONE):
+            return next(state for state in ("discarded", "delivered", "skipped") if state in states)
+        return "pending"
+
+    def delivery(self, key: str) -> Delivery:
+        return self.deliveries.setdefault(key, Delivery(key))
+
+
+def connection_name(record: Mapping[str, Any]) -> str:
+    """As errors call it: by its name in the configuration, else by its address."""
+    address = record["address"]
+    return record.get("connection") or show_place(address, "").removesuffix("/~/") or address
+
+
+def apply(file: File, event: Event, time: str) -> None:
+    data = event.data
+    if event.type not in _HOUSEKEEPING:
+        file.updated, file.batch = time, event.headers.get("run", file.batch)
+    if "reading" in data:
+        file.size, file.sha256 = data["reading"]["size"], data["reading"]["sha256"]
+    if "remember" in data and file.path is None:
+        remembered = data["remember"]
+        file.path, file.size, file.sha256 = remembered["path"], data["size"], remembered["sha256"]
+        file.verdict = _REMEMBERED_AS[remembered["why"]]
+    if "delivery" in data:
+        _apply_to_delivery(file.delivery(data["delivery"]), event, time)
+    match event.type:
+        case "file.queued" | "file.found":
+            file.connection, file.path, file.size = (
+                connection_name(data["source"]),
+                data["path"],
+                data["size"],
+            )
+        case "file.planned":
+            file.deliveries = {
+                key: Delivery(key, name=each["name"], size=each["size"], sha256=each["sha256"])
+                for key, each in data["plan"].items()
+            }
+            file.verdict = None if file.deliveries else "skipped"
+        case "file.replayed":
+            file.replay_of, file.connection, file.path = data["of"], None, None
+        case "file.failed":
+            file.error, file.failures = data["error"], file.failures + 1
+        case "file.in_doubt":
+            file.error = data["reason"]
+        case "file.delivered" | "file.skipped" | "file.blocked" | "file.resolved":
+            file.error = next((file.error for d in file.deliveries.values() if d.state == "in_doubt"), None)
+        case "file.held":
+            file.verdict, file.error = "held", data["reason"]
+        case "file.released" if data["decision"] != "delivered":
+            file.verdict = file.error = None
+        case "file.released" | "file.set_aside":
+            file.verdict, file.error = "discarded", None
+            for each in file.deliveries.values():
+                each.state = each.state if each.state in _DONE else "discarded"
+        case "file.abandoned" | "file.dead_lettered":
+            file.verdict, file.error = event.type.removeprefix("file."), file.error or event.message
+        case "file.vanished" | "file.recognised" if file.source == "archived":
+            pass
+        case "file.disposed" | "file.kept" | "file.vanished":
+            file.source = data.get("action") or event.type.removeprefix("file.")
+            file.verdict, file.error = file.verdict or "skipped", None
+        case "file.recognised":
+            file.source = "kept"
+
+
+def _apply_to_delivery(delivery: Delivery, event: Event, time: str) -> None:
+    data = event.data
+    delivery.state = _DELIVERY_STATES.get(event.type, delivery.state)
+    if event.type == "file.resolved":
+        delivery.state = "delivered" if data["decision"] == "delivered" else "pending"
+    if endpoint := data.get("endpoint") or data.get("upload", {}).get("endpoint"):
+        delivery.connection = connection_name(endpoint)
+    if "path" in data:
+        delivery.path, delivery.size, delivery.sha256 = data["path"], data["size"], data["sha256"]
+        delivery.name = posixpath.basename(data["path"])
+    if delivery.state == "delivered":
+        delivery.delivered, delivery.inferred = time, data.get("inferred", True)

@@ -1,0 +1,166 @@
+"""Bringing events into the view's tables."""
+
+import posixpath
+import re
+import sqlite3
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from ferrybus.bus import wire
+from ferrybus.bus.events import Event
+from ferrybus.foundation.text import printable
+from ferrybus.log_addins.transfer_view.files import Delivery, File, apply, connection_name
+
+_COUNTS = ("state", "delivered", "bytes", "skipped", "failed", "in_doubt", "held", "waiting")
+_COUNTED_AS = {
+    "file.delivered": "delivered",
+    "file.skipped": "skipped",
+    "file.blocked": "skipped",
+    "file.failed": "failed",
+    "file.in_doubt": "in_doubt",
+    "file.held": "held",
+}
+_FAILURES = ("file.failed", "folder.failed", "run.failed")
+# A failure has no field for its system, but `Connection` starts each error with it. A local folder has no name.
+_BLAMED = re.compile(
+    r"(?:delivered, but the source could not be cleared away: )?(?:(\S+): )?cannot "
+    r"(?:list|look at|look into|read|write|append to|resume|rename|remove|create the folder|sync|send to|receive from) "
+)
+
+
+def timestamp(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
+    files: dict[str, File] = {}  # each is loaded and saved once, however many events it has
+    for event in events:
+        from_engine = event.type not in wire.OUTSIDE_TYPES and event.source == wire.ENGINE_SOURCE
+        if not (from_engine and "transfer" in event.headers):
+            continue
+        time, file = timestamp(event.time), None
+        if pickup := event.headers.get("pickup"):
+            file = files[pickup] = files.get(pickup) or _load(view, event, time)
+            apply(file, event, time)
+            is_new = file.number is None and event.type in ("file.found", "file.queued")
+            if is_new and event.data["source"]["type"] != "replay":
+                _count_use(view, event.data["source"], time, picked_up=1)
+            if file.number is None or event.data.keys() & {"path", "reading", "remember"}:
+                file.number = file.number or _save(view, file)
+                _index(view, file)
+        _note_in_batch(view, event, time)
+        _note_in_connection(view, event, time, file)
+    for file in files.values():
+        _save(view, file)
+
+
+def _load(view: sqlite3.Connection, event: Event, time: str) -> File:
+    pickup = event.headers["pickup"]
+    for row in rows(view, "SELECT * FROM files WHERE id = ?", pickup):
+        del row["state"]
+        file = File(**row)
+        for each in rows(view, "SELECT * FROM deliveries WHERE file = ?", file.number):
+            del each["file"]
+            file.deliveries[each["key"]] = Delivery(**each)
+        return file
+    return File(pickup, event.headers["transfer"], event.headers["file"], found=time, updated=time)
+
+
+def _save(view: sqlite3.Connection, file: File) -> int:
+    row = vars(file) | {"state": file.state}
+    del row["deliveries"]
+    number = _replace(view, "files", row)
+    _run(view, "DELETE FROM deliveries WHERE file = ?", number)
+    for each in file.deliveries.values():
+        _replace(view, "deliveries", vars(each) | {"file": number})
+    return number
+
+
+def _index(view: sqlite3.Connection, file: File) -> None:
+    """It stays findable by every name and hash that it has had."""
+    number, deliveries = file.number, file.deliveries.values()
+    for name in filter(None, {file.name, posixpath.basename(file.name), *(each.name for each in deliveries)}):
+        _run(view, "INSERT OR IGNORE INTO names VALUES (?, ?)", printable(name).casefold(), number)
+    for sha256 in filter(None, {file.sha256, *(each.sha256 for each in deliveries)}):
+        _run(view, "INSERT OR IGNORE INTO hashes VALUES (?, ?)", sha256, number)
+
+
+def _note_in_batch(view: sqlite3.Connection, event: Event, time: str) -> None:
+    run, data = event.headers.get("run"), event.data
+
+    def update(changes: str, *values: object) -> None:
+        _run(view, f"UPDATE batches SET {changes} WHERE id = ?", *values, run)
+
+    if event.type == "run.interrupted":
+        _run(view, "UPDATE batches SET state = 'interrupted' WHERE id = ?", data["interrupted_run"])
+    elif event.type == "run.started":
+        insert = "INSERT OR IGNORE INTO batches (id, transfer, state, started) VALUES (?, ?, 'running', ?)"
+        _run(view, insert, run, event.headers["transfer"], time)
+    elif event.type == "run.finished":
+        update("".join(f"{key} = ?, " for key in _COUNTS) + "finished = ?", *map(data.get, _COUNTS), time)
+    elif column := _COUNTED_AS.get(event.type):
+        update(f"{column} = {column} + 1, bytes = bytes + ?", data["size"] if column == "delivered" else 0)
+    if event.level == "error":
+        update("error = coalesce(error, ?)", event.message)
+
+
+def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file: File | None) -> None:
+    data = event.data
+    if event.type in ("folder.opened", "file.staged"):
+        _introduce(view, data["endpoint"])
+    elif event.type == "file.delivered" and file:
+        record = {"address": data["address"], "connection": file.delivery(data["delivery"]).connection}
+        _count_use(view, record, time, delivered=1, size=data["size"])
+    elif event.type in _FAILURES and not data.get("own_fault") and (found := _BLAMED.match(data["error"])):
+        _run(
+            view,
+            """INSERT INTO connections (name, state, failures, last_failure, last_error)
+            VALUES (?, 'failing', 1, ?, ?) ON CONFLICT (name)
+            DO UPDATE SET state = 'failing', failures = failures + 1,
+                last_failure = excluded.last_failure, last_error = excluded.last_error""",
+            *(found[1] or "file://", time, data["error"]),
+        )
+
+
+def _introduce(view: sqlite3.Connection, record: Mapping[str, Any]) -> None:
+    _run(
+        view,
+        """INSERT INTO connections (name, type, address, state) VALUES (?, ?, ?, 'working') ON CONFLICT (name)
+        DO UPDATE SET type = coalesce(excluded.type, type), address = excluded.address""",
+        *(connection_name(record), record.get("type"), record["address"]),
+    )
+
+
+def _count_use(
+    view: sqlite3.Connection,
+    record: Mapping[str, Any],
+    time: str,
+    *,
+    picked_up: int = 0,
+    delivered: int = 0,
+    size: int = 0,
+) -> None:
+    _introduce(view, record)
+    _run(
+        view,
+        """UPDATE connections SET state = 'working', last_success = ?, picked_up = picked_up + ?,
+        delivered = delivered + ?, bytes_delivered = bytes_delivered + ? WHERE name = ?""",
+        *(time, picked_up, delivered, size, connection_name(record)),
+    )
+
+
+def rows(view: sqlite3.Connection, query: str, *values: object) -> list[dict[str, Any]]:
+    found = _run(view, query, *values)
+    columns = [column[0] for column in found.description]
+    return [dict(zip(columns, row, strict=True)) for row in found]
+
+
+def _replace(view: sqlite3.Connection, table: str, row: Mapping[str, object]) -> int:
+    statement = f"REPLACE INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+    return _run(view, statement, *row.values()).lastrowid or 0
+
+
+def _run(view: sqlite3.Connection, statement: str, *values: object) -> sqlite3.Cursor:
+    """SQLite takes no text that is not Unicode, as some file names are not."""
+    return view.execute(statement, [printable(each) if isinstance(each, str) else each for each in values])

@@ -1,0 +1,81 @@
+"""The view's file. Times are ISO 8601 in UTC, and names are spelt as they are shown."""
+
+import sqlite3
+
+from ferrybus.bus.sqlite_format import transaction
+from ferrybus.log_addins.own_database import HANDLED_TABLE
+
+VIEW_FILE = "view.sqlite"
+FORMAT = 1  # raise it when the tables or their meaning change: the view is then rebuilt
+
+STATES = {
+    "connections": ("working", "failing"),
+    "batches": ("running", "succeeded", "empty", "failed", "interrupted"),
+    "files": (
+        *("pending", "delivered", "skipped", "failed", "in_doubt", "held", "blocked"),
+        *("discarded", "abandoned", "dead_lettered", "baseline"),
+    ),
+}
+
+_SCHEMA = f"""{HANDLED_TABLE}
+CREATE TABLE progress (log_id TEXT NOT NULL, position INTEGER NOT NULL);
+
+CREATE TABLE connections (
+    name TEXT PRIMARY KEY, type TEXT, address TEXT, state TEXT,
+    picked_up INTEGER DEFAULT 0, delivered INTEGER DEFAULT 0, bytes_delivered INTEGER DEFAULT 0,
+    failures INTEGER DEFAULT 0, last_success TEXT, last_failure TEXT, last_error TEXT
+);
+
+CREATE TABLE batches (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, transfer TEXT, state TEXT, started TEXT, finished TEXT,
+    delivered INTEGER DEFAULT 0, bytes INTEGER DEFAULT 0, skipped INTEGER DEFAULT 0, failed INTEGER DEFAULT 0,
+    in_doubt INTEGER DEFAULT 0, held INTEGER DEFAULT 0, waiting INTEGER DEFAULT 0, error TEXT
+);
+CREATE INDEX batches_by_time ON batches (started);
+CREATE INDEX batches_by_transfer ON batches (transfer, started);
+CREATE INDEX batches_by_state ON batches (state, started);
+
+CREATE TABLE files (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, transfer TEXT, batch TEXT, name TEXT, connection TEXT,
+    path TEXT, size INTEGER, sha256 TEXT, state TEXT, error TEXT, failures INTEGER, source TEXT,
+    found TEXT, updated TEXT, replay_of TEXT, verdict TEXT
+);
+CREATE INDEX files_by_time ON files (found);
+CREATE INDEX files_by_transfer ON files (transfer, found);
+CREATE INDEX files_by_state ON files (state, found);
+CREATE INDEX files_by_batch ON files (batch, found);
+
+CREATE TABLE deliveries (
+    file INTEGER, key TEXT, state TEXT, name TEXT, connection TEXT, path TEXT, size INTEGER, sha256 TEXT,
+    inferred INTEGER, delivered TEXT, PRIMARY KEY (file, key)
+) WITHOUT ROWID;
+
+CREATE TABLE names (name TEXT, file INTEGER, PRIMARY KEY (name, file)) WITHOUT ROWID;
+CREATE TABLE hashes (sha256 TEXT, file INTEGER, PRIMARY KEY (sha256, file)) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT}
+"""
+
+
+def prepare(view: sqlite3.Connection, log_id: str) -> bool:
+    """Give an empty file its tables. False if it holds something else than this log's view."""
+    with transaction(view):
+        if view.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
+            for statement in _SCHEMA.split(";"):
+                view.execute(statement)
+            view.execute("INSERT INTO progress VALUES (?, 0)", (log_id,))
+        return is_view_of(view, log_id)
+
+
+def is_view_of(view: sqlite3.Connection, log_id: str) -> bool:
+    if view.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
+        return False
+    return view.execute("SELECT 1 FROM progress WHERE log_id = ?", (log_id,)).fetchone() is not None
+
+
+def position(view: sqlite3.Connection) -> int:
+    """Of the last event in the view."""
+    return int(view.execute("SELECT position FROM progress").fetchone()[0])
+
+
+def how_to_rebuild(addin: str) -> str:
+    return f"Rebuild it: ferrybus addin replay {addin}"
