@@ -1,0 +1,65 @@
+"""From a connection string to where its events go. No error here quotes what may hold a secret."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from ferrybus.bus.client.embedded import EmbeddedLog, configured_state, is_state_folder
+from ferrybus.bus.client.sink import Sink
+from ferrybus.bus.transports import Sender
+from ferrybus.foundation.errors import UsageError
+
+_FORMS = "Give a state folder, Endpoint=sb://...;EntityPath=... or kafka://HOST:PORT/TOPIC."
+
+
+def open_sink(
+    connection: str | os.PathLike[str],
+    *,
+    create: bool,
+    spool: str | os.PathLike[str] | None,
+    spool_limit: int,
+    linger: float,
+) -> Sink:
+    text = os.fspath(connection).strip() if isinstance(connection, str | os.PathLike) else ""
+    if not text:
+        raise UsageError(f"the connection string is empty. {_FORMS}")
+    if broker := _broker(text):
+        from ferrybus.bus.client.outbox import Outbox
+
+        return Outbox(*broker, spool=spool, limit=spool_limit, linger=linger)
+    if later := re.match(r"(?i)(postgres(?:ql)?|https?)://", text):
+        raise UsageError(f"{later[0]} is not supported in this version of ferrybus. {_FORMS}")
+    if re.search(r"(?i)://|sharedaccess", text):
+        raise UsageError(f"the connection string is of no known form. {_FORMS}")
+    folder = Path(os.path.abspath(os.path.expanduser(text)))
+    if folder.is_file():
+        meant = configured_state(folder) if folder.suffix in (".yaml", ".yml") else folder.parent
+        raise UsageError(f"{folder} is a file. Name the state folder, such as {meant or '.ferrybus'}.")
+    if not (create or is_state_folder(folder)):
+        shown = "the path" if re.search("[=@]", text) else folder  # it may be a broken connection string
+        raise UsageError(
+            f"{shown} is not a state folder: it has no log, and no ferrybus.yaml beside it names it. That is "
+            "usually .ferrybus in the configuration's folder. To start a new log there, pass create=True."
+        )
+    return EmbeddedLog(folder)
+
+
+def _broker(text: str) -> tuple[str, Callable[[], Sender]] | None:
+    """Its address without secrets, and what makes a sender."""
+    if re.search(r"(?i)\bendpoint\s*=\s*sb://", text):
+        from ferrybus.bus.transports.servicebus import ServiceBusSender
+
+        return ServiceBusSender(text).address, partial(ServiceBusSender, text)
+    if text.lower().startswith("kafka://"):
+        from ferrybus.bus.transports.kafka import KafkaSender
+        from ferrybus.bus.transports.kafka_address import KafkaAddress
+
+        KafkaSender(text)  # refuses a bad address now
+        import_module(
+            "ferrybus.bus.transports.kafka_producer"
+        )  # not in the background, where a fork may cut it
+        return str(KafkaAddress.parse(text)), partial(KafkaSender, text, folder=Path.cwd())
+    return None

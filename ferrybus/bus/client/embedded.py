@@ -1,0 +1,69 @@
+"""Writing straight into the log of a state folder."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ferrybus.bus.client.sink import Sink
+from ferrybus.bus.events import Event
+from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, LogFile, explained, to_row
+from ferrybus.foundation.errors import FerrybusError
+
+_CONFIG_FILE = "ferrybus.yaml"
+_DEFAULT_STATE = ".ferrybus"
+
+
+class EmbeddedLog(Sink):
+    def __init__(self, folder: Path) -> None:
+        self.address = str(folder)
+        self._folder = folder
+        self._path = folder / LOG_FILE
+        self._file: LogFile | None = None
+        with explained("open", self._path):
+            self._opened()
+
+    def write(self, events: Sequence[Event]) -> None:
+        rows = [to_row(event) for event in events]
+        with explained("write to", self._path):
+            file = self._opened()
+            try:
+                with file.writing():
+                    file.insert(rows)
+            except BaseException:
+                self.close()  # a Ctrl-C at the wrong moment would leave the transaction open
+                raise
+
+    def before_fork(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def _opened(self) -> LogFile:
+        self._file = self._file or LogFile(self._folder, yields=True)
+        return self._file
+
+
+def is_state_folder(folder: Path) -> bool:
+    """It has a log, or someone has shown that it is to get one. Else it is probably a typing mistake."""
+    with explained("open", folder / LOG_FILE), suppress(FileNotFoundError):
+        names = set(os.listdir(folder))
+        if LOG_FILE in names or names <= {LOCKS_FOLDER, "lost+found"}:
+            return True
+    configs = (folder.parent / _CONFIG_FILE, Path(os.environ.get("FERRYBUS_CONFIG") or _CONFIG_FILE))
+    return any(configured_state(config) == folder.resolve() for config in configs)
+
+
+def configured_state(config: Path) -> Path | None:
+    if not os.path.isfile(config):
+        return None
+    from ferrybus.foundation.yaml_file import load_yaml  # slow to import, and seldom needed
+
+    try:
+        state = load_yaml(config, config.parent, []).get("state") or _DEFAULT_STATE
+    except FerrybusError:
+        return None
+    return (config.parent / os.path.expanduser(state)).resolve() if isinstance(state, str) else None
