@@ -88,6 +88,19 @@ def test_a_failing_log_is_told_on_standard_error_and_not_raised(logger, state, c
     assert all("the disk is full" in line for line in lines)
 
 
+def test_a_handler_goes_on_after_a_framework_has_configured_logging(state, program):
+    code = """
+        import logging.config
+        from ferrybus import LogHandler
+        logging.getLogger("app").addHandler(LogHandler(args[0]))
+        logging.getLogger("app").error("a")
+        logging.config.dictConfig({"version": 1, "disable_existing_loggers": False})
+        logging.getLogger("app").error("b")
+    """
+    output_of(program(code, state))
+    assert messages(logged(state)) == ["a", "b"]
+
+
 def test_what_the_sdk_logs_while_sending_makes_no_events(broker, program):
     code = """
         import logging

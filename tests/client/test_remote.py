@@ -9,6 +9,7 @@ from ferrybus.bus.transports import TransportDown
 from ferrybus.bus.transports.servicebus import ServiceBusSender
 from tests.client.looking import address, at_broker, eventually, messages, numbers_by_source, output_of
 from tests.support.broker import KEY
+from tests.support.kafka import new_cluster
 
 
 def test_many_events_travel_in_few_messages_and_in_order(broker):
@@ -106,6 +107,19 @@ async def test_the_async_client_can_wait_for_the_broker(broker):
         broker.create_queue("later")
         assert await log.wait_until_delivered()
         assert messages(at_broker(broker, "later")) == ["a"]
+
+
+def test_a_program_that_just_ends_gets_its_events_to_kafka(program):
+    code = """
+        log = LogClient(args[0], source="s")
+        for number in range(3000):
+            log.send(str(number))
+    """
+    with closing(new_cluster()) as cluster:
+        topic = cluster.new_topic()
+        output_of(program(code, cluster.url(topic)))
+        events = [event for each in cluster.messages(topic) for event in wire.decode(each.value())]
+    assert numbers_by_source(events) == {"s": list(range(3000))}
 
 
 def test_a_connection_string_is_read_as_people_paste_it(broker):

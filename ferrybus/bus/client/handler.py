@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ferrybus.bus.client.blocking import LogClient, usable_source
@@ -24,6 +25,9 @@ class LogHandler(logging.Handler):
     ) -> None:
         """The options are LogClient's. Without `source`, an event's source is its logger's name."""
         self.client = LogClient(connection_string, **options)
+        sink = self.client.batcher.sink  # its address for a folder is absolute, so it outlasts a chdir
+        self._reopen = partial(LogClient, sink.address if sink.is_last_stop else connection_string, **options)
+        self._is_open = True
         self._source: str | None = options.get("source")
         self._busy = threading.local()
         self._last_complaint = ""
@@ -43,6 +47,8 @@ class LogHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
+            if not self._is_open:  # logging.config closes all handlers, even those that stay in use
+                self.client, self._is_open = self._reopen(), True
             self.client.batcher.put(self._event(record))
             self._last_complaint = ""
         except FerrybusError as error:
@@ -57,11 +63,14 @@ class LogHandler(logging.Handler):
             self._complain(error)
 
     def close(self) -> None:
+        self.acquire()
         try:
+            self._is_open = False
             self.client.close()
         except FerrybusError as error:
             self._complain(error)
         finally:
+            self.release()
             super().close()
 
     def _event(self, record: logging.LogRecord) -> Event:

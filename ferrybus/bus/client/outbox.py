@@ -53,6 +53,7 @@ class Outbox(Sink):
         self._has_courier = False
         self._wake = threading.Event()
         self._failures = 0
+        self._gave_up_on: int | None = None
         self._problem: str | None = None
 
     def write(self, events: Sequence[Event]) -> None:
@@ -80,9 +81,13 @@ class Outbox(Sink):
         return lambda: (first := self._spool.totals().first) is None or first > last
 
     def linger(self) -> None:
+        last = self._spool.totals().last
+        if last == self._gave_up_on:  # at exit, `logging` closes its handlers after we have waited already
+            return
         failures, is_delivered = self._failures, self.watch_delivery()
         wait_for(lambda: is_delivered() or self._failures > failures or not self._has_courier, self._linger)
         if not is_delivered():
+            self._gave_up_on = last
             logger.warning(
                 "ferrybus: %s for %s will wait in %s until a client runs again. %s",
                 count(self._spool.totals().events, "event"),
