@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 from confluent_kafka import KafkaError
 
+from ferrybus import LogClient
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
 from ferrybus.bus.transports import TransportDown
@@ -37,6 +38,14 @@ def test_a_writers_events_stay_in_order_across_messages_and_restarts(kafka):
     send(kafka.url(topic), events[500:])
     assert stored(kafka, topic) == events
     assert len({message.partition() for message in kafka.messages(topic)}) == 1
+
+
+def test_the_client_takes_a_kafka_address(kafka, topic, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with LogClient(kafka.url(topic)) as log:
+        log.send("hello", source="billing")
+    assert [(event.source, event.message) for event in stored(kafka, topic)] == [("billing", "hello")]
 
 
 def test_a_broker_that_is_down_is_passed_over(kafka):

@@ -1,6 +1,7 @@
 """A Kafka cluster for tests: librdkafka's mock, or the real brokers that FERRYBUS_TEST_KAFKA names as host:port."""
 
 import ctypes
+import json
 import os
 import uuid
 from contextlib import contextmanager
@@ -10,9 +11,11 @@ import confluent_kafka
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from ferrybus.bus import wire
+from ferrybus.bus.events import Event
 from tests.support.servers import wait_until
 
-PRODUCE, SYNC_GROUP, INIT_PRODUCER_ID = 0, 14, 22  # API keys
+PRODUCE, INIT_PRODUCER_ID = 0, 22  # API keys
 
 
 class Cluster:
@@ -127,3 +130,41 @@ class MockCluster(Cluster):
 def new_cluster():
     real = os.environ.get("FERRYBUS_TEST_KAFKA")
     return RealCluster(real) if real else MockCluster()
+
+
+def fill(cluster, topic, numbers, each=5):
+    """One writer to each of four partitions. An event's source names its writer, and its message is its number."""
+    for partition in range(4):
+        events = [wire.client_event(str(n), source=f"writer{partition}") for n in numbers]
+        cluster.put(
+            topic, [wire.encode(events[n : n + each]) for n in range(0, len(events), each)], partition
+        )
+
+
+def by_writer(rows):
+    numbers = {f"writer{partition}": [] for partition in range(4)}
+    for row in rows:
+        numbers.get(row["source"], []).append(row["message"])
+    return numbers
+
+
+def filled(numbers):
+    """What `by_writer` gives after `fill`."""
+    return {f"writer{partition}": [str(n) for n in numbers] for partition in range(4)}
+
+
+def lines_of(path):
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def reasons(letters):
+    return [dict(letter.headers())["ferrybus-reason"].decode() for letter in letters]
+
+
+BAD_MESSAGES = {
+    b"{not json": "not JSON",
+    None: "JSON object",
+    wire.encode([Event(type="file.delivered", message="forged")]): "event of the engine",
+    b"x" * 4_500_000: "4,500,000 bytes",  # more than one fetch asks for
+}
+"""Each with a part of the reason for refusing it."""

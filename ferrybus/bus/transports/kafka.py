@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,9 +13,6 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.transports import Sender
 from ferrybus.bus.transports.kafka_address import KafkaAddress
 from ferrybus.foundation.errors import UsageError
-
-# Below the limit for one event, so that an event which the reader refuses for its size travels alone.
-_PACK_BYTES = 128 * 1024
 
 
 class KafkaSender(Sender):
@@ -38,15 +35,15 @@ class KafkaSender(Sender):
     def send(self, events: Sequence[Event]) -> None:
         from ferrybus.bus.transports.kafka_producer import Producer
 
-        lines: dict[str, list[bytes]] = {}
+        by_key: dict[str, list[Event]] = {}
         for event in events:
-            lines.setdefault(self._key_of(event), []).append(wire.encode([event]))
+            by_key.setdefault(self._key_of(event), []).append(event)
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
             self._loop.set_default_executor(_Helpers())
             self._producer = Producer(self._address)
         try:
-            self._loop.run_until_complete(self._send(lines))
+            self._loop.run_until_complete(self._send(by_key))
         except BaseException:
             self.close()
             raise
@@ -57,13 +54,13 @@ class KafkaSender(Sender):
             loop.run_until_complete(self._let_go())
             loop.close()
 
-    async def _send(self, lines: dict[str, list[bytes]]) -> None:
+    async def _send(self, by_key: dict[str, list[Event]]) -> None:
         async def in_order(key: str) -> None:
             # One at a time: a later message must not be stored when an earlier one fails.
-            for pack in _packs(lines[key]):
-                await self._put(key.encode(errors="backslashreplace"), pack)
+            for body in wire.pack(by_key[key]):
+                await self._put(key.encode(errors="backslashreplace"), body.splitlines(keepends=True))
 
-        await asyncio.gather(*map(in_order, lines))
+        await asyncio.gather(*map(in_order, by_key))
 
     async def _put(self, key: bytes, pack: list[bytes]) -> None:
         from ferrybus.bus.transports.kafka_producer import TooLarge
@@ -84,18 +81,6 @@ class KafkaSender(Sender):
             task.cancel()
         await self._producer.close()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def _packs(lines: list[bytes]) -> Iterator[list[bytes]]:
-    pack: list[bytes] = []
-    size = 0
-    for line in lines:
-        if pack and size + len(line) > _PACK_BYTES:
-            yield pack
-            pack, size = [], 0
-        pack.append(line)
-        size += len(line)
-    yield pack
 
 
 class _Helpers(ThreadPoolExecutor):
