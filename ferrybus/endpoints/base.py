@@ -2,7 +2,7 @@
 
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,6 +22,15 @@ class Entry:
     kind: Literal["file", "folder", "other"] = "file"  # a symbolic link is "other"
     identity: str | None = None  # differs for another file under the same name, as an inode does
     revision: str | None = None  # changes with every write, as a ctime or an ETag does
+
+
+Wanted = Callable[[Entry], bool]
+
+
+def from_root(path: str) -> str:
+    """`absolute` for a system without a home folder. A `..` that leads out of the root stays, to be refused."""
+    inside = posixpath.normpath(path.lstrip("/"))
+    return "/" if inside == "." else f"/{inside}"
 
 
 class Endpoint(Plugin, ABC):
@@ -92,6 +101,14 @@ class FolderEndpoint(Endpoint):
         refusal that comes before it means that nothing was written. An exception from `chunks` passes
         through unchanged. Set no times or modes. Return the stored size if it is known, else None.
         """
+
+    async def list_selected(self, folder: str, wanted: Wanted) -> Sequence[Entry]:
+        """Every name that `list` gives. Override it where an entry's details cost a request of their own.
+
+        `wanted` sees each entry as far as the bare listing tells it, and one that it turns down may stay so.
+        A folder that the listing does not mark is then a file without a size.
+        """
+        return await self.list(folder)
 
     async def stat(self, path: str) -> Entry:
         """What `list` would say of this one path, now. It works for folders too."""

@@ -199,6 +199,11 @@ class FolderEndpointConformance:
         assert entries["a"].size in (None, 3) or not here.endpoint.exact_sizes
         assert await here.endpoint.stat(here / "a") == entries["a"]
         assert (await here.endpoint.stat(here / "sub")).kind == "folder"
+        selected = await here.endpoint.list_selected(
+            posixpath.dirname(here / "a"), lambda each: each.name == "a"
+        )
+        assert sorted(each.name for each in selected) == ["a", "sub"]
+        assert entries["a"] in selected
 
     @scenario()
     async def test_what_is_not_there_is_missing(self, here: Scratch) -> None:

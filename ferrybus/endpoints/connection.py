@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing, contextmanager
 from typing import Any, TypeVar
 
-from ferrybus.endpoints.base import Entry, FolderEndpoint
+from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
 from ferrybus.endpoints.errors import Denied, Missing, classify
 from ferrybus.foundation.grouping import Grouper
 
@@ -36,9 +36,15 @@ class Connection:
     def show(self, path: str) -> str:
         return show_place(self.address, path)
 
-    async def list(self, folder: str) -> Sequence[Entry]:
+    async def list(self, folder: str, wanted: Wanted | None = None) -> Sequence[Entry]:
+        """Of an entry that is not `wanted`, only the name is sure to be there."""
         with self._doing("list", folder):
-            return await self.endpoint.list(folder)
+            return await (
+                self.endpoint.list_selected(folder, wanted) if wanted else self.endpoint.list(folder)
+            )
+
+    async def names(self, folder: str) -> Sequence[str]:
+        return [entry.name for entry in await self.list(folder, lambda _: False)]
 
     async def find(self, path: str) -> Entry | None:
         """None only if the path is known to be absent. An account that may not stat may still list."""

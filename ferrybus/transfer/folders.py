@@ -124,7 +124,7 @@ class Folders:
 
     async def _visit(self, connection: Connection, path: str) -> Folder:
         try:
-            names = [entry.name for entry in await connection.list(path)]
+            names = await connection.names(path)
         except Denied:
             with suppress(EndpointError):
                 await connection.make_folder(path)
@@ -181,7 +181,7 @@ class Folders:
         folder = self._own.get(workspace.stream)
         if folder is None or folder.untidy:
             with suppress(Missing, Denied):
-                names = [entry.name for entry in await connection.list(workspace.path)]
+                names = await connection.names(workspace.path)
                 await sweep(run, connection, workspace.path, names, own_too=True)
         message = f"left {connection.show(workspace.path)}"
         if workspace.witness and not await try_to_remove(connection, workspace.witness):

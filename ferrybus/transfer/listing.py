@@ -2,15 +2,17 @@
 
 import asyncio
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ferrybus.endpoints import Denied, EndpointError, Entry, LoginFailed, Missing, Passing, Unsupported
+from ferrybus.endpoints.base import Wanted
 from ferrybus.foundation.macros import MacroValues, expand_name, macros_in
 from ferrybus.foundation.names import UnsafeName, folder_of, require_safe_name
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.definition import Source
+from ferrybus.transfer.selection import marker_selector
 
 # Far beyond real trees. It ends the loop on a server that shows links to folders as folders.
 MAX_DEPTH = 40
@@ -52,17 +54,19 @@ def changes_with_time(source: Source) -> bool:
     )
 
 
-async def list_source(source: Source, macros: MacroValues, claims: Iterable[str] = ()) -> Listing:
-    """`claims` are paths that must be seen even where the folder cannot be listed."""
+async def list_source(source: Source, macros: MacroValues, owed: Sequence[str] = ()) -> Listing:
+    """`owed` are the paths of files that have yet to be read, whether or not the source still selects them."""
     listing = Listing(source, macros, source.locate(source.settings.path, macros))
     if source.settings.files:
         await _look_at_named(listing)
-        await _look_for_claims(listing, claims)
+        await _look_for_claims(
+            listing, (path for path in owed if hidden_names.parse(posixpath.basename(path)))
+        )
         return listing
-    level = [(listing.root, "")]
+    level, wanted = [(listing.root, "")], _worth_details(source, macros, owed)
     while level:
         for start in range(0, len(level), _LOOKS_AT_ONCE):
-            looks = (_list_folder(listing, *each) for each in level[start : start + _LOOKS_AT_ONCE])
+            looks = (_list_folder(listing, wanted, *each) for each in level[start : start + _LOOKS_AT_ONCE])
             for outcome in await asyncio.gather(*looks, return_exceptions=True):
                 if outcome:
                     raise outcome
@@ -76,11 +80,26 @@ async def look_also_at(listing: Listing, paths: Iterable[str]) -> None:
             listing.singles[path] = entry
 
 
-async def _list_folder(listing: Listing, folder: str, subfolder: str) -> None:
+def _worth_details(source: Source, macros: MacroValues, owed: Sequence[str]) -> Wanted:
+    """Of all other files, remembered ones too, it only matters that they are there."""
+    settings, owed_names = source.settings, {posixpath.basename(path) for path in owed}
+    tests: list[Callable[[str], object]] = [
+        source.selector(macros),
+        hidden_names.parse,
+        owed_names.__contains__,
+    ]
+    if settings.marker:
+        tests.append(marker_selector(settings.marker))
+    return lambda entry: (
+        (settings.subfolders and entry.size is None) or any(test(entry.name) for test in tests)
+    )
+
+
+async def _list_folder(listing: Listing, wanted: Wanted, folder: str, subfolder: str) -> None:
     try:
         if subfolder.count("/") >= MAX_DEPTH:
             raise EndpointError(f"{listing.source.connection.show(folder)} is over {MAX_DEPTH} folders deep.")
-        entries = await listing.source.connection.list(folder)
+        entries = await listing.source.connection.list(folder, wanted)
     except Missing:
         # Today's folder may not have been made yet. A fixed one that is missing is a fault.
         if not subfolder and not macros_in(listing.source.settings.path):
@@ -129,11 +148,15 @@ async def _look_for_claims(listing: Listing, known: Iterable[str]) -> None:
     for folder, entries in listing.folders.items():
         with suppress(Denied, Missing, Unsupported):
             entries |= {
-                each.name: each for each in await connection.list(folder) if hidden_names.parse(each.name)
+                each.name: each for each in await connection.list(folder, _is_hidden) if _is_hidden(each)
             }
-    for path in known:
+    for path in known:  # they must be seen even where the folder cannot be listed
         if listing.entry(path) is None and (entry := await connection.peek(path)):
             listing.folders.setdefault(folder_of(path), {})[entry.name] = entry
+
+
+def _is_hidden(entry: Entry) -> bool:
+    return hidden_names.parse(entry.name) is not None
 
 
 def marker_name(pattern: str, file_name: str, macros: MacroValues) -> str:

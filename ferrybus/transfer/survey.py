@@ -67,8 +67,7 @@ async def _look(run: Run) -> Listing:
         for each in run.journal.ledger.pickups.values()
         if each.needs_source and each.source["address"] == source.connection.address
     ]
-    claims = [each.path for each in owed if hidden_names.parse(posixpath.basename(each.path))]
-    listing = await list_source(source, run.macros, claims)
+    listing = await list_source(source, run.macros, [each.path for each in owed])
     if changes_with_time(source):  # today's macros no longer point at a file that failed yesterday
         await look_also_at(listing, [each.path for each in owed])
     if source.settings.marker and (source.settings.files or changes_with_time(source)):

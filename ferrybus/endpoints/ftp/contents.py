@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.base import Entry, Wanted
 from ferrybus.endpoints.errors import Denied, EndpointError, Passing, Unsupported
 from ferrybus.endpoints.ftp import listings
 from ferrybus.endpoints.ftp.data import Refused, transfer
@@ -23,8 +23,10 @@ class _Incomplete(EndpointError):
     pass
 
 
-async def read_folder(session: "Session", only: str | None = None) -> list[Entry]:
-    """All entries, or just the one that is named `only`."""
+async def read_folder(
+    session: "Session", wanted: Wanted = lambda _: True, only: str | None = None
+) -> list[Entry]:
+    """All entries, or just the one that is named `only`. Only `wanted` ones are worth requests of their own."""
     if "MLSD" not in session.server.unknown:
         try:
             return _chosen(await _by_mlsd(session), only)
@@ -32,7 +34,9 @@ async def read_folder(session: "Session", only: str | None = None) -> list[Entry
             session.server.unknown |= {"MLSD", "MLST"}  # both, so that a listing and a look agree
     entries = _chosen(await _by_list(session, only), only)
     for start in range(0, len(entries), _AT_A_TIME):
-        entries[start : start + _AT_A_TIME] = await _completed(session, entries[start : start + _AT_A_TIME])
+        entries[start : start + _AT_A_TIME] = await _completed(
+            session, entries[start : start + _AT_A_TIME], wanted
+        )
     return entries
 
 
@@ -116,12 +120,15 @@ async def _with_hidden(session: "Session", verb: str, pattern: str) -> list[str]
     return await fetch_lines(session, verb)
 
 
-async def _completed(session: "Session", entries: list[Entry]) -> list[Entry]:
+async def _completed(session: "Session", entries: list[Entry], wanted: Wanted) -> list[Entry]:
     """Add what LIST and NLST do not tell."""
     files = {
         index: session.spell(listings.shield(entry.name))
         for index, entry in enumerate(entries)
-        if entry.kind == "file" and "/" not in entry.name and not listings.breaks_command(entry.name)
+        if entry.kind == "file"
+        and "/" not in entry.name
+        and not listings.breaks_command(entry.name)
+        and wanted(entry)
     }
     unsized = {index: name for index, name in files.items() if entries[index].size is None}
     if unsized:

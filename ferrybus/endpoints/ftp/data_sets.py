@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.base import Entry, Wanted
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing
 from ferrybus.endpoints.ftp.contents import fetch_lines
 from ferrybus.endpoints.ftp.replies import by_code
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class DataSetView(View):
-    async def list(self, session: "Session", folder: str) -> Sequence[Entry]:
+    async def list(self, session: "Session", folder: str, wanted: Wanted) -> Sequence[Entry]:
         if refusal := await session.enter(folder):
             raise by_code(refusal)
         names = (session.name_of(line.strip()) for line in await fetch_lines(session, "NLST"))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ferrybus.endpoints.base import Ability, Entry, FolderEndpoint
+from ferrybus.endpoints.base import Ability, Entry, FolderEndpoint, Wanted
 from ferrybus.endpoints.errors import Unsupported
 from ferrybus.endpoints.ftp import changes
 from ferrybus.endpoints.ftp.data_sets import DataSetView
@@ -79,8 +79,11 @@ class FtpEndpoint(FolderEndpoint):
         await self._pool.close()
 
     async def list(self, folder: str) -> Sequence[Entry]:
+        return await self.list_selected(folder, lambda _: True)
+
+    async def list_selected(self, folder: str, wanted: Wanted) -> Sequence[Entry]:
         async with self._pool.session() as session:
-            return await self._view.list(session, folder)
+            return await self._view.list(session, folder, wanted)
 
     async def stat(self, path: str) -> Entry:
         async with self._pool.session() as session:

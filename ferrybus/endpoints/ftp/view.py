@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.base import Entry, Wanted
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
 from ferrybus.endpoints.ftp.contents import read_folder
 from ferrybus.endpoints.ftp.listings import breaks_command, parse_facts, parse_size, parse_time
@@ -22,12 +22,13 @@ class View:
         self._answering: set[str] = set()
         """Folders in which the server has answered a question about a file, so that its "no" means something."""
 
-    async def list(self, session: "Session", folder: str) -> Sequence[Entry]:
+    async def list(self, session: "Session", folder: str, wanted: Wanted) -> Sequence[Entry]:
         await self._enter(session, folder)
-        entries = await read_folder(session)
+        entries = await read_folder(session, wanted)
         # NLST does not mark folders. They have no size, and can be entered.
         for index, entry in enumerate(entries if "MLSD" in session.server.unknown else ()):
-            entries[index] = await self._with_kind(session, folder, entry)
+            if wanted(entry):
+                entries[index] = await self._with_kind(session, folder, entry)
         return entries
 
     async def stat(self, session: "Session", path: str) -> Entry:

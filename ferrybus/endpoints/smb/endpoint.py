@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.base import Entry, from_root
 from ferrybus.endpoints.blocking import BlockingFolderEndpoint
 from ferrybus.endpoints.errors import EndpointError, LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.proxy import host_and_port
@@ -42,8 +42,7 @@ class SmbEndpoint(BlockingFolderEndpoint):
         return without_secrets(self.settings)
 
     def absolute(self, path: str) -> str:
-        inside = posixpath.normpath(path.lstrip("/"))
-        return "/" if inside == "." else f"/{inside}"
+        return from_root(path)
 
     def disconnect(self) -> None:
         if self._session:
