@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ferrybus.endpoints.errors import EndpointError, Exists, Passing
 from ferrybus.endpoints.ftp import line_ends
-from ferrybus.endpoints.ftp.data import Refused, Transfer, Unconfirmed, transfer
+from ferrybus.endpoints.ftp.data import CannotRestart, Refused, Transfer, Unconfirmed, transfer
 from ferrybus.endpoints.ftp.pool import Pool
 from ferrybus.endpoints.ftp.spool import Spool
 from ferrybus.endpoints.ftp.view import View
@@ -82,6 +82,10 @@ class Upload:
         try:
             self._running = await self._held.enter_async_context(transfer(session, verb, argument, restart))
         except Refused as refusal:
+            if restart:  # ProFTPD forbids it by default, under a code that means "try again"
+                raise CannotRestart(
+                    f"the server does not go on with an upload: it said {refusal.reply}"
+                ) from None
             raise await self._view.why_refused(session, refusal.reply, folder_of(self._path)) from None
 
     async def _write(self, chunk: bytes) -> None:
