@@ -182,7 +182,11 @@ async def test_a_certificate_is_trusted_only_by_ca_file(service, kind, tls, tmp_
         await put(endpoint_for(bucket, url=url))
     assert requests == []
     assert await put(endpoint_for(bucket, url=url, ca_file=str(tmp_path / "ca.pem"))) == 1
-    with pytest.raises(SettingError, match="holds no PEM certificate"):
+    pem = (tmp_path / "ca.pem").read_text()
+    for saved in (ssl.PEM_cert_to_DER_cert(pem), b"\xef\xbb\xbf" + pem.replace("\n", "\r  ").encode()):
+        (tmp_path / "ca.cer").write_bytes(saved)
+        assert await put(endpoint_for(bucket, url=url, ca_file=str(tmp_path / "ca.cer"))) == 1
+    with pytest.raises(SettingError, match="holds no certificate"):
         endpoint_for(bucket, ca_file=str(tmp_path / "key.pem")).check()
 
 

@@ -1,14 +1,19 @@
 """`s3` on moto, and `azure_blob` on Azurite."""
 
 import asyncio
+import json
 import random
+import subprocess
+import sys
+from dataclasses import astuple
 
 import pytest
 
-from ferrybus.endpoints import EndpointError, Exists, Missing
+from ferrybus.endpoints import EndpointError, Exists, LoginFailed, Missing
 from ferrybus.endpoints.conformance import FolderEndpointConformance, pieces, refused
 from ferrybus.endpoints.objects.endpoint import ONE_REQUEST
 from tests.support.object_stores import ACCOUNT_KEY, endpoint_for, object_store, sas_token
+from tests.support.project import REPOSITORY
 
 LARGE = random.Random(0).randbytes(ONE_REQUEST + 2**20 + 1)
 
@@ -175,6 +180,10 @@ class TestAzureLogins:
         with refused(Missing):
             await endpoint.remove("/in/ä %41#?")
 
+    async def test_a_wrong_key_is_not_taken_for_an_account_that_may_not_list(self, azurite):
+        with pytest.raises(LoginFailed, match="account_key"):
+            await endpoint_for(azurite(), account_key="d3Jvbmc=").list("/")
+
     async def test_an_account_that_may_only_write_never_replaces(self, azurite):
         endpoint = endpoint_for(bucket := azurite(), account_key=None, sas_token=sas_token("cw"))
         await endpoint.write("/a", pieces(b"1"), replace=False)
@@ -190,3 +199,27 @@ class TestAzureLogins:
             await endpoint_for(azurite(), **login).stat("/a")
         with refused(EndpointError):
             await endpoint_for(azurite(), container="absent", **login).stat("/a")
+
+
+SLOW_EXIT = """
+import asyncio, json, sys, time
+from tests.support.object_stores import Bucket, endpoint_for
+
+class Lingering:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.4)
+
+async def main():
+    loop = asyncio.get_running_loop()
+    wake = loop._write_to_self
+    loop._write_to_self = lambda: (wake(), time.sleep(0.2))
+    await endpoint_for(Bucket(*json.loads(sys.argv[1]))).list("/")
+
+asyncio.run(main())
+sys.modules["lingering"] = Lingering()  # keeps the interpreter ending until the thread wakes
+"""
+
+
+def test_the_process_ends_well_though_obstores_thread_is_slow_to_leave_python(moto):
+    command = [sys.executable, "-c", SLOW_EXIT, json.dumps(astuple(moto()))]
+    assert subprocess.run(command, cwd=REPOSITORY, check=False).returncode == 0

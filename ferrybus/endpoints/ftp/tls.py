@@ -4,6 +4,7 @@ import hashlib
 import ssl
 from pathlib import Path
 
+from ferrybus.endpoints.certificates import read_authorities
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.foundation.errors import SettingError, describe
 
@@ -25,7 +26,9 @@ def make_context(settings: FtpSettings) -> ssl.SSLContext:
     if not settings.tls_1_3:
         context.maximum_version = ssl.TLSVersion.TLSv1_2
     if settings.ca_file:
-        _trust(context, settings.ca_file)
+        # Partners hand out their own certificate, or an intermediate one, as often as their root.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.load_verify_locations(cadata=read_authorities(settings.ca_file))
     elif not settings.fingerprint:
         context.load_default_certs()
     if settings.client_cert:
@@ -38,18 +41,6 @@ def _read(key: str, path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise SettingError(key, f"cannot read it: {describe(error)}") from None
-
-
-def _trust(context: ssl.SSLContext, path: Path) -> None:
-    content = _read("ca_file", path)
-    # Partners hand out their own certificate, or an intermediate one, as often as their root.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    try:
-        context.load_verify_locations(
-            cadata=content.decode("ascii", "ignore") if b"-----BEGIN" in content else content
-        )
-    except (ssl.SSLError, ValueError):
-        raise SettingError("ca_file", f"{path} holds no certificate in PEM or DER format.") from None
 
 
 def _present(context: ssl.SSLContext, settings: FtpSettings, certificate: Path) -> None:

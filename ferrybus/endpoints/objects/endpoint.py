@@ -3,14 +3,14 @@
 import asyncio
 import posixpath
 import re
-import ssl
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ferrybus.endpoints.base import Entry, FolderEndpoint
+from ferrybus.endpoints.base import Entry, FolderEndpoint, from_root
+from ferrybus.endpoints.certificates import read_authorities
 from ferrybus.endpoints.errors import (
     Denied,
     EndpointError,
@@ -20,10 +20,11 @@ from ferrybus.endpoints.errors import (
     Passing,
     Unreachable,
 )
+from ferrybus.endpoints.objects.exiting import outwait_threads_at_exit
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings
 from ferrybus.endpoints.objects.uploads import feed, fill
 from ferrybus.endpoints.recovery import without_secrets
-from ferrybus.foundation.errors import SettingError, UsageError, describe
+from ferrybus.foundation.errors import UsageError
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -70,8 +71,7 @@ class ObjectStoreEndpoint(FolderEndpoint):
         return without_secrets(self.settings)
 
     def absolute(self, path: str) -> str:
-        inside = posixpath.normpath(path.lstrip("/"))
-        return "/" if inside == "." else f"/{inside}"
+        return from_root(path)
 
     def check(self) -> None:
         self._certificates()
@@ -170,6 +170,7 @@ class ObjectStoreEndpoint(FolderEndpoint):
             try:
                 await self.log_in()
                 if large not in self._stores:
+                    outwait_threads_at_exit()
                     self._stores[large] = self.open_store(self._options(large))
                 yield self._stores[large]
             except UsageError as error:
@@ -250,17 +251,7 @@ class ObjectStoreEndpoint(FolderEndpoint):
         raise Exists("the name is taken")
 
     def _certificates(self) -> bytes | None:
-        if self.settings.ca_file is None:
-            return None
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(self.settings.ca_file)
-            return self.settings.ca_file.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        except ssl.SSLError:
-            raise SettingError("ca_file", f"{self.settings.ca_file} holds no PEM certificate.") from None
-        except OSError as error:
-            raise SettingError(
-                "ca_file", f"cannot read {self.settings.ca_file}: {describe(error)}."
-            ) from None
+        return read_authorities(self.settings.ca_file).encode() if self.settings.ca_file else None
 
 
 def _entry(meta: "ObjectMeta") -> Entry:

@@ -58,6 +58,10 @@ def _by_status(status: int, code: str, login: str) -> EndpointError:
     answer = f"HTTP {status} {code}".strip()
     if status == 401 or code in _BAD_LOGIN:
         return LoginFailed(f"the service refused the login ({answer}). Check {login}.")
+    if code == "AuthorizationFailure":  # a missing permission has another code
+        return LoginFailed(
+            f"the service let us do nothing ({answer}). Check {login}, and the account's firewall."
+        )
     if code == "RequestTimeTooSkewed":
         return EndpointError(f"the service refused ({answer}). Set this machine's clock right.")
     if status == 403:

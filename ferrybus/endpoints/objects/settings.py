@@ -33,7 +33,7 @@ ServiceUrl = Annotated[str, AfterValidator(service_url)]
 
 class ObjectStoreSettings(Settings):
     ca_file: LocalPath | None = None
-    """PEM certificates to trust besides the system's."""
+    """Certificates to trust besides the system's, in PEM or DER format."""
     timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long to wait for a connection, and for any progress. An upload of over 1 MiB gets 16 times as long."""
 
