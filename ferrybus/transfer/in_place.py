@@ -17,7 +17,9 @@ from ferrybus.endpoints import (
     Passing,
     Unreachable,
 )
+from ferrybus.endpoints.connection import Connection
 from ferrybus.transfer.context import NameTaken
+from ferrybus.transfer.holding import why_late
 from ferrybus.transfer.outcomes import Attempt, doubt, record_delivered, record_withdrawn, withdraw
 from ferrybus.transfer.payload import collect, digest, from_plan, window
 from ferrybus.transfer.shipment import Shipment, require_size
@@ -41,23 +43,23 @@ async def append(shipment: Shipment, path: str, existing: Entry) -> None:
     if existing.size is None or existing.kind != "file":
         raise EndpointError(f"cannot append to {connection.show(path)}: it is not a file of known size.")
     size, sha256 = shipment.measure()
+    offset = existing.size
+    with suppress(Denied):  # then recovery cannot read it either
+        offset = await _length(connection, path, existing)
     line_break, mark = b"", b""
-    if existing.size:
+    if offset:
         line_break = _LINE_BREAKS[shipment.destination.settings.append_newline].encode(encoding or "ascii")
         if (encoding or "utf").startswith("utf"):
             mark = "\ufeff".encode(encoding or "utf-8")
     if line_break:
         line_feed = "\n".encode(encoding or "ascii")
         with suppress(Denied):
-            if (
-                await collect(connection.read(path, offset=max(0, existing.size - len(line_feed))))
-                == line_feed
-            ):
+            if await collect(connection.read(path, offset=max(0, offset - len(line_feed)))) == line_feed:
                 line_break = b""
     # A byte-order mark belongs at the start of a file only.
     skip = len(mark) if await collect(window(shipment.payload.chunks(), 0, len(mark))) == mark else 0
     staged = shipment.staged("append", path, shipment.run.hidden.new_attempt(), size, sha256)
-    attempt = shipment.attempt(staged._replace(offset=existing.size, lead=line_break.hex(), skip=skip))
+    attempt = shipment.attempt(staged._replace(offset=offset, lead=line_break.hex(), skip=skip))
     await attempt.record_staged()
     await _write(attempt, first_try=True)
     await _finish(attempt)
@@ -70,7 +72,7 @@ async def settle(attempt: Attempt) -> None:
         entry = await connection.find(staged.path)
         if entry and staged.before and Version.of(entry) == Version(*staged.before):
             return await record_withdrawn(attempt)  # the old file is untouched
-        if entry is None or (entry.size or 0) < staged.offset:
+        if entry is None or (staged.offset and await _length(connection, staged.path, entry) < staged.offset):
             return await doubt(
                 attempt, f"{where} is gone, and may have been taken whole, in part or not at all"
             )
@@ -83,6 +85,11 @@ async def settle(attempt: Attempt) -> None:
     if someone_elses or (size, found) != await digest(window(_content(attempt), 0, size)):
         return await doubt(attempt, f"the write was cut short, and {where} now holds other bytes")
     if size < total:
+        if late := why_late(attempt.run, attempt.pickup):
+            if staged.method == "direct":
+                return await withdraw(attempt, late, never_published=False)
+            if size == 0:  # an append that has begun cannot be taken back
+                return await record_withdrawn(attempt)
         await _write(attempt, first_try=False, have=size)
     return await _finish(attempt)
 
@@ -123,6 +130,13 @@ async def _finish(attempt: Attempt) -> None:
         with suppress(Exists):
             await attempt.connection.write_empty(attempt.staged.marker)
     await record_delivered(attempt)
+
+
+async def _length(connection: Connection, path: str, entry: Entry) -> int:
+    """As `read` counts. Where the server converts text, its own size would point past the bytes that we add."""
+    if connection.endpoint.exact_sizes:
+        return entry.size or 0
+    return (await digest(connection.read(path)))[0]
 
 
 def _total(attempt: Attempt) -> int:
