@@ -7,6 +7,7 @@ from ferrybus.endpoints import EndpointError, Message, Passing, Unreachable
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation import clock
 from ferrybus.transfer.context import FileFault
+from ferrybus.transfer.holding import why_late
 from ferrybus.transfer.outcomes import Attempt, doubt, record_delivered, record_withdrawn
 from ferrybus.transfer.payload import collect, from_plan
 from ferrybus.transfer.shipment import Shipment
@@ -41,7 +42,9 @@ async def settle(attempt: Attempt) -> None:
     staged, connection = attempt.staged, attempt.connection
     assert isinstance(connection, QueueConnection)
     age = (clock.now() - datetime.fromisoformat(staged.at)).total_seconds()
-    if 0 <= age < staged.window * _TRUSTED_SHARE:
+    if late := why_late(attempt.run, attempt.pickup):  # the repeat may be the first to arrive
+        await doubt(attempt, f"the send to {connection.address} was cut short, and {late}")
+    elif 0 <= age < staged.window * _TRUSTED_SHARE:
         await connection.send(await _message(attempt))
         await record_delivered(attempt)
     else:

@@ -40,7 +40,7 @@ async def processed(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIter
 
         in_use = [new_scratch()]
         files = [await in_use[0].take(pickup.file_name, reader.chunks())]
-        await _hold_if_need_be(run, pickup, reader, files[0])
+        _hold_if_need_be(run, pickup, reader, files[0])
         for number, (step_type, step) in enumerate(run.transfer.steps, start=1):
             scratch, outputs = new_scratch(), []
             for index, file in enumerate(files):
@@ -53,10 +53,8 @@ async def processed(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIter
         yield files
 
 
-async def _hold_if_need_be(run: Run, pickup: Pickup, reader: SourceReader, file: File) -> None:
+def _hold_if_need_be(run: Run, pickup: Pickup, reader: SourceReader, file: File) -> None:
     if reason := why_late(run, pickup) or why_repeat(run, pickup, file.sha256, file.size):
-        if run.transfer.source.is_queue and not pickup.spooled:
-            await reader.spool()  # the broker will not keep offering it until someone decides
         raise Held(reason, reader.facts())
 
 

@@ -28,7 +28,7 @@ from ferrybus.transfer.claiming import claim, claim_before_reading
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.disposal import dispose, keep
 from ferrybus.transfer.folders import Folders
-from ferrybus.transfer.holding import remember_content
+from ferrybus.transfer.holding import Held, remember_content
 from ferrybus.transfer.pipeline import processed
 from ferrybus.transfer.planning import needs_plan, plan
 from ferrybus.transfer.reading import SourceReader
@@ -46,7 +46,12 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
     if pickup.untouched and not faults:
         if (pickup.needs_source and not source_is_ready) or await _all_blocked(run, pickup):
             return
-        await _start(run, folders, pickup)
+        try:
+            await _start(run, folders, pickup)
+        except Held:
+            if pickup.source.get("queue") and not pickup.spooled:
+                await SourceReader(run, pickup).spool()  # the broker gives up before a person decides
+            raise
     elif pickup.planned:
         faults += await _send_planned(run, folders, pickup)
     if faults:

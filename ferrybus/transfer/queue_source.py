@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from ferrybus.endpoints import Message
+from ferrybus.endpoints import EndpointError, Message
 from ferrybus.endpoints.queue_connection import QueueConnection, entry_of, path_of
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import why_unsafe
@@ -82,7 +82,14 @@ async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
     limit = run.transfer.source.settings.dead_letter_after
     for pickup in [each for each in run.journal.ledger.pickups.values() if each.path in queue.held]:
         hopeless = pickup.own_faults >= limit or (pickup.error and why_unsafe(pickup.name))
-        if hopeless and pickup.untouched and await queue.settle(pickup.path, "dead_letter", pickup.error):
+        try:
+            moved = (
+                hopeless and pickup.untouched and await queue.settle(pickup.path, "dead_letter", pickup.error)
+            )
+        except EndpointError as refusal:  # as in a dead-letter queue. The messages behind it must still go.
+            await run.report("folder.failed", str(refusal), "error", error=str(refusal))
+            continue
+        if moved:
             message, data = f"moved to the dead-letter queue: {pickup.error}", {"error": pickup.error}
             await run.journal.record(
                 pickup, "file.dead_lettered", message, data, level="error", effect="close"

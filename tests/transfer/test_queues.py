@@ -115,6 +115,39 @@ def test_a_cut_off_send_that_the_broker_would_not_drop_is_in_doubt(
     world.assert_each_arrived_once()
 
 
+def test_a_cut_off_send_is_not_repeated_after_not_after(new_world, nursery, monkeypatch, deduplicating):
+    world = new_world((Folder, deduplicating)).configure(not_after="2m")
+    world.source.put("a.txt", PAYMENT, modified=None)
+    assert nursery.run(world, "before send") == KILLED
+    later = clock.now() + timedelta(minutes=3)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert "it is late" in world.run().in_doubt[0]["reason"]
+    assert (world.destination.names(), world.source.names()) == ([], ["a.txt"])
+
+
+@pytest.mark.parametrize("late_from", ["before receive", "before list"])
+def test_a_held_message_can_be_sent_after_the_broker_has_given_it_up(
+    new_world, monkeypatch, queue, late_from
+):
+    world = new_world((queue(max_delivery_count=1), Folder)).configure(not_after="1h")
+    world.source.put("a.txt", PAYMENT)
+    later = clock.now() + timedelta(hours=2)
+    assert len(world.run(once(late_from, lambda: monkeypatch.setattr(clock, "now", lambda: later))).held) == 1
+    assert list(world.source.dead_letters()) == ["a.txt"]
+    world.resolve("resend")
+    world.drain()
+    world.assert_each_arrived_once([("a.txt", PAYMENT)])
+
+
+def test_a_message_that_cannot_be_dead_lettered_does_not_hold_up_the_rest(new_world, broker, queue):
+    world = new_world((queue(), Folder)).configure(parallel=1)
+    for name in ("../x", "good"):
+        world.source.put(name, PAYMENT)
+    broker.fail_next("dead_letter", "amqp:not-allowed")
+    assert world.run().state == "failed"
+    assert (world.destination.names(), world.source.names()) == (["good"], ["../x"])
+
+
 def test_a_message_whose_lock_is_lost_during_the_work_is_delivered_once(new_world, queue):
     world = new_world((queue(), Folder))
     world.eager_receiver = True
