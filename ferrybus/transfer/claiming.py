@@ -38,9 +38,7 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     if not first_try and await _adopt_earlier_claim(run, pickup, source):
         return
     if entry is None or entry.kind != "file" or not Version.of(entry).looks_like(pickup.version):
-        await dispose_of_marker(
-            run, pickup, source, pickup.archive_wanted
-        )  # or it would release the next file
+        await _dispose_of_marker(run, pickup, source)  # or it would release the next file
         await (record_replaced if entry else _record_vanished)(run, pickup)
         return
     attempt = FIRST_CLAIM
@@ -48,7 +46,7 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         attempt = run.hidden.new_attempt()
         await run.journal.record(pickup, "file.claiming", "claiming the source", {"attempt": attempt})
     # Before the file: once the name is free, the producer may write the next file and its marker.
-    await dispose_of_marker(run, pickup, source, pickup.archive_wanted)
+    await _dispose_of_marker(run, pickup, source)
     try:
         path = await _rename_if_possible(source, pickup.path, _claim_path(run, pickup, attempt))
     except Missing as error:
@@ -110,6 +108,13 @@ async def record_replaced(run: Run, pickup: Pickup, claims: Sequence[str] = ()) 
     message = "the source has been replaced by a newer file, which goes on its own"
     closing = run.journal.file_event(pickup, "file.disposed", message, {"action": "replaced"}, effect="close")
     await run.journal.commit(closing, *(caught(run, pickup, path) for path in claims if path != pickup.path))
+
+
+async def _dispose_of_marker(run: Run, pickup: Pickup, source: Connection) -> None:
+    """After a claim before reading it has gone already, and one that looks just like it is the next file's."""
+    name = hidden_names.parse(posixpath.basename(pickup.path))
+    if not (name and name.attempt.startswith(hidden_names.EARLY_CLAIM)):
+        await dispose_of_marker(run, pickup, source, pickup.archive_wanted)
 
 
 async def _adopt_earlier_claim(run: Run, pickup: Pickup, source: Connection) -> bool:

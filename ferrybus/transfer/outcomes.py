@@ -1,11 +1,13 @@
 """The three ways in which a staged delivery ends: delivered, withdrawn, or in doubt."""
 
 import posixpath
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError
+from ferrybus.endpoints import Denied, EndpointError, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import folder_of
@@ -72,13 +74,32 @@ async def withdraw(attempt: Attempt, reason: str, *, never_published: bool) -> N
 async def finish_withdrawal(attempt: Attempt) -> None:
     staged, connection = attempt.staged, attempt.connection
     if staged.marker_temp:
-        await connection.remove(staged.marker_temp)
+        await _remove(attempt, staged.marker_temp)
     path = staged.temp or staged.path
-    if await connection.remove(path) or attempt.delivery.never_published:
+    if await _remove(attempt, path) or attempt.delivery.never_published:
         await connection.sync_folder(folder_of(path))
         await record_withdrawn(attempt)
     else:
         await doubt(attempt, f"{connection.show(path)} was to be withdrawn, but someone had taken it")
+
+
+async def _remove(attempt: Attempt, path: str) -> bool:
+    """False if it is not there, or was never published and has to stay behind."""
+    try:
+        return await attempt.connection.remove(path)
+    except (Denied, Unsupported) as refusal:
+        if not attempt.delivery.never_published:
+            raise
+        if any(each.is_direct for each in attempt.run.transfer.destinations.values()):
+            return False
+        with suppress(Denied):
+            if await attempt.connection.find(path) is None:
+                return False
+        # Another try now would leave one more such file at each run.
+        raise EndpointError(
+            f"{refusal}. Its rename was refused too. If this account may only upload, set 'publish: direct' on"
+            " the destination; else have that file removed."
+        ) from refusal
 
 
 async def record_withdrawn(attempt: Attempt) -> None:
@@ -88,6 +109,10 @@ async def record_withdrawn(attempt: Attempt) -> None:
 async def doubt(attempt: Attempt, reason: str) -> None:
     """Say so, and keep the file. A copy is stored too, because the producer may reuse the name meanwhile."""
     run, pickup = attempt.run, attempt.pickup
+    if marker := attempt.staged.marker:
+        reason += (
+            f"; its marker {posixpath.basename(marker)} may be missing, and --delivered does not write it"
+        )
     if not (pickup.planned or pickup.spooled):
         try:
             await SourceReader(run, pickup).spool()

@@ -39,6 +39,6 @@ async def probe_destination(destination: Destination) -> str:
 
 async def probe_folder(connection: Connection, folder: str) -> str:
     try:
-        return f"{connection.show(folder)} lists {count(len(await connection.list(folder)), 'item')}"
-    except Denied:
-        return f"logged in; {connection.show(folder)} may not be listed"
+        return f"{connection.show(folder)} lists {count(len(await connection.names(folder)), 'item')}"
+    except Denied as refusal:
+        return f"{connection.show(folder)} may not be listed, which an upload does not need: {refusal}"

@@ -281,7 +281,7 @@ async def test_a_server_that_is_down_is_unreachable_until_it_is_back(sshd, sftp)
     server = sshd()
     endpoint = sftp(server)
     server.__exit__()
-    with pytest.raises(Unreachable, match=rf"127\.0\.0\.1:{server.port}: Connection refused"):
+    with pytest.raises(Unreachable, match=rf"127\.0\.0\.1:{server.port}: Connection refused.*'port'"):
         await endpoint.list(".")
     server.__enter__()
     assert await works(endpoint)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import asyncssh
 import pytest
 
+from ferrybus.cli.main import execute
 from ferrybus.foundation import clock
 from tests.support.acts import once
 from tests.support.partner import Files, Partner
@@ -96,6 +97,32 @@ def test_a_server_without_rename_is_told_apart_and_nothing_is_left_there(new_wor
     world.will_produce("a.txt", PAYMENT)
     assert "publish: direct" in world.run().failed[0]["error"]
     assert (world.destination.names(), world.source.names()) == ([], ["a.txt"])
+
+
+def test_an_upload_only_account_is_told_to_publish_directly_and_then_gets_the_file(new_world):
+    world = new_world("file>sftp -P rename,posix-rename,remove")
+    world.will_produce("a.txt", PAYMENT)
+    for _ in range(2):
+        assert "publish: direct" in world.run().failed[0]["error"]
+    assert len(world.destination.temporary()) == 1
+    assert world.configure(destination={"publish": "direct"}).drain().state == "succeeded"
+    assert (world.received(), world.source.names(), world.concerns()) == ({("a.txt", PAYMENT): 1}, [], [])
+
+
+def test_a_refused_file_that_only_the_partner_can_remove_goes_once_that_is_done(new_world):
+    world = new_world("file>sftp -P remove")
+    world.will_produce("a.txt", PAYMENT)
+    assert world.run(once("before rename", lambda: world.destination.put("a.txt", OTHER))).state == "failed"
+    for name in ("a.txt", *world.destination.temporary()):
+        world.destination.take(name)
+    assert world.drain().state == "succeeded"
+    assert world.received() == {("a.txt", PAYMENT): 1}
+
+
+def test_a_connection_check_quotes_the_refusal_to_list(new_world, capsys):
+    world = new_world("file>sftp -P opendir")
+    assert execute(["check", "--connect", "-c", str(world.config)]) == 0
+    assert "Permission denied" in capsys.readouterr().out.partition("may not be listed")[2]
 
 
 def test_a_blind_drop_works_and_never_takes_denied_for_absent(new_world, nursery):
@@ -217,6 +244,19 @@ def test_claim_first_keeps_a_competing_poller_away(any_world):
     any_world.assert_each_arrived_once([("a", PAYMENT)])
 
 
+def test_claim_first_leaves_the_next_files_marker_though_it_has_the_same_time(new_world):
+    world = new_world("sftp>file").configure(source={"claim_first": True, "marker": "*.done"})
+
+    def produce(content):
+        world.source.put("a.txt", content)
+        world.source.put("a.done", b"")
+
+    produce(PAYMENT)
+    world.run(once("during read", lambda: produce(OTHER)))
+    world.drain()
+    world.assert_each_arrived_once([("a.txt", PAYMENT), ("a.txt", OTHER)])
+
+
 def test_a_file_found_after_the_cut_off_is_held_until_someone_decides(world, set_time):
     world.configure(not_after="15:30", timezone="Europe/Helsinki")
     set_time("2027-06-01 15:29+03:00")
@@ -253,6 +293,27 @@ def test_a_staged_file_is_withdrawn_if_recovery_comes_too_late(world, nursery, m
     monkeypatch.setattr(clock, "now", lambda: later)
     assert len(world.run().held) == 1
     assert (world.destination.names(), world.source.names()) == ([], ["a"])
+
+
+@pytest.mark.parametrize(
+    ("destination", "there"), [({"publish": "direct"}, {}), ({"if_exists": "append"}, {"a": OTHER})]
+)
+def test_a_write_in_place_is_not_taken_up_after_the_cut_off(world, nursery, monkeypatch, destination, there):
+    world.configure(not_after="1h", destination=destination).source.put("a", PAYMENT, modified=None)
+    if there:
+        world.destination.put("a", OTHER)
+    assert nursery.run(world, "after commit file.staged") == KILLED
+    world.destination.put("a", there.get("a", PAYMENT[:3]))
+    later = clock.now() + timedelta(hours=2)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert len(world.run().held) == 1
+    assert (world.destination.files(), world.source.names()) == (there, ["a"])
+
+
+def test_a_doubt_says_that_the_marker_may_be_missing(world, nursery):
+    world.configure(destination={"publish": "direct", "marker": "*.done"}).source.put("a.txt", PAYMENT)
+    assert nursery.run(world, "after commit file.staged") == KILLED
+    assert "its marker a.done may be missing" in world.run().in_doubt[0]["reason"]
 
 
 def test_a_repeat_of_the_same_content_is_held_within_the_period_and_not_after(world, set_time):

@@ -57,7 +57,9 @@ async def connect(settings: SftpSettings) -> list[asyncssh.SSHClientConnection]:
                 ) from None
             except (OSError, asyncssh.Error) as error:
                 way = f" through the jump host {chain[-1].get_extra_info('host')}" if chain else ""
-                raise Unreachable(f"cannot connect to {where}{way}: {reason_of(error)}") from None
+                raise Unreachable(
+                    f"cannot connect to {where}{way}: {reason_of(error)}. Check 'host' and 'port'."
+                ) from None
             on_failure.callback(chain[-1].abort)
         on_failure.pop_all()
     return chain
