@@ -166,7 +166,9 @@ class Connection:
         except Exception as error:
             fault = classify(error)
             who = self.name or show_place(self.address, "").removesuffix("/~/")
-            raise type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": ")) from error
+            placed = type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": "))
+            placed.connection = self.name or self.address
+            raise placed from error
 
 
 def show_place(address: str, path: str) -> str:

@@ -12,6 +12,8 @@ from ferrybus.foundation.errors import FerrybusError, describe
 class EndpointError(FerrybusError):
     """The other side answered with a refusal, such as a full disk. A refused rename or remove did nothing."""
 
+    connection: str | None = None  # its name, or else its address; added by the caller
+
 
 class Missing(EndpointError):
     """The path does not exist. Never raised for a path that merely cannot be seen."""
@@ -65,6 +67,12 @@ _BY_CLASS: dict[type[Exception], type[EndpointError]] = {
     PermissionError: Denied,
     NotImplementedError: Unsupported,
 }
+
+
+def connection_at_fault(error: BaseException | None) -> str | None:
+    while error and not (isinstance(error, EndpointError) and error.connection):
+        error = error.__cause__
+    return error.connection if isinstance(error, EndpointError) else None
 
 
 def classify(error: Exception) -> EndpointError:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Unreachable
+from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.names import UnsafeName
@@ -116,7 +117,11 @@ class Carrier:
         problem = describe(error)
         if pickup.complete:
             problem = f"delivered, but the source could not be cleared away: {problem}"
-        data = {"error": problem, "own_fault": isinstance(error, FileFault | UnsafeName)}
+        data = {
+            "error": problem,
+            "own_fault": isinstance(error, FileFault | UnsafeName),
+            "connection": connection_at_fault(error),
+        }
         await run.journal.record(pickup, "file.failed", problem, data, level="error")
 
     async def _in_lanes(self, files: Sequence[Item], carry: Callable[[Item], Awaitable[None]]) -> None:

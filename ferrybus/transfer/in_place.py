@@ -16,6 +16,7 @@ from ferrybus.endpoints import (
     Missing,
     Passing,
     Unreachable,
+    Unsupported,
 )
 from ferrybus.endpoints.connection import Connection
 from ferrybus.transfer.context import NameTaken
@@ -105,6 +106,9 @@ async def _write(attempt: Attempt, *, first_try: bool, have: int = 0) -> None:
             yield chunk
 
     try:
+        if staged.marker:  # one that is left from an earlier file would announce this one half written
+            with suppress(Denied, Unsupported):
+                await connection.remove(staged.marker)
         async with aclosing(content()) as chunks:
             if staged.method == "append":
                 await connection.append(staged.path, chunks)

@@ -9,6 +9,7 @@ from functools import partial
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError, Superseded
+from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.transfer.carrier import Carrier
@@ -64,7 +65,9 @@ async def run_transfer(
             raise
         except FerrybusError as error:
             mistake = error if isinstance(error, UsageError) else None
-            await run.report("run.failed", str(error), "error", error=str(error))
+            await run.report(
+                "run.failed", str(error), "error", error=str(error), connection=connection_at_fault(error)
+            )
         finally:
             await run.close_connections()
         if why_stopped:

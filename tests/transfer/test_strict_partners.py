@@ -92,6 +92,15 @@ def test_a_done_marker_follows_its_whole_file_and_precedes_the_commit(any_world,
     assert any_world.destination.names() == ["a.done", "a.txt"]
 
 
+def test_an_old_done_marker_does_not_announce_a_half_written_file(world):
+    world.configure(destination={"marker": "*.done", "publish": "direct", "if_exists": "overwrite"})
+    world.destination.put("a.done", b"")
+    world.will_produce("a.txt", PAYMENT)
+    meanwhile = []
+    world.run(once("during write", lambda: meanwhile.extend(world.destination.names())))
+    assert (meanwhile, world.destination.names()) == (["a.txt"], ["a.done", "a.txt"])
+
+
 def test_a_server_without_rename_is_told_apart_and_nothing_is_left_there(new_world):
     world = new_world("file>sftp -P rename,posix-rename")
     world.will_produce("a.txt", PAYMENT)

@@ -1,7 +1,6 @@
 """Bringing events into the view's tables."""
 
 import posixpath
-import re
 import sqlite3
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -21,12 +20,7 @@ _COUNTED_AS = {
     "file.in_doubt": "in_doubt",
     "file.held": "held",
 }
-_FAILURES = ("file.failed", "folder.failed", "run.failed")
-# A failure has no field for its system, but `Connection` starts each error with it. A local folder has no name.
-_BLAMED = re.compile(
-    r"(?:delivered, but the source could not be cleared away: )?(?:(\S+): )?cannot "
-    r"(?:list|look at|look into|read|write|append to|resume|rename|remove|create the folder|sync|send to|receive from) "
-)
+_FAILURES = ("file.failed", "run.failed")
 
 
 def timestamp(time: datetime) -> str:
@@ -112,14 +106,14 @@ def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file:
     elif event.type == "file.delivered" and file:
         record = {"address": data["address"], "connection": file.delivery(data["delivery"]).connection}
         _count_use(view, record, time, delivered=1, size=data["size"])
-    elif event.type in _FAILURES and not data.get("own_fault") and (found := _BLAMED.match(data["error"])):
+    elif event.type in _FAILURES and data["connection"]:
         _run(
             view,
             """INSERT INTO connections (name, state, failures, last_failure, last_error)
             VALUES (?, 'failing', 1, ?, ?) ON CONFLICT (name)
             DO UPDATE SET state = 'failing', failures = failures + 1,
                 last_failure = excluded.last_failure, last_error = excluded.last_error""",
-            *(found[1] or "file://", time, data["error"]),
+            *(data["connection"], time, data["error"]),
         )
 
 
