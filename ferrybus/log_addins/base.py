@@ -26,7 +26,7 @@ class CannotHandle(FerrybusError):
 class AddinContext:
     name: str
     log_id: str
-    """Positions are comparable only within one log."""
+    """Positions are comparable only within one log. It is empty in a Faust worker, where they mean nothing."""
     folder: Path
     """The addin's own, inside the state folder. It does not exist until the addin creates it."""
     connect: Callable[[str], tuple[Connection, str]]
@@ -37,13 +37,14 @@ class Addin(Plugin, ABC):
     """It sees events in order and at least once: after a crash or a failure, some come again.
 
     Each method may be plain or `async`. All are called from one thread of the addin's own, one at a time.
+    An instance is also made whenever the configuration is checked, so connect in `handle`.
     """
 
     context: AddinContext  # set before `resume_after`, `handle` or `rewind` is called
 
     @property
     def batch_size(self) -> int:
-        """The most events in one call."""
+        """The most events in one call. Like `gather_for`, it is read once."""
         return 500
 
     @property

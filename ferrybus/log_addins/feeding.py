@@ -4,14 +4,14 @@ An unexplained exception could be either. An event counts as bad only if it keep
 succeeds, so an outage sets nothing aside.
 """
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import EndpointError
-from ferrybus.foundation.redaction import explain
 from ferrybus.log_addins.base import CannotHandle, Unavailable
-from ferrybus.log_addins.host import AddinHost
+from ferrybus.log_addins.host import AddinHost, Overdue
 
 FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 30.0
@@ -34,6 +34,7 @@ class Feeder:
 
     def __init__(self, host: AddinHost, set_aside: SetAside) -> None:
         self._host = host
+        self._most = host.batch_size  # events in the next call
         self._set_aside = set_aside
         self._suspect: str | None = None  # the id of the event that fails
         self._tries = 0
@@ -44,9 +45,13 @@ class Feeder:
     def pause(self) -> float:
         return float(min(FIRST_PAUSE * 2 ** min(self._bad_rounds - 1, 10), _LONGEST_PAUSE))
 
-    async def offer(self, events: Sequence[Event], *, at_least: int | None = None) -> Round:
-        """Ends at trouble, or once all are done, or `at_least` of them."""
-        outcome = await self._offer(events, min(len(events), at_least or len(events)))
+    def start_small(self) -> None:
+        """For work that may be cut short: batches double from one event, so that most of it is kept."""
+        self._most = 1
+
+    async def offer(self, events: Sequence[Event]) -> Round:
+        """One batch, so that little comes again after a kill. The rest is only for looking ahead."""
+        outcome = await self._offer(events, min(len(events), self._most))
         self._bad_rounds = (0 if outcome.done else self._bad_rounds) + (outcome.trouble is not None)
         return outcome
 
@@ -54,51 +59,59 @@ class Feeder:
         done = 0
         singly_until = int(bool(events) and events[0].id == self._suspect)
         while done < goal:
-            batch = events[done : done + (1 if done < singly_until else self._host.addin.batch_size)]
+            batch = events[done : done + 1 if done < singly_until else goal]
             error = await self._try(batch)
             if error is None:
                 done += len(batch)
-            elif _is_outage(error):
-                return Round(done, self._explain(error), is_outage=True)
-            elif len(batch) > 1:
-                singly_until = done + len(batch)
-            elif passed := await self._get_past(events[done:], error):
-                done += passed
+            elif len(batch) > 1 and not isinstance(error, Unavailable | EndpointError):
+                singly_until = goal  # even an OSError may be one event's, and `skip` must then hit that one
             else:
-                return Round(done, self._explain(error))
+                outcome = await self._get_past(events[done:], error)
+                done += outcome.done
+                if outcome.trouble:
+                    return outcome._replace(done=done)
         return Round(done, None)
 
-    async def _get_past(self, events: Sequence[Event], error: Exception) -> int:
-        """The first of `events` has failed alone. Returns how many are dealt with, if any."""
+    async def _get_past(self, events: Sequence[Event], error: Exception) -> Round:
+        """There is an outage, or the first of `events` has failed alone."""
+        if _is_outage(error):
+            return Round(0, self._host.explain(error), is_outage=True)
         first = events[0]
         self._tries = self._tries + 1 if first.id == self._suspect else 1
         self._suspect = first.id
         alone = len(events) == 1 and self._tries >= _TRIES_ALONE and self._has_worked
         if isinstance(error, CannotHandle) or alone:
             self._has_worked &= not alone
-            await self._set_aside(first, self._explain(error))
-            return 1
+            await self._set_aside(first, self._host.explain(error))
+            return Round(1, None)
         for index, later in enumerate(events[1 : LOOK_AHEAD + 1] if self._tries >= TRIES else (), start=1):
             if (failure := await self._try([later])) is None:
-                # Once more, in case it was an outage that ended just now.
-                for suspect in events[:index]:
-                    if again := await self._try([suspect]):
-                        await self._set_aside(suspect, self._explain(again))
-                return index + 1
+                return await self._last_chance(events[:index])
             if _is_outage(failure):
                 break
-        return 0
+        return Round(0, self._host.explain(error))
+
+    async def _last_chance(self, suspects: Sequence[Event]) -> Round:
+        """The event after these has succeeded. Once more, in case it was an outage that ended just now."""
+        for done, suspect in enumerate(suspects):
+            if (error := await self._try([suspect])) is not None:
+                if _is_outage(error):
+                    return Round(done, self._host.explain(error), is_outage=True)
+                await self._set_aside(suspect, self._host.explain(error))
+        return Round(len(suspects) + 1, None)
 
     async def _try(self, batch: Sequence[Event]) -> Exception | None:
+        started = time.monotonic()
         try:
             await self._host.handle(batch)
         except Exception as error:
+            if isinstance(error, Overdue):  # else a slow addin would begin the same batch for ever
+                self._most = max(len(batch) // 2, 1)
             return error
+        if time.monotonic() - started < self._host.time_limit / 4:
+            self._most = min(2 * self._most, self._host.batch_size)
         self._has_worked = True
         return None
-
-    def _explain(self, error: Exception) -> str:
-        return explain(error, self._host.addin.settings)
 
 
 def _is_outage(error: Exception) -> bool:

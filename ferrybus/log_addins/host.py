@@ -11,58 +11,94 @@ from functools import partial
 from typing import Any
 
 from ferrybus.bus.events import Event
+from ferrybus.foundation.redaction import explain
 from ferrybus.log_addins.base import Addin, Unavailable
 
 _CLOSE_SECONDS = 2.0
 _Job = tuple[Callable[[], Any], Future[Any]]
 
 
+class Overdue(Unavailable):
+    def __init__(self, time_limit: float) -> None:
+        super().__init__(f"it has not returned within its time_limit of {time_limit:g} s")
+
+
 class AddinHost:
-    def __init__(self, addin: Addin, time_limit: float) -> None:
-        self.addin = addin
-        self._time_limit = time_limit
+    """Call `start` first, and `close` even if that fails."""
+
+    _addin: Addin
+    batch_size: int
+    gather_for: float
+
+    def __init__(self, time_limit: float) -> None:
+        self.time_limit = time_limit
+        self._done_late: set[str] = set()  # ids, from a call that succeeded after its time limit
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._overdue: tuple[Future[Any], set[str]] | None = None  # with the ids of its events
         # A daemon, because a call that never returns must not keep the process from ending.
         threading.Thread(target=self._serve, name="addin", daemon=True).start()
 
+    async def start(self, create: Callable[[], Addin]) -> None:
+        """The constructor runs in the addin's thread too: it may block, or open what is tied to a thread."""
+        await self._call(partial(self._set_up, create))
+
+    def explain(self, error: Exception) -> str:
+        """Without the addin's secrets, and never empty."""
+        return explain(error, self._addin.settings) or type(error).__name__
+
     async def handle(self, events: Sequence[Event]) -> None:
-        done = await self._outwait()
-        if rest := [event for event in events if event.id not in done]:
-            await self._call(partial(self.addin.handle, rest), {event.id for event in rest})
+        await self._outwait()
+        if rest := [event for event in events if event.id not in self._done_late]:
+            await self._call(partial(self._addin.handle, rest), {event.id for event in rest})
+        self._done_late.difference_update(event.id for event in events)
 
     async def rewind(self, position: int) -> None:
         await self._outwait()
-        await self._call(partial(self.addin.rewind, position))
+        self._done_late.clear()
+        await self._call(partial(self._addin.rewind, position))
 
     async def resume_after(self) -> int | None:
         await self._outwait()
-        position: int | None = await self._call(self.addin.resume_after)
+        position = await self._call(self._addin.resume_after)
+        if not (position is None or isinstance(position, int)):
+            raise Unavailable("its resume_after must return a whole number, or None.")
         return position
 
     async def close(self) -> None:
         closed: Future[Any] = Future()
-        self._jobs.put((self.addin.close, closed))
+        self._jobs.put((lambda: self._addin.close(), closed))
         self._jobs.put(None)
         if self._overdue is None:
             await _has_ended(closed, _CLOSE_SECONDS)
 
-    async def _outwait(self) -> set[str]:
-        """A blocking call cannot be broken off, and no other may overtake it. Returns what it got done."""
+    def _set_up(self, create: Callable[[], Addin]) -> None:
+        self._addin = addin = create()
+        try:
+            self.batch_size, self.gather_for = addin.batch_size, addin.gather_for
+        except Exception as error:
+            raise Unavailable(f"cannot set it up: {self.explain(error)}") from error
+        if not (isinstance(self.batch_size, int) and self.batch_size >= 1):
+            raise Unavailable("its batch_size must be a whole number of at least 1.")
+        if not (isinstance(self.gather_for, int | float) and self.gather_for >= 0):
+            raise Unavailable("its gather_for must be a number of seconds.")
+
+    async def _outwait(self) -> None:
+        """A blocking call cannot be broken off, and no other may overtake it."""
         if self._overdue is None:
-            return set()
+            return
         call, ids = self._overdue
-        if not await _has_ended(call, self._time_limit):
+        if not await _has_ended(call, self.time_limit):
             raise Unavailable("an earlier call has still not returned")
         self._overdue = None
-        return set() if call.exception() else ids
+        if not call.exception():
+            self._done_late |= ids
 
     async def _call(self, work: Callable[[], Any], ids: set[str] | None = None) -> Any:
         call: Future[Any] = Future()
         self._overdue = call, ids or set()
         self._jobs.put((work, call))
-        if not await _has_ended(call, self._time_limit):
-            raise Unavailable(f"it has not returned within its time_limit of {self._time_limit:g} s")
+        if not await _has_ended(call, self.time_limit):
+            raise Overdue(self.time_limit)
         self._overdue = None
         return call.result()
 
@@ -81,8 +117,13 @@ class AddinHost:
                     call.set_exception(RuntimeError(f"it raised {type(error).__name__}"))
 
     async def _bounded(self, work: Awaitable[Any]) -> Any:
-        async with asyncio.timeout(self._time_limit):
-            return await work
+        try:
+            async with asyncio.timeout(self.time_limit) as limit:
+                return await work
+        except TimeoutError:
+            if limit.expired():
+                raise Overdue(self.time_limit) from None
+            raise
 
 
 async def _has_ended(call: Future[Any], seconds: float) -> bool:

@@ -1,6 +1,6 @@
 """An addin's streams in the log: events that were set aside, and what people have asked of it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -49,6 +49,12 @@ def setting_aside(name: str, event: Event, error: str) -> Event:
 def is_for_addins(event: Event) -> bool:
     """Else addins that fail on news of failures would feed each other for ever."""
     return not (event.type == "addin.set_aside" and event.data["event"]["type"].startswith("addin."))
+
+
+def is_news_of_recovery(events: Sequence[Event]) -> bool:
+    """A failure on these alone is not recorded: the recovery from it would be the next such event, for ever."""
+    types = {event.type for event in events}
+    return "addin.recovered" in types and all(each.startswith("addin.") for each in types)
 
 
 def request(name: str, action: Action, position: int | None) -> Event:

@@ -8,10 +8,9 @@ from contextlib import asynccontextmanager
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.health import Health
-from ferrybus.bus.store import PAGE, Cursor, Lease, LogStore
+from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.bus.tail import Tail, last_position
 from ferrybus.bus.writer import exclusive_writer
-from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import count
 from ferrybus.log_addins import records
 from ferrybus.log_addins.base import Unavailable
@@ -19,7 +18,8 @@ from ferrybus.log_addins.feeding import LOOK_AHEAD, TRIES, Feeder, Round
 from ferrybus.log_addins.host import AddinHost
 from ferrybus.log_addins.settings import Subscription
 
-_MOST_CHARACTERS = 16 * 2**20  # of messages and headers, in the events that wait for one call
+_MOST_CHARACTERS = 16 * 2**20  # in the events that wait for one call
+_PAGE = 100  # each event may have 192 KiB
 # Each save is a synced commit. Passing events that do not match is not worth one each.
 _IDLE_SAVE_SECONDS = 1.0
 
@@ -29,14 +29,15 @@ async def open_runner(log: LogStore, subscription: Subscription) -> AsyncIterato
     """Raises LeaseHeld if another process is running this addin."""
     async with exclusive_writer(log, records.key_of(subscription.name)) as writer:
         health = Health(log, "addin", subscription.name, writer.lease)
+        host = AddinHost(subscription.settings.time_limit)
         try:
-            host = AddinHost(subscription.create(), subscription.settings.time_limit)
-        except Unavailable as error:
-            await health.report(str(error))
-            raise
-        try:
-            runner = Runner(log, writer.lease, subscription, host, health)
-            await runner.start()
+            try:
+                await host.start(subscription.create)
+                runner = Runner(log, writer.lease, subscription, host, health)
+                await runner.start()
+            except Unavailable as error:
+                await health.report(str(error))
+                raise
             yield runner
         finally:
             await host.close()
@@ -63,8 +64,7 @@ class Runner:
         try:
             own = await self._host.resume_after()
         except Exception as error:
-            await self._health.report(trouble := explain(error, self._host.addin.settings))
-            raise Unavailable(trouble) from error
+            raise Unavailable(self._host.explain(error)) from error
         self._read = self._saved = position if own is None else min(position, own)
         if self._read != cursor:
             await self._commit()
@@ -77,7 +77,7 @@ class Runner:
                 retry_at = 0
             at_end = await self._fill()
             now = time.monotonic()
-            due = max(retry_at, self._pending_since + self._host.addin.gather_for if at_end else 0)
+            due = max(retry_at, self._pending_since + self._host.gather_for if at_end else 0)
             if self._pending and now >= due:
                 outcome = await self._offer()
                 retry_at = time.monotonic() + self._feeder.pause if outcome.trouble else 0
@@ -95,6 +95,8 @@ class Runner:
     async def catch_up(self) -> str | None:
         """Until the end of the log, or until it fails. Returns the trouble, if any."""
         await self._obey_requests()
+        if not self._host.gather_for:  # which asks for large batches
+            self._feeder.start_small()
         failures = 0
         while True:
             await self._fill()
@@ -110,28 +112,30 @@ class Runner:
 
     async def _fill(self) -> bool:
         """Read on until a batch is full. True if the log ended first."""
-        wanted = max(self._host.addin.batch_size, LOOK_AHEAD + 1)
+        wanted = max(self._host.batch_size, LOOK_AHEAD + 1)
         size = sum(map(_weight, self._pending))
         while len(self._pending) < wanted and size < _MOST_CHARACTERS:
-            page = await self._log.read(after=self._read)
+            page = await self._log.read(after=self._read, limit=_PAGE)
             matching = [event for event in page if records.is_for_addins(event) and self._matches(event)]
             if not self._pending:
                 self._pending_since = time.monotonic()
             self._pending += matching
             size += sum(map(_weight, matching))
             self._read = page[-1].position if page else self._read
-            if len(page) < PAGE:
-                return len(self._pending) < self._host.addin.batch_size
+            if len(page) < _PAGE:
+                if not self._pending:  # what it failed on has been skipped, or no longer matches
+                    await self._health.report(None)
+                return len(self._pending) < self._host.batch_size
             if time.monotonic() - self._saved_at >= _IDLE_SAVE_SECONDS:
                 await self._save()
         return False
 
     async def _offer(self) -> Round:
-        # One batch at a time, so that little comes again after a kill. The rest is only for looking ahead.
-        outcome = await self._feeder.offer(self._pending, at_least=self._host.addin.batch_size)
+        outcome = await self._feeder.offer(self._pending)
         del self._pending[: outcome.done]
         await self._save()
-        await self._health.report(outcome.trouble)
+        if not (outcome.trouble and records.is_news_of_recovery(self._pending)):
+            await self._health.report(outcome.trouble)
         return outcome
 
     async def _set_aside(self, event: Event, error: str) -> None:
@@ -174,7 +178,7 @@ class Runner:
         try:
             await self._host.rewind(position)
         except Exception as error:
-            raise Unavailable(f"cannot go back: {explain(error, self._host.addin.settings)}") from error
+            raise Unavailable(f"cannot go back: {self._host.explain(error)}") from error
         await self._save()
         # Never forwards, which would pass events by without a record of them.
         self._pending, self._read = [], min(position - 1, self._saved)
@@ -201,7 +205,7 @@ class Runner:
                 if retry:
                     await self._host.handle([event])
             except Exception as error:
-                errors.append(explain(error, self._host.addin.settings))
+                errors.append(self._host.explain(error))
                 if isinstance(error, Unavailable):
                     break
             else:
@@ -210,6 +214,8 @@ class Runner:
                     records.event_about(self._name, "addin.settled", message, str(record.stream), "close")
                 )
                 settled += 1
+        if position is not None and not (settled or errors):
+            raise Unavailable(f"event {position} is not set aside. See `ferrybus addin aside {self._name}`.")
         outcome = f"{count(settled, 'event')} {'handled' if retry else 'dropped'}"
         if errors:
             raise Unavailable(f"{outcome}; the rest stay set aside: {errors[0]}")
@@ -217,4 +223,4 @@ class Runner:
 
 
 def _weight(event: Event) -> int:
-    return len(event.message) + sum(map(len, event.headers.values()))
+    return len(event.message) + sum(map(len, event.headers.values())) + len(str(event.data))

@@ -58,8 +58,7 @@ class Worker:
         self.address = self._settings.address()
 
     async def run(self, stop: asyncio.Event) -> None:
-        # No log's id: that tells the addin that positions mean nothing here.
-        self._host = AddinHost(self._config.create_addin(self._name, ""), self._general.time_limit)
+        self._host = AddinHost(self._general.time_limit)
         working, stopping = asyncio.create_task(self._keep_reading(stop)), asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -72,6 +71,8 @@ class Worker:
     async def _keep_reading(self, stop: asyncio.Event) -> None:
         from ferrybus.service.faust_reader import open_reader
 
+        # No log's id: that tells the addin that positions mean nothing here.
+        await self._host.start(lambda: self._config.create_addin(self._name, ""))
         while not stop.is_set():
             self._taken.clear()
             try:
@@ -84,14 +85,14 @@ class Worker:
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     async def _follow(self, stop: asyncio.Event) -> None:
-        feeder, addin = Feeder(self._host, self._set_aside), self._host.addin
+        feeder, host = Feeder(self._host, self._set_aside), self._host
         retry_at = gathered_at = 0.0
         while not stop.is_set():
             waiting = len(self._waiting())
             # It reads on while an event fails: only later ones show whether the event or the addin is at fault.
             is_full = sum(taken.size for taken in self._taken) >= _MOST_BYTES
-            is_full |= waiting >= max(addin.batch_size, LOOK_AHEAD + 1)
-            due = max(retry_at, 0 if is_full or waiting >= addin.batch_size else gathered_at)
+            is_full |= waiting >= max(host.batch_size, LOOK_AHEAD + 1)
+            due = max(retry_at, 0 if is_full or waiting >= host.batch_size else gathered_at)
             left = min(due - time.monotonic(), _TURN_SECONDS) if waiting else _TURN_SECONDS
             if left <= 0:
                 retry_at = time.monotonic() + feeder.pause if await self._offer(feeder) else 0
@@ -100,7 +101,7 @@ class Worker:
             else:
                 for message in await self._reader.take(left):
                     await self._admit(message)
-                gathered_at = gathered_at if waiting else time.monotonic() + addin.gather_for
+                gathered_at = gathered_at if waiting else time.monotonic() + host.gather_for
                 await self._commit()
         if not retry_at:
             await self._offer(feeder)
@@ -126,7 +127,7 @@ class Worker:
         async with self._reader.keeping_partitions:
             if not (events := self._waiting()):
                 return None
-            outcome = await feeder.offer(events, at_least=self._host.addin.batch_size)
+            outcome = await feeder.offer(events)
             done = outcome.done
             for taken in self._taken:
                 taken.events, done = taken.events[done:], max(done - len(taken.events), 0)
