@@ -8,11 +8,13 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event, new_event_id
 from ferrybus.bus.transports import Sender, TransportDown
+from ferrybus.bus.transports.servicebus_address import ConnectionString
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.text import printable
 
@@ -22,9 +24,6 @@ if TYPE_CHECKING:
 ENVELOPE_BYTES = 512  # kept free in each message, for its properties and AMQP's framing
 _LONGEST_CLOSE = 1
 _LONGEST_IDLE = 60  # seconds; nothing keeps the connection alive between sends
-_PARTS = (
-    "Endpoint SharedAccessKeyName SharedAccessKey SharedAccessSignature EntityPath UseDevelopmentEmulator"
-)
 
 
 class ServiceBusSender(Sender):
@@ -32,25 +31,19 @@ class ServiceBusSender(Sender):
 
     def __init__(self, connection_string: str, *, timeout: float = 30) -> None:
         try:
-            from azure.servicebus import parse_connection_string
+            import_module("azure.servicebus")  # now, and not in the background, where a fork may cut it
         except ImportError:
             raise UsageError(
                 "Service Bus needs an extra. In ferrybus's folder: pip install '.[servicebus]'"
             ) from None
-        self._login = _as_the_sdk_spells_it(connection_string)
-        try:
-            parts = parse_connection_string(self._login)
-        except ValueError:
-            raise UsageError(
-                "the connection string needs an Endpoint, and either SharedAccessKeyName and SharedAccessKey "
-                "or SharedAccessSignature. Copy it whole from the shared access policy."
-            ) from None
+        parts = ConnectionString.parse(connection_string)
+        self._login = parts.login
         if not parts.entity_path:
             raise UsageError("the connection string names no queue or topic. Add ;EntityPath=NAME to it.")
         self._entity = parts.entity_path
-        self.address = f"sb://{parts.fully_qualified_namespace}/{self._entity}".lower()
-        if not re.fullmatch(r"sb://[\w.:-]+/[\w.$~/-]+", self.address):
-            raise UsageError("the connection string's Endpoint or EntityPath is wrong. End each with a ;")
+        self.address = f"sb://{parts.host}/{self._entity}".lower()
+        if not re.fullmatch(r"[\w.$~/-]+", self._entity):
+            raise UsageError("the connection string's EntityPath is wrong. End each part with a ;")
         self._timeout = timeout
         self._session = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:16]
         self._link: sdk.ServiceBusSender | None = None
@@ -125,12 +118,3 @@ def _cut_off_after(seconds: float, link: Any) -> Iterator[None]:
         raise
     finally:
         timer.cancel()
-
-
-def _as_the_sdk_spells_it(text: str) -> str:
-    spellings = {name.lower(): name for name in _PARTS.split()}
-    text = re.sub(r"(?i)(?<=emulator=)true", "true", text)
-    parts = [part.partition("=") for part in text.strip().strip("\"'").split(";") if part.strip()]
-    return ";".join(
-        f"{spellings.get(name.strip().lower(), 'Other')}={value.strip()}" for name, _, value in parts
-    )

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
+from ferrybus.bus.transports.servicebus_address import BadConnectionString, ConnectionString
 from ferrybus.endpoints.servicebus.settings import ServiceBusSettings, entity_name
 from ferrybus.foundation.errors import SettingError
 
@@ -25,34 +26,11 @@ def find_target(settings: ServiceBusSettings) -> Target:
     if not settings.connection_string:
         assert settings.namespace
         return Target(settings.namespace, *_entity(settings, None))
-    parts = _parts(settings.connection_string.reveal())
-    endpoint = re.fullmatch(r"(?:sb|amqps)://([a-z0-9.-]+(?::\d+)?)/?", parts.get("endpoint", "").lower())
-    if not endpoint:
-        raise _malformed("it has no Endpoint=sb://HOST/")
-    login = f"Endpoint=sb://{endpoint[1]}/;{_key(parts)}"
-    if parts.get("usedevelopmentemulator", "").lower() == "true":
-        login += ";UseDevelopmentEmulator=true"
-    return Target(endpoint[1], *_entity(settings, parts.get("entitypath")), login)
-
-
-def _parts(text: str) -> dict[str, str]:
-    parts: dict[str, str] = {}
-    for part in filter(str.strip, text.strip().strip("\"'").split(";")):
-        name, equals, value = part.partition("=")
-        if not equals:
-            raise _malformed("one of its parts is not NAME=VALUE")
-        if parts.setdefault(name.strip().lower(), value.strip()) != value.strip():
-            raise _malformed("it has a part twice")
-    return parts
-
-
-def _key(parts: dict[str, str]) -> str:
-    name, key, signature = (parts.get(f"sharedaccess{part}") for part in ("keyname", "key", "signature"))
-    if name and key and not signature:
-        return f"SharedAccessKeyName={name};SharedAccessKey={key}"
-    if signature and not key:
-        return f"SharedAccessSignature={signature}"
-    raise _malformed("it needs either SharedAccessKeyName and SharedAccessKey, or SharedAccessSignature")
+    try:
+        given = ConnectionString.parse(settings.connection_string.reveal())
+        return Target(given.host, *_entity(settings, given.entity_path), given.login)
+    except BadConnectionString as error:
+        raise SettingError("connection_string", error.advice) from None
 
 
 def _entity(settings: ServiceBusSettings, entity_path: str | None) -> tuple[str, str | None]:
@@ -65,7 +43,7 @@ def _entity(settings: ServiceBusSettings, entity_path: str | None) -> tuple[str,
     try:
         entity, *subscriptions = re.split("(?i)/subscriptions/", entity_name(entity_path), maxsplit=1)
     except ValueError:
-        raise _malformed("its EntityPath is not the name of a queue or topic") from None
+        raise BadConnectionString("its EntityPath is not the name of a queue or topic") from None
     subscription = subscriptions[0] if subscriptions else settings.subscription
     for setting, given, fixed in (
         (key, named, entity),
@@ -76,7 +54,3 @@ def _entity(settings: ServiceBusSettings, entity_path: str | None) -> tuple[str,
                 setting, f"the connection string's EntityPath is '{entity_path}'. Make them agree."
             )
     return entity, subscription
-
-
-def _malformed(cause: str) -> SettingError:
-    return SettingError("connection_string", f"{cause}. Copy it whole from the shared access policy.")
