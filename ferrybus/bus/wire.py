@@ -4,6 +4,7 @@ A message on a transport is one or more events as JSON Lines. Nothing that comes
 event of the engine: it gets one of two types, no stream, and never the source `ferrybus`.
 """
 
+import hashlib
 import json
 import math
 import re
@@ -29,8 +30,10 @@ MAX_NAME = 200  # characters of a source, or of a header's name
 # Below an event's limit, so that one which the other side may refuse for its size takes no others with it.
 _PACKED_BYTES = 128 * 1024
 _MAX_DEPTH = 32  # of forwarded data; what is merely parseable here could overflow the stack of a later reader
+_MAX_ENGINE_ID = 1000
 _HEADER_VALUES = (str, int, float)
 _ID = re.compile(r"[0-9a-f]{32}")
+_FROM_A_LOG = re.compile(r'\{"position":[1-9]')  # how `encode` begins an event that has been in a log
 _LEVELS = get_args(Level)
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -98,17 +101,26 @@ def encode(events: Sequence[Event]) -> bytes:
 
 
 def pack(events: Iterable[Event], limit: int = _PACKED_BYTES) -> Iterator[bytes]:
-    """The bodies of messages, in order. An event that is over `limit` bytes gets one to itself."""
+    """The bodies of messages, in order. An event that is over `limit` bytes gets one to itself.
+
+    Clients' events never share one with the engine's, which the other side may refuse, message and all.
+    """
     limit = min(limit, _PACKED_BYTES)
-    body = bytearray()
+    body, holds_clients = bytearray(), False
     for event in events:
-        line = encode([event])
-        if body and len(body) + len(line) > limit:
+        line, is_clients = encode([event]), event.type == CLIENT_TYPE
+        if body and (len(body) + len(line) > limit or is_clients != holds_clients):
             yield bytes(body)
             body.clear()
         body += line
+        holds_clients = is_clients
     if body:
         yield bytes(body)
+
+
+def is_echo(event: Event) -> bool:
+    """It records the refusal of what a bus forwarded. Sent on, it could be refused in turn, without end."""
+    return event.type == "input.rejected" and bool(_FROM_A_LOG.match(str(event.data.get("beginning"))))
 
 
 def decode(body: bytes, *, forwarded: bool = False) -> list[Event]:
@@ -178,11 +190,19 @@ def _as_sent(fields: Mapping[str, Any]) -> Event:
         raise BadEvent("it lacks a field that a forwarded event has.")
     _require_storable(fields["data"])
     own = {key: fields[key] for key in (*kinds, "level") if key in fields}
-    return Event(**own, id=_id(fields), time=_time(fields), headers=_headers(fields.get("headers")))
+    given = fields.get("id")
+    if not (isinstance(given, str) and 0 < len(given) <= _MAX_ENGINE_ID and given.isprintable()):
+        raise BadEvent(
+            f"'id' must be one line of 1 to {_MAX_ENGINE_ID} characters. Repeats are dropped by it."
+        )
+    return Event(**own, id=given, time=_time(fields), headers=_headers(fields.get("headers")))
 
 
 def _wrapped(event: Event) -> Event:
     data = event.data if event.type == FORWARDED_TYPE else {"type": event.type, "data": event.data}
+    # An engine derives some ids, such as a rejection's. Taken as it is, one could displace a later event of ours.
+    if not _ID.fullmatch(event.id):
+        event = replace(event, id=hashlib.sha256(event.id.encode()).hexdigest()[:32])
     wrapped = replace(event, type=FORWARDED_TYPE, source=FORWARDED_SOURCE, data=data, stream=None, position=0)
     _require_fit(size(wrapped))
     return wrapped

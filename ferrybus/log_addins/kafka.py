@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ferrybus.bus.events import Event
 from ferrybus.bus.transports.kafka import KafkaSender
 from ferrybus.bus.transports.kafka_address import BadAddress, KafkaAddress
-from ferrybus.bus.wire import BadEvent
+from ferrybus.bus.wire import BadEvent, is_echo
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.secrets import Secret
@@ -43,7 +43,7 @@ class KafkaForwarder(Addin):
                 folder=self.settings.config_folder,
                 key_of=lambda event: event.stream or event.source,
             )
-            self._sender.send(events)
+            self._sender.send([event for event in events if not is_echo(event)])
         except BadEvent as error:
             raise CannotHandle(str(error)) from None
         except FerrybusError as error:

@@ -25,17 +25,16 @@ class ServiceBusForwarder(Addin):
 
     async def handle(self, events: Sequence[Event]) -> None:
         limit = min(self.settings.max_message_size - ENVELOPE_BYTES, wire.MAX_MESSAGE_BYTES)
-        bodies = list(wire.pack(events, limit))
+        bodies = list(wire.pack((event for event in events if not wire.is_echo(event)), limit))
         if (largest := max(map(len, bodies), default=0)) > limit:
             raise CannotHandle(
                 f"the event has {largest:,} bytes as JSON, and a message has room for {limit:,}. "
                 "Raise 'max_message_size' if the entity takes more."
             )
+        session = self.context.log_id or self.context.name  # a worker has no log
         for body in bodies:
             message_id = new_event_id()  # not the event's, or duplicate detection would swallow a replay
-            await self._endpoint.send(
-                Message(message_id, f"{message_id}.jsonl", body, session=self.context.log_id)
-            )
+            await self._endpoint.send(Message(message_id, f"{message_id}.jsonl", body, session=session))
 
     async def close(self) -> None:
         await self._endpoint.close()

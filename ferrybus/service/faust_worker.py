@@ -16,6 +16,7 @@ from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.log_addins import Addin
 from ferrybus.log_addins.feeding import LOOK_AHEAD, Feeder
 from ferrybus.log_addins.host import AddinHost
+from ferrybus.log_addins.kafka import TopicSettings
 from ferrybus.service.config import Config
 from ferrybus.service.inputs.kafka import KafkaInputSettings
 
@@ -173,6 +174,13 @@ def _require_suitable(config: Config, addin_name: str, input_name: str) -> Kafka
             f"the addin '{addin_name}' goes by positions in one log, which a topic's events lack. "
             "Run it with `ferrybus serve`."
         )
+    if isinstance(addin.settings, TopicSettings):
+        read, written = settings.address(), addin.settings.address()
+        if read.topic == written.topic and set(read.hosts) & set(written.hosts):
+            raise UsageError(
+                f"the addin '{addin_name}' writes to the topic that it reads, so each event would go round "
+                "for ever. Give it another topic."
+            )
     if addin.general.start == "now":
         raise UsageError(
             f"workers start at the topic's beginning. Remove 'start' from the addin '{addin_name}', "

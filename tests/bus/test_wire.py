@@ -119,3 +119,16 @@ def test_packing_keeps_the_order_and_sends_a_large_event_alone(lengths):
     bodies = list(wire.pack(events, 2000))
     assert b"".join(bodies) == wire.encode(events)
     assert all(len(each) <= 2000 or each.count(b"\n") == 1 for each in bodies)
+
+
+def test_a_clients_event_never_shares_a_message_with_one_that_may_be_refused():
+    own = wire.client_event("a", source="s")
+    bodies = list(wire.pack([own, own, ENGINE, ENGINE, own]))
+    assert bodies == [wire.encode(each) for each in ([own, own], [ENGINE, ENGINE], [own])]
+
+
+def test_a_forwarded_event_cannot_take_an_id_that_this_engine_would_choose():
+    sent = wire.encode([replace(ENGINE, id="rejected:in:abc")])
+    (once,), (again,) = (wire.decode(sent, forwarded=True) for _ in range(2))
+    (onward,) = wire.decode(wire.encode([once]), forwarded=True)
+    assert once.id == again.id == onward.id != "rejected:in:abc"

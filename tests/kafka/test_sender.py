@@ -1,3 +1,4 @@
+import logging
 import socket
 import ssl
 import subprocess
@@ -8,12 +9,13 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 from confluent_kafka import KafkaError
 
-from ferrybus import LogClient
+from ferrybus import LogClient, LogHandler
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
 from ferrybus.bus.transports import TransportDown
 from ferrybus.bus.transports.kafka import KafkaSender
 from ferrybus.bus.transports.kafka_address import BadAddress, KafkaAddress
+from ferrybus.log_addins.kafka import KafkaForwarder, TopicSettings
 from tests.support.certificates import Certificate
 from tests.support.kafka import INIT_PRODUCER_ID, PRODUCE
 from tests.support.servers import free_port
@@ -169,3 +171,18 @@ def test_a_wrong_address_is_explained_and_never_quoted(rest, hint):
     with pytest.raises(BadAddress, match=hint) as caught:
         KafkaSender(f"kafka://{rest}")
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_handler_that_sends_to_kafka_passes_over_the_librarys_loggers(kafka, topic, tmp_path):
+    with closing(LogHandler(kafka.url(topic), spool=tmp_path)) as handler:
+        for name in ("aiokafka", "aiokafka.consumer.fetcher", "aiokafka_tools"):
+            handler.handle(logging.makeLogRecord({"name": name, "msg": name, "levelno": logging.INFO}))
+    assert [event.message for event in stored(kafka, topic)] == ["aiokafka_tools"]
+
+
+def test_a_rejection_of_forwarded_events_is_not_forwarded(kafka, topic, tmp_path):
+    beginnings = [wire.encode([Event(type="a.b", message="", position=n)]).decode() for n in (7, 0)]
+    events = [Event(type="input.rejected", message="", data={"beginning": each}) for each in beginnings]
+    with closing(KafkaForwarder(TopicSettings.parse({"url": kafka.url(topic)}, tmp_path))) as addin:
+        addin.handle(events)
+    assert [wire.decode_trusted(each.value()) for each in kafka.messages(topic)] == [events[1:]]

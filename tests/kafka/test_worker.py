@@ -2,6 +2,8 @@ import pytest
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
+from ferrybus.foundation.errors import UsageError
+from ferrybus.service.faust_worker import Worker
 from tests.support.kafka import BAD_MESSAGES, by_writer, fill, filled, lines_of, reasons
 from tests.support.servers import wait_until
 
@@ -143,3 +145,9 @@ def test_what_cannot_work_is_refused(project, configure, seen, addin, keys, hint
     configure(addin, **keys)
     outcome = project.ferrybus(*WORKER)
     assert (outcome.code, hint in outcome.err) == (2, True)
+
+
+def test_a_worker_may_not_forward_to_the_topic_that_it_reads(project, kafka, topic, configure):
+    configure({"type": "kafka", "url": kafka.url(topic)})
+    with pytest.raises(UsageError, match="the topic that it reads"):
+        Worker(project.load(), "out", "in", print)

@@ -27,6 +27,8 @@ class LogHandler(logging.Handler):
         self.client = LogClient(connection_string, **options)
         sink = self.client.batcher.sink  # its address for a folder is absolute, so it outlasts a chdir
         self._reopen = partial(LogClient, sink.address if sink.is_last_stop else connection_string, **options)
+        # aiokafka also logs from threads that are not ours, and about each of our messages that a program reads.
+        self._library = "aiokafka" if sink.address.startswith("kafka://") else None
         self._is_open = True
         self._source: str | None = options.get("source")
         self._busy = threading.local()
@@ -37,6 +39,7 @@ class LogHandler(logging.Handler):
         """What the libraries log while they carry our events would make events without end."""
         threads = (record.threadName or "", threading.current_thread().name)
         is_ours = record.name == logger.name or any(name.startswith(THREAD_PREFIX) for name in threads)
+        is_ours |= str(record.name).partition(".")[0] == self._library
         if is_ours or getattr(self._busy, "is_set", False):
             return False
         self._busy.is_set = True
