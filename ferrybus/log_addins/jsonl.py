@@ -21,18 +21,15 @@ from ferrybus.foundation import disk
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.settings import LocalPath, Settings
 from ferrybus.log_addins.base import Addin, Unavailable
-from ferrybus.log_addins.own_database import (
-    HANDLED_TABLE,
-    faults_as_unavailable,
-    note_handled,
-    open_database,
-    was_handled,
-)
+from ferrybus.log_addins.own_database import faults_as_unavailable, open_database
 
+# The runner repeats one batch at most. A Faust worker repeats all since its last commit, which is more.
+_IDS_REMEMBERED = 20_000
 _FOREIGN_BYTES = 2**20  # that another program may have put before or among the lines of one append
 _LINE_START = b'{"position":'
 _WHOLE_LINE = re.compile(rb'^\{"position":\d+,"id":"([^"\n]+)".*\}\n', re.MULTILINE)
-_SCHEMA = f"""{HANDLED_TABLE}
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS handled (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
 CREATE TABLE IF NOT EXISTS appending (path BLOB, inode TEXT, start INTEGER, length INTEGER, ids TEXT);
 """
 
@@ -54,7 +51,7 @@ class JsonLines(Addin):
 
     def handle(self, events: Sequence[Event]) -> None:
         with self._turn() as memory:
-            fresh = {event.id: event for event in events if not was_handled(memory, event.id)}
+            fresh = {event.id: event for event in events if not _was_handled(memory, event.id)}
             if fresh:
                 self._append(memory, list(fresh.values()))
 
@@ -167,7 +164,14 @@ def _keep_whole_lines(file: int, start: int, length: int) -> set[str]:
     return {found.decode(errors="replace") for found in _WHOLE_LINE.findall(stretch)}
 
 
+def _was_handled(memory: sqlite3.Connection, event_id: str) -> bool:
+    return memory.execute("SELECT 1 FROM handled WHERE id = ?", (event_id,)).fetchone() is not None
+
+
 def _remember(memory: sqlite3.Connection, ids: Iterable[str]) -> None:
     with transaction(memory):
-        note_handled(memory, ids)
+        memory.executemany("INSERT OR IGNORE INTO handled (id) VALUES (?)", ((each,) for each in ids))
+        memory.execute(
+            "DELETE FROM handled WHERE number <= (SELECT max(number) FROM handled) - ?", (_IDS_REMEMBERED,)
+        )
         memory.execute("DELETE FROM appending")

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,9 +11,6 @@ from ferrybus.foundation import disk
 from ferrybus.log_addins.base import Unavailable
 
 _BUSY_SECONDS = 30
-# The runner repeats one batch at most. A Faust worker repeats all since its last commit, which is more.
-IDS_REMEMBERED = 20_000
-HANDLED_TABLE = "CREATE TABLE IF NOT EXISTS handled (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);"
 
 
 def open_database(path: Path) -> sqlite3.Connection:
@@ -50,15 +47,3 @@ def faults_as_unavailable(path: Path, advice: str) -> Iterator[None]:
 
 def is_damage(error: sqlite3.Error) -> bool:
     return type(error) is sqlite3.DatabaseError
-
-
-def was_handled(database: sqlite3.Connection, event_id: str) -> bool:
-    return database.execute("SELECT 1 FROM handled WHERE id = ?", (event_id,)).fetchone() is not None
-
-
-def note_handled(database: sqlite3.Connection, ids: Iterable[str]) -> None:
-    """Only the latest are kept."""
-    database.executemany("INSERT OR IGNORE INTO handled (id) VALUES (?)", ((each,) for each in ids))
-    database.execute(
-        "DELETE FROM handled WHERE number <= (SELECT max(number) FROM handled) - ?", (IDS_REMEMBERED,)
-    )

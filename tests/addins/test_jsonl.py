@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from ferrybus.log_addins import AddinContext, Event, SettingError, Unavailable, jsonl, own_database
+from ferrybus.log_addins import AddinContext, Event, SettingError, Unavailable, jsonl
 from ferrybus.log_addins.jsonl import JsonLines, JsonLinesSettings
 
 EVENTS = [Event(type="log.message", message=f"määrä\n{n}\udcff", position=n) for n in range(1, 11)]
@@ -180,7 +180,7 @@ def test_lines_whose_sync_failed_are_written_afresh(tmp_path, monkeypatch):
 
 
 def test_only_the_latest_ids_are_remembered(tmp_path, monkeypatch):
-    monkeypatch.setattr(own_database, "IDS_REMEMBERED", 4)
+    monkeypatch.setattr(jsonl, "_IDS_REMEMBERED", 4)
     offer(tmp_path, EVENTS[:5], EVENTS[5:])
     memory = sqlite3.connect(tmp_path / "own/written.sqlite")
     assert {row[0] for row in memory.execute("SELECT id FROM handled")} == {event.id for event in EVENTS[6:]}

@@ -21,16 +21,16 @@ LOG = "0123abcd"
 
 
 @contextmanager
-def addin_in(folder, log_id=LOG):
+def addin_in(folder):
     addin = TransferView(TransferViewSettings())
-    addin.context = AddinContext("view", log_id, folder, connect=None)
+    addin.context = AddinContext("view", LOG, folder, connect=None)
     with closing(addin):
         yield addin
 
 
 def dump(folder):
     with closing(sqlite3.connect(folder / "view.sqlite")) as database:
-        return [line for line in database.iterdump() if '"progress"' not in line and '"handled"' not in line]
+        return [line for line in database.iterdump() if '"progress"' not in line]
 
 
 def find(folder, table="files", **search):
@@ -213,16 +213,6 @@ def test_a_batch_that_fails_midway_leaves_no_trace(world):
             addin.handle([*events, broken])
         assert addin.resume_after() == 0
     assert find(world.view) == find(world.view, "batches") == []
-
-
-def test_in_a_faust_worker_ids_tell_repeats_and_positions_are_ignored(world):
-    world.send("a", "b")
-    world.find()
-    with addin_in(world.root / "worker", log_id="") as addin:
-        for event in world.events():
-            addin.handle([replace(event, position=0)] * 2)
-        addin.handle(world.events())
-    assert dump(world.root / "worker") == dump(world.view)
 
 
 @pytest.mark.parametrize("fate", ["missing", "rubbish", "older", "another log", "rewound"])

@@ -9,13 +9,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite_format import transaction
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins.base import Addin
-from ferrybus.log_addins.own_database import (
-    faults_as_unavailable,
-    is_damage,
-    note_handled,
-    open_database,
-    was_handled,
-)
+from ferrybus.log_addins.own_database import faults_as_unavailable, is_damage, open_database
 from ferrybus.log_addins.transfer_view import tables
 from ferrybus.log_addins.transfer_view.projection import project
 
@@ -40,13 +34,9 @@ class TransferView(Addin):
 
     def handle(self, events: Sequence[Event]) -> None:
         with self._view() as view, transaction(view):
-            if self.context.log_id:
-                position = tables.position(view)
-                if fresh := [event for event in events if event.position > position]:
-                    view.execute("UPDATE progress SET position = ?", (fresh[-1].position,))
-            else:  # in a Faust worker, where only ids tell a repeat
-                fresh = list({each.id: each for each in events if not was_handled(view, each.id)}.values())
-                note_handled(view, (event.id for event in fresh))
+            position = tables.position(view)
+            if fresh := [event for event in events if event.position > position]:
+                view.execute("UPDATE progress SET position = ?", (fresh[-1].position,))
             project(view, fresh)
 
     def rewind(self, position: int) -> None:

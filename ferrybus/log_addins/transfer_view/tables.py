@@ -3,7 +3,6 @@
 import sqlite3
 
 from ferrybus.bus.sqlite_format import transaction
-from ferrybus.log_addins.own_database import HANDLED_TABLE
 
 VIEW_FILE = "view.sqlite"
 FORMAT = 1  # raise it when the tables or their meaning change: the view is then rebuilt
@@ -17,7 +16,7 @@ STATES = {
     ),
 }
 
-_SCHEMA = f"""{HANDLED_TABLE}
+_SCHEMA = f"""
 CREATE TABLE progress (log_id TEXT NOT NULL, position INTEGER NOT NULL);
 
 CREATE TABLE connections (
