@@ -16,6 +16,7 @@ from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
 from ferrybus.log_addins.settings import SubscriptionSettings
+from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.service.catalogue import REGISTRIES
 from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.loading import ConnectionSettings
@@ -33,7 +34,7 @@ _GENERAL = (
     (
         "Top level",
         RootSettings,
-        "Also `connections`, `transfers`, `addins` and `inputs`, each a mapping by name.",
+        "Also `smtp`; and `connections`, `transfers`, `addins`, `inputs` and `monitors`, each a mapping by name.",
     ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
     ("Transfer", TransferSettings, "Also `source`, `destination` and the list `steps`."),
@@ -41,6 +42,12 @@ _GENERAL = (
     ("Destination", DestinationSettings, _ENDPOINT),
     ("Addin", SubscriptionSettings, "Also `type`, and that addin's keys."),
     ("Input", InputSettings, "Also `type`, and that input's keys."),
+    ("Mail server", SmtpSettings, "The section `smtp`."),
+    (
+        "Monitor",
+        MonitorSettings,
+        "Also `events`, with the `type` and keys of an event source. Default: the bus.",
+    ),
 )
 _KINDS = {
     str: "text",

@@ -143,7 +143,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--reason", metavar="TEXT", default="", help="recorded in the log; required")
     add("--dry-run", action="store_true", help="check the copy and show where it would go")
 
-    command("serve", "serve:serve", "run the inputs and addins until stopped", json=False)
+    command("serve", "serve:serve", "run the inputs, addins and monitors until stopped", json=False)
+
+    add = command("monitor", "monitor:monitor", "run the monitors once, and send the mail that waits")
+    add("name", metavar="NAME", nargs="?", help="only this monitor")
+    add("--dry-run", action="store_true", help="show the mail, and change nothing")
+
+    add = command("mail", "monitor:mail", "list the mail that waits, try it again, or drop it")
+    add("action", choices=["list", "retry", "drop"])
+    add("id", metavar="ID", nargs="?", help="as `status` shows it, or all")
 
     add = command("faust", "faust_worker:faust", "run an addin on a Kafka topic, as one of many", json=False)
     add("addin", metavar="ADDIN")

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
@@ -16,10 +17,14 @@ from ferrybus.foundation.text import byte_size, count
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+from ferrybus.transfer.context import Storage
 from ferrybus.transfer.preview import preview
 from ferrybus.transfer.replaying import Replay
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.run import run_transfer
+
+if TYPE_CHECKING:
+    from ferrybus.service.monitoring import Monitoring
 
 _CATCH_UP_SECONDS = 5.0
 _ALWAYS_SHOWN = {"file.delivered", "file.skipped", "source.empty"}
@@ -58,6 +63,7 @@ async def carry_out(config: Config, name: str, options: Namespace, *, replay: Re
     transfer, stop = config.transfer(name), stop_on_signal()
     async with open_storage(config.state, create=True) as storage:
         await refuse_renamed_transfers(config, storage.log, [transfer.name])
+        monitoring = await _begin_monitors(config, storage)
         with _observer(options) as observer:
             result = await run_transfer(
                 transfer,
@@ -71,18 +77,41 @@ async def carry_out(config: Config, name: str, options: Namespace, *, replay: Re
         _show_result(result, options)
         if not stop.is_set():
             await _catch_up_addins(config, storage.log)
+        if monitoring and not stop.is_set():
+            await _send_mail(monitoring, storage.log)
     return FAILED if result.state == "failed" else DONE
 
 
 async def _catch_up_addins(config: Config, log: LogStore) -> None:
     """Their trouble is shown, but never changes the exit code."""
-    for problem in config.warnings:
+    for problem in (*config.warnings, *config.mail_warnings):
         output.complain(f"warning: {problem}", "warning")
     if config.addins:
         from ferrybus.service.serving import catch_up
 
         for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
             output.complain(f"warning: addin {name}: {trouble}", "warning")
+
+
+async def _begin_monitors(config: Config, storage: Storage) -> "Monitoring | None":
+    if not (config.monitors or config.smtp):
+        return None
+    from ferrybus.service.monitoring import Monitoring
+
+    await (monitoring := Monitoring(config, storage)).begin()
+    return monitoring
+
+
+async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
+    """Like an addin's, this trouble never changes the exit code."""
+    from ferrybus.cli.mail_status import summary
+
+    result = await monitoring.once(list(monitoring.watchers), after_run=True)
+    for name, outcome in result.outcomes.items():
+        if outcome.trouble:
+            output.complain(f"warning: monitor {name}: {outcome.trouble}", "warning")
+    if trouble := result.trouble or await summary(log):
+        output.complain(f"warning: mail waits: {trouble}", "warning")
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:

@@ -24,12 +24,16 @@ _NEWS = (
     "input.failing",
     "input.recovered",
     "input.rejected",
+    "mail.deferred",
+    "mail.failing",
+    "mail.recovered",
+    "mail.refused",
 )
 _ANSWER_SECONDS = 10.0
 
 
 def serve(options: Namespace) -> int:
-    asyncio.run(_serve(load_config(options.config, only=(), with_service=True)))
+    asyncio.run(_serve(load_config(options.config, only=(), with_service=True, with_mail=True)))
     return DONE
 
 
@@ -37,9 +41,11 @@ async def _serve(config: Config) -> None:
     stop = stop_on_signal()
     async with open_storage(config.state, create=True) as storage:
         news = asyncio.create_task(_show_news(storage.log, await last_position(storage.log)))
-        output.say(f"serving {count(len(config.inputs), 'input')} and {count(len(config.addins), 'addin')}")
+        parts = f"{count(len(config.inputs), 'input')} and {count(len(config.addins), 'addin')}"
+        monitors = f", with {count(len(config.monitors), 'monitor')}" if config.monitors else ""
+        output.say(f"serving {parts}{monitors}")
         try:
-            await serving.serve(config, storage.log, stop, lambda text: output.complain(text, "error"))
+            await serving.serve(config, storage, stop, lambda text: output.complain(text, "error"))
         finally:
             news.cancel()
             await asyncio.gather(news, return_exceptions=True)

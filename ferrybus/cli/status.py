@@ -6,9 +6,11 @@ from dataclasses import asdict
 
 from ferrybus.bus.events import Event
 from ferrybus.cli import output
+from ferrybus.cli.mail_status import Backlog, show_monitor
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import Standing, standing
+from ferrybus.monitor import memory
 from ferrybus.service.loading import read_names, read_state_folder
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.attention import Concern, find_concerns
@@ -25,6 +27,8 @@ async def _status(options: Namespace) -> int:
         concerns = await find_concerns(log)
         addins = [await standing(log, name) for name in names["addins"]]
         streams = [await log.open_streams(f"input/{name}/health") for name in names["inputs"]]
+        monitors = [await memory.standing(log, name) for name in names["monitors"]]
+        backlog = await Backlog.load(log)
     failing_inputs = [events[0] for found in streams for events in found.values()]
     for concern in concerns:
         _show_concern(concern, as_json=options.json)
@@ -32,8 +36,15 @@ async def _status(options: Namespace) -> int:
         _show_input(event, as_json=options.json)
     for addin in addins:
         _show_addin(addin, as_json=options.json)
+    for monitor in monitors:
+        show_monitor(monitor, as_json=options.json)
+    backlog.show(as_json=options.json)
     faults = (
-        failing_inputs or any(each.is_fault for each in concerns) or any(each.is_fault for each in addins)
+        backlog.is_fault
+        or any(each.error for each in monitors)
+        or failing_inputs
+        or any(each.is_fault for each in concerns)
+        or any(each.is_fault for each in addins)
     )
     if not (concerns or faults or options.json):
         output.say("Nothing needs attention.")

@@ -11,10 +11,11 @@ from ferrybus.foundation.errors import describe
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins import ADDINS
+from ferrybus.monitor.sources import SOURCES
 from ferrybus.processing_steps import STEPS
 from ferrybus.service.inputs import INPUTS
 
-REGISTRIES: tuple[Registry[Any], ...] = (ENDPOINTS, STEPS, ADDINS, INPUTS)
+REGISTRIES: tuple[Registry[Any], ...] = (ENDPOINTS, STEPS, ADDINS, INPUTS, SOURCES)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from ferrybus.foundation.validation import find_values, locate
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.service.config import AddinConfig, Config, TransferConfig
 from ferrybus.service.loading import read_config
+from ferrybus.service.mail_checks import check_monitor, check_smtp
 from ferrybus.service.places import (
     check_copies,
     check_home_folders,
@@ -28,11 +29,14 @@ from ferrybus.service.places import (
 from ferrybus.transfer.definition import Transfer
 
 
-def load_config(path: Path, *, only: Collection[str] | None = None, with_service: bool = False) -> Config:
+def load_config(
+    path: Path, *, only: Collection[str] | None = None, with_service: bool = False, with_mail: bool = False
+) -> Config:
     """Read and check a configuration, or raise ConfigError with all its mistakes.
 
     With `only`, the files and secrets of other transfers are not looked at: a cron job has just its own.
     Unless `with_service`, a wrong addin or input is then left out with a warning, and holds up no transfer.
+    `with_mail` is the same for `smtp` and the monitors.
     """
     problems: list[Problem] = []
     config = read_config(path, problems)
@@ -73,6 +77,8 @@ def load_config(path: Path, *, only: Collection[str] | None = None, with_service
     config = _check_service(config, inputs_too=strict)
     if strict:
         problems += config.warnings
+    if only is None or with_mail:
+        problems += [*config.mail_warnings, *_check_mail(config, sources_too=only is None)]
     if problems:
         raise ConfigError(problems)
     return config
@@ -91,6 +97,21 @@ def _check_service(config: Config, *, inputs_too: bool) -> Config:
         except Exception as error:
             warnings.append(Problem(each.section.position, f"cannot set this up: {describe(error)}"))
     return replace(config, addins=sound, warnings=warnings)
+
+
+def _check_mail(config: Config, *, sources_too: bool) -> Iterator[Problem]:
+    """`run` does without this, which loads libraries: whatever it would find shows when there is mail to send.
+
+    A source that cannot be read stops only `check`. A running monitor sends a mail about it.
+    """
+    if config.smtp:
+        yield from _check_secrets(config.smtp.settings, config.smtp.section)
+        yield from check_smtp(config.smtp)
+    for each in config.monitors.values():
+        yield from _check_secrets(each.settings, each.section)
+        yield from check_monitor(each)
+        if each.source and sources_too:
+            yield from _check_plugin(each.source, each.section["events"])
 
 
 def _check_addin(config: Config, own: AddinConfig) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Setting
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.log_addins import Addin, AddinContext, Unavailable
 from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
+from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.service.inputs import Input
 from ferrybus.transfer.definition import Destination, Source, Transfer
@@ -32,7 +34,7 @@ class RootSettings(Settings):
     state: LocalPath | None = None
     """The folder for the log and stored content, on a local disk. Default: `.ferrybus`."""
     include: OneOrMany[PathText] = []  # noqa: RUF012
-    """Further files with connections, transfers, addins and inputs. Globs work."""
+    """Further files with connections, transfers, addins, inputs and monitors. Globs work."""
 
     @property
     def state_folder(self) -> Path:
@@ -107,6 +109,19 @@ class InputConfig:
 
 
 @dataclass(frozen=True)
+class SmtpConfig:
+    settings: SmtpSettings
+    section: Section
+
+
+@dataclass(frozen=True)
+class MonitorConfig:
+    settings: MonitorSettings
+    source: EventSource | None  # None for the bus
+    section: Section
+
+
+@dataclass(frozen=True)
 class Config:
     files: Sequence[Path]  # the main one first
     state: Path
@@ -115,6 +130,9 @@ class Config:
     addins: Mapping[str, AddinConfig]
     inputs: Mapping[str, InputConfig]
     warnings: Sequence[Problem] = ()  # mistakes in addins and inputs, for a command that can do without them
+    smtp: SmtpConfig | None = None
+    monitors: Mapping[str, MonitorConfig] = field(default_factory=dict)
+    mail_warnings: Sequence[Problem] = ()  # likewise, in `smtp` and the monitors
 
     @cached_property
     def real_files(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,8 +12,7 @@ from pydantic import AfterValidator
 from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, describe, suggest
 from ferrybus.foundation.macros import check_macros
-from ferrybus.foundation.plugins import P, PluginError, Registry
-from ferrybus.foundation.references import Unresolved
+from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import FolderPattern, Settings, local_path
 from ferrybus.foundation.validation import S, drop_empty_values, fields_of, locate, unknown_key, validate
 from ferrybus.foundation.yaml_file import Items, Section, load_yaml, shown_path
@@ -32,12 +31,13 @@ from ferrybus.service.config import (
     TransferConfig,
 )
 from ferrybus.service.inputs import INPUTS
+from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
+from ferrybus.service.section_reader import SectionReader, misspelling
 from ferrybus.transfer.settings import (
     QUEUE_KEYS,
     DestinationSettings,
     SourceSettings,
     TransferSettings,
-    check_identifier,
 )
 
 _NAMED = ("connections", "transfers", "addins", "inputs")
@@ -68,6 +68,7 @@ def read_config(path: Path, problems: list[Problem]) -> Config:
         for name, parts in loader.service_parts("inputs", INPUTS, InputSettings)
     }
     warnings, problems[known:] = problems[known:], []
+    smtp, monitors = loader.mail.read()
     return Config(
         loader.files,
         root.state_folder,
@@ -76,6 +77,9 @@ def read_config(path: Path, problems: list[Problem]) -> Config:
         addins,
         inputs,
         warnings,
+        smtp,
+        monitors,
+        loader.mail.problems,
     )
 
 
@@ -83,7 +87,9 @@ def read_names(path: Path) -> dict[str, list[str]]:
     """The names in each section, whatever is wrong with their settings."""
     loader = _Loader(_require_file(path), [])
     loader.read_file(loader.main)
-    return {kind: list(section) for kind, section in loader.named.items()}
+    return {
+        kind: list(section) for kind, section in (loader.named | {"monitors": loader.mail.monitors}).items()
+    }
 
 
 def read_state_folder(path: Path) -> Path:
@@ -108,17 +114,13 @@ def _require_file(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
-def _misspelling(wanted: str, section: Section) -> str | None:
-    return next((key for key in section if get_close_matches(key.lower(), [wanted], cutoff=0.75)), None)
-
-
-class _Loader:
+class _Loader(SectionReader):
     def __init__(self, main: Path, problems: list[Problem]) -> None:
+        super().__init__(main.parent, problems)
         self.main = main
+        self.mail = MailReader(main)
         self.files: list[Path] = []
         self.named = {key: Section(Position(shown_path(main), 1)) for key in _NAMED}
-        self._folder = main.parent
-        self._problems = problems
         self._real_paths: set[str] = set()
         self._saw_every_name = True  # else a connection that seems to be missing may not be
 
@@ -127,16 +129,20 @@ class _Loader:
         self._real_paths.add(os.path.realpath(path))
         top = load_yaml(path, self._folder, self._problems)
         _, top = top.split({key for key in top if key.startswith("x-")})  # room for anchors
+        mail, top = top.split(MAIL_KEYS)
+        self.mail.take(mail)
         drop_empty_values(top, self._problems, _MAY_BE_EMPTY)
         named, rest = top.split(set(_NAMED))
         for key, section in named.items():
-            self._collect(key, self._as_section(section, named.where(key), key))
+            self._collect(self.named[key], self._as_section(section, named.where(key), key))
         if path != self.main and "state" in rest:
             self._complain(rest.where("state"), "'state' belongs in the main file. Move it there.")
         own, unknown = rest.split(set(fields_of(RootSettings)))
         for key in unknown:
             self._saw_every_name &= not get_close_matches(key.lower(), ["connections", "include"])
-            self._complain(unknown.where(key), unknown_key(key, [*_NAMED, *fields_of(RootSettings)]))
+            self._complain(
+                unknown.where(key), unknown_key(key, [*_NAMED, *sorted(MAIL_KEYS), *fields_of(RootSettings)])
+            )
         state, include = own.split({"state"})  # apart, so that a wrong `state` hides no included file
         includes = self._validate(RootSettings, include)
         self._saw_every_name &= includes is not None
@@ -161,7 +167,7 @@ class _Loader:
         parts, rest = section.split(_TRANSFER_PARTS)
         settings = self._validate(TransferSettings, rest, sorted(_TRANSFER_PARTS))
         for key in ("source", "destination"):
-            if not (parts.mentions(key) or _misspelling(key, rest)):
+            if not (parts.mentions(key) or misspelling(key, rest)):
                 self._complain(
                     parts.position, f"'{key}' is missing. Add it, with a 'type' or 'connection' and a 'path'."
                 )
@@ -206,20 +212,6 @@ class _Loader:
                 except ConfigError as error:
                     self._problems[:] = error.problems  # they include those found before
                     self._saw_every_name = False
-
-    def _collect(self, kind: str, section: Section | None) -> None:
-        collected = self.named[kind]
-        for name, node in (section or {}).items():
-            assert section
-            if name in collected:
-                self._complain(
-                    section.where(name), f"'{name}' is also defined at {collected.where(name)}. Rename one."
-                )
-                continue
-            try:
-                collected.put(check_identifier(name), node, section.where(name))
-            except ValueError as error:
-                self._complain(section.where(name), f"'{name}' cannot be a name: {error}")
 
     def _side(
         self, parts: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
@@ -304,55 +296,3 @@ class _Loader:
                 except Exception as error:
                     self._complain(position, f"cannot set up this step: {describe(error)}")
         return steps if len(steps) == len(items) else None
-
-    def _plugin(
-        self, registry: Registry[P], section: Section, other_keys: list[str]
-    ) -> tuple[type[P], Settings] | None:
-        if "type" not in section:
-            self._explain_missing_type(registry, section, may_connect="connection" in other_keys)
-            return None
-        name = self._text(section, "type")
-        if name is None:
-            return None
-        try:
-            plugin = registry.load(name, self._folder)
-            model = plugin.settings_model()
-        except PluginError as error:
-            self._complain(section.where("type"), str(error))
-            return None
-        settings = self._validate(model, section.split({"type"})[1], ["type", *other_keys])
-        return None if settings is None else (plugin, settings)
-
-    def _explain_missing_type(self, registry: Registry[P], section: Section, *, may_connect: bool) -> None:
-        for wanted in ["type", "connection"] if may_connect else ["type"]:
-            if key := _misspelling(wanted, section):
-                self._complain(section.where(key), unknown_key(key, [wanted]))
-                return
-        if not section.mentions("type"):
-            alternative = ", or name a 'connection'" if may_connect else ""
-            choices = ", ".join(registry.built_in)
-            self._complain(section.position, f"'type' is missing. Add one of {choices}{alternative}.")
-
-    def _validate(self, model: type[S], section: Section, other_keys: Iterable[str] = ()) -> S | None:
-        return validate(model, section, self._folder, self._problems, other_keys=other_keys)
-
-    def _text(self, section: Section, key: str) -> str | None:
-        value = section[key]
-        if isinstance(value, str):
-            return str(value)
-        self._complain(
-            section.where(key),
-            f"{key}: {value.reason if isinstance(value, Unresolved) else 'must be a name.'}",
-        )
-        return None
-
-    def _as_section(self, node: Any, position: Position, what: str) -> Section | None:
-        if isinstance(node, Section):
-            return node
-        self._complain(
-            position, f"{what} must be a mapping: 'key: value' lines, with a space after each colon."
-        )
-        return None
-
-    def _complain(self, position: Position, message: str) -> None:
-        self._problems.append(Problem(position, message))

@@ -7,6 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins.settings import SubscriptionSettings
+from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.service.catalogue import PluginType
 from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.loading import ConnectionSettings
@@ -25,6 +26,8 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         DestinationSettings,
         SubscriptionSettings,
         InputSettings,
+        SmtpSettings,
+        MonitorSettings,
     ]
     models = dict.fromkeys([*own, *(each.settings for each in types if each.settings)])
     references, document = models_json_schema([(model, "validation") for model in models])
@@ -86,6 +89,13 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         "inputs": {
             "type": ["object", "null"],
             "additionalProperties": by_type("input", of(InputSettings) | typed),
+        },
+        "smtp": of(SmtpSettings),
+        "monitors": {
+            "type": ["object", "null"],
+            "additionalProperties": _extended(
+                of(MonitorSettings), {"events": by_type("event source", typed)}
+            ),
         },
     }
     return {

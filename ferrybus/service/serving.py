@@ -1,4 +1,4 @@
-"""The service: inputs and addins, each kept running whatever becomes of the others."""
+"""The service: inputs, addins and monitors, each kept running whatever becomes of the others."""
 
 import asyncio
 import hashlib
@@ -18,6 +18,7 @@ from ferrybus.foundation.redaction import explain
 from ferrybus.log_addins.runner import open_runner
 from ferrybus.log_addins.settings import Subscription
 from ferrybus.service.config import Config, InputConfig
+from ferrybus.transfer.context import Storage
 
 Notify = Callable[[str], None]  # for trouble that the log may not be able to take
 
@@ -27,23 +28,27 @@ _DRAIN_SECONDS = 5.0
 _KEPT_OF_A_BAD_MESSAGE = 2000
 
 
-async def serve(config: Config, log: LogStore, stop: asyncio.Event, notify: Notify) -> None:
+async def serve(config: Config, storage: Storage, stop: asyncio.Event, notify: Notify) -> None:
+    from ferrybus.service.monitoring import Monitoring  # `run` imports this module for its addins
+
+    log = storage.log
     about = f"process {os.getpid()} on {socket.gethostname()}"
-    data = {"addins": list(config.addins), "inputs": list(config.inputs)}
+    data = {"addins": list(config.addins), "inputs": list(config.inputs), "monitors": list(config.monitors)}
     await log.append([Event(type="service.started", message=f"the service has started ({about})", data=data)])
     tail = Tail(log)
     watching = asyncio.create_task(tail.follow())
     inputs = [asyncio.create_task(_keep_input_running(each, log, notify)) for each in config.inputs.values()]
-    addins = [
+    subscribers = [
         asyncio.create_task(
             _keep_addin_running(config.subscription(name, log.log_id), log, tail, stop, notify)
         )
         for name in config.addins
     ]
+    subscribers += map(asyncio.create_task, Monitoring(config, storage).tasks(tail, stop, notify))
     stopping = asyncio.create_task(stop.wait())
     try:
         done, _ = await asyncio.wait(
-            [stopping, watching, *inputs, *addins], return_when=asyncio.FIRST_COMPLETED
+            [stopping, watching, *inputs, *subscribers], return_when=asyncio.FIRST_COMPLETED
         )
         for task in done:
             task.result()  # a fault of our own must not leave a service that only looks alive
@@ -51,11 +56,11 @@ async def serve(config: Config, log: LogStore, stop: asyncio.Event, notify: Noti
         for task in inputs:
             task.cancel()
         stop.set()
-        if running := [*inputs, *addins]:
+        if running := [*inputs, *subscribers]:
             await asyncio.wait(running, timeout=_DRAIN_SECONDS)
-        for task in (*addins, watching, stopping):
+        for task in (*subscribers, watching, stopping):
             task.cancel()
-        await asyncio.wait([*addins, watching, stopping], timeout=_DRAIN_SECONDS)
+        await asyncio.wait([*subscribers, watching, stopping], timeout=_DRAIN_SECONDS)
     await log.append([Event(type="service.stopped", message=f"the service has stopped ({about})")])
 
 

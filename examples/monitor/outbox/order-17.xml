@@ -1,0 +1,1 @@
+<order id="17" revision="2"/>

@@ -1,0 +1,87 @@
+"""Showing how the monitors and the outbox stand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Self
+
+from ferrybus.bus.store import LogError, LogStore
+from ferrybus.cli import output
+from ferrybus.foundation.text import count
+from ferrybus.monitor import outbox
+from ferrybus.monitor.courier import describe_answers
+from ferrybus.monitor.memory import Standing
+
+_MOST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Backlog:
+    mails: Sequence[outbox.Mail]
+    outage: outbox.Outage | None
+
+    @classmethod
+    async def load(cls, log: LogStore) -> Self:
+        return cls(await outbox.waiting(log), await outbox.outage(log))
+
+    def trouble_of(self, mail: outbox.Mail) -> str | None:
+        refusal = f"refused for good: {describe_answers(mail.refused)}" if mail.refused else None
+        delay = (self.outage.error if self.outage else mail.error) if mail.pending else None
+        return "; ".join(filter(None, [refusal, delay])) or None
+
+    @property
+    def is_fault(self) -> bool:
+        return any(map(self.trouble_of, self.mails))
+
+    def show(
+        self, *, as_json: bool, say: Callable[[str, str], object] = output.say, all: bool = False
+    ) -> None:
+        shown = self.mails if as_json or all else self.mails[:_MOST_SHOWN]
+        for mail in shown:
+            state, trouble = "refused" if mail.refused else "waiting", self.trouble_of(mail)
+            since = datetime.fromtimestamp(mail.queued_at, UTC)
+            if as_json:
+                facts = {
+                    key: getattr(mail, key) for key in ("subject", "to", "message_id", "pending", "refused")
+                }
+                output.say_json({"mail": mail.id, "state": state, **facts, "since": since, "error": trouble})
+                continue
+            say(
+                f"mail {state}: {mail.subject}  (id {mail.id}, since {_local(since)})",
+                "error" if trouble else "info",
+            )
+            if trouble:
+                say(f"  {trouble}", "info")
+            if mail.refused:
+                say(f"  Correct 'to', or: ferrybus mail retry|drop {mail.id}", "info")
+        if more := len(self.mails) - len(shown):
+            say(f"and {count(more, 'more mail')}: ferrybus mail list", "info")
+
+
+async def summary(log: LogStore) -> str | None:
+    """One line on the mail that is stuck, if any is."""
+    try:
+        backlog = await Backlog.load(log)
+    except LogError as error:
+        return str(error)
+    stuck = [trouble for mail in backlog.mails if (trouble := backlog.trouble_of(mail))]
+    return f"{stuck[-1]} ({count(len(stuck), 'mail')}; see `ferrybus status`)" if stuck else None
+
+
+def show_monitor(monitor: Standing, *, as_json: bool) -> None:
+    if as_json:
+        output.say_json(asdict(monitor))
+        return
+    since = f" since {_local(monitor.unread_since)}" if monitor.unread_since and not monitor.error else ""
+    last = f", last mail {_local(monitor.last_mail)}" if monitor.last_mail else ""
+    output.say(
+        f"monitor {monitor.monitor}: {monitor.state}{since}{last}", "error" if monitor.error else "info"
+    )
+    if monitor.error:
+        output.say(f"  {monitor.error}")
+    if monitor.counting:
+        output.say(f"  repeats of {', '.join(monitor.counting)} wait for a reminder")
+
+
+def _local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,159 @@
+"""A monitor's pass over the bus.
+
+A mail reports every matching event since the last mail. So the one question is whether a mail is due: for news,
+for a reminder, or for a recovery. Repeats need no copy while they wait, because the log has them.
+"""
+
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import Cursor, Lease, LogStore
+from ferrybus.bus.tail import last_position
+from ferrybus.foundation import clock
+from ferrybus.monitor.causes import URGENT, cause_of, part_of
+from ferrybus.monitor.memory import key_of, read_mark
+from ferrybus.monitor.passes import Monitor, Pass
+from ferrybus.monitor.problems import Condition, Problem
+
+if TYPE_CHECKING:
+    from ferrybus.monitor.report import State
+
+URGENT_INTERVAL = 10.0  # in `serve`; a whole batch can fall into doubt, file by file
+_PAGE = 200  # an event may be large
+_SAVE_EVERY = 50_000  # events that do not match, so that a pass with a time limit still gets on
+
+
+@dataclass
+class Conditions:
+    """Reading a ledger is slow, so it is done again only after its transfer has written something."""
+
+    position: int = 0
+    known: dict[str, Condition] = field(default_factory=dict)
+
+
+async def first_position(monitor: Monitor, lease: Lease | None) -> int:
+    """Where a new monitor starts: before the first event within `look_back`. Older ones after it came late."""
+    log, since = monitor.log, clock.now() - timedelta(seconds=monitor.settings.look_back)
+    start = await last_position(log)
+    before = start + 1
+    while page := await log.read(before=before, from_end=True):
+        if not (recent := [event.position for event in page if event.time >= since]):
+            break
+        start, before = recent[0] - 1, page[0].position
+    if lease:
+        await log.append([], lease=lease, cursor=Cursor(key_of(monitor.name), start))
+    return start
+
+
+class BusPass:
+    def __init__(self, this: Pass, conditions: Conditions) -> None:
+        self._pass, self._conditions, self._monitor = this, conditions, this.monitor
+        self._problems = this.memory.problems
+        self._now, self._pause = this.now.timestamp(), this.monitor.settings.remind_after
+        self._has_news = self._is_urgent = False
+        self._seen: set[tuple[str, str]] = set()
+        self._erring: set[tuple[str, str]] = set()
+
+    async def run(self, least_interval: float) -> None:
+        this, log, name = self._pass, self._monitor.log, self._monitor.name
+        this.memory.notes.source = this.memory.notes.error = None  # in case it had an outside source before
+        cursors = await log.cursors()
+        mailed = cursors.get(key_of(name))
+        if mailed is None:
+            mailed = await first_position(self._monitor, this.lease)
+        read, head = max(mailed, cursors.get(read_mark(name), 0)), await last_position(log)
+        self._forget_old_problems()
+        mailed = await self._survey(mailed, read, head)
+        for key, problem in self._problems.items():
+            if problem.kind == "transfer":
+                problem.observe(await self._condition(problem), self._now, saw_error=key in self._erring)
+        if self._has_news or any(map(self._is_due, self._problems.values())):
+            if this.must_wait(min(least_interval, URGENT_INTERVAL) if self._is_urgent else least_interval):
+                return
+            await this.report(self._matching(mailed, head), await self._states())
+            for problem in self._problems.values():
+                problem.note_mail(self._pause, self._now)
+        this.outcome.counting = [each.name for each in self._problems.values() if each.holds_events]
+        if this.outcome.counting:
+            await this.commit(Cursor(read_mark(name), head) if head != read else None)
+            return
+        await this.commit(Cursor(key_of(name), head) if head != mailed else None)
+        if this.lease and read_mark(name) in cursors:
+            await log.drop_cursor(read_mark(name))
+
+    def _forget_old_problems(self) -> None:
+        for key in [key for key, each in self._problems.items() if each.is_over(self._pause, self._now)]:
+            del self._problems[key]
+
+    async def _survey(self, mailed: int, read: int, head: int) -> int:
+        """Take in what is new. Returns `mailed`, which moves on for as long as nothing matches."""
+        this, log, conditions = self._pass, self._monitor.log, self._conditions
+        if conditions.position != read:
+            conditions.known.clear()
+        is_clear = not any(each.holds_events for each in self._problems.values())
+        async for event in _between(log, read, head):
+            if (part := part_of(event)) and part.kind == "transfer":
+                conditions.known.pop(part.id, None)
+            if this.matches(event):
+                is_clear = False
+                self._take_in(event)
+            elif is_clear and this.lease and event.position - mailed >= _SAVE_EVERY:
+                mailed = event.position
+                await log.append([], lease=this.lease, cursor=Cursor(key_of(self._monitor.name), mailed))
+        conditions.position = head
+        return mailed
+
+    def _take_in(self, event: Event) -> None:
+        part, cause = part_of(event), cause_of(event)
+        self._has_news |= not (part and cause)
+        self._is_urgent |= event.type in URGENT
+        if part and (cause or (event.level == "error" and part.kind == "transfer")):
+            key, since = (part.kind, part.id), event.time.timestamp()
+            problem = self._problems.setdefault(key, Problem(*part, since))
+            problem.see(cause, since)
+            self._seen.add(key)
+            if event.level == "error":
+                self._erring.add(key)
+
+    def _is_due(self, problem: Problem) -> bool:
+        return self._now >= problem.due_at(self._pause) or problem.has_recovered(self._pause, self._now)
+
+    async def _condition(self, problem: Problem) -> Condition:
+        known = self._conditions.known
+        if problem.id not in known:
+            known[problem.id] = await self._monitor.condition_of(problem.id)
+        return known[problem.id]
+
+    async def _states(self) -> list["State"]:
+        from ferrybus.monitor.report import State
+
+        states = []
+        for key, each in self._problems.items():
+            recovered = each.has_recovered(self._pause, self._now)
+            if each.kind != "transfer" or not (recovered or each.holds_events or key in self._seen):
+                continue
+            about = (datetime.fromtimestamp(each.since, UTC), await self._condition(each))
+            if recovered:
+                states.append(State(each.name, "recovered", *about))
+            elif each.failing and each.clean_since is None:
+                is_known = each.has_repeats and not each.new_causes
+                states.append(State(each.name, "still failing" if is_known else "failing", *about))
+            elif key in self._erring or each.failing:
+                states.append(State(each.name, "clean", *about))
+        return states
+
+    async def _matching(self, after: int, last: int) -> AsyncGenerator[tuple[Event, bool], None]:
+        async for event in _between(self._monitor.log, after, last):
+            if self._pass.matches(event):
+                problem = self._problems.get((part.kind, part.id)) if (part := part_of(event)) else None
+                yield event, problem is not None and cause_of(event) in problem.causes
+
+
+async def _between(log: LogStore, after: int, last: int) -> AsyncGenerator[Event, None]:
+    while after < last and (page := await log.read(after=after, before=last + 1, limit=_PAGE)):
+        for event in page:
+            yield event
+        after = page[-1].position

@@ -1,0 +1,178 @@
+"""Emptying the outbox. Each mail's outcome is committed before the next is begun, so a kill repeats at most one."""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from ferrybus.bus.content import ContentError, ContentStore
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import Lease, LogStore
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.users import current_user
+from ferrybus.monitor import outbox
+from ferrybus.monitor.outbox import Mail, Outage
+from ferrybus.monitor.settings import SmtpSettings
+
+if TYPE_CHECKING:
+    from ferrybus.monitor.smtp import Result, Session
+
+FIRST_PAUSE = 2.0
+_LONGEST_PAUSE = 900.0
+_AFTER_REFUSED_LOGIN = 300.0  # quick retries would lock the account
+_TRIES_IN_FRONT = 3  # then a mail lets the others go first, in case it is what the server chokes on
+
+
+@dataclass(frozen=True)
+class Courier:
+    log: LogStore
+    content: ContentStore
+    settings: SmtpSettings
+    recipients: Mapping[str, Sequence[str]]  # of each owner, as they are configured now
+
+    async def next_attempt(self) -> float:
+        """In how many seconds something is due. Infinite if nothing waits."""
+        mails = [self._readdressed(mail) for mail in await outbox.waiting(self.log)]
+        soonest = min((_wait(each.retry_at) for each in mails if _has_work(each)), default=math.inf)
+        outage = await outbox.outage(self.log) if soonest < math.inf else None
+        return max(soonest, _wait(outage.retry_at)) if outage else soonest
+
+    async def deliver(
+        self, *, at_once: bool, patience: float, seconds: float = math.inf, stop: asyncio.Event | None = None
+    ) -> list[Mail]:
+        """Returns the mails that are done. It begins none after `seconds`, or once `stop` is set.
+
+        Raises LeaseHeld if another process is at it for longer than `patience`.
+        """
+        wait, deadline, done = await self.next_attempt(), time.monotonic() + seconds, list[Mail]()
+        if wait == math.inf or (wait and not at_once):
+            return done
+        from ferrybus.monitor.smtp import Session, Unusable
+
+        async with outbox.turn(self.log, outbox.LEASE, patience) as lease:
+            session, outage = Session(self.settings, seconds), await outbox.outage(self.log)
+            if outage and _wait(outage.retry_at) and not at_once:
+                return done
+            mails = [self._readdressed(mail) for mail in await outbox.waiting(self.log)]
+            due = [each for each in mails if _has_work(each) and (at_once or not _wait(each.retry_at))]
+            try:
+                for mail in sorted(due, key=lambda each: each.attempts // _TRIES_IN_FRONT):
+                    try:
+                        events = [await self._attempt(mail, session)]
+                    except Unusable as error:
+                        least = _AFTER_REFUSED_LOGIN if error.refused_login else 0
+                        events = [_outage_event(outage, str(error), least)]
+                        if error.in_mail:
+                            events.append(_deferral(mail, str(error)))
+                        await self.log.append(events, lease=lease)
+                        break
+                    if outage:
+                        message, outage = "mail goes again", None
+                        events.append(
+                            Event(
+                                type="mail.recovered", message=message, stream=outbox.OUTAGE, effect="close"
+                            )
+                        )
+                    await self._commit(lease, mail, events)
+                    done += [mail] if events[0].effect == "close" else []
+                    if time.monotonic() > deadline or (stop and stop.is_set()):
+                        break
+                await session.close()
+            finally:
+                session.abort()
+        return done
+
+    async def settle(self, action: Literal["retry", "drop"], id: str, patience: float) -> list[Mail]:
+        """Of the mail with that id, or of `all`."""
+        async with outbox.turn(self.log, outbox.LEASE, patience) as lease:
+            mails = [mail for mail in await outbox.waiting(self.log) if id in ("all", mail.id)]
+            if not mails and id != "all":
+                raise UsageError(f"no mail with the id '{id}' is waiting. `ferrybus mail list` shows them.")
+            for mail in mails:
+                if action == "drop":
+                    event = mail.event(
+                        "mail.dropped", f"is dropped by {current_user()}", "warning", closes=True
+                    )
+                else:
+                    mail = replace(mail, refused={}, attempts=0, retry_at=0)
+                    event = mail.event("mail.requeued", f"is to be tried again, as {current_user()} asks")
+                await self._commit(lease, mail, [event])
+        return mails
+
+    def _readdressed(self, mail: Mail) -> Mail:
+        """Whoever the configuration now names gets it, unless they have it already."""
+        to = list(self.recipients.get(mail.owner, mail.to))
+        if to == mail.to:
+            return mail
+        return replace(
+            mail, to=to, refused={key: why for key, why in mail.refused.items() if key in to}, retry_at=0
+        )
+
+    async def _attempt(self, mail: Mail, session: "Session") -> Event:
+        from ferrybus.monitor.message import address
+
+        deferred: dict[str, str] = {}
+        if mail.pending:
+            try:
+                composed = await outbox.fetch(self.content, mail.holder, mail.sha256)
+            except ContentError as error:
+                return _deferral(mail, str(error))
+            result: Result = await session.send(
+                address(composed, self.settings.sender, mail.to), mail.pending
+            )
+            mail.accepted += result.accepted
+            mail.refused |= result.refused
+            deferred = result.deferred
+        if deferred:
+            return _deferral(mail, describe_answers(deferred))
+        mail.error = None
+        if mail.refused:
+            return mail.event("mail.refused", f"is refused: {describe_answers(mail.refused)}", "error")
+        return mail.event("mail.sent", f"is sent to {', '.join(mail.accepted)}", closes=True)
+
+    async def _commit(self, lease: Lease, mail: Mail, events: Sequence[Event]) -> None:
+        await self.log.append(events, lease=lease)
+        if events[0].effect == "close":
+            await self.content.release(mail.holder)
+
+
+def describe_answers(answers: Mapping[str, str]) -> str:
+    by_answer: dict[str, list[str]] = {}
+    for recipient, answer in answers.items():
+        by_answer.setdefault(answer, []).append(recipient)
+    return "; ".join(f"{', '.join(recipients)}: {answer}" for answer, recipients in by_answer.items())[:2000]
+
+
+def _has_work(mail: Mail) -> bool:
+    """Without recipients to try it is done, unless it stays open for a refusal."""
+    return bool(mail.pending) or not mail.refused
+
+
+def _deferral(mail: Mail, error: str) -> Event:
+    mail.error, mail.retry_at, mail.attempts = error, _retry_time(mail.attempts), mail.attempts + 1
+    return mail.event("mail.deferred", f"waits: {error}", "warning")
+
+
+def _outage_event(before: Outage | None, error: str, least_pause: float) -> Event:
+    attempts = before.attempts if before else 0
+    return Event(
+        type="mail.failing",
+        message=f"mail waits: {error}",
+        level="error",
+        data=asdict(Outage(error, attempts + 1, _retry_time(attempts, least_pause))),
+        stream=outbox.OUTAGE,
+        effect="snapshot",
+    )
+
+
+def _retry_time(failures: int, least_pause: float = 0) -> float:
+    pause = min(FIRST_PAUSE * 2.0 ** min(failures, 20), _LONGEST_PAUSE)
+    return clock.now().timestamp() + max(pause, least_pause)
+
+
+def _wait(retry_at: float) -> float:
+    seconds = retry_at - clock.now().timestamp()
+    return seconds if 0 < seconds <= _LONGEST_PAUSE else 0  # a longer one means that the clock was set back

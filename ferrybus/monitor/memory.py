@@ -1,0 +1,113 @@
+"""What a monitor remembers, in streams of the log.
+
+The cursor `monitor/NAME` is how far all has been mailed, so retention keeps what is still held back. While something
+is, `monitor/NAME/read` is how far the monitor has looked.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from ferrybus.bus.events import Effect, Event, Level
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation import clock
+from ferrybus.foundation.text import printable
+from ferrybus.monitor.causes import is_about_mail
+from ferrybus.monitor.problems import Problem
+
+
+def key_of(name: str) -> str:
+    """The name of its lease and its cursor, and what owns its mail."""
+    return f"monitor/{name}"
+
+
+def read_mark(name: str) -> str:
+    return f"{key_of(name)}/read"
+
+
+@dataclass
+class Notes:
+    mailed_at: float = 0
+    template_error: str | None = None  # in the last mail
+    # The rest is for an outside source.
+    source: str | None = None
+    look_back_to: str | None = None
+    place: Any = None  # the source's own memory, unless it is large
+    stored_place: dict[str, str] | None = None  # then its `id` and `sha256` in the content store
+    placed_at: float = 0
+    error: str | None = None
+    error_is_mailed: bool = False
+    error_mailed_at: float = 0
+
+
+@dataclass
+class Memory:
+    name: str
+    notes: Notes = field(default_factory=Notes)
+    problems: dict[tuple[str, str], Problem] = field(default_factory=dict)  # by kind and id
+    _on_record: dict[str, Any] = field(default_factory=dict)  # by stream
+
+    @classmethod
+    async def load(cls, log: LogStore, name: str) -> Self:
+        memory, now = cls(name), clock.now().timestamp()
+        async for stream, (event, *_) in log.all_open_streams(f"{key_of(name)}/"):
+            # A clock that has been set back must not silence the monitor.
+            data = {**event.data, "mailed_at": min(event.data["mailed_at"], now)}
+            if stream.endswith("/notes") and "kind" not in data:
+                memory.notes = Notes(**data)
+            else:
+                memory.problems[data["kind"], data["id"]] = Problem(**data)
+        memory._on_record = {stream: data for stream, _, data in memory._snapshots()}
+        return memory
+
+    def changes(self) -> list[Event]:
+        """The events that put it on record. None if it is as it was loaded."""
+        events, gone = [], dict(self._on_record)
+        for stream, about, data in self._snapshots():
+            if gone.pop(stream, None) != data:
+                events.append(self.event("monitor.noted", f"noted {about}", data=data, stream=stream))
+        for stream, data in gone.items():
+            message = f"forgot the trouble of {data['kind']} {data['name']}"
+            events.append(self.event("monitor.forgot", message, stream=stream, effect="close"))
+        return events
+
+    def event(
+        self, type: str, message: str, level: Level = "info", *, effect: Effect = "snapshot", **fields: Any
+    ) -> Event:
+        message, headers = printable(f"monitor {self.name}: {message}"), {"monitor": self.name}
+        effect = effect if "stream" in fields else "add"
+        return Event(type=type, message=message, level=level, headers=headers, effect=effect, **fields)
+
+    def _snapshots(self) -> Iterator[tuple[str, str, dict[str, Any]]]:
+        yield f"{key_of(self.name)}/notes", "how far it has come", asdict(self.notes)
+        for each in self.problems.values():
+            about = f"the state of {each.kind} {each.name}"
+            yield f"{key_of(self.name)}/{each.kind}/{each.id}", about, asdict(each)
+
+
+@dataclass(frozen=True)
+class Standing:
+    monitor: str
+    state: str  # new, current, behind or failing
+    last_mail: datetime | None
+    unread_since: datetime | None  # the time of the first event that it has yet to look at
+    counting: list[str]  # the transfers and the like whose repeats wait for a reminder
+    error: str | None
+
+
+async def standing(log: LogStore, name: str) -> Standing:
+    memory, cursors = await Memory.load(log, name), await log.cursors()
+    notes, position = memory.notes, cursors.get(key_of(name))
+    unread = [] if position is None else await log.read(after=max(position, cursors.get(read_mark(name), 0)))
+    since = next((event.time for event in unread if not is_about_mail(event)), None)
+    error = notes.error or notes.template_error
+    has_run = position is not None or notes.source is not None
+    return Standing(
+        name,
+        "failing" if error else "behind" if since else "current" if has_run else "new",
+        datetime.fromtimestamp(notes.mailed_at, UTC) if notes.mailed_at else None,
+        since,
+        [each.name for each in memory.problems.values() if each.holds_events],
+        error,
+    )

@@ -1,0 +1,129 @@
+"""The `smtp` and `monitors` sections of the configuration."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
+from ferrybus.foundation.text import printable
+
+_MOST_RECIPIENTS = 100  # what every mail server must take
+_PORTS = {"starttls": 587, "implicit": 465, "none": 25}
+_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
+
+
+def split_mailbox(text: str) -> tuple[str, str]:
+    """The name, if any, and the address of `ops@example.com` or `Operations <ops@example.com>`."""
+    named = re.fullmatch(r"([^<>@]*)<([^<>]*)>", text := text.strip())
+    name, address = (named[1].strip().strip('"'), named[2].strip()) if named else ("", text)
+    user, _, domain = address.rpartition("@")
+    try:
+        address = f"{user}@{domain.encode('idna').decode().lower()}"
+    except UnicodeError:
+        address = ""
+    shape = rf"{_ATOM}(\.{_ATOM})*@[\w-]+(\.[\w-]+)*"
+    if not (re.fullmatch(shape, address, re.ASCII) and len(address) < 255 and name.isprintable()):
+        raise ValueError(f"'{printable(text)}' is not a mail address. Write one such as ops@example.com.")
+    return name, address
+
+
+def _sender(text: str) -> str:
+    split_mailbox(text)
+    return text
+
+
+def _recipients(texts: list[str]) -> list[str]:
+    parts = [part for text in texts for part in re.findall(r'(?:"[^"]*"|[^;,\n])+', text) if part.strip()]
+    addresses = list(dict.fromkeys(split_mailbox(part)[1] for part in parts))
+    if not 0 < len(addresses) <= _MOST_RECIPIENTS:
+        raise ValueError(f"name from 1 to {_MOST_RECIPIENTS} addresses.")
+    return addresses
+
+
+def _filter(text: str) -> str:
+    from ferrybus.bus.filters import compile_filter
+
+    compile_filter(text)
+    return text
+
+
+def _host(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", text):
+        raise ValueError("write only the server's name, such as mail.example.com. The port goes in 'port'.")
+    return text
+
+
+Recipients = Annotated[OneOrMany[str], AfterValidator(_recipients)]
+
+
+class SmtpSettings(Settings):
+    host: Annotated[str, AfterValidator(_host)]
+    """The mail server's name or address."""
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """Default: 587, or 465 with `tls: implicit`, or 25 with `tls: none`."""
+    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    """How the connection is encrypted. The server's certificate is always verified."""
+    ca_file: LocalPath | None = None
+    """Certificates in PEM format to trust in place of the system's."""
+    user: str | None = None
+    """The name to log in with, if the server wants a login."""
+    password: Secret | None = None
+    """That user's password. It is never sent without TLS."""
+    sender: Annotated[str, AfterValidator(_sender)] = Field(alias="from")
+    """The sender, as `bus@example.com` or `Transfers <bus@example.com>`."""
+    timeout: Annotated[Duration, Field(gt=0)] = 30.0
+    """The time allowed for connecting, and for each answer."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.password and self.tls == "none":
+            raise SettingError("password", "it would travel in the clear. Set 'tls' to starttls or implicit.")
+        if self.password and not self.user:
+            raise SettingError("password", "'user' is missing. Add it.")
+        if self.user and not self.password:
+            raise SettingError("user", "'password' is missing. Add it.")
+        if self.ca_file and self.tls == "none":
+            raise SettingError("ca_file", "it has no use with 'tls: none'. Remove one of them.")
+        return self
+
+    @property
+    def port_number(self) -> int:
+        return self.port or _PORTS[self.tls]
+
+
+class MonitorSettings(Settings):
+    filter: Annotated[str, AfterValidator(_filter)] = 'EntryType = "Error"'
+    """Which events are mailed. An empty filter takes all."""
+    to: Recipients
+    """The recipients: a list, or one text with `;` between them."""
+    subject: str | None = None
+    """A Liquid template for the subject. Default: the state in a few words."""
+    body: str | None = None
+    """A Liquid template for the body, in HTML. Default: the state, then a table of the events."""
+    body_file: LocalPath | None = None
+    """A UTF-8 file that holds the template for the body."""
+    max_events: Annotated[int, Field(ge=0)] = 200
+    """The most rows in one mail, or 0 for all. Further events are counted and attached."""
+    look_back: Duration = 3600.0
+    """How far back the monitor looks, the first time that it runs. External XML is read whole."""
+    least_interval: Duration = 60.0
+    """In `serve`, the least time between two mails. What comes meanwhile goes in the next one."""
+    remind_after: Annotated[Duration, Field(gt=0)] = 900.0
+    """How long repeats of a known failure are gathered. Each further wait is four times as long, up to a day."""
+    poll_every: Annotated[Duration, Field(gt=0)] = 30.0
+    """In `serve`, how often an outside source is read and reminders are looked for."""
+    heartbeat: Secret | None = None
+    """A URL to GET after each pass that left nothing stuck, so that another system notices silence."""
+
+    @model_validator(mode="after")
+    def _one_body(self) -> Self:
+        if self.body is not None and self.body_file:
+            raise SettingError("body_file", "there is a 'body' too. Remove one of them.")
+        return self
+
+    @property
+    def has_templates(self) -> bool:
+        return not (self.subject is None and self.body is None and self.body_file is None)

@@ -1,0 +1,145 @@
+"""One connection to the mail server. Importing this loads the library, so do it only when there is mail."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import aiosmtplib as smtp
+
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.redaction import explain
+from ferrybus.foundation.text import printable
+from ferrybus.log_addins.http_post import trust
+from ferrybus.monitor.settings import SmtpSettings, split_mailbox
+
+_CLOSING, _LOG_IN_FIRST = 421, 530
+_FAULTS = (smtp.SMTPException, OSError, ValueError, FerrybusError)
+
+
+class Unusable(FerrybusError):
+    """No mail can go at present."""
+
+    def __init__(self, message: str, *, refused_login: bool = False, in_mail: bool = False) -> None:
+        super().__init__(message)
+        self.refused_login = refused_login
+        self.in_mail = in_mail  # it broke off while it was given the text, so this mail may be the cause
+
+
+@dataclass
+class Result:
+    accepted: list[str] = field(default_factory=list)
+    deferred: dict[str, str] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+
+
+class Session:
+    def __init__(self, settings: SmtpSettings, patience: float) -> None:
+        """`patience` is for each answer but the last to a mail: giving up on that one could send it twice."""
+        self._settings, self._patience = settings, min(patience, settings.timeout)
+        self._client: smtp.SMTP | None = None
+
+    async def send(self, message: bytes, recipients: Sequence[str]) -> Result:
+        result, wanted, in_mail = Result(), [], False
+        try:
+            client = await self._begin()
+            for recipient in recipients:
+                try:
+                    await client.rcpt(recipient)
+                    wanted.append(recipient)
+                except smtp.SMTPRecipientRefused as refusal:
+                    self._note(result, [recipient], refusal)
+            if in_mail := bool(wanted):
+                try:
+                    await client.data(message, timeout=self._settings.timeout)
+                    result.accepted = wanted
+                except smtp.SMTPDataError as refusal:
+                    self._note(result, wanted, refusal)
+        except _FAULTS as error:
+            self.abort()
+            raise Unusable(
+                self._explain(error, self._settings.timeout if in_mail else self._patience),
+                refused_login=isinstance(error, smtp.SMTPAuthenticationError) and error.code >= 500,
+                in_mail=in_mail,
+            ) from None
+        return result
+
+    async def close(self) -> None:
+        try:
+            if self._client and self._client.is_connected:
+                with suppress(*_FAULTS):
+                    await self._client.quit(timeout=min(self._patience, 1))
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        if self._client:
+            if isinstance(transport := self._client.transport, asyncio.WriteTransport):
+                transport.abort()  # closing would wait for a stalled server to read
+            self._client.close()
+            self._client = None
+
+    async def _begin(self) -> smtp.SMTP:
+        sender = split_mailbox(self._settings.sender)[1]
+        if self._client:
+            with suppress(*_FAULTS):  # servers limit the mails of one connection
+                await self._client.rset()
+                await self._client.mail(sender)
+                return self._client
+            self.abort()
+        settings = self._settings
+        password = settings.password.reveal() if settings.password else None
+        self._client = client = smtp.SMTP(
+            hostname=settings.host,
+            port=settings.port_number,
+            use_tls=settings.tls == "implicit",
+            start_tls=settings.tls == "starttls",
+            tls_context=None if settings.tls == "none" else trust(settings.ca_file),
+            timeout=self._patience,
+        )
+        await client.connect()
+        if settings.user and password:
+            await client.login(settings.user, password)
+        await client.mail(sender)
+        return client
+
+    def _note(self, result: Result, recipients: list[str], refusal: smtp.SMTPResponseException) -> None:
+        if refusal.code in (_CLOSING, _LOG_IN_FIRST):  # nothing to do with this mail
+            raise refusal
+        (result.refused if refusal.code >= 500 else result.deferred).update(
+            dict.fromkeys(recipients, self._answer(refusal))
+        )
+
+    def _answer(self, error: smtp.SMTPResponseException) -> str:
+        said = explain(FerrybusError(f"{error.code} {error.message}"), self._settings)
+        return printable(" ".join(said.split()))[:200]
+
+    def _explain(self, error: BaseException, seconds: float) -> str:
+        server = f"the mail server {self._settings.host}:{self._settings.port_number}"
+        cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+        if isinstance(error, FerrybusError):
+            return f"smtp: {error}"
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"the certificate of {server} was refused: {cause.verify_message}. Check 'host' and 'ca_file'."
+        if isinstance(cause, ssl.SSLError):
+            return f"TLS with {server} failed ({cause.reason}). Check 'tls' and 'port'."
+        if isinstance(error, TimeoutError):
+            return f"{server} did not answer in {seconds:g} s. Check 'tls' and 'port', or raise 'timeout'."
+        if isinstance(error, smtp.SMTPAuthenticationError):  # its words may quote the password, encoded
+            return f"{server} refused the login ({error.code}). Check 'user' and 'password'."
+        if isinstance(error, smtp.SMTPResponseException):
+            is_ours = error.code == _LOG_IN_FIRST or (
+                isinstance(error, smtp.SMTPSenderRefused) and error.code >= 500
+            )
+            return f"{server} answered {self._answer(error)}" + (
+                ". Check 'from', 'tls' and 'user'." * is_ours
+            )
+        if isinstance(cause, OSError):
+            reason = os.strerror(cause.errno) if (cause.errno or 0) > 0 and cause.errno else cause.strerror
+            return f"cannot reach {server}: {reason or 'it closed the connection'}. Check 'host' and 'port'."
+        for extension, key in (("STARTTLS", "tls"), ("AUTH", "user")):
+            if f"{extension} extension" in str(error):
+                return f"{server} does not offer {extension}. Check 'port' and '{key}'."
+        return printable(f"cannot use {server}: {explain(error, self._settings)}")

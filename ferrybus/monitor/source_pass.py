@@ -1,0 +1,122 @@
+"""A monitor's pass over an outside source. Its events are mailed as they are found, and never enter the log."""
+
+import json
+from collections.abc import AsyncGenerator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import Any
+
+from ferrybus.bus.event_types import EXTERNAL_TYPE
+from ferrybus.bus.events import Event, new_event_id
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.redaction import explain
+from ferrybus.foundation.threads import in_thread
+from ferrybus.monitor import outbox
+from ferrybus.monitor.memory import Notes, key_of, read_mark
+from ferrybus.monitor.passes import Pass
+from ferrybus.monitor.problems import Condition
+from ferrybus.monitor.sources import EventSource
+from ferrybus.monitor.sources.external import is_notice
+
+_CHUNK = 200
+_LARGEST_PLACE = 16 * 1024  # in an event
+_IDLE_SAVE = 900.0  # entries that do not match are cheap to read again, and not worth an event at each pass
+_BETWEEN_COMPLAINTS = 3600.0  # a file that is being rewritten may be unreadable at every other pass
+
+
+class _Unreadable(FerrybusError):
+    pass
+
+
+class SourcePass:
+    def __init__(self, this: Pass, source: EventSource) -> None:
+        self._pass, self._source, self._monitor = this, source, this.monitor
+        self._now = this.now.timestamp()
+        self._place: Any = None
+
+    async def run(self, least_interval: float) -> None:
+        this, memory = self._pass, self._pass.memory
+        if this.must_wait(least_interval):
+            this.outcome.trouble = memory.notes.error
+            return
+        if memory.notes.source != self._source.name:
+            await self._start_afresh()
+        notes, before = memory.notes, await self._recall()
+        try:
+            await this.report(self._matching(before))
+        except _Unreadable as error:
+            this.discard_mails()
+            await self._complain(str(error))
+        else:
+            if notes.error:
+                this.events.append(memory.event("monitor.recovered", f"can read {self._source.name} again"))
+                notes.error, notes.error_is_mailed = None, False
+            # A log only grows, so reading a part again is harmless. From a file, entries may also have gone.
+            can_wait = self._source.has_window and 0 <= self._now - notes.placed_at < _IDLE_SAVE
+            if self._place != before and (this.outcome.mails or not can_wait):
+                await self._remember()
+        await this.commit()
+
+    async def _start_afresh(self) -> None:
+        this, monitor = self._pass, self._monitor
+        since = this.now - timedelta(seconds=monitor.settings.look_back)
+        this.memory.problems.clear()
+        this.memory.notes = Notes(
+            source=self._source.name, look_back_to=since.isoformat() if self._source.has_window else None
+        )
+        if this.lease:  # if it read the bus before, they would hold up retention for ever
+            for cursor in (key_of(monitor.name), read_mark(monitor.name)):
+                await monitor.log.drop_cursor(cursor)
+
+    async def _matching(self, before: Any) -> AsyncGenerator[tuple[Event, bool], None]:
+        back_to = self._pass.memory.notes.look_back_to
+        since = datetime.fromisoformat(back_to) if back_to and before is None else None
+
+        def read() -> Iterator[Event]:
+            try:
+                scan = self._source.scan(before, since)
+                yield from scan
+                self._place = json.loads(json.dumps(dict(scan.memory()), allow_nan=False))
+            except Exception as error:
+                raise _Unreadable(explain(error, self._source.settings)) from error
+
+        events: Any = read()
+        with ThreadPoolExecutor(1) as thread:  # some parsers must stay in one
+            try:
+                while chunk := await in_thread(lambda: list(islice(events, _CHUNK)), thread):
+                    for event in chunk:
+                        if event.type != EXTERNAL_TYPE:  # a plug-in's events cannot pass for the engine's
+                            event = replace(event, type=EXTERNAL_TYPE, stream=None)
+                        if is_notice(event) or self._pass.matches(event):
+                            yield event, False
+            finally:
+                await in_thread(events.close, thread)
+
+    async def _complain(self, error: str) -> None:
+        from ferrybus.monitor.report import State
+
+        this, notes = self._pass, self._pass.memory.notes
+        if not notes.error:
+            notes.error = error
+            this.events.append(this.memory.event("monitor.failing", error, "error"))
+        if not (notes.error_is_mailed or 0 <= self._now - notes.error_mailed_at < _BETWEEN_COMPLAINTS):
+            await this.notify([State(self._source.name, "unreadable", this.now, Condition(error=error))])
+            notes.error_is_mailed, notes.error_mailed_at = True, self._now
+        this.outcome.trouble = error
+
+    async def _recall(self) -> Any:
+        notes, monitor = self._pass.memory.notes, self._monitor
+        if not (stored := notes.stored_place):
+            return notes.place
+        holder = outbox.holder_of(key_of(monitor.name), stored["id"])
+        return json.loads(await outbox.fetch(monitor.content, holder, stored["sha256"]))
+
+    async def _remember(self) -> None:
+        notes, monitor, text = self._pass.memory.notes, self._monitor, json.dumps(self._place)
+        notes.place, notes.stored_place, notes.placed_at = self._place, None, self._now
+        if len(text) > _LARGEST_PLACE and self._pass.lease:
+            holder = outbox.holder_of(key_of(monitor.name), id := new_event_id())
+            sha256 = await outbox.store(monitor.content, holder, text.encode())
+            notes.place, notes.stored_place = None, {"id": id, "sha256": sha256}

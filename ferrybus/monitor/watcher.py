@@ -1,0 +1,50 @@
+"""Running one monitor. It holds its lease only for a pass, so `serve`, `run` and `monitor` can take turns."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ferrybus.monitor import outbox
+from ferrybus.monitor.bus_pass import BusPass, Conditions, first_position
+from ferrybus.monitor.memory import Memory, key_of
+from ferrybus.monitor.passes import Monitor, Outcome, Pass
+from ferrybus.monitor.source_pass import SourcePass
+
+if TYPE_CHECKING:
+    from ferrybus.monitor.message import Draft
+
+
+class Watcher:
+    def __init__(self, monitor: Monitor) -> None:
+        self.monitor = monitor
+        self._key = key_of(monitor.name)
+        self._conditions = Conditions()
+
+    async def begin(self) -> None:
+        """Fix where a new monitor of the bus starts, without a pass."""
+        log = self.monitor.log
+        if self.monitor.source is None and self._key not in await log.cursors():
+            async with outbox.turn(log, self._key, 0) as lease:
+                if self._key not in await log.cursors():
+                    await first_position(self.monitor, lease)
+
+    async def look(self, *, patience: float, least_interval: float = 0) -> Outcome:
+        """Queue what is due. Raises LeaseHeld if another process is at it for longer than `patience`."""
+        monitor = self.monitor
+        async with outbox.turn(monitor.log, self._key, patience) as lease:
+            this = Pass(monitor, await Memory.load(monitor.log, monitor.name), lease, None)
+            stored = this.memory.notes.stored_place
+            await outbox.sweep(
+                monitor.log, monitor.content, self._key, lease, [stored["id"]] if stored else []
+            )
+            return await self._run(this, least_interval)
+
+    async def preview(self, show: Callable[["Draft"], None]) -> Outcome:
+        monitor = self.monitor
+        return await self._run(Pass(monitor, await Memory.load(monitor.log, monitor.name), None, show), 0)
+
+    async def _run(self, this: Pass, least_interval: float) -> Outcome:
+        if source := self.monitor.source:
+            await SourcePass(this, source).run(least_interval)
+        else:
+            await BusPass(this, self._conditions).run(least_interval)
+        return this.outcome

@@ -1,0 +1,193 @@
+"""The monitors and the outbox of a configuration: once, or for as long as the service runs."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ferrybus.bus.store import LeaseHeld
+from ferrybus.bus.tail import Tail, last_position
+from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.monitor import outbox
+from ferrybus.monitor.bus_pass import URGENT_INTERVAL
+from ferrybus.monitor.courier import Courier
+from ferrybus.monitor.memory import key_of
+from ferrybus.monitor.passes import Monitor, Outcome
+from ferrybus.monitor.problems import Condition
+from ferrybus.monitor.watcher import Watcher
+from ferrybus.service.config import Config
+from ferrybus.transfer.context import Storage
+from ferrybus.transfer.ledger import Ledger
+
+PATIENCE = 45.0  # for another process's turn; longer than a lease, so a frozen one is taken over
+GATHER_SECONDS = 1.0  # so that events which come together share a mail, and a busy log costs few passes
+AFTER_RUN_SECONDS = 10.0  # for the passes, and again for the mail
+_BETWEEN_BEATS = 55.0
+_AFTER_TROUBLE = 10.0
+
+
+@dataclass
+class Round:
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    sent: list[outbox.Mail] = field(default_factory=list)
+    trouble: str | None = None  # that kept the outbox from being tried
+
+
+class Monitoring:
+    def __init__(self, config: Config, storage: Storage) -> None:
+        self._log = storage.log
+        self.watchers = {
+            name: Watcher(
+                Monitor(
+                    name,
+                    each.settings,
+                    each.source,
+                    config.smtp.settings.sender if config.smtp else "",
+                    config.files[0],
+                    storage.log,
+                    storage.content,
+                    self._condition_of,
+                )
+            )
+            for name, each in config.monitors.items()
+        }
+        recipients = {key_of(name): each.settings.to for name, each in config.monitors.items()}
+        smtp = config.smtp
+        self.courier = Courier(storage.log, storage.content, smtp.settings, recipients) if smtp else None
+
+    async def begin(self) -> None:
+        """Before a run, which may take longer than a new monitor looks back."""
+        for watcher in self.watchers.values():
+            with suppress(FerrybusError):  # the pass after the run reports it
+                await watcher.begin()
+
+    async def once(self, names: Sequence[str], *, after_run: bool = False) -> Round:
+        """Passes, mail and heartbeats. After a run it keeps to the back-off, and is brief. It raises nothing."""
+        result, limit = Round(), AFTER_RUN_SECONDS if after_run else None
+        if not self.courier:
+            return result
+        outcomes = await asyncio.gather(*(self._look(self.watchers[name], limit) for name in names))
+        result.outcomes = dict(zip(names, outcomes, strict=True))
+        try:
+            result.sent = await self.courier.deliver(
+                at_once=not after_run, patience=limit or PATIENCE, seconds=limit or math.inf
+            )
+            await asyncio.gather(*(self._beat(name, outcome) for name, outcome in result.outcomes.items()))
+        except Exception as error:
+            result.trouble = describe(error)
+        return result
+
+    def tasks(
+        self, tail: Tail, stop: asyncio.Event, notify: Callable[[str], None]
+    ) -> list[Coroutine[Any, Any, None]]:
+        """For the service. Each ends soon after `stop`."""
+        if not self.courier:
+            return []
+        watching = [self._keep_watching(each, tail, stop, notify) for each in self.watchers.values()]
+        return [*watching, self._keep_sending(self.courier, tail, stop, notify)]
+
+    async def _look(self, watcher: Watcher, seconds: float | None) -> Outcome:
+        try:
+            async with asyncio.timeout(seconds):
+                return await watcher.look(patience=PATIENCE)
+        except TimeoutError:
+            return Outcome(trouble="it has not caught up in time. `ferrybus monitor` has no time limit.")
+        except Exception as error:
+            return Outcome(trouble=describe(error))
+
+    async def _beat(self, name: str, outcome: Outcome) -> bool:
+        """True if it was tried."""
+        url = self.watchers[name].monitor.settings.heartbeat
+        if (
+            not url
+            or outcome.trouble
+            or any(mail.owner == key_of(name) for mail in await outbox.waiting(self._log))
+        ):
+            return False
+        from ferrybus.monitor.heartbeat import beat
+
+        try:
+            await beat(url)
+        except FerrybusError as error:
+            outcome.trouble = str(error)
+        return True
+
+    async def _keep_watching(
+        self, watcher: Watcher, tail: Tail, stop: asyncio.Event, notify: Callable[[str], None]
+    ) -> None:
+        name, settings = watcher.monitor.name, watcher.monitor.settings
+        beat_at, told = -math.inf, None
+        while not stop.is_set():
+            position, outcome = 0, Outcome()
+            try:
+                position = await last_position(self._log)
+                outcome = await watcher.look(patience=0, least_interval=settings.least_interval)
+                if time.monotonic() - beat_at >= _BETWEEN_BEATS:
+                    if outcome.mails:  # they are on their way, not stuck
+                        await _pause(stop, GATHER_SECONDS)
+                    beat_at = time.monotonic() if await self._beat(name, outcome) else beat_at
+            except LeaseHeld:
+                outcome.wait = GATHER_SECONDS
+            except Exception as error:  # one monitor's trouble must not end the service
+                outcome = Outcome(trouble=describe(error), wait=_AFTER_TROUBLE)
+            if outcome.trouble and outcome.trouble != told:
+                notify(f"error: monitor {name}: {(told := outcome.trouble)}")
+            if outcome.wait:
+                await _pause(stop, min(outcome.wait, URGENT_INTERVAL))
+            elif watcher.monitor.source:
+                await _pause(stop, settings.poll_every)
+            else:
+                await _until_news(tail, position, stop, settings.poll_every)
+                await _pause(stop, GATHER_SECONDS)
+
+    async def _keep_sending(
+        self, courier: Courier, tail: Tail, stop: asyncio.Event, notify: Callable[[str], None]
+    ) -> None:
+        at_once = True  # the settings may have been mended
+        while not stop.is_set():
+            try:
+                position = await last_position(self._log)
+                await courier.deliver(at_once=at_once, patience=0, stop=stop)
+                at_once, due = False, time.monotonic() + min(await courier.next_attempt(), 60)
+                while not stop.is_set() and (left := due - time.monotonic()) > 0:
+                    await _until_news(tail, position, stop, left)
+                    before, position = position, await last_position(self._log)
+                    if await self._log.read(after=before, types=("mail.queued", "mail.requeued"), limit=1):
+                        break
+                    await _pause(stop, min(left, GATHER_SECONDS / 4))
+            except LeaseHeld:
+                await _pause(stop, GATHER_SECONDS)
+            except Exception as error:
+                notify(f"error: mail waits: {describe(error)}")
+                await _pause(stop, _AFTER_TROUBLE)
+
+    async def _condition_of(self, transfer_id: str) -> Condition:
+        ledger = await Ledger.load(self._log, transfer_id)
+        faults = Counter(
+            "in_doubt" if each.in_doubt else "held" if each.held else "failed"
+            for each in ledger.pickups.values()
+            if (each.in_doubt or each.held or each.error) and not each.vanished
+        )
+        error = ledger.trouble.data["error"] if ledger.trouble else None
+        return Condition(faults, error, running=bool(ledger.unfinished_runs))
+
+
+async def _pause(stop: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(stop.wait(), seconds)
+
+
+async def _until_news(tail: Tail, position: int, stop: asyncio.Event, seconds: float) -> None:
+    waits = [
+        asyncio.create_task(tail.wait_past(position, seconds)),
+        asyncio.create_task(_pause(stop, seconds)),
+    ]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for each in waits:
+            each.cancel()
