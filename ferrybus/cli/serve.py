@@ -2,9 +2,10 @@
 
 import asyncio
 from argparse import Namespace
+from contextlib import suppress
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
@@ -54,11 +55,12 @@ async def _serve(config: Config) -> None:
 async def _show_news(log: LogStore, position: int) -> None:
     while True:
         await asyncio.sleep(1)
-        head = await last_position(log)
-        async for event in log.read_all(after=position, types=_NEWS):
-            head = max(head, event.position)
-            output.complain(f"{event.level}: {event.message}", event.level)
-        position = head
+        with suppress(LogError):  # the parts that it hits report that themselves
+            head = await last_position(log)
+            async for event in log.read_all(after=position, types=_NEWS):
+                position = event.position
+                output.complain(f"{event.level}: {event.message}", event.level)
+            position = max(position, head)
 
 
 def addin(options: Namespace) -> int:

@@ -1,7 +1,6 @@
 """Mistakes that no single setting shows. Nothing here touches the network."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -73,10 +72,8 @@ def load_config(
                 problems.append(Problem(each.section.position, describe(error)))
     problems += _check_ids(config)
     problems += check_overlaps(config, transfers, only)
-    strict = only is None or with_service
-    config = _check_service(config, inputs_too=strict)
-    if strict:
-        problems += config.warnings
+    if only is None or with_service:  # else an addin's own code could hold up a transfer
+        problems += [*config.warnings, *_check_service(config)]
     if only is None or with_mail:
         problems += [*config.mail_warnings, *_check_mail(config, sources_too=only is None)]
     if problems:
@@ -84,19 +81,14 @@ def load_config(
     return config
 
 
-def _check_service(config: Config, *, inputs_too: bool) -> Config:
-    warnings, sound = list(config.warnings), {}
-    for name, addin in config.addins.items():
-        if found := list(_check_addin(config, addin)):
-            warnings += found
-        else:
-            sound[name] = addin
-    for each in config.inputs.values() if inputs_too else ():
+def _check_service(config: Config) -> Iterator[Problem]:
+    for addin in config.addins.values():
+        yield from _check_addin(config, addin)
+    for each in config.inputs.values():
         try:
-            warnings += _check_plugin(each.plugin(each.settings), each.section)
+            yield from _check_plugin(each.plugin(each.settings), each.section)
         except Exception as error:
-            warnings.append(Problem(each.section.position, f"cannot set this up: {describe(error)}"))
-    return replace(config, addins=sound, warnings=warnings)
+            yield Problem(each.section.position, f"cannot set this up: {describe(error)}")
 
 
 def _check_mail(config: Config, *, sources_too: bool) -> Iterator[Problem]:

@@ -95,6 +95,7 @@ async def _keep_addin_running(
         pause = FIRST_PAUSE
         try:
             async with open_runner(log, subscription) as runner:
+                failures = count()
                 await runner.follow(tail, stop)
         except LeaseHeld:
             pass  # a `run` is catching it up, or another service has it
@@ -106,10 +107,11 @@ async def _keep_addin_running(
 
 
 async def _keep_input_running(config: InputConfig, log: LogStore, notify: Notify) -> None:
-    health, failures = Health(log, "input", config.name), 0
+    health, failures, calls = Health(log, "input", config.name), 0, 0
 
     async def accept(bodies: Sequence[bytes]) -> list[str | None]:
-        nonlocal failures
+        nonlocal failures, calls
+        calls += 1
         events: list[Event] = []
         refusals: list[str | None] = []
         for body in bodies:
@@ -121,11 +123,13 @@ async def _keep_input_running(config: InputConfig, log: LogStore, notify: Notify
                 refusals.append(str(error))
         if events:
             await log.append(events)
-        failures = 0
-        await health.report(None)
+        if calls > 1 or not bodies:  # only now is it known that acknowledging works too
+            failures = 0
+            await health.report(None)
         return refusals
 
     while True:
+        calls = 0
         try:
             await config.plugin(config.settings).run(accept)
             trouble = "it ended by itself"

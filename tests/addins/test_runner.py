@@ -238,3 +238,28 @@ def test_a_second_service_takes_an_addin_over_only_when_the_first_dies(bus, serv
     first.kill()
     bus.send("3")
     wait_until(lambda: bus.seen() == ["1", "2", "3"], "the takeover")
+
+
+def test_an_addin_that_hangs_while_it_is_made_does_not_hold_up_a_transfer(bus, monkeypatch):
+    monkeypatch.setattr("ferrybus.cli.run._CATCH_UP_SECONDS", 0.05)
+    bus.with_addins(a={"type": "notes:Stuck"}).source.put("x", b"1")
+    with (bus.root / "plugins/notes.py").open("a") as file:
+        file.write("class Stuck(Note):\n    def __init__(self, settings):\n        time.sleep(1000)\n")
+    assert (bus.ferrybus("run", "job"), bus.destination.names()) == (0, ["x"])
+
+
+def test_an_input_that_cannot_acknowledge_is_reported_once_and_not_as_recovering(bus, serve):
+    (bus.root / "plugins/inputs.py").write_text(
+        "from ferrybus.service.inputs import Input\n"
+        "class Deaf(Input):\n"
+        "    async def run(self, accept):\n"
+        "        await accept([b'junk'])\n"
+        "        with (self.settings.config_folder / 'tries').open('a') as file:\n"
+        "            file.write('x')\n"
+        "        raise OSError('cannot acknowledge')\n"
+    )
+    bus.config.write_text(json.dumps({"inputs": {"deaf": {"type": "inputs:Deaf"}}}))
+    (bus.root / "tries").touch()
+    serve()
+    wait_until(lambda: len((bus.root / "tries").read_text()) >= 2, "a second try")
+    assert [event.type for event in bus.events()][1:] == ["input.rejected", "input.failing"]
