@@ -4,6 +4,7 @@ A mail reports every matching event since the last mail. So the one question is 
 for a reminder, or for a recovery. Repeats need no copy while they wait, because the log has them.
 """
 
+import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 URGENT_INTERVAL = 10.0  # in `serve`; a whole batch can fall into doubt, file by file
 _PAGE = 200  # an event may be large
-_SAVE_EVERY = 50_000  # events that do not match, so that a pass with a time limit still gets on
+_SURVEY_SHARE = 0.25  # of a pass's time; putting events into a mail takes longer than finding them
 
 
 @dataclass
@@ -49,10 +50,11 @@ async def first_position(monitor: Monitor, lease: Lease | None) -> int:
 
 
 class BusPass:
-    def __init__(self, this: Pass, conditions: Conditions) -> None:
+    def __init__(self, this: Pass, conditions: Conditions, seconds: float) -> None:
         self._pass, self._conditions, self._monitor = this, conditions, this.monitor
         self._problems = this.memory.problems
         self._now, self._pause = this.now.timestamp(), this.monitor.settings.remind_after
+        self._deadline = time.monotonic() + seconds * _SURVEY_SHARE
         self._has_news = self._is_urgent = False
         self._seen: set[tuple[str, str]] = set()
         self._erring: set[tuple[str, str]] = set()
@@ -64,9 +66,9 @@ class BusPass:
         mailed = cursors.get(key_of(name))
         if mailed is None:
             mailed = await first_position(self._monitor, this.lease)
-        read, head = max(mailed, cursors.get(read_mark(name), 0)), await last_position(log)
+        read = max(mailed, cursors.get(read_mark(name), 0))
         self._forget_old_problems()
-        mailed = await self._survey(mailed, read, head)
+        head = await self._survey(read)
         for key, problem in self._problems.items():
             if problem.kind == "transfer":
                 problem.observe(await self._condition(problem), self._now, saw_error=key in self._erring)
@@ -88,23 +90,23 @@ class BusPass:
         for key in [key for key, each in self._problems.items() if each.is_over(self._pause, self._now)]:
             del self._problems[key]
 
-    async def _survey(self, mailed: int, read: int, head: int) -> int:
-        """Take in what is new. Returns `mailed`, which moves on for as long as nothing matches."""
+    async def _survey(self, read: int) -> int:
+        """Take in what is new, or as much as there is time for. Returns how far that is."""
         this, log, conditions = self._pass, self._monitor.log, self._conditions
         if conditions.position != read:
             conditions.known.clear()
-        is_clear = not any(each.holds_events for each in self._problems.values())
+        head = await last_position(log)
         async for event in _between(log, read, head):
             if (part := part_of(event)) and part.kind == "transfer":
                 conditions.known.pop(part.id, None)
             if this.matches(event):
-                is_clear = False
                 self._take_in(event)
-            elif is_clear and this.lease and event.position - mailed >= _SAVE_EVERY:
-                mailed = event.position
-                await log.append([], lease=this.lease, cursor=Cursor(key_of(self._monitor.name), mailed))
+            if read + _PAGE <= event.position < head and time.monotonic() > self._deadline:
+                head = event.position
+                this.note_backlog()
+                break
         conditions.position = head
-        return mailed
+        return head
 
     def _take_in(self, event: Event) -> None:
         part, cause = part_of(event), cause_of(event)

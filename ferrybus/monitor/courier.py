@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from ferrybus.bus.content import ContentError, ContentStore
@@ -32,6 +32,8 @@ class Courier:
     content: ContentStore
     settings: SmtpSettings
     recipients: Mapping[str, Sequence[str]]  # of each owner, as they are configured now
+    # By mail, who has it until the log says so. Else a log that cannot be written would mean endless repeats.
+    _unrecorded: dict[str, list[str]] = field(default_factory=dict)
 
     async def next_attempt(self) -> float:
         """In how many seconds something is due. Infinite if nothing waits."""
@@ -53,7 +55,7 @@ class Courier:
         from ferrybus.monitor.smtp import Session, Unusable
 
         async with outbox.turn(self.log, outbox.LEASE, patience) as lease:
-            session, outage = Session(self.settings, seconds), await outbox.outage(self.log)
+            session, outage = Session(self.settings), await outbox.outage(self.log)
             if outage and _wait(outage.retry_at) and not at_once:
                 return done
             mails = [self._readdressed(mail) for mail in await outbox.waiting(self.log)]
@@ -66,6 +68,7 @@ class Courier:
                         least = _AFTER_REFUSED_LOGIN if error.refused_login else 0
                         events = [_outage_event(outage, str(error), least)]
                         if error.in_mail:
+                            mail.unanswered += 1
                             events.append(_deferral(mail, str(error)))
                         await self.log.append(events, lease=lease)
                         break
@@ -115,15 +118,17 @@ class Courier:
         from ferrybus.monitor.message import address
 
         deferred: dict[str, str] = {}
+        mail.accepted += [each for each in self._unrecorded.get(mail.id, ()) if each not in mail.accepted]
         if mail.pending:
             try:
                 composed = await outbox.fetch(self.content, mail.holder, mail.sha256)
             except ContentError as error:
                 return _deferral(mail, str(error))
             result: Result = await session.send(
-                address(composed, self.settings.sender, mail.to), mail.pending
+                address(composed, self.settings.sender, mail.to), mail.pending, mail.unanswered
             )
             mail.accepted += result.accepted
+            self._unrecorded[mail.id] = mail.accepted
             mail.refused |= result.refused
             deferred = result.deferred
         if deferred:
@@ -135,6 +140,7 @@ class Courier:
 
     async def _commit(self, lease: Lease, mail: Mail, events: Sequence[Event]) -> None:
         await self.log.append(events, lease=lease)
+        self._unrecorded.pop(mail.id, None)
         if events[0].effect == "close":
             await self.content.release(mail.holder)
 

@@ -39,6 +39,7 @@ class Mail:
     accepted: list[str] = field(default_factory=list)
     refused: dict[str, str] = field(default_factory=dict)  # for good, each with the server's answer
     attempts: int = 0
+    unanswered: int = 0  # those in which the server broke off or fell silent over the text
     error: str | None = None  # why the others must wait
     retry_at: float = 0
 

@@ -97,6 +97,9 @@ class Pass:
 
         await self._write(Digest(0), states, 0)
 
+    def note_backlog(self) -> None:
+        self.outcome.trouble = self.outcome.trouble or "it has not caught up yet, and goes on next time."
+
     def discard_mails(self) -> None:
         self.events, self.outcome = [], Outcome()
 

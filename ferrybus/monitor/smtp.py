@@ -16,6 +16,7 @@ from ferrybus.log_addins.http_post import trust
 from ferrybus.monitor.settings import SmtpSettings, split_mailbox
 
 _CLOSING, _LOG_IN_FIRST = 421, 530
+_LONGEST_FOR_TEXT = 600.0  # what RFC 5321 allows a server
 _FAULTS = (smtp.SMTPException, OSError, ValueError, FerrybusError)
 
 
@@ -36,13 +37,14 @@ class Result:
 
 
 class Session:
-    def __init__(self, settings: SmtpSettings, patience: float) -> None:
-        """`patience` is for each answer but the last to a mail: giving up on that one could send it twice."""
-        self._settings, self._patience = settings, min(patience, settings.timeout)
+    def __init__(self, settings: SmtpSettings) -> None:
+        self._settings = settings
         self._client: smtp.SMTP | None = None
 
-    async def send(self, message: bytes, recipients: Sequence[str]) -> Result:
-        result, wanted, in_mail = Result(), [], False
+    async def send(self, message: bytes, recipients: Sequence[str], unanswered: int) -> Result:
+        """A server that left this mail `unanswered` before may be slow, and take it each time. It gets longer."""
+        result, wanted, in_mail, timeout = Result(), [], False, self._settings.timeout
+        for_text = max(min(timeout * 4 ** min(unanswered, 10), _LONGEST_FOR_TEXT), timeout)
         try:
             client = await self._begin()
             for recipient in recipients:
@@ -53,14 +55,14 @@ class Session:
                     self._note(result, [recipient], refusal)
             if in_mail := bool(wanted):
                 try:
-                    await client.data(message, timeout=self._settings.timeout)
+                    await client.data(message, timeout=for_text)
                     result.accepted = wanted
                 except smtp.SMTPDataError as refusal:
                     self._note(result, wanted, refusal)
         except _FAULTS as error:
             self.abort()
             raise Unusable(
-                self._explain(error, self._settings.timeout if in_mail else self._patience),
+                self._explain(error, for_text if in_mail else timeout),
                 refused_login=isinstance(error, smtp.SMTPAuthenticationError) and error.code >= 500,
                 in_mail=in_mail,
             ) from None
@@ -70,7 +72,7 @@ class Session:
         try:
             if self._client and self._client.is_connected:
                 with suppress(*_FAULTS):
-                    await self._client.quit(timeout=min(self._patience, 1))
+                    await self._client.quit(timeout=min(self._settings.timeout, 1))
         finally:
             self.abort()
 
@@ -97,7 +99,7 @@ class Session:
             use_tls=settings.tls == "implicit",
             start_tls=settings.tls == "starttls",
             tls_context=None if settings.tls == "none" else trust(settings.ca_file),
-            timeout=self._patience,
+            timeout=settings.timeout,
         )
         await client.connect()
         if settings.user and password:

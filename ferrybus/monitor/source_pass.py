@@ -1,6 +1,7 @@
 """A monitor's pass over an outside source. Its events are mailed as they are found, and never enter the log."""
 
 import json
+import time
 from collections.abc import AsyncGenerator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -31,10 +32,11 @@ class _Unreadable(FerrybusError):
 
 
 class SourcePass:
-    def __init__(self, this: Pass, source: EventSource) -> None:
+    def __init__(self, this: Pass, source: EventSource, seconds: float) -> None:
         self._pass, self._source, self._monitor = this, source, this.monitor
         self._now = this.now.timestamp()
         self._place: Any = None
+        self._deadline, self._is_partial = time.monotonic() + seconds, False
 
     async def run(self, least_interval: float) -> None:
         this, memory = self._pass, self._pass.memory
@@ -55,8 +57,10 @@ class SourcePass:
                 notes.error, notes.error_is_mailed = None, False
             # A log only grows, so reading a part again is harmless. From a file, entries may also have gone.
             can_wait = self._source.has_window and 0 <= self._now - notes.placed_at < _IDLE_SAVE
-            if self._place != before and (this.outcome.mails or not can_wait):
+            if self._place != before and (this.outcome.mails or self._is_partial or not can_wait):
                 await self._remember()
+            if self._is_partial:
+                this.note_backlog()
         await this.commit()
 
     async def _start_afresh(self) -> None:
@@ -77,7 +81,9 @@ class SourcePass:
         def read() -> Iterator[Event]:
             try:
                 scan = self._source.scan(before, since)
+                scan.deadline = self._deadline
                 yield from scan
+                self._is_partial = scan.is_partial
                 self._place = json.loads(json.dumps(dict(scan.memory()), allow_nan=False))
             except Exception as error:
                 raise _Unreadable(explain(error, self._source.settings)) from error

@@ -1,5 +1,6 @@
 """Running one monitor. It holds its lease only for a pass, so `serve`, `run` and `monitor` can take turns."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -27,8 +28,11 @@ class Watcher:
                 if self._key not in await log.cursors():
                     await first_position(self.monitor, lease)
 
-    async def look(self, *, patience: float, least_interval: float = 0) -> Outcome:
-        """Queue what is due. Raises LeaseHeld if another process is at it for longer than `patience`."""
+    async def look(self, *, patience: float, least_interval: float = 0, seconds: float = math.inf) -> Outcome:
+        """Queue what is due. Raises LeaseHeld if another process is at it for longer than `patience`.
+
+        It reads what it can in about `seconds`, but always finishes with that: broken off, it would never get on.
+        """
         monitor = self.monitor
         async with outbox.turn(monitor.log, self._key, patience) as lease:
             this = Pass(monitor, await Memory.load(monitor.log, monitor.name), lease, None)
@@ -36,15 +40,15 @@ class Watcher:
             await outbox.sweep(
                 monitor.log, monitor.content, self._key, lease, [stored["id"]] if stored else []
             )
-            return await self._run(this, least_interval)
+            return await self._run(this, least_interval, seconds)
 
     async def preview(self, show: Callable[["Draft"], None]) -> Outcome:
         monitor = self.monitor
-        return await self._run(Pass(monitor, await Memory.load(monitor.log, monitor.name), None, show), 0)
+        return await self._run(Pass(monitor, await Memory.load(monitor.log, monitor.name), None, show))
 
-    async def _run(self, this: Pass, least_interval: float) -> Outcome:
+    async def _run(self, this: Pass, least_interval: float = 0, seconds: float = math.inf) -> Outcome:
         if source := self.monitor.source:
-            await SourcePass(this, source).run(least_interval)
+            await SourcePass(this, source, seconds).run(least_interval)
         else:
-            await BusPass(this, self._conditions).run(least_interval)
+            await BusPass(this, self._conditions, seconds).run(least_interval)
         return this.outcome

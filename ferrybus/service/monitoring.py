@@ -67,14 +67,14 @@ class Monitoring:
 
     async def once(self, names: Sequence[str], *, after_run: bool = False) -> Round:
         """Passes, mail and heartbeats. After a run it keeps to the back-off, and is brief. It raises nothing."""
-        result, limit = Round(), AFTER_RUN_SECONDS if after_run else None
+        result, limit = Round(), AFTER_RUN_SECONDS if after_run else math.inf
         if not self.courier:
             return result
         outcomes = await asyncio.gather(*(self._look(self.watchers[name], limit) for name in names))
         result.outcomes = dict(zip(names, outcomes, strict=True))
         try:
             result.sent = await self.courier.deliver(
-                at_once=not after_run, patience=limit or PATIENCE, seconds=limit or math.inf
+                at_once=not after_run, patience=min(limit, PATIENCE), seconds=limit
             )
             await asyncio.gather(*(self._beat(name, outcome) for name, outcome in result.outcomes.items()))
         except Exception as error:
@@ -90,12 +90,9 @@ class Monitoring:
         watching = [self._keep_watching(each, tail, stop, notify) for each in self.watchers.values()]
         return [*watching, self._keep_sending(self.courier, tail, stop, notify)]
 
-    async def _look(self, watcher: Watcher, seconds: float | None) -> Outcome:
+    async def _look(self, watcher: Watcher, seconds: float) -> Outcome:
         try:
-            async with asyncio.timeout(seconds):
-                return await watcher.look(patience=PATIENCE)
-        except TimeoutError:
-            return Outcome(trouble="it has not caught up in time. `ferrybus monitor` has no time limit.")
+            return await watcher.look(patience=min(seconds, PATIENCE), seconds=seconds)
         except Exception as error:
             return Outcome(trouble=describe(error))
 

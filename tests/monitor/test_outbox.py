@@ -1,8 +1,12 @@
+import asyncio
 import socket
+import time
 
 import pytest
 
+from ferrybus.bus.store import LogError
 from ferrybus.service import monitoring
+from ferrybus.service.storage import open_storage
 from tests.support.smtp import STALL
 
 THREE = "a@example.com; Bea <b@example.com>; c@example.com"
@@ -119,15 +123,47 @@ def test_a_server_without_starttls_gets_neither_mail_nor_password(site):
     assert (site.mails, site.server.logins) == ([], [])
 
 
-def test_a_silent_server_does_not_change_or_hold_up_a_run(site, monkeypatch):
-    monkeypatch.setattr(monitoring, "AFTER_RUN_SECONDS", 1.0)
+def test_a_silent_server_does_not_fail_a_run(site):
     site.project.write("in/a.txt")
     site.log("trouble")
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        site.configure(smtp={"port": silent.getsockname()[1], "timeout": "1h"})
+        site.configure(smtp={"port": silent.getsockname()[1], "timeout": "200ms"})
         outcome = site.ferrybus("run", "t")
     assert (outcome.code, site.project.names("out")) == (0, ["a.txt"])
     assert "warning: mail waits" in outcome.err
+
+
+def test_a_run_waits_for_a_slow_server(site, monkeypatch):
+    monkeypatch.setattr(monitoring, "AFTER_RUN_SECONDS", 0.05)
+    site.server.on_step = lambda step: time.sleep(0.1)
+    site.log("trouble")
+    assert (site.ferrybus("run", "t").err, len(site.mails)) == ("", 1)
+
+
+def test_a_server_that_is_slow_to_confirm_gets_a_mail_only_twice(site):
+    site.configure(smtp={"timeout": "400ms"})
+    site.server.on_step = lambda step: time.sleep(0.5 * (step == "QUEUED"))
+    site.log("trouble")
+    assert [site.ferrybus("monitor").code for _ in range(3)] == [1, 0, 0]
+    assert len(site.mails) == 2
+
+
+def test_a_log_that_cannot_record_a_mail_causes_no_repeat(site, monkeypatch):
+    async def full(*arguments, **options):
+        raise LogError("the disk is full")
+
+    async def send_three_times():
+        async with open_storage(site.project / ".ferrybus", create=False) as storage:
+            service = monitoring.Monitoring(site.project.load(), storage)
+            await service.watchers["errors"].look(patience=0)
+            with monkeypatch.context() as patch:
+                patch.setattr(storage.log, "append", full)
+                for _ in range(2):
+                    assert "disk is full" in (await service.once([])).trouble
+            return await service.once([])
+
+    site.log("trouble")
+    assert (len(asyncio.run(send_three_times()).sent), len(site.mails)) == (1, 1)
 
 
 def test_runs_keep_to_the_back_off_while_monitor_tries_at_once(site):

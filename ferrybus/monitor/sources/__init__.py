@@ -1,5 +1,6 @@
 """Events from outside the bus, for monitors."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -13,6 +14,12 @@ Memory = Mapping[str, Any]
 
 class Scan(ABC):
     """One pass over what is new. Blocking, and read in a thread."""
+
+    deadline = math.inf
+    """By the monotonic clock. After it, a scan that can leave the rest for the next pass should do so."""
+
+    is_partial = False
+    """Set by a scan that has left something. It must have got further, and `memory` must say how far."""
 
     @abstractmethod
     def __iter__(self) -> Iterator[Event]:

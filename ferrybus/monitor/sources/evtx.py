@@ -51,16 +51,20 @@ class _EvtxScan(Scan):
 
     def __init__(self, settings: EvtxSettings, memory: Memory, since: datetime | None) -> None:
         self._settings = settings
-        self._since = since
+        self._since = datetime.fromisoformat(memory["since"]) if "since" in memory else since
         self._logs = defaultdict(Spans, {log: Spans(spans) for log, spans in memory.get("logs", {}).items()})
         self._logs_before = set(self._logs)
         # Fingerprints of chunks, which spare reading them again, and of the notices that have been given.
         self._done_before = set(unpack(memory.get("done", "")))
         self._done: set[bytes] = set()
+        self._has_read = False
 
     def memory(self) -> Memory:
         logs = {log: [list(span) for span in known.spans] for log, known in self._logs.items()}
-        return {"logs": logs, "done": pack(sorted(self._done))}
+        if not self.is_partial:
+            return {"logs": logs, "done": pack(sorted(self._done))}
+        window = {"since": self._since.isoformat()} if self._since else {}  # it holds for what is left too
+        return {"logs": logs, "done": pack(sorted(self._done | self._done_before)), **window}
 
     def __iter__(self) -> Iterator[Event]:
         paths, failures = self._paths(), []
@@ -73,6 +77,8 @@ class _EvtxScan(Scan):
             except (OSError, FerrybusError) as error:
                 cause = f"{error.strerror}." if isinstance(error, OSError) else error
                 failures.append(f"cannot read {printable(path)}: {cause}")
+            if self.is_partial:
+                break
         if len(failures) == len(paths):
             raise FerrybusError(failures[0])
         yield from (notice(failure) for failure in failures if self._is_new(failure.encode()))
@@ -100,8 +106,12 @@ class _EvtxScan(Scan):
                 raise _BeingCopied
             damaged: list[int] = []
             for offset, chunk in file.chunks():
+                if self._has_read and time.monotonic() > self.deadline:
+                    self.is_partial = True
+                    break
                 if not self._is_new(chunk):
                     continue
+                self._has_read = True
                 records, is_whole = file.records(chunk)
                 events = [(number, event) for number, text in records if (event := windows_event(text))]
                 is_whole = is_whole and len(events) == len(records)

@@ -101,7 +101,7 @@ class _JournalScan(Scan):
 
     def _read(self) -> Iterator[Event]:
         self._require_access()
-        memory, deadline = dict(self._memory), time.monotonic() + LONGEST_PASS
+        memory, deadline = dict(self._memory), min(self.deadline, time.monotonic() + LONGEST_PASS)
         with Journalctl(self._arguments(), self._settings.timeout) as journalctl:
             for entry in self._after_cursor(journalctl.entries()):
                 if self._cursor_is_gone and self._skips_entries(entry):
@@ -113,6 +113,7 @@ class _JournalScan(Scan):
                 yield _event(entry)
                 memory = {"cursor": entry["__CURSOR"]}
                 if time.monotonic() > deadline:
+                    self.is_partial = True
                     break
             warnings = journalctl.warnings()
         if warnings and warnings != self._memory.get("warnings"):
