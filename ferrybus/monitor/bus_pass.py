@@ -14,6 +14,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation import clock
+from ferrybus.monitor import outbox
 from ferrybus.monitor.causes import URGENT, cause_of, part_of
 from ferrybus.monitor.memory import key_of, read_mark
 from ferrybus.monitor.passes import Monitor, Pass
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ferrybus.monitor.report import State
 
 URGENT_INTERVAL = 10.0  # in `serve`; a whole batch can fall into doubt, file by file
+_MOST_IN_OUTAGE, _IN_OUTAGE_INTERVAL = 5, 3600.0  # or the end of a long outage would bring a flood
 _PAGE = 200  # an event may be large
 _SURVEY_SHARE = 0.25  # of a pass's time; putting events into a mail takes longer than finding them
 
@@ -62,6 +64,9 @@ class BusPass:
     async def run(self, least_interval: float) -> None:
         this, log, name = self._pass, self._monitor.log, self._monitor.name
         this.memory.notes.source = this.memory.notes.error = None  # in case it had an outside source before
+        if this.lease and await self._is_jammed() and this.must_wait(_IN_OUTAGE_INTERVAL):
+            this.outcome.trouble = "its mail cannot go, so further events are gathered for a later one."
+            return
         cursors = await log.cursors()
         mailed = cursors.get(key_of(name))
         if mailed is None:
@@ -85,6 +90,11 @@ class BusPass:
         await this.commit(Cursor(key_of(name), head) if head != mailed else None)
         if this.lease and read_mark(name) in cursors:
             await log.drop_cursor(read_mark(name))
+
+    async def _is_jammed(self) -> bool:
+        log, owner = self._monitor.log, key_of(self._monitor.name)
+        mails = await outbox.waiting(log) if await outbox.outage(log) else []
+        return sum(mail.owner == owner and mail.pending == mail.to for mail in mails) >= _MOST_IN_OUTAGE
 
     def _forget_old_problems(self) -> None:
         for key in [key for key, each in self._problems.items() if each.is_over(self._pause, self._now)]:

@@ -70,12 +70,16 @@ class Monitoring:
         result, limit = Round(), AFTER_RUN_SECONDS if after_run else math.inf
         if not self.courier:
             return result
-        outcomes = await asyncio.gather(*(self._look(self.watchers[name], limit) for name in names))
-        result.outcomes = dict(zip(names, outcomes, strict=True))
         try:
-            result.sent = await self.courier.deliver(
-                at_once=not after_run, patience=min(limit, PATIENCE), seconds=limit
-            )
+            for _ in range(2):  # what waited for a full outbox goes once that is empty
+                outcomes = await asyncio.gather(*(self._look(self.watchers[name], limit) for name in names))
+                result.outcomes |= zip(names, outcomes, strict=True)
+                result.sent += await self.courier.deliver(
+                    at_once=not after_run, patience=min(limit, PATIENCE), seconds=limit
+                )
+                names = [name for name in names if result.outcomes[name].wait]
+                if not (names and result.sent):
+                    break
             await asyncio.gather(*(self._beat(name, outcome) for name, outcome in result.outcomes.items()))
         except Exception as error:
             result.trouble = describe(error)
@@ -99,11 +103,10 @@ class Monitoring:
     async def _beat(self, name: str, outcome: Outcome) -> bool:
         """True if it was tried."""
         url = self.watchers[name].monitor.settings.heartbeat
-        if (
-            not url
-            or outcome.trouble
-            or any(mail.owner == key_of(name) for mail in await outbox.waiting(self._log))
-        ):
+        if not url or outcome.trouble:
+            return False
+        owners = {mail.owner for mail in await outbox.waiting(self._log)}
+        if key_of(name) in owners or (owners and await outbox.outage(self._log)):
             return False
         from ferrybus.monitor.heartbeat import beat
 

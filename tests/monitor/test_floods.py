@@ -3,6 +3,7 @@ from datetime import timedelta
 from itertools import pairwise, product
 
 from ferrybus.bus.events import Event
+from tests.monitor.test_reporting import said
 
 NAMES = ["".join(letters) + " list.xml" for letters in product("abcdefgh", repeat=3)][:200]
 
@@ -133,3 +134,15 @@ def test_a_transfer_with_an_id_is_followed_to_its_recovery(site):
     site.unblock()
     site.ferrybus("run", "t")
     assert titles(site) == ["t is failing", "t has recovered"]
+
+
+def test_the_end_of_a_long_outage_brings_few_mails_and_every_event(site):
+    site.server.answers = {"MAIL": "451 busy"}
+    for number in range(20):
+        site.log(f"fault {number}")
+        site.ferrybus("monitor")
+        site.wait(minutes=5)
+    site.server.answers = {}
+    mails = site.monitor()
+    assert len(mails) == 7
+    assert said(mails) == [f"fault {number}" for number in range(20)]

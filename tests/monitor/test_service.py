@@ -40,6 +40,13 @@ def test_the_heartbeat_stops_while_mail_is_stuck(site, pinged, monkeypatch):
     assert len(pinged.paths) == 2
 
 
+def test_the_heartbeat_stops_when_another_monitor_has_found_the_server_down(site, pinged):
+    site.configure(monitors={"busy": {}, "idle": {"filter": "false", "heartbeat": pinged.url}})
+    site.server.answers = {"MAIL": "451 busy"}
+    site.log("trouble")
+    assert (site.ferrybus("monitor").code, pinged.paths) == (1, [])
+
+
 def test_the_heartbeat_follows_no_redirect_and_keeps_its_url_secret(site, pinged):
     site.configure(heartbeat=pinged.url)
     pinged.status = 302
