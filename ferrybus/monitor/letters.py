@@ -63,7 +63,7 @@ def write(report: Report, settings: MonitorSettings, *, newest_first: bool) -> t
                 html = Template(source, is_html=True).render(variables)
                 if not html.strip():
                     raise FerrybusError("it gave no text.")
-                own_body = _with_line_breaks(html, source), markup.as_text(html, source)
+                own_body = _with_line_breaks(html), markup.as_text(html, source)
         except FerrybusError as error:
             failures.append(f"The template for the body failed, so this is the default one: {error}")
     notes = [*failures, *report.notes]
@@ -86,9 +86,9 @@ def write(report: Report, settings: MonitorSettings, *, newest_first: bool) -> t
     return Draft(subject, text, html, attachments), printable(" ".join(failures)) or None
 
 
-def _with_line_breaks(html: str, source: str) -> str:
+def _with_line_breaks(html: str) -> str:
     """A template without a single tag was written as plain text."""
-    return html if re.search(r"<[a-zA-Z!]", source) else f'<div style="white-space:pre-wrap">{html}</div>'
+    return html if re.search(r"<[a-zA-Z!]", html) else f'<div style="white-space:pre-wrap">{html}</div>'
 
 
 def _with_notes(html: str, notes: list[str]) -> str:

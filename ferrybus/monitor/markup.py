@@ -12,6 +12,7 @@ _BARE_VALUE = re.compile(rf"""{_LIQUID}|{_QUOTED}|=\s*((?:{_LIQUID}|[^\s"'>])++)
 _SCRIPT_URL = re.compile(r"(?:javascript|vbscript|data):", re.IGNORECASE)
 _URL_ATTRIBUTES = {"href", "src", "action", "background"}
 _BLOCKS = {"br", "div", "h1", "h2", "h3", "h4", "hr", "li", "p", "pre", "table", "tr"}
+_WRITES_TAGS = {"newline_to_br": " <br>", "tablerow": " <tr class><td>"}
 _UNSEEN = {"script", "style", "title"}
 
 
@@ -26,8 +27,9 @@ def quote_attributes(template: str) -> str:
 
 def as_text(html: str, template: str) -> str:
     """Raises FerrybusError if it has a tag, an attribute or a script's URL that the template did not write."""
-    reader = _Reader(template.lower())
-    reader.feed(html)
+    template = template.lower()
+    reader = _Reader(template + "".join(tags for word, tags in _WRITES_TAGS.items() if word in template))
+    reader.feed(html.replace("<![", "<!-["))  # a comment to a browser, but the parser may crash on it
     reader.close()
     lines = [line.strip() for line in "".join(reader.text).splitlines()]
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"

@@ -1,14 +1,16 @@
-"""The filters that Radon's templates have and standard Liquid lacks."""
+"""The filters that standard Liquid lacks, or that do otherwise in Radon."""
 
 import re
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import regex
-from liquid import Environment, Markup, is_undefined
+from liquid import Environment, Markup, escape, is_undefined, soft_str
 from liquid.builtin.filters.misc import date as standard_date
 from liquid.filter import with_environment
 
@@ -16,22 +18,59 @@ DEADLINE: ContextVar[float] = ContextVar("deadline")  # of the rendering, by the
 
 _STRFTIME = {
     "yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "dddd": "%A", "ddd": "%a", "dd": "%d",
-    "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S", "tt": "%p",
+    "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S", "tt": "%p", "yyy": "%Y",
 }  # fmt: skip
-_DOTNET_PART = re.compile(r"""'[^']*'|"[^"]*"|\\.|([yMdHhmsftzK])\1*""")
+_DOTNET_PART = re.compile(r"""'[^']*'|"[^"]*"|\\.|([yMdHhmsfFtzK])\1*""")
 # A format of one letter stands for a whole pattern. In .NET it depends on the language; here it is ISO 8601's order.
 _STANDARD = {
     "d": "yyyy-MM-dd", "D": "dddd, d MMMM yyyy", "t": "HH:mm", "T": "HH:mm:ss", "g": "yyyy-MM-dd HH:mm",
     "G": "yyyy-MM-dd HH:mm:ss", "f": "dddd, d MMMM yyyy HH:mm", "F": "dddd, d MMMM yyyy HH:mm:ss",
     "s": "yyyy-MM-ddTHH:mm:ss", "u": "yyyy-MM-dd HH:mm:ss'Z'", "o": "yyyy-MM-ddTHH:mm:ss.fffffffK",
+    "r": "ddd, dd MMM yyyy HH:mm:ss 'GMT'", "m": "d MMMM", "y": "MMMM yyyy",
 }  # fmt: skip
+_STANDARD |= {letter.upper(): _STANDARD[letter] for letter in "ormy"} | {"": _STANDARD["G"]}
+# What nobody would look for as plain text: an escape, a range, a wildcard, an anchor or a choice of words.
+_REGEX_SIGN = re.compile(r"\\[\WbdDnrsStwW]|\[\^|\[[^]]*\w-\w[^]]*\]|\.[*+]|^\^.|\w\|\w")
+_GROUP = re.compile(r"\$(\d+)|\$\{(\w+)\}")
 
 
 def match_first(value: object, pattern: object = "") -> str:
     """The first group, else the whole match, else nothing. The result is plain text, and so is escaped."""
     text = value.unescape() if isinstance(value, Markup) else "" if value is None else str(value)
-    found = regex.search(f"{pattern}", text, timeout=max(DEADLINE.get() - time.monotonic(), 0.001))
+    found = regex.search(f"{pattern}", text, timeout=_time_left())
     return str(found[min(len(found.groups()), 1)] or "") if found else ""
+
+
+def replace(value: object, old: object, new: object = "", *, times: int = 0) -> str:
+    """Radon looks for a regular expression, and Liquid for plain text. What is plainly the former is taken so."""
+    text, old, new = (soft_str("" if each is None else each) for each in (value, old, new))
+    if not _REGEX_SIGN.search(old):
+        return text.replace(old, new, times or -1)
+    # A template's own text, in HTML, is markup. An event's is escaped piece by piece.
+    is_html = isinstance(text, Markup) or isinstance(new, Markup)
+    quoted: Callable[[str], str] = escape if is_html and not isinstance(text, Markup) else str
+    new, pieces, end = escape(new) if is_html else new, list[str](), 0
+    plain = f"{text}"
+    for found in islice(regex.finditer(f"{old}", plain, timeout=_time_left()), times or None):
+        pieces += quoted(plain[end : found.start()]), _with_groups(new, found, quoted)
+        end = found.end()
+    result = "".join([*pieces, quoted(plain[end:])])
+    return Markup(result) if is_html else result
+
+
+def _with_groups(new: str, found: "regex.Match[str]", quoted: Callable[[str], str]) -> str:
+    groups = {str(number): each for number, each in enumerate([found[0], *found.groups("")])}
+    groups |= found.groupdict("")
+    return _GROUP.sub(lambda named: quoted(groups.get(named[1] or named[2], named[0])), new)
+
+
+def _time_left() -> float:
+    return max(DEADLINE.get() - time.monotonic(), 0.001)
+
+
+def as_plain_text(value: object) -> object:
+    """For `escape`. Plain text is escaped when it is put out, and must not be again after a filter like `truncate`."""
+    return value.unescape() if isinstance(value, Markup) else value
 
 
 @with_environment
@@ -53,8 +92,8 @@ def _dotnet_part(moment: datetime, part: str) -> str:
         return moment.strftime(_STRFTIME[part])
     if part * 2 in _STRFTIME:
         return moment.strftime(_STRFTIME[part * 2]).removeprefix("0")
-    if part[0] == "f":
-        return f"{moment.microsecond:06}0"[: len(part)]
+    if part[0] in "fF":
+        return f"{moment.microsecond:06}0"[: len(part)].rstrip("0" * (part[0] == "F"))
     if part[0] in "zK":
         offset = moment.strftime("%z")
         return offset and (offset[:3] if part in ("z", "zz") else f"{offset[:3]}:{offset[3:5]}")
@@ -69,6 +108,10 @@ def unchanged(value: object) -> object:
 FILTERS: dict[str, Callable[..., Any]] = {
     "match_first": match_first,
     "date": date,
+    "replace": replace,
+    "replace_first": partial(replace, times=1),
+    "escape": as_plain_text,
+    "h": as_plain_text,
     "raw": unchanged,
     "safe": unchanged,
 }

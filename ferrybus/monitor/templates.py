@@ -16,6 +16,7 @@ from liquid.token import Token
 
 from ferrybus.foundation.errors import FerrybusError, describe, suggest
 from ferrybus.monitor.markup import quote_attributes
+from ferrybus.monitor.template_dialect import adapt, any_case
 from ferrybus.monitor.template_filters import DEADLINE, FILTERS
 
 _SECONDS = 5.0
@@ -63,7 +64,7 @@ class Template:
     def render(self, variables: Mapping[str, object]) -> str:
         DEADLINE.set(time.monotonic() + _SECONDS)
         try:
-            return self._template.render(variables)
+            return self._template.render(any_case(dict(variables)))
         except TimeoutError:
             raise TemplateError(f"it took over {_SECONDS:g} s. Simplify its loops and patterns.") from None
         except Exception as error:
@@ -73,11 +74,12 @@ class Template:
         try:
             template = environment.from_string(self._source)
             context = RenderContext(template)
-            for expression in (each for node in template.nodes for each in _expressions(node, context)):
-                if isinstance(expression, RangeLiteral):
-                    expression.__class__ = _ShortRange
-                elif isinstance(expression, FilteredExpression):
-                    _check_filters(expression, environment)
+            for part in [each for node in template.nodes for each in _parts(node, context)]:
+                adapt(part)
+                if isinstance(part, RangeLiteral):
+                    part.__class__ = _ShortRange
+                elif isinstance(part, FilteredExpression):
+                    _check_filters(part, environment)
         except (LiquidError, RecursionError) as error:
             raise self._explained(error) from None
         return template
@@ -98,7 +100,7 @@ def _environment(is_html: bool) -> Environment:
     environment = _Limited(autoescape=is_html)
     for tag in ("include", "render"):
         del environment.tags[tag]
-    filters = environment.filters | FILTERS | {"h": environment.filters["escape"]}
+    filters = environment.filters | FILTERS
     if not is_html:  # a subject is not HTML, so `&amp;` would show in it
         filters |= dict.fromkeys(("escape", "escape_once", "h"), FILTERS["raw"])
     environment.filters = {name: _bounded(each) for name, each in filters.items()}
@@ -118,13 +120,14 @@ def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _expressions(node: Node, context: RenderContext) -> Iterator[Expression]:
+def _parts(node: Node, context: RenderContext) -> Iterator[Node | Expression]:
+    yield node
     waiting = list(node.expressions())
     while waiting:
         yield (expression := waiting.pop())
         waiting += expression.children()
     for child in node.children(context, include_partials=False):
-        yield from _expressions(child, context)
+        yield from _parts(child, context)
 
 
 def _check_filters(expression: FilteredExpression, environment: Environment) -> None:

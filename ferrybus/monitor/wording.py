@@ -121,14 +121,17 @@ def _summary(report: Report, rows: list[Row], others: list[Row]) -> Banner:
     """Of the events that belong to no transfer in trouble, and of those that have no row."""
     levels = report.digest.levels - _by_level(rows) + _by_level(others)
     numbers = ", ".join(count(levels[level], noun) for level, noun in _NOUNS.items() if levels[level])
-    names = list(
-        dict.fromkeys(part.name if (part := part_of(row.event)) else row.event.source for row in others)
-    )
+    sources = (part.name if (part := part_of(row.event)) else _source(row.event) for row in others)
+    names = list(dict.fromkeys(sources))
     origins = ", ".join(_shorten(printable(name), 40) for name in names[:2]) + " and others" * (
         len(names) > 2
     )
     is_all = levels == _by_level(others)
     return Banner(next(level for level in _NOUNS if levels[level]), numbers + f" from {origins}" * is_all, "")
+
+
+def _source(event: Event) -> str:
+    return event.source or "an unnamed source"
 
 
 def _by_level(rows: list[Row]) -> Counter[str]:
@@ -143,7 +146,7 @@ def _entry(report: Report, row: Row) -> Entry:
         origin = "ferrybus"
     else:  # whatever it calls itself, it does not read as one of the engine's
         number = event_fields(event)["event_id"]
-        origin = f"Reported by {_shorten(printable(event.source), 100)}" + (
+        origin = f"Reported by {_shorten(printable(_source(event)), 100)}" + (
             f", event {number}" if number else ""
         )
     files = ", ".join(map(printable, row.names))

@@ -82,6 +82,11 @@ def test_equal_events_share_a_row_with_a_count(site):
     assert "3 times" in mail.text
 
 
+def test_an_event_without_a_source_still_reads_well(site):
+    site.log("trouble", source="")
+    assert site.monitor()[0].subject.startswith("1 error from an unnamed source: trouble")
+
+
 def test_a_burst_is_counted_in_full_and_attached(site):
     site.configure(max_events=10)
     messages = [f"invoice {number} failed" for number in range(3000)]

@@ -41,6 +41,9 @@ def test_a_template_for_radon_has_all_its_variables(site):
     [
         ("dd.MM.yyyy HH:mm:ss.fff", "02.03.2026 07:05:09.042"),
         ("d/M 'at' h tt", "2/3 at 7 AM"),
+        ("R", "Mon, 02 Mar 2026 07:05:09 GMT"),
+        ("", "2026-03-02 07:05:09"),
+        ("s.FFFFF", "9.042"),
         ("%Y", "2026"),
     ],
 )
@@ -56,12 +59,51 @@ def test_match_first_gives_the_group_else_the_match_else_nothing(pattern, expect
     assert render(f"{{{{ 'a12' | match_first: '{pattern}' }}}}") == expected
 
 
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("{% assign rowInk = 'red' %}{% cycle rowink %}{% capture A %}b{% endcapture %}{{ a }}", "redb"),
+        ("{% for E in Events %}{{ e.Source | Upcase }}{{ E.headers.orderid }}{% endfor %}", "PAY5"),
+        ("{{ events | map: 'Source' | first }}", "pay"),
+        ("{{ m | escape | truncate: 8 }}", "&lt;a&gt; 1..."),
+        ("{{ '<b>' | escape }}{{ m | escape | h | slice: 0, 3 }}", "&lt;b&gt;&lt;a&gt;"),
+        (r"{{ m | replace: '\n', '<br>' }}", "&lt;a&gt; 12.5<br>b"),
+        (r"{{ m | replace_first: '(<\w>) (?<n>\d)', '<i>${n}$1</i>' }}", "<i>1&lt;a&gt;</i>2.5\nb"),
+        (r"{{ m | replace: '[0-9]' | replace: '.', ',' }}", "&lt;a&gt; ,\nb"),
+        (r"{{ 'a\b' | replace: '\', '/' }}", "a/b"),
+        (r"{% assign n = m | match_first: '\d+' %}{% if n > 5 and 12 == n %}yes{% endif %}", "yes"),
+        ("{% assign n = m | match_first: 'x' %}{% unless n > 5 %}no{% endunless %}", "no"),
+    ],
+)
+def test_templates_read_as_in_dotliquid(source, expected):
+    events = [{"source": "pay", "headers": {"OrderId": "5"}}]
+    assert render(source, events=events, m="<a> 12.5\nb") == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<p>{{ events[0].message | escape | newline_to_br }}</p>",
+        "{{ events[0].message | newline_to_br }}",
+        "<table>{% tablerow e in events %}{{ e.message | newline_to_br }}{% endtablerow %}</table>",
+        "<![office only]>{{ events[0].message | newline_to_br }}",
+    ],
+)
+def test_markup_that_a_template_asks_for_is_not_refused(site, body):
+    site.configure(body=body)
+    site.log("a <\nb")
+    (mail,) = site.monitor()
+    assert mail.text == "a <\nb\n"
+    assert "pre-wrap" not in mail.html
+
+
 def test_no_filter_turns_event_text_into_markup():
     names = list(templates._environment(True).filters)
     uses = [
         f"{value} | {name}{rest}" for name in names for value in ("m", "c") for rest in ("", ": m", ": c, m")
     ]
-    uses += [f"'a' | {name}: {rest}" for name in names for rest in ("m", "'a', m", "c")]
+    uses += [f"'a' | {name}: {rest}" for name in names for rest in ("m", "'a', m", "c", "'.+', m")]
+    uses += [f"{value} | replace: '(.+)', {new}" for value in "mc" for new in ("'$1'", "m", "c")]
     uses += [f"{start} | {name} | safe" for name in names for start in ("m | escape", "c | escape_once")]
     results = []
     for use in uses:
