@@ -44,18 +44,23 @@ def match_first(value: object, pattern: object = "") -> str:
 def replace(value: object, old: object, new: object = "", *, times: int = 0) -> str:
     """Radon looks for a regular expression, and Liquid for plain text. What is plainly the former is taken so."""
     text, old, new = (soft_str("" if each is None else each) for each in (value, old, new))
-    if not _REGEX_SIGN.search(old):
-        return text.replace(old, new, times or -1)
-    # A template's own text, in HTML, is markup. An event's is escaped piece by piece.
-    is_html = isinstance(text, Markup) or isinstance(new, Markup)
+    # Once either is markup the result is too, so plain text is escaped piece by piece.
+    is_html = isinstance(text, Markup) or (isinstance(new, Markup) and new != escape(f"{new}"))
     quoted: Callable[[str], str] = escape if is_html and not isinstance(text, Markup) else str
-    new, pieces, end = escape(new) if is_html else new, list[str](), 0
-    plain = f"{text}"
-    for found in islice(regex.finditer(f"{old}", plain, timeout=_time_left()), times or None):
-        pieces += quoted(plain[end : found.start()]), _with_groups(new, found, quoted)
+    plain, new, pattern = f"{text}", escape(new) if is_html else new, _as_regex(f"{old}")
+    pieces, end, wanted = list[str](), 0, pattern or regex.compile(regex.escape(f"{old}"))
+    for found in islice(wanted.finditer(plain, timeout=_time_left()), times or None):
+        pieces += quoted(plain[end : found.start()]), _with_groups(new, found, quoted) if pattern else new
         end = found.end()
     result = "".join([*pieces, quoted(plain[end:])])
     return Markup(result) if is_html else result
+
+
+def _as_regex(text: str) -> "regex.Pattern[str] | None":
+    try:
+        return regex.compile(text) if _REGEX_SIGN.search(text) else None
+    except regex.error:  # such as a Windows path
+        return None
 
 
 def _with_groups(new: str, found: "regex.Match[str]", quoted: Callable[[str], str]) -> str:
