@@ -111,9 +111,9 @@ async def record_replaced(run: Run, pickup: Pickup, claims: Sequence[str] = ()) 
 
 
 async def _dispose_of_marker(run: Run, pickup: Pickup, source: Connection) -> None:
-    """After a claim before reading it has gone already, and one that looks just like it is the next file's."""
+    """After its own early claim the marker has gone, and one that looks the same is the next file's."""
     name = hidden_names.parse(posixpath.basename(pickup.path))
-    if not (name and name.attempt.startswith(hidden_names.EARLY_CLAIM)):
+    if not (name and name.pickup == pickup.id and name.attempt.startswith(hidden_names.EARLY_CLAIM)):
         await dispose_of_marker(run, pickup, source, pickup.archive_wanted)
 
 
