@@ -44,4 +44,6 @@ def test_an_install_from_a_git_url_runs_the_demo(tmp_path):
     if not (REPOSITORY / ".git").exists():
         pytest.skip("this is not a git checkout")
     require_program("git", "git")
-    assert_demo_runs(f"ferrybus[all] @ git+{REPOSITORY.as_uri()}", tmp_path)
+    # Older versions of pip want a host in the URL.
+    url = REPOSITORY.as_uri().replace("file://", "file://localhost")
+    assert_demo_runs(f"ferrybus[all] @ git+{url}", tmp_path)
