@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ferrybus.foundation.errors import UsageError, describe
+from ferrybus.foundation.errors import FerrybusError, UsageError, describe
 
 MAX_FILE_BYTES = 2**20
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
@@ -56,6 +56,24 @@ def file_path(inside: str, folder: Path) -> Path:
     return folder / os.path.expanduser(inside.removeprefix("file:").strip())
 
 
+def read_named_file(path: Path, what: str, failure: type[FerrybusError] = FerrybusError) -> str:
+    """The text of a small UTF-8 file that a configuration names. `what` it holds is for messages."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise failure(f"cannot read {what}'s file: {describe(error)}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:  # UTF-16 without a mark decodes, but to this
+        raise failure(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    if len(text) > MAX_FILE_BYTES:
+        raise failure(f"{path} is over 1 MiB. Name a file that holds only {what}.")
+    if not text.strip():
+        raise failure(f"{path} is empty. Put {what} in it.")
+    return text
+
+
 def refuse_connection_data(text: str) -> str:
     """Taken as plain text, it would reach a partner as a folder or a password."""
     if found := re.search(r"\{(E?CP):", text):
@@ -86,20 +104,8 @@ def _look_up(found: re.Match[str], folder: Path) -> str:
 
 
 def _read_value(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise UnresolvedReference(f"cannot read the value's file: {describe(error)}.") from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:  # UTF-16 without a mark decodes, but to this
-        raise UnresolvedReference(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    if len(text) > MAX_FILE_BYTES:
-        raise UnresolvedReference(f"{path} is over 1 MiB. Name a file that holds only the value.")
+    text = read_named_file(path, "the value", UnresolvedReference)
     lines = [line for line in text.split("\n") if line.strip()]
-    if not lines:
-        raise UnresolvedReference(f"{path} is empty. Put the value in it.")
     if len(lines) == 1 and lines[0] != lines[0].strip():
         raise UnresolvedReference(
             f"the value in {path} begins or ends with a space. Remove it, or use ${{NAME}} if it belongs there."

@@ -6,15 +6,14 @@ from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters import event_fields
-from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.text import count, printable
 from ferrybus.monitor import layout, markup
 from ferrybus.monitor.message import Draft
 from ferrybus.monitor.report import Report, readable
 from ferrybus.monitor.settings import MonitorSettings
 from ferrybus.monitor.wording import word
-
-_LARGEST_FILE = 2**20
 
 
 class _Moment(datetime):
@@ -29,20 +28,7 @@ class _Moment(datetime):
 
 
 def read_body(settings: MonitorSettings) -> str | None:
-    if not (path := settings.body_file):
-        return settings.body
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise FerrybusError(f"cannot read the template: {describe(error)}.") from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:  # UTF-16 without a mark decodes, but to this
-        raise FerrybusError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    if not text.strip() or len(text) > _LARGEST_FILE:
-        raise FerrybusError(f"{path} is empty, or over 1 MiB. Name a file that holds the template.")
-    return text
+    return read_named_file(settings.body_file, "the template") if settings.body_file else settings.body
 
 
 def write(report: Report, settings: MonitorSettings, *, newest_first: bool) -> tuple[Draft, str | None]:

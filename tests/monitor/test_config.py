@@ -43,6 +43,10 @@ def test_a_mistake_in_a_templates_file_is_shown_there(project):
     assert mistake.startswith("mail.liquid:3: column 6: ")
     project.write("mail.liquid", "<p>".encode("utf-16"))
     assert "Save it as UTF-8" in project.mistake()
+    project.write("mail.liquid", "\ufeff \r\n")
+    assert "is empty. Put the template in it" in project.mistake()
+    project.write("mail.liquid", "a" * (2**20 + 1))
+    assert "is over 1 MiB" in project.mistake()
 
 
 @pytest.mark.parametrize(
