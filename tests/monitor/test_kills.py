@@ -20,9 +20,9 @@ def test_a_kill_at_any_step_loses_nothing_and_repeats_at_most_one_mail(site, use
     )
     site.project.write("events.xml", f"<Events>{entries}</Events>")
     events = {"events": {"type": "xml", "path": "events.xml"}} if source == "xml" else {}
-    site.configure(
-        monitors={"a": {"to": "a@example.com;late@example.com"} | events, "b": {"to": "b@example.com"}}
-    )
+    # Either mail may be queued first, so both must take the same number of steps.
+    a, b = ({"to": f"{who}@example.com;late@example.com"} for who in "ab")
+    site.configure(monitors={"a": a | events, "b": b})
     command, repeats = [sys.executable, Path(__file__).with_name("victim.py")], 0
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as victims:
         for step in count(1):
@@ -36,11 +36,11 @@ def test_a_kill_at_any_step_loses_nothing_and_repeats_at_most_one_mail(site, use
             site.monitor()
             assert site.monitor() == []
             got = Counter((who, mail.id) for mail in server.mails for who in mail.recipients)
-            assert sorted(who.split("@")[0] for who, _ in got) == ["a", "b", "late"], step
-            assert got.total() <= 4, step
+            assert sorted(who.split("@")[0] for who, _ in got) == ["a", "b", "late", "late"], step
+            assert got.total() <= 5, step
             assert all("fault-1" in mail.text and "fault-2" in mail.text for mail in server.mails)
             assert site.project.files(".ferrybus/content") == {}, step
-            repeats += got.total() - 3
+            repeats += got.total() - 4
             if code != -signal.SIGKILL:
                 break
     assert step > 20
