@@ -14,8 +14,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation import clock
-from ferrybus.monitor import outbox
-from ferrybus.monitor.causes import URGENT, cause_of, part_of
+from ferrybus.monitor.causes import URGENT, cause_of, is_engines, part_of
 from ferrybus.monitor.memory import key_of, read_mark
 from ferrybus.monitor.passes import Monitor, Pass
 from ferrybus.monitor.problems import Condition, Problem
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from ferrybus.monitor.report import State
 
 URGENT_INTERVAL = 10.0  # in `serve`; a whole batch can fall into doubt, file by file
-_MOST_IN_OUTAGE, _IN_OUTAGE_INTERVAL = 5, 3600.0  # or the end of a long outage would bring a flood
 _PAGE = 200  # an event may be large
 _SURVEY_SHARE = 0.25  # of a pass's time; putting events into a mail takes longer than finding them
 
@@ -54,7 +52,7 @@ async def first_position(monitor: Monitor, lease: Lease | None) -> int:
 class BusPass:
     def __init__(self, this: Pass, conditions: Conditions, seconds: float) -> None:
         self._pass, self._conditions, self._monitor = this, conditions, this.monitor
-        self._problems = this.memory.problems
+        self._problems, self._repeats = this.memory.problems, this.memory.notes.repeats
         self._now, self._pause = this.now.timestamp(), this.monitor.settings.remind_after
         self._deadline = time.monotonic() + seconds * _SURVEY_SHARE
         self._has_news = self._is_urgent = False
@@ -64,8 +62,7 @@ class BusPass:
     async def run(self, least_interval: float) -> None:
         this, log, name = self._pass, self._monitor.log, self._monitor.name
         this.memory.notes.source = this.memory.notes.error = None  # in case it had an outside source before
-        if this.lease and await self._is_jammed() and this.must_wait(_IN_OUTAGE_INTERVAL):
-            this.outcome.trouble = "its mail cannot go, so further events are gathered for a later one."
+        if await this.is_jammed():
             return
         cursors = await log.cursors()
         mailed = cursors.get(key_of(name))
@@ -77,24 +74,21 @@ class BusPass:
         for key, problem in self._problems.items():
             if problem.kind == "transfer":
                 problem.observe(await self._condition(problem), self._now, saw_error=key in self._erring)
-        if self._has_news or any(map(self._is_due, self._problems.values())):
+        has_news = self._has_news or self._repeats.is_due(self._pause, self._now)
+        if has_news or any(map(self._is_due, self._problems.values())):
             if this.must_wait(min(least_interval, URGENT_INTERVAL) if self._is_urgent else least_interval):
                 return
             await this.report(self._matching(mailed, head), await self._states())
             for problem in self._problems.values():
                 problem.note_mail(self._pause, self._now)
-        this.outcome.counting = [each.name for each in self._problems.values() if each.holds_events]
+            self._repeats.note_mail(self._pause, self._now)
+        this.outcome.counting = this.memory.counting
         if this.outcome.counting:
             await this.commit(Cursor(read_mark(name), head) if head != read else None)
             return
         await this.commit(Cursor(key_of(name), head) if head != mailed else None)
         if this.lease and read_mark(name) in cursors:
             await log.drop_cursor(read_mark(name))
-
-    async def _is_jammed(self) -> bool:
-        log, owner = self._monitor.log, key_of(self._monitor.name)
-        mails = await outbox.waiting(log) if await outbox.outage(log) else []
-        return sum(mail.owner == owner and mail.pending == mail.to for mail in mails) >= _MOST_IN_OUTAGE
 
     def _forget_old_problems(self) -> None:
         for key in [key for key, each in self._problems.items() if each.is_over(self._pause, self._now)]:
@@ -119,6 +113,9 @@ class BusPass:
         return head
 
     def _take_in(self, event: Event) -> None:
+        if not is_engines(event):
+            self._repeats.see(event, self._now)
+            return
         part, cause = part_of(event), cause_of(event)
         self._has_news |= not (part and cause)
         self._is_urgent |= event.type in URGENT
@@ -161,7 +158,7 @@ class BusPass:
         async for event in _between(self._monitor.log, after, last):
             if self._pass.matches(event):
                 problem = self._problems.get((part.kind, part.id)) if (part := part_of(event)) else None
-                yield event, problem is not None and cause_of(event) in problem.causes
+                yield event, cause_of(event) in problem.causes if problem else self._repeats.is_repeat(event)
 
 
 async def _between(log: LogStore, after: int, last: int) -> AsyncGenerator[Event, None]:

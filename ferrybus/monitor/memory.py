@@ -15,6 +15,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.text import printable
 from ferrybus.monitor.causes import is_about_mail
 from ferrybus.monitor.problems import Problem
+from ferrybus.monitor.repeats import Repeats
 
 
 def key_of(name: str) -> str:
@@ -30,15 +31,21 @@ def read_mark(name: str) -> str:
 class Notes:
     mailed_at: float = 0
     template_error: str | None = None  # in the last mail
+    repeats: Repeats = field(default_factory=Repeats)
     # The rest is for an outside source.
     source: str | None = None
     look_back_to: str | None = None
     place: Any = None  # the source's own memory, unless it is large
     stored_place: dict[str, str] | None = None  # then its `id` and `sha256` in the content store
     placed_at: float = 0
+    held: list[dict[str, Any]] = field(default_factory=list)  # batches of events, in the content store
     error: str | None = None
     error_is_mailed: bool = False
     error_mailed_at: float = 0
+
+    @property
+    def stored_ids(self) -> list[str]:
+        return [each["id"] for each in (self.stored_place, *self.held) if each]
 
 
 @dataclass
@@ -55,11 +62,18 @@ class Memory:
             # A clock that has been set back must not silence the monitor.
             data = {**event.data, "mailed_at": min(event.data["mailed_at"], now)}
             if stream.endswith("/notes") and "kind" not in data:
-                memory.notes = Notes(**data)
+                repeats = Repeats(**data.pop("repeats", {}))
+                memory.notes = Notes(**data, repeats=repeats)
             else:
                 memory.problems[data["kind"], data["id"]] = Problem(**data)
         memory._on_record = {stream: data for stream, _, data in memory._snapshots()}
         return memory
+
+    @property
+    def counting(self) -> list[str]:
+        """The transfers, sources and the like whose repeats wait for a reminder."""
+        parts = [each.name for each in self.problems.values() if each.holds_events]
+        return list(dict.fromkeys(parts + self.notes.repeats.sources))
 
     def changes(self) -> list[Event]:
         """The events that put it on record. None if it is as it was loaded."""
@@ -108,6 +122,6 @@ async def standing(log: LogStore, name: str) -> Standing:
         "failing" if error else "behind" if since else "current" if has_run else "new",
         datetime.fromtimestamp(notes.mailed_at, UTC) if notes.mailed_at else None,
         since,
-        [each.name for each in memory.problems.values() if each.holds_events],
+        memory.counting,
         error,
     )

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from ferrybus.monitor.message import Draft
     from ferrybus.monitor.report import State
 
+_MOST_IN_OUTAGE, _IN_OUTAGE_INTERVAL = 5, 3600.0  # or the end of a long outage would bring a flood
+
 
 @dataclass(frozen=True)
 class Monitor:
@@ -68,6 +70,16 @@ class Pass:
         self.outcome.wait = max(self.memory.notes.mailed_at + interval - self.now.timestamp(), 0)
         return self.outcome.wait > 0
 
+    async def is_jammed(self) -> bool:
+        """Whether so much of its mail is stuck that no more should be added now."""
+        log, owner = self.monitor.log, key_of(self.monitor.name)
+        mails = await outbox.waiting(log) if self.lease and await outbox.outage(log) else []
+        stuck = sum(mail.owner == owner and mail.pending == mail.to for mail in mails)
+        if stuck < _MOST_IN_OUTAGE or not self.must_wait(_IN_OUTAGE_INTERVAL):
+            return False
+        self.outcome.trouble = "its mail cannot go, so further events are gathered for a later one."
+        return True
+
     async def report(
         self, found: AsyncGenerator[tuple[Event, bool], None], states: Sequence["State"] = ()
     ) -> None:
@@ -100,13 +112,11 @@ class Pass:
     def note_backlog(self) -> None:
         self.outcome.trouble = self.outcome.trouble or "it has not caught up yet, and goes on next time."
 
-    def discard_mails(self) -> None:
-        self.events, self.outcome = [], Outcome()
-
     async def commit(self, cursor: Cursor | None = None) -> None:
         events = [*self.events, *self.memory.changes()]
         if self.lease and (events or cursor):
             await self.monitor.log.append(events, lease=self.lease, cursor=cursor)
+        self.events = []
 
     async def _write(self, digest: "Digest", states: Sequence["State"], part: int) -> None:
         from ferrybus.monitor import letters

@@ -68,18 +68,18 @@ class Problem:
 
     def due_at(self, first_pause: float) -> float:
         """When what it holds must go."""
-        pauses = [_pause(first_pause, self.reminders)] if self.has_repeats else []
+        pauses = [nth_pause(first_pause, self.reminders)] if self.has_repeats else []
         if self.new_causes:
-            pauses.append(_pause(first_pause, self.alerts - _PROMPT_ALERTS))
+            pauses.append(nth_pause(first_pause, self.alerts - _PROMPT_ALERTS))
         return self.mailed_at + min(pauses, default=math.inf)
 
     def has_recovered(self, first_pause: float, now: float) -> bool:
         """One that comes and goes must stay well for longer each time, or each turn would be a mail."""
-        settling = _pause(first_pause, self.recoveries - 1)
+        settling = nth_pause(first_pause, self.recoveries - 1)
         return self.clean_since is not None and now >= self.clean_since + settling
 
     def is_over(self, first_pause: float, now: float) -> bool:
-        quiet = now >= self.mailed_at + _pause(first_pause, self.reminders + 1) + first_pause
+        quiet = now >= self.mailed_at + nth_pause(first_pause, self.reminders + 1) + first_pause
         return quiet and not (self.failing or self.holds_events)
 
     def note_mail(self, first_pause: float, now: float) -> None:
@@ -96,5 +96,5 @@ class Problem:
         self.new_causes, self.has_repeats, self.mailed_at = [], False, now
 
 
-def _pause(first: float, number: int) -> float:
+def nth_pause(first: float, number: int) -> float:
     return 0 if number < 0 else min(first * float(_GROWTH ** min(number, 20)), max(first, _LONGEST_PAUSE))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ferrybus.monitor import outbox
 from ferrybus.monitor.bus_pass import BusPass, Conditions, first_position
+from ferrybus.monitor.held import mail_held
 from ferrybus.monitor.memory import Memory, key_of
 from ferrybus.monitor.passes import Monitor, Outcome, Pass
 from ferrybus.monitor.source_pass import SourcePass
@@ -36,10 +37,7 @@ class Watcher:
         monitor = self.monitor
         async with outbox.turn(monitor.log, self._key, patience) as lease:
             this = Pass(monitor, await Memory.load(monitor.log, monitor.name), lease, None)
-            stored = this.memory.notes.stored_place
-            await outbox.sweep(
-                monitor.log, monitor.content, self._key, lease, [stored["id"]] if stored else []
-            )
+            await outbox.sweep(monitor.log, monitor.content, self._key, lease, this.memory.notes.stored_ids)
             return await self._run(this, least_interval, seconds)
 
     async def preview(self, show: Callable[["Draft"], None]) -> Outcome:
@@ -47,7 +45,11 @@ class Watcher:
         return await self._run(Pass(monitor, await Memory.load(monitor.log, monitor.name), None, show))
 
     async def _run(self, this: Pass, least_interval: float = 0, seconds: float = math.inf) -> Outcome:
-        if source := self.monitor.source:
+        source, notes = self.monitor.source, this.memory.notes
+        if notes.held and notes.source != (source.name if source else None):  # of the source it had before
+            await mail_held(this)
+            await this.commit()
+        if source:
             await SourcePass(this, source, seconds).run(least_interval)
         else:
             await BusPass(this, self._conditions, seconds).run(least_interval)

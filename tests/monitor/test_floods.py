@@ -138,11 +138,11 @@ def test_a_transfer_with_an_id_is_followed_to_its_recovery(site):
 
 def test_the_end_of_a_long_outage_brings_few_mails_and_every_event(site):
     site.server.answers = {"MAIL": "451 busy"}
-    for number in range(20):
-        site.log(f"fault {number}")
+    for name in NAMES[:20]:
+        site.log(name)
         site.ferrybus("monitor")
         site.wait(minutes=5)
     site.server.answers = {}
     mails = site.monitor()
     assert len(mails) == 7
-    assert said(mails) == [f"fault {number}" for number in range(20)]
+    assert said(mails) == NAMES[:20]
