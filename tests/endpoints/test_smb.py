@@ -23,7 +23,7 @@ def samba(tmp_path_factory):
     root = tmp_path_factory.mktemp("share")
     shares = [
         *("[dfs]", f"path = {root}", "read only = no", "msdfs root = yes"),
-        *("[readonly]", f"path = {root}", "[closed]", f"path = {root}", "valid users = nobody"),
+        *("[readonly]", f"path = {root}", "[closed]", f"path = {root}", "valid users = someone-else"),
     ]
     with Samba(root, shares=shares) as server:
         yield server
