@@ -67,3 +67,16 @@ def test_every_macro_is_explained():
 def test_the_event_on_the_commands_page_has_the_real_keys():
     (shown,) = blocks("commands", "json")
     assert list(json.loads(shown)) == list(Event(type="a.b", message="").as_json())
+
+
+def test_every_link_between_pages_leads_somewhere():
+    for path in [*REPOSITORY.glob("*.md"), *DOCS.glob("*.md"), REPOSITORY / "examples/README.md"]:
+        for target, anchor in re.findall(
+            r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")
+        ):
+            linked = path.parent / (target or path.name)
+            assert linked.exists(), f"{path.name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+                assert anchor in slugs, f"{path.name} links to {target}#{anchor}"
