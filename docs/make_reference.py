@@ -19,6 +19,7 @@ from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.service.catalogue import REGISTRIES
 from ferrybus.service.config import InputSettings, RootSettings
+from ferrybus.service.groups import GroupSettings
 from ferrybus.service.loading import ConnectionSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
@@ -34,9 +35,10 @@ _GENERAL = (
     (
         "Top level",
         RootSettings,
-        "Also `smtp`; and `connections`, `transfers`, `addins`, `inputs` and `monitors`, each a mapping by name.",
+        "Also `smtp` and, by name, `connections`, `groups`, `transfers`, `addins`, `inputs` and `monitors`.",
     ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
+    ("Group", GroupSettings, "A plain list stands for `members`."),
     ("Transfer", TransferSettings, "Also `source`, `destination` and the list `steps`."),
     ("Source", SourceSettings, _ENDPOINT),
     ("Destination", DestinationSettings, _ENDPOINT),
@@ -58,6 +60,7 @@ _KINDS = {
     time: "time of day",
     Secret: "secret",
     After: "choice",
+    Any: "any value",
 }
 _BOUNDS = {"ge": "from {}", "gt": "over {}", "le": "to {}"}
 

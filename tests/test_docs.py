@@ -40,6 +40,11 @@ def test_the_yaml_on_a_page_is_valid(project, monkeypatch, name):
         assert project.load(config(extra=text) if text.startswith("steps:") else text).transfers
 
 
+def test_the_yaml_on_the_page_on_groups_is_valid(project):
+    (text,) = blocks("connections", "yaml")
+    assert len(project.load(text.replace("key_file: keys/id_ed25519", "password: x")).parts("sales")) == 2
+
+
 def test_the_commands_of_the_quickstart_move_a_file(project):
     path = f"{Path(COMMAND).parent}:/usr/bin:/bin"
     subprocess.run(["sh", "-ec", blocks("quickstart", "sh")[1]], env={"PATH": path}, check=True)

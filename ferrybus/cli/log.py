@@ -47,7 +47,9 @@ async def trace(options: Namespace, storage: Storage) -> int:
 
 @_with_storage
 async def resolve(options: Namespace, storage: Storage) -> int:
-    transfer_id, event = await resolution.resolve(storage.log, options.id, options.decision, options.reason)
+    transfer_id, event = await resolution.resolve(
+        storage.log, options.id, options.decision, options.reason, options.member
+    )
     if options.json:
         output.show_event(event, as_json=True)
     else:

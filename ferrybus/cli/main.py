@@ -130,6 +130,7 @@ def _parser() -> argparse.ArgumentParser:
         decisions.add_argument(
             f"--{decision}", dest="decision", action="store_const", const=decision, help=about
         )
+    add("--member", metavar="NAME", help="decide only for this member of the destination's group")
     add("--reason", metavar="TEXT", default="", help="recorded in the log")
 
     add = command("fetch", "content:fetch", "get a file's retained content", json=False)
@@ -141,6 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.choices["replay"].set_defaults(baseline=False, backoff=False, verbose=False)
     add("id", metavar="ID", help="the file's id, name or SHA-256")
     add("--reason", metavar="TEXT", default="", help="recorded in the log; required")
+    add("--member", metavar="NAME", help="only to this member of the destination's group")
     add("--dry-run", action="store_true", help="check the copy and show where it would go")
 
     command("serve", "serve:serve", "run the inputs, addins and monitors until stopped", json=False)

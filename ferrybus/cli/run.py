@@ -17,11 +17,11 @@ from ferrybus.foundation.text import byte_size, count
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.preview import preview
+from ferrybus.transfer.preview import preview_parts
 from ferrybus.transfer.replaying import Replay
 from ferrybus.transfer.report import Observer, RunResult
-from ferrybus.transfer.run import run_transfer
 
 if TYPE_CHECKING:
     from ferrybus.service.monitoring import Monitoring
@@ -60,13 +60,13 @@ def run(options: Namespace) -> int:
 
 
 async def carry_out(config: Config, name: str, options: Namespace, *, replay: Replay | None = None) -> int:
-    transfer, stop = config.transfer(name), stop_on_signal()
+    parts, stop = config.parts(name), stop_on_signal()
     async with open_storage(config.state, create=True) as storage:
-        await refuse_renamed_transfers(config, storage.log, [transfer.name])
+        await refuse_renamed_transfers(config, storage.log, [name])
         monitoring = await _begin_monitors(config, storage)
         with _observer(options) as observer:
-            result = await run_transfer(
-                transfer,
+            result = await run_parts(
+                parts,
                 storage,
                 observer=observer,
                 stop=stop,
@@ -115,19 +115,22 @@ async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:
-    transfer = config.transfer(options.name)
+    parts = config.parts(options.name)
     async with open_storage(config.state, create=False) as storage:
-        await refuse_renamed_transfers(config, storage.log, [transfer.name])
-        files = await preview(transfer, storage, Lines(as_json=options.json))
+        await refuse_renamed_transfers(config, storage.log, [options.name])
+        files, faults = await preview_parts(parts, storage, Lines(as_json=options.json))
+    for fault in faults:
+        output.complain(f"error: {fault}", "error")
     for file in files:
         if options.json:
             output.say_json(file)
         else:
-            output.say(f"{file['source_name']} -> {file['error'] or ', '.join(file['destinations'])}")
+            member = f"{file['member']}: " if "member" in file else ""
+            output.say(f"{member}{file['source_name']} -> {file['error'] or ', '.join(file['destinations'])}")
     if not options.json:
         size = byte_size(sum(file["size"] or 0 for file in files))
-        output.say(f"{transfer.name}: would take {count(len(files), 'file')}, {size}; nothing was changed")
-    return DONE
+        output.say(f"{options.name}: would take {count(len(files), 'file')}, {size}; nothing was changed")
+    return FAILED if faults else DONE
 
 
 def _show_result(result: RunResult, options: Namespace) -> None:

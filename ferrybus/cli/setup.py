@@ -42,7 +42,7 @@ def check(options: Namespace) -> int:
     config = load_config(options.config)
     asyncio.run(_check_against_log(config))
     for name in config.transfers:
-        guarantee = state_guarantee(config.transfer(name))
+        guarantee = "; or, for other members, ".join(dict.fromkeys(map(state_guarantee, config.parts(name))))
         if options.json:
             output.say_json({"transfer": name, "guarantee": guarantee})
         else:

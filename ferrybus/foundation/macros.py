@@ -8,7 +8,9 @@ from difflib import get_close_matches
 
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.names import UnsafeName, require_safe_name, split_extension
-from ferrybus.foundation.references import refuse_connection_data
+
+# Stands in a pattern for a % that came from data, so that it opens no macro. Unicode keeps it free for such use.
+PLAIN_PERCENT = "\ufdd0"
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ RUN_MACROS = frozenset(_RUN_MACROS)
 ALL_MACROS = frozenset(_MACROS)
 
 _MACRO = re.compile(r"%([A-Za-z][A-Za-z_]*)%")
-_MACRO_OR_STAR = re.compile(_MACRO.pattern + r"|\*")
+_MACRO_OR_PERCENT = re.compile(f"{_MACRO.pattern}|{PLAIN_PERCENT}")
+_MACRO_OR_SIGN = re.compile(_MACRO_OR_PERCENT.pattern + r"|\*")
 _HALF_MACRO = re.compile(
     "%({0})|(?<![a-z])({0})%".format("|".join(sorted(_MACROS, reverse=True))), re.IGNORECASE
 )
@@ -89,7 +92,12 @@ def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:
             raise ValueError(f"%{word}% is not a macro. Did you mean '%{_BY_LOWER_CASE[close[0]]}%'?")
     if half := _HALF_MACRO.search(rest):
         raise ValueError(f"'{half[0]}' lacks a percent sign. Write %{half[1] or half[2]}%.")
-    return refuse_connection_data(pattern)
+    return pattern
+
+
+def as_text(pattern: str) -> str:
+    """A part of a pattern that holds no macro, as it stands in a name."""
+    return pattern.replace(PLAIN_PERCENT, "%")
 
 
 def macros_in(pattern: str) -> set[str]:
@@ -100,13 +108,13 @@ def fixed_folder(pattern: str) -> str:
     """The leading folders of `pattern` that hold no macro."""
     first = _MACRO.search(pattern)
     if first is None:
-        return pattern
-    return pattern[: pattern.rfind("/", 0, first.start()) + 1] or "."
+        return as_text(pattern)
+    return as_text(pattern[: pattern.rfind("/", 0, first.start()) + 1]) or "."
 
 
 def expand(pattern: str, values: MacroValues, quote: Callable[[str], str] = str) -> str:
     """Replace each macro, in one pass: text that comes from a file's name is never expanded again."""
-    return _MACRO.sub(lambda found: quote(_value(found[1], values)), pattern)
+    return _MACRO_OR_PERCENT.sub(lambda found: quote(_value(found[1], values)) if found[1] else "%", pattern)
 
 
 def expand_folder(pattern: str, values: MacroValues) -> str:
@@ -126,8 +134,9 @@ def expand_folder(pattern: str, values: MacroValues) -> str:
 def expand_name(pattern: str, values: MacroValues) -> str:
     """A file name. The first `*` is the file's whole name, or its stem if the pattern holds `*.`."""
     stars = iter([split_extension(values.file_name)[0] if "*." in pattern else values.file_name])
-    name = _MACRO_OR_STAR.sub(
-        lambda found: _value(found[1], values) if found[1] else next(stars, ""), pattern
+    name = _MACRO_OR_SIGN.sub(
+        lambda found: _value(found[1], values) if found[1] else next(stars, "") if found[0] == "*" else "%",
+        pattern,
     )
     if not name:
         raise UnsafeName(f"the pattern '{pattern}' gives an empty name for '{values.file_name}'.")

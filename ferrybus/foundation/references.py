@@ -56,13 +56,6 @@ def file_path(inside: str, folder: Path) -> Path:
     return folder / os.path.expanduser(inside.removeprefix("file:").strip())
 
 
-def refuse_connection_data(text: str) -> str:
-    """Taken as plain text, it would reach a partner as a folder or a password."""
-    if found := re.search(r"\{(E?CP):", text):
-        raise ValueError(f"this version has no {{{found[1]}:...}} values. Write the value, or use ${{NAME}}.")
-    return text
-
-
 def _look_up(found: re.Match[str], folder: Path) -> str:
     if found[0] == "$${":
         return "${"

@@ -1,5 +1,6 @@
 """Settings that must never reach a log, a mail, a page or an error."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from ferrybus.foundation.references import (
     Unresolved,
     file_path,
     is_bare_reference,
-    refuse_connection_data,
     resolve,
 )
 
@@ -56,4 +56,6 @@ class Secret:
             value = value.written
         if not isinstance(value, str):
             raise ValueError("this must be text. Put it in single quotes.")
-        return cls(refuse_connection_data(value), (info.context or {}).get("folder", Path()))
+        if re.search(r"\{E?CP:", value):  # it would reach a partner as the password
+            raise ValueError("this has no value here. {CP:...} needs a 'connection' with data.")
+        return cls(value, (info.context or {}).get("folder", Path()))

@@ -17,7 +17,6 @@ from pydantic import (
 )
 
 from ferrybus.foundation.macros import check_macros
-from ferrybus.foundation.references import refuse_connection_data
 
 T = TypeVar("T")
 
@@ -114,7 +113,7 @@ def _plain_path(text: str) -> str:
         )
     if "\\" in text:
         raise ValueError("folders are separated by / on every system. Write / for \\.")
-    return refuse_connection_data(text)
+    return text
 
 
 def _no_shell_variable(text: str) -> str:

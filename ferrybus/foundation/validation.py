@@ -28,6 +28,10 @@ _WANTED = {
     "dict": "must be a mapping of 'key: value'.",
     "model": "must be a mapping of 'key: value'.",
 }
+_MISPLACED = {
+    "CP": "{CP:xpath} works only in a connection, or in a source or destination that names one. Write the value.",
+    "ECP": "{ECP:key} works only in a secret, such as 'password'. Write the value, or use ${NAME}.",
+}
 
 
 def fields_of(model: type[Settings]) -> dict[str, FieldInfo]:
@@ -40,7 +44,7 @@ def validate(
 ) -> S | None:
     """`other_keys` may also stand in this place, and are offered as spellings of an unknown key."""
     try:
-        return model.parse(section, folder)
+        return _unless_misplaced(model.parse(section, folder), section, problems)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
     except Exception as error:  # a plug-in's own model or validator is at fault
@@ -59,6 +63,16 @@ def validate(
         problem for error, problem in found if not (error["type"] == "missing" and is_reported(error["loc"]))
     ]
     return None
+
+
+def _unless_misplaced(settings: S, section: Section, problems: list[Problem]) -> S | None:
+    """Taken as plain text, a `{CP:...}` or `{ECP:...}` would reach a partner as a folder or a user."""
+    known = len(problems)
+    for location, text in (*find_values(str, settings), *find_values(Path, settings)):
+        if found := re.search(r"\{(E?CP):", str(text)):
+            position, key = locate(section, location)
+            problems.append(Problem(position, f"{key}: {_MISPLACED[found[1]]}"))
+    return settings if len(problems) == known else None
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:

@@ -16,6 +16,7 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import find_values, locate
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.service.config import AddinConfig, Config, TransferConfig
+from ferrybus.service.groups import check_members
 from ferrybus.service.loading import read_config
 from ferrybus.service.mail_checks import check_monitor, check_smtp
 from ferrybus.service.places import (
@@ -40,7 +41,7 @@ def load_config(
     problems: list[Problem] = []
     config = read_config(path, problems)
     chosen = [each for each in config.transfers.values() if only is None or each.name in only]
-    endpoints = {end for each in chosen for end in (each.source_endpoint, each.destination_endpoint)}
+    endpoints = {end for each in chosen for end in each.endpoints}
     for endpoint in endpoints | set(config.connections.values() if only is None else ()):
         try:
             problems += _check_plugin(endpoint.connect().endpoint, endpoint.section)
@@ -49,10 +50,11 @@ def load_config(
     transfers = {}
     for each in config.transfers.values():
         try:
-            transfer = config.transfer(each.name)
-            transfer.source.locate(transfer.source.settings.path, example_macros(transfer))
-            transfer.source.named_files(example_macros(transfer))
-            transfers[each.name] = transfer
+            parts = config.parts(each.name)
+            for transfer in parts:
+                transfer.source.locate(transfer.source.settings.path, example_macros(transfer))
+                transfer.source.named_files(example_macros(transfer))
+            transfers[each.name] = parts
         except UnsafeName as error:
             problems.append(
                 Problem(each.section.where("group"), f"a macro in the source's path fails: {error}")
@@ -65,13 +67,17 @@ def load_config(
         problems += check_home_folders(each)
         if each.name in transfers:
             try:
-                problems += _check_abilities(each, transfers[each.name])
-                problems += check_places(config, each, transfers[each.name])
-                problems += check_copies(each, transfers[each.name])
+                for transfer in transfers[each.name]:
+                    problems += _check_abilities(each, transfer)
+                    problems += check_places(config, each, transfer)
+                    problems += check_copies(each, transfer)
+                problems += check_members(each, transfers[each.name])
             except Exception as error:  # a plug-in's own code runs here too
                 problems.append(Problem(each.section.position, describe(error)))
     problems += _check_ids(config)
-    problems += check_overlaps(config, transfers, only)
+    problems += check_overlaps(
+        config, {part.label: part for parts in transfers.values() for part in parts}, only
+    )
     if only is None or with_service:  # else an addin's own code could hold up a transfer
         problems += [*config.warnings, *_check_service(config)]
     if only is None or with_mail:
@@ -150,14 +156,14 @@ def _check_secrets(settings: Settings, section: Section) -> Iterator[Problem]:
 
 def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
     source, section = transfer.source.connection, config.section["source"]
-    yield from _check_queue_use(source, "source", config.source_endpoint.section)
-    action = config.source.after.action
+    yield from _check_queue_use(source, "source", config.sources[transfer.member][0].section)
+    action = transfer.source.settings.after.action
     if transfer.source.is_queue:
         if config.settings.order not in ("any", "oldest"):
             yield Problem(
                 config.section.where("order"), "order: a queue gives its messages oldest first. Write that."
             )
-    elif config.source.claim_first and not source.endpoint.can("rename"):
+    elif transfer.source.settings.claim_first and not source.endpoint.can("rename"):
         yield Problem(section.where("claim_first"), f"claim_first: {source.type} cannot rename. Remove this.")
     elif action != "keep" and not source.endpoint.can("remove"):
         yield Problem(section.where("after"), f"after: {source.type} cannot remove files. Use 'keep'.")
@@ -166,9 +172,9 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
     ):
         yield Problem(section.where("after"), f"after: {source.type} cannot rename. Use 'delete' or 'keep'.")
     section = config.section["destination"]
-    for destination in transfer.destinations.values():
+    for member, destination in transfer.destinations.items():
         yield from _check_queue_use(
-            destination.connection, "destination", config.destination_endpoint.section
+            destination.connection, "destination", config.destinations[member][0].section
         )
         endpoint, kind = destination.connection.endpoint, destination.connection.type
         if not destination.is_direct and not (endpoint.can("rename") and endpoint.can("remove")):

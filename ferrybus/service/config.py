@@ -12,6 +12,7 @@ from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoin
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.foundation.connection_data import ConnectionData
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings
@@ -22,7 +23,7 @@ from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.service.inputs import Input
-from ferrybus.transfer.definition import Destination, Source, Transfer
+from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.state import EndpointRecord
 
@@ -34,7 +35,7 @@ class RootSettings(Settings):
     state: LocalPath | None = None
     """The folder for the log and stored content, on a local disk. Default: `.ferrybus`."""
     include: OneOrMany[PathText] = []  # noqa: RUF012
-    """Further files with connections, transfers, addins, inputs and monitors. Globs work."""
+    """Further files with connections, groups, transfers, addins, inputs and monitors. Globs work."""
 
     @property
     def state_folder(self) -> Path:
@@ -49,6 +50,8 @@ class EndpointConfig:
     settings: Settings
     base: str  # the connection's `path`, or empty
     section: Section
+    data: ConnectionData | None = None
+    data_file: Path | None = None
 
     def connect(self) -> Connection:
         """Nothing touches the network until the connection is used."""
@@ -73,16 +76,23 @@ class StepConfig:
 class TransferConfig:
     name: str
     settings: TransferSettings
-    source_endpoint: EndpointConfig
-    source: SourceSettings
+    sources: Mapping[str, tuple[EndpointConfig, SourceSettings]]  # by member; under "" if it is no group
     steps: Sequence[StepConfig]
-    destination_endpoint: EndpointConfig
-    destination: DestinationSettings
+    destinations: Mapping[str, tuple[EndpointConfig, DestinationSettings]]  # likewise
+    members_at_once: int
     section: Section
 
     @property
     def id(self) -> str:
         return self.settings.id or self.name
+
+    @property
+    def part_ids(self) -> list[str]:
+        return [join_id(self.id, member) for member in self.sources]
+
+    @property
+    def endpoints(self) -> list[EndpointConfig]:
+        return [side[0] for side in self.sources.values()] + [side[0] for side in self.destinations.values()]
 
 
 @dataclass(frozen=True)
@@ -138,22 +148,40 @@ class Config:
     def real_files(self) -> list[str]:
         return [os.path.realpath(file) for file in self.files]
 
-    def transfer(self, name: str) -> Transfer:
-        """With connections of its own, for one run."""
+    def parts(self, name: str) -> list[Transfer]:
+        """The transfer, once for each member if its source is a group. With connections of its own, for one run."""
         if name not in self.transfers:
             raise UsageError(f"there is no transfer '{name}'. {suggest(name, self.transfers)}")
         config = self.transfers[name]
-        here, there = config.source_endpoint, config.destination_endpoint
-        source = here.connect()
-        destination = source if there is here and there.type != "file" else there.connect()
-        return Transfer(
-            name,
-            config.settings,
-            Source(source, here.base, config.source),
-            [(each.type, each.step) for each in config.steps],
-            {"": Destination(destination, there.base, config.destination)},
-            self._reconnect,
-        )
+        destinations = {
+            member: Destination(there.connect(), there.base, settings)
+            for member, (there, settings) in config.destinations.items()
+        }
+        steps, parts = [(each.type, each.step) for each in config.steps], []
+        for member, (here, settings) in config.sources.items():
+            same = not member and "" in destinations and config.destinations[""][0] is here
+            connection = destinations[""].connection if same and here.type != "file" else here.connect()
+            source = Source(connection, here.base, settings)
+            parts.append(
+                Transfer(
+                    name,
+                    config.settings,
+                    source,
+                    steps,
+                    destinations,
+                    self._reconnect,
+                    member,
+                    config.members_at_once,
+                )
+            )
+        return parts
+
+    def transfer(self, name: str) -> Transfer:
+        """For a caller that cannot collect from a group."""
+        first = self.parts(name)[0]
+        if first.member:
+            raise UsageError(f"the source of '{name}' is a group, which cannot be used here.")
+        return first
 
     def create_addin(self, name: str, log_id: str) -> Addin:
         config = self.addins[name]
@@ -174,11 +202,7 @@ class Config:
 
     def _reconnect(self, record: EndpointRecord) -> Connection:
         """What is configured comes first, because passwords and host keys may have changed since."""
-        in_place = (
-            end
-            for each in self.transfers.values()
-            for end in (each.source_endpoint, each.destination_endpoint)
-        )
+        in_place = (end for each in self.transfers.values() for end in each.endpoints)
         for endpoint in (*self.connections.values(), *in_place):
             if (connection := endpoint.connect()).address == record["address"]:
                 return connection

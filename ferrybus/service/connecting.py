@@ -29,12 +29,14 @@ async def try_connections(config: Config) -> AsyncIterator[Finding]:
     """Logs in once for each connection, however many transfers use it, so that a wrong password locks nothing."""
     probes: dict[EndpointConfig, list[tuple[str, Probe]]] = {}
     for name, each in config.transfers.items():
-        transfer = config.transfer(name)
-        source = partial(_as_source, transfer.source, example_macros(transfer))
-        probes.setdefault(each.source_endpoint, []).append((f"{name} source", source))
-        for destination in transfer.destinations.values():
-            probe = partial(_as_destination, destination)
-            probes.setdefault(each.destination_endpoint, []).append((f"{name} destination", probe))
+        parts = config.parts(name)
+        for part in parts:
+            source = partial(_as_source, part.source, example_macros(part))
+            subject = f"{name} source {part.member}".rstrip()
+            probes.setdefault(each.sources[part.member][0], []).append((subject, source))
+        for member, destination in parts[0].destinations.items():
+            probe, subject = partial(_as_destination, destination), f"{name} destination {member}".rstrip()
+            probes.setdefault(each.destinations[member][0], []).append((subject, probe))
     used = {endpoint.name for endpoint in probes}
     for name, endpoint in config.connections.items():
         if name not in used:

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,10 +11,11 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
+from ferrybus.foundation.connection_data import ConnectionData, DataError, fill
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, describe, suggest
-from ferrybus.foundation.macros import check_macros
+from ferrybus.foundation.macros import as_text, check_macros
 from ferrybus.foundation.plugins import P, Registry
-from ferrybus.foundation.settings import FolderPattern, Settings, local_path
+from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings, local_path
 from ferrybus.foundation.validation import S, drop_empty_values, fields_of, locate, unknown_key, validate
 from ferrybus.foundation.yaml_file import Items, Section, load_yaml, shown_path
 from ferrybus.log_addins import ADDINS
@@ -30,9 +32,11 @@ from ferrybus.service.config import (
     StepConfig,
     TransferConfig,
 )
+from ferrybus.service.groups import GroupSettings
 from ferrybus.service.inputs import INPUTS
 from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
 from ferrybus.service.section_reader import SectionReader, misspelling
+from ferrybus.transfer.definition import MEMBERS_AT_ONCE
 from ferrybus.transfer.settings import (
     QUEUE_KEYS,
     DestinationSettings,
@@ -40,7 +44,7 @@ from ferrybus.transfer.settings import (
     TransferSettings,
 )
 
-_NAMED = ("connections", "transfers", "addins", "inputs")
+_NAMED = ("connections", "groups", "transfers", "addins", "inputs")
 _TRANSFER_PARTS = frozenset({"source", "steps", "destination"})
 _MAY_BE_EMPTY = frozenset({*_NAMED, "include", "steps"})
 
@@ -48,6 +52,10 @@ _MAY_BE_EMPTY = frozenset({*_NAMED, "include", "steps"})
 class ConnectionSettings(Settings):
     path: Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, frozenset()))] | None = None
     """The folder at which the paths of transfers that use this connection start."""
+    data: dict[str, Any] | None = None
+    """Values of your own, for `{CP:xpath}` to read."""
+    data_file: LocalPath | None = None
+    """An XML file, in place of `data`."""
 
 
 def read_config(path: Path, problems: list[Problem]) -> Config:
@@ -55,6 +63,7 @@ def read_config(path: Path, problems: list[Problem]) -> Config:
     loader = _Loader(_require_file(path), problems)
     root = loader.read_file(loader.main)
     connections = {name: loader.connection(name, node) for name, node in loader.named["connections"].items()}
+    loader.groups = {name: loader.group(name, node) for name, node in loader.named["groups"].items()}
     transfers = {
         name: loader.transfer(name, node, connections) for name, node in loader.named["transfers"].items()
     }
@@ -120,6 +129,7 @@ class _Loader(SectionReader):
         self.main = main
         self.mail = MailReader(main)
         self.files: list[Path] = []
+        self.groups: dict[str, GroupSettings | None] = {}
         self.named = {key: Section(Position(shown_path(main), 1)) for key in _NAMED}
         self._real_paths: set[str] = set()
         self._saw_every_name = True  # else a connection that seems to be missing may not be
@@ -139,7 +149,7 @@ class _Loader(SectionReader):
             self._complain(rest.where("state"), "'state' belongs in the main file. Move it there.")
         own, unknown = rest.split(set(fields_of(RootSettings)))
         for key in unknown:
-            self._saw_every_name &= not get_close_matches(key.lower(), ["connections", "include"])
+            self._saw_every_name &= not get_close_matches(key.lower(), ["connections", "groups", "include"])
             self._complain(
                 unknown.where(key), unknown_key(key, [*_NAMED, *sorted(MAIL_KEYS), *fields_of(RootSettings)])
             )
@@ -154,9 +164,42 @@ class _Loader(SectionReader):
         section = self._as_section(node, self.named["connections"].where(name), name)
         if section is None:
             return None
+        given, section = section.split({"data", "data_file"})
+        _, named = given.split({"data"})
+        if (located := self._validate(ConnectionSettings, named)) is None:
+            return None
+        try:
+            if len(given) > 1:
+                raise DataError("this cannot be used with 'data'. Remove one of them.")
+            data = ConnectionData.from_file(located.data_file) if located.data_file else None
+            data = ConnectionData.from_yaml(given["data"]) if "data" in given else data
+        except DataError as error:
+            self._complain(given.where(max(given)), f"{max(given)}: {error}")
+            return None
+        if (section := fill(section, name, data, self._problems)) is None:
+            return None
         general, rest = section.split({"path"})
         settings = self._validate(ConnectionSettings, general)
-        return self._endpoint(name, rest, (settings and settings.path) or "", ["path"])
+        base = as_text((settings and settings.path) or "")
+        endpoint = self._endpoint(name, rest, base, list(fields_of(ConnectionSettings)))
+        return endpoint and replace(endpoint, data=data, data_file=located.data_file)
+
+    def group(self, name: str, node: Any) -> GroupSettings | None:
+        position, connections = self.named["groups"].where(name), self.named["connections"]
+        if name in connections:
+            self._complain(
+                position, f"'{name}' is also a connection, at {connections.where(name)}. Rename one."
+            )
+            return None
+        if not isinstance(section := node, Section):
+            section = Section(position)
+            section.put("members", node, position)
+        group = self._validate(GroupSettings, section)
+        strangers = [each for each in (group.members if group else ()) if each not in connections]
+        for each in strangers if self._saw_every_name else ():
+            advice = "List its members here." if each in self.named["groups"] else suggest(each, connections)
+            self._complain(section.where("members"), f"there is no connection '{each}'. {advice}")
+        return None if strangers else group
 
     def transfer(
         self, name: str, node: Any, connections: dict[str, EndpointConfig | None]
@@ -171,12 +214,20 @@ class _Loader(SectionReader):
                 self._complain(
                     parts.position, f"'{key}' is missing. Add it, with a 'type' or 'connection' and a 'path'."
                 )
-        here, source = self._side(parts, "source", SourceSettings, connections)
-        there, destination = self._side(parts, "destination", DestinationSettings, connections)
+        sources = self._members(parts, "source", SourceSettings, connections)
+        destinations = self._members(parts, "destination", DestinationSettings, connections)
         steps = self._steps(parts)
-        if settings and here and source and there and destination and steps is not None:
-            return TransferConfig(name, settings, here, source, steps, there, destination, section)
-        return None
+        if not (settings and sources and destinations and steps is not None):
+            return None
+        groups = [group for key in ("source", "destination") if (group := self._group_of(parts[key]))]
+        if len(groups) > 1:
+            self._complain(
+                parts["destination"].where("connection"),
+                "only one side of a transfer can be a group. Collect into a folder, and send from there.",
+            )
+            return None
+        at_once = groups[0].parallel if groups else MEMBERS_AT_ONCE
+        return TransferConfig(name, settings, sources, steps, destinations, at_once, section)
 
     def service_parts(
         self, kind: str, registry: Registry[P], model: type[S]
@@ -213,12 +264,38 @@ class _Loader(SectionReader):
                     self._problems[:] = error.problems  # they include those found before
                     self._saw_every_name = False
 
-    def _side(
+    def _group_of(self, side: Section) -> GroupSettings | None:
+        name = side.get("connection")
+        return self.groups.get(name) if isinstance(name, str) else None
+
+    def _members(
         self, parts: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
-    ) -> tuple[EndpointConfig | None, S | None]:
+    ) -> dict[str, tuple[EndpointConfig, S]] | None:
+        """A side is read once for each member, as if it named that connection."""
         section = self._as_section(parts[key], parts.where(key), key) if key in parts else None
         if section is None:
-            return None, None
+            return None
+        group, sides = self._group_of(section), {}
+        members = group.members if group else [""]
+        for member in members:
+            own = Section(section.position).over(section)
+            if member:
+                own["connection"] = member
+            if isinstance(name := own.get("connection"), str):
+                if connection := connections.get(name):
+                    if (filled := fill(own, name, connection.data, self._problems)) is None:
+                        continue
+                    own = filled
+                elif name in self.groups or (name in connections and "{CP:" in str(list(own.values()))):
+                    continue  # its own mistake has been reported
+            endpoint, settings = self._side(own, key, model, connections)
+            if endpoint and settings:
+                sides[member] = endpoint, settings
+        return sides if len(sides) == len(members) else None
+
+    def _side(
+        self, section: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
+    ) -> tuple[EndpointConfig | None, S | None]:
         own, rest = section.split(set(fields_of(model)))
         side_keys = [*fields_of(model), "connection"]
         before = len(self._problems)
@@ -262,7 +339,8 @@ class _Loader(SectionReader):
         name = self._text(section, "connection")
         if name is not None and name not in connections and self._saw_every_name:
             self._complain(
-                section.where("connection"), f"there is no connection '{name}'. {suggest(name, connections)}"
+                section.where("connection"),
+                f"there is no connection '{name}'. {suggest(name, [*connections, *self.groups])}",
             )
         connection = connections.get(name or "")
         _, overrides = section.split({"connection"})
@@ -273,7 +351,10 @@ class _Loader(SectionReader):
                 overrides.where("type"), f"type: '{name}' is of type {connection.type}. Remove this line."
             )
             return None
-        return self._endpoint(connection.name, overrides.over(connection.section), connection.base, side_keys)
+        changed = self._endpoint(
+            connection.name, overrides.over(connection.section), connection.base, side_keys
+        )
+        return changed and replace(changed, data=connection.data, data_file=connection.data_file)
 
     def _endpoint(
         self, name: str, section: Section, base: str, other_keys: list[str]

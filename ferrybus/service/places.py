@@ -63,7 +63,7 @@ def check_places(config: Config, own: TransferConfig, transfer: Transfer) -> Ite
         )
     root = real_place(source, source.locate(source.settings.path, values))
     near = tuple(folder.rstrip("/") + "/" for _, folder in named_folders or [root])
-    for file in [*config.real_files, *map(os.path.realpath, _files_named_by(own))]:
+    for file in [*config.real_files, *map(os.path.realpath, _files_named_by(own, transfer.member))]:
         if file.startswith(near) and takes(source, values, source, file):  # the first test is the cheap one
             yield Problem(
                 own.section["source"].where("path"),
@@ -71,12 +71,14 @@ def check_places(config: Config, own: TransferConfig, transfer: Transfer) -> Ite
             )
 
 
-def _files_named_by(own: TransferConfig) -> list[Path]:
+def _files_named_by(own: TransferConfig, member: str) -> list[Path]:
     """Keys, secrets, stylesheets and the like."""
-    settings = [own.source_endpoint.settings, own.destination_endpoint.settings]
+    endpoints = [own.sources[member][0], *(endpoint for endpoint, _ in own.destinations.values())]
+    settings = [each.settings for each in endpoints]
     settings += [each.step.settings for each in own.steps]
     secret_files = [secret.file for _, secret in find_values(Secret, settings) if secret.file]
-    return [*secret_files, *(path for _, path in find_values(Path, settings))]
+    data_files = [each.data_file for each in endpoints if each.data_file]
+    return [*secret_files, *data_files, *(path for _, path in find_values(Path, settings))]
 
 
 def check_copies(own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
@@ -99,18 +101,16 @@ def check_copies(own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
 
 def check_home_folders(own: TransferConfig) -> Iterator[Problem]:
     """A path that starts at another folder would take a leading ~ for a folder of that name."""
-    source, destination = own.source, own.destination
-    paths = [
-        ("source", "after", source.after.rename_to),
-        *(("source", "files", f) for f in source.files or ()),
-    ]
-    if own.source_endpoint.base:
-        paths += [("source", "path", source.path), ("source", "after", source.after.move_to)]
-    if own.destination_endpoint.base:
-        paths += [
-            ("destination", "path", destination.path),
-            ("destination", "temp_path", destination.temp_path),
-        ]
+    paths: list[tuple[str, str, str | None]] = []
+    for endpoint, source in own.sources.values():
+        paths += [("source", "after", source.after.rename_to)]
+        paths += [("source", "files", file) for file in source.files or ()]
+        if endpoint.base:
+            paths += [("source", "path", source.path), ("source", "after", source.after.move_to)]
+    for endpoint, destination in own.destinations.values():
+        if endpoint.base:
+            paths += [("destination", "path", destination.path)]
+            paths += [("destination", "temp_path", destination.temp_path)]
     for side, key, path in paths:
         if path and path.partition("/")[0] == "~":
             message = f"{key}: this starts at another folder, so ~ has no meaning here. Write the full path."
@@ -124,18 +124,19 @@ def check_overlaps(
     for one, other in _neighbours(transfers, values):
         if only is not None and one.name not in only and other.name not in only:
             continue
-        if one.source.settings.after.action == other.source.settings.after.action == "keep":
+        both_keep = one.source.settings.after.action == other.source.settings.after.action == "keep"
+        if both_keep and one.name != other.name:
             continue  # neither takes anything away from the other
-        if name := common_file(one.source, values[one.name], other.source, values[other.name]):
+        if name := common_file(one.source, values[one.label], other.source, values[other.label]):
             yield Problem(
                 config.transfers[other.name].section.where("source"),
-                f"'{other.name}' and '{one.name}' ({config.transfers[one.name].section.where('source')}) would both "
+                f"'{other.label}' and '{one.label}' ({config.transfers[one.name].section.where('source')}) would both "
                 f"take a file such as {name}. Give them different folders or different 'match' patterns.",
             )
-        elif name := common_marker(one.source, values[one.name], other.source, values[other.name]):
+        elif name := common_marker(one.source, values[one.label], other.source, values[other.label]):
             yield Problem(
                 config.transfers[other.name].section.where("source"),
-                f"one of '{other.name}' and '{one.name}' would take away a marker, such as {name}, that the other "
+                f"one of '{other.label}' and '{one.label}' would take away a marker, such as {name}, that the other "
                 "waits for. Give them different markers, or make them one transfer.",
             )
 
@@ -146,7 +147,7 @@ def _neighbours(
     """Pairs whose source folders are the same or nested. Trying all pairs is too slow for 1,000 transfers."""
     roots = []
     for index, transfer in enumerate(transfers.values()):
-        source, macros = transfer.source, values[transfer.name]
+        source, macros = transfer.source, values[transfer.label]
         folders = {folder_of(path) for path in source.named_files(macros)} or {
             source.locate(source.settings.path, macros)
         }

@@ -10,17 +10,19 @@ from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.service.catalogue import PluginType
 from ferrybus.service.config import InputSettings, RootSettings
+from ferrybus.service.groups import GroupSettings
 from ferrybus.service.loading import ConnectionSettings
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
 Schema = dict[str, Any]
-_REFERENCE = {"type": "string", "pattern": r"\$\{"}
+_REFERENCE = {"type": "string", "pattern": r"\$\{|\{CP:"}
 
 
 def json_schema(types: Sequence[PluginType]) -> Schema:
     own: list[type[Settings]] = [
         RootSettings,
         ConnectionSettings,
+        GroupSettings,
         TransferSettings,
         SourceSettings,
         DestinationSettings,
@@ -60,7 +62,9 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         }
 
     def side(model: type[Settings]) -> Schema:
-        connection = {"connection": {"type": "string", "description": "The name of one of 'connections'."}}
+        connection = {
+            "connection": {"type": "string", "description": "The name of one of 'connections' or 'groups'."}
+        }
         one_of_them = {"anyOf": [{"required": ["type"]}, {"required": ["connection"]}]}
         shared = _extended(of(model), connection)
         # A queue needs no `after`, and behind a `connection` the schema cannot see what kind it is.
@@ -80,6 +84,12 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         "connections": {
             "type": ["object", "null"],
             "additionalProperties": by_type("endpoint", of(ConnectionSettings) | typed),
+        },
+        "groups": {
+            "type": ["object", "null"],
+            "additionalProperties": {
+                "anyOf": [of(GroupSettings)["properties"]["members"], of(GroupSettings)]
+            },
         },
         "transfers": {"type": ["object", "null"], "additionalProperties": transfer},
         "addins": {

@@ -13,7 +13,7 @@ from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.names import folder_of
 from ferrybus.service.config import Config
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.definition import Transfer, path_below
+from ferrybus.transfer.definition import Transfer, path_below, split_id
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
 
 
@@ -33,19 +33,35 @@ async def open_storage(state: Path, *, create: bool) -> AsyncIterator[Storage]:
 async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collection[str]) -> None:
     """Under a new name, a transfer would know nothing of what it has sent, and send it again."""
     in_log = {transfer_id async for transfer_id in transfers_with_open_streams(log)}
-    configured = [config.transfers[name] for name in names]
-    newcomers = [each for each in configured if not each.settings.id and each.id not in in_log]
+    orphans = in_log - {part_id for each in config.transfers.values() for part_id in each.part_ids}
+    parts = [part for name in names for part in config.parts(name)] if orphans else []
     problems = []
-    for old_id in in_log - {each.id for each in config.transfers.values()} if newcomers else ():
+    for old_id in orphans:
+        old_name = split_id(old_id)[0]
+        regrouped = [each for each in parts if split_id(each.id)[0] == old_name]
+        renamed = [each for each in parts if not (regrouped or each.settings.id or each.id in in_log)]
+        if not (regrouped or renamed):
+            continue
         ledger = await Ledger.load(log, old_id)
-        for each in newcomers:
-            if _continues(config.transfer(each.name), ledger):
+        addresses = {each.source["address"] for each in ledger.pickups.values()}
+        addresses |= {each.address for each in ledger.remembered.values()}
+        for each in regrouped or renamed:
+            if not _continues(each, ledger) or (
+                regrouped and each.source.connection.address not in addresses
+            ):
+                continue
+            if regrouped:
                 message = (
-                    f"the log has open records under the transfer '{old_id}', which is no longer configured. If "
-                    f"'{each.name}' is its new name, add 'id: {old_id}'. If it is a new transfer that should "
+                    f"the log knows the files of '{each.id}' under '{old_id}', so they would be sent again. Give the "
+                    "source its former connection or member name. To start afresh, give the transfer a new 'id'."
+                )
+            else:
+                message = (
+                    f"the log has open records under the transfer '{old_name}', which is no longer configured. If "
+                    f"'{each.name}' is its new name, add 'id: {old_name}'. If it is a new transfer that should "
                     f"start afresh, add 'id: {each.name}'."
                 )
-                problems.append(Problem(each.section.position, message))
+            problems.append(Problem(config.transfers[each.name].section.position, message))
     if problems:
         raise ConfigError(problems)
 

@@ -60,6 +60,11 @@ def _concerns(transfer: str, ledger: Ledger) -> Iterator[Concern]:
 
 def _describe(pickup: Pickup) -> tuple[State, str, str]:
     resolve = f"ferrybus resolve {pickup.id}"
+    if members := {each.member: each.reason for each in pickup.in_doubt if each.member}:
+        detail = "; ".join(
+            [*(f"{name}: {why}" for name, why in members.items()), *filter(None, [pickup.error])]
+        )
+        return "in_doubt", detail, f"Ask each, then: {resolve} --member NAME --delivered|--resend|--discard"
     if pickup.in_doubt:
         return (
             "in_doubt",
@@ -80,6 +85,8 @@ def _describe(pickup: Pickup) -> tuple[State, str, str]:
         )
     if pickup.error:
         give_up = "To leave the source where it is" if pickup.complete else "To set it aside"
+        if not pickup.complete and any(each.member for each in pickup.deliveries.values()):
+            give_up, resolve = "To give up one member", f"{resolve} --member NAME"
         return "failed", pickup.error, f"The next run tries again. {give_up}: {resolve} --discard"
     detail = "delivered; the source is yet to be cleared away" if pickup.complete else "on its way"
     return "unfinished", detail, "If no run is at work, the next one finishes it."

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from ferrybus.bus.content import ContentStore
 from ferrybus.bus.events import Level
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.store import LogError, LogStore
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
@@ -21,6 +21,7 @@ from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
 from ferrybus.transfer.journal import Journal
 from ferrybus.transfer.ledger import spool_holder, stream_name
+from ferrybus.transfer.members import Members
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.state import Delivery, EndpointRecord, Naming, Pickup
 
@@ -44,9 +45,28 @@ class Storage:
     scratch: Path  # for nameless files, which no kill can leave behind
 
 
+class Names:
+    """Who is at work on which path. The runs that collect from one group share this."""
+
+    def __init__(self) -> None:
+        self.locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self.users: dict[tuple[str, str], tuple[Pickup, Delivery]] = {}
+        self.lost_track: FerrybusError | None = None  # why the log may reserve a name that is not here
+
+    def note(self, pickup: Pickup, delivery: Delivery) -> None:
+        for address, path in delivery.names_in_use:
+            self.users[address, path.casefold()] = pickup, delivery
+
+
 class Run:
     def __init__(
-        self, id: str, transfer: Transfer, storage: Storage, journal: Journal, observer: Observer
+        self,
+        id: str,
+        transfer: Transfer,
+        storage: Storage,
+        journal: Journal,
+        observer: Observer,
+        names: Names | None = None,
     ) -> None:
         self.id = id
         self.transfer = transfer
@@ -70,8 +90,8 @@ class Run:
         self.read_at: dict[str, float] = {}  # by pickup
         self.server_clock: dict[str, float] = {}  # by folder: the server's clock is at least this far ahead
         self._other_connections: dict[str, Connection] = {}
-        self._name_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        self._name_users: dict[tuple[str, str], tuple[Pickup, Delivery]] = {}
+        self._names = names or Names()
+        self.members = Members(transfer)
 
     @property
     def stream(self) -> str:
@@ -86,6 +106,9 @@ class Run:
         return source if source.address == pickup.source["address"] else self._former(pickup.source)
 
     def destination_at(self, record: EndpointRecord) -> Connection:
+        member = self.transfer.destinations.get(record["connection"])  # several may be on one server
+        if member and member.connection.address == record["address"]:
+            return member.connection
         for destination in self.transfer.destinations.values():
             if destination.connection.address == record["address"]:
                 return destination.connection
@@ -97,7 +120,9 @@ class Run:
         return self._other_connections[record["address"]]
 
     async def close_connections(self) -> None:
-        connections = [*self.transfer.connections, *self._other_connections.values()]
+        # The members of a source group share the destination's, which outlasts each of their runs.
+        own = [self.transfer.source.connection] if self.transfer.member else self.transfer.connections
+        connections = [*own, *self._other_connections.values()]
         await asyncio.gather(*(each.endpoint.close() for each in connections), return_exceptions=True)
 
     def spool_of(self, pickup_id: str = "") -> str:
@@ -130,7 +155,7 @@ class Run:
 
     def lock_for(self, address: str, path: str) -> asyncio.Lock:
         """Letter case is ignored, because the server may ignore it."""
-        return self._name_locks.setdefault((address, path.casefold()), asyncio.Lock())
+        return self._names.locks.setdefault((address, path.casefold()), asyncio.Lock())
 
     @asynccontextmanager
     async def turn_for(
@@ -138,6 +163,8 @@ class Run:
     ) -> AsyncIterator[None]:
         """Files for one name go one by one, and not before an earlier one is settled."""
         async with self.lock_for(address, path):
+            if self._names.lost_track and self.transfer.member:
+                raise self._names.lost_track
             earlier = self.user_of(address, path)
             if earlier and earlier[1] is not delivery:
                 raise FerrybusError(
@@ -146,15 +173,20 @@ class Run:
                 )
             try:
                 yield
+            except LogError as error:  # the commit may have happened all the same
+                self._names.lost_track = error
+                raise
+            except asyncio.CancelledError:
+                self._names.lost_track = Stopped("the run was stopped")
+                raise
             finally:
                 self.note_names_in_use(pickup, delivery)
 
     def note_names_in_use(self, pickup: Pickup, delivery: Delivery) -> None:
-        for address, path in delivery.names_in_use:
-            self._name_users[address, path.casefold()] = pickup, delivery
+        self._names.note(pickup, delivery)
 
     def user_of(self, address: str, path: str) -> tuple[Pickup, Delivery] | None:
-        user = self._name_users.get((address, path.casefold()))
+        user = self._names.users.get((address, path.casefold()))
         return user if user and user[1].names_in_use else None
 
 

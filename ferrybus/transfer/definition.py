@@ -17,6 +17,9 @@ from ferrybus.transfer.selection import Selector, marker_selector, selector
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.state import EndpointRecord, Naming
 
+MEMBERS_AT_ONCE = 16
+_FILES_TO_A_GROUP = 8  # each is open once for every member at work
+
 
 @dataclass(frozen=True)
 class Side:
@@ -114,10 +117,21 @@ class Transfer:
     destinations: Mapping[str, Destination]  # by a key that outlasts edits of the configuration
     reconnect: Callable[[EndpointRecord], Connection]
     """Reaches a system that the log names and this transfer no longer does, or raises FerrybusError."""
+    member: str = ""  # of the source's group: this is the part of the transfer that collects from it
+    members_at_once: int = MEMBERS_AT_ONCE
 
     @property
     def id(self) -> str:
-        return self.settings.id or self.name
+        return join_id(self.settings.id or self.name, self.member)
+
+    @property
+    def label(self) -> str:
+        return join_id(self.name, self.member)
+
+    @property
+    def fans_out(self) -> bool:
+        """Whether the destination is a group, even one of a single member."""
+        return "" not in self.destinations
 
     @property
     def connections(self) -> list[Connection]:
@@ -134,7 +148,7 @@ class Transfer:
     @property
     def streams(self) -> bool:
         """Whether bytes go straight from the source to the destination."""
-        return not (self.fetches_first or self.source.settings.spool or self.stores_outputs)
+        return not (self.fetches_first or self.source.settings.spool or self.stores_outputs or self.fans_out)
 
     @property
     def stores_outputs(self) -> bool:
@@ -146,7 +160,8 @@ class Transfer:
 
     @property
     def files_in_flight(self) -> int:
-        return self.settings.parallel or min(each.endpoint.files_in_flight for each in self.connections)
+        suits = min(each.endpoint.files_in_flight for each in self.connections)
+        return self.settings.parallel or (min(suits, _FILES_TO_A_GROUP) if self.fans_out else suits)
 
     @cached_property
     def uses_sequence(self) -> bool:
@@ -168,6 +183,16 @@ class Transfer:
             guid=naming.guid,
             sequence=naming.sequence,
         )
+
+
+def join_id(transfer_id: str, member: str) -> str:
+    """No name can hold an @, so this is never another transfer's id."""
+    return f"{transfer_id}@{member}" if member else transfer_id
+
+
+def split_id(part_id: str) -> tuple[str, str]:
+    transfer_id, _, member = part_id.partition("@")
+    return transfer_id, member
 
 
 def path_below(root: str, path: str) -> str | None:

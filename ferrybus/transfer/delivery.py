@@ -90,7 +90,14 @@ def _require_older_versions_gone(shipment: Shipment) -> None:
     for older in shipment.run.stored_versions.get(pickup.name, ()):
         if older is pickup:
             return
-        if not (older.complete or older.needs_source or older.held or older.in_doubt):
+        if member := shipment.delivery.member:  # what another member lacks is no reason to wait
+            due = any(
+                each.member == member and not each.done and each.state != "in_doubt"
+                for each in older.deliveries.values()
+            )
+        else:
+            due = not (older.complete or older.in_doubt)
+        if due and not (older.needs_source or older.held):
             raise FerrybusError(f"an older version of it ({older.id}) must go first. See `ferrybus status`.")
 
 

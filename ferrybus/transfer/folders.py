@@ -36,12 +36,13 @@ class Folder:
     names: set[str] | None  # case-folded, from the listing and our own deliveries; None if we may not list
     refused: set[str] = field(default_factory=set)  # paths that the server said were taken
     old_witness: str | None = None  # one that this account cannot remove
+    shared: bool = False  # other members' runs deliver here too, so `names` is never up to date
     untidy: bool = False  # an upload of this run may have left something
 
     async def find(self, path: str) -> Entry | None:
         """Asks the server only about names that were seen. The rename itself guards against newcomers."""
         name = posixpath.basename(path)
-        if self.names is not None and name.casefold() not in self.names:
+        if self.names is not None and not self.shared and name.casefold() not in self.names:
             return None
         entry = await self.connection.peek(path)
         if entry is None and path in self.refused:
@@ -65,11 +66,11 @@ class Folders:
         self._own: dict[str, Folder] = {}  # by stream
 
     async def visit(self, connection: Connection, path: str) -> Folder:
-        return await _once(self._visits, (connection.address, path), lambda: self._visit(connection, path))
+        return await _once(self._visits, _key(connection, path), lambda: self._visit(connection, path))
 
     async def witness(self, destination: Destination, folder: Folder) -> str | None:
         """Step 2. If a temporary file is gone and this is not, no cleaner took it: our rename did."""
-        key = (folder.connection.address, folder.path)
+        key = _key(folder.connection, folder.path)
         wanted = destination.settings.witness
         return await _once(self._witnesses, key, lambda: self._open(destination, folder, with_witness=wanted))
 
@@ -82,7 +83,7 @@ class Folders:
             and twin.size == version.size
             and abs((twin.modified_ns or 0) - (version.modified_ns or 0)) < _SAME_TIME_NS
         ):
-            key = (folder.connection.address, folder.path)
+            key = _key(folder.connection, folder.path)
             try:
                 await _once(self._probes, key, lambda: self._open(destination, folder, with_witness=True))
             except Denied:
@@ -93,12 +94,24 @@ class Folders:
 
     async def tidy(self) -> None:
         """Leave each folder that no delivery depends on. Nothing may be in flight."""
+        by_member: dict[str, list[Workspace]] = {}
         for workspace in self._unneeded():
+            member = workspace.endpoint["connection"] if self._run.transfer.fans_out else ""
+            by_member.setdefault(member, []).append(workspace)
+        leaving = (self._leave(member, workspaces) for member, workspaces in by_member.items())
+        for outcome in await asyncio.gather(*leaving, return_exceptions=True):
+            if outcome:
+                raise outcome
+
+    async def _leave(self, member: str, workspaces: list[Workspace]) -> None:
+        for workspace in workspaces:
             try:
-                await self._close(workspace)
+                async with self._run.members.turn(member):
+                    await self._close(workspace)
             except LogError:
                 raise
             except FerrybusError as error:
+                self._run.members.note_failure(member, error)
                 if self._is_configured(workspace):
                     self._run.observer.note(f"hidden files may remain until the next run: {error}")
                 else:  # a server that is gone for good must not be called at every poll
@@ -134,7 +147,8 @@ class Folders:
             names = []
         stuck = await sweep(self._run, connection, path, names)
         old_witness = next((each for each in stuck if f"-{WITNESS}-" in posixpath.basename(each)), None)
-        return Folder(connection, path, {name.casefold() for name in names}, old_witness=old_witness)
+        folded, shared = {name.casefold() for name in names}, bool(self._run.transfer.member)
+        return Folder(connection, path, folded, old_witness=old_witness, shared=shared)
 
     async def _open(self, destination: Destination, folder: Folder, *, with_witness: bool) -> str | None:
         run, connection, settings = self._run, folder.connection, destination.settings
@@ -197,6 +211,11 @@ class Folders:
     def _is_configured(self, workspace: Workspace) -> bool:
         destinations = self._run.transfer.destinations.values()
         return any(each.connection.address == workspace.endpoint["address"] for each in destinations)
+
+
+def _key(connection: Connection, path: str) -> tuple[str, str]:
+    """Members that share a folder each reach it by their own connection, which is open only in their turn."""
+    return f"{connection.name} {connection.address}", path
 
 
 async def _is_seen(connection: Connection, path: str) -> bool:

@@ -80,7 +80,8 @@ def _objection(pickup: Pickup, event: Event) -> str | None:
     data = event.data
     if event.type in _ALLOWED:
         delivery = pickup.delivery(data["delivery"])
-        if delivery.state not in _ALLOWED[event.type]:
+        given_up = data.get("decision") == "discard" and not delivery.done
+        if delivery.state not in _ALLOWED[event.type] and not given_up:
             return f"the delivery was {delivery.state}"
         staged = delivery.staged
         if (

@@ -127,7 +127,8 @@ async def doubt(attempt: Attempt, reason: str) -> None:
             attempt.event("file.resolved", "sending it again, as 'in_doubt: resend' says", decision="resend"),
         )
         return
-    advice = f"Ask the receiver, then: ferrybus resolve {pickup.id} --delivered|--resend|--discard"
+    member = attempt.delivery.member and f" --member '{attempt.delivery.member}'"
+    advice = f"Ask the receiver, then: ferrybus resolve {pickup.id}{member} --delivered|--resend|--discard"
     await run.journal.commit(
         attempt.event("file.in_doubt", f"in doubt: {reason}. {advice}", "error", reason=reason)
     )

@@ -19,7 +19,7 @@ from ferrybus.transfer.state import Pickup, Planned
 
 
 def needs_plan(run: Run, outputs: int) -> bool:
-    return outputs * len(run.transfer.destinations) != 1 or run.transfer.stores_outputs
+    return outputs != 1 or run.transfer.fans_out or run.transfer.stores_outputs
 
 
 async def plan(run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]) -> None:

@@ -1,7 +1,9 @@
 """What a run would do, for `run --dry-run`."""
 
+import asyncio
 import posixpath
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 from ferrybus.bus.events import Event
@@ -19,6 +21,25 @@ from ferrybus.transfer.run import unfinished
 from ferrybus.transfer.survey import Survey, survey
 
 _MESSAGES_SHOWN = 100
+
+
+async def preview_parts(
+    parts: Sequence[Transfer], storage: Storage, observer: Observer
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The files, and the faults of those members of a source group that cannot be listed."""
+    if not parts[0].member:
+        return await preview(parts[0], storage, observer), []
+    seats, faults = asyncio.Semaphore(parts[0].members_at_once), []
+
+    async def look(part: Transfer) -> list[dict[str, Any]]:
+        try:
+            async with seats:
+                return [file | {"member": part.member} for file in await preview(part, storage, observer)]
+        except FerrybusError as error:
+            faults.append(f"{part.member}: {str(error).removeprefix(f'{part.member}: ')}")
+            return []
+
+    return [file for files in await asyncio.gather(*map(look, parts)) for file in files], sorted(faults)
 
 
 async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> list[dict[str, Any]]:

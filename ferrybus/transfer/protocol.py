@@ -14,19 +14,20 @@ Recovery is no separate path. `advance` starts from whatever the log says, so th
 lost reply and the run after a kill are all the same call.
 """
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
-from ferrybus.transfer import delivery, payload, queue_source
+from ferrybus.transfer import delivery, fan_out, payload, queue_source
 from ferrybus.transfer.claiming import claim, claim_before_reading
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.disposal import dispose, keep
+from ferrybus.transfer.fan_out import Faults
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import Held, remember_content
 from ferrybus.transfer.pipeline import processed
@@ -40,7 +41,7 @@ from ferrybus.transfer.state import ONLY_DELIVERY, Delivery, Pickup
 async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready: bool) -> None:
     """Take a pickup as far as it can go. Only a survey can say that its source is ready to be read."""
     was_complete = pickup.complete
-    faults = await _each(pickup.deliveries.values(), lambda each: delivery.recover(run, pickup, each))
+    faults = await _recover(run, pickup)
     if pickup.held and not faults:
         return
     if pickup.untouched and not faults:
@@ -53,16 +54,33 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
                 await SourceReader(run, pickup).spool()  # the broker gives up before a person decides
             raise
     elif pickup.planned:
-        faults += await _send_planned(run, folders, pickup)
-    if faults:
-        raise faults[0]
+        faults = await _send_planned(run, folders, pickup, failed=faults) | faults
+    fan_out.raise_any(faults)
     if pickup.complete:
         await _finish(run, pickup, first_try=not was_complete)
 
 
+async def _recover(run: Run, pickup: Pickup) -> Faults:
+    async def recover(deliveries: list[Delivery]) -> list[Exception]:
+        return await _each(deliveries, partial(delivery.recover, run, pickup))
+
+    begun = [each for each in pickup.deliveries.values() if each.upload or each.staged]
+    return await fan_out.for_each_member(run, pickup, begun, recover)
+
+
 async def _all_blocked(run: Run, pickup: Pickup) -> bool:
-    deliveries = pickup.deliveries.values()
-    return bool(deliveries) and all([await delivery.is_still_blocked(run, each) for each in deliveries])
+    blocked = []
+
+    async def look(deliveries: list[Delivery]) -> list[Exception]:
+        blocked.extend([each for each in deliveries if await delivery.is_still_blocked(run, each)])
+        return []
+
+    if not pickup.deliveries or not all(each.in_the_way for each in pickup.deliveries.values()):
+        return False
+    faults = await fan_out.for_each_member(run, pickup, pickup.deliveries.values(), look)
+    if "" in faults:
+        raise faults[""]
+    return len(blocked) == len(pickup.deliveries)
 
 
 async def _start(run: Run, folders: Folders, pickup: Pickup) -> None:
@@ -86,11 +104,10 @@ async def _start(run: Run, folders: Folders, pickup: Pickup) -> None:
             await delivery.send(Shipment(run, pickup, only, destination, outputs[0], reader.facts), folders)
             return
         await plan(run, pickup, reader, outputs)
-    if faults := await _send_planned(run, folders, pickup):
-        raise faults[0]
+    fan_out.raise_any(await _send_planned(run, folders, pickup, failed=()))
 
 
-async def _send_planned(run: Run, folders: Folders, pickup: Pickup) -> list[Exception]:
+async def _send_planned(run: Run, folders: Folders, pickup: Pickup, *, failed: Container[str]) -> Faults:
     """Steps 2 to 5, from the content store. Destinations go side by side, and each gets its files in order."""
 
     async def send(each: Delivery) -> None:
@@ -100,30 +117,32 @@ async def _send_planned(run: Run, folders: Folders, pickup: Pickup) -> list[Exce
             return
         destination = run.transfer.destinations.get(each.planned.destination)
         if destination is None:
-            raise FerrybusError(f"its destination '{each.planned.destination}' is no longer configured.")
+            raise FerrybusError(
+                "this destination of it is no longer configured. Put it back, or give it up: "
+                f"ferrybus resolve {pickup.id} --discard --member '{each.member}'"
+            )
         stored = payload.from_plan(run, pickup, each.planned)
         await delivery.send(Shipment(run, pickup, each, destination, stored, dict), folders)
 
     strict = run.transfer.settings.on_error == "stop"
-    queues: dict[str, list[Delivery]] = {}
-    for each in pickup.deliveries.values():
-        if each.planned and not each.done:
-            queues.setdefault(each.planned.destination, []).append(each)
 
     async def work_through(queue: list[Delivery]) -> list[Exception]:
         faults: list[Exception] = []
         for each in queue:
+            if each.member and not each.done:  # a member's tries start here, and not at `advance`
+                faults += await _each([each], partial(delivery.recover, run, pickup))
             if each.state == "pending" and (each.upload is None or each.upload.resumable):
                 faults += await _each([each], send)
             if (strict and not each.done) or (faults and isinstance(faults[-1], Passing | LoginFailed)):
                 break
         return faults
 
-    results = await asyncio.gather(*map(work_through, queues.values()), return_exceptions=True)
-    for result in results:
-        if isinstance(result, BaseException):
-            raise result
-    return [fault for result in results if isinstance(result, list) for fault in result]
+    due = [
+        each
+        for each in pickup.deliveries.values()
+        if each.planned and not each.done and not (each.member and each.member in failed)
+    ]
+    return await fan_out.for_each_member(run, pickup, due, work_through)
 
 
 async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:

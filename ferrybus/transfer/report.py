@@ -36,6 +36,7 @@ class RunResult:
     in_doubt: list[dict[str, Any]] = field(default_factory=list)
     held: list[dict[str, Any]] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)  # those that belong to no one file
+    failing_members: list[str] = field(default_factory=list)  # of a source group
     finished: int = 0  # source files that were disposed of or kept
     waiting: int = 0  # source files left for a later run
     seconds: float = 0
@@ -60,6 +61,16 @@ class RunResult:
             case _ if event.level == "error" and "pickup" not in event.headers:
                 self.errors.append(data.get("error", event.message))
 
+    def add(self, member: str, part: "RunResult", *, only_successes: bool) -> None:
+        """Take in the result for one member of a source group."""
+        for key in ("delivered", "skipped", *(() if only_successes else ("failed", "in_doubt", "held"))):
+            getattr(self, key).extend(each | {"member": member} for each in getattr(part, key))
+        self.finished += part.finished
+        if not only_successes:
+            self.waiting += part.waiting
+            self.errors += [f"{member}: {each.removeprefix(f'{member}: ')}" for each in part.errors]
+            self.failing_members += [member] if part.state == "failed" else []
+
     def counts(self) -> dict[str, Any]:
         return {
             "state": self.state,
@@ -82,7 +93,8 @@ class RunResult:
         ]
         if not parts:
             parts = [{"failed": "failed", "succeeded": "done", "empty": "nothing to do"}[self.state]]
-        return f"{self.transfer}: {', '.join(parts)}"
+        trouble = f"; trouble with {', '.join(sorted(self.failing_members))}" if self.failing_members else ""
+        return f"{self.transfer}: {', '.join(parts)}{trouble}"
 
 
 def _facts(event: Event, *keys: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
+from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.journal import Journal, open_journal
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.state import Pickup, Remembered
@@ -15,20 +16,26 @@ _SHORTEST_ID = 4
 _PATIENCE = 15.0  # seconds; outlasts the quiet_for of an ordinary poll
 
 
-async def resolve(log: LogStore, file_id: str, decision: Decision, reason: str = "") -> tuple[str, Event]:
+async def resolve(
+    log: LogStore, file_id: str, decision: Decision, reason: str = "", member: str | None = None
+) -> tuple[str, Event]:
     """Returns the transfer's id, and the event that says what will happen."""
     transfer_id, pickup_id = await _locate(log, file_id)
-    async with open_journal(log, transfer_id, {"transfer": transfer_id}, patience=_PATIENCE) as journal:
+    async with open_journal(
+        log, transfer_id, {"transfer": split_id(transfer_id)[0]}, patience=_PATIENCE
+    ) as journal:
         file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
         if file is None:
             raise UsageError(f"{file_id} has just been settled by a run.")
         data = {"decision": decision, "by": current_user(), "reason": reason}
-        if isinstance(file, Remembered):
+        if member is not None:
+            events = _on_member(journal, file, member, decision, data)
+        elif isinstance(file, Remembered):
             events = _on_remembered(journal, file, decision, data)
         else:
             events = _on_pickup(journal, file, decision, data)
         await journal.commit(*events)
-    return transfer_id, events[0]
+    return split_id(transfer_id)[0], events[0]
 
 
 async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:
@@ -52,11 +59,46 @@ def _on_remembered(
     return [journal.file_event(file, "file.forgotten", "to be sent as a new file", data, effect="close")]
 
 
+def _on_member(
+    journal: Journal, file: Pickup | Remembered, member: str, decision: Decision, data: dict[str, str]
+) -> list[Event]:
+    """The other members' deliveries stay as they are."""
+    due = (
+        [each for each in file.deliveries.values() if each.planned and not each.done]
+        if isinstance(file, Pickup)
+        else []
+    )
+    chosen = [each for each in due if each.member == member]
+    if not chosen:
+        waiting = ", ".join(dict.fromkeys(each.member for each in due if each.member))
+        advice = f"Name one of: {waiting}." if waiting else "Leave --member out."
+        raise UsageError(f"{file.name} has no open delivery to '{member}'. {advice}")
+    if decision != "discard":
+        chosen = [each for each in chosen if each.state != "pending"]
+    if not chosen:
+        raise UsageError(
+            f"{file.name} is not in doubt at '{member}': every run tries it; --discard stops that."
+        )
+    what = {"delivered": "it arrived at", "resend": "it must go again to", "discard": "it is not to go to"}
+    message = f"{data['by']} says that {what[decision]} {member}"
+    return [
+        journal.file_event(file, "file.resolved", message, data | {"delivery": each.key}) for each in chosen
+    ]
+
+
 def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[str, str]) -> list[Event]:
     # A staged file that has failed may be bound for a server that is gone for good.
     unclear = pickup.in_doubt or [
         each for each in pickup.deliveries.values() if each.unsettled and pickup.error
     ]
+    # An answer from one receiver must not settle what concerns another.
+    touched = (
+        [each for each in pickup.deliveries.values() if not each.done] if decision == "discard" else unclear
+    )
+    if unclear and len(members := dict.fromkeys(each.member for each in touched)) > 1:
+        raise UsageError(
+            f"{pickup.name} is open for {', '.join(members)}. Decide for each, with --member NAME."
+        )
     blocked = any(each.in_the_way for each in pickup.deliveries.values())
     if decision == "discard" and (unclear or blocked or pickup.error or pickup.held):
         what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"

@@ -13,7 +13,7 @@ from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.transfer.carrier import Carrier
-from ferrybus.transfer.context import Run, Storage
+from ferrybus.transfer.context import Names, Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import forget_old_content
@@ -42,24 +42,36 @@ async def run_transfer(
     baseline: bool = False,
     honour_backoff: bool = False,
     replay: Replay | None = None,
+    names: Names | None = None,
+    recover_only: bool = False,
 ) -> RunResult:
-    """With `replay`, it sends that in place of the source's files.
+    """With `replay`, it sends that in place of the source's files. `names` and `recover_only` are for `run_parts`.
 
     Raises TransferBusy if another run is at work, and LogError if decisions cannot be recorded.
     """
     if baseline and transfer.source.is_queue:
         raise UsageError("--baseline is for folders: a queue holds only what has not been taken.")
     run_id, started = str(uuid.uuid4()), time.monotonic()
-    result = RunResult(transfer.name, run_id)
-    async with open_journal(storage.log, transfer.id, {"transfer": transfer.name, "run": run_id}) as journal:
-        run = Run(run_id, transfer, storage, journal, observer or Observer())
+    result = RunResult(transfer.label, run_id)
+    headers = {"transfer": transfer.name, "run": run_id} | (
+        {"member": transfer.member} if transfer.member else {}
+    )
+    async with open_journal(storage.log, transfer.id, headers) as journal:
+        run = Run(run_id, transfer, storage, journal, observer or Observer(), names)
         _prepare_journal(run, result)
         mistake, why_stopped = None, ""
         try:
             async with _stoppable(run, stop or asyncio.Event()) as stopped:
                 if journal.ledger.unfinished_runs:
                     await journal.commit(journal.preface.pop())
-                await _work(run, result, baseline=baseline, honour_backoff=honour_backoff, replay=replay)
+                await _work(
+                    run,
+                    result,
+                    baseline=baseline,
+                    honour_backoff=honour_backoff,
+                    replay=replay,
+                    recover_only=recover_only,
+                )
             why_stopped = stopped()
         except LogError:
             raise
@@ -74,7 +86,7 @@ async def run_transfer(
             await run.report(
                 "run.stopped", f"{why_stopped}; the rest goes with the next run", "error", error=why_stopped
             )
-        elif replay is None:
+        elif replay is None and not recover_only:
             await _record_health(run, result)
         result.seconds = time.monotonic() - started
         await _conclude(run, result)
@@ -125,7 +137,13 @@ async def _conclude(run: Run, result: RunResult) -> None:
 
 
 async def _work(
-    run: Run, result: RunResult, *, baseline: bool, honour_backoff: bool, replay: Replay | None
+    run: Run,
+    result: RunResult,
+    *,
+    baseline: bool,
+    honour_backoff: bool,
+    replay: Replay | None,
+    recover_only: bool,
 ) -> None:
     folders = Folders(run)
     carrier = Carrier(run, folders, result, honour_backoff=honour_backoff)
@@ -136,6 +154,8 @@ async def _work(
         await carrier.resume(unfinished(run))
         await folders.tidy()
         source = run.transfer.source.connection
+        if recover_only:
+            return
         if replay and carrier.halted:
             raise FerrybusError(
                 "not replayed: 'on_error: stop' lets nothing overtake a file that has not gone."
@@ -178,8 +198,7 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
 async def _drain_queue(run: Run, result: RunResult, carrier: Carrier, queue: QueueConnection) -> None:
     # Each receive counts against a message at the broker, so an outage must not be found out that way twice.
     if any(pickup.error and pickup.needs_source for pickup in run.journal.ledger.pickups.values()):
-        for destination in run.transfer.destinations.values():
-            await with_retries(run, partial(probe_destination, destination))
+        await _require_a_destination(run)
     received = False
     async for batch in batches(run, queue):
         received = True
@@ -190,6 +209,19 @@ async def _drain_queue(run: Run, result: RunResult, carrier: Carrier, queue: Que
             break
     if not received:
         await _report_findings(run, result, Survey(), baseline=False)
+
+
+async def _require_a_destination(run: Run) -> None:
+    """Of a group, one member that answers is enough."""
+    for number, (member, destination) in enumerate(run.transfer.destinations.items(), start=1):
+        try:
+            async with run.members.turn(member):
+                await with_retries(run, partial(probe_destination, destination))
+            return
+        except FerrybusError as fault:
+            run.members.note_failure(member, fault)
+            if isinstance(fault, Stopped) or number == len(run.transfer.destinations):
+                raise
 
 
 async def _release_unused_copies(run: Run) -> None:
@@ -230,7 +262,7 @@ async def _report_findings(run: Run, result: RunResult, found: Survey, baseline:
 
 
 def _prepare_journal(run: Run, result: RunResult) -> None:
-    journal, name = run.journal, run.transfer.name
+    journal, name = run.journal, run.transfer.label
     journal.preface = [
         journal.event(
             "run.interrupted",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from glob import escape as escape_glob
 
-from ferrybus.foundation.macros import RUN_MACROS, MacroValues, check_macros, expand
+from ferrybus.foundation.macros import RUN_MACROS, MacroValues, as_text, check_macros, expand
 from ferrybus.foundation.names import OWN_PREFIX
 
 _REGEX_PREFIX = "<regex>"
@@ -82,5 +82,5 @@ def _glob_selector(glob: str) -> Selector:
 def marker_selector(pattern: str) -> Selector:
     """Tells markers from the files that they release, even when that file is not there."""
     literal_parts = re.split(r"(?i)(?:%SourceFile(?:Name|Extension)%|\*)+", pattern)
-    regex = re.compile(".*".join(map(re.escape, literal_parts)), _ANY_CASE)
+    regex = re.compile(".*".join(re.escape(as_text(part)) for part in literal_parts), _ANY_CASE)
     return lambda name: regex.fullmatch(name) is not None

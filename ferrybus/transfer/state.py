@@ -96,6 +96,11 @@ class Delivery:
     reason: str = ""  # in doubt
 
     @property
+    def member(self) -> str:
+        """Of the destination's group, or empty."""
+        return self.planned.destination if self.planned else ""
+
+    @property
     def unsettled(self) -> bool:
         return self.state in ("staged", "withdrawing")
 
@@ -324,5 +329,7 @@ def _apply_to_delivery(delivery: Delivery, event: Event) -> None:
             delivery.state, delivery.upload = "skipped", None
         case "file.resolved" if data["decision"] == "delivered":
             delivery.state, delivery.inferred = "delivered", True
+        case "file.resolved" if data["decision"] == "discard":
+            delivery.state, delivery.upload = "discarded", None
         case "file.resolved":
             delivery.state, delivery.staged = "pending", None

@@ -83,7 +83,6 @@ def test_a_name_pattern_takes_the_source_name_as_plain_text(pattern, source, nam
         ("a_%Date.txt", "Write %Date%."),
         ("%Year%Month%", "Write %Month%."),
         ("%Guid%", "has no value here"),
-        ("{CP:/customer}", "has no {CP:...} values"),
     ],
 )
 def test_a_wrong_macro_is_refused_with_the_fix(pattern, fix):

@@ -128,7 +128,7 @@ def test_a_name_defined_in_two_files_shows_both_places(project):
 
 def test_a_transfer_can_override_its_connection_without_changing_it_for_others(project):
     text = BANK + "transfers:\n" + TO_BANK.format("a", "a", ", port: 2222") + TO_BANK.format("b", "b", "")
-    assert [each.destination_endpoint.settings.port for each in project.load(text).transfers.values()] == [
+    assert [each.endpoints[1].settings.port for each in project.load(text).transfers.values()] == [
         2222,
         22,
     ]
@@ -166,13 +166,14 @@ def test_references_work_in_numbers_lists_and_choices(project, monkeypatch):
     extra = "parallel: ${N}\norder: ${ORDER}\nretries: ${UNSET:-7}"
     text = config(source=source, extra=extra, after="${AFTER}", to="${file:folder.txt}")
     loaded = project.load(text).transfers["t"]
-    assert (loaded.source.match, loaded.source.subfolders, loaded.source.quiet_for) == (
+    _, source = loaded.sources[""]
+    assert (source.match, source.subfolders, source.quiet_for) == (
         ["*.xml", "b"],
         True,
         240,
     )
     assert (loaded.settings.parallel, loaded.settings.order, loaded.settings.retries) == (4, "name", 7)
-    assert (loaded.source.after.action, loaded.destination.path) == ("keep", "no: #[x")
+    assert (source.after.action, loaded.destinations[""][1].path) == ("keep", "no: #[x")
 
 
 @pytest.mark.parametrize("key", ["subfolders", "if_none", "quiet_for", "match", "marker"])

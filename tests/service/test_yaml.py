@@ -9,12 +9,12 @@ SFTP = "connections:\n  bank:\n    type: sftp\n    host: 127.0.0.1\n    user: ac
 @pytest.mark.parametrize("text", ["no", "on", "0123", "12:30", "1e3", "1.10", "0x1F", "2027-01-02", ".inf"])
 def test_text_stays_text(project, text):
     transfer = project.load(config(to=text, extra=f"group: {text}")).transfers["t"]
-    assert (transfer.destination.path, transfer.settings.group) == (text, text)
+    assert (transfer.destinations[""][1].path, transfer.settings.group) == (text, text)
 
 
 def test_the_schema_gives_each_value_its_type(project):
     transfer = project.load(config(source="subfolders: yes", extra="parallel: '010'")).transfers["t"]
-    assert (transfer.source.subfolders, transfer.settings.parallel) == (True, 10)
+    assert (transfer.sources[""][1].subfolders, transfer.settings.parallel) == (True, 10)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,9 @@ def test_the_schema_gives_each_value_its_type(project):
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(project, save):
-    assert project.load(save(config(to="lähtevät"))).transfers["t"].destination.path == "lähtevät"
+    assert (
+        project.load(save(config(to="lähtevät"))).transfer("t").destinations[""].settings.path == "lähtevät"
+    )
     assert project.mistake(save(config(source="subfolders: maybe")).replace(b"---\n", b"")).startswith(
         "ferrybus.yaml:7: subfolders"
     )
@@ -42,7 +44,7 @@ def test_a_file_reads_the_same_however_it_was_saved(project, save):
         ("match: !x", "single quotes"),
         ("marker: %Date%.done", "cannot start with %"),
         ("marker: {CP:x}", "single quotes"),
-        ("marker: '{CP:x}'", "has no {CP:...} values"),
+        ("marker: '{CP:x}'", "works only in a connection"),
         ("match: [${A}]", "single quotes"),
         ("match: “*.xml”", "curly quotes"),
         ("match: a.xml\xa0", "no-break space"),
@@ -92,7 +94,7 @@ def test_a_file_that_cannot_be_read_names_the_cause(project, content, line, fix)
 
 def test_anchors_share_settings_and_own_keys_win(project):
     text = "x-usual: &usual {quiet_for: 1m, after: keep}\n" + config(source="<<: *usual")
-    source = project.load(text).transfers["t"].source
+    source = project.load(text).transfer("t").source.settings
     assert (source.quiet_for, source.after.action) == (60, "delete")
 
 

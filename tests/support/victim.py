@@ -73,7 +73,7 @@ def _warm_up(world, seen):
         seen.add(kinds)
         import ferrybus.cli.run  # noqa: F401
 
-        for connection in load_config(world.config).transfer("job").connections:
+        for connection in load_config(world.config).parts("job")[0].connections:
             asyncio.run(connection.endpoint.close())
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.attention import find_concerns
+from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.invariants import verify
 from ferrybus.transfer.resolution import resolve
-from ferrybus.transfer.run import run_transfer
 from tests.support.acts import watching
 
 LONG_AGO = 1_600_000_000
@@ -124,9 +124,9 @@ class World:
             for callback in callbacks:
                 callback(moment)
 
-        transfer = load_config(self.config).transfer(name)
+        parts = load_config(self.config).parts(name)
         with watching(on_moment):
-            return self.with_storage(lambda storage: run_transfer(transfer, storage, **options))
+            return self.with_storage(lambda storage: run_parts(parts, storage, **options))
 
     def drain(self):
         """Run, with the receiver at work between runs, until nothing is left to do."""

@@ -1,0 +1,60 @@
+"""The members of a destination group during one run: how many are at work, and which are down."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+from ferrybus.endpoints import LoginFailed, Unreachable
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.transfer.definition import Transfer
+
+
+class Members:
+    def __init__(self, transfer: Transfer) -> None:
+        self._destinations = transfer.destinations
+        self._applies = transfer.fans_out
+        self._crowded = len(transfer.destinations) > transfer.members_at_once
+        self._seats = asyncio.Semaphore(transfer.members_at_once)
+        self._doors: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._users = Counter[str]()
+        self._down: dict[str, str] = {}
+
+    @asynccontextmanager
+    async def turn(self, member: str) -> AsyncIterator[None]:
+        """Files that want one member share its seat. The last to leave hangs up, if seats are scarce."""
+        if not self._applies:
+            yield
+            return
+        self._require_up(member)
+        async with self._doors[member]:
+            if not self._users[member]:
+                await self._seats.acquire()
+            self._users[member] += 1
+        try:
+            self._require_up(member)
+            yield
+        finally:
+            async with self._doors[member]:
+                self._users[member] -= 1
+                if not self._users[member]:
+                    try:
+                        if self._crowded and member in self._destinations:
+                            await self._destinations[member].connection.endpoint.close()
+                    finally:
+                        self._seats.release()
+
+    def note_failure(self, member: str, fault: Exception) -> None:
+        """A member that is out of reach is not called again in this run."""
+        if member and isinstance(fault, Unreachable | LoginFailed):
+            self._down[member] = str(fault)
+
+    def _require_up(self, member: str) -> None:
+        if member in self._down:
+            raise FerrybusError(self._down[member])
+
+
+def name_failures(faults: Mapping[str, Exception]) -> str:
+    names = sorted(faults)
+    causes = (f"{name}: {str(faults[name]).removeprefix(f'{name}: ').rstrip('.')}." for name in names)
+    return f"failed for {', '.join(names)}. {' '.join(causes)}"
