@@ -178,6 +178,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--batch", metavar="ID", help="only this batch, or the files that it was the last to work on")
     add("-n", "--last", metavar="N", type=_natural, default=50, help="how many to show (default: 50)")
 
+    add = command("secret", "secret:secret", "keep the encrypted values that {ECP:key} stands for")
+    add("action", choices=["init", "public-key", "set", "list", "rotate", "prune"])
+    add(
+        "key", metavar="KEY", nargs="?", help="for set, which takes the value from a prompt or standard input"
+    )
+    add("value", nargs="*", help=argparse.SUPPRESS)
+    add("--connection", metavar="NAME", help="set it for this connection alone")
+
     command("verify", "log:verify", "check the log's invariants")
     return parser
 

@@ -1,6 +1,7 @@
 """Settings that must never reach a log, a mail, a page or an error."""
 
 import re
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,12 @@ from ferrybus.foundation.references import (
     is_bare_reference,
     resolve,
 )
+from ferrybus.foundation.vault import KEY_NAME, Vault
+
+# Set while a configuration is read, so that every settings model, a plug-in's too, finds its encrypted values.
+VAULT: ContextVar[Vault | None] = ContextVar("vault", default=None)
+CONNECTION: ContextVar[str] = ContextVar("connection", default="")
+_ENCRYPTED = re.compile(rf"\{{ECP:({KEY_NAME})\}}")
 
 
 class Secret:
@@ -21,9 +28,12 @@ class Secret:
     def __init__(self, written: str, folder: Path = Path()) -> None:
         self._written = written
         self._folder = folder
+        self._vault, self._connection = VAULT.get(), CONNECTION.get()
 
     def reveal(self) -> str:
         """Look the value up now, so that a changed secret file needs no restart."""
+        if self._vault and (encrypted := _ENCRYPTED.fullmatch(self._written)):
+            return self._vault.look_up(encrypted[1], self._connection)
         return resolve(self._written, self._folder)
 
     @property
@@ -34,6 +44,8 @@ class Secret:
     @property
     def file(self) -> Path | None:
         """The file that holds the value, if one does."""
+        if self._vault and (encrypted := _ENCRYPTED.fullmatch(self._written)):
+            return self._vault.file(self._vault.name_for(encrypted[1], self._connection))
         inside = (self.reference or "")[2:-1]
         return file_path(inside, self._folder) if inside.startswith("file:") else None
 
@@ -56,6 +68,12 @@ class Secret:
             value = value.written
         if not isinstance(value, str):
             raise ValueError("this must be text. Put it in single quotes.")
-        if re.search(r"\{E?CP:", value):  # it would reach a partner as the password
+        # Taken as plain text, either would reach a partner as the password.
+        if "{CP:" in value:
             raise ValueError("this has no value here. {CP:...} needs a 'connection' with data.")
+        if "{ECP:" in value and not (VAULT.get() and _ENCRYPTED.fullmatch(value)):
+            raise ValueError(
+                "{ECP:key} must be the whole value, in a configuration file. A key has letters, digits, dots, dashes "
+                "and underscores."
+            )
         return cls(value, (info.context or {}).get("folder", Path()))

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator
+from contextvars import copy_context
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,8 +16,10 @@ from ferrybus.foundation.connection_data import ConnectionData, DataError, fill
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, describe, suggest
 from ferrybus.foundation.macros import as_text, check_macros
 from ferrybus.foundation.plugins import P, Registry
+from ferrybus.foundation.secrets import CONNECTION, VAULT
 from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings, local_path
 from ferrybus.foundation.validation import S, drop_empty_values, fields_of, locate, unknown_key, validate
+from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import Items, Section, load_yaml, shown_path
 from ferrybus.log_addins import ADDINS
 from ferrybus.log_addins.settings import SubscriptionSettings
@@ -60,8 +63,13 @@ class ConnectionSettings(Settings):
 
 def read_config(path: Path, problems: list[Problem]) -> Config:
     """All that is sound. What is not is left out, and goes into `problems` or, for the service's parts, `warnings`."""
+    return copy_context().run(_read_config, path, problems)  # so that VAULT is set for this reading alone
+
+
+def _read_config(path: Path, problems: list[Problem]) -> Config:
     loader = _Loader(_require_file(path), problems)
     root = loader.read_file(loader.main)
+    VAULT.set(Vault(loader.main.parent, root.state_folder))
     connections = {name: loader.connection(name, node) for name, node in loader.named["connections"].items()}
     loader.groups = {name: loader.group(name, node) for name, node in loader.named["groups"].items()}
     transfers = {
@@ -359,7 +367,9 @@ class _Loader(SectionReader):
     def _endpoint(
         self, name: str, section: Section, base: str, other_keys: list[str]
     ) -> EndpointConfig | None:
+        outside = CONNECTION.set(name)
         loaded = self._plugin(ENDPOINTS, section, other_keys)
+        CONNECTION.reset(outside)
         return EndpointConfig(loaded[0], section["type"], name, loaded[1], base, section) if loaded else None
 
     def _steps(self, parts: Section) -> list[StepConfig] | None:
