@@ -35,6 +35,7 @@ class Carrier:
         self._honour_backoff = honour_backoff
         self._strict = run.transfer.settings.on_error == "stop"
         self._failed: set[str] = set()
+        self._backing_off: set[str] = set()
         self._barred = False  # nothing may overtake a file that has not gone
         self._out_of_reach = False
 
@@ -48,6 +49,20 @@ class Carrier:
 
         await self._in_lanes(pickups, carry)
         self._out_of_reach = False  # that may have been a server which new files no longer go to
+
+    async def catch_up(self, pickups: Sequence[Pickup]) -> None:
+        """Serve the members that were put off. A file that failed for others has this try's outcome instead."""
+        members, self._run.members.put_off = self._run.members.put_off, set()
+        due = {
+            pickup.id: pickup
+            for pickup in pickups
+            if pickup.id not in self._backing_off
+            and any(each.member in members and not each.done for each in pickup.deliveries.values())
+        }
+        self._honour_backoff = False
+        self._failed -= set(due)
+        self._result.failed = [each for each in self._result.failed if each["id"] not in due]
+        await self.resume(list(due.values()))
 
     async def send(self, candidates: Sequence[Candidate], blocked_sessions: Iterable[str] = ()) -> None:
         run, blocked = self._run, set(blocked_sessions)
@@ -73,6 +88,7 @@ class Carrier:
             return
         if self._honour_backoff and due and due > clock.now():
             self._failed.add(pickup.id)
+            self._backing_off.add(pickup.id)
             self._result.waiting += 1
             self._barred |= self._strict
             return

@@ -23,7 +23,8 @@ async def for_each_member(
     """`act` gets one member's deliveries, and gives their faults."""
     queues: dict[str, list[Delivery]] = {}
     for each in deliveries:
-        queues.setdefault(each.member, []).append(each)
+        if each.done or each.member not in run.members.put_off:
+            queues.setdefault(each.member, []).append(each)
     faults: Faults = {}
 
     async def serve(member: str) -> None:

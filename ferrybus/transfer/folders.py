@@ -97,7 +97,8 @@ class Folders:
         by_member: dict[str, list[Workspace]] = {}
         for workspace in self._unneeded():
             member = workspace.endpoint["connection"] if self._run.transfer.fans_out else ""
-            by_member.setdefault(member, []).append(workspace)
+            if member not in self._run.members.put_off:
+                by_member.setdefault(member, []).append(workspace)
         leaving = (self._leave(member, workspaces) for member, workspaces in by_member.items())
         for outcome in await asyncio.gather(*leaving, return_exceptions=True):
             if outcome:

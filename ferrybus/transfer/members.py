@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from ferrybus.endpoints import LoginFailed, Unreachable
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.state import Pickup
 
 
 class Members:
@@ -19,6 +20,16 @@ class Members:
         self._doors: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._users = Counter[str]()
         self._down: dict[str, str] = {}
+        self.put_off: set[str] = set()  # until the others have had all that this run brings
+
+    def put_off_failing(self, pickups: Iterable[Pickup]) -> None:
+        """Or, for as long as a member is down, each run would wait for it before anyone got a new file."""
+        due = [(pickup, each) for pickup in pickups for each in pickup.deliveries.values() if not each.done]
+        failing = {each.member for pickup, each in due if pickup.error and each.state != "in_doubt"}
+        # A file that starts over forgets its uploads, so those must be cleared first.
+        failing -= {each.member for pickup, each in due if each.upload and pickup.untouched}
+        if self._applies and not failing.issuperset(self._destinations):
+            self.put_off = failing
 
     @asynccontextmanager
     async def turn(self, member: str) -> AsyncIterator[None]:

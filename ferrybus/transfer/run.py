@@ -9,7 +9,7 @@ from functools import partial
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError, Superseded
-from ferrybus.endpoints.errors import connection_at_fault
+from ferrybus.endpoints.errors import EndpointError, connection_at_fault
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.transfer.carrier import Carrier
@@ -150,6 +150,8 @@ async def _work(
     for pickup in run.journal.ledger.pickups.values():
         for delivery in pickup.deliveries.values():
             run.note_names_in_use(pickup, delivery)
+    if not (replay or run.transfer.source.is_queue or run.transfer.settings.on_error == "stop"):
+        run.members.put_off_failing(run.journal.ledger.pickups.values())
     try:
         await carrier.resume(unfinished(run))
         await folders.tidy()
@@ -167,7 +169,12 @@ async def _work(
         elif isinstance(source, QueueConnection):
             await _drain_queue(run, result, carrier, source)
         else:
-            await _take_from_folder(run, result, carrier, baseline=baseline)
+            try:
+                await _take_from_folder(run, result, carrier, baseline=baseline)
+            except EndpointError:  # what is stored can go without the source
+                await carrier.catch_up(unfinished(run))
+                raise
+            await carrier.catch_up(unfinished(run))
     except Stopped:
         pass
     except Superseded:

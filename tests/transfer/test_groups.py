@@ -126,6 +126,24 @@ def test_a_member_that_is_down_is_not_tried_again_for_each_file(world):
     assert (len(calls), len(result.delivered), len(result.failed)) == (3, 5, 5)
 
 
+def test_a_member_that_failed_before_is_called_only_when_the_others_have_the_new_files(world):
+    regroup(world, "destination", ["a", "b"], retries=0)
+    seen = []
+
+    def outage(moment):
+        if moment.matches("before list /destination/b"):
+            seen.append(world.destination.visible())
+            raise Unreachable("down")
+
+    for name in ("old", "new"):
+        world.will_produce(name, PAYMENT)
+        result = world.run(outage)
+    assert (seen[1:], len(result.failed)) == ([["a/new", "a/old"]], 2)
+    assert world.run().state == "succeeded"
+    world.let_receiver_act()
+    world.assert_each_arrived_once([(name, PAYMENT) for name in ("a/new", "a/old", "b/new", "b/old")])
+
+
 def test_only_so_many_members_are_connected_at_once(world, monkeypatch):
     regroup(world, "destination", SHOPS[:12], parallel=3)
     world.source.put("1", PAYMENT)
@@ -156,6 +174,7 @@ def test_a_newer_version_goes_on_while_a_member_still_lacks_the_older(world, dea
     assert len(world.run().delivered) == 2
     assert world.destination.files() == dict.fromkeys(["a/prices", "b/prices"], OTHER + b"!")
     assert world.source.names() == []
+    world.assert_tidy()
 
 
 def test_a_removed_member_keeps_the_source_until_given_up_and_an_added_one_gets_later_files(
