@@ -4,6 +4,7 @@ A mail reports every matching event since the last mail. So the one question is 
 for a reminder, or for a recovery. Repeats need no copy while they wait, because the log has them.
 """
 
+import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation import clock
-from ferrybus.monitor.causes import URGENT, cause_of, part_of
+from ferrybus.monitor.causes import URGENT, cause_of, is_engines, part_of
 from ferrybus.monitor.memory import key_of, read_mark
 from ferrybus.monitor.passes import Monitor, Pass
 from ferrybus.monitor.problems import Condition, Problem
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 URGENT_INTERVAL = 10.0  # in `serve`; a whole batch can fall into doubt, file by file
 _PAGE = 200  # an event may be large
-_SAVE_EVERY = 50_000  # events that do not match, so that a pass with a time limit still gets on
+_SURVEY_SHARE = 0.25  # of a pass's time; putting events into a mail takes longer than finding them
 
 
 @dataclass
@@ -49,10 +50,11 @@ async def first_position(monitor: Monitor, lease: Lease | None) -> int:
 
 
 class BusPass:
-    def __init__(self, this: Pass, conditions: Conditions) -> None:
+    def __init__(self, this: Pass, conditions: Conditions, seconds: float) -> None:
         self._pass, self._conditions, self._monitor = this, conditions, this.monitor
-        self._problems = this.memory.problems
+        self._problems, self._repeats = this.memory.problems, this.memory.notes.repeats
         self._now, self._pause = this.now.timestamp(), this.monitor.settings.remind_after
+        self._deadline = time.monotonic() + seconds * _SURVEY_SHARE
         self._has_news = self._is_urgent = False
         self._seen: set[tuple[str, str]] = set()
         self._erring: set[tuple[str, str]] = set()
@@ -60,23 +62,27 @@ class BusPass:
     async def run(self, least_interval: float) -> None:
         this, log, name = self._pass, self._monitor.log, self._monitor.name
         this.memory.notes.source = this.memory.notes.error = None  # in case it had an outside source before
+        if await this.is_jammed():
+            return
         cursors = await log.cursors()
         mailed = cursors.get(key_of(name))
         if mailed is None:
             mailed = await first_position(self._monitor, this.lease)
-        read, head = max(mailed, cursors.get(read_mark(name), 0)), await last_position(log)
+        read = max(mailed, cursors.get(read_mark(name), 0))
         self._forget_old_problems()
-        mailed = await self._survey(mailed, read, head)
+        head = await self._survey(read)
         for key, problem in self._problems.items():
             if problem.kind == "transfer":
                 problem.observe(await self._condition(problem), self._now, saw_error=key in self._erring)
-        if self._has_news or any(map(self._is_due, self._problems.values())):
+        has_news = self._has_news or self._repeats.is_due(self._pause, self._now)
+        if has_news or any(map(self._is_due, self._problems.values())):
             if this.must_wait(min(least_interval, URGENT_INTERVAL) if self._is_urgent else least_interval):
                 return
             await this.report(self._matching(mailed, head), await self._states())
             for problem in self._problems.values():
                 problem.note_mail(self._pause, self._now)
-        this.outcome.counting = [each.name for each in self._problems.values() if each.holds_events]
+            self._repeats.note_mail(self._pause, self._now)
+        this.outcome.counting = this.memory.counting
         if this.outcome.counting:
             await this.commit(Cursor(read_mark(name), head) if head != read else None)
             return
@@ -88,25 +94,28 @@ class BusPass:
         for key in [key for key, each in self._problems.items() if each.is_over(self._pause, self._now)]:
             del self._problems[key]
 
-    async def _survey(self, mailed: int, read: int, head: int) -> int:
-        """Take in what is new. Returns `mailed`, which moves on for as long as nothing matches."""
+    async def _survey(self, read: int) -> int:
+        """Take in what is new, or as much as there is time for. Returns how far that is."""
         this, log, conditions = self._pass, self._monitor.log, self._conditions
         if conditions.position != read:
             conditions.known.clear()
-        is_clear = not any(each.holds_events for each in self._problems.values())
+        head = await last_position(log)
         async for event in _between(log, read, head):
             if (part := part_of(event)) and part.kind == "transfer":
                 conditions.known.pop(part.id, None)
             if this.matches(event):
-                is_clear = False
                 self._take_in(event)
-            elif is_clear and this.lease and event.position - mailed >= _SAVE_EVERY:
-                mailed = event.position
-                await log.append([], lease=this.lease, cursor=Cursor(key_of(self._monitor.name), mailed))
+            if read + _PAGE <= event.position < head and time.monotonic() > self._deadline:
+                head = event.position
+                this.note_backlog()
+                break
         conditions.position = head
-        return mailed
+        return head
 
     def _take_in(self, event: Event) -> None:
+        if not is_engines(event):
+            self._repeats.see(event, self._now)
+            return
         part, cause = part_of(event), cause_of(event)
         self._has_news |= not (part and cause)
         self._is_urgent |= event.type in URGENT
@@ -149,7 +158,7 @@ class BusPass:
         async for event in _between(self._monitor.log, after, last):
             if self._pass.matches(event):
                 problem = self._problems.get((part.kind, part.id)) if (part := part_of(event)) else None
-                yield event, problem is not None and cause_of(event) in problem.causes
+                yield event, cause_of(event) in problem.causes if problem else self._repeats.is_repeat(event)
 
 
 async def _between(log: LogStore, after: int, last: int) -> AsyncGenerator[Event, None]:
