@@ -139,7 +139,7 @@ def _apply_to_delivery(delivery: Delivery, event: Event, time: str) -> None:
     data = event.data
     delivery.state = _DELIVERY_STATES.get(event.type, delivery.state)
     if event.type == "file.resolved":
-        delivery.state = "delivered" if data["decision"] == "delivered" else "pending"
+        delivery.state = {"delivered": "delivered", "discard": "discarded"}.get(data["decision"], "pending")
     if endpoint := data.get("endpoint") or data.get("upload", {}).get("endpoint"):
         delivery.connection = connection_name(endpoint)
     if "path" in data:
