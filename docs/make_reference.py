@@ -20,7 +20,7 @@ from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.service.catalogue import REGISTRIES
 from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.groups import GroupSettings
-from ferrybus.service.loading import ConnectionSettings
+from ferrybus.service.transfer_loading import ConnectionSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
 PAGE = Path(__file__).with_name("reference.md")

@@ -11,7 +11,7 @@ from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.service.catalogue import PluginType
 from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.groups import GroupSettings
-from ferrybus.service.loading import ConnectionSettings
+from ferrybus.service.transfer_loading import ConnectionSettings
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
 Schema = dict[str, Any]
