@@ -66,7 +66,9 @@ def part_of(event: Event) -> Part | None:
         if name := event.headers.get(kind):
             # A transfer's streams go by its id, which need not be its name.
             stream = event.stream or ""
-            return Part(kind, stream.split("/")[1] if stream.startswith(f"{kind}/") else name, name)
+            # Each member of a source group fails and recovers by itself.
+            label = f"{name}@{member}" if (member := event.headers.get("member")) else name
+            return Part(kind, stream.split("/")[1] if stream.startswith(f"{kind}/") else label, label)
     return None
 
 

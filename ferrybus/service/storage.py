@@ -12,9 +12,11 @@ from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.names import folder_of
 from ferrybus.service.config import Config
+from ferrybus.service.places import example_macros
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, path_below, split_id
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.listing import changes_with_time
 
 
 @asynccontextmanager
@@ -43,11 +45,9 @@ async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collect
         if not (regrouped or renamed):
             continue
         ledger = await Ledger.load(log, old_id)
-        addresses = {each.source["address"] for each in ledger.pickups.values()}
-        addresses |= {each.address for each in ledger.remembered.values()}
         for each in regrouped or renamed:
             if not _continues(each, ledger) or (
-                regrouped and each.source.connection.address not in addresses
+                regrouped and not _takes_files_of(each, ledger, is_new=each.id not in in_log)
             ):
                 continue
             if regrouped:
@@ -64,6 +64,20 @@ async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collect
             problems.append(Problem(config.transfers[each.name].section.position, message))
     if problems:
         raise ConfigError(problems)
+
+
+def _takes_files_of(transfer: Transfer, old: Ledger, *, is_new: bool) -> bool:
+    """Members may share a folder, and differ only in `match`."""
+    source, values = transfer.source, example_macros(transfer)
+    files = [
+        (each.source["address"], posixpath.join(each.folder, each.file_name)) for each in old.pickups.values()
+    ]
+    files += [(each.address, each.path) for each in old.remembered.values()]
+    may_later = is_new and changes_with_time(source)
+    return any(
+        address == source.connection.address and (may_later or source.would_take(path, values))
+        for address, path in files
+    )
 
 
 def _continues(transfer: Transfer, old: Ledger) -> bool:

@@ -36,6 +36,7 @@ class Carrier:
         self._strict = run.transfer.settings.on_error == "stop"
         self._failed: set[str] = set()
         self._backing_off: set[str] = set()
+        self._found_ready: set[str] = set()  # while members are put off
         self._barred = False  # nothing may overtake a file that has not gone
         self._out_of_reach = False
 
@@ -50,19 +51,25 @@ class Carrier:
         await self._in_lanes(pickups, carry)
         self._out_of_reach = False  # that may have been a server which new files no longer go to
 
-    async def catch_up(self, pickups: Sequence[Pickup]) -> None:
+    async def catch_up(self) -> None:
         """Serve the members that were put off. A file that failed for others has this try's outcome instead."""
         members, self._run.members.put_off = self._run.members.put_off, set()
         due = {
             pickup.id: pickup
-            for pickup in pickups
+            for pickup in (self._run.journal.ledger.pickups.values() if members else ())
             if pickup.id not in self._backing_off
+            and not pickup.vanished
+            and (pickup.id in self._found_ready or not pickup.needs_source)
             and any(each.member in members and not each.done for each in pickup.deliveries.values())
         }
         self._honour_backoff = False
         self._failed -= set(due)
         self._result.failed = [each for each in self._result.failed if each["id"] not in due]
-        await self.resume(list(due.values()))
+
+        async def carry(pickup: Pickup) -> None:
+            await self._carry(pickup, source_is_ready=pickup.id in self._found_ready)
+
+        await self._in_lanes(list(due.values()), carry)
 
     async def send(self, candidates: Sequence[Candidate], blocked_sessions: Iterable[str] = ()) -> None:
         run, blocked = self._run, set(blocked_sessions)
@@ -74,6 +81,8 @@ class Carrier:
                 self._result.waiting += 1
                 return
             pickup = await take_in(run, candidate)
+            if run.members.put_off and not candidate.refusal:
+                self._found_ready.add(pickup.id)
             await self._carry(pickup, source_is_ready=True, refusal=candidate.refusal)
             if session and not pickup.complete:
                 blocked.add(session)

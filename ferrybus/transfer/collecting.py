@@ -8,7 +8,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
 from ferrybus.bus.store import LeaseHeld, LogError, LogStore
@@ -16,8 +16,8 @@ from ferrybus.bus.writer import LEASE_SECONDS, exclusive_writer
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.transfer.context import Names, Storage
 from ferrybus.transfer.definition import Transfer, split_id
-from ferrybus.transfer.journal import TransferBusy
-from ferrybus.transfer.ledger import Ledger, lease_name, transfers_with_open_streams
+from ferrybus.transfer.journal import TransferBusy, open_journal
+from ferrybus.transfer.ledger import Ledger, lease_name, stream_name, transfers_with_open_streams
 from ferrybus.transfer.replaying import Replay
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.run import run_transfer
@@ -49,6 +49,7 @@ async def run_parts(
             recover_only=recover_only,
         )
 
+    await _clear_former_members(storage.log, parts)
     if not first.member:
         return await run(first, None)
     if replay:
@@ -91,6 +92,22 @@ async def run_parts(
         (observer or Observer()).note(total.errors[-1])
     total.seconds = time.monotonic() - started
     return total
+
+
+async def _clear_former_members(log: LogStore, parts: Sequence[Transfer]) -> None:
+    """No run will come to say that their trouble is over, so `status` would fail for ever. Their files stay."""
+    group_id = split_id(parts[0].id)[0]
+    known = {group_id} | {each async for each in transfers_with_open_streams(log, f"{group_id}@")}
+    for former in sorted(known - {each.id for each in parts}):
+        if await log.open_streams(stream := stream_name(former, "health")):
+            member = split_id(former)[1]
+            headers = {"transfer": parts[0].name} | ({"member": member} if member else {})
+            with suppress(TransferBusy):
+                async with open_journal(log, former, headers) as journal:
+                    message = f"cleared: {member or 'its former connection'} is no longer a source"
+                    await journal.commit(
+                        journal.event("transfer.recovered", message, stream=stream, effect="close")
+                    )
 
 
 async def _names_in_use(log: LogStore, group_id: str) -> tuple[Names, set[str]]:

@@ -84,9 +84,9 @@ class Ledger:
         return None
 
 
-async def transfers_with_open_streams(store: LogStore) -> AsyncIterator[str]:
+async def transfers_with_open_streams(store: LogStore, prefix: str = "") -> AsyncIterator[str]:
     after = ""
-    while page := await store.open_streams(STREAMS, after=after, limit=1):
+    while page := await store.open_streams(STREAMS + prefix, after=after, limit=1):
         transfer_id = next(iter(page)).split("/")[1]
         yield transfer_id
         after = f"{STREAMS}{transfer_id}/~"  # past all of its streams

@@ -59,7 +59,7 @@ def marker_is_proof(candidate: Candidate) -> bool:
         used = earlier.marker
     else:
         used = earlier.marker.version if earlier and earlier.marker else None
-    return candidate.marker is not None and candidate.marker.version != used
+    return candidate.marker is not None and candidate.marker.version not in (used, *candidate.spent_markers)
 
 
 async def report_long_waits(run: Run, unreleased: Sequence[Candidate]) -> None:

@@ -32,6 +32,7 @@ class Candidate:
     envelope: Envelope = field(default_factory=Envelope)
     pickup: Pickup | None = None  # an earlier run found this same file, and nothing of it has gone
     replaces: Pickup | Remembered | None = None  # an older file under this path
+    spent_markers: tuple[Version, ...] = ()  # they released older files under this path that are not finished
 
 
 async def recognise(
@@ -113,6 +114,8 @@ def _link_to_earlier(candidate: Candidate, here: Sequence[Pickup | Remembered]) 
             candidate.pickup = file
         elif file.needs_source:
             candidate.replaces = file
+        elif file.marker:
+            candidate.spent_markers += (file.marker.version,)
 
 
 def _note_presence(

@@ -8,7 +8,8 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.journal import Journal, open_journal
-from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.ledger import Ledger, stream_name, transfers_with_open_streams
+from ferrybus.transfer.replaying import Record
 from ferrybus.transfer.state import Pickup, Remembered
 
 Decision = Literal["delivered", "resend", "discard"]
@@ -21,9 +22,9 @@ async def resolve(
 ) -> tuple[str, Event]:
     """Returns the transfer's id, and the event that says what will happen."""
     transfer_id, pickup_id = await _locate(log, file_id)
-    async with open_journal(
-        log, transfer_id, {"transfer": split_id(transfer_id)[0]}, patience=_PATIENCE
-    ) as journal:
+    name, source_member = split_id(transfer_id)
+    headers = {"transfer": name} | ({"member": source_member} if source_member else {})
+    async with open_journal(log, transfer_id, headers, patience=_PATIENCE) as journal:
         file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
         if file is None:
             raise UsageError(f"{file_id} has just been settled by a run.")
@@ -32,10 +33,11 @@ async def resolve(
             events = _on_member(journal, file, member, decision, data)
         elif isinstance(file, Remembered):
             events = _on_remembered(journal, file, decision, data)
+            await _refuse_if_members_have_it(log, transfer_id, file)
         else:
             events = _on_pickup(journal, file, decision, data)
         await journal.commit(*events)
-    return split_id(transfer_id)[0], events[0]
+    return name, events[0]
 
 
 async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:
@@ -59,6 +61,17 @@ def _on_remembered(
     return [journal.file_event(file, "file.forgotten", "to be sent as a new file", data, effect="close")]
 
 
+async def _refuse_if_members_have_it(log: LogStore, transfer_id: str, file: Remembered) -> None:
+    """As a new file it would go to the whole group."""
+    story = [event async for event in log.read_all(stream=stream_name(transfer_id, "file", file.id))]
+    plans = Record(story).deliveries().values() if Record(story).of_type("file.planned") else ()
+    if members := sorted({each.destination for each in plans if each.destination}):
+        raise UsageError(
+            f"{file.name} has already gone to {', '.join(members)}, and would go there again. To send it to the "
+            "whole group all the same, write it anew in the source."
+        )
+
+
 def _on_member(
     journal: Journal, file: Pickup | Remembered, member: str, decision: Decision, data: dict[str, str]
 ) -> list[Event]:
@@ -74,7 +87,8 @@ def _on_member(
         advice = f"Name one of: {waiting}." if waiting else "Leave --member out."
         raise UsageError(f"{file.name} has no open delivery to '{member}'. {advice}")
     if decision != "discard":
-        chosen = [each for each in chosen if each.state != "pending"]
+        has_failed = isinstance(file, Pickup) and bool(file.error)  # else the next run finds out for itself
+        chosen = [each for each in chosen if each.state == "in_doubt" or (each.unsettled and has_failed)]
     if not chosen:
         raise UsageError(
             f"{file.name} is not in doubt at '{member}': every run tries it; --discard stops that."

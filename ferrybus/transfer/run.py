@@ -172,9 +172,9 @@ async def _work(
             try:
                 await _take_from_folder(run, result, carrier, baseline=baseline)
             except EndpointError:  # what is stored can go without the source
-                await carrier.catch_up(unfinished(run))
+                await carrier.catch_up()
                 raise
-            await carrier.catch_up(unfinished(run))
+            await carrier.catch_up()
     except Stopped:
         pass
     except Superseded:

@@ -289,6 +289,8 @@ def apply(pickup: Pickup, event: Event) -> None:
         case "file.failed":
             pickup.own_faults += data["own_fault"]
             pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
+        case "file.resolved" if _others_lack_it(pickup, pickup.delivery(data["delivery"]).member):
+            pickup.failures = 0  # ends the back-off; the error stays, for it may be theirs
         case "file.delivered" | "file.resolved":
             pickup.failures, pickup.error, pickup.failed_at = 0, "", None
         case "file.set_aside":
@@ -306,6 +308,10 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.claim, pickup.archive, pickup.vanished = data["claim"], data["archive"], None
         case "file.vanished":
             pickup.vanished, pickup.error = event.time, ""
+
+
+def _others_lack_it(pickup: Pickup, member: str) -> bool:
+    return any(each.member != member and not each.done for each in pickup.deliveries.values())
 
 
 def _apply_to_delivery(delivery: Delivery, event: Event) -> None:

@@ -9,6 +9,11 @@ import pytest
 
 from ferrybus.endpoints import Unreachable
 from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.log_addins.transfer_view import files
+from ferrybus.monitor.causes import part_of
+from ferrybus.service.checks import load_config
+from ferrybus.service.storage import refuse_renamed_transfers
+from ferrybus.transfer.context import Run
 from tests.support import project as support
 from tests.support.victim import KILLED
 from tests.transfer.scenarios import OTHER, PAYMENT
@@ -277,3 +282,112 @@ def test_members_on_a_real_server_reconnect_after_their_turn(new_world):
     world.source.put("prices", PAYMENT)
     world.run()
     assert world.destination.files() == {"a/prices": PAYMENT, "b/prices": PAYMENT}
+
+
+def test_a_file_that_some_members_got_is_not_sent_to_them_again_after_it_was_set_aside(world, project, dead):
+    regroup(world, "destination", ["a", "b"], down={"b": dead}, retries=0)
+    world.source.put("prices", PAYMENT)
+    (failure,) = world.run().failed
+    world.resolve("discard")
+    world.run()
+    refusal = command(project, world, "resolve", failure["id"], "--resend")
+    assert (refusal.code, "already gone to a," in refusal.err) == (2, True)
+    assert world.run().delivered == []
+
+
+def test_giving_up_one_member_does_not_hide_the_failure_of_another(world, project, dead):
+    regroup(world, "destination", ["a", "b", "c"], down={"b": dead, "c": dead}, retries=0)
+    world.source.put("prices", PAYMENT)
+    (failure,) = world.run().failed
+    for member, state in (("b", "failed"), ("c", "unfinished")):
+        command(project, world, "resolve", failure["id"], "--discard", "--member", member)
+        assert [each.state for each in world.concerns()] == [state]
+
+
+def test_a_members_delivery_that_recovery_can_settle_is_not_resent_by_hand(nursery, world, project):
+    regroup(world, "destination", ["a"])
+    world.source.put("prices", PAYMENT)
+    assert nursery.run(world, "before commit file.delivered") == KILLED
+    (concern,) = world.concerns()
+    assert command(project, world, "resolve", concern.id, "--resend", "--member", "a").code == 2
+
+
+def test_a_member_that_was_put_off_gets_a_file_that_no_other_took(world):
+    regroup(world, "destination", ["a", "b"], destination={"if_exists": "error"})
+    world.destination.put("b/old", OTHER)
+    world.source.put("old", PAYMENT)
+    world.run()
+    world.destination.put("a/new", OTHER)
+    world.source.put("new", PAYMENT)
+    assert len(world.run().failed) == 2
+    assert world.destination.files().get("b/new") == PAYMENT
+
+
+def test_a_marker_that_released_a_version_which_a_member_lacks_is_no_proof_for_the_next(
+    world, dead, monkeypatch
+):
+    source = {"marker": "*.ok", "quiet_for": "10ms"}
+    regroup(world, "destination", ["a", "b"], down={"b": dead}, source=source, retries=0)
+    world.source.put("prices", PAYMENT)
+    world.source.put("prices.ok", b"")
+    world.run()
+    world.destination.take("a/prices")
+    world.source.put("prices", b"half")
+    pause = Run.pause
+
+    async def write_on(run, seconds):
+        world.source.put("prices", b"half and more")
+        await pause(run, seconds)
+
+    monkeypatch.setattr(Run, "pause", write_on)
+    world.run()
+    assert world.destination.visible() == []
+
+
+def test_a_member_can_leave_a_source_folder_that_it_shared_with_others(world):
+    def share(members):
+        regroup(world, "source", members, source={"after": "keep", "match": "{CP:/folder}-*"})
+        world.config.write_text(world.config.read_text().replace('/{CP:/folder}"', '"'))
+        config = load_config(world.config)
+        world.with_storage(lambda storage: refuse_renamed_transfers(config, storage.log, ["job"]))
+
+    for name in ("a-sales", "b-sales"):
+        world.source.put(name, PAYMENT)
+    share(["a", "b"])
+    world.run(baseline=True)
+    share(["a"])
+    assert world.run().state == "empty"
+
+
+def test_a_plain_source_and_a_group_do_not_resend_each_others_kept_files(world, project):
+    plain = partial(world.configure, source={"after": "keep", "path": str(world.source.path / "a")})
+    grouped = partial(regroup, world, "source", ["a"], source={"after": "keep"})
+    world.source.put("a/sales", PAYMENT)
+    for name, before, after in (("one", plain, grouped), ("two", grouped, plain)):
+        before(id=name)
+        world.run(baseline=True)
+        after(id=name)
+        assert "would be sent again" in command(project, world, "run", "job").err
+
+
+@pytest.mark.parametrize("stays_a_group", [True, False])
+def test_a_failing_member_is_named_and_its_failure_ends_when_it_leaves_the_group(world, dead, stays_a_group):
+    regroup(world, "source", ["a", "b"], down={"b": dead}, retries=0)
+    world.run()
+    assert [part_of(each).name for each in world.events("transfer.failing")] == ["job@b"]
+    regroup(world, "source", ["a"]) if stays_a_group else world.configure()
+    world.run()
+    assert world.concerns() == []
+
+
+def test_the_view_tells_a_file_that_only_some_members_got(world, project, dead):
+    regroup(world, "destination", ["a", "b", "c"], down={"b": dead, "c": dead}, retries=0)
+    world.source.put("prices", PAYMENT)
+    (failure,) = world.run().failed
+    for member, state in (("b", "failed"), ("c", "partial")):
+        command(project, world, "resolve", failure["id"], "--discard", "--member", member)
+        file = files.File(failure["id"], "job", "prices", "", "")
+        for event in world.events():
+            if "pickup" in event.headers:
+                files.apply(file, event, "")
+        assert file.state == state

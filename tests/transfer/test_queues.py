@@ -17,6 +17,7 @@ from tests.transfer import scenarios
 from tests.transfer.own_steps import with_steps
 from tests.transfer.scenarios import OTHER, PAYMENT
 from tests.transfer.sweeps import kill_at_each_step
+from tests.transfer.test_groups import regroup
 
 
 class Queue(Folder):
@@ -217,3 +218,17 @@ def test_what_a_queue_cannot_do_is_refused_by_the_configuration(new_world, broke
     world.destination.settings = {"type": "servicebus", **broker.settings(topic="t")}
     with pytest.raises(ConfigError, match="same place"):
         world.configure().run()
+
+
+def test_a_message_reaches_each_member_once_and_stays_until_the_last_has_it(new_world, queue):
+    world = new_world((queue(), Folder))
+    regroup(world, "destination", ["a", "b"], retries=0)
+    world.source.put("a.txt", PAYMENT)
+    world.destination.put("b/a.txt", OTHER)
+    for _ in range(2):
+        assert len(world.run().failed) == 1
+        world.source.forget_the_dead()
+    assert world.source.names() == ["a.txt"]
+    world.destination.take("b/a.txt")
+    world.drain()
+    world.assert_each_arrived_once([("a/a.txt", PAYMENT), ("b/a.txt", PAYMENT)])

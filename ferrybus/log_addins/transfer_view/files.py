@@ -70,6 +70,8 @@ class File:
         if not states:
             return self.verdict or "pending"
         if states <= set(_DONE):
+            if "discarded" in states and len(states) > 1:
+                return "partial"
             return next(state for state in ("discarded", "delivered", "skipped") if state in states)
         return "pending"
 
@@ -114,6 +116,8 @@ def apply(file: File, event: Event, time: str) -> None:
             file.error, file.failures = data["error"], file.failures + 1
         case "file.in_doubt":
             file.error = data["reason"]
+        case "file.resolved" if _others_lack_it(file, data["delivery"]):
+            pass
         case "file.delivered" | "file.skipped" | "file.blocked" | "file.resolved":
             file.error = next((file.error for d in file.deliveries.values() if d.state == "in_doubt"), None)
         case "file.held":
@@ -133,6 +137,14 @@ def apply(file: File, event: Event, time: str) -> None:
             file.verdict, file.error = file.verdict or "skipped", None
         case "file.recognised":
             file.source = "kept"
+
+
+def _others_lack_it(file: File, key: str) -> bool:
+    """In a group, a delivery's key is OUTPUT:MEMBER."""
+    member = key.partition(":")[2]
+    return any(
+        each.key.partition(":")[2] != member and each.state not in _DONE for each in file.deliveries.values()
+    )
 
 
 def _apply_to_delivery(delivery: Delivery, event: Event, time: str) -> None:

@@ -5,14 +5,14 @@ import sqlite3
 from ferrybus.bus.sqlite_format import transaction
 
 VIEW_FILE = "view.sqlite"
-FORMAT = 1  # raise it when the tables or their meaning change: the view is then rebuilt
+FORMAT = 2  # raise it when the tables or their meaning change: the view is then rebuilt
 
 STATES = {
     "connections": ("working", "failing"),
     "batches": ("running", "succeeded", "empty", "failed", "interrupted"),
     "files": (
         *("pending", "delivered", "skipped", "failed", "in_doubt", "held", "blocked"),
-        *("discarded", "abandoned", "dead_lettered", "baseline"),
+        *("discarded", "partial", "abandoned", "dead_lettered", "baseline"),
     ),
 }
 
