@@ -74,13 +74,6 @@ def read_named_file(path: Path, what: str, failure: type[FerrybusError] = Ferryb
     return text
 
 
-def refuse_connection_data(text: str) -> str:
-    """Taken as plain text, it would reach a partner as a folder or a password."""
-    if found := re.search(r"\{(E?CP):", text):
-        raise ValueError(f"this version has no {{{found[1]}:...}} values. Write the value, or use ${{NAME}}.")
-    return text
-
-
 def _look_up(found: re.Match[str], folder: Path) -> str:
     if found[0] == "$${":
         return "${"

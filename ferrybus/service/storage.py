@@ -12,9 +12,11 @@ from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.names import folder_of
 from ferrybus.service.config import Config
+from ferrybus.service.places import example_macros
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.definition import Transfer, path_below
+from ferrybus.transfer.definition import Transfer, path_below, split_id
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.listing import changes_with_time
 
 
 @asynccontextmanager
@@ -33,21 +35,49 @@ async def open_storage(state: Path, *, create: bool) -> AsyncIterator[Storage]:
 async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collection[str]) -> None:
     """Under a new name, a transfer would know nothing of what it has sent, and send it again."""
     in_log = {transfer_id async for transfer_id in transfers_with_open_streams(log)}
-    configured = [config.transfers[name] for name in names]
-    newcomers = [each for each in configured if not each.settings.id and each.id not in in_log]
+    orphans = in_log - {part_id for each in config.transfers.values() for part_id in each.part_ids}
+    parts = [part for name in names for part in config.parts(name)] if orphans else []
     problems = []
-    for old_id in in_log - {each.id for each in config.transfers.values()} if newcomers else ():
+    for old_id in orphans:
+        old_name = split_id(old_id)[0]
+        regrouped = [each for each in parts if split_id(each.id)[0] == old_name]
+        renamed = [each for each in parts if not (regrouped or each.settings.id or each.id in in_log)]
+        if not (regrouped or renamed):
+            continue
         ledger = await Ledger.load(log, old_id)
-        for each in newcomers:
-            if _continues(config.transfer(each.name), ledger):
+        for each in regrouped or renamed:
+            if not _continues(each, ledger) or (
+                regrouped and not _takes_files_of(each, ledger, is_new=each.id not in in_log)
+            ):
+                continue
+            if regrouped:
                 message = (
-                    f"the log has open records under the transfer '{old_id}', which is no longer configured. If "
-                    f"'{each.name}' is its new name, add 'id: {old_id}'. If it is a new transfer that should "
+                    f"the log knows the files of '{each.id}' under '{old_id}', so they would be sent again. Give the "
+                    "source its former connection or member name. To start afresh, give the transfer a new 'id'."
+                )
+            else:
+                message = (
+                    f"the log has open records under the transfer '{old_name}', which is no longer configured. If "
+                    f"'{each.name}' is its new name, add 'id: {old_name}'. If it is a new transfer that should "
                     f"start afresh, add 'id: {each.name}'."
                 )
-                problems.append(Problem(each.section.position, message))
+            problems.append(Problem(config.transfers[each.name].section.position, message))
     if problems:
         raise ConfigError(problems)
+
+
+def _takes_files_of(transfer: Transfer, old: Ledger, *, is_new: bool) -> bool:
+    """Members may share a folder, and differ only in `match`."""
+    source, values = transfer.source, example_macros(transfer)
+    files = [
+        (each.source["address"], posixpath.join(each.folder, each.file_name)) for each in old.pickups.values()
+    ]
+    files += [(each.address, each.path) for each in old.remembered.values()]
+    may_later = is_new and changes_with_time(source)
+    return any(
+        address == source.connection.address and (may_later or source.would_take(path, values))
+        for address, path in files
+    )
 
 
 def _continues(transfer: Transfer, old: Ledger) -> bool:
