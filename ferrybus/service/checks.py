@@ -14,8 +14,9 @@ from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import find_values, locate
+from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import Section
-from ferrybus.service.config import AddinConfig, Config, TransferConfig
+from ferrybus.service.config import AddinConfig, Config, EndpointConfig, TransferConfig
 from ferrybus.service.groups import check_members
 from ferrybus.service.loading import read_config
 from ferrybus.service.mail_checks import check_monitor, check_smtp
@@ -43,6 +44,7 @@ def load_config(
     chosen = [each for each in config.transfers.values() if only is None or each.name in only]
     endpoints = {end for each in chosen for end in each.endpoints}
     for endpoint in endpoints | set(config.connections.values() if only is None else ()):
+        problems += _check_shared_values(config, endpoint)
         try:
             problems += _check_plugin(endpoint.connect().endpoint, endpoint.section)
         except Exception as error:
@@ -143,6 +145,21 @@ def _check_plugin(plugin: Plugin, section: Section) -> Iterator[Problem]:
         yield Problem(section.where(error.key), f"{error.key}: {error}")
     except Exception as error:
         yield Problem(section.position, describe(error))
+
+
+def _check_shared_values(config: Config, endpoint: EndpointConfig) -> Iterator[Problem]:
+    """A renamed connection loses its own encrypted value, and would give its partner the shared one."""
+    folder = Vault(config.files[0].parent, config.state).folder
+    for location, secret in find_values(Secret, endpoint.settings):
+        if secret.file and secret.file.parent == folder:
+            for own in folder.glob(f"*/{secret.file.name}"):
+                if own.parent.name not in config.connections:
+                    position, key = locate(endpoint.section, location)
+                    yield Problem(
+                        position,
+                        f"{key}: this would use the shared value, while {own} belongs to no connection. If that "
+                        "one was renamed, set its value under the new name. Then delete that file.",
+                    )
 
 
 def _check_secrets(settings: Settings, section: Section) -> Iterator[Problem]:

@@ -76,6 +76,10 @@ def test_each_member_gets_its_own_value_or_else_the_shared_one(project, put):
     assert project.ferrybus("secret", "init").code == 2
 
 
+def test_a_renamed_connection_does_not_fall_back_on_the_shared_value(project, put):
+    assert "belongs to no connection" in project.mistakes(configuration().replace('"b"', '"c"'))[0]
+
+
 def test_the_public_key_alone_can_set_a_value_but_not_read_it(project, put):
     (project / ".ferrybus").rename(project / "away")
     assert put(b"new", "password").code == 0
