@@ -58,7 +58,7 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (2304, "file.held", "A file is held back until someone decides."),
     (2305, "file.released", "Someone has let a held file go."),
     (2306, "file.in_doubt", "It cannot be known whether the receiver has the file."),
-    (2307, "file.resolved", "A doubt has been settled."),
+    (2307, "file.resolved", "A doubt has been settled, or a group's member given up."),
     (2308, "file.set_aside", "Someone has decided that a file is not to be sent."),
     (2309, "file.abandoned", "The source was gone or replaced before it could be sent."),
     (2310, "file.dead_lettered", "A message that kept failing went to the dead-letter queue."),
