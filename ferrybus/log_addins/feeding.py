@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import EndpointError
+from ferrybus.foundation.waiting import back_off
 from ferrybus.log_addins.base import CannotHandle, Unavailable
 from ferrybus.log_addins.host import AddinHost, Overdue
 
@@ -43,7 +44,7 @@ class Feeder:
 
     @property
     def pause(self) -> float:
-        return float(min(FIRST_PAUSE * 2 ** min(self._bad_rounds - 1, 10), _LONGEST_PAUSE))
+        return back_off(self._bad_rounds - 1, FIRST_PAUSE, _LONGEST_PAUSE)
 
     def start_small(self) -> None:
         """For work that may be cut short: batches double from one event, so that most of it is kept."""

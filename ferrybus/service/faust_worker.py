@@ -13,6 +13,7 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.transports import TransportDown
 from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.log_addins import Addin
 from ferrybus.log_addins.feeding import LOOK_AHEAD, Feeder
 from ferrybus.log_addins.host import AddinHost
@@ -81,8 +82,7 @@ class Worker:
                     await self._follow(stop)
             except TransportDown as error:
                 self._report("Kafka", str(error))
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), self._pause)
+                await wait_for_stop(stop, self._pause)
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
     async def _follow(self, stop: asyncio.Event) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from ferrybus.bus.store import LeaseHeld
 from ferrybus.bus.tail import Tail, last_position
 from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.monitor import outbox
 from ferrybus.monitor.bus_pass import URGENT_INTERVAL
 from ferrybus.monitor.courier import Courier
@@ -128,7 +129,7 @@ class Monitoring:
                 outcome = await watcher.look(patience=0, least_interval=settings.least_interval)
                 if time.monotonic() - beat_at >= _BETWEEN_BEATS:
                     if outcome.mails:  # they are on their way, not stuck
-                        await _pause(stop, GATHER_SECONDS)
+                        await wait_for_stop(stop, GATHER_SECONDS)
                     beat_at = time.monotonic() if await self._beat(name, outcome) else beat_at
             except LeaseHeld:
                 outcome.wait = GATHER_SECONDS
@@ -137,12 +138,12 @@ class Monitoring:
             if outcome.trouble and outcome.trouble != told:
                 notify(f"error: monitor {name}: {(told := outcome.trouble)}")
             if outcome.wait:
-                await _pause(stop, min(outcome.wait, URGENT_INTERVAL))
+                await wait_for_stop(stop, min(outcome.wait, URGENT_INTERVAL))
             elif watcher.monitor.source:
-                await _pause(stop, settings.poll_every)
+                await wait_for_stop(stop, settings.poll_every)
             else:
                 await _until_news(tail, position, stop, settings.poll_every)
-                await _pause(stop, GATHER_SECONDS)
+                await wait_for_stop(stop, GATHER_SECONDS)
 
     async def _keep_sending(
         self, courier: Courier, tail: Tail, stop: asyncio.Event, notify: Callable[[str], None]
@@ -158,12 +159,12 @@ class Monitoring:
                     before, position = position, await last_position(self._log)
                     if await self._log.read(after=before, types=("mail.queued", "mail.requeued"), limit=1):
                         break
-                    await _pause(stop, min(left, GATHER_SECONDS / 4))
+                    await wait_for_stop(stop, min(left, GATHER_SECONDS / 4))
             except LeaseHeld:
-                await _pause(stop, GATHER_SECONDS)
+                await wait_for_stop(stop, GATHER_SECONDS)
             except Exception as error:
                 notify(f"error: mail waits: {describe(error)}")
-                await _pause(stop, _AFTER_TROUBLE)
+                await wait_for_stop(stop, _AFTER_TROUBLE)
 
     async def _condition_of(self, transfer_id: str) -> Condition:
         ledger = await Ledger.load(self._log, transfer_id)
@@ -176,15 +177,10 @@ class Monitoring:
         return Condition(faults, error, running=bool(ledger.unfinished_runs))
 
 
-async def _pause(stop: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(stop.wait(), seconds)
-
-
 async def _until_news(tail: Tail, position: int, stop: asyncio.Event, seconds: float) -> None:
     waits = [
         asyncio.create_task(tail.wait_past(position, seconds)),
-        asyncio.create_task(_pause(stop, seconds)),
+        asyncio.create_task(wait_for_stop(stop, seconds)),
     ]
     try:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

@@ -5,7 +5,6 @@ import hashlib
 import os
 import socket
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import count
 
 from ferrybus.bus import wire
@@ -15,6 +14,7 @@ from ferrybus.bus.store import LeaseHeld, LogError, LogStore
 from ferrybus.bus.tail import Tail
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.redaction import explain
+from ferrybus.foundation.waiting import back_off, wait_for_stop
 from ferrybus.log_addins.runner import open_runner
 from ferrybus.log_addins.settings import Subscription
 from ferrybus.service.config import Config, InputConfig
@@ -102,8 +102,7 @@ async def _keep_addin_running(
         except FerrybusError as error:
             notify(f"addin {subscription.name}: {error}")
             pause = _pause(next(failures))
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), pause)
+        await wait_for_stop(stop, pause)
 
 
 async def _keep_input_running(config: InputConfig, log: LogStore, notify: Notify) -> None:
@@ -161,4 +160,4 @@ def _rejection(name: str, body: bytes, reason: str) -> Event:
 
 
 def _pause(failures: int) -> float:
-    return float(min(FIRST_PAUSE * 2 ** min(failures, 10), _LONGEST_PAUSE))
+    return back_off(failures, FIRST_PAUSE, _LONGEST_PAUSE)

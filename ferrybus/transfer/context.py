@@ -5,7 +5,7 @@ import posixpath
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -17,6 +17,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import numbered, search_free_number
+from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
 from ferrybus.transfer.journal import Journal
@@ -144,9 +145,7 @@ class Run:
             raise Stopped("the run was stopped")
 
     async def pause(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self.stop.wait()
+        await wait_for_stop(self.stop, seconds)
         self.check_stop()
 
     async def pause_until_listed_for(self, seconds: float) -> None:

@@ -6,6 +6,7 @@ from itertools import count
 from typing import TypeVar
 
 from ferrybus.endpoints import Passing
+from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.state import Pickup
 
@@ -13,8 +14,8 @@ T = TypeVar("T")
 
 FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30.0
-_FIRST_BACKOFF = timedelta(seconds=30)
-_LONGEST_BACKOFF = timedelta(hours=1)
+_FIRST_BACKOFF = 30.0
+_LONGEST_BACKOFF = 3600.0
 # Looking again follows from someone else's act, not from a fault. The limit only ends a standoff.
 _MOST_LOOKS = 5
 
@@ -23,7 +24,9 @@ def retry_time(pickup: Pickup) -> datetime | None:
     """When a failed file is next due, for runs that honour the back-off."""
     if not (pickup.failures and pickup.failed_at):
         return None
-    return pickup.failed_at + min(_FIRST_BACKOFF * (1 << min(pickup.failures - 1, 10)), _LONGEST_BACKOFF)
+    return pickup.failed_at + timedelta(
+        seconds=back_off(pickup.failures - 1, _FIRST_BACKOFF, _LONGEST_BACKOFF)
+    )
 
 
 async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Pickup | None = None) -> T:
@@ -38,7 +41,7 @@ async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Picku
             if (number := next(faults)) >= run.transfer.settings.retries:
                 raise
             run.check_stop()
-            seconds = min(FIRST_PAUSE * 2**number, _LONGEST_PAUSE)
+            seconds = back_off(number, FIRST_PAUSE, _LONGEST_PAUSE)
             message = f"trying again in {seconds:g} s: {fault}"
             if pickup:
                 await run.journal.record(

@@ -4,7 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 
 from ferrybus.bus.events import Event, Level
@@ -12,6 +12,7 @@ from ferrybus.bus.store import LogError, Superseded
 from ferrybus.endpoints.errors import EndpointError, connection_at_fault
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
+from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer.carrier import Carrier
 from ferrybus.transfer.context import Names, Run, Storage
 from ferrybus.transfer.definition import Transfer
@@ -297,9 +298,7 @@ async def _stoppable(run: Run, stop: asyncio.Event) -> AsyncIterator[Callable[[]
 
     async def watch(cutoff: asyncio.Timeout) -> None:
         nonlocal why
-        with suppress(TimeoutError):
-            async with asyncio.timeout(limit):
-                await stop.wait()
+        await wait_for_stop(stop, limit)
         why = "stopped on request" if stop.is_set() else f"stopped at its time_limit of {limit:g} s"
         run.out_of_time = not stop.is_set()
         run.stop.set()
