@@ -44,7 +44,7 @@ class Event:
         return {
             "position": self.position,
             "id": self.id,
-            "time": self.time.isoformat(timespec="microseconds").replace("+00:00", "Z"),
+            "time": clock.timestamp(self.time),
             "type": self.type,
             "level": self.level,
             "source": self.source,

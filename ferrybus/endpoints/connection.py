@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
+from functools import cached_property
 from typing import Any, TypeVar
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
@@ -30,8 +31,12 @@ class Connection:
             "address": self.address,
             "type": self.type,
             "connection": self.name,
-            "settings": self.endpoint.settings_for_recovery(),
+            "settings": self._recovery_settings,
         }
+
+    @cached_property
+    def _recovery_settings(self) -> dict[str, Any] | None:
+        return self.endpoint.settings_for_recovery()
 
     def show(self, path: str) -> str:
         return show_place(self.address, path)

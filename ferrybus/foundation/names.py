@@ -24,12 +24,6 @@ def require_safe_name(name: str) -> str:
     return name
 
 
-def require_safe_relative_path(path: str) -> str:
-    for part in path.split("/"):
-        require_safe_name(part)
-    return path
-
-
 def why_unsafe(name: str) -> str | None:
     try:
         require_safe_name(name)

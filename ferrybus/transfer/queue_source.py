@@ -23,8 +23,7 @@ _GIVE_UP_AFTER = timedelta(hours=1)
 
 async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
     """Until the queue is empty. Each batch is to be carried before the next is asked for."""
-    ledger = run.journal.ledger
-    known = {each.path: each for each in ledger.pickups.values() if each.source["address"] == queue.address}
+    known = _open_pickups(run, queue)
     seen: set[str] = set()
     while (
         len(queue.held) < _MOST_HELD
@@ -37,9 +36,7 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
             return
         batch = Survey()
         seen.update(path for path in messages if path in known)
-        open_now = {
-            each.path: each for each in ledger.pickups.values() if each.source["address"] == queue.address
-        }
+        open_now = _open_pickups(run, queue)
         for path, message in messages.items():
             pickup = open_now.get(path)
             if pickup is None or pickup.needs_source:
@@ -49,6 +46,11 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
             elif message.session:
                 batch.blocked_sessions.add(message.session)
         yield batch
+
+
+def _open_pickups(run: Run, queue: QueueConnection) -> dict[str, Pickup]:
+    pickups = run.journal.ledger.pickups.values()
+    return {each.path: each for each in pickups if each.source["address"] == queue.address}
 
 
 def candidate_for(message: Message, pickup: Pickup | None = None) -> Candidate:

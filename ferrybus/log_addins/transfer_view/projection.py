@@ -3,11 +3,11 @@
 import posixpath
 import sqlite3
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
+from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.transfer_view.files import Delivery, File, apply, connection_name
 
@@ -21,10 +21,6 @@ _COUNTED_AS = {
     "file.held": "held",
 }
 _FAILURES = ("file.failed", "run.failed")
-
-
-def timestamp(time: datetime) -> str:
-    return time.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:

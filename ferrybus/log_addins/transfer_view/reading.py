@@ -8,10 +8,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.own_database import faults_as_unavailable
 from ferrybus.log_addins.transfer_view import tables
-from ferrybus.log_addins.transfer_view.projection import rows, timestamp
+from ferrybus.log_addins.transfer_view.projection import rows
 
 Row = dict[str, Any]
 
