@@ -1,6 +1,7 @@
 """The embedded log: one SQLite file in the state folder, shared by the processes of one machine."""
 
 import fcntl
+import json
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from typing import Any, BinaryIO, Self, TypeVar
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.sqlite_file import LOG_FILE, LogFile, explained, from_row, microseconds, to_row, try_lock
-from ferrybus.bus.store import PAGE, Cursor, Lease, LeaseHeld, LogError, LogStore, Superseded
+from ferrybus.bus.store import PAGE, Cursor, Lease, LeaseHeld, LogError, LogStore, Mark, Superseded
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
 
@@ -68,7 +69,12 @@ class SqliteStore(LogStore):
         return self._file.log_id
 
     async def append(
-        self, events: Sequence[Event], *, lease: Lease | None = None, cursor: Cursor | None = None
+        self,
+        events: Sequence[Event],
+        *,
+        lease: Lease | None = None,
+        cursor: Cursor | None = None,
+        marks: Mapping[str, Mark | None] | None = None,
     ) -> None:
         rows = [to_row(event) for event in events]
 
@@ -78,6 +84,11 @@ class SqliteStore(LogStore):
             self._file.insert(rows)
             if cursor:
                 self._database.execute("REPLACE INTO cursors VALUES (?, ?)", (cursor.name, cursor.position))
+            for name, value in (marks or {}).items():
+                if value is None:
+                    self._database.execute("DELETE FROM marks WHERE name = ?", (name,))
+                else:
+                    self._database.execute("REPLACE INTO marks VALUES (?, ?)", (name, json.dumps(value)))
 
         await self._write(insert)
 
@@ -158,6 +169,11 @@ class SqliteStore(LogStore):
         finally:
             if sign := self._signs_of_life.pop(lease, None):
                 sign.close()
+
+    async def marks(self, prefix: str) -> dict[str, Mark]:
+        query = "SELECT * FROM marks WHERE name >= ? AND name < ? ORDER BY name"
+        rows = await self._select(query, prefix, prefix + _LAST_CHARACTER)
+        return {name: json.loads(value) for name, value in rows}
 
     async def cursors(self) -> dict[str, int]:
         return dict(await self._select("SELECT name, position FROM cursors"))

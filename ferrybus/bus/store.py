@@ -4,11 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.foundation.errors import FerrybusError
 
 PAGE = 1000
+
+Mark = Mapping[str, Any]
+"""A small named value without a history, for what changes too often to be an event, such as how far a schedule
+has come. It lets an idle poll be remembered without growing the log."""
 
 
 class LogError(FerrybusError):
@@ -48,12 +53,18 @@ class LogStore(ABC):
 
     @abstractmethod
     async def append(
-        self, events: Sequence[Event], *, lease: Lease | None = None, cursor: Cursor | None = None
+        self,
+        events: Sequence[Event],
+        *,
+        lease: Lease | None = None,
+        cursor: Cursor | None = None,
+        marks: Mapping[str, Mark | None] | None = None,
     ) -> None:
         """Commit all of it durably, or none.
 
         An event whose id is already there is passed over, so a call can be repeated. If `lease` has been
         released or taken over, raise Superseded. Positions rise, and become visible, in order.
+        `marks` replace those of their names, and None removes one.
         """
 
     @abstractmethod
@@ -88,6 +99,10 @@ class LogStore(ABC):
         """Does nothing to a later holder's lease."""
 
     @abstractmethod
+    async def marks(self, prefix: str) -> dict[str, Mark]:
+        """In order of name."""
+
+    @abstractmethod
     async def cursors(self) -> dict[str, int]: ...
 
     @abstractmethod
@@ -107,6 +122,9 @@ class LogStore(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    async def mark(self, name: str) -> Mark | None:
+        return (await self.marks(name)).get(name)
 
     async def read_all(
         self, *, after: int = 0, stream: str | None = None, types: Sequence[str] = ()

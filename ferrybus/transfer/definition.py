@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from zoneinfo import ZoneInfo
@@ -119,6 +119,8 @@ class Transfer:
     """Reaches a system that the log names and this transfer no longer does, or raises FerrybusError."""
     member: str = ""  # of the source's group: this is the part of the transfer that collects from it
     members_at_once: int = MEMBERS_AT_ONCE
+    origin: Mapping[str, str] = field(default_factory=dict)
+    """For the record of each run: the configuration's version, and who runs it."""
 
     @property
     def id(self) -> str:

@@ -282,7 +282,9 @@ def _prepare_journal(run: Run, result: RunResult) -> None:
         )
         for run_id in journal.ledger.unfinished_runs
     ]
-    journal.preface.append(journal.event("run.started", f"{name}: started", stream=run.stream))
+    journal.preface.append(
+        journal.event("run.started", f"{name}: started", run.transfer.origin, stream=run.stream)
+    )
 
     def listen(event: Event) -> None:
         result.count(event)

@@ -191,6 +191,8 @@ class TransferSettings(Settings):
     """A label, and the value of %TransferGroupName%."""
     timezone: Annotated[str, AfterValidator(_time_zone)] | None = None
     """The time zone of macros, such as Europe/Helsinki. Default: this machine's."""
+    continuous: bool = False
+    """Under `serve`, watch the source and send each file as soon as it is ready."""
     order: Literal["any", "name", "oldest", "newest"] = "any"
     """With any other value than `any`, files go one at a time in that order."""
     on_error: Literal["continue", "stop"] = "continue"
