@@ -1,0 +1,84 @@
+"""One rule of a schedule: days, times on those days, and a zone."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from ferrybus.foundation.errors import SettingError, suggest
+from ferrybus.routines.schedules import notation
+from ferrybus.routines.schedules.calendars import Calendar
+from ferrybus.routines.schedules.days import ORIGIN, Days
+from ferrybus.routines.schedules.notation import DAY
+from ferrybus.routines.schedules.settings import DaySettings, ScheduleSettings
+from ferrybus.routines.schedules.times import Interval, WallTimes, Zone, local
+
+_OVERHANG = timedelta(days=1)  # a day's times can reach into the next
+
+
+@dataclass(frozen=True)
+class Rule:
+    days: Days
+    times: WallTimes | Interval
+    zone: Zone
+    catch_up: bool | float = True
+
+    @classmethod
+    def of(
+        cls, settings: ScheduleSettings, calendars: Mapping[str, Calendar], default_zone: str | None
+    ) -> Self:
+        cron, every, first = settings.cron, int(settings.every or DAY), settings.first
+        origin = date(*first) if first and first.year and every != DAY else ORIGIN
+        times: WallTimes | Interval
+        if cron:
+            times = WallTimes(cron.seconds, keep_skipped=not cron.every_hour, keep_repeats=cron.is_interval)
+        elif every < DAY:
+            times = Interval(every, settings.between, ORIGIN if settings.between else origin)
+        else:
+            times = WallTimes(settings.at or (0,))
+        days = Days(cron=cron, step=max(every // DAY, 1), origin=origin)
+        zone = settings.timezone or default_zone
+        return cls(
+            with_keys(days, settings, calendars), times, ZoneInfo(zone) if zone else None, settings.catch_up
+        )
+
+    def next_after(self, instant: float) -> int | None:
+        for day in self.days.walk(local(instant, self.zone).date() - _OVERHANG):
+            due = self.times.on(day, self.zone)
+            if due and due[-1] > instant:
+                return due[bisect_right(due, instant)]
+        return None
+
+    def last_until(self, instant: float, after: float) -> int | None:
+        # The clock can be set back over midnight, so tomorrow may have begun already.
+        start, end = local(instant, self.zone).date() + _OVERHANG, local(after, self.zone).date() - _OVERHANG
+        for day in self.days.walk(start, -1, end):
+            due = self.times.on(day, self.zone)
+            if due and due[0] <= instant:
+                latest = due[bisect_right(due, instant) - 1]
+                return latest if latest > after else None
+        return None
+
+
+def with_keys(days: Days, settings: DaySettings, calendars: Mapping[str, Calendar]) -> Days:
+    """Each key that is given replaces its like. `weekdays` and `days` count as one."""
+    if settings.weekdays or settings.days:
+        days = replace(days, weekdays=settings.weekdays, of_month=settings.days)
+    if settings.excepted is not None:
+        names = sorted(set(settings.excepted))
+        days = replace(
+            days, calendars=tuple(calendars.get(name) or _dates(name, calendars) for name in names)
+        )
+    return replace(days, months=settings.months or days.months, season=settings.season or days.season)
+
+
+def _dates(text: str, calendars: Mapping[str, Calendar]) -> Calendar:
+    try:
+        return Calendar(text, (), notation.periods(text))
+    except ValueError as error:
+        if text[:1].isdecimal():
+            raise SettingError("except", str(error)) from None
+        advice = suggest(text, calendars) if calendars else f"Add 'calendars: {{{text}: {{country: CODE}}}}'."
+        raise SettingError("except", f"there is no calendar '{text}'. {advice}") from None
