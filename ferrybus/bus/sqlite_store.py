@@ -170,6 +170,17 @@ class SqliteStore(LogStore):
             if sign := self._signs_of_life.pop(lease, None):
                 sign.close()
 
+    async def holders(self, prefix: str) -> dict[str, str]:
+        def find() -> dict[str, str]:
+            rows = self._database.execute(
+                "SELECT name, holder FROM leases WHERE name >= ? AND name < ? AND holder NOT NULL AND expires > ?",
+                (prefix, prefix + _LAST_CHARACTER, clock.now().timestamp()),
+            ).fetchall()
+            return {name: holder for name, holder in rows if self._holder_lives(name)}
+
+        # In a transaction, like `acquire`: our look at a lock must not pass for a holder's sign of life there.
+        return await self._write(find)
+
     async def marks(self, prefix: str) -> dict[str, Mark]:
         query = "SELECT * FROM marks WHERE name >= ? AND name < ? ORDER BY name"
         rows = await self._select(query, prefix, prefix + _LAST_CHARACTER)

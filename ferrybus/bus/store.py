@@ -99,6 +99,10 @@ class LogStore(ABC):
         """Does nothing to a later holder's lease."""
 
     @abstractmethod
+    async def holders(self, prefix: str) -> dict[str, str]:
+        """Who has each lease that could not be taken now."""
+
+    @abstractmethod
     async def marks(self, prefix: str) -> dict[str, Mark]:
         """In order of name."""
 

@@ -1,14 +1,13 @@
 """Writing to the log under a lease."""
 
 import asyncio
-import os
-import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LogError, LogStore
 from ferrybus.foundation.grouping import Grouper
+from ferrybus.foundation.users import this_process
 
 # How long a frozen process keeps others out. Safety does not rest on it: the store refuses its commits.
 LEASE_SECONDS = 30.0
@@ -41,7 +40,7 @@ class Writer:
 @asynccontextmanager
 async def exclusive_writer(store: LogStore, name: str) -> AsyncIterator[Writer]:
     """Hold the lease `name`, and keep it fresh. Raises LeaseHeld if another process has it."""
-    lease = await store.acquire(name, f"process {os.getpid()} on {socket.gethostname()}", LEASE_SECONDS)
+    lease = await store.acquire(name, this_process(), LEASE_SECONDS)
 
     async def keep_fresh() -> None:
         while True:

@@ -3,8 +3,8 @@
 import asyncio
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event
@@ -12,8 +12,10 @@ from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
-from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
+from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
@@ -27,8 +29,15 @@ if TYPE_CHECKING:
     from ferrybus.service.monitoring import Monitoring
 
 _CATCH_UP_SECONDS = 5.0
-_ALWAYS_SHOWN = {"file.delivered", "file.skipped", "source.empty"}
-_SAID_OTHERWISE = {"step.failed", "run.finished"}  # by file.failed, and by the summary
+_ALWAYS_SHOWN = {
+    "file.delivered",
+    "file.skipped",
+    "source.empty",
+    "task.finished",
+    "task.skipped",
+    "task.message",
+}
+_SAID_OTHERWISE = {"step.failed", "run.finished", "routine.finished"}  # by file.failed, and by the summary
 
 
 class Lines(Observer):
@@ -54,6 +63,14 @@ def run(options: Namespace) -> int:
     if options.dry_run and options.baseline:
         raise UsageError("use --dry-run alone to see what --baseline would record.")
     config = load_config(options.config, only=[options.name])
+    if options.name not in config.routines:
+        raise UsageError(
+            f"there is no transfer or routine '{options.name}'. {suggest(options.name, config.routines)}"
+        )
+    if options.name not in config.transfers:
+        from ferrybus.cli.run_routine import run_routine
+
+        return run_routine(config, options)
     return asyncio.run(
         _dry_run(config, options) if options.dry_run else carry_out(config, options.name, options)
     )
@@ -61,25 +78,42 @@ def run(options: Namespace) -> int:
 
 async def carry_out(config: Config, name: str, options: Namespace, *, replay: Replay | None = None) -> int:
     parts, stop = config.parts(name), stop_on_signal()
-    async with open_storage(config.state, create=True) as storage:
+
+    def cancel(by: str) -> None:
+        output.complain(f"cancelled by {by}", "warning")
+        stop.set()
+
+    async with running(config, name, options, stop) as storage:
         await refuse_renamed_transfers(config, storage.log, [name])
-        monitoring = await _begin_monitors(config, storage)
-        with _observer(options) as observer:
-            result = await run_parts(
-                parts,
-                storage,
-                observer=observer,
-                stop=stop,
-                baseline=options.baseline,
-                honour_backoff=options.backoff,
-                replay=replay,
-            )
+        async with on_cancel(storage.log, name, None, clock.now(), cancel):
+            with _observer(options) as observer:
+                result = await run_parts(
+                    parts,
+                    storage,
+                    observer=observer,
+                    stop=stop,
+                    baseline=options.baseline,
+                    honour_backoff=options.backoff,
+                    replay=replay,
+                )
         _show_result(result, options)
+    return FAILED if result.state == "failed" else DONE
+
+
+@asynccontextmanager
+async def running(
+    config: Config, name: str, options: Namespace, stop: asyncio.Event
+) -> AsyncIterator[Storage]:
+    """What goes before and after a run by hand."""
+    async with open_storage(config.state, create=True) as storage:
+        if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
+            raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
+        monitoring = await _begin_monitors(config, storage)
+        yield storage
         if not stop.is_set():
             await _catch_up_addins(config, storage.log)
         if monitoring and not stop.is_set():
             await _send_mail(monitoring, storage.log)
-    return FAILED if result.state == "failed" else DONE
 
 
 async def _catch_up_addins(config: Config, log: LogStore) -> None:

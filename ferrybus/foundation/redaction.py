@@ -12,9 +12,12 @@ _SHORTEST_SECRET = 4  # starring out a shorter one would only garble the message
 
 
 def explain(error: BaseException, settings: Settings) -> str:
-    text = describe(error)
+    return redact(describe(error), settings)[:_LONGEST]
+
+
+def redact(text: str, settings: Settings) -> str:
     for _, secret in find_values(Secret, settings):
         with suppress(FerrybusError):
             if len(value := secret.reveal()) >= _SHORTEST_SECRET:
                 text = text.replace(value, repr(secret))
-    return text[:_LONGEST]
+    return text

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +17,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
+from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.macros import check_macros
 
 T = TypeVar("T")
@@ -164,3 +166,17 @@ PathPattern = Annotated[str, AfterValidator(_plain_path), AfterValidator(_name_p
 NamePattern = Annotated[PathPattern, AfterValidator(_no_folder)]
 OneOrMany = Annotated[list[T], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
 """A list of texts that may be written without brackets when it has one item."""
+
+
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        hint = suggest(name, available_timezones())
+        raise ValueError(
+            f"'{name}' is not a time zone. {hint if len(hint) < 80 else 'Write one like Europe/Helsinki.'}"
+        ) from None
+    return name
+
+
+TimeZone = Annotated[str, AfterValidator(_time_zone)]

@@ -1,5 +1,6 @@
 import getpass
 import os
+import socket
 from contextlib import suppress
 
 
@@ -8,3 +9,7 @@ def current_user() -> str:
     with suppress(KeyError, OSError):
         return getpass.getuser()
     return f"user {os.getuid()}"
+
+
+def this_process() -> str:
+    return f"process {os.getpid()} on {socket.gethostname()}"

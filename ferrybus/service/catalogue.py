@@ -13,9 +13,10 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins import ADDINS
 from ferrybus.monitor.sources import SOURCES
 from ferrybus.processing_steps import STEPS
+from ferrybus.routines.tasks import TASKS
 from ferrybus.service.inputs import INPUTS
 
-REGISTRIES: tuple[Registry[Any], ...] = (ENDPOINTS, STEPS, ADDINS, INPUTS, SOURCES)
+REGISTRIES: tuple[Registry[Any], ...] = (ENDPOINTS, STEPS, TASKS, ADDINS, INPUTS, SOURCES)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Mistakes that no single setting shows. Nothing here touches the network."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -16,9 +16,11 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import find_values, locate
 from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import Section
+from ferrybus.routines.definition import Routine
+from ferrybus.routines.tasks.base import Reference
 from ferrybus.service.config import AddinConfig, Config, EndpointConfig, TransferConfig
 from ferrybus.service.groups import check_members
-from ferrybus.service.loading import read_config
+from ferrybus.service.loading import read_config, read_names
 from ferrybus.service.mail_checks import check_monitor, check_smtp
 from ferrybus.service.places import (
     check_copies,
@@ -35,12 +37,16 @@ def load_config(
 ) -> Config:
     """Read and check a configuration, or raise ConfigError with all its mistakes.
 
-    With `only`, the files and secrets of other transfers are not looked at: a cron job has just its own.
+    With `only`, the files and secrets of other transfers and routines are not looked at: a cron job has just its own.
     Unless `with_service`, a wrong addin or input is then left out with a warning, and holds up no transfer.
     `with_mail` is the same for `smtp` and the monitors.
     """
     problems: list[Problem] = []
     config = read_config(path, problems)
+    routines = [each for each in config.routines.values() if only is None or each.name in only]
+    if only is not None:
+        only = {name for each in routines for name in config.transfers_of(each.name)}
+    problems += _check_routines(config, routines, read_names(path) if problems else None)
     chosen = [each for each in config.transfers.values() if only is None or each.name in only]
     endpoints = {end for each in chosen for end in each.endpoints}
     for endpoint in endpoints | set(config.connections.values() if only is None else ()):
@@ -87,6 +93,42 @@ def load_config(
     if problems:
         raise ConfigError(problems)
     return config
+
+
+def _check_routines(
+    config: Config, routines: Iterable[Routine], written: Mapping[str, Collection[str]] | None
+) -> Iterator[Problem]:
+    """`written` are the names in the files, if some have mistakes and so are not in `config`."""
+    for routine in routines:
+        for node in routine.nodes.values():
+            if section := config.task_sections.get((routine.name, node.name)):
+                for task in node.instances.values():
+                    yield from _check_plugin(task, section)
+                    for reference in task.references():
+                        yield from _check_reference(config, reference, section, written or {})
+
+
+def _check_reference(
+    config: Config, reference: Reference, section: Section, written: Mapping[str, Collection[str]]
+) -> Iterator[Problem]:
+    key, kind, name = reference
+    position = section.where(key)
+    if kind in ("smtp", "monitors"):
+        yield from config.mail_warnings
+    if kind == "smtp":
+        if not (config.smtp or config.mail_warnings):
+            yield Problem(position, "this needs a mail server. Add 'smtp: {host: NAME, from: ADDRESS}'.")
+        return
+    known = getattr(config, kind)
+    if name not in known:
+        if name not in written.get(kind, ()) and not (kind == "monitors" and config.mail_warnings):
+            yield Problem(position, f"there is no {kind[:-1]} '{name}'. {suggest(name, known)}")
+    elif kind == "transfers" and known[name].settings.continuous:
+        yield Problem(
+            position, f"'{name}' is continuous, so it has no end to wait for. Use another transfer."
+        )
+    elif kind == "connections":
+        yield from _check_secrets(known[name].settings, known[name].section)
 
 
 def _check_service(config: Config) -> Iterator[Problem]:

@@ -16,12 +16,15 @@ from ferrybus.foundation.connection_data import ConnectionData
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings
+from ferrybus.foundation.users import this_process
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.log_addins import Addin, AddinContext, Unavailable
 from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
+from ferrybus.routines.deadlines import Expectation
+from ferrybus.routines.definition import Routine
 from ferrybus.service.inputs import Input
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
@@ -35,7 +38,7 @@ class RootSettings(Settings):
     state: LocalPath | None = None
     """The folder for the log and stored content, on a local disk. Default: `.ferrybus`."""
     include: OneOrMany[PathText] = []  # noqa: RUF012
-    """Further files with connections, groups, transfers, addins, inputs and monitors. Globs work."""
+    """Further files with connections, transfers, routines and the other named things. Globs work."""
 
     @property
     def state_folder(self) -> Path:
@@ -143,6 +146,20 @@ class Config:
     smtp: SmtpConfig | None = None
     monitors: Mapping[str, MonitorConfig] = field(default_factory=dict)
     mail_warnings: Sequence[Problem] = ()  # likewise, in `smtp` and the monitors
+    routines: Mapping[str, Routine] = field(default_factory=dict)  # each transfer is one too
+    task_sections: Mapping[tuple[str, str], Section] = field(default_factory=dict)  # by routine and task
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)  # by transfer
+    version: str = ""
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """For the record of a run that this process executes."""
+        return {"config_version": self.version, "executor": this_process()}
+
+    def transfers_of(self, routine: str) -> set[str]:
+        nodes = self.routines[routine].nodes.values() if routine in self.routines else ()
+        used = (each for node in nodes for task in node.instances.values() for each in task.references())
+        return {each.name for each in used if each.section == "transfers"}
 
     @cached_property
     def real_files(self) -> list[str]:
@@ -172,6 +189,7 @@ class Config:
                     self._reconnect,
                     member,
                     config.members_at_once,
+                    self.origin,
                 )
             )
         return parts
@@ -189,13 +207,13 @@ class Config:
             addin = config.plugin(config.settings)
         except Exception as error:
             raise Unavailable(f"cannot set it up: {explain(error, config.settings)}") from error
-        addin.context = AddinContext(name, log_id, self.state / "addins" / name, self._connect_by_name)
+        addin.context = AddinContext(name, log_id, self.state / "addins" / name, self.connect)
         return addin
 
     def subscription(self, name: str, log_id: str) -> Subscription:
         return Subscription(name, self.addins[name].general, partial(self.create_addin, name, log_id))
 
-    def _connect_by_name(self, name: str) -> tuple[Connection, str]:
+    def connect(self, name: str) -> tuple[Connection, str]:
         if name not in self.connections:
             raise UsageError(f"there is no connection '{name}'. {suggest(name, self.connections)}")
         return self.connections[name].connect(), self.connections[name].base

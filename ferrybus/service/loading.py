@@ -26,10 +26,11 @@ from ferrybus.service.config import (
 )
 from ferrybus.service.inputs import INPUTS
 from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
+from ferrybus.service.routine_loading import RoutineReader
 from ferrybus.service.section_reader import SectionReader
 from ferrybus.service.transfer_loading import TransferReader
 
-_NAMED = ("connections", "groups", "transfers", "addins", "inputs")
+_NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs")
 _MAY_BE_EMPTY = frozenset({*_NAMED, "include", "steps"})
 
 
@@ -44,6 +45,9 @@ def _read_config(path: Path, problems: list[Problem]) -> Config:
     VAULT.set(Vault(loader.main.parent, root.state_folder))
     reader = TransferReader(loader.main.parent, problems, loader.named, saw_every_name=loader.saw_every_name)
     connections, transfers = reader.read()
+    routines = RoutineReader(loader.main.parent, problems, loader.named, reader.points, reader.groups).read(
+        transfers
+    )
     known = len(problems)
     addins = {
         name: AddinConfig(name, *parts)
@@ -66,6 +70,9 @@ def _read_config(path: Path, problems: list[Problem]) -> Config:
         smtp,
         monitors,
         loader.mail.problems,
+        routines.routines,
+        routines.task_sections,
+        routines.expectations,
     )
 
 

@@ -31,7 +31,7 @@ from ferrybus.transfer.settings import (
     TransferSettings,
 )
 
-_TRANSFER_PARTS = frozenset({"source", "steps", "destination"})
+_TRANSFER_PARTS = frozenset({"source", "steps", "destination", "schedule", "expect"})
 
 
 class ConnectionSettings(Settings):
@@ -50,14 +50,16 @@ class TransferReader(SectionReader):
         super().__init__(folder, problems)
         self._named = named
         self._saw_every_name = saw_every_name
-        self._groups: dict[str, GroupSettings | None] = {}
+        self.groups: dict[str, GroupSettings | None] = {}
+        self.points: dict[str, ConnectionData | None] = {}  # the data of each connection that is sound
+        self._data_only: set[str] = set()
 
     def read(self) -> tuple[dict[str, EndpointConfig], dict[str, TransferConfig]]:
         """The connections and transfers that are sound."""
         connections = {
             name: self._connection(name, node) for name, node in self._named["connections"].items()
         }
-        self._groups = {name: self._group(name, node) for name, node in self._named["groups"].items()}
+        self.groups = {name: self._group(name, node) for name, node in self._named["groups"].items()}
         transfers = {
             name: self._transfer(name, node, connections) for name, node in self._named["transfers"].items()
         }
@@ -82,12 +84,18 @@ class TransferReader(SectionReader):
         except DataError as error:
             self._complain(given.where(max(given)), f"{max(given)}: {error}")
             return None
+        if data and not section.positions:
+            self.points[name] = data
+            self._data_only.add(name)
+            return None
         if (section := fill(section, name, data, self._problems)) is None:
             return None
         general, rest = section.split({"path"})
         settings = self._validate(ConnectionSettings, general)
         base = as_text((settings and settings.path) or "")
         endpoint = self._endpoint(name, rest, base, list(fields_of(ConnectionSettings)))
+        if endpoint:
+            self.points[name] = data
         return endpoint and replace(endpoint, data=data, data_file=located.data_file)
 
     def _group(self, name: str, node: Any) -> GroupSettings | None:
@@ -137,7 +145,7 @@ class TransferReader(SectionReader):
 
     def _group_of(self, side: Section) -> GroupSettings | None:
         name = side.get("connection")
-        return self._groups.get(name) if isinstance(name, str) else None
+        return self.groups.get(name) if isinstance(name, str) else None
 
     def _members(
         self, parts: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
@@ -153,11 +161,15 @@ class TransferReader(SectionReader):
             if member:
                 own["connection"] = member
             if isinstance(name := own.get("connection"), str):
+                if name in self._data_only:
+                    advice = f"'{name}' holds only data, which is for tasks. Give it a 'type'."
+                    self._complain(section.where("connection"), advice)
+                    continue
                 if connection := connections.get(name):
                     if (filled := fill(own, name, connection.data, self._problems)) is None:
                         continue
                     own = filled
-                elif name in self._groups or (name in connections and "{CP:" in str(list(own.values()))):
+                elif name in self.groups or (name in connections and "{CP:" in str(list(own.values()))):
                     continue  # its own mistake has been reported
             endpoint, settings = self._side(own, key, model, connections)
             if endpoint and settings:
@@ -211,7 +223,7 @@ class TransferReader(SectionReader):
         if name is not None and name not in connections and self._saw_every_name:
             self._complain(
                 section.where("connection"),
-                f"there is no connection '{name}'. {suggest(name, [*connections, *self._groups])}",
+                f"there is no connection '{name}'. {suggest(name, [*connections, *self.groups])}",
             )
         connection = connections.get(name or "")
         _, overrides = section.split({"connection"})

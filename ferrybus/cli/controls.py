@@ -1,0 +1,79 @@
+"""`ferrybus pause`, `resume` and `cancel`."""
+
+import asyncio
+from argparse import Namespace
+
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE, FAILED
+from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.users import current_user
+from ferrybus.routines import cancelling, controls
+from ferrybus.service.loading import read_names, read_state_folder
+from ferrybus.service.storage import open_storage
+
+_CANCEL_SECONDS = 20.0  # longer than any built-in task's grace
+
+
+def _require_name(options: Namespace) -> None:
+    """Only the names are read: a mistake elsewhere in the configuration must not keep anyone from pausing."""
+    names = read_names(options.config)
+    if options.name not in (known := [*names["transfers"], *names["routines"]]):
+        raise UsageError(f"there is no transfer or routine '{options.name}'. {suggest(options.name, known)}")
+
+
+def pause(options: Namespace) -> int:
+    _require_name(options)
+
+    async def record() -> None:
+        async with open_storage(read_state_folder(options.config), create=True) as storage:
+            event = await controls.pause(storage.log, options.name, current_user(), options.reason)
+            is_running = await cancelling.find_runs(storage.log, options.name, options.name)
+        output.say_json(event.as_json()) if options.json else output.say(event.message)
+        if is_running:
+            output.complain(f"Its present run goes on. `ferrybus cancel {options.name}` stops that.")
+
+    asyncio.run(record())
+    return DONE
+
+
+def resume(options: Namespace) -> int:
+    async def record() -> None:
+        async with open_storage(read_state_folder(options.config), create=False) as storage:
+            event = await controls.resume(storage.log, options.name, current_user())
+        if event:
+            output.say_json(event.as_json()) if options.json else output.say(event.message)
+        else:
+            _require_name(options)
+            output.complain(f"{options.name} was not paused")
+
+    asyncio.run(record())
+    return DONE
+
+
+def cancel(options: Namespace) -> int:
+    return asyncio.run(_cancel(options))
+
+
+async def _cancel(options: Namespace) -> int:
+    names = read_names(options.config)
+    name = options.run if options.run in (*names["transfers"], *names["routines"]) else None
+    async with open_storage(read_state_folder(options.config), create=False) as storage:
+        runs = await cancelling.find_runs(storage.log, options.run, name)
+        if not runs and not name:
+            raise UsageError(
+                f"no run under way has the name or id '{options.run}'. `ferrybus status` lists them."
+            )
+        if len({each.name for each in runs}) > 1:
+            raise UsageError(f"more than one run has an id that starts with {options.run}. Give more of it.")
+        if not runs:
+            output.complain(f"{name} is not running")
+            return DONE
+        ended = await cancelling.cancel(storage.log, runs, current_user(), _CANCEL_SECONDS)
+    for run in runs:
+        if options.json:
+            output.say_json({"name": run.name, "run_id": run.id, "ended": ended})
+        else:
+            output.say(
+                f"{run.name}: " + ("its run has ended" if ended else "asked to stop, but still at work")
+            )
+    return DONE if ended else FAILED

@@ -1,0 +1,134 @@
+"""Starting, continuing and ending the runs of a routine. One process at a time does that, under its lease."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from ferrybus.bus.events import Event, Level
+from ferrybus.bus.store import Lease, LeaseHeld, LogStore, Mark
+from ferrybus.bus.writer import exclusive_writer
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.routines import controls
+from ferrybus.routines.definition import Perform, Routine, RunRequest
+from ferrybus.routines.graph import Walk
+from ferrybus.routines.records import OUTCOMES, SCHEDULES, RunRecord, lease_name, open_runs
+from ferrybus.transfer.report import Observer
+
+
+class RoutineBusy(FerrybusError):
+    pass
+
+
+@dataclass(frozen=True)
+class Executor:
+    log: LogStore
+    perform: Perform
+    origin: Mapping[str, str]  # for the record of each run: `config_version` and `executor`
+    observer: Observer = field(default_factory=Observer)
+    drain: asyncio.Event = field(default_factory=asyncio.Event)  # no more tasks start, and the run stays open
+    stop: asyncio.Event = field(default_factory=asyncio.Event)  # those at work are stopped too
+
+    async def run(self, routine: Routine, request: RunRequest) -> RunRecord | None:
+        """Do one run: the one that is open, if any, and else the one requested. None if there was none to do.
+
+        The run's `state` is None if it is still open. Raises RoutineBusy.
+        """
+        async with AsyncExitStack() as stack:
+            try:
+                writer = await stack.enter_async_context(exclusive_writer(self.log, lease_name(routine.name)))
+            except LeaseHeld as held:
+                raise RoutineBusy(
+                    f"{routine.name} is already running ({held.holder}). Try again when it has finished."
+                ) from None
+            if waiting := await open_runs(self.log, routine.name):
+                return await self._carry_out(routine, waiting[0], writer.lease)
+            if request.due:
+                return await self._fire(routine, request, writer.lease)
+            if request.by:
+                record = RunRecord(routine.name, request.new_run_id(), by=request.by)
+                return await self._carry_out(routine, record, writer.lease)
+            return None
+
+    async def _fire(self, routine: Routine, request: RunRequest, lease: Lease) -> RunRecord | None:
+        """The mark moves in the commit that starts the run, so a due time fires once, whoever asks."""
+        assert request.due
+        mark = await self.log.mark(SCHEDULES + routine.name) or {}
+        if mark and datetime.fromisoformat(mark["until"]) >= request.due:
+            return None
+        fired = {SCHEDULES + routine.name: {**mark, "until": request.due.isoformat()}}
+        if await controls.paused(self.log, routine.name):
+            await self.log.append([], lease=lease, marks=fired)
+            return None
+        record = RunRecord(routine.name, request.new_run_id(), due=request.due.isoformat())
+        return await self._carry_out(routine, record, lease, fired)
+
+    async def _carry_out(
+        self, routine: Routine, record: RunRecord, lease: Lease, fired: Mapping[str, Mark] | None = None
+    ) -> RunRecord:
+        # A transfer is safe to repeat, so the mark of its poll can wait until the end, and no event is needed.
+        is_poll = routine.is_transfer and fired is not None
+
+        async def commit(event: Event, marks: Mapping[str, Mark | None] | None = None) -> None:
+            events = [event]
+            if is_poll:
+                is_news = event.type == "task.failed" and event.level == "error"
+                events = [replace(event, stream=None)] if is_news else []
+            if events or marks:
+                await self.log.append(events, lease=lease, marks=marks)
+            record.apply(event)
+            for each in events:
+                self.observer.event(each)
+
+        if self.drain.is_set() or self.stop.is_set():
+            return record
+        if record.began:
+            message = "an earlier run did not finish; it goes on, without the tasks that have"
+            await commit(record.event("routine.continued", message, self.origin, level="warning"))
+        else:
+            graph = {name: node.settings.after for name, node in routine.nodes.items()}
+            data = {**self.origin, "due": record.due, "by": record.by, "tasks": graph}
+            started = record.event("routine.started", f"started by {record.by or 'its schedule'}", data)
+            await commit(replace(started, id=f"started:{record.id}"), None if is_poll else fired)
+        walk = Walk(routine, record, commit, self.perform, self.log)
+        if await walk.to_the_end(self.drain, self.stop):
+            finished = _conclusion(record, walk.ended_early)
+            marks = _closing_marks(record, finished)
+            await commit(finished, marks | dict(fired or {}) if is_poll else marks)
+        return record
+
+
+async def abandon(log: LogStore, record: RunRecord, state: str, why: str) -> None:
+    """End an open run that nobody is at work on. Raises LeaseHeld if somebody is."""
+    async with exclusive_writer(log, lease_name(record.routine)) as writer:
+        for current in await open_runs(log, record.routine):
+            if current.id == record.id:
+                finished = _conclusion(current, (state, why))
+                await log.append([finished], lease=writer.lease, marks=_closing_marks(current, finished))
+
+
+def _closing_marks(record: RunRecord, finished: Event) -> dict[str, Mark | None]:
+    outcome = {"run": record.id, "time": clock.timestamp(finished.time), "message": finished.message}
+    return {
+        OUTCOMES + record.routine: {**finished.data, **outcome},
+        controls.cancel_mark(record.routine, record.id): None,
+    }
+
+
+def _conclusion(record: RunRecord, ended_early: tuple[str, str] | None) -> Event:
+    failed = [name for name, state in record.states.items() if state == "failed"]
+    level: Level = "warning"
+    if ended_early:
+        state, message = ended_early
+        level = "error" if state == "failed" else level
+    elif failed:
+        state, message = "failed", f"failed at {', '.join(failed)}"  # each has logged its own error
+    elif "succeeded" in record.states.values():
+        state, message, level = "succeeded", "succeeded", "info"
+    else:
+        state, message, level = "empty", "nothing to do", "info"
+    seconds = (clock.now() - record.began).total_seconds() if record.began else 0
+    data = {"state": state, "tasks": dict(record.states), "seconds": round(seconds, 3)}
+    return record.event("routine.finished", message, data, level=level, effect="close")

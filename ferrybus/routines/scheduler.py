@@ -1,0 +1,185 @@
+"""Starting each routine when it is due or asked for, and continuing the runs that were left open."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LeaseHeld, LogError, LogStore, Mark
+from ferrybus.bus.writer import exclusive_writer
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import describe
+from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.routines.controls import paused
+from ferrybus.routines.definition import Routine, RunRequest
+from ferrybus.routines.execution import RoutineBusy, abandon
+from ferrybus.routines.records import OUTCOMES, SCHEDULES, lease_name, open_run_names, open_runs
+
+Dispatch = Callable[[RunRequest], Awaitable[object]]
+"""Has an Executor carry out the request, and returns when it has. May raise RoutineBusy."""
+
+LOOK_SECONDS = 1.0  # between looks at the clock, which may jump, and at the open runs
+_LATE = timedelta(seconds=60)
+# A clock that is set back by less repeats nothing. Beyond that it was wrong before, and waiting could take years.
+_LONGEST_SETBACK = timedelta(hours=36)
+_AFTER_TROUBLE = 10.0
+
+
+class Scheduler:
+    """More than one may run on a log: it is the executor that lets a due time fire only once."""
+
+    def __init__(
+        self,
+        log: LogStore,
+        routines: Mapping[str, Routine],
+        dispatch: Dispatch,
+        notify: Callable[[str], None],
+    ) -> None:
+        self._log, self._routines, self._dispatch, self._notify = log, routines, dispatch, notify
+        self._next: dict[str, datetime] = {}
+        self._soonest: datetime | None = None
+        self._at_work: dict[str, asyncio.Task[None]] = {}
+        self._busy_until: dict[str, datetime] = {}  # a due time before that was held up by its own last run
+        self._is_planned = False
+        self._wake = asyncio.Event()
+        self._stop = asyncio.Event()
+
+    def replace(self, routines: Mapping[str, Routine]) -> None:
+        """After a reload. Runs under way are left to finish."""
+        self._routines, self._is_planned = routines, False
+        self._wake.set()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Until `stop` is set, and the dispatches under way have returned."""
+        self._stop, last, looked_at = stop, clock.now(), -LOOK_SECONDS
+        waking = asyncio.create_task(stop.wait())
+        waking.add_done_callback(lambda _: self._wake.set())
+        try:
+            while not stop.is_set():
+                self._wake.clear()
+                now, pause = clock.now(), LOOK_SECONDS
+                try:
+                    if not self._is_planned or now < last - _LATE:
+                        await self._plan(now)
+                    last = now
+                    if time.monotonic() - looked_at >= LOOK_SECONDS * 0.9:
+                        looked_at = time.monotonic()
+                        await self._take_up_open_runs()
+                    self._start_due(now)
+                    if self._soonest:
+                        pause = min(pause, (self._soonest - clock.now()).total_seconds())
+                except LogError as error:
+                    self._notify(f"scheduler: {error}")
+                    self._is_planned, pause = False, _AFTER_TROUBLE
+                await wait_for_stop(self._wake, pause)
+            await asyncio.gather(*self._at_work.values())
+        finally:
+            for task in (waking, *self._at_work.values()):
+                task.cancel()
+
+    async def _plan(self, now: datetime) -> None:
+        """A new or changed schedule starts from now: only what was due under these rules is caught up."""
+        self._is_planned, routines = True, self._routines
+        marks, plan = await self._log.marks(SCHEDULES), {}
+        changes: dict[str, Mark | None] = dict.fromkeys(marks)
+        changes |= {
+            name: None
+            for name in await self._log.marks(OUTCOMES)
+            if name.removeprefix(OUTCOMES) not in routines
+        }
+        for name, routine in routines.items():
+            if not routine.schedule:
+                continue
+            mark, rules = marks.get(SCHEDULES + name), routine.schedule.fingerprint
+            until = datetime.fromisoformat(mark["until"]) if mark else now
+            if mark and mark.get("rules") == rules and until <= now + _LONGEST_SETBACK:
+                del changes[SCHEDULES + name]
+            else:
+                until = now if until > now + _LONGEST_SETBACK else max(until, now)
+                changes[SCHEDULES + name] = {"until": until.isoformat(), "rules": rules}
+            if due := routine.schedule.next_after(until):
+                plan[name] = due.astimezone(UTC)
+        if changes:
+            await self._log.append([], marks=changes)
+        self._next, self._soonest = plan, now
+
+    def _start_due(self, now: datetime) -> None:
+        if self._soonest and self._soonest <= now:
+            for name, due in self._next.items():
+                if due <= now:
+                    self._start(name)
+            idle = (due for name, due in self._next.items() if name not in self._at_work)
+            self._soonest = min(idle, default=None)
+
+    async def _take_up_open_runs(self) -> None:
+        for name in await open_run_names(self._log):
+            self._start(name)
+
+    def _start(self, name: str) -> None:
+        if name not in self._at_work:
+            self._at_work[name] = asyncio.create_task(self._turn(name))
+
+    async def _turn(self, name: str) -> None:
+        """At most one of these runs for a routine, so a due time waits for the run before it."""
+        try:
+            if (routine := self._routines.get(name)) is None:
+                for record in await open_runs(self._log, name):
+                    await abandon(self._log, record, "failed", "given up, because it is no longer configured")
+            else:
+                await self._dispatch(RunRequest(name, await self._due(routine)))
+                self._busy_until[name] = clock.now()
+        except (RoutineBusy, LeaseHeld):
+            self._busy_until[name] = clock.now() + timedelta(seconds=LOOK_SECONDS)
+            await wait_for_stop(self._stop, LOOK_SECONDS)
+        except Exception as error:  # one routine's trouble must not end the scheduler
+            self._notify(f"{name}: {describe(error)}")
+            await wait_for_stop(self._stop, _AFTER_TROUBLE)
+        finally:
+            with suppress(LogError):  # then it seems due again, and the executor finds that it is not
+                await self._plan_next(name)
+            del self._at_work[name]
+            if due := self._next.get(name):
+                self._soonest = min(due, self._soonest or due)
+                self._wake.set()
+
+    async def _due(self, routine: Routine) -> datetime | None:
+        """Of several due times that have passed, only the last fires."""
+        name, schedule, now = routine.name, routine.schedule, clock.now()
+        first = self._next.get(name)
+        if not (schedule and first and first <= now):
+            return None
+        due = schedule.last_until(now, first) or first
+        catches_up = schedule.worth_catching_up(due, now)
+        if not catches_up or now - max(first, self._busy_until.get(name, first)) > _LATE:
+            await self._record_miss(name, first, None if catches_up else due)
+        return due if catches_up else None
+
+    async def _record_miss(self, name: str, first: datetime, given_up: datetime | None) -> None:
+        async with exclusive_writer(self._log, lease_name(name)) as writer:
+            mark = await self._log.mark(SCHEDULES + name)
+            if not mark or datetime.fromisoformat(mark["until"]) >= first:
+                return
+            then = "that is too late to catch up" if given_up else "it is caught up once"
+            event = Event(
+                id=f"missed:{name}:{clock.timestamp(first)}",
+                type="schedule.missed",
+                level="error" if given_up else "warning",
+                message=f"{name}: did not run at {first.astimezone():%Y-%m-%d %H:%M:%S %Z}; {then}",
+                headers={"routine": name},
+                data={"due": clock.timestamp(first), "caught_up": not given_up},
+            )
+            marks = {SCHEDULES + name: {**mark, "until": given_up.isoformat()}} if given_up else {}
+            events = [] if await paused(self._log, name) else [event]
+            await self._log.append(events, lease=writer.lease, marks=marks)
+
+    async def _plan_next(self, name: str) -> None:
+        routine, mark = self._routines.get(name), await self._log.mark(SCHEDULES + name)
+        self._next.pop(name, None)
+        if not (routine and routine.schedule):
+            return
+        if not mark:  # a scheduler with another configuration dropped it
+            self._is_planned = False
+        elif due := routine.schedule.next_after(datetime.fromisoformat(mark["until"])):
+            self._next[name] = due.astimezone(UTC)

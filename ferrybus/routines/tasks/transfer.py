@@ -1,0 +1,74 @@
+"""A transfer as a task."""
+
+from collections.abc import Iterable
+
+from ferrybus.foundation import clock
+from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.routines.controls import on_cancel, paused
+from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
+from ferrybus.transfer.collecting import run_parts
+from ferrybus.transfer.journal import TransferBusy
+from ferrybus.transfer.report import RunResult
+from ferrybus.transfer.run import STOP_GRACE
+
+_BUSY_PAUSE = 0.5
+
+
+class TransferTaskSettings(Settings):
+    transfer: str
+    """The name of one of `transfers`."""
+
+
+class TransferTask(Task):
+    """Runs a transfer. It is `empty` if there were no files."""
+
+    settings: TransferTaskSettings
+    grace = STOP_GRACE + 2
+
+    @property
+    def repeatable(self) -> bool:
+        return True
+
+    def references(self) -> Iterable[Reference]:
+        return [Reference("transfer", "transfers", self.settings.transfer)]
+
+    async def execute(self, context: TaskContext) -> TaskResult:
+        name = self.settings.transfer
+        if name != context.routine and (pause := await paused(context.facilities.storage.log, name)):
+            return TaskResult("failed", f"{pause.message}. `ferrybus resume {name}` lets it go on.")
+        log, stop = context.facilities.storage.log, context.cancellation
+        async with on_cancel(log, name, None, clock.now(), lambda by: stop.request()):
+            result = await self._run_in_turn(context)
+        data = result.counts() | {"transfer": name, "run": result.run_id}
+        if result.state == "failed":
+            reasons = [*result.errors, *(f"{each['source_name']}: {each['error']}" for each in result.failed)]
+            return TaskResult("failed", "; ".join([result.summary(), *reasons[:3]]), data, reported=True)
+        if result.state == "empty" and context.attempt > 1 and await self._did_work_before(context):
+            return TaskResult("succeeded", f"{name}: its files went in an earlier attempt", data)
+        return TaskResult(result.state, result.summary(), data)
+
+    async def _run_in_turn(self, context: TaskContext) -> RunResult:
+        facilities, stop = context.facilities, context.cancellation.event
+        # Only a poll leaves a failed file until it is due. A routine must not go on as if it had been sent.
+        is_poll = context.due is not None and context.routine == self.settings.transfer
+        while True:
+            try:
+                return await run_parts(
+                    await facilities.parts(self.settings.transfer),
+                    facilities.storage,
+                    observer=facilities.observer,
+                    stop=stop,
+                    honour_backoff=is_poll and context.attempt == 1,
+                )
+            except TransferBusy:
+                await wait_for_stop(stop, _BUSY_PAUSE)
+                context.cancellation.raise_if_requested()
+
+    async def _did_work_before(self, context: TaskContext) -> bool:
+        """Else a kill just after the last file would skip the tasks that follow a success."""
+        log, types = context.facilities.storage.log, ("file.delivered", "file.skipped")
+        async for event in log.read_all(after=context.since, types=types):
+            if event.headers.get("transfer") == self.settings.transfer:
+                return True
+        return False
