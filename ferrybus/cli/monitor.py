@@ -6,6 +6,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ferrybus.bus.events import Event
 from ferrybus.cli import output
 from ferrybus.cli.mail_status import Backlog
 from ferrybus.cli.main import DONE, FAILED
@@ -15,6 +16,7 @@ from ferrybus.monitor import outbox
 from ferrybus.monitor.passes import Outcome
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
+from ferrybus.service.deadline_watch import check_deadlines, describe_miss
 from ferrybus.service.loading import read_state_folder
 from ferrybus.service.monitoring import PATIENCE, Monitoring, Round
 from ferrybus.service.storage import open_storage
@@ -28,13 +30,14 @@ def monitor(options: Namespace) -> int:
     if options.name and options.name not in config.monitors:
         raise UsageError(f"there is no monitor '{options.name}'. {suggest(options.name, config.monitors)}")
     names = [options.name] if options.name else list(config.monitors)
-    if not (names or options.json):
+    if not (names or config.expectations or options.json):
         output.say(f"{options.config} has no monitors.")
     return asyncio.run((_dry_run if options.dry_run else _monitor)(config, names, options.json))
 
 
 async def _monitor(config: Config, names: list[str], as_json: bool) -> int:
-    async with open_storage(config.state, create=bool(names)) as storage:
+    async with open_storage(config.state, create=bool(names or config.expectations)) as storage:
+        _show_misses(config, await check_deadlines(config, storage), "missed", as_json=as_json)
         result = await Monitoring(config, storage).once(names)
         for name, outcome in result.outcomes.items():
             _show_outcome(name, outcome, "reported", as_json=as_json)
@@ -47,6 +50,8 @@ async def _monitor(config: Config, names: list[str], as_json: bool) -> int:
 async def _dry_run(config: Config, names: list[str], as_json: bool) -> int:
     code = DONE
     async with open_storage(config.state, create=False) as storage:
+        misses = await check_deadlines(config, storage, dry_run=True)
+        _show_misses(config, misses, "would record", as_json=as_json)
         watchers = Monitoring(config, storage).watchers
         for name in names:
             show = partial(_show_draft, name, config.monitors[name].settings.to, as_json=as_json)
@@ -87,6 +92,16 @@ async def _settle(config: Config, options: Namespace) -> int:
         _show_sent(result := await monitoring.once([]), as_json=options.json)
         (left := await Backlog.load(storage.log)).show(as_json=options.json, say=output.complain)
     return FAILED if left.is_fault or result.trouble else DONE
+
+
+def _show_misses(config: Config, misses: list[Event], verb: str, *, as_json: bool) -> None:
+    for each in misses:
+        if as_json:
+            output.say_json({"type": each.type, **each.headers, **each.data, "message": each.message})
+        else:
+            output.say(f"{verb}: {describe_miss(each)}", "error")
+    if config.expectations and not (misses or as_json):
+        output.say("deadlines: none missed since the last check")
 
 
 def _show_outcome(name: str, outcome: Outcome, verb: str, *, as_json: bool) -> None:

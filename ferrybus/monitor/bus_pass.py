@@ -14,7 +14,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation import clock
-from ferrybus.monitor.causes import URGENT, cause_of, is_engines, part_of
+from ferrybus.monitor.causes import MISSING, URGENT, cause_of, is_engines, part_of
 from ferrybus.monitor.memory import key_of, read_mark
 from ferrybus.monitor.passes import Monitor, Pass
 from ferrybus.monitor.problems import Condition, Problem
@@ -119,7 +119,8 @@ class BusPass:
         part, cause = part_of(event), cause_of(event)
         self._has_news |= not (part and cause)
         self._is_urgent |= event.type in URGENT
-        if part and (cause or (event.level == "error" and part.kind == "transfer")):
+        is_failure = event.level == "error" and event.type != MISSING
+        if part and (cause or (is_failure and part.kind == "transfer")):
             key, since = (part.kind, part.id), event.time.timestamp()
             problem = self._problems.setdefault(key, Problem(*part, since))
             problem.see(cause, since)

@@ -11,6 +11,7 @@ from ferrybus.bus.wire import FORWARDED_TYPE, OUTSIDE_TYPES
 from ferrybus.foundation.text import printable
 
 URGENT = frozenset({"file.in_doubt", "file.held"})
+MISSING = "file.missing"  # news each time, and no sign that its transfer is failing
 _OWN_NOUNS = ("mail.", "monitor.")
 # What one lasting fault writes again and again.
 _RECURRING = frozenset(

@@ -9,7 +9,7 @@ from ferrybus.bus.event_types import EXTERNAL_TYPE
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters import event_fields
 from ferrybus.foundation.text import count, printable
-from ferrybus.monitor.causes import file_of, is_engines, part_of, without_file_name
+from ferrybus.monitor.causes import MISSING, file_of, is_engines, part_of, without_file_name
 from ferrybus.monitor.digest import Rank, Row
 from ferrybus.monitor.report import Report, State, readable
 
@@ -18,7 +18,7 @@ _LONGEST_GIST = 90
 _FAULTS = {"in_doubt": "in doubt", "held": "held", "failed": "failed"}
 _ORDER = ("unreadable", "failing", "still failing", "recovered", "clean")
 _NOUNS = {"error": "error", "warning": "warning", "info": "event"}
-_LABELS = {"file.in_doubt": "In doubt", "file.held": "Held"}
+_LABELS = {"file.in_doubt": "In doubt", "file.held": "Held", MISSING: "Missing"}
 _ENTRY_LABELS = {"Information": "Info", "SuccessAudit": "Success audit", "FailureAudit": "Failure audit"}
 
 
@@ -57,7 +57,11 @@ def word(report: Report) -> Wording:
     rows.sort(key=lambda row: (row.rank, list(_NOUNS).index(row.event.level)))
     states = sorted(report.states, key=lambda state: _ORDER.index(state.verdict))
     names = {state.name for state in states}
-    others = [row for row in rows if not ((part := part_of(row.event)) and part.name in names)]
+    others = [
+        row
+        for row in rows
+        if row.event.type == MISSING or not ((part := part_of(row.event)) and part.name in names)
+    ]
     banners = [_banner(report, state) for state in states]
     left_out = digest.total - sum(row.types.total() for row in rows)
     if others:
@@ -127,6 +131,8 @@ def _summary(report: Report, rows: list[Row], others: list[Row]) -> Banner:
         len(names) > 2
     )
     is_all = levels == _by_level(others)
+    if is_all and all(row.event.type == MISSING for row in others):
+        return Banner("error", f"{origins} missed {'a deadline' if len(others) == 1 else 'deadlines'}", "")
     return Banner(next(level for level in _NOUNS if levels[level]), numbers + f" from {origins}" * is_all, "")
 
 
@@ -173,7 +179,7 @@ def _shows_more(report: Report, event: Event, *, many_files: bool) -> str:
         return ""
     if file_of(event) and "pickup" in event.headers and not many_files:
         return _command(report, "trace", event.headers["pickup"])
-    if part and part.kind != "transfer":
+    if part and (part.kind != "transfer" or event.type == MISSING):
         return _command(report, "status")
     key, value = ("Transfer", part.name) if part else ("Source", event.source)
     quoted = value.replace('"', '""')
