@@ -1,0 +1,99 @@
+"""The keys of `housekeeping`. Each of its parts also takes a `schedule`."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
+
+DAY = 86400
+
+
+def _an_hour_or_more(seconds: float) -> float:
+    if seconds < 3600:
+        raise ValueError("write 1h or more, such as 30d. 'm' means minutes, and 0 does not mean for ever.")
+    return seconds
+
+
+def _public_key(text: str) -> str:
+    if not re.fullmatch(r"age1[02-9ac-hj-np-z]{58}", text):
+        raise ValueError(
+            "give a public key, which starts with age1. `ferrybus backup --new-key FILE` makes one."
+        )
+    return text
+
+
+Age = Annotated[Duration, AfterValidator(_an_hour_or_more)]
+
+
+class LogCleanerSettings(Settings):
+    errors: Age = 30 * DAY
+    """How long errors stay in the log, with the rest of their file's or run's story."""
+    warnings: Age = 20 * DAY
+    """How long warnings stay, likewise."""
+    information: Age = 10 * DAY
+    """How long all other events stay."""
+    removed_subscribers: Age = 30 * DAY
+    """How long events are held for an addin or a monitor that is no longer in the configuration."""
+
+
+class ArchiveCleanerSettings(Settings):
+    keep: Age | None = None
+    """Delete the files that `move_to` has archived once they have lain there this long. Default: never."""
+    transfers: dict[str, Age] = {}  # noqa: RUF012
+    """The same for single transfers, by name. It goes before `keep`."""
+
+    def age_for(self, transfer: str) -> float | None:
+        return self.transfers.get(transfer, self.keep)
+
+
+class ContentCleanerSettings(Settings):
+    set_aside: Age = 90 * DAY
+    """How long the copy of a discarded file stays after its source has gone or been replaced."""
+    inferred: Age | None = None
+    """The same for the copy of a file whose delivery was inferred. Default: for good."""
+
+
+class VersionCleanerSettings(Settings):
+    keep: Age = 90 * DAY
+    """How long old versions of the configuration stay."""
+    keep_last: int = Field(20, ge=1)
+    """How many of the newest stay, whatever their age."""
+
+
+class StatisticsSettings(Settings):
+    minutes: Age = 2 * DAY
+    """How long the counts by minute stay."""
+    hours: Age = 90 * DAY
+    """How long the counts by hour stay."""
+    days: Age = 1830 * DAY
+    """How long the counts by day stay."""
+
+
+class StateBackupSettings(Settings):
+    path: LocalPath | None = None
+    """The folder for backups, best on another disk. Default: `backups` in the state folder."""
+    keep_last: int = Field(7, ge=1)
+    """How many backups stay. Fewer do if they would take more room than their disk has left."""
+    encrypt_to: OneOrMany[Annotated[str, AfterValidator(_public_key)]] = []  # noqa: RUF012
+    """Public keys in the age format. Only an encrypted backup holds the private keys of encrypted values."""
+    retained: bool = False
+    """Also back up the retained copies of files, which can be large."""
+    also: OneOrMany[PathText] = []  # noqa: RUF012
+    """Further files to back up with the configuration. Globs work."""
+
+
+class HousekeepingSettings(Settings):
+    log: LogCleanerSettings = LogCleanerSettings.model_construct()
+    """Deletes old events. Daily at 04:40."""
+    archives: ArchiveCleanerSettings = ArchiveCleanerSettings.model_construct()
+    """Deletes archived files and the copies of `backup` steps, where an age is set. Daily at 04:20."""
+    content: ContentCleanerSettings = ContentCleanerSettings.model_construct()
+    """Deletes stored copies whose time is over. Daily at 04:30."""
+    versions: VersionCleanerSettings = VersionCleanerSettings.model_construct()
+    """Deletes old versions of the configuration. Daily at 04:50."""
+    statistics: StatisticsSettings = StatisticsSettings.model_construct()
+    """Counts files, bytes and failures. Every 15 minutes."""
+    backup: StateBackupSettings = StateBackupSettings.model_construct()
+    """Backs up the configuration and the state. Daily at 04:10."""
