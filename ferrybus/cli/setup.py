@@ -48,7 +48,12 @@ def check(options: Namespace) -> int:
         else:
             output.say(f"{name}: {guarantee}")
     if not options.json:
-        output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}")
+        own = {routine for routine, _ in config.task_sections}
+        for routine in config.routines.values():
+            if routine.schedule and (routine.is_transfer or routine.name in own):
+                output.say(f"{routine.name}: runs {routine.schedule.describe()}")
+        routines = f", {count(len(own), 'routine')}" if own else ""
+        output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
     return asyncio.run(_connect(config, as_json=options.json)) if options.connect else DONE
 
 

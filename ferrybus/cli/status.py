@@ -11,6 +11,7 @@ from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import Standing, standing
 from ferrybus.monitor import memory
+from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
 from ferrybus.service.loading import read_names, read_state_folder
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.attention import Concern, find_concerns
@@ -25,6 +26,7 @@ async def _status(options: Namespace) -> int:
     async with open_storage(read_state_folder(options.config), create=False) as storage:
         log = storage.log
         concerns = await find_concerns(log)
+        routines = await find_routine_concerns(log, [*names["routines"], *names["transfers"]])
         addins = [await standing(log, name) for name in names["addins"]]
         streams = [await log.open_streams(f"input/{name}/health") for name in names["inputs"]]
         monitors = [await memory.standing(log, name) for name in names["monitors"]]
@@ -32,6 +34,8 @@ async def _status(options: Namespace) -> int:
     failing_inputs = [events[0] for found in streams for events in found.values()]
     for concern in concerns:
         _show_concern(concern, as_json=options.json)
+    for each in routines:
+        _show_routine(each, as_json=options.json)
     for event in failing_inputs:
         _show_input(event, as_json=options.json)
     for addin in addins:
@@ -44,9 +48,10 @@ async def _status(options: Namespace) -> int:
         or any(each.error for each in monitors)
         or failing_inputs
         or any(each.is_fault for each in concerns)
+        or any(each.is_fault for each in routines)
         or any(each.is_fault for each in addins)
     )
-    if not (concerns or faults or options.json):
+    if not (concerns or routines or faults or options.json):
         output.say("Nothing needs attention.")
     return FAILED if faults else DONE
 
@@ -61,6 +66,16 @@ def _show_concern(concern: Concern, *, as_json: bool) -> None:
         f"{concern.state.replace('_', ' ')}: {concern.transfer}{file}",
         "error" if concern.is_fault else "info",
     )
+    output.say(f"  {concern.detail}")
+    output.say(f"  {concern.advice}")
+
+
+def _show_routine(concern: RoutineConcern, *, as_json: bool) -> None:
+    if as_json:
+        output.say_json(asdict(concern))
+        return
+    since = f", since {concern.since.astimezone():%Y-%m-%d %H:%M:%S}" if concern.since else ""
+    output.say(f"{concern.state}: {concern.routine}{since}", "error" if concern.is_fault else "info")
     output.say(f"  {concern.detail}")
     output.say(f"  {concern.advice}")
 

@@ -95,7 +95,7 @@ class Executor:
         walk = Walk(routine, record, commit, self.perform, self.log)
         if await walk.to_the_end(self.drain, self.stop):
             finished = _conclusion(record, walk.ended_early)
-            marks = _closing_marks(record, finished)
+            marks = _closing_marks(record, finished, is_transfer=routine.is_transfer)
             await commit(finished, marks | dict(fired or {}) if is_poll else marks)
         return record
 
@@ -109,10 +109,15 @@ async def abandon(log: LogStore, record: RunRecord, state: str, why: str) -> Non
                 await log.append([finished], lease=writer.lease, marks=_closing_marks(current, finished))
 
 
-def _closing_marks(record: RunRecord, finished: Event) -> dict[str, Mark | None]:
+def _closing_marks(
+    record: RunRecord, finished: Event, *, is_transfer: bool = False
+) -> dict[str, Mark | None]:
     outcome = {"run": record.id, "time": clock.timestamp(finished.time), "message": finished.message}
+    # A transfer's own streams say what is wrong with it, and when that has passed. They know nothing of a crash.
+    is_told = is_transfer and all(each.reported for each in record.results.values())
+    needs_attention = finished.data["state"] == "failed" and not is_told
     return {
-        OUTCOMES + record.routine: {**finished.data, **outcome},
+        OUTCOMES + record.routine: {**finished.data, **outcome, "needs_attention": needs_attention},
         controls.cancel_mark(record.routine, record.id): None,
     }
 
@@ -124,7 +129,8 @@ def _conclusion(record: RunRecord, ended_early: tuple[str, str] | None) -> Event
         state, message = ended_early
         level = "error" if state == "failed" else level
     elif failed:
-        state, message = "failed", f"failed at {', '.join(failed)}"  # each has logged its own error
+        # Only a warning, because each has logged its own error.
+        state, message = "failed", f"failed at {', '.join(failed)}: {record.results[failed[0]].message[:500]}"
     elif "succeeded" in record.states.values():
         state, message, level = "succeeded", "succeeded", "info"
     else:

@@ -71,7 +71,10 @@ class RunRecord:
             case "task.skipped":
                 self.states[task] = "skipped"
             case "task.finished" | "task.failed":
-                unit.running, unit.result = False, TaskResult(data["state"], data["detail"], data["data"])
+                unit.running, unit.result = (
+                    False,
+                    TaskResult(data["state"], data["detail"], data["data"], event.level == "warning"),
+                )
                 if "member" not in event.headers:
                     self.results[task], self.states[task] = unit.result, data["state"]
 

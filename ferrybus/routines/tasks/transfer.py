@@ -8,9 +8,9 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
 from ferrybus.transfer.collecting import run_parts
-from ferrybus.transfer.journal import TransferBusy
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.run import STOP_GRACE
+from ferrybus.transfer.turns import TransferBusy
 
 _BUSY_PAUSE = 0.5
 

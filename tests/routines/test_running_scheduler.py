@@ -1,0 +1,150 @@
+import asyncio
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from ferrybus.foundation import clock
+from ferrybus.routines import controls, scheduler
+from ferrybus.routines.records import open_runs
+from tests.routines.bench import acts, bench, until, write_routine
+from tests.support.project import config
+
+pytestmark = pytest.mark.anyio
+DAILY = 'schedule: {at: "06:30", timezone: UTC%s}'
+
+
+class Time:
+    def __init__(self):
+        self.now, self.looks = datetime(2027, 3, 1, 6, tzinfo=UTC), 0
+
+    def read(self):
+        self.looks += 1
+        return self.now
+
+    async def go(self, day, hour, minute):
+        """And give the schedulers time to do all that they would."""
+        self.now = datetime(2027, 3, day, hour, minute, tzinfo=UTC)
+        await self.settle()
+
+    async def settle(self):
+        for _ in range(2):
+            seen = self.looks
+            await until(lambda: self.looks > seen + 6 and not self.busy())  # noqa: B023
+
+    def busy(self):
+        return any(each.get_coro().__name__ == "_turn" for each in asyncio.all_tasks())
+
+
+@pytest.fixture
+def time(monkeypatch):
+    moved = Time()
+    monkeypatch.setattr(clock, "now", moved.read)
+    monkeypatch.setattr(scheduler, "LOOK_SECONDS", 0.005)
+    return moved
+
+
+@asynccontextmanager
+async def scheduling(b, time):
+    stop, executor, troubles = asyncio.Event(), b.executor(), []
+    routines = {name: each for name, each in b.config.routines.items() if name in ("r", "t")}
+    running = scheduler.Scheduler(
+        b.log, routines, lambda request: executor.run(routines[request.routine], request), troubles.append
+    )
+    task = asyncio.create_task(running.run(stop))
+    await time.settle()
+    try:
+        yield running
+    finally:
+        stop.set()
+        await task
+    assert not troubles
+
+
+async def test_a_due_time_fires_once_across_restarts_two_schedulers_and_a_clock_set_back(project, time):
+    async with bench(project, write_routine(project, "a: {act}", extra=DAILY % "")) as b:
+        async with scheduling(b, time), scheduling(b, time):
+            assert acts(project) == []  # a new schedule owes nothing for yesterday
+            await time.go(1, 6, 30)
+            assert acts(project) == ["a"]
+            await time.go(1, 5, 0)
+            await time.go(1, 6, 30)
+        async with scheduling(b, time):
+            assert acts(project) == ["a"]
+            await time.go(2, 6, 30)
+        assert acts(project) == ["a", "a"]
+        assert not await b.events("schedule.missed")
+
+
+@pytest.mark.parametrize(("setting", "runs", "level"), [("", 1, "warning"), (", catch_up: 1h", 0, "error")])
+async def test_due_times_that_passed_while_the_service_was_down_are_caught_up_once_and_logged(
+    project, time, setting, runs, level
+):
+    async with bench(project, write_routine(project, "a: {act}", extra=DAILY % setting)) as b:
+        async with scheduling(b, time):
+            pass
+        time.now += timedelta(days=3, hours=5)
+        for _ in range(2):
+            async with scheduling(b, time):
+                assert len(acts(project)) == runs
+        (missed,) = await b.events("schedule.missed")
+        assert (missed.level, missed.data["due"][:16]) == (level, "2027-03-01T06:30")
+
+
+async def test_a_clock_that_was_years_ahead_does_not_silence_the_schedule(project, time):
+    async with bench(project, write_routine(project, "a: {act}", extra=DAILY % "")) as b, scheduling(b, time):
+        time.now += timedelta(days=3000)
+        await time.settle()
+        await time.go(1, 6, 10)
+        await time.go(1, 6, 30)
+        assert len(acts(project)) == 2
+
+
+async def test_a_due_time_waits_for_the_run_before_it(project, time):
+    text = write_routine(project, "a: {act, needs: go}", extra="schedule: {every: 10m}")
+    async with bench(project, text) as b, scheduling(b, time):
+        time.now += timedelta(minutes=10)
+        await until(lambda: acts(project))
+        time.now += timedelta(minutes=35)
+        seen = time.looks
+        await until(lambda: time.looks > seen + 10)
+        assert acts(project) == ["a"]
+        project.write("acts", "a\ngo\n")
+        await time.settle()
+        assert acts(project) == ["a", "go", "a"]
+        assert not await b.events("schedule.missed")
+
+
+async def test_due_times_in_a_pause_are_passed_over(project, time):
+    async with bench(project, write_routine(project, "a: {act}", extra=DAILY % "")) as b, scheduling(b, time):
+        await controls.pause(b.log, "r", "ann")
+        await time.go(1, 6, 30)
+        await controls.resume(b.log, "r", "ann")
+        await time.go(1, 9, 0)
+        assert acts(project) == []
+        await time.go(2, 6, 30)
+        assert acts(project) == ["a"]
+
+
+async def test_an_idle_poll_of_a_transfer_does_not_grow_the_log(project, time):
+    (project / "in").mkdir()
+    text = config(source="quiet_for: 0", extra="schedule: {every: 1m}")
+    async with bench(project, text) as b, scheduling(b, time):
+        for minute in (1, 2, 3):
+            await time.go(1, 6, minute)
+        assert (await b.events(), (await b.log.mark("outcome/t"))["state"]) == ([], "empty")
+        project.write("in/a")
+        await time.go(1, 6, 4)
+        assert project.names("out") == ["a"]
+        (started,) = await b.events("run.started")
+        assert started.data == b.config.origin
+
+
+async def test_a_requested_run_starts_and_one_of_a_removed_routine_is_given_up(project, time):
+    async with bench(project, write_routine(project, "a: {act}")) as b:
+        await controls.queue(b.log, "r", "ann")
+        await controls.queue(b.log, "gone", "ann")
+        async with scheduling(b, time):
+            assert (acts(project), await open_runs(b.log)) == (["a"], [])
+        ends = {each.headers["routine"]: each.data["state"] for each in await b.events("routine.finished")}
+        assert ends == {"r": "succeeded", "gone": "failed"}
