@@ -1,6 +1,7 @@
 """Checking the deadlines of a configuration: once, or for as long as the service runs."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 
 from ferrybus.bus.events import Event
@@ -14,7 +15,8 @@ from ferrybus.routines.deadlines_tally import Expected
 from ferrybus.service.config import Config
 from ferrybus.transfer.context import Storage
 
-POLL_SECONDS = 30.0  # the longest that a late file or a clock that was set goes unnoticed
+POLL_SECONDS = 30.0  # the longest that a clock that was set goes unnoticed
+_RECOUNT = 300.0  # between deadlines, counting only settles late files and lets cleaning go on
 _GRACE = 0.5  # after a deadline, for a delivery that is just being committed
 _TRIES, _PAUSE = 50, 0.1  # while someone else checks
 
@@ -32,11 +34,13 @@ async def keep_deadlines(
     """Until `stop` is set. Start it even without expectations: it then clears away those that were removed."""
     log, expected, trouble = storage.log, _expected(config), ""
     found: Findings | None = None
+    recount_at = 0.0
     while not stop.is_set():
         try:
             is_due = found and found.next_due and found.next_due <= clock.now()
-            if not found or is_due or (expected and await last_position(log) > found.head):
-                found = await _check(log, expected)
+            may_recount = expected and time.monotonic() >= recount_at
+            if not found or is_due or (may_recount and await last_position(log) > found.head):
+                found, recount_at = await _check(log, expected), time.monotonic() + _RECOUNT
                 for event in found.missing if found else ():
                     notify(describe_miss(event))
             trouble = ""

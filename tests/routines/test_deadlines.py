@@ -9,7 +9,7 @@ from ferrybus.foundation import clock
 from ferrybus.service import deadline_watch
 from ferrybus.service.deadline_watch import check_deadlines, keep_deadlines, missed_deadlines
 from ferrybus.service.storage import open_storage
-from tests.support.project import config, project  # noqa: F401
+from tests.support.project import config
 from tests.support.smtp import MailServer
 
 DAILY = "expect: {by: '07:00'}"
@@ -28,7 +28,7 @@ transfers:
 class Office:
     """A project whose clock stands where it is put. 2027-01-04 is a Monday."""
 
-    def __init__(self, project):  # noqa: F811
+    def __init__(self, project):
         self.project, self.files = project, 0
         self.go("01-04 06:00")
 
@@ -74,7 +74,7 @@ class Office:
 
 
 @pytest.fixture
-def office(project, monkeypatch):  # noqa: F811
+def office(project, monkeypatch):
     made = Office(project)
     monkeypatch.setattr(clock, "now", lambda: made.now)
     return made

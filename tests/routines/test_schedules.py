@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ferrybus.routines.schedules import Schedule, ScheduleSettings
-from tests.support.project import config, project  # noqa: F401
+from tests.support.project import config
 
 at = datetime.fromisoformat
 
@@ -171,7 +171,7 @@ def test_what_people_type_is_read_as_meant(keys, words):
         ("daily", "such as {at:"),
     ],
 )
-def test_a_doubtful_schedule_is_refused_with_the_fix(project, schedule, advice):  # noqa: F811
+def test_a_doubtful_schedule_is_refused_with_the_fix(project, schedule, advice):
     mistake = project.mistake(text(schedule, "{bank: {country: FI}}"))
     assert mistake.startswith("ferrybus.yaml:10: ")
     assert advice in mistake
@@ -188,7 +188,7 @@ def test_a_doubtful_schedule_is_refused_with_the_fix(project, schedule, advice):
         ("{dates: [30 Dec - 1 Jan, 2027-01-07..2027-01-08]}", ["01-01", "01-07", "01-08"]),
     ],
 )
-def test_calendars_close_their_days(project, calendar, closed):  # noqa: F811
+def test_calendars_close_their_days(project, calendar, closed):
     loaded = project.load(
         text("{at: 12:00, timezone: UTC, until: 2027-01-08, except: c}", f"{{c: {calendar}}}")
     )
@@ -204,11 +204,11 @@ def test_calendars_close_their_days(project, calendar, closed):  # noqa: F811
         ("{dates: [31.2.2027]}", "not a date"),
     ],
 )
-def test_a_wrong_calendar_is_one_mistake(project, calendar, advice):  # noqa: F811
+def test_a_wrong_calendar_is_one_mistake(project, calendar, advice):
     assert advice in project.mistake(text("{at: 6:30, except: c}", f"{{c: {calendar}}}"))
 
 
-def test_working_days_go_by_the_calendar_and_editing_it_keeps_the_fingerprint(project):  # noqa: F811
+def test_working_days_go_by_the_calendar_and_editing_it_keeps_the_fingerprint(project):
     rule = "{at: 12:00, days: [first working day, last working day], months: [1, 12], except: c}"
     before = project.load(text(rule, "{c: {country: FI}}")).routines["t"].schedule
     after = project.load(text(rule, "{c: {country: FI, dates: 31.12.2027}}")).routines["t"].schedule
@@ -217,7 +217,7 @@ def test_working_days_go_by_the_calendar_and_editing_it_keeps_the_fingerprint(pr
     assert before.fingerprint == after.fingerprint
 
 
-def test_the_command_prints_the_next_times_with_their_offsets(project):  # noqa: F811
+def test_the_command_prints_the_next_times_with_their_offsets(project):
     project.write("ferrybus.yaml", text("{at: 3:30, timezone: Europe/Helsinki, until: 2027-03-29}"))
     outcome = project.ferrybus("schedule", "t", "--after", "2027-03-27 03:30", "--count", 3)
     assert outcome.out.split() == ["2027-03-28T04:00:00+03:00", "2027-03-29T03:30:00+03:00"]
@@ -227,6 +227,6 @@ def test_the_command_prints_the_next_times_with_their_offsets(project):  # noqa:
     assert project.ferrybus("schedule", "t", "--after", "soon").code == 2
 
 
-def test_a_schedule_that_has_run_out_is_no_mistake(project):  # noqa: F811
+def test_a_schedule_that_has_run_out_is_no_mistake(project):
     schedule = project.load(text("{at: 6:30, until: 2020-01-01}")).routines["t"].schedule
     assert schedule.next_after(at("2027-01-01T00:00Z")) is None

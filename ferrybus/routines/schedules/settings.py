@@ -6,12 +6,11 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationError, model_validator
 
 from ferrybus.foundation.errors import SettingError
-from ferrybus.foundation.settings import Duration, OneOrMany, Settings
+from ferrybus.foundation.settings import Duration, OneOrMany, Settings, TimeZone
 from ferrybus.routines.schedules import notation
 from ferrybus.routines.schedules.calendars import holidays_of
 from ferrybus.routines.schedules.cron import Cron, read_cron
 from ferrybus.routines.schedules.notation import DAY, Date, Period
-from ferrybus.transfer.settings import _time_zone
 
 EARLIEST, LATEST = Date(1970, 1, 1), Date(2999, 12, 31)
 
@@ -58,7 +57,7 @@ class DaySettings(Settings):
     """The last day, which is included. A yearly season may run over the new year."""
     excepted: OneOrMany[str] | None = Field(None, alias="except")
     """Names of calendars, or dates, on which nothing is due."""
-    timezone: Annotated[str, AfterValidator(_time_zone)] | None = None
+    timezone: TimeZone | None = None
     """Such as Europe/Helsinki. Default: that of the transfer or routine, else this machine's."""
 
     @property
