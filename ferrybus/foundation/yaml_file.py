@@ -76,10 +76,12 @@ class Items(list[Any]):
         self.positions: list[Position] = []
 
 
-def load_yaml(path: Path, folder: Path, problems: list[Problem]) -> Section:
+def load_yaml(
+    path: Path, folder: Path, problems: list[Problem], kept: dict[str, bytes] | None = None
+) -> Section:
     """Adds to `problems` what it can read past, and raises ConfigError for the rest.
 
-    `folder` is where `${file:...}` paths start.
+    `folder` is where `${file:...}` paths start. `kept` is given the bytes that were read.
     """
     reader = _Reader(shown_path(path), folder, problems)
     try:
@@ -89,6 +91,8 @@ def load_yaml(path: Path, folder: Path, problems: list[Problem]) -> Section:
         raise reader.fatal(1, f"cannot read it: {describe(error)}.") from None
     if len(content) > MAX_BYTES:
         raise reader.fatal(1, f"it is over {MAX_BYTES // 2**20} MiB. Split it with 'include'.")
+    if kept is not None:
+        kept[str(path)] = content
     try:
         return reader.document(YAML(typ="base", pure=True).parse(content))
     except AssertionError:  # how the parser refuses a version

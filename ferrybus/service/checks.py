@@ -10,6 +10,7 @@ from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import ConfigError, Problem, SettingError, describe, suggest
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.foundation.plugins import Plugin
+from ferrybus.foundation.redaction import explain, redact
 from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
@@ -19,6 +20,7 @@ from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines.definition import Routine
 from ferrybus.routines.tasks.base import Reference
 from ferrybus.service.config import AddinConfig, Config, EndpointConfig, TransferConfig
+from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.groups import check_members
 from ferrybus.service.loading import read_config, read_names
 from ferrybus.service.mail_checks import check_monitor, check_smtp
@@ -43,10 +45,35 @@ def load_config(
     """
     problems: list[Problem] = []
     config = read_config(path, problems)
+    return _checked(config, problems, only, with_service=with_service, with_mail=with_mail)
+
+
+def load_for_service(path: Path, without: Collection[str], as_read: ConfigFiles | None = None) -> Config:
+    """Like `load_config`, for what a service without those roles starts by itself."""
+    problems: list[Problem] = []
+    config = read_config(path, problems, as_read)
+    roles = config.roles(without)
+    return _checked(
+        config,
+        problems,
+        config.unattended(roles),
+        with_service="addins" in roles or "inputs" in roles,
+        with_mail="monitors" in roles,
+    )
+
+
+def _checked(
+    config: Config,
+    problems: list[Problem],
+    only: Collection[str] | None,
+    *,
+    with_service: bool,
+    with_mail: bool,
+) -> Config:
     routines = [each for each in config.routines.values() if only is None or each.name in only]
     if only is not None:
         only = {name for each in routines for name in config.transfers_of(each.name)}
-    problems += _check_routines(config, routines, read_names(path) if problems else None)
+    problems += _check_routines(config, routines, read_names(config.files[0]) if problems else None)
     chosen = [each for each in config.transfers.values() if only is None or each.name in only]
     endpoints = {end for each in chosen for end in each.endpoints}
     for endpoint in endpoints | set(config.connections.values() if only is None else ()):
@@ -54,7 +81,9 @@ def load_config(
         try:
             problems += _check_plugin(endpoint.connect().endpoint, endpoint.section)
         except Exception as error:
-            problems.append(Problem(endpoint.section.position, f"cannot set this up: {describe(error)}"))
+            problems.append(
+                Problem(endpoint.section.position, f"cannot set this up: {explain(error, endpoint.settings)}")
+            )
     transfers = {}
     for each in config.transfers.values():
         try:
@@ -138,7 +167,7 @@ def _check_service(config: Config) -> Iterator[Problem]:
         try:
             yield from _check_plugin(each.plugin(each.settings), each.section)
         except Exception as error:
-            yield Problem(each.section.position, f"cannot set this up: {describe(error)}")
+            yield Problem(each.section.position, f"cannot set this up: {explain(error, each.settings)}")
 
 
 def _check_mail(config: Config, *, sources_too: bool) -> Iterator[Problem]:
@@ -161,7 +190,7 @@ def _check_addin(config: Config, own: AddinConfig) -> Iterator[Problem]:
         addin = config.create_addin(own.name, "")
         wanted = addin.connections()
     except Exception as error:
-        yield Problem(own.section.position, describe(error))
+        yield Problem(own.section.position, explain(error, own.settings))
         return
     yield from _check_plugin(addin, own.section)
     for key, name in wanted.items():
@@ -184,9 +213,9 @@ def _check_plugin(plugin: Plugin, section: Section) -> Iterator[Problem]:
         if not unresolved:
             plugin.check()
     except SettingError as error:
-        yield Problem(section.where(error.key), f"{error.key}: {error}")
+        yield Problem(section.where(error.key), f"{error.key}: {redact(str(error), plugin.settings)}")
     except Exception as error:
-        yield Problem(section.position, describe(error))
+        yield Problem(section.position, explain(error, plugin.settings))
 
 
 def _check_shared_values(config: Config, endpoint: EndpointConfig) -> Iterator[Problem]:

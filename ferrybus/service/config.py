@@ -1,7 +1,7 @@
 """The whole configuration as one model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,7 +25,9 @@ from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
+from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.inputs import Input
+from ferrybus.service.settings import ServiceSettings
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.state import EndpointRecord
@@ -149,12 +151,32 @@ class Config:
     routines: Mapping[str, Routine] = field(default_factory=dict)  # each transfer is one too
     task_sections: Mapping[tuple[str, str], Section] = field(default_factory=dict)  # by routine and task
     expectations: Mapping[str, Expectation] = field(default_factory=dict)  # by transfer
-    version: str = ""
+    service: ServiceSettings = field(default_factory=ServiceSettings)
+    written: Mapping[str, Section] = field(
+        default_factory=dict
+    )  # the named things as they stand in the files
+    as_read: ConfigFiles = field(kw_only=True)
+
+    @cached_property
+    def version(self) -> str:
+        return self.as_read.version
 
     @property
     def origin(self) -> dict[str, str]:
         """For the record of a run that this process executes."""
         return {"config_version": self.version, "executor": this_process()}
+
+    def roles(self, without: Collection[str]) -> list[str]:
+        return [role for role in self.service.roles if role not in without]
+
+    @property
+    def continuous(self) -> list[str]:
+        return [name for name, each in self.transfers.items() if each.settings.continuous]
+
+    def unattended(self, roles: Collection[str]) -> set[str]:
+        """The routines and transfers that a service with those roles starts by itself."""
+        scheduled = {name for name, each in self.routines.items() if each.schedule and "scheduler" in roles}
+        return scheduled.union(self.continuous if "continuous" in roles else ())
 
     def transfers_of(self, routine: str) -> set[str]:
         nodes = self.routines[routine].nodes.values() if routine in self.routines else ()

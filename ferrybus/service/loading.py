@@ -16,6 +16,7 @@ from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import Section, load_yaml, shown_path
 from ferrybus.log_addins import ADDINS
 from ferrybus.log_addins.settings import SubscriptionSettings
+from ferrybus.routines.definition import Routine
 from ferrybus.service.config import (
     DEFAULT_FILE,
     AddinConfig,
@@ -24,30 +25,41 @@ from ferrybus.service.config import (
     InputSettings,
     RootSettings,
 )
+from ferrybus.service.config_files import ConfigFiles
+from ferrybus.service.housekeeping import read_housekeeping
 from ferrybus.service.inputs import INPUTS
 from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
 from ferrybus.service.routine_loading import RoutineReader
 from ferrybus.service.section_reader import SectionReader
+from ferrybus.service.settings import ServiceSettings
 from ferrybus.service.transfer_loading import TransferReader
 
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs")
-_MAY_BE_EMPTY = frozenset({*_NAMED, "include", "steps"})
+_SINGLE = ("service", "housekeeping")
+_MAY_BE_EMPTY = frozenset({*_NAMED, *_SINGLE, "include", "steps"})
 
 
-def read_config(path: Path, problems: list[Problem]) -> Config:
-    """All that is sound. What is not is left out, and goes into `problems` or, for the service's parts, `warnings`."""
-    return copy_context().run(_read_config, path, problems)  # so that VAULT is set for this reading alone
+def read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | None = None) -> Config:
+    """All that is sound. What is not is left out, and goes into `problems` or, for the service's parts, `warnings`.
+
+    `as_read` learns which files were read, even if this raises.
+    """
+    return copy_context().run(
+        _read_config, path, problems, as_read
+    )  # so that VAULT is set for this reading alone
 
 
-def _read_config(path: Path, problems: list[Problem]) -> Config:
-    loader = _Loader(_require_file(path), problems)
+def _read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | None) -> Config:
+    loader = _Loader(_require_file(path), problems, as_read)
     root = loader.read_file(loader.main)
+    loader.as_read.add_beside()
     VAULT.set(Vault(loader.main.parent, root.state_folder))
     reader = TransferReader(loader.main.parent, problems, loader.named, saw_every_name=loader.saw_every_name)
     connections, transfers = reader.read()
     routines = RoutineReader(loader.main.parent, problems, loader.named, reader.points, reader.groups).read(
         transfers
     )
+    housekeeping, service = loader.housekeeping(), loader.service()
     known = len(problems)
     addins = {
         name: AddinConfig(name, *parts)
@@ -70,9 +82,12 @@ def _read_config(path: Path, problems: list[Problem]) -> Config:
         smtp,
         monitors,
         loader.mail.problems,
-        routines.routines,
+        routines.routines | housekeeping,
         routines.task_sections,
         routines.expectations,
+        service,
+        loader.named,
+        as_read=loader.as_read,
     )
 
 
@@ -80,9 +95,11 @@ def read_names(path: Path) -> dict[str, list[str]]:
     """The names in each section, whatever is wrong with their settings."""
     loader = _Loader(_require_file(path), [])
     loader.read_file(loader.main)
-    return {
+    names = {
         kind: list(section) for kind, section in (loader.named | {"monitors": loader.mail.monitors}).items()
     }
+    names["routines"] += read_housekeeping(None, loader.main.parent, [])
+    return names
 
 
 def read_state_folder(path: Path) -> Path:
@@ -108,9 +125,11 @@ def _require_file(path: Path) -> Path:
 
 
 class _Loader(SectionReader):
-    def __init__(self, main: Path, problems: list[Problem]) -> None:
+    def __init__(self, main: Path, problems: list[Problem], as_read: ConfigFiles | None = None) -> None:
         super().__init__(main.parent, problems)
         self.main = main
+        self.as_read = as_read or ConfigFiles(main)
+        self._single = Section(Position(shown_path(main), 1))
         self.mail = MailReader(main)
         self.files: list[Path] = []
         self.named = {key: Section(Position(shown_path(main), 1)) for key in _NAMED}
@@ -120,21 +139,26 @@ class _Loader(SectionReader):
     def read_file(self, path: Path) -> RootSettings:
         self.files.append(path)
         self._real_paths.add(os.path.realpath(path))
-        top = load_yaml(path, self._folder, self._problems)
+        top = load_yaml(path, self._folder, self._problems, self.as_read.contents)
         _, top = top.split({key for key in top if key.startswith("x-")})  # room for anchors
+        self.as_read.add_named_in(top)
         mail, top = top.split(MAIL_KEYS)
         self.mail.take(mail)
         drop_empty_values(top, self._problems, _MAY_BE_EMPTY)
         named, rest = top.split(set(_NAMED))
         for key, section in named.items():
             self._collect(self.named[key], self._as_section(section, named.where(key), key))
-        if path != self.main and "state" in rest:
-            self._complain(rest.where("state"), "'state' belongs in the main file. Move it there.")
+        for key in rest.keys() & {"state", *_SINGLE} if path != self.main else ():
+            self._complain(rest.where(key), f"'{key}' belongs in the main file. Move it there.")
+        single, rest = rest.split(set(_SINGLE))
+        if path == self.main:
+            self._single = single
         own, unknown = rest.split(set(fields_of(RootSettings)))
         for key in unknown:
             self.saw_every_name &= not get_close_matches(key.lower(), ["connections", "groups", "include"])
             self._complain(
-                unknown.where(key), unknown_key(key, [*_NAMED, *sorted(MAIL_KEYS), *fields_of(RootSettings)])
+                unknown.where(key),
+                unknown_key(key, [*_NAMED, *_SINGLE, *sorted(MAIL_KEYS), *fields_of(RootSettings)]),
             )
         state, include = own.split({"state"})  # apart, so that a wrong `state` hides no included file
         includes = self._validate(RootSettings, include)
@@ -142,6 +166,18 @@ class _Loader(SectionReader):
         for index, pattern in enumerate(includes.include if includes else ()):
             self._include(pattern, locate(include, ["include", index])[0])
         return self._validate(RootSettings, state) or RootSettings.parse({}, self._folder)
+
+    def service(self) -> ServiceSettings:
+        section = self._single_section("service")
+        return (section and self._validate(ServiceSettings, section)) or ServiceSettings()
+
+    def housekeeping(self) -> dict[str, Routine]:
+        section = self._single_section("housekeeping")
+        return read_housekeeping(section, self._folder, self._problems, self.named["calendars"])
+
+    def _single_section(self, key: str) -> Section | None:
+        single = self._single
+        return self._as_section(single[key], single.where(key), key) if key in single else None
 
     def service_parts(
         self, kind: str, registry: Registry[P], model: type[S]
@@ -157,7 +193,7 @@ class _Loader(SectionReader):
 
     def _include(self, pattern: str, position: Position) -> None:
         spelt = os.path.expanduser(pattern)
-        found = sorted(glob.glob(spelt, root_dir=self._folder, recursive=True))
+        found = self.as_read.find(spelt)
         if not found and glob.escape(spelt) == spelt:
             self._complain(
                 position, f"include: there is no {local_path(pattern, self._folder)}. Check the path."

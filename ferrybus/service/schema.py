@@ -8,9 +8,14 @@ from pydantic.json_schema import models_json_schema
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.routines.deadlines import ExpectSettings
+from ferrybus.routines.definition import RoutineSettings, TaskSettings
+from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.catalogue import PluginType
 from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.groups import GroupSettings
+from ferrybus.service.housekeeping import HousekeepingSettings
+from ferrybus.service.settings import ServiceSettings
 from ferrybus.service.transfer_loading import ConnectionSettings
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
@@ -30,6 +35,14 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         InputSettings,
         SmtpSettings,
         MonitorSettings,
+        RoutineSettings,
+        TaskSettings,
+        ScheduleSettings,
+        ExpectSettings,
+        CalendarSettings,
+        ServiceSettings,
+        HousekeepingSettings,
+        *(type(field.default) for field in HousekeepingSettings.model_fields.values()),
     ]
     models = dict.fromkeys([*own, *(each.settings for each in types if each.settings)])
     references, document = models_json_schema([(model, "validation") for model in models])
@@ -74,7 +87,16 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         return by_type("endpoint", shared) | one_of_them | required
 
     typed = {"required": ["type"]}
+    schedule = {"anyOf": [of(ScheduleSettings), {"type": "array", "items": of(ScheduleSettings)}]}
+    tasks = {"type": "object", "additionalProperties": by_type("task", of(TaskSettings) | typed)}
+    routine = _extended(of(RoutineSettings), {"schedule": schedule, "tasks": tasks}) | {"required": ["tasks"]}
+    chores = {
+        name: _extended(of(type(field.default)), {"schedule": schedule})
+        for name, field in HousekeepingSettings.model_fields.items()
+    }
     parts = {
+        "schedule": schedule,
+        "expect": of(ExpectSettings),
         "source": side(SourceSettings),
         "steps": {"type": ["array", "null"], "items": by_type("step", typed)},
         "destination": side(DestinationSettings),
@@ -92,6 +114,8 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
             },
         },
         "transfers": {"type": ["object", "null"], "additionalProperties": transfer},
+        "calendars": {"type": ["object", "null"], "additionalProperties": of(CalendarSettings)},
+        "routines": {"type": ["object", "null"], "additionalProperties": routine},
         "addins": {
             "type": ["object", "null"],
             "additionalProperties": by_type("addin", of(SubscriptionSettings) | typed),
@@ -100,6 +124,8 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
             "type": ["object", "null"],
             "additionalProperties": by_type("input", of(InputSettings) | typed),
         },
+        "service": of(ServiceSettings) | {"type": ["object", "null"]},
+        "housekeeping": of(HousekeepingSettings) | {"type": ["object", "null"], "properties": chores},
         "smtp": of(SmtpSettings),
         "monitors": {
             "type": ["object", "null"],

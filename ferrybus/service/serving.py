@@ -5,6 +5,7 @@ import hashlib
 import os
 import socket
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 
 from ferrybus.bus import wire
@@ -29,7 +30,12 @@ _KEPT_OF_A_BAD_MESSAGE = 2000
 
 
 async def serve(config: Config, storage: Storage, stop: asyncio.Event, notify: Notify) -> None:
+    from ferrybus.routines.execution import Executor
+    from ferrybus.routines.scheduler import Scheduler
+    from ferrybus.service.deadline_watch import keep_deadlines
     from ferrybus.service.monitoring import Monitoring  # `run` imports this module for its addins
+    from ferrybus.service.performing import Performer
+    from ferrybus.transfer.watching import watch
 
     log = storage.log
     about = f"process {os.getpid()} on {socket.gethostname()}"
@@ -45,6 +51,17 @@ async def serve(config: Config, storage: Storage, stop: asyncio.Event, notify: N
         for name in config.addins
     ]
     subscribers += map(asyncio.create_task, Monitoring(config, storage).tasks(tail, stop, notify))
+    executor = Executor(log, Performer(config, storage).perform, config.origin, stop=stop)
+    scheduler = Scheduler(
+        log, config.routines, lambda request: executor.run(config.routines[request.routine], request), notify
+    )
+    work = [scheduler.run(stop), keep_deadlines(config, storage, stop, notify)]
+    work += [
+        watch(partial(config.parts, name), storage, stop)
+        for name, each in config.transfers.items()
+        if each.settings.continuous
+    ]
+    subscribers += map(asyncio.create_task, work)
     stopping = asyncio.create_task(stop.wait())
     try:
         done, _ = await asyncio.wait(

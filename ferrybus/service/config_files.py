@@ -1,0 +1,124 @@
+"""The files that make up a configuration: what they held when it was read, and whether that has changed."""
+
+import glob
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from ferrybus.foundation.references import Resolved, Unresolved, file_path
+from ferrybus.foundation.settings import local_path
+
+PLUGINS = "plugins/**/*.py"
+ENCRYPTED = "encrypted/**/*.ecp"
+_FILE_KEYS = ("data_file", "body_file", "stylesheet")
+_MOST_BYTES = 64 * 2**20  # far more than a sound one holds
+_FILE_REFERENCE = re.compile(r"\$\{(file:[^}]+)\}")
+_INCLUDED_SHEET = re.compile(rb"""<(?:\w+:)?(?:import|include)\s[^>]*?href\s*=\s*["']([^"']+)""")
+
+
+@dataclass
+class ConfigFiles:
+    """Filled while a configuration is read, as far as that gets. Paths are absolute."""
+
+    main: Path
+    contents: dict[str, bytes] = field(default_factory=dict, repr=False)
+    values: dict[str, bytes] = field(default_factory=dict, repr=False)  # `${file:...}`: no part of a version
+    globs: dict[str, list[str]] = field(default_factory=dict)
+    unread: set[str] = field(default_factory=set)
+
+    @property
+    def version(self) -> str:
+        digest = hashlib.sha256()
+        for name, content in sorted(self.by_relative_name().items()):
+            digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(content).digest())
+        return digest.hexdigest()[:12]
+
+    def by_relative_name(self) -> dict[str, bytes]:
+        return {os.path.relpath(path, self.main.parent): content for path, content in self.contents.items()}
+
+    def find(self, pattern: str) -> list[str]:
+        self.globs[pattern] = self._matches(pattern)
+        return self.globs[pattern]
+
+    def matching(self, pattern: str) -> dict[str, bytes | None]:
+        paths = (local_path(name, self.main.parent) for name in self.globs.get(pattern, ()))
+        return {path: self.contents.get(path) for path in paths}
+
+    def add_beside(self) -> None:
+        """Plug-ins and encrypted values, which a configuration does not name by their paths."""
+        for name in (*self.find(PLUGINS), *self.find(ENCRYPTED)):
+            self._add(local_path(name, self.main.parent), self.contents)
+
+    def add_named_in(self, node: object) -> None:
+        for key, text in texts_in(node):
+            written = text.written if isinstance(text, Resolved | Unresolved) else ""
+            for inside in _FILE_REFERENCE.findall(written):
+                self._add(str(file_path(inside, self.main.parent)), self.values)
+            if isinstance(text, str):
+                self.named_by(key, text)
+
+    def named_by(self, key: str, text: str) -> dict[str, bytes]:
+        """The file behind one setting, if it is part of the configuration; a stylesheet with all that it includes."""
+        found: dict[str, bytes] = {}
+        waiting = [local_path(text, self.main.parent)] if key in _FILE_KEYS else []
+        while waiting:
+            if (path := waiting.pop()) not in found and (content := self._add(path, self.contents)):
+                found[path] = content
+                for href in _INCLUDED_SHEET.findall(content) if key == "stylesheet" else ():
+                    waiting.append(local_path(unquote(href), Path(path).parent))
+        return found
+
+    def stamp(self) -> object:
+        """Differs once a file has been written, added or removed."""
+        paths = {str(self.main), *self.contents, *self.values, *self.unread}
+        paths |= {local_path(name, self.main.parent) for each in self.globs for name in self._matches(each)}
+        stamps = {}
+        for path in paths:
+            with suppress(OSError, ValueError):
+                status = os.stat(path)
+                stamps[path] = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return stamps
+
+    def is_on_disk(self) -> bool:
+        """Whether reading it again would find the same."""
+        expected = dict.fromkeys(self.unread) | self.values | self.contents
+        return all(self._matches(each) == found for each, found in self.globs.items()) and all(
+            _read(path) == content for path, content in expected.items()
+        )
+
+    def _matches(self, pattern: str) -> list[str]:
+        return sorted(glob.glob(pattern, root_dir=self.main.parent, recursive=True))
+
+    def _add(self, path: str, kept: dict[str, bytes]) -> bytes | None:
+        if path not in kept and path not in self.unread:
+            if (content := _read(path)) is None:
+                self.unread.add(path)
+            else:
+                kept[path] = content
+        return kept.get(path)
+
+
+def texts_in(node: object, key: str = "") -> Iterator[tuple[str, str | Unresolved]]:
+    """Every scalar, with the key that it stands under."""
+    if isinstance(node, dict):
+        for name, value in node.items():
+            yield from texts_in(value, name)
+    elif isinstance(node, list):
+        for value in node:
+            yield from texts_in(value, key)
+    elif isinstance(node, str | Unresolved):
+        yield key, node
+
+
+def _read(path: str) -> bytes | None:
+    """None for what is missing, or is no ordinary file: a pipe could be read only once."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with Path(path).open("rb") as file:
+                return file.read(_MOST_BYTES)
+    return None
