@@ -2,13 +2,14 @@
 
 import hashlib
 import posixpath
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
-from ferrybus.endpoints.errors import Denied, Missing, classify
+from ferrybus.endpoints.errors import Denied, LoginFailed, Missing, classify
 from ferrybus.foundation.grouping import Grouper
 
 T = TypeVar("T")
@@ -22,8 +23,20 @@ class Connection:
         self.type = type
         self.name = name
         self.address = endpoint.address
+        self.refused_at: float | None = None  # when the endpoint's login failed, on the monotonic clock
+        self.refusals = 0  # endpoints in a row whose login failed
         self._syncs: dict[str, Grouper[None, bool]] = {}
         self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}
+
+    async def start_over(self, fresh: Self) -> None:
+        """Go on with the endpoint of `fresh`, since one whose login has failed never tries again."""
+        old, self.endpoint, self.refused_at = self.endpoint, fresh.endpoint, None
+        await old.close()
+
+    def forget_folders(self) -> None:
+        """For a connection that outlasts its runs, and would else collect every folder that it has been to."""
+        self._syncs.clear()
+        self._listings.clear()
 
     def record(self) -> dict[str, Any]:
         """For the log: how a later run finds this system again."""
@@ -170,10 +183,14 @@ class Connection:
             yield
         except Exception as error:
             fault = classify(error)
+            if isinstance(fault, LoginFailed) and self.refused_at is None:
+                self.refused_at, self.refusals = time.monotonic(), self.refusals + 1
             who = self.name or show_place(self.address, "").removesuffix("/~/")
             placed = type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": "))
             placed.connection = self.name or self.address
             raise placed from error
+        if self.refused_at is None:
+            self.refusals = 0
 
 
 def show_place(address: str, path: str) -> str:

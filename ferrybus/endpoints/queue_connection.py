@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
@@ -18,6 +18,10 @@ class QueueConnection(Connection):
         self.queue = queue
         self.held: dict[str, Message] = {}  # by path
         super().__init__(_HeldMessages(queue, self.held), type, name)
+
+    async def start_over(self, fresh: Self) -> None:
+        self.queue, self.held = fresh.queue, fresh.held
+        await super().start_over(fresh)
 
     def record(self) -> dict[str, Any]:
         return super().record() | {"queue": True}

@@ -39,6 +39,8 @@ class Carrier:
         self._found_ready: set[str] = set()  # while members are put off
         self._barred = False  # nothing may overtake a file that has not gone
         self._out_of_reach = False
+        self._room = asyncio.Semaphore(run.transfer.files_in_flight)  # a watch sends batches side by side
+        self.under_way: dict[str, Candidate] = {}  # by path: given to `send`, and not through yet
 
     @property
     def halted(self) -> bool:
@@ -74,6 +76,7 @@ class Carrier:
     async def send(self, candidates: Sequence[Candidate], blocked_sessions: Iterable[str] = ()) -> None:
         run, blocked = self._run, set(blocked_sessions)
         run.observer.queued(len(candidates), sum(each.entry.size or 0 for each in candidates))
+        self.under_way |= {each.path: each for each in candidates}
 
         async def carry(candidate: Candidate) -> None:
             session = candidate.envelope.session
@@ -81,11 +84,14 @@ class Carrier:
                 self._result.waiting += 1
                 return
             pickup = await take_in(run, candidate)
+            if candidate.seen_at:
+                run.seen_at[pickup.id] = candidate.seen_at
             if run.members.put_off and not candidate.refusal:
                 self._found_ready.add(pickup.id)
             await self._carry(pickup, source_is_ready=True, refusal=candidate.refusal)
             if session and not pickup.complete:
                 blocked.add(session)
+            self.under_way.pop(candidate.path, None)
             run.observer.ended(pickup.id)
 
         await self._in_lanes(candidates, carry)
@@ -154,7 +160,7 @@ class Carrier:
         transfer = self._run.transfer
         by_key: dict[Hashable, list[Item]] = {}
         for file in files:
-            key = (file.envelope.session,) if file.envelope.session else self._likely_target(file.name)
+            key = (file.envelope.session,) if file.envelope.session else self.likely_target(file.name)
             by_key.setdefault(None if transfer.in_order else key, []).append(file)
         lanes = iter(by_key.values())
         fatal: list[Exception] = []
@@ -162,19 +168,20 @@ class Carrier:
         async def work() -> None:
             for lane in lanes:
                 for file in lane:
-                    if self.halted or fatal or self._run.stop.is_set():
-                        self._result.waiting += isinstance(file, Candidate)
-                        continue
-                    try:
-                        await carry(file)
-                    except Exception as error:
-                        fatal.append(error)
+                    async with self._room:
+                        if self.halted or fatal or self._run.stop.is_set():
+                            self._result.waiting += isinstance(file, Candidate)
+                            continue
+                        try:
+                            await carry(file)
+                        except Exception as error:
+                            fatal.append(error)
 
         await asyncio.gather(*(work() for _ in range(min(transfer.files_in_flight, len(by_key)))))
         if fatal:
             raise fatal[0]
 
-    def _likely_target(self, name: str) -> Hashable:
+    def likely_target(self, name: str) -> Hashable:
         """Exact unless a step renames the file. Then the lock on the real name still keeps files apart."""
         subfolder, file_name = posixpath.split(name)
         values = replace(self._run.macros, file_name=file_name, guid="guid", sequence=0)

@@ -4,6 +4,7 @@ import posixpath
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from datetime import datetime
 
 from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
@@ -114,7 +115,26 @@ async def _dispose_of_marker(run: Run, pickup: Pickup, source: Connection) -> No
     """After its own early claim the marker has gone, and one that looks the same is the next file's."""
     name = hidden_names.parse(posixpath.basename(pickup.path))
     if not (name and name.pickup == pickup.id and name.attempt.startswith(hidden_names.EARLY_CLAIM)):
-        await dispose_of_marker(run, pickup, source, pickup.archive_wanted)
+        await dispose_of_marker(
+            run, await _with_finished_marker(pickup, source), source, pickup.archive_wanted
+        )
+
+
+async def _with_finished_marker(pickup: Pickup, source: Connection) -> Pickup:
+    """A watch sees a marker the moment it is created. Left behind, it would release the next file too early."""
+    marker = pickup.marker
+    if marker is None or marker.version.identity is None or not (entry := await source.find(marker.path)):
+        return pickup
+    was, now = marker.version, Version.of(entry)
+    filled = (now.size or 0) > (was.size or 0)
+    touched_anew = (now.modified_ns or 0) > (was.modified_ns or 0) and not filled
+    if now == was or now.identity != was.identity or touched_anew:
+        return pickup
+    file = await source.find(pickup.path)  # if that has changed as well, the marker may be the newer file's
+    if file and Version.of(file) == pickup.version:
+        pickup = copy(pickup)
+        pickup.marker = marker._replace(version=now)
+    return pickup
 
 
 async def _adopt_earlier_claim(run: Run, pickup: Pickup, source: Connection) -> bool:

@@ -11,16 +11,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 
-from ferrybus.bus.store import LeaseHeld, LogError, LogStore
-from ferrybus.bus.writer import LEASE_SECONDS, exclusive_writer
+from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.writer import LEASE_SECONDS
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.transfer.context import Names, Storage
 from ferrybus.transfer.definition import Transfer, split_id
-from ferrybus.transfer.journal import TransferBusy, open_journal
-from ferrybus.transfer.ledger import Ledger, lease_name, stream_name, transfers_with_open_streams
+from ferrybus.transfer.journal import open_journal
+from ferrybus.transfer.ledger import Ledger, stream_name, transfers_with_open_streams
 from ferrybus.transfer.replaying import Replay
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.run import run_transfer
+from ferrybus.transfer.turns import TransferBusy, patience_for, take_turn
 
 
 async def run_parts(
@@ -49,22 +50,17 @@ async def run_parts(
             recover_only=recover_only,
         )
 
-    await _clear_former_members(storage.log, parts)
+    await clear_former_members(storage.log, parts)
     if not first.member:
         return await run(first, None)
     if replay:
         parts = [each for each in parts if each.id == replay.record.transfer_id]
     total, group_id, passed_over = RunResult(first.name, str(uuid.uuid4())), split_id(first.id)[0], []
     async with AsyncExitStack() as stack:
-        try:
-            writer = await stack.enter_async_context(exclusive_writer(storage.log, lease_name(group_id)))
-        except LeaseHeld as held:
-            raise TransferBusy(
-                f"{group_id} is already running ({held.holder}). Try again when it has finished."
-            ) from None
+        writer = await stack.enter_async_context(take_turn(storage.log, group_id, patience_for(first)))
         for destination in first.destinations.values():
             stack.push_async_callback(destination.connection.endpoint.close)
-        names, unsettled = await _names_in_use(storage.log, group_id)
+        names, unsettled = await names_in_use(storage.log, group_id)
 
         async def collect(part: Transfer, *, recover_only: bool = False) -> None:
             limit = part.settings.time_limit
@@ -94,7 +90,7 @@ async def run_parts(
     return total
 
 
-async def _clear_former_members(log: LogStore, parts: Sequence[Transfer]) -> None:
+async def clear_former_members(log: LogStore, parts: Sequence[Transfer]) -> None:
     """No run will come to say that their trouble is over, so `status` would fail for ever. Their files stay."""
     group_id = split_id(parts[0].id)[0]
     known = {group_id} | {each async for each in transfers_with_open_streams(log, f"{group_id}@")}
@@ -110,7 +106,7 @@ async def _clear_former_members(log: LogStore, parts: Sequence[Transfer]) -> Non
                     )
 
 
-async def _names_in_use(log: LogStore, group_id: str) -> tuple[Names, set[str]]:
+async def names_in_use(log: LogStore, group_id: str) -> tuple[Names, set[str]]:
     """Also of members that have left the group. With the ids of those that use any."""
     names, users = Names(), set()
     async for transfer_id in transfers_with_open_streams(log):
@@ -118,7 +114,7 @@ async def _names_in_use(log: LogStore, group_id: str) -> tuple[Names, set[str]]:
             for pickup in (await Ledger.load(log, transfer_id)).pickups.values():
                 for delivery in pickup.deliveries.values():
                     if delivery.names_in_use:
-                        names.note(pickup, delivery)
+                        names.note(transfer_id, pickup, delivery)
                         users.add(transfer_id)
     return names, users
 

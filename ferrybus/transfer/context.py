@@ -4,7 +4,7 @@ import asyncio
 import posixpath
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,11 +52,21 @@ class Names:
     def __init__(self) -> None:
         self.locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self.users: dict[tuple[str, str], tuple[Pickup, Delivery]] = {}
+        self._owners: dict[tuple[str, str], str] = {}
         self.lost_track: FerrybusError | None = None  # why the log may reserve a name that is not here
 
-    def note(self, pickup: Pickup, delivery: Delivery) -> None:
+    def note(self, transfer_id: str, pickup: Pickup, delivery: Delivery) -> None:
         for address, path in delivery.names_in_use:
             self.users[address, path.casefold()] = pickup, delivery
+            self._owners[address, path.casefold()] = transfer_id
+
+    def renew(self, transfer_id: str, pickups: Iterable[Pickup]) -> None:
+        """Replace all that is noted for one transfer by what its ledger says."""
+        for key in [key for key, owner in self._owners.items() if owner == transfer_id]:
+            del self.users[key], self._owners[key]
+        for pickup in pickups:
+            for delivery in pickup.deliveries.values():
+                self.note(transfer_id, pickup, delivery)
 
 
 class Run:
@@ -86,12 +96,15 @@ class Run:
             self.stored_versions.setdefault(pickup.name, []).append(pickup)
         self.hidden = HiddenNames(storage.log.log_id, transfer.id, id)
         self.macros = transfer.macros(self.new_naming(0))  # as at the start of the run
-        # These three are on the monotonic clock.
+        # These four are on the monotonic clock.
         self.listed_at = 0.0
+        self.seen_at: dict[str, float] = {}  # by pickup, where a watch saw it apart from the run's listing
         self.read_at: dict[str, float] = {}  # by pickup
         self.server_clock: dict[str, float] = {}  # by folder: the server's clock is at least this far ahead
         self._other_connections: dict[str, Connection] = {}
         self._names = names or Names()
+        self._names.renew(transfer.id, journal.ledger.pickups.values())
+        self.is_repeat: Callable[[str], bool] = lambda error: False  # then it is not recorded again
         self.members = Members(transfer)
 
     @property
@@ -100,6 +113,8 @@ class Run:
 
     async def report(self, type: str, message: str, level: Level, **data: object) -> None:
         """Record something that concerns the run and no one file."""
+        if level == "error" and self.is_repeat(message):
+            return
         await self.journal.commit(self.journal.event(type, message, data, level=level, stream=self.stream))
 
     def source_of(self, pickup: Pickup) -> Connection:
@@ -120,10 +135,10 @@ class Run:
             self._other_connections[record["address"]] = self.transfer.reconnect(record)
         return self._other_connections[record["address"]]
 
-    async def close_connections(self) -> None:
+    async def close_connections(self, *, keep_own: bool = False) -> None:
         # The members of a source group share the destination's, which outlasts each of their runs.
         own = [self.transfer.source.connection] if self.transfer.member else self.transfer.connections
-        connections = [*own, *self._other_connections.values()]
+        connections = [*(() if keep_own else own), *self._other_connections.values()]
         await asyncio.gather(*(each.endpoint.close() for each in connections), return_exceptions=True)
 
     def spool_of(self, pickup_id: str = "") -> str:
@@ -148,8 +163,12 @@ class Run:
         await wait_for_stop(self.stop, seconds)
         self.check_stop()
 
-    async def pause_until_listed_for(self, seconds: float) -> None:
-        if (remaining := self.listed_at + seconds - time.monotonic()) > 0:
+    def listed(self, pickup: Pickup | None) -> float:
+        """When it is known to have been as it is now."""
+        return self.seen_at.get(pickup.id, self.listed_at) if pickup else self.listed_at
+
+    async def pause_until_listed_for(self, seconds: float, pickup: Pickup | None = None) -> None:
+        if (remaining := self.listed(pickup) + seconds - time.monotonic()) > 0:
             await self.pause(remaining)
 
     def lock_for(self, address: str, path: str) -> asyncio.Lock:
@@ -182,7 +201,7 @@ class Run:
                 self.note_names_in_use(pickup, delivery)
 
     def note_names_in_use(self, pickup: Pickup, delivery: Delivery) -> None:
-        self._names.note(pickup, delivery)
+        self._names.note(self.transfer.id, pickup, delivery)
 
     def user_of(self, address: str, path: str) -> tuple[Pickup, Delivery] | None:
         user = self._names.users.get((address, path.casefold()))

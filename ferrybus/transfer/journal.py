@@ -1,21 +1,15 @@
 """Recording a transfer's decisions. The ledger changes only once the log has them."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Any
 
 from ferrybus.bus.events import Effect, Event, Level
-from ferrybus.bus.store import LeaseHeld, LogStore
-from ferrybus.bus.writer import exclusive_writer
-from ferrybus.foundation.errors import FerrybusError
+from ferrybus.bus.store import LogStore
 from ferrybus.foundation.text import printable
-from ferrybus.transfer.ledger import Ledger, lease_name, stream_name
+from ferrybus.transfer.ledger import Ledger, stream_name
 from ferrybus.transfer.state import OPENING_EVENTS, Pickup, Remembered, Workspace, apply, fold
-
-
-class TransferBusy(FerrybusError):
-    pass
+from ferrybus.transfer.turns import take_turn
 
 
 class Journal:
@@ -31,6 +25,8 @@ class Journal:
         self.preface: list[Event] = []  # goes with the first commit, so that an idle run writes nothing
         self.used = False
         self.contested = False  # the run before this one may still be alive
+        self.epoch = 0  # of its lease
+        self.unbroken = False  # nobody has had the lease since the journal that was given as `previous`
         self.listener: Callable[[Event], None] = lambda event: None
         self._write = write
         self._headers = headers
@@ -129,21 +125,20 @@ class Journal:
 
 @asynccontextmanager
 async def open_journal(
-    store: LogStore, transfer_id: str, headers: Mapping[str, str], *, patience: float = 0
+    store: LogStore,
+    transfer_id: str,
+    headers: Mapping[str, str],
+    *,
+    patience: float = 0,
+    previous: Journal | None = None,
 ) -> AsyncIterator[Journal]:
-    """The fence: one journal of a transfer at a time. Waits up to `patience` seconds for its turn."""
-    deadline = asyncio.get_running_loop().time() + patience
-    async with AsyncExitStack() as stack:
-        while True:
-            try:
-                writer = await stack.enter_async_context(exclusive_writer(store, lease_name(transfer_id)))
-                break
-            except LeaseHeld as held:
-                if asyncio.get_running_loop().time() >= deadline:
-                    raise TransferBusy(
-                        f"{transfer_id} is already running ({held.holder}). Try again when it has finished."
-                    ) from None
-                await asyncio.sleep(0.1)
-        journal = Journal(writer.commit, await Ledger.load(store, transfer_id), transfer_id, headers)
-        journal.contested = writer.lease.contested
+    """The fence: one journal of a transfer at a time. Waits up to `patience` seconds for its turn.
+
+    `previous` is a journal of this transfer whose every commit is known to have ended.
+    """
+    async with take_turn(store, transfer_id, patience) as writer:
+        earlier = previous.ledger if previous and previous.epoch + 1 == writer.lease.epoch else None
+        journal = Journal(writer.commit, await Ledger.load(store, transfer_id, earlier), transfer_id, headers)
+        journal.contested, journal.epoch = writer.lease.contested, writer.lease.epoch
+        journal.unbroken = earlier is not None
         yield journal

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, get_args
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
@@ -13,11 +13,10 @@ STREAMS = "transfer/"
 UNREADABLE = (KeyError, TypeError, ValueError)  # what folding a damaged stream raises
 
 
-def stream_name(
-    transfer_id: str,
-    kind: Literal["file", "folder", "run", "sequence", "health", "content", "waiting"],
-    key: str = "",
-) -> str:
+Kind = Literal["file", "folder", "run", "sequence", "health", "content", "waiting"]
+
+
+def stream_name(transfer_id: str, kind: Kind, key: str = "") -> str:
     return f"{STREAMS}{transfer_id}/{kind}/{key}"
 
 
@@ -47,10 +46,16 @@ class Ledger:
     trouble: Event | None = None  # why the last run failed, if that was not the fault of one file
 
     @classmethod
-    async def load(cls, store: LogStore, transfer_id: str) -> Self:
-        ledger = cls()
+    async def load(cls, store: LogStore, transfer_id: str, earlier: "Ledger | None" = None) -> Self:
+        """`earlier` is the last writer's ledger, and saves reading the remembered files, which may be many."""
+        ledger, prefixes = cls(), [f"{STREAMS}{transfer_id}/"]
+        if earlier and len(earlier.remembered) > len(earlier.pickups):
+            ledger.remembered = earlier.remembered
+            prefixes = [stream_name(transfer_id, kind) for kind in get_args(Kind) if kind != "file"]
+            prefixes += [stream_name(transfer_id, "file", each) for each in earlier.pickups]
         pickups: list[tuple[int, Pickup]] = []
-        async for stream, events in store.all_open_streams(f"{STREAMS}{transfer_id}/"):
+        streams = (each for prefix in prefixes async for each in store.all_open_streams(prefix))
+        async for stream, events in streams:
             try:
                 if pickup := ledger._take_in(stream, events):
                     pickups.append((events[0].position, pickup))

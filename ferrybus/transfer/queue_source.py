@@ -22,15 +22,17 @@ _GIVE_UP_AFTER = timedelta(hours=1)
 
 
 async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
-    """Until the queue is empty. Each batch is to be carried before the next is asked for."""
+    """Until the queue is empty. Each batch is to be carried before the next is asked for.
+
+    The first is what a watch already holds.
+    """
     known = _open_pickups(run, queue)
     seen: set[str] = set()
-    while (
-        len(queue.held) < _MOST_HELD
-        and sum(len(each.body) for each in queue.held.values()) < _MOST_HELD_BYTES
-    ):
+    at_hand = dict(queue.held)
+    while at_hand or has_room(queue):
         run.check_stop()
-        messages = await with_retries(run, lambda: queue.receive(run.transfer.files_in_flight))
+        messages = at_hand or await with_retries(run, lambda: queue.receive(run.transfer.files_in_flight))
+        at_hand = {}
         if not messages:
             await _forget_absent(run, [each for path, each in known.items() if path not in seen])
             return
@@ -46,6 +48,11 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
             elif message.session:
                 batch.blocked_sessions.add(message.session)
         yield batch
+
+
+def has_room(queue: QueueConnection) -> bool:
+    held = queue.held.values()
+    return len(held) < _MOST_HELD and sum(len(each.body) for each in held) < _MOST_HELD_BYTES
 
 
 def _open_pickups(run: Run, queue: QueueConnection) -> dict[str, Pickup]:

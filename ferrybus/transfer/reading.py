@@ -71,10 +71,10 @@ class SourceReader:
         )
         # One short wait saves hashing a kept file at every poll, and lets a download be resumed.
         if self._after["action"] == "keep" or (long_download and run.transfer.source.settings.quiet_for):
-            await run.pause_until_listed_for(version.tick)
+            await run.pause_until_listed_for(version.tick, pickup)
         started = run.read_at[pickup.id] = time.monotonic()
         # The time was already set when it was listed, so it is at least this old by the server's own clock.
-        settled = version.modified_ns is not None and 0 < run.listed_at <= started - version.tick
+        settled = version.modified_ns is not None and 0 < run.listed(pickup) <= started - version.tick
         run.observer.started(pickup.id, pickup.name, version.size, sending=run.transfer.streams)
         digest, size = hashlib.sha256(), 0
         checkpoint = (head.size if head else 0) + RESUME_FROM // 2

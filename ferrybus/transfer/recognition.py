@@ -29,6 +29,7 @@ class Candidate:
     stray: bool = False  # it lies under a claim's name
     sent_as: Pickup | Remembered | None = None  # a stray that was sent, and only needs disposing of
     marker: Marker | None = None
+    seen_at: float | None = None  # since when a watch has seen it as it is, on the monotonic clock
     envelope: Envelope = field(default_factory=Envelope)
     pickup: Pickup | None = None  # an earlier run found this same file, and nothing of it has gone
     replaces: Pickup | Remembered | None = None  # an older file under this path

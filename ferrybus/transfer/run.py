@@ -20,6 +20,7 @@ from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import forget_old_content
 from ferrybus.transfer.intake import queue_together, record_as_sent
 from ferrybus.transfer.journal import open_journal
+from ferrybus.transfer.latecomers import take_as_they_come
 from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
@@ -29,6 +30,8 @@ from ferrybus.transfer.retaining import release_expired
 from ferrybus.transfer.retries import with_retries
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.survey import Survey, survey
+from ferrybus.transfer.turns import patience_for
+from ferrybus.transfer.vigil import Vigil
 
 # How long a stopped run may take to finish what is staged. After that it is cut off, which is as safe as a kill.
 STOP_GRACE = 10.0
@@ -45,9 +48,11 @@ async def run_transfer(
     replay: Replay | None = None,
     names: Names | None = None,
     recover_only: bool = False,
+    vigil: Vigil | None = None,
 ) -> RunResult:
     """With `replay`, it sends that in place of the source's files. `names` and `recover_only` are for `run_parts`.
 
+    With a `vigil`, it is one run of a watch, and leaves the connections open.
     Raises TransferBusy if another run is at work, and LogError if decisions cannot be recorded.
     """
     if baseline and transfer.source.is_queue:
@@ -57,10 +62,15 @@ async def run_transfer(
     headers = {"transfer": transfer.name, "run": run_id} | (
         {"member": transfer.member} if transfer.member else {}
     )
-    async with open_journal(storage.log, transfer.id, headers) as journal:
+    patience, previous = (0, vigil.hand_over()) if vigil else (patience_for(transfer), None)
+    async with open_journal(
+        storage.log, transfer.id, headers, patience=patience, previous=previous
+    ) as journal:
         run = Run(run_id, transfer, storage, journal, observer or Observer(), names)
         _prepare_journal(run, result)
         mistake, why_stopped = None, ""
+        if vigil:
+            await vigil.begin(run)
         try:
             async with _stoppable(run, stop or asyncio.Event()) as stopped:
                 if journal.ledger.unfinished_runs:
@@ -72,25 +82,32 @@ async def run_transfer(
                     honour_backoff=honour_backoff,
                     replay=replay,
                     recover_only=recover_only,
+                    vigil=vigil,
                 )
             why_stopped = stopped()
         except LogError:
             raise
         except FerrybusError as error:
-            mistake = error if isinstance(error, UsageError) else None
+            mistake = error if isinstance(error, UsageError) and not vigil else None
+            if vigil:
+                vigil.broke = True
             await run.report(
                 "run.failed", str(error), "error", error=str(error), connection=connection_at_fault(error)
             )
         finally:
-            await run.close_connections()
-        if why_stopped:
+            await run.close_connections(keep_own=vigil is not None)
+        if vigil and why_stopped and not run.out_of_time:
+            pass  # that is how every watch ends
+        elif why_stopped:
             await run.report(
                 "run.stopped", f"{why_stopped}; the rest goes with the next run", "error", error=why_stopped
             )
-        elif replay is None and not recover_only:
+        elif replay is None and not recover_only and (not vigil or vigil.health_is_news(run, result)):
             await _record_health(run, result)
         result.seconds = time.monotonic() - started
         await _conclude(run, result)
+        if vigil:
+            vigil.end(run, result)
     if mistake:
         raise mistake
     return result
@@ -145,12 +162,10 @@ async def _work(
     honour_backoff: bool,
     replay: Replay | None,
     recover_only: bool,
+    vigil: Vigil | None,
 ) -> None:
     folders = Folders(run)
     carrier = Carrier(run, folders, result, honour_backoff=honour_backoff)
-    for pickup in run.journal.ledger.pickups.values():
-        for delivery in pickup.deliveries.values():
-            run.note_names_in_use(pickup, delivery)
     if not (replay or run.transfer.source.is_queue or run.transfer.settings.on_error == "stop"):
         run.members.put_off_failing(run.journal.ledger.pickups.values())
     try:
@@ -168,7 +183,9 @@ async def _work(
         elif replay:
             await carrier.resume([await open_replay(run, replay)])
         elif isinstance(source, QueueConnection):
-            await _drain_queue(run, result, carrier, source)
+            await _drain_queue(run, result, carrier, source, vigil)
+        elif vigil and vigil.lookout:
+            await take_as_they_come(run, result, carrier, vigil, vigil.lookout)
         else:
             try:
                 await _take_from_folder(run, result, carrier, baseline=baseline)
@@ -185,6 +202,8 @@ async def _work(
         if not isinstance(error, LogError):
             await folders.tidy()
         raise
+    if vigil:
+        vigil.halted = carrier.halted
     await folders.tidy()
     await forget_old_content(run)
     await release_expired(run)
@@ -203,7 +222,11 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
         await carrier.send(found.ready)
 
 
-async def _drain_queue(run: Run, result: RunResult, carrier: Carrier, queue: QueueConnection) -> None:
+async def _drain_queue(
+    run: Run, result: RunResult, carrier: Carrier, queue: QueueConnection, vigil: Vigil | None
+) -> None:
+    if vigil and vigil.fault and not queue.held:
+        raise vigil.fault
     # Each receive counts against a message at the broker, so an outage must not be found out that way twice.
     if any(pickup.error and pickup.needs_source for pickup in run.journal.ledger.pickups.values()):
         await _require_a_destination(run)
@@ -213,9 +236,9 @@ async def _drain_queue(run: Run, result: RunResult, carrier: Carrier, queue: Que
         await carrier.resume(batch.returned)
         await carrier.send(batch.ready, batch.blocked_sessions)
         await dead_letter_hopeless(run, queue)
-        if carrier.halted:
+        if carrier.halted or (vigil and await vigil.should_end(run, result)):
             break
-    if not received:
+    if not (received or vigil):
         await _report_findings(run, result, Survey(), baseline=False)
 
 

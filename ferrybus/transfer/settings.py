@@ -116,6 +116,9 @@ class SourceSettings(Settings):
     """Take files from the folders below too, except hidden ones."""
     quiet_for: Duration = 5.0
     """A file is ready once its size and time have stood still for this long."""
+    poll_every: Annotated[Duration, Field(ge=0.05)] | None = None
+    """With `continuous`, how often to look for new files. Default: 30s on a server, and 5s in a local folder,
+    which also reports its changes at once."""
     marker: Annotated[OtherName, AfterValidator(lambda text: check_macros(text, _NAME_PARTS))] | None = None
     """A file is ready once this file exists beside it, such as `%SourceFileName%.done`."""
     after: Annotated[After, BeforeValidator(_after_form)]

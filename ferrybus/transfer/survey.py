@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ferrybus.bus.events import Event
-from ferrybus.endpoints import Entry
+from ferrybus.endpoints import EndpointError, Entry
 from ferrybus.foundation.names import why_unsafe
 from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
@@ -14,9 +14,14 @@ from ferrybus.transfer.claiming import record_early_claim
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.leftovers import describe_foreign, story_of
 from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at
+from ferrybus.transfer.lookout import Lookout
 from ferrybus.transfer.markers import find_markers, marker_is_proof, marker_path, report_long_waits
 from ferrybus.transfer.recognition import Candidate, recognise
 from ferrybus.transfer.state import Pickup, fold
+
+
+class SourceDown(EndpointError):
+    """The lookout has just tried, so the run does not try again."""
 
 
 @dataclass
@@ -33,7 +38,13 @@ class Survey:
         return [each for each in self.ready if each.marker and users[each.marker.path] > 1]
 
 
-async def survey(run: Run, *, wait: bool = True, baseline: bool = False) -> Survey:
+async def survey(
+    run: Run, *, wait: bool = True, baseline: bool = False, lookout: Lookout | None = None
+) -> Survey:
+    """With a `lookout`, which has been watching, it waits for nothing."""
+    began = time.monotonic()
+    if lookout and lookout.fault:
+        raise SourceDown(str(lookout.fault)) from lookout.fault
     listing = await _look(run)
     run.listed_at = time.monotonic()
     result = Survey(problems=list(listing.problems.values()))
@@ -44,7 +55,12 @@ async def survey(run: Run, *, wait: bool = True, baseline: bool = False) -> Surv
     await report_long_waits(run, unreleased)
     unmarked = {each.path for each in unreleased}
     unproved = [each for each in candidates if not (each.pickup or each.refusal or marker_is_proof(each))]
-    restless = await _watch(run, [each for each in unproved if each.path not in unmarked]) if wait else set()
+    if lookout:
+        restless = lookout.surveyed(listing, began, [each.path for each in unproved]) - unmarked
+        for each in candidates:
+            each.seen_at = lookout.since(each.path)
+    else:
+        restless = await _watch(run, [each for each in unproved if wait and each.path not in unmarked])
     settings = run.transfer.settings
     for each in candidates:
         if each.path not in unmarked and each.path not in restless:
