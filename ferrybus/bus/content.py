@@ -41,6 +41,10 @@ class ContentStore(ABC):
         """The last parts of the holders right below `parent`."""
 
     @abstractmethod
+    async def has(self, holder: str) -> bool:
+        """False only if the holder is known to have nothing."""
+
+    @abstractmethod
     async def release(self, holder: str) -> None:
         """Delete all that the holder has, if anything."""
 
@@ -107,6 +111,9 @@ class LocalContentStore(ContentStore):
             return await in_thread(partial(os.listdir, self._root / parent))
         except FileNotFoundError:
             return []
+
+    async def has(self, holder: str) -> bool:
+        return bool(await self.holders(holder))
 
     async def release(self, holder: str) -> None:
         await in_thread(partial(shutil.rmtree, self._root / holder, ignore_errors=True))

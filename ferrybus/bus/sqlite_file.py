@@ -62,9 +62,9 @@ class LogFile:
         return (self._locks / hashlib.sha256(name.encode()).hexdigest()[:32]).open("ab")
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, *, yields: bool = False) -> Iterator[None]:
         """One transaction, which is durable when the block ends."""
-        if self._yields:
+        if yields or self._yields:
             self._begin_in_a_gap()
         else:
             self._begin_first()

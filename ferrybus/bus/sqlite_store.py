@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
 from ferrybus.bus.events import Event, Level
-from ferrybus.bus.sqlite_file import LOG_FILE, LogFile, explained, from_row, microseconds, to_row, try_lock
+from ferrybus.bus.sqlite_file import LOG_FILE, LogFile, explained, from_row, to_row, try_lock
+from ferrybus.bus.sqlite_pruning import Pruning
 from ferrybus.bus.store import PAGE, Cursor, Lease, LeaseHeld, LogError, LogStore, Mark, Superseded
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
@@ -21,17 +22,6 @@ T = TypeVar("T")
 
 _LAST_CHARACTER = "\U0010ffff"
 
-_PRUNE = """
-WITH dead AS (
-    SELECT position, stream,
-        position > :passed OR time >= CASE level WHEN 'info' THEN :info WHEN 'warning' THEN :warning
-            ELSE :error END AS needed
-    FROM events LEFT JOIN open_streams USING (stream) WHERE since IS NULL OR position < since
-)
-DELETE FROM events WHERE position IN (
-    SELECT position FROM dead WHERE NOT needed
-    AND (stream IS NULL OR stream NOT IN (SELECT stream FROM dead WHERE needed AND stream IS NOT NULL))
-)"""
 _STREAMS_OUT_OF_STEP = """
 SELECT stream FROM (SELECT stream, effect, max(position) FROM events WHERE stream IS NOT NULL GROUP BY stream)
 WHERE (effect = 'close') = (stream IN (SELECT stream FROM open_streams))
@@ -181,9 +171,11 @@ class SqliteStore(LogStore):
         # In a transaction, like `acquire`: our look at a lock must not pass for a holder's sign of life there.
         return await self._write(find)
 
-    async def marks(self, prefix: str) -> dict[str, Mark]:
-        query = "SELECT * FROM marks WHERE name >= ? AND name < ? ORDER BY name"
-        rows = await self._select(query, prefix, prefix + _LAST_CHARACTER)
+    async def marks(self, prefix: str, *, after: str = "", limit: int | None = None) -> dict[str, Mark]:
+        rows = await self._select(
+            "SELECT * FROM marks WHERE name >= ? AND name != ? AND name < ? ORDER BY name LIMIT ?",
+            *(max(prefix, after), after, prefix + _LAST_CHARACTER, -1 if limit is None else limit),
+        )
         return {name: json.loads(value) for name, value in rows}
 
     async def cursors(self) -> dict[str, int]:
@@ -192,15 +184,17 @@ class SqliteStore(LogStore):
     async def drop_cursor(self, name: str) -> None:
         await self._change("DELETE FROM cursors WHERE name = ?", name)
 
-    async def prune(self, older_than: Mapping[Level, datetime]) -> int:
-        def delete() -> int:
-            (passed,) = self._database.execute("SELECT min(position) FROM cursors").fetchone()
-            values = {"info": 0, "warning": 0, "error": 0, "passed": 2**62 if passed is None else passed}
-            values |= {level: microseconds(time) for level, time in older_than.items()}
-            self._database.execute(_PRUNE, values)
-            return int(self._database.execute("SELECT changes()").fetchone()[0])
+    async def prune(self, older_than: Mapping[Level, datetime], *, up_to: int | None = None) -> int:
+        ((head,),) = await self._select("SELECT coalesce(max(position), 0) FROM events")
+        pruning = Pruning(self._database, older_than, head if up_to is None else min(head, up_to))
 
-        return await self._write(delete)
+        def step() -> bool:
+            with self._file.writing(yields=True):
+                return pruning.step()
+
+        while await self._call("write to", step):
+            pass
+        return pruning.deleted
 
     async def find_damage(self) -> list[str]:
         damage = [text for (text,) in await self._select("PRAGMA integrity_check") if text != "ok"]

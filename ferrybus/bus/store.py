@@ -10,6 +10,7 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.foundation.errors import FerrybusError
 
 PAGE = 1000
+PINS = "pin/"  # a mark named this and then a stream keeps that stream from being pruned
 
 Mark = Mapping[str, Any]
 """A small named value without a history, for what changes too often to be an event, such as how far a schedule
@@ -103,7 +104,7 @@ class LogStore(ABC):
         """Who has each lease that could not be taken now."""
 
     @abstractmethod
-    async def marks(self, prefix: str) -> dict[str, Mark]:
+    async def marks(self, prefix: str, *, after: str = "", limit: int | None = None) -> dict[str, Mark]:
         """In order of name."""
 
     @abstractmethod
@@ -113,11 +114,12 @@ class LogStore(ABC):
     async def drop_cursor(self, name: str) -> None: ...
 
     @abstractmethod
-    async def prune(self, older_than: Mapping[Level, datetime]) -> int:
-        """Delete what no longer counts, and return the number of events.
+    async def prune(self, older_than: Mapping[Level, datetime], *, up_to: int | None = None) -> int:
+        """Delete what no longer counts, and return the number of events. Writers go on meanwhile.
 
-        That is a whole closed stream, all of a stream before its last snapshot, or an event without a
-        stream: once each event in it is older than its level's time and every cursor has passed it.
+        That is an event without a stream, or a stream from its start to a close or to just before a snapshot,
+        unless it is pinned: once each event in it is older than its level's time, and every cursor and `up_to`
+        have passed it. If this is cut off, each such part is whole or gone. The ids of deleted events are free again.
         """
 
     @abstractmethod
@@ -128,7 +130,13 @@ class LogStore(ABC):
     async def close(self) -> None: ...
 
     async def mark(self, name: str) -> Mark | None:
-        return (await self.marks(name)).get(name)
+        return (await self.marks(name, limit=1)).get(name)
+
+    async def all_marks(self, prefix: str) -> AsyncIterator[tuple[str, Mark]]:
+        name = ""
+        while page := await self.marks(prefix, after=name, limit=PAGE):
+            for name in page:
+                yield name, page[name]
 
     async def read_all(
         self, *, after: int = 0, stream: str | None = None, types: Sequence[str] = ()

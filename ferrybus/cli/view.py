@@ -1,10 +1,11 @@
-"""`ferrybus view`: the tables of the `transfer_view` addin."""
+"""`ferrybus view`: the tables of the `transfer_view` addin, and the statistics."""
 
 import asyncio
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
@@ -17,12 +18,15 @@ from ferrybus.log_addins.transfer_view import TransferView
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View, open_view
 from ferrybus.log_addins.transfer_view.tables import STATES
 from ferrybus.service.config import Config
+from ferrybus.service.housekeeping.statistics import bring_up_to_date, read_statistics
 from ferrybus.service.loading import read_config, read_state_folder
 from ferrybus.service.storage import open_storage
 
 _PAGE = 1000
 _APPLIES_TO = {
-    "transfer": ("batches", "files"),
+    "transfer": ("batches", "files", "statistics"),
+    "by": ("statistics",),
+    "state": ("connections", "batches", "files"),
     "batch": ("batches", "files"),
     "name": ("connections", "files"),
 }
@@ -72,12 +76,20 @@ _COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
         "state": lambda row: row["state"],
         "outcome": _outcome,
     },
+    "statistics": {
+        "from (UTC)": lambda row: f"{row['start']:%Y-%m-%d %H:%M}",
+        **_numbers("files"),
+        "size": lambda row: _size(row["bytes"]),
+        **_numbers("failures"),
+    },
 }
 
 
 def view(options: Namespace) -> int:
     search = _search(options)
-    read_state_folder(options.config)  # of all mistakes in the rest, only one there matters here
+    state = read_state_folder(options.config)  # of all mistakes in the rest, only one there matters here
+    if options.table == "statistics":
+        return asyncio.run(_show_statistics(state, options))
     config = read_config(options.config, [])
     return asyncio.run(_show(config, _addin_name(config), options.table, search, as_json=options.json))
 
@@ -127,6 +139,18 @@ async def _show(config: Config, addin: str, table: str, search: Search, *, as_js
                 position = max(position, cursor)
         if lag := await _lag(log, position):
             output.complain(f"The view is {lag}. {catch_up}", "warning")
+    return DONE
+
+
+async def _show_statistics(state: Path, options: Namespace) -> int:
+    async with open_storage(state, create=False) as storage:
+        await bring_up_to_date(storage.log)
+        periods = await read_statistics(storage.log, options.by or "hour", transfer=options.transfer)
+    found = (each._asdict() for each in periods[::-1][: options.last])
+    if options.json:
+        all(map(output.say_json, found))
+    else:
+        _show_table("statistics", found)
     return DONE
 
 

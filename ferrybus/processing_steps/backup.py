@@ -70,6 +70,10 @@ class Backup(Step):
     def local_folders(self, macros: MacroValues) -> list[str]:
         return [os.path.normpath(os.path.join(self._root, expand_folder(self._subfolder, macros)))]
 
+    def purge(self, transfer: str) -> dict[str, int | str]:
+        """`purged` and `purge_error`, where there is something to say."""
+        return self._purger.purge_if_due(transfer) if self._purger else {}
+
     def check(self) -> None:
         nearest = self._root
         while not os.path.lexists(nearest):
@@ -82,8 +86,7 @@ class Backup(Step):
         pattern = self.settings.name
         name = expand_name(pattern, context.macros) if pattern else require_safe_name(file.name)
         transfer = context.macros.transfer_name
-        if self._purger:
-            context.details.update(self._purger.purge_if_due(transfer))
+        context.details.update(self.purge(transfer))
         try:
             try:
                 path = _store(file, folder, name, context)

@@ -103,6 +103,8 @@ async def read_retained(storage: Storage, record: Record, sha256: str | None) ->
 async def prepare_replay(storage: Storage, record: Record, reason: str) -> Replay:
     """Checks the retained bytes, and changes nothing."""
     plan = record.deliveries()
+    if not plan and record.events[0].data.get("remember", {}).get("why") == "delivered":  # the rest is pruned
+        raise ContentError(f"the log has no copy of {record.name} any more. {_ADVICE}")
     if not plan:
         raise UsageError(
             f"{record.name} has not been delivered, so there is nothing to replay. See `ferrybus status`."

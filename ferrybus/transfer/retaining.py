@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from datetime import timedelta
 
+from ferrybus.bus.content import ContentStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.transfer.context import Run
@@ -48,16 +49,19 @@ async def retain_if_needed(run: Run, pickup: Pickup, source_path: str | None) ->
             await _record(run, pickup, holder, [await run.storage.content.put(holder, chunks)], "unproved")
 
 
+async def expired_holders(content: ContentStore, transfer_id: str) -> list[str]:
+    """One for each day whose copies have had their time."""
+    parent, today = f"retained/{transfer_id}", f"{_UNTIL}{clock.now():%Y-%m-%d}"
+    days = await content.holders(parent)
+    return sorted(f"{parent}/{each}" for each in days if each.startswith(_UNTIL) and each < today)
+
+
 async def release_expired(run: Run) -> None:
-    content, parent = run.storage.content, f"retained/{run.transfer.id}"
-    today = f"{_UNTIL}{clock.now():%Y-%m-%d}"
-    if expired := sorted(
-        each for each in await content.holders(parent) if each.startswith(_UNTIL) and each < today
-    ):
+    if expired := await expired_holders(run.storage.content, run.transfer.id):
         message = f"removing the retained copies of {count(len(expired), 'day')}, whose time is over"
-        await run.report("content.expired", message, "info", holders=[f"{parent}/{each}" for each in expired])
+        await run.report("content.expired", message, "info", holders=expired)
         for each in expired:
-            await content.release(f"{parent}/{each}")
+            await run.storage.content.release(each)
 
 
 def _holder(run: Run, pickup: Pickup, period: float | None) -> str:

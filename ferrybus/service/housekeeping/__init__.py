@@ -1,12 +1,14 @@
 """The built-in routines that keep the state folder in shape. Each one's module is imported only when it runs."""
 
+import asyncio
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ferrybus.foundation.errors import Position, Problem
+from ferrybus.foundation.errors import Position, Problem, Stopped
 from ferrybus.foundation.settings import Settings
-from ferrybus.foundation.validation import unknown_key
+from ferrybus.foundation.validation import S, unknown_key
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines.definition import Node, Routine, RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import Schedule, ScheduleSettings
@@ -14,7 +16,7 @@ from ferrybus.routines.tasks.base import Task, TaskContext, TaskResult
 from ferrybus.service.housekeeping.settings import HousekeepingSettings
 from ferrybus.service.schedule_loading import ScheduleReader
 
-__all__ = ["PREFIX", "HousekeepingSettings", "read_housekeeping"]
+__all__ = ["PREFIX", "HousekeepingSettings", "read_housekeeping", "settings_of"]
 
 PREFIX = "housekeeping:"  # no user's name can hold a colon
 
@@ -45,8 +47,19 @@ class Chore(Task):
 
     async def execute(self, context: TaskContext) -> TaskResult:
         module = import_module(f"{__name__}.{self._name}")
-        result: TaskResult = await module.run(context.facilities, self.settings, context)
-        return result
+        # Each is safe to break off at any point, so none has to look for a request to stop.
+        work = asyncio.create_task(module.run(context.facilities, self.settings, context))
+        stop = asyncio.create_task(context.cancellation.event.wait())
+        try:
+            await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+            if not work.done():
+                raise Stopped("stopped on request")
+            result: TaskResult = work.result()
+            return result
+        finally:
+            stop.cancel()
+            work.cancel()
+            await asyncio.gather(work, return_exceptions=True)
 
 
 def read_housekeeping(
@@ -55,6 +68,12 @@ def read_housekeeping(
     """A part with a mistake is left out: its defaults might delete what the user meant to keep."""
     nothing = Section(Position("", 0))
     return _Reader(folder, problems, (calendars if section else None) or nothing).read(section or nothing)
+
+
+def settings_of(routines: Mapping[str, Routine], name: str, model: type[S]) -> S:
+    settings = routines[PREFIX + name].nodes[name].instances[""].settings
+    assert isinstance(settings, model)
+    return settings
 
 
 class _Reader(ScheduleReader):

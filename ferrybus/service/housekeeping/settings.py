@@ -10,10 +10,13 @@ from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathTex
 DAY = 86400
 
 
-def _an_hour_or_more(seconds: float) -> float:
-    if seconds < 3600:
-        raise ValueError("write 1h or more, such as 30d. 'm' means minutes, and 0 does not mean for ever.")
-    return seconds
+def _at_least(least: int, text: str) -> AfterValidator:
+    def check(seconds: float) -> float:
+        if seconds < least:
+            raise ValueError(f"write {text} or more, such as 30d. 'm' is minutes, and 0 is not for ever.")
+        return seconds
+
+    return AfterValidator(check)
 
 
 def _public_key(text: str) -> str:
@@ -24,7 +27,7 @@ def _public_key(text: str) -> str:
     return text
 
 
-Age = Annotated[Duration, AfterValidator(_an_hour_or_more)]
+Age = Annotated[Duration, _at_least(DAY, "1d")]
 
 
 class LogCleanerSettings(Settings):
@@ -63,7 +66,7 @@ class VersionCleanerSettings(Settings):
 
 
 class StatisticsSettings(Settings):
-    minutes: Age = 2 * DAY
+    minutes: Annotated[Duration, _at_least(3600, "1h")] = 2 * DAY
     """How long the counts by minute stay."""
     hours: Age = 90 * DAY
     """How long the counts by hour stay."""

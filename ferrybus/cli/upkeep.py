@@ -1,0 +1,92 @@
+"""`ferrybus backup` and `ferrybus restore`."""
+
+import asyncio
+from argparse import Namespace
+from dataclasses import asdict
+
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE
+from ferrybus.foundation.errors import UsageError
+from ferrybus.service.checks import load_config
+from ferrybus.service.config import Config
+from ferrybus.service.housekeeping import backup_file, restoring, settings_of
+from ferrybus.service.housekeeping.backup import back_up, conclusion
+from ferrybus.service.housekeeping.settings import StateBackupSettings
+from ferrybus.service.storage import open_storage
+
+
+def backup(options: Namespace) -> int:
+    if options.new_key:
+        public = backup_file.new_key(options.new_key)
+        if options.json:
+            output.say_json({"public_key": public})
+            return DONE
+        output.say(
+            f"Move {options.new_key} to a safe place away from this machine: no restore works without it."
+        )
+        output.say(f"Add this to the configuration: housekeeping: {{backup: {{encrypt_to: {public}}}}}")
+        return DONE
+    config = load_config(options.config, only=[])
+    settings = settings_of(config.routines, "backup", StateBackupSettings)
+    result = conclusion(
+        config, settings, back_up(config, settings, asyncio.run(_log_id(config)), lambda: None)
+    )
+    if options.json:
+        output.say_json(result.data)
+    else:
+        output.say(result.message)
+    return DONE
+
+
+async def _log_id(config: Config) -> str:
+    async with open_storage(config.state, create=True) as storage:
+        return storage.log.log_id
+
+
+def restore(options: Namespace) -> int:
+    if options.to is None:
+        time = restoring.inspect(options.archive, options.key)["time"]
+        if options.json:
+            output.say_json({"time": time})
+        else:
+            output.say(
+                f"The backup of {time[:16]} UTC is whole. Nothing was written: --to FOLDER restores it."
+            )
+        return DONE
+    sequences = dict(map(_sequence, options.sequence))
+    restored = asyncio.run(restoring.restore(options.archive, options.key, options.to, sequences))
+    if options.json:
+        output.say_json(asdict(restored))
+    else:
+        _advise(restored)
+    return DONE
+
+
+def _sequence(text: str) -> tuple[str, int]:
+    name, _, number = text.rpartition("=")
+    if not (name and number.isdecimal() and len(number) < 19):
+        raise UsageError(f"write --sequence TRANSFER=NUMBER, not '{text}'.")
+    return name, int(number)
+
+
+def _advise(restored: restoring.Restored) -> None:
+    output.say(f"Restored {restored.config} as of {restored.time.astimezone():%Y-%m-%d %H:%M:%S}.")
+    if restored.state_was:
+        output.say(f"Its state is in {restored.state}. Point 'state' there; it was {restored.state_was}.")
+    if restored.outside:
+        output.say(f"Files from outside its folder are in {restored.outside}. Put them back.")
+    if not restored.has_all_keys:
+        output.say(
+            f"Copy the private keys of encrypted values to {restored.state / 'keys'}: the backup has none."
+        )
+    output.say(
+        "Every transfer and routine is paused. What has been sent since the backup, "
+        "and still lies in a source or was unfinished then, would go again."
+    )
+    for name, number in restored.sequences.items():
+        output.say(
+            f"%Sequence% of {name} is at {number}. If it went further, restore with --sequence {name}=N."
+        )
+    output.say(
+        "For each, see `ferrybus status` and `ferrybus run NAME --dry-run`; then `ferrybus resume NAME`."
+    )

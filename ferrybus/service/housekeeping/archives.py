@@ -1,0 +1,136 @@
+"""The archive cleaner. It never lists a folder: it deletes a file on record, and only while that is still the file."""
+
+import hashlib
+import json
+from collections import Counter
+from contextlib import AsyncExitStack
+from functools import partial
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore, Mark
+from ferrybus.bus.tail import last_position
+from ferrybus.endpoints import EndpointError, LoginFailed, Passing
+from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import suggest
+from ferrybus.foundation.text import count
+from ferrybus.foundation.threads import in_thread
+from ferrybus.processing_steps.backup import Backup
+from ferrybus.routines.tasks.base import TaskContext, TaskResult
+from ferrybus.service.config import Config
+from ferrybus.service.housekeeping import settings_of
+from ferrybus.service.housekeeping.reading import pages
+from ferrybus.service.housekeeping.settings import ArchiveCleanerSettings
+from ferrybus.service.performing import Performer
+
+_PLACE = "housekeeping/archives"
+_FILES = "archived/"  # by place, so that a later file of the same name replaces the record
+_CLOCK_ERROR = 3600  # seconds by which a server's clock may differ from ours
+
+
+async def run(performer: Performer, settings: ArchiveCleanerSettings, context: TaskContext) -> TaskResult:
+    config, log = performer.config, performer.storage.log
+    totals = Counter(archived=0, backups=0, changed=0)
+    troubles = [
+        f"there is no transfer '{name}'. {suggest(name, config.transfers)}"
+        for name in settings.transfers
+        if name not in config.transfers
+    ]
+    if troubles:  # the age for all would then apply to a transfer that was meant to have its own
+        return TaskResult("failed", f"housekeeping.archives.transfers: {troubles[0]}")
+    await note_archived_files(log, config)
+    await _clean_archives(log, config, totals, troubles)
+    for name, transfer in config.transfers.items():
+        for step in (each.step for each in transfer.steps if isinstance(each.step, Backup)):
+            outcome = await in_thread(partial(step.purge, name))
+            totals["backups"] += int(outcome.get("purged", 0))
+            troubles += [f"{name}: {outcome['purge_error']}"] if "purge_error" in outcome else []
+    message = f"removed {count(totals['archived'], 'archived file')} and {count(totals['backups'], 'backup')}"
+    if totals["changed"]:
+        message += f"; left {count(totals['changed'], 'file')} that someone has changed"
+    if troubles:
+        return TaskResult("failed", f"{message}; the rest waits for the next run: {troubles[0]}", totals)
+    return TaskResult("succeeded" if totals.total() else "empty", message, totals)
+
+
+async def note_archived_files(log: LogStore, config: Config) -> int:
+    """Of the transfers that have an age. Returns the position up to which that is done."""
+    ages, mark = _ages(config), await log.mark(_PLACE) or {"transfers": [], "position": 0}
+    if not ages:
+        return await last_position(log)
+    done = mark["position"] if set(ages) <= set(mark["transfers"]) else 0
+    async for events, reached in pages(log, done, ("file.disposed",)):
+        done = reached
+        marks: dict[str, Mark | None] = {}
+        for event in events:
+            if event.data["action"] == "archived" and (file := await _record(log, event)):
+                key = hashlib.sha256(json.dumps([file["address"], file["path"]]).encode()).hexdigest()[:32]
+                marks[_FILES + key] = file if file["transfer"] in ages else None
+        await log.append([], marks={**marks, _PLACE: {"transfers": sorted(ages), "position": done}})
+    return int(done)
+
+
+def _ages(config: Config) -> dict[str, float]:
+    """By the id that the log uses."""
+    settings = settings_of(config.routines, "archives", ArchiveCleanerSettings)
+    return {
+        part_id: age
+        for name, transfer in config.transfers.items()
+        if (age := settings.age_for(name))
+        for part_id in transfer.part_ids
+    }
+
+
+async def _record(log: LogStore, disposal: Event) -> Mark | None:
+    """None if pruning has taken the start of its story."""
+    for found in await log.read(
+        stream=disposal.stream, types=("file.found", "file.relocated"), limit=1, from_end=True
+    ):
+        return {
+            "transfer": str(disposal.stream).split("/")[1],
+            "address": found.data["source"]["address"],
+            "path": disposal.data["path"],
+            "sha256": disposal.data["sha256"],
+            "modified_ns": found.data["version"][1],
+            "time": disposal.time.timestamp(),
+        }
+    return None
+
+
+async def _clean_archives(log: LogStore, config: Config, totals: Counter[str], troubles: list[str]) -> None:
+    ages, now = _ages(config), clock.now().timestamp()
+    names = {part_id: name for name, each in config.transfers.items() for part_id in each.part_ids}
+    sources: dict[str, Connection] = {}
+    unreachable: set[str] = set()
+    async with AsyncExitStack() as stack:
+        async for name, file in log.all_marks(_FILES):
+            owner, address = file["transfer"], file["address"]
+            if owner not in ages or now - file["time"] < ages[owner] or address in unreachable:
+                continue
+            if owner not in sources:
+                transfer = config.transfers[names[owner]]
+                endpoint, _ = list(transfer.sources.values())[transfer.part_ids.index(owner)]
+                sources[owner] = endpoint.connect()
+                stack.push_async_callback(sources[owner].endpoint.close)
+            if sources[owner].address != address:  # the transfer has moved on to another system
+                continue
+            try:
+                totals.update(await _remove(sources[owner], file))
+            except EndpointError as error:
+                troubles[:] = troubles or [f"{names[owner]}: {error}"]
+                unreachable |= {address} if isinstance(error, Passing | LoginFailed) else set()
+                continue
+            await log.append([], marks={name: None})
+
+
+async def _remove(source: Connection, file: Mark) -> list[str]:
+    """Returns what to count it as."""
+    if (entry := await source.find(file["path"])) is None:
+        return []
+    # A move keeps the time, except where it is a copy.
+    has_its_time = entry.modified_ns in (None, file["modified_ns"]) or (
+        abs((entry.modified_ns or 0) / 1e9 - file["time"]) < _CLOCK_ERROR
+    )
+    if not (entry.kind == "file" and has_its_time and await source.sha256(file["path"]) == file["sha256"]):
+        return ["changed"]
+    return ["archived"] if await source.remove(file["path"]) else []

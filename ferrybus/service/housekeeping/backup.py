@@ -1,0 +1,196 @@
+"""Backing up the configuration and the state, while the service goes on."""
+
+import fcntl
+import glob
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, try_lock
+from ferrybus.bus.sqlite_snapshot import copy_database, copy_log
+from ferrybus.foundation import clock, disk
+from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.names import OWN_PREFIX
+from ferrybus.foundation.settings import local_path
+from ferrybus.foundation.text import byte_size
+from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.vault import Vault
+from ferrybus.foundation.yaml_file import load_yaml
+from ferrybus.routines.tasks.base import TaskContext, TaskResult
+from ferrybus.service.config import DEFAULT_STATE, Config
+from ferrybus.service.housekeeping import backup_file
+from ferrybus.service.housekeeping.settings import StateBackupSettings
+from ferrybus.service.performing import Performer
+
+MANIFEST, FORMAT = "backup.json", 1
+_MOST_RESERVE = 2 * 2**30  # a backup leaves a tenth of its disk free, or this much if that is less
+# Files of these kinds are part of the configuration if it names them. Others may be data, or keys.
+_PARTS = (".xsl", ".xslt", ".xsd", ".j2", ".jinja", ".html", ".sql", ".sh", ".py")
+
+
+async def run(performer: Performer, settings: StateBackupSettings, context: TaskContext) -> TaskResult:
+    config, log_id = performer.config, performer.storage.log.log_id
+    path = await in_thread(lambda: back_up(config, settings, log_id, context.cancellation.raise_if_requested))
+    return conclusion(config, settings, path)
+
+
+def conclusion(config: Config, settings: StateBackupSettings, path: Path) -> TaskResult:
+    size = path.stat().st_size
+    message = f"backed up to {path} ({byte_size(size)})"
+    if not settings.encrypt_to and any(config.state.glob("keys/*")):
+        message += "; it is not encrypted, so it lacks the private keys of encrypted values"
+    return TaskResult("succeeded", message, {"path": str(path), "size": size})
+
+
+def back_up(config: Config, settings: StateBackupSettings, log_id: str, check: Callable[[], None]) -> Path:
+    folder, work = settings.path or config.state / "backups", config.state / "backup-work"
+    ending = ".tar.gz.age" if settings.encrypt_to else ".tar.gz"
+    target = folder / f"ferrybus-{log_id}-{clock.now():%Y%m%dT%H%M%S.%f}Z{ending}"
+    draft = folder / f"{OWN_PREFIX}backup-{log_id}"
+
+    def clear() -> None:
+        shutil.rmtree(work, ignore_errors=True)
+        with suppress(OSError):
+            draft.unlink()
+
+    def check_all() -> None:
+        check()
+        _require_room(folder, 0)
+
+    with (config.state / LOCKS_FOLDER / "backup").open("ab") as lock:
+        if not try_lock(lock, fcntl.LOCK_EX):
+            raise FerrybusError("another backup is being made. Try again when it has finished.")
+        try:
+            clear()  # after a kill
+            disk.make_folders(folder, 0o700)
+            files = _gather(config, settings, work)
+            with backup_file.create_privately(draft) as output:
+                backup_file.write(output, files, settings.encrypt_to, check_all)
+                output.flush()
+                disk.sync(output.fileno())
+            disk.rename_without_replacing(str(draft), str(target))
+            disk.sync_folder(folder)
+        except OSError as error:
+            raise FerrybusError(f"cannot back up to {folder}: {describe(error)}") from error
+        finally:
+            clear()
+        _rotate(target, log_id, settings.keep_last)
+    return target
+
+
+def _gather(config: Config, settings: StateBackupSettings, work: Path) -> Iterator[tuple[str, Path]]:
+    """Each file's name in the backup, and where its bytes hold still."""
+    state, home, staged = config.state, config.files[0].parent, work / "state"
+    databases = chain(state.glob(f"{LOG_FILE}*"), _files_in(state / "addins"))
+    _require_room(state, sum(each.stat().st_size for each in databases if each.exists()))
+    work.mkdir(0o700)
+    staged.mkdir()
+    _copy_addins(state, staged)  # before the log: an addin may be behind it, but never ahead
+    copy_log(state, staged / LOG_FILE, lambda: _link_content(state, staged))
+    inside = state.relative_to(home) if state.is_relative_to(home) else None
+    manifest = {
+        "format": FORMAT,
+        "time": clock.timestamp(clock.now()),
+        "config": config.files[0].name,
+        "state": str(inside or DEFAULT_STATE),
+        "state_was": None if inside else str(state),
+        "routines": list(config.routines),
+        "has_all_keys": bool(settings.encrypt_to) or not any(state.glob("keys/*")),
+    }
+    (work / MANIFEST).write_text(json.dumps(manifest))
+    wanted = {"keys": bool(settings.encrypt_to), "content/retained": settings.retained}
+    live = (each for part, is_wanted in wanted.items() if is_wanted for each in _files_in(state / part))
+    return chain(
+        [(MANIFEST, work / MANIFEST)],
+        (
+            (f"config/{each.relative_to(home)}" if each.is_relative_to(home) else f"outside{each}", each)
+            for each in _config_files(config, settings)
+        ),
+        ((str(each.relative_to(work)), each) for each in _files_in(staged)),
+        ((f"state/{each.relative_to(state)}", each) for each in live),
+    )
+
+
+def _copy_addins(state: Path, staged: Path) -> None:
+    for path in _files_in(state / "addins"):
+        if path.name.endswith(("-wal", "-shm", "-journal")):
+            continue
+        copy = staged / path.relative_to(state)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".sqlite" or os.path.exists(f"{path}-wal"):
+            copy_database(path, copy)
+        else:
+            with suppress(FileNotFoundError):
+                shutil.copyfile(path, copy)
+
+
+def _link_content(state: Path, staged: Path) -> None:
+    """What the log needs is stored before the commit that says so, and released only after a later one."""
+    parts = [each for each in state.glob("content/*") if each.name != "retained"]
+    for path in chain.from_iterable(map(_files_in, parts)):
+        link = staged / path.relative_to(state)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            try:
+                os.link(path, link)
+            except OSError:  # no hard links here
+                shutil.copyfile(path, link)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    def complain(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    for parent, _, names in os.walk(folder, onerror=complain):
+        paths = (Path(parent, name) for name in names if not name.endswith(".partial"))
+        yield from filter(Path.is_file, paths)
+
+
+def _config_files(config: Config, settings: StateBackupSettings) -> list[Path]:
+    home = config.files[0].parent
+    texts = [text for file in config.files for text in _texts(load_yaml(file, home, []))]
+    named = [text for text in texts if text.lower().endswith(_PARTS)]
+    named += [f"{text.partition(':')[0].replace('.', '/')}.py" for text in texts if ":" in text]  # plug-ins
+    for pattern in settings.also:
+        named += glob.glob(os.path.expanduser(pattern), root_dir=home, recursive=True)
+    files = {*config.files, *home.glob("*.py"), *_files_in(Vault(home, config.state).folder)}
+    files |= {Path(local_path(each, home)) for each in named if "\0" not in each}
+    files |= {each.data_file for each in config.connections.values() if each.data_file}
+    # No glob may reach into the state: it has keys, and earlier backups.
+    own = [each for each in (config.state, settings.path) if each and not home.is_relative_to(each)]
+    return sorted(each for each in files if os.path.isfile(each) and not any(map(each.is_relative_to, own)))
+
+
+def _texts(node: Any) -> Iterator[str]:
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, dict | list):
+        for each in node.values() if isinstance(node, dict) else node:
+            yield from _texts(each)
+
+
+def _require_room(folder: Path, size: int) -> None:
+    total, _, free = shutil.disk_usage(folder)
+    if free - size < min(total // 10, _MOST_RESERVE):
+        raise FerrybusError(
+            f"the disk of {folder} has only {byte_size(free)} free, which transfers need, so no backup was made. "
+            "Make room, or give housekeeping.backup a 'path' on another disk."
+        )
+
+
+def _rotate(newest: Path, log_id: str, keep_last: int) -> None:
+    """Only this log's own, under the very names that they were given."""
+    own = re.compile(rf"ferrybus-{log_id}-\d{{8}}T\d{{6}}\.\d{{6}}Z\.tar\.gz(\.age)?")
+    older = sorted(each for each in newest.parent.iterdir() if own.fullmatch(each.name) and each != newest)
+    while older and (
+        len(older) >= keep_last
+        or sum(each.stat().st_size for each in (*older, newest)) > shutil.disk_usage(newest.parent).free
+    ):
+        older.pop(0).unlink()

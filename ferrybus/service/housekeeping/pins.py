@@ -1,0 +1,26 @@
+"""Keeping the stories of files that still count, although their events are old.
+
+`fetch` and `replay` find a retained copy through its story, and `resolve --resend` reads who has had a discarded file.
+"""
+
+from ferrybus.bus.store import PINS, LogStore, Mark
+from ferrybus.service.housekeeping.reading import pages, place
+
+_PLACE = "housekeeping/pins"
+
+
+async def pin_stories(log: LogStore) -> int:
+    """Returns the position up to which that is done."""
+    async for events, done in pages(log, await place(log, _PLACE), ("file.retained", "file.set_aside")):
+        pins: dict[str, Mark] = {}
+        for event in events:
+            name = f"{PINS}{event.stream}"
+            pin = pins.get(name) or await log.mark(name) or {"copies": {}}
+            if event.type == "file.set_aside":
+                pins[name] = {**pin, "set_aside": True}
+            else:
+                holder = event.data["holder"]
+                purposes = sorted({*pin["copies"].get(holder, ()), event.data["purpose"]})
+                pins[name] = {**pin, "copies": {**pin["copies"], holder: purposes}}
+        await log.append([], marks={**pins, _PLACE: {"position": done}})
+    return await place(log, _PLACE)

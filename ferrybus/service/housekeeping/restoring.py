@@ -1,0 +1,150 @@
+"""Restoring a backup into a new folder. It comes up paused, because it knows nothing of what was sent since."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.sqlite_file import LOG_FILE
+from ferrybus.bus.sqlite_snapshot import prepare_restored_log
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation import clock, disk
+from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.names import OWN_PREFIX
+from ferrybus.foundation.users import current_user
+from ferrybus.routines import controls
+from ferrybus.routines.execution import abandon
+from ferrybus.routines.records import SCHEDULES, open_runs
+from ferrybus.service.housekeeping import PREFIX, backup_file
+from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
+from ferrybus.service.housekeeping.backup_file import BadBackup
+from ferrybus.service.storage import open_storage
+from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.ledger import stream_name, transfers_with_open_streams
+
+_MOST_EVENTS_A_SECOND = 50_000
+_LARGEST_MANIFEST = 2**24
+
+
+@dataclass
+class Restored:
+    time: datetime
+    config: Path
+    state: Path
+    state_was: str | None  # if the configuration names a folder outside its own
+    has_all_keys: bool
+    outside: Path | None = None  # has the files that lay outside the configuration's folder
+    paused: list[str] = field(default_factory=list)
+    sequences: dict[str, int] = field(default_factory=dict)
+
+
+def inspect(archive: Path, key_file: Path | None) -> dict[str, Any]:
+    """Reads all of it, and writes nothing. Returns its manifest."""
+    found: dict[str, bytes] = {}
+
+    def take(name: str, content: IO[bytes], mode: int) -> None:
+        if name in (MANIFEST, f"state/{LOG_FILE}"):
+            found[name] = content.read(_LARGEST_MANIFEST if name == MANIFEST else 0)
+
+    backup_file.read(archive, key_file, take)
+    try:
+        manifest: dict[str, Any] = json.loads(found[MANIFEST])
+        if manifest["format"] > FORMAT:
+            raise BadBackup(f"{archive} is from a newer ferrybus. Upgrade this one.")
+        if len(found) == 2 and not {"", ".."} & set(manifest["state"].split("/")):
+            return manifest
+    except (KeyError, ValueError, TypeError, AttributeError):
+        pass
+    raise BadBackup(f"{archive} is not a backup that ferrybus has made.")
+
+
+async def restore(
+    archive: Path, key_file: Path | None, target: Path, sequences: Mapping[str, int]
+) -> Restored:
+    """`target` appears whole and paused, or not at all."""
+    target = Path(os.path.realpath(target))
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UsageError(f"{target} is not empty, and a restore overwrites nothing. Name a new folder.")
+    manifest = inspect(archive, key_file)
+    time = datetime.fromisoformat(manifest["time"])
+    restored = Restored(
+        time,
+        target / manifest["config"],
+        target / manifest["state"],
+        manifest["state_was"],
+        manifest["has_all_keys"],
+    )
+    disk.make_folders(target.parent)
+    draft = Path(tempfile.mkdtemp(prefix=f"{OWN_PREFIX}restore-", dir=target.parent))
+    places = {"config": draft, "state": draft / manifest["state"], "outside": draft / "restored-from-outside"}
+
+    def take(name: str, content: IO[bytes], mode: int) -> None:
+        part, _, rest = name.partition("/")
+        if part in places:
+            disk.make_folders(places[part], 0o700)
+            disk.make_folders((path := places[part] / rest).parent)
+            with backup_file.create_privately(path, mode) as file:
+                shutil.copyfileobj(content, file)
+                file.flush()
+                disk.sync(file.fileno())
+            disk.sync_folder(path.parent)
+
+    try:
+        backup_file.read(archive, key_file, take)
+        seconds = max((clock.now() - time).total_seconds(), 0) + 60
+        prepare_restored_log(places["state"], int(seconds * _MOST_EVENTS_A_SECOND))
+        async with open_storage(places["state"], create=True) as storage:
+            if damage := await storage.log.find_damage():
+                raise BadBackup(f"the log in {archive} is damaged ({damage[0]}). Try an earlier backup.")
+            restored.sequences = await _advance_sequences(storage.log, sequences)
+            restored.paused = [name for name in manifest["routines"] if not name.startswith(PREFIX)]
+            await _hold_everything(storage.log, restored)
+        restored.outside = target / places["outside"].name if places["outside"].exists() else None
+        os.rename(draft, target)  # fails unless that is still missing or empty
+        disk.sync_folder(target.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return restored
+
+
+async def _hold_everything(log: LogStore, restored: Restored) -> None:
+    reason = f"restored from a backup of {restored.time:%Y-%m-%d %H:%M} UTC; what went since could go again"
+    for name in restored.paused:
+        if not await controls.paused(log, name):
+            await controls.pause(log, name, current_user(), reason)
+    for record in await open_runs(log):  # each may have finished since
+        await abandon(log, record, "cancelled", "ended by a restore")
+    # Schedules then start from now, and do not catch up on times that have already fired.
+    await log.append([], marks=dict.fromkeys(await log.marks(SCHEDULES)))
+
+
+async def _advance_sequences(log: LogStore, wanted: Mapping[str, int]) -> dict[str, int]:
+    """Returns the last number used, for each transfer that has any."""
+    sequences = {
+        transfer_id: events[0].data["sequence"]
+        async for transfer_id in transfers_with_open_streams(log)
+        for events in (await log.open_streams(stream_name(transfer_id, "sequence"))).values()
+    }
+    for name, number in wanted.items():
+        if name not in sequences:
+            raise UsageError(f"the backup has no %Sequence% for '{name}'. {suggest(name, sequences)}")
+        if number < sequences[name]:
+            raise UsageError(
+                f"%Sequence% of {name} had already reached {sequences[name]}. Give at least that."
+            )
+        event = Event(
+            type="sequence.advanced",
+            message=f"%Sequence% has reached {number}, says {current_user()}",
+            headers={"transfer": split_id(name)[0]},
+            data={"sequence": number},
+            stream=stream_name(name, "sequence"),
+            effect="snapshot",
+        )
+        await log.append([event])
+    return sequences | dict(wanted)
