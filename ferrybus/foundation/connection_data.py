@@ -17,10 +17,21 @@ _QUOTED_OR_ROOT = re.compile(r"""("[^"]*"|'[^']*')|((?:^|[(\[,|=<>+]|\s(?:and|or
 _FOLDER_KEYS = frozenset({"path", "temp_path", "files", "move_to", "rename_to"})
 _NAME_KEYS = frozenset({"name", "temp_name", "marker"})
 _ESCAPES: dict[str, Callable[[str], str]] = {"match": glob.escape, "mask": re.escape}
+_OWN_KEYS_BELOW = frozenset({"env", "parameters", "variables"})  # there `name` or `path` means nothing to us
 
 
 class DataError(FerrybusError):
     pass
+
+
+class Filled(Resolved):
+    """Text with a connection's data in it. It remembers where, so that data can be kept from becoming syntax."""
+
+    pieces: list[str]  # what was written and data in turn, so data has the odd indexes
+
+
+def pieces_of(text: str) -> list[str]:
+    return text.pieces if isinstance(text, Filled) else [text]
 
 
 class ConnectionData:
@@ -108,9 +119,12 @@ def fill(section: Section, name: str, data: ConnectionData | None, problems: lis
     known = len(problems)
 
     def walk(node: Any, key: str, position: Position) -> Any:
+        prefix = f"{key}: " if key in _OWN_KEYS_BELOW else ""
         if isinstance(node, Section):
             copy = Section(node.position).over(node)
-            copy.update({inner: walk(value, inner, node.where(inner)) for inner, value in node.items()})
+            copy.update(
+                {inner: walk(value, prefix + inner, node.where(inner)) for inner, value in node.items()}
+            )
             return copy
         if isinstance(node, Items):
             items = Items()
@@ -141,7 +155,10 @@ def _fill_text(text: str, key: str, name: str, data: ConnectionData | None) -> R
         except DataError as error:
             raise DataError(f"for '{name}', {use[0]} {error}") from None
 
-    filled = Resolved(_USE.sub(value, text))
+    pieces = _USE.split(text)
+    pieces[1::2] = map(value, _USE.finditer(text))
+    filled = Filled("".join(pieces))
+    filled.pieces = pieces
     # A secret is resolved later, from what was written, and must not find a reference in the data then.
     filled.written = _USE.sub(lambda use: value(use).replace("${", "$${"), getattr(text, "written", text))
     bare = _USE.sub("x", text)

@@ -73,6 +73,8 @@ ALL_MACROS = frozenset(_MACROS)
 _MACRO = re.compile(r"%([A-Za-z][A-Za-z_]*)%")
 _MACRO_OR_PERCENT = re.compile(f"{_MACRO.pattern}|{PLAIN_PERCENT}")
 _MACRO_OR_SIGN = re.compile(_MACRO_OR_PERCENT.pattern + r"|\*")
+_IN_FREE_TEXT = re.compile(r"%%([A-Za-z][A-Za-z_]{2,})%%|%([A-Za-z][A-Za-z_]{2,})%|%")
+RUN_MACRO = re.compile(f"%(?:{'|'.join(_RUN_MACROS)})%", re.IGNORECASE)
 _HALF_MACRO = re.compile(
     "%({0})|(?<![a-z])({0})%".format("|".join(sorted(_MACROS, reverse=True))), re.IGNORECASE
 )
@@ -93,6 +95,20 @@ def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:
     if half := _HALF_MACRO.search(rest):
         raise ValueError(f"'{half[0]}' lacks a percent sign. Write %{half[1] or half[2]}%.")
     return pattern
+
+
+def free_text_pattern(text: str) -> str:
+    """A pattern for text in which % has other uses, as in `+%Y%m%d`. `%%Word%%` stands for a plain `%Word%`."""
+
+    def convert(found: re.Match[str]) -> str:
+        if not found[2]:
+            return (f"%{found[1]}%" if found[1] else "%").replace("%", PLAIN_PERCENT)
+        try:
+            return check_macros(found[0], RUN_MACROS)
+        except ValueError as error:
+            raise ValueError(f"{error} For plain text, write %{found[0]}%.") from None
+
+    return _IN_FREE_TEXT.sub(convert, text)
 
 
 def as_text(pattern: str) -> str:

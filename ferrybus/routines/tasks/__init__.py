@@ -1,9 +1,11 @@
 """Types of task. Users' own derive from `Task`."""
 
 from ferrybus.foundation.plugins import Registry
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Settings
 from ferrybus.routines.tasks.base import Cancellation, Task, TaskContext, TaskResult
 
-__all__ = ["TASKS", "Cancellation", "Task", "TaskContext", "TaskResult"]
+__all__ = ["TASKS", "Cancellation", "Secret", "Settings", "Task", "TaskContext", "TaskResult"]
 
 TASKS = Registry(
     "task",
@@ -11,5 +13,9 @@ TASKS = Registry(
     Task,  # type: ignore[type-abstract]
     {
         "transfer": "ferrybus.routines.tasks.transfer:TransferTask",
+        "shell": "ferrybus.routines.tasks.shell:ShellTask",
+        "sql": "ferrybus.routines.tasks.sql:SqlTask",
+        "mail": "ferrybus.routines.tasks.mail:MailTask",
+        "monitor": "ferrybus.routines.tasks.monitor:MonitorTask",
     },
 )

@@ -10,12 +10,13 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.endpoints.connection import Connection
-from ferrybus.foundation.errors import Stopped
+from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.plugins import Plugin
 from ferrybus.foundation.redaction import redact
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.text import printable
+from ferrybus.routines.tasks.files import Files, wait_for
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.report import Observer
@@ -73,7 +74,7 @@ class Facilities(Protocol):
         """With the connection's `path`."""
 
     async def run_monitors(self, names: Sequence[str]) -> TaskResult:
-        """All of them, and the deadlines, if none is named."""
+        """The deadlines, and those monitors; all of them if none is named."""
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,13 @@ class TaskContext:
 
     def log(self, message: str, level: Level = "info") -> None:
         """Write a `task.message` event. From a blocking `execute`; an async one awaits `log_async`."""
-        if threading.current_thread() is threading.main_thread():
-            raise RuntimeError("an async execute must write `await context.log_async(...)`")
-        asyncio.run_coroutine_threadsafe(self.log_async(message, level), self.loop).result()
+        wait_for(self.log_async(message, level), self.loop, "write `await context.log_async(...)`")
+
+    def files(self, connection: str = "") -> Files:
+        """The files of a connection, by default the task's own. Use it in a `with`, from blocking code."""
+        if not (name := connection or self.member):
+            raise FerrybusError("this task needs a connection. Add 'connection: NAME' to it.")
+        return Files(*self.facilities.connect(name), self.loop)
 
     async def log_async(self, message: str, level: Level = "info") -> None:
         text = printable(f"{self.routine}: {self.task}: {redact(str(message), self.settings)[:10_000]}")

@@ -1,0 +1,87 @@
+"""Users' own classes, and tasks for the members of a group."""
+
+import json
+import re
+
+from tests.routines.test_task_support import events, run
+from tests.support import project as support
+from tests.support.project import REPOSITORY
+
+project = support.project  # the fixture
+OWN = """
+import asyncio
+from ferrybus.routines.tasks import Secret, Settings, Task, TaskResult
+
+at_work = set()
+
+class ShopSettings(Settings):
+    number: int
+    token: Secret | None = None
+
+class Visit(Task):
+    settings: ShopSettings
+
+    async def execute(self, context):
+        at_work.add(context.member)
+        await asyncio.sleep(0.02)
+        together = len(at_work)
+        at_work.remove(context.member)
+        if self.settings.number in (7, 100, 199):
+            raise ValueError("closed")
+        return TaskResult(data={"number": self.settings.number, "together": together})
+
+class Patient(Task):
+    settings: ShopSettings
+
+    def execute(self, context):
+        context.log(f"using {self.settings.token.reveal()}")
+        context.log(f"cancelled: {context.cancellation.wait(60)}")
+        context.cancellation.raise_if_requested()
+
+class Twice(Task):
+    def execute(self, context):
+        with context.files() as files:
+            files.write("new/a.txt", b"1")
+            files.write("new/b.txt", files.read("new/a.txt") + b"2")
+            files.remove("new/a.txt")
+            files.write("new/b.txt", b"3")
+"""
+
+
+def test_a_group_of_200_keeps_to_its_limit_and_three_fail_alone(project):
+    project.write("plugins/own.py", OWN)
+    shops = {f"s{number}": {"data": {"number": number}} for number in range(200)}
+    head = (
+        f"connections: {json.dumps(shops)}\ngroups: {{shops: {{members: [{', '.join(shops)}], parallel: 8}}}}"
+    )
+    found = run(project, head, t='{type: "own:Visit", connection: shops, number: "{CP:/number}"}')["t"]
+    assert (found["state"], found["detail"]) == ("failed", "3 failed, 197 succeeded (s7, s100, s199)")
+    done = {each["headers"]["member"]: each["data"]["data"] for each in events(project, "task.finished")}
+    assert [name for name, data in done.items() if name != f"s{data['number']}"] == []
+    assert len(done) == 197
+    assert 1 < max(data["together"] for data in done.values()) <= 8
+
+
+def test_a_blocking_task_logs_without_its_secret_and_sees_cancellation(project):
+    project.write("plugins/own.py", OWN)
+    found = run(project, t='{type: "own:Patient", number: 1, token: hunter22, time_limit: 100ms}')["t"]
+    assert found["state"] == "failed"
+    messages = [each["message"] for each in events(project, "task.message")]
+    assert messages == ["r: t: using ********", "r: t: cancelled: True"]
+
+
+def test_a_task_uses_the_files_of_its_connection_and_replaces_none_by_accident(project):
+    project.write("plugins/own.py", OWN)
+    head = "connections: {here: {type: file, path: share}}"
+    assert run(project, head, t='{type: "own:Twice", connection: here}')["t"]["state"] == "failed"
+    assert project.files("share") == {"new/b.txt": b"12"}
+
+
+def test_the_docs_show_the_example():
+    example = REPOSITORY / "examples/nightly-routine"
+    (shown,) = re.findall(r"```py\n(.*?)```", (REPOSITORY / "docs/plugins.md").read_text(), re.DOTALL)
+    assert shown == (example / "plugins/manifest.py").read_text()
+    (shown,) = re.findall(
+        r"```yaml\n(routines:.*?)```", (REPOSITORY / "docs/tasks.md").read_text(), re.DOTALL
+    )
+    assert shown in (example / "ferrybus.yaml").read_text()
