@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from tests.support import project as support
 from tests.support.project import REPOSITORY
+from tests.support.smtp import MailServer
 from tests.support.sshd import Sshd
 
 EXAMPLES = REPOSITORY / "examples"
@@ -80,6 +81,18 @@ def test_own_plugins(project, run):
             "new/part1_january.csv": b"invoice;amount\n1;10.00\n2;25.50\n",
             "new/part2_january.csv": b"invoice;amount\n3;7.25\n",
         }
+
+
+def test_nightly_routine(project, run, tmp_path, monkeypatch, request):
+    request.addfinalizer((mail := MailServer(tmp_path).start()).stop)
+    monkeypatch.setenv("SMTP_PORT", str(mail.port))
+    run("nightly-routine", "nightly")
+    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=project / "ledger", check=True)
+    with closing(sqlite3.connect(project / "books.sqlite")) as database:
+        assert database.execute("SELECT customer, invoices FROM nights").fetchall() == [("001", 2)]
+    project.write("outbox/invoices.csv", "a name that the ledger has")
+    assert project.ferrybus("run", "nightly").code == 1
+    assert [each.subject for each in mail.mails] == ["The ledger holds 2 invoices", "nightly: send failed"]
 
 
 def test_the_example_endpoint_passes_the_conformance_suite(project):
