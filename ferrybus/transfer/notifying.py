@@ -25,6 +25,12 @@ class Notifier:
         self._subfolders = subfolders
         self._watched: dict[str, str | None] = {}
         self._outdated = asyncio.Event()
+        self._closed = False
+
+    def close(self) -> None:
+        """Ends `run`. The library does not always pass a cancellation on."""
+        self._closed = True
+        self._outdated.set()
 
     def follow(self, lookout: Lookout) -> None:
         """Its folders may have come into being, been replaced, or changed with the date."""
@@ -35,6 +41,8 @@ class Notifier:
         failures = count()
         while True:
             await self._outdated.wait()
+            if self._closed:
+                return
             self._outdated = asyncio.Event()
             self._watched = {root: key for each in self._lookouts for root, key in each.roots.items()}
             try:

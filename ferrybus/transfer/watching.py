@@ -48,14 +48,14 @@ async def watch(
         await clear_former_members(storage.log, members)
         position = await _last_position(storage.log)
         async with asyncio.TaskGroup() as tasks:
-            notifying = tasks.create_task(notifier.run())
+            tasks.create_task(notifier.run())
             running = [tasks.create_task(each.run(notifier)) for each in watches]
             while not stop.is_set():
                 await wait_for_stop(stop, TICK)
                 with suppress(LogError):  # the next run reports it
                     position = await _pass_on_decisions(storage.log, position, watches)
                 await _renew_logins(parts, watches)
-            notifying.cancel()
+            notifier.close()
             for each, task in zip(watches, running, strict=True):
                 if not each.is_in_a_run:  # a run ends by itself
                     task.cancel()
