@@ -15,7 +15,7 @@ from ferrybus.routines.definition import Routine, RunRequest
 from ferrybus.routines.execution import Executor
 from ferrybus.routines.records import RunRecord
 from ferrybus.service.config import Config
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.pool import Workers
 
 
 def run_routine(config: Config, options: Namespace) -> int:
@@ -31,10 +31,12 @@ def run_routine(config: Config, options: Namespace) -> int:
 async def _run(config: Config, routine: Routine, options: Namespace) -> int:
     stop, lines = stop_on_signal(), Lines(verbose=options.verbose, as_json=options.json)
     async with running(config, routine.name, options, stop) as storage:
-        executor = Executor(
-            storage.log, Performer(config, storage, lines).perform, config.origin, lines, stop=stop
-        )
-        record = await executor.run(routine, RunRequest(routine.name, by=current_user()))
+        workers = Workers(config, storage, lines, only=[routine.name])
+        executor = Executor(storage.log, workers.perform, config.origin, lines, stop=stop)
+        try:
+            record = await executor.run(routine, RunRequest(routine.name, by=current_user()))
+        finally:
+            await workers.close()
         assert record
         _show_result(record, as_json=options.json)
     return DONE if record.state in ("succeeded", "empty") else FAILED

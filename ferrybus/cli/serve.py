@@ -1,7 +1,11 @@
 """`ferrybus serve` and `ferrybus addin`."""
 
 import asyncio
+import resource
+import signal
+import socket
 from argparse import Namespace
+from collections.abc import Collection
 from contextlib import suppress
 
 from ferrybus.bus.events import Event
@@ -13,9 +17,11 @@ from ferrybus.cli.signals import stop_on_signal
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import count
 from ferrybus.log_addins import records
-from ferrybus.service import serving
-from ferrybus.service.checks import load_config
+from ferrybus.service.addin_running import catch_up
+from ferrybus.service.checks import load_config, load_for_service
 from ferrybus.service.config import Config
+from ferrybus.service.housekeeping import PREFIX
+from ferrybus.service.serving import Service
 from ferrybus.service.storage import open_storage
 
 _NEWS = (
@@ -29,27 +35,59 @@ _NEWS = (
     "mail.failing",
     "mail.recovered",
     "mail.refused",
+    "config.loaded",
+    "config.refused",
+    "schedule.missed",
+    "transfer.failing",
+    "transfer.recovered",
+    "worker.died",
 )
+_FAILURES = ("file.failed", "file.held", "file.in_doubt", "run.failed", "task.failed", "routine.finished")
+_OPEN_FILES = 65536
 _ANSWER_SECONDS = 10.0
 
 
 def serve(options: Namespace) -> int:
-    asyncio.run(_serve(load_config(options.config, only=(), with_service=True, with_mail=True)))
+    signal.signal(signal.SIGHUP, lambda *_: None)  # until there is something to reload
+    _allow_many_files()
+    asyncio.run(_serve(load_for_service(options.config, options.without), options))
     return DONE
 
 
-async def _serve(config: Config) -> None:
-    stop = stop_on_signal()
+def _allow_many_files() -> None:
+    """Each run under way holds a few open, and the usual limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+
+
+async def _serve(config: Config, options: Namespace) -> None:
     async with open_storage(config.state, create=True) as storage:
-        news = asyncio.create_task(_show_news(storage.log, await last_position(storage.log)))
-        parts = f"{count(len(config.inputs), 'input')} and {count(len(config.addins), 'addin')}"
-        monitors = f", with {count(len(config.monitors), 'monitor')}" if config.monitors else ""
-        output.say(f"serving {parts}{monitors}")
+        node = options.node or socket.gethostname()
+        service = Service(config, storage, node, options.without, lambda text: output.complain(text, "error"))
+        stop = stop_on_signal(lambda: service.longest_stop)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, service.reload)
+        position = await service.begin()
+        output.say(_summary(config, service.roles))
+        news = asyncio.create_task(_show_news(storage.log, position))
         try:
-            await serving.serve(config, storage, stop, lambda text: output.complain(text, "error"))
+            await service.run(stop)
         finally:
             news.cancel()
             await asyncio.gather(news, return_exceptions=True)
+
+
+def _summary(config: Config, roles: Collection[str]) -> str:
+    scheduled = [name for name in config.unattended(["scheduler"]) if not name.startswith(PREFIX)]
+    parts = {
+        "scheduler": count(len(scheduled), "schedule"),
+        "continuous": count(len(config.continuous), "continuous transfer"),
+        "inputs": count(len(config.inputs), "input"),
+        "addins": count(len(config.addins), "addin"),
+        "monitors": count(len(config.monitors), "monitor"),
+    }
+    served = ", ".join(text for role, text in parts.items() if role in roles)
+    return f"serving {served or 'nothing'} (version {config.version})"
 
 
 async def _show_news(log: LogStore, position: int) -> None:
@@ -57,9 +95,12 @@ async def _show_news(log: LogStore, position: int) -> None:
         await asyncio.sleep(1)
         with suppress(LogError):  # the parts that it hits report that themselves
             head = await last_position(log)
-            async for event in log.read_all(after=position, types=_NEWS):
+            async for event in log.read_all(after=position, types=(*_NEWS, *_FAILURES)):
                 position = event.position
-                output.complain(f"{event.level}: {event.message}", event.level)
+                if event.type in _NEWS or event.level == "error":
+                    subject = event.headers.get("transfer", "")
+                    subject = f"{subject}: " if subject and not event.message.startswith(subject) else ""
+                    output.complain(f"{event.level}: {subject}{event.message}", event.level)
             position = max(position, head)
 
 
@@ -85,7 +126,7 @@ async def _addin(config: Config, options: Namespace) -> int:
         if options.action != "run":
             position = max(options.position or 1, 1) if options.action == "replay" else options.position
             await log.append([request := records.request(name, options.action, position)])
-        troubles = await serving.catch_up(config, log, [name], None)
+        troubles = await catch_up(config, log, [name], None)
         answer = await _answer_to(log, request) if request else None
     if answer:
         output.show_event(answer, as_json=True) if options.json else output.say(answer.message, answer.level)

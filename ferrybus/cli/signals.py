@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import sys
+from collections.abc import Callable
 
 from ferrybus.cli import output
 from ferrybus.cli.main import FAILED
@@ -9,7 +10,7 @@ from ferrybus.cli.main import FAILED
 _LAST_RESORT = 15.0  # seconds; a plug-in's thread cannot be interrupted
 
 
-def stop_on_signal() -> asyncio.Event:
+def stop_on_signal(patience: Callable[[], float] = lambda: _LAST_RESORT) -> asyncio.Event:
     """The first Ctrl-C or SIGTERM asks for a clean stop. Leaving at once is safe too, only less tidy."""
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
@@ -23,7 +24,7 @@ def stop_on_signal() -> asyncio.Event:
         if stop.is_set():
             leave()
         stop.set()
-        loop.call_later(_LAST_RESORT, leave)
+        loop.call_later(patience(), leave)
         output.complain("stopping; a second Ctrl-C or signal stops at once")
 
     for number in (signal.SIGINT, signal.SIGTERM):

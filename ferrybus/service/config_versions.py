@@ -95,7 +95,9 @@ async def read_version(storage: Storage, version: str) -> dict[str, bytes]:
 
 async def drop_versions(storage: Storage, older_than: datetime, keep_last: int) -> int:
     """The latest always stays, and so does any that a node has in force. Returns how many went."""
-    in_force = {node.config_version for node in await list_nodes(storage.log) if node.is_alive}
+    nodes = [node for node in await list_nodes(storage.log) if node.is_alive]
+    in_force = {node.config_version for node in nodes}
+    in_force |= {each["config_version"] for node in nodes for each in node.workers}
     earlier = (await list_versions(storage))[max(keep_last, 1) :]
     old = [each.version for each in earlier if each.loaded < older_than and each.version not in in_force]
     for version in old:

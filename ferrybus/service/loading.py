@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import copy_context
 from difflib import get_close_matches
 from pathlib import Path
@@ -100,6 +101,15 @@ def read_names(path: Path) -> dict[str, list[str]]:
     }
     names["routines"] += read_housekeeping(None, loader.main.parent, [])
     return names
+
+
+def read_files(path: Path) -> ConfigFiles:
+    """The files that a configuration names, found without running a plug-in."""
+    loader = _Loader(path, [])
+    with suppress(ConfigError):
+        loader.read_file(path)
+    loader.as_read.add_beside()
+    return loader.as_read
 
 
 def read_state_folder(path: Path) -> Path:

@@ -4,10 +4,9 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from ferrybus.bus.store import LeaseHeld
 from ferrybus.bus.tail import Tail, last_position
@@ -86,15 +85,6 @@ class Monitoring:
             result.trouble = describe(error)
         return result
 
-    def tasks(
-        self, tail: Tail, stop: asyncio.Event, notify: Callable[[str], None]
-    ) -> list[Coroutine[Any, Any, None]]:
-        """For the service. Each ends soon after `stop`."""
-        if not self.courier:
-            return []
-        watching = [self._keep_watching(each, tail, stop, notify) for each in self.watchers.values()]
-        return [*watching, self._keep_sending(self.courier, tail, stop, notify)]
-
     async def _look(self, watcher: Watcher, seconds: float) -> Outcome:
         try:
             return await watcher.look(patience=min(seconds, PATIENCE), seconds=seconds)
@@ -117,8 +107,8 @@ class Monitoring:
             outcome.trouble = str(error)
         return True
 
-    async def _keep_watching(
-        self, watcher: Watcher, tail: Tail, stop: asyncio.Event, notify: Callable[[str], None]
+    async def keep_watching(
+        self, watcher: Watcher, tail: Tail, notify: Callable[[str], None], stop: asyncio.Event
     ) -> None:
         name, settings = watcher.monitor.name, watcher.monitor.settings
         beat_at, told = -math.inf, None
@@ -145,8 +135,8 @@ class Monitoring:
                 await _until_news(tail, position, stop, settings.poll_every)
                 await wait_for_stop(stop, GATHER_SECONDS)
 
-    async def _keep_sending(
-        self, courier: Courier, tail: Tail, stop: asyncio.Event, notify: Callable[[str], None]
+    async def keep_sending(
+        self, courier: Courier, tail: Tail, notify: Callable[[str], None], stop: asyncio.Event
     ) -> None:
         at_once = True  # the settings may have been mended
         while not stop.is_set():

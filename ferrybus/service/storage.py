@@ -1,8 +1,9 @@
 """Opening the state folder, and holding the configuration against what the log remembers."""
 
+import os
 import posixpath
 import tempfile
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -30,6 +31,20 @@ async def open_storage(state: Path, *, create: bool) -> AsyncIterator[Storage]:
             yield Storage(log, LocalContentStore(state), state)
         finally:
             await log.close()
+
+
+def write_stamp(state: Path) -> Callable[[], object]:
+    """For a Tail. Every commit goes through SQLite's write-ahead file."""
+    path = f"{state / LOG_FILE}-wal"
+
+    def stamp() -> object:
+        try:
+            status = os.stat(path)
+        except OSError:
+            return object()
+        return status.st_mtime_ns, status.st_size
+
+    return stamp
 
 
 async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collection[str]) -> None:

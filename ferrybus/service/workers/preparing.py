@@ -1,0 +1,102 @@
+"""Loading a version of the configuration in a parent, with all that its workers would each have to import."""
+
+import io
+import pkgutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+from ferrybus.foundation.errors import ConfigError, Problem
+from ferrybus.foundation.plugins import Plugin
+from ferrybus.service.checks import load_for_service
+from ferrybus.service.config import Config
+from ferrybus.service.config_files import ConfigFiles
+from ferrybus.service.loading import read_config
+from ferrybus.service.workers.setup import Setup
+
+
+class _Recorded(ConfigFiles):
+    def find(self, pattern: str) -> list[str]:
+        return self.globs.get(pattern, [])
+
+
+def prepare(setup: Setup) -> Config:
+    files, problems = setup.files, list[Problem]()
+    config = None if files.contents else load_for_service(files.main, setup.without, files)
+    _keep_modules_as_read(files)
+    with _as_they_were_read(files):
+        config = config or read_config(files.main, problems, _Recorded(files.main, globs=files.globs))
+        if problems:
+            raise ConfigError(problems)
+        _warm_up(config, config.routines if setup.only is None else setup.only)
+    return replace(config, as_read=files)
+
+
+def _keep_modules_as_read(files: ConfigFiles) -> None:
+    """For good, since a task may import a module of plugins/ only when it runs."""
+    original = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> Any:
+        if (source := files.contents.get(loader.path)) is None:
+            return original(loader, name)
+        return loader.source_to_code(source, loader.path)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
+
+
+@contextmanager
+def _as_they_were_read(files: ConfigFiles) -> Iterator[None]:
+    """The disk may hold another version by now. Many readers take part, so this stands in below them all.
+
+    That is safe only here, in a process that does nothing else meanwhile.
+    """
+    known = files.values | files.contents
+    originals = {name: getattr(Path, name) for name in ("open", "exists", "is_file")}
+
+    def open_file(path: Path, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+        if str(path) not in known or mode not in ("r", "rb"):
+            return originals["open"](path, mode, *arguments, **options)
+        content = io.BytesIO(known[str(path)])
+        return content if mode == "rb" else io.TextIOWrapper(content, options.get("encoding"))
+
+    stand_ins: dict[str, Any] = {
+        "open": open_file,
+        "exists": lambda path, **options: str(path) in known or originals["exists"](path, **options),
+        "is_file": lambda path, **options: str(path) in known or originals["is_file"](path, **options),
+    }
+    try:
+        for name, stand_in in stand_ins.items():
+            setattr(Path, name, stand_in)
+        yield
+    finally:
+        for name, original in originals.items():
+            setattr(Path, name, original)
+
+
+def _warm_up(config: Config, routines: Collection[str]) -> None:
+    """Whatever fails here fails again in the task that needs it, and is reported there."""
+    nodes = (node for name in routines for node in config.routines[name].nodes.values())
+    used: set[type[Plugin]] = {type(task) for node in nodes for task in node.instances.values()}
+    for name in {
+        name for routine in routines for name in config.transfers_of(routine)
+    } & config.transfers.keys():
+        used |= {endpoint.plugin for endpoint in config.transfers[name].endpoints}
+        for each in config.transfers[name].steps:
+            with suppress(Exception):
+                each.step.check()  # it reads its stylesheet now, and keeps it
+    for name in {name for plugin in used for name in _libraries_of(plugin)}:
+        with suppress(Exception):
+            import_module(name)
+
+
+def _libraries_of(plugin: type[Plugin]) -> Iterator[str]:
+    """A built-in endpoint puts off the import of the rest of its package, which holds the slow ones."""
+    if plugin.extra:
+        yield plugin.extra.module
+    package = import_module(import_module(plugin.__module__).__package__ or plugin.__module__)
+    if package.__name__.startswith("ferrybus.endpoints."):
+        yield from (each.name for each in pkgutil.iter_modules(package.__path__, f"{package.__name__}."))

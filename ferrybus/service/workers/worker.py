@@ -1,0 +1,72 @@
+"""The process that does one task, or one continuous transfer, as the core tells it to."""
+
+import asyncio
+import os
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+from ferrybus.bus.events import Event
+from ferrybus.foundation.errors import describe
+from ferrybus.routines.definition import Assignment
+from ferrybus.routines.tasks.base import TaskResult
+from ferrybus.service.config import Config
+from ferrybus.service.performing import Performer
+from ferrybus.service.storage import open_storage
+from ferrybus.service.workers.channel import Channel
+from ferrybus.transfer.report import Observer
+from ferrybus.transfer.watching import watch
+
+
+class _Relay(Observer):
+    def __init__(self, core: Channel, *, with_events: bool) -> None:
+        self._core, self._with_events = core, with_events
+
+    def event(self, event: Event) -> None:
+        if self._with_events:
+            self._core.send(event=event.as_json())
+
+    def note(self, text: str) -> None:
+        self._core.send(note=text)
+
+
+def work(config: Config, line: socket.socket) -> None:
+    asyncio.run(_work(config, line))
+
+
+async def _work(config: Config, line: socket.socket) -> None:
+    core = await Channel.over(line)
+    core.send(pid=os.getpid())
+    if (order := await core.receive()) is None:
+        return
+    stop = asyncio.Event()
+    listening = asyncio.create_task(core.receive())
+    listening.add_done_callback(lambda _: stop.set())
+    try:
+        result = await _carry_out(config, order, stop, _Relay(core, with_events=order["with_events"]))
+    except Exception as error:
+        result = TaskResult("failed", describe(_first_of(error)), interrupted=True)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    core.send(result=asdict(result))
+    await core.flush_and_close()
+    os._exit(0)  # without waiting for a thread that the task has left behind
+
+
+async def _carry_out(config: Config, order: dict[str, Any], stop: asyncio.Event, relay: _Relay) -> TaskResult:
+    async def begun(executor: str) -> None:
+        """The core has recorded that before it gave the order."""
+
+    async with open_storage(config.state, create=True) as storage:
+        if "continuous" in order:
+            await watch(partial(config.parts, order["continuous"]), storage, stop, relay)
+            return TaskResult()
+        return await Performer(config, storage, relay).perform(Assignment(**order["assignment"]), stop, begun)
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
