@@ -7,6 +7,7 @@ from dataclasses import asdict
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.text import count
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.housekeeping import backup_file, restoring, settings_of
@@ -80,13 +81,17 @@ def _advise(restored: restoring.Restored) -> None:
             f"Copy the private keys of encrypted values to {restored.state / 'keys'}: the backup has none."
         )
     output.say(
-        "Every transfer and routine is paused. What has been sent since the backup, "
-        "and still lies in a source or was unfinished then, would go again."
+        "Every transfer and routine is paused: a file sent since then would go again if its source is kept."
     )
+    output.say(
+        "`ferrybus run NAME --dry-run` lists what would go, and `--baseline` records all of it as sent."
+    )
+    if restored.held:
+        output.say(
+            f"Held, as they may have gone since: {count(restored.held, 'file')}. See `ferrybus status`."
+        )
     for name, number in restored.sequences.items():
         output.say(
             f"%Sequence% of {name} is at {number}. If it went further, restore with --sequence {name}=N."
         )
-    output.say(
-        "For each, see `ferrybus status` and `ferrybus run NAME --dry-run`; then `ferrybus resume NAME`."
-    )
+    output.say("When one is in order: `ferrybus resume NAME`.")

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import PAGE, Cursor, LeaseHeld, Superseded
+from ferrybus.bus.store import PAGE, PINS, Cursor, LeaseHeld, Superseded
 
 LONG_AGO = datetime(2001, 1, 1, tzinfo=UTC)
 CUTOFF = dict.fromkeys(("info", "warning", "error"), LONG_AGO + timedelta(days=1))
@@ -216,6 +216,48 @@ class LogStoreSuite(ABC):
         assert await store.prune(CUTOFF) == 1
         await store.drop_cursor("slow")
         assert await store.prune(CUTOFF) == 2
+
+    async def test_pruning_spares_pinned_streams_and_what_follows_a_position(self, store):
+        await store.append([old("a", stream="a", effect="close"), old("b"), old("c")], marks={PINS + "a": {}})
+        assert await store.prune(CUTOFF, up_to=(await store.read())[1].position) == 1
+        assert messages(await store.read()) == ["a", "c"]
+        await store.append([], marks={PINS + "a": None})
+        assert await store.prune(CUTOFF) == 2
+
+    async def test_a_stream_that_never_rests_loses_its_old_snapshots(self, store):
+        await store.append([old(str(number), stream="s", effect="snapshot") for number in range(2 * PAGE)])
+        await store.append([old("begun", stream="s"), event("goes on", stream="s")])
+        await store.append([event("new", stream="s", effect="snapshot")])
+        assert await store.prune(CUTOFF) == 2 * PAGE - 1
+        assert messages(await store.read()) == [str(2 * PAGE - 1), "begun", "goes on", "new"]
+        assert await store.find_damage() == []
+
+    async def test_marks_are_replaced_removed_and_listed_in_order(self, store, rival):
+        await store.append([], marks={"a/2": {"n": 2}, "a/1": {"n": 1}, "a/10": {}, "b/1": {"ä": [None]}})
+        await store.append([], marks={"a/2": {"m": 3}, "a/10": None, "never": None})
+        assert list((await rival.marks("a/")).items()) == [("a/1", {"n": 1}), ("a/2", {"m": 3})]
+        assert list(await rival.marks("", after="a/1", limit=1)) == ["a/2"]
+        assert [await rival.mark("b/1"), await rival.mark("b/")] == [{"ä": [None]}, None]
+        assert await rival.read() == []
+
+    async def test_all_marks_come_page_by_page(self, store):
+        marks = {f"m/{number:05}": {"n": number} for number in range(PAGE + 1)}
+        await store.append([], marks=marks)
+        assert [each async for each in store.all_marks("m/")] == list(marks.items())
+
+    async def test_a_refused_commit_changes_no_mark(self, store):
+        lease = await store.acquire("job", "me", 60)
+        await store.release(lease)
+        with pytest.raises(Superseded):
+            await store.append([], lease=lease, marks={"m": {}})
+        assert await store.marks("") == {}
+
+    async def test_holders_are_those_whose_leases_could_not_be_taken(self, store, rival):
+        await store.acquire("job/held", "me", 60)
+        await store.acquire("job/run out", "me", -1)
+        await store.acquire("other/held", "me", 60)
+        await store.release(await store.acquire("job/released", "me", 60))
+        assert await rival.holders("job/") == {"job/held": "me"}
 
     async def test_a_position_is_never_used_again(self, store):
         await store.append([old("a")])

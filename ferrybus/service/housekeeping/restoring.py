@@ -26,6 +26,7 @@ from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name, transfers_with_open_streams
 
 _MOST_EVENTS_A_SECOND = 50_000
@@ -41,6 +42,7 @@ class Restored:
     has_all_keys: bool
     outside: Path | None = None  # has the files that lay outside the configuration's folder
     paused: list[str] = field(default_factory=list)
+    held: int = 0  # files
     sequences: dict[str, int] = field(default_factory=dict)
 
 
@@ -118,10 +120,27 @@ async def _hold_everything(log: LogStore, restored: Restored) -> None:
     for name in restored.paused:
         if not await controls.paused(log, name):
             await controls.pause(log, name, current_user(), reason)
+    async for transfer_id in transfers_with_open_streams(log):
+        restored.held += await _hold_unfinished_files(log, transfer_id)
     for record in await open_runs(log):  # each may have finished since
         await abandon(log, record, "cancelled", "ended by a restore")
     # Schedules then start from now, and do not catch up on times that have already fired.
     await log.append([], marks=dict.fromkeys(await log.marks(SCHEDULES)))
+
+
+async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
+    """Most of them went just after the backup, and their stored copies would go again."""
+    name, member = split_id(transfer_id)
+    headers = {"transfer": name} | ({"member": member} if member else {})
+    reason = "it was unfinished when the backup was made, and may have been sent since"
+    async with open_journal(log, transfer_id, headers) as journal:
+        events = [
+            journal.file_event(each, "file.held", f"held: {reason}", {"reason": reason}, level="error")
+            for each in journal.ledger.pickups.values()
+            if not (each.complete or each.held or len(each.in_doubt) == len(each.deliveries) > 0)
+        ]
+        await journal.commit(*events)
+    return len(events)
 
 
 async def _advance_sequences(log: LogStore, wanted: Mapping[str, int]) -> dict[str, int]:
