@@ -3,9 +3,21 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from ferrybus.cli import run_routine
 from ferrybus.foundation import clock
+from ferrybus.service.performing import Performer
 from ferrybus.service.storage import open_storage
 from tests.support.project import Project, config, project  # noqa: F401
+
+
+class InThisProcess:
+    """A worker would not see the moved clock."""
+
+    def __init__(self, config, storage, observer, **_):
+        self.perform = Performer(config, storage, observer).perform
+
+    async def close(self):
+        pass
 
 
 class Site(Project):
@@ -49,5 +61,6 @@ class Site(Project):
 def site(project, capsys, monkeypatch):  # noqa: F811
     made = Site(project.folder, capsys)
     monkeypatch.setattr(clock, "now", lambda: datetime.now(UTC) + made.offset)
+    monkeypatch.setattr(run_routine, "Workers", InThisProcess)
     yield made
     made.close()

@@ -1,4 +1,7 @@
+import json
 import os
+
+from tests.support.sshd import Sshd
 
 AGE = "housekeeping: {archives: {keep: 30d}}"
 MOVE = "{move_to: archive}"
@@ -62,3 +65,27 @@ def test_a_backup_step_is_purged_although_no_file_passes(site):
     site.wait(days=6)
     site.clean("archives")
     assert [name for name in site.names("copies") if name[0] != "."] == ["theirs"]
+
+
+def test_an_archive_on_a_server_is_cleaned_once_that_can_be_reached(site, tmp_path):
+    with Sshd(tmp_path / "sshd") as server:
+        (server.home / "in").mkdir()
+        (server.home / "in/a").write_text("order")
+        source = server.settings | {
+            "type": "sftp",
+            "path": "in",
+            "after": {"move_to": "archive"},
+            "quiet_for": 0,
+        }
+        transfer = {"source": source, "destination": {"type": "file", "path": "out"}}
+        text = f"{AGE}\ntransfers: {{t: {json.dumps(transfer, default=str)}}}"
+        site.write("ferrybus.yaml", text)
+        site.ok("run", "t")
+        site.wait(days=31)
+        keys = server.authorized_keys.read_text()
+        server.authorized_keys.write_text("")
+        assert "waits for the next run" in "".join(site.ferrybus("run", "housekeeping:archives")[1:])
+        assert list(server.home.rglob("a"))
+        server.authorized_keys.write_text(keys)
+        site.clean("archives")
+        assert not list(server.home.rglob("a"))

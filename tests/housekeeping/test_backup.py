@@ -172,3 +172,10 @@ def test_a_backup_is_consistent_while_another_writes(site):
     halves = "".join(each["message"] for each in events if each["type"] == "log.message")
     assert halves == "ab" * max(len(halves) // 2, 1)
     site.ok("verify", *RESTORED)
+
+
+def test_the_installed_command_backs_up_in_a_worker(site):
+    site.set_up(encrypting(site))
+    assert site.start("run", "housekeeping:backup").wait() == 0
+    (archive,) = (site / ".ferrybus/backups").iterdir()
+    assert "is whole" in site.ok("restore", archive, "--key", "key.txt").out

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogStore, Mark
+from ferrybus.bus.store import Lease, LogStore, Mark
 from ferrybus.bus.tail import last_position
 from ferrybus.endpoints import EndpointError, LoginFailed, Passing
 from ferrybus.endpoints.connection import Connection
@@ -19,11 +19,11 @@ from ferrybus.processing_steps.backup import Backup
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.config import Config
 from ferrybus.service.housekeeping import settings_of
-from ferrybus.service.housekeeping.reading import pages
+from ferrybus.service.housekeeping.reading import own_turn, pages
 from ferrybus.service.housekeeping.settings import ArchiveCleanerSettings
 from ferrybus.service.performing import Performer
 
-_PLACE = "housekeeping/archives"
+NOTING = "housekeeping/archives"  # the mark of how far the record has come, and its lease
 _FILES = "archived/"  # by place, so that a later file of the same name replaces the record
 _CLOCK_ERROR = 3600  # seconds by which a server's clock may differ from ours
 
@@ -38,7 +38,8 @@ async def run(performer: Performer, settings: ArchiveCleanerSettings, context: T
     ]
     if troubles:  # the age for all would then apply to a transfer that was meant to have its own
         return TaskResult("failed", f"housekeeping.archives.transfers: {troubles[0]}")
-    await note_archived_files(log, config)
+    async with own_turn(log, NOTING) as lease:
+        await note_archived_files(log, config, lease)
     await _clean_archives(log, config, totals, troubles)
     for name, transfer in config.transfers.items():
         for step in (each.step for each in transfer.steps if isinstance(each.step, Backup)):
@@ -53,9 +54,9 @@ async def run(performer: Performer, settings: ArchiveCleanerSettings, context: T
     return TaskResult("succeeded" if totals.total() else "empty", message, totals)
 
 
-async def note_archived_files(log: LogStore, config: Config) -> int:
+async def note_archived_files(log: LogStore, config: Config, lease: Lease) -> int:
     """Of the transfers that have an age. Returns the position up to which that is done."""
-    ages, mark = _ages(config), await log.mark(_PLACE) or {"transfers": [], "position": 0}
+    ages, mark = _ages(config), await log.mark(NOTING) or {"transfers": [], "position": 0}
     if not ages:
         return await last_position(log)
     done = mark["position"] if set(ages) <= set(mark["transfers"]) else 0
@@ -66,7 +67,9 @@ async def note_archived_files(log: LogStore, config: Config) -> int:
             if event.data["action"] == "archived" and (file := await _record(log, event)):
                 key = hashlib.sha256(json.dumps([file["address"], file["path"]]).encode()).hexdigest()[:32]
                 marks[_FILES + key] = file if file["transfer"] in ages else None
-        await log.append([], marks={**marks, _PLACE: {"transfers": sorted(ages), "position": done}})
+        await log.append(
+            [], lease=lease, marks={**marks, NOTING: {"transfers": sorted(ages), "position": done}}
+        )
     return int(done)
 
 

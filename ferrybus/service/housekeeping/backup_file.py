@@ -31,7 +31,7 @@ def create_privately(path: Path, mode: int = 0o600) -> BinaryIO:
 
 def new_key(path: Path) -> str:
     """Write a private key, and return its public key."""
-    import pyrage
+    import pyrage  # type: ignore[import-untyped]
 
     if os.path.lexists(path):
         raise UsageError(f"{path} exists already. Choose another name.")

@@ -6,7 +6,8 @@ from ferrybus.bus.store import PAGE, PINS, LogStore, Mark
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
-from ferrybus.service.housekeeping.pins import pin_stories
+from ferrybus.service.housekeeping.pins import PINNING, pin_stories
+from ferrybus.service.housekeeping.reading import own_turn
 from ferrybus.service.housekeeping.settings import ContentCleanerSettings
 from ferrybus.service.performing import Performer
 from ferrybus.transfer.context import Storage
@@ -20,16 +21,17 @@ async def run(performer: Performer, settings: ContentCleanerSettings, context: T
         for holder in await expired_holders(content, transfer_id):
             await content.release(holder)
             removed["days"] += 1
-    await pin_stories(log)
-    name = ""
-    while page := await log.marks(PINS, after=name, limit=PAGE):
-        changes = {}
-        for name, pin in page.items():
-            revised = await _revise(performer.storage, name.removeprefix(PINS), pin, settings, removed)
-            if revised != pin:
-                changes[name] = revised
-        if changes:
-            await log.append([], marks=changes)
+    async with own_turn(log, PINNING) as lease:
+        await pin_stories(log, lease)
+        name = ""
+        while page := await log.marks(PINS, after=name, limit=PAGE):
+            changes = {}
+            for name, pin in page.items():
+                revised = await _revise(performer.storage, name.removeprefix(PINS), pin, settings, removed)
+                if revised != pin:
+                    changes[name] = revised
+            if changes:
+                await log.append([], lease=lease, marks=changes)
     if not removed.total():
         return TaskResult("empty", "no stored copy is due")
     message = f"removed the copies of {count(removed['days'], 'day')} and {count(removed['copies'], 'settled file')}"

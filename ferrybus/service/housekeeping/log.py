@@ -9,6 +9,7 @@ from ferrybus.foundation.text import count
 from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.housekeeping import archives, pins, statistics, subscribers
+from ferrybus.service.housekeeping.reading import own_turn
 from ferrybus.service.housekeeping.settings import LogCleanerSettings
 from ferrybus.service.performing import Performer
 
@@ -29,10 +30,14 @@ async def run(performer: Performer, settings: LogCleanerSettings, context: TaskC
     cursors = await log.cursors()
     look_backs = [each.settings.look_back for each in config.monitors.values() if each.source is None]
     arrived_before = min(max(older_than.values()), now - timedelta(seconds=max(look_backs, default=0)))
+    async with own_turn(log, pins.PINNING) as lease:
+        pinned = await pins.pin_stories(log, lease)
+    async with own_turn(log, archives.NOTING) as lease:
+        noted = await archives.note_archived_files(log, config, lease)
     up_to = min(
         await statistics.bring_up_to_date(log),
-        await archives.note_archived_files(log, config),
-        await pins.pin_stories(log),
+        noted,
+        pinned,
         *[unit.since for each in await open_runs(log) for unit in each.units.values() if unit.running],
     )
     up_to = await _last_before(log, arrived_before, up_to)

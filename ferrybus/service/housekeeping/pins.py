@@ -3,15 +3,15 @@
 `fetch` and `replay` find a retained copy through its story, and `resolve --resend` reads who has had a discarded file.
 """
 
-from ferrybus.bus.store import PINS, LogStore, Mark
+from ferrybus.bus.store import PINS, Lease, LogStore, Mark
 from ferrybus.service.housekeeping.reading import pages, place
 
-_PLACE = "housekeeping/pins"
+PINNING = "housekeeping/pins"  # the mark of how far it has come, and the lease for changing pins
 
 
-async def pin_stories(log: LogStore) -> int:
+async def pin_stories(log: LogStore, lease: Lease) -> int:
     """Returns the position up to which that is done."""
-    async for events, done in pages(log, await place(log, _PLACE), ("file.retained", "file.set_aside")):
+    async for events, done in pages(log, await place(log, PINNING), ("file.retained", "file.set_aside")):
         pins: dict[str, Mark] = {}
         for event in events:
             name = f"{PINS}{event.stream}"
@@ -22,5 +22,5 @@ async def pin_stories(log: LogStore) -> int:
                 holder = event.data["holder"]
                 purposes = sorted({*pin["copies"].get(holder, ()), event.data["purpose"]})
                 pins[name] = {**pin, "copies": {**pin["copies"], holder: purposes}}
-        await log.append([], marks={**pins, _PLACE: {"position": done}})
-    return await place(log, _PLACE)
+        await log.append([], lease=lease, marks={**pins, PINNING: {"position": done}})
+    return await place(log, PINNING)

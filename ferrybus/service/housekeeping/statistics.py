@@ -1,16 +1,14 @@
 """Files, bytes and failures by minute, hour and day in UTC. They are marks, so they outlive the events."""
 
-import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import PAGE, LeaseHeld, LogStore, Mark
-from ferrybus.bus.writer import exclusive_writer
+from ferrybus.bus.store import PAGE, LogStore, Mark
 from ferrybus.foundation import clock
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
-from ferrybus.service.housekeeping.reading import pages, place
+from ferrybus.service.housekeeping.reading import own_turn, pages, place
 from ferrybus.service.housekeeping.settings import StatisticsSettings
 from ferrybus.service.performing import Performer
 
@@ -50,15 +48,10 @@ async def read_statistics(
 
 async def bring_up_to_date(log: LogStore) -> int:
     """Count the new events, each once, and return the position reached. It writes no event."""
-    while True:
-        try:
-            async with exclusive_writer(log, _PLACE) as writer:
-                async for events, done in pages(log, await place(log, _PLACE), _TYPES):
-                    marks = {**await _added(log, events), _PLACE: {"position": done}}
-                    await log.append([], lease=writer.lease, marks=marks)
-                return await place(log, _PLACE)
-        except LeaseHeld:
-            await asyncio.sleep(0.1)
+    async with own_turn(log, _PLACE) as lease:
+        async for events, done in pages(log, await place(log, _PLACE), _TYPES):
+            await log.append([], lease=lease, marks={**await _added(log, events), _PLACE: {"position": done}})
+        return await place(log, _PLACE)
 
 
 async def run(performer: Performer, settings: StatisticsSettings, context: TaskContext) -> TaskResult:
