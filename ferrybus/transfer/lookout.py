@@ -131,12 +131,17 @@ class Lookout:
                 continue
             try:
                 entry = await source.connection.peek(path)
+                stamp = None if path in self.known else await source.connection.peek(f"{folder_of(path)}/.")
             except FerrybusError:
                 return False
             if entry and entry.kind == "folder" and source.settings.subfolders:
                 return False
             wanted = path in self._extra or selects(name) or self.is_marker(name)
-            self._see(path, entry if wanted and entry and entry.kind == "file" else None, began, macros)
+            entry = entry if wanted and entry and entry.kind == "file" else None
+            if entry and path not in self.known and (folder := folder_of(path)) in self._stamps:
+                # The file system reports this folder's new files, so its new time is no cause for a listing.
+                self._stamps[folder] = stamp
+            self._see(path, entry, began, macros)
         return True
 
     def surveyed(self, listing: Listing, began: float, unproved: Collection[str]) -> set[str]:
