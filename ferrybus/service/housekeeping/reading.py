@@ -1,29 +1,21 @@
 """Following the log for a chore. Its place is a mark: the log cleaner brings each up to date before it prunes."""
 
-import asyncio
+import math
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import Lease, LeaseHeld, LogStore
+from ferrybus.bus.store import Lease, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.bus.wire import ENGINE_SOURCE
-from ferrybus.bus.writer import exclusive_writer
+from ferrybus.monitor.outbox import turn
 
 _SPAN = 2000  # positions in one query, and so in one commit
 
 
-@asynccontextmanager
-async def own_turn(log: LogStore, name: str) -> AsyncIterator[Lease]:
-    """For marks that several routines change. Waits for the lease."""
-    async with AsyncExitStack() as stack:
-        while True:
-            try:
-                writer = await stack.enter_async_context(exclusive_writer(log, name))
-                break
-            except LeaseHeld:
-                await asyncio.sleep(0.1)
-        yield writer.lease
+def own_turn(log: LogStore, name: str) -> AbstractAsyncContextManager[Lease]:
+    """For marks that several routines change."""
+    return turn(log, name, patience=math.inf)
 
 
 async def pages(log: LogStore, after: int, types: Sequence[str]) -> AsyncIterator[tuple[list[Event], int]]:
