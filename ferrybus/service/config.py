@@ -184,6 +184,10 @@ class Config:
         return {each.name for each in used if each.section == "transfers"}
 
     @cached_property
+    def part_ids(self) -> frozenset[str]:
+        return frozenset(part_id for each in self.transfers.values() for part_id in each.part_ids)
+
+    @cached_property
     def real_files(self) -> list[str]:
         return [os.path.realpath(file) for file in self.files]
 

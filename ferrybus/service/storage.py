@@ -12,7 +12,7 @@ from ferrybus.bus.sqlite_store import LOG_FILE, SqliteStore
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.names import folder_of
-from ferrybus.service.config import Config
+from ferrybus.service.config import Config, TransferConfig
 from ferrybus.service.places import example_macros
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, path_below, split_id
@@ -49,8 +49,10 @@ def write_stamp(state: Path) -> Callable[[], object]:
 
 async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collection[str]) -> None:
     """Under a new name, a transfer would know nothing of what it has sent, and send it again."""
+    if all([await _is_known_as_it_is(config.transfers[name], log) for name in names]):
+        return  # spares each poll a look at all the other transfers
     in_log = {transfer_id async for transfer_id in transfers_with_open_streams(log)}
-    orphans = in_log - {part_id for each in config.transfers.values() for part_id in each.part_ids}
+    orphans = in_log - config.part_ids
     parts = [part for name in names for part in config.parts(name)] if orphans else []
     problems = []
     for old_id in orphans:
@@ -79,6 +81,12 @@ async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collect
             problems.append(Problem(config.transfers[each.name].section.position, message))
     if problems:
         raise ConfigError(problems)
+
+
+async def _is_known_as_it_is(transfer: TransferConfig, log: LogStore) -> bool:
+    prefixes = (f"{transfer.id}/", f"{transfer.id}@")
+    known = {each for prefix in prefixes async for each in transfers_with_open_streams(log, prefix)}
+    return known == set(transfer.part_ids)
 
 
 def _takes_files_of(transfer: Transfer, old: Ledger, *, is_new: bool) -> bool:

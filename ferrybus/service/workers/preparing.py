@@ -33,7 +33,9 @@ def prepare(setup: Setup) -> Config:
         if problems:
             raise ConfigError(problems)
         _warm_up(config, config.routines if setup.only is None else setup.only)
-    return replace(config, as_read=files)
+    config = replace(config, as_read=files)
+    _ = config.version, config.part_ids  # worked out here, and not in each worker
+    return config
 
 
 def _keep_modules_as_read(files: ConfigFiles) -> None:
