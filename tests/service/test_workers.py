@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.project import transfer
 from tests.support.service import TASKS, Served, eventually, is_gone
 
 CAUSES = {
@@ -90,6 +91,17 @@ def test_a_killed_parent_returns_with_the_version_in_force_though_the_files_are_
     assert service.wait_for("routine.finished").data["state"] == "succeeded"
     assert (project / "out7").exists()
     assert service.events("routine.started")[0].data["config_version"] == parent["config_version"]
+
+
+def test_transfers_that_wait_do_not_hold_up_the_others_due_with_them(project):
+    names = [f"t{number}" for number in range(min(2 * os.cpu_count() + 2, 40))]
+    for name in names:
+        project.write(f"{name}/fresh.txt")
+    own = {"source": "quiet_for: 50s", "extra": "schedule: {every: 1s}"}
+    text = "transfers:\n" + "".join(transfer(name, path=name, **own) for name in names)
+    service = Served(project, text)
+    eventually(lambda: {each["doing"] for each in service.workers("task")} >= set(names))
+    assert not (project / "out").exists()
 
 
 @pytest.mark.parametrize("in_core", [False, True])

@@ -73,10 +73,7 @@ class Workers:
         self._config, self._storage, self._observer, self._only = config, storage, observer, only
         self.room = room or asyncio.Semaphore(config.service.tasks_at_once)
         # When many are due at once, forking faster than they can begin would only fill the memory.
-        # Transfers, which come in the largest numbers, have a queue of their own.
-        self._starting = {
-            is_transfer: asyncio.Semaphore(os.cpu_count() or 1) for is_transfer in (True, False)
-        }
+        self._starting = asyncio.Semaphore(os.cpu_count() or 1)
         self._parent: asyncio.Future[Parent | str] = asyncio.get_running_loop().create_future()
         self._keeping: asyncio.Task[None] | None = None
         self.processes: dict[int, dict[str, Any]] = {}  # as in NodeReport.workers
@@ -128,7 +125,7 @@ class Workers:
 
     async def _new_worker(self, stack: AsyncExitStack, kind: str, doing: str) -> Worker:
         self.start()
-        async with self._starting[doing in self._config.transfers]:
+        async with self._starting:
             for tries_left in reversed(range(_TRIES)):
                 if isinstance(parent := await asyncio.shield(self._parent), str):
                     raise NoWorker(parent)
