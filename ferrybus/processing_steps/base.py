@@ -5,7 +5,8 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.macros import MacroValues
@@ -18,6 +19,13 @@ class StepError(FerrybusError):
     """This file cannot be processed. Say why, and what would help."""
 
 
+class BadContent(StepError):
+    """The file itself is wrong, so no later try can succeed. With `reject_to` its source is moved aside.
+
+    Never raise this for a missing key, a limit, a full disk or anything else that can be mended here.
+    """
+
+
 @dataclass(frozen=True)
 class File:
     """A whole file, held on this machine. It can be read any number of times."""
@@ -27,6 +35,7 @@ class File:
     sha256: str
     opener: Callable[[], BinaryIO] = field(repr=False)
     encoding: str | None = None  # set by the step that wrote this text, with its byte order
+    folder: str = ""  # see Output
 
     def open(self) -> BinaryIO:
         """A seekable reader of its own."""
@@ -55,6 +64,14 @@ class Output:
     name: str
     content: bytes | Iterable[bytes]
     encoding: str | None = None
+    folder: str = ""
+    """A relative folder such as `a/b`, below that of the step's input. The destination's `flatten` drops it."""
+
+
+class Checksum(NamedTuple):
+    file_name: str  # of the checksum file
+    digest: str  # in lower-case hex; empty if there is a problem
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -67,6 +84,15 @@ class StepContext:
 
     details: dict[str, Any] = field(default_factory=dict)
     """JSON values put here are recorded in the step's event. Never put a secret or content here."""
+
+    check_stop: Callable[[], None] = lambda: None
+    """Raises if the run is being stopped. Call it now and then in long work that yields no bytes."""
+
+    scratch: Path | None = None
+    """A private folder with room for whole files. `tempfile.TemporaryFile(dir=...)` leaves nothing behind."""
+
+    checksum: "Checksum | None" = None
+    """What the checksum file beside the source says, if a step has a `checksum_file`."""
 
     to_retain: list[tuple[File, float | None]] = field(default_factory=list)
 
@@ -88,6 +114,11 @@ class Step(Plugin, ABC):
 
         Any exception fails the file: nothing of it travels on, and its source stays.
         """
+
+    @property
+    def checksum_file(self) -> str | None:
+        """The name pattern of a file that must lie beside each source file. It is not sent, but cleared away too."""
+        return None
 
     def local_folders(self, macros: MacroValues) -> list[str]:
         """The absolute folders that this step writes in, so that `check` can keep a source out of them."""

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import PureWindowsPath
 
 from ferrybus.foundation.errors import Stopped
-from ferrybus.foundation.names import require_safe_name
+from ferrybus.foundation.names import require_safe_name, why_unsafe
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.threads import in_thread
@@ -22,9 +23,9 @@ from ferrybus.transfer.retaining import retain_for_step
 from ferrybus.transfer.scratch import Scratch
 from ferrybus.transfer.state import Pickup
 
-# Apart from the threads that move bytes, so that slow steps cannot stall those. Few, because a step such as
-# xslt holds its whole file in memory.
-_STEP_THREADS = ThreadPoolExecutor(8, thread_name_prefix="step")
+# Apart from the threads that move bytes, so that slow steps cannot stall those. A thread starts only when
+# needed, and each file in flight can have one, so that no file waits for another's step.
+_STEP_THREADS = ThreadPoolExecutor(4096, thread_name_prefix="step")
 _OUTPUTS_ON_RECORD = 100
 
 
@@ -63,7 +64,9 @@ async def _run_step(
 ) -> list[File]:
     number, index = place
     macros = replace(run.macros_for(pickup), file_name=file.name)
-    context = StepContext(macros, key=f"{pickup.id}s{number}f{index}")
+    context = StepContext(
+        macros, key=f"{pickup.id}s{number}f{index}", check_stop=run.check_stop, scratch=run.storage.scratch
+    )
     facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
     started = time.monotonic()
     try:
@@ -106,9 +109,16 @@ def _process(step: Step, file: File, context: StepContext, scratch: Scratch) -> 
                 if isinstance(chunk, str):
                     raise StepError("an Output's content is text. Encode it to bytes.")
                 scratch.write(chunk)
-            result = scratch.finish(result.name, result.encoding)
+            folder = "/".join(filter(None, (file.folder, result.folder)))
+            result = scratch.finish(result.name, result.encoding, folder)
         if not isinstance(result, File):
             raise StepError(f"process() gave {type(result).__name__}. Yield the file, or an Output.")
         require_safe_name(result.name)
+        _require_safe_folder(result.folder)
         outputs.append(result)
     return outputs
+
+
+def _require_safe_folder(folder: str) -> None:
+    if folder and (PureWindowsPath(folder).drive or any(map(why_unsafe, folder.split("/")))):
+        raise StepError(f"'{folder}' is not a plain relative folder, such as a/b.")

@@ -18,8 +18,10 @@ from ferrybus.transfer.reading import SourceReader
 from ferrybus.transfer.state import Pickup, Planned
 
 
-def needs_plan(run: Run, outputs: int) -> bool:
-    return outputs != 1 or run.transfer.fans_out or run.transfer.stores_outputs
+def needs_plan(run: Run, outputs: Sequence[Payload]) -> bool:
+    return (
+        len(outputs) != 1 or bool(outputs[0].folder) or run.transfer.fans_out or run.transfer.stores_outputs
+    )
 
 
 async def plan(run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]) -> None:
@@ -41,7 +43,7 @@ async def plan(run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence
         guid = str(uuid.uuid5(uuid.UUID(pickup.naming.guid), str(index))) if index else pickup.naming.guid
         for key in run.transfer.destinations:
             deliveries[f"{index + 1}{key and ':' + key}"] = Planned(
-                key, *facts, guid, numbers[index]
+                key, *facts, guid, numbers[index], outputs[index].folder
             )._asdict()
     message = (
         f"stored {count(len(stored), 'output')} to deliver" if stored else "the steps left nothing to deliver"

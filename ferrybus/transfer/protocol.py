@@ -98,7 +98,7 @@ async def _start(run: Run, folders: Folders, pickup: Pickup) -> None:
             outputs = [payload.from_step(run, pickup, file) for file in files]
         else:
             outputs = [payload.from_source(pickup, reader)]
-        if not (pickup.planned or needs_plan(run, len(outputs))):
+        if not (pickup.planned or needs_plan(run, outputs)):
             (destination,) = transfer.destinations.values()
             only = pickup.delivery(ONLY_DELIVERY)
             await delivery.send(Shipment(run, pickup, only, destination, outputs[0], reader.facts), folders)

@@ -37,11 +37,13 @@ class Scratch:
             self._file.flush()
         self._digest.update(chunk)
 
-    def finish(self, name: str, encoding: str | None = None) -> File:
+    def finish(self, name: str, encoding: str | None = None, folder: str = "") -> File:
         """All that was written since the last call."""
         start, size, sha256 = self._start, self._end - self._start, self._digest.hexdigest()
         self._start, self._digest = self._end, hashlib.sha256()
-        return File(name, size, sha256, lambda: io.BufferedReader(_Stretch(self, start, size)), encoding)
+        return File(
+            name, size, sha256, lambda: io.BufferedReader(_Stretch(self, start, size)), encoding, folder
+        )
 
     async def take(self, name: str, chunks: AsyncGenerator[bytes, None]) -> File:
         async with aclosing(chunks):

@@ -33,7 +33,8 @@ class Shipment:
 
     def target(self) -> tuple[str, str]:
         """Folder and whole path."""
-        folder, name = self.destination.target(self.macros, posixpath.dirname(self.pickup.name))
+        subfolder = posixpath.join(posixpath.dirname(self.pickup.name), self.payload.folder)
+        folder, name = self.destination.target(self.macros, subfolder.rstrip("/"))
         return folder, posixpath.normpath(posixpath.join(folder, name))
 
     def measure(self) -> tuple[int, str]:

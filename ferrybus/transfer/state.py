@@ -42,6 +42,7 @@ class Planned(NamedTuple):
     encoding: str | None
     guid: str
     sequence: int
+    folder: str = ""  # below the source file's own subfolder
 
 
 class Staged(NamedTuple):
