@@ -121,7 +121,7 @@ async def _catch_up_addins(config: Config, log: LogStore) -> None:
     for problem in (*config.warnings, *config.mail_warnings):
         output.complain(f"warning: {problem}", "warning")
     if config.addins:
-        from ferrybus.service.serving import catch_up
+        from ferrybus.service.addin_running import catch_up
 
         for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
             output.complain(f"warning: addin {name}: {trouble}", "warning")

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.health import Health
+from ferrybus.bus.news import until_news
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.bus.tail import Tail, last_position
 from ferrybus.bus.writer import exclusive_writer
@@ -22,6 +23,7 @@ _MOST_CHARACTERS = 16 * 2**20  # in the events that wait for one call
 _PAGE = 100  # each event may have 192 KiB
 # Each save is a synced commit. Passing events that do not match is not worth one each.
 _IDLE_SAVE_SECONDS = 1.0
+_IDLE_SECONDS = 10.0  # a request is an event too, so it ends this wait
 
 
 @asynccontextmanager
@@ -73,6 +75,7 @@ class Runner:
         """Until `stop`. Cancelling it is safe too, but then the last batch may come again."""
         retry_at = 0.0
         while not stop.is_set():
+            read_before = self._read
             if await self._obey_requests():
                 retry_at = 0
             at_end = await self._fill()
@@ -86,8 +89,13 @@ class Runner:
                 await self._save()
             if self._pending and not at_end:
                 await asyncio.sleep(min(due - now, 0.25))
-            else:
+            elif self._read != read_before:  # a request may have come since they were looked for
                 await tail.wait_past(self._read, min(due - now, 0.25) if self._pending else 0.25)
+            elif self._pending:
+                await until_news(tail, self._read, stop, due - now)
+            else:
+                is_saved = self._saved == self._read
+                await until_news(tail, self._read, stop, _IDLE_SECONDS if is_saved else _IDLE_SAVE_SECONDS)
         if self._pending and not retry_at:
             await self._offer()
         await self._save()

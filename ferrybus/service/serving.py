@@ -13,7 +13,7 @@ from ferrybus.foundation.users import this_process
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import pauses
 from ferrybus.routines.scheduler import Scheduler
-from ferrybus.service.addin_running import catch_up, keep_addin_running
+from ferrybus.service.addin_running import keep_addin_running
 from ferrybus.service.config import Config
 from ferrybus.service.config_versions import record_version
 from ferrybus.service.deadline_watch import keep_deadlines
@@ -28,8 +28,6 @@ from ferrybus.service.storage import write_stamp
 from ferrybus.service.systemd import Systemd
 from ferrybus.service.workers.handles import Parent
 from ferrybus.transfer.context import Storage
-
-__all__ = ["Service", "catch_up"]
 
 Notify = Callable[[str], None]  # for trouble that the log may not be able to take
 

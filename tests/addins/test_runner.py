@@ -262,4 +262,7 @@ def test_an_input_that_cannot_acknowledge_is_reported_once_and_not_as_recovering
     (bus.root / "tries").touch()
     serve()
     wait_until(lambda: len((bus.root / "tries").read_text()) >= 2, "a second try")
-    assert [event.type for event in bus.events()][1:] == ["input.rejected", "input.failing"]
+    assert [event.type for event in bus.events() if "input" in event.headers] == [
+        "input.rejected",
+        "input.failing",
+    ]
