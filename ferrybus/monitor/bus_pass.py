@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ferrybus.monitor.report import State
 
 URGENT_INTERVAL = 10.0  # in `serve`; a whole batch can fall into doubt, file by file
+_WITH_CONDITION = ("transfer", "routine")
 _PAGE = 200  # an event may be large
 _SURVEY_SHARE = 0.25  # of a pass's time; putting events into a mail takes longer than finding them
 
@@ -57,6 +58,7 @@ class BusPass:
         self._deadline = time.monotonic() + seconds * _SURVEY_SHARE
         self._has_news = self._is_urgent = False
         self._seen: set[tuple[str, str]] = set()
+        self._routines: dict[str, Condition] = {}
         self._erring: set[tuple[str, str]] = set()
 
     async def run(self, least_interval: float) -> None:
@@ -72,7 +74,7 @@ class BusPass:
         self._forget_old_problems()
         head = await self._survey(read)
         for key, problem in self._problems.items():
-            if problem.kind == "transfer":
+            if problem.kind in _WITH_CONDITION:
                 problem.observe(await self._condition(problem), self._now, saw_error=key in self._erring)
         has_news = self._has_news or self._repeats.is_due(self._pause, self._now)
         if has_news or any(map(self._is_due, self._problems.values())):
@@ -132,9 +134,10 @@ class BusPass:
         return self._now >= problem.due_at(self._pause) or problem.has_recovered(self._pause, self._now)
 
     async def _condition(self, problem: Problem) -> Condition:
-        known = self._conditions.known
+        # A routine can get well without an event, so what is known of it holds for one pass.
+        known = self._conditions.known if problem.kind == "transfer" else self._routines
         if problem.id not in known:
-            known[problem.id] = await self._monitor.condition_of(problem.id)
+            known[problem.id] = await self._monitor.condition_of(problem.kind, problem.id)
         return known[problem.id]
 
     async def _states(self) -> list["State"]:
@@ -143,7 +146,7 @@ class BusPass:
         states = []
         for key, each in self._problems.items():
             recovered = each.has_recovered(self._pause, self._now)
-            if each.kind != "transfer" or not (recovered or each.holds_events or key in self._seen):
+            if each.kind not in _WITH_CONDITION or not (recovered or each.holds_events or key in self._seen):
                 continue
             about = (datetime.fromtimestamp(each.since, UTC), await self._condition(each))
             if recovered:

@@ -33,7 +33,11 @@ _RECURRING = frozenset(
         "run.stopped",
         "source.empty",
         "step.failed",
+        "task.failed",
+        "task.message",
+        "task.retrying",
         "transfer.failing",
+        "worker.died",
     }
 )
 _VARYING = re.compile(r"[\d/\\]|\w\.\w")  # in a word that is a number, a path or a file's name
@@ -43,7 +47,7 @@ _OWN_LINE = re.compile(r"(?:info|warning|error): (?:mail|monitor)\b")
 class Part(NamedTuple):
     """The part of ferrybus that an event is about."""
 
-    kind: str  # transfer, addin or input
+    kind: str  # transfer, addin, input or routine
     id: str
     name: str
 
@@ -70,13 +74,15 @@ def part_of(event: Event) -> Part | None:
             # Each member of a source group fails and recovers by itself.
             label = f"{name}@{member}" if (member := event.headers.get("member")) else name
             return Part(kind, stream.split("/")[1] if stream.startswith(f"{kind}/") else label, label)
+    if is_engines(event) and (name := event.headers.get("routine")):
+        return Part("routine", name, name)
     return None
 
 
 def cause_of(event: Event) -> str | None:
     """The same for all repeats of one failure, whichever file they are about. None for other events."""
-    failed_run = event.type == "run.finished" and event.level != "info"
-    if not (failed_run or event.type in _RECURRING):
+    failed_run = event.type in ("run.finished", "routine.finished") and event.level != "info"
+    if not (failed_run or event.type in _RECURRING) or (event.type, event.level) == ("task.message", "info"):
         return None
     text, name = "" if failed_run else without_file_name(event), posixpath.basename(file_of(event))
     stem = posixpath.splitext(name)[0]
@@ -85,6 +91,8 @@ def cause_of(event: Event) -> str | None:
     words = [word for word in text.split() if not (_VARYING.search(word) or word.strip("'\":,.()") == name)]
     # The file fails for the very reason that its step did.
     kind = "file.failed" if event.type == "step.failed" else event.type
+    if kind.startswith("task."):  # shop17 is not shop18, although numbers count for nothing in the text
+        words += [event.headers.get("task", ""), event.headers.get("member", "")]
     return hashlib.sha256(" ".join([kind, *words]).encode(errors="replace")).hexdigest()[:12]
 
 

@@ -38,7 +38,7 @@ class Monitor:
     config_file: Path
     log: LogStore
     content: ContentStore
-    condition_of: Callable[[str], Awaitable[Condition]]  # a transfer, by its id
+    condition_of: Callable[[str, str], Awaitable[Condition]]  # a transfer or a routine, by its kind and id
 
 
 @dataclass

@@ -14,10 +14,10 @@ _BEGAN_TO_FAIL = "failing"  # stands in for a cause
 
 @dataclass(frozen=True)
 class Condition:
-    """How a transfer is now."""
+    """How a transfer or a routine is now."""
 
     faults: Mapping[str, int] = field(default_factory=dict)  # files `in_doubt`, `held` and `failed`
-    error: str | None = None  # of the transfer as a whole
+    error: str | None = None  # of the whole
     running: bool = False  # then there may be more than its ledger says yet
 
     @property
@@ -27,7 +27,7 @@ class Condition:
 
 @dataclass
 class Problem:
-    """What a monitor knows of one transfer, addin or input that has been in trouble."""
+    """What a monitor knows of one transfer, routine, addin or input that has been in trouble."""
 
     kind: str
     id: str

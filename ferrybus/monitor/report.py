@@ -15,7 +15,7 @@ _SPACES = dict.fromkeys(map(ord, "\t\xa0\u202f"), " ")
 
 @dataclass(frozen=True)
 class State:
-    """Of a transfer, or of a source that cannot be read."""
+    """Of a transfer, a routine, or a source that cannot be read."""
 
     name: str
     verdict: Literal["failing", "still failing", "recovered", "clean", "unreadable"]

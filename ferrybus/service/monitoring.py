@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ferrybus.bus.news import until_news
 from ferrybus.bus.store import LeaseHeld
 from ferrybus.bus.tail import Tail, last_position
 from ferrybus.foundation.errors import FerrybusError, describe
@@ -19,6 +20,7 @@ from ferrybus.monitor.memory import key_of
 from ferrybus.monitor.passes import Monitor, Outcome
 from ferrybus.monitor.problems import Condition
 from ferrybus.monitor.watcher import Watcher
+from ferrybus.routines import records
 from ferrybus.service.config import Config
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.ledger import Ledger
@@ -132,7 +134,7 @@ class Monitoring:
             elif watcher.monitor.source:
                 await wait_for_stop(stop, settings.poll_every)
             else:
-                await _until_news(tail, position, stop, settings.poll_every)
+                await until_news(tail, position, stop, settings.poll_every)
                 await wait_for_stop(stop, GATHER_SECONDS)
 
     async def keep_sending(
@@ -145,7 +147,7 @@ class Monitoring:
                 await courier.deliver(at_once=at_once, patience=0, stop=stop)
                 at_once, due = False, time.monotonic() + min(await courier.next_attempt(), 60)
                 while not stop.is_set() and (left := due - time.monotonic()) > 0:
-                    await _until_news(tail, position, stop, left)
+                    await until_news(tail, position, stop, left)
                     before, position = position, await last_position(self._log)
                     if await self._log.read(after=before, types=("mail.queued", "mail.requeued"), limit=1):
                         break
@@ -156,7 +158,23 @@ class Monitoring:
                 notify(f"error: mail waits: {describe(error)}")
                 await wait_for_stop(stop, _AFTER_TROUBLE)
 
-    async def _condition_of(self, transfer_id: str) -> Condition:
+    async def _condition_of(self, kind: str, id: str) -> Condition:
+        return await (self._of_routine(id) if kind == "routine" else self._of_transfer(id))
+
+    async def _of_routine(self, name: str) -> Condition:
+        """Read in the order in which a run that ends gives them up, so that a failure is seen in one of them."""
+        lease = records.lease_name(name)
+        is_held = lease in await self._log.holders(lease)
+        runs = await records.open_runs(self._log, name)
+        for (task, _), unit in (each for run in runs for each in run.units.items()):
+            if unit.result and unit.result.state == "failed":
+                return Condition(error=f"failed at {task}: {unit.result.message[:500]}")
+        outcome = await self._log.mark(records.OUTCOMES + name)
+        if outcome and outcome["needs_attention"]:
+            return Condition(error=outcome["message"].removeprefix(f"{name}: "))
+        return Condition(running=is_held and not runs)  # a poll has no record until it ends
+
+    async def _of_transfer(self, transfer_id: str) -> Condition:
         ledger = await Ledger.load(self._log, transfer_id)
         faults = Counter(
             "in_doubt" if each.in_doubt else "held" if each.held else "failed"
@@ -165,15 +183,3 @@ class Monitoring:
         )
         error = ledger.trouble.data["error"] if ledger.trouble else None
         return Condition(faults, error, running=bool(ledger.unfinished_runs))
-
-
-async def _until_news(tail: Tail, position: int, stop: asyncio.Event, seconds: float) -> None:
-    waits = [
-        asyncio.create_task(tail.wait_past(position, seconds)),
-        asyncio.create_task(wait_for_stop(stop, seconds)),
-    ]
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for each in waits:
-            each.cancel()

@@ -146,3 +146,15 @@ def test_the_end_of_a_long_outage_brings_few_mails_and_every_event(site):
     mails = site.monitor()
     assert len(mails) == 7
     assert said(mails) == NAMES[:20]
+
+
+def test_a_routine_that_fails_each_minute_slows_down_and_is_followed_to_its_recovery(site):
+    task = "{type: shell, script: 'echo try $$; test -e mended', in_core: true}"
+    with (site.project / "ferrybus.yaml").open("a") as file:
+        file.write(f"\nroutines: {{r: {{tasks: {{a: {task}}}}}}}")
+    for _ in range(18):
+        assert site.ferrybus("run", "r").code == 1
+        site.wait(minutes=1)
+    site.project.write("mended")
+    assert site.ferrybus("run", "r").code == 0
+    assert list(map(str.strip, titles(site))) == ["r is failing", "r is still failing", "r has recovered"]
