@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, describe
 from ferrybus.foundation.macros import PLAIN_PERCENT
 from ferrybus.foundation.references import Resolved, Unresolved
@@ -44,7 +45,7 @@ class ConnectionData:
         from ferrybus.foundation.xml import XmlError, parse_xml
 
         try:
-            with path.open("rb") as file:
+            with open_config_file(path) as file:
                 content = file.read(MAX_BYTES + 1)
             if len(content) > MAX_BYTES:
                 raise DataError(f"{path} is over 1 MiB. Keep only this connection's data in it.")
@@ -114,8 +115,13 @@ class ConnectionData:
         return str(found).strip()
 
 
-def fill(section: Section, name: str, data: ConnectionData | None, problems: list[Problem]) -> Section | None:
-    """A copy of `section` with the data of the connection `name` in it, or None after a mistake."""
+def fill(
+    section: Section, name: str, data: ConnectionData | None, problems: list[Problem], *, as_is: bool = False
+) -> Section | None:
+    """A copy of `section` with the data of the connection `name` in it, or None after a mistake.
+
+    Without `as_is`, data is escaped for the keys in which a transfer reads macros and patterns.
+    """
     known = len(problems)
 
     def walk(node: Any, key: str, position: Position) -> Any:
@@ -134,7 +140,7 @@ def fill(section: Section, name: str, data: ConnectionData | None, problems: lis
         if not isinstance(node, str) or not _USE.search(getattr(node, "written", node)):
             return node
         try:
-            return _fill_text(node, key, name, data)
+            return _fill_text(node, key, name, data, as_is=as_is)
         except DataError as error:
             problems.append(Problem(position, f"{key}: {error}"))
             return node
@@ -143,7 +149,7 @@ def fill(section: Section, name: str, data: ConnectionData | None, problems: lis
     return filled if len(problems) == known else None
 
 
-def _fill_text(text: str, key: str, name: str, data: ConnectionData | None) -> Resolved:
+def _fill_text(text: str, key: str, name: str, data: ConnectionData | None, *, as_is: bool) -> Resolved:
     if data is None:
         raise DataError(
             f"{{CP:...}} finds nothing for '{name}', which has no 'data' or 'data_file'. Add one."
@@ -151,7 +157,7 @@ def _fill_text(text: str, key: str, name: str, data: ConnectionData | None) -> R
 
     def value(use: re.Match[str]) -> str:
         try:
-            return _as_plain_text(data.read(use[1]), key)
+            return _as_plain_text(data.read(use[1]), "" if as_is else key)
         except DataError as error:
             raise DataError(f"for '{name}', {use[0]} {error}") from None
 

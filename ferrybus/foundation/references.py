@@ -1,10 +1,12 @@
 """`${...}` in a configuration: values from the environment and from files."""
 
+import io
 import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.errors import FerrybusError, UsageError, describe
 
 MAX_FILE_BYTES = 2**20
@@ -59,7 +61,7 @@ def file_path(inside: str, folder: Path) -> Path:
 def read_named_file(path: Path, what: str, failure: type[FerrybusError] = FerrybusError) -> str:
     """The text of a small UTF-8 file that a configuration names. `what` it holds is for messages."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with io.TextIOWrapper(open_config_file(path), "utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise failure(f"cannot read {what}'s file: {describe(error)}.") from None

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
+from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.errors import ConfigError, Position, Problem, describe
 from ferrybus.foundation.references import try_resolve
 from ferrybus.foundation.yaml_hints import (
@@ -85,7 +86,7 @@ def load_yaml(
     """
     reader = _Reader(shown_path(path), folder, problems)
     try:
-        with path.open("rb") as file:
+        with open_config_file(path) as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise reader.fatal(1, f"cannot read it: {describe(error)}.") from None

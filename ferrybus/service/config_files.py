@@ -15,7 +15,7 @@ from ferrybus.foundation.settings import local_path
 
 PLUGINS = "plugins/**/*.py"
 ENCRYPTED = "encrypted/**/*.ecp"
-_FILE_KEYS = ("data_file", "body_file", "stylesheet")
+_FILE_KEYS = ("data_file", "body_file", "sql_file", "stylesheet")
 _MOST_BYTES = 64 * 2**20  # far more than a sound one holds
 _FILE_REFERENCE = re.compile(r"\$\{(file:[^}]+)\}")
 _INCLUDED_SHEET = re.compile(rb"""<(?:\w+:)?(?:import|include)\s[^>]*?href\s*=\s*["']([^"']+)""")

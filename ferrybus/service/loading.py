@@ -8,6 +8,7 @@ from contextvars import copy_context
 from difflib import get_close_matches
 from pathlib import Path
 
+from ferrybus.foundation.config_bytes import is_kept
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.secrets import VAULT
@@ -126,7 +127,7 @@ def read_state_folder(path: Path) -> Path:
 def _require_file(path: Path) -> Path:
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name the file, as in -c {path / DEFAULT_FILE}.")
-    if not path.exists():
+    if not (is_kept(path) or path.exists()):
         for name in (f"{path.stem}.yml", f"{path.stem}.yaml", f"{path.name}.txt"):
             if path.with_name(name).exists():
                 raise UsageError(f"there is no {path}, but there is {name}. Rename it, or name it with -c.")

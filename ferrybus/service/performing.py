@@ -6,12 +6,14 @@ import json
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
 from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.config_bytes import as_they_were
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.redaction import explain, redact
@@ -19,7 +21,7 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import Cancellation, EndState, Task, TaskContext, TaskResult
 from ferrybus.service.config import Config
-from ferrybus.service.storage import refuse_renamed_transfers
+from ferrybus.service.storage import refuse_once_if_renamed
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.report import Observer
@@ -42,7 +44,11 @@ class Performer:
         task = self.config.routines[assignment.routine].nodes[assignment.task].instances[assignment.member]
         context = self._context(assignment, task)
         await begin(self.config.origin["executor"])
-        working, stopping = asyncio.create_task(_execute(task, context)), asyncio.create_task(stop.wait())
+        with as_they_were(
+            self.config.as_read.contents
+        ):  # a run finishes with its version's SQL and templates
+            working = asyncio.create_task(_execute(task, context))
+        stopping = asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
             if not working.done():
@@ -84,7 +90,7 @@ class Performer:
         return self.config.smtp.settings.sender
 
     async def parts(self, transfer: str) -> Sequence[Transfer]:
-        await refuse_renamed_transfers(self.config, self.storage.log, [transfer])
+        await refuse_once_if_renamed(self.config, self.storage.log, transfer)
         return self.config.parts(transfer)
 
     def connect(self, name: str) -> tuple[Connection, str]:
@@ -120,7 +126,7 @@ def _in_own_thread(work: Callable[[], Any]) -> "asyncio.Future[Any]":
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="task", daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[run], name="task", daemon=True).start()
     return asyncio.wrap_future(future)
 
 
@@ -138,7 +144,7 @@ def _checked(returned: object, task: Task) -> TaskResult:
 
 def _without_secrets(value: Any, settings: Settings) -> Any:
     if isinstance(value, dict):
-        return {key: _without_secrets(each, settings) for key, each in value.items()}
+        return {redact(key, settings): _without_secrets(each, settings) for key, each in value.items()}
     if isinstance(value, list):
         return [_without_secrets(each, settings) for each in value]
     return redact(value, settings) if isinstance(value, str) else value

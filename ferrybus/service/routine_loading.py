@@ -143,7 +143,8 @@ class RoutineReader(SectionReader):
         if connection:
             if connection not in self._points:  # its own mistake has been reported
                 return None
-            if (filled := fill(section, connection, self._points[connection], self._problems)) is None:
+            filled = fill(section, connection, self._points[connection], self._problems, as_is=True)
+            if filled is None:
                 return None
             section = filled
         outside = CONNECTION.set(connection or "")

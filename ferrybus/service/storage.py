@@ -1,5 +1,6 @@
 """Opening the state folder, and holding the configuration against what the log remembers."""
 
+import hashlib
 import os
 import posixpath
 import tempfile
@@ -18,6 +19,8 @@ from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, path_below, split_id
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.listing import changes_with_time
+
+_NOT_RENAMED = "not-renamed/"  # marks: the configuration under which a transfer last passed that check
 
 
 @asynccontextmanager
@@ -47,10 +50,19 @@ def write_stamp(state: Path) -> Callable[[], object]:
     return stamp
 
 
+async def refuse_once_if_renamed(config: Config, log: LogStore, name: str) -> None:
+    """For what runs again and again: the check may have to look at every transfer in the log."""
+    parts = hashlib.sha256(ascii(sorted(config.transfers[name].part_ids)).encode()).hexdigest()[:12]
+    passed = {"version": config.version, "parts": parts}
+    if await log.mark(_NOT_RENAMED + name) != passed:
+        await refuse_renamed_transfers(config, log, [name])
+        await log.append([], marks={_NOT_RENAMED + name: passed})
+
+
 async def refuse_renamed_transfers(config: Config, log: LogStore, names: Collection[str]) -> None:
     """Under a new name, a transfer would know nothing of what it has sent, and send it again."""
     if all([await _is_known_as_it_is(config.transfers[name], log) for name in names]):
-        return  # spares each poll a look at all the other transfers
+        return  # spares a look at all the other transfers
     in_log = {transfer_id async for transfer_id in transfers_with_open_streams(log)}
     orphans = in_log - config.part_ids
     parts = [part for name in names for part in config.parts(name)] if orphans else []

@@ -3,16 +3,15 @@
 import json
 import re
 
-from tests.routines.test_task_support import events, run
+from tests.routines.test_task_support import events, run, shop
 from tests.support import project as support
 from tests.support.project import REPOSITORY
 
 project = support.project  # the fixture
 OWN = """
 import asyncio
+import os
 from ferrybus.routines.tasks import Secret, Settings, Task, TaskResult
-
-at_work = set()
 
 class ShopSettings(Settings):
     number: int
@@ -22,10 +21,11 @@ class Visit(Task):
     settings: ShopSettings
 
     async def execute(self, context):
-        at_work.add(context.member)
-        await asyncio.sleep(0.02)
-        together = len(at_work)
-        at_work.remove(context.member)
+        at_work = self.settings.config_folder / "at-work"  # each member has a process of its own
+        (at_work / context.member).mkdir(parents=True)
+        await asyncio.sleep(0.1)
+        together = len(os.listdir(at_work))
+        (at_work / context.member).rmdir()
         if self.settings.number in (7, 100, 199):
             raise ValueError("closed")
         return TaskResult(data={"number": self.settings.number, "together": together})
@@ -37,6 +37,19 @@ class Patient(Task):
         context.log(f"using {self.settings.token.reveal()}")
         context.log(f"cancelled: {context.cancellation.wait(60)}")
         context.cancellation.raise_if_requested()
+
+class EchoSettings(Settings):
+    name: str
+    path: str
+    match: str
+    token: Secret
+
+class Echo(Task):
+    settings: EchoSettings
+
+    def execute(self, context):
+        own = self.settings
+        return TaskResult(data={own.token.reveal(): [own.name, own.path, own.match]})
 
 class Twice(Task):
     def execute(self, context):
@@ -75,6 +88,13 @@ def test_a_task_uses_the_files_of_its_connection_and_replaces_none_by_accident(p
     head = "connections: {here: {type: file, path: share}}"
     assert run(project, head, t='{type: "own:Twice", connection: here}')["t"]["state"] == "failed"
     assert project.files("share") == {"new/b.txt": b"12"}
+
+
+def test_a_class_gets_connection_data_as_it_is_and_no_secret_stays_in_a_key_of_its_result(project):
+    project.write("plugins/own.py", OWN)
+    value, keys = "A/S 5% *[x] %Date%", dict.fromkeys(("name", "path", "match"), "{CP:/v}")
+    task = {"type": "own:Echo", "connection": "shop", "token": "hunter22", **keys}
+    assert run(project, shop(v=value), t=task)["t"]["data"] == {"********": [value] * 3}
 
 
 def test_the_docs_show_the_example():

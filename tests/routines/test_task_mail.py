@@ -119,7 +119,7 @@ def test_a_monitor_task_reports_a_missed_deadline(project, server, monkeypatch):
     assert run(project, head, m="{type: monitor}")["m"]["state"] in ("empty", "succeeded")
     before, tomorrow = len(server.mails), clock.now() + timedelta(days=1, minutes=1)
     monkeypatch.setattr(clock, "now", lambda: tomorrow)
-    found = run(project, head, m="{type: monitor}")["m"]
+    found = run(project, head, m="{type: monitor, in_core: true}")["m"]  # where the moved clock is
     assert (found["state"], found["data"]["missed_deadlines"]) == ("succeeded", 1)
     assert events(project, "file.missing")
     assert len(server.mails) == before + 2

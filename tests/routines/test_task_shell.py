@@ -2,7 +2,6 @@ import hashlib
 import json
 import os
 import re
-import signal
 import tracemalloc
 from contextlib import closing
 from pathlib import Path
@@ -161,10 +160,8 @@ def test_nothing_outlives_a_killed_ferrybus(project):
 def test_background_processes_that_hold_the_pipes_do_not_hang_the_task(project):
     script = "sleep 600 & echo $! >pids; setsid sleep 600 & echo $! >>pids; echo done"
     found = run(project, t={"type": "shell", "script": script})["t"]
-    daemon = (project / "pids").read_text().split()[1]
-    left = living(project)
-    os.kill(int(daemon), signal.SIGKILL)
-    assert (found["state"], found["data"]["output"], left) == ("succeeded", "done", [daemon])
+    assert (found["state"], found["data"]["output"]) == ("succeeded", "done")
+    wait_until(lambda: not living(project), "the daemon to end with its task")
 
 
 def test_a_stream_passes_through_a_program_in_little_memory(project):

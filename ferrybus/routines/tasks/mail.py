@@ -3,7 +3,9 @@
 import re
 import socket
 from collections.abc import Callable, Iterable
+from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, WrapValidator, model_validator
@@ -114,7 +116,7 @@ class MailTask(Task):
     async def execute(self, context: TaskContext) -> TaskResult:
         log, content = context.facilities.storage.log, context.facilities.storage.content
         sender, owner = context.facilities.mail_sender, f"routine/{context.routine}"
-        draft, failures = await in_thread(lambda: self._write(context))
+        draft, failures = await in_thread(partial(copy_context().run, self._write, context))
         for failure in failures:
             await context.log_async(failure, "warning")
         # Under one lease, so that no sweep takes the bytes of a mail whose event is yet to be committed.

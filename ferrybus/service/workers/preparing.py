@@ -10,6 +10,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+from ferrybus.foundation.config_bytes import as_they_were
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.plugins import Plugin
 from ferrybus.service.checks import load_for_service
@@ -28,7 +29,7 @@ def prepare(setup: Setup) -> Config:
     files, problems = setup.files, list[Problem]()
     config = None if files.contents else load_for_service(files.main, setup.without, files)
     _keep_modules_as_read(files)
-    with _as_they_were_read(files):
+    with as_they_were(files.values | files.contents), _as_they_were_read(files):
         config = config or read_config(files.main, problems, _Recorded(files.main, globs=files.globs))
         if problems:
             raise ConfigError(problems)
