@@ -2,17 +2,19 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.store import LogError, LogStore, Mark
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import printable
 from ferrybus.routines.records import RunRecord
 
 _PAUSES = "pause/"  # streams, open while paused
+_PAST_PAUSES = "paused/"  # marks: a due time may be dealt with long after it has come
+_PAUSES_KEPT = 20
 _CANCELS = "cancel/"  # marks: an event in the run's own stream could reopen it just after its end
 _CANCEL_POLL = 0.25
 
@@ -23,6 +25,26 @@ async def pauses(log: LogStore) -> dict[str, Event]:
 
 async def paused(log: LogStore, name: str) -> Event | None:
     return next((events[0] for events in (await log.open_streams(f"{_PAUSES}{name}/")).values()), None)
+
+
+async def passes_over(log: LogStore, name: str, due: datetime) -> bool:
+    """Whether it is paused now, or was at that time."""
+    if await paused(log, name):
+        return True
+    return any(start <= clock.timestamp(due) < end for start, end in await _past_pauses(log, name))
+
+
+async def _past_pauses(log: LogStore, name: str) -> list[list[str]]:
+    mark = await log.mark(_PAST_PAUSES + name)
+    return list(mark["spans"]) if mark else []
+
+
+async def _with_end_of(log: LogStore, pause: Event | None, end: datetime) -> dict[str, Mark]:
+    if pause is None:
+        return {}
+    name = pause.headers["routine"]
+    spans = [*await _past_pauses(log, name), [clock.timestamp(pause.time), clock.timestamp(end)]]
+    return {_PAST_PAUSES + name: {"spans": spans[-_PAUSES_KEPT:]}}
 
 
 async def pause(log: LogStore, name: str, by: str, reason: str = "") -> Event:
@@ -36,7 +58,7 @@ async def pause(log: LogStore, name: str, by: str, reason: str = "") -> Event:
         stream=f"{_PAUSES}{name}/",
         effect="snapshot",
     )
-    await log.append([event])
+    await log.append([event], marks=await _with_end_of(log, await paused(log, name), event.time))
     return event
 
 
@@ -52,7 +74,7 @@ async def resume(log: LogStore, name: str, by: str) -> Event | None:
         stream=pause.stream,
         effect="close",
     )
-    await log.append([event])
+    await log.append([event], marks=await _with_end_of(log, pause, event.time))
     return event
 
 
@@ -81,7 +103,10 @@ def cancel_mark(name: str, run_id: str | None) -> str:
 
 
 async def cancelled_by(log: LogStore, name: str, run_id: str | None, began: datetime) -> str | None:
-    requests = await log.marks(cancel_mark(name, None))
+    return _who_asks(await log.marks(cancel_mark(name, None)), name, run_id, began)
+
+
+def _who_asks(requests: Mapping[str, Mark], name: str, run_id: str | None, began: datetime) -> str | None:
     if run_id and (own := requests.get(cancel_mark(name, run_id))):
         return str(own["by"])
     general = requests.get(cancel_mark(name, None))
@@ -89,22 +114,44 @@ async def cancelled_by(log: LogStore, name: str, run_id: str | None, began: date
     return str(general["by"]) if general and is_for_us else None
 
 
+class _CancelPoll:
+    """One serves all the runs that a process has open on a log."""
+
+    def __init__(self, log: LogStore) -> None:
+        self.listeners: set[Callable[[Mapping[str, Mark]], None]] = set()
+        self.task = asyncio.create_task(self._poll(log))
+
+    async def _poll(self, log: LogStore) -> None:
+        while True:
+            await asyncio.sleep(_CANCEL_POLL)
+            with suppress(LogError):  # the runs find that out for themselves
+                requests = await log.marks(_CANCELS)
+                for listener in list(self.listeners):
+                    listener(requests)
+
+
+_polls: dict[LogStore, _CancelPoll] = {}
+
+
 @asynccontextmanager
 async def on_cancel(
     log: LogStore, name: str, run_id: str | None, began: datetime, act: Callable[[str], None]
 ) -> AsyncIterator[None]:
     """Call `act` with who asked, if anyone does while the block lasts."""
+    poll = _polls[log] = _polls.get(log) or _CancelPoll(log)
+    has_acted = False
 
-    async def watch() -> None:
-        while True:
-            await asyncio.sleep(_CANCEL_POLL)
-            with suppress(LogError):  # the run finds that out for itself
-                if by := await cancelled_by(log, name, run_id, began):
-                    return act(by)
+    def listen(requests: Mapping[str, Mark]) -> None:
+        nonlocal has_acted
+        if not has_acted and (by := _who_asks(requests, name, run_id, began)):
+            has_acted = True
+            act(by)
 
-    watching = asyncio.create_task(watch())
+    poll.listeners.add(listen)
     try:
         yield
     finally:
-        watching.cancel()
-        await asyncio.gather(watching, return_exceptions=True)
+        poll.listeners.remove(listen)
+        if not poll.listeners:
+            _polls.pop(log).task.cancel()
+            await asyncio.gather(poll.task, return_exceptions=True)

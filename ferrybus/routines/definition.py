@@ -78,6 +78,8 @@ class Routine:
     schedule: Schedule | None = None
     is_transfer: bool = False
     """A transfer standing alone. Its own events are the record of its runs, so an idle poll writes none."""
+    is_quiet: bool = False
+    """Its one task is repeatable, and so frequent that scheduled runs are recorded only if they fail."""
 
 
 @dataclass(frozen=True)

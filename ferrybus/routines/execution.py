@@ -58,18 +58,25 @@ class Executor:
         mark = await self.log.mark(SCHEDULES + routine.name) or {}
         if mark and datetime.fromisoformat(mark["until"]) >= request.due:
             return None
-        fired = {SCHEDULES + routine.name: {**mark, "until": request.due.isoformat()}}
-        if await controls.paused(self.log, routine.name):
-            await self.log.append([], lease=lease, marks=fired)
+        if await controls.passes_over(self.log, routine.name, request.due):
+            await self.log.append([], lease=lease, marks=await self._fired(routine, request.due))
             return None
         record = RunRecord(routine.name, request.new_run_id(), due=request.due.isoformat())
-        return await self._carry_out(routine, record, lease, fired)
+        return await self._carry_out(routine, record, lease, request.due)
+
+    async def _fired(self, routine: Routine, due: datetime | None) -> dict[str, Mark]:
+        """From the mark as it is now: a reload may have given it other rules during a poll."""
+        if due is None:
+            return {}
+        mark = await self.log.mark(SCHEDULES + routine.name) or {}
+        until = max(due, datetime.fromisoformat(mark["until"])) if mark else due
+        return {SCHEDULES + routine.name: {**mark, "until": until.isoformat()}}
 
     async def _carry_out(
-        self, routine: Routine, record: RunRecord, lease: Lease, fired: Mapping[str, Mark] | None = None
+        self, routine: Routine, record: RunRecord, lease: Lease, due: datetime | None = None
     ) -> RunRecord:
-        # A transfer is safe to repeat, so the mark of its poll can wait until the end, and no event is needed.
-        is_poll = routine.is_transfer and fired is not None
+        # These are safe to repeat, so the mark can wait until the end, and no event is needed.
+        is_poll = (routine.is_transfer or routine.is_quiet) and due is not None
 
         async def commit(event: Event, marks: Mapping[str, Mark | None] | None = None) -> None:
             events = [event]
@@ -91,12 +98,13 @@ class Executor:
             graph = {name: node.settings.after for name, node in routine.nodes.items()}
             data = {**self.origin, "due": record.due, "by": record.by, "tasks": graph}
             started = record.event("routine.started", f"started by {record.by or 'its schedule'}", data)
-            await commit(replace(started, id=f"started:{record.id}"), None if is_poll else fired)
+            fired = None if is_poll else await self._fired(routine, due)
+            await commit(replace(started, id=f"started:{record.id}"), fired)
         walk = Walk(routine, record, commit, self.perform, self.log)
         if await walk.to_the_end(self.drain, self.stop):
             finished = _conclusion(record, walk.ended_early)
-            marks = _closing_marks(record, finished, is_transfer=routine.is_transfer)
-            await commit(finished, marks | dict(fired or {}) if is_poll else marks)
+            marks = await _closing_marks(self.log, record, finished, is_transfer=routine.is_transfer)
+            await commit(finished, marks | await self._fired(routine, due if is_poll else None))
         return record
 
 
@@ -106,20 +114,22 @@ async def abandon(log: LogStore, record: RunRecord, state: str, why: str) -> Non
         for current in await open_runs(log, record.routine):
             if current.id == record.id:
                 finished = _conclusion(current, (state, why))
-                await log.append([finished], lease=writer.lease, marks=_closing_marks(current, finished))
+                marks = await _closing_marks(log, current, finished)
+                await log.append([finished], lease=writer.lease, marks=marks)
 
 
-def _closing_marks(
-    record: RunRecord, finished: Event, *, is_transfer: bool = False
+async def _closing_marks(
+    log: LogStore, record: RunRecord, finished: Event, *, is_transfer: bool = False
 ) -> dict[str, Mark | None]:
     outcome = {"run": record.id, "time": clock.timestamp(finished.time), "message": finished.message}
     # A transfer's own streams say what is wrong with it, and when that has passed. They know nothing of a crash.
     is_told = is_transfer and all(each.reported for each in record.results.values())
     needs_attention = finished.data["state"] == "failed" and not is_told
-    return {
-        OUTCOMES + record.routine: {**finished.data, **outcome, "needs_attention": needs_attention},
-        controls.cancel_mark(record.routine, record.id): None,
-    }
+    mark: Mark = {**finished.data, **outcome, "needs_attention": needs_attention}
+    if finished.data["state"] == "cancelled":  # which does not show that an earlier failure is over
+        before = await log.mark(OUTCOMES + record.routine)
+        mark = before if before and before["needs_attention"] else mark
+    return {OUTCOMES + record.routine: mark, controls.cancel_mark(record.routine, record.id): None}
 
 
 def _conclusion(record: RunRecord, ended_early: tuple[str, str] | None) -> Event:

@@ -12,7 +12,7 @@ from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import wait_for_stop
-from ferrybus.routines.controls import paused
+from ferrybus.routines.controls import passes_over
 from ferrybus.routines.definition import Routine, RunRequest
 from ferrybus.routines.execution import RoutineBusy, abandon
 from ferrybus.routines.records import OUTCOMES, SCHEDULES, lease_name, open_run_names, open_runs
@@ -153,10 +153,10 @@ class Scheduler:
         due = schedule.last_until(now, first) or first
         catches_up = schedule.worth_catching_up(due, now)
         if not catches_up or now - max(first, self._busy_until.get(name, first)) > _LATE:
-            await self._record_miss(name, first, None if catches_up else due)
+            await self._record_miss(name, first, due, given_up=not catches_up)
         return due if catches_up else None
 
-    async def _record_miss(self, name: str, first: datetime, given_up: datetime | None) -> None:
+    async def _record_miss(self, name: str, first: datetime, last: datetime, *, given_up: bool) -> None:
         async with exclusive_writer(self._log, lease_name(name)) as writer:
             mark = await self._log.mark(SCHEDULES + name)
             if not mark or datetime.fromisoformat(mark["until"]) >= first:
@@ -170,8 +170,8 @@ class Scheduler:
                 headers={"routine": name},
                 data={"due": clock.timestamp(first), "caught_up": not given_up},
             )
-            marks = {SCHEDULES + name: {**mark, "until": given_up.isoformat()}} if given_up else {}
-            events = [] if await paused(self._log, name) else [event]
+            marks = {SCHEDULES + name: {**mark, "until": last.isoformat()}} if given_up else {}
+            events = [] if await passes_over(self._log, name, last) else [event]
             await self._log.append(events, lease=writer.lease, marks=marks)
 
     async def _plan_next(self, name: str) -> None:

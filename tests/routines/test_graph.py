@@ -68,7 +68,8 @@ async def test_a_failure_is_retried_as_often_as_asked(project, retries, state):
 async def test_an_attempt_cut_off_at_its_time_limit_is_retried_only_if_that_is_safe(
     project, repeatable, state
 ):
-    task = f"a: {{act, ends: [hang, succeeded], time_limit: 300ms, retries: 1, retry_delay: 0, repeatable: {repeatable}}}"
+    task = "a: {act, ends: [hang, succeeded], time_limit: 300ms, retries: 1, retry_delay: 0, repeatable: X}"
+    task = task.replace("X", repeatable)
     async with bench(project, write_routine(project, task)) as b:
         assert (await b.run()).state == state
         assert "time_limit of 0.3 s" in (await b.events("task.failed", "task.retrying"))[0].message

@@ -1,12 +1,16 @@
 import asyncio
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 
 from ferrybus.foundation import clock
 from ferrybus.routines import controls, scheduler
+from ferrybus.routines.attention import find_routine_concerns
 from ferrybus.routines.records import open_runs
+from ferrybus.service import storage
 from tests.routines.bench import acts, bench, until, write_routine
 from tests.support.project import config
 
@@ -148,3 +152,57 @@ async def test_a_requested_run_starts_and_one_of_a_removed_routine_is_given_up(p
             assert (acts(project), await open_runs(b.log)) == (["a"], [])
         ends = {each.headers["routine"]: each.data["state"] for each in await b.events("routine.finished")}
         assert ends == {"r": "succeeded", "gone": "failed"}
+
+
+async def test_a_due_time_in_a_pause_is_not_caught_up_by_a_service_that_was_down(project, time):
+    async with bench(project, write_routine(project, "a: {act}", extra=DAILY % "")) as b:
+        async with scheduling(b, time):
+            pass
+        for act in (controls.pause, controls.pause, controls.resume):  # at 06:00, 07:00 and 08:00
+            await act(b.log, "r", "ann")
+            time.now += timedelta(hours=1)
+        async with scheduling(b, time):
+            assert (acts(project), await b.events("schedule.missed")) == ([], [])
+            await time.go(2, 6, 30)
+        assert acts(project) == ["a"]
+
+
+async def test_a_poll_that_outlasts_a_change_of_its_schedule_leaves_the_new_one_in_force(project, time):
+    (project / "in").mkdir()
+    async with bench(project, config(source="quiet_for: 0", extra=DAILY % "")) as b:
+        await b.log.append([], marks={"schedule/t": {"until": "2027-02-28T00:00:00+00:00", "rules": "old"}})
+        executor, planned = b.executor(), {"until": "2027-03-01T06:01:00+00:00", "rules": "new"}
+
+        async def perform(*order):
+            await b.log.append([], marks={"schedule/t": planned})
+            return await executor.perform(*order)
+
+        assert (await b.run("t", replace(executor, perform=perform), due=time.now)).state == "empty"
+        assert await b.log.mark("schedule/t") == planned
+
+
+async def test_a_cancelled_run_does_not_clear_the_failure_before_it(project):
+    async with bench(project, write_routine(project, "a: {act, ends: [raise]}")) as b:
+        await b.run()
+        await controls.cancel(b.log, "r", "ann", await controls.queue(b.log, "r", "ann"))
+        assert (await b.run()).state == "cancelled"
+        assert [each.state for each in await find_routine_concerns(b.log, ["r"])] == ["failed"]
+
+
+async def test_a_task_runs_the_sql_of_its_version_and_a_change_makes_another(project):
+    project.write("q.sql", "SELECT 1 AS n")
+    text = write_routine(project, "a: {type: sql, database: d.sqlite, create: true, sql_file: q.sql}")
+    async with bench(project, text) as b:
+        project.write("q.sql", "SELECT 2 AS n")
+        assert (await b.run()).results["a"].data["rows"] == [{"n": 1}]
+        assert project.load(text).version != b.config.version
+
+
+async def test_polls_look_at_the_other_transfers_once_for_each_version(project, monkeypatch):
+    (project / "in").mkdir()
+    check = AsyncMock(wraps=storage.refuse_renamed_transfers)
+    monkeypatch.setattr(storage, "refuse_renamed_transfers", check)
+    for version in (1, 2):
+        async with bench(project, config(source="quiet_for: 0") + f"\n# {version}") as b:
+            assert [(await b.run("t")).state for _ in range(3)] == ["empty"] * 3
+        assert check.await_count == version
