@@ -3,12 +3,15 @@
 import asyncio
 from argparse import Namespace
 
+from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.users import current_user
 from ferrybus.routines import cancelling, controls
+from ferrybus.service.housekeeping import PREFIX
 from ferrybus.service.loading import read_names, read_state_folder
+from ferrybus.service.nodes import list_nodes
 from ferrybus.service.storage import open_storage
 
 _CANCEL_SECONDS = 20.0  # longer than any built-in task's grace
@@ -21,15 +24,25 @@ def _require_name(options: Namespace) -> None:
         raise UsageError(f"there is no transfer or routine '{options.name}'. {suggest(options.name, known)}")
 
 
+async def _is_watched(log: LogStore, transfer: str) -> bool:
+    workers = (worker for node in await list_nodes(log) if node.is_alive for worker in node.workers)
+    return any((each["kind"], each["doing"]) == ("continuous", transfer) for each in workers)
+
+
 def pause(options: Namespace) -> int:
     _require_name(options)
+    if options.name.startswith(PREFIX):
+        raise UsageError(
+            "housekeeping cannot be paused. Change its schedule or its ages in the section 'housekeeping'."
+        )
 
     async def record() -> None:
         async with open_storage(read_state_folder(options.config), create=True) as storage:
             event = await controls.pause(storage.log, options.name, current_user(), options.reason)
-            is_running = await cancelling.find_runs(storage.log, options.name, options.name)
+            runs = await cancelling.find_runs(storage.log, options.name, options.name)
+            goes_on = runs and not await _is_watched(storage.log, options.name)
         output.say_json(event.as_json()) if options.json else output.say(event.message)
-        if is_running:
+        if goes_on:
             output.complain(f"Its present run goes on. `ferrybus cancel {options.name}` stops that.")
 
     asyncio.run(record())
@@ -65,6 +78,13 @@ async def _cancel(options: Namespace) -> int:
             )
         if len({each.name for each in runs}) > 1:
             raise UsageError(f"more than one run has an id that starts with {options.run}. Give more of it.")
+        name = runs[0].name if runs else name
+        if name and await _is_watched(storage.log, name) and not await controls.paused(storage.log, name):
+            if runs:  # one may have been started by hand
+                await cancelling.cancel(storage.log, runs, current_user(), 0)
+            raise FerrybusError(
+                f"{name} is continuous, so the service goes on with it. `ferrybus pause {name}` stops it."
+            )
         if not runs:
             output.complain(f"{name} is not running")
             return DONE

@@ -52,6 +52,8 @@ def check(options: Namespace) -> int:
         for routine in config.routines.values():
             if routine.schedule and (routine.is_transfer or routine.name in own):
                 output.say(f"{routine.name}: runs {routine.schedule.describe()}")
+        for name, expectation in config.expectations.items():
+            output.say(f"{name}: {expectation.describe()}")
         routines = f", {count(len(own), 'routine')}" if own else ""
         output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
     return asyncio.run(_connect(config, as_json=options.json)) if options.connect else DONE

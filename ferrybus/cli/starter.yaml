@@ -11,6 +11,7 @@
 
 transfers:
   example:
+    # schedule: {every: 5m}           # for `ferrybus serve`; or {at: "06:30", weekdays: mon-fri}
     source:
       type: file
       path: outbox

@@ -12,6 +12,8 @@ from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import Standing, standing
 from ferrybus.monitor import memory
 from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
+from ferrybus.service.config_versions import refused_config
+from ferrybus.service.deadline_watch import missed_deadlines
 from ferrybus.service.loading import read_names, read_state_folder
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.attention import Concern, find_concerns
@@ -27,6 +29,8 @@ async def _status(options: Namespace) -> int:
         log = storage.log
         concerns = await find_concerns(log)
         routines = await find_routine_concerns(log, [*names["routines"], *names["transfers"]])
+        missed = await missed_deadlines(log)
+        refusal = await refused_config(log)
         addins = [await standing(log, name) for name in names["addins"]]
         streams = [await log.open_streams(f"input/{name}/health") for name in names["inputs"]]
         monitors = [await memory.standing(log, name) for name in names["monitors"]]
@@ -34,6 +38,10 @@ async def _status(options: Namespace) -> int:
     failing_inputs = [events[0] for found in streams for events in found.values()]
     for concern in concerns:
         _show_concern(concern, as_json=options.json)
+    if refusal:
+        _show_refusal(refusal, as_json=options.json)
+    for event in missed:
+        _show_miss(event, as_json=options.json)
     for each in routines:
         _show_routine(each, as_json=options.json)
     for event in failing_inputs:
@@ -47,6 +55,8 @@ async def _status(options: Namespace) -> int:
         backlog.is_fault
         or any(each.error for each in monitors)
         or failing_inputs
+        or missed
+        or refusal
         or any(each.is_fault for each in concerns)
         or any(each.is_fault for each in routines)
         or any(each.is_fault for each in addins)
@@ -68,6 +78,22 @@ def _show_concern(concern: Concern, *, as_json: bool) -> None:
     )
     output.say(f"  {concern.detail}")
     output.say(f"  {concern.advice}")
+
+
+def _show_refusal(event: Event, *, as_json: bool) -> None:
+    if as_json:
+        output.say_json({"state": "config_refused", "mistakes": event.data["mistakes"], "since": event.time})
+    else:
+        output.say(event.message, "error")
+
+
+def _show_miss(event: Event, *, as_json: bool) -> None:
+    facts = {"transfer": event.headers["transfer"], "state": "missing", "detail": event.message}
+    if as_json:
+        output.say_json(facts | {"since": event.time})
+    else:
+        output.say(f"missing: {facts['transfer']}", "error")
+        output.say(f"  {event.message}")
 
 
 def _show_routine(concern: RoutineConcern, *, as_json: bool) -> None:

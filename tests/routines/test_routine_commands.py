@@ -4,6 +4,7 @@ import pytest
 
 from tests.routines.bench import acts, write_routine
 from tests.support.project import config
+from tests.support.service import Served
 
 
 def wait_for(condition):
@@ -81,3 +82,19 @@ def test_cancel_stops_a_transfer_that_was_started_by_hand(project):
     assert "cancelled by" in process.communicate()[1]
     assert (process.returncode, project.names("in")) == (1, ["a"])
     assert project.ferrybus("cancel", "0123456789").code == 2
+
+
+def test_housekeeping_cannot_be_paused(project):
+    project.configure()
+    refusal = project.ferrybus("pause", "housekeeping:log")
+    assert (refusal.code, "cannot be paused" in refusal.err) == (2, True)
+
+
+def test_cancel_of_a_continuous_transfer_says_to_pause_it(project):
+    (project / "in").mkdir()
+    Served(project, config(extra="continuous: true"))
+    wait_for(
+        lambda: '"kind":"continuous"' in project.ferrybus("worker", "list", "--json").out.replace(" ", "")
+    )
+    refusal = project.ferrybus("cancel", "t")
+    assert (refusal.code, "`ferrybus pause t` stops it" in refusal.err) == (1, True)
