@@ -8,21 +8,24 @@ import math
 import posixpath
 import time
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
 from typing import NamedTuple
 
-from ferrybus.endpoints import Entry
+from ferrybus.endpoints import Entry, LoginFailed, Passing
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.macros import MacroValues
+from ferrybus.foundation.macros import MacroValues, expand
 from ferrybus.foundation.names import folder_of, why_unsafe
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.definition import Transfer
-from ferrybus.transfer.listing import Listing, join, list_source, look_also_at, marker_name
+from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at, marker_name
 from ferrybus.transfer.selection import marker_selector
 from ferrybus.transfer.state import Naming
 
 _POLL_LOCAL = 5.0
 _POLL_REMOTE = 30.0
+_LONGEST_STAY = 60.0  # for so long may a file of yesterday that keeps changing hold up those of today
 _MOST_SINGLE_LOOKS = 200  # beyond that, a listing is quicker
 # A local folder whose own time has not moved is listed for at most this share of the time.
 _IDLE_SHARE = 1 / 500
@@ -53,6 +56,12 @@ class Lookout:
         self._problems: dict[str, str] = {}
         self._stamps: dict[str, Entry | None] = {}
         self._poll_at = self._list_at = 0.0
+        # The time in the source's macros. It stays behind until the last files of its day have been taken.
+        self.time = transfer.now()
+        self.has_untried = False  # a run has left files alone that only a survey at `time` finds again
+        self._leave_at = math.inf
+        dated = [settings.path, settings.mask or "", *(settings.match or ()), *(settings.files or ())]
+        self._dated = dated if changes_with_time(transfer.source) else []
 
     def touch(self, paths: Iterable[str]) -> None:
         """The file system says that something has happened to these."""
@@ -89,12 +98,37 @@ class Lookout:
             self._touched | {path for path, at in self._ripening.items() if at <= now},
             set(),
         )
-        if now >= self._poll_at and not await self._is_as_before():
+        is_due = now >= self._poll_at
+        if ((is_due or paths) and self._is_outdated()) or (is_due and not await self._is_as_before()):
             await self.look()
         elif paths:
             await self.look_at(paths)
 
     async def look(self) -> None:
+        """When the date moves on, the old folder or names get a last look: files may have come since the one before."""
+        now = self._transfer.now()
+        if self._is_outdated(now):
+            await self._list()
+            if self._must_stay():
+                return
+        self.time, self._leave_at = now, math.inf
+        await self._list()
+
+    def _is_outdated(self, now: datetime | None = None) -> bool:
+        if not self._dated:
+            return False
+        old = self._macros()
+        new = replace(old, time=now or self._transfer.now())
+        return any(expand(each, old) != expand(each, new) for each in self._dated)
+
+    def _must_stay(self) -> bool:
+        if self.fault:
+            return isinstance(self.fault, Passing | LoginFailed)
+        now = time.monotonic()
+        self._leave_at = min(self._leave_at, now + self._source.settings.quiet_for + _LONGEST_STAY)
+        return self.has_untried or (bool(self.ripe or self._ripening) and now < self._leave_at)
+
+    async def _list(self) -> None:
         began, connection = time.monotonic(), self._source.connection
         self._poll_at, self._list_at = began + self.poll_every, math.inf
         try:
@@ -217,7 +251,7 @@ class Lookout:
         return {folder: await self._source.connection.peek(f"{folder}/.") for folder in self.folders}
 
     def _macros(self) -> MacroValues:
-        return self._transfer.macros(Naming(self._transfer.now().isoformat(), "", "", 0))
+        return self._transfer.macros(Naming(self.time.isoformat(), "", "", 0))
 
 
 def _lacks_times(files: Mapping[str, Entry]) -> bool:

@@ -12,20 +12,24 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 
 from ferrybus.bus.sqlite_store import SqliteStore
 from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.foundation import clock
 from ferrybus.service.checks import load_config
 from ferrybus.transfer import retries, vigil, watching
 from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.ledger import Ledger
 from tests.support.broker import Broker
+from tests.support.ftp_servers import AioftpServer
 from tests.support.servers import free_port, wait_until
 from tests.support.sshd import Sshd
 from tests.support.world import Folder
+from tests.transfer.test_groups import regroup
 from tests.transfer.test_queues import Queue
 
 NEVER = "1h"  # as `poll_every`: only the file system can wake the watch
@@ -428,3 +432,36 @@ def test_kills_beside_a_live_producer_and_receiver_lose_and_double_nothing(new_w
         settled(world)
     world.let_receiver_act()
     world.assert_each_arrived_once()
+
+
+def test_an_ftp_server_is_watched_and_each_member_of_a_group_gets_the_file(new_world):
+    with AioftpServer() as server:
+        world = new_world((partial(Folder, settings={"type": "ftp", **server.settings}), Folder))
+        regroup(world, "destination", ["a", "b"])
+        config = json.loads(world.config.read_text())
+        config["transfers"]["job"]["source"] |= {"poll_every": "50ms", "quiet_for": "50ms"}
+        world.config.write_text(json.dumps(config))
+        with watched(world):
+            for content in (b"1", b"2"):  # alike in name, size and time
+                world.source.put("same", content)
+                until(lambda: not world.source.names())
+                assert [world.destination.take(f"{member}/same") for member in "ab"] == [content] * 2
+    assert types(world)["file.delivered"] == 4
+
+
+@pytest.mark.parametrize(
+    ("key", "pattern", "name"),
+    [("path", "{source}/%Day%", "{day}/{day}.csv"), ("match", "%Day%.csv", "{day}.csv")],
+)
+def test_a_file_that_came_just_before_midnight_still_goes(world, monkeypatch, calls, key, pattern, name):
+    time_now = [datetime(2027, 3, 14, 23, 59, 59, tzinfo=UTC)]
+    monkeypatch.setattr(clock, "now", lambda: time_now[0])
+    source = {key: pattern.format(source=world.source.path), "poll_every": "50ms", "quiet_for": "300ms"}
+    world.configure(source, timezone="UTC")
+    with watched(world):
+        until(lambda: calls["listings"])
+        world.source.put(name.format(day=14), b"x", modified=None)
+        time_now[0] += timedelta(seconds=2)
+        world.source.put(name.format(day=15), b"y", modified=None)
+        arrives(world, "14.csv", "15.csv")
+    assert types(world)["file.delivered"] == 2
