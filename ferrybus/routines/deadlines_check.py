@@ -87,6 +87,12 @@ async def record(log: LogStore, expected: Sequence[Expected], lease: Lease) -> F
     return found
 
 
+async def judge_afresh(log: LogStore) -> None:
+    """For a log that has missed some time. Each expectation starts like a new one, but earlier misses stay."""
+    marks = await log.marks(PREFIX)
+    await log.append([], marks={name: {**mark, "fingerprint": ""} for name, mark in marks.items()})
+
+
 async def unmet(log: LogStore) -> list[Event]:
     """The latest miss of each transfer or member that still lacks files, counting those since the last check."""
     misses = {stream: events[0] async for stream, events in log.all_open_streams(PREFIX)}

@@ -179,3 +179,50 @@ def test_the_installed_command_backs_up_in_a_worker(site):
     assert site.start("run", "housekeeping:backup").wait() == 0
     (archive,) = (site / ".ferrybus/backups").iterdir()
     assert "is whole" in site.ok("restore", archive, "--key", "key.txt").out
+
+
+@pytest.mark.parametrize("state", [".", ".ferrybus"])
+def test_no_glob_or_link_brings_the_state_in_as_configuration(site, state):
+    site.set_up(f'state: {state}\nhousekeeping: {{backup: {{also: "**"}}}}')
+    site.write(f"{state}/keys/1.pem", "private")
+    (site / "link").symlink_to(site / state / "keys")
+    back_up(site)
+    with tarfile.open(archive := back_up(site)) as tar:
+        assert tar.getnames() == ["backup.json", "config/ferrybus.yaml", "state/log.sqlite"]
+    site.ok("restore", archive, "--to", "restored")
+
+
+def test_the_plugins_folder_is_restored(site):
+    site.set_up()
+    modules = {"own.py": b"A = 1", "package/__init__.py": b"B = 2"}
+    for name, code in modules.items():
+        site.write(f"plugins/{name}", code.decode())
+    site.ok("restore", back_up(site), "--to", "restored")
+    assert site.files("restored/plugins") == modules
+
+
+def test_a_sequence_that_began_after_the_backup_can_be_carried_on(site):
+    site.set_up(path=site / "in", to=site / "out", destination='name: "%Sequence%-*"')
+    archive = back_up(site)
+    assert "no transfer 'x'" in site.ferrybus("restore", archive, "--to", "restored", "--sequence", "x=5").err
+    site.ok("restore", archive, "--to", "restored", "--sequence", "t=5")
+    site.ok("resume", "t", *RESTORED)
+    site.write("in/a")
+    site.ok("run", "t", *RESTORED)
+    assert site.names("out") == ["6-a"]
+
+
+def test_deadlines_between_a_backup_and_its_restore_are_not_judged(site):
+    site.set_up(extra='expect: {by: "07:00"}')
+
+    def misses(*config):
+        site.ferrybus("monitor", *config)
+        return [each["type"] for each in site.ok("events", "--json", *config).json].count("file.missing")
+
+    assert misses() == 0
+    archive = back_up(site)
+    site.wait(days=3)
+    site.ok("restore", archive, "--to", "restored")
+    assert misses(*RESTORED) == 0
+    site.wait(days=2)
+    assert misses(*RESTORED) >= 1

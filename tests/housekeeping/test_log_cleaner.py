@@ -188,3 +188,13 @@ def test_schedules_and_ages_can_be_tuned(site):
     site.wait(days=3)
     site.clean("log")
     assert logged(site) == []
+
+
+def test_an_addin_that_holds_the_log_for_long_becomes_an_error(site):
+    site.set_up(ADDIN.replace("jsonl,", "jsnol,"))
+    site.ok("log", "unseen")
+    for days in (40, 21):
+        site.wait(days=days)
+        site.clean("log")
+    assert [each.level for each in site.events("task.message")] == ["warning", "error"]
+    assert logged(site) == ["unseen"]

@@ -26,12 +26,16 @@ from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.config import DEFAULT_STATE, Config
 from ferrybus.service.housekeeping import backup_file
 from ferrybus.service.housekeeping.settings import StateBackupSettings
+from ferrybus.service.loading import read_names
 from ferrybus.service.performing import Performer
+from ferrybus.transfer.definition import join_id
 
 MANIFEST, FORMAT = "backup.json", 1
 _MOST_RESERVE = 2 * 2**30  # a backup leaves a tenth of its disk free, or this much if that is less
 # Files of these kinds are part of the configuration if it names them. Others may be data, or keys.
 _PARTS = (".xsl", ".xslt", ".xsd", ".j2", ".jinja", ".html", ".sql", ".sh", ".py")
+
+_STATE_FOLDERS = ("addins", "backup-work", "backups", "content", "keys", LOCKS_FOLDER)
 
 
 async def run(performer: Performer, settings: StateBackupSettings, context: TaskContext) -> TaskResult:
@@ -94,13 +98,20 @@ def _gather(config: Config, settings: StateBackupSettings, work: Path) -> Iterat
     _copy_addins(state, staged)  # before the log: an addin may be behind it, but never ahead
     copy_log(state, staged / LOG_FILE, lambda: _link_content(state, staged))
     inside = state.relative_to(home) if state.is_relative_to(home) else None
+    names = read_names(config.files[0])
     manifest = {
         "format": FORMAT,
         "time": clock.timestamp(clock.now()),
         "config": config.files[0].name,
         "state": str(inside or DEFAULT_STATE),
         "state_was": None if inside else str(state),
-        "routines": list(config.routines),
+        # The service may not have loaded all that the files name by now.
+        "routines": sorted({*config.routines, *names["routines"], *names["transfers"]}),
+        "transfers": {
+            join_id(name, member): join_id(each.id, member)
+            for name, each in config.transfers.items()
+            for member in each.sources
+        },
         "has_all_keys": bool(settings.encrypt_to) or not any(state.glob("keys/*")),
     }
     (work / MANIFEST).write_text(json.dumps(manifest))
@@ -157,15 +168,27 @@ def _config_files(config: Config, settings: StateBackupSettings) -> list[Path]:
     home = config.files[0].parent
     texts = [text for file in config.files for text in _texts(load_yaml(file, home, []))]
     named = [text for text in texts if text.lower().endswith(_PARTS)]
-    named += [f"{text.partition(':')[0].replace('.', '/')}.py" for text in texts if ":" in text]  # plug-ins
     for pattern in settings.also:
         named += glob.glob(os.path.expanduser(pattern), root_dir=home, recursive=True)
     files = {*config.files, *home.glob("*.py"), *_files_in(Vault(home, config.state).folder)}
+    files |= {home / each for each in glob.glob("plugins/**/*.py", root_dir=home, recursive=True)}
     files |= {Path(local_path(each, home)) for each in named if "\0" not in each}
     files |= {each.data_file for each in config.connections.values() if each.data_file}
-    # No glob may reach into the state: it has keys, and earlier backups.
-    own = [each for each in (config.state, settings.path) if each and not home.is_relative_to(each)]
-    return sorted(each for each in files if os.path.isfile(each) and not any(map(each.is_relative_to, own)))
+    return sorted(each for each in files if os.path.isfile(each) and not _is_state(each, config, settings))
+
+
+def _is_state(path: Path, config: Config, settings: StateBackupSettings) -> bool:
+    """No glob or link may reach into the state: it has keys, and earlier backups."""
+    real, state, home = path.resolve(), config.state.resolve(), config.files[0].parent.resolve()
+    # The configuration may lie in the state's or the backups' folder, which then cannot be left out as a whole.
+    folders = [each.resolve() for each in (state, settings.path) if each]
+    own = [each for each in folders if not home.is_relative_to(each)]
+    own += [(state / each).resolve() for each in _STATE_FOLDERS]
+    return (
+        any(map(real.is_relative_to, own))
+        or (real.parent == state and real.name.startswith(LOG_FILE))
+        or (real.parent in folders and real.match("ferrybus-*.tar.gz*"))
+    )
 
 
 def _texts(node: Any) -> Iterator[str]:

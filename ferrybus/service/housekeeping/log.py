@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from ferrybus.bus.events import Level
+from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
@@ -15,6 +15,7 @@ from ferrybus.service.performing import Performer
 
 # Their time is when they were written, which a client's need not be.
 _LANDMARKS = ("routine.started", "run.started", "service.started")
+_PATIENCE = timedelta(days=30)
 
 
 async def run(performer: Performer, settings: LogCleanerSettings, context: TaskContext) -> TaskResult:
@@ -46,15 +47,22 @@ async def run(performer: Performer, settings: LogCleanerSettings, context: TaskC
         await context.log_async(
             f"old events wait for the addin {', '.join(waiting)}, which has never run here. "
             "Run it, or give it 'start: now'.",
-            "warning",
+            _level(oldest[0], older_than),
         )
         return TaskResult("empty", "old events still wait for an addin")
     if behind := [name for name, at in cursors.items() if at < up_to and name in known]:
-        await context.log_async(f"old events wait for {', '.join(behind)}. See `ferrybus status`.", "warning")
+        (unseen,) = await log.read(after=min(cursors[name] for name in behind), limit=1)
+        message = f"old events wait for {', '.join(behind)}. See `ferrybus status`."
+        await context.log_async(message, _level(unseen, older_than))
     deleted = await log.prune(older_than, up_to=up_to)
     return TaskResult(
         "succeeded" if deleted else "empty", f"removed {count(deleted, 'event')}", {"events": deleted}
     )
+
+
+def _level(held: Event, older_than: dict[Level, datetime]) -> Level:
+    """A warning is not mailed, and a log that is held for good fills its disk."""
+    return "error" if held.time < min(older_than.values()) - _PATIENCE else "warning"
 
 
 async def _last_before(log: LogStore, time: datetime, end: int) -> int:

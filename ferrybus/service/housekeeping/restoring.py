@@ -19,6 +19,7 @@ from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.names import OWN_PREFIX
 from ferrybus.foundation.users import current_user
 from ferrybus.routines import controls
+from ferrybus.routines.deadlines_check import judge_afresh
 from ferrybus.routines.execution import abandon
 from ferrybus.routines.records import SCHEDULES, open_runs
 from ferrybus.service.housekeeping import PREFIX, backup_file
@@ -104,7 +105,7 @@ async def restore(
         async with open_storage(places["state"], create=True) as storage:
             if damage := await storage.log.find_damage():
                 raise BadBackup(f"the log in {archive} is damaged ({damage[0]}). Try an earlier backup.")
-            restored.sequences = await _advance_sequences(storage.log, sequences)
+            restored.sequences = await _advance_sequences(storage.log, sequences, manifest["transfers"])
             restored.paused = [name for name in manifest["routines"] if not name.startswith(PREFIX)]
             await _hold_everything(storage.log, restored)
         restored.outside = target / places["outside"].name if places["outside"].exists() else None
@@ -126,6 +127,7 @@ async def _hold_everything(log: LogStore, restored: Restored) -> None:
         await abandon(log, record, "cancelled", "ended by a restore")
     # Schedules then start from now, and do not catch up on times that have already fired.
     await log.append([], marks=dict.fromkeys(await log.marks(SCHEDULES)))
+    await judge_afresh(log)
 
 
 async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
@@ -143,17 +145,19 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
     return len(events)
 
 
-async def _advance_sequences(log: LogStore, wanted: Mapping[str, int]) -> dict[str, int]:
-    """Returns the last number used, for each transfer that has any."""
+async def _advance_sequences(
+    log: LogStore, wanted: Mapping[str, int], ids: Mapping[str, str]
+) -> dict[str, int]:
+    """Returns the last number used, by name, for each transfer that has any."""
     sequences = {
-        transfer_id: events[0].data["sequence"]
-        async for transfer_id in transfers_with_open_streams(log)
+        name: events[0].data["sequence"]
+        for name, transfer_id in ids.items()
         for events in (await log.open_streams(stream_name(transfer_id, "sequence"))).values()
     }
     for name, number in wanted.items():
-        if name not in sequences:
-            raise UsageError(f"the backup has no %Sequence% for '{name}'. {suggest(name, sequences)}")
-        if number < sequences[name]:
+        if name not in ids:
+            raise UsageError(f"the backup has no transfer '{name}'. {suggest(name, ids)}")
+        if number < sequences.get(name, 0):
             raise UsageError(
                 f"%Sequence% of {name} had already reached {sequences[name]}. Give at least that."
             )
@@ -162,7 +166,7 @@ async def _advance_sequences(log: LogStore, wanted: Mapping[str, int]) -> dict[s
             message=f"%Sequence% has reached {number}, says {current_user()}",
             headers={"transfer": split_id(name)[0]},
             data={"sequence": number},
-            stream=stream_name(name, "sequence"),
+            stream=stream_name(ids[name], "sequence"),
             effect="snapshot",
         )
         await log.append([event])
