@@ -3,11 +3,13 @@ import json
 import sqlite3
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
 
 from ferrybus.bus import wire
+from ferrybus.foundation import clock
 from ferrybus.log_addins import AddinContext, Unavailable
 from ferrybus.log_addins.transfer_view import TransferView, TransferViewSettings
 from ferrybus.log_addins.transfer_view.reading import Search, open_view
@@ -266,3 +268,21 @@ def test_pages_follow_each_other_without_a_gap(world):
     first = find(world.view, limit=2)
     assert first + find(world.view, before=first[-1]["id"]) == everything
     assert find(world.view, since=world.events("file.found")[-1].time) == everything[:1]
+
+
+def test_settled_rows_go_after_two_years_and_open_or_kept_ones_stay(world, monkeypatch):
+    world.configure(name="keeper", source={"after": "keep"})
+    world.source.put("kept", b"k")
+    world.run(name="keeper")
+    world.source.take("kept")
+    world.configure()
+    world.destination.put("stuck", b"in the way")
+    world.send("old", "stuck")
+    with addin_in(world.view) as addin:
+        addin.handle(world.events())
+        for days, names in ((729, {"old", "kept", "stuck"}), (732, {"kept", "stuck"})):
+            monkeypatch.setattr(clock, "now", lambda days=days: datetime.now(UTC) + timedelta(days=days))
+            addin.handle(world.events()[-1:])
+            assert {each["name"] for each in find(world.view)} == names
+    assert find(world.view, "batches") == []
+    assert not [line for line in dump(world.view) if "'old'" in line or sha256(b"'old'") in line]

@@ -3,19 +3,27 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
+
+from pydantic import Field
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite_format import transaction
-from ferrybus.foundation.settings import Settings
+from ferrybus.foundation import clock
+from ferrybus.foundation.settings import Duration, Settings
 from ferrybus.log_addins.base import Addin
 from ferrybus.log_addins.own_database import faults_as_unavailable, is_damage, open_database
 from ferrybus.log_addins.transfer_view import tables
+from ferrybus.log_addins.transfer_view.cleaning import delete_before
 from ferrybus.log_addins.transfer_view.projection import project
+
+_DAY = 86400
 
 
 class TransferViewSettings(Settings):
-    pass
+    keep: Duration = Field(730 * _DAY, ge=_DAY)
+    """How long batches and settled files stay in the tables. Write 1d or more."""
 
 
 class TransferView(Addin):
@@ -23,6 +31,7 @@ class TransferView(Addin):
 
     settings: TransferViewSettings
     _database: sqlite3.Connection | None = None
+    _cleaned_to = ""
 
     @property
     def batch_size(self) -> int:
@@ -33,11 +42,15 @@ class TransferView(Addin):
             return tables.position(view)
 
     def handle(self, events: Sequence[Event]) -> None:
+        day = (clock.now() - timedelta(seconds=self.settings.keep)).date().isoformat()
         with self._view() as view, transaction(view):
             position = tables.position(view)
             if fresh := [event for event in events if event.position > position]:
                 view.execute("UPDATE progress SET position = ?", (fresh[-1].position,))
             project(view, fresh)
+            if day != self._cleaned_to:
+                delete_before(view, day)
+        self._cleaned_to = day
 
     def rewind(self, position: int) -> None:
         """Only a replay of everything can rebuild it. To the rest, the events are repeats."""

@@ -21,6 +21,7 @@ _COUNTED_AS = {
     "file.held": "held",
 }
 _FAILURES = ("file.failed", "run.failed")
+_FAREWELLS = ("file.vanished", "file.forgotten")
 
 
 def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
@@ -31,7 +32,10 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
             continue
         time, file = timestamp(event.time), None
         if pickup := event.headers.get("pickup"):
-            file = files[pickup] = files.get(pickup) or _load(view, event, time)
+            file = files.get(pickup) or _load(view, event, time)
+            if file.number is None and event.type in _FAREWELLS and "remember" not in event.data:
+                continue  # its row has been cleaned away
+            files[pickup] = file
             apply(file, event, time)
             is_new = file.number is None and event.type in ("file.found", "file.queued")
             if is_new and event.data["source"]["type"] != "replay":
