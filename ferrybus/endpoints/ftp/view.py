@@ -16,6 +16,8 @@ from ferrybus.foundation.names import folder_of
 if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.session import Session
 
+_MOST_FOLDERS = 10_000
+
 
 class View:
     def __init__(self) -> None:
@@ -106,6 +108,8 @@ class View:
                 modified = parse_time(times[0].lines[-1]) if times and times[0].ok else None
                 entry = Entry(name, size, modified)
         if entry and entry.kind == "file":
+            if len(self._answering) >= _MOST_FOLDERS and folder_of(path) not in self._answering:
+                self._answering.clear()  # it costs each folder still in use one more listing
             self._answering.add(folder_of(path))
         if not entry and reply.code // 100 == 4 and not reply.says(ABSENT):
             raise Passing(f"the server said {reply}")
