@@ -1,0 +1,100 @@
+"""Checksums as tools write them: sha256sum and its kin, BSD, OpenSSL, certutil, PowerShell, or a bare hash."""
+
+import codecs
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ferrybus.processing_steps.base import BadContent, Checksum, File
+
+_BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
+_HASH = "(?P<digest>{})".format("|".join(f"[0-9a-f]{{{length}}}" for length in reversed(_BY_LENGTH)))
+_ALGORITHM = r"(?:md5|sha2?-?(?:1|224|256|384|512))"
+_FORMS = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        rf"(?P<escaped>\\)?{_HASH}(?:\s+\*?(?P<name>.+))?",  # sha256sum, or bare
+        rf"(?P<escaped>\\)?{_ALGORITHM} ?\((?P<name>.+)\) ?= ?{_HASH}",  # BSD, OpenSSL
+        rf'"?{_ALGORITHM}"?[\s,;:=]+"?{_HASH}"?(?:[\s,;]+"?(?P<name>[^"]+)"?)?',  # Get-FileHash: table, CSV
+        rf"Hash\s*:\s*{_HASH}",  # Get-FileHash | Format-List
+    )
+]
+_SPACED_PAIRS = re.compile(r"[0-9a-f]{2}(?: [0-9a-f]{2}){15,}", re.IGNORECASE)  # certutil before Windows 10
+_LONGEST_LINE = 5000
+
+
+class Listed(NamedTuple):
+    digest: str
+    name: str  # may be empty
+
+
+def lines_of(content: bytes) -> Iterator[tuple[int, str]]:
+    """Numbered, without blank lines and comments. PowerShell's `>` writes UTF-16 with a mark."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = content.decode("utf-16", "replace")
+    else:
+        text = content.decode("utf-8-sig", "surrogateescape")  # as names in a listing are
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
+        line = line.strip().strip("\x1a\ufeff\u200b").strip()
+        if line and not re.match(r"#(\s|#|TYPE |$)", line):
+            yield number, line
+
+
+def parse_line(line: str) -> Listed | None:
+    if len(line) > _LONGEST_LINE:
+        return None
+    if _SPACED_PAIRS.fullmatch(line):
+        line = line.replace(" ", "")
+    for form in _FORMS:
+        if found := form.fullmatch(line):
+            parts = found.groupdict()
+            name = parts.get("name") or ""
+            return Listed(
+                parts["digest"].lower(), name.replace("\\\\", "\\") if parts.get("escaped") else name
+            )
+    return None
+
+
+def comparable(name: str) -> str:
+    """For names that were typed on another system."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def checksum_for(name: str, file_name: str, content: bytes) -> Checksum:
+    """What the checksum file `file_name` says of the file `name`. A lone hash counts whatever name it has."""
+    listed = [each for _, line in lines_of(content) if (each := parse_line(line))]
+    if not listed:
+        problem = "holds no MD5, SHA-1 or SHA-2 hash. Write it with sha256sum, certutil or Get-FileHash"
+        return Checksum(file_name, "", problem)
+    if len({each.digest for each in listed}) > 1 and any(each.name for each in listed):
+        named = [(re.split(r"[/\\]", each.name)[-1], each) for each in listed]
+        listed = [each for own, each in named if own == name] or [
+            each for own, each in named if comparable(own) == comparable(name)
+        ]
+    if not listed:
+        return Checksum(file_name, "", f"has hashes of other files, but none for {name}")
+    longest = max(len(each.digest) for each in listed)
+    strongest = {each.digest for each in listed if len(each.digest) == longest}
+    if len(strongest) > 1:
+        return Checksum(file_name, "", f"has several hashes, and does not say which is that of {name}")
+    return Checksum(file_name, strongest.pop())
+
+
+def require_match(file: File, checksum: Checksum) -> str:
+    """Returns the algorithm, which the hash's length tells."""
+    if checksum.problem:
+        raise BadContent(f"{checksum.file_name} {checksum.problem}.")
+    algorithm, actual = _BY_LENGTH[len(checksum.digest)], file.sha256
+    if algorithm != "sha256":
+        running = hashlib.new(algorithm, usedforsecurity=False)
+        for chunk in file.chunks():
+            running.update(chunk)
+        actual = running.hexdigest()
+    if actual != checksum.digest:
+        raise BadContent(
+            f"its {algorithm.upper()} is {actual}, but {checksum.file_name} says {checksum.digest}. "
+            "Ask the sender for both files again."
+        )
+    return algorithm

@@ -1,0 +1,97 @@
+"""The `validate` step. lxml is slow to import, so it is loaded only when XML is checked."""
+
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import field_validator, model_validator
+
+from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.macros import check_macros, macros_in
+from ferrybus.foundation.settings import LocalPath, NamePattern, Settings
+from ferrybus.processing_steps.base import File, Step, StepContext, StepError
+from ferrybus.processing_steps.checksums import require_match
+
+if TYPE_CHECKING:
+    from ferrybus.processing_steps.validate_xml import Schema
+
+
+class ValidateSettings(Settings):
+    xml: bool = False
+    """The file must be well-formed XML."""
+
+    xsd: LocalPath | None = None
+    """An XML Schema 1.0 on this machine, which the file must follow. It may include and import local files."""
+
+    checksum: NamePattern | None = None
+    """The checksum file beside each source file: `*.sha256` for a.sha256, or
+    `%SourceFileName%%SourceFileExtension%.sha256` for a.csv.sha256. A file waits until it has come."""
+
+    @field_validator("checksum")
+    @classmethod
+    def _one_for_each_file(cls, pattern: str | None) -> str | None:
+        if pattern is not None:
+            check_macros(pattern, frozenset({"SourceFileName", "SourceFileExtension"}))
+            if "*" not in pattern and "SourceFileName" not in macros_in(pattern):
+                raise ValueError(
+                    "name it after its file, as in '*.sha256'. For one list of many files, write "
+                    f"'set: {{manifest: {pattern}}}' on the source."
+                )
+            if (
+                not pattern.lower()
+                .replace("%sourcefilename%", "")
+                .replace("%sourcefileextension%", "")
+                .strip("*")
+            ):
+                raise ValueError("this is the file's own name. Add to it, as in '*.sha256'.")
+        return pattern
+
+    @model_validator(mode="after")
+    def _something_to_check(self) -> Self:
+        if not (self.xml or self.xsd or self.checksum):
+            raise SettingError("type", "say what to check: 'xml: true', 'xsd: FILE' or 'checksum: PATTERN'.")
+        return self
+
+
+class Validate(Step):
+    """Passes a file on only if it is well-formed XML, follows an XSD, or matches its checksum file."""
+
+    settings: ValidateSettings
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__(settings)
+        self._schema: Schema | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def checksum_file(self) -> str | None:
+        return self.settings.checksum
+
+    def check(self) -> None:
+        """Reads the schema afresh, so that an edit takes effect with the next run and never within one."""
+        self._schema = self._load()
+
+    def process(self, file: File, context: StepContext) -> Iterator[File]:
+        if self.settings.checksum:
+            if context.checksum is None:
+                raise StepError(
+                    "'checksum' needs a file that came from a folder, and not a message or a batch."
+                )
+            context.details[require_match(file, context.checksum)] = context.checksum.digest
+        with self._lock:
+            schema = self._schema = self._schema or self._load()
+        if schema:
+            schema.require_valid(file)
+            context.details["xsd"] = str(self.settings.xsd)
+        elif self.settings.xml:
+            from ferrybus.processing_steps.validate_xml import require_well_formed
+
+            require_well_formed(file)
+        yield file
+
+    def _load(self) -> "Schema | None":
+        if self.settings.xsd is None:
+            return None
+        from ferrybus.processing_steps.validate_xml import Schema
+
+        return Schema(self.settings.xsd)
