@@ -1,0 +1,1 @@
+"""The OpenPGP steps. GnuPG does the cryptography, in a keyring that lasts for one file."""

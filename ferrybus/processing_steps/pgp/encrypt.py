@@ -1,0 +1,84 @@
+"""The `pgp_encrypt` step."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import LocalPath, OneOrMany
+from ferrybus.processing_steps.base import File, Output, StepContext, StepError
+from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
+from ferrybus.processing_steps.pgp.keys import RECIPIENT, SIGNING, Role, keyring, try_passphrase
+from ferrybus.processing_steps.pgp.step import PgpSettings, PgpStep
+
+
+class PgpEncryptSettings(PgpSettings):
+    recipients: Annotated[OneOrMany[LocalPath], Field(min_length=1)]
+    """Files with public keys. The owner of each key in them can decrypt."""
+
+    sign_key_file: LocalPath | None = None
+    """A file with your private key, to sign with. Default: no signature."""
+
+    sign_key: Secret | None = None
+    """The same key as armoured text, in place of the file."""
+
+    armor: bool = False
+    """Write ASCII text, not binary."""
+
+    compress: bool = True
+    """Compress before encrypting, if the recipients' keys allow it."""
+
+    extension: Literal[".pgp", ".gpg", ".asc", "none"] | None = None
+    """What is added to the file's name. Default: `.pgp`, or `.asc` with `armor`."""
+
+    @model_validator(mode="after")
+    def _one_signing_key(self) -> Self:
+        if self.sign_key and self.sign_key_file:
+            raise SettingError("sign_key", "give either 'sign_key' or 'sign_key_file'.")
+        if self.passphrase and not (self.sign_key or self.sign_key_file):
+            raise SettingError("passphrase", "there is no key for it to open. Add 'sign_key_file'.")
+        return self
+
+
+class PgpEncrypt(PgpStep):
+    """Encrypts with OpenPGP, and can sign."""
+
+    settings: PgpEncryptSettings
+
+    def key_sources(self) -> list[tuple[Role, KeySource]]:
+        sources = [(RECIPIENT, read_keys("recipients", path)) for path in self.settings.recipients]
+        if own := self.settings.sign_key or self.settings.sign_key_file:
+            sources.append(
+                (SIGNING, read_keys("sign_key" if self.settings.sign_key else "sign_key_file", own))
+            )
+        return sources
+
+    def process(self, file: File, context: StepContext) -> Iterator[Output]:
+        ending = self.settings.extension or (".asc" if self.settings.armor else ".pgp")
+        yield Output(file.name + ("" if ending == "none" else ending), self._encrypted(file, context))
+
+    def _encrypted(self, file: File, context: StepContext) -> Iterator[bytes]:
+        settings = self.settings
+        with keyring(self.key_sources(), context.check_stop) as (gpg, keys):
+            for key in keys:
+                key.require_alive()
+            recipients = [key.fingerprint for key in keys if key.role is RECIPIENT]
+            own = [key for key in keys if key.role is SIGNING]
+            yield from gpg.stream(
+                *(f"--recipient={each}" for each in recipients),
+                *(f"--local-user={key.fingerprint}" for key in own),
+                *(["--sign"] if own else []),
+                *(["--armor"] if settings.armor else []),
+                *([] if settings.compress else ["--compress-algo=none"]),
+                *("--set-filename", file.name, "--output", "-", "--encrypt"),
+                feed=file.chunks(),
+                passphrase=settings.passphrase,
+            )
+            if gpg.code or not gpg.said("END_ENCRYPTION") or len(gpg.said("SIG_CREATED")) < len(own):
+                complaint = gpg.complaint
+                for key in own:
+                    try_passphrase(gpg, key, settings.passphrase)
+                raise StepError(f"gpg cannot encrypt with {', '.join(map(str, keys))}: {complaint}")
+        context.details.update(recipients=recipients, signed_by=[key.fingerprint for key in own])

@@ -1,0 +1,93 @@
+"""Running gpg. Only its status lines are believed: they are its interface for programs (GnuPG's doc/DETAILS)."""
+
+import itertools
+import shutil
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from ferrybus.foundation.errors import Stopped
+from ferrybus.foundation.programs import Program, plain_environment
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.text import printable
+from ferrybus.processing_steps.base import StepError
+
+_ALWAYS = (
+    *("--no-options", "--batch", "--no-tty", "--quiet", "--no-random-seed-file", "--disable-dirmngr"),
+    *("--no-auto-key-retrieve", "--no-auto-key-locate", "--pinentry-mode", "loopback"),
+    *("--trust-model", "always"),  # naming a key in the configuration is what trusts it
+)
+# A small message can unpack to endless packets that give no output.
+_FREE_SECONDS, _BYTES_A_SECOND, _MOST_STATUS = 120, 2**18, 2**20
+_BAD_PASSPHRASE, _NO_PASSPHRASE = 11, 177  # of libgpg-error
+
+
+class Gpg:
+    """`status`, `code` and `complaint` tell of the latest call."""
+
+    def __init__(self, home: Path, check_stop: Callable[[], None]) -> None:
+        if not all(map(shutil.which, ("gpg", "gpgconf"))):
+            raise StepError(
+                "GnuPG is not on the PATH. Install version 2.2 or later (Debian: gpg and gpg-agent)."
+            )
+        self._home, self._check_stop, self._status_file = home, check_stop, home / "status"
+        self._deadline = 0.0
+        self.status: list[list[str]] = []
+        self.code, self.complaint = 0, ""
+
+    def said(self, *keywords: str) -> list[list[str]]:
+        """The arguments of each status line of these kinds."""
+        return [line[1:] for line in self.status if line[0] in keywords]
+
+    @property
+    def lacked_passphrase(self) -> bool:
+        codes = {int(line[1]) & 0xFFFF for line in self.said("ERROR", "FAILURE") if line[1].isdecimal()}
+        return bool(codes & {_BAD_PASSPHRASE, _NO_PASSPHRASE} or self.said("MISSING_PASSPHRASE"))
+
+    def call(self, *arguments: str, feed: bytes = b"", passphrase: Secret | None = None) -> bytes:
+        return b"".join(self.stream(*arguments, feed=[feed], passphrase=passphrase))
+
+    def stream(
+        self, *arguments: str, feed: Iterable[bytes], passphrase: Secret | None = None
+    ) -> Generator[bytes, None, None]:
+        phrase = passphrase.reveal() if passphrase else ""
+        if "\n" in phrase:
+            raise StepError("the passphrase has more than one line. Give only the passphrase.")
+        self._status_file.write_bytes(b"")
+        places = ("--homedir", str(self._home), "--status-file", str(self._status_file))
+        program = Program(
+            ["gpg", *places, *_ALWAYS, "--passphrase-fd", "0", *arguments],  # the first line of its input
+            self._home,
+            plain_environment() | {"LC_ALL": "C"},
+            [phrase],
+            self._should_stop,
+        )
+        self._deadline = time.monotonic() + _FREE_SECONDS
+        first_line = phrase.encode(errors="surrogateescape") + b"\n"
+        try:
+            with closing(program.stream(itertools.chain([first_line], self._earning(feed)))) as output:
+                yield from self._earning(output)
+        except Stopped:
+            if self._is_runaway():
+                raise StepError(
+                    "gpg was stopped: it worked on and on without a result. Check the file."
+                ) from None
+            raise
+        lines = self._status_file.read_bytes().decode(errors="replace").split("\n")
+        self.status = [line.split(" ")[1:] for line in lines if line.startswith("[GNUPG:] ")]
+        self.code = program.code
+        words = str(program.error_output).replace("gpg: ", "").splitlines()[-4:]
+        self.complaint = printable("; ".join(map(str.strip, words))) or f"it {program.ending}"
+
+    def _earning(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._deadline += len(chunk) / _BYTES_A_SECOND
+            yield chunk
+
+    def _should_stop(self) -> bool:
+        self._check_stop()
+        return self._is_runaway()
+
+    def _is_runaway(self) -> bool:
+        return time.monotonic() > self._deadline or self._status_file.stat().st_size > _MOST_STATUS
