@@ -1,0 +1,1 @@
+"""The web console and the JSON API. Like the commands, they parse, call and show."""

@@ -1,0 +1,4 @@
+"""One module for each part of the console. Each has two routers: `pages`, and `api` below /api.
+
+A page shows what its API route returns. Pages change nothing: their forms call the API, so it covers all that they do.
+"""

@@ -1,0 +1,5 @@
+"""Accounts."""
+
+from fastapi import APIRouter
+
+pages, api = APIRouter(), APIRouter()

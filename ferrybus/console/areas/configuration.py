@@ -1,0 +1,5 @@
+"""Configuration."""
+
+from fastapi import APIRouter
+
+pages, api = APIRouter(), APIRouter()

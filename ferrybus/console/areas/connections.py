@@ -1,0 +1,5 @@
+"""Connections."""
+
+from fastapi import APIRouter
+
+pages, api = APIRouter(), APIRouter()

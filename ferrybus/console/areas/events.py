@@ -1,0 +1,5 @@
+"""Events."""
+
+from fastapi import APIRouter
+
+pages, api = APIRouter(), APIRouter()

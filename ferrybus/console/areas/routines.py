@@ -1,0 +1,5 @@
+"""Routines."""
+
+from fastapi import APIRouter
+
+pages, api = APIRouter(), APIRouter()

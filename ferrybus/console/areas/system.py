@@ -1,0 +1,5 @@
+"""System."""
+
+from fastapi import APIRouter
+
+pages, api = APIRouter(), APIRouter()

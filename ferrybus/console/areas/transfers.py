@@ -1,0 +1,5 @@
+"""Transfers."""
+
+from fastapi import APIRouter
+
+pages, api = APIRouter(), APIRouter()

@@ -1,0 +1,53 @@
+"""What every route works with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from ferrybus.bus.events import Event, Level
+from ferrybus.bus.store import LogStore
+from ferrybus.bus.tail import Tail
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.text import printable
+from ferrybus.service.config import Config
+from ferrybus.transfer.context import Storage
+
+
+class NotFound(UsageError):
+    pass
+
+
+@dataclass(frozen=True)
+class Console:
+    """It keeps nothing that another node would need: that is in the log."""
+
+    storage: Storage  # with a connection of its own, so that a slow search cannot hold up the scheduler
+    in_force: Callable[[], Config]
+    node: str
+    tail: Tail
+    reload: Callable[[], None] = lambda: None  # has the service read its files now
+
+    @property
+    def log(self) -> LogStore:
+        return self.storage.log
+
+    @property
+    def config(self) -> Config:
+        return self.in_force()
+
+    async def record(
+        self, by: str, type: str, message: str, data: Mapping[str, Any] | None = None, level: Level = "info"
+    ) -> None:
+        """For an action whose own event does not name who did it."""
+        event = Event(type=type, message=printable(message), level=level, data={**(data or {}), "by": by})
+        await self.log.append([event])
+
+
+async def _console_of(request: Request) -> Console:
+    console: Console = request.app.state.console
+    return console
+
+
+TheConsole = Annotated[Console, Depends(_console_of)]

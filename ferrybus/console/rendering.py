@@ -1,0 +1,77 @@
+"""From data to a response. Templates escape everything, and names that are not UTF-8 survive both forms."""
+
+import json
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse, JSONResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from ferrybus import __version__
+from ferrybus.foundation.clock import timestamp
+from ferrybus.foundation.text import byte_size, count, printable
+
+_TONES = {
+    "good": "succeeded delivered working current serving healthy ok",
+    "bad": "failed failing error in_doubt missing dead silent dead_lettered refused",
+    "warn": "warning held blocked paused behind partial interrupted unfinished cancelled draining retrying",
+    "busy": "running pending queued watching",
+}
+_TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
+
+
+class Json(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
+
+
+def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    shared = {
+        "request": request,
+        "caller": getattr(request.state, "caller", None),
+        "console": request.app.state.console,
+    }
+    text = _templates().get_template(template).render(shared | values)
+    return HTMLResponse(text.encode(errors="backslashreplace"), status)
+
+
+def _time(moment: datetime | str | None, style: str = "") -> Markup:
+    """The page's script shows it in the reader's zone. `style` is `relative` or `exact`."""
+    if not moment:
+        return Markup("")
+    text = timestamp(datetime.fromisoformat(moment) if isinstance(moment, str) else moment)
+    layout = Markup('<time datetime="{}" data-style="{}">{} UTC</time>')
+    return layout.format(text, style, text[:19].replace("T", " "))
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ferrybus.console"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "time": _time,
+        "duration": _duration,
+        "size": byte_size,
+        "counted": count,
+        "number": "{:,}".format,
+        "printable": printable,
+        "tone": lambda state: _TONE_OF.get(state, "plain"),
+    }
+    environment.globals["version"] = __version__
+    return environment
