@@ -17,9 +17,14 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
 from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.routines.deadlines import ExpectSettings
+from ferrybus.routines.definition import RoutineSettings, TaskSettings
+from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.catalogue import REGISTRIES
 from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.groups import GroupSettings
+from ferrybus.service.housekeeping import HousekeepingSettings
+from ferrybus.service.settings import ServiceSettings
 from ferrybus.service.transfer_loading import ConnectionSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
@@ -35,13 +40,25 @@ _GENERAL = (
     (
         "Top level",
         RootSettings,
-        "Also `smtp` and, by name, `connections`, `groups`, `transfers`, `addins`, `inputs` and `monitors`.",
+        "Also `smtp`, `service`, `housekeeping` and, by name, `connections`, `groups`, `transfers`, `calendars`, "
+        "`routines`, `addins`, `inputs` and `monitors`.",
     ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
     ("Group", GroupSettings, "A plain list stands for `members`."),
-    ("Transfer", TransferSettings, "Also `source`, `destination` and the list `steps`."),
+    (
+        "Transfer",
+        TransferSettings,
+        "Also `source`, `destination`, the list `steps`, `schedule` and `expect`.",
+    ),
     ("Source", SourceSettings, _ENDPOINT),
     ("Destination", DestinationSettings, _ENDPOINT),
+    ("Schedule", ScheduleSettings, "One of these, or a list of them."),
+    ("Expect", ExpectSettings, "A transfer's deadline."),
+    ("Calendar", CalendarSettings, "Days on which a schedule does not run."),
+    ("Routine", RoutineSettings, "Also `schedule` and, by name, `tasks`."),
+    ("Task", TaskSettings, "Also `type`, and that task's keys."),
+    ("Service", ServiceSettings, "The section `service`."),
+    ("Housekeeping", HousekeepingSettings, "Each part also takes a `schedule`."),
     ("Addin", SubscriptionSettings, "Also `type`, and that addin's keys."),
     ("Input", InputSettings, "Also `type`, and that input's keys."),
     ("Mail server", SmtpSettings, "The section `smtp`."),

@@ -52,10 +52,13 @@ def pause(options: Namespace) -> int:
 def resume(options: Namespace) -> int:
     async def record() -> None:
         async with open_storage(read_state_folder(options.config), create=False) as storage:
-            event = await controls.resume(storage.log, options.name, current_user())
-        if event:
+            names = await controls.pauses(storage.log) if options.all else [options.name]
+            events = [await controls.resume(storage.log, name, current_user()) for name in names]
+        for event in filter(None, events):
             output.say_json(event.as_json()) if options.json else output.say(event.message)
-        else:
+        if not names:
+            output.complain("nothing is paused")
+        elif not (options.all or any(events)):
             _require_name(options)
             output.complain(f"{options.name} was not paused")
 

@@ -15,6 +15,9 @@ from ferrybus.service.catalogue import installed_types
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.connecting import try_connections
+from ferrybus.service.expiry import find_expiring
+from ferrybus.service.housekeeping import settings_of
+from ferrybus.service.housekeeping.settings import ExpirySettings
 from ferrybus.service.schema import json_schema
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
 from ferrybus.transfer.guarantee import state_guarantee
@@ -56,7 +59,18 @@ def check(options: Namespace) -> int:
             output.say(f"{name}: {expectation.describe()}")
         routines = f", {count(len(own), 'routine')}" if own else ""
         output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
-    return asyncio.run(_connect(config, as_json=options.json)) if options.connect else DONE
+    code = _show_expiring(config, as_json=options.json)
+    return max(code, asyncio.run(_connect(config, as_json=options.json))) if options.connect else code
+
+
+def _show_expiring(config: Config, *, as_json: bool) -> int:
+    notices = find_expiring(config, settings_of(config.routines, "expiry", ExpirySettings).warn_before)
+    for each in notices:
+        if as_json:
+            output.say_json({"transfer": each.transfer, "level": each.level, "message": each.message})
+        else:
+            output.complain(f"{each.level}: {each.transfer}: {each.message}", each.level)
+    return FAILED if any(each.level == "error" for each in notices) else DONE
 
 
 async def _connect(config: Config, *, as_json: bool) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from ferrybus.foundation.config_bytes import is_kept
 from ferrybus.foundation.errors import UsageError, describe, suggest
 from ferrybus.foundation.settings import Settings
 
@@ -129,7 +130,7 @@ def _import(module_name: str, plugins_folder: Path) -> ModuleType:
     if plugins_folder.is_dir() and str(plugins_folder) not in sys.path:
         sys.path.append(str(plugins_folder))  # last, so that plugins/csv.py cannot hide the standard module
     path = plugins_folder / f"{module_name}.py"
-    if not path.is_file():
+    if not (is_kept(path) or path.is_file()):
         return importlib.import_module(module_name)
     private_name = f"ferrybus_plugin_{abs(hash(path)):x}_{module_name}"
     if private_name not in sys.modules:

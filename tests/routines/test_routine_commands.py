@@ -98,3 +98,11 @@ def test_cancel_of_a_continuous_transfer_says_to_pause_it(project):
     )
     refusal = project.ferrybus("cancel", "t")
     assert (refusal.code, "`ferrybus pause t` stops it" in refusal.err) == (1, True)
+
+
+def test_resume_all_ends_every_pause(project):
+    project.write("ferrybus.yaml", write_routine(project, "a: {act}", top=config()))
+    assert [project.ferrybus("pause", name).code for name in "rt"] == [0, 0]
+    assert project.ferrybus("resume").code == 2
+    assert len(project.ferrybus("resume", "--all", "--json").json) == 2
+    assert project.ferrybus("status", "--json").json == []

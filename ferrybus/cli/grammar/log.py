@@ -44,8 +44,9 @@ def declare(command: Commands) -> None:
         help="replay from here (default: the start), or retry or drop only this event (default: all)",
     )
 
-    add = command("view", "view:view", "show the connections, batches or files that the log tells of")
-    add("table", choices=["connections", "batches", "files"])
+    add = command("view", "view:view", "show connections, batches, files or statistics")
+    add("table", choices=["connections", "batches", "files", "statistics"])
+    add("--by", choices=["minute", "hour", "day"], help="the period of statistics (default: hour)")
     add("--transfer", metavar="T", help="only this transfer's")
     add("--name", metavar="GLOB", help="of a connection or a file; also a file's id or SHA-256")
     add("--state", metavar="S", help="only those in this state, such as failed")

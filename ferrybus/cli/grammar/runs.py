@@ -28,7 +28,10 @@ def declare(command: Commands) -> None:
     add = command("pause", "controls:pause", "start no more runs of a routine or transfer until `resume`")
     add("name", metavar="NAME")
     add("--reason", metavar="TEXT", default="", help="recorded in the log")
-    command("resume", "controls:resume", "let a paused routine or transfer run again")("name", metavar="NAME")
+    command("resume", "controls:resume", "let a paused routine or transfer run again")
+    which = command.parser("resume").add_mutually_exclusive_group(required=True)
+    which.add_argument("name", metavar="NAME", nargs="?")
+    which.add_argument("--all", action="store_true", help="end every pause, as after a restore")
     add = command("cancel", "controls:cancel", "stop a run at a safe point")
     add("run", metavar="RUN", help="its id as `status` shows it, or the name of its routine or transfer")
 

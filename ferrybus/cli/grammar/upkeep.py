@@ -17,9 +17,3 @@ def declare(command: Commands) -> None:
     add("--key", metavar="FILE", type=Path, help="the private key of an encrypted backup")
     about = "the last %%Sequence%% number that transfer T has used; may be repeated"
     add("--sequence", metavar="T=N", action="append", default=[], help=about)
-
-    # `view` is declared with the other commands that read the log.
-    view = command.parser("view")
-    view.add_argument(
-        "--by", choices=["minute", "hour", "day"], help="the period of statistics (default: hour)"
-    )

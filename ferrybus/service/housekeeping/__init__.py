@@ -32,6 +32,7 @@ _SCHEDULES = {
     "content": _daily(30),
     "log": _daily(40),
     "versions": _daily(50),
+    "expiry": _daily(55),
     "statistics": {"every": 15 * 60},
 }
 
@@ -98,4 +99,10 @@ class _Reader(ScheduleReader):
         if not (settings and schedule):
             return None
         node = Node(name, "housekeeping", TaskSettings.model_construct(), {"": Chore(name, settings)})
-        return Routine(PREFIX + name, RoutineSettings.model_construct(), {name: node}, schedule)
+        return Routine(
+            PREFIX + name,
+            RoutineSettings.model_construct(),
+            {name: node},
+            schedule,
+            is_quiet=name == "statistics",
+        )

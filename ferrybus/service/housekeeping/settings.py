@@ -65,6 +65,11 @@ class VersionCleanerSettings(Settings):
     """How many of the newest stay, whatever their age."""
 
 
+class ExpirySettings(Settings):
+    warn_before: Age = 30 * DAY
+    """How long before a key expires the warnings begin, here and in `check`."""
+
+
 class StatisticsSettings(Settings):
     minutes: Annotated[Duration, _at_least(3600, "1h")] = 2 * DAY
     """How long the counts by minute stay."""
@@ -96,6 +101,8 @@ class HousekeepingSettings(Settings):
     """Deletes stored copies whose time is over. Daily at 04:30."""
     versions: VersionCleanerSettings = VersionCleanerSettings.model_construct()
     """Deletes old versions of the configuration. Daily at 04:50."""
+    expiry: ExpirySettings = ExpirySettings.model_construct()
+    """Reports the keys of steps that expire soon. Daily at 04:55."""
     statistics: StatisticsSettings = StatisticsSettings.model_construct()
     """Counts files, bytes and failures. Every 15 minutes."""
     backup: StateBackupSettings = StateBackupSettings.model_construct()

@@ -1,13 +1,11 @@
 """Loading a version of the configuration in a parent, with all that its workers would each have to import."""
 
-import io
 import pkgutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from typing import Any
 
 from ferrybus.foundation.config_bytes import as_they_were
@@ -29,7 +27,7 @@ def prepare(setup: Setup) -> Config:
     files, problems = setup.files, list[Problem]()
     config = None if files.contents else load_for_service(files.main, setup.without, files)
     _keep_modules_as_read(files)
-    with as_they_were(files.values | files.contents), _as_they_were_read(files):
+    with as_they_were(files.values | files.contents):
         config = config or read_config(files.main, problems, _Recorded(files.main, globs=files.globs))
         if problems:
             raise ConfigError(problems)
@@ -49,35 +47,6 @@ def _keep_modules_as_read(files: ConfigFiles) -> None:
         return loader.source_to_code(source, loader.path)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
-
-
-@contextmanager
-def _as_they_were_read(files: ConfigFiles) -> Iterator[None]:
-    """The disk may hold another version by now. Many readers take part, so this stands in below them all.
-
-    That is safe only here, in a process that does nothing else meanwhile.
-    """
-    known = files.values | files.contents
-    originals = {name: getattr(Path, name) for name in ("open", "exists", "is_file")}
-
-    def open_file(path: Path, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        if str(path) not in known or mode not in ("r", "rb"):
-            return originals["open"](path, mode, *arguments, **options)
-        content = io.BytesIO(known[str(path)])
-        return content if mode == "rb" else io.TextIOWrapper(content, options.get("encoding"))
-
-    stand_ins: dict[str, Any] = {
-        "open": open_file,
-        "exists": lambda path, **options: str(path) in known or originals["exists"](path, **options),
-        "is_file": lambda path, **options: str(path) in known or originals["is_file"](path, **options),
-    }
-    try:
-        for name, stand_in in stand_ins.items():
-            setattr(Path, name, stand_in)
-        yield
-    finally:
-        for name, original in originals.items():
-            setattr(Path, name, original)
 
 
 def _warm_up(config: Config, routines: Collection[str]) -> None:

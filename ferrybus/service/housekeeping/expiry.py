@@ -1,0 +1,13 @@
+"""The daily look at keys that expire soon."""
+
+from ferrybus.foundation.text import count
+from ferrybus.routines.tasks.base import TaskContext, TaskResult
+from ferrybus.service.expiry import record_expiring
+from ferrybus.service.housekeeping.settings import ExpirySettings
+from ferrybus.service.performing import Performer
+
+
+async def run(performer: Performer, settings: ExpirySettings, context: TaskContext) -> TaskResult:
+    notices = await record_expiring(performer.config, performer.storage.log, settings.warn_before)
+    message = f"found {count(len(notices), 'key')} to renew"
+    return TaskResult("succeeded" if notices else "empty", message, {"keys": len(notices)})
