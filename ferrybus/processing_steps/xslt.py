@@ -5,38 +5,57 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from ferrybus.foundation.connection_data import pieces_of
 from ferrybus.foundation.errors import SettingError, suggest
-from ferrybus.foundation.macros import check_macros, expand
-from ferrybus.foundation.settings import LocalPath, Settings, Size
+from ferrybus.foundation.macros import PLAIN_PERCENT, check_macros, expand
+from ferrybus.foundation.plugins import Extra
+from ferrybus.foundation.settings import Duration, LocalPath, Settings, Size
 from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import File, Output, Step, StepContext, StepError
 
 if TYPE_CHECKING:
+    from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
     from ferrybus.processing_steps.xslt_engine.transform import Transform
+
+SAXON = Extra("saxon", "saxonche")
+
+
+def _data_as_plain_text(given: object) -> object:
+    """A % in a connection's data opens no macro."""
+    if not isinstance(given, str):
+        return given
+    pieces = enumerate(pieces_of(given))
+    return "".join(piece.replace("%", PLAIN_PERCENT) if index % 2 else piece for index, piece in pieces)
+
+
+Parameter = Annotated[str, BeforeValidator(_data_as_plain_text), AfterValidator(check_macros)]
 
 
 class XsltSettings(Settings):
     stylesheet: LocalPath
-    """An XSLT 1.0 stylesheet on this machine."""
+    """A stylesheet on this machine. XSLT 2.0 and 3.0 need the extra `saxon`."""
 
-    parameters: dict[str, Annotated[str, AfterValidator(check_macros)]] = Field(default_factory=dict)
-    """Texts for the sheet's top-level `xsl:param` elements, by name. They may hold macros."""
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    """Texts for the sheet's top-level `xsl:param` elements, by name. They may hold macros and `{CP:xpath}`."""
 
     max_size: Annotated[Size, Field(gt=0)] = Field(default="64MiB", validate_default=True)
     """A larger file fails without being read, and smaller ones run at once only up to this sum.
     A transformation can need 25 times its file's size in memory."""
 
+    timeout: Annotated[Duration, Field(gt=0)] = Field(default="10m", validate_default=True)
+    """A file fails if an XSLT 2.0 or 3.0 sheet works longer on it."""
+
 
 class Xslt(Step):
-    """Transforms XML with an XSLT 1.0 stylesheet."""
+    """Transforms XML with an XSLT 1.0, 2.0 or 3.0 stylesheet."""
 
     settings: XsltSettings
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
-        self._transform: Transform | None = None
+        self._transform: Transform | SaxonTransform | None = None
         self._lock = threading.Lock()
         self._room = threading.Condition()
         self._bytes_in_work = 0
@@ -55,9 +74,9 @@ class Xslt(Step):
             transform = self._transform = self._transform or self._load()
         parameters = {name: expand(text, context.macros) for name, text in self.settings.parameters.items()}
         with self._room_for(file.size):
-            content, codec = transform.run(file, parameters)
+            outputs = transform.run(file, parameters, context.check_stop)
         context.details["stylesheet"] = str(self.settings.stylesheet)
-        yield Output(file.name, content, codec)
+        yield from outputs
 
     @contextmanager
     def _room_for(self, size: int) -> Iterator[None]:
@@ -72,15 +91,38 @@ class Xslt(Step):
                 self._bytes_in_work -= size
                 self._room.notify_all()
 
-    def _load(self) -> "Transform":
-        from ferrybus.processing_steps.xslt_engine.transform import Transform
+    def _engine(self) -> "Transform | SaxonTransform":
+        from ferrybus.processing_steps.xslt_engine.sheet import Sheet, refusal, version_of
 
-        transform = Transform(self.settings.stylesheet)
+        sheet = Sheet(self.settings.stylesheet)
+        if (later := sheet.later_root()) is None:
+            from ferrybus.processing_steps.xslt_engine.transform import Transform
+
+            return Transform(sheet)
+        if not SAXON.is_installed:
+            raise refusal(
+                later,
+                f"this is XSLT {version_of(later)}, which needs an extra. "
+                f"In ferrybus's folder: pip install '.[{SAXON.name}]'",
+            )
+        from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
+
+        return SaxonTransform(
+            sheet, timeout=self.settings.timeout, memory=2**30 + 40 * self.settings.max_size
+        )
+
+    def _load(self) -> "Transform | SaxonTransform":
+        transform = self._engine()
         for name in self.settings.parameters:
             if name not in transform.parameters:
                 raise SettingError(
                     "parameters",
                     f"{self.settings.stylesheet} has no top-level xsl:param '{name}' that can be set. "
                     f"{suggest(name, transform.parameters)}",
+                )
+        for name in transform.required:
+            if name not in self.settings.parameters:
+                raise SettingError(
+                    "parameters", f"{self.settings.stylesheet} needs a value for '{name}'. Add it."
                 )
         return transform

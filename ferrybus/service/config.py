@@ -12,7 +12,7 @@ from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoin
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
-from ferrybus.foundation.connection_data import ConnectionData
+from ferrybus.foundation.connection_data import ConnectionData, Filled
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings
@@ -25,7 +25,7 @@ from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
-from ferrybus.service.config_files import ConfigFiles
+from ferrybus.service.config_files import ConfigFiles, texts_in
 from ferrybus.service.inputs import Input
 from ferrybus.service.settings import ServiceSettings
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
@@ -74,7 +74,8 @@ class EndpointConfig:
 class StepConfig:
     type: str
     step: Step
-    section: Section
+    section: Section  # with connection data filled in
+    member: str = ""  # of the source group, if the step reads its data
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class TransferConfig:
     name: str
     settings: TransferSettings
     sources: Mapping[str, tuple[EndpointConfig, SourceSettings]]  # by member; under "" if it is no group
-    steps: Sequence[StepConfig]
+    steps: Sequence[StepConfig]  # in order, and those that read a member's data once for each member
     destinations: Mapping[str, tuple[EndpointConfig, DestinationSettings]]  # likewise
     members_at_once: int
     section: Section
@@ -157,6 +158,13 @@ class Config:
     )  # the named things as they stand in the files
     as_read: ConfigFiles = field(kw_only=True)
 
+    def __post_init__(self) -> None:
+        """A stylesheet that connection data names is part of the configuration too."""
+        for step in (step for transfer in self.transfers.values() for step in transfer.steps):
+            for key, text in texts_in(step.section):
+                if isinstance(text, Filled):
+                    self.as_read.named_by(key, text)
+
     @cached_property
     def version(self) -> str:
         return self.as_read.version
@@ -200,7 +208,7 @@ class Config:
             member: Destination(there.connect(), there.base, settings)
             for member, (there, settings) in config.destinations.items()
         }
-        steps, parts = [(each.type, each.step) for each in config.steps], []
+        parts = []
         for member, (here, settings) in config.sources.items():
             same = not member and "" in destinations and config.destinations[""][0] is here
             connection = destinations[""].connection if same and here.type != "file" else here.connect()
@@ -210,7 +218,7 @@ class Config:
                     name,
                     config.settings,
                     source,
-                    steps,
+                    [(each.type, each.step) for each in config.steps if each.member in ("", member)],
                     destinations,
                     self._reconnect,
                     member,

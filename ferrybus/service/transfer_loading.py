@@ -1,6 +1,7 @@
 """Reading the sections `connections`, `groups` and `transfers`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
 from ferrybus.foundation.connection_data import ConnectionData, DataError, fill
 from ferrybus.foundation.errors import Problem, describe, suggest
 from ferrybus.foundation.macros import as_text, check_macros
+from ferrybus.foundation.plugins import PluginError
 from ferrybus.foundation.secrets import CONNECTION
 from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings
 from ferrybus.foundation.validation import S, fields_of, validate
@@ -21,6 +23,7 @@ from ferrybus.service.config import (
     StepConfig,
     TransferConfig,
 )
+from ferrybus.service.config_files import texts_in
 from ferrybus.service.groups import GroupSettings
 from ferrybus.service.section_reader import SectionReader, misspelling
 from ferrybus.transfer.definition import MEMBERS_AT_ONCE
@@ -252,13 +255,86 @@ class TransferReader(SectionReader):
         if not isinstance(items, Items):
             self._complain(parts.where("steps"), "steps: must be a list. Start each step with '- '.")
             return None
-        steps = []
+        built: list[StepConfig | None] = []
         for item, position in zip(items, items.positions, strict=True):
             section = self._as_section(item, position, "a step, such as '- {type: passthrough}',")
-            loaded = None if section is None else self._plugin(STEPS, section, [])
-            if section and loaded:
-                try:
-                    steps.append(StepConfig(str(section["type"]), loaded[0](loaded[1]), section))
-                except Exception as error:
-                    self._complain(position, f"cannot set up this step: {describe(error)}")
-        return steps if len(steps) == len(items) else None
+            if section is None:
+                built.append(None)
+            elif any("{CP:" in str(getattr(text, "written", text)) for _, text in texts_in(section)):
+                built += self._steps_with_data(section, parts)
+            else:
+                built.append(self._step(section))
+        return [each for each in built if each] if all(built) else None
+
+    def _step(self, section: Section, member: str = "") -> StepConfig | None:
+        if (loaded := self._plugin(STEPS, section, [])) is None:
+            return None
+        try:
+            return StepConfig(str(section["type"]), loaded[0](loaded[1]), section, member)
+        except Exception as error:
+            self._complain(section.position, f"cannot set up this step: {describe(error)}")
+            return None
+
+    def _steps_with_data(self, section: Section, parts: Section) -> Iterator[StepConfig | None]:
+        """One for each member of a source group, or else just one."""
+        if (name := self._data_for_step(section, parts)) is None:
+            yield None
+            return
+        with suppress(PluginError):  # reported with the step's other mistakes
+            model = STEPS.load(str(section.get("type")), self._folder).settings_model()
+            section = section if "connection" in fields_of(model) else section.split({"connection"})[1]
+        group = self.groups.get(name)
+        for point in group.members if group else [name]:
+            filled = (
+                fill(section, point, self.points[point], self._problems) if point in self.points else None
+            )
+            step = filled and self._step(filled, point if group else "")
+            yield step or None
+            if filled and not step:
+                return  # the other members would most likely repeat the mistake
+
+    def _data_for_step(self, step: Section, parts: Section) -> str | None:
+        """The connection, or the source's group, that `{CP:xpath}` reads. None after a mistake."""
+        source, destination = (_connection_of(parts.get(key)) for key in ("source", "destination"))
+        known, position = self._named["connections"], step.where("connection")
+        if "connection" in step:
+            if (name := self._text(step, "connection")) is None:
+                return None
+            names = [name]
+        elif source in self.groups:
+            names = [source]
+        else:
+            names = [each for each in dict.fromkeys((source, destination)) if self._may_have_data(each)]
+        if destination in names and destination in self.groups:
+            problem = (
+                f"a step cannot read the data of the group '{destination}': steps run once, before the file is "
+                "sent to the members. Write a transfer for each member, or name another 'connection' in the step."
+            )
+        elif len(names) > 1:
+            problem = (
+                f"{{CP:...}} could read '{source}' or '{destination}'. Name one as the step's 'connection'."
+            )
+        elif not names:
+            problem = "{CP:...} finds no data on either side. Name a 'connection' with data in the step."
+        elif names[0] in self.groups and names[0] != source:
+            problem = (
+                f"connection: the group '{names[0]}' is not this transfer's source. Name one connection."
+            )
+        elif names[0] not in known and names[0] not in self.groups and self._saw_every_name:
+            problem = f"there is no connection '{names[0]}'. {suggest(names[0], known)}"
+        else:
+            return names[0]
+        self._complain(position, problem)
+        return None
+
+    def _may_have_data(self, name: str) -> bool:
+        """So may one that has a mistake of its own."""
+        group = self.groups.get(name)
+        return bool(name) and any(
+            self.points.get(each, True) for each in (group.members if group else [name])
+        )
+
+
+def _connection_of(side: object) -> str:
+    name = side.get("connection") if isinstance(side, Section) else None
+    return name if isinstance(name, str) else ""

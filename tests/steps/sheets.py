@@ -1,10 +1,13 @@
 """Small stylesheets for tests."""
 
+import re
+
 from ferrybus.processing_steps import File
 from tests.steps.running import make_step, run_step
 
 XSL = 'xmlns:xsl="http://www.w3.org/1999/XSL/Transform"'
 TEXT = '<xsl:output method="text"/>'
+VERSION = "1.0"  # what `write` puts in place of 1.0, so that one test serves both engines
 
 
 def sheet(body=None, top="", root='version="1.0"'):
@@ -19,6 +22,7 @@ def value(expression):
 
 def write(path, text, codec="utf-8"):
     path.parent.mkdir(parents=True, exist_ok=True)
+    text = re.sub(r'(<xsl:stylesheet [^>]*version=|xsl:version=)"1\.0"', rf'\1"{VERSION}"', text)
     path.write_bytes(text.encode(codec))
 
 

@@ -8,10 +8,17 @@ import pytest
 from lxml import etree
 
 from ferrybus.processing_steps import File, StepError
+from tests.steps import sheets
 from tests.steps.running import run_step
 from tests.steps.sheets import TEXT, XSL, sheet, transform, value, write, xslt
 
 ECHO = sheet(value("."), TEXT)
+
+
+@pytest.fixture(autouse=True, params=["lxml", "saxon"])
+def engine(request, monkeypatch):
+    monkeypatch.setattr(sheets, "VERSION", {"lxml": "1.0", "saxon": "2.0"}[request.param])
+    return request.param
 
 
 @pytest.mark.parametrize(
@@ -25,10 +32,11 @@ ECHO = sheet(value("."), TEXT)
     ],
 )
 @pytest.mark.parametrize("method", ["xml", "text"])
-def test_the_bytes_are_what_the_sheet_asks_for(tmp_path, method, encoding, codec, mark):
+def test_the_bytes_are_what_the_sheet_asks_for(tmp_path, engine, method, encoding, codec, mark):
     step = xslt(tmp_path, sheet("<o>ä€&amp;</o>", f'<xsl:output method="{method}" encoding="{encoding}"/>'))
     output = run_step(step, File.of("a.xml", b"<a/>"))
     text = "ä€&" if method == "text" else f'<?xml version="1.0" encoding="{encoding}"?>\n<o>ä€&amp;</o>\n'
+    text = text if engine == "lxml" else text.replace("\n", "")
     assert (output.read(), output.encoding) == (mark + text.encode(codec), codec)
 
 
@@ -233,8 +241,8 @@ def test_nothing_is_fetched_from_the_network(tmp_path):
             '<o/><xsl:message>note</xsl:message><xsl:message terminate="yes">No\n IBAN</xsl:message>',
             " stopped: No IBAN$",
         ),
-        ("<o><xsl:for-each select=\"'a'\"/></o>", ", line 3: .*node set"),
-        ('<xsl:apply-templates select="."/>', ", line 3: .*infinite template recursion"),
+        ('<xsl:element name="{1 + count(a)}"/>', ", line 3: .*(not a valid QName|[iI]nvalid element name)"),
+        ('<o><xsl:apply-templates select="."/></o>', ", line 3: .*infinite (template )?recursion"),
     ],
 )
 def test_a_sheet_that_stops_fails_the_file_with_its_reason(tmp_path, body, message):
@@ -254,7 +262,7 @@ def test_only_a_text_result_may_be_without_an_element(tmp_path):
 
 def test_a_computed_number_is_never_delivered_with_an_exponent(tmp_path):
     payload = "<a><n>1500000000.25</n><n>1500000000.25</n></a>"
-    for expression in ("sum(//n)", "0.1 + 0.2 - 0.3"):
+    for expression in ("sum(//n)", "number(0.1) + 0.2 - 0.3"):
         with pytest.raises(StepError, match="format-number"):
             transform(xslt(tmp_path, sheet(value(expression), TEXT)), payload)
     formatted = sheet(value("format-number(sum(//n), '0.00')"), TEXT)

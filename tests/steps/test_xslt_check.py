@@ -89,14 +89,14 @@ def test_declarations_that_cannot_work_are_refused(tmp_path, top, cause):
         xslt(tmp_path, sheet("<o/>", top, PREFIXES))
 
 
-@pytest.mark.parametrize("newer", [sheet(root='version="2.0"'), f'<o {XSL} xsl:version="3.0"/>'])
+@pytest.mark.parametrize("unknown", [sheet(root='version="4.0"'), f'<o {XSL} xsl:version="1,0"/>'])
 @pytest.mark.parametrize("link", ["include", "import"])
-def test_a_later_version_is_refused_wherever_it_stands(tmp_path, newer, link):
-    with pytest.raises(SettingError, match=r"main\.xsl, line 1: this is XSLT [23]\.0"):
-        xslt(tmp_path, newer)
+def test_an_unknown_version_is_refused_wherever_it_stands(tmp_path, unknown, link):
+    with pytest.raises(SettingError, match=r"main\.xsl, line 1: XSLT ... cannot be run"):
+        xslt(tmp_path, unknown)
     write(tmp_path / "lib/near.xsl", sheet(top=f'<xsl:{link} href="far.xsl"/>'))
-    write(tmp_path / "lib/far.xsl", newer)
-    with pytest.raises(SettingError, match=r"far\.xsl, line 1: this is XSLT [23]\.0"):
+    write(tmp_path / "lib/far.xsl", unknown)
+    with pytest.raises(SettingError, match=r"far\.xsl, line 1: XSLT ... cannot be run"):
         xslt(tmp_path, sheet("<o/>", f'<xsl:{link} href="lib/near.xsl"/>'))
 
 

@@ -1,1 +1,1 @@
-"""XSLT 1.0 on lxml: reading a sheet, refusing what would run wrongly, running it, writing the result."""
+"""Reading a sheet, refusing what would run wrongly, running it on lxml or in `saxon/`, writing the result."""

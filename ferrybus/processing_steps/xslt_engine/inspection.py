@@ -15,15 +15,15 @@ from ferrybus.processing_steps.xslt_engine.sheet import (
     LookupRefused,
     Sheet,
     as_url,
+    expanded,
     refusal,
 )
 from ferrybus.processing_steps.xslt_engine.xpath import Call, expressions_in_template, uses_in
 
-_MICROSOFT = "urn:schemas-microsoft-com:xslt"
+MICROSOFT = "urn:schemas-microsoft-com:xslt"
 _EXSLT_COMMON = "http://exslt.org/common"
 _EXSLT_FUNCTION = "{http://exslt.org/functions}function"
 _EXSLT_RESULT = "{http://exslt.org/functions}result"
-_XML = "http://www.w3.org/XML/1998/namespace"
 _WRITERS = {
     f"{{{_EXSLT_COMMON}}}document",
     "{http://icl.com/saxon}output",
@@ -31,26 +31,14 @@ _WRITERS = {
     "{http://www.jclark.com/xt}document",
 }
 _REWRITE = "Rewrite it in XSLT 1.0, with EXSLT where needed."
+_LATER = 'If it is of a later XSLT, mark the sheet version="2.0" or "3.0".'
 
 
 def inspect_sheet(sheet: Sheet) -> None:
     """Raise SettingError for the first thing that cannot run rightly."""
-    for root in sheet.roots.values():  # first, because a later version explains all else that is found
-        _check_version(root, root.get("version" if root.tag in ROOTS else f"{XSL}version"))
     inspector = _Inspector(sheet)
     for root in sheet.roots.values():
         inspector.visit(root, frozenset())
-
-
-def expanded(element: Element, name: str) -> str:
-    """`{namespace}local` for a name as it is written at `element`."""
-    prefix, colon, local = name.strip().rpartition(":")
-    if not colon:
-        return local
-    namespace = _XML if prefix == "xml" else element.nsmap.get(prefix)
-    if namespace is None:
-        raise refusal(element, f"the prefix of '{name}' is not declared. Add xmlns:{prefix} to the sheet.")
-    return f"{{{namespace}}}{local}"
 
 
 class _Inspector:
@@ -74,11 +62,11 @@ class _Inspector:
         children = list(element.iterchildren("*"))
         if name.namespace == XSL_NAMESPACE:
             self._check_instruction(element, name.localname)
-        elif name.namespace == _MICROSOFT:
-            raise refusal(element, f"{_shown(element)} is an extension of Microsoft's. {_REWRITE}")
+        elif name.namespace == MICROSOFT:
+            raise refusal(element, f"{shown(element)} is an extension of Microsoft's. {_REWRITE}")
         elif element.tag == _EXSLT_FUNCTION and name.namespace not in extensions:
             raise refusal(
-                element, f"{_shown(element)} needs its prefix in extension-element-prefixes. Add it."
+                element, f"{shown(element)} needs its prefix in extension-element-prefixes. Add it."
             )
         elif element.tag in (_EXSLT_FUNCTION, _EXSLT_RESULT):
             self._check_expression(element, element.get("select", "."))
@@ -94,14 +82,14 @@ class _Inspector:
 
     def _check_instruction(self, element: Element, name: str) -> None:
         if name not in vocabulary.ELEMENTS:
-            raise refusal(element, f"xsl:{name} is not part of XSLT 1.0. {_REWRITE}")
+            raise refusal(element, f"xsl:{name} is not part of XSLT 1.0. {_LATER}")
         for attribute, value in element.items():
             if (name, attribute) in vocabulary.EXPRESSIONS:
                 self._check_expression(element, value)
             elif (name, attribute) in vocabulary.TEMPLATES:
                 self._check_template(element, value)
             elif attribute not in vocabulary.ELEMENTS[name] and not attribute.startswith("{"):
-                raise refusal(element, f"xsl:{name} has no attribute '{attribute}' in XSLT 1.0. {_REWRITE}")
+                raise refusal(element, f"xsl:{name} has no attribute '{attribute}' in XSLT 1.0. {_LATER}")
         if re.search(r"[#\s]", mode := element.get("mode", "").strip()):
             raise refusal(element, f'mode="{mode}" needs XSLT 2.0. Name one mode.')
         called = element.get("name", "")
@@ -119,7 +107,7 @@ class _Inspector:
             if name == attribute:
                 self._check_template(element, value)
             elif name not in vocabulary.ON_RESULT_ELEMENTS:
-                raise refusal(element, f"the attribute xsl:{name} is not part of XSLT 1.0. {_REWRITE}")
+                raise refusal(element, f"the attribute xsl:{name} is not part of XSLT 1.0. {_LATER}")
             elif name == "version":
                 _check_version(element, value)
 
@@ -135,9 +123,9 @@ class _Inspector:
         try:
             etree.XPath(expression)
         except etree.XPathSyntaxError:
-            shown = " ".join(expression.split())
+            written = " ".join(expression.split())
             raise refusal(
-                element, f'"{shown}" is not XPath 1.0. Correct it, without XPath 2.0 syntax.'
+                element, f'"{written}" is not XPath 1.0. Correct it, without XPath 2.0 syntax.'
             ) from None
         uses = uses_in(expression)
         for call in uses.calls:
@@ -153,8 +141,8 @@ class _Inspector:
         if ":" in call.name:
             self._check_extension_call(element, call)
         elif call.name not in vocabulary.FUNCTIONS:
-            if not _is_guarded(element, call.name):
-                raise refusal(element, f"{call.name}() is not a function of XSLT 1.0. {_REWRITE}")
+            if not is_guarded(element, call.name):
+                raise refusal(element, f"{call.name}() is not a function of XSLT 1.0. {_LATER}")
         elif (given := len(call.arguments)) not in vocabulary.FUNCTIONS[call.name]:
             raise refusal(
                 element, f"{call.name}() cannot take {given} arguments in XSLT 1.0. Correct the call."
@@ -175,36 +163,33 @@ class _Inspector:
         namespace, _, local = name[1:].rpartition("}")
         if name in self._own_functions or vocabulary.is_available("function", namespace, local):
             return
-        if _is_guarded(element, call.name):
+        if is_guarded(element, call.name):
             return
-        if namespace != _MICROSOFT:
+        if namespace != MICROSOFT:
             raise refusal(element, f"{call.name}() of {namespace} is not available. {_REWRITE}")
         fix = f"Use node-set() of {_EXSLT_COMMON}, which does the same." if local == "node-set" else _REWRITE
         raise refusal(element, f"{call.name}() is an extension of Microsoft's. {fix}")
 
 
-def _check_version(element: Element, version: str | None) -> None:
-    if version is None:
-        raise refusal(element, 'the sheet states no version. Add version="1.0".')
+def _check_version(element: Element, version: str) -> None:
     if version not in ("1.0", "1.1"):
         raise refusal(
             element,
-            f"this is XSLT {version}, and only XSLT 1.0 can be run. "
-            'If the sheet needs nothing newer, mark it version="1.0".',
+            f"this is XSLT {version}, in a sheet marked 1.0. Give the root that version.",
         )
 
 
 def _fallbacks_of_extension(element: Element, name: etree.QName) -> list[Element]:
     if name.text in _WRITERS:
-        raise refusal(element, f"{_shown(element)} writes a file, which a sheet may not do. Remove it.")
+        raise refusal(element, f"{shown(element)} writes a file, which a sheet may not do. Remove it.")
     fallbacks = element.findall(f"{XSL}fallback")
     is_known = vocabulary.is_available("element", name.namespace or "", name.localname)
-    if not (is_known or fallbacks or _is_guarded(element, _shown(element))):
-        raise refusal(element, f"the extension {_shown(element)} is not available. {_REWRITE}")
+    if not (is_known or fallbacks or is_guarded(element, shown(element))):
+        raise refusal(element, f"the extension {shown(element)} is not available. {_REWRITE}")
     return fallbacks
 
 
-def _is_guarded(element: Element, name: str) -> bool:
+def is_guarded(element: Element, name: str) -> bool:
     """Whether a portable sheet uses `name` only in a branch that is taken where it exists."""
     test = re.compile(
         rf"""\s*(function|element)-available\s*\(\s*["']{re.escape(name)}["']\s*\)\s*(and\b.*)?""", re.S
@@ -221,5 +206,5 @@ def _local_variables(element: Element) -> Iterator[str]:
             yield expanded(earlier, earlier.get("name", ""))
 
 
-def _shown(element: Element) -> str:
+def shown(element: Element) -> str:
     return f"{element.prefix or ''}:{etree.QName(element).localname}".lstrip(":")

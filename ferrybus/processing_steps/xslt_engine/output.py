@@ -1,15 +1,16 @@
 """Turning a result into the bytes that xsl:output asks for.
 
 libxslt writes a character reference for whatever the encoding lacks, even in plain text and comments,
-where that is other text. So it is made to write UTF-8, and the encoding is done here.
+where that is other text. Saxon knows few code pages. So both write UTF-8, and the encoding is done here.
 """
 
 import re
+from collections.abc import Mapping, Sequence
 
 from ferrybus.processing_steps.base import StepError
 from ferrybus.processing_steps.charsets import MARKS, can_encode, character_name, find_charset, label
 from ferrybus.processing_steps.declarations import rename_encoding
-from ferrybus.processing_steps.xslt_engine.sheet import Sheet, refusal
+from ferrybus.processing_steps.xslt_engine.sheet import YES, Sheet, expanded, refusal
 
 _NOT_ELEMENTS = r"<!--.*?(?:-->|\Z)|<\?[^>]*|<!DOCTYPE[^>]*"
 _ELEMENT_OR_NOT = re.compile(rf"{_NOT_ELEMENTS}|(<[^\W\d])", re.S)
@@ -22,28 +23,43 @@ _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _HTML_START = re.compile(r"\s*+(?:(?><!.*?>)\s*+)*+<html\b", re.S | re.I)
 
 
+METHODS = ("xml", "html", "text")
+LATER_METHODS = (*METHODS, "xhtml", "json", "adaptive")
+
+
+def declared_formats(sheet: Sheet, methods: Sequence[str]) -> dict[str, dict[str, str]]:
+    """The attributes of xsl:output that are in force, by its name. The usual one has an empty name."""
+    formats: dict[str, dict[str, str]] = {"": {}}
+    for output in sheet.declarations("output"):
+        attributes = formats.setdefault(expanded(output, output.get("name", "")), {})
+        attributes.update(output.items())
+        try:
+            OutputFormat(attributes, methods)
+        except ValueError as error:
+            raise refusal(output, str(error)) from None
+    return formats
+
+
 class OutputFormat:
-    def __init__(self, sheet: Sheet) -> None:
-        self._method: str | None = None
-        self.encoding = "UTF-8"
+    """Raises ValueError for a method or an encoding that does not exist."""
+
+    def __init__(self, attributes: Mapping[str, str], methods: Sequence[str]) -> None:
+        self.method = attributes.get("method")
+        if self.method not in (None, *methods):
+            raise ValueError(f"'{self.method}' is no output method. Use one of {', '.join(methods)}.")
+        self.encoding = attributes.get("encoding", "UTF-8").strip()
         self._charset = find_charset(self.encoding)
-        for output in sheet.declarations("output"):
-            self._method = output.get("method", self._method)
-            if self._method not in (None, "xml", "html", "text"):
-                raise refusal(output, f"'{self._method}' is no output method. Use xml, html or text.")
-            self.encoding = output.get("encoding", self.encoding).strip()
-            try:
-                self._charset = find_charset(self.encoding)
-            except ValueError as error:
-                raise refusal(output, str(error)) from None
         self.codec = self._charset.ordered
+        asked = attributes.get("byte-order-mark")
+        is_marked = self._charset.marked if asked is None else asked.strip() in YES
+        self._mark = MARKS.get(self.codec, b"") if is_marked else b""
 
     def encode(self, text: str) -> bytes:
-        mark = MARKS[self.codec] if self._charset.marked else b""
-        if self._method != "text":
+        is_plain = self.method in ("text", "json", "adaptive")
+        if not is_plain:
             text = self._as_markup(text)
         try:
-            return mark + text.encode(self.codec, "strict" if self._method == "text" else "xmlcharrefreplace")
+            return self._mark + text.encode(self.codec, "strict" if is_plain else "xmlcharrefreplace")
         except UnicodeEncodeError as error:
             raise self._lacking(text, error.start, "plain text") from None
 
@@ -58,7 +74,7 @@ class OutputFormat:
             text = rename_encoding(text, self.encoding if self.encoding.upper() == name.upper() else name)
         if can_encode(text, self.codec):
             return text
-        is_html = self._method == "html" or (self._method is None and _HTML_START.match(text))
+        is_html = self.method == "html" or (self.method is None and _HTML_START.match(text))
         return (_HTML_PARTS if is_html else _XML_PARTS).sub(self._ready_for_references, text)
 
     def _ready_for_references(self, part: re.Match[str]) -> str:

@@ -1,18 +1,22 @@
 """A stylesheet with all that it includes and imports, read once."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from lxml import etree
 
+from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element, XmlError, parse_xml
 
 XSL_NAMESPACE = "http://www.w3.org/1999/XSL/Transform"
 XSL = f"{{{XSL_NAMESPACE}}}"
+_XML = "http://www.w3.org/XML/1998/namespace"
+YES = ("yes", "true", "1")
 ROOTS = (f"{XSL}stylesheet", f"{XSL}transform")
 
 
@@ -38,6 +42,24 @@ def refusal(element: Element, cause: str) -> SettingError:
     return SettingError("stylesheet", f"{path}, line {element.sourceline}: {cause}")
 
 
+def expanded(element: Element, name: str) -> str:
+    """`{namespace}local` for a name as it is written at `element`."""
+    if name.strip().startswith("Q{"):
+        return name.strip()[1:].removeprefix("{}")
+    prefix, colon, local = name.strip().rpartition(":")
+    if not colon:
+        return local
+    namespace = _XML if prefix == "xml" else element.nsmap.get(prefix)
+    if namespace is None:
+        raise refusal(element, f"the prefix of '{name}' is not declared. Add xmlns:{prefix} to the sheet.")
+    return f"{{{namespace}}}{local}"
+
+
+def version_of(root: Element) -> str | None:
+    version = root.get("version" if root.tag in ROOTS else f"{XSL}version")
+    return version and re.sub(r"^(\d)(\.0*)?$", r"\1.0", version.strip())
+
+
 class Sheet:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -50,11 +72,26 @@ class Sheet:
     def declarations(self, name: str) -> Iterator[Element]:
         return (element for element in self.top_level if element.tag == XSL + name)
 
+    def later_root(self) -> Element | None:
+        """The first of its files that is in XSLT 2.0 or 3.0."""
+        for root in self.roots.values():
+            if (version := version_of(root)) is None:
+                raise refusal(root, 'the sheet states no version. Add version="1.0".')
+            if version not in ("1.0", "1.1", "2.0", "3.0"):
+                raise refusal(root, f'XSLT {version} cannot be run. Write version="1.0", "2.0" or "3.0".')
+        return next((root for root in self.roots.values() if version_of(root) in ("2.0", "3.0")), None)
+
     def lookup(self, url: str) -> bytes:
         """The document that `url` names, if a sheet may read it."""
-        path, folder = path_of(url), self.path.parent
-        if path in self.sources:
+        if (path := path_of(url)) in self.sources:
             return self.sources[path]
+        try:
+            return etree.tostring(parse_xml(self.lookup_file(url, "document")), encoding="utf-8")
+        except XmlError as error:
+            raise LookupRefused(f"document() cannot read {path}, {error}") from None
+
+    def lookup_file(self, url: str, function: str) -> bytes:
+        path, folder = path_of(url), self.path.parent
         if (
             path is None
             or not path.is_relative_to(folder)
@@ -62,21 +99,20 @@ class Sheet:
             or any(part.startswith(".") for part in path.relative_to(folder).parts)
         ):
             raise LookupRefused(
-                f"document() may not read {printable(str(path or url))}. "
+                f"{function}() may not read {printable(str(path or url))}. "
                 f"A lookup file must be in or below {folder}, not hidden, and named relative to the sheet."
             )
         if not os.path.isfile(path):
-            raise LookupRefused(f"document() asks for {printable(str(path))}, and there is no such file.")
+            raise LookupRefused(f"{function}() asks for {printable(str(path))}, and there is no such file.")
         try:
-            return etree.tostring(parse_xml(path.read_bytes()), encoding="utf-8")
+            return path.read_bytes()
         except OSError as error:
-            raise LookupRefused(f"document() cannot read {path}: {error.strerror}.") from None
-        except XmlError as error:
-            raise LookupRefused(f"document() cannot read {path}, {error}") from None
+            raise LookupRefused(f"{function}() cannot read {path}: {error.strerror}.") from None
 
     def _read(self, path: Path, within: tuple[Path, ...], named_by: Element | None) -> list[Element]:
         try:
-            content = path.read_bytes()
+            with open_config_file(path) as file:
+                content = file.read()
             root = parse_xml(content, url=path.as_uri())
         except OSError as error:
             cause = f"cannot read {path}: {error.strerror}. Check the path."
