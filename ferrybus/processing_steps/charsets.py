@@ -5,6 +5,11 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from ferrybus.processing_steps import encoding_ebcdic
 
 # UTF-32 comes first, because its little-endian mark starts like that of UTF-16.
 MARKS = {
@@ -31,6 +36,8 @@ _CODE_PAGES = {
     65000: "utf-7",
     65001: "utf-8",
 } | {28590 + part: f"iso8859-{part}" for part in (*range(1, 10), 13, 15)}
+_CODE_PAGES |= {page: codec for codec, page in encoding_ebcdic.CODECS.items()}
+_CODE_PAGES |= {20000 + page: f"ibm{page}" for page in (277, 278, 280, 284, 285, 297, 871, 1025)}
 _ALIASES = {
     "unicode": "utf-16-le",
     "unicodefffe": "utf-16-be",
@@ -47,6 +54,7 @@ _LABELS = {
     "cp949": "windows-949",
     "cp950": "windows-950",
     "cp1140": "IBM01140",
+    **{f"ibm{page}": f"IBM0{page}" for page in range(1141, 1150)},
     "mac-roman": "macintosh",
     "shift_jis": "Shift_JIS",
 }
@@ -84,8 +92,12 @@ def find_charset(name: str) -> Charset:
         raise ValueError(
             f"'{name}' differs from machine to machine. Name the code page, such as windows-1252."
         )
+    if folded == "ebcdic":
+        raise ValueError(
+            "there are many EBCDIC code pages. Name the host's, such as ibm037, ibm500 or ibm1047."
+        )
     spellings = [_ALIASES.get(folded, name), folded]
-    if page := re.fullmatch(r"(?:cp|ibm|windows|win|dos)?([0-9]{1,5})", folded):
+    if page := re.fullmatch(r"(?:cp|ibm|ccsid|ebcdic|windows|win|dos)?([0-9]{1,5})", folded):
         spellings.insert(0, _CODE_PAGES.get(int(page[1]), f"cp{int(page[1]):03}"))
     for spelling in spellings:
         try:
@@ -93,13 +105,25 @@ def find_charset(name: str) -> Charset:
             "".encode(codec)  # refuses codecs such as base64
         except (LookupError, ValueError):
             continue
-        if codec not in _NOT_CHARSETS:
+        if codec not in _NOT_CHARSETS and not _is_foreign(codec):
             marked = codec in (*WITHOUT_ORDER, "utf-8-sig") or folded == "unicode"
             return Charset(codec.removesuffix("-sig"), marked)
     # A neighbouring code page would look like a correction, and silently give other letters.
     close = [] if page else get_close_matches(name.lower(), _COMMON, n=1)
     hint = f"Did you mean '{close[0]}'?" if close else "Use a name such as utf-8, windows-1252 or ibm037."
     raise ValueError(f"'{name}' is not a known text encoding. {hint}")
+
+
+def _known(name: str) -> str:
+    find_charset(name)
+    return name
+
+
+EncodingName = Annotated[
+    str,
+    AfterValidator(_known),
+    BeforeValidator(lambda name: str(name) if type(name) is int else name, json_schema_input_type=str | int),
+]
 
 
 def label(codec: str, marked: bool) -> str:
@@ -121,8 +145,18 @@ def can_encode(text: str, codec: str) -> bool:
     return True
 
 
+def is_single_byte(codec: str) -> bool:
+    decoder = codecs.getincrementaldecoder(codec)("replace")
+    return codec != "utf-8" and all(len(decoder.decode(bytes([byte]))) == 1 for byte in range(256))
+
+
 def character_name(char: str) -> str:
     return f"U+{ord(char):04X} {unicodedata.name(char, '')}".rstrip()
+
+
+def _is_foreign(codec: str) -> bool:
+    """The package `ebcdic` registers more pages once it is imported. A name must not work only sometimes."""
+    return getattr(codecs.lookup(codec).incrementaldecoder, "__module__", "").startswith("ebcdic.")
 
 
 def _extends_ascii(codec: str) -> bool:

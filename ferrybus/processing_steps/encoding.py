@@ -2,35 +2,53 @@
 
 import io
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import (
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
+from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.settings import Settings
 from ferrybus.processing_steps import declarations
 from ferrybus.processing_steps.base import File, Output, Step, StepContext
-from ferrybus.processing_steps.charsets import MARKS, can_encode, character_name, find_charset, label
+from ferrybus.processing_steps.charsets import (
+    MARKS,
+    EncodingName,
+    can_encode,
+    character_name,
+    find_charset,
+    is_single_byte,
+    label,
+)
+from ferrybus.processing_steps.encoding_detection import detect
 from ferrybus.processing_steps.encoding_input import TextInput
 from ferrybus.processing_steps.encoding_output import TextOutput
+from ferrybus.processing_steps.encoding_records import lines_to_records, records_to_lines
 
+_DETECT = "detect"
 _NEWLINES = {"lf": "\n", "crlf": "\r\n", "nel": "\x85"}
 
 
-def _known(name: str) -> str:
-    find_charset(name)
-    return name
+def _detect_or_name(name: object, validate: ValidatorFunctionWrapHandler) -> object:
+    return _DETECT if isinstance(name, str) and name.lower() == _DETECT else validate(name)
 
 
-EncodingName = Annotated[
-    str,
-    AfterValidator(_known),
-    BeforeValidator(lambda name: str(name) if type(name) is int else name, json_schema_input_type=str | int),
-]
+RecordLength = Annotated[int, Field(ge=1, le=32760)]
 
 
 class EncodingSettings(Settings):
-    source: EncodingName = Field(alias="from")
-    """The file's encoding: a name such as utf-8, windows-1252 or ibm037, or a code page number."""
+    source: Annotated[EncodingName, WrapValidator(_detect_or_name)] = Field(alias="from")
+    """The file's encoding: a name such as utf-8, windows-1252 or ibm037, or a code page number.
+    `detect` chooses among `candidates`."""
+
+    candidates: list[EncodingName] = Field(default_factory=list)
+    """With `from: detect`, the encodings that a file may be in. One that cannot be told apart fails."""
 
     to: EncodingName
     """The encoding to write. Plain utf-16 and utf-32 are written little-endian."""
@@ -43,6 +61,12 @@ class EncodingSettings(Settings):
 
     newline: Literal["keep", "lf", "crlf", "nel"] = "keep"
     """The line ending to write. `nel` is that of EBCDIC systems."""
+
+    from_records: RecordLength | None = None
+    """The file has no line endings, but records of this many bytes. Each becomes a line, with its spaces."""
+
+    to_records: RecordLength | None = None
+    """Write each line as a record of this many bytes, padded with spaces. A longer line fails the file."""
 
     wrong_declaration: Literal["error", "correct"] = "error"
     """What to do when an XML or HTML file names another encoding than `from`. `correct` trusts `from`."""
@@ -66,6 +90,22 @@ class EncodingSettings(Settings):
             raise ValueError(f"the replacement cannot be written in {name} either. Use one such as '?'.")
         return value
 
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.source == _DETECT and len(self.candidates) < 2:
+            raise SettingError(
+                "from", "detection needs two or more 'candidates', such as [utf-8, windows-1252]."
+            )
+        if self.source != _DETECT and self.candidates:
+            raise SettingError("candidates", "this needs 'from: detect'. Set that, or remove this.")
+        if self.to_records and self.newline != "keep":
+            raise SettingError("newline", "records have no line endings. Remove this, or 'to_records'.")
+        sides = {"from_records": self.candidates or [self.source], "to_records": [self.to]}
+        for key, names in sides.items():
+            if getattr(self, key) and not all(is_single_byte(find_charset(name).ordered) for name in names):
+                raise SettingError(key, "records need an encoding of one byte a character, such as ibm037.")
+        return self
+
 
 class Encoding(Step):
     """Converts text from one encoding to another, and keeps what the file says of its encoding true."""
@@ -80,7 +120,10 @@ class Encoding(Step):
         self._label = label(self._codec, self._marked)
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
-        text = TextInput(file, self.settings.source)
+        source = self.settings.source
+        if source == _DETECT:
+            source, context.details["detected_by"] = detect(file, self.settings.candidates)
+        text = TextInput(file, source)
         if self.settings.wrong_declaration == "error":
             text.check_declaration()
         context.details.update({"from": text.codec, "to": self._codec})
@@ -89,21 +132,27 @@ class Encoding(Step):
     def _convert(self, text: TextInput, name: str, details: dict[str, Any]) -> Iterator[bytes]:
         if self._marked:
             yield MARKS[self._codec]
-        pieces = self._declared(text.pieces(), name)
-        if self.settings.newline != "keep":
+        settings, pieces = self.settings, text.pieces()
+        if settings.from_records:
+            pieces = records_to_lines(pieces, settings.from_records)
+        pieces = self._declared(pieces, name)
+        if newline := "\n" if settings.to_records else _NEWLINES.get(settings.newline):
             # In ISO 8859 files the byte of NEL is nearly always an ellipsis from Windows.
-            pieces = _with_newline(
-                pieces, _NEWLINES[self.settings.newline], not text.codec.startswith("iso8859")
-            )
+            pieces = _with_newline(pieces, newline, not text.codec.startswith("iso8859"))
         output = TextOutput(self._codec, self.settings.replacement)
+        chunks = output.encode(pieces)
+        if settings.to_records:
+            chunks = lines_to_records(chunks, settings.to_records, self._codec)
         try:
-            yield from output.encode(pieces)
+            yield from chunks
         except UnicodeEncodeError as error:
             char = error.object[error.start]
+            advice = "Choose an encoding that has it, or set 'replacement'."
+            if char == "\x85" and not text.codec.startswith("iso8859"):
+                advice = "It is EBCDIC's line ending: set 'newline' to lf or crlf."
             raise text.error_where(
                 lambda piece: output.find_lacking(piece, char),
-                f"{character_name(char)} does not exist in {self.settings.to}. "
-                "Choose an encoding that has it, or set 'replacement'.",
+                f"{character_name(char)} does not exist in {settings.to}. {advice}",
             ) from None
         if output.replaced:
             details["replaced"] = output.replaced

@@ -8,6 +8,7 @@ from ferrybus.foundation.text import printable
 from ferrybus.processing_steps.base import CHUNK_SIZE, File, StepError
 from ferrybus.processing_steps.charsets import MARKS, WITHOUT_ORDER, find_charset, label
 from ferrybus.processing_steps.declarations import declared_names
+from ferrybus.processing_steps.encoding_detection import hint_for
 
 # One of each family in which an XML declaration can be written.
 _FAMILIES = {"utf-8": "an ASCII-based encoding", "cp037": "EBCDIC"} | {
@@ -103,6 +104,8 @@ class TextInput:
                     )
                     if not chunk:
                         problem = "the file ends within a character. It is cut short, or 'from' is wrong."
+                    else:
+                        problem += hint_for(chunk, [self.codec])
                     raise self._error_at(start + error.start, problem) from None
                 yield start, piece
                 if not chunk:
