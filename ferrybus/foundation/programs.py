@@ -4,6 +4,8 @@ Each runs under a small keeper process (`program_keeper.py`), because only anoth
 tree after this one has been killed.
 """
 
+import fcntl
+import io
 import marshal
 import os
 import selectors
@@ -11,6 +13,7 @@ import signal
 import socket
 import subprocess
 import sys
+import termios
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -64,7 +67,7 @@ class Tail:
 
 @dataclass
 class Program:
-    """One run of a program. `code` and `error_output` hold its outcome afterwards."""
+    """One run of a program. `code`, `error_output` and `left_input` hold its outcome afterwards."""
 
     command: Sequence[str]
     folder: Path
@@ -76,6 +79,7 @@ class Program:
     def __post_init__(self) -> None:
         self.code = 0  # negative for a signal
         self.error_output = Tail(self.secrets)
+        self.left_input = False  # whether some of its input was never read
 
     @property
     def ending(self) -> str:
@@ -96,23 +100,26 @@ class Program:
         environment = {str(name): str(value) for name, value in self.environment.items()}
         order = marshal.dumps((path, list(map(str, self.command)), environment, self.grace))
         control, theirs = socket.socketpair()
-        with control:
+        # We hold the reading end too, to see afterwards what the program left in the pipe.
+        reading, writing = os.pipe()
+        with control, io.FileIO(reading) as unread, io.FileIO(writing, "w") as stdin:
             with theirs:
-                keeper = self._start_keeper(theirs.fileno())
+                keeper = self._start_keeper(theirs.fileno(), reading)
             with keeper:
                 try:
                     control.sendall(len(order).to_bytes(4) + order)
-                    yield from self._pump(keeper, control, iter(feed))
+                    yield from self._pump(keeper, control, stdin, iter(feed))
+                    self.left_input |= any(fcntl.ioctl(unread, termios.FIONREAD, bytes(4)))
                 finally:
                     with suppress(OSError):
                         control.shutdown(socket.SHUT_RDWR)
 
-    def _start_keeper(self, control: int) -> "subprocess.Popen[bytes]":
+    def _start_keeper(self, control: int, stdin: int) -> "subprocess.Popen[bytes]":
         needed = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")  # to start, and to encode names as we do
         return subprocess.Popen(
             [sys.executable, "-I", "-S", _KEEPER, str(control), str(os.getpid())],
             bufsize=0,
-            stdin=subprocess.PIPE,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=self.folder,
@@ -122,11 +129,15 @@ class Program:
         )
 
     def _pump(
-        self, keeper: "subprocess.Popen[bytes]", control: socket.socket, feed: Iterator[bytes]
+        self,
+        keeper: "subprocess.Popen[bytes]",
+        control: socket.socket,
+        stdin: io.FileIO,
+        feed: Iterator[bytes],
     ) -> Iterator[bytes]:
         """It goes on until the keeper reports, not until the pipes close: a daemon may hold those for ever."""
-        stdin, stdout, stderr = keeper.stdin, keeper.stdout, keeper.stderr
-        assert stdin and stdout and stderr  # noqa: PT018
+        stdout, stderr = keeper.stdout, keeper.stderr
+        assert stdout and stderr  # noqa: PT018
         for pipe in (stdin, stdout, stderr):
             os.set_blocking(pipe.fileno(), False)
         feed, unsent, is_told = filter(None, feed), memoryview(b""), False
@@ -140,12 +151,9 @@ class Program:
                         control.send(b"!")
                 if stdin in ready:
                     unsent = unsent or memoryview(next(feed, b""))
-                    is_over = not unsent
-                    try:
+                    if unsent:
                         unsent = unsent[stdin.write(unsent[:_CHUNK]) or 0 :]
-                    except BrokenPipeError:
-                        is_over = True
-                    if is_over:
+                    else:
                         selector.unregister(stdin)
                         stdin.close()
                 for pipe in (stdout, stderr):
@@ -156,6 +164,7 @@ class Program:
                         yield chunk
                     elif chunk:
                         self.error_output.add(chunk)
+        self.left_input = bool(unsent or next(feed, b""))
         self.error_output.add(stderr.read(_PIPE_BYTES) or b"")
         if rest := stdout.read(_PIPE_BYTES):
             yield rest
