@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -123,7 +124,7 @@ def _wins_as_utf8(reading: _Reading, other: _Reading) -> bool:
     """Text in a code page is well-formed UTF-8 only by chance, as in `CAFÉ®`, and then spells rare characters."""
     if reading.codec != "utf-8":
         return False
-    beyond_ascii = {char for char in reading.unusual if not char.isascii()}
+    beyond_ascii = {char for char in unicodedata.normalize("NFC", reading.unusual) if not char.isascii()}
     if len(beyond_ascii) >= _BEYOND_CHANCE:
         return True
     return is_single_byte(other.codec) and any(can_encode(char, other.codec) for char in beyond_ascii)

@@ -89,6 +89,7 @@ def test_settings_that_do_not_fit_together_are_refused(source, values, cause):
         ("plain;1\n", "ascii", WESTERN),
         ("Mäki;12\n", "utf-16-le", ["utf-8", "utf-16le"]),
         ("", "ascii", WESTERN),
+        ("Ma\u0308ki", "utf-8", WESTERN),
         ("x" * 300_000 + "Mäki", "cp1252", WESTERN[:2]),
         (RUSSIAN, "cp1251", ["windows-1252", "windows-1251"]),
         (RUSSIAN, "utf-8", WESTERN),
