@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import field_validator, model_validator
 
-from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.macros import check_macros, macros_in
 from ferrybus.foundation.settings import LocalPath, NamePattern, Settings
-from ferrybus.processing_steps.base import File, Step, StepContext, StepError
+from ferrybus.processing_steps.base import File, Step, StepContext
 from ferrybus.processing_steps.checksums import require_match
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Validate(Step):
     def process(self, file: File, context: StepContext) -> Iterator[File]:
         if self.settings.checksum:
             if context.checksum is None:
-                raise StepError(
+                raise FerrybusError(
                     "'checksum' needs a file that came from a folder, and not a message or a batch."
                 )
             context.details[require_match(file, context.checksum)] = context.checksum.digest

@@ -9,9 +9,10 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.context import LookAgain, Run, free_path
 from ferrybus.transfer.payload import from_step
+from ferrybus.transfer.rejecting import reason_path
 from ferrybus.transfer.scratch import Scratch
 from ferrybus.transfer.shipment import require_size
-from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.state import Marker, Pickup
 from ferrybus.transfer.version import Version
 
 
@@ -33,14 +34,19 @@ async def archive(run: Run, pickup: Pickup, source: Connection) -> None:
 
 
 async def dispose_of_marker(run: Run, pickup: Pickup, source: Connection, archived: str | None) -> None:
-    """Only the very marker that released the file: a newer one belongs to a newer file."""
-    if pickup.marker is None:
-        return
-    path = pickup.marker.path
+    """Only the very marker and checksum file that released the file: newer ones belong to a newer file."""
+    for each in filter(None, (pickup.marker, pickup.checksum_file)):
+        await _dispose_beside(run, pickup, source, each, archived)
+
+
+async def _dispose_beside(
+    run: Run, pickup: Pickup, source: Connection, file: Marker, archived: str | None
+) -> None:
+    path = file.path
     # Files that share a marker take turns, so that only one of them finds it.
     async with run.lock_for(source.address, path):
         entry = await source.find(path)
-        if entry is None or Version.of(entry) != pickup.marker.version:
+        if entry is None or Version.of(entry) != file.version:
             return
         if archived and folder_of(archived) != pickup.folder:
             wanted = posixpath.join(folder_of(archived), posixpath.basename(path))
@@ -50,7 +56,8 @@ async def dispose_of_marker(run: Run, pickup: Pickup, source: Connection, archiv
 
 
 async def _is_taken(source: Connection, pickup: Pickup, path: str) -> object:
-    return path in (pickup.path, pickup.archive) or await source.peek(path)
+    taken = path in (pickup.path, pickup.archive) or await source.peek(path)
+    return taken or (pickup.rejected and await source.peek(reason_path(path)))
 
 
 async def _move(run: Run, pickup: Pickup, source: Connection, path: str, target: str) -> None:

@@ -46,7 +46,7 @@ def _concerns(transfer: str, ledger: Ledger) -> Iterator[Concern]:
         advice = "Each goes once its marker is written."
         yield Concern(transfer, "waiting", waiting.message, advice, since=waiting.time)
     for pickup in ledger.pickups.values():
-        if not pickup.vanished:
+        if not (pickup.vanished or (pickup.bundled_in and not pickup.complete)):  # its bundle speaks for it
             state, detail, advice = _describe(pickup)
             facts = (pickup.id, pickup.name, pickup.failed_at, pickup.failures, retry_time(pickup))
             yield Concern(transfer, state, detail, advice, *facts)

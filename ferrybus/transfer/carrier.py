@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from ferrybus.bus.store import LogError
@@ -13,18 +14,20 @@ from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.names import UnsafeName
-from ferrybus.transfer.context import FileFault, LookAgain, Run
+from ferrybus.transfer.context import FileFault, LookAgain, Run, Unfit
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import Held
 from ferrybus.transfer.intake import take_in
 from ferrybus.transfer.protocol import advance
 from ferrybus.transfer.reading import SourceChanged
 from ferrybus.transfer.recognition import Candidate
+from ferrybus.transfer.rejecting import rejections
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.retries import retry_time, with_retries
+from ferrybus.transfer.sets import FileSet
 from ferrybus.transfer.state import Pickup
 
-Item = TypeVar("Item", Pickup, Candidate)
+Item = TypeVar("Item", Pickup, Candidate, FileSet)
 
 
 class Carrier:
@@ -48,9 +51,10 @@ class Carrier:
 
     async def resume(self, pickups: Sequence[Pickup]) -> None:
         async def carry(pickup: Pickup) -> None:
-            await self._carry(pickup, source_is_ready=False)
+            await self.carry(pickup, source_is_ready=False)
 
-        await self._in_lanes(pickups, carry)
+        await self.in_lanes(pickups, carry)
+        await self.clear_away()
         self._out_of_reach = False  # that may have been a server which new files no longer go to
 
     async def catch_up(self) -> None:
@@ -69,9 +73,10 @@ class Carrier:
         self._result.failed = [each for each in self._result.failed if each["id"] not in due]
 
         async def carry(pickup: Pickup) -> None:
-            await self._carry(pickup, source_is_ready=pickup.id in self._found_ready)
+            await self.carry(pickup, source_is_ready=pickup.id in self._found_ready)
 
-        await self._in_lanes(list(due.values()), carry)
+        await self.in_lanes(list(due.values()), carry)
+        await self.clear_away()
 
     async def send(self, candidates: Sequence[Candidate], blocked_sessions: Iterable[str] = ()) -> None:
         run, blocked = self._run, set(blocked_sessions)
@@ -84,40 +89,59 @@ class Carrier:
                 self._result.waiting += 1
                 return
             pickup = await take_in(run, candidate)
-            if candidate.seen_at:
-                run.seen_at[pickup.id] = candidate.seen_at
             if run.members.put_off and not candidate.refusal:
                 self._found_ready.add(pickup.id)
-            await self._carry(pickup, source_is_ready=True, refusal=candidate.refusal)
+            await self.carry(pickup, source_is_ready=True, refusal=candidate.refusal)
             if session and not pickup.complete:
                 blocked.add(session)
             self.under_way.pop(candidate.path, None)
             run.observer.ended(pickup.id)
 
-        await self._in_lanes(candidates, carry)
+        await self.in_lanes(candidates, carry)
+        await self.clear_away()
 
-    async def _carry(self, pickup: Pickup, *, source_is_ready: bool, refusal: str | None = None) -> None:
-        run = self._run
+    async def clear_away(self) -> None:
+        """Steps 6 and 7 for the files that were rejected, or that their bundle has freed."""
+        files, self._run.to_clear_away = self._run.to_clear_away, []
+        await self.in_lanes(files, partial(self.carry, source_is_ready=False), despite_halt=True)
+
+    def leave(self, files: Sequence[Pickup | Candidate]) -> None:
+        """Count the files that wait for a later run without a fault of their own."""
+        self._result.waiting += sum(
+            isinstance(each, Candidate) or not (each.id in self._failed or each.held or each.rejected)
+            for each in files
+        )
+
+    def may_try(self, pickup: Pickup) -> bool:
         due = retry_time(pickup)
-        if pickup.id in self._failed or pickup.id not in run.journal.ledger.pickups:
-            return
+        if pickup.id in self._failed or pickup.id not in self._run.journal.ledger.pickups:
+            return False
         if self._honour_backoff and due and due > clock.now():
             self._failed.add(pickup.id)
             self._backing_off.add(pickup.id)
             self._result.waiting += 1
             self._barred |= self._strict
-            return
+            return False
+        return True
 
+    async def carry(self, pickup: Pickup, *, source_is_ready: bool, refusal: str | None = None) -> None:
         async def try_once() -> None:
             if refusal:
                 raise UnsafeName(refusal)
             had_work = pickup.untouched
-            await advance(run, self._folders, pickup, source_is_ready=source_is_ready)
+            await advance(self._run, self._folders, pickup, source_is_ready=source_is_ready)
             if not had_work and pickup.untouched and (source_is_ready or pickup.spooled):
                 raise LookAgain("it had to be withdrawn each time")
 
+        if self.may_try(pickup):
+            await self.attempt(pickup, try_once)
+
+    async def attempt(self, pickup: Pickup, work: Callable[[], Awaitable[None]]) -> bool:
+        """Whether the work succeeded. If not, the log says why."""
+        run, succeeded = self._run, False
         try:
-            await with_retries(run, try_once, pickup)
+            await with_retries(run, work, pickup)
+            succeeded = True
         except (LogError, UsageError):
             raise
         except Stopped:
@@ -137,30 +161,40 @@ class Carrier:
         finally:
             run.read_at.pop(pickup.id, None)
         self._barred |= self._strict and bool(pickup.in_doubt or pickup.held)
+        return succeeded
 
     async def _fail(self, pickup: Pickup, error: Exception) -> None:
         run = self._run
-        self._failed.add(pickup.id)
+        rejected = rejections(run, pickup, error) if isinstance(error, Unfit) else []
+        if not rejected:
+            self._failed.add(pickup.id)
+            self._barred |= self._strict
         # With nobody to deliver to, each further file would only wait out the same time-outs.
         nobody_there = isinstance(error, Unreachable | LoginFailed) and len(run.transfer.destinations) == 1
-        self._barred |= self._strict
         self._out_of_reach |= nobody_there
         problem = describe(error)
         if pickup.complete:
-            problem = f"delivered, but the source could not be cleared away: {problem}"
+            outcome = "rejected" if pickup.rejected else "delivered"
+            problem = f"{outcome}, but the source could not be cleared away: {problem}"
         data = {
             "error": problem,
             "own_fault": isinstance(error, FileFault | UnsafeName),
             "connection": connection_at_fault(error),
         }
-        await run.journal.record(pickup, "file.failed", problem, data, level="error")
+        await run.journal.commit(
+            run.journal.file_event(pickup, "file.failed", problem, data, level="error"), *rejected
+        )
+        run.to_clear_away += [run.journal.ledger.pickups[each.headers["pickup"]] for each in rejected]
 
-    async def _in_lanes(self, files: Sequence[Item], carry: Callable[[Item], Awaitable[None]]) -> None:
+    async def in_lanes(
+        self, files: Sequence[Item], carry: Callable[[Item], Awaitable[None]], *, despite_halt: bool = False
+    ) -> None:
         """Files for one name, or of one session, share a lane, and so go as if they had come one by one."""
         transfer = self._run.transfer
         by_key: dict[Hashable, list[Item]] = {}
         for file in files:
-            key = (file.envelope.session,) if file.envelope.session else self.likely_target(file.name)
+            session = None if isinstance(file, FileSet) else file.envelope.session
+            key = (session,) if session else self.likely_target(file.name)
             by_key.setdefault(None if transfer.in_order else key, []).append(file)
         lanes = iter(by_key.values())
         fatal: list[Exception] = []
@@ -169,8 +203,10 @@ class Carrier:
             for lane in lanes:
                 for file in lane:
                     async with self._room:
-                        if self.halted or fatal or self._run.stop.is_set():
-                            self._result.waiting += isinstance(file, Candidate)
+                        if (self.halted and not despite_halt) or fatal or self._run.stop.is_set():
+                            self._result.waiting += (
+                                len(file.files) if isinstance(file, FileSet) else isinstance(file, Candidate)
+                            )
                             continue
                         try:
                             await carry(file)

@@ -25,6 +25,7 @@ from ferrybus.transfer.ledger import spool_holder, stream_name
 from ferrybus.transfer.members import Members
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.state import Delivery, EndpointRecord, Naming, Pickup
+from ferrybus.transfer.version import Reading
 
 
 class LookAgain(FerrybusError):
@@ -33,6 +34,18 @@ class LookAgain(FerrybusError):
 
 class FileFault(FerrybusError):
     """The trouble is with this file's content or size, and not with a system."""
+
+
+class Unfit(FileFault):
+    """The content is wrong, and no later try can change that."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.files: list[tuple[Pickup, Reading]] = []  # those that `reject_to` would take
+
+    def add(self, pickup: Pickup, reading: Reading | None) -> None:
+        assert reading, "the source has been read to its end"
+        self.files.append((pickup, reading))
 
 
 class NameTaken(LookAgain):
@@ -93,7 +106,9 @@ class Run:
         }
         self.stored_versions: dict[str, list[Pickup]] = {}  # by name, oldest first
         for pickup in journal.ledger.pickups.values():
-            self.stored_versions.setdefault(pickup.name, []).append(pickup)
+            if not pickup.bundled_in:
+                self.stored_versions.setdefault(pickup.name, []).append(pickup)
+        self.to_clear_away: list[Pickup] = []  # rejected, or freed by their bundle
         self.hidden = HiddenNames(storage.log.log_id, transfer.id, id)
         self.macros = transfer.macros(self.new_naming(0))  # as at the start of the run
         # These four are on the monotonic clock.

@@ -2,9 +2,10 @@
 
 import posixpath
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from ferrybus.endpoints.connection import Connection
@@ -42,13 +43,33 @@ class Side:
 @dataclass(frozen=True)
 class Source(Side):
     settings: SourceSettings
+    checksum_file: str | None = None  # the name pattern that a step asks for
+
+    @property
+    def bundles(self) -> bool:
+        return bool(self.settings.set or self.settings.batch)
 
     def selector(self, values: MacroValues) -> Selector:
-        chosen = selector(self.settings.match, self.settings.mask, values)
-        if self.settings.marker is None:
+        """The files to take, and the manifests and checksum files that come with them."""
+        settings = self.settings
+        tests = [selector(settings.match, settings.mask, values)]
+        if settings.set and settings.set.manifest:
+            tests.append(selector(settings.set.manifest, None, values))
+        if self.checksum_file:
+            tests.append(marker_selector(self.checksum_file))
+        chosen = tests[0] if len(tests) == 1 else lambda name: any(test(name) for test in tests)
+        if settings.marker is None:
             return chosen
-        is_marker = marker_selector(self.settings.marker)
+        is_marker = marker_selector(settings.marker)
         return lambda name: chosen(name) and not is_marker(name)
+
+    def is_manifest(self, name: str, values: MacroValues) -> bool:
+        sets = self.settings.set
+        return bool(sets and sets.manifest and selector(sets.manifest, None, values)(name))
+
+    def skips_steps(self, name: str, values: MacroValues) -> bool:
+        sets = self.settings.set
+        return bool(sets and not sets.steps_for_manifest and self.is_manifest(name, values))
 
     def resolve_after(self, values: MacroValues, folder: str, subfolder: str) -> dict[str, str]:
         after = self.settings.after
@@ -80,8 +101,10 @@ class Source(Side):
             return below == ""
         if not self.settings.subfolders or any(part.startswith(".") for part in below.split("/")):
             return False
-        archive = self.settings.after.move_to and self.locate_fixed(self.settings.after.move_to)
-        return not (archive and path_below(root, archive) and path_below(archive, folder) is not None)
+        places = (
+            self.locate_fixed(each) for each in (self.settings.after.move_to, self.settings.reject_to) if each
+        )
+        return not any(path_below(root, each) and path_below(each, folder) is not None for each in places)
 
 
 @dataclass(frozen=True)
@@ -122,6 +145,22 @@ class Transfer:
     origin: Mapping[str, str] = field(default_factory=dict)
     """For the record of each run: the configuration's version, and who runs it."""
 
+    def __post_init__(self) -> None:
+        if pattern := next(filter(None, (step.checksum_file for _, step in self.steps)), None):
+            object.__setattr__(self, "source", replace(self.source, checksum_file=pattern))
+
+    @property
+    def steps_before_batch(self) -> int:
+        batch = self.source.settings.batch
+        if batch and batch.after_step is not None:
+            return batch.after_step
+        return len(list(takewhile(lambda each: each[0] == "validate", self.steps)))
+
+    @property
+    def takes_files_singly(self) -> bool:
+        """Whether a file's being ready depends on nothing but itself and its marker."""
+        return not (self.source.bundles or self.source.checksum_file)
+
     @property
     def id(self) -> str:
         return join_id(self.settings.id or self.name, self.member)
@@ -145,7 +184,7 @@ class Transfer:
         # A server that is on both sides may allow only one thing at a time.
         shared = any(each.connection is self.source.connection for each in self.destinations.values())
         may_hold = self.settings.not_after is not None or self.settings.duplicates is not None
-        return bool(self.steps) or shared or may_hold
+        return bool(self.steps) or self.source.bundles or shared or may_hold
 
     @property
     def streams(self) -> bool:

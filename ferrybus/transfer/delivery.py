@@ -97,7 +97,7 @@ def _require_older_versions_gone(shipment: Shipment) -> None:
             )
         else:
             due = not (older.complete or older.in_doubt)
-        if due and not (older.needs_source or older.held):
+        if due and not (older.needs_source or older.held or older.bundled_in):
             raise FerrybusError(f"an older version of it ({older.id}) must go first. See `ferrybus status`.")
 
 

@@ -9,6 +9,7 @@ from ferrybus.transfer.archiving import archive
 from ferrybus.transfer.claiming import is_sent_file, record_replaced
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import path_below
+from ferrybus.transfer.rejecting import write_reason
 from ferrybus.transfer.retaining import retain_if_needed
 from ferrybus.transfer.state import Pickup, Remembered
 from ferrybus.transfer.version import Version
@@ -33,12 +34,14 @@ async def dispose(run: Run, pickup: Pickup, *, just_claimed: bool) -> None:
             pickup, "file.disposed", "the source is deleted", {"action": "deleted"}, effect="close"
         )
         return
+    if pickup.rejected:
+        await write_reason(run, pickup, source)
     remembered = await _remember_if_in_reach(run, pickup, source, pickup.archive)
     await run.journal.record(
         pickup,
         "file.disposed",
         f"the source is moved to {source.show(pickup.archive)}",
-        {"action": "archived", "path": pickup.archive} | remembered,
+        {"action": "rejected" if pickup.rejected else "archived", "path": pickup.archive} | remembered,
         effect="snapshot" if remembered else "close",
     )
 
@@ -66,4 +69,5 @@ async def _remember_if_in_reach(run: Run, pickup: Pickup, source: Connection, pa
 def _remembered(pickup: Pickup, name: str, path: str, version: Version) -> Remembered:
     sha256 = pickup.reading and pickup.reading.sha256
     marker = pickup.marker and pickup.marker.version
-    return Remembered(pickup.id, name, pickup.source["address"], path, version, sha256, "delivered", marker)
+    file = Remembered(pickup.id, name, pickup.source["address"], path, version, sha256, "delivered", marker)
+    return file._replace(checksum_file=pickup.checksum_file and pickup.checksum_file.version)

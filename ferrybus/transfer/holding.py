@@ -59,7 +59,7 @@ def why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:
 async def remember_content(run: Run, pickup: Pickup) -> None:
     """Before the pickup's stream closes, since until then the open stream is the memory."""
     reading, journal = pickup.reading, run.journal
-    delivered = any(each.state == "delivered" for each in pickup.deliveries.values())
+    delivered = pickup.carried or any(each.state == "delivered" for each in pickup.deliveries.values())
     if run.transfer.settings.duplicates is None or reading is None or not delivered:
         return
     known = journal.ledger.sent.get(reading.sha256)

@@ -1,6 +1,7 @@
 """Opening a stream for a file that the survey found."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from ferrybus.bus.events import Event
@@ -14,14 +15,29 @@ from ferrybus.transfer.version import Version
 
 async def take_in(run: Run, candidate: Candidate) -> Pickup:
     """The candidate's pickup, named and on record."""
+    return (await take_in_together(run, [candidate], with_sequence=True))[0]
+
+
+async def take_in_together(run: Run, candidates: Sequence[Candidate], *, with_sequence: bool) -> list[Pickup]:
+    taken = [_taking_in(run, each, with_sequence) for each in candidates]
+    await run.journal.commit(*(event for _, events in taken for event in events))
+    for candidate, (pickup, _) in zip(candidates, taken, strict=True):
+        if candidate.seen_at:
+            run.seen_at[pickup.id] = candidate.seen_at
+    return [run.journal.ledger.pickups.get(pickup.id, pickup) for pickup, _ in taken]
+
+
+def _taking_in(run: Run, candidate: Candidate, with_sequence: bool) -> tuple[Pickup, list[Event]]:
     pickup = candidate.pickup
     if pickup and pickup.naming:
-        return pickup
+        return pickup, []
     earlier = candidate.replaces
     naming = earlier.naming if isinstance(earlier, Pickup) else None
     events: list[Event] = []
     if naming is None:
-        (number,), events = ([0], []) if candidate.sent_as else take_sequence_numbers(run, 1)
+        (number,), events = (
+            take_sequence_numbers(run, 1) if with_sequence and not candidate.sent_as else ([0], [])
+        )
         naming = run.new_naming(number)
     elif earlier and not earlier.version.looks_like(Version.of(candidate.entry)):
         naming = run.new_naming(naming.sequence)  # a new file, but the old one's number was never used
@@ -36,8 +52,7 @@ async def take_in(run: Run, candidate: Candidate) -> Pickup:
                 pickup, "file.claimed", message, facts | {"reading": sent.reading._asdict()}
             )
         )
-    await run.journal.commit(*events)
-    return run.journal.ledger.pickups[pickup.id]
+    return pickup, events
 
 
 async def queue_together(run: Run, candidates: list[Candidate]) -> None:
@@ -95,6 +110,8 @@ def _opening(
 ) -> list[Event]:
     data: dict[str, Any] = {"source": pickup.source, "path": pickup.path, "version": pickup.version}
     data |= {"marker": candidate.marker, "naming": naming and naming._asdict()}
+    if candidate.checksum_file:
+        data |= {"checksum_file": candidate.checksum_file, "checksum": candidate.checksum}
     if any(candidate.envelope):
         data["envelope"] = candidate.envelope._asdict()
     return [*_closing_earlier(run, candidate), run.journal.file_event(pickup, type, message, data)]

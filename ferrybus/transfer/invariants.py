@@ -34,6 +34,7 @@ async def verify(storage: Storage) -> Verdict:
     verdict = Verdict(violations=await storage.log.find_damage())
     pickups: dict[str, Pickup | None] = {}  # by open stream; None for a remembered file
     running: dict[str, str] = {}  # the latest run of each transfer
+    superseded: set[tuple[str, str]] = set()  # not all other runs: pruning may have taken a later run's start
     async for event in storage.log.read_all():
         verdict.events += 1
         if not (event.stream and event.stream.startswith(STREAMS)):
@@ -42,11 +43,13 @@ async def verify(storage: Storage) -> Verdict:
         try:
             _, transfer_id, kind, _ = event.stream.split("/")
             if event.type == "run.started" and run_id:
+                superseded.add((transfer_id, running.get(transfer_id, "")))
+                superseded.discard((transfer_id, run_id))
                 running[transfer_id] = run_id
             elif kind == "file":
                 verdict.files += event.stream not in pickups
                 problem = _follow(pickups, event.stream, event)
-                if event.type in _ALLOWED and run_id and running.get(transfer_id, run_id) != run_id:
+                if event.type in _ALLOWED and (transfer_id, run_id) in superseded:
                     problem = "it comes from a run that had been superseded"
         except UNREADABLE as error:
             problem = f"it is damaged ({error!r})"
@@ -93,10 +96,16 @@ def _objection(pickup: Pickup, event: Event) -> str | None:
     resumes_disposal = event.type == "file.claimed" and "reading" in data and not pickup.deliveries
     if event.type in _ONLY_WHEN_COMPLETE and not (pickup.complete or resumes_disposal):
         return "the file had not been delivered"
-    if event.type == "file.disposed" and data["action"] in ("deleted", "archived") and not pickup.claim:
+    if (
+        event.type == "file.disposed"
+        and data["action"] in ("deleted", "archived", "rejected")
+        and not pickup.claim
+    ):
         return "the source had not been claimed"
-    if event.type == "file.abandoned" and not pickup.untouched:
+    if event.type in ("file.abandoned", "file.bundled", "file.rejected") and not pickup.untouched:
         return "a delivery was under way"
+    if event.type == "file.carried" and data["bundle_id"] != pickup.bundled_in:
+        return "it was not in that batch or set"
     return None
 
 

@@ -19,6 +19,7 @@ from ferrybus.transfer.intake import queue_together
 from ferrybus.transfer.listing import Listing, join
 from ferrybus.transfer.lookout import Lookout
 from ferrybus.transfer.markers import find_markers, marker_path
+from ferrybus.transfer.packing import send_found
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.retries import with_retries
@@ -43,8 +44,11 @@ async def take_as_they_come(
         else:
             found = await door.latecomers()
         result.waiting += found.waiting
-        await queue_together(run, found.shared_markers())
-        await door.keep_open_during(carrier.send(found.ready))
+        if run.transfer.takes_files_singly:
+            await queue_together(run, found.shared_markers())
+            await door.keep_open_during(carrier.send(found.ready))
+        else:
+            await door.keep_open_during(send_found(run, carrier, found))
     except EndpointError:  # what is stored can go without the source
         await carrier.catch_up()
         raise
@@ -56,9 +60,10 @@ class _Door:
         self._run, self._result, self._carrier = run, result, carrier
         self._vigil, self._lookout = vigil, lookout
         self._has_markers = run.transfer.source.settings.marker is not None
+        self._needs_survey = run.transfer.in_order or not run.transfer.takes_files_singly
 
     def admits_all(self) -> bool:
-        if self._has_markers or self._run.transfer.in_order or self._lookout.fault:
+        if self._has_markers or self._needs_survey or self._lookout.fault:
             return False
         return len(self._strangers(self._lookout.ripe)) == len(self._lookout.ripe)
 
@@ -76,7 +81,7 @@ class _Door:
                 tasks -= {each for each in tasks if each.done() and not each.exception()}
                 if not tasks or any(each.done() for each in tasks):
                     break
-                is_shut = run.transfer.in_order or self._carrier.halted
+                is_shut = self._needs_survey or self._carrier.halted
                 if lookout.ripe and not (is_shut or await self._vigil.should_end(run, self._result)):
                     found = await self.latecomers()
                     if found.ready:

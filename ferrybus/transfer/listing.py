@@ -128,13 +128,14 @@ def _subfolders(listing: Listing, folder: str, subfolder: str) -> Iterator[tuple
 
 
 async def _look_at_named(listing: Listing) -> None:
-    source, marker = listing.source, listing.source.settings.marker
+    source = listing.source
+    beside = [each for each in (source.settings.marker, source.checksum_file) if each]
     listing.named = source.named_files(listing.macros)
     for path in listing.named:
         folder, name = folder_of(path), posixpath.basename(path)
         listing.subfolders[folder] = ""
         entries = listing.folders.setdefault(folder, {})
-        for wanted in [name, marker_name(marker, name, listing.macros)] if marker else [name]:
+        for wanted in [name, *(marker_name(each, name, listing.macros) for each in beside)]:
             try:
                 entry = await source.connection.find(join(folder, wanted))
             except Denied:

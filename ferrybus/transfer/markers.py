@@ -11,7 +11,7 @@ from ferrybus.transfer.context import Run
 from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.listing import Listing, join, marker_name
 from ferrybus.transfer.recognition import Candidate
-from ferrybus.transfer.state import Marker, Pickup, Remembered
+from ferrybus.transfer.state import Marker, Remembered
 from ferrybus.transfer.version import Version
 
 # A file that has lacked its marker for this many seconds is worth a line in `status`.
@@ -37,7 +37,7 @@ def find_markers(run: Run, listing: Listing, candidates: Sequence[Candidate]) ->
     for each in candidates:
         if each.refusal or each.sent_as:
             continue
-        if earlier := _released_before(each):  # its marker may have gone since, with another file
+        if earlier := each.released_before:
             each.marker = earlier.marker
             continue
         path = marker_path(run, each.name, each.path)
@@ -62,7 +62,17 @@ def marker_is_proof(candidate: Candidate) -> bool:
     return candidate.marker is not None and candidate.marker.version not in (used, *candidate.spent_markers)
 
 
-async def report_long_waits(run: Run, unreleased: Sequence[Candidate]) -> None:
+def awaited(run: Run) -> str:
+    source = run.transfer.source
+    needs = {
+        "marker": source.settings.marker,
+        "checksum file": source.checksum_file,
+        "whole set": source.settings.set,
+    }
+    return " or ".join(name for name, needed in needs.items() if needed)
+
+
+async def report_long_waits(run: Run, unreleased: Sequence[Candidate], details: Sequence[str] = ()) -> None:
     """Only changes are recorded, so polls that find the same files write nothing."""
     since = (clock.now().timestamp() - _LONG_WAIT) * 1e9
     names = sorted(each.name for each in unreleased if (each.entry.modified_ns or since) < since)
@@ -70,7 +80,8 @@ async def report_long_waits(run: Run, unreleased: Sequence[Candidate]) -> None:
     before = journal.ledger.waiting.data if journal.ledger.waiting else None
     data = {"names": names[:_NAMES_ON_RECORD], "count": len(names)}
     if names and data != before:
-        message = f"no marker has come for {count(len(names), 'file')} over an hour old, such as {names[0]}"
+        files = f"{count(len(names), 'file')} over an hour old, such as {names[0]}"
+        message = "; ".join([f"no {awaited(run)} has come for {files}", *details[:3]])
         await journal.commit(
             journal.event("marker.awaited", message, data, level="warning", stream=stream, effect="snapshot")
         )
@@ -78,17 +89,6 @@ async def report_long_waits(run: Run, unreleased: Sequence[Candidate]) -> None:
         await journal.commit(
             journal.event("marker.settled", "no old file lacks its marker", stream=stream, effect="close")
         )
-
-
-def _released_before(candidate: Candidate) -> Pickup | None:
-    earlier = candidate.replaces
-    if (
-        isinstance(earlier, Pickup)
-        and earlier.marker
-        and earlier.version.looks_like(Version.of(candidate.entry))
-    ):
-        return earlier  # only its mode or owner has changed
-    return candidate.pickup
 
 
 def _is_older(marker: Entry, file: Entry) -> bool:

@@ -2,20 +2,22 @@
 
 import json
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import PureWindowsPath
+from typing import TypeVar
 
-from ferrybus.foundation.errors import Stopped
+from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.names import require_safe_name, why_unsafe
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps import File, Output, Step, StepContext, StepError
-from ferrybus.transfer.context import FileFault, Run
+from ferrybus.processing_steps.base import BadContent
+from ferrybus.transfer.context import FileFault, Run, Unfit
 from ferrybus.transfer.holding import Held, why_late, why_repeat
 from ferrybus.transfer.payload import read_held
 from ferrybus.transfer.reading import SourceReader
@@ -27,23 +29,46 @@ from ferrybus.transfer.state import Pickup
 # needed, and each file in flight can have one, so that no file waits for another's step.
 _STEP_THREADS = ThreadPoolExecutor(4096, thread_name_prefix="step")
 _OUTPUTS_ON_RECORD = 100
+_ALL = slice(None)
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
-async def processed(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIterator[list[File]]:
+async def processed(
+    run: Run,
+    pickup: Pickup,
+    reader: SourceReader,
+    steps: slice = _ALL,
+    inspect: Callable[[File], None] | None = None,
+) -> AsyncIterator[list[File]]:
     """The outputs of the last step. No step sees a file until all of it is here and proved unchanged."""
     async with AsyncExitStack() as stack:
+        scratch = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop)))
+        file = await scratch.take(pickup.file_name, reader.chunks())
+        if not run.transfer.source.is_manifest(
+            pickup.file_name, run.macros
+        ):  # it may well be the same each day
+            _hold_if_need_be(run, pickup, reader, file)
+        try:
+            if inspect:
+                await in_step_thread(partial(inspect, file))
+            files = await stack.enter_async_context(through_steps(run, pickup, file, scratch, steps))
+        except Unfit as fault:
+            fault.add(pickup, reader.reading)
+            raise
+        yield files
 
-        def new_scratch() -> Scratch:
-            scratch = Scratch(run.storage.scratch, run.check_stop)
-            stack.callback(scratch.close)
-            return scratch
 
-        in_use = [new_scratch()]
-        files = [await in_use[0].take(pickup.file_name, reader.chunks())]
-        _hold_if_need_be(run, pickup, reader, files[0])
-        for number, (step_type, step) in enumerate(run.transfer.steps, start=1):
-            scratch, outputs = new_scratch(), []
+@asynccontextmanager
+async def through_steps(
+    run: Run, pickup: Pickup, first: File, holder: Scratch, steps: slice
+) -> AsyncIterator[list[File]]:
+    """`holder` has the first file, and is closed as soon as no output needs it."""
+    with ExitStack() as stack:
+        in_use, files = [holder], [first]
+        for number, (step_type, step) in list(enumerate(run.transfer.steps, start=1))[steps]:
+            scratch, outputs = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop))), []
             for index, file in enumerate(files):
                 outputs += await _run_step(run, pickup, (number, index), step_type, step, file, scratch)
             if not {file.opener for file in files} & {file.opener for file in outputs}:
@@ -52,6 +77,10 @@ async def processed(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIter
             in_use.append(scratch)
             files = outputs
         yield files
+
+
+async def in_step_thread(work: Callable[[], T]) -> T:
+    return await in_thread(work, _STEP_THREADS)
 
 
 def _hold_if_need_be(run: Run, pickup: Pickup, reader: SourceReader, file: File) -> None:
@@ -64,20 +93,21 @@ async def _run_step(
 ) -> list[File]:
     number, index = place
     macros = replace(run.macros_for(pickup), file_name=file.name)
+    key = f"{pickup.id}s{number}f{index}"
     context = StepContext(
-        macros, key=f"{pickup.id}s{number}f{index}", check_stop=run.check_stop, scratch=run.storage.scratch
+        macros, key, check_stop=run.check_stop, scratch=run.storage.scratch, checksum=pickup.checksum
     )
     facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
     started = time.monotonic()
     try:
-        outputs = await in_thread(partial(_process, step, file, context, scratch), _STEP_THREADS)
+        outputs = await in_step_thread(partial(_process, step, file, context, scratch))
         details = json.loads(json.dumps(context.details, default=str, allow_nan=False))
     except Exception as error:
         if isinstance(error, Stopped) or run.stop.is_set():
             raise Stopped("the run was stopped") from error
         problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
         await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
-        raise FileFault(problem) from error
+        raise _kind_of(error)(problem) from error
     for kept, period in context.to_retain:
         await retain_for_step(run, pickup, read_held(run, kept), period)
     made = [
@@ -92,6 +122,13 @@ async def _run_step(
     data = facts | {"outputs": made, "output_count": len(outputs), "seconds": seconds, "details": details}
     await run.journal.record(pickup, "step.completed", f"step {number} ({step_type}) {outcome}", data)
     return outputs
+
+
+def _kind_of(error: Exception) -> type[FerrybusError]:
+    """A full disk must not send a message to the dead-letter queue, nor a file to `reject_to`."""
+    if isinstance(error, StepError):
+        return Unfit if isinstance(error, BadContent) else FileFault
+    return FerrybusError if isinstance(error, FerrybusError | OSError | MemoryError) else FileFault
 
 
 def _process(step: Step, file: File, context: StepContext, scratch: Scratch) -> list[File]:

@@ -8,6 +8,7 @@ stored bytes too, to complete what a crash cut short.
 import uuid
 from collections.abc import Sequence
 from contextlib import aclosing
+from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.text import count
@@ -25,31 +26,45 @@ def needs_plan(run: Run, outputs: Sequence[Payload]) -> bool:
 
 
 async def plan(run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]) -> None:
-    assert pickup.naming
-    stored = []
-    for output in outputs:
-        async with aclosing(output.chunks()) as chunks:
-            await run.storage.content.put(run.spool_of(pickup.id), chunks)
-        measured = output.measure()
-        assert measured
-        stored.append((output.name, *measured, output.encoding))
-    # Numbers from a plan that came to nothing are used again, so that they leave no gap.
-    earlier = {each.planned.sequence for each in pickup.deliveries.values() if each.planned}
-    numbers = sorted(earlier | {pickup.naming.sequence})
-    fresh, advance = take_sequence_numbers(run, len(outputs) - len(numbers))
-    numbers += fresh
-    deliveries = {}
-    for index, facts in enumerate(stored):
-        guid = str(uuid.uuid5(uuid.UUID(pickup.naming.guid), str(index))) if index else pickup.naming.guid
-        for key in run.transfer.destinations:
-            deliveries[f"{index + 1}{key and ':' + key}"] = Planned(
-                key, *facts, guid, numbers[index], outputs[index].folder
-            )._asdict()
+    stored = [await store(run, pickup, output) for output in outputs]
+    named, advance = name_outputs(run, pickup, stored)
     message = (
         f"stored {count(len(stored), 'output')} to deliver" if stored else "the steps left nothing to deliver"
     )
-    data = {"plan": deliveries} | reader.facts()
+    data = {"plan": deliveries_of(run, named)} | reader.facts()
     await run.journal.commit(*advance, run.journal.file_event(pickup, "file.planned", message, data))
+
+
+async def store(run: Run, pickup: Pickup, output: Payload) -> Planned:
+    """It has yet to get its destination, its %Guid% and its %Sequence%."""
+    async with aclosing(output.chunks()) as chunks:
+        await run.storage.content.put(run.spool_of(pickup.id), chunks)
+    measured = output.measure()
+    assert measured
+    return Planned("", output.name, *measured, output.encoding, "", 0, output.folder)
+
+
+def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[list[Planned], list[Event]]:
+    """Commit the events at once, together with the plan."""
+    assert pickup.naming
+    # Numbers from a plan that came to nothing are used again, so that they leave no gap.
+    earlier = {each.planned.sequence for each in pickup.deliveries.values() if each.planned}
+    numbers = sorted(earlier | {pickup.naming.sequence})
+    fresh, advance = take_sequence_numbers(run, len(stored) - len(numbers))
+    numbers += fresh
+    guid = uuid.UUID(pickup.naming.guid)
+    return [
+        each._replace(guid=str(uuid.uuid5(guid, str(index)) if index else guid), sequence=numbers[index])
+        for index, each in enumerate(stored)
+    ], advance
+
+
+def deliveries_of(run: Run, outputs: Sequence[Planned]) -> dict[str, dict[str, Any]]:
+    return {
+        f"{number}{key and ':' + key}": output._replace(destination=key)._asdict()
+        for number, output in enumerate(outputs, start=1)
+        for key in run.transfer.destinations
+    }
 
 
 def take_sequence_numbers(run: Run, wanted: int) -> tuple[list[int], list[Event]]:

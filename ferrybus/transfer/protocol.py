@@ -8,7 +8,8 @@
 6. Claim     claiming.py   rename the source, check it, commit `file.claimed`
 7. Dispose   disposal.py   delete or archive the claim, commit `file.disposed`
 
-For a queue as the source, queue_source.py takes the place of steps 1, 6 and 7.
+For a queue as the source, queue_source.py takes the place of steps 1, 6 and 7. For a batch or a set,
+steps 2 to 5 are those of a bundle (packing.py, bundles.py), and then each file takes steps 6 and 7.
 
 Recovery is no separate path. `advance` starts from whatever the log says, so the first try, a retry after a
 lost reply and the run after a kill are all the same call.
@@ -23,7 +24,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
-from ferrybus.transfer import delivery, fan_out, payload, queue_source
+from ferrybus.transfer import bundles, delivery, fan_out, payload, queue_source
 from ferrybus.transfer.claiming import claim, claim_before_reading
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.disposal import dispose, keep
@@ -124,7 +125,7 @@ async def _send_planned(run: Run, folders: Folders, pickup: Pickup, *, failed: C
         stored = payload.from_plan(run, pickup, each.planned)
         await delivery.send(Shipment(run, pickup, each, destination, stored, dict), folders)
 
-    strict = run.transfer.settings.on_error == "stop"
+    strict = run.transfer.settings.on_error == "stop" or pickup.bundle == "set"
 
     async def work_through(queue: list[Delivery]) -> list[Exception]:
         faults: list[Exception] = []
@@ -154,6 +155,8 @@ async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         await run.journal.record(
             pickup, "file.disposed", "the replay is over", {"action": "replayed"}, effect="close"
         )
+    elif pickup.bundle:
+        await bundles.close(run, pickup)
     elif pickup.source.get("queue") and isinstance(queue := run.source_of(pickup), QueueConnection):
         await queue_source.settle(run, pickup, queue)
     elif keeps:

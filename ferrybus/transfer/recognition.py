@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Denied, Entry, Missing
 from ferrybus.foundation import clock
+from ferrybus.processing_steps.base import Checksum
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.listing import Listing, changes_with_time
 from ferrybus.transfer.reading import is_same_file
@@ -29,11 +30,22 @@ class Candidate:
     stray: bool = False  # it lies under a claim's name
     sent_as: Pickup | Remembered | None = None  # a stray that was sent, and only needs disposing of
     marker: Marker | None = None
+    checksum_file: Marker | None = None
+    checksum: Checksum | None = None
     seen_at: float | None = None  # since when a watch has seen it as it is, on the monotonic clock
     envelope: Envelope = field(default_factory=Envelope)
     pickup: Pickup | None = None  # an earlier run found this same file, and nothing of it has gone
     replaces: Pickup | Remembered | None = None  # an older file under this path
     spent_markers: tuple[Version, ...] = ()  # they released older files under this path that are not finished
+
+    @property
+    def released_before(self) -> Pickup | None:
+        """The record of this very file. Its marker may have gone since, with another file."""
+        earlier = self.replaces
+        is_released = isinstance(earlier, Pickup) and (earlier.marker or earlier.checksum_file)
+        if isinstance(earlier, Pickup) and is_released and earlier.version.looks_like(Version.of(self.entry)):
+            return earlier  # only its mode or owner has changed
+        return self.pickup
 
 
 async def recognise(
@@ -43,7 +55,9 @@ async def recognise(
     ledger, address = run.journal.ledger, run.transfer.source.connection.address
     known: list[Pickup | Remembered] = [*ledger.remembered.values()]
     known += [
-        each for each in ledger.pickups.values() if each.claim in (None, each.path) and not each.replays
+        each
+        for each in ledger.pickups.values()
+        if each.claim in (None, each.path) and not (each.replays or each.bundle)
     ]
     at_path: dict[str, list[Pickup | Remembered]] = {}
     elsewhere: dict[str, list[Pickup | Remembered]] = {}

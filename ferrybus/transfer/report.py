@@ -57,7 +57,7 @@ class RunResult:
             case "file.failed":
                 self.failed.append(_facts(event, "error"))
             case "file.disposed" | "file.kept":
-                self.finished += 1
+                self.finished += data.get("action") != "unbundled"
             case _ if event.level == "error" and "pickup" not in event.headers:
                 self.errors.append(data.get("error", event.message))
 

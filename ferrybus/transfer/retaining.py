@@ -36,7 +36,9 @@ async def retain_for_step(
 async def retain_if_needed(run: Run, pickup: Pickup, source_path: str | None) -> None:
     """`source_path` is where the source's bytes are known to be, if anywhere."""
     unproved = [each for each in pickup.deliveries.values() if each.inferred or each.state == "discarded"]
-    if "unproved" in pickup.retained or not (unproved or pickup.set_aside):
+    if "unproved" in pickup.retained or not (
+        unproved or pickup.set_aside or (pickup.rejected and pickup.spooled)
+    ):
         return
     if pickup.spooled and pickup.reading:
         await _copy_from_spool(run, pickup, [pickup.reading.sha256], "unproved", None)

@@ -18,10 +18,11 @@ from ferrybus.transfer.context import Names, Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import forget_old_content
-from ferrybus.transfer.intake import queue_together, record_as_sent
+from ferrybus.transfer.intake import record_as_sent
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.latecomers import take_as_they_come
 from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.packing import send_found
 from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
 from ferrybus.transfer.replaying import Replay, open_replay
@@ -218,8 +219,7 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
     if baseline:
         await record_as_sent(run, found.ready)
     else:
-        await queue_together(run, found.shared_markers())
-        await carrier.send(found.ready)
+        await send_found(run, carrier, found)
 
 
 async def _drain_queue(
@@ -273,6 +273,7 @@ def unfinished(run: Run) -> list[Pickup]:
         pickup
         for pickup in run.journal.ledger.pickups.values()
         if not pickup.vanished
+        and (pickup.complete or not pickup.bundled_in)
         and (not pickup.needs_source or any(each.upload for each in pickup.deliveries.values()))
     ]
 

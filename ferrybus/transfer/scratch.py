@@ -46,6 +46,7 @@ class Scratch:
         )
 
     async def take(self, name: str, chunks: AsyncGenerator[bytes, None]) -> File:
+        self.finish(name)  # drops what a failed try has left
         async with aclosing(chunks):
             async for chunk in chunks:
                 await in_thread(partial(self.write, chunk))

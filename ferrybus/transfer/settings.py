@@ -1,10 +1,10 @@
 """What a transfer's configuration can say, apart from its endpoints and steps."""
 
+import posixpath
 import re
 from contextlib import suppress
 from datetime import time
 from typing import Annotated, Any, Literal, Self
-from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from ferrybus.foundation.errors import SettingError, suggest
+from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.macros import RUN_MACROS, check_macros, macros_in
 from ferrybus.foundation.settings import (
     Duration,
@@ -25,6 +25,8 @@ from ferrybus.foundation.settings import (
     OneOrMany,
     PathPattern,
     Settings,
+    Size,
+    TimeZone,
 )
 from ferrybus.transfer.selection import check_glob, check_mask
 
@@ -42,20 +44,17 @@ def check_identifier(name: str) -> str:
     return name
 
 
-def _time_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (LookupError, ValueError, OSError):
-        hint = suggest(name, available_timezones())
-        raise ValueError(
-            f"'{name}' is not a time zone. {hint if len(hint) < 80 else 'Write one like Europe/Helsinki.'}"
-        ) from None
-    return name
-
-
 def _unlike_the_file(pattern: str) -> str:
     if not re.sub(r"(?i)%SourceFile(Name|Extension)%|\*", "", pattern):
         raise ValueError("this is the file's own name. Add to it, as in '*.done'.")
+    return pattern
+
+
+def _for_an_archive(pattern: str) -> str:
+    if "*" in pattern or macros_in(pattern) & _NAME_PARTS:
+        raise ValueError(
+            "an archive has many source files. Name it without * and the macros of a file's name."
+        )
     return pattern
 
 
@@ -103,6 +102,32 @@ def _after_form(value: object) -> object:
     raise ValueError(f"write {_AFTER}.")
 
 
+class SetSettings(Settings):
+    by: Literal["manifest", "marker"] = "manifest"
+    """What makes a set: the files that a manifest lists, or those that share the source's `marker`."""
+    manifest: OneOrMany[Glob] | None = Field(None, min_length=1)
+    """Globs for the names of manifests, such as `*.lst`. A manifest goes last. With `by: marker` it is not read."""
+    steps_for_manifest: bool = True
+    """Take the manifest through the steps like any file. With `false` it goes as it is."""
+
+    @model_validator(mode="after")
+    def _has_a_manifest(self) -> Self:
+        if self.by == "manifest" and not self.manifest:
+            raise SettingError("manifest", """name the manifests, such as "*.lst", or write 'by: marker'.""")
+        return self
+
+
+class BatchSettings(Settings):
+    name: Annotated[NamePattern, AfterValidator(_for_an_archive)] = "%TransferName%_%Date%_%Sequence%.zip"
+    """The archive's name. Without %Sequence% or %Guid%, further archives of one run get a number."""
+    max_files: int = Field(1000, ge=1, le=100_000)
+    """The most source files in one archive. The rest go in further archives."""
+    max_size: Annotated[Size, Field(gt=0)] = Field(default="1GiB", validate_default=True)
+    """The most bytes of source files in one archive. A larger file gets an archive of its own."""
+    after_step: int | None = Field(None, ge=0)
+    """This many steps apply to each file, and the rest to the archive. Default: leading `validate` steps."""
+
+
 class SourceSettings(Settings):
     path: RunPath = "."
     """The folder to take files from; a local source must name it. Macros of time and of the transfer work here."""
@@ -123,6 +148,13 @@ class SourceSettings(Settings):
     """A file is ready once this file exists beside it, such as `%SourceFileName%.done`."""
     after: Annotated[After, BeforeValidator(_after_form)]
     """What becomes of a delivered file: keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}. A queue needs none."""
+    reject_to: FolderPattern | None = None
+    """Move a file whose content a step finds wrong into this folder, with the reason in a file beside it.
+    Default: it stays, and each run tries it again."""
+    set: SetSettings | None = None
+    """Send files only as whole sets: in order, with the manifest last, and no further than the first failure."""
+    batch: BatchSettings | None = None
+    """Zip the files that are ready into one archive, and send that."""
     if_none: Literal["ignore", "info", "error"] = "ignore"
     """What it means when no file is ready, or when one of `files` is missing."""
     spool: bool = False
@@ -145,6 +177,13 @@ class SourceSettings(Settings):
             raise SettingError(
                 "claim_first", "a kept file must keep its name. Remove this, or change 'after'."
             )
+        given = [key for key in ("set", "batch", "spool", "claim_first") if getattr(self, key)]
+        if len(given) > 1 and (self.set or self.batch):
+            raise SettingError(given[1], f"this cannot be used with '{given[0]}'. Remove one of them.")
+        if self.set and self.set.by == "marker" and not self.marker:
+            raise SettingError("set", "'by: marker' needs a 'marker' on the source, such as READY or *.done.")
+        if self.reject_to and posixpath.normpath(self.reject_to) == posixpath.normpath(self.path):
+            raise SettingError("reject_to", "this is the source folder itself. Choose another.")
         return self
 
 
@@ -192,8 +231,8 @@ class TransferSettings(Settings):
     """The transfer's name in the log. Default: its name. When you rename a transfer, put the old name here."""
     group: str = ""
     """A label, and the value of %TransferGroupName%."""
-    timezone: Annotated[str, AfterValidator(_time_zone)] | None = None
-    """The time zone of macros, such as Europe/Helsinki. Default: this machine's."""
+    timezone: TimeZone | None = None
+    """The time zone of macros and of the schedule, such as Europe/Helsinki. Default: this machine's."""
     continuous: bool = False
     """Under `serve`, watch the source and send each file as soon as it is ready."""
     order: Literal["any", "name", "oldest", "newest"] = "any"

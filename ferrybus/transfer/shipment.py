@@ -33,7 +33,8 @@ class Shipment:
 
     def target(self) -> tuple[str, str]:
         """Folder and whole path."""
-        subfolder = posixpath.join(posixpath.dirname(self.pickup.name), self.payload.folder)
+        own = "" if self.pickup.bundle else posixpath.dirname(self.pickup.name)
+        subfolder = posixpath.join(own, self.payload.folder)
         folder, name = self.destination.target(self.macros, subfolder.rstrip("/"))
         return folder, posixpath.normpath(posixpath.join(folder, name))
 

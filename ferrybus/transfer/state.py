@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import folder_of
+from ferrybus.processing_steps.base import Checksum
 from ferrybus.transfer.version import Reading, Version
 
 EndpointRecord = Mapping[str, Any]  # see Connection.record
@@ -145,6 +146,8 @@ class Pickup:
     envelope: Envelope = field(default_factory=Envelope)
     checkpoints: list[tuple[int, str]] = field(default_factory=list)  # hashes of the source's first bytes
     marker: Marker | None = None
+    checksum_file: Marker | None = None
+    checksum: Checksum | None = None
     naming: Naming | None = None
     reading: Reading | None = None
     after: Mapping[str, str] | None = None  # action (keep, delete, archive), and path
@@ -158,6 +161,12 @@ class Pickup:
     set_aside: bool = False
     retained: set[str] = field(default_factory=set)  # the purposes for which a copy is kept
     replays: str | None = None  # the id of the pickup whose bytes it sends again
+    bundle: str = ""  # "batch" or "set": it has no source, and carries other pickups' bytes
+    parts: Sequence[str] = ()  # of a bundle: the ids of those pickups
+    bundled_in: str | None = None  # the id of the bundle that has its bytes
+    bundled_as: Sequence[str] = ()  # the keys of its deliveries there
+    carried: bool = False  # that bundle has delivered it
+    rejected: str = ""  # why it goes to `reject_to`
     claim_attempts: list[str] = field(default_factory=list)
     claim: str | None = None  # a path, which is `path` itself where the source cannot rename
     archive: str | None = None
@@ -182,7 +191,7 @@ class Pickup:
     @property
     def untouched(self) -> bool:
         """Nothing of it can have reached anyone, so it may start over."""
-        if self.complete or self.plan_is_final:
+        if self.complete or self.plan_is_final or self.bundled_in:
             return False
         return all(each.state == "pending" for each in self.deliveries.values())
 
@@ -221,6 +230,7 @@ class Remembered(NamedTuple):
     why: Literal["delivered", "baseline", "set_aside"]
     marker: Version | None = None
     vanished: str | None = None
+    checksum_file: Version | None = None
 
     def as_data(self) -> dict[str, Any]:
         return {"remember": self._asdict()}
@@ -239,8 +249,10 @@ def fold(events: Sequence[Event]) -> Pickup | Remembered:
     first = events[0]
     if first.effect == "snapshot":
         facts = first.data["remember"]
-        marker = facts["marker"] and Version(*facts["marker"])
-        return Remembered(**facts | {"version": Version(*facts["version"]), "marker": marker})
+        versions = {
+            key: Version(*facts[key]) for key in ("version", "marker", "checksum_file") if facts.get(key)
+        }
+        return Remembered(**facts | versions)
     data = first.data
     pickup = Pickup(first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0))
     for event in events:
@@ -260,6 +272,10 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.marker = data["marker"] and Marker(data["marker"][0], Version(*data["marker"][1]))
             pickup.naming = data["naming"] and Naming(**data["naming"])
             pickup.envelope = Envelope(**data.get("envelope", {}))
+            pickup.bundle, pickup.failures = data.get("bundle", ""), data.get("failures", pickup.failures)
+            if beside := data.get("checksum_file"):
+                pickup.checksum_file = Marker(beside[0], Version(*beside[1]))
+                pickup.checksum = Checksum(*data["checksum"])
         case "file.progressed":
             pickup.checkpoints.append((data["offset"], data["sha256_so_far"]))
         case "file.postponed":
@@ -287,6 +303,17 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.deliveries = {
                 key: Delivery(key, planned=Planned(**each)) for key, each in data["plan"].items()
             }
+            if "parts" in data:
+                pickup.parts, pickup.plan_is_final = data["parts"], True
+        case "file.bundled":
+            pickup.bundled_in, pickup.bundled_as = data["bundle_id"], data["deliveries"]
+            pickup.planned, pickup.deliveries = False, {}
+            pickup.failures, pickup.error, pickup.failed_at = 0, "", None
+        case "file.carried":
+            pickup.planned, pickup.carried = True, bool(data["paths"])
+        case "file.rejected":
+            pickup.rejected, pickup.planned, pickup.deliveries = data["reason"], True, {}
+            pickup.failures, pickup.error, pickup.failed_at, pickup.held = 0, "", None, ""
         case "file.failed":
             pickup.own_faults += data["own_fault"]
             pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time

@@ -9,13 +9,15 @@ from ferrybus.bus.store import LogStore
 
 # Between them, these events carry every name that a file has had.
 _NAMING_EVENTS = ("file.found", "file.queued", "file.kept", "file.staged", "file.skipped", "file.republished")
+# Pruning may leave only one of these of a file that is remembered.
+_SNAPSHOTS = ("file.recognised", "file.vanished", "file.disposed")
 
 
 async def trace(log: LogStore, name: str) -> list[list[Event]]:
     """One list of events for each pickup whose id, hash, source name or delivered name matches `name`."""
     glob = re.compile(fnmatch.translate(name), re.IGNORECASE)
     stories: dict[str, list[Event]] = {}
-    async for event in log.read_all(types=_NAMING_EVENTS):
+    async for event in log.read_all(types=_NAMING_EVENTS + _SNAPSHOTS):
         data = event.data
         names = [
             data["source_name"],

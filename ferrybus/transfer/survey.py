@@ -4,19 +4,23 @@ import posixpath
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import EndpointError, Entry
 from ferrybus.foundation.names import why_unsafe
 from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
+from ferrybus.transfer.checksum_files import find_checksum_files, read_checksum_file
 from ferrybus.transfer.claiming import record_early_claim
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.leftovers import describe_foreign, story_of
 from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at
 from ferrybus.transfer.lookout import Lookout
-from ferrybus.transfer.markers import find_markers, marker_is_proof, marker_path, report_long_waits
+from ferrybus.transfer.markers import awaited, find_markers, marker_is_proof, marker_path, report_long_waits
 from ferrybus.transfer.recognition import Candidate, recognise
+from ferrybus.transfer.selection import marker_selector
+from ferrybus.transfer.sets import FileSet, describe_wait, find_sets
 from ferrybus.transfer.state import Pickup, fold
 
 
@@ -33,9 +37,17 @@ class Survey:
     blocked_sessions: set[str] = field(default_factory=set)  # an earlier message of each is unsettled
     problems: list[str] = field(default_factory=list)
 
+    sets: list[FileSet] = field(default_factory=list)  # whole; their files are in `ready` too
+
     def shared_markers(self) -> list[Candidate]:
-        users = Counter(each.marker.path for each in self.ready if each.marker)
-        return [each for each in self.ready if each.marker and users[each.marker.path] > 1]
+        """Files that have a marker or a checksum file in common."""
+        needs = [{each.path for each in (file.marker, file.checksum_file) if each} for file in self.ready]
+        users = Counter(path for paths in needs for path in paths)
+        return [
+            file
+            for file, paths in zip(self.ready, needs, strict=True)
+            if any(users[each] > 1 for each in paths)
+        ]
 
 
 async def survey(
@@ -52,28 +64,65 @@ async def survey(
     candidates = await recognise(run, listing, await _candidates(run, listing, result), result.returned)
     _sort(run, candidates)
     unreleased = find_markers(run, listing, candidates)
-    await report_long_waits(run, unreleased)
-    unmarked = {each.path for each in unreleased}
+    unread, lacking = find_checksum_files(run, listing, candidates)
+    unmarked = {each.path for each in unreleased + lacking}
     unproved = [each for each in candidates if not (each.pickup or each.refusal or marker_is_proof(each))]
+    unproved += _unproved_checksum_files(run, candidates, unread, lookout)
     if lookout:
         restless = lookout.surveyed(listing, began, [each.path for each in unproved]) - unmarked
         for each in candidates:
             each.seen_at = lookout.since(each.path)
+        if lacking and run.transfer.source.settings.files:  # it watches only the named files
+            lookout.survey_at = began + lookout.poll_every
     else:
         restless = await _watch(run, [each for each in unproved if wait and each.path not in unmarked])
-    settings = run.transfer.settings
+    restless |= {path for path, beside in unread.items() if beside.path in restless}
+    restless -= {beside.path for beside in unread.values()}
+    for each in candidates if wait else ():
+        is_due = each.path in unread and each.path not in unmarked and each.path not in restless
+        if is_due and not await read_checksum_file(run, each, unread[each.path]):
+            unmarked.add(each.path)
+    settings, has_sets = run.transfer.settings, run.transfer.source.settings.set and not baseline
     for each in candidates:
         if each.path not in unmarked and each.path not in restless:
             result.ready.append(each)
-        elif not baseline and (
+        elif not (baseline or has_sets) and (
             settings.on_error == "stop" or (settings.order != "any" and each.path in restless)
         ):
             break  # the files after it must not overtake it
+    details = await _keep_whole_sets(run, listing, candidates, result) if has_sets else []
+    if has_sets:
+        unmarked = {each.path for each in candidates} - {each.path for each in result.ready} - restless
+    await report_long_waits(run, [each for each in candidates if each.path in unmarked], details)
     result.waiting = len(candidates) - len(result.ready)
-    for paths, why in ((unmarked, "for a marker"), (restless, "to stop changing")):
+    for paths, why in ((unmarked, f"for a {awaited(run)}"), (restless, "to stop changing")):
         if paths:
             run.observer.note(f"{count(len(paths), 'file')} waiting {why}, such as {min(paths)}")
+    for detail in details:
+        run.observer.note(detail)
     return result
+
+
+def _unproved_checksum_files(
+    run: Run, candidates: list[Candidate], unread: dict[str, Candidate], lookout: Lookout | None
+) -> list[Candidate]:
+    """One that is not the marker too must stand still, or half of it could condemn a good file."""
+    if lookout and run.transfer.source.settings.files:
+        return []
+    markers = {each.marker.path for each in candidates if each.marker}
+    return [each for each in unread.values() if each.path not in markers]
+
+
+async def _keep_whole_sets(
+    run: Run, listing: Listing, candidates: list[Candidate], result: Survey
+) -> list[str]:
+    """Returns what the other sets wait for."""
+    sets = await find_sets(run, listing, candidates, result.ready)
+    in_turn = run.transfer.settings.on_error == "stop"
+    result.sets = list((takewhile if in_turn else filter)(lambda each: not each.lacking, sets))
+    alone = [each for each in result.ready if each.refusal or each.sent_as]
+    result.ready = alone + [file for each in result.sets for file in each.files]
+    return [describe_wait(each) for each in sets if each.lacking]
 
 
 async def _look(run: Run) -> Listing:
@@ -97,6 +146,7 @@ async def _look(run: Run) -> Listing:
 async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candidate]:
     source, named = run.transfer.source, set(listing.named)
     selects = source.selector(run.macros)
+    is_checksum_file = marker_selector(source.checksum_file) if source.checksum_file else lambda name: False
     candidates: list[Candidate] = []
     foreign: dict[str, list[str]] = {}
     for folder, entry in listing.entries():
@@ -107,6 +157,8 @@ async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candid
                 candidates += await _stray_claim(run, hidden, story, path, entry, result)
             elif hidden.log != run.hidden.log or run.hidden.is_ours(hidden):
                 foreign.setdefault(folder, []).append(entry.name)
+        elif is_checksum_file(entry.name) and not source.is_manifest(entry.name, run.macros):
+            continue
         elif entry.kind != "folder" and (path in named if named else selects(entry.name)):
             if entry.kind == "file":
                 name = join(listing.subfolders[folder] or ".", entry.name)

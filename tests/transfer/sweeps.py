@@ -15,13 +15,13 @@ FAULTS = {
 }
 
 
-def kill_at_each_step(nursery, make_world, scenario):
+def kill_at_each_step(nursery, make_world, scenario, exit_code=0):
     """A real process is killed after each durable act in turn, until a run gets to its end."""
     for step in itertools.count(1):
         world = make_world()
         check = scenario(world)
         outcome = nursery.run(world, step)
-        assert outcome in (KILLED, 0), world.account()
+        assert outcome in (KILLED, exit_code), world.account()
         world.drain()
         check()
         if outcome != KILLED:
