@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -107,5 +108,5 @@ def test_the_example_endpoint_passes_the_conformance_suite(project):
 def test_every_example_is_listed_and_has_a_test():
     for folder in filter(os.path.isdir, EXAMPLES.iterdir()):
         assert f"({folder.name})" in (EXAMPLES / "README.md").read_text()
-        # The monitor's example needs a mail server, and is run in tests/monitor.
-        assert f"test_{folder.name.replace('-', '_')}" in globals() or folder.name == "monitor"
+        tests = (EXAMPLES.parent / "tests").rglob("test_*.py")
+        assert any(re.search(f'examples.*{folder.name}|"{folder.name}"', each.read_text()) for each in tests)

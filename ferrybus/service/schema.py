@@ -98,7 +98,10 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         "schedule": schedule,
         "expect": of(ExpectSettings),
         "source": side(SourceSettings),
-        "steps": {"type": ["array", "null"], "items": by_type("step", typed)},
+        "steps": {
+            "type": ["array", "null"],
+            "items": by_type("step", typed | {"properties": {"connection": {"type": "string"}}}),
+        },
         "destination": side(DestinationSettings),
     }
     transfer = _extended(of(TransferSettings), parts) | {"required": ["source", "destination"]}

@@ -151,7 +151,11 @@ class Service:
                 Part("", lambda stop: keep_deadlines(config, self._storage, stop, notify), object()),
             )
         for name in config.continuous if "continuous" in roles else ():
-            used = of(config.written["transfers"][name].split({"expect"})[1]), config.service.memory_limit
+            steps = (each.section for each in config.transfers[name].steps)
+            used = (
+                of(config.written["transfers"][name].split({"expect"})[1], *steps),
+                config.service.memory_limit,
+            )
             yield (
                 f"transfer {name}",
                 Part("continuous", partial(self._generations.keep_watching, name), used, None),

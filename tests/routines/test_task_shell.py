@@ -59,7 +59,7 @@ def test_a_command_in_one_string_is_read_as_meant(project, command, output):
     [
         ({"command": "cat a | wc"}, "Write 'script'"),
         ({"command": "rm *.tmp"}, "Write 'script'"),
-        ({"command": ["cat", "a", ">", "b"]}, "Use 'script'"),
+        ({"command": ["cat", "a", ">", "b"]}, "Write 'script'"),
         ({"command": "echo {CP:/v}"}, "write a list"),
         ({"command": ["./book.sh a"]}, "Put a comma"),
         ({"command": ["book.sh"]}, "Write ./book.sh"),

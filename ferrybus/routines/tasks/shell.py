@@ -1,83 +1,26 @@
 """A program or a shell script as a task."""
 
 import json
-import os
 import re
-import shlex
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from ferrybus.foundation.connection_data import Filled, pieces_of
+from ferrybus.foundation.connection_data import Filled
 from ferrybus.foundation.errors import FerrybusError, SettingError, Stopped
 from ferrybus.foundation.macros import RUN_MACRO, as_text, expand
-from ferrybus.foundation.program_files import SHELLS, find_program
+from ferrybus.foundation.program_files import find_program
+from ferrybus.foundation.program_settings import THROUGH_ENV, command_line, variable_names
 from ferrybus.foundation.programs import TERM_GRACE, Program, Tail, plain_environment
 from ferrybus.foundation.references import Resolved, Unresolved
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.routines.tasks.base import EndState, Task, TaskContext, TaskResult
-from ferrybus.routines.tasks.values import TextPattern, Value, evaluate, holds_reference
-
-_THROUGH_ENV = "Put it in a variable under 'env', and write \"$NAME\" in the script."
-_QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
-_SHELL_SIGN = re.compile(r"[|&;<>()$`*?\[\n\\]|(?<!\S)#|(?<=\s)~|^\w+=")
-_OPERATORS = frozenset({"|", "||", "&&", ">", ">>", "2>&1", "2>"})
+from ferrybus.routines.tasks.values import TextPattern, Value, evaluate
 
 
 def _command(given: object, info: ValidationInfo) -> object:
-    if isinstance(given, str):
-        return _guarded(_split(given, (info.context or {}).get("folder", Path())))
-    if not (isinstance(given, list) and given and all(isinstance(each, str) for each in given)):
-        return given
-    if operator := next((each for each in given if each in _OPERATORS and type(each) is str), None):
-        raise ValueError(f"no shell reads a command, so '{operator}' would be an argument. Use 'script'.")
-    return _guarded(given)
-
-
-def _split(text: str, folder: Path) -> list[str]:
-    if (len(text.split()) == 1 and isinstance(text, Resolved)) or os.path.isfile(folder / text):
-        return [text]
-    if isinstance(text, Resolved):
-        raise ValueError('write a list, so that each value stays one argument: [./book.sh, "${NAME}"].')
-    if sign := _SHELL_SIGN.search(_QUOTED.sub("x", text.strip())):
-        raise ValueError(
-            f"{sign[0]!r} needs a shell. Write 'script' for 'command', or a list such as [./book.sh, arg]."
-        )
-    try:
-        return shlex.split(text)
-    except ValueError:
-        raise ValueError("a quote is not closed. Write a list, such as [./book.sh, arg].") from None
-
-
-def _guarded(command: list[str]) -> list[str]:
-    if command and RUN_MACRO.search(command[0]):
-        raise ValueError("the program's name takes no macro. Pass it as an argument.")
-    for index, argument in enumerate(command):
-        before = command[:index]
-        is_script = _ends_in_shell_options(before) and not argument.startswith("-")
-        if is_script and _holds_a_value(argument):
-            raise ValueError(f"a value after -c would become shell syntax. {_THROUGH_ENV}")
-        first, *data = pieces_of(argument)
-        if not first and data and re.match(r"-(?![\d.]+$)", data[0]) and "--" not in before:
-            raise ValueError("connection data that starts with - would become an option. Put -- before it.")
-    return command
-
-
-def _holds_a_value(text: str) -> bool:
-    return isinstance(text, Filled) or holds_reference(text) or bool(RUN_MACRO.search(text))
-
-
-def _ends_in_shell_options(words: list[str]) -> bool:
-    names = [os.path.basename(word) for word in words]
-    shell = next((index for index, name in enumerate(names) if name in SHELLS), len(words))
-    has_c = False
-    for word in words[shell + 1 :]:
-        if has_c and not word.startswith("-") and word != "pipefail":
-            return False
-        has_c = has_c or bool(re.fullmatch(r"-[a-z]*c[a-z]*", word))
-    return has_c
+    return command_line(given, info, RUN_MACRO, "Write 'script' for 'command'")
 
 
 def _script(given: object) -> object:
@@ -86,17 +29,10 @@ def _script(given: object) -> object:
     if not isinstance(text, str):
         return given
     if isinstance(given, Filled) or re.search(r"\{E?CP:|\$\{file:", text) or RUN_MACRO.search(text):
-        raise ValueError(f"data, a macro or a secret would become shell syntax here. {_THROUGH_ENV}")
+        raise ValueError(f"data, a macro or a secret would become shell syntax here. {THROUGH_ENV}")
     if text.startswith("#!") and not re.match(r"#!.*[/ ](?:ba)?sh *$", text, re.MULTILINE):
         raise ValueError("its first line may name only sh or bash. Put it in a file, and use 'command'.")
     return text
-
-
-def _variable_names(env: dict[str, Value]) -> dict[str, Value]:
-    for name in env:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise ValueError(f"'{name}' cannot be a variable's name. Use letters, digits and underscores.")
-    return env
 
 
 class ShellSettings(Settings):
@@ -106,7 +42,7 @@ class ShellSettings(Settings):
     """The program and its arguments, which may hold macros. It runs without a shell, in the configuration's folder."""
     script: Annotated[str, Field(max_length=100_000), BeforeValidator(_script)] = ""
     """A text for `sh -eu`, in place of `command`. Values reach it only through `env`."""
-    env: Annotated[dict[str, Value], AfterValidator(_variable_names)] = {}  # noqa: RUF012
+    env: Annotated[dict[str, Value], AfterValidator(variable_names)] = {}  # noqa: RUF012
     """Variables for it. One with `${...}` or `{ECP:...}` is a secret, and is starred out of the output."""
     exit_codes: dict[Annotated[int, Field(ge=0, le=255)], EndState] = {}  # noqa: RUF012
     """The end state of some exit codes, such as `{3: empty}`. Otherwise 0 is succeeded and the rest are failed."""

@@ -15,6 +15,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from ferrybus.foundation.connection_data import Filled
 from ferrybus.foundation.errors import FerrybusError, SettingError, suggest
 from ferrybus.foundation.plugins import Extra
+from ferrybus.foundation.program_settings import holds_reference
 from ferrybus.foundation.redaction import redact
 from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.secrets import Secret
@@ -24,7 +25,7 @@ from ferrybus.routines.tasks import sql_databases
 from ferrybus.routines.tasks.base import Cancellation, Task, TaskContext, TaskResult
 from ferrybus.routines.tasks.sql_databases import ConnectionLost, DatabaseError, Execute
 from ferrybus.routines.tasks.sql_text import Statement, statements_of, without_own_transaction
-from ferrybus.routines.tasks.values import Value, evaluate, holds_reference
+from ferrybus.routines.tasks.values import Value, evaluate
 
 _POSTGRESQL = Extra("postgresql", "psycopg")
 _ROOM = 48 * 2**10  # for rows, within the limit of a result

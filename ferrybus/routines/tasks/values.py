@@ -7,26 +7,16 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator, ValidationInfo
 
-from ferrybus.foundation.connection_data import pieces_of
 from ferrybus.foundation.errors import FerrybusError, suggest
-from ferrybus.foundation.macros import PLAIN_PERCENT, RUN_MACRO, expand, free_text_pattern
-from ferrybus.foundation.references import Resolved, Unresolved
+from ferrybus.foundation.macros import RUN_MACRO, expand
+from ferrybus.foundation.program_settings import pattern_or_secret, text_pattern
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 
 
-def holds_reference(text: object) -> bool:
-    return isinstance(text, Resolved | Unresolved) and "${" in text.written.replace("$${", "")
-
-
 def as_pattern(text: object) -> object:
-    if not isinstance(text, str):
-        return text
-    return "".join(
-        piece.replace("%", PLAIN_PERCENT) if index % 2 else free_text_pattern(piece)
-        for index, piece in enumerate(pieces_of(text))
-    )
+    return text_pattern(text, RUN_MACRO) if isinstance(text, str) else text
 
 
 TextPattern = Annotated[str, BeforeValidator(as_pattern)]
@@ -66,11 +56,7 @@ def _value(given: object, info: ValidationInfo) -> Secret | EarlierResult | str:
     written = getattr(given, "written", given)
     if not isinstance(written, str):
         raise ValueError("write text, in quotes if it starts with {, or {result: TASK.data.KEY}.")
-    if not holds_reference(given) and "{ECP:" not in written:
-        return str(as_pattern(given))
-    if RUN_MACRO.search(written):
-        raise ValueError("${...} makes this a secret, which takes no macros. Use two values.")
-    return Secret._validate(given, info)
+    return pattern_or_secret(given, info, macro=RUN_MACRO)
 
 
 Value = Annotated[
