@@ -15,6 +15,8 @@ from ferrybus.transfer.listing import Listing
 from ferrybus.transfer.manifests import LARGEST_MANIFEST, BadManifest, is_same_name, read_manifest
 from ferrybus.transfer.recognition import Candidate
 
+_BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # byte-order marks too
+
 
 @dataclass
 class FileSet:
@@ -22,7 +24,7 @@ class FileSet:
     files: list[Candidate] = field(default_factory=list)  # in the order in which they go
     checksums: dict[str, Checksum] = field(default_factory=dict)  # by path
     manifest_sha256: str = ""  # of the list that was followed
-    lacking: list[str] = field(default_factory=list)  # the names that it waits for
+    lacking: list[str] = field(default_factory=list)  # what it waits for
 
 
 async def find_sets(
@@ -57,7 +59,12 @@ async def find_sets(
 
 def describe_wait(each: FileSet) -> str:
     more = f" and {count(len(each.lacking) - 1, 'other file')}" if len(each.lacking) > 1 else ""
-    return printable(f"the set {each.name} waits for '{each.lacking[0][:200]}'{more}")
+    return printable(f"the set {each.name} waits for {each.lacking[0]}{more}")
+
+
+def _quoted(name: str) -> str:
+    hint = "" if name == name.encode(errors="replace").decode() else " (not UTF-8: save the manifest as that)"
+    return f"'{name[:200]}'{hint}"
 
 
 def _is_manifest(run: Run, candidate: Candidate) -> bool:
@@ -71,11 +78,11 @@ def _by_marker(run: Run, candidates: Sequence[Candidate], usable: set[str]) -> l
             name = posixpath.join(posixpath.dirname(each.name), posixpath.basename(each.marker.path))
             found = sets.setdefault(each.marker.path, FileSet(name))
             found.files.append(each)
-            found.lacking += [] if each.path in usable else [each.name]
+            found.lacking += [] if each.path in usable else [_quoted(each.name)]
     settings = run.transfer.source.settings.set
     for found in sets.values():
         if settings and settings.manifest and not _is_manifest(run, found.files[-1]):
-            found.lacking.append(settings.manifest[0])
+            found.lacking.append("its manifest")
     return list(sets.values())
 
 
@@ -108,7 +115,9 @@ class _Shelf:
                 if digest:
                     found.checksums[file.path] = Checksum(posixpath.basename(manifest.name), digest)
             elif file or not self._has_gone_before(name, digest):
-                found.lacking.append(written)
+                found.lacking.append(_quoted(written))
+        if not content.strip(_BLANK):  # as a failed export leaves it. A comment says that none is meant.
+            found.lacking.append("a list of files in it")
         found.files = [*files.values(), manifest]
         return found
 

@@ -8,11 +8,13 @@ import pytest
 from ferrybus.foundation.errors import ConfigError
 from ferrybus.transfer.manifests import BadManifest, read_manifest
 from ferrybus.transfer.story import trace
+from tests.support.servers import wait_until
 from tests.support.world import LONG_AGO, Folder
 from tests.transfer import bundle_scenarios as scenarios
 from tests.transfer.bundle_scenarios import sha256sum, unzipped
 from tests.transfer.scenarios import OTHER, PAYMENT, name_of
 from tests.transfer.sweeps import fail_each_operation, kill_at_each_step
+from tests.transfer.test_continuous import watched
 
 SETS = {"set": {"manifest": "*.lst"}}
 XML = [{"type": "validate", "xml": True}]
@@ -139,6 +141,31 @@ def test_a_set_waits_for_all_of_its_files_and_holds_up_no_other(any_world):
     assert names(world.run().delivered) == ["b", "a", "1.lst"]
     assert world.destination.names() == ["2.lst", "c", "s/1.lst", "s/b", "s/sub/a"]
     assert world.source.names() == ["unlisted"]
+
+
+@pytest.mark.parametrize(
+    ("content", "why"),
+    [(b"", "a list of files"), (b"\xef\xbb\xbf\r\n", "a list of files"), (b"\xe4", "not UTF-8")],
+)
+def test_a_manifest_that_names_nothing_usable_waits_and_says_why(world, content, why):
+    put(world.configure(source=SETS), {"1.lst": content, "ä": PAYMENT})
+    assert world.run().delivered == []
+    assert why in world.concerns()[0].detail
+
+
+def test_a_watch_sends_a_set_when_its_last_checksum_comes(world):
+    source = {
+        "set": {"manifest": "*.lst", "steps_for_manifest": False},
+        "match": "*.txt",
+        "quiet_for": "30ms",
+    }
+    world.configure(source=source, steps=CHECKSUM, continuous=True)
+    put(world, {"1.lst": b"a.txt", "a.txt": PAYMENT})
+    with watched(world):
+        wait_until(lambda: any("waits for 'a.txt'" in each.detail for each in world.concerns()), "the note")
+        put(world, {"a.sum": sha256sum("a.txt", PAYMENT)})
+        wait_until(lambda: world.source.names() == [], "the set")
+    assert world.destination.visible() == ["1.lst", "a.txt"]
 
 
 def test_a_set_stops_at_the_first_failure_and_goes_on_from_there(world):

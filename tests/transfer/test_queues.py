@@ -172,6 +172,20 @@ def test_a_bad_message_is_dead_lettered_with_its_reason_and_the_rest_go(new_worl
     world.assert_tidy()
 
 
+def test_invalid_content_is_dead_lettered_and_a_full_disk_is_not(new_world, queue):
+    world = new_world((queue(), Folder))
+    world.plugin(
+        "class Full(Step):\n    def process(self, file, context): raise OSError(28, 'No space left')"
+    )
+    steps = [{"type": "validate", "xml": True}, {"type": "own:Full"}]
+    world.configure(source={"dead_letter_after": 1}, steps=steps)
+    world.source.put("bad", b"<")
+    world.source.put("good", b"<a/>")
+    world.run()
+    assert world.source.names() == ["good"]
+    assert "not well-formed" in world.source.dead_letters()["bad"]
+
+
 def test_a_destination_that_stays_down_does_not_use_up_a_messages_deliveries(new_world, queue, ends):
     world = new_world((queue(max_delivery_count=2), ends("sftp")))
     world.configure(destination={"port": free_port()}, retries=0).source.put("a.txt", PAYMENT)
