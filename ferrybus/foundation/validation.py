@@ -29,7 +29,8 @@ _WANTED = {
     "model": "must be a mapping of 'key: value'.",
 }
 _MISPLACED = {
-    "CP": "{CP:xpath} works only in a connection, in a step, or in a source, destination or task that names one. Write the value.",
+    "CP": "{CP:xpath} works only in a connection, a step, or a source, destination or task that names one. "
+    "Write the value.",
     "ECP": "{ECP:key} works only in a secret, such as 'password'. Write the value, or use ${NAME}.",
 }
 
