@@ -9,3 +9,11 @@ settings.load_profile("seeded")
 def anyio_backend():
     """Tests marked `anyio` may be coroutines."""
     return "asyncio"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _console_on_a_free_port():
+    """So that no service takes the default address."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FERRYBUS_LISTEN", "127.0.0.1:0")
+        yield

@@ -4,9 +4,10 @@ import asyncio
 import resource
 import signal
 import socket
+import sys
 from argparse import Namespace
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
@@ -14,12 +15,16 @@ from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
+from ferrybus.console.server import ConsoleServer
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import count
 from ferrybus.log_addins import records
+from ferrybus.service.accounts import first_login
+from ferrybus.service.accounts.users import has_users
 from ferrybus.service.addin_running import catch_up
 from ferrybus.service.checks import load_config, load_for_service
 from ferrybus.service.config import Config
+from ferrybus.service.console_settings import Address
 from ferrybus.service.housekeeping import PREFIX
 from ferrybus.service.serving import Service
 from ferrybus.service.storage import open_storage
@@ -62,19 +67,41 @@ def _allow_many_files() -> None:
 
 
 async def _serve(config: Config, options: Namespace) -> None:
-    async with open_storage(config.state, create=True) as storage:
+    try:
+        listen = Address.parse(options.listen) if options.listen else None
+    except ValueError as error:
+        raise UsageError(f"--listen: {error}") from None
+    async with open_storage(config.state, create=True) as storage, AsyncExitStack() as stack:
         node = options.node or socket.gethostname()
         service = Service(config, storage, node, options.without, lambda text: output.complain(text, "error"))
         stop = stop_on_signal(lambda: service.longest_stop)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, service.reload)
+        console = ConsoleServer(service, node, listen, lambda text: output.complain(text, "warning"))
+        stack.push_async_callback(console.close)
+        await console.bind()
         position = await service.begin()
+        await console.start()
         output.say(_summary(config, service.roles))
+        if console.url:
+            await _show_way_in(storage.log, console.url, config)
         news = asyncio.create_task(_show_news(storage.log, position))
         try:
             await service.run(stop)
         finally:
             news.cancel()
             await asyncio.gather(news, return_exceptions=True)
+
+
+async def _show_way_in(log: LogStore, url: str, config: Config) -> None:
+    output.say(f"console at {url}")
+    if config.console.oidc or await has_users(log):
+        return
+    await first_login.note_address(log, config.console.url or url)
+    if sys.stdout.isatty():  # anything else may be a log
+        link = await first_login.new_link(log)
+        output.say(f"make the first account within {first_login.MINUTES} minutes at {link}")
+    else:
+        output.say("it has no account yet: `ferrybus user setup` prints a link to make the first")
 
 
 def _summary(config: Config, roles: Collection[str]) -> str:

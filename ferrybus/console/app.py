@@ -1,14 +1,17 @@
-"""The application: its areas, and how a fault becomes an answer."""
+"""The application: its areas behind one gate, and their work in the background."""
 
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
-from starlette.exceptions import HTTPException
 
 from ferrybus import __version__
-from ferrybus.bus.store import LogError
+from ferrybus.console.access.gate import Gate, refuse_unguarded_route
+from ferrybus.console.access.throttle import Throttle
 from ferrybus.console.areas import (
     accounts,
     configuration,
@@ -20,35 +23,54 @@ from ferrybus.console.areas import (
     system,
     transfers,
 )
-from ferrybus.console.context import Console, NotFound
-from ferrybus.console.rendering import Json, page
-from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.console.context import Console
+from ferrybus.console.faults import FAULTS, answer_fault
+from ferrybus.console.rendering import Json
 
 AREAS = (overview, connections, transfers, routines, events, system, configuration, accounts, health)
+_RETRY_SECONDS = 10
 
 
 def create_app(console: Console) -> FastAPI:
-    app = FastAPI(title="ferrybus", version=__version__, default_response_class=Json, openapi_url=None)
-    app.state.console = console
+    app = FastAPI(
+        title="ferrybus",
+        version=__version__,
+        default_response_class=Json,
+        openapi_url=None,
+        redirect_slashes=False,
+        lifespan=_working_in_background,
+        dependencies=[Depends(refuse_unguarded_route)],
+    )
+    app.state.console, app.state.throttle = console, Throttle()
     for area in AREAS:
         app.include_router(area.pages, include_in_schema=False)
         app.include_router(area.api, prefix="/api", tags=[area.__name__.rpartition(".")[2]])
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for kind in (HTTPException, RequestValidationError, FerrybusError):
-        app.add_exception_handler(kind, _answer_fault)
+    app.add_middleware(Gate, console=console)
+    for kind in (*FAULTS, Exception):
+        app.add_exception_handler(kind, answer_fault)
     return app
 
 
-async def _answer_fault(request: Request, fault: Exception) -> Response:
-    headers, message = None, str(fault)
-    if isinstance(fault, HTTPException):
-        status, message, headers = fault.status_code, fault.detail, fault.headers
-    elif isinstance(fault, RequestValidationError):  # without the input, which may be a password
-        status = 400
-        message = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in fault.errors()[:10])
-    else:
-        kinds = {NotFound: 404, UsageError: 400, LogError: 503, FerrybusError: 409}
-        status = next(code for kind, code in kinds.items() if isinstance(fault, kind))
-    if request.url.path.startswith("/api/"):
-        return Json({"error": message}, status, headers)
-    return page(request, "fault.html", status, message=message, code=status)
+@asynccontextmanager
+async def _working_in_background(app: FastAPI) -> AsyncIterator[None]:
+    """Runs each area's `async def background(console)`, if it has one."""
+    works = [area.background for area in AREAS if hasattr(area, "background")]
+    tasks = [asyncio.create_task(_keep_at(work, app.state.console)) for work in works]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _keep_at(work: Callable[[Console], Awaitable[None]], console: Console) -> None:
+    while True:
+        try:
+            return await work(console)
+        except Exception:
+            logging.getLogger(__name__).exception(
+                "the console's work in the background failed, and starts again"
+            )
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -26,6 +26,7 @@ from ferrybus.processing_steps import Step
 from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
 from ferrybus.service.config_files import ConfigFiles, texts_in
+from ferrybus.service.console_settings import ConsoleSettings
 from ferrybus.service.inputs import Input
 from ferrybus.service.settings import ServiceSettings
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
@@ -157,6 +158,8 @@ class Config:
         default_factory=dict
     )  # the named things as they stand in the files
     as_read: ConfigFiles = field(kw_only=True)
+    console: ConsoleSettings = field(default_factory=ConsoleSettings, kw_only=True)
+    console_section: Section | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         """A stylesheet that connection data names is part of the configuration too."""

@@ -28,6 +28,7 @@ from ferrybus.service.config import (
     RootSettings,
 )
 from ferrybus.service.config_files import ConfigFiles
+from ferrybus.service.console_settings import ConsoleSettings
 from ferrybus.service.housekeeping import read_housekeeping
 from ferrybus.service.inputs import INPUTS
 from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
@@ -37,7 +38,7 @@ from ferrybus.service.settings import ServiceSettings
 from ferrybus.service.transfer_loading import TransferReader
 
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs")
-_SINGLE = ("service", "housekeeping")
+_SINGLE = ("service", "housekeeping", "console")
 _MAY_BE_EMPTY = frozenset({*_NAMED, *_SINGLE, "include", "steps"})
 
 
@@ -62,6 +63,7 @@ def _read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | Non
         transfers
     )
     housekeeping, service = loader.housekeeping(), loader.service()
+    console, console_section = loader.console()
     known = len(problems)
     addins = {
         name: AddinConfig(name, *parts)
@@ -90,6 +92,8 @@ def _read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | Non
         service,
         loader.named,
         as_read=loader.as_read,
+        console=console,
+        console_section=console_section,
     )
 
 
@@ -181,6 +185,10 @@ class _Loader(SectionReader):
     def service(self) -> ServiceSettings:
         section = self._single_section("service")
         return (section and self._validate(ServiceSettings, section)) or ServiceSettings()
+
+    def console(self) -> tuple[ConsoleSettings, Section | None]:
+        section = self._single_section("console")
+        return (section and self._validate(ConsoleSettings, section)) or ConsoleSettings(), section
 
     def housekeeping(self) -> dict[str, Routine]:
         section = self._single_section("housekeeping")

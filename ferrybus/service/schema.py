@@ -13,6 +13,7 @@ from ferrybus.routines.definition import RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.catalogue import PluginType
 from ferrybus.service.config import InputSettings, RootSettings
+from ferrybus.service.console_settings import ConsoleSettings
 from ferrybus.service.groups import GroupSettings
 from ferrybus.service.housekeeping import HousekeepingSettings
 from ferrybus.service.settings import ServiceSettings
@@ -41,6 +42,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         ExpectSettings,
         CalendarSettings,
         ServiceSettings,
+        ConsoleSettings,
         HousekeepingSettings,
         *(type(field.default) for field in HousekeepingSettings.model_fields.values()),
     ]
@@ -128,6 +130,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
             "additionalProperties": by_type("input", of(InputSettings) | typed),
         },
         "service": of(ServiceSettings) | {"type": ["object", "null"]},
+        "console": of(ConsoleSettings) | {"type": ["object", "null"]},
         "housekeeping": of(HousekeepingSettings) | {"type": ["object", "null"], "properties": chores},
         "smtp": of(SmtpSettings),
         "monitors": {

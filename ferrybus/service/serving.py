@@ -59,6 +59,10 @@ class Service:
         return self._generations.current.config
 
     @property
+    def tail(self) -> Tail:
+        return self._tail
+
+    @property
     def roles(self) -> list[str]:
         return self.config.roles(self._without)
 

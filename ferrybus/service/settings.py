@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 from ferrybus.foundation.settings import Duration, OneOrMany, Settings, Size
 
-Role = Literal["scheduler", "continuous", "addins", "monitors", "inputs"]
+Role = Literal["scheduler", "continuous", "addins", "monitors", "inputs", "console"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 

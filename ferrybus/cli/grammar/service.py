@@ -1,17 +1,22 @@
-"""Commands for the service and its workers."""
+"""Commands for the service and its workers and its console."""
 
 import argparse
+import os
 import re
 
 from ferrybus.cli.grammar.commands import Commands
 
-_ROLES = ("scheduler", "continuous", "addins", "monitors", "inputs")
+_ROLES = ("scheduler", "continuous", "addins", "monitors", "inputs", "console")
+_USER_ROLES = ("viewer", "operator", "admin")
+_SCOPES = ("read", "metrics", "operate", "content", "events", "configure", "administer")
 
 
 def declare(command: Commands) -> None:
-    about = "run the schedules, continuous transfers, inputs, addins and monitors until stopped"
+    about = "run the schedules, continuous transfers, inputs, addins, monitors and console until stopped"
     add = command("serve", "serve:serve", about, json=False)
     add("--node", metavar="NAME", type=_node_name, help="the name of this service (default: the host's)")
+    about = "the console's address (default: $FERRYBUS_LISTEN, else console.listen, else 127.0.0.1:8642)"
+    add("--listen", metavar="HOST:PORT", default=os.environ.get("FERRYBUS_LISTEN") or None, help=about)
     add(
         "--without",
         metavar="ROLE",
@@ -22,6 +27,21 @@ def declare(command: Commands) -> None:
     )
     add = command("worker", "worker:worker", "show the running services, their workers and what they do")
     add("action", choices=["list"])
+
+    add = command("user", "user:user", "manage the console's users; `setup` prints a link for the first one")
+    add("action", choices=["add", "list", "remove", "password", "role", "setup"])
+    add("name", metavar="NAME", nargs="?")
+    add("--role", choices=_USER_ROLES, help="for `add` and `role`")
+    add("--successor", metavar="USER", help="for `remove`: who gets their tokens (default: they are revoked)")
+
+    add = command("token", "token:token", "manage the API's tokens; `create` prints a new one, once")
+    add("action", choices=["create", "list", "revoke"])
+    add("name", metavar="NAME", nargs="?", help="for `revoke`, also an id")
+    add("--role", choices=_USER_ROLES, help="give it all the scopes of that role")
+    about = f"give it only this, of {', '.join(_SCOPES)}; may be repeated (default: read, metrics, events)"
+    add("--scope", metavar="SCOPE", action="append", default=[], choices=_SCOPES, help=about)
+    add("--expires", metavar="TIME", help="such as 12h or 365d, or never (default: 90d)")
+    add("--owner", metavar="USER", help="the user whose role limits it, and with whom it ends")
 
 
 def _node_name(text: str) -> str:

@@ -1,0 +1,70 @@
+"""`ferrybus token`."""
+
+import asyncio
+from argparse import Namespace
+from datetime import datetime
+
+from ferrybus.bus.store import LogStore
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.users import current_user
+from ferrybus.service.accounts import tokens
+from ferrybus.service.accounts.listing import list_tokens
+from ferrybus.service.loading import read_state_folder
+from ferrybus.service.storage import open_storage
+
+
+def token(options: Namespace) -> int:
+    if (options.name is None) != (options.action == "list"):
+        raise UsageError(f"'{options.action}' {'needs a' if options.name is None else 'takes no'} name.")
+    if options.action != "create" and (options.role or options.scope or options.expires or options.owner):
+        raise UsageError("--role, --scope, --expires and --owner are only for 'create'.")
+    asyncio.run(_token(options))
+    return DONE
+
+
+async def _token(options: Namespace) -> None:
+    async with open_storage(read_state_folder(options.config), create=options.action == "create") as storage:
+        if options.action == "create":
+            await _create(storage.log, options)
+        elif options.action == "revoke":
+            revoked = await tokens.revoke_token(storage.log, options.name, current_user())
+            output.complain(f"revoked the token {revoked.name} ({revoked.id})")
+        else:
+            await _list(storage.log, as_json=options.json)
+
+
+async def _create(log: LogStore, options: Namespace) -> None:
+    made, secret = await tokens.create_token(
+        log,
+        options.name,
+        current_user(),
+        role=options.role,
+        scopes=options.scope,
+        lifetime=options.expires or tokens.DEFAULT_LIFETIME,
+        owner=options.owner,
+    )
+    if options.json:
+        output.say_json(made.model_dump(exclude={"digest", "kind"}) | {"token": secret})
+    else:
+        output.say(secret)
+        output.complain(
+            f"scopes: {', '.join(made.scopes)}; expires: {when(made.expires)}. It is not shown again."
+        )
+
+
+async def _list(log: LogStore, *, as_json: bool) -> None:
+    for each in await list_tokens(log):
+        if as_json:
+            output.say_json(each.model_dump())
+        else:
+            output.say(
+                f"{each.id}  {each.name}  {','.join(each.scopes)}  owner: {each.owner or '-'}  "
+                f"{'expired' if each.expired else 'expires'}: {when(each.expires)}  last used: {when(each.last_used)}",
+                "warning" if each.expired else "info",
+            )
+
+
+def when(moment: datetime | None) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}" if moment else "never"

@@ -1,0 +1,84 @@
+"""`ferrybus user`."""
+
+import asyncio
+import getpass
+import sys
+from argparse import Namespace
+
+from ferrybus.bus.store import LogStore
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE
+from ferrybus.cli.token import when
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.users import current_user
+from ferrybus.service.accounts import first_login, users
+from ferrybus.service.accounts.listing import list_users
+from ferrybus.service.accounts.passwords import LONGEST, hash_password
+from ferrybus.service.accounts.removal import remove_user
+from ferrybus.service.loading import read_state_folder
+from ferrybus.service.storage import open_storage
+
+
+def user(options: Namespace) -> int:
+    action = options.action
+    if (options.name is None) != (action in ("list", "setup")):
+        raise UsageError(f"'{action}' {'needs a' if options.name is None else 'takes no'} name.")
+    if (options.role is None) == (action in ("add", "role")):
+        raise UsageError(
+            f"'{action}' {'takes no --role' if options.role else 'needs --role viewer, operator or admin'}."
+        )
+    if options.successor and action != "remove":
+        raise UsageError("--successor is only for 'remove'.")
+    state = read_state_folder(options.config)
+    password = _read_password(users.spelt(options.name)) if action in ("add", "password") else ""
+
+    async def run() -> None:
+        async with open_storage(state, create=action == "add") as storage:
+            if action == "list":
+                await _list(storage.log, as_json=options.json)
+            else:
+                done = await _change(storage.log, options, password)
+                output.say_json({"message": done}) if options.json else output.say(done)
+
+    asyncio.run(run())
+    return DONE
+
+
+def _read_password(name: str) -> str:
+    try:
+        if not sys.stdin.isatty():
+            return sys.stdin.buffer.read(8 * LONGEST).decode("utf-8-sig").rstrip("\r\n")
+        password = getpass.getpass(f"New password for {name}: ")
+        if password != getpass.getpass("Once more: "):
+            raise UsageError("the two passwords differ. Nothing was changed.")
+        return password
+    except EOFError:
+        return ""
+    except UnicodeDecodeError:
+        raise UsageError("the password is not UTF-8 text. Save it as UTF-8.") from None
+
+
+async def _change(log: LogStore, options: Namespace, password: str) -> str:
+    name, by = options.name, current_user()
+    match options.action:
+        case "add":
+            await users.add_user(log, name, options.role, await hash_password(password), by)
+            return f"added {name} as {options.role}"
+        case "password":
+            await users.set_password(log, name, await hash_password(password), by)
+            return f"set a new password for {name}, and ended their sessions"
+        case "role":
+            await users.set_role(log, name, options.role, by)
+            return f"{name} is now {options.role}"
+        case "remove":
+            return await remove_user(log, name, by, options.successor)
+        case _:
+            return await first_login.new_link(log)
+
+
+async def _list(log: LogStore, *, as_json: bool) -> None:
+    for each in await list_users(log):
+        if as_json:
+            output.say_json(each.model_dump())
+        else:
+            output.say(f"{each.name}  {each.role}  {each.login}  last active: {when(each.last_active)}")

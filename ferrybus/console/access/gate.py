@@ -1,0 +1,154 @@
+"""What every request passes before its route: closed unless the caller is known, or the path is listed here."""
+
+import asyncio
+import time
+from urllib.parse import quote, urlencode
+
+from fastapi import HTTPException, Request, Response
+from fastapi.dependencies.models import Dependant
+from fastapi.responses import RedirectResponse
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ferrybus.bus.store import LogError
+from ferrybus.console.access.callers import Caller, Needs
+from ferrybus.console.access.identifying import cookie, derived, identify, same
+from ferrybus.console.access.network import check_arrival, is_from_own_page
+from ferrybus.console.context import Console
+from ferrybus.console.faults import answer_fault, is_for_programs
+
+HEALTH = frozenset({"/health", "/health/leader"})
+WAYS_IN = frozenset({"/login", "/login/sso", "/login/callback", "/setup", "/api/login", "/api/setup"})
+_LOGIN_FILES = frozenset(
+    f"/static/{name}" for name in ("console.css", "console.js", "logo.svg", "accounts.css", "accounts.js")
+)
+_LARGE_BODIES = ("/api/events", "/api/configuration")
+_SILENCE_SECONDS = 30  # within a request's body
+RECHECK_SECONDS = 1.0  # within an answer that streams
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+
+class Withdrawn(Exception):
+    """The caller lost their right in the middle of an answer, which is broken off so that it cannot pass for whole."""
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, console: Console) -> None:
+        self._app, self._console = app, console
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        elif scope["type"] == "http":
+            request = Request(scope)
+            request.state.caller = None
+            try:
+                refusal = await self._admit(request)
+            except (HTTPException, LogError) as fault:
+                refusal = await answer_fault(request, fault)
+            await (refusal or self._app)(scope, _bounded(request, receive), self._guarded(request, send))
+
+    async def _admit(self, request: Request) -> Response | None:
+        path, settings = request.scope["path"], self._console.config.console
+        if path in HEALTH:  # a balancer asks by any name, and from anywhere
+            return None
+        check_arrival(request, settings)
+        if path in _LOGIN_FILES:
+            return None
+        caller = request.state.caller = await identify(request, self._console)
+        if caller is None and path not in WAYS_IN:
+            return _ask_for_login(request)
+        if int(request.headers.get("content-length", 0)) > _most_bytes(request):
+            raise _too_large(request)
+        # No other site can make a browser send a token.
+        if request.method not in ("GET", "HEAD") and (path in WAYS_IN or (caller and caller.csrf)):
+            secret = cookie(request, "login" if path in WAYS_IN else "session")
+            if not is_from_own_page(request, settings):
+                raise HTTPException(403, "This came from another site. Behind a proxy, set console.url.")
+            if not (secret and same(request.headers.get("x-csrf-token", ""), derived(secret, "csrf"))):
+                raise HTTPException(403, "This page is out of date, or cookies are off. Load it again.")
+        return None
+
+    def _guarded(self, request: Request, send: Send) -> Send:
+        checked = time.monotonic()
+
+        async def guarded(message: Message) -> None:
+            nonlocal checked
+            caller: Caller | None = request.state.caller
+            if message["type"] == "http.response.start":
+                _add_headers(request, MutableHeaders(scope=message))
+            elif caller and message.get("more_body") and time.monotonic() - checked >= RECHECK_SECONDS:
+                now = await identify(request, self._console)
+                if now is None or not caller.scopes <= now.scopes:
+                    raise Withdrawn
+                checked = time.monotonic()
+            await send(message)
+
+        return guarded
+
+
+def _add_headers(request: Request, headers: MutableHeaders) -> None:
+    for name, value in _HEADERS.items():
+        headers.setdefault(name, value)
+    headers["Cache-Control"] = "no-cache" if request.scope["path"].startswith("/static/") else "no-store"
+    if request.scope["scheme"] == "https":
+        headers["Strict-Transport-Security"] = "max-age=15552000"
+
+
+def _ask_for_login(request: Request) -> Response:
+    has_token = request.headers.get("authorization", "").lower().startswith("bearer")
+    if has_token or request.method != "GET" or is_for_programs(request):
+        advice = "The token is wrong, expired or revoked." if has_token else "Log in, or send a token."
+        raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
+    query = request.scope["query_string"].decode("latin-1")
+    target = quote(request.scope["path"]) + (f"?{query}" if query else "")
+    return RedirectResponse("/login" if target == "/" else f"/login?{urlencode({'next': target})}", 303)
+
+
+def _most_bytes(request: Request) -> int:
+    if request.scope["path"] in WAYS_IN:
+        return 16 * 2**10
+    return 8 * 2**20 if request.scope["path"].startswith(_LARGE_BODIES) else 2**20
+
+
+def _too_large(request: Request) -> HTTPException:
+    return HTTPException(413, f"The request is over {_most_bytes(request):,} bytes. Send less at a time.")
+
+
+def _bounded(request: Request, receive: Receive) -> Receive:
+    room, is_whole = _most_bytes(request), False
+
+    async def bounded() -> Message:
+        nonlocal room, is_whole
+        try:
+            async with asyncio.timeout(None if is_whole else _SILENCE_SECONDS):
+                message = await receive()
+        except TimeoutError:
+            raise HTTPException(408, "The rest of the request did not come.") from None
+        room, is_whole = room - len(message.get("body", b"")), not message.get("more_body")
+        if room < 0:
+            raise _too_large(request)
+        return message
+
+    return bounded
+
+
+def needs_of(dependant: Dependant) -> list[Needs]:
+    own = [dependant.call] if isinstance(dependant.call, Needs) else []
+    return own + [needs for each in dependant.dependencies for needs in needs_of(each)]
+
+
+async def refuse_unguarded_route(request: Request) -> None:
+    if request.scope["path"] not in HEALTH | WAYS_IN and not needs_of(request.scope["route"].dependant):
+        raise HTTPException(403, "This route does not say who may use it, so nobody may.")

@@ -1,5 +1,0 @@
-"""Accounts."""
-
-from fastapi import APIRouter
-
-pages, api = APIRouter(), APIRouter()

@@ -1,0 +1,10 @@
+"""Logging in, one's own account, and the users and tokens that admins look after."""
+
+from fastapi import APIRouter
+
+from ferrybus.console.areas.accounts import administration, login, own
+
+pages, api = APIRouter(), APIRouter()
+for _part in (login, own, administration):
+    pages.include_router(_part.pages)
+    api.include_router(_part.api)

@@ -1,0 +1,118 @@
+"""Users and tokens, for admins."""
+
+from datetime import datetime
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from pydantic import BaseModel, Field
+
+from ferrybus.console.access.callers import MayAdminister
+from ferrybus.console.areas.accounts.login import AccessOutcome, Credentials, Name, Password
+from ferrybus.console.context import TheConsole
+from ferrybus.console.rendering import page
+from ferrybus.service.accounts import removal, tokens, users
+from ferrybus.service.accounts.listing import ListedToken, ListedUser, list_tokens, list_users
+from ferrybus.service.accounts.passwords import hash_password
+from ferrybus.service.accounts.roles import RANKS, Role, Scope
+
+pages, api = APIRouter(), APIRouter()
+
+
+class NewUser(Credentials, extra="forbid"):
+    role: Role
+
+
+class NewRole(BaseModel, extra="forbid"):
+    role: Role
+
+
+class NewPassword(BaseModel, extra="forbid"):
+    password: Password
+
+
+class Succession(BaseModel, extra="forbid"):
+    successor: Name | None = Field(None, description="Who gets their tokens. Default: they are revoked.")
+
+
+class NewToken(BaseModel, extra="forbid"):
+    name: Name
+    role: Role | None = Field(None, description="Without `scopes`, it gets all of this role's.")
+    scopes: list[Scope] = Field([], max_length=20, description="Default: read, metrics and events.")
+    expires: str = Field(tokens.DEFAULT_LIFETIME, max_length=30, description="Such as 12h or 365d, or never.")
+
+
+class IssuedToken(BaseModel):
+    id: str
+    token: str = Field(description="It is not shown again.", repr=False)
+    scopes: list[Scope]
+    expires: datetime | None
+
+
+@pages.get("/access")
+async def access_page(request: Request, console: TheConsole, caller: MayAdminister) -> Response:
+    found = {"users": await get_users(console, caller), "tokens": await get_tokens(console, caller)}
+    return page(request, "accounts/access.html", roles=RANKS, **found)
+
+
+@api.get("/users")
+async def get_users(console: TheConsole, caller: MayAdminister) -> list[ListedUser]:
+    return await list_users(console.log)
+
+
+@api.post("/users")
+async def add_user(console: TheConsole, caller: MayAdminister, given: NewUser) -> AccessOutcome:
+    user = await users.add_user(
+        console.log, given.name, given.role, await hash_password(given.password), caller.name
+    )
+    return AccessOutcome(message=f"Added {user.name} as {user.role}.")
+
+
+@api.put("/users/{name}/role")
+async def set_role(console: TheConsole, caller: MayAdminister, name: str, given: NewRole) -> AccessOutcome:
+    user = await users.set_role(console.log, name, given.role, caller.name)
+    return AccessOutcome(message=f"{user.name} is now {user.role}.")
+
+
+@api.put("/users/{name}/password")
+async def set_password(
+    console: TheConsole, caller: MayAdminister, name: str, given: NewPassword
+) -> AccessOutcome:
+    """Ends that user's sessions."""
+    user = await users.set_password(console.log, name, await hash_password(given.password), caller.name)
+    return AccessOutcome(message=f"{user.name} has a new password.")
+
+
+@api.delete("/users/{name}")
+async def remove_user(
+    console: TheConsole, caller: MayAdminister, name: str, given: Succession | None = None
+) -> AccessOutcome:
+    done = await removal.remove_user(console.log, name, caller.name, given.successor if given else None)
+    return AccessOutcome(message=f"You {done}.")
+
+
+@api.get("/tokens")
+async def get_tokens(console: TheConsole, caller: MayAdminister) -> list[ListedToken]:
+    return await list_tokens(console.log)
+
+
+@api.post("/tokens")
+async def create_token(console: TheConsole, caller: MayAdminister, given: NewToken) -> IssuedToken:
+    """The caller owns it."""
+    role, scopes = tokens.grant(given.role, given.scopes)
+    if not caller.scopes.issuperset(scopes):
+        raise HTTPException(403, "A token cannot get a scope that its maker lacks.")
+    token, secret = await tokens.create_token(
+        console.log,
+        given.name,
+        caller.name,
+        role=role,
+        scopes=scopes,
+        lifetime=given.expires,
+        owner=caller.user,
+    )
+    return IssuedToken(id=token.id, token=secret, scopes=token.scopes, expires=token.expires)
+
+
+@api.delete("/tokens/{id}")
+async def revoke_token(console: TheConsole, caller: MayAdminister, id: str) -> AccessOutcome:
+    token = await tokens.revoke_token(console.log, id, caller.name)
+    return AccessOutcome(message=f"Revoked the token {token.name}.")

@@ -1,0 +1,122 @@
+"""Keeping the console on the address that is asked for. The web libraries are imported only once it has one."""
+
+import asyncio
+import os
+import socket
+import ssl
+from contextlib import AsyncExitStack, suppress
+from importlib import import_module
+
+from ferrybus.foundation.errors import FerrybusError, UsageError, describe
+from ferrybus.service.console_settings import Address
+from ferrybus.service.console_tls import load_certificate, server_context
+from ferrybus.service.serving import Notify, Service
+from ferrybus.service.storage import open_storage
+
+_LOOK_SECONDS = 1.0
+
+
+class CannotListen(UsageError):
+    pass
+
+
+class ConsoleServer:
+    def __init__(self, service: Service, node: str, listen: Address | None, notify: Notify) -> None:
+        self._service, self._node, self._listen, self._notify = service, node, listen, notify
+        self._open = AsyncExitStack()
+        self._listener: socket.socket | None = None
+        self._tls: ssl.SSLContext | None = None
+        self._following: asyncio.Task[None] | None = None
+        self._bound_for: object = None
+        self._certificate: object = None
+        self._trouble = ""
+        self.url = ""
+
+    async def bind(self) -> None:
+        """Before the service does any work, so that a wrong address stops it."""
+        try:
+            await self._bind()
+        except CannotListen as error:
+            if self._listen or "listen" in self._service.config.console.model_fields_set:
+                raise
+            self._bound_for = self._wanted()  # nor will it snatch the address while its owner restarts
+            self._notify(f"warning: {error} The service goes on without the console.")
+
+    async def start(self) -> None:
+        await self._serve()
+        self._following = asyncio.create_task(self._follow())
+
+    async def close(self) -> None:
+        if self._following:
+            self._following.cancel()
+            await asyncio.gather(self._following, return_exceptions=True)
+        await self._open.aclose()
+
+    def _wanted(self) -> tuple[Address, bool] | None:
+        settings = self._service.config.console
+        address = self._listen or Address.parse(settings.listen)
+        return (address, settings.tls is not None) if "console" in self._service.roles else None
+
+    async def _bind(self) -> None:
+        self._listener, self._bound_for, self.url = None, None, ""
+        if not (wanted := self._wanted()):
+            return
+        address, settings = wanted[0], self._service.config.console
+        settings.refuse_if_exposed(address)
+        self._certificate = self._certificate_stamp()
+        self._tls = await asyncio.to_thread(server_context, settings.tls) if settings.tls else None
+        try:
+            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+            listener = await asyncio.to_thread(socket.create_server, address, family=family)
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else describe(error)
+            raise CannotListen(
+                f"the console cannot listen on {address}: {reason}. Choose another address with console.listen or "
+                "--listen, or use --without console."
+            ) from error
+        self._listener, self._bound_for = self._open.enter_context(listener), wanted
+        host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
+        self.url = f"{'https' if self._tls else 'http'}://{Address(host, listener.getsockname()[1])}"
+
+    async def _serve(self) -> None:
+        if self._listener is None:
+            return
+        await asyncio.to_thread(import_module, "ferrybus.console.http_server")
+        from ferrybus.console.context import Console
+        from ferrybus.console.http_server import HttpServer
+
+        service = self._service
+        storage = await self._open.enter_async_context(open_storage(service.config.state, create=True))
+        console = Console(storage, lambda: service.config, self._node, service.tail, service.reload)
+        server = HttpServer(console, self._tls)
+        await server.start(self._listener)
+        self._open.push_async_callback(server.stop)
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            try:
+                await self._catch_up()
+                self._trouble = ""
+            except (FerrybusError, OSError) as error:
+                if self._trouble != (trouble := describe(error)):
+                    self._trouble = trouble
+                    self._notify(f"error: {trouble}")
+
+    async def _catch_up(self) -> None:
+        tls = self._service.config.console.tls
+        if self._wanted() != self._bound_for:
+            await self._open.aclose()
+            await self._bind()
+            await self._serve()
+            self._notify(f"the console is now {f'at {self.url}' if self.url else 'off'}")
+        elif tls and self._tls and (stamp := self._certificate_stamp()) != self._certificate:
+            await asyncio.to_thread(server_context, tls)  # a half-renewed pair must not spoil the one in use
+            load_certificate(self._tls, tls)
+            self._certificate = stamp
+
+    def _certificate_stamp(self) -> object:
+        with suppress(OSError):
+            if tls := self._service.config.console.tls:
+                return [(path, path.stat().st_mtime_ns) for path in (tls.certificate, tls.key)]
+        return None

@@ -1,0 +1,132 @@
+"""Users: local ones with a password, and those that a single sign-on provider vouches for."""
+
+import secrets
+import unicodedata
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.service.accounts.records import Change, Unknown, changing, checked_name
+from ferrybus.service.accounts.roles import Role
+
+USERS = "access/user/"
+
+
+class User(BaseModel, frozen=True):
+    name: str
+    role: Role
+    password_hash: str | None = Field(None, repr=False)
+    identity: tuple[str, str] | None = None  # the provider's issuer and subject
+    id: str = Field(default_factory=lambda: secrets.token_hex(8))
+    # Sessions and known browsers are tied to this, so a new one ends them all.
+    stamp: str = Field(default_factory=lambda: secrets.token_hex(16), repr=False)
+    created: datetime = Field(default_factory=lambda: clock.now())
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name.strip()).casefold()
+
+
+async def find_user(log: LogStore, name: str) -> User | None:
+    mark = await log.mark(USERS + folded(name)) if name.isprintable() else None
+    return User.model_validate(mark) if mark else None
+
+
+async def require_user(log: LogStore, name: str) -> User:
+    if user := await find_user(log, name):
+        return user
+    raise Unknown(f"there is no user '{name}'. `ferrybus user list` shows them.")
+
+
+async def all_users(log: LogStore) -> list[User]:
+    return [User.model_validate(mark) async for _, mark in log.all_marks(USERS)]
+
+
+async def has_users(log: LogStore) -> bool:
+    return bool(await log.marks(USERS, limit=1))
+
+
+def put(change: Change, user: User) -> User:
+    change.marks[USERS + folded(user.name)] = user.model_dump(mode="json")
+    return user
+
+
+def put_new(change: Change, user: User) -> User:
+    change.record(
+        "user.added", f"added the user {user.name} as {user.role}", {"user": user.name, "role": user.role}
+    )
+    return put(change, user)
+
+
+def put_role(change: Change, user: User, role: Role) -> User:
+    if role != user.role:
+        message = f"changed the role of {user.name} from {user.role} to {role}"
+        change.record("user.changed", message, {"user": user.name, "role": role})
+    return put(change, user.model_copy(update={"role": role}))
+
+
+def spelt(name: str) -> str:
+    return checked_name(unicodedata.normalize("NFKC", name.strip()))
+
+
+async def add_user(log: LogStore, name: str, role: Role, password_hash: str, by: str) -> User:
+    async with changing(log, by) as change:
+        if other := await find_user(log, name):
+            raise FerrybusError(f"there is already a user '{other.name}'. Choose another name.")
+        return put_new(change, User(name=spelt(name), role=role, password_hash=password_hash))
+
+
+async def set_password(log: LogStore, name: str, password_hash: str, by: str) -> User:
+    """This ends the user's sessions."""
+    async with changing(log, by) as change:
+        user = await _require_local(log, name, "password")
+        change.record("user.changed", f"set a new password for {user.name}", {"user": user.name})
+        return put(
+            change, user.model_copy(update={"password_hash": password_hash, "stamp": secrets.token_hex(16)})
+        )
+
+
+async def set_role(log: LogStore, name: str, role: Role, by: str) -> User:
+    async with changing(log, by) as change:
+        user = await _require_local(log, name, "role")
+        if role != "admin":
+            await refuse_if_last_admin(log, user)
+        return put_role(change, user, role)
+
+
+async def refuse_if_last_admin(log: LogStore, user: User) -> None:
+    if user.role == "admin" and not any(
+        each.role == "admin" and each.id != user.id for each in await all_users(log)
+    ):
+        raise FerrybusError(f"{user.name} is the last admin. Make someone else an admin first.")
+
+
+async def _require_local(log: LogStore, name: str, what: str) -> User:
+    user = await require_user(log, name)
+    if user.identity:
+        raise FerrybusError(f"{user.name} logs in by single sign-on. Change the {what} at the provider.")
+    return user
+
+
+async def admit(log: LogStore, identity: tuple[str, str], name: str, role: Role) -> User:
+    """The provider's subject decides who this is. A name is only a label, which people can often choose there."""
+    async with changing(log, "single sign-on") as change:
+        for user in await all_users(log):
+            if user.identity == identity:
+                return put_role(change, user, role)
+        if await find_user(log, name):
+            raise FerrybusError(
+                f"the name '{name}' belongs to another account. Ask an admin to remove that one."
+            )
+        return put_new(change, User(name=spelt(name), role=role, identity=identity))
+
+
+async def shut_out(log: LogStore, identity: tuple[str, str]) -> None:
+    """For someone whom the provider no longer gives a role: their sessions end, and their tokens can only read."""
+    async with changing(log, "single sign-on") as change:
+        for user in await all_users(log):
+            if user.identity == identity:
+                put_role(change, user.model_copy(update={"stamp": secrets.token_hex(16)}), "viewer")

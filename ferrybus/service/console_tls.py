@@ -1,0 +1,36 @@
+"""The console's certificate."""
+
+import ssl
+
+from ferrybus.foundation.errors import SettingError, describe
+from ferrybus.service.console_settings import ConsoleTlsSettings
+
+
+def server_context(settings: ConsoleTlsSettings) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    load_certificate(context, settings)
+    return context
+
+
+def load_certificate(context: ssl.SSLContext, settings: ConsoleTlsSettings) -> None:
+    def password() -> str:
+        if settings.key_password is None:
+            raise SettingError("tls", f"{settings.key} is encrypted. Add 'key_password'.")
+        return settings.key_password.reveal()
+
+    try:
+        for path in (settings.certificate, settings.key):
+            path.open("rb").close()  # OpenSSL does not say which file it misses
+        context.load_cert_chain(settings.certificate, settings.key, password)
+    except ssl.SSLError as error:
+        if error.reason == "KEY_VALUES_MISMATCH":
+            raise SettingError(
+                "tls", f"{settings.key} is not the key of the first certificate in {settings.certificate}."
+            ) from error
+        raise SettingError(
+            "tls",
+            f"cannot use {settings.certificate} with {settings.key}. Both must be PEM, in ASCII or UTF-8, and any "
+            "'key_password' must be right. `openssl x509 -inform der` and `openssl pkcs12` convert other forms.",
+        ) from error
+    except OSError as error:
+        raise SettingError("tls", f"{describe(error)}. Check the path and its permissions.") from error
