@@ -6,7 +6,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from ferrybus.foundation import disk
@@ -49,9 +49,17 @@ class ContentStore(ABC):
         """Delete all that the holder has, if anything."""
 
 
+def _remove_partial_files(folder: Path) -> None:
+    """They are from a kill, since a holder is written by one task at a time."""
+    for stale in folder.glob("*.partial"):
+        stale.unlink(missing_ok=True)
+
+
 class LocalContentStore(ContentStore):
     def __init__(self, state_folder: Path) -> None:
         self._root = state_folder / "content"
+        # Not before each copy: one holder gets all the files of an archive.
+        self._sweep_once = lru_cache(1024)(_remove_partial_files)
 
     async def put(self, holder: str, chunks: AsyncIterator[bytes]) -> str:
         folder = self._root / holder
@@ -60,8 +68,7 @@ class LocalContentStore(ContentStore):
         try:
             await in_thread(partial(disk.make_folders, self._root, 0o700))
             await in_thread(partial(disk.make_folders, folder))
-            for stale in folder.glob("*.partial"):  # from a kill; a holder is written by one task at a time
-                stale.unlink(missing_ok=True)
+            self._sweep_once(folder)
             with partial_path.open("xb") as file:
 
                 def finish() -> None:

@@ -42,7 +42,15 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         ) WITHOUT ROWID""",
         "CREATE TABLE cursors (name TEXT PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
     ),
-    ("CREATE TABLE marks (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",),
+    (
+        "CREATE TABLE marks (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID",
+        "CREATE INDEX events_by_type ON events (type)",
+        "CREATE INDEX troubles ON events (level) WHERE level != 'info'",
+        """CREATE INDEX ends_of_routines ON events (type, json_extract(headers, '$.routine'))
+            WHERE type = 'routine.finished'""",
+        """CREATE INDEX ends_of_transfers ON events (type, json_extract(headers, '$.transfer'))
+            WHERE type = 'run.finished'""",
+    ),
 )
 
 

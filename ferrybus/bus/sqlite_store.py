@@ -12,7 +12,19 @@ from typing import Any, BinaryIO, Self, TypeVar
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.sqlite_file import LOG_FILE, LogFile, explained, from_row, to_row, try_lock
 from ferrybus.bus.sqlite_pruning import Pruning
-from ferrybus.bus.store import PAGE, Cursor, Lease, LeaseHeld, LogError, LogStore, Mark, Superseded
+from ferrybus.bus.sqlite_selection import conditions
+from ferrybus.bus.store import (
+    EVERYTHING,
+    PAGE,
+    Cursor,
+    Lease,
+    LeaseHeld,
+    LogError,
+    LogStore,
+    Mark,
+    Selection,
+    Superseded,
+)
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
 
@@ -90,20 +102,13 @@ class SqliteStore(LogStore):
         limit: int = PAGE,
         stream: str | None = None,
         types: Sequence[str] = (),
+        where: Selection = EVERYTHING,
         from_end: bool = False,
     ) -> list[Event]:
-        query = "SELECT * FROM events WHERE position > ?"
-        values: list[object] = [after]
-        if before is not None:
-            query += " AND position < ?"
-            values.append(before)
-        if stream is not None:
-            query += " AND stream = ?"
-            values.append(stream)
-        if types:
-            query += f" AND type IN ({', '.join('?' * len(types))})"
-            values += types
+        tests = list(conditions(after, before, stream, types, where))
+        query = f"SELECT * FROM events WHERE {' AND '.join(test for test, *_ in tests)}"
         query += f" ORDER BY position {'DESC' if from_end else 'ASC'} LIMIT ?"
+        values = [value for _, *own in tests for value in own]
         rows = await self._select(query, *values, limit)
         return [from_row(row) for row in (reversed(rows) if from_end else rows)]
 

@@ -46,6 +46,22 @@ class Cursor:
     position: int
 
 
+@dataclass(frozen=True)
+class Selection:
+    """What a store can test without decoding an event. All of it must hold, and what is empty asks nothing."""
+
+    levels: tuple[Level, ...] = ()
+    since: datetime | None = None  # both ends count
+    until: datetime | None = None
+    source: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()  # names with their values
+    in_message: tuple[str, ...] = ()
+    in_headers: tuple[str, ...] = ()  # only a hint: a store may also give events that lack these texts
+
+
+EVERYTHING = Selection()
+
+
 class LogStore(ABC):
     @property
     @abstractmethod
@@ -77,9 +93,14 @@ class LogStore(ABC):
         limit: int = PAGE,
         stream: str | None = None,
         types: Sequence[str] = (),
+        where: Selection = EVERYTHING,
         from_end: bool = False,
     ) -> list[Event]:
-        """The first matching events between two positions, or the last with `from_end`. Oldest first."""
+        """The first matching events between two positions, or the last with `from_end`. Oldest first.
+
+        It is quick for a stream, for types, for warnings and errors, and for the `routine.finished` or
+        `run.finished` events with one `routine` or `transfer` header. Else it may look at every position.
+        """
 
     @abstractmethod
     async def open_streams(

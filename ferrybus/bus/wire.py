@@ -13,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast, get_args
 
-from ferrybus.bus.events import Event, Level
+from ferrybus.bus.events import Event, Level, new_event_id
 from ferrybus.foundation.errors import FerrybusError
 
 CLIENT_TYPE = "log.message"
@@ -25,6 +25,7 @@ FORWARDED_SOURCE = "ferrybus (forwarded)"
 # One event must fit a Service Bus message of the Standard tier, with room for the broker's own headers.
 MAX_EVENT_BYTES = 192 * 1024
 MAX_MESSAGE_BYTES = 1024 * 1024
+MAX_POSTED_EVENTS = 10_000
 MAX_HEADERS = 64
 MAX_NAME = 200  # characters of a source, or of a header's name
 # Below an event's limit, so that one which the other side may refuse for its size takes no others with it.
@@ -34,6 +35,9 @@ _MAX_ENGINE_ID = 1000
 _HEADER_VALUES = (str, int, float)
 _ID = re.compile(r"[0-9a-f]{32}")
 _FROM_A_LOG = re.compile(r'\{"position":[1-9]')  # how `encode` begins an event that has been in a log
+_POSTED_KEYS = ("message", "level", "source", "headers", "event_id", "id", "time")
+_NOT_A_CLIENTS = f"it claims to be an event of the engine. Only the type {CLIENT_TYPE} is taken here."
+_KEYS_OF_A_LOG = ("position", "type", "data", "stream")
 _LEVELS = get_args(Level)
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
@@ -130,15 +134,44 @@ def decode(body: bytes, *, forwarded: bool = False) -> list[Event]:
     """
     events = []
     for fields in _lines(body):
-        if fields.get("type", CLIENT_TYPE) == CLIENT_TYPE and fields.get("stream") is None:
+        if _is_clients(fields):
             events.append(_as_client_event(fields))
         elif forwarded:
             events.append(_wrapped(_as_sent(fields)))
         else:
-            raise BadEvent(
-                f"it claims to be an event of the engine. Only the type {CLIENT_TYPE} is taken here."
-            )
+            raise BadEvent(_NOT_A_CLIENTS)
     return events
+
+
+def decode_posted(body: bytes, sender: str) -> list[Event]:
+    """What came over HTTP. People write that by hand too, so it may be a list, and only `message` is needed.
+
+    `sender` has been proved. It is recorded in `data`, where no client can put it.
+    """
+    items = _lines(body, lists=True)
+    if len(items) > MAX_POSTED_EVENTS:
+        raise BadEvent(f"there are {len(items):,} events, and the limit is {MAX_POSTED_EVENTS:,}.")
+    events, source = [], "api" if is_reserved(sender) else sender[:MAX_NAME]
+    for number, fields in enumerate(items, 1):
+        try:
+            if not _is_clients(fields):
+                raise BadEvent(_NOT_A_CLIENTS)
+            if fields.keys() - {*_POSTED_KEYS, *_KEYS_OF_A_LOG}:
+                raise BadEvent(f"it has an unknown key. There are: {', '.join(_POSTED_KEYS)}.")
+            defaults = {
+                "id": new_event_id(),
+                "source": source,
+                "data": {"event_id": fields.get("event_id", 0)},
+            }
+            event = _as_client_event(defaults | fields)
+        except BadEvent as error:
+            raise BadEvent(f"event {number}: {error}") from None
+        events.append(replace(event, data={**event.data, "sent_by": sender}))
+    return events
+
+
+def _is_clients(fields: Mapping[str, Any]) -> bool:
+    return bool(fields.get("type", CLIENT_TYPE) == CLIENT_TYPE and fields.get("stream") is None)
 
 
 def decode_trusted(body: bytes) -> list[Event]:
@@ -146,7 +179,7 @@ def decode_trusted(body: bytes) -> list[Event]:
     return [_as_sent(fields) for fields in _lines(body)]
 
 
-def _lines(body: bytes) -> list[dict[str, Any]]:
+def _lines(body: bytes, *, lists: bool = False) -> list[dict[str, Any]]:
     if len(body) > MAX_MESSAGE_BYTES:
         raise BadEvent(f"the message has {len(body):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}.")
     try:
@@ -158,6 +191,8 @@ def _lines(body: bytes) -> list[dict[str, Any]]:
             ]
     except (ValueError, RecursionError):
         raise BadEvent("it is not JSON, nor JSON Lines in UTF-8.") from None
+    if lists and len(items) == 1 and isinstance(items[0], list):
+        items = items[0]
     if not items or not all(isinstance(item, dict) for item in items):
         raise BadEvent("each event must be a JSON object.")
     return items
@@ -169,7 +204,8 @@ def _no_constant(name: str) -> None:
 
 def _as_client_event(fields: Mapping[str, Any]) -> Event:
     data = fields.get("data") or {}
-    if not isinstance(data, dict) or set(data) - {"event_id"}:
+    # Another bus may forward its `sent_by`. We cannot vouch for that, so it is left out.
+    if not isinstance(data, dict) or set(data) - {"event_id", "sent_by"}:
         raise BadEvent("'data' may hold only 'event_id'. Use 'headers' for the rest.")
     event = client_event(
         fields.get("message"),

@@ -4,9 +4,11 @@ import asyncio
 from argparse import Namespace
 from contextlib import suppress
 
-from ferrybus.bus.filters import Filter, compile_filter
+from ferrybus.bus.filters import compile_filter
+from ferrybus.bus.search import Search
 from ferrybus.bus.sqlite_store import LOG_FILE
 from ferrybus.bus.store import LogStore
+from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.foundation.text import count
@@ -25,42 +27,32 @@ def events(options: Namespace) -> int:
 
 
 async def _events(options: Namespace) -> int:
-    matches = compile_filter(options.filter)
+    compile_filter(options.filter)  # a mistake is told before any waiting
     state, everything = read_state_folder(options.config), options.all
     while options.follow and not (state / LOG_FILE).exists():
         everything = True
         await asyncio.sleep(_POLL_SECONDS)
     async with open_storage(state, create=False) as storage:
-        position = 0
+        position, search = 0, Search(storage.log, options.filter)
         if not everything:
-            position, has_more = await _start_of_last(storage.log, matches, options.last)
+            position, has_more = await _start_of_last(storage.log, search, options.last)
             if has_more and not options.follow:
                 noun = "matching event" if options.filter else "event"
                 output.complain(f"showing the last {count(options.last, noun)}; --all shows all")
         while True:
-            async for event in storage.log.read_all(after=position):
-                position = event.position
-                if matches(event) and not output.show_event(event, as_json=options.json):
+            async for step in search.steps(after=position):
+                position = step.reached
+                if not all(output.show_event(event, as_json=options.json) for event in step.events):
                     return DONE
             if not options.follow:
                 return DONE
             await asyncio.sleep(_POLL_SECONDS)
 
 
-async def _start_of_last(log: LogStore, matches: Filter, wanted: int) -> tuple[int, bool]:
-    """The position after which the last `wanted` matches lie, and whether earlier ones may exist.
-
-    Reads backwards, and no further than the page that has the last one needed.
-    """
-    page = await log.read(from_end=True)
-    start = page[-1].position if page else 0
-    while page:
-        for event in reversed(page):
-            if matches(event):
-                if not wanted:
-                    return start, True
-                start, wanted = event.position - 1, wanted - 1
-        if not wanted:
-            return start, bool(await log.read(before=page[0].position, limit=1, from_end=True))
-        page = await log.read(before=page[0].position, from_end=True)
-    return start, False
+async def _start_of_last(log: LogStore, search: Search, wanted: int) -> tuple[int, bool]:
+    """The position after which the last `wanted` matches lie, and whether earlier ones may exist."""
+    start = await last_position(log)
+    if not wanted:
+        return start, bool(start)
+    found = await search.some(wanted, before=start + 1, backwards=True)
+    return found.events[-1].position - 1 if found.events else start, not found.is_last

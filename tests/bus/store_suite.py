@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import PAGE, PINS, Cursor, LeaseHeld, Superseded
+from ferrybus.bus.store import PAGE, PINS, Cursor, LeaseHeld, Selection, Superseded
 
 LONG_AGO = datetime(2001, 1, 1, tzinfo=UTC)
 CUTOFF = dict.fromkeys(("info", "warning", "error"), LONG_AGO + timedelta(days=1))
@@ -55,6 +55,31 @@ class LogStoreSuite(ABC):
         assert await store.find_damage() == []
         assert re.fullmatch("[0-9a-f]{8}", store.log_id)
         assert rival.log_id == store.log_id
+
+    @pytest.mark.parametrize(
+        ("asked", "expected"),
+        [
+            ({"levels": ("error",)}, ["b"]),
+            ({"levels": ("info", "warning")}, ["a 100%", "c"]),
+            ({"since": LONG_AGO + timedelta(microseconds=1)}, ["b", "c"]),
+            ({"since": LONG_AGO, "until": LONG_AGO}, ["a 100%"]),
+            ({"source": "billing"}, ["c"]),
+            ({"headers": (("transfer", "t"),)}, ["a 100%"]),
+            ({"headers": (("transfer", "t2"), ("file", 'ä"\udce4'))}, ["b"]),
+            ({"in_message": ("%",)}, ["a 100%"]),
+            ({"in_message": ("A",)}, []),
+            ({"in_headers": ('ä"',), "levels": ("error",)}, ["b"]),
+        ],
+    )
+    @pytest.mark.parametrize("types", [(), ("run.finished",)])
+    async def test_a_selection_gives_the_events_that_meet_all_of_it(self, store, asked, expected, types):
+        events = [
+            old("a 100%", headers={"transfer": "t"}),
+            event("b", level="error", headers={"file": 'ä"\udce4', "transfer": "t2"}),
+            event("c", level="warning", source="billing", headers={'x,"transfer': "t"}),
+        ]
+        await store.append([replace(each, type="run.finished") for each in events])
+        assert messages(await store.read(types=types, where=Selection(**asked))) == expected
 
     async def test_an_event_comes_back_as_it_was_written(self, store, rival):
         written = event(

@@ -32,21 +32,31 @@ class LogClient:
         spool: str | os.PathLike[str] | None = None,
         spool_limit: int = 256 * 2**20,
         linger: float = 10,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        """Takes a state folder, `Endpoint=sb://...;EntityPath=...` or `kafka://HOST:PORT/TOPIC`.
+        """Takes a state folder, `https://HOST:PORT`, `Endpoint=sb://...;EntityPath=...` or `kafka://HOST:PORT/TOPIC`.
 
         source: of events that name none. By default the program's name.
         create: start a log in a folder that nothing shows to be a state folder.
         spool: where events wait for a broker. By default `$XDG_STATE_HOME/ferrybus/spool`.
         spool_limit: the bytes in the spool from which `send` raises SpoolFull.
         linger: the most seconds that `close` waits for the broker.
+        token: for https://. By default the address's `?token=`, else `$FERRYBUS_TOKEN`.
+        ca_file: the authorities to trust in place of the system's. Likewise `?ca_file=`, `$FERRYBUS_CA_FILE`.
         """
         program = os.path.splitext(os.path.basename(sys.argv[0] if sys.argv else ""))[0]
         self.source = usable_source(program) if source is None else source
         wire.client_event("", source=self.source)
         self.batcher = Batcher(
             lambda: open_sink(
-                connection_string, create=create, spool=spool, spool_limit=spool_limit, linger=linger
+                connection_string,
+                create=create,
+                spool=spool,
+                spool_limit=spool_limit,
+                linger=linger,
+                token=token,
+                ca_file=ca_file,
             )
         )
 

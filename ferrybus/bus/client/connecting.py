@@ -12,7 +12,9 @@ from ferrybus.bus.client.sink import Sink
 from ferrybus.bus.transports import Sender
 from ferrybus.foundation.errors import UsageError
 
-_FORMS = "Give a state folder, Endpoint=sb://...;EntityPath=... or kafka://HOST:PORT/TOPIC."
+_FORMS = (
+    "Give a state folder, https://HOST:PORT, Endpoint=sb://...;EntityPath=... or kafka://HOST:PORT/TOPIC."
+)
 
 
 def open_sink(
@@ -22,15 +24,20 @@ def open_sink(
     spool: str | os.PathLike[str] | None,
     spool_limit: int,
     linger: float,
+    token: str | None,
+    ca_file: str | os.PathLike[str] | None,
 ) -> Sink:
     text = os.fspath(connection).strip() if isinstance(connection, str | os.PathLike) else ""
     if not text:
         raise UsageError(f"the connection string is empty. {_FORMS}")
-    if broker := _broker(text):
+    broker = _service(text, token, ca_file)
+    if not broker and (token or ca_file):
+        raise UsageError("token= and ca_file= are only for an address that starts with https://.")
+    if broker := broker or _broker(text):
         from ferrybus.bus.client.outbox import Outbox
 
         return Outbox(*broker, spool=spool, limit=spool_limit, linger=linger)
-    if later := re.match(r"(?i)(postgres(?:ql)?|https?)://", text):
+    if later := re.match(r"(?i)postgres(?:ql)?://", text):
         raise UsageError(f"{later[0]} is not supported in this version of ferrybus. {_FORMS}")
     if re.search(r"(?i)://|sharedaccess", text):
         raise UsageError(f"the connection string is of no known form. {_FORMS}")
@@ -45,6 +52,17 @@ def open_sink(
             "usually .ferrybus in the configuration's folder. To start a new log there, pass create=True."
         )
     return EmbeddedLog(folder)
+
+
+def _service(
+    text: str, token: str | None, ca_file: str | os.PathLike[str] | None
+) -> tuple[str, Callable[[], Sender]] | None:
+    if not re.match(r"(?i)https?://", text):
+        return None
+    from ferrybus.bus.transports.http import HttpAddress, HttpSender
+
+    address = HttpAddress.parse(text, token, ca_file)
+    return address.url, partial(HttpSender, address)
 
 
 def _broker(text: str) -> tuple[str, Callable[[], Sender]] | None:

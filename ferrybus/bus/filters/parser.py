@@ -17,7 +17,9 @@ _LOOSEST_FIRST = (
     ("*", "/", "%"),
 )
 _BINDING = {key: strength for strength, keys in enumerate(_LOOSEST_FIRST, 1) for key in keys}
-_FIELDS = {name.lower(): Term(field.kind, field.read) for name, field in FIELDS.items()}
+_FIELDS = {
+    name.lower(): Term(field.kind, field.read, fields=frozenset([name])) for name, field in FIELDS.items()
+}
 _CLASSES = {name.lower(): name for name in members.CLASSES}
 _KEYWORDS = {
     "true": constant(Kind.TRUTH, True),

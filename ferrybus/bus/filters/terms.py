@@ -41,6 +41,9 @@ class Term(NamedTuple):
     depth: int = 0
     is_constant: bool = False
     value: Any = None  # of a constant
+    key: str = ""  # of its operator or member; with `parts`, the shape that `narrowing` reads
+    parts: Sequence["Term"] = ()
+    fields: frozenset[str] = frozenset()  # all that it reads of an event
 
 
 class Signature(NamedTuple):
@@ -61,7 +64,8 @@ def compose(at: Token, kind: Kind, evaluate: Callable[[Event], Any], parts: Sequ
     depth = 1 + max((part.depth for part in parts), default=0)
     if depth > MAX_DEPTH:
         raise too_deep(at)
-    return Term(kind, evaluate, depth)
+    fields = frozenset(name for part in parts for name in part.fields)
+    return Term(kind, evaluate, depth, key=at.key, parts=parts, fields=fields)
 
 
 def convert(term: Term, kind: Kind) -> Term | None:

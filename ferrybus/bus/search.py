@@ -1,0 +1,85 @@
+"""Searching the log with a filter, in steps so short that a caller can stop after any, and go on later."""
+
+import math
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.filters.narrowing import narrow
+from ferrybus.bus.filters.parser import parse
+from ferrybus.bus.store import LogStore
+from ferrybus.bus.tail import last_position
+from ferrybus.foundation.threads import in_thread
+
+_SPAN = 20_000  # positions that the store may have to look at in one read
+_AT_ONCE = 250
+_STEP_SECONDS = 0.02  # a filter can be slow
+
+
+@dataclass(frozen=True)
+class Step:
+    events: list[Event]  # in the order of the search
+    reached: int  # the last position that was looked at
+    is_last: bool
+
+
+class Search:
+    def __init__(self, log: LogStore, filter: str) -> None:
+        """Raises FilterError."""
+        self._log, self._term = log, parse(filter)
+
+    async def steps(
+        self, *, after: int = 0, before: int | None = None, backwards: bool = False
+    ) -> AsyncIterator[Step]:
+        """At least one. Events that are committed meanwhile are left to the next search."""
+        types, where = await in_thread(partial(narrow, self._term))
+        first = await self._log.read(after=after, limit=1)
+        end = await last_position(self._log) + 1
+        low, high = first[0].position - 1 if first else end, min(end, end if before is None else before)
+        if low + 1 >= high:
+            yield Step([], after, True)
+        while low + 1 < high:
+            start, stop = (max(low, high - _SPAN), high) if backwards else (low, min(high, low + _SPAN))
+            page = await self._log.read(
+                after=start, before=stop, limit=_AT_ONCE, types=types, where=where, from_end=backwards
+            )
+            page = page[::-1] if backwards else page
+            found, tested = await in_thread(partial(self._test, page)) if page else ([], 0)
+            if tested < len(page) or tested == _AT_ONCE:
+                reached = page[tested - 1].position
+            else:
+                reached = start + 1 if backwards else stop - 1
+            low, high = (low, reached) if backwards else (reached, high)
+            yield Step(found, reached, low + 1 >= high)
+
+    async def some(
+        self,
+        limit: int,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        backwards: bool = False,
+        seconds: float = math.inf,
+    ) -> Step:
+        """Until it has `limit` events, has reached the end, or has used up its time."""
+        events: list[Event] = []
+        deadline = time.monotonic() + seconds
+        async for step in self.steps(after=after, before=before, backwards=backwards):
+            events += step.events
+            if len(events) > limit:
+                return Step(events[:limit], events[limit - 1].position, False)
+            if len(events) == limit or time.monotonic() > deadline:
+                break
+        return Step(events, step.reached, step.is_last)
+
+    def _test(self, events: Sequence[Event]) -> tuple[list[Event], int]:
+        """The matches, and how many were tested."""
+        found, deadline = [], time.monotonic() + _STEP_SECONDS
+        for tested, event in enumerate(events, 1):
+            if self._term.evaluate(event):
+                found.append(event)
+            if time.monotonic() > deadline:
+                return found, tested
+        return found, len(events)

@@ -1,0 +1,127 @@
+"""Sending events to a service's /api/events. `http.client` follows no redirect, so the token goes nowhere else."""
+
+import http.client
+import json
+import os
+import re
+import ssl
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from typing import Self
+from urllib.parse import unquote, urlsplit
+
+from ferrybus.bus import wire
+from ferrybus.bus.events import Event
+from ferrybus.bus.transports import Sender, TransportDown
+from ferrybus.foundation.errors import UsageError, describe
+from ferrybus.foundation.text import printable
+
+_ROUTE = "/api/events"
+_TIMEOUT = 30
+_LONGEST_ANSWER = 2**20
+_WRONG = "the address is wrong. Write https://HOST:PORT, and if need be ?token=...&ca_file=... after it."
+
+
+@dataclass(frozen=True)
+class HttpAddress:
+    """No error quotes the text: in a mistyped one, any part may be the token."""
+
+    host: str
+    port: int
+    path: str
+    tls: ssl.SSLContext | None
+    token: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str, token: str | None, ca_file: str | os.PathLike[str] | None) -> Self:
+        try:
+            parts = urlsplit(text)
+            is_tls = parts.scheme == "https"
+            host, port = (parts.hostname or "").encode("idna").decode(), parts.port or (443 if is_tls else 80)
+            options = dict(pair.split("=", 1) for pair in parts.query.split("&") if pair)
+        except ValueError:
+            raise UsageError(_WRONG) from None
+        is_plain = re.fullmatch(r"[\w.:-]+", host) and re.fullmatch(r"[\w./~-]*", parts.path, re.ASCII)
+        if not is_plain or parts.fragment or options.keys() - {"token", "ca_file"}:
+            raise UsageError(_WRONG)
+        if not (is_tls or _is_loopback(host)):
+            raise UsageError("http:// would show the token to the network. Use https://, except on loopback.")
+        written = unquote(options.get("token") or parts.password or parts.username or "")
+        token = (token or written or os.environ.get("FERRYBUS_TOKEN", "")).strip()
+        if not re.fullmatch(r"[!-~]+", token):
+            raise UsageError(
+                f"the token {'has characters that no token has' if token else 'is missing'}. "
+                "`ferrybus token create` makes one. Give it as token=, or in $FERRYBUS_TOKEN."
+            )
+        ca_file = ca_file or unquote(options.get("ca_file", "")) or os.environ.get("FERRYBUS_CA_FILE") or None
+        path = parts.path.rstrip("/").removesuffix(_ROUTE).removesuffix("/api") + _ROUTE
+        return cls(host, port, path, _context(ca_file) if is_tls else None, token)
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls else 'http'}://{host}:{self.port}{self.path}"
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _context(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file and os.path.expanduser(ca_file))
+    except OSError as error:
+        raise UsageError(f"cannot use 'ca_file': {describe(error)}. Name a PEM file.") from None
+
+
+class HttpSender(Sender):
+    def __init__(self, address: HttpAddress) -> None:
+        self._address = address
+
+    def send(self, events: Sequence[Event]) -> None:
+        host, port, tls = self._address.host, self._address.port, self._address.tls
+        connection = (
+            http.client.HTTPSConnection(host, port, timeout=_TIMEOUT, context=tls)
+            if tls
+            else http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
+        )
+        try:
+            with closing(connection):
+                for body in wire.pack(events):
+                    self._post(connection, body)
+        except ssl.SSLCertVerificationError as error:
+            advice = "Check the host's name, or name its authority with 'ca_file'."
+            raise self._down(f"its certificate is not trusted ({error.verify_message}). {advice}") from None
+        except (OSError, http.client.HTTPException) as error:
+            raise self._down(describe(error)) from None
+
+    def close(self) -> None:
+        """No connection outlasts a `send`."""
+
+    def _post(self, connection: http.client.HTTPConnection, body: bytes) -> None:
+        headers = {"Authorization": f"Bearer {self._address.token}", "Content-Type": "application/x-ndjson"}
+        connection.request("POST", self._address.path, body, headers)
+        response = connection.getresponse()
+        status, answer = response.status, {}
+        with suppress(ValueError, TypeError):
+            answer = dict(json.loads(response.read(_LONGEST_ANSWER)))
+        if status == 200 and answer.get("accepted") == body.count(b"\n"):  # a proxy's login page is a 200 too
+            return
+        if status == 413:
+            raise wire.BadEvent(f"{self._address.url} takes no request of {len(body):,} bytes.")
+        if status in (401, 403):
+            raise self._down(
+                f"the token was refused ({status}). It must be in force, and have the scope 'events'. "
+                "`ferrybus token create` makes another."
+            )
+        if 300 <= status < 400:
+            raise self._down(f"it answered with a redirect ({status}). Give the service's final address.")
+        raise self._down(f"it answered {status}: {answer.get('error', 'that is no answer of ferrybus.')}")
+
+    def _down(self, cause: str) -> TransportDown:
+        cause = printable(cause.replace(self._address.token, "********")[:600])
+        return TransportDown(f"cannot send to {self._address.url}: {cause}")
