@@ -1,5 +1,174 @@
-"""System."""
+"""The parts of the service: nodes and their workers, addins, inputs, monitors and waiting mail."""
 
-from fastapi import APIRouter
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import BaseModel, Field
+
+from ferrybus.bus.events import Event
+from ferrybus.console.access.callers import MayOperate, MayRead
+from ferrybus.console.context import Console, NotFound, TheConsole
+from ferrybus.console.rendering import page
+from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
+from ferrybus.foundation.text import count, printable
+from ferrybus.log_addins import records
+from ferrybus.monitor import memory, outbox
+from ferrybus.monitor.courier import describe_answers
+from ferrybus.service.monitoring import Monitoring
+from ferrybus.service.nodes import NodeReport, list_nodes
 
 pages, api = APIRouter(), APIRouter()
+
+_MOST_SHOWN = 50
+_ANSWER_SECONDS = 3.0
+_OUTBOX_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class SetAside:
+    addin: str
+    position: int
+    type: str
+    message: str
+    error: str
+    since: datetime
+
+
+@dataclass(frozen=True)
+class InputStanding:
+    name: str
+    state: Literal["working", "failing"]
+    error: str | None
+    since: datetime | None
+
+
+@dataclass(frozen=True)
+class WaitingMail:
+    id: str
+    state: Literal["waiting", "retrying", "refused"]
+    subject: str
+    to: list[str]
+    since: datetime
+    error: str | None
+
+
+@dataclass(frozen=True)
+class System:
+    nodes: list[NodeReport]
+    addins: list[records.Standing]
+    set_aside: list[SetAside]  # the first of each addin
+    inputs: list[InputStanding]
+    monitors: list[memory.Standing]
+    mail: list[WaitingMail]  # the oldest
+    mail_waiting: int
+
+
+class AddinRequest(BaseModel):
+    position: int | None = Field(
+        None,
+        ge=1,
+        lt=2**62,
+        description="Where a replay starts, or the event to retry or drop. By default all.",
+    )
+
+
+class Answer(BaseModel):
+    message: str
+    done: bool
+
+
+@api.get("/system")
+async def get_system(console: TheConsole, caller: MayRead) -> System:
+    log, config = console.log, console.config
+    mails, outage = await outbox.waiting(log), await outbox.outage(log)
+    addins = [await records.standing(log, name) for name in config.addins]
+    return System(
+        await list_nodes(log),
+        addins,
+        [each for addin in addins for each in await _set_aside(console, addin.addin)],
+        [await input_standing(console, name) for name in config.inputs],
+        [await memory.standing(log, name) for name in config.monitors],
+        [_waiting(mail, outage) for mail in mails[:_MOST_SHOWN]],
+        len(mails),
+    )
+
+
+async def _set_aside(console: Console, name: str) -> list[SetAside]:
+    found = []
+    streams = await console.log.open_streams(f"{records.key_of(name)}/aside/", limit=_MOST_SHOWN)
+    for record, *_ in streams.values():
+        event, error = Event.from_json(record.data["event"]), record.data["error"]
+        found.append(SetAside(name, event.position, event.type, event.message[:500], error, record.time))
+    return found
+
+
+async def input_standing(console: Console, name: str) -> InputStanding:
+    for event, *_ in (await console.log.open_streams(f"input/{name}/health")).values():
+        return InputStanding(name, "failing", event.data["error"], event.time)
+    return InputStanding(name, "working", None, None)
+
+
+def _waiting(mail: outbox.Mail, outage: outbox.Outage | None) -> WaitingMail:
+    error = describe_answers(mail.refused) if mail.refused else outage.error if outage else mail.error
+    since = datetime.fromtimestamp(mail.queued_at, UTC)
+    return WaitingMail(
+        mail.id,
+        "refused" if mail.refused else "retrying" if error else "waiting",
+        mail.subject,
+        mail.to,
+        since,
+        error,
+    )
+
+
+@api.post("/addins/{name}/{action}")
+async def ask_addin(
+    console: TheConsole,
+    caller: MayOperate,
+    name: str,
+    action: records.Action,
+    body: AddinRequest | None = None,
+) -> Answer:
+    """Whoever runs the addin carries it out. If it is not `done` yet, the request stands."""
+    position = body.position if body else None
+    if name not in console.config.addins:
+        raise NotFound(f"There is no addin '{name[:200]}'. {suggest(name[:200], console.config.addins)}")
+    if action == "skip" and position:
+        raise UsageError("'skip' takes no position.")
+    request = records.request(name, action, (position or 1) if action == "replay" else position)
+    message = printable(request.message.replace(f": {request.data['by']} asks", f": {caller.name} asks", 1))
+    await console.log.append([replace(request, message=message, data={**request.data, "by": caller.name})])
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            while len(events := await console.log.read(stream=request.stream)) < 2:
+                await asyncio.sleep(0.05)
+        if events[-1].level == "error":
+            raise FerrybusError(events[-1].message)
+        return Answer(message=events[-1].message, done=True)
+    return Answer(message=f"The request is on record, and {name} carries it out when it can.", done=False)
+
+
+@api.post("/mail/{id}/{action}")
+async def settle_mail(
+    console: TheConsole, caller: MayOperate, id: str, action: Literal["retry", "drop"]
+) -> Answer:
+    """`id` is that of a waiting mail, or `all`."""
+    if id != "all" and all(mail.id != id for mail in await outbox.waiting(console.log)):
+        raise NotFound("No mail with that id is waiting. It may have gone meanwhile.")
+    if not (courier := Monitoring(console.config, console.storage).courier):
+        raise UsageError("The configuration has no 'smtp' section. Add one.")
+    message = f"{caller.name} asks to {action} {'all mail' if id == 'all' else f'mail {id}'}"
+    await console.record(caller.name, "mail.requested", message, {"action": action, "mail": id})
+    mails = count(len(await courier.settle(action, id, _OUTBOX_SECONDS)), "mail")
+    return Answer(message=f"{mails} {'dropped' if action == 'drop' else 'to be tried again'}.", done=True)
+
+
+@pages.get("/system")
+async def system_page(
+    request: Request, caller: MayRead, system: Annotated[System, Depends(get_system)]
+) -> Response:
+    return page(request, "system.html", system=system)

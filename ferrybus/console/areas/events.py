@@ -1,5 +1,0 @@
-"""Events."""
-
-from fastapi import APIRouter
-
-pages, api = APIRouter(), APIRouter()

@@ -1,5 +1,0 @@
-"""Health."""
-
-from fastapi import APIRouter
-
-pages, api = APIRouter(), APIRouter()

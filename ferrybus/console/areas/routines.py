@@ -1,5 +1,0 @@
-"""Routines."""
-
-from fastapi import APIRouter
-
-pages, api = APIRouter(), APIRouter()
