@@ -12,6 +12,7 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element, safe_parser
 from ferrybus.processing_steps.base import File, Output, StepError
+from ferrybus.processing_steps.xslt_engine.detached import run_detached
 from ferrybus.processing_steps.xslt_engine.exponents import OF_LIBXML, refuse_exponents
 from ferrybus.processing_steps.xslt_engine.inputs import check_parameter, read_payload
 from ferrybus.processing_steps.xslt_engine.inspection import inspect_sheet
@@ -51,7 +52,10 @@ class Transform:
         self._compiled()
 
     def run(self, file: File, parameters: Mapping[str, str], check_stop: Callable[[], None]) -> list[Output]:
-        check_stop()  # libxslt cannot be interrupted later
+        check_stop()
+        return run_detached(partial(self._run, file, parameters), (self._sheet.path, file.sha256), check_stop)
+
+    def _run(self, file: File, parameters: Mapping[str, str]) -> list[Output]:
         payload = read_payload(file)
         arguments: dict[str, Any] = {
             name: etree.XSLT.strparam(check_parameter(name, text)) for name, text in parameters.items()
