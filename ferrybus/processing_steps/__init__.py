@@ -4,7 +4,7 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Registry
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
-from ferrybus.processing_steps.base import File, Output, Step, StepContext, StepError
+from ferrybus.processing_steps.base import BadContent, File, Output, Step, StepContext, StepError
 
 STEPS: Registry[Step] = Registry(
     kind="step",
@@ -29,6 +29,7 @@ STEPS: Registry[Step] = Registry(
 
 __all__ = [
     "STEPS",
+    "BadContent",
     "File",
     "Output",
     "Secret",

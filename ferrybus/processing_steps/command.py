@@ -18,7 +18,7 @@ from ferrybus.foundation.references import Resolved
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, NamePattern, Settings, Size
 from ferrybus.foundation.text import byte_size, printable
-from ferrybus.processing_steps.base import CHUNK_SIZE, File, Output, Step, StepContext, StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, Output, Step, StepContext, StepError
 
 
 def _command(given: object, info: ValidationInfo) -> object:
@@ -51,6 +51,9 @@ class CommandSettings(Settings):
 
     max_size: Annotated[Size, Field(gt=0)] = Field(default="4GiB", validate_default=True)
     """The most that the program may write for one file."""
+
+    bad_content_codes: list[Annotated[int, Field(ge=1, le=255)]] = [65]  # noqa: RUF012
+    """The exit codes by which the program says that the file itself is wrong, so that `reject_to` takes it."""
 
     if_empty: Literal["error", "deliver", "drop"] = "error"
     """What to do when it writes nothing. With `drop`, nothing is delivered and the source counts as done."""
@@ -105,6 +108,8 @@ class Command(Step):
                 raise StepError(str(error)) from None
             problem = f"did not end within {settings.timeout:g} s"
             raise _failure(program, problem, "Raise 'timeout' if it needs longer.") from None
+        if program.code in settings.bad_content_codes:
+            raise BadContent(str(_failure(program, program.ending)))
         if program.code:
             raise _failure(program, program.ending)
         if program.left_input and settings.unread_input == "error":

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ferrybus.processing_steps.base import CHUNK_SIZE, File, StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepError
 from ferrybus.processing_steps.charsets import (
     MARKS,
     WITHOUT_ORDER,
@@ -76,7 +76,7 @@ def detect(file: File, candidates: Sequence[str]) -> tuple[str, str]:
     if not readings:
         with file.open() as reader:
             hint = hint_for(reader.read(CHUNK_SIZE), candidates)
-        raise StepError(
+        raise BadContent(
             f"the file has no byte-order mark, and is not valid in {' or '.join(candidates)}, or holds NUL "
             f"characters. Check 'candidates'.{hint}"
         )
@@ -116,7 +116,8 @@ def _stated(file: File, candidates: Sequence[str]) -> tuple[str, str] | None:
         return None
     evidence = "the step before" if file.encoding else "its byte-order mark"
     if not any(find_charset(name).agrees_with(find_charset(codec).ordered) for name in candidates):
-        raise StepError(f"the file is in {codec}, according to {evidence}. Add that to 'candidates'.")
+        kind = StepError if file.encoding else BadContent
+        raise kind(f"the file is in {codec}, according to {evidence}. Add that to 'candidates'.")
     return codec, evidence
 
 

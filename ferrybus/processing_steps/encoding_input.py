@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterator
 
 from ferrybus.foundation.text import printable
-from ferrybus.processing_steps.base import CHUNK_SIZE, File, StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepError
 from ferrybus.processing_steps.charsets import MARKS, WITHOUT_ORDER, find_charset, label
 from ferrybus.processing_steps.declarations import declared_names
 from ferrybus.processing_steps.encoding_detection import hint_for
@@ -43,7 +43,7 @@ class TextInput:
         if fitting := [marked for marked in marks if marked.startswith(codec)]:
             return fitting[0]
         if marks:
-            raise StepError(
+            raise BadContent(
                 f"the file starts with the byte-order mark of {marks[0]}, but 'from' is {self._name}. "
                 f"Set 'from: {marks[0]}', or have the file saved as {self._name}."
             )
@@ -59,7 +59,7 @@ class TextInput:
         head = self._head.decode(self.codec, "replace")
         for codec, family in _FAMILIES.items():
             if self._head.startswith("<?xml".encode(codec)) and not head.startswith("<?xml"):
-                raise StepError(
+                raise BadContent(
                     f"the file's XML declaration is written in {family}, but 'from' is {self._name}. "
                     "Set 'from' to the file's encoding."
                 )
@@ -69,7 +69,7 @@ class TextInput:
             except ValueError:
                 agrees = False
             if not agrees:
-                raise StepError(
+                raise BadContent(
                     f"the file says that it is in '{printable(declared[:40])}', but 'from' is {self._name}. "
                     "Change 'from' or, if the file is wrong, set 'wrong_declaration: correct'."
                 )
@@ -78,13 +78,13 @@ class TextInput:
         """The text, without its mark."""
         return (piece for _, piece in self._decode("strict"))
 
-    def error_where(self, find: Callable[[str], int], problem: str) -> StepError:
+    def error_where(self, find: Callable[[str], int], problem: str) -> BadContent:
         """An error that points at the first place in the file for which `find` gives an index, not -1."""
         for start, piece in self._decode("strict"):
             if (index := find(piece)) >= 0:
                 before = piece[:index].encode(self.codec, "replace")
                 return self._error_at(start + len(before), problem)
-        return StepError(problem)
+        return BadContent(problem)
 
     def _decode(self, errors: str, end: int | None = None) -> Iterator[tuple[int, str]]:
         """Each piece, with the offset of its first byte."""
@@ -111,11 +111,11 @@ class TextInput:
                 if not chunk:
                     return
 
-    def _error_at(self, offset: int, problem: str) -> StepError:
+    def _error_at(self, offset: int, problem: str) -> BadContent:
         """Lines are counted by reading again, so that good files do not pay for it."""
         line = 1
         to_line_feeds = io.IncrementalNewlineDecoder(None, translate=True)
         for _, piece in self._decode("ignore", end=offset):
             line += to_line_feeds.decode(piece.replace("\x85", "\n")).count("\n")
         line += len(to_line_feeds.decode("", final=True))
-        return StepError(f"line {line}, byte offset {offset}: {problem}")
+        return BadContent(f"line {line}, byte offset {offset}: {problem}")

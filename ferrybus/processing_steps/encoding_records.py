@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from ferrybus.processing_steps.base import StepError
+from ferrybus.processing_steps.base import BadContent
 
 _LINE_ENDING = re.compile("[\r\n\x85]")
 _RECORDS_AT_ONCE = 256  # so that padding many short lines takes little memory
@@ -15,7 +15,7 @@ def records_to_lines(pieces: Iterable[str], length: int) -> Iterator[str]:
     for piece in pieces:
         text = held + piece
         if found := _LINE_ENDING.search(text):
-            raise StepError(
+            raise BadContent(
                 f"record {done + found.start() // length + 1} holds a line ending, so the file has lines or "
                 "binary fields. Remove 'from_records', or ask the sender for plain text records."
             )
@@ -23,7 +23,7 @@ def records_to_lines(pieces: Iterable[str], length: int) -> Iterator[str]:
         held, done = text[whole * length :], done + whole
         yield "".join(f"{text[at : at + length]}\n" for at in range(0, whole * length, length))
     if held:
-        raise StepError(
+        raise BadContent(
             f"record {done + 1} has {len(held)} bytes, not {length}. "
             "The file is cut short, or 'from_records' is wrong."
         )
@@ -39,7 +39,7 @@ def lines_to_records(chunks: Iterable[bytes], length: int, codec: str) -> Iterat
         *lines, held = (held + chunk).split(line_feed)
         if max(map(len, [*lines, held])) > length:
             index = next(index for index, line in enumerate([*lines, held]) if len(line) > length)
-            raise StepError(
+            raise BadContent(
                 f"line {done + index + 1} is longer than a record of {length} bytes. "
                 "Shorten it, or raise 'to_records'."
             )

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.settings import NamePattern, Settings
-from ferrybus.processing_steps.base import CHUNK_SIZE, File, Output, Step, StepContext, StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, Output, Step, StepContext
 from ferrybus.processing_steps.signatures import HEAD_SIZE, what_it_is
 from ferrybus.processing_steps.unpack_limits import UnpackLimits
 
@@ -56,7 +56,7 @@ class Gunzip(Step):
         with file.open() as reader:
             head = reader.read(HEAD_SIZE)
         if not head.startswith(b"\x1f\x8b"):
-            raise StepError(f"this is not a gzip file. {what_it_is(head)}")
+            raise BadContent(f"this is not a gzip file. {what_it_is(head)}")
         pattern = self.settings.name
         name = expand_name(pattern, context.macros) if pattern else _unpacked_name(file.name)
         yield Output(name, self._unpack(file, context))
@@ -71,14 +71,14 @@ class Gunzip(Step):
                     self.settings.require_within(size, file.size)
                     yield chunk
             except EOFError:
-                raise StepError("the gzip file is cut short. Ask the sender for it again.") from None
+                raise BadContent("the gzip file is cut short. Ask the sender for it again.") from None
             except (gzip.BadGzipFile, zlib.error) as error:
                 if not str(error).startswith("Not a gzipped file"):
-                    raise StepError(
+                    raise BadContent(
                         f"the gzip file is damaged ({error}). Ask the sender for it again, in binary mode."
                     ) from None
                 if self.settings.trailing_bytes == "error":
-                    raise StepError(
+                    raise BadContent(
                         "other bytes follow the compressed data, so a part may be damaged. Ask the sender for it "
                         "again or, if they are only padding, set 'trailing_bytes: ignore'."
                     ) from None

@@ -1,5 +1,6 @@
 """The `unzip` step."""
 
+import errno
 import io
 import re
 import unicodedata
@@ -14,7 +15,7 @@ from pydantic import AfterValidator, Field
 
 from ferrybus.foundation.settings import OneOrMany
 from ferrybus.foundation.text import count, printable
-from ferrybus.processing_steps.base import CHUNK_SIZE, File, Output, Step, StepContext, StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, Output, Step, StepContext, StepError
 from ferrybus.processing_steps.charsets import EncodingName, find_charset
 from ferrybus.processing_steps.signatures import HEAD_SIZE, what_it_is
 from ferrybus.processing_steps.unpack_limits import UnpackLimits
@@ -69,19 +70,20 @@ class Unzip(Step):
         try:
             archive = zipfile.ZipFile(_ShortReads(reader, self.settings.max_files))
         except _DAMAGE as error:
+            _raise_if_ours(error)
             if not head.startswith(b"PK"):
-                raise StepError(f"this is not a zip archive. {what_it_is(head)}") from None
+                raise BadContent(f"this is not a zip archive. {what_it_is(head)}") from None
             cause = "" if "not a zip" in str(error) else f" ({error})"
-            raise StepError(
+            raise BadContent(
                 f"the archive is cut short, damaged or one part of a split one{cause}. {_AGAIN}"
             ) from None
         # An archive that is cut short just after a zip among its members would pass for that zip.
         if head.startswith(b"PK\3\4") and all(entry.header_offset for entry in archive.infolist()):
-            raise StepError(f"the archive is cut short, or joined to another. {_AGAIN}")
+            raise BadContent(f"the archive is cut short, or joined to another. {_AGAIN}")
         # zipfile does not compare the count, and one wrong length in the directory hides the entries after it.
         stated = zipfile._EndRecData(reader)[_TOTAL_ENTRIES]  # type: ignore[attr-defined]
         if (stated - len(archive.infolist())) % 2**16:  # old tools let the count wrap round
-            raise StepError(
+            raise BadContent(
                 f"the archive's directory is damaged: it should list {stated:,} entries. {_AGAIN}"
             )
         return archive
@@ -111,7 +113,7 @@ class Unzip(Step):
             problem = (
                 f"'match' fits nothing in the archive: {count(len(dropped), 'file')}, such as '{dropped[0]}'"
             )
-        raise StepError(f"{problem}. If that is normal, set the step's 'if_none: ignore'.")
+        raise BadContent(f"{problem}. If that is normal, set the step's 'if_none: ignore'.")
 
 
 def _require_distinct(members: list[Member]) -> None:
@@ -133,10 +135,17 @@ def _content(archive: zipfile.ZipFile, member: Member) -> Iterator[bytes]:
                 size += len(chunk)
                 yield chunk
     except _DAMAGE as error:
+        _raise_if_ours(error)
         cause = "its checksum is wrong" if "CRC" in str(error) else str(error)[:200] or "it is cut short"
         raise refusal(member.path, f"is damaged: {cause}. {_AGAIN}") from None
     if size != member.entry.file_size:
         raise refusal(member.path, f"has {size:,} bytes, not the stated {member.entry.file_size:,}. {_AGAIN}")
+
+
+def _raise_if_ours(error: Exception) -> None:
+    """A damaged offset makes a seek fail with EINVAL. Any other number tells of this machine's disk."""
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        raise error
 
 
 def _folded(text: str) -> str:

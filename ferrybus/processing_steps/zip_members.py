@@ -9,7 +9,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
 
 from ferrybus.foundation.names import MAX_NAME_BYTES, OWN_PREFIX
 from ferrybus.foundation.text import printable
-from ferrybus.processing_steps.base import StepError
+from ferrybus.processing_steps.base import BadContent, StepError
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _UNICODE_PATH = 0x7075
@@ -45,12 +45,12 @@ class Member(NamedTuple):
             raise refusal(self.path, f"is compressed with {method}. Ask the sender to use plain Deflate.")
 
 
-def refusal(path: str, problem: str) -> StepError:
-    return StepError(f"'{printable(path[:300])}' in the archive {problem}")
+def refusal(path: str, problem: str) -> BadContent:
+    return BadContent(f"'{printable(path[:300])}' in the archive {problem}")
 
 
 def member_for(entry: ZipInfo, name_encoding: str | None) -> Member | None:
-    """None for a folder. Raises StepError for a name that is not safe."""
+    """None for a folder. Raises BadContent for a name that is not safe."""
     written = _name_of(entry, name_encoding)
     path = written.replace("\\", "/")
     parts = [part for part in path.split("/") if part not in ("", ".")]
@@ -88,9 +88,9 @@ def _name_of(entry: ZipInfo, name_encoding: str | None) -> str:
             return raw.decode(codec)
         except UnicodeDecodeError:
             continue
-    raise refusal(
-        raw.decode("ascii", "backslashreplace"),
-        f"has a name that is not {codecs[0]}. Set 'name_encoding' to the sender's code page.",
+    raise StepError(  # the archive is sound, and a setting mends this
+        f"'{printable(raw.decode('ascii', 'backslashreplace')[:300])}' in the archive has a name that is not "
+        f"{codecs[0]}. Set 'name_encoding' to the sender's code page."
     )
 
 

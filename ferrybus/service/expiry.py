@@ -14,6 +14,9 @@ from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps.expiring import Expiring, Expiry
 from ferrybus.service.config import Config
 
+# By default only errors are mailed, so there is one as each of these times before the end is reached.
+_ALARM_DAYS = (14, 7, 3, 1)
+
 
 @dataclass(frozen=True)
 class Notice:
@@ -30,10 +33,10 @@ def find_expiring(config: Config, within: float) -> list[Notice]:
 
 
 async def record_expiring(config: Config, log: LogStore, within: float) -> list[Notice]:
-    """Safe to call at any time: each notice is logged once for each day in UTC."""
+    """Safe to call at any time: each notice is logged once for each day in UTC, and each alarm once."""
     notices = await in_thread(lambda: find_expiring(config, within))
     if notices:
-        await log.append([_event(each) for each in notices])
+        await log.append([event for each in notices for event in _events(each)])
     return notices
 
 
@@ -61,13 +64,21 @@ def _notice(transfer: str, expiry: Expiry) -> Notice:
     return Notice(transfer, "warning", expiry.what, message, expiry.when)
 
 
-def _event(notice: Notice) -> Event:
+def _events(notice: Notice) -> Iterator[Event]:
+    yield _event(notice, notice.level, str(clock.now().astimezone(UTC).date()))
+    if notice.level == "warning" and notice.expires:
+        left = notice.expires - clock.now()
+        if reached := [days for days in _ALARM_DAYS if left <= timedelta(days=days)]:
+            yield _event(notice, "error", f"{min(reached)} days before {notice.expires.timestamp()}")
+
+
+def _event(notice: Notice, level: Level, occasion: str) -> Event:
     # The log passes over an id that it has. The message is left out, because it counts the days.
-    same = f"expiry {clock.now().astimezone(UTC).date()} {notice.transfer} {notice.what} {notice.level}"
+    same = f"expiry {occasion} {notice.transfer} {notice.what} {level}"
     return Event(
         id=hashlib.sha256(same.encode(errors="replace")).hexdigest()[:32],
         type="key.expiring" if notice.level == "warning" else "key.unusable",
-        level=notice.level,
+        level=level,
         message=notice.message,
         headers={"transfer": notice.transfer},
         data={"expires": notice.expires and clock.timestamp(notice.expires)},

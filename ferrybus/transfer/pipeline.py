@@ -1,5 +1,6 @@
 """Taking a file through a transfer's steps."""
 
+import errno
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -11,12 +12,11 @@ from pathlib import PureWindowsPath
 from typing import TypeVar
 
 from ferrybus.foundation.errors import FerrybusError, Stopped
-from ferrybus.foundation.names import require_safe_name, why_unsafe
+from ferrybus.foundation.names import UnsafeName, require_safe_name, why_unsafe
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.threads import in_thread
-from ferrybus.processing_steps import File, Output, Step, StepContext, StepError
-from ferrybus.processing_steps.base import BadContent
+from ferrybus.processing_steps import STEPS, BadContent, File, Output, Step, StepContext, StepError
 from ferrybus.transfer.context import FileFault, Run, Unfit
 from ferrybus.transfer.holding import Held, why_late, why_repeat
 from ferrybus.transfer.payload import read_held
@@ -107,7 +107,7 @@ async def _run_step(
             raise Stopped("the run was stopped") from error
         problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
         await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
-        raise _kind_of(error)(problem) from error
+        raise _kind_of(error, step_type)(problem) from error
     for kept, period in context.to_retain:
         await retain_for_step(run, pickup, read_held(run, kept), period)
     made = [
@@ -124,10 +124,17 @@ async def _run_step(
     return outputs
 
 
-def _kind_of(error: Exception) -> type[FerrybusError]:
-    """A full disk must not send a message to the dead-letter queue, nor a file to `reject_to`."""
+def _kind_of(error: Exception, step_type: str) -> type[FerrybusError]:
+    """A FileFault counts towards `dead_letter_after`, and trouble with keys or the machine must not empty a queue.
+
+    Of another's step that cannot be told: libraries raise OSError for bad input too, as gzip does.
+    """
     if isinstance(error, StepError):
         return Unfit if isinstance(error, BadContent) else FileFault
+    if any(getattr(each, "errno", None) in (errno.ENOSPC, errno.EDQUOT) for each in (error, error.__cause__)):
+        return FerrybusError
+    if step_type not in STEPS.built_in or isinstance(error, UnsafeName):
+        return FileFault
     return FerrybusError if isinstance(error, FerrybusError | OSError | MemoryError) else FileFault
 
 

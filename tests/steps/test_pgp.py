@@ -11,7 +11,7 @@ import pytest
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, SettingError
-from ferrybus.processing_steps import STEPS, File, StepError
+from ferrybus.processing_steps import STEPS, BadContent, File, StepError
 from ferrybus.processing_steps.pgp import envelope
 from ferrybus.service.expiry import find_expiring, record_expiring
 from ferrybus.service.storage import open_storage
@@ -142,8 +142,10 @@ REFUSED = {
 def test_a_message_is_refused_with_the_cause_and_the_keys(gpg, case):
     make, values, words = REFUSED[case]
     ids = {name: gpg.ids(name) for name in ("us", "bank", "stranger")}
-    with pytest.raises(FerrybusError, match=words.format(**ids)):
+    with pytest.raises(FerrybusError, match=words.format(**ids)) as caught:
         decrypt(gpg, make(gpg), **values)
+    mended_here = ("stranger", "our own key", "expired", "for another", "bomb", "wrong passphrase")
+    assert isinstance(caught.value, BadContent) == (case not in mended_here)
 
 
 def test_gpg_is_stopped_when_it_only_reports_on_and_on(gpg, monkeypatch):
@@ -228,8 +230,10 @@ def test_a_key_that_cannot_work_is_a_mistake_in_the_settings(gpg, values, words)
 def test_an_expired_recipient_fails_the_file_but_not_the_configuration(gpg):
     encrypt = step(gpg, "pgp_encrypt", recipients=["bank.asc", "expired.asc"])
     encrypt.check()
-    with pytest.raises(StepError, match=f"recipient key {gpg.ids('expired')[0]} .* expired on 2020-12-31"):
+    words = f"recipient key {gpg.ids('expired')[0]} .* expired on 2020-12-31"
+    with pytest.raises(FerrybusError, match=words) as caught:
         run_step(encrypt, File.of("a", TEXT))
+    assert not isinstance(caught.value, StepError), "that would dead-letter a queue's messages"
 
 
 def test_an_expired_key_that_another_relieves_is_not_reported(gpg):
@@ -240,18 +244,27 @@ def test_an_expired_key_that_another_relieves_is_not_reported(gpg):
 
 
 @pytest.mark.anyio
-async def test_a_subkey_near_its_end_is_reported_once_a_day(gpg, project, monkeypatch):
+async def test_a_subkey_near_its_end_is_a_daily_warning_and_at_a_few_points_an_error(
+    gpg, project, monkeypatch
+):
     project.configure(extra=f"steps: [{{type: pgp_encrypt, recipients: {gpg.home}/ending.asc}}]")
     config, end = project.load(), datetime(2090, 6, 1, 12, tzinfo=UTC)
     assert find_expiring(config, MONTH) == []
     async with open_storage(config.state, create=True) as storage:
-        for hours in (-31 * 24, -50, -47, -26, 1):
+        for hours in (-31 * 24, -20 * 24, -13 * 24, -12 * 24, -50, -47, -26, -1, 1):
             monkeypatch.setattr(clock, "now", lambda hours=hours: end + timedelta(hours=hours))
             await record_expiring(config, storage.log, MONTH)
         events = await storage.log.read(types=["key.expiring", "key.unusable"])
-    assert [each.level for each in events] == ["warning", "warning", "error"]
+    errors = [(each.type, each.message.split(" expire")[1][:14]) for each in events if each.level == "error"]
+    assert errors == [
+        ("key.expiring", "s in 13 days, "),
+        ("key.expiring", "s in 2 days, o"),
+        ("key.expiring", "s within a day"),
+        ("key.unusable", "d on 2090-06-0"),
+    ]
+    assert len(events) - len(errors) == 6
     assert f"subkey {gpg.ids('ending')[1]} of the recipient key" in events[0].message
-    assert "expires in 2 days, on 2090-06-01 12:00 UTC" in events[0].message
+    assert "expires in 20 days, on 2090-06-01 12:00 UTC" in events[0].message
 
 
 def test_unverified_plaintext_reaches_no_later_step_and_no_folder(gpg, project):

@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, OneOrMany
-from ferrybus.processing_steps.base import File, Output, StepContext, StepError
+from ferrybus.processing_steps.base import File, Output, StepContext
 from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
 from ferrybus.processing_steps.pgp.keys import RECIPIENT, SIGNING, Role, keyring, try_passphrase
 from ferrybus.processing_steps.pgp.step import PgpSettings, PgpStep
@@ -80,5 +80,5 @@ class PgpEncrypt(PgpStep):
                 complaint = gpg.complaint
                 for key in own:
                     try_passphrase(gpg, key, settings.passphrase)
-                raise StepError(f"gpg cannot encrypt with {', '.join(map(str, keys))}: {complaint}")
+                raise FerrybusError(f"gpg cannot encrypt with {', '.join(map(str, keys))}: {complaint}")
         context.details.update(recipients=recipients, signed_by=[key.fingerprint for key in own])

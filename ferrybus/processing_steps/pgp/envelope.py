@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ferrybus.processing_steps.base import CHUNK_SIZE, StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent
 
 _FOR_A_KEY, _FOR_A_PASSWORD, _UNPROTECTED, _MARKER = 1, 3, 9, 10
 _PROTECTED = (18, 20)  # the second is GnuPG's OCB packet
@@ -28,16 +28,16 @@ _BAD_ARMOUR = "the message's armour is damaged. Ask for it again."
 
 
 def encrypted_packets(file: BinaryIO) -> Iterator[bytes]:
-    """The message in binary. Raises StepError, perhaps only at the end, unless it is all that the file holds."""
+    """The message in binary. Raises BadContent, perhaps only at the end, unless it is all that the file holds."""
     source = _Bytes(_without_armour(file))
     is_for_a_key = False
     for _ in range(_MOST_SESSION_KEYS):
         first = source.take(1)
         tag = first[0] & 0x3F if first[0] & 0x40 else first[0] >> 2 & 0x0F
         if first[0] < 0x80 or tag not in (_FOR_A_KEY, _FOR_A_PASSWORD, _MARKER, *_PROTECTED):
-            raise StepError(_why_refused(tag) if first[0] & 0x80 else _NO_MESSAGE)
+            raise BadContent(_why_refused(tag) if first[0] & 0x80 else _NO_MESSAGE)
         if tag in _PROTECTED and not is_for_a_key:
-            raise StepError(
+            raise BadContent(
                 "the message is encrypted with a password. Ask the sender to use your public key."
             )
         is_for_a_key |= tag == _FOR_A_KEY
@@ -46,9 +46,9 @@ def encrypted_packets(file: BinaryIO) -> Iterator[bytes]:
                 yield piece
         if tag in _PROTECTED:
             if any(chunk.strip(_PADDING) for chunk in source.rest()):
-                raise StepError(_APPENDED)
+                raise BadContent(_APPENDED)
             return
-    raise StepError(f"the message has {_MOST_SESSION_KEYS} recipients or more. Ask for one with fewer.")
+    raise BadContent(f"the message has {_MOST_SESSION_KEYS} recipients or more. Ask for one with fewer.")
 
 
 def _why_refused(tag: int) -> str:
@@ -70,7 +70,7 @@ class _Bytes:
                 size -= len(piece)
                 yield piece
             elif (chunk := next(self._chunks, None)) is None:
-                raise StepError(_CUT_SHORT)
+                raise BadContent(_CUT_SHORT)
             else:
                 self._chunk = io.BytesIO(chunk)
 
@@ -99,7 +99,7 @@ def _length(first: int, source: _Bytes) -> tuple[bytes, int, bool]:
     """As it is written, its value, and whether another part follows."""
     if not first & 0x40:
         if first & 3 == 3:
-            raise StepError(_NO_MESSAGE)
+            raise BadContent(_NO_MESSAGE)
         written = source.take(1 << (first & 3))
         return written, int.from_bytes(written), False
     written = source.take(1)
@@ -118,7 +118,7 @@ def _without_armour(file: BinaryIO) -> Iterator[bytes]:
     chunks = iter(lambda: file.read(CHUNK_SIZE), b"")
     head = next(chunks, b"")
     if not head:
-        raise StepError("the file is empty. Ask for it again.")
+        raise BadContent("the file is empty. Ask for it again.")
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's > writes armour
         head, chunks = head[2:].replace(b"\0", b""), (chunk.replace(b"\0", b"") for chunk in chunks)
     head = head.removeprefix(codecs.BOM_UTF8)
@@ -126,12 +126,12 @@ def _without_armour(file: BinaryIO) -> Iterator[bytes]:
         yield head
         yield from chunks
     elif start[1] != b"MESSAGE":
-        raise StepError(_IN_THE_CLEAR)
+        raise BadContent(_IN_THE_CLEAR)
     else:
         try:
             yield from _decoded(_HEADERS.sub(b"", head[start.end() :], count=1), chunks)
         except binascii.Error:
-            raise StepError(_BAD_ARMOUR) from None
+            raise BadContent(_BAD_ARMOUR) from None
 
 
 def _decoded(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -141,14 +141,14 @@ def _decoded(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
         whole = len(text) // 4 * 4
         yield binascii.a2b_base64(text[:whole], strict_mode=True)
         if (chunk := next(chunks, None)) is None:
-            raise StepError(_CUT_SHORT)
+            raise BadContent(_CUT_SHORT)
         text = text[whole:] + chunk.translate(None, _PADDING)
     at = min(found for found in (text.find(b"="), text.find(b"-")) if found >= 0)
     body, tail = text[:at], text[at:]
     while len(tail) < 100 and (chunk := next(chunks, None)) is not None:  # longer than any ending
         tail += chunk.translate(None, _PADDING)
     if not (end := _END.match(tail[:100])):
-        raise StepError(_CUT_SHORT if len(tail) < 30 else _BAD_ARMOUR)
+        raise BadContent(_CUT_SHORT if len(tail) < 30 else _BAD_ARMOUR)
     if end.end() < len(tail):
-        raise StepError(_APPENDED)
+        raise BadContent(_APPENDED)
     yield binascii.a2b_base64(body + b"=" * (-len(body) % 4), strict_mode=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from ferrybus.foundation.errors import Stopped
+from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.programs import Program, plain_environment
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.text import printable
@@ -28,7 +28,7 @@ class Gpg:
 
     def __init__(self, home: Path, check_stop: Callable[[], None]) -> None:
         if not all(map(shutil.which, ("gpg", "gpgconf"))):
-            raise StepError(
+            raise FerrybusError(
                 "GnuPG is not on the PATH. Install version 2.2 or later (Debian: gpg and gpg-agent)."
             )
         self._home, self._check_stop, self._status_file = home, check_stop, home / "status"
@@ -53,7 +53,7 @@ class Gpg:
     ) -> Generator[bytes, None, None]:
         phrase = passphrase.reveal() if passphrase else ""
         if "\n" in phrase:
-            raise StepError("the passphrase has more than one line. Give only the passphrase.")
+            raise FerrybusError("the passphrase has more than one line. Give only the passphrase.")
         self._status_file.write_bytes(b"")
         places = ("--homedir", str(self._home), "--status-file", str(self._status_file))
         program = Program(

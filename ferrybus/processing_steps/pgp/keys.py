@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.secrets import Secret
-from ferrybus.processing_steps.base import StepError
 from ferrybus.processing_steps.expiring import Expiry
 from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.home import temporary_home
@@ -74,7 +73,9 @@ class Key:
         if self.is_revoked:
             raise SettingError(self.source.setting, f"{self} is revoked. Replace it.")
         if (end := self.expiry).when <= clock.now():
-            raise StepError(f"{end.what} expired on {end.when:%Y-%m-%d}. Put a renewed or new key there.")
+            raise FerrybusError(  # no StepError, which would count against each message of a queue
+                f"{end.what} expired on {end.when:%Y-%m-%d}. Put a renewed or new key there."
+            )
 
 
 @contextmanager
@@ -121,7 +122,7 @@ def _import(gpg: Gpg, role: Role, source: KeySource) -> list[str]:
 def _list_parts(gpg: Gpg) -> dict[str, list[Part]]:
     listing = gpg.call("--no-autostart", "--with-colons", "--list-keys").decode(errors="replace")
     if gpg.code:
-        raise StepError(f"gpg cannot list the keys: {gpg.complaint}")
+        raise FerrybusError(f"gpg cannot list the keys: {gpg.complaint}")
     keys: dict[str, list[Part]] = {}
     parts: list[Part] = []
     for row in (line.split(":") for line in listing.split("\n")):

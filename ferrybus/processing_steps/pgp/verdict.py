@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ferrybus.processing_steps.base import StepError
+from ferrybus.processing_steps.base import BadContent, StepError
 from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.keys import Key
 
@@ -34,17 +34,19 @@ def require_decrypted(gpg: Gpg, own: Sequence[Key]) -> None:
         )
     places = [line[0] for line in gpg.said("ERROR")]
     if len(gpg.said("PLAINTEXT")) > 1 or "proc_pkt.plaintext" in places:
-        raise StepError("the message holds more than one plaintext. Ask for one in each file.")
+        raise BadContent("the message holds more than one plaintext. Ask for one in each file.")
     for signature in _signatures(gpg):
         if signature.outcome == "BADSIG":
-            raise StepError(
+            raise BadContent(
                 f"the signature by {signature.key_id} is bad: the content is not what was signed. Tell the sender."
             )
     is_whole = gpg.said("DECRYPTION_OKAY") and gpg.said("PLAINTEXT") and not gpg.said(*_FAULTS)
     # gpg also fails for a signature that it cannot accept, which is for `require_signer` to judge.
     is_excused = gpg.code > 0 and any(each.outcome != "GOODSIG" for each in _signatures(gpg))
     if not is_whole or (gpg.code and not is_excused):
-        raise StepError(
+        # Until our key has opened it, or if gpg was killed, the fault may as well be on this machine.
+        kind = BadContent if gpg.said("DECRYPTION_KEY") and gpg.code >= 0 else StepError
+        raise kind(
             f"the message for {', '.join(wanted)} is damaged or altered (gpg: {gpg.complaint}). Ask for it again."
         )
 
@@ -60,10 +62,11 @@ def require_signer(gpg: Gpg, signers: Sequence[Key]) -> Key:
             if each.key_id[-16:] in (part.id for part in key.parts):
                 why = _WHY_NOT.get(each.outcome, f"but that cannot be verified (gpg: {gpg.complaint})")
                 by = key if each.key_id[-16:] == key.parts[0].id else f"the subkey {each.key_id} of {key}"
-                raise StepError(f"the message is signed by {by}, {why}.")
+                kind = BadContent if each.outcome in ("REVKEYSIG", "EXPSIG") else StepError
+                raise kind(f"the message is signed by {by}, {why}.")
     expected = " or ".join(map(str, signers))
     if not signatures:
-        raise StepError(
+        raise BadContent(
             f"the message is not signed. Ask the sender to sign, as they encrypt, with {expected}."
         )
     raise StepError(

@@ -4,7 +4,7 @@ import re
 
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element, XmlError, parse_xml
-from ferrybus.processing_steps.base import File, StepError
+from ferrybus.processing_steps.base import BadContent, File, StepError
 
 # Not a file's URL, so that a reference relative to the payload leads nowhere.
 PAYLOAD_URL = "payload:/"
@@ -15,7 +15,7 @@ def read_payload(file: File) -> Element:
     try:
         return parse_xml(file.read(), url=PAYLOAD_URL, encoding=file.encoding)
     except XmlError as error:
-        raise StepError(f"the file cannot be read as XML: {error}") from None
+        raise BadContent(f"the file cannot be read as XML: {error}") from None
 
 
 def check_parameter(name: str, text: str) -> str:
