@@ -26,6 +26,7 @@ from ferrybus.service.config import (
 from ferrybus.service.config_files import texts_in
 from ferrybus.service.groups import GroupSettings
 from ferrybus.service.section_reader import SectionReader, misspelling
+from ferrybus.service.step_fit import misfits_of
 from ferrybus.transfer.definition import MEMBERS_AT_ONCE
 from ferrybus.transfer.settings import (
     QUEUE_KEYS,
@@ -142,6 +143,12 @@ class TransferReader(SectionReader):
                 parts["destination"].where("connection"),
                 "only one side of a transfer can be a group. Collect into a folder, and send from there.",
             )
+            return None
+        member, (endpoint, source) = next(iter(sources.items()))
+        own_steps = [each for each in steps if each.member in ("", member)]
+        if misfits := list(misfits_of(own_steps, endpoint, source, parts["source"])):
+            for position, problem in misfits:
+                self._complain(position, problem)
             return None
         at_once = groups[0].parallel if groups else MEMBERS_AT_ONCE
         return TransferConfig(name, settings, sources, steps, destinations, at_once, section)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from ferrybus.endpoints.connection import Connection
@@ -152,9 +151,7 @@ class Transfer:
     @property
     def steps_before_batch(self) -> int:
         batch = self.source.settings.batch
-        if batch and batch.after_step is not None:
-            return batch.after_step
-        return len(list(takewhile(lambda each: each[0] == "validate", self.steps)))
+        return batch.steps_before([step_type for step_type, _ in self.steps]) if batch else 0
 
     @property
     def takes_files_singly(self) -> bool:

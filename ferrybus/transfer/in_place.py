@@ -19,6 +19,8 @@ from ferrybus.endpoints import (
     Unsupported,
 )
 from ferrybus.endpoints.connection import Connection
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.processing_steps import encoding_ebcdic  # noqa: F401  a stored plan may name its codecs
 from ferrybus.transfer.context import NameTaken
 from ferrybus.transfer.holding import why_late
 from ferrybus.transfer.outcomes import Attempt, doubt, record_delivered, record_withdrawn, withdraw
@@ -26,7 +28,7 @@ from ferrybus.transfer.payload import collect, digest, from_plan, window
 from ferrybus.transfer.shipment import Shipment, require_size
 from ferrybus.transfer.version import Version
 
-_LINE_BREAKS = {"none": "", "lf": "\n", "crlf": "\r\n"}
+_LINE_BREAKS = {"none": "", "lf": "\n", "crlf": "\r\n", "nel": "\x85"}
 
 
 async def write_directly(shipment: Shipment, path: str, existing: Entry | None) -> None:
@@ -47,15 +49,14 @@ async def append(shipment: Shipment, path: str, existing: Entry) -> None:
     offset = existing.size
     with suppress(Denied):  # then recovery cannot read it either
         offset = await _length(connection, path, existing)
-    line_break, mark = b"", b""
+    line_break, last, mark = b"", b"", b""
     if offset:
-        line_break = _LINE_BREAKS[shipment.destination.settings.append_newline].encode(encoding or "ascii")
+        line_break, last = _line_break(shipment.destination.settings.append_newline, encoding)
         if (encoding or "utf").startswith("utf"):
             mark = "\ufeff".encode(encoding or "utf-8")
     if line_break:
-        line_feed = "\n".encode(encoding or "ascii")
         with suppress(Denied):
-            if await collect(connection.read(path, offset=max(0, offset - len(line_feed)))) == line_feed:
+            if await collect(connection.read(path, offset=max(0, offset - len(last)))) == last:
                 line_break = b""
     # A byte-order mark belongs at the start of a file only.
     skip = len(mark) if await collect(window(shipment.payload.chunks(), 0, len(mark))) == mark else 0
@@ -64,6 +65,15 @@ async def append(shipment: Shipment, path: str, existing: Entry) -> None:
     await attempt.record_staged()
     await _write(attempt, first_try=True)
     await _finish(attempt)
+
+
+def _line_break(name: str, encoding: str | None) -> tuple[bytes, bytes]:
+    """With its last character."""
+    text, codec = _LINE_BREAKS[name], encoding or ("cp037" if name == "nel" else "ascii")
+    try:
+        return text.encode(codec), text[-1:].encode(codec)
+    except UnicodeEncodeError:
+        raise FerrybusError(f"{codec} has no NEL. Set 'append_newline' to lf or crlf.") from None
 
 
 async def settle(attempt: Attempt) -> None:

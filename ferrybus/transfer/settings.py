@@ -2,8 +2,10 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import time
+from itertools import takewhile
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -127,6 +129,10 @@ class BatchSettings(Settings):
     after_step: int | None = Field(None, ge=0)
     """This many steps apply to each file, and the rest to the archive. Default: leading `validate` steps."""
 
+    def steps_before(self, step_types: Sequence[str]) -> int:
+        leading = takewhile(lambda each: each == "validate", step_types)
+        return len(list(leading)) if self.after_step is None else self.after_step
+
 
 class SourceSettings(Settings):
     path: RunPath = "."
@@ -196,8 +202,9 @@ class DestinationSettings(Settings):
     """Put files from subfolders straight into `path`, and not into subfolders of the same names."""
     if_exists: Literal["error", "overwrite", "append", "skip", "number"] = "error"
     """What to do when the name is taken."""
-    append_newline: Literal["none", "lf", "crlf"] = "none"
-    """With `if_exists: append`, the line break to add first if the file does not end in one."""
+    append_newline: Literal["none", "lf", "crlf", "nel"] = "none"
+    """With `if_exists: append`, the line break to add first if the file does not end in one.
+    `nel` is that of EBCDIC: byte 15, unless a step wrote the file in another kind of encoding."""
     keep_modified: bool = False
     """Give the file its source's modification time. A server's refusal is only a warning."""
     publish: Literal["rename", "direct"] = "rename"

@@ -186,6 +186,21 @@ def test_invalid_content_is_dead_lettered_and_a_full_disk_is_not(new_world, queu
     assert "not well-formed" in world.source.dead_letters()["bad"]
 
 
+def test_whatever_an_own_step_raises_counts_against_the_message(new_world, queue):
+    world = new_world((queue(), Folder))
+    world.plugin("import gzip\nclass Own(Step):\n  def process(self, f, c): gzip.decompress(f.read())")
+    world.configure(source={"dead_letter_after": 1}, steps=[{"type": "own:Own"}])
+    world.source.put("bad", b"plain")
+    world.run()
+    assert "Not a gzipped file" in world.source.dead_letters()["bad"]
+
+
+def test_a_checksum_file_cannot_be_asked_of_a_queue(new_world, queue):
+    world = new_world((queue(), Folder))
+    with pytest.raises(ConfigError, match="a queue has no checksum file"):
+        world.configure(steps=[{"type": "validate", "checksum": "*.sum"}]).run()
+
+
 def test_a_destination_that_stays_down_does_not_use_up_a_messages_deliveries(new_world, queue, ends):
     world = new_world((queue(max_delivery_count=2), ends("sftp")))
     world.configure(destination={"port": free_port()}, retries=0).source.put("a.txt", PAYMENT)
