@@ -70,8 +70,6 @@ async def close(run: Run, bundle: Pickup) -> None:
 
 def _freeing(run: Run, bundle: Pickup, file: Pickup) -> Event:
     label = f"the {bundle.bundle} {bundle.name} ({bundle.id})"
-    if bundle.set_aside:
-        return run.journal.file_event(file, "file.set_aside", f"set aside with {label}; the source stays")
     own = [bundle.deliveries[key] for key in file.bundled_as]
     staged = [each.staged for each in own if each.state == "delivered" and each.staged]
     places = [each.path for each in staged[:_PATHS_SHOWN]]
@@ -79,4 +77,9 @@ def _freeing(run: Run, bundle: Pickup, file: Pickup) -> Event:
         f"went in {label} to {', '.join(places)}" if places else f"{label} is through without sending it"
     )
     data = {"bundle_id": bundle.id, "paths": [each.path for each in staged]}
+    if bundle.set_aside:
+        gone = f", after it had gone to {', '.join(places)}" if places else ""
+        return run.journal.file_event(
+            file, "file.set_aside", f"set aside with {label}{gone}; the source stays", data
+        )
     return run.journal.file_event(file, "file.carried", message, data)

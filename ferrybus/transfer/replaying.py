@@ -94,6 +94,7 @@ async def read_retained(storage: Storage, record: Record, sha256: str | None) ->
     if len(choices) > 1 and len(delivered) == 1 and not sha256:
         choices = list(delivered)
     if not record.hashes:
+        _refuse_if_bundled(record)
         raise ContentError(f"no copy of {record.name} was retained. {_ADVICE}")
     if len(choices) != 1:
         raise UsageError(f"choose one of its copies with --sha256: {', '.join(record.hashes)}")
@@ -102,6 +103,7 @@ async def read_retained(storage: Storage, record: Record, sha256: str | None) ->
 
 async def prepare_replay(storage: Storage, record: Record, reason: str) -> Replay:
     """Checks the retained bytes, and changes nothing."""
+    _refuse_if_bundled(record)
     plan = record.deliveries()
     if not plan and record.events[0].data.get("remember", {}).get("why") == "delivered":  # the rest is pruned
         raise ContentError(f"the log has no copy of {record.name} any more. {_ADVICE}")
@@ -141,6 +143,14 @@ async def open_replay(run: Run, replay: Replay) -> Pickup:
         ),
     )
     return run.journal.ledger.pickups[pickup.id]
+
+
+def _refuse_if_bundled(record: Record) -> None:
+    for tie in record.of_type("file.bundled"):
+        raise UsageError(
+            f"{record.name} is part of a batch or set, which is kept and replayed as a whole. "
+            f"Give its id, {tie.data['bundle_id']}."
+        )
 
 
 async def _holder_of(storage: Storage, record: Record, sha256: str) -> str:

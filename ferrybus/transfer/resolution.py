@@ -28,12 +28,16 @@ async def resolve(
         file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
         if file is None:
             raise UsageError(f"{file_id} has just been settled by a run.")
+        if isinstance(file, Pickup) and file.bundled_in and not file.complete:
+            raise UsageError(
+                f"{file.name} goes with others. Decide for them all: ferrybus resolve {file.bundled_in} --{decision}"
+            )
         data = {"decision": decision, "by": current_user(), "reason": reason}
         if member is not None:
             events = _on_member(journal, file, member, decision, data)
         elif isinstance(file, Remembered):
             events = _on_remembered(journal, file, decision, data)
-            await _refuse_if_members_have_it(log, transfer_id, file)
+            await _refuse_if_it_has_gone(log, transfer_id, file)
         else:
             events = _on_pickup(journal, file, decision, data)
         await journal.commit(*events)
@@ -61,9 +65,16 @@ def _on_remembered(
     return [journal.file_event(file, "file.forgotten", "to be sent as a new file", data, effect="close")]
 
 
-async def _refuse_if_members_have_it(log: LogStore, transfer_id: str, file: Remembered) -> None:
-    """As a new file it would go to the whole group."""
+async def _refuse_if_it_has_gone(log: LogStore, transfer_id: str, file: Remembered) -> None:
+    """As a new file it would go again, to all."""
     story = [event async for event in log.read_all(stream=stream_name(transfer_id, "file", file.id))]
+    if paths := [
+        path for each in Record(story).of_type("file.set_aside") for path in each.data.get("paths", ())
+    ]:
+        raise UsageError(
+            f"{file.name} had already gone to {paths[0]} when its batch or set was set aside. To send it again all "
+            "the same, write it anew in the source."
+        )
     plans = Record(story).deliveries().values() if Record(story).of_type("file.planned") else ()
     if members := sorted({each.destination for each in plans if each.destination}):
         raise UsageError(

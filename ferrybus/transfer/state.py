@@ -323,6 +323,7 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.failures, pickup.error, pickup.failed_at = 0, "", None
         case "file.set_aside":
             pickup.set_aside, pickup.error, pickup.held = True, "", ""
+            pickup.carried |= bool(data.get("paths"))
             for each in pickup.deliveries.values():
                 each.state, each.upload = each.state if each.done else "discarded", None
         case "file.retained":

@@ -140,6 +140,7 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
             journal.file_event(each, "file.held", f"held: {reason}", {"reason": reason}, level="error")
             for each in journal.ledger.pickups.values()
             if not (each.complete or each.held or len(each.in_doubt) == len(each.deliveries) > 0)
+            and not each.bundled_in  # its batch or set is held for it
         ]
         await journal.commit(*events)
     return len(events)
