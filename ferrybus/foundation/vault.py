@@ -7,12 +7,15 @@ rotation can be read.
 import fcntl
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 
 from ferrybus.foundation import disk
+from ferrybus.foundation.config_bytes import proposed
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.references import MAX_FILE_BYTES, UnresolvedReference
 
@@ -21,6 +24,8 @@ _ENDING = ".ecp"
 _FORMAT = "ferrybus-1"
 _LINE = re.compile(_FORMAT.encode() + rb":([0-9a-f]{16}):([!-~]+)")
 _BAD_KEY = "is not an RSA key of at least 3072 bits in plain PEM. Restore it."
+# By key, the values of an edit that is being checked. They reach the disk only once it is saved.
+UNSAVED: ContextVar[Mapping[str, str]] = ContextVar("unsaved", default=MappingProxyType({}))
 
 
 @dataclass(frozen=True)
@@ -50,10 +55,12 @@ class Vault:
 
     def name_for(self, key: str, connection: str) -> str:
         own = f"{connection}/{key}"
-        return own if connection and os.path.lexists(self.file(own)) else key
+        return own if connection and _exists(self.file(own)) else key
 
     def look_up(self, key: str, connection: str) -> str:
-        if not os.path.lexists(self.file(name := self.name_for(key, connection))):
+        if key in UNSAVED.get():
+            return UNSAVED.get()[key]
+        if not _exists(self.file(name := self.name_for(key, connection))):
             option = connection and f" --connection '{connection}'"
             # The key is not shown: someone may have typed the password in its place.
             raise UnresolvedReference(
@@ -173,7 +180,13 @@ class Vault:
             os.close(descriptor)
 
 
+def _exists(path: Path) -> bool:
+    return bool(proposed().get(str(path))) or os.path.lexists(path)
+
+
 def _read(path: Path) -> bytes:
+    if content := proposed().get(str(path)):
+        return content
     try:
         with path.open("rb") as file:
             return file.read(2 * MAX_FILE_BYTES)

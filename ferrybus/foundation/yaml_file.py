@@ -109,6 +109,16 @@ def load_yaml(
         raise reader.fatal(*explain_syntax(error, content.decode("utf-8-sig", errors="replace"))) from None
 
 
+def checked_events(text: str, folder: Path) -> list[Any] | None:
+    """The parser's events, which know their places in the text. None if `load_yaml` could not read it."""
+    try:
+        found = list(YAML(typ="base", pure=True).parse(text))
+        _Reader("", folder, []).document(iter(found))
+    except (AssertionError, OverflowError, ValueError, ReaderError, MarkedYAMLError, ConfigError):
+        return None
+    return found
+
+
 def shown_path(path: Path) -> str:
     relative = os.path.relpath(path)
     return str(path) if relative.startswith("..") else relative

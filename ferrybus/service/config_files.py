@@ -1,24 +1,29 @@
 """The files that make up a configuration: what they held when it was read, and whether that has changed."""
 
+import fnmatch
 import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin, urlsplit
 
+from ferrybus.foundation.config_bytes import proposed
 from ferrybus.foundation.references import Resolved, Unresolved, file_path
 from ferrybus.foundation.settings import local_path
 
 PLUGINS = "plugins/**/*.py"
 ENCRYPTED = "encrypted/**/*.ecp"
-_FILE_KEYS = ("data_file", "body_file", "sql_file", "stylesheet")
+_FILE_KEYS = ("data_file", "body_file", "sql_file", "stylesheet", "xsd", "recipients", "signers")
 _MOST_BYTES = 64 * 2**20  # far more than a sound one holds
 _FILE_REFERENCE = re.compile(r"\$\{(file:[^}]+)\}")
-_INCLUDED_SHEET = re.compile(rb"""<(?:\w+:)?(?:import|include)\s[^>]*?href\s*=\s*["']([^"']+)""")
+_INCLUDES = {  # the elements that name a further file, and their attribute
+    "stylesheet": ("{http://www.w3.org/1999/XSL/Transform}*", "href"),
+    "xsd": ("{http://www.w3.org/2001/XMLSchema}*", "schemaLocation"),
+}
 
 
 @dataclass
@@ -40,6 +45,14 @@ class ConfigFiles:
 
     def by_relative_name(self) -> dict[str, bytes]:
         return {os.path.relpath(path, self.main.parent): content for path, content in self.contents.items()}
+
+    @property
+    def yaml_paths(self) -> list[str]:
+        """The main file, and those that `include` found."""
+        found = (
+            path for each in self.globs if each not in (PLUGINS, ENCRYPTED) for path in self.matching(each)
+        )
+        return [path for path in dict.fromkeys([str(self.main), *found]) if path in self.contents]
 
     def find(self, pattern: str) -> list[str]:
         self.globs[pattern] = self._matches(pattern)
@@ -63,14 +76,13 @@ class ConfigFiles:
                 self.named_by(key, text)
 
     def named_by(self, key: str, text: str) -> dict[str, bytes]:
-        """The file behind one setting, if it is part of the configuration; a stylesheet with all that it includes."""
+        """The file behind one setting, if it is part of the configuration; a stylesheet or XSD with its includes."""
         found: dict[str, bytes] = {}
         waiting = [local_path(text, self.main.parent)] if key in _FILE_KEYS else []
         while waiting:
             if (path := waiting.pop()) not in found and (content := self._add(path, self.contents)):
                 found[path] = content
-                for href in _INCLUDED_SHEET.findall(content) if key == "stylesheet" else ():
-                    waiting.append(local_path(unquote(href), Path(path).parent))
+                waiting += _included(path, content, *_INCLUDES[key]) if key in _INCLUDES else ()
         return found
 
     def stamp(self) -> object:
@@ -92,7 +104,17 @@ class ConfigFiles:
         )
 
     def _matches(self, pattern: str) -> list[str]:
-        return sorted(glob.glob(pattern, root_dir=self.main.parent, recursive=True))
+        folder = self.main.parent
+        found = {
+            local_path(name, folder): name for name in glob.glob(pattern, root_dir=folder, recursive=True)
+        }
+        for path, content in proposed().items():
+            name = path if os.path.isabs(pattern) else os.path.relpath(path, folder)
+            if content is None:
+                found.pop(path, None)
+            elif _would_match(Path(name).parts, Path(pattern).parts):
+                found.setdefault(path, name)
+        return sorted(found.values())
 
     def _add(self, path: str, kept: dict[str, bytes]) -> bytes | None:
         if path not in kept and path not in self.unread:
@@ -115,8 +137,31 @@ def texts_in(node: object, key: str = "") -> Iterator[tuple[str, str | Unresolve
         yield key, node
 
 
+def _would_match(name: Sequence[str], pattern: Sequence[str]) -> bool:
+    """What `glob` would say of a file that is not on the disk yet."""
+    if not (name and pattern):
+        return not (name or pattern)
+    is_seen = pattern[0].startswith(".") or not name[0].startswith(".")
+    if pattern[0] == "**":
+        return _would_match(name, pattern[1:]) or (is_seen and _would_match(name[1:], pattern))
+    return is_seen and fnmatch.fnmatchcase(name[0], pattern[0]) and _would_match(name[1:], pattern[1:])
+
+
+def _included(path: str, content: bytes, tag: str, attribute: str) -> Iterator[str]:
+    from ferrybus.foundation.xml import XmlError, parse_xml
+
+    with suppress(XmlError, ValueError):  # the step reports what is wrong with it
+        for child in parse_xml(content, url=Path(path).as_uri()).iterchildren(tag):
+            if written := child.get(attribute, "").strip():
+                target = urlsplit(urljoin(child.base or "", written.replace("\\", "/")))
+                if target.scheme == "file":
+                    yield os.path.normpath(unquote(target.path, errors="surrogateescape"))
+
+
 def _read(path: str) -> bytes | None:
     """None for what is missing, or is no ordinary file: a pipe could be read only once."""
+    if path in proposed():
+        return proposed()[path]
     with suppress(OSError):
         if os.path.isfile(path):
             with Path(path).open("rb") as file:

@@ -1,0 +1,286 @@
+// Draws an item's form from the fields that service/editing/forms.py describes.
+// The form changes the item's value in place, so whatever nobody touches goes back exactly as it came.
+"use strict";
+
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.flat().filter(Boolean));
+  return made;
+}
+
+function drawForm(place, { forms, kind, names, root, changed }) {
+  const isMapping = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
+  const isText = (value) => value == null || typeof value === "string";
+  const asList = (value) => (value == null ? [] : [value].flat());
+  const isEmpty = (value) => value === "" || (typeof value === "object" && !Object.keys(value).length);
+  const idOf = (path) => path.join("/");
+  const titleOf = (key) => key[0].toUpperCase() + key.slice(1).replaceAll("_", " ");
+  const help = (text) => text && element("small", {}, text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part)));
+  const unfolded = new Set();
+  const renamedKey = (mapping, from, to) => Object.fromEntries(Object.entries(mapping).map(([key, each]) => [key === from ? to : key, each]));
+  names = { ...names, points: [...names.connections, ...names.groups] };
+
+  // A slot is a place in the value. Emptying one removes its key, and then an empty parent's.
+  const slotIn = (parent, key, keepsEmpty = false) => ({
+    path: [...parent.path, key],
+    get: () => (isMapping(parent.get()) && Object.hasOwn(parent.get(), key) ? parent.get()[key] : undefined),
+    set(value) {
+      const mapping = { ...parent.get(), [key]: value };
+      if (isEmpty(value) && !keepsEmpty) delete mapping[key];
+      parent.set(mapping);
+    },
+  });
+  const slotAt = (parent, index) => ({
+    path: Array.isArray(parent.get()) ? [...parent.path, index] : parent.path,
+    get: () => asList(parent.get())[index],
+    set: (value) => parent.set(Array.isArray(parent.get()) ? parent.get().with(index, value) : value),
+  });
+  const top = { path: [], get: () => root.value, set: (value) => ((root.value = value), changed(), showDueTimes()) };
+
+  const button = (label, act, title = label) =>
+    element("button", { type: "button", className: "quiet", ariaLabel: title, onclick: () => (act(), draw()) }, label);
+
+  function input(field, slot, more = {}) {
+    const placeholder = field.default || (field.example ? `such as ${field.example}` : "");
+    const oninput = ({ target }) => slot.set(target.value);
+    const tag = field.widget === "long" || slot.get()?.includes("\n") ? "textarea" : "input";
+    const made = element(tag, { id: idOf(slot.path), placeholder, spellcheck: false, oninput, ...more });
+    if (tag === "textarea") made.rows = 5;
+    made.value = more.value ?? slot.get() ?? "";
+    const offers = field.names ? names[field.names] : field.choices;
+    if (!offers?.length) return made;
+    made.setAttribute("list", `offers:${made.id}`);
+    return [made, element("datalist", { id: `offers:${made.id}` }, offers.map((value) => element("option", { value })))];
+  }
+
+  function select(id, choices, value, blank, choose) {
+    const options = [...new Set([...choices, ...(value ? [value] : [])])];
+    const made = element("select", { id, onchange: () => (choose(made.value), draw()) }, element("option", { value: "" }, blank));
+    made.append(...options.map((each) => element("option", { value: each }, each)));
+    made.value = value ?? "";
+    return made;
+  }
+
+  function ticks(choices, slot, of = "") {
+    const tick = (choice) => {
+      const onchange = ({ target }) => {
+        const chosen = [...asList(slot.get()).filter((each) => each !== choice), ...(target.checked ? [choice] : [])];
+        slot.set(chosen.length === 1 && of ? chosen[0] : chosen);
+      };
+      const box = element("input", { type: "checkbox", checked: asList(slot.get()).includes(choice), ariaLabel: `${of} ${choice}`.trim(), onchange });
+      return element("label", { className: "inline" }, box, choice);
+    };
+    return element("div", { className: "row wraps" }, of && element("strong", {}, of), [...new Set([...choices, ...asList(slot.get())])].map(tick));
+  }
+
+  const widgets = {
+    text: input,
+    long: input,
+    choice: (field, slot) =>
+      select(idOf(slot.path), field.names ? names[field.names] : field.choices, slot.get(), field.default ? `${field.default} (default)` : "", slot.set),
+
+    secret(field, slot) {
+      const value = slot.get() ?? "";
+      const state = /^•••\d+•••$/.test(value) ? "Set, and hidden" : /^\{ECP:[\w.-]+\}$/.test(value) ? "Set, and encrypted" : "";
+      if (state) {
+        const shown = element("input", { id: idOf(slot.path), disabled: true, value: state });
+        return element("div", { className: "row" }, shown, button("Replace", () => slot.set("")));
+      }
+      if (/^(\$\{|\{CP:)[^}]*\}$/.test(value)) return input(field, slot);
+      const placeholder = "Encrypted when you save; or ${NAME}";
+      if (field.key === "key") return input({ widget: "long" }, slot, { placeholder });
+      return input(field, slot, { type: "password", autocomplete: "new-password", placeholder });
+    },
+
+    list(field, slot) {
+      if (field.choices.length || field.names === "connections") return ticks(field.names ? names[field.names] : field.choices, slot);
+      const texts = asList(slot.get()).length ? asList(slot.get()) : [""];
+      const staysList = Array.isArray(slot.get()) || !field.may_be_one;
+      const store = () => slot.set(texts.length > 1 || (staysList && texts[0]) ? [...texts] : (texts[0] ?? ""));
+      const row = (text, index) => {
+        const own = { path: index ? [...slot.path, index] : slot.path, get: () => text, set: (value) => ((texts[index] = value), store()) };
+        const remove = texts.length > 1 && button("−", () => (texts.splice(index, 1), store()), "Remove");
+        const add = index === texts.length - 1 && button("+", () => (texts.push(""), store()), `Add to ${field.key}`);
+        return element("div", { className: "row" }, input(field, own), remove, add);
+      };
+      return element("div", { className: "rows" }, texts.map(row));
+    },
+
+    map(field, slot) {
+      const row = (key) => {
+        const own = slotIn(slot, key, true);
+        const onchange = ({ target }) => {
+          if (target.value && !Object.hasOwn(slot.get(), target.value)) slot.set(renamedKey(slot.get(), key, target.value));
+          drawSoon();
+        };
+        const name = element("input", { id: `name:${idOf(own.path)}`, value: key, ariaLabel: "Name", onchange });
+        const value = isText(own.get()) ? widgets[field.of.widget](field.of, own) : element("input", { disabled: true, value: JSON.stringify(own.get()), title: "Edit this as YAML." });
+        return element("div", { className: "row" }, name, value, button("−", () => slotIn(slot, key).set(""), "Remove"));
+      };
+      const add = button("Add a value", () => slotIn(slot, freeName("name", slot.get()), true).set(""));
+      return element("div", { className: "rows" }, Object.keys(slot.get() ?? {}).map(row), add);
+    },
+
+    afterwards(field, slot) {
+      const action = isMapping(slot.get()) ? Object.keys(slot.get())[0] : slot.get();
+      const choose = (choice) => slot.set(choice.endsWith("_to") ? { [choice]: "" } : choice);
+      const example = action === "move_to" ? "sent/%Date%" : "*.done";
+      const target = isMapping(slot.get()) && input({ example }, slotIn(slot, action, true), { ariaLabel: action });
+      return element("div", { className: "row" }, select(idOf(slot.path), ["keep", "delete", "move_to", "rename_to"], action, "", choose), target);
+    },
+
+    after(field, slot) {
+      const others = new Set([...Object.keys(root.value.tasks), ...Object.keys(slot.get() ?? {})]);
+      others.delete(slot.path.at(-2));
+      const rows = [...others].map((name) => ticks(field.choices, slotIn(slot, name), name));
+      return rows.length ? element("div", { className: "rows" }, rows) : element("span", { className: "faint" }, "There is no other task yet.");
+    },
+
+    object(field, slot) {
+      const value = slot.get() ?? {};
+      const types = forms.types[field.types] ?? {};
+      const point = field.fields.find((each) => each.key === "connection" && field.types === "endpoint");
+      const typeField = { key: "type", widget: "type", types, common: true, required: !point, about: types[value.type]?.about ?? (point ? "Or a system that only this transfer uses." : "") };
+      const own = (types[value.type]?.fields ?? []).filter((each) => !field.fields.some(({ key }) => key === each.key));
+      const first = [point, field.types && !(point && value.connection && !value.type) && typeField].filter(Boolean);
+      const fields = [...first, ...own, ...field.fields.filter((each) => each !== point)];
+      for (const key of Object.keys(value)) {
+        if (!fields.some((each) => each.key === key)) fields.push({ key, widget: key in secretKeys ? "secret" : "text" });
+      }
+      const isShown = (each) => each.common || (Object.hasOwn(value, each.key) && !unfolded.has(idOf(slot.path)));
+      const drawn = (chosen) => chosen.map((each) => drawField(each, slotIn(slot, each.key)));
+      const rest = fields.filter((each) => !isShown(each));
+      const more = element("details", { className: "whole", open: unfolded.has(idOf(slot.path)) }, element("summary", {}, `More settings (${rest.length})`));
+      more.append(element("div", { className: "grid" }, drawn(rest)));
+      more.ontoggle = () => unfolded[more.open ? "add" : "delete"](idOf(slot.path));
+      return element("div", { className: "grid" }, drawn(fields.filter(isShown)), rest.length && more);
+    },
+
+    type(field, slot) {
+      return select(idOf(slot.path), Object.keys(field.types), slot.get(), "", (type) => {
+        // The former type's own keys would be mistakes now.
+        const mapping = slot.path.slice(0, -1).reduce((each, key) => each?.[key], root.value) ?? {};
+        const stays = (key) => field.types[type]?.fields.some((each) => each.key === key);
+        for (const { key } of field.types[slot.get()]?.fields ?? []) if (!stays(key)) delete mapping[key];
+        slot.set(type);
+      });
+    },
+
+    objects(field, slot) {
+      const entry = (_, index) => {
+        const swapped = (list) => list.toSpliced(index - 1, 2, list[index], list[index - 1]);
+        const up = index > 0 && field.types && button("Move up", () => slot.set(swapped(slot.get())));
+        const remove = button("Remove", () => slot.set(asList(slot.get()).toSpliced(index, 1)));
+        const header = element("header", {}, element("h3", {}, `${titleOf(field.noun)} ${index + 1}`), element("div", { className: "row" }, up, remove));
+        return drawEntry(header, field, slotAt(slot, index));
+      };
+      return [...asList(slot.get()).map(entry), button(`Add ${/^[aeiou]/.test(field.noun) ? "an" : "a"} ${field.noun}`, () => slot.set([...asList(slot.get()), {}]))];
+    },
+
+    schedule: (field, slot) => [...widgets.objects(field, slot), element("p", { id: "due", hidden: true })],
+
+    named(field, slot) {
+      const withTasks = (change) => slot.set(Object.fromEntries(Object.entries(slot.get()).flatMap(change)));
+      const rename = (from, to) =>
+        withTasks(([name, task]) => {
+          if (isMapping(task?.after) && Object.hasOwn(task.after, from)) {
+            task.after = renamedKey(task.after, from, to);
+            delete task.after[""];
+            if (isEmpty(task.after)) delete task.after;
+          }
+          return name !== from ? [[name, task]] : to ? [[to, task]] : [];
+        });
+      const entry = (name) => {
+        const own = slotIn(slot, name, true);
+        const onchange = ({ target }) => {
+          if (target.value.trim() && !Object.hasOwn(slot.get(), target.value.trim())) rename(name, target.value.trim());
+          drawSoon();
+        };
+        const id = `name:${idOf(own.path)}`;
+        const named = element("div", { className: "field" }, element("label", { htmlFor: id }, "Task name"), element("input", { id, value: name, onchange }));
+        return drawEntry(element("header", {}, named, button("Remove", () => rename(name, ""))), field.of, own);
+      };
+      return [...Object.keys(slot.get() ?? {}).map(entry), button("Add a task", () => slotIn(slot, freeName("task", slot.get()), true).set({}))];
+    },
+  };
+
+  const secretKeys = Object.fromEntries(
+    Object.values(forms.types.endpoint).flatMap((type) => type.fields.filter((each) => each.widget === "secret").map((each) => [each.key, true])),
+  );
+
+  function freeName(stem, mapping) {
+    for (let number = 1; ; number++) if (!Object.hasOwn(mapping ?? {}, stem + number)) return stem + number;
+  }
+
+  function fits(widget, value) {
+    if (value == null) return true;
+    if (["object", "named", "map", "after"].includes(widget)) return isMapping(value);
+    if (["objects", "schedule"].includes(widget)) return asList(value).every(isMapping);
+    if (widget === "afterwards") return isText(value) || (isMapping(value) && Object.values(value).every(isText));
+    return widget === "list" ? asList(value).every(isText) : isText(value);
+  }
+
+  const onlyAsYaml = () => element("span", { className: "faint" }, "This has a form that only the YAML view can change.");
+
+  function drawEntry(header, field, slot) {
+    const made = element("div", { className: "entry" }, header, fits("object", slot.get()) ? widgets.object(field, slot) : onlyAsYaml());
+    made.dataset.path = idOf(slot.path);
+    return made;
+  }
+
+  function drawField(field, slot) {
+    const control = fits(field.widget, slot.get()) ? widgets[field.widget](field, slot) : onlyAsYaml();
+    const title = titleOf(field.key || " ");
+    let made;
+    if (["object", "objects", "schedule", "named"].includes(field.widget)) {
+      const isTop = slot.path.length === 1 && kind !== "connections";
+      const className = `part whole ${isTop ? "card" : field.widget === "object" ? "entry" : ""}`;
+      made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), control);
+    } else {
+      const label = element("label", { htmlFor: idOf(slot.path) }, title, field.required && element("span", { className: "needed" }, " required"));
+      const isWide = ["long", "after", "map"].includes(field.widget) || field.names === "connections";
+      made = element("div", { className: isWide ? "field whole" : "field" }, label, control, help(field.about));
+    }
+    made.dataset.path = idOf(slot.path);
+    return made;
+  }
+
+  let asked = 0;
+  async function showDueTimes() {
+    const turn = ++asked;
+    await new Promise((resolve) => setTimeout(resolve, 250));
+    const { schedule, timezone } = root.value ?? {};
+    if (turn !== asked || !document.getElementById("due")) return;
+    const isBlank = asList(schedule).every(isEmpty);
+    const answer = isBlank ? null : await ferrybus.call("POST", "/api/configuration/due-times", { schedule, timezone }).catch((error) => ({ mistakes: [error.message] }));
+    if (turn !== asked) return;
+    const due = Object.assign(document.getElementById("due"), { hidden: isBlank, className: `due notice ${answer?.mistakes.length ? "warn" : "good"}` });
+    if (!answer || answer.mistakes.length) return due.replaceChildren(answer?.mistakes.join(" ") ?? "");
+    const shown = (time) => `${new Date(time.slice(0, 10)).toLocaleDateString("en", { weekday: "short", timeZone: "UTC" })} ${time.slice(0, 19).replace("T", " ").replace(/:00$/, "")}`;
+    const times = answer.times.map((time) => element("time", { title: time }, shown(time)));
+    due.replaceChildren(element("strong", {}, titleOf(answer.meaning)), element("div", {}, times.length > 0 && "Next: ", times));
+  }
+
+  // A name is committed when its input loses the focus. The click or key that did so must land first.
+  let isPressed = false;
+  document.addEventListener("pointerdown", () => (isPressed = true));
+  for (const type of ["pointerup", "pointercancel"]) document.addEventListener(type, () => (isPressed = false));
+  const drawSoon = () => setTimeout(() => (isPressed ? drawSoon() : draw()), isPressed ? 50 : 0);
+
+  function draw() {
+    const focus = document.activeElement?.id;
+    const due = document.getElementById("due");
+    const form = forms.kinds[kind];
+    const isShortGroup = kind === "groups" && !isMapping(root.value);
+    const members = { path: ["members"], get: top.get, set: top.set };
+    const grid = isShortGroup ? drawField(form.fields[0], members) : fits("object", root.value) ? widgets.object(form, top) : onlyAsYaml();
+    const parts = [...grid.querySelectorAll(":scope > .card")];
+    parts.forEach((each) => each.remove());
+    place.replaceChildren(...parts, element("section", { className: "card" }, grid));
+    if (due) document.getElementById("due")?.replaceWith(due);
+    if (focus) document.getElementById(focus)?.focus();
+  }
+
+  draw();
+  showDueTimes();
+}

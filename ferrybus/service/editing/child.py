@@ -1,0 +1,93 @@
+"""What runs plug-ins' code for the editor, in a process of its own: a crash or a hang there harms no service."""
+
+import asyncio
+import json
+import os
+import pickle
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ferrybus.foundation.config_bytes import as_proposed
+from ferrybus.foundation.errors import ConfigError, FerrybusError, describe
+from ferrybus.foundation.vault import UNSAVED
+from ferrybus.service.catalogue import REGISTRIES, PluginType, installed_types
+from ferrybus.service.checks import load_config
+from ferrybus.service.config import Config
+from ferrybus.service.editing.forms import describe_forms, describe_keys
+from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+
+MOST_SECONDS = 60
+
+
+async def ask(job: str, *arguments: object) -> Any:
+    """The arguments go through a pipe, since they may hold passwords."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-B", "-m", __name__, job),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        async with asyncio.timeout(MOST_SECONDS):
+            answer, _ = await process.communicate(pickle.dumps(arguments))
+        return json.loads(answer)
+    except (TimeoutError, ValueError):
+        raise FerrybusError(
+            f"reading the configuration crashed, or took over {MOST_SECONDS} s. Run `ferrybus check`, and look at "
+            "what the plug-ins do when they are imported."
+        ) from None
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+
+
+def _describe(folder: Path, named: list[str]) -> dict[str, Any]:
+    """`named` are the `module:Class` types in the files, which need not be in any catalogue."""
+    types = installed_types(folder)
+    for name in set(named) - {each.name for each in types}:
+        for registry in REGISTRIES:
+            with suppress(FerrybusError):
+                types.append(
+                    PluginType(registry.kind, name, "", registry.load(name, folder).settings_model())
+                )
+    return {"forms": describe_forms(types), "keys": describe_keys(types)}
+
+
+def _check(
+    main: Path, state: Path, changes: dict[str, bytes | None], typed: dict[str, str]
+) -> list[tuple[str, int, str]]:
+    """As `ferrybus check` does. Each mistake is a file, a line and a message."""
+    UNSAVED.set(typed)
+    try:
+        with as_proposed(changes):
+            config = load_config(main)
+            if os.path.realpath(config.state) != os.path.realpath(state):
+                return [("", 0, f"state: a change to {config.state} needs a restart of the service.")]
+            asyncio.run(_check_against_log(config))
+    except ConfigError as error:
+        return [
+            (os.path.abspath(each.position.file), each.position.line, each.message) for each in error.problems
+        ]
+    except Exception as error:
+        return [("", 0, describe(error))]
+    return []
+
+
+async def _check_against_log(config: Config) -> None:
+    async with open_storage(config.state, create=False) as storage:
+        await refuse_renamed_transfers(config, storage.log, config.transfers)
+
+
+if __name__ == "__main__":
+    signal.alarm(2 * MOST_SECONDS)  # in case the service is killed meanwhile
+    with os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(2, 1)  # a plug-in may print
+        given = pickle.load(sys.stdin.buffer)
+        json.dump(_check(*given) if sys.argv[1] == "check" else _describe(*given), answers)
+    os._exit(0)  # without waiting for a plug-in's threads

@@ -1,0 +1,102 @@
+"""An edit from start to end: read the files, propose, check in a child process, show, write and record."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ferrybus.bus.events import Event
+from ferrybus.foundation.config_bytes import as_proposed
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.settings import local_path
+from ferrybus.foundation.text import printable
+from ferrybus.service.config import Config
+from ferrybus.service.config_versions import keep_version, read_version, record_edit
+from ferrybus.service.editing.child import ask
+from ferrybus.service.editing.proposals import Edit, Proposal, propose_edit, propose_return
+from ferrybus.service.editing.review import Difference, Mistake, differences, explain
+from ferrybus.service.editing.saving import why_unwritable, write
+from ferrybus.service.editing.snapshot import Changed, Knowledge, Snapshot, Snapshots
+from ferrybus.service.loading import read_files
+from ferrybus.transfer.context import Storage
+
+_SWITCHED_OFF = "Editing is switched off by 'console.editing: false'. Change the files where they are kept."
+
+
+@dataclass(frozen=True)
+class Review:
+    summary: str
+    mistakes: list[Mistake]
+    differences: list[Difference]
+    notes: list[str]
+    saved: bool
+
+
+class Editor:
+    def __init__(self, storage: Storage, in_force: Callable[[], Config]) -> None:
+        self._storage, self._in_force = storage, in_force
+        self._snapshots = Snapshots()
+        self._one_at_a_time = asyncio.Lock()  # each check is a process
+
+    async def snapshot(self) -> Snapshot:
+        return await self._snapshots.take(self._in_force())
+
+    async def knowledge(self, snapshot: Snapshot) -> Knowledge:
+        return await self._snapshots.knowledge(snapshot)
+
+    async def why_read_only(self, *paths: str) -> str | None:
+        """Of those files, or else of the main one."""
+        config = self._in_force()
+        if not config.console.editing:
+            return _SWITCHED_OFF
+        return await asyncio.to_thread(why_unwritable, paths or [str(config.as_read.main)])
+
+    async def edit(self, edit: Edit, *, save_as: str | None = None) -> Review:
+        """It is saved only with `save_as`, the name of who does it, and only if it has no mistakes."""
+        async with self._one_at_a_time:
+            snapshot = await self.snapshot()
+            keys = (await self.knowledge(snapshot)).keys
+            proposal = await asyncio.to_thread(propose_edit, snapshot, keys, edit)
+            return await self._review(snapshot, proposal, save_as)
+
+    async def go_back(self, version: str, present: str, *, save_as: str | None = None) -> Review:
+        """`present` is the version that the files held when the person looked."""
+        async with self._one_at_a_time:
+            if (snapshot := await self.snapshot()).files.version != present:
+                raise Changed("the configuration")
+            stored = await read_version(self._storage, version)
+            proposal = await asyncio.to_thread(propose_return, snapshot, version, stored)
+            return await self._review(snapshot, proposal, save_as)
+
+    async def compare(self, snapshot: Snapshot, version: str) -> list[Difference]:
+        """From the present files to that version's."""
+        present, folder = snapshot.files.contents, snapshot.files.main.parent
+        stored = {
+            local_path(name, folder): each
+            for name, each in (await read_version(self._storage, version)).items()
+        }
+        changes = {
+            path: stored.get(path) for path in stored | present if stored.get(path) != present.get(path)
+        }
+        return await asyncio.to_thread(differences, snapshot, (await self.knowledge(snapshot)).keys, changes)
+
+    async def _review(self, snapshot: Snapshot, proposal: Proposal, save_as: str | None) -> Review:
+        if cause := await self.why_read_only(*proposal.changes):
+            raise FerrybusError(cause)
+        keys, state = (await self.knowledge(snapshot)).keys, self._in_force().state
+        found = await ask("check", snapshot.files.main, state, proposal.changes, proposal.typed)
+        mistakes = await asyncio.to_thread(explain, snapshot, keys, proposal, found)
+        shown = await asyncio.to_thread(differences, snapshot, keys, proposal.changes)
+        if saves := bool(save_as and proposal.changes and not mistakes):
+            await asyncio.shield(
+                self._save(snapshot, proposal, save_as or "")
+            )  # never written but unrecorded
+        return Review(proposal.summary, mistakes, shown, proposal.notes, saves)
+
+    async def _save(self, snapshot: Snapshot, proposal: Proposal, by: str) -> None:
+        await keep_version(self._storage, snapshot.files)
+        with as_proposed(proposal.changes):  # beforehand, so that the record is there before any reload
+            after = await asyncio.to_thread(read_files, snapshot.files.main)
+        await asyncio.to_thread(write, snapshot.files, self._in_force().state, proposal)
+        data = proposal.record | {"by": by, "files": [snapshot.name_of(each) for each in proposal.changes]}
+        event = Event(type="config.edited", message=printable(f"{by} {proposal.summary}"), data=data)
+        await record_edit(self._storage.log, after, event, proposal.summary)

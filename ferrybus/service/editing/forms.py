@@ -1,0 +1,204 @@
+"""The editor's forms, made from the settings models and their JSON Schemas."""
+
+import typing
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.validation import fields_of, models_in
+from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.routines.deadlines import ExpectSettings
+from ferrybus.routines.definition import Condition, RoutineSettings, TaskSettings
+from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
+from ferrybus.service.catalogue import PluginType
+from ferrybus.service.config import RootSettings
+from ferrybus.service.groups import GroupSettings
+from ferrybus.service.transfer_loading import ConnectionSettings
+from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
+
+Field = dict[str, Any]  # `widget` says how static/configuration.js draws it
+
+# Shown at once, besides what is required. The rest is folded away until it has a value.
+_COMMON = {
+    *(
+        "path",
+        "match",
+        "name",
+        "if_exists",
+        "continuous",
+        "at",
+        "every",
+        "weekdays",
+        "cron",
+        "by",
+        "at_least",
+    ),
+    *(
+        "host",
+        "port",
+        "user",
+        "password",
+        "key_file",
+        "host_key",
+        "tls",
+        "share",
+        "bucket",
+        "region",
+        "container",
+    ),
+    *("access_key_id", "secret_access_key", "connection_string", "queue", "from", "to", "xsd", "xml"),
+    *("command", "script", "sql", "subject", "body", "country", "dates", "monitors"),
+}
+_LONG = {"script", "sql", "body"}
+_NAMES_OF = {"transfer": "transfers", "members": "connections", "connection": "points", "except": "calendars"}
+_EXAMPLES = {"at": "06:30", "every": "15m", "cron": "0 2 * * *", "weekdays": "mon-fri", "match": "*.xml"}
+
+
+def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
+    rule = sorted(_fields(ScheduleSettings), key=lambda each: each["key"] not in ("at", "every"))
+    rule = [each | {"common": each["common"] and each["key"] != "from"} for each in rule]
+    schedule = _part("schedule", "schedule", "When it starts by itself.", fields=rule, noun="rule")
+    point = _part("connection", "choice", "A connection point, or a group of them.", names="points")
+    task = {"widget": "object", "types": "task", "fields": _fields(TaskSettings)}
+    step = {"types": "step", "fields": [point | {"common": False, "about": "Whose data `{CP:xpath}` reads."}]}
+
+    def side(key: str, about: str, model: type[Settings]) -> Field:
+        return _part(key, "object", about, types="endpoint", fields=[point, *_fields(model)], required=True)
+
+    routine = [
+        schedule,
+        _part("tasks", "named", "What it does. Tasks run at once, unless one comes after another.", of=task),
+        *_fields(RoutineSettings),
+    ]
+    transfer = [
+        side("source", "Where files are taken from.", SourceSettings),
+        _part("steps", "objects", "What happens to each file on its way, in order.", noun="step", **step),
+        side("destination", "Where files go.", DestinationSettings),
+        schedule,
+        _part(
+            "expect", "object", "Raise an error if too few files have come.", fields=_fields(ExpectSettings)
+        )
+        | {"common": False},
+        *_fields(TransferSettings),
+    ]
+    by_kind: dict[str, dict[str, Any]] = {"endpoint": {}, "step": {}, "task": {}}
+    for each in types:
+        if each.settings and each.kind in by_kind:
+            by_kind[each.kind][each.name] = {"about": each.about, "fields": _fields(each.settings)}
+    return {
+        "kinds": {
+            "routines": {"fields": routine},
+            "transfers": {"fields": transfer},
+            "connections": {"types": "endpoint", "fields": _fields(ConnectionSettings)},
+            "groups": {"fields": _fields(GroupSettings)},
+            "calendars": {"fields": _fields(CalendarSettings)},
+        },
+        "types": by_kind,
+    }
+
+
+def describe_keys(types: Sequence[PluginType]) -> dict[str, Any]:
+    """Which keys hold secrets, and which are known not to."""
+    models: list[type[Settings]] = [
+        RootSettings,
+        SmtpSettings,
+        MonitorSettings,
+        *(each.settings for each in types if each.settings),
+    ]
+    found = [pair for model in models for pair in _keys(model, set())]
+    by_type: dict[str, dict[str, bool]] = {}
+    for each in types:  # one name may be a step's and an addin's
+        for key, field in fields_of(each.settings).items() if each.settings else ():
+            own = by_type.setdefault(each.name, {})
+            own[key] = own.get(key, False) or _is_secret(field.annotation)
+    return {
+        "secret": sorted({key for key, is_secret in found if is_secret}),
+        "open": sorted({key for key, is_secret in found if not is_secret}),
+        "open_by_type": {name: [key for key in own if not own[key]] for name, own in by_type.items()},
+    }
+
+
+def _keys(model: type[Settings], seen: set[type[Settings]]) -> Iterator[tuple[str, bool]]:
+    seen.add(model)
+    for key, field in fields_of(model).items():
+        yield key, _is_secret(field.annotation)
+        for inner in set(models_in(field.annotation)) - seen:
+            yield from _keys(inner, seen)
+
+
+def _is_secret(annotation: object) -> bool:
+    """Not what may be either a secret or plain text, as a value in `env`."""
+    parts = typing.get_args(annotation)
+    if typing.get_origin(annotation) is dict:
+        parts = parts[1:]
+    return annotation is Secret or (str not in parts and any(map(_is_secret, parts)))
+
+
+def _part(key: str, widget: str, about: str, **more: Any) -> Field:
+    return {"key": key, "widget": widget, "about": about, "common": True, **more}
+
+
+def _fields(model: type[Settings], within: tuple[type[Settings], ...] = ()) -> list[Field]:
+    document = model.model_json_schema()
+    definitions = document.get("$defs", {})
+    properties = _forms_of(document, definitions)[0].get("properties", {})
+    found = []
+    for key, field in fields_of(model).items():
+        schema = properties.get(key, {})
+        forms, inner = _forms_of(schema, definitions), next(models_in(field.annotation), None)
+        shape = _shape(forms, definitions, is_secret=_is_secret(field.annotation))
+        if inner is After:
+            shape = {"widget": "afterwards"}
+        elif (model, key) == (TaskSettings, "after"):
+            shape = {"widget": "after", "choices": typing.get_args(Condition), "common": True}
+        elif inner and shape["widget"] != "map" and inner not in (*within, model):
+            widget = "objects" if any(each.get("type") == "array" for each in forms) else "object"
+            shape = {"widget": widget, "fields": _fields(inner, (*within, model)), "noun": "entry"}
+        elif key in _NAMES_OF:
+            shape["names"] = _NAMES_OF[key]
+            shape["widget"] = {"text": "choice"}.get(shape["widget"], shape["widget"])
+        elif key in _LONG and shape["widget"] == "text":
+            shape["widget"] = "long"
+        found.append(
+            {
+                "key": key,
+                "about": " ".join((field.description or "").split()),
+                "required": field.is_required(),
+                "common": field.is_required() or key in _COMMON,
+                "default": _default(schema.get("default"), forms),
+                "example": _EXAMPLES.get(key, ""),
+                **shape,
+            }
+        )
+    return found
+
+
+def _forms_of(schema: dict[str, Any], definitions: dict[str, Any]) -> list[dict[str, Any]]:
+    if "$ref" in schema:
+        return _forms_of(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in schema:
+        return [form for each in schema["anyOf"] for form in _forms_of(each, definitions)]
+    return [] if schema.get("type") == "null" else [schema]
+
+
+def _shape(forms: list[dict[str, Any]], definitions: dict[str, Any], *, is_secret: bool) -> Field:
+    if any(each.get("type") == "object" and "properties" not in each for each in forms):
+        return {"widget": "map", "of": {"widget": "secret" if is_secret else "text"}}
+    if is_secret:
+        return {"widget": "secret"}
+    if lists := [each for each in forms if each.get("type") == "array"]:
+        items = _shape(_forms_of(lists[0].get("items", {}), definitions), definitions, is_secret=False)
+        return {"widget": "list", "choices": items.get("choices", []), "may_be_one": len(forms) > 1}
+    options = [["true", "false"] if each.get("type") == "boolean" else each.get("enum", []) for each in forms]
+    choices = [str(choice) for each in options for choice in each]
+    return {"widget": "choice" if choices and all(options) else "text", "choices": choices}
+
+
+def _default(value: object, forms: list[dict[str, Any]]) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        is_duration = any(each.get("format") == "duration-with-unit" for each in forms)
+        return f"{value:.15g}{'s' if is_duration else ''}"
+    return value if isinstance(value, str) else ""

@@ -1,0 +1,82 @@
+"""The items of a configuration, as they are shown."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ferrybus.service.config import Config
+from ferrybus.service.editing.hiding import SecretKeys, with_stand_ins
+from ferrybus.service.editing.patching import text_of
+from ferrybus.service.editing.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    file: str
+    about: str  # as it is in force
+    schedule: str
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    file: str
+    revision: str
+    value: Any
+    yaml: str
+    read_only: str | None  # the cause
+
+
+def list_items(snapshot: Snapshot, config: Config, kind: str, search: str, part: slice) -> list[Listed]:
+    paths, found = snapshot.items(kind), []
+    for name in sorted((each for each in paths if search.casefold() in each.casefold()), key=str.casefold)[
+        part
+    ]:
+        routine = config.routines.get(name) if kind in ("routines", "transfers") else None
+        schedule = routine.schedule.describe() if routine and routine.schedule else ""
+        if kind == "transfers" and name in config.transfers and config.transfers[name].settings.continuous:
+            schedule = "continuous"
+        found.append(Listed(name, snapshot.name_of(paths[name]), _about(config, kind, name), schedule))
+    return found
+
+
+def read_item(snapshot: Snapshot, keys: SecretKeys, kind: str, name: str, read_only: str | None) -> Item:
+    path = snapshot.path_of(kind, name)
+    shown = with_stand_ins(snapshot.documents[path], keys)
+    value, text = shown.section(kind)[name], text_of(shown, kind, name)
+    return Item(name, snapshot.name_of(path), snapshot.revision(path), value, text, read_only)
+
+
+def _about(config: Config, kind: str, name: str) -> str:
+    if name not in config.written[kind]:
+        return "not in force"
+    written = config.written[kind][name]
+    if kind == "routines":
+        return _joined(list(written["tasks"]))
+    if kind == "transfers":
+        steps = [each["type"] for each in written.get("steps", ())]
+        return " → ".join(
+            [_place(written["source"]), *map(_as_written, steps), _place(written["destination"])]
+        )
+    if kind == "connections":
+        return (
+            " ".join(_as_written(written[key]) for key in ("type", "host", "path") if key in written)
+            or "data"
+        )
+    if kind == "groups":
+        return _joined(written["members"] if isinstance(written, dict) else written)
+    return _joined(written.get("country") or written.get("dates") or [])
+
+
+def _place(side: Any) -> str:
+    system = _as_written(side.get("connection") or side["type"])
+    return f"{system}: {_as_written(side['path'])}" if "path" in side else system
+
+
+def _joined(names: Any) -> str:
+    names = names if isinstance(names, list) else [names]
+    return ", ".join(map(_as_written, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _as_written(value: object) -> str:
+    return str(getattr(value, "written", value))

@@ -1,0 +1,110 @@
+"""The configuration's files as they are on the disk now, which may be other than what is in force."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
+from ferrybus.service.config import Config
+from ferrybus.service.config_files import PLUGINS, ConfigFiles, texts_in
+from ferrybus.service.editing.child import ask
+from ferrybus.service.editing.document import Document, Unreadable, decode, parse
+from ferrybus.service.editing.hiding import SecretKeys
+from ferrybus.service.loading import read_files
+
+Kind = Literal["routines", "transfers", "connections", "groups", "calendars"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+class Changed(FerrybusError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} has changed since it was read, so nothing was saved. Load the page again.")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    files: ConfigFiles
+    documents: Mapping[str, Document] = field(repr=False)  # by path; without those that are no YAML
+
+    @cached_property
+    def version(self) -> str:
+        return self.files.version
+
+    def name_of(self, path: str) -> str:
+        return os.path.relpath(path, self.files.main.parent)
+
+    def revision(self, path: str) -> str:
+        return hashlib.sha256(self.files.contents[path]).hexdigest()[:12]
+
+    def items(self, kind: str) -> dict[str, str]:
+        """The path of the file that holds each."""
+        return {name: path for path, each in self.documents.items() for name in each.section(kind)}
+
+    def path_of(self, kind: str, name: str) -> str:
+        if name not in (items := self.items(kind)):
+            raise UsageError(f"there is no {kind[:-1]} '{name}'. {suggest(name, list(items)[:2000])[:200]}")
+        return items[name]
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    forms: dict[str, Any]
+    keys: SecretKeys
+
+
+class Snapshots:
+    """Parsing and asking the plug-ins are slow, so both are done again only when the files have changed."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._last: Snapshot | None = None
+        self._described: tuple[object, dict[str, Any]] | None = None
+        self._known: tuple[Snapshot, Knowledge] | None = None
+
+    async def take(self, config: Config) -> Snapshot:
+        async with self._lock:
+            self._last = await asyncio.to_thread(self._take, config)
+            return self._last
+
+    async def knowledge(self, snapshot: Snapshot) -> Knowledge:
+        async with self._lock:
+            if self._known and self._known[0] is snapshot:
+                return self._known[1]
+            named, types = await asyncio.to_thread(_types_in, snapshot)
+            basis = named, snapshot.files.matching(PLUGINS)
+            if not self._described or self._described[0] != basis:
+                self._described = basis, await ask("describe", snapshot.files.main.parent, named)
+            keys = self._described[1]["keys"]
+            by_type = {name: frozenset(each) for name, each in keys["open_by_type"].items()}
+            secret_keys = SecretKeys(frozenset(keys["secret"]), by_type, frozenset(keys["open"]), types)
+            self._known = snapshot, Knowledge(self._described[1]["forms"], secret_keys)
+            return self._known[1]
+
+    def _take(self, config: Config) -> Snapshot:
+        last, files = self._last, config.as_read
+        if files.main.is_file() and not files.is_on_disk():  # a pipe cannot be read again
+            files = last.files if last and last.files.is_on_disk() else read_files(files.main)
+        if last and last.files == files:
+            return last
+        documents = {}
+        for path in files.yaml_paths:
+            if last and path in last.documents and last.files.contents[path] == files.contents[path]:
+                documents[path] = last.documents[path]
+            else:
+                with suppress(Unreadable):
+                    documents[path] = parse(decode(files.contents[path])[1])
+        return Snapshot(files, documents)
+
+
+def _types_in(snapshot: Snapshot) -> tuple[list[str], dict[str, str]]:
+    """The `module:Class` types, and the type of each connection."""
+    documents = snapshot.documents.values()
+    named = {str(text) for each in documents for key, text in texts_in(each.value) if key == "type"}
+    points = {name: value for each in documents for name, value in each.section("connections").items()}
+    types = {name: str(value.get("type")) for name, value in points.items() if isinstance(value, dict)}
+    return sorted(name for name in named if ":" in name), types
