@@ -12,6 +12,7 @@ from ferrybus.cli.main import DONE
 from ferrybus.cli.run import carry_out
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import byte_size
+from ferrybus.routines.tasks.transfer_replay import for_members
 from ferrybus.service.checks import load_config
 from ferrybus.service.loading import read_config, read_state_folder
 from ferrybus.service.storage import open_storage
@@ -61,25 +62,13 @@ def replay(options: Namespace) -> int:
     if not names:
         raise UsageError(f"its transfer '{transfer_id}' is no longer configured, so it has no destination.")
     (transfer,) = (each for each in config.parts(names[0]) if each.id == transfer_id)
-    prepared = _for_members(prepared, transfer, options.member)
+    prepared, gone = for_members(prepared, transfer, options.member)
+    if gone:
+        output.complain(f"warning: not replayed to {', '.join(gone)}: no longer in the group", "warning")
     if options.dry_run:
         _show(transfer, prepared, as_json=options.json)
         return DONE
     return asyncio.run(carry_out(config, names[0], options, replay=prepared))
-
-
-def _for_members(prepared: Replay, transfer: Transfer, member: str | None) -> Replay:
-    """Only those that got the file then, and are still configured."""
-    plan = {key: each for key, each in prepared.plan.items() if member in (None, each.destination)}
-    if not plan:
-        raise UsageError(f"{prepared.record.name} was not delivered to '{member}'. See `ferrybus trace`.")
-    gone = sorted({each.destination for each in plan.values()} - set(transfer.destinations))
-    plan = {key: each for key, each in plan.items() if each.destination in transfer.destinations}
-    if not plan:
-        raise UsageError(f"no destination that got {prepared.record.name} is still configured. Put it back.")
-    if gone:
-        output.complain(f"warning: not replayed to {', '.join(gone)}: no longer in the group", "warning")
-    return replace(prepared, plan=plan)
 
 
 async def _prepare(options: Namespace) -> Replay:

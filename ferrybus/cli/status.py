@@ -9,14 +9,12 @@ from ferrybus.cli import output
 from ferrybus.cli.mail_status import Backlog, show_monitor
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.text import count
-from ferrybus.log_addins.records import Standing, standing
-from ferrybus.monitor import memory
-from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
-from ferrybus.service.config_versions import refused_config
-from ferrybus.service.deadline_watch import missed_deadlines
+from ferrybus.log_addins.records import Standing
+from ferrybus.routines.attention import RoutineConcern
+from ferrybus.service.attention import gather
 from ferrybus.service.loading import read_names, read_state_folder
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer.attention import Concern, find_concerns
+from ferrybus.transfer.attention import Concern
 
 
 def status(options: Namespace) -> int:
@@ -26,42 +24,25 @@ def status(options: Namespace) -> int:
 async def _status(options: Namespace) -> int:
     names = read_names(options.config)
     async with open_storage(read_state_folder(options.config), create=False) as storage:
-        log = storage.log
-        concerns = await find_concerns(log)
-        routines = await find_routine_concerns(log, [*names["routines"], *names["transfers"]])
-        missed = await missed_deadlines(log)
-        refusal = await refused_config(log)
-        addins = [await standing(log, name) for name in names["addins"]]
-        streams = [await log.open_streams(f"input/{name}/health") for name in names["inputs"]]
-        monitors = [await memory.standing(log, name) for name in names["monitors"]]
-        backlog = await Backlog.load(log)
-    failing_inputs = [events[0] for found in streams for events in found.values()]
-    for concern in concerns:
+        found = await gather(storage.log, names)
+    for concern in found.concerns:
         _show_concern(concern, as_json=options.json)
-    if refusal:
-        _show_refusal(refusal, as_json=options.json)
-    for event in missed:
+    if found.refusal:
+        _show_refusal(found.refusal, as_json=options.json)
+    for event in found.missed:
         _show_miss(event, as_json=options.json)
-    for each in routines:
+    for each in found.routines:
         _show_routine(each, as_json=options.json)
-    for event in failing_inputs:
+    for event in found.failing_inputs:
         _show_input(event, as_json=options.json)
-    for addin in addins:
+    for addin in found.addins:
         _show_addin(addin, as_json=options.json)
-    for monitor in monitors:
+    for monitor in found.monitors:
         show_monitor(monitor, as_json=options.json)
+    backlog = Backlog(found.mails, found.outage)
     backlog.show(as_json=options.json)
-    faults = (
-        backlog.is_fault
-        or any(each.error for each in monitors)
-        or failing_inputs
-        or missed
-        or refusal
-        or any(each.is_fault for each in concerns)
-        or any(each.is_fault for each in routines)
-        or any(each.is_fault for each in addins)
-    )
-    if not (concerns or routines or faults or options.json):
+    faults = found.has_faults or backlog.is_fault
+    if not (found.concerns or found.routines or faults or options.json):
         output.say("Nothing needs attention.")
     return FAILED if faults else DONE
 

@@ -78,10 +78,12 @@ async def resume(log: LogStore, name: str, by: str) -> Event | None:
     return event
 
 
-async def queue(log: LogStore, name: str, by: str) -> str:
-    """Ask the service to run it now. Returns the run's id."""
+async def queue(log: LogStore, name: str, by: str, replay: Mapping[str, str] | None = None) -> str:
+    """Ask the service to run it now, or to do only that replay of a transfer's file. Returns the run's id."""
     record = RunRecord(name, str(uuid.uuid4()))
-    await log.append([record.event("routine.queued", f"asked for by {by}", {"by": by})])
+    message = f"a replay of the file {replay['id']}, asked for by {by}" if replay else f"asked for by {by}"
+    data = {"by": by, "replay": replay} if replay else {"by": by}
+    await log.append([record.event("routine.queued", message, data)])
     return record.id
 
 

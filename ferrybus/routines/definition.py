@@ -110,6 +110,7 @@ class Assignment:
     due: str | None = None
     since: int = 0  # the log's position before the first attempt
     results: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each a TaskResult's fields
+    replay: Mapping[str, str] | None = None  # what the run is to send again, in place of its usual work
 
 
 Begin = Callable[[str], Awaitable[None]]

@@ -91,6 +91,10 @@ class Executor:
 
         if self.drain.is_set() or self.stop.is_set():
             return record
+        if record.replay and not routine.is_transfer:
+            finished = _conclusion(record, ("failed", "not replayed, because it is no longer a transfer"))
+            await commit(finished, await _closing_marks(self.log, record, finished))
+            return record
         if record.began:
             message = "an earlier run did not finish; it goes on, without the tasks that have"
             await commit(record.event("routine.continued", message, self.origin, level="warning"))

@@ -178,6 +178,7 @@ class Walk:
             record.due,
             unit.since if unit.attempts else await last_position(self._log),
             {name: asdict(record.results[name]) for name in self._before(node) if name in record.results},
+            record.replay,
         )
 
         async def begin(executor: str) -> None:

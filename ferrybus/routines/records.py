@@ -38,6 +38,7 @@ class RunRecord:
     began: datetime | None = None  # None while it is queued
     due: str | None = None
     by: str | None = None
+    replay: Mapping[str, str] | None = None  # the file's `id` and `stream`, with `by` and `reason`
     units: dict[tuple[str, str], Unit] = field(default_factory=dict)  # by task and member
     results: dict[str, TaskResult] = field(default_factory=dict)  # of whole tasks that ran
     states: dict[str, str] = field(default_factory=dict)  # of those, and of the skipped
@@ -59,7 +60,7 @@ class RunRecord:
         unit = self.unit(task, event.headers.get("member", "")) if task else Unit()
         match event.type:
             case "routine.queued":
-                self.by = data["by"]
+                self.by, self.replay = data["by"], data.get("replay")
             case "routine.started":
                 self.began, self.due, self.by = event.time, data["due"], data["by"]
             case "routine.finished":

@@ -81,6 +81,7 @@ class Performer:
             settings=task.settings,
             since=assignment.since,
             loop=asyncio.get_running_loop(),
+            replay=assignment.replay,
         )
 
     @property

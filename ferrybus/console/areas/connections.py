@@ -1,5 +1,127 @@
-"""Connections."""
+"""Connections: the endpoint systems, the transfers between them, and their health."""
 
-from fastapi import APIRouter
+from collections import Counter
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel
+
+from ferrybus.console.access.callers import MayRead
+from ferrybus.console.concerns import recent_concerns
+from ferrybus.console.context import TheConsole
+from ferrybus.console.rendering import page
+from ferrybus.console.system_map import HEALTHS, Link, Place, draw, worst
+from ferrybus.console.systems import End, label_of, landscape_of, without_secrets
+from ferrybus.console.view import Progress, ask_view
+from ferrybus.foundation.text import count
+from ferrybus.log_addins.transfer_view.reading import Row, Search
+from ferrybus.routines.controls import pauses
+from ferrybus.transfer.definition import split_id
 
 pages, api = APIRouter(), APIRouter()
+_ROWS = 50
+Words = Annotated[str, Query(max_length=300, description="A part of a system's, group's or transfer's name.")]
+
+
+class SystemHealth(BaseModel):
+    name: str
+    type: str
+    address: str
+    health: str
+    transfers: int
+    picked_up: int = 0
+    delivered: int = 0
+    failures: int = 0
+    last_success: datetime | None = None
+    last_failure: datetime | None = None
+    last_error: str | None = None
+
+
+class Route(BaseModel):
+    transfer: str
+    source: str
+    destination: str
+    health: str
+
+
+class Connections(BaseModel):
+    systems: list[SystemHealth]
+    groups: dict[str, list[str]]
+    routes: list[Route]
+    view: Progress
+
+
+@api.get("/connections")
+async def list_connections(console: TheConsole, caller: MayRead, name: Words = "") -> Connections:
+    """The worst first. A health is failing, paused, working or unused: it is what runs have found."""
+    config, words = console.config, name.strip().casefold()
+    landscape, paused = await landscape_of(config), await pauses(console.log)
+    rows, progress = await ask_view(console, lambda view: view.connections(Search(limit=-1)), list[Row]())
+    used = {without_secrets(row["name"]): row for row in rows}
+    faulty = {split_id(each.transfer)[0] for each in await recent_concerns(console.log) if each.is_fault}
+    routes, groups = [], dict[str, list[str]]()
+    uses, troubled, shown = Counter[str](), set[str](), set[str]()
+
+    def matching(transfer: str, end: End) -> list[str]:
+        is_whole = words in transfer.casefold() or words in label_of(end.name).casefold()
+        return [each for each in end.members if is_whole or words in each.casefold()]
+
+    for transfer, (source, destination) in landscape.routes.items():
+        members = {*source.members, *destination.members}
+        uses.update(members)
+        has_worked = all(any(each in used for each in end.members) for end in (source, destination))
+        health = "paused" if transfer in paused else "working" if has_worked else "unused"
+        if config.transfers[transfer].id in faulty:
+            health = "failing"
+            troubled |= members
+        if found := [*matching(transfer, source), *matching(transfer, destination)]:
+            shown.update(found)
+            routes.append(
+                Route(transfer=transfer, source=source.name, destination=destination.name, health=health)
+            )
+            groups |= {end.name: list(end.members) for end in (source, destination) if end.is_group}
+    systems = []
+    for each in landscape.systems.values():
+        if each.name in shown or words in each.name.casefold():
+            row = used.get(each.name, {})
+            # A run that finds all well again and has no file to move leaves no trace in the view.
+            is_failing = row.get("state") == "failing" and each.name in troubled
+            health = "failing" if is_failing else "working" if row else "unused"
+            systems.append(
+                SystemHealth.model_validate(
+                    row | vars(each) | {"health": health, "transfers": uses[each.name]}
+                )
+            )
+    systems.sort(key=lambda each: (HEALTHS.index(each.health), each.name))
+    routes.sort(key=lambda each: (HEALTHS.index(each.health), each.transfer))
+    return Connections(systems=systems, groups=groups, routes=routes, view=progress)
+
+
+@pages.get("/connections")
+async def connections_page(
+    request: Request,
+    console: TheConsole,
+    caller: MayRead,
+    name: Words = "",
+    start: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    whole = await list_connections(console, caller)
+    found = await list_connections(console, caller, name) if name.strip() else whole
+    places = _places(whole)
+    links = [
+        Link(places[each.source], places[each.destination], each.transfer, each.health)
+        for each in found.routes
+    ]
+    values = {"name": name, "start": start, "rows": _ROWS, "label_of": label_of}
+    return page(request, "connections.html", found=found, drawing=draw(links), **values)
+
+
+def _places(whole: Connections) -> dict[str, Place]:
+    places = {each.name: Place(each.name, each.type, each.health) for each in whole.systems}
+    for group, members in whole.groups.items():
+        healths = [places[each].health for each in members]
+        failing = healths.count("failing")
+        note = f"{failing:,} of {len(members):,} failing" if failing else count(len(members), "member")
+        places[group] = Place(group, note, worst(healths))
+    return places

@@ -1,5 +1,129 @@
-"""Overview."""
+"""Overview: what needs attention, what runs next, and how much has moved."""
 
-from fastapi import APIRouter
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.tail import last_position
+from ferrybus.console.access.callers import MayRead
+from ferrybus.console.alerts import Alert, alerts
+from ferrybus.console.charts import bars
+from ferrybus.console.concerns import recent_concerns
+from ferrybus.console.context import Console, TheConsole
+from ferrybus.console.rendering import page
+from ferrybus.foundation import clock
+from ferrybus.foundation.threads import in_thread
+from ferrybus.service.attention import gather
+from ferrybus.service.config import Config
+from ferrybus.service.housekeeping import PREFIX
+from ferrybus.service.housekeeping.statistics import Unit, bring_up_to_date, read_statistics
 
 pages, api = APIRouter(), APIRouter()
+
+Span = Literal["hour", "day", "month"]
+_SPANS: dict[Span, tuple[Unit, int, int]] = {  # with its periods' seconds, and their number
+    "hour": ("minute", 60, 60),
+    "day": ("hour", 3600, 24),
+    "month": ("day", 86400, 30),
+}
+_COUNT_EVERY = 5.0
+_MOST_ALERTS, _MOST_RUNS = 100, 8
+
+
+class Volume(BaseModel):
+    start: datetime
+    files: int = 0
+    bytes: int = 0
+    failures: int = 0
+
+
+class NextRun(BaseModel):
+    name: str
+    due: datetime
+    schedule: str
+
+
+class Overview(BaseModel):
+    transfers: int
+    continuous: int
+    faults: int
+    alert_count: int
+    alerts: list[Alert]
+    next_runs: list[NextRun]
+    volume: list[Volume]
+
+
+async def background(console: Console) -> None:
+    """Housekeeping counts too, but not as often as a chart should move."""
+    counted = 0
+    with suppress(LogError):  # so that the first page need not wait for them
+        await recent_concerns(console.log)
+    await in_thread(lambda: _due_times(console.config))
+    while True:
+        with suppress(LogError):  # the pages report that themselves
+            if await last_position(console.log) > counted:
+                counted = await bring_up_to_date(console.log)
+        await asyncio.sleep(_COUNT_EVERY)
+
+
+@api.get("/overview")
+async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> Overview:
+    """The first 100 alerts, faults first; the next runs; and the volume of each minute, hour or day in UTC."""
+    config, log = console.config, console.log
+    names = {key: getattr(config, key) for key in ("routines", "transfers", "addins", "inputs", "monitors")}
+    found = await gather(log, names, await recent_concerns(log))
+    every = alerts(found, config)
+    paused = {each.routine for each in found.routines if each.state == "paused"}
+    due = await in_thread(lambda: _due_times(config))
+    soonest = sorted((time, name) for name, time in due.items() if time and name not in paused)[:_MOST_RUNS]
+    return Overview(
+        transfers=len(config.transfers),
+        continuous=len(config.continuous),
+        faults=sum(each.is_fault for each in every),
+        alert_count=len(every),
+        alerts=every[:_MOST_ALERTS],
+        next_runs=[
+            NextRun(name=name, due=time, schedule=schedule.describe())
+            for time, name in soonest
+            if (schedule := config.routines[name].schedule)
+        ],
+        volume=await _volume(log, span),
+    )
+
+
+@pages.get("/")
+async def overview_page(
+    request: Request, console: TheConsole, caller: MayRead, span: Span = "day"
+) -> Response:
+    return page(request, "overview.html", found=await overview(console, caller, span), span=span, bars=bars)
+
+
+_planned: list[tuple[Config, datetime, dict[str, datetime | None]]] = []
+
+
+def _due_times(config: Config) -> dict[str, datetime | None]:
+    """Works out only those that have passed since the last call: a thousand schedules take a while."""
+    now = clock.now()
+    known = next((times for old, at, times in _planned if old is config and at <= now), {})
+    times = {
+        name: known[name] if name in known and (known[name] or now) >= now else each.schedule.next_after(now)
+        for name, each in config.routines.items()
+        if each.schedule and not name.startswith(PREFIX)
+    }
+    _planned[:] = [(config, now, times)]
+    return times
+
+
+async def _volume(log: LogStore, span: Span) -> list[Volume]:
+    unit, seconds, periods = _SPANS[span]
+    last = datetime.fromtimestamp(clock.now().timestamp() // seconds * seconds, UTC)
+    starts = [last - timedelta(seconds=seconds * back) for back in reversed(range(periods))]
+    counted = {
+        each.start: Volume(**each._asdict()) for each in await read_statistics(log, unit, since=starts[0])
+    }
+    return [counted.get(start) or Volume(start=start) for start in starts]

@@ -52,6 +52,17 @@ class TransferView(Addin):
                 delete_before(view, day)
         self._cleaned_to = day
 
+    def unsettled(self) -> list[tuple[str, str]]:
+        """The id and the stream of each file that more is to be heard of."""
+        with self._view() as view:
+            query = f"SELECT id, stream FROM files WHERE state IN {tables.OPEN_STATES} AND stream IS NOT NULL"
+            return view.execute(query).fetchall()
+
+    def lose_track_of(self, file_id: str) -> None:
+        """For a file whose end was cleaned from the log before the view had read it."""
+        with self._view() as view:
+            view.execute("UPDATE files SET state = 'unknown' WHERE id = ?", (file_id,))
+
     def rewind(self, position: int) -> None:
         """Only a replay of everything can rebuild it. To the rest, the events are repeats."""
         if position <= 1:

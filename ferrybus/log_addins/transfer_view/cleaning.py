@@ -2,10 +2,12 @@
 
 import sqlite3
 
+from ferrybus.log_addins.transfer_view.tables import OPEN_STATES
+
 # A kept file is still at its source, and later events tell of it.
-_OLD_FILES = """
+_OLD_FILES = f"""
 SELECT number FROM files WHERE found < :day AND updated < :day AND source IS NOT 'kept'
-AND +state NOT IN ('pending', 'failed', 'in_doubt', 'held', 'blocked')"""
+AND +state NOT IN {OPEN_STATES}"""
 
 
 def delete_before(view: sqlite3.Connection, day: str) -> None:
@@ -16,6 +18,9 @@ def delete_before(view: sqlite3.Connection, day: str) -> None:
             ("names", "file"),
             ("hashes", "file"),
             ("deliveries", "file"),
+            ("partners", "file"),
+            ("batch_files", "file"),
+            ("steps", "file"),
             ("files", "number"),
         ):
             view.execute(f"DELETE FROM {table} WHERE {column} IN ({_OLD_FILES})", {"day": day})

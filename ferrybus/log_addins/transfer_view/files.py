@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ferrybus.bus.events import Event
@@ -54,12 +54,15 @@ class File:
     source: str | None = None  # what became of it: deleted, archived, kept and so on
     replay_of: str | None = None
     verdict: str | None = None  # a state that its deliveries do not tell
+    stream: str | None = None
+    bundle: str | None = None  # "batch" or "set", if it is one
+    bundled_in: str | None = None  # the id of the one that it goes in
     deliveries: dict[str, Delivery] = field(default_factory=dict)
 
     @property
     def state(self) -> str:
         states = {each.state for each in self.deliveries.values()}
-        if self.verdict in ("held", "abandoned", "dead_lettered"):
+        if self.verdict in ("held", "abandoned", "dead_lettered", "rejected"):
             return self.verdict
         if "in_doubt" in states:
             return "in_doubt"
@@ -68,7 +71,7 @@ class File:
         if "blocked" in states:
             return "blocked"
         if not states:
-            return self.verdict or "pending"
+            return "pending" if self.verdict in (None, "bundled") else str(self.verdict)
         if states <= set(_DONE):
             if "discarded" in states and len(states) > 1:
                 return "partial"
@@ -78,6 +81,14 @@ class File:
     def delivery(self, key: str) -> Delivery:
         return self.deliveries.setdefault(key, Delivery(key))
 
+    def follow(self, bundle: "File") -> None:
+        """Until its batch or set is through, a file has no events of its own, and shares that one's fate."""
+        self.deliveries = {
+            key: replace(bundle.deliveries.get(key, own)) for key, own in self.deliveries.items()
+        }
+        is_through = all(each.state in _DONE for each in self.deliveries.values())
+        self.error, self.updated = None if is_through else bundle.error, max(self.updated, bundle.updated)
+
 
 def connection_name(record: Mapping[str, Any]) -> str:
     """As errors call it: by its name in the configuration, else by its address."""
@@ -86,7 +97,7 @@ def connection_name(record: Mapping[str, Any]) -> str:
 
 
 def apply(file: File, event: Event, time: str) -> None:
-    data = event.data
+    data, file.stream = event.data, event.stream or file.stream
     if event.type not in _HOUSEKEEPING:
         file.updated, file.batch = time, event.headers.get("run", file.batch)
     if "reading" in data:
@@ -94,10 +105,21 @@ def apply(file: File, event: Event, time: str) -> None:
     if "remember" in data and file.path is None:
         remembered = data["remember"]
         file.path, file.size, file.sha256 = remembered["path"], data["size"], remembered["sha256"]
-        file.verdict = _REMEMBERED_AS[remembered["why"]]
+        file.verdict = _REMEMBERED_AS.get(remembered["why"], remembered["why"])
     if "delivery" in data:
         _apply_to_delivery(file.delivery(data["delivery"]), event, time)
     match event.type:
+        case "file.found" if data.get("bundle"):
+            file.bundle = data["bundle"]
+        case "file.bundled":
+            file.bundled_in, file.verdict, file.error = data["bundle_id"], "bundled", None
+            file.deliveries = {key: Delivery(key) for key in data["deliveries"]}
+        case "file.carried":
+            file.verdict = None if file.deliveries else "skipped"
+        case "file.rejected":
+            file.verdict, file.error = "rejected", data["reason"]
+        case "file.failed" if file.verdict == "rejected":
+            file.failures += 1
         case "file.queued" | "file.found":
             file.connection, file.path, file.size = (
                 connection_name(data["source"]),
@@ -110,6 +132,9 @@ def apply(file: File, event: Event, time: str) -> None:
                 for key, each in data["plan"].items()
             }
             file.verdict = None if file.deliveries else "skipped"
+            if file.bundle:  # it has no reading, and an earlier try's fault is over
+                outputs = {key.partition(":")[0]: each["size"] for key, each in data["plan"].items()}
+                file.size, file.error = sum(outputs.values()), None
         case "file.replayed":
             file.replay_of, file.connection, file.path = data["of"], None, None
         case "file.failed":
@@ -134,7 +159,8 @@ def apply(file: File, event: Event, time: str) -> None:
             pass
         case "file.disposed" | "file.kept" | "file.vanished":
             file.source = data.get("action") or event.type.removeprefix("file.")
-            file.verdict, file.error = file.verdict or "skipped", None
+            file.verdict = file.verdict or "skipped"
+            file.error = file.error if file.verdict == "rejected" else None
         case "file.recognised":
             file.source = "kept"
 

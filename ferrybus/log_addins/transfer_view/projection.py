@@ -19,13 +19,19 @@ _COUNTED_AS = {
     "file.failed": "failed",
     "file.in_doubt": "in_doubt",
     "file.held": "held",
+    "file.rejected": "failed",
 }
 _FAILURES = ("file.failed", "run.failed")
+_NO_SYSTEM = ("replay", "bundle")
+_NO_STEP = ("file.progressed",)
+_LONGEST_STEP = 2000
 _FAREWELLS = ("file.vanished", "file.forgotten")
 
 
 def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
     files: dict[str, File] = {}  # each is loaded and saved once, however many events it has
+    steps: list[tuple[object, ...]] = []
+    worked_on: set[tuple[str | None, int | None]] = set()
     for event in events:
         from_engine = event.type not in wire.OUTSIDE_TYPES and event.source == wire.ENGINE_SOURCE
         if not (from_engine and "transfer" in event.headers):
@@ -36,29 +42,67 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
             if file.number is None and event.type in _FAREWELLS and "remember" not in event.data:
                 continue  # its row has been cleaned away
             files[pickup] = file
+            if file.verdict == "bundled" and (bundle := _find(view, files, file.bundled_in)):
+                file.follow(bundle)
             apply(file, event, time)
             is_new = file.number is None and event.type in ("file.found", "file.queued")
-            if is_new and event.data["source"]["type"] != "replay":
+            if is_new and event.data["source"]["type"] not in _NO_SYSTEM:
                 _count_use(view, event.data["source"], time, picked_up=1)
-            if file.number is None or event.data.keys() & {"path", "reading", "remember"}:
+            if file.number is None or event.data.keys() & {"path", "paths", "reading", "remember"}:
                 file.number = file.number or _save(view, file)
                 _index(view, file)
+            if event.type == "file.failed" and event.data["connection"]:
+                _note_partner(view, file, event.data["connection"])
+            if event.type not in _NO_STEP:
+                steps.append((file.number, event.position, time, event.type, event.level, _step(file, event)))
+            worked_on.add((file.batch, file.number))
         _note_in_batch(view, event, time)
         _note_in_connection(view, event, time, file)
     for file in files.values():
         _save(view, file)
+        partners = {each.connection or each.key.partition(":")[2] for each in file.deliveries.values()}
+        for name in filter(None, partners | {file.connection}):
+            _note_partner(view, file, name)
+    for bundle in filter(lambda each: each.bundle, files.values()):
+        _pass_on(view, bundle)
+    view.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?, ?)", steps)
+    view.executemany("INSERT OR IGNORE INTO batch_files VALUES (?, ?)", worked_on)
+
+
+def _step(file: File, event: Event) -> str:
+    why = f" ({event.data['reason']})" if "decision" in event.data and event.data.get("reason") else ""
+    return printable(event.message + why).removeprefix(f"{printable(file.name)}: ")[:_LONGEST_STEP]
+
+
+def _pass_on(view: sqlite3.Connection, bundle: File) -> None:
+    for row in rows(view, "SELECT * FROM files WHERE bundled_in = ? AND verdict = 'bundled'", bundle.id):
+        file = _from_row(view, row)
+        file.follow(bundle)
+        _save(view, file)
+        _index(view, file)
 
 
 def _load(view: sqlite3.Connection, event: Event, time: str) -> File:
     pickup = event.headers["pickup"]
-    for row in rows(view, "SELECT * FROM files WHERE id = ?", pickup):
-        del row["state"]
-        file = File(**row)
-        for each in rows(view, "SELECT * FROM deliveries WHERE file = ?", file.number):
-            del each["file"]
-            file.deliveries[each["key"]] = Delivery(**each)
-        return file
-    return File(pickup, event.headers["transfer"], event.headers["file"], found=time, updated=time)
+    known = _find(view, {}, pickup)
+    return known or File(pickup, event.headers["transfer"], event.headers["file"], found=time, updated=time)
+
+
+def _find(view: sqlite3.Connection, loaded: Mapping[str, File], pickup: str | None) -> File | None:
+    if pickup and pickup in loaded:
+        return loaded[pickup]
+    return next(
+        (_from_row(view, row) for row in rows(view, "SELECT * FROM files WHERE id = ?", pickup)), None
+    )
+
+
+def _from_row(view: sqlite3.Connection, row: dict[str, Any]) -> File:
+    del row["state"]
+    file = File(**row)
+    for each in rows(view, "SELECT * FROM deliveries WHERE file = ?", file.number):
+        del each["file"]
+        file.deliveries[each["key"]] = Delivery(**each)
+    return file
 
 
 def _save(view: sqlite3.Connection, file: File) -> int:
@@ -69,6 +113,10 @@ def _save(view: sqlite3.Connection, file: File) -> int:
     for each in file.deliveries.values():
         _replace(view, "deliveries", vars(each) | {"file": number})
     return number
+
+
+def _note_partner(view: sqlite3.Connection, file: File, name: str) -> None:
+    _run(view, "INSERT OR IGNORE INTO partners VALUES (?, ?)", name, file.number)
 
 
 def _index(view: sqlite3.Connection, file: File) -> None:

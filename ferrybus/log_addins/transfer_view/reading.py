@@ -24,22 +24,23 @@ class Search:
     name: str | None = None  # a glob in any letter case; for a file also its id, or a SHA-256
     batch: str | None = None
     since: datetime | None = None
+    until: datetime | None = None
     before: str | None = None  # the id of the last row of the page before
     limit: int = 50
 
 
 class View:
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
+        self.database = database
 
     @property
     def position(self) -> int:
-        return tables.position(self._database)
+        return tables.position(self.database)
 
     def connections(self, search: Search) -> list[Row]:
         """In order of name."""
         conditions: dict[str, object] = {"state = ?": search.state, "name > ?": search.before}
-        conditions["lower(name) GLOB ?"] = search.name and _glob(search.name)
+        conditions["lower(name) GLOB ?"] = search.name and as_glob(search.name)
         return self._select("connections", conditions, "name", search.limit)
 
     def batches(self, search: Search) -> list[Row]:
@@ -52,13 +53,13 @@ class View:
             named = """number IN (
                 SELECT file FROM names WHERE name GLOB ? UNION SELECT file FROM names WHERE name = ?
                 UNION SELECT file FROM hashes WHERE sha256 = ? UNION SELECT number FROM files WHERE id = ?)"""
-            conditions[named] = (_glob(search.name), *[printable(search.name).casefold()] * 3)
-        return [self._with_deliveries(file) for file in self._newest("files", "found", search, conditions)]
+            conditions[named] = (as_glob(search.name), *[printable(search.name).casefold()] * 3)
+        return [self.with_deliveries(file) for file in self._newest("files", "found", search, conditions)]
 
-    def _with_deliveries(self, file: Row) -> Row:
-        found = rows(self._database, "SELECT * FROM deliveries WHERE file = ?", file["number"])
+    def with_deliveries(self, file: Row) -> Row:
+        found = rows(self.database, "SELECT * FROM deliveries WHERE file = ?", file["number"])
         deliveries = [_without(each, "file") | {"inferred": bool(each["inferred"])} for each in found]
-        return _without(file, "number", "verdict") | {"deliveries": deliveries}
+        return _without(file, "number", "verdict", "stream") | {"deliveries": deliveries}
 
     def _newest(self, table: str, time: str, search: Search, own: dict[str, object]) -> list[Row]:
         # A name or a batch narrows it far more than these two, and "+" keeps SQLite off their indexes.
@@ -67,6 +68,7 @@ class View:
             f"{hint}transfer = ?": search.transfer,
             f"{hint}state = ?": search.state,
             f"{time} >= ?": search.since and timestamp(search.since),
+            f"{time} < ?": search.until and timestamp(search.until),
             f"({time}, number) < (SELECT {time}, number FROM {table} WHERE id = ?)": search.before,
         }
         return self._select(table, conditions, f"{time} DESC, number DESC", search.limit)
@@ -77,7 +79,7 @@ class View:
             each for value in given.values() for each in (value if isinstance(value, tuple) else [value])
         ]
         query = f"SELECT * FROM {table} WHERE {' AND '.join(given) or 1} ORDER BY {order} LIMIT ?"
-        return rows(self._database, query, *values, limit)
+        return rows(self.database, query, *values, limit)
 
 
 @contextmanager
@@ -95,7 +97,7 @@ def open_view(folder: Path, addin: str, log_id: str) -> Iterator[View | None]:
         yield View(database) if tables.is_view_of(database, log_id) else None
 
 
-def _glob(pattern: str) -> str:
+def as_glob(pattern: str) -> str:
     return printable(pattern).casefold().replace("[!", "[^")
 
 

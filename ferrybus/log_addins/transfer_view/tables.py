@@ -5,18 +5,19 @@ import sqlite3
 from ferrybus.bus.sqlite_format import transaction
 
 VIEW_FILE = "view.sqlite"
-FORMAT = 2  # raise it when the tables or their meaning change: the view is then rebuilt
+FORMAT = 3  # raise it when the tables or their meaning change: a view without an upgrade is then rebuilt
 
 STATES = {
     "connections": ("working", "failing"),
     "batches": ("running", "succeeded", "empty", "failed", "interrupted"),
     "files": (
         *("pending", "delivered", "skipped", "failed", "in_doubt", "held", "blocked"),
-        *("discarded", "partial", "abandoned", "dead_lettered", "baseline"),
+        *("discarded", "partial", "abandoned", "dead_lettered", "baseline", "rejected", "unknown"),
     ),
 }
+OPEN_STATES = ("pending", "failed", "in_doubt", "held", "blocked")
 
-_SCHEMA = f"""
+_SCHEMA = """
 CREATE TABLE progress (log_id TEXT NOT NULL, position INTEGER NOT NULL);
 
 CREATE TABLE connections (
@@ -51,7 +52,28 @@ CREATE TABLE deliveries (
 
 CREATE TABLE names (name TEXT, file INTEGER, PRIMARY KEY (name, file)) WITHOUT ROWID;
 CREATE TABLE hashes (sha256 TEXT, file INTEGER, PRIMARY KEY (sha256, file)) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT}
+PRAGMA user_version = 2
+"""
+
+# A view remembers more than the log does, so a rebuild would lose history.
+_FROM_2_TO_3 = """
+ALTER TABLE files ADD COLUMN stream TEXT;
+ALTER TABLE files ADD COLUMN bundle TEXT;
+ALTER TABLE files ADD COLUMN bundled_in TEXT;
+CREATE INDEX files_by_bundle ON files (bundled_in) WHERE bundled_in IS NOT NULL;
+CREATE INDEX files_by_original ON files (replay_of) WHERE replay_of IS NOT NULL;
+CREATE INDEX names_by_file ON names (file);
+
+CREATE TABLE partners (name TEXT, file INTEGER, PRIMARY KEY (name, file)) WITHOUT ROWID;
+INSERT OR IGNORE INTO partners SELECT connection, number FROM files UNION SELECT connection, file FROM deliveries;
+
+CREATE TABLE batch_files (batch TEXT, file INTEGER, PRIMARY KEY (batch, file)) WITHOUT ROWID;
+INSERT OR IGNORE INTO batch_files SELECT batch, number FROM files;
+
+CREATE TABLE steps (
+    file INTEGER, position INTEGER, time TEXT, type TEXT, level TEXT, message TEXT, PRIMARY KEY (file, position)
+) WITHOUT ROWID;
+PRAGMA user_version = 3
 """
 
 
@@ -62,11 +84,14 @@ def prepare(view: sqlite3.Connection, log_id: str) -> bool:
             for statement in _SCHEMA.split(";"):
                 view.execute(statement)
             view.execute("INSERT INTO progress VALUES (?, 0)", (log_id,))
+        if view.execute("PRAGMA user_version").fetchone()[0] == 2:
+            for statement in _FROM_2_TO_3.split(";"):
+                view.execute(statement)
         return is_view_of(view, log_id)
 
 
 def is_view_of(view: sqlite3.Connection, log_id: str) -> bool:
-    if view.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
+    if view.execute("PRAGMA user_version").fetchone()[0] not in (2, FORMAT):  # a reader cannot upgrade it
         return False
     return view.execute("SELECT 1 FROM progress WHERE log_id = ?", (log_id,)).fetchone() is not None
 

@@ -92,6 +92,7 @@ class TaskContext:
     settings: Settings = field(repr=False)  # whose secrets must stay out of the log
     since: int = field(repr=False)  # the log's position before the first attempt
     loop: asyncio.AbstractEventLoop = field(repr=False)
+    replay: Mapping[str, str] | None = field(default=None, repr=False)  # for a transfer's own run
 
     @property
     def key(self) -> str:

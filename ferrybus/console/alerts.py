@@ -1,0 +1,100 @@
+"""What needs attention, each with the page on which it is settled."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from ferrybus.foundation import clock
+from ferrybus.foundation.text import count
+from ferrybus.service.attention import Attention
+from ferrybus.service.config import Config
+from ferrybus.transfer.definition import split_id
+
+_LAGGING = timedelta(minutes=5)
+_FIRST = ("in_doubt", "missing", "refused", "dead", "held")  # nothing but a person will settle these
+
+
+class Alert(BaseModel):
+    state: str
+    subject: str
+    place: str = ""
+    detail: str
+    since: datetime | None
+    link: str
+    is_fault: bool
+
+
+def alerts(found: Attention, config: Config) -> list[Alert]:
+    """Faults first."""
+    every = [*_of_transfers(found, config), *_of_service(found)]
+    return sorted(every, key=lambda each: (not each.is_fault, each.state not in _FIRST))
+
+
+def _alert(
+    state: str,
+    subject: str,
+    place: str,
+    detail: str,
+    since: datetime | None,
+    link: str,
+    *,
+    fault: bool = True,
+) -> Alert:
+    return Alert(
+        state=state, subject=subject, place=place, detail=detail, since=since, link=link, is_fault=fault
+    )
+
+
+def _of_transfers(found: Attention, config: Config) -> Iterator[Alert]:
+    names = {each.id: name for name, each in config.transfers.items()}
+    for each in found.concerns:
+        if each.state not in ("unfinished", "set_aside"):
+            transfer_id, member = split_id(each.transfer)
+            name = names.get(transfer_id, transfer_id)
+            label, state = f"{name} at {member}" if member else name, each.state.replace("skipped", "blocked")
+            link = f"/transfers/files/{each.id}" if each.id else f"/routines/{quote(name)}"
+            place = label if each.name else "transfer"
+            yield _alert(state, each.name or label, place, each.detail, each.since, link, fault=each.is_fault)
+    for event in found.missed:
+        name = event.headers["transfer"]
+        yield _alert("missing", name, "deadline", event.message, event.time, f"/routines/{quote(name)}")
+    for run in found.routines:
+        if run.state in ("failed", "paused", "unfinished"):
+            link = f"/routines/{quote(run.routine)}" + (f"/runs/{run.run_id}" if run.is_fault else "")
+            kind = "transfer" if run.routine in config.transfers else "routine"
+            yield _alert(run.state, run.routine, kind, run.detail, run.since, link, fault=run.is_fault)
+
+
+def _of_service(found: Attention) -> Iterator[Alert]:
+    if event := found.refusal:
+        yield _alert("refused", "Configuration", "", event.message, event.time, "/configuration")
+    for node in found.lost_nodes:
+        detail = f"process {node.pid} on {node.host} has stopped reporting"
+        yield _alert(node.state, node.name, "node", detail, datetime.fromisoformat(node.seen), "/system")
+    for event in found.deaths:
+        yield _alert(
+            "dead", event.headers.get("transfer", "Workers"), "worker", event.message, event.time, "/system"
+        )
+    for event in found.failing_inputs:
+        yield _alert("failing", event.headers["input"], "input", event.data["error"], event.time, "/system")
+    for addin in found.addins:
+        if addin.is_fault:
+            detail = addin.error or f"{count(addin.set_aside, 'event')} set aside"
+            yield _alert("failing", addin.addin, "addin", detail, addin.waiting_since, "/system")
+        elif addin.waiting_since and clock.now() - addin.waiting_since > _LAGGING:
+            detail = f"{count(addin.lag, 'event')} behind the log"
+            yield _alert("behind", addin.addin, "addin", detail, addin.waiting_since, "/system", fault=False)
+    for monitor in found.monitors:
+        if monitor.error:
+            yield _alert(
+                "failing", monitor.monitor, "monitor", monitor.error, monitor.unread_since, "/system"
+            )
+    for mail in found.mails:
+        delay = (found.outage.error if found.outage else mail.error) if mail.pending else None
+        if trouble := "; ".join(f"{to}: {answer}" for to, answer in mail.refused.items()) or delay:
+            since = datetime.fromtimestamp(mail.queued_at, UTC)
+            yield _alert(
+                "refused" if mail.refused else "failing", mail.subject, "mail", trouble, since, "/system"
+            )

@@ -1,5 +1,0 @@
-"""Transfers."""
-
-from fastapi import APIRouter
-
-pages, api = APIRouter(), APIRouter()

@@ -1,0 +1,14 @@
+"""Transfers: batches, their files, and what can be done about one."""
+
+from fastapi import APIRouter
+
+from ferrybus.console.areas.transfers import actions, file, lists
+from ferrybus.console.view import keep_view as background
+
+__all__ = ["api", "background", "pages"]
+
+pages, api = APIRouter(), APIRouter()
+for part in (lists, file):
+    pages.include_router(part.pages)
+for router in (lists.api, file.api, actions.api):
+    api.include_router(router)

@@ -1,0 +1,101 @@
+"""Replay, resolve and try again. Whatever moves a file is queued for a worker."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from ferrybus.console.access.callers import MayOperate
+from ferrybus.console.areas.transfers.file import locate, replay_is_queued, show_file
+from ferrybus.console.areas.transfers.models import Done
+from ferrybus.console.context import Console, TheConsole
+from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.foundation.text import printable
+from ferrybus.monitor.outbox import turn
+from ferrybus.routines import controls
+from ferrybus.routines.records import open_runs
+from ferrybus.transfer import resolution
+
+api = APIRouter()
+_ASKING = "console/queueing"  # a lease, so that two clicks at once cannot both find the queue empty
+_PATIENCE = 10.0
+Member = Annotated[
+    str | None, Field(max_length=300, description="Only this member of the destination's group.")
+]
+
+
+class ReplayOrder(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+    reason: str = Field(min_length=1, max_length=1000)
+    member: Member = None
+
+
+class Ruling(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+    decision: resolution.Decision
+    reason: str = Field("", max_length=1000)
+    member: Member = None
+
+
+@api.post("/transfers/files/{id}/replay", status_code=202)
+async def replay(console: TheConsole, caller: MayOperate, id: str, order: ReplayOrder) -> Done:
+    """Send the stored copy again. The receiver gets it a second time."""
+    story, (file, stream, _) = await show_file(console, caller, id), await locate(console, id)
+    if not story.can_replay:
+        raise FerrybusError(
+            "Only a delivered file can be replayed, and only while 'retain' keeps a copy of it."
+        )
+    if order.member and order.member not in {
+        each.member for each in file.deliveries if each.state == "delivered"
+    }:
+        raise UsageError(f"{file.name} was not delivered to '{order.member}'.")
+    name = await _runnable(console, stream)
+    request = {
+        "id": id,
+        "stream": stream,
+        "by": caller.name,
+        "reason": f"{order.reason} (asked for by {caller.name})",
+    }
+    async with turn(console.log, _ASKING, _PATIENCE):
+        if await replay_is_queued(console, file):
+            raise FerrybusError("A replay of this file is already on its way.")
+        request |= {"member": order.member} if order.member else {}
+        run_id = await controls.queue(console.log, name, caller.name, request)
+    return Done(message=f"The replay of {file.name} is queued.", run_id=run_id)
+
+
+@api.post("/transfers/files/{id}/retry", status_code=202)
+async def retry(console: TheConsole, caller: MayOperate, id: str) -> Done:
+    """Run its transfer now, without the failed file's back-off. Other files that are ready go too."""
+    file, stream, _ = await locate(console, id)
+    if file.state not in ("failed", "blocked", "pending"):
+        raise FerrybusError(
+            f"{file.name} is {file.state.replace('_', ' ')}, so there is nothing to try again."
+        )
+    name = await _runnable(console, stream)
+    async with turn(console.log, _ASKING, _PATIENCE):
+        waiting = [run.id for run in await open_runs(console.log, name) if not (run.began or run.replay)]
+        run_id = waiting[0] if waiting else await controls.queue(console.log, name, caller.name)
+    return Done(message=f"A run of {name} is queued.", run_id=run_id)
+
+
+@api.post("/transfers/files/{id}/resolve")
+async def resolve(console: TheConsole, caller: MayOperate, id: str, ruling: Ruling) -> Done:
+    """Settle a file that is in doubt, held or failed. The transfer's next run carries that out."""
+    file, _, _ = await locate(console, id)
+    reason = "; ".join(filter(None, [f"decided by {caller.name}", ruling.reason]))
+    transfer, _ = await resolution.resolve(console.log, id, ruling.decision, reason, ruling.member)
+    message = f"{caller.name} decides on {file.name} ({id}): {ruling.decision}"
+    await console.record(caller.name, "file.decided", message, {"file": id, **ruling.model_dump()})
+    return Done(message=printable(f"That is on record. The next run of {transfer} carries it out."))
+
+
+async def _runnable(console: Console, stream: str) -> str:
+    """The present name of the file's transfer."""
+    part_id = stream.split("/")[1]
+    name = next((name for name, each in console.config.transfers.items() if part_id in each.part_ids), None)
+    if name is None:
+        raise FerrybusError(f"Its transfer '{part_id}' is no longer configured.")
+    if pause := await controls.paused(console.log, name):
+        raise FerrybusError(f"{pause.message}. Resume it first.")
+    return name

@@ -1,0 +1,117 @@
+"""Searching batches and files, a page at a time."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field, field_validator, model_validator
+
+from ferrybus.console.access.callers import MayRead
+from ferrybus.console.areas.transfers.models import Batch, Batches, File, Files
+from ferrybus.console.context import NotFound, TheConsole
+from ferrybus.console.rendering import page
+from ferrybus.console.systems import label_of, landscape_of
+from ferrybus.console.view import ask_view
+from ferrybus.foundation import clock
+from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.log_addins.transfer_view.finding import FileSearch, find_files
+from ferrybus.log_addins.transfer_view.reading import Row, Search
+from ferrybus.log_addins.transfer_view.tables import STATES
+
+pages, api = APIRouter(), APIRouter()
+_HOURS = {"hour": 1, "day": 24, "week": 7 * 24, "month": 30 * 24}
+Text = Annotated[str | None, Field(max_length=1000)]
+
+
+class BatchQuery(BaseModel):
+    transfer: Text = None
+    state: Text = None
+    within: Literal["hour", "day", "week", "month"] | None = None
+    since: datetime | None = Field(None, description="UTC, unless it has an offset.")
+    until: datetime | None = None
+    before: Text = Field(None, description="The `next` of the page before.")
+    limit: int = Field(50, ge=1, le=500)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A form sends its empty fields too, and a pasted name brings spaces or quotes."""
+        trimmed = {
+            key: each.strip().strip('"') if isinstance(each, str) else each for key, each in given.items()
+        }
+        return {key: each for key, each in trimmed.items() if each != ""}
+
+    @field_validator("since", "until")
+    @classmethod
+    def _with_zone(cls, time: datetime | None) -> datetime | None:
+        if time and not 1970 <= time.year < 9999:
+            raise ValueError("write a year from 1970 on, with four digits")
+        return time and time.replace(tzinfo=time.tzinfo or UTC)
+
+    def terms(self, table: str) -> dict[str, Any]:
+        """With one row more than is shown, which tells whether there is another page."""
+        if self.state and self.state not in STATES[table]:
+            raise UsageError(f"{table} have no state '{self.state}'. {suggest(self.state, STATES[table])}")
+        lately = self.within and clock.now() - timedelta(hours=_HOURS[self.within])
+        since = max(filter(None, [self.since, lately]), default=None)
+        return self.model_dump(exclude={"within"}) | {"since": since, "limit": self.limit + 1}
+
+
+class FileQuery(BatchQuery):
+    name: Text = Field(None, description="A part of a source or delivered name, a glob, a SHA-256 or an id.")
+    partner: Text = Field(None, description="A connection's name, or the address of a system without one.")
+    batch: Text = None
+    bundle: Text = Field(None, description="The id of the archive or set that the files went in.")
+
+
+@api.get("/transfers/batches")
+async def list_batches(
+    console: TheConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
+) -> Batches:
+    search = Search(**query.terms("batches"))
+    rows, progress = await ask_view(console, lambda view: view.batches(search), list[Row]())
+    following = rows[-2]["id"] if len(rows) > query.limit else None
+    return Batches(batches=[Batch(**row) for row in rows[: query.limit]], next=following, view=progress)
+
+
+@api.get("/transfers/batches/{id}")
+async def show_batch(console: TheConsole, caller: MayRead, id: str) -> Batch:
+    """Its files are at /api/transfers/files?batch=ID."""
+    rows, progress = await ask_view(console, lambda view: view.batches(Search(batch=id)), list[Row]())
+    if not rows:
+        raise NotFound("The list is still being built." if progress.building else "There is no such batch.")
+    return Batch(**rows[0])
+
+
+@api.get("/transfers/files")
+async def list_files(console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]) -> Files:
+    search = FileSearch(**query.terms("files"))
+    rows, progress = await ask_view(console, lambda view: find_files(view, search), list[Row]())
+    following = rows[-2]["id"] if len(rows) > query.limit else None
+    return Files(files=[File(**row) for row in rows[: query.limit]], next=following, view=progress)
+
+
+@pages.get("/transfers")
+async def batches_page(
+    request: Request, console: TheConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
+) -> Response:
+    found = await list_batches(console, caller, query)
+    return page(request, "transfers/batches.html", found=found, query=query, states=STATES["batches"])
+
+
+@pages.get("/transfers/batches/{id}")
+async def batch_page(
+    request: Request, console: TheConsole, caller: MayRead, id: str, query: Annotated[FileQuery, Query()]
+) -> Response:
+    batch = await show_batch(console, caller, id)
+    found = await list_files(console, caller, query.model_copy(update={"batch": id}))
+    return page(request, "transfers/batch.html", batch=batch, found=found, label_of=label_of)
+
+
+@pages.get("/transfers/files")
+async def files_page(
+    request: Request, console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]
+) -> Response:
+    found, partners = await list_files(console, caller, query), (await landscape_of(console.config)).systems
+    values = {"query": query, "states": STATES["files"], "partners": partners, "label_of": label_of}
+    return page(request, "transfers/files.html", found=found, **values)

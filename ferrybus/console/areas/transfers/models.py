@@ -1,0 +1,110 @@
+"""What the API says of batches and files."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, computed_field
+
+from ferrybus.console.view import Progress
+
+
+class Batch(BaseModel):
+    """One run of a transfer that had something to do or to report."""
+
+    id: str
+    transfer: str
+    state: str
+    started: datetime
+    finished: datetime | None
+    delivered: int | None
+    bytes: int | None
+    skipped: int | None
+    failed: int | None
+    in_doubt: int | None
+    held: int | None
+    error: str | None
+
+
+class Delivery(BaseModel):
+    key: str
+    state: str
+    name: str | None
+    connection: str | None
+    path: str | None
+    size: int | None
+    sha256: str | None
+    inferred: bool
+    delivered: datetime | None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def member(self) -> str:
+        """Of the destination's group, or empty."""
+        return self.key.partition(":")[2]
+
+
+class File(BaseModel):
+    id: str
+    transfer: str
+    batch: str | None
+    name: str
+    connection: str | None
+    path: str | None
+    size: int | None
+    sha256: str | None
+    state: str
+    error: str | None
+    failures: int
+    source: str | None
+    found: datetime
+    updated: datetime
+    replay_of: str | None
+    bundle: str | None
+    bundled_in: str | None
+    deliveries: list[Delivery]
+
+
+class Batches(BaseModel):
+    batches: list[Batch]
+    next: str | None  # `before` for the next page
+    view: Progress
+
+
+class Files(BaseModel):
+    files: list[File]
+    next: str | None
+    view: Progress
+
+
+class Step(BaseModel):
+    position: int
+    time: datetime
+    type: str
+    level: str
+    message: str
+
+
+class Copy(BaseModel):
+    sha256: str
+    name: str
+    is_delivered: bool
+
+
+class Story(BaseModel):
+    file: File
+    verdict: str
+    cause: str | None
+    advice: str | None
+    steps: list[Step]
+    steps_left_out: int
+    copies: list[Copy]
+    can_replay: bool
+    replay_is_queued: bool
+    replays: list[File]
+    bundle: File | None
+    parts: list[File]
+    view: Progress
+
+
+class Done(BaseModel):
+    message: str
+    run_id: str | None = None

@@ -1,0 +1,84 @@
+"""The endpoint systems of a configuration, and the transfers between them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.threads import in_thread
+from ferrybus.log_addins.transfer_view.files import connection_name
+from ferrybus.service.config import Config, EndpointConfig
+
+_PASSWORD = re.compile(r"(://[^/:@]*):[^/]*@")
+_LOCAL = "file://"
+
+
+@dataclass(frozen=True)
+class System:
+    name: str  # as the view calls it
+    type: str
+    address: str
+
+
+@dataclass(frozen=True)
+class End:
+    """A system, or a group of them."""
+
+    name: str
+    members: Sequence[str]
+    is_group: bool
+
+
+@dataclass(frozen=True)
+class Landscape:
+    systems: Mapping[str, System]
+    routes: Mapping[str, tuple[End, End]]  # by transfer
+
+
+_latest: list[tuple[Config, Landscape]] = []
+
+
+def without_secrets(address: str) -> str:
+    return _PASSWORD.sub(r"\1@", address).partition("?")[0]
+
+
+def label_of(name: str) -> str:
+    return "Local folders" if name == _LOCAL else without_secrets(name)
+
+
+async def landscape_of(config: Config) -> Landscape:
+    if not (_latest and _latest[0][0] is config):
+        found = await in_thread(lambda: _survey(config))
+        _latest[:] = [(config, found)]
+    return _latest[0][1]
+
+
+def _survey(config: Config) -> Landscape:
+    known = {endpoint: _system(endpoint) for endpoint in config.connections.values()}
+
+    def end(sides: Mapping[str, tuple[EndpointConfig, object]], written: object) -> End:
+        for endpoint, _ in sides.values():
+            known[endpoint] = known.get(endpoint) or _system(endpoint)
+        members = [known[endpoint].name for endpoint, _ in sides.values()]
+        if "" in sides:
+            return End(members[0], members, is_group=False)
+        name = written.get("connection") if isinstance(written, Mapping) else None
+        return End(str(name or ", ".join(members)), members, is_group=True)
+
+    routes = {
+        name: (
+            end(each.sources, each.section.get("source")),
+            end(each.destinations, each.section.get("destination")),
+        )
+        for name, each in config.transfers.items()
+    }
+    return Landscape({each.name: each for each in known.values()}, routes)
+
+
+def _system(endpoint: EndpointConfig) -> System:
+    try:
+        address = without_secrets(endpoint.connect().address)
+    except FerrybusError:  # such as a secret that only a worker can read
+        address = f"{endpoint.type}://"
+    name = connection_name({"connection": endpoint.name, "address": address})
+    return System(name, endpoint.type, endpoint.base if address == _LOCAL and endpoint.name else address)

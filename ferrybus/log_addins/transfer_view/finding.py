@@ -1,0 +1,83 @@
+"""What the console asks of the view: files by a part of their name, and all that is known of one file."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from ferrybus.foundation.clock import timestamp
+from ferrybus.foundation.text import printable
+from ferrybus.log_addins.transfer_view.projection import rows
+from ferrybus.log_addins.transfer_view.reading import Row, Search, View, as_glob
+
+_ID_OR_HASH = re.compile("[0-9a-f]{8,64}")
+_STEPS_AT_EACH_END = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSearch(Search):
+    """Its `name` is a part of a name, a glob, or the start of a hash or an id. Its `batch` is any that tried it."""
+
+    partner: str | None = None
+    bundle: str | None = None
+    replay_of: str | None = None
+
+
+def find_files(view: View, search: FileSearch) -> list[Row]:
+    """Newest first. It walks one index backwards, so it stops at a full page and never sorts a large result."""
+    conditions: dict[str, tuple[object, ...]] = {}
+    lists = {("batch_files", "batch"): search.batch, ("partners", "name"): search.partner}
+    lists = {key: value for key, value in lists.items() if value}
+    if search.batch or (search.partner and not search.name):
+        table, column = next(iter(lists))
+        conditions[f"lead.{column} = ?"] = (lists.pop((table, column)),)
+        lead = f"{table} AS lead"
+    else:
+        lead = "names AS lead INDEXED BY names_by_file" if search.name else ""
+    for (table, column), value in lists.items():
+        conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {column} = ? AND file = number)"] = (value,)
+    if search.name:
+        test, values = _name_test(search.name, "own" if search.batch else "lead")
+        within = f"EXISTS (SELECT 1 FROM names AS own WHERE own.file = number AND {test})"
+        conditions[within if search.batch else test] = values
+    after_page = "(found, number) < (SELECT found, number FROM files WHERE id = ?)"
+    plain = {
+        "transfer = ?": search.transfer,
+        "state = ?": search.state,
+        "bundled_in = ?": search.bundle,
+        "replay_of = ?": search.replay_of,
+        "found >= ?": search.since and timestamp(search.since),
+        "found < ?": search.until and timestamp(search.until),
+        "lead.file < (SELECT number FROM files WHERE id = ?)" if lead else after_page: search.before,
+    }
+    conditions |= {condition: (value,) for condition, value in plain.items() if value}
+    tables = f"{lead} CROSS JOIN files ON number = lead.file" if lead else "files"
+    order = "GROUP BY lead.file ORDER BY lead.file DESC" if lead else "ORDER BY found DESC, number DESC"
+    query = f"SELECT files.* FROM {tables} WHERE {' AND '.join(conditions) or 1} {order} LIMIT ?"
+    found = rows(view.database, query, *(each for some in conditions.values() for each in some), search.limit)
+    return [view.with_deliveries(file) for file in found]
+
+
+def _name_test(text: str, names: str) -> tuple[str, tuple[object, ...]]:
+    spellings = {printable(unicodedata.normalize(form, text)).casefold() for form in ("NFC", "NFD")}
+    tests = [(f"instr({names}.name, ?)", each) for each in spellings]
+    tests += [(f"{names}.name GLOB ?", as_glob(each)) for each in spellings if set(each) & set("*?[")]
+    if _ID_OR_HASH.fullmatch(start := text.lower()):
+        tests.append((f"+{names}.file IN (SELECT file FROM hashes WHERE sha256 GLOB ?)", f"{start}*"))
+        tests.append((f"+{names}.file IN (SELECT number FROM files WHERE id GLOB ?)", f"{start}*"))
+    return f"({' OR '.join(test for test, _ in tests)})", tuple(value for _, value in tests)
+
+
+def find_file(view: View, file_id: str) -> Row | None:
+    """With its `stream`."""
+    found = rows(view.database, "SELECT * FROM files WHERE id = ?", file_id)
+    return next((view.with_deliveries(file) | {"stream": file["stream"]} for file in found), None)
+
+
+def steps_of(view: View, file_id: str) -> tuple[list[Row], int]:
+    """The first and the last ones, and how many lie between: a file may have failed for weeks."""
+    own = "FROM steps WHERE file = (SELECT number FROM files WHERE id = ?)"
+    query = f"SELECT position, time, type, level, message {own} ORDER BY position {{}} LIMIT ?"
+    ends = [rows(view.database, query.format(way), file_id, _STEPS_AT_EACH_END) for way in ("ASC", "DESC")]
+    steps = {step["position"]: step for end in ends for step in end}
+    (total,) = rows(view.database, f"SELECT count(*) AS steps {own}", file_id)
+    return [steps[position] for position in sorted(steps)], total["steps"] - len(steps)

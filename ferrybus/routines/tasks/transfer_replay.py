@@ -1,0 +1,112 @@
+"""A replay as a queued run. However often the run is cut off and continued, the file goes once."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.routines.tasks.base import TaskContext, TaskResult
+from ferrybus.transfer.collecting import names_in_use
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.definition import Transfer, split_id
+from ferrybus.transfer.journal import open_journal
+from ferrybus.transfer.replaying import Record, Replay, open_replay, prepare_replay
+from ferrybus.transfer.run import run_transfer
+from ferrybus.transfer.turns import TransferBusy, patience_for, take_turn
+
+_BUSY_PAUSE = 0.5
+
+
+async def read_record(log: LogStore, stream: str) -> Record:
+    if events := [event async for event in log.read_all(stream=stream)]:
+        return Record(events)
+    raise UsageError("the log no longer has this file, nor a copy of it.")
+
+
+def for_members(prepared: Replay, transfer: Transfer, member: str | None) -> tuple[Replay, list[str]]:
+    """Only those that got the file then, and are still configured. With the names of those that are not."""
+    plan = {key: each for key, each in prepared.plan.items() if member in (None, each.destination)}
+    if not plan:
+        raise UsageError(f"{prepared.record.name} was not delivered to '{member}'. See `ferrybus trace`.")
+    gone = sorted({each.destination for each in plan.values()} - set(transfer.destinations))
+    plan = {key: each for key, each in plan.items() if each.destination in transfer.destinations}
+    if not plan:
+        raise UsageError(f"no destination that got {prepared.record.name} is still configured. Put it back.")
+    return replace(prepared, plan=plan), gone
+
+
+async def replay_once(context: TaskContext, order: Mapping[str, str]) -> TaskResult:
+    log = context.facilities.storage.log
+    record = await read_record(log, order["stream"])
+    while True:
+        parts = [
+            each for each in await context.facilities.parts(context.routine) if each.id == record.transfer_id
+        ]
+        if not parts:
+            raise UsageError(f"its transfer '{record.transfer_id}' is no longer configured.")
+        try:
+            stream = await _put_on_record(context, parts[0], record, order)
+            await _send(context, parts[0])
+            break
+        except TransferBusy:
+            await wait_for_stop(context.cancellation.event, _BUSY_PAUSE)
+            context.cancellation.raise_if_requested()
+    replayed = await read_record(log, stream)
+    data = {"transfer": context.routine, "file": replayed.id}
+    if replayed.events[-1].effect == "close":
+        return TaskResult("succeeded", f"the replay of {record.name} is through", data)
+    message = f"the replay of {record.name} is unfinished: {replayed.events[-1].message}"
+    return TaskResult("failed", message, data, reported=True)
+
+
+async def _put_on_record(
+    context: TaskContext, part: Transfer, record: Record, order: Mapping[str, str]
+) -> str:
+    """Returns the stream of the replay's own pickup, which any run of the transfer will finish.
+
+    The look for an earlier attempt's is under the transfer's lease, so not even one that still lives can add a second.
+    """
+    storage = context.facilities.storage
+    headers = {"transfer": part.name, "request": context.run_id, "by": order["by"]}
+    headers |= {"member": part.member} if part.member else {}
+    async with open_journal(storage.log, part.id, headers, patience=patience_for(part)) as journal:
+        if stream := await _on_record(context):
+            return stream
+        prepared = await prepare_replay(storage, record, order["reason"])
+        prepared, gone = for_members(prepared, part, order.get("member"))
+        if gone:
+            await context.log_async(f"not replayed to {', '.join(gone)}: no longer in the group", "warning")
+        context.cancellation.raise_if_requested()
+        await open_replay(
+            Run(context.run_id, part, storage, journal, context.facilities.observer, None), prepared
+        )
+        return await _on_record(context)
+
+
+async def _on_record(context: TaskContext) -> str:
+    async for event in context.facilities.storage.log.read_all(after=context.since, types=["file.replayed"]):
+        if event.stream and event.headers.get("request") == context.run_id:
+            return event.stream
+    return ""
+
+
+async def _send(context: TaskContext, part: Transfer) -> None:
+    """It takes no new files from the source: they may not be due for hours."""
+    facilities, names = context.facilities, None
+    async with AsyncExitStack() as stack:
+        if part.member:  # the members of a source group share the destination, and its names
+            log, group_id = facilities.storage.log, split_id(part.id)[0]
+            await stack.enter_async_context(take_turn(log, group_id, patience_for(part)))
+            for destination in part.destinations.values():
+                stack.push_async_callback(destination.connection.endpoint.close)
+            names, _ = await names_in_use(log, group_id)
+        await run_transfer(
+            part,
+            facilities.storage,
+            observer=facilities.observer,
+            stop=context.cancellation.event,
+            names=names,
+            recover_only=True,
+        )

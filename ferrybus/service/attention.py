@@ -1,0 +1,75 @@
+"""Everything that a person should know of now. `ferrybus status` and the console's overview both show it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
+from ferrybus.bus.tail import last_position
+from ferrybus.foundation import clock
+from ferrybus.log_addins import records
+from ferrybus.monitor import memory, outbox
+from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
+from ferrybus.service.config_versions import refused_config
+from ferrybus.service.deadline_watch import missed_deadlines
+from ferrybus.service.nodes import NodeReport, list_nodes
+from ferrybus.transfer.attention import Concern, find_concerns
+
+# A worker that died is started again by itself, and no event says that it has stayed up.
+_DEATH_IS_NEWS = timedelta(minutes=10)
+_EVENTS_SEARCHED = 20_000
+
+
+@dataclass(frozen=True)
+class Attention:
+    concerns: Sequence[Concern]
+    routines: Sequence[RoutineConcern]
+    missed: Sequence[Event]
+    refusal: Event | None
+    failing_inputs: Sequence[Event]
+    addins: Sequence[records.Standing]
+    monitors: Sequence[memory.Standing]
+    mails: Sequence[outbox.Mail]
+    outage: outbox.Outage | None
+    lost_nodes: Sequence[NodeReport]
+    deaths: Sequence[Event]  # the latest of each worker
+
+    @property
+    def has_faults(self) -> bool:
+        """Other than of mail and processes."""
+        return bool(
+            self.failing_inputs
+            or self.missed
+            or self.refusal
+            or any(each.error for each in self.monitors)
+            or any(each.is_fault for each in self.concerns)
+            or any(each.is_fault for each in self.routines)
+            or any(each.is_fault for each in self.addins)
+        )
+
+
+async def gather(
+    log: LogStore, names: Mapping[str, Collection[str]], concerns: Sequence[Concern] | None = None
+) -> Attention:
+    """`names` are the configured ones, by section. `concerns` are for a caller that has found them already."""
+    inputs = [await log.open_streams(f"input/{name}/health") for name in names["inputs"]]
+    return Attention(
+        concerns=await find_concerns(log) if concerns is None else concerns,
+        routines=await find_routine_concerns(log, {*names["routines"], *names["transfers"]}),
+        missed=await missed_deadlines(log),
+        refusal=await refused_config(log),
+        failing_inputs=[events[0] for found in inputs for events in found.values()],
+        addins=[await records.standing(log, name) for name in names["addins"]],
+        monitors=[await memory.standing(log, name) for name in names["monitors"]],
+        mails=await outbox.waiting(log),
+        outage=await outbox.outage(log),
+        lost_nodes=[each for each in await list_nodes(log) if not each.is_alive],
+        deaths=await _recent_deaths(log),
+    )
+
+
+async def _recent_deaths(log: LogStore) -> list[Event]:
+    start, cutoff = max(await last_position(log) - _EVENTS_SEARCHED, 0), clock.now() - _DEATH_IS_NEWS
+    deaths = await log.read(after=start, types=["worker.died"], from_end=True)
+    return list({each.headers.get("transfer"): each for each in deaths if each.time > cutoff}.values())
