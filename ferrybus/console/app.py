@@ -10,6 +10,7 @@ from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from ferrybus import __version__
+from ferrybus.console import description
 from ferrybus.console.access.gate import Gate, refuse_unguarded_route
 from ferrybus.console.access.throttle import Throttle
 from ferrybus.console.areas import (
@@ -45,6 +46,7 @@ def create_app(console: Console) -> FastAPI:
     for area in AREAS:
         app.include_router(area.pages, include_in_schema=False)
         app.include_router(area.api, prefix="/api", tags=[area.__name__.rpartition(".")[2]])
+    app.include_router(description.api, prefix="/api", tags=["description"])
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.add_middleware(Gate, console=console)
     for kind in (*FAULTS, Exception):

@@ -59,6 +59,7 @@ def load_for_service(path: Path, without: Collection[str], as_read: ConfigFiles 
         config.unattended(roles),
         with_service="addins" in roles or "inputs" in roles,
         with_mail="monitors" in roles,
+        with_console="console" in roles,
     )
 
 
@@ -69,6 +70,7 @@ def _checked(
     *,
     with_service: bool,
     with_mail: bool,
+    with_console: bool = False,
 ) -> Config:
     routines = [each for each in config.routines.values() if only is None or each.name in only]
     if only is not None:
@@ -119,6 +121,8 @@ def _checked(
         problems += [*config.warnings, *_check_service(config)]
     if only is None or with_mail:
         problems += [*config.mail_warnings, *_check_mail(config, sources_too=only is None)]
+    if only is None or with_console:
+        problems += _check_console(config)
     if problems:
         raise ConfigError(problems)
     return config
@@ -168,6 +172,20 @@ def _check_service(config: Config) -> Iterator[Problem]:
             yield from _check_plugin(each.plugin(each.settings), each.section)
         except Exception as error:
             yield Problem(each.section.position, f"cannot set this up: {explain(error, each.settings)}")
+
+
+def _check_console(config: Config) -> Iterator[Problem]:
+    if not (section := config.console_section):
+        return
+    from ferrybus.service.console_tls import check_certificates
+
+    unresolved = list(_check_secrets(config.console, section))
+    yield from unresolved
+    try:
+        if not unresolved:
+            check_certificates(config.console)
+    except SettingError as error:
+        yield Problem(section.where(error.key), f"{error.key}: {error}")
 
 
 def _check_mail(config: Config, *, sources_too: bool) -> Iterator[Problem]:

@@ -1,9 +1,21 @@
-"""The console's certificate."""
+"""The console's certificate, and those that it trusts."""
 
 import ssl
 
 from ferrybus.foundation.errors import SettingError, describe
-from ferrybus.service.console_settings import ConsoleTlsSettings
+from ferrybus.service.console_settings import ConsoleSettings, ConsoleTlsSettings
+
+
+def check_certificates(settings: ConsoleSettings) -> None:
+    if settings.tls:
+        server_context(settings.tls)
+    if settings.oidc and (path := settings.oidc.ca_file):
+        try:
+            ssl.create_default_context(cafile=path)
+        except OSError as error:
+            raise SettingError(
+                "oidc", f"cannot use the ca_file {path}: {describe(error)}. Give a PEM file."
+            ) from error
 
 
 def server_context(settings: ConsoleTlsSettings) -> ssl.SSLContext:

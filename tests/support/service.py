@@ -97,6 +97,8 @@ class Served:
         self.project = project
         project.write("plugins/mine.py", TASKS)
         project.write("ferrybus.yaml", config)
+        if "--listen" not in arguments:  # importing the console takes most of a second
+            arguments += ("--without", "console")
         self.process = project.start("serve", *arguments, env=os.environ | environment)
         self.greeting = self.process.stdout.readline()
         assert self.greeting.startswith("serving"), self.process.stderr.read()

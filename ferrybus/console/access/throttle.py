@@ -1,6 +1,7 @@
 """How often a password may be guessed. Each node counts for itself, in memory, so that strangers cause no writes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import ip_network
@@ -11,7 +12,7 @@ from ferrybus.console.access.network import as_ip
 from ferrybus.foundation import clock
 
 _MOST_KEYS = 20_000
-_MOST_WAITING = 8  # for the one thread that hashes
+_MOST_WAITING = 8  # for the one thread that hashes, and likewise for a provider
 
 
 class Allowance:
@@ -43,38 +44,39 @@ class Throttle:
         self._pair, self._account, self._address = Allowance(5, 60), Allowance(30, 20), Allowance(20, 15)
         self._browser = Allowance(5, 60)
         self._records = Allowance(20, 60)
-        self._unrecorded = self._waiting = 0
+        self._sign_on = Allowance(20, 15)
+        self._unrecorded, self._waiting = 0, Counter[str]()
 
     def of_stranger(self, account: str, address: str) -> Charges:
         return {
             self._pair: f"{account} {_network(address)}",
             self._account: account,
-            **self.of_address(address),
+            self._address: _network(address),
         }
 
-    def of_address(self, address: str) -> Charges:
-        return {self._address: _network(address)}
+    def of_sign_on(self, address: str) -> Charges:
+        return {self._sign_on: _network(address)}
 
     def of_known_browser(self, browser: str) -> Charges:
         """One that has logged in before is counted apart, so that many strangers cannot lock it out either."""
         return {self._browser: browser}
 
     @contextmanager
-    def attempt(self, charges: Charges) -> Iterator[None]:
+    def attempt(self, charges: Charges, kind: str = "password") -> Iterator[None]:
         """It is charged beforehand, so that guesses at the same time count too, and refunded unless it raises."""
         wait = max(allowance.wait(key) for allowance, key in charges.items())
-        if wait or (self._waiting >= _MOST_WAITING and self._browser not in charges):
+        if wait or (self._waiting[kind] >= _MOST_WAITING and self._browser not in charges):
             seconds = math.ceil(wait) or 2
             raise HTTPException(
                 429, f"Too many attempts. Try again in {seconds} s.", {"Retry-After": str(seconds)}
             )
         for allowance, key in charges.items():
             allowance.take(key)
-        self._waiting += 1
+        self._waiting[kind] += 1
         try:
             yield
         finally:
-            self._waiting -= 1
+            self._waiting[kind] -= 1
         for allowance, key in charges.items():
             allowance.give_back(key)
 

@@ -1,5 +1,6 @@
 """Users: local ones with a password, and those that a single sign-on provider vouches for."""
 
+import re
 import secrets
 import unicodedata
 from datetime import datetime
@@ -15,10 +16,14 @@ from ferrybus.service.accounts.roles import Role
 USERS = "access/user/"
 
 
+class LastAdmin(FerrybusError):
+    pass
+
+
 class User(BaseModel, frozen=True):
     name: str
     role: Role
-    password_hash: str | None = Field(None, repr=False)
+    password_hash: str | None = Field(default=None, repr=False)
     identity: tuple[str, str] | None = None  # the provider's issuer and subject
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
     # Sessions and known browsers are tied to this, so a new one ends them all.
@@ -101,7 +106,7 @@ async def refuse_if_last_admin(log: LogStore, user: User) -> None:
     if user.role == "admin" and not any(
         each.role == "admin" and each.id != user.id for each in await all_users(log)
     ):
-        raise FerrybusError(f"{user.name} is the last admin. Make someone else an admin first.")
+        raise LastAdmin(f"{user.name} is the last admin. Make someone else an admin first.")
 
 
 async def _require_local(log: LogStore, name: str, what: str) -> User:
@@ -113,6 +118,7 @@ async def _require_local(log: LogStore, name: str, what: str) -> User:
 
 async def admit(log: LogStore, identity: tuple[str, str], name: str, role: Role) -> User:
     """The provider's subject decides who this is. A name is only a label, which people can often choose there."""
+    name = re.sub(r"^\W|[^\w.@+-]", "_", unicodedata.normalize("NFKC", name))[:100]
     async with changing(log, "single sign-on") as change:
         for user in await all_users(log):
             if user.identity == identity:
@@ -121,7 +127,7 @@ async def admit(log: LogStore, identity: tuple[str, str], name: str, role: Role)
             raise FerrybusError(
                 f"the name '{name}' belongs to another account. Ask an admin to remove that one."
             )
-        return put_new(change, User(name=spelt(name), role=role, identity=identity))
+        return put_new(change, User(name=name, role=role, identity=identity))
 
 
 async def shut_out(log: LogStore, identity: tuple[str, str]) -> None:

@@ -31,6 +31,7 @@ _SCHEDULES = {
     "archives": _daily(20),
     "content": _daily(30),
     "log": _daily(40),
+    "users": _daily(45),
     "versions": _daily(50),
     "expiry": _daily(55),
     "statistics": {"every": 15 * 60},

@@ -1,10 +1,11 @@
 """The keys of `housekeeping`. Each of its parts also takes a `schedule`."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
+from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
 
 DAY = 86400
@@ -65,6 +66,21 @@ class VersionCleanerSettings(Settings):
     """How many of the newest stay, whatever their age."""
 
 
+class UserCleanerSettings(Settings):
+    inactive_for: Age | None = None
+    """Remove the console's users who have not been there for this long. Default: never."""
+    successor: str | None = None
+    """The user who gets their tokens, and who is never removed. `inactive_for` needs one."""
+
+    @model_validator(mode="after")
+    def _has_successor(self) -> Self:
+        if self.inactive_for and not self.successor:
+            raise SettingError(
+                "inactive_for", "their tokens may be in use. Add 'successor: USER' to get them."
+            )
+        return self
+
+
 class ExpirySettings(Settings):
     warn_before: Age = 30 * DAY
     """How long before a key expires the warnings begin, here and in `check`."""
@@ -99,6 +115,8 @@ class HousekeepingSettings(Settings):
     """Deletes archived files and the copies of `backup` steps, where an age is set. Daily at 04:20."""
     content: ContentCleanerSettings = ContentCleanerSettings.model_construct()
     """Deletes stored copies whose time is over. Daily at 04:30."""
+    users: UserCleanerSettings = UserCleanerSettings.model_construct()
+    """Forgets ended sessions, and removes inactive users where an age is set. Daily at 04:45."""
     versions: VersionCleanerSettings = VersionCleanerSettings.model_construct()
     """Deletes old versions of the configuration. Daily at 04:50."""
     expiry: ExpirySettings = ExpirySettings.model_construct()

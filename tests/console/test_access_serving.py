@@ -1,0 +1,82 @@
+import os
+import pty
+import socket
+import ssl
+
+import httpx
+import pytest
+
+from ferrybus.console.server import CannotListen, ConsoleServer
+from ferrybus.service.console_settings import Address
+from ferrybus.service.serving import Service
+from ferrybus.service.storage import open_storage
+from tests.support.certificates import Certificate
+from tests.support.project import project  # noqa: F401
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{listen: '0.0.0.0:1'}", "add 'tls: {certificate: FILE, key: FILE}', or 'trusted_proxies"),
+        ("{listen: 8642}", "write HOST:PORT"),
+        ("{trusted_proxies: 0.0.0.0/0}", "would trust everyone"),
+        ("{url: 'http://bus.example'}", "starts with https://"),
+        ("{url: 'https://example.com/bus'}", "without a path"),
+        ("{tls: {certificate: no.pem, key: no.key}}", "no.pem. Check the path"),
+        ("{oidc: {issuer: 'https://a.example', client_id: a, roles: {admin: a}}}", "Add 'url'"),
+    ],
+)
+def test_a_mistake_in_the_section_is_named(project, text, message):  # noqa: F811
+    assert message in project.mistake(f"console: {text}")
+
+
+@pytest.mark.anyio
+async def test_a_taken_address_is_an_error_only_if_it_was_asked_for(project):  # noqa: F811
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address, said = Address(*taken.getsockname()), []
+        config = project.load("console: {editing: false}")
+        vars(config.console)["listen"] = str(address)  # as if this were the default
+        async with open_storage(config.state, create=True) as storage:
+            service = Service(config, storage, "node", (), said.append)
+            await ConsoleServer(service, "node", None, said.append).bind()
+            assert "goes on without the console" in said.pop()
+            explicit = Service(
+                project.load(f"console: {{listen: '{address}'}}"), storage, "node", (), said.append
+            )
+            for server in (
+                ConsoleServer(explicit, "node", None, print),
+                ConsoleServer(service, "node", address, print),
+            ):
+                with pytest.raises(CannotListen, match="already in use"):
+                    await server.bind()
+
+
+def test_the_service_serves_tls_and_stops_with_a_stream_open(project):  # noqa: F811
+    certificate = Certificate(project.folder, "bus")
+    project.write("ferrybus.yaml", "console: {tls: {certificate: bus.pem, key: bus.key}}")
+    token = project.ferrybus("token", "create", "robot").out.strip()
+    service = project.start(
+        "serve", "--listen", "127.0.0.1:0", "--without", "scheduler", "--without", "continuous"
+    )
+    _, address, hint = (service.stdout.readline() for _ in range(3))
+    assert "`ferrybus user setup`" in hint
+    trust = ssl.create_default_context(cafile=certificate.file)
+    with httpx.Client(base_url=address.split()[-1], verify=trust, timeout=60, trust_env=False) as client:
+        assert "Secure" in client.get("/login").headers["set-cookie"]
+        with client.stream(
+            "GET", "/api/events?after=1000&wait=50", headers={"Authorization": f"Bearer {token}"}
+        ) as tail:
+            assert tail.status_code == 200
+            service.terminate()
+            out, err = service.communicate(timeout=60)
+    assert (service.returncode, out, "Traceback" in err) == (0, "", False)
+
+
+def test_a_terminal_gets_the_setup_link(project):  # noqa: F811
+    project.write("ferrybus.yaml", "service: {roles: console}")
+    ours, its = pty.openpty()
+    project.start("serve", "--listen", "127.0.0.1:0", stdout=its)
+    os.close(its)
+    with open(ours) as terminal:
+        _, address, link = (terminal.readline().split()[-1] for _ in range(3))
+    assert link.startswith(f"{address}/setup#")

@@ -1,0 +1,117 @@
+import base64
+import json
+import ssl
+
+import pytest
+from joserfc import jwt
+from joserfc.jwk import ECKey, OctKey
+
+from ferrybus.service.accounts.users import all_users
+from tests.support.console import open_console
+from tests.support.oidc_provider import CLIENT_SECRET, Provider
+from tests.support.project import project  # noqa: F401
+
+pytestmark = pytest.mark.anyio
+
+DANA = {"sub": "u-1", "preferred_username": "dana", "realm": {"groups": ["staff", "night"]}}
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the system's certificates are slow to load
+    monkeypatch.setattr(ssl, "create_default_context", lambda cafile: trust)
+    with Provider() as made:
+        yield made
+        made.shutdown()
+
+
+@pytest.fixture
+async def site(project, provider):  # noqa: F811
+    text = f"""
+    console:
+      url: http://127.0.0.1:8642
+      oidc:
+        issuer: {provider.url}
+        client_id: bus
+        client_secret: '{CLIENT_SECRET}'
+        roles_claim: realm.groups
+        roles: {{viewer: staff, operator: [night], admin: bosses}}
+    """
+    project.write("ferrybus.yaml", text)
+    async with open_console(project) as made:
+        yield made
+
+
+async def sign_on(site, provider, **claims):
+    browser = await site.anonymous()
+    away = await browser.get("/login/sso?next=/events?filter=a%2520b")
+    return browser, await browser.get(provider.authorize(away.headers["location"], **DANA | claims))
+
+
+@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post"])
+async def test_someone_gets_their_highest_mapped_role_and_returns_to_their_page(site, provider, method):
+    provider.discovery["token_endpoint_auth_methods_supported"] = [method]
+    browser, back = await sign_on(site, provider)
+    assert back.headers["location"] == "/events?filter=a%20b"
+    account = (await browser.get("/api/account")).json()
+    assert (account["name"], account["role"], account["has_password"]) == ("dana", "operator", False)
+
+
+async def test_the_role_follows_the_provider_and_losing_it_ends_the_sessions(site, provider):
+    first, _ = await sign_on(site, provider)
+    await sign_on(site, provider, realm={"groups": "bosses"}, preferred_username="renamed")
+    assert (await first.get("/api/account")).json()["role"] == "admin"
+    _, back = await sign_on(site, provider, realm={"groups": "not-bosses"})
+    assert (back.status_code, "gives dana a role" in back.text) == (403, True)
+    assert (await first.get("/api/account")).status_code == 401
+
+
+async def test_a_name_takes_over_no_account(site, provider):
+    await site.client("admin", name="Root")
+    await sign_on(site, provider)
+    for name in ("root", "DANA"):
+        browser, back = await sign_on(site, provider, sub="u-2", preferred_username=name)
+        assert "belongs to another account" in back.text
+        assert (await browser.get("/api/account")).status_code == 401
+
+
+async def test_an_id_token_with_a_wrong_claim_or_signature_is_refused(site, provider):
+    def unsigned(claims):
+        parts = (json.dumps(each).encode() for each in ({"alg": "none", "kid": "one"}, claims))
+        return "".join(base64.urlsafe_b64encode(each).decode().rstrip("=") + "." for each in parts)
+
+    wrong = [{"iss": "https://other.example"}, {"aud": "other"}, {"aud": ["bus", "other"]}, {"azp": "other"}]
+    wrong += [
+        {"exp": 1},
+        {"exp": None},
+        {"iat": 2**40},
+        {"nonce": "old"},
+        {"nonce": None},
+        {"sub": ""},
+        {"sub": 7},
+    ]
+    for claims in wrong:
+        assert "ID token is not valid" in (await sign_on(site, provider, **claims))[1].text, claims
+    for provider.sign in (
+        unsigned,
+        lambda claims: jwt.encode({"alg": "ES256", "kid": "one"}, claims, ECKey.generate_key()),
+        lambda claims: jwt.encode({"alg": "HS256", "kid": "one"}, claims, OctKey.generate_key()),
+    ):
+        assert "ID token is not valid" in (await sign_on(site, provider))[1].text
+    assert not await all_users(site.log)
+
+
+async def test_a_code_works_only_in_the_browser_that_asked_for_it(site, provider):
+    one, other, fresh = [await site.anonymous() for _ in range(3)]
+    callback = provider.authorize((await one.get("/login/sso")).headers["location"], **DANA)
+    own = provider.authorize((await other.get("/login/sso")).headers["location"], **DANA)
+    for browser in (other, fresh):
+        assert "another browser" in (await browser.get(callback)).text
+    spliced = f"{callback.partition('&')[0]}&{own.partition('&')[2]}"
+    assert "invalid_grant" in (await other.get(spliced)).text
+    assert not await all_users(site.log)
+
+
+async def test_a_provider_that_is_not_the_configured_one_is_named(site, provider):
+    provider.discovery["issuer"] += "/other"
+    assert "Check console.oidc.issuer" in (await (await site.anonymous()).get("/login/sso")).text
