@@ -185,12 +185,17 @@ def _lines(body: bytes, *, lists: bool = False) -> list[dict[str, Any]]:
     try:
         try:
             items = [json.loads(body, parse_constant=_no_constant)]  # one event may span lines
-        except json.JSONDecodeError:
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data" and body.strip():
+                raise
             items = [
                 json.loads(line, parse_constant=_no_constant) for line in body.splitlines() if line.strip()
             ]
-    except (ValueError, RecursionError):
-        raise BadEvent("it is not JSON, nor JSON Lines in UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        cause = (
+            f" ({error.msg}, at character {error.pos + 1})" if isinstance(error, json.JSONDecodeError) else ""
+        )
+        raise BadEvent(f"it is not JSON, nor JSON Lines in UTF-8{cause}.") from None
     if lists and len(items) == 1 and isinstance(items[0], list):
         items = items[0]
     if not items or not all(isinstance(item, dict) for item in items):

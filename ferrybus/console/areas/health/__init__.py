@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from ferrybus.bus.store import LogError
 from ferrybus.console.access.callers import MayScrape
@@ -13,21 +13,31 @@ from ferrybus.console.rendering import Json
 pages, api = APIRouter(), APIRouter()
 
 _LOG_SECONDS = 3.0
+_BETWEEN_PROBES = 0.05  # anyone may ask, and a probe takes the engine's turn to write
 
 
-async def _works(console: Console) -> bool:
-    """An empty commit takes its turn to write, and so finds a log that is locked or has a newer format."""
-    with suppress(LogError, TimeoutError):
-        async with asyncio.timeout(_LOG_SECONDS):
-            await console.log.read(limit=1, from_end=True)
-            await console.log.append([])
+async def _probe(console: Console) -> bool:
+    """An empty commit finds a log that is locked, or has a newer format."""
+    await asyncio.sleep(_BETWEEN_PROBES)
+    with suppress(LogError):
+        await console.log.read(limit=1, from_end=True)
+        await console.log.append([])
         return True
     return False
 
 
-async def _leads(console: Console) -> bool:
+async def _works(request: Request) -> bool:
+    """All who ask meanwhile share one probe, and do not wait for one that hangs."""
+    state = request.app.state
+    if not hasattr(state, "probe") or state.probe.done():
+        state.probe = asyncio.create_task(_probe(state.console))
+    done, _ = await asyncio.wait([state.probe], timeout=_LOG_SECONDS)
+    return any(each.result() for each in done)
+
+
+async def _leads(request: Request) -> bool:
     """The embedded log serves one machine, so its node leads whenever it works."""
-    return await _works(console)
+    return await _works(request)
 
 
 def _answer(is_well: bool) -> Response:
@@ -35,13 +45,13 @@ def _answer(is_well: bool) -> Response:
 
 
 @pages.api_route("/health", methods=["GET", "HEAD"])
-async def health(console: TheConsole) -> Response:
-    return _answer(await _works(console))
+async def health(request: Request) -> Response:
+    return _answer(await _works(request))
 
 
 @pages.api_route("/health/leader", methods=["GET", "HEAD"])
-async def leader(console: TheConsole) -> Response:
-    return _answer(await _leads(console))
+async def leader(request: Request) -> Response:
+    return _answer(await _leads(request))
 
 
 @pages.get("/metrics")

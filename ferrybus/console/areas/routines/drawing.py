@@ -21,6 +21,7 @@ class Box:
 @dataclass(frozen=True)
 class Arrow:
     path: str
+    is_conditional: bool
     label: str
     x: int  # of the label, which stands where the arrow ends
     y: int
@@ -65,6 +66,13 @@ def draw(tasks: Sequence[TaskStory]) -> Graph:
     )
 
 
+def _in_short(conditions: Sequence[str]) -> str:
+    lacking = {"succeeded", "empty", "failed"}.difference(conditions)
+    if "always" in conditions or not lacking:
+        return "always"
+    return f"not {lacking.pop()}" if len(lacking) == 1 else " or ".join(set(conditions))
+
+
 def _arrow(start: Box, end: Box, number: int, conditions: Sequence[str]) -> Arrow:
     x, y = start.x + _WIDTH, start.y + _HEIGHT // 2
     last_y = end.y + _HEIGHT * number // (len(end.task.after) + 1)
@@ -74,5 +82,6 @@ def _arrow(start: Box, end: Box, number: int, conditions: Sequence[str]) -> Arro
         path += f" C{x + _GAP // 2},{y} {x + _GAP // 2},{lane} {x + _GAP},{lane} H{end.x - _GAP}"
         x, y = end.x - _GAP, lane
     path += f" C{x + 30},{y} {x + 10},{last_y} {x + 40},{last_y} H{end.x - 2}"
-    label = " or ".join(conditions) if len(end.task.after) <= 3 else ""
-    return Arrow(path, "" if label == "succeeded" else label, end.x - 12, last_y - 4)
+    label = _in_short(conditions) if len(end.task.after) <= 3 else ""  # more would overlap
+    is_conditional = set(conditions) != {"succeeded"}
+    return Arrow(path, is_conditional, label if is_conditional else "", end.x - 12, last_y - 4)

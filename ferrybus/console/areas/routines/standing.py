@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from cronsim import CronSim
+
 from ferrybus.console.context import Console
 from ferrybus.foundation import clock
 from ferrybus.routines import history, records
 from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
 from ferrybus.routines.definition import Routine
+from ferrybus.routines.schedules.rule import Rule
+from ferrybus.routines.schedules.wording import describe
 from ferrybus.service.housekeeping import PREFIX
 
 _LISTED = 100
@@ -137,7 +141,11 @@ async def _summary(console: Console, routine: Routine, concerns: Sequence[Routin
         state,
         detail,
         is_paused,
-        routine.schedule.describe() if routine.schedule else "continuous" if is_continuous else "on request",
+        "; ".join(map(_in_words, routine.schedule.rules))
+        if routine.schedule
+        else "continuous"
+        if is_continuous
+        else "on request",
         None if is_paused else next(iter(_next_runs(routine, 1)), None),
         last,
     )
@@ -152,6 +160,15 @@ async def _last_run(console: Console, routine: Routine) -> LastRun | None:
     past = history.past_batches if routine.is_transfer else history.past_runs
     found += [LastRun(each.state, each.time, each.message) for each in await past(console.log, name, 1)]
     return max(found, key=lambda each: each.time, default=None)
+
+
+def _in_words(rule: Rule) -> str:
+    """`describe` leaves cron as it is written, because a schedule's fingerprint rests on its words."""
+    text, cron = describe(rule), rule.days.cron
+    if not (cron and text.startswith(written := f"cron {cron.text}")):
+        return text
+    words = CronSim(cron.text.replace("?", "*"), clock.now()).explain()
+    return words[0].lower() + words[1:] + text.removeprefix(written)
 
 
 def _next_runs(routine: Routine, count: int) -> list[datetime]:
