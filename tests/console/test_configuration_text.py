@@ -76,6 +76,11 @@ def test_the_first_item_finds_its_place(text):
     assert with_value(result, "routines", "r", None, None).section("routines") == {}
 
 
+def test_a_script_can_end_a_file_that_had_no_last_line_break():
+    result = with_value(parse("state: x"), "routines", None, "r", {"script": "a\nb\n"})
+    assert result.text == "state: x\nroutines:\n  r:\n    script: |\n      a\n      b\n"
+
+
 def test_a_form_never_changes_another_item_through_an_anchor():
     with pytest.raises(UsageError, match="anchor"):
         edited(lambda a: a.update(id="2"), "transfers:\n  a: &a {id: 1}\n  b: *a\n")

@@ -118,7 +118,7 @@ async def state(_: MayConfigure, console: TheConsole, editor: TheEditor) -> Stat
 
     def files() -> list[File]:
         paths = snapshot.files.yaml_paths
-        return [File(snapshot.name_of(x), snapshot.revision(x), x in snapshot.documents) for x in paths]
+        return [File(snapshot.name_of(x), snapshot.revision(x), snapshot.is_readable(x)) for x in paths]
 
     return State(
         console.config.version,

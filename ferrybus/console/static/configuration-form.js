@@ -14,7 +14,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
   const asList = (value) => (value == null ? [] : [value].flat());
   const isEmpty = (value) => value === "" || (typeof value === "object" && !Object.keys(value).length);
   const idOf = (path) => path.join("/");
-  const titleOf = (key) => key[0].toUpperCase() + key.slice(1).replaceAll("_", " ");
+  const titleOf = (key) => key.replaceAll("_", " ").replace(/\b(?:sql|tls|xml|xsd|url|id|ca|sas)\b|^./g, (part) => part.toUpperCase());
   const help = (text) => text && element("small", {}, text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part)));
   const unfolded = new Set();
   const renamedKey = (mapping, from, to) => Object.fromEntries(Object.entries(mapping).map(([key, each]) => [key === from ? to : key, each]));
@@ -43,9 +43,9 @@ function drawForm(place, { forms, kind, names, root, changed }) {
   function input(field, slot, more = {}) {
     const placeholder = field.default || (field.example ? `such as ${field.example}` : "");
     const oninput = ({ target }) => slot.set(target.value);
-    const tag = field.widget === "long" || slot.get()?.includes("\n") ? "textarea" : "input";
+    const tag = field.widget === "long" || field.key === "sql" || slot.get()?.includes("\n") ? "textarea" : "input";
     const made = element(tag, { id: idOf(slot.path), placeholder, spellcheck: false, oninput, ...more });
-    if (tag === "textarea") made.rows = 5;
+    if (tag === "textarea") made.rows = 4;
     made.value = more.value ?? slot.get() ?? "";
     const offers = field.names ? names[field.names] : field.choices;
     if (!offers?.length) return made;
@@ -130,10 +130,11 @@ function drawForm(place, { forms, kind, names, root, changed }) {
     },
 
     after(field, slot) {
-      const others = new Set([...Object.keys(root.value.tasks), ...Object.keys(slot.get() ?? {})]);
-      others.delete(slot.path.at(-2));
-      const rows = [...others].map((name) => ticks(field.choices, slotIn(slot, name), name));
-      return rows.length ? element("div", { className: "rows" }, rows) : element("span", { className: "faint" }, "There is no other task yet.");
+      const earlier = Object.keys(slot.get() ?? {});
+      const others = Object.keys(root.value.tasks).filter((name) => name !== slot.path.at(-2) && !earlier.includes(name));
+      const add = select(idOf(slot.path), others, "", "Wait for a task…", (name) => slotIn(slot, name).set("succeeded"));
+      Object.assign(add, { className: "short", disabled: !others.length });
+      return element("div", { className: "rows" }, earlier.map((name) => ticks(field.choices, slotIn(slot, name), name)), add);
     },
 
     object(field, slot) {
@@ -238,7 +239,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
       made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), control);
     } else {
       const label = element("label", { htmlFor: idOf(slot.path) }, title, field.required && element("span", { className: "needed" }, " required"));
-      const isWide = ["long", "after", "map"].includes(field.widget) || field.names === "connections";
+      const isWide = ["long", "after", "map"].includes(field.widget) || field.names === "connections" || field.key === "sql";
       made = element("div", { className: isWide ? "field whole" : "field" }, label, control, help(field.about));
     }
     made.dataset.path = idOf(slot.path);
@@ -258,7 +259,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
     if (!answer || answer.mistakes.length) return due.replaceChildren(answer?.mistakes.join(" ") ?? "");
     const shown = (time) => `${new Date(time.slice(0, 10)).toLocaleDateString("en", { weekday: "short", timeZone: "UTC" })} ${time.slice(0, 19).replace("T", " ").replace(/:00$/, "")}`;
     const times = answer.times.map((time) => element("time", { title: time }, shown(time)));
-    due.replaceChildren(element("strong", {}, titleOf(answer.meaning)), element("div", {}, times.length > 0 && "Next: ", times));
+    due.replaceChildren(element("strong", {}, answer.meaning.replace(/^./, (first) => first.toUpperCase())), element("div", {}, times.length > 0 && "Next: ", times));
   }
 
   // A name is committed when its input loses the focus. The click or key that did so must land first.

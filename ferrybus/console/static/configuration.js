@@ -22,7 +22,8 @@
       const paths = (mistake.field ?? []).map((_, at, path) => path.slice(0, path.length - at).join("/"));
       const field = paths.map((path) => fields.get(path)).find(Boolean);
       if (!field) elsewhere.push(notice("bad", placeOf(mistake), mistake.message));
-      field?.append(element("p", { className: "wrong" }, mistake.message));
+      const isBlank = field?.matches(".field") && /^'\w+' is missing/.test(mistake.message); // its help says the rest
+      field?.append(element("p", { className: "wrong" }, isBlank ? "This is required." : mistake.message));
       for (let fold = field; (fold = fold?.parentElement.closest("details")); ) fold.open = true;
     }
     const marked = mistakes.length - elsewhere.length;

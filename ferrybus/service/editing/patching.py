@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
@@ -38,16 +39,15 @@ def with_value(document: Document, kind: str, old: str | None, new: str | None, 
         lead = "" if text[-1:] in ("", "\r", "\n") else "\n"
         splices = [(end, end, f"{lead}{block_entry(kind, wanted[kind], 0)}\n")]
     splices = [(start, end, text.replace("\n", document.newline)) for start, end, text in splices]
-    try:
-        result = parse(spliced(document.text, splices))
-    except Unreadable:
-        result = None
-    if result is None or result.value | {kind: result.section(kind)} != wanted:
-        raise UsageError(
-            "this would also change other settings, which share a YAML anchor (&name) with it. "
-            "Make the change as YAML, or in the file."
-        )
-    return result
+    text = spliced(document.text, splices)
+    for candidate in (text, text + document.newline):  # a `|` block at the very end needs its line break
+        with suppress(Unreadable):
+            if (result := parse(candidate)).value | {kind: result.section(kind)} == wanted:
+                return result
+    raise UsageError(
+        "this would also change other text, such as a setting that shares a YAML anchor (&name) with it. "
+        "Make the change as YAML, or in the file."
+    )
 
 
 def text_of(document: Document, kind: str, name: str) -> str:
@@ -71,10 +71,12 @@ def with_text(document: Document, kind: str, old: str | None, text: str) -> tupl
         return with_value(document, kind, old, name, value), name
     before, margin = _lines_of(document, entry), " " * document.column(entry.start)
     written = [(margin + line if line else "") + document.newline for line in lines]
-    for block in SequenceMatcher(None, [each[0] for each in before], lines).get_matching_blocks():
-        for offset, (_, line, ending) in enumerate(before[block.a : block.a + block.size]):
-            written[block.b + offset] = line + (ending or document.newline)
-    if not before[-1][2]:
+    matcher = SequenceMatcher(None, [each[0] for each in before], lines)
+    for verdict, old_start, old_end, start, end in matcher.get_opcodes():
+        for index, (_, line, ending) in zip(range(start, end), before[old_start:old_end], strict=False):
+            kept = line if verdict == "equal" else written[index].rstrip("\r\n")
+            written[index] = kept + (ending or document.newline)
+    if not before[-1][2] and lines[-1] == before[-1][0]:
         written[-1] = written[-1].rstrip("\r\n")
     place = document.line_start(entry.start), document.line_end(entry.node.end)[1]
     result = parse(spliced(document.text, [(*place, "".join(written))]))

@@ -65,7 +65,7 @@ def differences(
     found, own = [], set(snapshot.files.yaml_paths)
     for path, new in changes.items():
         old, name = snapshot.files.contents.get(path), snapshot.name_of(path)
-        note = "added" if old is None else "removed" if new is None else ""
+        note = "not in the files now" if old is None else "only in the files now" if new is None else ""
         if path not in own and not path.endswith((".yaml", ".yml")):  # nothing says where its secrets are
             found.append(Difference(name, [], note or "differs"))
             continue

@@ -3,11 +3,10 @@
 import asyncio
 import hashlib
 import os
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.service.config import Config
@@ -29,7 +28,20 @@ class Changed(FerrybusError):
 @dataclass(frozen=True)
 class Snapshot:
     files: ConfigFiles
-    documents: Mapping[str, Document] = field(repr=False)  # by path; without those that are no YAML
+    in_force: Config | None  # if it is of these files; it spares parsing them for a list of names
+    parsed: dict[bytes, Document] = field(repr=False)  # by content
+
+    @cached_property
+    def documents(self) -> dict[str, Document]:
+        """By path, without those that are no YAML. Slow the first time."""
+        for content in {self.files.contents[path] for path in self.files.yaml_paths} - self.parsed.keys():
+            with suppress(Unreadable):
+                self.parsed[content] = parse(decode(content)[1])
+        contents = {path: self.files.contents[path] for path in self.files.yaml_paths}
+        return {path: self.parsed[content] for path, content in contents.items() if content in self.parsed}
+
+    def is_readable(self, path: str) -> bool:
+        return self.in_force is not None or path in self.documents
 
     @cached_property
     def version(self) -> str:
@@ -43,6 +55,9 @@ class Snapshot:
 
     def items(self, kind: str) -> dict[str, str]:
         """The path of the file that holds each."""
+        if self.in_force:
+            written = self.in_force.written[kind]
+            return {name: os.path.abspath(written.where(name).file) for name in written}
         return {name: path for path, each in self.documents.items() for name in each.section(kind)}
 
     def path_of(self, kind: str, name: str) -> str:
@@ -60,10 +75,11 @@ class Knowledge:
 class Snapshots:
     """Parsing and asking the plug-ins are slow, so both are done again only when the files have changed."""
 
+    _described: ClassVar[tuple[object, dict[str, Any]] | None] = None  # like imports, one for the process
+
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
         self._last: Snapshot | None = None
-        self._described: tuple[object, dict[str, Any]] | None = None
         self._known: tuple[Snapshot, Knowledge] | None = None
 
     async def take(self, config: Config) -> Snapshot:
@@ -77,12 +93,15 @@ class Snapshots:
                 return self._known[1]
             named, types = await asyncio.to_thread(_types_in, snapshot)
             basis = named, snapshot.files.matching(PLUGINS)
-            if not self._described or self._described[0] != basis:
-                self._described = basis, await ask("describe", snapshot.files.main.parent, named)
-            keys = self._described[1]["keys"]
+            if not (described := self._described) or described[0] != basis:
+                Snapshots._described = described = (
+                    basis,
+                    await ask("describe", snapshot.files.main.parent, named),
+                )
+            keys = described[1]["keys"]
             by_type = {name: frozenset(each) for name, each in keys["open_by_type"].items()}
             secret_keys = SecretKeys(frozenset(keys["secret"]), by_type, frozenset(keys["open"]), types)
-            self._known = snapshot, Knowledge(self._described[1]["forms"], secret_keys)
+            self._known = snapshot, Knowledge(described[1]["forms"], secret_keys)
             return self._known[1]
 
     def _take(self, config: Config) -> Snapshot:
@@ -91,14 +110,15 @@ class Snapshots:
             files = last.files if last and last.files.is_on_disk() else read_files(files.main)
         if last and last.files == files:
             return last
-        documents = {}
-        for path in files.yaml_paths:
-            if last and path in last.documents and last.files.contents[path] == files.contents[path]:
-                documents[path] = last.documents[path]
-            else:
-                with suppress(Unreadable):
-                    documents[path] = parse(decode(files.contents[path])[1])
-        return Snapshot(files, documents)
+        contents = set(files.contents.values())
+        parsed = {
+            content: each
+            for content, each in dict(last.parsed if last else {}).items()
+            if content in contents
+        }
+        snapshot = Snapshot(files, config if files is config.as_read else None, parsed)
+        snapshot.is_readable(str(files.main))  # whatever must be parsed is, here and not on the event loop
+        return snapshot
 
 
 def _types_in(snapshot: Snapshot) -> tuple[list[str], dict[str, str]]:
