@@ -11,6 +11,7 @@ from ferrybus.service.config import Config, EndpointConfig
 
 _PASSWORD = re.compile(r"(://[^/:@]*):[^/]*@")
 _LOCAL = "file://"
+LOCAL_LABEL = "Local folders"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def without_secrets(address: str) -> str:
 
 
 def label_of(name: str) -> str:
-    return "Local folders" if name == _LOCAL else without_secrets(name)
+    return LOCAL_LABEL if name == _LOCAL else without_secrets(name)
 
 
 async def landscape_of(config: Config) -> Landscape:

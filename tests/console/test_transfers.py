@@ -306,7 +306,7 @@ async def test_a_doubt_leads_the_overview_and_is_settled_on_the_page_of_its_file
     project.configure()
     project.write("in/a.txt")
     async with open_console(project, background=True) as site:
-        with acts.watching(acts.failing("before rename *a.txt", LogError("killed"))):
+        with acts.watching(acts.failing("before rename a.txt", LogError("killed"))):
             await work(site, by="ann")
         shutil.rmtree(project / "out")
         await work(site, by="ann")

@@ -1,7 +1,7 @@
 """Whether a file went, in plain words."""
 
 from ferrybus.console.areas.transfers.models import File
-from ferrybus.console.systems import label_of
+from ferrybus.console.systems import LOCAL_LABEL, label_of
 
 _WORDS = {
     "pending": ("It is on its way.", "If no run is at work, the next one finishes it."),
@@ -30,7 +30,7 @@ def verdict_on(file: File) -> tuple[str, str | None]:
     """With what happens next, or what to do."""
     arrived = [each for each in file.deliveries if each.state == "delivered"]
     if file.state == "delivered":
-        places = sorted({label_of(each.connection) for each in arrived if each.connection})
+        places = sorted({label_of(each.connection) for each in arrived if each.connection} - {LOCAL_LABEL})
         where = (
             f" to {len(places):,} systems"
             if len(places) > 3
