@@ -114,7 +114,8 @@ def _summary(config: Config, roles: Collection[str]) -> str:
         "monitors": count(len(config.monitors), "monitor"),
     }
     served = ", ".join(text for role, text in parts.items() if role in roles)
-    return f"serving {served or 'nothing'} (version {config.version})"
+    served = served or ("only the console" if "console" in roles else "nothing")
+    return f"serving {served} (version {config.version})"
 
 
 async def _show_news(log: LogStore, position: int) -> None:

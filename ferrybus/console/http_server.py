@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from ferrybus.console.access.gate import Withdrawn
@@ -42,11 +43,11 @@ class _Connection(H11Protocol):
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """A stream that is broken off on purpose is not."""
+    """A request that either side has broken off is not."""
     fault = record.exc_info[1] if record.exc_info else None
     while isinstance(fault, BaseExceptionGroup):
         fault = fault.exceptions[0]
-    return fault is not None and not isinstance(fault, asyncio.CancelledError | Withdrawn)
+    return fault is not None and not isinstance(fault, asyncio.CancelledError | Withdrawn | ClientDisconnect)
 
 
 class HttpServer(uvicorn.Server):

@@ -1,5 +1,6 @@
 """Every route against who may use it. A new route fails here until it is listed."""
 
+import asyncio
 import re
 
 import pytest
@@ -97,10 +98,9 @@ async def test_each_route_lets_in_exactly_those_who_are_listed(site):
     for route, allowed in EXPECTED.items():
         method, path = re.sub(r"\{\w+\}", "0", route).split()
         options = {"json": BODIES.get(route, {})} if method in ("POST", "PUT") else {}
-        for who, client in clients.items():
-            answer = await client.request(
-                method, path, headers=login if allowed is EVERYONE else {}, **options
-            )
+        headers = login if allowed is EVERYONE else {}
+        asking = (each.request(method, path, headers=headers, **options) for each in clients.values())
+        for who, answer in zip(clients, await asyncio.gather(*asking), strict=True):
             if who in allowed:
                 assert answer.status_code not in (401, 403, 405, 500), (route, who)
                 assert answer.status_code != 303 or path in ("/login", "/setup"), (route, who)

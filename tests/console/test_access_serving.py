@@ -51,7 +51,7 @@ async def test_a_taken_address_is_an_error_only_if_it_was_asked_for(project):  #
                     await server.bind()
 
 
-def test_the_service_serves_tls_and_stops_with_a_stream_open(project):  # noqa: F811
+def test_the_service_serves_tls_and_stops_with_a_request_under_way(project):  # noqa: F811
     certificate = Certificate(project.folder, "bus")
     project.write("ferrybus.yaml", "console: {tls: {certificate: bus.pem, key: bus.key}}")
     token = project.ferrybus("token", "create", "robot").out.strip()
@@ -63,12 +63,17 @@ def test_the_service_serves_tls_and_stops_with_a_stream_open(project):  # noqa: 
     trust = ssl.create_default_context(cafile=certificate.file)
     with httpx.Client(base_url=address.split()[-1], verify=trust, timeout=60, trust_env=False) as client:
         assert "Secure" in client.get("/login").headers["set-cookie"]
-        with client.stream(
-            "GET", "/api/events?after=1000&wait=50", headers={"Authorization": f"Bearer {token}"}
-        ) as tail:
-            assert tail.status_code == 200
-            service.terminate()
-            out, err = service.communicate(timeout=60)
+    plain = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=60)
+    with trust.wrap_socket(plain, server_hostname="127.0.0.1") as unfinished:
+        head = (
+            f"Host: localhost\r\nAuthorization: Bearer {token}\r\nContent-Length: 9\r\nExpect: 100-continue"
+        )
+        unfinished.sendall(
+            f"POST /api/events HTTP/1.1\r\nContent-Type: application/json\r\n{head}\r\n\r\n".encode()
+        )
+        assert unfinished.recv(100).startswith(b"HTTP/1.1 100")
+        service.terminate()
+        out, err = service.communicate(timeout=20)  # the request would have 30 s
     assert (service.returncode, out, "Traceback" in err) == (0, "", False)
 
 
