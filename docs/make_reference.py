@@ -22,6 +22,7 @@ from ferrybus.routines.definition import RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.catalogue import REGISTRIES
 from ferrybus.service.config import InputSettings, RootSettings
+from ferrybus.service.console_settings import ConsoleSettings
 from ferrybus.service.groups import GroupSettings
 from ferrybus.service.housekeeping import HousekeepingSettings
 from ferrybus.service.settings import ServiceSettings
@@ -40,7 +41,7 @@ _GENERAL = (
     (
         "Top level",
         RootSettings,
-        "Also `smtp`, `service`, `housekeeping` and, by name, `connections`, `groups`, `transfers`, `calendars`, "
+        "Also `smtp`, `service`, `console`, `housekeeping` and, by name, `connections`, `groups`, `transfers`, `calendars`, "
         "`routines`, `addins`, `inputs` and `monitors`.",
     ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
@@ -58,6 +59,7 @@ _GENERAL = (
     ("Routine", RoutineSettings, "Also `schedule` and, by name, `tasks`."),
     ("Task", TaskSettings, "Also `type`, and that task's keys."),
     ("Service", ServiceSettings, "The section `service`."),
+    ("Console", ConsoleSettings, "The section `console`."),
     ("Housekeeping", HousekeepingSettings, "Each part also takes a `schedule`."),
     ("Addin", SubscriptionSettings, "Also `type`, and that addin's keys."),
     ("Input", InputSettings, "Also `type`, and that input's keys."),
