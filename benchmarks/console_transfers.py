@@ -18,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from ferrybus.bus.events import Event, new_event_id
 from ferrybus.service.checks import load_config
+from ferrybus.service.housekeeping.statistics import bring_up_to_date
 from ferrybus.transfer.collecting import run_parts
 from tests.support.console import open_console
 
@@ -72,7 +73,7 @@ async def main(events=1_000_000, transfers=1000):
             while (found := (await client.get("/api/transfers/files")).json())["view"]["building"]:
                 await asyncio.sleep(1)
             print(f"building the view: {time.monotonic() - started:.0f} s")
-            await asyncio.sleep(3)
+            await bring_up_to_date(site.log)
             used = time.process_time()
             await asyncio.sleep(10)
             print(f"idle: {(time.process_time() - used) * 10:.2f}% of a core")

@@ -9,7 +9,7 @@ import pytest
 
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import clock
-from ferrybus.log_addins.transfer_view import tables
+from ferrybus.log_addins.transfer_view import finding, tables
 from ferrybus.routines import controls
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import Executor
@@ -54,7 +54,9 @@ async def story(site, client, name):
     return url, (await client.get(url)).json()
 
 
-async def test_a_file_is_found_by_any_part_of_either_name_or_by_its_hash(project):
+@pytest.mark.parametrize("few", [0, 100])
+async def test_a_file_is_found_by_any_part_of_either_name_or_by_its_hash(project, monkeypatch, few):
+    monkeypatch.setattr(finding, "_FEW", few)
     project.configure(destination='name: "%SourceFileName%.sent"')
     for name in ("Invoice-17.xml", "order[1].csv", "cafe\u0301.txt"):
         project.write(f"in/{name}", name)

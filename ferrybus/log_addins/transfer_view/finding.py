@@ -10,6 +10,7 @@ from ferrybus.log_addins.transfer_view.projection import rows
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View, as_glob
 
 _ID_OR_HASH = re.compile("[0-9a-f]{8,64}")
+_FEW = 20_000
 _STEPS_AT_EACH_END = 100
 
 
@@ -27,26 +28,35 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     conditions: dict[str, tuple[object, ...]] = {}
     lists = {("batch_files", "batch"): search.batch, ("partners", "name"): search.partner}
     lists = {key: value for key, value in lists.items() if value}
-    if search.batch or (search.partner and not search.name):
-        table, column = next(iter(lists))
-        conditions[f"lead.{column} = ?"] = (lists.pop((table, column)),)
-        lead = f"{table} AS lead"
-    else:
-        lead = "names AS lead INDEXED BY names_by_file" if search.name else ""
-    for (table, column), value in lists.items():
-        conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {column} = ? AND file = number)"] = (value,)
-    if search.name:
-        test, values = _name_test(search.name, "own" if search.batch else "lead")
-        within = f"EXISTS (SELECT 1 FROM names AS own WHERE own.file = number AND {test})"
-        conditions[within if search.batch else test] = values
-    after_page = "(found, number) < (SELECT found, number FROM files WHERE id = ?)"
-    plain = {
+    own = {
         "transfer = ?": search.transfer,
         "state = ?": search.state,
         "bundled_in = ?": search.bundle,
         "replay_of = ?": search.replay_of,
         "found >= ?": search.since and timestamp(search.since),
         "found < ?": search.until and timestamp(search.until),
+    }
+    by_name, listed = False, next(iter(lists), None)
+    if listed and _are_few(view, listed[0], f"{listed[1]} = ?", lists[listed]):
+        way = listed
+    elif any(value and _are_few(view, "files", test, value) for test, value in own.items()):
+        way = None
+    else:
+        by_name, way = bool(search.name), None if search.name else listed
+    if way:
+        table, column = way
+        conditions[f"lead.{column} = ?"] = (lists.pop((table, column)),)
+        lead = f"{table} AS lead"
+    else:
+        lead = "names AS lead INDEXED BY names_by_file" if by_name else ""
+    for (table, column), value in lists.items():
+        conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {column} = ? AND file = number)"] = (value,)
+    if search.name:
+        test, values = _name_test(search.name, "lead" if by_name else "own")
+        within = f"EXISTS (SELECT 1 FROM names AS own WHERE own.file = number AND {test})"
+        conditions[test if by_name else within] = values
+    after_page = "(found, number) < (SELECT found, number FROM files WHERE id = ?)"
+    plain = own | {
         "lead.file < (SELECT number FROM files WHERE id = ?)" if lead else after_page: search.before,
     }
     conditions |= {condition: (value,) for condition, value in plain.items() if value}
@@ -55,6 +65,11 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     query = f"SELECT files.* FROM {tables} WHERE {' AND '.join(conditions) or 1} {order} LIMIT ?"
     found = rows(view.database, query, *(each for some in conditions.values() for each in some), search.limit)
     return [view.with_deliveries(file) for file in found]
+
+
+def _are_few(view: View, table: str, test: str, value: object) -> bool:
+    """Whether to start from those rows, and not from the names."""
+    return not rows(view.database, f"SELECT 1 FROM {table} WHERE {test} LIMIT 1 OFFSET {_FEW}", value)
 
 
 def _name_test(text: str, names: str) -> tuple[str, tuple[object, ...]]:
