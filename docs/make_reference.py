@@ -41,8 +41,8 @@ _GENERAL = (
     (
         "Top level",
         RootSettings,
-        "Also `smtp`, `service`, `console`, `housekeeping` and, by name, `connections`, `groups`, `transfers`, `calendars`, "
-        "`routines`, `addins`, `inputs` and `monitors`.",
+        "Also `smtp`, `service`, `console`, `housekeeping` and, by name, `connections`, `groups`, "
+        "`transfers`, `calendars`, `routines`, `addins`, `inputs` and `monitors`.",
     ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
     ("Group", GroupSettings, "A plain list stands for `members`."),
