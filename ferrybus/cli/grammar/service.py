@@ -25,8 +25,17 @@ def declare(command: Commands) -> None:
         choices=_ROLES,
         help=f"switch a role off on this node: {', '.join(_ROLES)}; may be repeated",
     )
-    add = command("worker", "worker:worker", "show the running services, their workers and what they do")
-    add("action", choices=["list"])
+    about = "something that this node has, and a run's `needs` can ask for; may be repeated"
+    add("--capability", metavar="C", action="append", default=[], type=_node_name, help=about)
+
+    about = "be a gateway of a server; `list` shows the nodes and gateways, and what they do"
+    add = command("worker", "worker:worker", about)
+    add("action", choices=["list"], nargs="?")
+    add("--server", metavar="URL", help="the address of the server's console, such as https://bus.example")
+    add("--token-file", metavar="FILE", help="holds the gateway's token (default: it is in $FERRYBUS_TOKEN)")
+    add("--ca-file", metavar="FILE", help="trust these certificates for the server, and not the system's")
+    add("--folder", metavar="DIR", help="where relative paths start (default: the current folder)")
+    add("--tasks", metavar="N", type=int, help="how many tasks it does at once (default: 8)")
 
     add = command("user", "user:user", "manage the console's users; `setup` prints a link for the first one")
     add("action", choices=["add", "list", "remove", "password", "role", "setup"])
@@ -42,6 +51,9 @@ def declare(command: Commands) -> None:
     add("--scope", metavar="SCOPE", action="append", default=[], choices=_SCOPES, help=about)
     add("--expires", metavar="TIME", help="such as 12h or 365d, or never (default: 90d)")
     add("--owner", metavar="USER", help="the user whose role limits it, and with whom it ends")
+    add("--gateway", action="store_true", help="make it a gateway's, which opens nothing else of the API")
+    about = "with --gateway: it gets the runs that need this, and their secrets; may be repeated"
+    add("--capability", metavar="C", action="append", default=[], type=_node_name, help=about)
 
 
 def _node_name(text: str) -> str:
