@@ -1,13 +1,14 @@
 """A routine as it is configured, and the orders that pass between the scheduler, a run and its tasks."""
 
 import asyncio
+import re
 import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ferrybus.foundation.settings import Duration, OneOrMany, Settings, TimeZone
 from ferrybus.routines.schedules import Schedule
@@ -23,6 +24,23 @@ def _with_end_states(value: object) -> object:
             "say after which end state, as in {send: succeeded}, {send: [succeeded, empty]} or {send: always}."
         )
     return value
+
+
+def capability(text: str) -> str:
+    """In lower case, so that `DMZ` on a node meets `dmz` in a routine."""
+    if not re.fullmatch(r"\w[\w.:-]{0,63}", text):
+        raise ValueError(
+            "a capability is one word of up to 64 letters, digits and '.:_-'. Write several as [dmz, sap]."
+        )
+    return text.lower()
+
+
+Capabilities = OneOrMany[Annotated[str, AfterValidator(capability)]]
+
+
+class NeedsSettings(Settings):
+    needs: Capabilities = []  # noqa: RUF012
+    """It runs only on a node or a gateway that has all these capabilities."""
 
 
 class TaskSettings(Settings):
@@ -42,6 +60,8 @@ class TaskSettings(Settings):
     """Whether it may run again after an attempt that was cut off. Default: only where its type makes that safe."""
     in_core: bool = False
     """Run it in the service's own process. That starts sooner, but a crash or a hang then harms the service."""
+    needs: Capabilities = []  # noqa: RUF012
+    """It runs only on a node or a gateway that has all these capabilities, and those of its routine and transfer."""
 
 
 class RoutineSettings(Settings):
@@ -49,6 +69,8 @@ class RoutineSettings(Settings):
     """Stop a run after this long, as failed."""
     timezone: TimeZone | None = None
     """The time zone of macros and of the schedule, such as Europe/Helsinki. Default: this machine's."""
+    needs: Capabilities = []  # noqa: RUF012
+    """Capabilities that each of its tasks needs."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +82,7 @@ class Node:
     settings: TaskSettings
     instances: Mapping[str, Task]  # by member of its group; under "" if it has none
     members_at_once: int = 1
+    needs: frozenset[str] = frozenset()  # its own, its routine's and its transfer's
 
     def is_repeatable(self, member: str) -> bool:
         chosen = self.settings.repeatable
@@ -80,6 +103,11 @@ class Routine:
     """A transfer standing alone. Its own events are the record of its runs, so an idle poll writes none."""
     is_quiet: bool = False
     """Its one task is repeatable, and so frequent that scheduled runs are recorded only if they fail."""
+
+    @property
+    def needs(self) -> set[frozenset[str]]:
+        """The sets of capabilities that its tasks need, each in one place."""
+        return {node.needs for node in self.nodes.values() if node.needs}
 
 
 @dataclass(frozen=True)

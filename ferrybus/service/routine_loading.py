@@ -1,7 +1,7 @@
 """Reading the section `routines`, and what makes each transfer a routine of one task."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,14 @@ from ferrybus.foundation.secrets import CONNECTION
 from ferrybus.foundation.validation import fields_of
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines.deadlines import Expectation
-from ferrybus.routines.definition import MOST_TASKS, Node, Routine, RoutineSettings, TaskSettings
+from ferrybus.routines.definition import (
+    MOST_TASKS,
+    NeedsSettings,
+    Node,
+    Routine,
+    RoutineSettings,
+    TaskSettings,
+)
 from ferrybus.routines.schedules import Schedule
 from ferrybus.routines.tasks import TASKS, Task
 from ferrybus.routines.tasks.transfer import TransferTask, TransferTaskSettings
@@ -44,6 +51,7 @@ class RoutineReader(SectionReader):
         self._named, self._points, self._groups = named, points, groups
         self._schedules = ScheduleReader(folder, problems, named["calendars"])
         self._found = Routines()
+        self._needs_of_transfers: dict[str, frozenset[str]] = {}
 
     def read(self, transfers: Mapping[str, TransferConfig]) -> Routines:
         for name, node in self._named["transfers"].items():
@@ -66,6 +74,8 @@ class RoutineReader(SectionReader):
     def _transfer(self, name: str, section: Section, transfer: TransferConfig | None) -> None:
         zone = transfer.settings.timezone if transfer else None
         schedule = self._schedule(section, zone)
+        placing = self._validate(NeedsSettings, section.split({"needs"})[0]) if "needs" in section else None
+        needs = self._needs_of_transfers[name] = frozenset(placing.needs if placing else ())
         if "expect" in section:
             wanted = self._schedules.expectation(section["expect"], section.where("expect"), schedule, zone)
             if wanted and transfer:
@@ -75,7 +85,7 @@ class RoutineReader(SectionReader):
         if schedule and transfer.settings.continuous:
             self._complain(section.where("schedule"), "a continuous transfer needs no schedule. Remove one.")
         task = TransferTask(TransferTaskSettings.model_construct(transfer=name))
-        node = Node(name, "transfer", TaskSettings.model_construct(), {"": task})
+        node = Node(name, "transfer", TaskSettings.model_construct(), {"": task}, needs=needs)
         settings = RoutineSettings.model_construct(timezone=zone)
         self._found.routines[name] = Routine(name, settings, {name: node}, schedule, is_transfer=True)
 
@@ -108,7 +118,15 @@ class RoutineReader(SectionReader):
             )
             return
         if settings and nodes and len(nodes) == len(written):
+            nodes = {task: self._with_needs(node, settings) for task, node in nodes.items()}
             self._found.routines[name] = Routine(name, settings, nodes, schedule)
+
+    def _with_needs(self, node: Node, routine: RoutineSettings) -> Node:
+        used = (each for task in node.instances.values() for each in task.references())
+        inherited = (
+            self._needs_of_transfers.get(each.name, ()) for each in used if each.section == "transfers"
+        )
+        return replace(node, needs=frozenset(node.settings.needs).union(routine.needs, *inherited))
 
     def _node(self, routine: str, name: str, written: Any, siblings: Section) -> Node | None:
         section = self._as_section(written, siblings.where(name), name)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import AfterValidator, Field
 
 from ferrybus.foundation.settings import Duration, OneOrMany, Settings, Size
+from ferrybus.routines.definition import Capabilities
 
 Role = Literal["scheduler", "continuous", "addins", "monitors", "inputs", "console"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -25,3 +26,7 @@ class ServiceSettings(Settings):
     """How long tasks at work may go on after SIGTERM. Then they are stopped, and taken up at the next start."""
     roles: OneOrMany[Role] = list(ROLES)  # noqa: RUF012
     """What `serve` runs. Default: all. `serve --without ROLE` switches one off on a single node."""
+    capabilities: Capabilities = []  # noqa: RUF012
+    """What every machine with this configuration has, for `needs`. `serve --capability` adds to it on one node."""
+    leaders: OneOrMany[str] = []  # noqa: RUF012
+    """Names of nodes, in the order in which they take over when the leader has gone. Any others come after them."""
