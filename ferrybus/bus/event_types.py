@@ -96,7 +96,11 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     ),
     (3000, "step.completed", "A step has processed a file."),
     (3001, "step.failed", "A step failed, so the file goes no further."),
-    (3100, "key.expiring", "A key that a step uses expires soon. Said once a day."),
+    (
+        3100,
+        "key.expiring",
+        "A key expires soon. A warning once a day, and an error 14, 7, 3 and 1 days before.",
+    ),
     (3101, "key.unusable", "A key that a step uses has expired, or cannot be read. Said once a day."),
     (4000, "folder.opened", "A destination folder may now hold a witness and temporary files."),
     (4001, "folder.closed", "No delivery depends on that witness any more."),
