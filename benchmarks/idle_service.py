@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 
 TRANSFERS = 1000
 IDLE_SECONDS = 30
@@ -45,7 +45,7 @@ def cpu_seconds(service):
 
 def events(folder, kind):
     async def read():
-        async with open_storage(folder / ".ferrybus", create=False) as storage:
+        async with open_storage(Home(folder / ".ferrybus"), create=False) as storage:
             return [event async for event in storage.log.read_all(types=[kind])]
 
     return asyncio.run(read())

@@ -22,6 +22,7 @@ from ferrybus.foundation import disk
 from ferrybus.foundation.errors import describe
 
 LOG_FILE = "log.sqlite"
+SUCCESSOR_FILE = "log.postgresql"  # says which log has replaced it
 LOCKS_FOLDER = "locks"
 BUSY_SECONDS = 60
 
@@ -45,6 +46,7 @@ class LogFile:
         self.path = folder / LOG_FILE
         self._locks = folder / LOCKS_FOLDER
         self._yields = yields
+        require_not_replaced(folder)
         disk.make_folders(folder, mode=0o700)
         self._locks.mkdir(exist_ok=True)
         # SQLite does not wait for others while it turns a new file to WAL, so take turns here.
@@ -124,6 +126,11 @@ class LogFile:
         is_free = try_lock(self._right_of_way, fcntl.LOCK_EX)
         fcntl.flock(self._right_of_way, fcntl.LOCK_UN)
         return is_free
+
+
+def require_not_replaced(folder: Path) -> None:
+    if (folder / SUCCESSOR_FILE).exists():
+        raise sqlite_format.replaced(folder)
 
 
 def try_lock(file: BinaryIO, kind: int) -> bool:

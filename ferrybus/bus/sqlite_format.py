@@ -8,6 +8,7 @@ from pathlib import Path
 from ferrybus.bus.store import LogError
 
 APPLICATION_ID = int.from_bytes(b"frry")
+RETIRED = 1_000_000  # added to the format of a log that PostgreSQL has replaced
 
 # Entry N leads from format N to N + 1. Never edit a released entry: add one. A change in what stored
 # events mean needs a new entry too, even an empty one, so that older versions refuse the log.
@@ -61,6 +62,13 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+def replaced(state: Path) -> LogError:
+    return LogError(
+        f"the log of {state} is in PostgreSQL. With an embedded log, files would be sent again. Name the database "
+        "in 'log', or in a client's connection string. To start afresh, point 'state' at another folder."
+    )
+
+
 def supported_format(database: sqlite3.Connection, path: Path) -> int:
     """The log's format, 0 for an empty file. Only reads, so what it refuses stays as it was."""
     found, application, tables = database.execute(
@@ -69,6 +77,8 @@ def supported_format(database: sqlite3.Connection, path: Path) -> int:
     ).fetchone()
     if tables and application != APPLICATION_ID:
         raise LogError(f"{path} is not a ferrybus log. Point 'state' at another folder.")
+    if found >= RETIRED:
+        raise replaced(path.parent)
     if found > len(MIGRATIONS):
         raise LogError(
             f"{path} has format {found}, which is newer than this ferrybus reads ({len(MIGRATIONS)}). "

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ferrybus.bus.sqlite_file import microseconds
-from ferrybus.bus.store import Selection
-
-_INDEXED_HEADERS = {"routine.finished": "routine", "run.finished": "transfer"}
+from ferrybus.bus.store import INDEXED_HEADERS, Selection
 
 
 def conditions(
@@ -33,7 +31,7 @@ def conditions(
     if where.source is not None:
         yield "source = ?", _storable(where.source)
     for name, value in where.headers:
-        if len(types) == 1 and _INDEXED_HEADERS.get(types[0]) == name and value.isprintable():
+        if len(types) == 1 and INDEXED_HEADERS.get(types[0]) == name and value.isprintable():
             yield f"type = '{types[0]}' AND json_extract(headers, '$.{name}') = ?", value
         else:  # a quote within a name or a value is escaped, so neither can look like this
             pair = f"{json.dumps(name)}:{json.dumps(value)}"

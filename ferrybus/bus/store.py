@@ -11,6 +11,8 @@ from ferrybus.foundation.errors import FerrybusError
 
 PAGE = 1000
 PINS = "pin/"  # a mark named this and then a stream keeps that stream from being pruned
+FAILOVER_SECONDS = 5.0  # where machines share a log, a holder that is silent for so long loses its leases
+INDEXED_HEADERS = {"routine.finished": "routine", "run.finished": "transfer"}  # by type of event
 
 Mark = Mapping[str, Any]
 """A small named value without a history, for what changes too often to be an event, such as how far a schedule

@@ -39,9 +39,13 @@ class Tail:
     async def _read(self) -> None:
         with suppress(LogError):  # those who wait find that out for themselves
             for event in await self._log.read(after=self._head, limit=1, from_end=True):
-                self._head = event.position
-                self._moved.set()
-                self._moved = asyncio.Event()
+                self._reach(event.position)
+
+    def _reach(self, position: int) -> None:
+        if position > self._head:
+            self._head = position
+            self._moved.set()
+            self._moved = asyncio.Event()
 
     async def wait_past(self, position: int, seconds: float) -> None:
         """Until the log has an event after `position`, or for that long."""

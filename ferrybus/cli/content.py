@@ -14,7 +14,7 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import byte_size
 from ferrybus.routines.tasks.transfer_replay import for_members
 from ferrybus.service.checks import load_config
-from ferrybus.service.loading import read_config, read_state_folder
+from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.replaying import Replay, find_record, prepare_replay, read_retained
@@ -29,7 +29,7 @@ def fetch(options: Namespace) -> int:
 
 
 async def _fetch(options: Namespace) -> int:
-    async with open_storage(read_state_folder(options.config), create=False) as storage:
+    async with open_storage(read_home(options.config), create=False) as storage:
         record = await find_record(storage, options.id)
         by_hash = options.id if options.id in record.hashes else None
         chunks = await read_retained(storage, record, options.sha256 or by_hash)
@@ -72,7 +72,7 @@ def replay(options: Namespace) -> int:
 
 
 async def _prepare(options: Namespace) -> Replay:
-    async with open_storage(read_state_folder(options.config), create=False) as storage:
+    async with open_storage(read_home(options.config), create=False) as storage:
         return await prepare_replay(storage, await find_record(storage, options.id), options.reason)
 
 

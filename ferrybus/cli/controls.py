@@ -10,7 +10,7 @@ from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.users import current_user
 from ferrybus.routines import cancelling, controls
 from ferrybus.service.housekeeping import PREFIX
-from ferrybus.service.loading import read_names, read_state_folder
+from ferrybus.service.loading import read_home, read_names
 from ferrybus.service.nodes import list_nodes
 from ferrybus.service.storage import open_storage
 
@@ -37,7 +37,7 @@ def pause(options: Namespace) -> int:
         )
 
     async def record() -> None:
-        async with open_storage(read_state_folder(options.config), create=True) as storage:
+        async with open_storage(read_home(options.config), create=True) as storage:
             event = await controls.pause(storage.log, options.name, current_user(), options.reason)
             runs = await cancelling.find_runs(storage.log, options.name, options.name)
             goes_on = runs and not await _is_watched(storage.log, options.name)
@@ -51,7 +51,7 @@ def pause(options: Namespace) -> int:
 
 def resume(options: Namespace) -> int:
     async def record() -> None:
-        async with open_storage(read_state_folder(options.config), create=False) as storage:
+        async with open_storage(read_home(options.config), create=False) as storage:
             names = await controls.pauses(storage.log) if options.all else [options.name]
             events = [await controls.resume(storage.log, name, current_user()) for name in names]
         for event in filter(None, events):
@@ -73,7 +73,7 @@ def cancel(options: Namespace) -> int:
 async def _cancel(options: Namespace) -> int:
     names = read_names(options.config)
     name = options.run if options.run in (*names["transfers"], *names["routines"]) else None
-    async with open_storage(read_state_folder(options.config), create=False) as storage:
+    async with open_storage(read_home(options.config), create=False) as storage:
         runs = await cancelling.find_runs(storage.log, options.run, name)
         if not runs and not name:
             raise UsageError(

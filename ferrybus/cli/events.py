@@ -6,14 +6,13 @@ from contextlib import suppress
 
 from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.search import Search
-from ferrybus.bus.sqlite_store import LOG_FILE
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.foundation.text import count
-from ferrybus.service.loading import read_state_folder
-from ferrybus.service.storage import open_storage
+from ferrybus.service.loading import read_home
+from ferrybus.service.storage import log_exists, open_storage
 
 _POLL_SECONDS = 0.1
 
@@ -28,11 +27,11 @@ def events(options: Namespace) -> int:
 
 async def _events(options: Namespace) -> int:
     compile_filter(options.filter)  # a mistake is told before any waiting
-    state, everything = read_state_folder(options.config), options.all
-    while options.follow and not (state / LOG_FILE).exists():
+    home, everything = read_home(options.config), options.all
+    while options.follow and not await log_exists(home):
         everything = True
         await asyncio.sleep(_POLL_SECONDS)
-    async with open_storage(state, create=False) as storage:
+    async with open_storage(home, create=False) as storage:
         position, search = 0, Search(storage.log, options.filter)
         if not everything:
             position, has_more = await _start_of_last(storage.log, search, options.last)

@@ -10,7 +10,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.text import count
-from ferrybus.service.loading import read_state_folder
+from ferrybus.service.loading import read_home
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer import invariants, resolution, story
 from ferrybus.transfer.context import Storage
@@ -20,7 +20,7 @@ def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Ca
     @wraps(command)
     def start(options: Namespace) -> int:
         async def opened() -> int:
-            async with open_storage(read_state_folder(options.config), create=False) as storage:
+            async with open_storage(read_home(options.config), create=False) as storage:
                 return await command(options, storage)
 
         return asyncio.run(opened())

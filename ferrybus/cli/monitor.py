@@ -17,7 +17,7 @@ from ferrybus.monitor.passes import Outcome
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.deadline_watch import check_deadlines, describe_miss
-from ferrybus.service.loading import read_state_folder
+from ferrybus.service.loading import read_home
 from ferrybus.service.monitoring import PATIENCE, Monitoring, Round
 from ferrybus.service.storage import open_storage
 
@@ -36,7 +36,7 @@ def monitor(options: Namespace) -> int:
 
 
 async def _monitor(config: Config, names: list[str], as_json: bool) -> int:
-    async with open_storage(config.state, create=bool(names or config.expectations)) as storage:
+    async with open_storage(config.home, create=bool(names or config.expectations)) as storage:
         _show_misses(config, await check_deadlines(config, storage), "missed", as_json=as_json)
         result = await Monitoring(config, storage).once(names)
         for name, outcome in result.outcomes.items():
@@ -49,7 +49,7 @@ async def _monitor(config: Config, names: list[str], as_json: bool) -> int:
 
 async def _dry_run(config: Config, names: list[str], as_json: bool) -> int:
     code = DONE
-    async with open_storage(config.state, create=False) as storage:
+    async with open_storage(config.home, create=False) as storage:
         misses = await check_deadlines(config, storage, dry_run=True)
         _show_misses(config, misses, "would record", as_json=as_json)
         watchers = Monitoring(config, storage).watchers
@@ -71,7 +71,7 @@ def mail(options: Namespace) -> int:
 
 
 async def _list(options: Namespace) -> int:
-    async with open_storage(read_state_folder(options.config), create=False) as storage:
+    async with open_storage(read_home(options.config), create=False) as storage:
         backlog = await Backlog.load(storage.log)
     backlog.show(as_json=options.json, all=True)
     if not (backlog.mails or options.json):
@@ -80,7 +80,7 @@ async def _list(options: Namespace) -> int:
 
 
 async def _settle(config: Config, options: Namespace) -> int:
-    async with open_storage(config.state, create=False) as storage:
+    async with open_storage(config.home, create=False) as storage:
         monitoring = Monitoring(config, storage)
         if not monitoring.courier:
             raise UsageError(f"{options.config} has no 'smtp' section. Add one.")

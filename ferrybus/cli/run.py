@@ -105,7 +105,7 @@ async def running(
     config: Config, name: str, options: Namespace, stop: asyncio.Event
 ) -> AsyncIterator[Storage]:
     """What goes before and after a run by hand."""
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
             raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
         monitoring = await _begin_monitors(config, storage)
@@ -150,7 +150,7 @@ async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
 
 async def _dry_run(config: Config, options: Namespace) -> int:
     parts = config.parts(options.name)
-    async with open_storage(config.state, create=False) as storage:
+    async with open_storage(config.home, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, [options.name])
         files, faults = await preview_parts(parts, storage, Lines(as_json=options.json))
     for fault in faults:

@@ -71,7 +71,7 @@ async def _serve(config: Config, options: Namespace) -> None:
         listen = Address.parse(options.listen) if options.listen else None
     except ValueError as error:
         raise UsageError(f"--listen: {error}") from None
-    async with open_storage(config.state, create=True) as storage, AsyncExitStack() as stack:
+    async with open_storage(config.home, create=True) as storage, AsyncExitStack() as stack:
         node = options.node or socket.gethostname()
         service = Service(config, storage, node, options.without, lambda text: output.complain(text, "error"))
         stop = stop_on_signal(lambda: service.longest_stop)
@@ -143,7 +143,7 @@ def addin(options: Namespace) -> int:
 
 async def _addin(config: Config, options: Namespace) -> int:
     name = options.name
-    async with open_storage(config.state, create=options.action != "aside") as storage:
+    async with open_storage(config.home, create=options.action != "aside") as storage:
         log, request = storage.log, None
         if options.action == "aside":
             async for record in records.open_records(log, name, "aside"):

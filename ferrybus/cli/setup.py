@@ -86,7 +86,7 @@ async def _connect(config: Config, *, as_json: bool) -> int:
 
 
 async def _check_against_log(config: Config) -> None:
-    async with open_storage(config.state, create=False) as storage:
+    async with open_storage(config.home, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, config.transfers)
 
 

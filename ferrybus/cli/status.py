@@ -12,7 +12,7 @@ from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import Standing
 from ferrybus.routines.attention import RoutineConcern
 from ferrybus.service.attention import gather
-from ferrybus.service.loading import read_names, read_state_folder
+from ferrybus.service.loading import read_home, read_names
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.attention import Concern
 
@@ -23,7 +23,7 @@ def status(options: Namespace) -> int:
 
 async def _status(options: Namespace) -> int:
     names = read_names(options.config)
-    async with open_storage(read_state_folder(options.config), create=False) as storage:
+    async with open_storage(read_home(options.config), create=False) as storage:
         found = await gather(storage.log, names)
     for concern in found.concerns:
         _show_concern(concern, as_json=options.json)

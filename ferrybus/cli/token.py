@@ -11,7 +11,7 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.service.accounts import tokens
 from ferrybus.service.accounts.listing import list_tokens
-from ferrybus.service.loading import read_state_folder
+from ferrybus.service.loading import read_home
 from ferrybus.service.storage import open_storage
 
 
@@ -25,7 +25,7 @@ def token(options: Namespace) -> int:
 
 
 async def _token(options: Namespace) -> None:
-    async with open_storage(read_state_folder(options.config), create=options.action == "create") as storage:
+    async with open_storage(read_home(options.config), create=options.action == "create") as storage:
         if options.action == "create":
             await _create(storage.log, options)
         elif options.action == "revoke":

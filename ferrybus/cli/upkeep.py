@@ -40,7 +40,7 @@ def backup(options: Namespace) -> int:
 
 
 async def _log_id(config: Config) -> str:
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         return storage.log.log_id
 
 

@@ -15,7 +15,7 @@ from ferrybus.service.accounts import first_login, users
 from ferrybus.service.accounts.listing import list_users
 from ferrybus.service.accounts.passwords import LONGEST, hash_password
 from ferrybus.service.accounts.removal import remove_user
-from ferrybus.service.loading import read_state_folder
+from ferrybus.service.loading import read_home
 from ferrybus.service.storage import open_storage
 
 
@@ -29,11 +29,11 @@ def user(options: Namespace) -> int:
         )
     if options.successor and action != "remove":
         raise UsageError("--successor is only for 'remove'.")
-    state = read_state_folder(options.config)
+    home = read_home(options.config)
     password = _read_password(users.spelt(options.name)) if action in ("add", "password") else ""
 
     async def run() -> None:
-        async with open_storage(state, create=action == "add") as storage:
+        async with open_storage(home, create=action == "add") as storage:
             if action == "list":
                 await _list(storage.log, as_json=options.json)
             else:

@@ -5,7 +5,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
@@ -19,8 +18,8 @@ from ferrybus.log_addins.transfer_view.reading import Row, Search, View, open_vi
 from ferrybus.log_addins.transfer_view.tables import STATES
 from ferrybus.service.config import Config
 from ferrybus.service.housekeeping.statistics import bring_up_to_date, read_statistics
-from ferrybus.service.loading import read_config, read_state_folder
-from ferrybus.service.storage import open_storage
+from ferrybus.service.loading import read_config, read_home
+from ferrybus.service.storage import Home, open_storage
 
 _PAGE = 1000
 _APPLIES_TO = {
@@ -87,9 +86,9 @@ _COLUMNS: dict[str, dict[str, Callable[[Row], str]]] = {
 
 def view(options: Namespace) -> int:
     search = _search(options)
-    state = read_state_folder(options.config)  # of all mistakes in the rest, only one there matters here
+    home = read_home(options.config)  # of all mistakes in the rest, only one there matters here
     if options.table == "statistics":
-        return asyncio.run(_show_statistics(state, options))
+        return asyncio.run(_show_statistics(home, options))
     config = read_config(options.config, [])
     return asyncio.run(_show(config, _addin_name(config), options.table, search, as_json=options.json))
 
@@ -120,7 +119,7 @@ def _addin_name(config: Config) -> str:
 
 async def _show(config: Config, addin: str, table: str, search: Search, *, as_json: bool) -> int:
     catch_up = f"`ferrybus addin run {addin}` brings it up to date, and `ferrybus serve` keeps it so."
-    async with open_storage(config.state, create=False) as storage:
+    async with open_storage(config.home, create=False) as storage:
         log = storage.log
         # Read before the view, so that a service at work cannot make the view seem further than it is.
         cursor = (await log.cursors()).get(records.key_of(addin), 0)
@@ -142,8 +141,8 @@ async def _show(config: Config, addin: str, table: str, search: Search, *, as_js
     return DONE
 
 
-async def _show_statistics(state: Path, options: Namespace) -> int:
-    async with open_storage(state, create=False) as storage:
+async def _show_statistics(home: Home, options: Namespace) -> int:
+    async with open_storage(home, create=False) as storage:
         await bring_up_to_date(storage.log)
         periods = await read_statistics(storage.log, options.by or "hour", transfer=options.transfer)
     found = (each._asdict() for each in periods[::-1][: options.last])

@@ -4,17 +4,16 @@ import asyncio
 from argparse import Namespace
 from dataclasses import asdict
 from datetime import datetime
-from pathlib import Path
 
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
-from ferrybus.service.loading import read_state_folder
+from ferrybus.service.loading import read_home
 from ferrybus.service.nodes import NodeReport, list_nodes
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 
 
 def worker(options: Namespace) -> int:
-    nodes = asyncio.run(_nodes(read_state_folder(options.config)))
+    nodes = asyncio.run(_nodes(read_home(options.config)))
     for node in nodes:
         output.say_json(asdict(node)) if options.json else _show(node)
     if not (nodes or options.json):
@@ -22,8 +21,8 @@ def worker(options: Namespace) -> int:
     return DONE if all(node.is_alive for node in nodes) else FAILED
 
 
-async def _nodes(state: Path) -> list[NodeReport]:
-    async with open_storage(state, create=False) as storage:
+async def _nodes(home: Home) -> list[NodeReport]:
+    async with open_storage(home, create=False) as storage:
         return await list_nodes(storage.log)
 
 

@@ -86,7 +86,7 @@ class ConsoleServer:
         from ferrybus.console.http_server import HttpServer
 
         service = self._service
-        storage = await self._open.enter_async_context(open_storage(service.config.state, create=True))
+        storage = await self._open.enter_async_context(open_storage(service.config.home, create=True))
         console = Console(storage, lambda: service.config, self._node, service.tail, service.reload)
         server = HttpServer(console, self._tls)
         await server.start(self._listener)

@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
+from ferrybus.bus.store import FAILOVER_SECONDS
 from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoint
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.connection import Connection
@@ -15,7 +17,7 @@ from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.connection_data import ConnectionData, Filled
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
 from ferrybus.foundation.redaction import explain
-from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
 from ferrybus.foundation.users import this_process
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.log_addins import Addin, AddinContext, Unavailable
@@ -27,6 +29,7 @@ from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
 from ferrybus.service.config_files import ConfigFiles, texts_in
 from ferrybus.service.console_settings import ConsoleSettings
+from ferrybus.service.home import Home, LogUrl
 from ferrybus.service.inputs import Input
 from ferrybus.service.settings import ServiceSettings
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
@@ -40,6 +43,12 @@ DEFAULT_STATE = ".ferrybus"
 class RootSettings(Settings):
     state: LocalPath | None = None
     """The folder for the log and stored content, on a local disk. Default: `.ferrybus`."""
+    log: LogUrl | None = None
+    """A `postgresql://` URL, for a log that several machines share. Default: SQLite in the state folder."""
+    content: str | None = None
+    """With `log`: the connection whose `path` holds the stored content of all machines. Default: the state folder."""
+    failover_after: Annotated[Duration, Field(ge=1, le=3600)] = FAILOVER_SECONDS
+    """With `log`: how long a process may be frozen or cut off before others take over its work."""
     include: OneOrMany[PathText] = []  # noqa: RUF012
     """Further files with connections, transfers, routines and the other named things. Globs work."""
 
@@ -141,7 +150,7 @@ class MonitorConfig:
 @dataclass(frozen=True)
 class Config:
     files: Sequence[Path]  # the main one first
-    state: Path
+    home: Home
     connections: Mapping[str, EndpointConfig]
     transfers: Mapping[str, TransferConfig]
     addins: Mapping[str, AddinConfig]
@@ -167,6 +176,10 @@ class Config:
             for key, text in texts_in(step.section):
                 if isinstance(text, Filled):
                     self.as_read.named_by(key, text)
+
+    @property
+    def state(self) -> Path:
+        return self.home.state
 
     @cached_property
     def version(self) -> str:

@@ -2,14 +2,15 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from difflib import get_close_matches
 from pathlib import Path
 
+from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.config_bytes import is_kept
-from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError
+from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, suggest
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.secrets import VAULT
 from ferrybus.foundation.settings import Settings, local_path
@@ -23,12 +24,14 @@ from ferrybus.service.config import (
     DEFAULT_FILE,
     AddinConfig,
     Config,
+    EndpointConfig,
     InputConfig,
     InputSettings,
     RootSettings,
 )
 from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.console_settings import ConsoleSettings
+from ferrybus.service.home import Home
 from ferrybus.service.housekeeping import read_housekeeping
 from ferrybus.service.inputs import INPUTS
 from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
@@ -39,6 +42,7 @@ from ferrybus.service.transfer_loading import TransferReader
 
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs")
 _SINGLE = ("service", "housekeeping", "console")
+_HOME = frozenset({"log", "content", "failover_after"})
 _MAY_BE_EMPTY = frozenset({*_NAMED, *_SINGLE, "include", "steps"})
 
 
@@ -77,7 +81,7 @@ def _read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | Non
     smtp, monitors = loader.mail.read()
     return Config(
         loader.files,
-        root.state_folder,
+        loader.home(root.state_folder, connections),
         connections,
         transfers,
         addins,
@@ -117,10 +121,38 @@ def read_files(path: Path) -> ConfigFiles:
     return loader.as_read
 
 
-def read_state_folder(path: Path) -> Path:
+def read_home(path: Path) -> Home:
     """For commands that only need the log: a mistake in some transfer must not hide it."""
-    path, problems = _require_file(path), list[Problem]()
-    state, _ = load_yaml(path, path.parent, []).split({"state"})
+    return copy_context().run(_read_home, _require_file(path))
+
+
+def _read_home(path: Path) -> Home:
+    top, problems = load_yaml(path, path.parent, []), list[Problem]()
+    state = _state_folder(top, path)
+    VAULT.set(Vault(path.parent, state))
+    loader, connections = _Loader(path, problems), dict[str, EndpointConfig]()
+    home, _ = top.split(_HOME)
+    if isinstance(name := home.get("content"), str):
+        loader.read_file(path)
+        problems.clear()
+        named = {
+            key: section.split({name} if key == "connections" else set())[0]
+            for key, section in loader.named.items()
+        }
+        connections, _ = TransferReader(path.parent, problems, named, saw_every_name=False).read()
+    loader.take_home(home)
+    return loader.home(state, connections)
+
+
+def read_state_folder(path: Path) -> Path:
+    """For what needs only this machine's own folder."""
+    path = _require_file(path)
+    return _state_folder(load_yaml(path, path.parent, []), path)
+
+
+def _state_folder(top: Section, path: Path) -> Path:
+    problems = list[Problem]()
+    state, _ = top.split({"state"})
     drop_empty_values(state, problems, frozenset())
     root = validate(RootSettings, state, path.parent, problems)
     if root is None or problems:
@@ -145,6 +177,7 @@ class _Loader(SectionReader):
         self.main = main
         self.as_read = as_read or ConfigFiles(main)
         self._single = Section(Position(shown_path(main), 1))
+        self._home = self._single
         self.mail = MailReader(main)
         self.files: list[Path] = []
         self.named = {key: Section(Position(shown_path(main), 1)) for key in _NAMED}
@@ -157,13 +190,15 @@ class _Loader(SectionReader):
         top = load_yaml(path, self._folder, self._problems, self.as_read.contents)
         _, top = top.split({key for key in top if key.startswith("x-")})  # room for anchors
         self.as_read.add_named_in(top)
+        if path == self.main:
+            self.take_home(top)
         mail, top = top.split(MAIL_KEYS)
         self.mail.take(mail)
         drop_empty_values(top, self._problems, _MAY_BE_EMPTY)
         named, rest = top.split(set(_NAMED))
         for key, section in named.items():
             self._collect(self.named[key], self._as_section(section, named.where(key), key))
-        for key in rest.keys() & {"state", *_SINGLE} if path != self.main else ():
+        for key in rest.keys() & {"state", *_HOME, *_SINGLE} if path != self.main else ():
             self._complain(rest.where(key), f"'{key}' belongs in the main file. Move it there.")
         single, rest = rest.split(set(_SINGLE))
         if path == self.main:
@@ -175,12 +210,48 @@ class _Loader(SectionReader):
                 unknown.where(key),
                 unknown_key(key, [*_NAMED, *_SINGLE, *sorted(MAIL_KEYS), *fields_of(RootSettings)]),
             )
+        _, own = own.split(_HOME)
         state, include = own.split({"state"})  # apart, so that a wrong `state` hides no included file
         includes = self._validate(RootSettings, include)
         self.saw_every_name &= includes is not None
         for index, pattern in enumerate(includes.include if includes else ()):
             self._include(pattern, locate(include, ["include", index])[0])
         return self._validate(RootSettings, state) or RootSettings.parse({}, self._folder)
+
+    def take_home(self, top: Section) -> None:
+        self._home, _ = top.split(_HOME)
+
+    def home(self, state: Path, connections: Mapping[str, EndpointConfig]) -> Home:
+        """With a mistake in it there is no configuration at all: no command may go on with another log."""
+        known = len(self._problems)
+        if empty := [key for key in self._home if self._home[key] in (None, "")]:
+            self._complain(
+                self._home.where(empty[0]), f"'{empty[0]}' has no value. Give it one, or remove it."
+            )
+            raise ConfigError(list(dict.fromkeys(self._problems)))
+        root = self._validate(RootSettings, self._home)
+        if (
+            root
+            and root.content is not None
+            and (mistake := self._unfit_for_content(root, root.content, connections))
+        ):
+            self._complain(self._home.where("content"), f"content: {mistake}")
+        if root is None or len(self._problems) > known:
+            raise ConfigError(self._problems)
+        return Home(state, root.log, connections.get(root.content or ""), root.failover_after)
+
+    def _unfit_for_content(
+        self, root: RootSettings, name: str, connections: Mapping[str, EndpointConfig]
+    ) -> str:
+        if root.log is None:
+            return "this is for a log in PostgreSQL. Add 'log', or remove this."
+        if name not in self.named["connections"]:
+            return f"there is no connection '{name}'. {suggest(name, self.named['connections'])}"
+        if name not in connections:
+            return f"the connection '{name}' cannot be used as it is."
+        if issubclass(connections[name].plugin, QueueEndpoint) or not connections[name].base:
+            return f"'{name}' must be a connection to folders, with a 'path' that holds nothing else."
+        return ""
 
     def service(self) -> ServiceSettings:
         section = self._single_section("service")

@@ -17,7 +17,8 @@ from ferrybus.service.checks import load_for_service
 from ferrybus.service.config import Config
 from ferrybus.service.config_files import PLUGINS, ConfigFiles
 from ferrybus.service.config_versions import record_refusal, record_version, refused_config
-from ferrybus.service.loading import read_files, read_state_folder
+from ferrybus.service.home import Home
+from ferrybus.service.loading import read_files, read_home
 from ferrybus.service.storage import refuse_renamed_transfers
 from ferrybus.service.workers.handles import NoWorker, Parent
 from ferrybus.service.workers.setup import Setup
@@ -121,22 +122,21 @@ class Reloader:
             self._imported = plugins
             _forget_plugins(self._files.main.parent)
         config = load_for_service(self._files.main, self._without)
-        self._require_same_state(config.state)
+        self._require_same_home(config.home)
         return config if config.as_read == self._files else None
 
-    def _require_same_state(self, state: Path) -> None:
-        if os.path.realpath(state) != os.path.realpath(self._config.state):
-            raise UsageError(
-                f"state: a change from {self._config.state} to {state} needs a restart of the service."
-            )
+    def _require_same_home(self, home: Home) -> None:
+        for (key, old), new in zip(self._config.home.places.items(), home.places.values(), strict=True):
+            if old != new:
+                raise UsageError(f"{key}: a change from {old} to {new} needs a restart of the service.")
 
     async def _refuse(self, mistakes: Sequence[str]) -> None:
         if not await asyncio.to_thread(self._files.is_on_disk):
             return  # someone is still at work on them
         with suppress(FerrybusError):
-            state = await asyncio.to_thread(read_state_folder, self._files.main)
+            home = await asyncio.to_thread(read_home, self._files.main)
             try:  # other mistakes, such as missing keys, may only follow from this
-                self._require_same_state(state)
+                self._require_same_home(home)
             except UsageError as error:
                 mistakes = [str(error)]
         await record_refusal(self._storage.log, mistakes, self._config.version, self._node)

@@ -24,7 +24,7 @@ from ferrybus.service.monitoring import Monitoring
 from ferrybus.service.nodes import keep_reporting
 from ferrybus.service.parts import Part, Parts
 from ferrybus.service.reloading import Reloader, hold_against_log
-from ferrybus.service.storage import write_stamp
+from ferrybus.service.storage import follow
 from ferrybus.service.systemd import Systemd
 from ferrybus.service.workers.handles import Parent
 from ferrybus.transfer.context import Storage
@@ -47,7 +47,7 @@ class Service:
             notify,
         )
         self._systemd = Systemd()
-        self._tail = Tail(storage.log, write_stamp(config.state))
+        self._tail = follow(config.home, storage.log)
         self._generations = Generations(config, storage)
         self._reloader = Reloader(config, storage, node, without, self._put_in_force)
         self._scheduler: Scheduler | None = None

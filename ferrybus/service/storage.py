@@ -5,15 +5,18 @@ import os
 import posixpath
 import tempfile
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from ferrybus.bus.content import LocalContentStore
+from ferrybus.bus.sqlite_file import require_not_replaced
 from ferrybus.bus.sqlite_store import LOG_FILE, SqliteStore
 from ferrybus.bus.store import LogStore
+from ferrybus.bus.tail import Tail
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.names import folder_of
 from ferrybus.service.config import Config, TransferConfig
+from ferrybus.service.home import Home
 from ferrybus.service.places import example_macros
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, path_below, split_id
@@ -23,20 +26,55 @@ from ferrybus.transfer.listing import changes_with_time
 _NOT_RENAMED = "not-renamed/"  # marks: the configuration under which a transfer last passed that check
 
 
+__all__ = [
+    "Home",
+    "follow",
+    "log_exists",
+    "open_storage",
+    "refuse_once_if_renamed",
+    "refuse_renamed_transfers",
+]
+
+
 @asynccontextmanager
-async def open_storage(state: Path, *, create: bool) -> AsyncIterator[Storage]:
+async def open_storage(home: Home, *, create: bool) -> AsyncIterator[Storage]:
     """Without `create`, a log that does not exist yet reads as empty, and still does not exist afterwards."""
-    with ExitStack() as stack:
-        if not create and not (state / LOG_FILE).exists():
+    async with AsyncExitStack() as stack:
+        state = home.state
+        if home.log:
+            from ferrybus.service.shared_storage import open_shared
+
+            if storage := await open_shared(home, home.log, stack, create=create):
+                yield storage
+                return
+        else:
+            require_not_replaced(state)
+        if not create and (home.log or not (state / LOG_FILE).exists()):
             state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         log = await SqliteStore.open(state)
-        try:
-            yield Storage(log, LocalContentStore(state), state)
-        finally:
-            await log.close()
+        stack.push_async_callback(log.close)
+        yield Storage(log, LocalContentStore(state), state)
 
 
-def write_stamp(state: Path) -> Callable[[], object]:
+async def log_exists(home: Home) -> bool:
+    if home.log is None:
+        require_not_replaced(home.state)
+        return (home.state / LOG_FILE).exists()
+    async with open_storage(home, create=False) as storage:
+        return not isinstance(storage.log, SqliteStore)
+
+
+def follow(home: Home, log: LogStore) -> Tail:
+    if home.log:
+        from ferrybus.bus.postgres.store import PostgresStore
+        from ferrybus.bus.postgres.tail import NotifiedTail
+
+        if isinstance(log, PostgresStore):
+            return NotifiedTail(log)
+    return Tail(log, _write_stamp(home.state))
+
+
+def _write_stamp(state: Path) -> Callable[[], object]:
     """For a Tail. Every commit goes through SQLite's write-ahead file."""
     path = f"{state / LOG_FILE}-wal"
 

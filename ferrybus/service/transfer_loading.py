@@ -35,7 +35,7 @@ from ferrybus.transfer.settings import (
     TransferSettings,
 )
 
-_TRANSFER_PARTS = frozenset({"source", "steps", "destination", "schedule", "expect"})
+_TRANSFER_PARTS = frozenset({"source", "steps", "destination", "schedule", "expect", "needs"})
 
 
 class ConnectionSettings(Settings):

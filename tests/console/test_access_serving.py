@@ -36,7 +36,7 @@ async def test_a_taken_address_is_an_error_only_if_it_was_asked_for(project):  #
         address, said = Address(*taken.getsockname()), []
         config = project.load("console: {editing: false}")
         vars(config.console)["listen"] = str(address)  # as if this were the default
-        async with open_storage(config.state, create=True) as storage:
+        async with open_storage(config.home, create=True) as storage:
             service = Service(config, storage, "node", (), said.append)
             await ConsoleServer(service, "node", None, said.append).bind()
             assert "goes on without the console" in said.pop()

@@ -6,7 +6,7 @@ import pytest
 from ferrybus.cli import run_routine
 from ferrybus.foundation import clock
 from ferrybus.service.performing import Performer
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 from tests.support.project import Project, config, project  # noqa: F401
 
 
@@ -48,7 +48,7 @@ class Site(Project):
 
     def on_log(self, work):
         async def run():
-            async with open_storage(self / ".ferrybus", create=True) as storage:
+            async with open_storage(Home(self / ".ferrybus"), create=True) as storage:
                 return await work(storage.log)
 
         return asyncio.run(run())

@@ -6,7 +6,7 @@ import pytest
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 from tests.support.project import config, project  # noqa: F401
 from tests.support.smtp import MailServer
 
@@ -64,7 +64,7 @@ class Site:
 
     def _with_log(self, work):
         async def run():
-            async with open_storage(self.project / ".ferrybus", create=True) as storage:
+            async with open_storage(Home(self.project / ".ferrybus"), create=True) as storage:
                 return await work(storage.log)
 
         return asyncio.run(run())

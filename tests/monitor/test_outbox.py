@@ -6,7 +6,7 @@ import pytest
 
 from ferrybus.bus.store import LogError
 from ferrybus.service import monitoring
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 from tests.support.smtp import STALL
 
 THREE = "a@example.com; Bea <b@example.com>; c@example.com"
@@ -153,7 +153,7 @@ def test_a_log_that_cannot_record_a_mail_causes_no_repeat(site, monkeypatch):
         raise LogError("the disk is full")
 
     async def send_three_times():
-        async with open_storage(site.project / ".ferrybus", create=False) as storage:
+        async with open_storage(Home(site.project / ".ferrybus"), create=False) as storage:
             service = monitoring.Monitoring(site.project.load(), storage)
             await service.watchers["errors"].look(patience=0)
             with monkeypatch.context() as patch:

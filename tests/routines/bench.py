@@ -77,5 +77,5 @@ class Bench:
 @asynccontextmanager
 async def bench(project, text):
     config = project.load(text)
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         yield Bench(config, storage)

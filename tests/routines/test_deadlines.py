@@ -8,7 +8,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.foundation import clock
 from ferrybus.service import deadline_watch
 from ferrybus.service.deadline_watch import check_deadlines, keep_deadlines, missed_deadlines
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 from tests.support.project import config
 from tests.support.smtp import MailServer
 
@@ -55,7 +55,7 @@ class Office:
 
     def on_log(self, work):
         async def run():
-            async with open_storage(self.project / ".ferrybus", create=True) as storage:
+            async with open_storage(Home(self.project / ".ferrybus"), create=True) as storage:
                 return await work(storage.log)
 
         return asyncio.run(run())
@@ -198,8 +198,8 @@ async def test_the_service_and_other_checkers_report_a_miss_once_between_them(of
     office.configure(DAILY)
     loaded, stop, said = office.project.load(), asyncio.Event(), asyncio.Queue()
     async with (
-        open_storage(loaded.state, create=True) as one,
-        open_storage(loaded.state, create=True) as other,
+        open_storage(loaded.home, create=True) as one,
+        open_storage(loaded.home, create=True) as other,
     ):
         await check_deadlines(loaded, one)
         office.go("01-04 07:00")

@@ -85,7 +85,7 @@ def test_check_refuses_with_the_fix(project, settings, fix):
 @pytest.mark.anyio
 async def test_a_repeated_task_queues_one_mail_and_leaves_no_content(project, server):
     config = project.load(routine(server.head, t={"type": "mail", "to": "ops@example.com"}))
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         await outbox.store(storage.content, outbox.holder_of("routine/r", "killed"), b"left by a kill")
         results = await asyncio.gather(*(perform(config, storage, attempt) for attempt in (1, 2, 3)))
         await Monitoring(config, storage).once([])
@@ -101,7 +101,7 @@ async def test_a_repeated_task_queues_one_mail_and_leaves_no_content(project, se
 @pytest.mark.anyio
 async def test_a_monitor_task_takes_turns_with_the_service(project, server):
     config = project.load(routine(server.head + MONITORS, t="{type: monitor, monitors: one}"))
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         await storage.log.append([Event(type="log.message", message="disk full", level="error")])
         async with outbox.turn(storage.log, "monitor/one", 0):
             task = asyncio.create_task(perform(config, storage))

@@ -16,7 +16,7 @@ from ferrybus.service.config_versions import (
     refused_config,
 )
 from ferrybus.service.fingerprints import fingerprint
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 from tests.support.service import TASKS, Served, eventually, is_gone
 
 SLOW = "routines: {r: {tasks: {a: {type: 'mine:Wait'}, b: {type: 'mine:Say', after: {a: succeeded}}}}}\n"
@@ -140,7 +140,7 @@ def test_each_kind_of_file_is_watched_and_makes_a_new_version(project, name, con
 async def test_versions_are_stored_privately_and_the_latest_is_never_dropped(project):
     project.write("password.txt", "from-a-file")
     texts = [f"x-a: hunter2{number}\r\nx-b: ${{file:password.txt}}\r\n".encode() for number in range(3)]
-    async with open_storage(project / ".ferrybus", create=True) as storage:
+    async with open_storage(Home(project / ".ferrybus"), create=True) as storage:
         for text in texts:
             await record_version(storage, project.load(text).as_read, "node")
         versions = [each.version for each in await list_versions(storage)]

@@ -250,7 +250,7 @@ async def test_a_subkey_near_its_end_is_a_daily_warning_and_at_a_few_points_an_e
     project.configure(extra=f"steps: [{{type: pgp_encrypt, recipients: {gpg.home}/ending.asc}}]")
     config, end = project.load(), datetime(2090, 6, 1, 12, tzinfo=UTC)
     assert find_expiring(config, MONTH) == []
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         for hours in (-31 * 24, -20 * 24, -13 * 24, -12 * 24, -50, -47, -26, -1, 1):
             monkeypatch.setattr(clock, "now", lambda hours=hours: end + timedelta(hours=hours))
             await record_expiring(config, storage.log, MONTH)

@@ -18,12 +18,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 import httpx
 from argon2 import PasswordHasher
 
-from ferrybus.bus.tail import Tail
 from ferrybus.console.access.identifying import derived
 from ferrybus.console.app import create_app
 from ferrybus.console.context import Console
 from ferrybus.service.accounts import sessions, tokens, users
-from ferrybus.service.storage import open_storage, write_stamp
+from ferrybus.service.storage import follow, open_storage
 
 PASSWORD = "correct horse battery"
 QUICK_HASHER = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
@@ -38,7 +37,7 @@ class Site:
     def __init__(self, project, config, storage, stack):
         self.project, self.config, self.storage, self.log = project, config, storage, storage.log
         self._stack = stack
-        tail = Tail(storage.log, write_stamp(config.state))
+        tail = follow(config.home, storage.log)
         self.console = Console(storage, lambda: self.config, "node-1", tail, self.reload)
         self.app = create_app(self.console)
 
@@ -70,7 +69,7 @@ class Site:
 async def open_console(project, *, background=False):
     """With `background`, the areas' own work runs too."""
     config = project.load()
-    async with open_storage(config.state, create=True) as storage, AsyncExitStack() as stack:
+    async with open_storage(config.home, create=True) as storage, AsyncExitStack() as stack:
         site = Site(project, config, storage, stack)
         following = asyncio.create_task(site.console.tail.follow())
         stack.callback(following.cancel)
@@ -117,7 +116,7 @@ class ServedConsole:
 
     def page(self, role="admin", **size):
         async def add():
-            async with open_storage(self.project.load().state, create=True) as storage:
+            async with open_storage(self.project.load().home, create=True) as storage:
                 await ensure_user(storage.log, role, role)
 
         asyncio.run(add())

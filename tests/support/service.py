@@ -7,7 +7,7 @@ import time
 import psutil
 
 from ferrybus.routines import controls
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 
 TASKS = """
 import ctypes, mmap, os, subprocess, threading, time
@@ -105,7 +105,7 @@ class Served:
 
     def ask(self, question):
         async def run():
-            async with open_storage(self.project / ".ferrybus", create=False) as storage:
+            async with open_storage(Home(self.project / ".ferrybus"), create=False) as storage:
                 return await question(storage)
 
         return asyncio.run(run())

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ferrybus.service.checks import load_config
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 from ferrybus.transfer.attention import find_concerns
 from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.invariants import verify
@@ -143,7 +143,7 @@ class World:
 
     def with_storage(self, work):
         async def opened():
-            async with open_storage(self.state, create=True) as storage:
+            async with open_storage(Home(self.state), create=True) as storage:
                 return await work(storage)
 
         return asyncio.run(opened())

@@ -41,7 +41,7 @@ from ferrybus.service.storage import open_storage
 from ferrybus.transfer.watching import watch
 
 async def main(config):
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         await watch(lambda: config.parts("job"), storage, asyncio.Event())
 
 asyncio.run(main(load_config(Path(sys.argv[1]))))

@@ -80,7 +80,7 @@ def _check(
 
 
 async def _check_against_log(config: Config) -> None:
-    async with open_storage(config.state, create=False) as storage:
+    async with open_storage(config.home, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, config.transfers)
 
 

@@ -25,7 +25,7 @@ from ferrybus.routines.records import SCHEDULES, open_runs
 from ferrybus.service.housekeeping import PREFIX, backup_file
 from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import Home, open_storage
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name, transfers_with_open_streams
@@ -102,7 +102,7 @@ async def restore(
         backup_file.read(archive, key_file, take)
         seconds = max((clock.now() - time).total_seconds(), 0) + 60
         prepare_restored_log(places["state"], int(seconds * _MOST_EVENTS_A_SECOND))
-        async with open_storage(places["state"], create=True) as storage:
+        async with open_storage(Home(places["state"]), create=True) as storage:
             if damage := await storage.log.find_damage():
                 raise BadBackup(f"the log in {archive} is damaged ({damage[0]}). Try an earlier backup.")
             restored.sequences = await _advance_sequences(storage.log, sequences, manifest["transfers"])

@@ -61,7 +61,7 @@ async def _carry_out(config: Config, order: dict[str, Any], stop: asyncio.Event,
     async def begun(executor: str) -> None:
         """The core has recorded that before it gave the order."""
 
-    async with open_storage(config.state, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage:
         if "continuous" in order:
             await watch(partial(config.parts, order["continuous"]), storage, stop, relay)
             return TaskResult()

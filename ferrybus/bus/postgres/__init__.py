@@ -1,0 +1,1 @@
+"""The log in PostgreSQL, for many machines. Only `address` can be imported without psycopg."""
