@@ -20,6 +20,10 @@ def token(options: Namespace) -> int:
         raise UsageError(f"'{options.action}' {'needs a' if options.name is None else 'takes no'} name.")
     if options.action != "create" and (options.role or options.scope or options.expires or options.owner):
         raise UsageError("--role, --scope, --expires and --owner are only for 'create'.")
+    if (options.gateway or options.capability) and not (options.gateway and options.action == "create"):
+        raise UsageError("--capability is only for 'create --gateway', and --gateway only for 'create'.")
+    if options.gateway and (options.role or options.scope or options.owner):
+        raise UsageError("a gateway's token has no role, scope or owner. Give it a --capability.")
     asyncio.run(_token(options))
     return DONE
 
@@ -36,22 +40,20 @@ async def _token(options: Namespace) -> None:
 
 
 async def _create(log: LogStore, options: Namespace) -> None:
-    made, secret = await tokens.create_token(
-        log,
-        options.name,
-        current_user(),
-        role=options.role,
-        scopes=options.scope,
-        lifetime=options.expires or tokens.DEFAULT_LIFETIME,
-        owner=options.owner,
-    )
+    name, by, lifetime = options.name, current_user(), options.expires or tokens.DEFAULT_LIFETIME
+    if options.gateway:
+        made, secret = await tokens.create_gateway_token(log, name, by, options.capability, lifetime)
+    else:
+        made, secret = await tokens.create_token(
+            log, name, by, role=options.role, scopes=options.scope, lifetime=lifetime, owner=options.owner
+        )
     if options.json:
         output.say_json(made.model_dump(exclude={"digest", "kind"}) | {"token": secret})
     else:
         output.say(secret)
-        output.complain(
-            f"scopes: {', '.join(made.scopes)}; expires: {when(made.expires)}. It is not shown again."
-        )
+        kind = "capabilities" if options.gateway else "scopes"
+        rights = ", ".join(made.capabilities or made.scopes)
+        output.complain(f"{kind}: {rights}; expires: {when(made.expires)}. It is not shown again.")
 
 
 async def _list(log: LogStore, *, as_json: bool) -> None:
@@ -59,8 +61,9 @@ async def _list(log: LogStore, *, as_json: bool) -> None:
         if as_json:
             output.say_json(each.model_dump())
         else:
+            rights = f"gateway:{','.join(each.capabilities)}" if each.capabilities else ",".join(each.scopes)
             output.say(
-                f"{each.id}  {each.name}  {','.join(each.scopes)}  owner: {each.owner or '-'}  "
+                f"{each.id}  {each.name}  {rights}  owner: {each.owner or '-'}  "
                 f"{'expired' if each.expired else 'expires'}: {when(each.expires)}  last used: {when(each.last_used)}",
                 "warning" if each.expired else "info",
             )

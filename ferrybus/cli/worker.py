@@ -1,43 +1,107 @@
 """`ferrybus worker`."""
 
 import asyncio
+import os
 from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import asdict
 from datetime import datetime
+from pathlib import Path
+from typing import Any
 
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.signals import stop_on_signal
+from ferrybus.foundation.errors import UsageError
+from ferrybus.service.gateway.assigning import GatewayReport, gateways
+from ferrybus.service.gateway.board import API
 from ferrybus.service.loading import read_home
 from ferrybus.service.nodes import NodeReport, list_nodes
 from ferrybus.service.storage import Home, open_storage
+from ferrybus.transfer.report import Observer
+
+_TASKS, _MOST_TASKS = 8, 1000
 
 
 def worker(options: Namespace) -> int:
-    nodes = asyncio.run(_nodes(read_home(options.config)))
+    if (options.action == "list") == bool(options.server):
+        raise UsageError("write `ferrybus worker list`, or `ferrybus worker --server URL` to be a gateway.")
+    if options.server:
+        asyncio.run(_be_gateway(options))
+        return DONE
+    nodes, remote = asyncio.run(_reports(read_home(options.config)))
     for node in nodes:
-        output.say_json(asdict(node)) if options.json else _show(node)
+        output.say_json({"kind": "node", **asdict(node)}) if options.json else _show_node(node)
+    for each in remote:
+        output.say_json({"kind": "gateway", **asdict(each)}) if options.json else _show_gateway(each)
     if not (nodes or options.json):
         output.say("no service is running")
-    return DONE if all(node.is_alive for node in nodes) else FAILED
+    return DONE if all(each.is_alive for each in nodes) and all(each.is_alive for each in remote) else FAILED
 
 
-async def _nodes(home: Home) -> list[NodeReport]:
+class _Notes(Observer):
+    def note(self, text: str) -> None:
+        output.complain(text)
+
+
+async def _be_gateway(options: Namespace) -> None:
+    from ferrybus.bus.http_link import open_client
+    from ferrybus.service.gateway.agent import DRAIN_SECONDS, Agent
+    from ferrybus.service.gateway.session import Session, token_source
+    from ferrybus.service.gateway.workshop import Workshop, private_folder
+
+    folder, room = (
+        Path(os.path.abspath(options.folder or ".")),
+        _TASKS if options.tasks is None else options.tasks,
+    )
+    if not 1 <= room <= _MOST_TASKS:
+        raise UsageError(f"--tasks must be from 1 to {_MOST_TASKS}.")
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UsageError(f"{folder} is no folder that this user can write to. Name one with --folder.")
+    server = {"url": options.server, "ca_file": options.ca_file and os.path.abspath(options.ca_file)}
+    async with aclosing(open_client(server["url"], server["ca_file"], API)) as client:
+        read_token = token_source(Path(options.token_file) if options.token_file else None)
+        session = Session(client, read_token, output.complain)
+        stop = stop_on_signal(lambda: DRAIN_SECONDS + 30)
+        with private_folder() as private:
+            await Agent(
+                session, Workshop(folder, private, server, _Notes()), room, stop, output.complain
+            ).run()
+
+
+async def _reports(home: Home) -> tuple[list[NodeReport], list[GatewayReport]]:
     async with open_storage(home, create=False) as storage:
-        return await list_nodes(storage.log)
+        return await list_nodes(storage.log), await gateways(storage.log)
 
 
-def _show(node: NodeReport) -> None:
-    state = node.state if node.is_alive else f"{node.state}, last heard of at {_local(node.seen)}"
+def _state(report: NodeReport | GatewayReport) -> str:
+    return report.state if report.is_alive else f"{report.state}, last heard of at {_local(report.seen)}"
+
+
+def _show_node(node: NodeReport) -> None:
     output.say(
-        f"{node.name}: {state} (process {node.pid} on {node.host}, version {node.config_version}); "
-        f"roles: {', '.join(node.roles) or 'none'}",
+        f"{node.name}: {_state(node)} (process {node.pid} on {node.host}, version {node.config_version}); "
+        f"roles: {', '.join(node.roles) or 'none'}; {'leader; ' if node.is_leader and node.in_cluster else ''}"
+        f"ferrybus {node.version or 'unknown'}; capabilities: {', '.join(node.capabilities) or 'none'}",
         "info" if node.is_alive else "error",
     )
-    for each in node.workers:
-        about = (
-            f"{each['pid']:>9}  {each['kind']:10}  {each['config_version']}  since {_local(each['since'])}"
-        )
-        output.say(f"{about}  {each['doing']}".rstrip())
+    _show_workers(node.workers)
+
+
+def _show_gateway(gateway: GatewayReport) -> None:
+    output.say(
+        f"{gateway.name}: gateway, {_state(gateway)}; ferrybus {gateway.version}; "
+        f"capabilities: {', '.join(gateway.capabilities)}",
+        "info" if gateway.is_alive else "error",
+    )
+    _show_workers(gateway.workers)
+
+
+def _show_workers(workers: Sequence[Mapping[str, Any]]) -> None:
+    for each in workers:
+        about = f"{each.get('pid', ''):>9}  {each['kind']:10}  {each['config_version']}"
+        output.say(f"{about}  since {_local(each['since'])}  {each['doing']}".rstrip())
 
 
 def _local(time: str) -> str:

@@ -18,6 +18,7 @@ from ferrybus.console.areas import (
     configuration,
     connections,
     events,
+    gateways,
     health,
     overview,
     routines,
@@ -28,7 +29,18 @@ from ferrybus.console.context import Console
 from ferrybus.console.faults import FAULTS, answer_fault
 from ferrybus.console.rendering import Json
 
-AREAS = (overview, connections, transfers, routines, events, system, configuration, accounts, health)
+AREAS = (
+    overview,
+    connections,
+    transfers,
+    routines,
+    events,
+    system,
+    configuration,
+    accounts,
+    gateways,
+    health,
+)
 _RETRY_SECONDS = 10
 
 

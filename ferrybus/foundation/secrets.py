@@ -19,6 +19,7 @@ from ferrybus.foundation.vault import KEY_NAME, Vault
 # Set while a configuration is read, so that every settings model, a plug-in's too, finds its encrypted values.
 VAULT: ContextVar[Vault | None] = ContextVar("vault", default=None)
 CONNECTION: ContextVar[str] = ContextVar("connection", default="")
+DECRYPTED: dict[str, str] = {}  # on a gateway, which has no vault: what the server found, by `encrypted_as`
 _ENCRYPTED = re.compile(rf"\{{ECP:({KEY_NAME})\}}")
 
 
@@ -32,9 +33,16 @@ class Secret:
 
     def reveal(self) -> str:
         """Look the value up now, so that a changed secret file needs no restart."""
+        if self.encrypted_as in DECRYPTED:
+            return DECRYPTED[self.encrypted_as]
         if self._vault and (encrypted := _ENCRYPTED.fullmatch(self._written)):
             return self._vault.look_up(encrypted[1], self._connection)
         return resolve(self._written, self._folder)
+
+    @property
+    def encrypted_as(self) -> str:
+        """What tells an `{ECP:key}` from all others. Empty for any other secret."""
+        return f"{self._written}{self._connection}" if _ENCRYPTED.fullmatch(self._written) else ""
 
     @property
     def reference(self) -> str | None:

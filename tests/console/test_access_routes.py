@@ -68,7 +68,15 @@ ACCESS = [
         """
         GET /access, GET /api/users, POST /api/users, DELETE /api/users/{name},
         PUT /api/users/{name}/role, PUT /api/users/{name}/password,
-        GET /api/tokens, POST /api/tokens, DELETE /api/tokens/{id}
+        GET /api/tokens, POST /api/tokens, POST /api/tokens/gateway, DELETE /api/tokens/{id}
+        """,
+    ),
+    (
+        set(),  # only a gateway's credentials open these
+        """
+        POST /api/gateway/login, POST /api/gateway/poll, GET /api/gateway/orders/{id}, POST /api/gateway/results/{id},
+        POST /api/gateway/run/log/{call}, POST /api/gateway/run/content/{call},
+        GET /api/gateway/run/content, PUT /api/gateway/run/content
         """,
     ),
     (ROLES, "PUT /api/account/password, POST /api/logout"),  # last, since it ends the sessions
@@ -104,7 +112,7 @@ async def test_each_route_lets_in_exactly_those_who_are_listed(site):
             if who in allowed:
                 assert answer.status_code not in (401, 403, 405, 500), (route, who)
                 assert answer.status_code != 303 or path in ("/login", "/setup"), (route, who)
-            elif who != "nobody":
+            elif who != "nobody" and allowed:
                 assert answer.status_code == 403, (route, who)
             elif path.startswith(("/api/", "/metrics")):
                 assert (answer.status_code, list(answer.json())) == (401, ["error"]), route
@@ -120,7 +128,7 @@ async def test_the_description_is_valid_and_gives_each_api_routes_scope(site):
     validate(document)
     for route, allowed in EXPECTED.items():
         method, path = route.split()
-        if path.startswith("/api/"):
+        if path.startswith("/api/") and allowed:
             scopes = [] if allowed >= SCOPES else list(allowed & SCOPES)
             operation = document["paths"][path][method.lower()]
             assert operation["security"] == ([] if allowed is EVERYONE else [{"token": scopes}]), route

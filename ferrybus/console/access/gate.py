@@ -16,6 +16,7 @@ from ferrybus.console.access.identifying import cookie, derived, identify, same
 from ferrybus.console.access.network import check_arrival, is_from_own_page
 from ferrybus.console.context import Console
 from ferrybus.console.faults import answer_fault, is_for_programs
+from ferrybus.service.gateway.board import API as GATEWAY_API
 
 HEALTH = frozenset({"/health", "/health/leader"})
 WAYS_IN = frozenset({"/login", "/login/sso", "/login/callback", "/setup", "/api/login", "/api/setup"})
@@ -119,6 +120,10 @@ def _ask_for_login(request: Request) -> Response:
 def _most_bytes(request: Request) -> int:
     if request.scope["path"] in WAYS_IN:
         return 16 * 2**10
+    if request.scope["path"] == f"{GATEWAY_API}run/content":  # it is never held in memory
+        return 2**38
+    if request.scope["path"] == f"{GATEWAY_API}run/log/append":  # the plan of a large archive or batch
+        return 32 * 2**20
     return 8 * 2**20 if request.scope["path"].startswith(_LARGE_BODIES) else 2**20
 
 

@@ -9,8 +9,10 @@ from ferrybus.console.context import Console
 from ferrybus.service.accounts.records import last_use, note_use
 from ferrybus.service.accounts.roles import scopes_of
 from ferrybus.service.accounts.sessions import user_of_session
-from ferrybus.service.accounts.tokens import find_token
+from ferrybus.service.accounts.tokens import GATEWAY, find_token
 from ferrybus.service.accounts.users import find_user
+from ferrybus.service.gateway.admission import find_visitor, find_work
+from ferrybus.service.gateway.board import API as GATEWAY_API
 
 
 def _cookie_name(request: Request, kind: str) -> str:
@@ -43,6 +45,8 @@ def same(one: str, other: str) -> bool:
 
 async def identify(request: Request, console: Console) -> Caller | None:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if request.scope["path"].startswith(GATEWAY_API):
+        return await _gateway(request, console, secret.strip())
     if scheme.lower() == "bearer":
         return await _bearer(console, secret.strip())
     secret = cookie(request, "session")
@@ -50,6 +54,18 @@ async def identify(request: Request, console: Console) -> Caller | None:
     if user is None:
         return None
     return Caller(user.name, user.role, scopes_of(user.role), derived(secret, "csrf"), user.name)
+
+
+async def _gateway(request: Request, console: Console, secret: str) -> Caller | None:
+    """Each of these paths takes one kind of credential, which no other path takes."""
+    path = request.scope["path"].removeprefix(GATEWAY_API)
+    if path == "login":
+        request.state.credential = await find_token(console.log, secret, GATEWAY)
+    else:
+        request.state.credential = await (find_work if path.startswith("run/") else find_visitor)(
+            console.log, secret
+        )
+    return Caller("a gateway", "viewer", frozenset()) if request.state.credential else None
 
 
 async def _bearer(console: Console, secret: str) -> Caller | None:

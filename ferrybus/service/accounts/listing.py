@@ -25,6 +25,7 @@ class ListedToken(BaseModel):
     name: str
     role: Role
     scopes: list[Scope]
+    capabilities: list[str]  # only a gateway's token has any
     owner: str | None
     created: datetime
     expires: datetime | None

@@ -17,6 +17,7 @@ from ferrybus.service.accounts.roles import LEAST_ROLE, RANKS, Role, Scope, scop
 from ferrybus.service.accounts.users import require_user
 
 TOKENS = "access/token/"
+GATEWAY = "gateway"
 DEFAULT_SCOPES: tuple[Scope, ...] = ("read", "metrics", "events")
 DEFAULT_LIFETIME = "90d"
 
@@ -24,7 +25,8 @@ DEFAULT_LIFETIME = "90d"
 class Token(BaseModel, frozen=True):
     id: str
     name: str
-    kind: str = "api"  # the console honours no other
+    kind: str = "api"  # or GATEWAY; each opens only its own routes
+    capabilities: list[str] = []  # a gateway's
     digest: str = Field(repr=False)
     role: Role
     scopes: list[Scope]
@@ -63,6 +65,43 @@ def put(change: Change, token: Token) -> None:
     change.marks[TOKENS + token.id] = token.model_dump(mode="json")
 
 
+def _new_secret() -> tuple[str, str]:
+    id = secrets.token_hex(6)
+    return id, f"fbt_{id}_{secrets.token_hex(24)}"
+
+
+async def create_gateway_token(
+    log: LogStore, name: str, by: str, capabilities: Collection[str], lifetime: str = DEFAULT_LIFETIME
+) -> tuple[Token, str]:
+    """Nobody owns it, so that a gateway does not stop when a person leaves."""
+    if not capabilities:
+        raise UsageError(
+            "a gateway gets only the runs that need one of its capabilities. Give it one, such as dmz."
+        )
+    if not all(re.fullmatch(r"\w[\w.-]{0,99}", each) for each in (name, *capabilities)):
+        raise UsageError("a gateway's name and capabilities have up to 100 letters, digits and . - _ each.")
+    id, secret = _new_secret()
+    token = Token(
+        id=id,
+        name=name,
+        kind=GATEWAY,
+        capabilities=sorted(set(capabilities)),
+        digest=digest(secret),
+        role="viewer",
+        scopes=[],
+        owner=None,
+        created=clock.now(),
+        expires=_expiry(lifetime),
+    )
+    async with changing(log, by) as change:
+        put(change, token)
+        data = token.model_dump(mode="json", include={"id", "name", "kind", "capabilities", "expires"})
+        change.record(
+            "token.created", f"created a token for the gateway {name} ({', '.join(token.capabilities)})", data
+        )
+    return token, secret
+
+
 async def create_token(
     log: LogStore,
     name: str,
@@ -75,8 +114,7 @@ async def create_token(
 ) -> tuple[Token, str]:
     """With its secret, which nothing keeps."""
     role, scopes = grant(role, scopes)
-    id = secrets.token_hex(6)
-    secret = f"fbt_{id}_{secrets.token_hex(24)}"
+    id, secret = _new_secret()
     async with changing(log, by) as change:
         user = await require_user(log, owner) if owner else None
         if user and not set(scopes) <= scopes_of(user.role):
@@ -100,11 +138,15 @@ async def create_token(
 async def find_token(log: LogStore, secret: str, kind: str = "api") -> Token | None:
     """Only one that is good now."""
     form = re.fullmatch(r"fbt_([0-9a-f]{12})_[0-9a-f]+", secret)
-    mark = await log.mark(TOKENS + form[1]) if form else None
-    if mark is None or mark["kind"] != kind or not hmac.compare_digest(mark["digest"], digest(secret)):
-        return None
-    token = Token.model_validate(mark)
-    return None if token.has_expired else token
+    token = await live_token(log, form[1]) if form else None
+    return (
+        token if token and token.kind == kind and hmac.compare_digest(token.digest, digest(secret)) else None
+    )
+
+
+async def live_token(log: LogStore, id: str) -> Token | None:
+    token = Token.model_validate(mark) if (mark := await log.mark(TOKENS + id)) else None
+    return None if token is None or token.has_expired else token
 
 
 async def all_tokens(log: LogStore) -> list[Token]:

@@ -1,5 +1,6 @@
 """Loading a version of the configuration in a parent, with all that its workers would each have to import."""
 
+import os
 import pkgutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 from ferrybus.foundation.config_bytes import as_they_were
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.plugins import Plugin
+from ferrybus.foundation.secrets import DECRYPTED
 from ferrybus.service.checks import load_for_service
 from ferrybus.service.config import Config
 from ferrybus.service.config_files import ConfigFiles
@@ -25,6 +27,10 @@ class _Recorded(ConfigFiles):
 
 def prepare(setup: Setup) -> Config:
     files, problems = setup.files, list[Problem]()
+    if setup.given:
+        os.environ.update(setup.given.environment)
+        DECRYPTED.update(setup.given.decrypted)
+        import_module(f"{__package__}.remote")
     config = None if files.contents else load_for_service(files.main, setup.without, files)
     _keep_modules_as_read(files)
     with as_they_were(files.values | files.contents):
@@ -33,6 +39,8 @@ def prepare(setup: Setup) -> Config:
             raise ConfigError(problems)
         _warm_up(config, config.routines if setup.only is None else setup.only)
     config = replace(config, as_read=files)
+    if setup.given:
+        vars(config)["version"] = setup.given.version
     _ = config.version, config.part_ids  # worked out here, and not in each worker
     return config
 

@@ -61,11 +61,18 @@ async def _carry_out(config: Config, order: dict[str, Any], stop: asyncio.Event,
     async def begun(executor: str) -> None:
         """The core has recorded that before it gave the order."""
 
-    async with open_storage(config.home, create=True) as storage:
+    if "server" in order:
+        from ferrybus.service.workers.remote import RemotePerformer, open_remote
+
+        opening = open_remote(order["server"], config.files[0].parent)
+        performer: type[Performer] = RemotePerformer
+    else:
+        opening, performer = open_storage(config.home, create=True), Performer
+    async with opening as storage:
         if "continuous" in order:
             await watch(partial(config.parts, order["continuous"]), storage, stop, relay)
             return TaskResult()
-        return await Performer(config, storage, relay).perform(Assignment(**order["assignment"]), stop, begun)
+        return await performer(config, storage, relay).perform(Assignment(**order["assignment"]), stop, begun)
 
 
 def _first_of(error: BaseException) -> BaseException:

@@ -5,14 +5,14 @@ from datetime import datetime
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
-from ferrybus.console.access.callers import MayAdminister
+from ferrybus.console.access.callers import Caller, MayAdminister
 from ferrybus.console.areas.accounts.login import AccessOutcome, Credentials, Name, Password
 from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.service.accounts import removal, tokens, users
 from ferrybus.service.accounts.listing import ListedToken, ListedUser, list_tokens, list_users
 from ferrybus.service.accounts.passwords import hash_password
-from ferrybus.service.accounts.roles import RANKS, Role, Scope
+from ferrybus.service.accounts.roles import RANKS, Role, Scope, scopes_of
 
 pages, api = APIRouter(), APIRouter()
 
@@ -40,11 +40,23 @@ class NewToken(BaseModel, extra="forbid"):
     expires: str = Field(tokens.DEFAULT_LIFETIME, max_length=30, description="Such as 12h or 365d, or never.")
 
 
+class NewGatewayToken(BaseModel, extra="forbid"):
+    name: Name
+    capabilities: str = Field(max_length=1000, description="With commas or spaces between them.")
+    expires: str = Field(tokens.DEFAULT_LIFETIME, max_length=30, description="Such as 12h or 365d, or never.")
+
+
 class IssuedToken(BaseModel):
     id: str
     token: str = Field(description="It is not shown again.", repr=False)
     scopes: list[Scope]
     expires: datetime | None
+
+
+def _refuse_if_above(caller: Caller, role: Role) -> None:
+    """Else a narrow token could log in as such a user, and so widen itself."""
+    if not caller.scopes.issuperset(scopes_of(role)):
+        raise HTTPException(403, f"This needs all the scopes of the role {role}.")
 
 
 @pages.get("/access")
@@ -60,6 +72,7 @@ async def get_users(console: TheConsole, caller: MayAdminister) -> list[ListedUs
 
 @api.post("/users")
 async def add_user(console: TheConsole, caller: MayAdminister, given: NewUser) -> AccessOutcome:
+    _refuse_if_above(caller, given.role)
     user = await users.add_user(
         console.log, given.name, given.role, await hash_password(given.password), caller.name
     )
@@ -68,6 +81,7 @@ async def add_user(console: TheConsole, caller: MayAdminister, given: NewUser) -
 
 @api.put("/users/{name}/role")
 async def set_role(console: TheConsole, caller: MayAdminister, name: str, given: NewRole) -> AccessOutcome:
+    _refuse_if_above(caller, given.role)
     user = await users.set_role(console.log, name, given.role, caller.name)
     return AccessOutcome(message=f"{user.name} is now {user.role}.")
 
@@ -77,6 +91,7 @@ async def set_password(
     console: TheConsole, caller: MayAdminister, name: str, given: NewPassword
 ) -> AccessOutcome:
     """Ends that user's sessions."""
+    _refuse_if_above(caller, (await users.require_user(console.log, name)).role)
     user = await users.set_password(console.log, name, await hash_password(given.password), caller.name)
     return AccessOutcome(message=f"{user.name} has a new password.")
 
@@ -108,6 +123,20 @@ async def create_token(console: TheConsole, caller: MayAdminister, given: NewTok
         scopes=scopes,
         lifetime=given.expires,
         owner=caller.user,
+    )
+    return IssuedToken(id=token.id, token=secret, scopes=token.scopes, expires=token.expires)
+
+
+@api.post("/tokens/gateway")
+async def create_gateway_token(
+    console: TheConsole, caller: MayAdminister, given: NewGatewayToken
+) -> IssuedToken:
+    """It also takes the scope `configure`, because a gateway is given secrets."""
+    if not caller.may("configure"):
+        raise HTTPException(403, "A gateway is given secrets, so this needs the scope 'configure' too.")
+    capabilities = given.capabilities.replace(",", " ").split()
+    token, secret = await tokens.create_gateway_token(
+        console.log, given.name, caller.name, capabilities, given.expires
     )
     return IssuedToken(id=token.id, token=secret, scopes=token.scopes, expires=token.expires)
 

@@ -1,0 +1,169 @@
+"""A log and stored content that lie behind a server's API."""
+
+import hashlib
+import tempfile
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from ferrybus.bus.content import ContentError, ContentStore
+from ferrybus.bus.events import Event, Level
+from ferrybus.bus.http_calls import plain
+from ferrybus.bus.http_link import Link, Refused
+from ferrybus.bus.store import (
+    EVERYTHING,
+    PAGE,
+    Cursor,
+    Lease,
+    LeaseHeld,
+    LogError,
+    LogStore,
+    Mark,
+    Selection,
+    Superseded,
+)
+from ferrybus.foundation.errors import describe
+from ferrybus.foundation.threads import in_thread
+
+_CHUNK = 512 * 1024
+
+
+class HttpStore(LogStore):
+    def __init__(self, link: Link, log_id: str) -> None:
+        self._link, self._log_id = link, log_id
+
+    @property
+    def log_id(self) -> str:
+        return self._log_id
+
+    async def append(
+        self,
+        events: Sequence[Event],
+        *,
+        lease: Lease | None = None,
+        cursor: Cursor | None = None,
+        marks: Mapping[str, Mark | None] | None = None,
+    ) -> None:
+        await self._call("append", events=events, lease=lease, cursor=cursor, marks=marks)
+
+    async def read(
+        self,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        limit: int = PAGE,
+        stream: str | None = None,
+        types: Sequence[str] = (),
+        where: Selection = EVERYTHING,
+        from_end: bool = False,
+    ) -> list[Event]:
+        span = {"after": after, "before": before, "limit": limit, "from_end": from_end}
+        found = await self._call("read", stream=stream, types=types, where=where, **span)
+        return list(map(Event.from_json, found))
+
+    async def open_streams(
+        self, prefix: str, *, after: str = "", limit: int = PAGE
+    ) -> dict[str, list[Event]]:
+        found = await self._call("open_streams", prefix=prefix, after=after, limit=limit)
+        return {name: list(map(Event.from_json, events)) for name, events in found.items()}
+
+    async def acquire(self, name: str, holder: str, seconds: float) -> Lease:
+        return Lease(**await self._call("acquire", name=name, holder=holder, seconds=seconds))
+
+    async def renew(self, lease: Lease, seconds: float) -> None:
+        await self._call("renew", lease=lease, seconds=seconds)
+
+    async def release(self, lease: Lease) -> None:
+        await self._call("release", lease=lease)
+
+    async def holders(self, prefix: str) -> dict[str, str]:
+        return dict(await self._call("holders", prefix=prefix))
+
+    async def marks(self, prefix: str, *, after: str = "", limit: int | None = None) -> dict[str, Mark]:
+        return dict(await self._call("marks", prefix=prefix, after=after, limit=limit))
+
+    async def cursors(self) -> dict[str, int]:
+        return dict(await self._call("cursors"))
+
+    async def drop_cursor(self, name: str) -> None:
+        await self._call("drop_cursor", name=name)
+
+    async def prune(self, older_than: Mapping[Level, datetime], *, up_to: int | None = None) -> int:
+        return int(await self._call("prune", older_than=older_than, up_to=up_to))
+
+    async def find_damage(self) -> list[str]:
+        return list(await self._call("find_damage"))
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _call(self, call: str, **arguments: Any) -> Any:
+        answer = await self._link.call(f"log/{call}", **plain(arguments))
+        if "superseded" in answer:
+            raise Superseded(answer["superseded"])
+        if "held_by" in answer:
+            raise LeaseHeld(arguments["name"], answer["held_by"])
+        return answer["value"]
+
+
+class HttpContentStore(ContentStore):
+    def __init__(self, link: Link, scratch: Path) -> None:
+        self._link, self._scratch = link, scratch
+
+    async def put(self, holder: str, chunks: AsyncIterator[bytes]) -> str:
+        """By way of a nameless file: a slow source must not hold a request open, and a request may be repeated."""
+        digest = hashlib.sha256()
+
+        async def body() -> AsyncIterator[bytes]:
+            file.seek(0)
+            while chunk := await in_thread(partial(file.read, _CHUNK)):
+                yield chunk
+
+        try:
+            with tempfile.TemporaryFile(dir=self._scratch) as file:
+                async for chunk in chunks:
+                    digest.update(chunk)
+                    await in_thread(partial(file.write, chunk))
+                answer = await self._link.send("PUT", "content", body, params={"holder": holder})
+        except (OSError, LogError) as error:
+            raise ContentError(f"cannot store a copy on the server: {describe(error)}") from error
+        if answer.json() != digest.hexdigest():
+            raise ContentError("a copy was changed on its way to the server. Check the proxies in between.")
+        return digest.hexdigest()
+
+    async def read(self, holder: str, sha256: str) -> AsyncGenerator[bytes, None]:
+        digest, params = hashlib.sha256(), {"holder": holder, "sha256": sha256}
+        try:
+            async with aclosing(
+                await self._link.send("GET", "content", params=params, stream=True)
+            ) as answer:
+                async for chunk in answer.aiter_bytes(_CHUNK):
+                    digest.update(chunk)
+                    yield chunk
+        except (httpx.HTTPError, LogError) as error:
+            raise ContentError(f"cannot read the stored copy: {describe(error)}") from error
+        if digest.hexdigest() != sha256:
+            raise ContentError(f"the stored copy {holder}/{sha256} is damaged. Restore it from a backup.")
+
+    async def share(self, holder: str, sha256: str, new_holder: str) -> None:
+        await self._call("share", holder=holder, sha256=sha256, new_holder=new_holder)
+
+    async def holders(self, parent: str) -> list[str]:
+        return list(await self._call("holders", holder=parent))
+
+    async def has(self, holder: str) -> bool:
+        return bool(await self._call("has", holder=holder))
+
+    async def release(self, holder: str) -> None:
+        await self._call("release", holder=holder)
+
+    async def _call(self, call: str, **arguments: str) -> Any:
+        try:
+            return await self._link.call(f"content/{call}", **arguments)
+        except Refused as error:
+            raise ContentError(str(error)) from error
