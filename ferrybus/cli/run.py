@@ -67,6 +67,8 @@ def run(options: Namespace) -> int:
         raise UsageError(
             f"there is no transfer or routine '{options.name}'. {suggest(options.name, config.routines)}"
         )
+    if options.name in config.transfers or not options.dry_run:  # a routine's plan touches nothing
+        _require_needs(config, options.name)
     if options.name not in config.transfers:
         from ferrybus.cli.run_routine import run_routine
 
@@ -76,7 +78,18 @@ def run(options: Namespace) -> int:
     )
 
 
+def _require_needs(config: Config, name: str) -> None:
+    needed = set[str]().union(*config.routines[name].needs)
+    if lacking := ", ".join(sorted(needed.difference(config.service.capabilities))):
+        raise UsageError(
+            f"{name} needs [{lacking}], which this machine does not declare, so nothing was run. Start it in the "
+            f"console, or with POST /api/routines/{name}/run, and it goes to a worker that fits. If this machine "
+            "does fit, list that under 'service: capabilities'."
+        )
+
+
 async def carry_out(config: Config, name: str, options: Namespace, *, replay: Replay | None = None) -> int:
+    _require_needs(config, name)
     parts, stop = config.parts(name), stop_on_signal()
 
     def cancel(by: str) -> None:

@@ -5,9 +5,11 @@ import resource
 import signal
 import socket
 import sys
+import time
 from argparse import Namespace
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, suppress
+from typing import TypeVar
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
@@ -26,10 +28,16 @@ from ferrybus.service.checks import load_config, load_for_service
 from ferrybus.service.config import Config
 from ferrybus.service.console_settings import Address
 from ferrybus.service.housekeeping import PREFIX
-from ferrybus.service.serving import Service
+from ferrybus.service.serving import Notify, Service, sparing
 from ferrybus.service.storage import open_storage
 
+T = TypeVar("T")
+
 _NEWS = (
+    "leader.changed",
+    "leader.resigned",
+    "routine.unplaced",
+    "routine.placed",
     "addin.failing",
     "addin.recovered",
     "addin.set_aside",
@@ -49,6 +57,7 @@ _NEWS = (
 )
 _FAILURES = ("file.failed", "file.held", "file.in_doubt", "run.failed", "task.failed", "routine.finished")
 _OPEN_FILES = 65536
+_REFUSED_WITHIN = 20.0
 _ANSWER_SECONDS = 10.0
 
 
@@ -71,15 +80,18 @@ async def _serve(config: Config, options: Namespace) -> None:
         listen = Address.parse(options.listen) if options.listen else None
     except ValueError as error:
         raise UsageError(f"--listen: {error}") from None
-    async with open_storage(config.home, create=True) as storage, AsyncExitStack() as stack:
-        node = options.node or socket.gethostname()
-        service = Service(config, storage, node, options.without, lambda text: output.complain(text, "error"))
+    notify, node = sparing(lambda text: output.complain(text, "error")), options.node or socket.gethostname()
+    async with AsyncExitStack() as stack:
+        storage = await _despite_outage(
+            config, notify, lambda: stack.enter_async_context(open_storage(config.home, create=True))
+        )
+        service = Service(config, storage, node, options.without, notify, options.capability)
         stop = stop_on_signal(lambda: service.longest_stop)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, service.reload)
         console = ConsoleServer(service, node, listen, lambda text: output.complain(text, "warning"))
         stack.push_async_callback(console.close)
         await console.bind()
-        position = await service.begin()
+        position = await _despite_outage(config, notify, service.begin)
         await console.start()
         output.say(_summary(config, service.roles))
         if console.url:
@@ -90,6 +102,19 @@ async def _serve(config: Config, options: Namespace) -> None:
         finally:
             news.cancel()
             await asyncio.gather(news, return_exceptions=True)
+
+
+async def _despite_outage(config: Config, notify: Notify, attempt: Callable[[], Awaitable[T]]) -> T:
+    """A node waits for its database. It gives up only when that refuses it, which waiting would not mend."""
+    while True:
+        began = time.monotonic()
+        try:
+            return await attempt()
+        except LogError as error:
+            # The store repeats a call for a while if its fault may pass, and fails at once if not.
+            if not config.home.log or time.monotonic() - began < _REFUSED_WITHIN:
+                raise
+            notify(f"error: {error}. The node waits for it.")
 
 
 async def _show_way_in(log: LogStore, url: str, config: Config) -> None:

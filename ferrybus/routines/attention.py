@@ -14,7 +14,7 @@ from ferrybus.routines.records import OUTCOMES
 @dataclass(frozen=True)
 class RoutineConcern:
     routine: str
-    state: Literal["failed", "paused", "running", "queued", "unfinished"]
+    state: Literal["failed", "paused", "running", "queued", "unfinished", "unplaced"]
     detail: str
     advice: str
     since: datetime | None
@@ -22,7 +22,7 @@ class RoutineConcern:
 
     @property
     def is_fault(self) -> bool:
-        return self.state == "failed"
+        return self.state in ("failed", "unplaced")
 
 
 async def find_routine_concerns(log: LogStore, names: Collection[str]) -> list[RoutineConcern]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LeaseHeld, LogError, LogStore, Mark
+from ferrybus.bus.store import Lease, LeaseHeld, LogError, LogStore, Mark
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
@@ -27,6 +27,10 @@ _LONGEST_SETBACK = timedelta(hours=36)
 _AFTER_TROUBLE = 10.0
 
 
+async def _always() -> bool:
+    return True
+
+
 class Scheduler:
     """More than one may run on a log: it is the executor that lets a due time fire only once."""
 
@@ -36,7 +40,12 @@ class Scheduler:
         routines: Mapping[str, Routine],
         dispatch: Dispatch,
         notify: Callable[[str], None],
+        *,
+        knows_all: Callable[[], Awaitable[bool]] = _always,
+        lease: Lease | None = None,
     ) -> None:
+        """Unless it `knows_all`, another node may have routines that are not among these, and they are left be."""
+        self._knows_all, self._lease, self._has_strangers = knows_all, lease, False
         self._log, self._routines, self._dispatch, self._notify = log, routines, dispatch, notify
         self._next: dict[str, datetime] = {}
         self._soonest: datetime | None = None
@@ -67,12 +76,14 @@ class Scheduler:
                     if time.monotonic() - looked_at >= LOOK_SECONDS * 0.9:
                         looked_at = time.monotonic()
                         await self._take_up_open_runs()
+                        if self._has_strangers and await self._knows_all():
+                            await self._plan(now)
                     self._start_due(now)
                     if self._soonest:
                         pause = min(pause, (self._soonest - clock.now()).total_seconds())
                 except LogError as error:
                     self._notify(f"scheduler: {error}")
-                    self._is_planned, pause = False, _AFTER_TROUBLE
+                    self._is_planned, pause = False, LOOK_SECONDS
                 await wait_for_stop(self._wake, pause)
             await asyncio.gather(*self._at_work.values())
         finally:
@@ -89,6 +100,10 @@ class Scheduler:
             for name in await self._log.marks(OUTCOMES)
             if name.removeprefix(OUTCOMES) not in routines
         }
+        strangers = [name for name in changes if name.partition("/")[2] not in routines]
+        self._has_strangers = bool(strangers) and not await self._knows_all()
+        for name in strangers if self._has_strangers else ():
+            del changes[name]
         for name, routine in routines.items():
             if not routine.schedule:
                 continue
@@ -102,7 +117,7 @@ class Scheduler:
             if due := routine.schedule.next_after(until):
                 plan[name] = due.astimezone(UTC)
         if changes:
-            await self._log.append([], marks=changes)
+            await self._log.append([], lease=self._lease, marks=changes)
         self._next, self._soonest = plan, now
 
     def _start_due(self, now: datetime) -> None:
@@ -124,7 +139,9 @@ class Scheduler:
     async def _turn(self, name: str) -> None:
         """At most one of these runs for a routine, so a due time waits for the run before it."""
         try:
-            if (routine := self._routines.get(name)) is None:
+            if (routine := self._routines.get(name)) is None and not await self._knows_all():
+                await self._dispatch(RunRequest(name))
+            elif routine is None:
                 for record in await open_runs(self._log, name):
                     await abandon(self._log, record, "failed", "given up, because it is no longer configured")
             else:
@@ -135,7 +152,7 @@ class Scheduler:
             await wait_for_stop(self._stop, LOOK_SECONDS)
         except Exception as error:  # one routine's trouble must not end the scheduler
             self._notify(f"{name}: {describe(error)}")
-            await wait_for_stop(self._stop, _AFTER_TROUBLE)
+            await wait_for_stop(self._stop, LOOK_SECONDS if isinstance(error, LogError) else _AFTER_TROUBLE)
         finally:
             with suppress(LogError):  # then it seems due again, and the executor finds that it is not
                 await self._plan_next(name)

@@ -11,6 +11,7 @@ from ferrybus.foundation import clock
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
 from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
+from ferrybus.service.cluster.placing import unplaced
 from ferrybus.service.config_versions import refused_config
 from ferrybus.service.deadline_watch import missed_deadlines
 from ferrybus.service.nodes import NodeReport, list_nodes
@@ -54,9 +55,10 @@ async def gather(
 ) -> Attention:
     """`names` are the configured ones, by section. `concerns` are for a caller that has found them already."""
     inputs = [await log.open_streams(f"input/{name}/health") for name in names["inputs"]]
+    known = {*names["routines"], *names["transfers"]}
     return Attention(
         concerns=await find_concerns(log) if concerns is None else concerns,
-        routines=await find_routine_concerns(log, {*names["routines"], *names["transfers"]}),
+        routines=[*await find_routine_concerns(log, known), *await _unplaced(log, known)],
         missed=await missed_deadlines(log),
         refusal=await refused_config(log),
         failing_inputs=[events[0] for found in inputs for events in found.values()],
@@ -67,6 +69,15 @@ async def gather(
         lost_nodes=[each for each in await list_nodes(log) if not each.is_alive],
         deaths=await _recent_deaths(log),
     )
+
+
+async def _unplaced(log: LogStore, known: Collection[str]) -> list[RoutineConcern]:
+    advice = "It starts by itself once there is such a worker. `ferrybus worker list` shows what each has."
+    return [
+        RoutineConcern(name, "unplaced", each.message.removeprefix(f"{name}: "), advice, each.time)
+        for each in await unplaced(log)
+        if (name := each.headers["routine"]) in known
+    ]
 
 
 async def _recent_deaths(log: LogStore) -> list[Event]:

@@ -2,14 +2,16 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import ExitStack, asynccontextmanager
 
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.definition import Assignment, Begin, RunRequest
 from ferrybus.routines.execution import Executor
+from ferrybus.routines.records import RunRecord
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.config import Config
+from ferrybus.service.gateway.assigning import perform_on_gateway, stays_on_node, watch_on_gateway
 from ferrybus.service.workers.handles import Parent
 from ferrybus.service.workers.pool import Restarts, Workers
 from ferrybus.transfer.context import Storage
@@ -27,8 +29,8 @@ class Generation:
 
 
 class Generations:
-    def __init__(self, config: Config, storage: Storage) -> None:
-        self._storage = storage
+    def __init__(self, config: Config, storage: Storage, capabilities: Collection[str] = ()) -> None:
+        self._storage, self._capabilities = storage, frozenset(each.lower() for each in capabilities)
         self.all = [Generation(config, storage, None)]
         # Transfers that are due together set off a few at a time, or they would keep all else from the log.
         self._setting_off = asyncio.Semaphore(2 * (os.cpu_count() or 1))
@@ -37,6 +39,15 @@ class Generations:
     @property
     def current(self) -> Generation:
         return self.all[-1]
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        return self._capabilities.union(self.current.config.service.capabilities)
+
+    def has_room(self, routine: str) -> bool:
+        """Whether a run would start at once."""
+        must_wait = routine in self.current.config.transfers and self._setting_off.locked()
+        return not (must_wait or self.current.workers.room.locked())
 
     def advance(self, config: Config, parent: Parent) -> None:
         self.all.append(Generation(config, self._storage, self.current))
@@ -59,31 +70,40 @@ class Generations:
         finally:
             generation.users -= 1
 
-    async def dispatch(self, request: RunRequest) -> None:
+    async def dispatch(self, request: RunRequest) -> RunRecord | None:
         """A `Dispatch`."""
         with ExitStack() as turn:
             if request.routine in self.current.config.transfers:
                 await self._setting_off.acquire()
                 turn.callback(self._setting_off.release)
             async with self._using() as generation:
+                config, log, own = generation.config, self._storage.log, self.capabilities
 
                 async def perform(assignment: Assignment, stop: asyncio.Event, begin: Begin) -> TaskResult:
                     async def begin_and_make_way(executor: str) -> None:
                         await begin(executor)
                         asyncio.get_running_loop().call_later(_HEAD_START, turn.close)
 
-                    return await generation.workers.perform(assignment, stop, begin_and_make_way)
+                    node = config.routines[assignment.routine].nodes[assignment.task]
+                    if (needs := node.needs) <= own or stays_on_node(node):
+                        return await generation.workers.perform(assignment, stop, begin_and_make_way)
+                    turn.close()  # waiting for a gateway must not hold up the transfers here
+                    return await perform_on_gateway(config, self._storage, needs, assignment, stop, begin)
 
-                config, log = generation.config, self._storage.log
-                if routine := config.routines.get(request.routine):
-                    await Executor(log, perform, config.origin, drain=self.drain, stop=self.halt).run(
-                        routine, request
-                    )
+                routine = config.routines.get(request.routine)
+                executor = Executor(log, perform, config.origin, drain=self.drain, stop=self.halt)
+                return await executor.run(routine, request) if routine else None
 
     async def keep_watching(self, transfer: str, stop: asyncio.Event) -> None:
         restarts = Restarts(self._storage, f"{transfer}: the continuous transfer", {"transfer": transfer})
         while not stop.is_set():
             async with self._using() as generation:
-                cause = await generation.workers.watch(transfer, stop)
+                routine = generation.config.routines.get(transfer)
+                if routine is None:  # a reload has removed it
+                    return
+                if (needs := routine.nodes[transfer].needs) <= self.capabilities:
+                    cause = await generation.workers.watch(transfer, stop)
+                else:
+                    cause = await watch_on_gateway(generation.config, self._storage, needs, transfer, stop)
             if not stop.is_set():
                 await wait_for_stop(stop, await restarts.died(cause))

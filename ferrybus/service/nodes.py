@@ -6,16 +6,17 @@ import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
+from ferrybus import __version__
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.waiting import wait_for_stop
 
-_NODES = "node/"
-_LOOK_SECONDS = 1.0
+_NODES = "node/"  # marks, and in a cluster a lease of the same name for each
+LEADER = "node-leader"  # a lease, held under the key of its node
 _BEAT_SECONDS = 15.0  # when nothing changes
 _SILENT_AFTER = 3 * _BEAT_SECONDS
 
@@ -25,46 +26,68 @@ class NodeReport:
     name: str
     host: str
     pid: int
-    state: str  # serving or draining, as it says itself; else dead or silent
+    state: str  # serving, ailing or draining, as it says itself; else dead or silent
     seen: str
     config_version: str
     roles: Sequence[str]
     workers: Sequence[Mapping[str, Any]]  # each with `pid`, `kind`, `doing`, `since` and `config_version`
+    version: str = ""  # of ferrybus
+    capabilities: Sequence[str] = ()
+    is_leader: bool = False
+    in_cluster: bool = False
+
+    @property
+    def key(self) -> str:
+        return key_of(self.name, self.pid)
 
     @property
     def is_alive(self) -> bool:
         return self.state not in ("dead", "silent")
 
 
+def key_of(name: str, pid: int | None = None) -> str:
+    return f"{_NODES}{name}/{pid or os.getpid()}"
+
+
 async def list_nodes(log: LogStore) -> list[NodeReport]:
     """One that was stopped is gone. One that was killed stays, as dead, until its name is in use again."""
-    nodes = []
-    for mark in (await log.marks(_NODES)).values():
-        if mark["host"] == socket.gethostname() and not _exists(mark["pid"]):
-            mark = {**mark, "state": "dead", "workers": []}
-        elif (clock.now() - datetime.fromisoformat(mark["seen"])).total_seconds() > _SILENT_AFTER:
-            mark = {**mark, "state": "silent"}
-        nodes.append(NodeReport(**mark))
-    return nodes
+    # A newer ferrybus on another node may say more.
+    known = [field.name for field in fields(NodeReport)]
+    marks = (await log.marks(_NODES)).values()
+    nodes = [NodeReport(**{key: mark[key] for key in known if key in mark}) for mark in marks]
+    holders = await log.holders("node") if any(each.in_cluster for each in nodes) else {}
+    return [_judged(each, holders) for each in nodes]
+
+
+def _judged(node: NodeReport, holders: Mapping[str, str]) -> NodeReport:
+    """In a cluster the leases decide, so that the machines' clocks do not matter."""
+    if node.key in holders or holders.get(LEADER) == node.key:
+        return replace(node, is_leader=holders.get(LEADER) == node.key)
+    if node.host == socket.gethostname() and not _exists(node.pid):
+        return replace(node, state="dead", workers=[], is_leader=False)
+    if node.in_cluster or (clock.now() - datetime.fromisoformat(node.seen)).total_seconds() > _SILENT_AFTER:
+        return replace(node, state="silent", is_leader=False)
+    return node
 
 
 async def keep_reporting(
-    log: LogStore, name: str, describe: Callable[[], Mapping[str, Any]], stop: asyncio.Event
+    log: LogStore, name: str, describe: Callable[[], Mapping[str, Any]], pause: float, stop: asyncio.Event
 ) -> None:
     """`describe` gives the fields of a NodeReport that change."""
-    own, told, told_at = f"{_NODES}{name}/{os.getpid()}", None, 0.0
-    identity = {"name": name, "host": socket.gethostname(), "pid": os.getpid()}
+    own, told, told_at = key_of(name), None, 0.0
+    identity = {"name": name, "host": socket.gethostname(), "pid": os.getpid(), "version": __version__}
     while not stop.is_set():
         if (now := describe()) != told or time.monotonic() - told_at > _BEAT_SECONDS:
             with suppress(LogError):  # the parts that it hits report that themselves
                 gone = [each for each in await list_nodes(log) if each.name == name and not each.is_alive]
-                marks = dict.fromkeys(f"{_NODES}{name}/{each.pid}" for each in gone)
+                marks = dict.fromkeys(each.key for each in gone)
                 await log.append(
                     [], marks=marks | {own: {**identity, **now, "seen": clock.timestamp(clock.now())}}
                 )
                 told, told_at = now, time.monotonic()
-        await wait_for_stop(stop, _LOOK_SECONDS)
-    await log.append([], marks={own: None})
+        await wait_for_stop(stop, pause)
+    with suppress(LogError):  # then it stays, as dead
+        await log.append([], marks={own: None})
 
 
 def _exists(pid: int) -> bool:

@@ -2,8 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+from ferrybus.bus.store import LogError
 
 TIDYING_SECONDS = 5.0
 
@@ -28,11 +31,12 @@ class Parts:
         self._running: dict[str, _Running] = {}
 
     def follow(self, wanted: Mapping[str, Part]) -> None:
-        """Returns at once: a part's successor waits for it. Raises what any part has raised."""
+        """Returns at once: a part's successor waits for it. Raises what any part has raised, but LogError."""
         for name, each in list(self._running.items()):
             if each.task.done():
                 del self._running[name]
-                each.task.result()  # a fault of our own must not leave a service that only looks alive
+                with suppress(LogError):  # it is started again, until the log is back
+                    each.task.result()  # a fault of our own must not leave a service that only looks alive
             elif name not in wanted or wanted[name].fingerprint != each.part.fingerprint:
                 each.stop.set()
         for name, part in wanted.items():
@@ -51,7 +55,8 @@ class Parts:
 
 async def _live(part: Part, stop: asyncio.Event, before: _Running | None) -> None:
     if before:
-        await before.task
+        with suppress(LogError):
+            await before.task
         del before  # else each would keep all its forerunners, and their configurations
     if stop.is_set():
         return

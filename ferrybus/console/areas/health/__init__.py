@@ -9,6 +9,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.console.access.callers import MayScrape
 from ferrybus.console.context import Console, TheConsole
 from ferrybus.console.rendering import Json
+from ferrybus.service.nodes import LEADER, key_of
 
 pages, api = APIRouter(), APIRouter()
 
@@ -37,7 +38,15 @@ async def _works(request: Request) -> bool:
 
 async def _leads(request: Request) -> bool:
     """The embedded log serves one machine, so its node leads whenever it works."""
-    return await _works(request)
+    console: Console = request.app.state.console
+    if not await _works(request):
+        return False
+    if not console.config.home.log:
+        return True
+    with suppress(LogError, TimeoutError):
+        async with asyncio.timeout(_LOG_SECONDS):
+            return (await console.log.holders(LEADER)).get(LEADER) == key_of(console.node)
+    return False
 
 
 def _answer(is_well: bool) -> Response:

@@ -17,6 +17,8 @@ from ferrybus.log_addins.records import standing
 from ferrybus.monitor import memory, outbox
 from ferrybus.routines.attention import find_routine_concerns
 from ferrybus.routines.records import OUTCOMES
+from ferrybus.service.cluster.backlog import queue_depth
+from ferrybus.service.cluster.placing import unplaced
 from ferrybus.service.config_versions import refused_config
 from ferrybus.service.deadline_watch import missed_deadlines
 from ferrybus.service.nodes import list_nodes
@@ -88,6 +90,7 @@ async def _of_the_present(console: Console) -> list[Metric]:
         "held": files["held"],
         "missing": len(await missed_deadlines(log)),
         "routine": runs["failed"],
+        "unplaced": len(await unplaced(log)),
         "addin": sum(each.is_fault for each in addins),
         "input": sum([bool((await input_standing(console, name)).error) for name in config.inputs]),
         "monitor": sum([bool((await memory.standing(log, name)).error) for name in config.monitors]),
@@ -106,6 +109,12 @@ async def _of_the_present(console: Console) -> list[Metric]:
             "addin_set_aside_events", "Events set aside.", "addin", {a.addin: a.set_aside for a in addins}
         ),
         _family("workers", "Worker processes of the living nodes.", "kind", workers),
+        _family("nodes", "Nodes that have not been stopped.", "state", Counter(each.state for each in nodes)),
+        GaugeMetricFamily(
+            "ferrybus_queue_depth",
+            "Routines and transfers that wait for a node.",
+            await queue_depth(log, config),
+        ),
         GaugeMetricFamily("ferrybus_routines_paused", "Paused routines and transfers.", runs["paused"]),
         GaugeMetricFamily("ferrybus_mail_waiting", "Mail in the outbox.", len(mails)),
     ]

@@ -1,0 +1,82 @@
+"""How long files stand still when the leader goes, with default settings, three nodes and a real PostgreSQL.
+
+Run it from the repository's root: python -m benchmarks.failover [ROUNDS]
+"""
+
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.support.cluster import Cluster, Flow
+from tests.support.postgres import Postgres
+
+CONFIG = """
+transfers:
+  scheduled:
+    source: {type: file, path: scheduled/in, after: delete}
+    destination: {type: file, path: scheduled/out}
+    schedule: {every: 1s}
+  continuous:
+    source: {type: file, path: continuous/in, after: delete}
+    destination: {type: file, path: continuous/out}
+    continuous: true
+"""
+
+
+def disturb(cluster, flows, fault):
+    """The worst case: the leader does all the work, because the others join after it has taken that up."""
+    old = cluster.nodes["a"]
+    for node in cluster.nodes.values():
+        node.kill()
+    old.line.is_cut = False
+    old.start()
+    now = time.monotonic()
+    cluster.wait_until(
+        lambda: all(max(each.arrived.values(), default=0) > now for each in flows.values()), "flow"
+    )
+    for name in "bc":
+        cluster.nodes[name].start()
+    assert cluster.wait_for_all() is old
+    wake, began = None, time.monotonic()
+    if fault == "frozen":
+        wake = old.freeze()
+    elif fault == "cut off":
+        old.line.is_cut = True
+    else:
+        old.kill() if fault == "killed" else old.process.terminate()
+    cluster.wait_until(lambda: cluster.leader() not in (old, None), "successor")
+    seconds = {"new leader": (led := time.monotonic()) - began}
+    for name, flow in flows.items():
+        later = cluster.wait_until(
+            lambda flow=flow: [at for at in list(flow.arrived.values()) if at > led], "flow"
+        )
+        seconds[name] = min(later) - began
+    if wake:
+        wake()
+    return seconds
+
+
+def main(rounds):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        flows = {name: stack.enter_context(Flow(folder / name)) for name in ("scheduled", "continuous")}
+        cluster = stack.enter_context(Cluster(folder, stack.enter_context(Postgres()), CONFIG))
+        for name in "abc":
+            cluster.add(name)
+        for fault in ("killed", "stopped", "frozen", "cut off") * rounds:
+            seconds = disturb(cluster, flows, fault)
+            print(
+                f"{fault}: " + ", ".join(f"{name} {each:.1f} s" for name, each in seconds.items()), flush=True
+            )
+        for name, flow in flows.items():
+            flow.stop_producing()
+            cluster.wait_until(lambda flow=flow: flow.is_drained, "last file")
+            print(
+                f"{name}: {len(flow.made)} files made, {flow.taken.total()} taken, {len(flow.damaged)} damaged"
+            )
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1)

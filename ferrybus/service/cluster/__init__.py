@@ -1,0 +1,1 @@
+"""Several nodes on one log: who leads, and where each run and each continuous transfer goes."""

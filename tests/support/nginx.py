@@ -1,0 +1,45 @@
+"""A real nginx on loopback, with deploy/nginx.conf. Only its addresses and its certificate are changed."""
+
+import ssl
+import subprocess
+from contextlib import contextmanager
+
+import httpx
+
+from tests.support.certificates import Certificate
+from tests.support.project import REPOSITORY
+from tests.support.servers import require_program, wait_for_port
+
+
+@contextmanager
+def nginx(folder, port, node_ports):
+    """Gives a client that trusts it."""
+    program = require_program("nginx", "nginx")
+    folder.mkdir()
+    authority = Certificate(folder, "authority")
+    own = Certificate(folder, "nginx", authority)
+    site = (REPOSITORY / "deploy/nginx.conf").read_text()
+    changes = {f"10.0.0.1{number}:8642": f"127.0.0.1:{each}" for number, each in enumerate(node_ports, 1)}
+    changes |= {
+        "listen 443": f"listen 127.0.0.1:{port}",
+        "/etc/ferrybus/tls/fullchain.pem": own.file,
+        "/etc/ferrybus/tls/key.pem": own.key_file,
+    }
+    for old, new in changes.items():
+        assert old in site
+        site = site.replace(old, new)
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    spools = "".join(f"{kind}_temp_path {folder / kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {folder}/pid; events {{}}\nhttp {{ access_log off; {spools}\n{site}}}"
+    )
+    command = [program, "-p", folder, "-c", folder / "nginx.conf", "-e", folder / "errors"]
+    with subprocess.Popen(command) as process:
+        try:
+            wait_for_port(port, process)
+            trust = ssl.create_default_context(cafile=authority.file)
+            url = f"https://127.0.0.1:{port}"
+            with httpx.Client(base_url=url, verify=trust, timeout=70, trust_env=False) as client:
+                yield client
+        finally:
+            process.kill()
