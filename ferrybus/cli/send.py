@@ -1,5 +1,6 @@
 """The `log` command: events from a shell."""
 
+import asyncio
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from ferrybus.bus.client.cutting import fitting_event
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.foundation.errors import UsageError
-from ferrybus.service.loading import read_state_folder
+from ferrybus.service.home import Home
+from ferrybus.service.loading import read_home
 
 
 def log(options: Namespace) -> int:
@@ -25,13 +27,27 @@ def log(options: Namespace) -> int:
     except wire.BadEvent as error:
         raise UsageError(str(error)) from None
     events = (fitting_event(line, **fields) for line in _lines()) if options.message == "-" else [given]
-    with LogClient(read_state_folder(options.config), create=True) as client:
+    with LogClient(_address(read_home(options.config)), create=True) as client:
         for event in events:
             client.batcher.put(event)
             if options.json:
                 client.flush()
                 output.say_json({"id": event.id})
     return DONE
+
+
+def _address(home: Home) -> str:
+    if home.log is None:
+        return str(home.state)
+    asyncio.run(_require_own_log(home))
+    return home.log.reveal()
+
+
+async def _require_own_log(home: Home) -> None:
+    from ferrybus.service.storage import open_storage
+
+    async with open_storage(home, create=False):
+        pass
 
 
 def _headers(pairs: list[str]) -> dict[str, str]:

@@ -80,6 +80,12 @@ def _advise(restored: restoring.Restored) -> None:
         output.say(
             f"Copy the private keys of encrypted values to {restored.state / 'keys'}: the backup has none."
         )
+    if not restored.has_log:
+        output.say("The log is in PostgreSQL, and was not touched. Nothing is paused.")
+        output.say(
+            "If you restore the database too, pause every transfer before a node starts: files would go again."
+        )
+        return
     output.say(
         "Every transfer and routine is paused: a file sent since then would go again if its source is kept."
     )

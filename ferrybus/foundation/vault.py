@@ -74,8 +74,8 @@ class Vault:
         key_id, sealed = self._parts(name)
         if not os.path.lexists(path := self.private_key(key_id)):
             raise UnresolvedReference(
-                f"the private key for '{name}' is missing or out of this user's reach: {path}. Restore it, or set "
-                "the value again under a key that is here."
+                f"the private key for '{name}' is missing or out of this user's reach: {path}. Restore it, copy it "
+                "from the machine that made it, or set the value again under a key that is here."
             )
         try:
             value = sealing.unseal(_read(path), name, sealed)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-from collections.abc import Sequence
 from pathlib import Path
 
 from ferrybus.bus import sqlite_retiring
@@ -59,13 +58,9 @@ Labelled = LocalLabels | SharedContentStore
 
 async def label(store: Labelled, log_id: str) -> Mark:
     """What the log must hold for this to be its store."""
-    labels = _own_labels(await store.labels())
-    if any(not each.startswith(f"{_LABEL}{log_id}-") for each in labels):
-        if isinstance(store, SharedContentStore):
-            raise ContentError(
-                f"{store.shown} holds the content of another log. Give each log its own folder."
-            )
-        labels = []
+    if isinstance(store, SharedContentStore):
+        await require_unused_by_others(store, log_id)
+    labels = sorted(each for each in await store.labels() if each.startswith(f"{_LABEL}{log_id}-"))
     if not labels:
         await store.label(name := f"{_LABEL}{log_id}-{os.urandom(8).hex()}")
         labels = [name]
@@ -103,5 +98,9 @@ async def _adopt(log: LogStore, store: Labelled) -> Mark:
     return known
 
 
-def _own_labels(names: Sequence[str]) -> list[str]:
-    return sorted(each for each in names if each.startswith(_LABEL))
+async def require_unused_by_others(store: SharedContentStore, log_id: str) -> None:
+    """Each log would delete the other's copies as unneeded."""
+    if any(
+        each.startswith(_LABEL) and not each.startswith(f"{_LABEL}{log_id}-") for each in await store.labels()
+    ):
+        raise ContentError(f"{store.shown} holds the content of another log. Give each log its own folder.")

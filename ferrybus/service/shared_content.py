@@ -3,6 +3,7 @@
 import hashlib
 import os
 import posixpath
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
 from urllib.parse import quote, unquote
@@ -14,11 +15,14 @@ from ferrybus.endpoints.errors import EndpointError, Exists, Missing
 from ferrybus.service.config import EndpointConfig
 
 _PARTIAL = ".partial"
+_TRUST_SECONDS = 5.0
+_NO_LISTING: tuple[float, str, set[str]] = (0.0, "", set())
 
 
 class SharedContentStore(ContentStore):
     """A copy is written under a random name, read back, and only then named by its hash.
 
+    It lies at `HOLDER=SHA256`: a folder for each holder would stay for ever, as endpoints cannot remove one.
     Nobody removes another's partial file: what a kill leaves goes when its holder is released.
     """
 
@@ -26,6 +30,7 @@ class SharedContentStore(ContentStore):
         self._place = place
         self._connection = place.connect()
         self._root = self._connection.endpoint.absolute(place.base or ".")
+        self._last_listing = _NO_LISTING
         self.admit: Callable[[], Awaitable[None]] | None = None  # must pass before the first use
 
     @property
@@ -33,15 +38,16 @@ class SharedContentStore(ContentStore):
         return self._connection.show(self._root)
 
     async def put(self, holder: str, chunks: AsyncIterator[bytes]) -> str:
-        connection, folder, digest = await self._ready(), self._folder(holder), hashlib.sha256()
-        draft = f"{folder}/{os.urandom(8).hex()}{_PARTIAL}"
+        connection, path, digest = await self._ready(), self._path(holder), hashlib.sha256()
+        folder = posixpath.dirname(path)
+        draft = f"{path}={os.urandom(8).hex()}{_PARTIAL}"
         origin = _Origin(chunks, digest.update)
         try:
             with _explained("store a copy", origin):
                 await connection.make_folder(folder)
                 await connection.write(draft, origin.chunks())
-                await self._name(draft, f"{folder}/{digest.hexdigest()}", digest.hexdigest())
-                for depth in range(holder.count("/") + 2):  # it, or another node, may just have made them
+                await self._name(draft, f"{path}={digest.hexdigest()}", digest.hexdigest())
+                for depth in range(holder.count("/") + 1):  # it, or another node, may just have made them
                     await connection.sync_folder(folder.rsplit("/", depth)[0] or "/")
         finally:
             with suppress(EndpointError):
@@ -50,16 +56,15 @@ class SharedContentStore(ContentStore):
 
     async def _name(self, draft: str, final: str, sha256: str) -> None:
         connection = self._connection
+        await self._require_whole(draft, sha256)
         if connection.endpoint.can("rename"):
-            await self._require_whole(draft, sha256)
             try:
                 await connection.rename(draft, final)
             except Exists:
                 if await connection.sha256(final) != sha256:
                     await connection.remove(final)
                     await connection.rename(draft, final)
-        else:
-            await self._require_whole(draft, sha256)
+        elif not (await connection.peek(final) and await connection.sha256(final) == sha256):
             async with aclosing(connection.read(draft)) as chunks:
                 await connection.write(final, chunks, replace=True)
             await self._require_whole(final, sha256)
@@ -69,7 +74,7 @@ class SharedContentStore(ContentStore):
             raise ContentError(f"{self._connection.show(path)} did not come back as it was stored.")
 
     async def read(self, holder: str, sha256: str) -> AsyncGenerator[bytes, None]:
-        connection, path, digest = await self._ready(), f"{self._folder(holder)}/{sha256}", hashlib.sha256()
+        connection, path, digest = await self._ready(), f"{self._path(holder)}={sha256}", hashlib.sha256()
         with _explained("read the stored copy"):
             async with aclosing(connection.read(path)) as chunks:
                 async for chunk in chunks:
@@ -82,25 +87,41 @@ class SharedContentStore(ContentStore):
 
     async def holders(self, parent: str) -> list[str]:
         await self._ready()
+        folder = self._path(parent)
         with _explained("list the stored copies"):
-            entries = await self._list(self._folder(parent))
-            return [
-                unquote(each.name, errors="surrogateescape")
-                for each in entries
-                if each.kind != "folder" or await self._has_files(f"{self._folder(parent)}/{each.name}")
-            ]
+            names = {
+                each.name.partition("=")[0]
+                for each in await self._list(folder)
+                if each.kind != "folder" or await self._has_files(f"{folder}/{each.name}")
+            }
+        return [unquote(name, errors="surrogateescape") for name in names]
 
     async def has(self, holder: str) -> bool:
         await self._ready()
+        folder, name = posixpath.split(path := self._path(holder))
+        # The cleaner asks about each holder of a day in turn. Only a "no" must be fresh.
+        listed_at, listed, names = self._last_listing
+        if listed == folder and name in names and time.monotonic() - listed_at < _TRUST_SECONDS:
+            return True
         with _explained("list the stored copies"):
-            return await self._has_files(self._folder(holder))
+            names = {
+                each.name.partition("=")[0] for each in await self._list(folder) if each.kind != "folder"
+            }
+            self._last_listing = (time.monotonic(), folder, names)
+            return name in names or await self._has_files(path)
 
     async def release(self, holder: str) -> None:
         with suppress(EndpointError, ContentError):  # like a local one, it is swept up by a later run
             await self._ready()
-            await self._clear(self._folder(holder))
+            folder, name = posixpath.split(path := self._path(holder))
+            for entry in await self._list(folder):
+                if entry.name.startswith(f"{name}="):
+                    await self._connection.remove(f"{folder}/{entry.name}")
+                elif entry.name == name:
+                    await self._clear(path)
+        self._last_listing = _NO_LISTING
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._connection.endpoint.close()
 
     async def labels(self) -> list[str]:
@@ -133,7 +154,7 @@ class SharedContentStore(ContentStore):
         except Missing:
             return []
 
-    def _folder(self, holder: str) -> str:
+    def _path(self, holder: str) -> str:
         return posixpath.join(self._root, quote(holder, safe="/@", errors="surrogateescape"))
 
     async def _ready(self) -> Connection:

@@ -47,10 +47,10 @@ async def _content(home: Home, log: LogStore, stack: AsyncExitStack, *, create: 
             await belonging.require_own_content(log, belonging.LocalLabels(home.state))
         return LocalContentStore(home.state)
     store = SharedContentStore(home.content)
-    stack.push_async_callback(store.close)
+    stack.push_async_callback(store.aclose)
     known = await log.mark(belonging.CONTENT_MARK)
     check = partial(belonging.require_own_content, log, store)
-    # A server is asked only when it is needed: most runs store nothing, and must not fail when it is down.
+    # A server is asked only when it is needed: commands such as `pause` must work while it is down.
     if create and (home.content.type == "file" or not known or known["place"] != store.shown):
         await check()
     elif known:

@@ -216,7 +216,7 @@ def test_a_configured_state_folder_works_before_the_service_has_run(project, con
         ("ferrybus.yaml", r"is a file.*\.ferrybus"),
         (" ", "empty"),
         (None, "empty"),
-        ("postgresql://me:hunter2@127.0.0.1/log", "postgresql:// is not supported in this version"),
+        ("postgresql://me:hunter2/log", "is not a PostgreSQL URL"),
         ("https://me:hunter2@127.0.0.1:port", "the address is wrong"),
         ("Endpont=sb://127.0.0.1/;SharedAccessKey=hunter2", "no known form"),
         ("kafka:/me:hunter2@127.0.0.1/topic", "not a state folder"),

@@ -19,8 +19,8 @@ class LogClient:
     """Writes events to a ferrybus log. One client serves all threads of a process, and survives a fork.
 
     `send` only queues an event. It is *durable* some milliseconds later, and for certain once `flush`, `close`,
-    the `with` block or `send(..., wait=True)` has returned. For a state folder, durable means synced into the
-    log. For a broker, it means synced into the spool on this machine, or stored by the broker.
+    the `with` block or `send(..., wait=True)` has returned. For a state folder or PostgreSQL, durable means
+    synced into the log. For a broker, it means synced into the spool on this machine, or stored by the broker.
     """
 
     def __init__(
@@ -35,11 +35,12 @@ class LogClient:
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        """Takes a state folder, `https://HOST:PORT`, `Endpoint=sb://...;EntityPath=...` or `kafka://HOST:PORT/TOPIC`.
+        """Takes a state folder, `postgresql://...`, `https://HOST:PORT`, `Endpoint=sb://...` or `kafka://...`.
 
         source: of events that name none. By default the program's name.
-        create: start a log in a folder that nothing shows to be a state folder.
-        spool: where events wait for a broker. By default `$XDG_STATE_HOME/ferrybus/spool`.
+        create: start a log in a folder that nothing shows to be a state folder, or in an empty database.
+        spool: where events wait for a broker. By default `$XDG_STATE_HOME/ferrybus/spool`. With it,
+            PostgreSQL counts as a broker.
         spool_limit: the bytes in the spool from which `send` raises SpoolFull.
         linger: the most seconds that `close` waits for the broker.
         token: for https://. By default the address's `?token=`, else `$FERRYBUS_TOKEN`.

@@ -7,14 +7,13 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from ferrybus.bus.client.embedded import EmbeddedLog, configured_state, is_state_folder
+from ferrybus.bus.client.embedded import EmbeddedLog, configured_state, is_state_folder, require_embedded
 from ferrybus.bus.client.sink import Sink
+from ferrybus.bus.postgres.address import SCHEME, Address
 from ferrybus.bus.transports import Sender
 from ferrybus.foundation.errors import UsageError
 
-_FORMS = (
-    "Give a state folder, https://HOST:PORT, Endpoint=sb://...;EntityPath=... or kafka://HOST:PORT/TOPIC."
-)
+_FORMS = "Give a state folder, postgresql://HOST/DATABASE, https://HOST:PORT, Endpoint=sb://...;EntityPath=... or kafka://HOST:PORT/TOPIC."
 
 
 def open_sink(
@@ -33,18 +32,19 @@ def open_sink(
     broker = _service(text, token, ca_file)
     if not broker and (token or ca_file):
         raise UsageError("token= and ca_file= are only for an address that starts with https://.")
-    if broker := broker or _broker(text):
+    if broker := broker or _broker(text) or (_spooled_database(text, create=create) if spool else None):
         from ferrybus.bus.client.outbox import Outbox
 
         return Outbox(*broker, spool=spool, limit=spool_limit, linger=linger)
-    if later := re.match(r"(?i)postgres(?:ql)?://", text):
-        raise UsageError(f"{later[0]} is not supported in this version of ferrybus. {_FORMS}")
+    if SCHEME.match(text):
+        return _database(text, create=create)
     if re.search(r"(?i)://|sharedaccess", text):
         raise UsageError(f"the connection string is of no known form. {_FORMS}")
     folder = Path(os.path.abspath(os.path.expanduser(text)))
     if folder.is_file():
         meant = configured_state(folder) if folder.suffix in (".yaml", ".yml") else folder.parent
         raise UsageError(f"{folder} is a file. Name the state folder, such as {meant or '.ferrybus'}.")
+    require_embedded(folder)
     if not (create or is_state_folder(folder)):
         shown = "the path" if re.search("[=@]", text) else folder  # it may be a broken connection string
         raise UsageError(
@@ -52,6 +52,24 @@ def open_sink(
             "usually .ferrybus in the configuration's folder. To start a new log there, pass create=True."
         )
     return EmbeddedLog(folder)
+
+
+def _database(url: str, *, create: bool) -> Sink:
+    address = Address.parse(url)
+    from ferrybus.bus.postgres.sending import PostgresLog
+
+    log = PostgresLog(address, create=create)
+    log.open()
+    return log
+
+
+def _spooled_database(url: str, *, create: bool) -> tuple[str, Callable[[], Sender]] | None:
+    if not SCHEME.match(url):
+        return None
+    address = Address.parse(url)
+    from ferrybus.bus.postgres.sending import PostgresSender
+
+    return str(address), partial(PostgresSender, address, create=create)
 
 
 def _service(

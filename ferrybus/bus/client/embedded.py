@@ -1,13 +1,15 @@
 """Writing straight into the log of a state folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ferrybus.bus.client.sink import Sink
 from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, LogFile, explained, to_row
+from ferrybus.bus.sqlite_format import replaced
 from ferrybus.foundation.errors import FerrybusError
 
 _CONFIG_FILE = "ferrybus.yaml"
@@ -53,17 +55,31 @@ def is_state_folder(folder: Path) -> bool:
         names = set(os.listdir(folder))
         if LOG_FILE in names or names <= {LOCKS_FOLDER, "lost+found"}:
             return True
+    return bool(_configs_of(folder))
+
+
+def require_embedded(folder: Path) -> None:
+    """A log that was begun beside PostgreSQL would have no reader."""
+    if not os.path.exists(folder / LOG_FILE) and any("log" in _top_of(each) for each in _configs_of(folder)):
+        raise replaced(folder)
+
+
+def _configs_of(folder: Path) -> list[Path]:
     configs = (folder.parent / _CONFIG_FILE, Path(os.environ.get("FERRYBUS_CONFIG") or _CONFIG_FILE))
-    return any(configured_state(config) == folder.resolve() for config in configs)
+    return [config for config in configs if configured_state(config) == folder.resolve()]
+
+
+def _top_of(config: Path) -> Mapping[str, Any]:
+    from ferrybus.foundation.yaml_file import load_yaml  # slow to import, and seldom needed
+
+    return load_yaml(config, config.parent, [])
 
 
 def configured_state(config: Path) -> Path | None:
     if not os.path.isfile(config):
         return None
-    from ferrybus.foundation.yaml_file import load_yaml  # slow to import, and seldom needed
-
     try:
-        state = load_yaml(config, config.parent, []).get("state") or _DEFAULT_STATE
+        state = _top_of(config).get("state") or _DEFAULT_STATE
     except FerrybusError:
         return None
     return (config.parent / os.path.expanduser(state)).resolve() if isinstance(state, str) else None

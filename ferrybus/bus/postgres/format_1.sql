@@ -62,6 +62,7 @@ BEGIN
     IF (SELECT format FROM ferrybus.identity) > current_setting('ferrybus.format')::integer THEN
         RAISE 'a newer ferrybus has changed its format. Upgrade ferrybus.';
     END IF;
+    PERFORM ferrybus.greet(current_setting('ferrybus.log_id', true));
 END $$;
 
 CREATE FUNCTION ferrybus.greet(expected text) RETURNS void LANGUAGE plpgsql AS $$

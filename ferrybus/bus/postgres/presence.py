@@ -2,6 +2,7 @@
 
 import os
 import threading
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ferrybus.foundation.errors import FerrybusError
 _BEATS = 5  # within the time after which silence costs the leases
 
 
-class Background:
+class Background(ABC):
     """A thread with a connection of its own, so that neither a long query nor a busy event loop delays it."""
 
     def __init__(self, link: Link, name: str) -> None:
@@ -21,8 +22,8 @@ class Background:
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
         self._thread.start()
 
-    def step(self) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def step(self) -> None: ...
 
     def stop(self) -> None:
         self._deadline.at = 0

@@ -58,7 +58,9 @@ def bind(link: Link, log_id: str) -> None:
     """From now on, the link works with this log in this format, or not at all."""
     if not log_id.isalnum():
         raise LogError(f"the id of the log {link.address} is damaged. Restore the database from a backup.")
-    link.greeting = f"SET ferrybus.format = {FORMAT}; SELECT ferrybus.greet('{log_id}')"
+    link.greeting = (
+        f"SET ferrybus.format = {FORMAT}; SET ferrybus.log_id = '{log_id}'; SELECT ferrybus.greet('{log_id}')"
+    )
     link.run("open", link.greeting)
 
 

@@ -8,6 +8,8 @@ from ferrybus.cli.grammar.commands import Commands
 def declare(command: Commands) -> None:
     command("verify", "log:verify", "check the log's invariants")
 
+    command("move-log", "move_log:move_log", "move the embedded log into the PostgreSQL that 'log' names")
+
     add = command("backup", "upkeep:backup", "back up the configuration and the state")
     add("--new-key", metavar="FILE", type=Path, help="instead, make a key for encrypted backups")
 

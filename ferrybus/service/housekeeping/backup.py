@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, try_lock
+from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, SUCCESSOR_FILE, try_lock
 from ferrybus.bus.sqlite_snapshot import copy_database, copy_log
 from ferrybus.foundation import clock, disk
 from ferrybus.foundation.errors import FerrybusError, describe
@@ -30,7 +30,7 @@ from ferrybus.service.loading import read_names
 from ferrybus.service.performing import Performer
 from ferrybus.transfer.definition import join_id
 
-MANIFEST, FORMAT = "backup.json", 1
+MANIFEST, FORMAT = "backup.json", 2  # 2 may lack the log, and is written only then
 _MOST_RESERVE = 2 * 2**30  # a backup leaves a tenth of its disk free, or this much if that is less
 # Files of these kinds are part of the configuration if it names them. Others may be data, or keys.
 _PARTS = (".xsl", ".xslt", ".xsd", ".j2", ".jinja", ".html", ".sql", ".sh", ".py")
@@ -49,7 +49,15 @@ def conclusion(config: Config, settings: StateBackupSettings, path: Path) -> Tas
     message = f"backed up to {path} ({byte_size(size)})"
     if not settings.encrypt_to and any(config.state.glob("keys/*")):
         message += "; it is not encrypted, so it lacks the private keys of encrypted values"
-    return TaskResult("succeeded", message, {"path": str(path), "size": size})
+    if config.home.log:
+        message += (
+            "; it does NOT hold the log, which is in PostgreSQL: back that up with pg_dump or WAL archiving"
+        )
+    if config.home.content:
+        message += (
+            f"; nor the stored content in '{config.home.content.name}': back that folder up after the log"
+        )
+    return TaskResult("succeeded", message, {"path": str(path), "size": size, "has_log": not config.home.log})
 
 
 def back_up(config: Config, settings: StateBackupSettings, log_id: str, check: Callable[[], None]) -> Path:
@@ -67,6 +75,7 @@ def back_up(config: Config, settings: StateBackupSettings, log_id: str, check: C
         check()
         _require_room(folder, 0)
 
+    (config.state / LOCKS_FOLDER).mkdir(exist_ok=True)
     with (config.state / LOCKS_FOLDER / "backup").open("ab") as lock:
         if not try_lock(lock, fcntl.LOCK_EX):
             raise FerrybusError("another backup is being made. Try again when it has finished.")
@@ -96,11 +105,17 @@ def _gather(config: Config, settings: StateBackupSettings, work: Path) -> Iterat
     work.mkdir(0o700)
     staged.mkdir()
     _copy_addins(state, staged)  # before the log: an addin may be behind it, but never ahead
-    copy_log(state, staged / LOG_FILE, lambda: _link_content(state, staged))
+    if config.home.log is None:
+        copy_log(state, staged / LOG_FILE, lambda: _link_content(state, staged))
+    else:
+        shutil.copyfile(state / SUCCESSOR_FILE, staged / SUCCESSOR_FILE)
+        if config.home.content is None:
+            _link_content(state, staged)
     inside = state.relative_to(home) if state.is_relative_to(home) else None
     names = read_names(config.files[0])
     manifest = {
-        "format": FORMAT,
+        "format": FORMAT if config.home.log else 1,
+        "has_log": config.home.log is None,
         "time": clock.timestamp(clock.now()),
         "config": config.files[0].name,
         "state": str(inside or DEFAULT_STATE),
@@ -115,7 +130,10 @@ def _gather(config: Config, settings: StateBackupSettings, work: Path) -> Iterat
         "has_all_keys": bool(settings.encrypt_to) or not any(state.glob("keys/*")),
     }
     (work / MANIFEST).write_text(json.dumps(manifest))
-    wanted = {"keys": bool(settings.encrypt_to), "content/retained": settings.retained}
+    wanted = {
+        "keys": bool(settings.encrypt_to),
+        "content/retained": settings.retained and not config.home.content,
+    }
     live = (each for part, is_wanted in wanted.items() if is_wanted for each in _files_in(state / part))
     return chain(
         [(MANIFEST, work / MANIFEST)],
@@ -144,7 +162,7 @@ def _copy_addins(state: Path, staged: Path) -> None:
 def _link_content(state: Path, staged: Path) -> None:
     """What the log needs is stored before the commit that says so, and released only after a later one."""
     parts = [each for each in state.glob("content/*") if each.name != "retained"]
-    for path in chain.from_iterable(map(_files_in, parts)):
+    for path in chain.from_iterable(_files_in(each) if each.is_dir() else [each] for each in parts):
         link = staged / path.relative_to(state)
         link.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):

@@ -41,6 +41,7 @@ class Restored:
     state: Path
     state_was: str | None  # if the configuration names a folder outside its own
     has_all_keys: bool
+    has_log: bool  # else it is in PostgreSQL, and nothing could be paused
     outside: Path | None = None  # has the files that lay outside the configuration's folder
     paused: list[str] = field(default_factory=list)
     held: int = 0  # files
@@ -60,7 +61,8 @@ def inspect(archive: Path, key_file: Path | None) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads(found[MANIFEST])
         if manifest["format"] > FORMAT:
             raise BadBackup(f"{archive} is from a newer ferrybus. Upgrade this one.")
-        if len(found) == 2 and not {"", ".."} & set(manifest["state"].split("/")):
+        is_whole = len(found) == 2 or not manifest.get("has_log", True)
+        if is_whole and not {"", ".."} & set(manifest["state"].split("/")):
             return manifest
     except (KeyError, ValueError, TypeError, AttributeError):
         pass
@@ -75,6 +77,8 @@ async def restore(
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UsageError(f"{target} is not empty, and a restore overwrites nothing. Name a new folder.")
     manifest = inspect(archive, key_file)
+    if sequences and not manifest.get("has_log", True):
+        raise UsageError("this backup has no log, which is in PostgreSQL. Leave --sequence out.")
     time = datetime.fromisoformat(manifest["time"])
     restored = Restored(
         time,
@@ -82,6 +86,7 @@ async def restore(
         target / manifest["state"],
         manifest["state_was"],
         manifest["has_all_keys"],
+        manifest.get("has_log", True),
     )
     disk.make_folders(target.parent)
     draft = Path(tempfile.mkdtemp(prefix=f"{OWN_PREFIX}restore-", dir=target.parent))
@@ -100,14 +105,15 @@ async def restore(
 
     try:
         backup_file.read(archive, key_file, take)
-        seconds = max((clock.now() - time).total_seconds(), 0) + 60
-        prepare_restored_log(places["state"], int(seconds * _MOST_EVENTS_A_SECOND))
-        async with open_storage(Home(places["state"]), create=True) as storage:
-            if damage := await storage.log.find_damage():
-                raise BadBackup(f"the log in {archive} is damaged ({damage[0]}). Try an earlier backup.")
-            restored.sequences = await _advance_sequences(storage.log, sequences, manifest["transfers"])
-            restored.paused = [name for name in manifest["routines"] if not name.startswith(PREFIX)]
-            await _hold_everything(storage.log, restored)
+        if restored.has_log:
+            seconds = max((clock.now() - time).total_seconds(), 0) + 60
+            prepare_restored_log(places["state"], int(seconds * _MOST_EVENTS_A_SECOND))
+            async with open_storage(Home(places["state"]), create=True) as storage:
+                if damage := await storage.log.find_damage():
+                    raise BadBackup(f"the log in {archive} is damaged ({damage[0]}). Try an earlier backup.")
+                restored.sequences = await _advance_sequences(storage.log, sequences, manifest["transfers"])
+                restored.paused = [name for name in manifest["routines"] if not name.startswith(PREFIX)]
+                await _hold_everything(storage.log, restored)
         restored.outside = target / places["outside"].name if places["outside"].exists() else None
         os.rename(draft, target)  # fails unless that is still missing or empty
         disk.sync_folder(target.parent)

@@ -1,0 +1,135 @@
+"""Copying an embedded log into PostgreSQL. Until `finish`, the target refuses everyone else."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from ferrybus.bus import sqlite_file
+from ferrybus.bus.events import Event
+from ferrybus.bus.postgres import rows, schema
+from ferrybus.bus.postgres.link import Link
+from ferrybus.bus.postgres.rows import raw, text
+from ferrybus.bus.store import PAGE, LogError, Mark
+
+_BATCH_BYTES = 4 * 2**20
+
+# With no history of its own, or with a part of ours.
+_CLAIM = """SELECT ferrybus.take_turn();
+WITH claimed AS (
+    UPDATE ferrybus.identity SET log_id = %(id)s, is_arriving = true
+    WHERE CASE WHEN is_arriving THEN log_id = %(id)s ELSE NOT (SELECT is_called FROM ferrybus.positions)
+        AND NOT EXISTS (SELECT FROM ferrybus.leases WHERE ferrybus.standing(leases) = 'held') END
+    RETURNING 1
+), events AS (DELETE FROM ferrybus.events WHERE EXISTS (SELECT FROM claimed)
+), streams AS (DELETE FROM ferrybus.open_streams WHERE EXISTS (SELECT FROM claimed)
+), marks AS (DELETE FROM ferrybus.marks WHERE EXISTS (SELECT FROM claimed)
+), cursors AS (DELETE FROM ferrybus.cursors WHERE EXISTS (SELECT FROM claimed)
+), leases AS (DELETE FROM ferrybus.leases WHERE EXISTS (SELECT FROM claimed)
+) SELECT 1 FROM claimed"""
+
+
+def claim(link: Link, log_id: str) -> None:
+    schema.set_up(link, schema.identify(link))
+    if not link.run("write to", f"SET ferrybus.format = {schema.FORMAT}; {_CLAIM}", {"id": log_id}):
+        raise other_history(link)
+
+
+def other_history(link: Link) -> LogError:
+    return LogError(
+        f"{link.address} is in use, or has a history of its own, and two logs cannot be merged. Name an empty "
+        "database in 'log'. Nothing was moved."
+    )
+
+
+class Move:
+    """`source` is retired, so it holds still, and a repeat goes on where the last try ended."""
+
+    def __init__(self, source: sqlite3.Connection, link: Link) -> None:
+        self._source, self._link = source, link
+
+    def copy(self) -> None:
+        ((done,),) = self._link.run("read", "SELECT coalesce(max(position), 0) FROM ferrybus.events")
+        for batch in self._batches(done):
+            self._write("SELECT ferrybus.append(%s)", rows.pack_events(batch, with_positions=True))
+        marks = self._source.execute("SELECT name, value FROM marks")
+        while page := marks.fetchmany(PAGE):
+            self.put_marks({name: json.loads(value) for name, value in page})
+        self._write(
+            "SELECT ferrybus.append('[]', '{}', %s)", rows.pack_cursors(self._own("cursors", "position"))
+        )
+        epochs = self._own("leases", "epoch")  # events name them, so none may be given out again
+        self._write(
+            "INSERT INTO ferrybus.leases (name, epoch) SELECT * FROM unnest(%s::bytea[], %s::bigint[])"
+            " ON CONFLICT DO NOTHING",
+            [raw(name) for name in epochs],
+            list(epochs.values()),
+        )
+
+    def verify(self) -> int:
+        """Compare all that was copied, and return the number of events."""
+        total = 0
+        for ours, theirs in zip_longest(self._events(0), self._copied_events()):
+            if ours != theirs:
+                raise self._differs(f"event {(ours or theirs).position}")
+            total += 1
+        for table, ours_only in (("open_streams", "stream, since"), ("marks", "*"), ("cursors", "*")):
+            copied = {text(name): value for name, value in self._link.run("read", f"TABLE ferrybus.{table}")}
+            for name, value in self._source.execute(f"SELECT {ours_only} FROM {table}"):
+                copy = copied.pop(name, None)
+                if copy != value and not (
+                    table == "marks" and copy and json.loads(copy) == json.loads(value)
+                ):
+                    raise self._differs(f"'{name}' in {table}")
+            if copied and table != "marks":  # a move adds a mark of its own
+                raise self._differs(table)
+        return total
+
+    def put_marks(self, marks: dict[str, Mark]) -> None:
+        self._write("SELECT ferrybus.append('[]', %s)", rows.pack_marks(marks))
+
+    def finish(self) -> None:
+        (last,) = self._source.execute("SELECT coalesce(max(seq), 1) FROM sqlite_sequence").fetchone()
+        self._link.run("write to", "ANALYZE ferrybus.events, ferrybus.open_streams, ferrybus.marks")
+        self._write(
+            """WITH opened AS (UPDATE ferrybus.identity SET is_arriving = false WHERE is_arriving RETURNING 1)
+            SELECT setval('ferrybus.positions', %s) FROM opened""",
+            last,
+        )
+
+    def _events(self, after: int) -> Iterator[Event]:
+        query = "SELECT * FROM events WHERE position > ? ORDER BY position"
+        return map(sqlite_file.from_row, self._source.execute(query, (after,)))
+
+    def _batches(self, after: int) -> Iterator[list[Event]]:
+        batch, size = [], 0
+        for row in self._source.execute(
+            "SELECT * FROM events WHERE position > ? ORDER BY position", (after,)
+        ):
+            batch.append(sqlite_file.from_row(row))
+            size += sum(len(each) for each in row if isinstance(each, str))
+            if len(batch) == PAGE or size > _BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+        yield batch
+
+    def _copied_events(self) -> Iterator[Event]:
+        query = (
+            f"SELECT {rows.COLUMNS} FROM ferrybus.events WHERE position > %s ORDER BY position LIMIT {PAGE}"
+        )
+        position = 0
+        while page := self._link.run("read", query, [position]):
+            yield from map(rows.from_row, page)
+            position = page[-1][0]
+
+    def _own(self, table: str, column: str) -> dict[str, int]:
+        return dict(self._source.execute(f"SELECT name, {column} FROM {table}"))
+
+    def _write(self, statement: str, *values: object) -> None:
+        self._link.run("write to", statement, values)
+
+    def _differs(self, what: str) -> LogError:
+        return LogError(
+            f"{what} in {self._link.address} differs from the embedded log, so the copy stays closed. "
+            "Check the database server and its disk."
+        )
