@@ -64,10 +64,10 @@ async def farm(project):  # noqa: F811
         listener, server = socket.create_server(("127.0.0.1", 0)), HttpServer(site.console, None)
         await server.start(listener)
         made = Farm(site, f"http://127.0.0.1:{listener.getsockname()[1]}")
+        made.server, server.config.timeout_graceful_shutdown = server, 0.01
         yield made
         for task in made.running:
             task.cancel()
             with suppress(asyncio.CancelledError):
                 await task
-        server.config.timeout_graceful_shutdown = 0.01
         await server.stop()

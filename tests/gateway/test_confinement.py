@@ -118,9 +118,14 @@ async def chunks(content):
     yield content
 
 
-def found(transfer="pay", **fields):
-    own = {"stream": f"transfer/{transfer}/file/f1", "headers": {"transfer": transfer, "pickup": "f1"}}
-    return Event(**{"type": "file.found", "message": "found"} | own | fields)
+def found(transfer="pay", *, headers=(), data=(), **fields):
+    facts = {"name": "a", "source_name": "a", "size": 1, "sha256": None, "path": "a", "version": [1, 1]}
+    facts |= {"source": {}, "marker": None, "naming": None}
+    return Event(
+        **{"type": "file.found", "message": "found", "stream": f"transfer/{transfer}/file/f1"} | fields,
+        headers={"transfer": transfer, "pickup": "f1", "file": "a"} | dict(headers),
+        data=facts | dict(data),
+    )
 
 
 async def test_a_gateway_gets_its_own_secrets_and_no_other_runs(farm, played):
@@ -155,12 +160,16 @@ async def test_a_gateway_cannot_read_or_write_what_is_another_runs(farm, played)
         log.append([found("pay2")], lease=lease),
         log.append([found("pay2")], lease=their_lease),
         log.append([found()]),
-        log.append([found(stream="pause/pay/", headers={})], lease=lease),
+        log.append([found(stream="pause/pay/")], lease=lease),
         log.append([found(stream="transfer/pay/file/..", headers={"pickup": ".."})], lease=lease),
         log.append([found(headers={"pickup": "f2"})], lease=lease),
         log.append([found(type="routine.finished")], lease=lease),
         log.append([found(type="mail.queued")], lease=lease),
         log.append([retained], lease=lease),
+        log.append([found(type="file.spooled")], lease=lease),
+        log.append([found(), found(type="file.delivered")], lease=lease),
+        log.append([found(data={"size": "large"})], lease=lease),
+        log.append([found(data={"version": None})], lease=lease),
         log.append([], marks={"access/token/0": {"at": 1.0}}),
         log.append([], marks={"wanted/transfer/pay2/": None}),
         log.append([], cursor=Cursor("addin/audit", 99)),
@@ -196,7 +205,7 @@ async def test_its_events_name_it_and_cannot_pass_for_others_or_suppress_them(fa
     await farm.log.append([Event(id="tick", type="routine.started", message="the real one")])
 
     own, real = await farm.log.read(types=["file.found", "routine.started"])
-    assert own.headers == {"pickup": "f1", "transfer": "pay", "gateway": "edge"}
+    assert own.headers == {"pickup": "f1", "file": "a", "transfer": "pay", "gateway": "edge"}
     assert (own.source, own.data["source"]["settings"], real.message) == ("ferrybus", None, "the real one")
     assert own.time <= clock.now()
 

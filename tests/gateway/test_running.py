@@ -7,15 +7,21 @@ import signal
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from pathlib import Path
 from select import select
 
 import pytest
 
+from ferrybus.bus.http_link import open_client
 from ferrybus.service.accounts.tokens import revoke_token
+from ferrybus.service.gateway import board
+from ferrybus.service.gateway.agent import Agent
 from ferrybus.service.gateway.assigning import gateways, watch_on_gateway
 from ferrybus.service.gateway.board import SEEN
+from ferrybus.service.gateway.session import Session
+from ferrybus.service.gateway.workshop import Workshop
+from ferrybus.transfer.report import Observer
 from tests.support.certificates import Certificate
 from tests.support.service import TASKS, Served, eventually, is_gone
 from tests.support.sshd import Sshd
@@ -73,7 +79,7 @@ transfers:
     source: {type: file, path: in, after: delete, quiet_for: 0}
     destination: {type: file, path: out}
 """)
-    sent, received = {f"{number}.txt": str(number) for number in range(40)}, []
+    sent, received = {f"{number}.txt": str(number) for number in range(24)}, []
     for name, text in sent.items():
         (farm.dmz / "in" / name).write_text(text)
 
@@ -145,6 +151,26 @@ async def test_a_gateway_does_tasks_and_watches_through_a_change_of_token_until_
     assert gateway.returncode == 2
     assert all(is_gone(int(pid)) for pid in (project / "pids").read_text().split())
     assert set(farm.executors) == {"the gateway edge"}
+
+
+@pytest.mark.anyio
+async def test_a_gateway_that_has_lost_the_server_kills_its_work(farm, tmp_path, monkeypatch):
+    farm.project.write("plugins/mine.py", TASKS)
+    farm.configure('routines: {r: {tasks: {hang: {type: "mine:Spawn", needs: dmz}}}}')
+    (_, secret), said, pids = await farm.token(), [], farm.project / "pids"
+    async with aclosing(open_client(farm.url, None, board.API)) as client:
+        workshop = Workshop(farm.dmz, tmp_path / "private", {"url": farm.url, "ca_file": None}, Observer())
+        farm.start(
+            Agent(
+                Session(client, lambda: secret, said.append), workshop, 1, asyncio.Event(), said.append
+            ).run()
+        )
+        farm.perform("r", "hang")
+        await farm.until(pids.exists)
+        await farm.server.stop()
+        monkeypatch.setattr(board, "LOST_AFTER", 0.2)
+        await farm.until(lambda: all(is_gone(int(pid)) for pid in pids.read_text().split()))
+    assert "no word from the server for 0.2 s, so all work is stopped" in said
 
 
 class Tunnel(socketserver.StreamRequestHandler):

@@ -12,6 +12,7 @@ from ferrybus.bus.tail import last_position
 from ferrybus.routines.controls import cancel_mark
 from ferrybus.service.gateway import board
 from ferrybus.service.gateway.board import LEASES, Work
+from ferrybus.service.gateway.shapes import can_open_its_stream
 from ferrybus.service.gateway.vetting import MEMBER, OutOfReach, vetted
 from ferrybus.transfer.ledger import lease_name
 
@@ -51,7 +52,22 @@ class ConfinedLog(LogStore):
                 raise OutOfReach(f"the mark {name}")
         lease = lease and await self._held(lease)
         events = [vetted(each, self._work, lease.name if lease else None) for each in events]
+        await self._require_open_streams(events)
         await self._log.append(events, lease=lease, marks=marks)
+
+    async def _require_open_streams(self, events: Sequence[Event]) -> None:
+        """A file's stream that lacks its beginning cannot be read."""
+        last: dict[str | None, Event] = {}
+        for event in events:
+            if not can_open_its_stream(event):
+                before = [last[event.stream]] if event.stream in last else None
+                before = before or await self._log.read(stream=event.stream, limit=1, from_end=True)
+                if not before or (before[0].effect == "close" and not await self._is_repeat(event)):
+                    raise OutOfReach(f"the ended stream {event.stream}")
+            last[event.stream] = event
+
+    async def _is_repeat(self, event: Event) -> bool:
+        return any([each.id == event.id async for each in self._log.read_all(stream=event.stream)])
 
     async def read(
         self,

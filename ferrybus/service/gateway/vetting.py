@@ -12,6 +12,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import printable
 from ferrybus.service.gateway.board import Reach, Work
+from ferrybus.service.gateway.shapes import is_readable
 
 MEMBER = r"(?:@\w[\w .-]{0,59})?"
 _NUMBERS = (range(1000, 1100), range(2000, 2312), range(2313, 2400), range(3000, 3100), range(4000, 5004))
@@ -58,6 +59,8 @@ def vetted(event: Event, work: Work, lease: str | None) -> Event:
         check_holder(reach, event.data.get("holder"))
         for each in hashes if isinstance(hashes := event.data.get("hashes"), list) else [None]:
             check_sha256(each)
+    if not is_readable(event):
+        raise OutOfReach(f"a malformed event of type {event.type}")
     is_believed = event.time.tzinfo is not None and abs(event.time - clock.now()) < _BELIEVED
     # No one else's id starts so, and a repeated call still gives the same one.
     id = hashlib.sha256(f"{work.id} {event.id}".encode(errors="backslashreplace")).hexdigest()

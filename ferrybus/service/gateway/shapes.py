@@ -1,0 +1,63 @@
+"""Whether a gateway's event can be read. Deadlines, metrics and `status` read all transfers' events in one go, so
+one that they trip over would hide the trouble of others."""
+
+from collections.abc import Mapping
+from types import NoneType
+from typing import Any
+
+from ferrybus.bus.events import Event
+from ferrybus.transfer.ledger import UNREADABLE, Ledger
+from ferrybus.transfer.state import OPENING_EVENTS, Pickup, apply
+from ferrybus.transfer.version import Version
+
+_OF_A_FILE = ("name", "source_name", "size", "sha256")
+_REQUIRED = {
+    "run.finished": ("state",),
+    "transfer.failing": ("error",),
+    "file.delivered": ("delivery",),
+    "file.resolved": ("delivery", "decision"),
+    "file.disposed": ("action",),
+}
+_TEXTS = ("name", "source_name", "delivery", "decision", "action", "state", "error", "path", "purpose")
+_KINDS: dict[str, Any] = dict.fromkeys(_TEXTS, str) | {
+    "sha256": str | NoneType,
+    "size": int | NoneType,
+    "seconds": int | float,
+}
+_MOST = 2**62
+
+
+def is_readable(event: Event) -> bool:
+    data, headers = event.data, event.headers
+    of_a_file = event.type.startswith("file.")
+    if not {*_REQUIRED.get(event.type, ()), *(_OF_A_FILE if of_a_file else ())} <= data.keys():
+        return False
+    if of_a_file and event.type != "file.republished" and not {"pickup", "file"} <= headers.keys():
+        return False
+    if event.type.startswith("run.") and "run" not in headers:
+        return False
+    if ("decision" in data and event.type != "file.resolved") or not _has_right_kinds(data):
+        return False
+    try:
+        _fold(event)
+    except (*UNREADABLE, AttributeError, IndexError):
+        return False
+    return True
+
+
+def can_open_its_stream(event: Event) -> bool:
+    return "pickup" not in event.headers or event.effect != "add" or event.type in OPENING_EVENTS
+
+
+def _has_right_kinds(data: Mapping[str, Any]) -> bool:
+    fits = all(isinstance(data[key], kind) for key, kind in _KINDS.items() if key in data)
+    return fits and all(abs(data.get(key) or 0) < _MOST for key in ("size", "seconds"))
+
+
+def _fold(event: Event) -> None:
+    if not can_open_its_stream(event):
+        apply(Pickup("", "", {}, "", Version(0, 0)), event)
+    elif event.stream and event.effect != "close":
+        if event.stream.endswith("/health/") and event.type != "transfer.failing":
+            raise ValueError(event.type)
+        Ledger()._take_in(event.stream, [event])
