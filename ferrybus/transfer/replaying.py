@@ -71,6 +71,7 @@ class Replay:
     plan: dict[str, Planned]
     holders: dict[str, str]  # by SHA-256
     reason: str
+    by: str
 
 
 async def find_record(storage: Storage, key: str) -> Record:
@@ -101,8 +102,8 @@ async def read_retained(storage: Storage, record: Record, sha256: str | None) ->
     return storage.content.read(await _holder_of(storage, record, choices[0]), choices[0])
 
 
-async def prepare_replay(storage: Storage, record: Record, reason: str) -> Replay:
-    """Checks the retained bytes, and changes nothing."""
+async def prepare_replay(storage: Storage, record: Record, reason: str, by: str = "") -> Replay:
+    """Checks the retained bytes, and changes nothing. `by` is by default this process's user."""
     _refuse_if_bundled(record)
     plan = record.deliveries()
     if not plan and record.events[0].data.get("remember", {}).get("why") == "delivered":  # the rest is pruned
@@ -112,7 +113,7 @@ async def prepare_replay(storage: Storage, record: Record, reason: str) -> Repla
             f"{record.name} has not been delivered, so there is nothing to replay. See `ferrybus status`."
         )
     holders = {each.sha256: await _holder_of(storage, record, each.sha256) for each in plan.values()}
-    return Replay(record, plan, holders, reason)
+    return Replay(record, plan, holders, reason, by or current_user())
 
 
 async def open_replay(run: Run, replay: Replay) -> Pickup:
@@ -125,7 +126,6 @@ async def open_replay(run: Run, replay: Replay) -> Pickup:
     pickup = Pickup(os.urandom(8).hex(), record.name, _NO_SOURCE, "", Version(*first["version"]))
     for sha256, holder in replay.holders.items():
         await run.storage.content.share(holder, sha256, run.spool_of(pickup.id))
-    user = current_user()
     plan = {key: each._asdict() for key, each in replay.plan.items()}
     await run.journal.commit(
         run.journal.file_event(
@@ -138,8 +138,8 @@ async def open_replay(run: Run, replay: Replay) -> Pickup:
         run.journal.file_event(
             pickup,
             "file.replayed",
-            f"{user} replays it: {replay.reason}",
-            {"of": record.id, "by": user, "reason": replay.reason},
+            f"{replay.by} replays it: {replay.reason}",
+            {"of": record.id, "by": replay.by, "reason": replay.reason},
         ),
     )
     return run.journal.ledger.pickups[pickup.id]

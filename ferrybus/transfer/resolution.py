@@ -8,7 +8,7 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.journal import Journal, open_journal
-from ferrybus.transfer.ledger import Ledger, stream_name, transfers_with_open_streams
+from ferrybus.transfer.ledger import stream_name, transfers_with_open_streams
 from ferrybus.transfer.replaying import Record
 from ferrybus.transfer.state import Pickup, Remembered
 
@@ -18,9 +18,9 @@ _PATIENCE = 15.0  # seconds; outlasts the quiet_for of an ordinary poll
 
 
 async def resolve(
-    log: LogStore, file_id: str, decision: Decision, reason: str = "", member: str | None = None
+    log: LogStore, file_id: str, decision: Decision, reason: str = "", member: str | None = None, by: str = ""
 ) -> tuple[str, Event]:
-    """Returns the transfer's id, and the event that says what will happen."""
+    """Returns the transfer's id, and the event that says what will happen. `by` is by default this process's user."""
     transfer_id, pickup_id = await _locate(log, file_id)
     name, source_member = split_id(transfer_id)
     headers = {"transfer": name} | ({"member": source_member} if source_member else {})
@@ -32,7 +32,7 @@ async def resolve(
             raise UsageError(
                 f"{file.name} goes with others. Decide for them all: ferrybus resolve {file.bundled_in} --{decision}"
             )
-        data = {"decision": decision, "by": current_user(), "reason": reason}
+        data = {"decision": decision, "by": by or current_user(), "reason": reason}
         if member is not None:
             events = _on_member(journal, file, member, decision, data)
         elif isinstance(file, Remembered):
@@ -47,10 +47,8 @@ async def resolve(
 async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:
     found = []
     async for transfer_id in transfers_with_open_streams(log):
-        ledger = await Ledger.load(log, transfer_id)
-        found += [
-            (transfer_id, each) for each in (*ledger.pickups, *ledger.remembered) if each.startswith(file_id)
-        ]
+        streams = await log.open_streams(stream_name(transfer_id, "file", file_id), limit=2)
+        found += [(transfer_id, each.rpartition("/")[2]) for each in streams]
     if len(found) != 1 or len(file_id) < _SHORTEST_ID:
         problem = "no open file has" if not found else "give more of"
         raise UsageError(f"{problem} the id '{file_id}'. `ferrybus status` shows the ids.")
@@ -62,7 +60,8 @@ def _on_remembered(
 ) -> list[Event]:
     if decision != "resend" or file.why == "delivered":
         raise UsageError(f"{file.name} is already settled. To send it again, write it anew in the source.")
-    return [journal.file_event(file, "file.forgotten", "to be sent as a new file", data, effect="close")]
+    message = f"{data['by']} says that it is to be sent as a new file"
+    return [journal.file_event(file, "file.forgotten", message, data, effect="close")]
 
 
 async def _refuse_if_it_has_gone(log: LogStore, transfer_id: str, file: Remembered) -> None:
@@ -127,7 +126,8 @@ def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[
     blocked = any(each.in_the_way for each in pickup.deliveries.values())
     if decision == "discard" and (unclear or blocked or pickup.error or pickup.held):
         what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"
-        return [journal.file_event(pickup, "file.set_aside", f"{what}; the source stays", data)]
+        message = f"{data['by']} sets it aside: {what}; the source stays"
+        return [journal.file_event(pickup, "file.set_aside", message, data)]
     if pickup.held and not unclear:
         what = "to send it all the same" if decision == "resend" else "that the receiver does not need it"
         return [journal.file_event(pickup, "file.released", f"{data['by']} says {what}", data)]

@@ -168,7 +168,7 @@ async def test_one_member_is_given_up_and_the_event_names_who_did_it(project):
         assert (await client.post(f"{url}/resolve", json={"decision": "discard", "member": "b"})).is_success
         await work(site, by="ann")
         assert (await files(site, client))["x.txt"]["state"] == "partial"
-        assert [each.data["by"] for each in await site.log.read(types=["file.decided"])] == ["operator"]
+        assert [each.data["by"] for each in await site.log.read(types=["file.resolved"])] == ["operator"]
 
 
 async def test_stored_content_is_only_a_download_and_is_recorded(project):

@@ -74,7 +74,7 @@ async def _put_on_record(
     async with open_journal(storage.log, part.id, headers, patience=patience_for(part)) as journal:
         if stream := await _on_record(context):
             return stream
-        prepared = await prepare_replay(storage, record, order["reason"])
+        prepared = await prepare_replay(storage, record, order["reason"], order["by"])
         prepared, gone = for_members(prepared, part, order.get("member"))
         if gone:
             await context.log_async(f"not replayed to {', '.join(gone)}: no longer in the group", "warning")

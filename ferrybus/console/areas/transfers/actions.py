@@ -50,12 +50,7 @@ async def replay(console: TheConsole, caller: MayOperate, id: str, order: Replay
     }:
         raise UsageError(f"{file.name} was not delivered to '{order.member}'.")
     name = await _runnable(console, stream)
-    request = {
-        "id": id,
-        "stream": stream,
-        "by": caller.name,
-        "reason": f"{order.reason} (asked for by {caller.name})",
-    }
+    request = {"id": id, "stream": stream, "by": caller.name, "reason": order.reason}
     async with turn(console.log, _ASKING, _PATIENCE):
         if await replay_is_queued(console, file):
             raise FerrybusError("A replay of this file is already on its way.")
@@ -82,11 +77,10 @@ async def retry(console: TheConsole, caller: MayOperate, id: str) -> Done:
 @api.post("/transfers/files/{id}/resolve")
 async def resolve(console: TheConsole, caller: MayOperate, id: str, ruling: Ruling) -> Done:
     """Settle a file that is in doubt, held or failed. The transfer's next run carries that out."""
-    file, _, _ = await locate(console, id)
-    reason = "; ".join(filter(None, [f"decided by {caller.name}", ruling.reason]))
-    transfer, _ = await resolution.resolve(console.log, id, ruling.decision, reason, ruling.member)
-    message = f"{caller.name} decides on {file.name} ({id}): {ruling.decision}"
-    await console.record(caller.name, "file.decided", message, {"file": id, **ruling.model_dump()})
+    await locate(console, id)
+    transfer, _ = await resolution.resolve(
+        console.log, id, ruling.decision, ruling.reason, ruling.member, caller.name
+    )
     return Done(message=printable(f"That is on record. The next run of {transfer} carries it out."))
 
 
