@@ -9,8 +9,8 @@ from ferrybus.bus.store import LogError, LogStore
 from ferrybus.cli import output
 from ferrybus.foundation.text import count
 from ferrybus.monitor import outbox
-from ferrybus.monitor.courier import describe_answers
 from ferrybus.monitor.memory import Standing
+from ferrybus.monitor.trouble import trouble_of
 
 _MOST_SHOWN = 10
 
@@ -25,9 +25,7 @@ class Backlog:
         return cls(await outbox.waiting(log), await outbox.outage(log))
 
     def trouble_of(self, mail: outbox.Mail) -> str | None:
-        refusal = f"refused for good: {describe_answers(mail.refused)}" if mail.refused else None
-        delay = (self.outage.error if self.outage else mail.error) if mail.pending else None
-        return "; ".join(filter(None, [refusal, delay])) or None
+        return trouble_of(mail, self.outage)
 
     @property
     def is_fault(self) -> bool:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
+from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.attention import Attention
 from ferrybus.service.config import Config
 from ferrybus.transfer.definition import split_id
@@ -64,7 +65,8 @@ def _of_transfers(found: Attention, config: Config) -> Iterator[Alert]:
         if run.state in ("failed", "paused", "unfinished"):
             link = f"/routines/{quote(run.routine)}" + (f"/runs/{run.run_id}" if run.is_fault else "")
             kind = "transfer" if run.routine in config.transfers else "routine"
-            yield _alert(run.state, run.routine, kind, run.detail, run.since, link, fault=run.is_fault)
+            detail = run.detail.removeprefix(f"{run.routine}: ")
+            yield _alert(run.state, run.routine, kind, detail, run.since, link, fault=run.is_fault)
 
 
 def _of_service(found: Attention) -> Iterator[Alert]:
@@ -92,8 +94,7 @@ def _of_service(found: Attention) -> Iterator[Alert]:
                 "failing", monitor.monitor, "monitor", monitor.error, monitor.unread_since, "/system"
             )
     for mail in found.mails:
-        delay = (found.outage.error if found.outage else mail.error) if mail.pending else None
-        if trouble := "; ".join(f"{to}: {answer}" for to, answer in mail.refused.items()) or delay:
+        if trouble := trouble_of(mail, found.outage):
             since = datetime.fromtimestamp(mail.queued_at, UTC)
             yield _alert(
                 "refused" if mail.refused else "failing", mail.subject, "mail", trouble, since, "/system"

@@ -1,0 +1,11 @@
+"""When a waiting mail counts as stuck."""
+
+from ferrybus.monitor.courier import describe_answers
+from ferrybus.monitor.outbox import Mail, Outage
+
+
+def trouble_of(mail: Mail, outage: Outage | None) -> str | None:
+    """None for one that merely has not had its turn."""
+    refusal = f"refused for good: {describe_answers(mail.refused)}" if mail.refused else None
+    delay = (outage.error if outage else mail.error) if mail.pending else None
+    return "; ".join(filter(None, [refusal, delay])) or None
