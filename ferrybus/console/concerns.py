@@ -1,44 +1,89 @@
-"""The transfers' concerns, for pages that refresh themselves. Finding them reads every open stream."""
+"""The transfers' concerns, for pages that refresh themselves.
+
+There may be very many open streams, one for each kept file. They are all read once, and after that only those that
+have had an event.
+"""
 
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
-from ferrybus.transfer.attention import Concern, find_concerns
+from ferrybus.transfer.attention import Concern, _concerns
+from ferrybus.transfer.ledger import STREAMS, UNREADABLE, Ledger
 
-_PATIENCE = 0.1
-_OLDEST = 30.0  # seconds: rather than give an older answer, it waits
+_PATIENCE = 0.1  # seconds
+_PAGE = 100  # each is decoded on the event loop
 
 
-@dataclass
+class Concerns(NamedTuple):
+    found: Sequence[Concern]
+    complete: bool  # otherwise the search goes on, and a later call has more
+
+
 class _Known:
-    concerns: Sequence[Concern] = ()
-    position: int = -1
-    true_at: float = float("-inf")
-    looking: asyncio.Task[None] | None = None
+    def __init__(self) -> None:
+        self.by_stream: dict[str, list[Concern]] = {}
+        self.position: int | None = None
+        self.looking: asyncio.Task[None] | None = None
+        self.began = 0.0
+
+    async def look(self, log: LogStore) -> None:
+        if self.position is None:
+            head, stream = await last_position(log), ""
+            self.by_stream.clear()
+            while page := await log.open_streams(STREAMS, after=stream, limit=_PAGE):
+                for stream, events in page.items():
+                    self._take_in(stream, events)
+            self.position = head
+        may_be_pruned = False
+        while events := await log.read(after=self.position, limit=_PAGE):
+            streams = {each.stream for each in events if each.stream and each.stream.startswith(STREAMS)}
+            if not may_be_pruned and events[-1].position - self.position > len(events):
+                may_be_pruned, streams = True, streams | set(self.by_stream)  # with the event that closed one
+            for stream in sorted(streams):
+                self._take_in(stream, (await log.open_streams(stream, limit=1)).get(stream, []))
+            self.position = events[-1].position
+            if len(events) < _PAGE:
+                return
+
+    def _take_in(self, stream: str, events: list[Event]) -> None:
+        ledger = Ledger()
+        try:
+            if events and (pickup := ledger._take_in(stream, events)):
+                ledger.pickups[pickup.id] = pickup
+        except UNREADABLE as error:
+            raise LogError(
+                f"the log's stream {stream} is damaged ({error!r}). Run `ferrybus verify`."
+            ) from error
+        if found := list(_concerns(stream.split("/")[1], ledger)):
+            self.by_stream[stream] = found
+        else:
+            self.by_stream.pop(stream, None)
 
 
 _known: WeakKeyDictionary[LogStore, _Known] = WeakKeyDictionary()
 
 
-async def recent_concerns(log: LogStore) -> Sequence[Concern]:
-    known, head = _known.setdefault(log, _Known()), await last_position(log)
-
-    async def look() -> None:
-        concerns = await find_concerns(log)
-        known.concerns, known.position, known.true_at = concerns, head, time.monotonic()
-
-    if known.position == head:
-        known.true_at = time.monotonic()
-        return known.concerns
+async def recent_concerns(log: LogStore, *, wait: bool = False) -> Concerns:
+    """Faults first. Without `wait`, it gives what is known once a search has taken a moment."""
+    known = _known.setdefault(log, _Known())
     if known.looking is None or known.looking.done():
-        known.looking = asyncio.create_task(look())
-    looking, is_usable = known.looking, time.monotonic() - known.true_at < _OLDEST
-    await asyncio.wait([looking], timeout=_PATIENCE if is_usable else None)
+        known.looking, known.began = asyncio.create_task(known.look(log)), time.monotonic()
+    looking = known.looking
+    await asyncio.wait([looking], timeout=None if wait else known.began + _PATIENCE - time.monotonic())
     if looking.done():
         looking.result()
-    return known.concerns
+    found = (each for concerns in known.by_stream.values() for each in concerns)
+    return Concerns(sorted(found, key=lambda each: not each.is_fault), looking.done())
+
+
+async def stop_looking(log: LogStore) -> None:
+    """Before the log is closed."""
+    if (known := _known.get(log)) and known.looking:
+        known.looking.cancel()
+        await asyncio.gather(known.looking, return_exceptions=True)

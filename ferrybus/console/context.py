@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -12,6 +13,7 @@ from ferrybus.bus.tail import Tail
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.service.config import Config
+from ferrybus.service.editing.editor import Editor
 from ferrybus.transfer.context import Storage
 
 
@@ -36,6 +38,11 @@ class Console:
     @property
     def config(self) -> Config:
         return self.in_force()
+
+    @cached_property
+    def editor(self) -> Editor:
+        """It holds only what can be worked out again."""
+        return Editor(self.storage, self.in_force)
 
     async def record(
         self, by: str, type: str, message: str, data: Mapping[str, Any] | None = None, level: Level = "info"

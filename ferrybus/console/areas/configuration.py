@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -10,9 +11,10 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ferrybus.console.access.callers import MayConfigure
-from ferrybus.console.context import NotFound, TheConsole
+from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.service.accounts.users import has_users
 from ferrybus.service.config_versions import list_versions, refused_config
 from ferrybus.service.editing.due_times import DueTimes, due_times
 from ferrybus.service.editing.editor import Editor, Review
@@ -24,14 +26,22 @@ from ferrybus.service.editing.snapshot import KINDS, Kind
 pages, api = APIRouter(prefix="/configuration"), APIRouter(prefix="/configuration")
 _MOST_CHARACTERS = 500_000
 _PAGE = 100
+_LOOK_SECONDS = 2.0
 
 
-async def _editor_of(request: Request, console: TheConsole) -> Editor:
-    """It holds only what can be worked out again."""
-    if not hasattr(request.app.state, "editor"):
-        request.app.state.editor = Editor(console.storage, console.in_force)
-    editor: Editor = request.app.state.editor
-    return editor
+async def _editor_of(console: TheConsole) -> Editor:
+    return console.editor
+
+
+async def background(console: Console) -> None:
+    """Has the editor ready for each new configuration, once there is someone to open it."""
+    ready_for = None
+    while True:
+        await asyncio.sleep(_LOOK_SECONDS)
+        with suppress(FerrybusError, OSError):  # the pages report that themselves
+            if console.config is not ready_for and await has_users(console.log):
+                ready_for = console.config
+                await console.editor.warm_up()
 
 
 def _at_most(characters: int) -> AfterValidator:

@@ -59,7 +59,9 @@ async def list_connections(console: TheConsole, caller: MayRead, name: Words = "
     landscape, paused = await landscape_of(config), await pauses(console.log)
     rows, progress = await ask_view(console, lambda view: view.connections(Search(limit=-1)), list[Row]())
     used = {without_secrets(row["name"]): row for row in rows}
-    faulty = {split_id(each.transfer)[0] for each in await recent_concerns(console.log) if each.is_fault}
+    faulty = {
+        split_id(each.transfer)[0] for each in (await recent_concerns(console.log)).found if each.is_fault
+    }
     routes, groups = [], dict[str, list[str]]()
     uses, troubled, shown = Counter[str](), set[str](), set[str]()
 

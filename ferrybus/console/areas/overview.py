@@ -6,14 +6,14 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.alerts import Alert, alerts
 from ferrybus.console.charts import bars
-from ferrybus.console.concerns import recent_concerns
+from ferrybus.console.concerns import recent_concerns, stop_looking
 from ferrybus.console.context import Console, TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.foundation import clock
@@ -54,6 +54,7 @@ class Overview(BaseModel):
     faults: int
     alert_count: int
     alerts: list[Alert]
+    complete: bool = Field(description="False while the open files are being read: faults may be missing.")
     next_runs: list[NextRun]
     volume: list[Volume]
 
@@ -61,14 +62,17 @@ class Overview(BaseModel):
 async def background(console: Console) -> None:
     """Housekeeping counts too, but not as often as a chart should move."""
     counted = 0
-    with suppress(LogError):  # so that the first page need not wait for them
-        await recent_concerns(console.log)
     await in_thread(lambda: _due_times(console.config))
-    while True:
-        with suppress(LogError):  # the pages report that themselves
-            if await last_position(console.log) > counted:
-                counted = await bring_up_to_date(console.log)
-        await asyncio.sleep(_COUNT_EVERY)
+    try:
+        while True:
+            with suppress(LogError):  # the pages report that themselves
+                if (head := await last_position(console.log)) > counted:
+                    await recent_concerns(console.log, wait=True)  # so that no page need wait for them
+                    await bring_up_to_date(console.log)
+                    counted = head
+            await asyncio.sleep(_COUNT_EVERY)
+    finally:
+        await stop_looking(console.log)
 
 
 @api.get("/overview")
@@ -76,7 +80,8 @@ async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> 
     """The first 100 alerts, faults first; the next runs; and the volume of each minute, hour or day in UTC."""
     config, log = console.config, console.log
     names = {key: getattr(config, key) for key in ("routines", "transfers", "addins", "inputs", "monitors")}
-    found = await gather(log, names, await recent_concerns(log))
+    concerns = await recent_concerns(log)
+    found = await gather(log, names, concerns.found)
     every = alerts(found, config)
     paused = {each.routine for each in found.routines if each.state == "paused"}
     due = await in_thread(lambda: _due_times(config))
@@ -87,6 +92,7 @@ async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> 
         faults=sum(each.is_fault for each in every),
         alert_count=len(every),
         alerts=every[:_MOST_ALERTS],
+        complete=concerns.complete,
         next_runs=[
             NextRun(name=name, due=time, schedule=schedule.describe())
             for time, name in soonest

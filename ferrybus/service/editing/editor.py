@@ -12,6 +12,7 @@ from ferrybus.foundation.text import printable
 from ferrybus.service.config import Config
 from ferrybus.service.config_versions import keep_version, read_version, record_edit
 from ferrybus.service.editing.child import ask
+from ferrybus.service.editing.hiding import with_stand_ins
 from ferrybus.service.editing.proposals import Edit, Proposal, propose_edit, propose_return
 from ferrybus.service.editing.review import Difference, Mistake, differences, explain
 from ferrybus.service.editing.saving import why_unwritable, write
@@ -19,6 +20,7 @@ from ferrybus.service.editing.snapshot import Changed, Knowledge, Snapshot, Snap
 from ferrybus.service.loading import read_files
 from ferrybus.transfer.context import Storage
 
+_WARMED = 4  # of the largest files; the caches hold a few more
 _SWITCHED_OFF = "Editing is switched off by 'console.editing: false'. Change the files where they are kept."
 
 
@@ -42,6 +44,13 @@ class Editor:
 
     async def knowledge(self, snapshot: Snapshot) -> Knowledge:
         return await self._snapshots.knowledge(snapshot)
+
+    async def warm_up(self) -> None:
+        """Does what would hold up the first look at an item: seconds, for a large file."""
+        snapshot = await self.snapshot()
+        keys = (await self.knowledge(snapshot)).keys
+        for document in sorted(snapshot.documents.values(), key=lambda each: len(each.text))[-_WARMED:]:
+            await asyncio.to_thread(with_stand_ins, document, keys)
 
     async def why_read_only(self, *paths: str) -> str | None:
         """Of those files, or else of the main one."""

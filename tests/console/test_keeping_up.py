@@ -1,0 +1,89 @@
+# ruff: noqa: F811
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from ferrybus.console import concerns
+from ferrybus.console.areas import configuration
+from ferrybus.foundation import clock
+from ferrybus.service.editing import document, snapshot
+from ferrybus.transfer.attention import find_concerns
+from ferrybus.transfer.collecting import run_parts
+from tests.support.console import open_console
+from tests.support.project import project  # noqa: F401
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+async def test_concerns_follow_the_log_without_reading_kept_files_again(project, monkeypatch, pruned):
+    project.configure(after="keep")
+    for name in ("in/kept", "in/a", "in/b", "out/a", "out/b"):
+        project.write(name, name)
+    async with open_console(project) as site:
+        open_streams, read = site.log.open_streams, []
+
+        async def noting(*arguments, **options):
+            streams = await open_streams(*arguments, **options)
+            read.extend(events[0].data.get("name") for events in streams.values())
+            return streams
+
+        async def failing_after_a_run():
+            await run_parts(site.config.parts("t"), site.storage)
+            if pruned:
+                tomorrow = clock.now() + timedelta(days=1)
+                await site.log.prune(dict.fromkeys(("info", "warning", "error"), tomorrow))
+                await site.console.record("housekeeping", "log.message", "pruned")
+            with monkeypatch.context() as patch:
+                patch.setattr(site.log, "open_streams", noting)
+                found, _ = await concerns.recent_concerns(site.log, wait=True)
+            assert set(found) == set(await find_concerns(site.log))
+            return sorted(each.name for each in found)
+
+        assert await failing_after_a_run() == ["a", "b"]
+        assert "kept" in read
+        read.clear()
+        (project / "out/a").unlink()
+        assert await failing_after_a_run() == ["b"]
+        (project / "in/b").unlink()
+        assert await failing_after_a_run() == []
+        assert "kept" not in read
+
+
+async def test_the_overview_does_not_say_that_all_is_well_before_it_knows(project, monkeypatch):
+    project.configure()
+    async with open_console(project) as site:
+        client, look, go_on = await site.client("viewer"), concerns._Known.look, asyncio.Event()
+
+        async def slowly(*arguments):
+            await go_on.wait()
+            await look(*arguments)
+
+        monkeypatch.setattr(concerns._Known, "look", slowly)
+        text = (await client.get("/")).text
+        assert ("still being read" in text, "Nothing needs attention" in text) == (True, False)
+        go_on.set()
+        await concerns.recent_concerns(site.log, wait=True)
+        assert (await client.get("/api/overview")).json()["alerts"] == []
+
+
+async def test_the_editor_is_warmed_once_for_each_configuration(project, monkeypatch):
+    monkeypatch.setattr(configuration, "_LOOK_SECONDS", 0.01)
+    project.configure()
+    async with open_console(project, background=True) as site:
+        warm_up, warmed = site.console.editor.warm_up, asyncio.Queue()
+
+        async def noting():
+            warmed.put_nowait(await warm_up())
+
+        monkeypatch.setattr(site.console.editor, "warm_up", noting)
+        client = await site.client()
+        await warmed.get()
+        project.configure(extra="retain: 3d")
+        site.reload()
+        await warmed.get()
+        monkeypatch.delattr(document, "checked_events")
+        monkeypatch.delattr(snapshot, "ask")
+        assert (await client.get("/api/configuration/transfers/t")).json()["value"]["retain"] == "3d"
+        assert warmed.empty()
