@@ -304,3 +304,20 @@ async def test_housekeeping_hands_an_inactive_users_tokens_to_the_successor(site
     assert [each.owner for each in await tokens.all_tokens(site.log)] == ["heir"]
     assert await status(robot) == 200
     assert not await site.log.marks("access/session/")
+
+
+async def test_a_token_cannot_gain_scopes_by_way_of_a_user(site):
+    await site.client("admin")
+    await site.client("viewer")
+    robot = await site.with_token("administer", "read", "metrics")
+    answers = [
+        await robot.post("/api/users", json={"name": "mine", "password": PASSWORD, "role": "admin"}),
+        await robot.put("/api/users/viewer/role", json={"role": "operator"}),
+        await robot.put("/api/users/admin/password", json={"password": PASSWORD}),
+        await robot.post("/api/users", json={"name": "new", "password": PASSWORD, "role": "viewer"}),
+    ]
+    assert [each.status_code for each in answers] == [403, 403, 403, 200]
+
+
+async def test_only_the_demo_lets_a_link_log_someone_in(site):
+    assert "data-demo-user" not in (await (await site.anonymous()).get("/login")).text

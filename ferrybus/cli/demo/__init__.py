@@ -20,9 +20,20 @@ _ORDER = "order-1001.xml"
 
 
 def demo(options: Namespace) -> int:
+    if options.listen and not options.serve:
+        raise UsageError("--listen is for the console. Add --serve.")
+
+    def work_in(folder: Path) -> int:
+        if not options.serve:
+            return asyncio.run(_demonstrate(folder))
+        from ferrybus.cli.demo.live import serve_example
+
+        asyncio.run(serve_example(folder, options.listen or "127.0.0.1:0"))
+        return DONE
+
     if options.keep is None:
         with tempfile.TemporaryDirectory(prefix="ferrybus-demo-") as folder:
-            code = asyncio.run(_demonstrate(Path(folder)))
+            code = work_in(Path(folder))
         output.say(
             "Next: `ferrybus init` starts your own; `ferrybus demo --keep FOLDER` leaves these files to look at."
         )
@@ -31,7 +42,7 @@ def demo(options: Namespace) -> int:
         options.keep.mkdir(parents=True)
     except OSError as error:
         raise UsageError(f"--keep needs a new folder. {describe(error)}") from None
-    code = asyncio.run(_demonstrate(options.keep.absolute()))
+    code = work_in(options.keep.absolute())
     output.say(f"Next: ferrybus events -c {options.keep / 'ferrybus.yaml'}")
     return code
 
@@ -47,7 +58,7 @@ async def _demonstrate(folder: Path) -> int:
         (folder / "ferrybus.yaml").write_text(text, encoding="utf-8")
         _show(f"An SFTP server is listening on 127.0.0.1:{port}. This is ferrybus.yaml:", text)
         config = load_config(folder / "ferrybus.yaml")
-        async with open_storage(config.state, create=True) as storage:
+        async with open_storage(config.home, create=True) as storage:
             result = await run_transfer(config.transfer("orders"), storage)
             stories = await trace(storage.log, _ORDER)
     _show("$ ferrybus run orders", "\n".join([*result.errors, result.summary()]))

@@ -11,6 +11,8 @@ def declare(command: Commands) -> None:
         "demo", "demo:demo", "run a real transfer in a scratch folder, with nothing to set up", json=False
     )
     add("--keep", metavar="FOLDER", type=Path, help="work in this new folder, and leave it there to look at")
+    add("--serve", action="store_true", help="open the console on live example traffic, until Ctrl-C")
+    add("--listen", metavar="HOST:PORT", help="with --serve, its address on loopback (default: a free port)")
 
     command("init", "setup:init", "write a commented starter configuration", json=False)
     add = command("check", "setup:check", "check the configuration, and state each transfer's guarantee")

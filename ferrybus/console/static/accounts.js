@@ -1,4 +1,4 @@
-// The setup link's code, passwords that are typed twice, and the one look at a new token.
+// The setup link's code, the demo's link, passwords that are typed twice, and the one look at a new token.
 "use strict";
 
 const setupCode = document.getElementById("setup-code");
@@ -6,6 +6,14 @@ if (setupCode) {
   const take = () => (setupCode.value = location.hash.slice(1));
   addEventListener("hashchange", take);
   take();
+}
+
+const demo = document.querySelector("[data-demo-user]");
+if (demo && location.hash) {
+  demo.elements.name.value = demo.dataset.demoUser;
+  demo.elements.password.value = location.hash.slice(1);
+  history.replaceState(null, "", location.pathname);
+  demo.requestSubmit();
 }
 
 document.addEventListener("input", ({ target: { form } }) => {

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
+from ferrybus.console import demo
 from ferrybus.console.access.identifying import cookie, derived, same, set_cookie
 from ferrybus.console.access.network import address_of
 from ferrybus.console.access.throttle import Throttle
@@ -78,7 +79,8 @@ async def login_page(request: Request, console: TheConsole, next: str = "/") -> 
     if request.state.caller:
         return RedirectResponse(local_target(next), 303)
     is_new = not (console.config.console.oidc or await has_users(console.log))
-    return form_page(request, "accounts/login.html", target=local_target(next), is_new=is_new, fault="")
+    shown = {"target": local_target(next), "is_new": is_new, "demo": await console.log.mark(demo.MARK)}
+    return form_page(request, "accounts/login.html", 200, fault="", **shown)
 
 
 @api.post("/login")
