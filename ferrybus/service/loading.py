@@ -224,11 +224,7 @@ class _Loader(SectionReader):
     def home(self, state: Path, connections: Mapping[str, EndpointConfig]) -> Home:
         """With a mistake in it there is no configuration at all: no command may go on with another log."""
         known = len(self._problems)
-        if empty := [key for key in self._home if self._home[key] in (None, "")]:
-            self._complain(
-                self._home.where(empty[0]), f"'{empty[0]}' has no value. Give it one, or remove it."
-            )
-            raise ConfigError(list(dict.fromkeys(self._problems)))
+        drop_empty_values(self._home, self._problems, frozenset())
         root = self._validate(RootSettings, self._home)
         if (
             root
@@ -237,7 +233,7 @@ class _Loader(SectionReader):
         ):
             self._complain(self._home.where("content"), f"content: {mistake}")
         if root is None or len(self._problems) > known:
-            raise ConfigError(self._problems)
+            raise ConfigError(list(dict.fromkeys(self._problems)))
         return Home(state, root.log, connections.get(root.content or ""), root.failover_after)
 
     def _unfit_for_content(

@@ -64,7 +64,7 @@ async def _move_log(home: Home, link: Link, moved: Moved) -> None:
         sqlite_retiring.retire(home.state, sqlite_retiring.Successor(log_id, moved.log))
     schema.bind(link, log_id)
     with explained("read", path := home.state / LOG_FILE), closing(connect_privately(path)) as source:
-        work = moving.Move(source, link)
+        work = moving.Move(source, link, log_id)
         work.copy()
         moved.events = work.verify()
         work.put_marks({belonging.CONTENT_MARK: await _move_content(home, log_id, moved)})

@@ -129,7 +129,7 @@ def test_a_move_is_refused_while_the_log_is_in_use_or_the_target_has_history(sit
     site.send("c.txt")
 
 
-def test_a_copy_that_differs_stays_closed(site, log, monkeypatch):
+def test_a_copy_that_differs_stays_closed_and_is_made_anew(site, log, monkeypatch):
     site.set_up()
     site.send("a.txt")
     site.set_up(log)
@@ -138,6 +138,8 @@ def test_a_copy_that_differs_stays_closed(site, log, monkeypatch):
     monkeypatch.setattr(moving.Move, "copy", lambda self: (copy(self), sql(damage)))
     assert "event 2" in refusal(site, "move-log")
     assert "being moved" in refusal(site, "run", "t")
+    monkeypatch.setattr(moving.Move, "copy", copy)
+    site.ok("move-log")
 
 
 def test_the_released_state_moves_whole_though_each_step_is_cut_off(site, log, monkeypatch):

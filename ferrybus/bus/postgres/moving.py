@@ -45,8 +45,8 @@ def other_history(link: Link) -> LogError:
 class Move:
     """`source` is retired, so it holds still, and a repeat goes on where the last try ended."""
 
-    def __init__(self, source: sqlite3.Connection, link: Link) -> None:
-        self._source, self._link = source, link
+    def __init__(self, source: sqlite3.Connection, link: Link, log_id: str) -> None:
+        self._source, self._link, self._log_id = source, link, log_id
 
     def copy(self) -> None:
         ((done,),) = self._link.run("read", "SELECT coalesce(max(position), 0) FROM ferrybus.events")
@@ -129,7 +129,8 @@ class Move:
         self._link.run("write to", statement, values)
 
     def _differs(self, what: str) -> LogError:
+        claim(self._link, self._log_id)  # which empties it, so that a repeat starts afresh
         return LogError(
-            f"{what} in {self._link.address} differs from the embedded log, so the copy stays closed. "
-            "Check the database server and its disk."
+            f"{what} in {self._link.address} differs from the embedded log, so the copy was dropped. "
+            "Check the database server and its disk, and run `ferrybus move-log` again."
         )
