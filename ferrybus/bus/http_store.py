@@ -31,6 +31,7 @@ from ferrybus.foundation.errors import describe
 from ferrybus.foundation.threads import in_thread
 
 _CHUNK = 512 * 1024
+_READS = 3
 
 
 class HttpStore(LogStore):
@@ -137,16 +138,21 @@ class HttpContentStore(ContentStore):
         return digest.hexdigest()
 
     async def read(self, holder: str, sha256: str) -> AsyncGenerator[bytes, None]:
-        digest, params = hashlib.sha256(), {"holder": holder, "sha256": sha256}
-        try:
-            async with aclosing(
-                await self._link.send("GET", "content", params=params, stream=True)
-            ) as answer:
-                async for chunk in answer.aiter_bytes(_CHUNK):
-                    digest.update(chunk)
-                    yield chunk
-        except (httpx.HTTPError, LogError) as error:
-            raise ContentError(f"cannot read the stored copy: {describe(error)}") from error
+        digest, params, given = hashlib.sha256(), {"holder": holder, "sha256": sha256}, 0
+        for tries_left in reversed(range(_READS)):  # the node that answers may die, and another go on
+            try:
+                answer, seen = await self._link.send("GET", "content", params=params, stream=True), 0
+                async with aclosing(answer):
+                    async for chunk in answer.aiter_bytes(_CHUNK):
+                        new, seen = chunk[max(given - seen, 0) :], seen + len(chunk)
+                        if new:
+                            digest.update(new)
+                            given += len(new)
+                            yield new
+                break
+            except (httpx.HTTPError, LogError) as error:
+                if isinstance(error, LogError) or not tries_left:
+                    raise ContentError(f"cannot read the stored copy: {describe(error)}") from error
         if digest.hexdigest() != sha256:
             raise ContentError(f"the stored copy {holder}/{sha256} is damaged. Restore it from a backup.")
 

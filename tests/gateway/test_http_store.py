@@ -1,11 +1,13 @@
+import hashlib
 import json
+import random
 
 import httpx
 import pytest
 
 from ferrybus.bus.http_calls import answer_call
 from ferrybus.bus.http_link import Link
-from ferrybus.bus.http_store import HttpStore
+from ferrybus.bus.http_store import HttpContentStore, HttpStore
 from ferrybus.bus.sqlite_store import SqliteStore
 from tests.bus.store_suite import LogStoreSuite
 
@@ -27,3 +29,18 @@ class TestUnrestricted(LogStoreSuite):
 
         yield connect
         await behind.close()
+
+
+@pytest.mark.anyio
+async def test_a_copy_whose_download_breaks_off_still_comes_whole(tmp_path):
+    content, ends = random.Random(1).randbytes(2**21), [700_000, 100, None]
+
+    async def body(end):
+        yield content[:end]
+        if end:
+            raise httpx.ReadError("the node has died")
+
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, content=body(ends.pop(0))))
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+        chunks = HttpContentStore(Link(client, str), tmp_path).read("h", hashlib.sha256(content).hexdigest())
+        assert b"".join([each async for each in chunks]) == content
