@@ -47,12 +47,10 @@ def disturb(cluster, flows, fault):
     else:
         old.kill() if fault == "killed" else old.process.terminate()
     cluster.wait_until(lambda: cluster.leader() not in (old, None), "successor")
-    seconds = {"new leader": (led := time.monotonic()) - began}
-    for name, flow in flows.items():
-        later = cluster.wait_until(
-            lambda flow=flow: [at for at in list(flow.arrived.values()) if at > led], "flow"
-        )
-        seconds[name] = min(later) - began
+    seconds = {"new leader": time.monotonic() - began}
+    for name, flow in flows.items():  # a file that was under way already does not count
+        cluster.wait_until(lambda flow=flow: flow.has_passed(began), "flow")
+        seconds[name] = min(at for file, at in list(flow.arrived.items()) if flow.made[file] > began) - began
     if wake:
         wake()
     return seconds

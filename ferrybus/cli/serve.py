@@ -5,11 +5,9 @@ import resource
 import signal
 import socket
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
-from typing import TypeVar
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
@@ -25,13 +23,12 @@ from ferrybus.service.accounts import first_login
 from ferrybus.service.accounts.users import has_users
 from ferrybus.service.addin_running import catch_up
 from ferrybus.service.checks import load_config, load_for_service
+from ferrybus.service.cluster.arriving import despite_outage
 from ferrybus.service.config import Config
 from ferrybus.service.console_settings import Address
 from ferrybus.service.housekeeping import PREFIX
-from ferrybus.service.serving import Notify, Service, sparing
+from ferrybus.service.serving import Service, sparing
 from ferrybus.service.storage import open_storage
-
-T = TypeVar("T")
 
 _NEWS = (
     "leader.changed",
@@ -57,7 +54,6 @@ _NEWS = (
 )
 _FAILURES = ("file.failed", "file.held", "file.in_doubt", "run.failed", "task.failed", "routine.finished")
 _OPEN_FILES = 65536
-_REFUSED_WITHIN = 20.0
 _ANSWER_SECONDS = 10.0
 
 
@@ -82,8 +78,8 @@ async def _serve(config: Config, options: Namespace) -> None:
         raise UsageError(f"--listen: {error}") from None
     notify, node = sparing(lambda text: output.complain(text, "error")), options.node or socket.gethostname()
     async with AsyncExitStack() as stack:
-        storage = await _despite_outage(
-            config, notify, lambda: stack.enter_async_context(open_storage(config.home, create=True))
+        storage = await despite_outage(
+            config.home, notify, lambda: stack.enter_async_context(open_storage(config.home, create=True))
         )
         service = Service(config, storage, node, options.without, notify, options.capability)
         stop = stop_on_signal(lambda: service.longest_stop)
@@ -91,7 +87,7 @@ async def _serve(config: Config, options: Namespace) -> None:
         console = ConsoleServer(service, node, listen, lambda text: output.complain(text, "warning"))
         stack.push_async_callback(console.close)
         await console.bind()
-        position = await _despite_outage(config, notify, service.begin)
+        position = await despite_outage(config.home, notify, service.begin)
         await console.start()
         output.say(_summary(config, service.roles))
         if console.url:
@@ -102,19 +98,6 @@ async def _serve(config: Config, options: Namespace) -> None:
         finally:
             news.cancel()
             await asyncio.gather(news, return_exceptions=True)
-
-
-async def _despite_outage(config: Config, notify: Notify, attempt: Callable[[], Awaitable[T]]) -> T:
-    """A node waits for its database. It gives up only when that refuses it, which waiting would not mend."""
-    while True:
-        began = time.monotonic()
-        try:
-            return await attempt()
-        except LogError as error:
-            # The store repeats a call for a while if its fault may pass, and fails at once if not.
-            if not config.home.log or time.monotonic() - began < _REFUSED_WITHIN:
-                raise
-            notify(f"error: {error}. The node waits for it.")
 
 
 async def _show_way_in(log: LogStore, url: str, config: Config) -> None:

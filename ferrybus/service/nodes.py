@@ -16,6 +16,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.waiting import wait_for_stop
 
 _NODES = "node/"  # marks, and in a cluster a lease of the same name for each
+PULSE = "node-pulse/"  # then a key: a lease that lasts half as long as the node's own
 LEADER = "node-leader"  # a lease, held under the key of its node
 _BEAT_SECONDS = 15.0  # when nothing changes
 _SILENT_AFTER = 3 * _BEAT_SECONDS
@@ -35,6 +36,7 @@ class NodeReport:
     capabilities: Sequence[str] = ()
     is_leader: bool = False
     in_cluster: bool = False
+    is_late: bool = False  # half-way to being taken for gone
 
     @property
     def key(self) -> str:
@@ -62,7 +64,9 @@ async def list_nodes(log: LogStore) -> list[NodeReport]:
 def _judged(node: NodeReport, holders: Mapping[str, str]) -> NodeReport:
     """In a cluster the leases decide, so that the machines' clocks do not matter."""
     if node.key in holders or holders.get(LEADER) == node.key:
-        return replace(node, is_leader=holders.get(LEADER) == node.key)
+        return replace(
+            node, is_leader=holders.get(LEADER) == node.key, is_late=PULSE + node.key not in holders
+        )
     if node.host == socket.gethostname() and not _exists(node.pid):
         return replace(node, state="dead", workers=[], is_leader=False)
     if node.in_cluster or (clock.now() - datetime.fromisoformat(node.seen)).total_seconds() > _SILENT_AFTER:

@@ -5,11 +5,15 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from ferrybus.bus.postgres import schema
 from ferrybus.bus.postgres.store import PostgresStore
+from ferrybus.bus.store import LogError
 from ferrybus.foundation.secrets import Secret
 from ferrybus.routines.definition import RunRequest
+from ferrybus.service.cluster.arriving import despite_outage
 from ferrybus.service.cluster.jobs import Jobs
 from ferrybus.service.cluster.membership import Membership, Standing
+from ferrybus.service.home import Home
 from ferrybus.service.nodes import keep_reporting
 
 pytestmark = pytest.mark.anyio
@@ -56,6 +60,25 @@ async def test_nodes_set_up_the_queue_together_and_take_over_each_others_jobs(ur
     await second.retry(job)  # it has a successor
     await first.finish(job)
     assert [each.waits for each in await second.listing()] == [True]
+
+
+async def test_a_node_that_starts_waits_for_its_database_but_not_for_a_right_password(
+    postgres, url, tmp_path, monkeypatch
+):
+    wrong, said = url.replace(postgres.password, "wrong"), []
+    with pytest.raises(LogError, match="authentication failed"):
+        await despite_outage(Home(tmp_path, Secret(wrong)), said.append, lambda: PostgresStore.open(wrong))
+    monkeypatch.setattr(schema, "_OPENING_SECONDS", 0.3)
+    postgres.stop()
+
+    def notify(text):
+        said.append(text)
+        monkeypatch.undo()
+        postgres.start()
+
+    log = await despite_outage(Home(tmp_path, Secret(url)), notify, lambda: PostgresStore.open(url))
+    await log.close()
+    assert [each.endswith("The node waits for it.") for each in said] == [True]
 
 
 async def test_the_lead_passes_in_the_order_of_preference_and_is_never_snatched(log, stack):

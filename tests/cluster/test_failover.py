@@ -1,6 +1,7 @@
 """Three nodes behind nginx, under a steady flow of files. The tests share them, and each leaves all three serving."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -11,6 +12,7 @@ import httpx
 import pytest
 
 from ferrybus.bus.events import Event
+from ferrybus.routines import controls
 from tests.support.cluster import Cluster, Flow
 from tests.support.console import PASSWORD, ensure_user
 from tests.support.nginx import nginx
@@ -35,6 +37,7 @@ transfers:
     destination: {type: file, path: watched/out}
     continuous: true
 routines:
+  outside: {needs: dmz, tasks: {act: {type: shell, command: [touch, was-here]}}}
   tick:
     schedule: {every: 1s}
     tasks:
@@ -115,6 +118,24 @@ def farm(postgres, tmp_path_factory):
         farm.log_in()
         farm.wait_for_work()
         yield farm
+
+
+def test_a_gateway_behind_nginx_gets_what_no_node_can_do(farm, tmp_path):
+    cluster = farm.cluster
+    make = [COMMAND, "token", "create", "edge", "--gateway", "--capability", "dmz"]
+    token = subprocess.run(
+        make, cwd=cluster.folder, capture_output=True, text=True, check=True
+    ).stdout.strip()
+    cluster.ask(controls.queue, "outside", "tester")
+    options = ["--server", str(farm.browser.base_url), "--ca-file", cluster.folder / "nginx/authority.pem"]
+    environment = {"PATH": os.environ["PATH"], "FERRYBUS_TOKEN": token}
+    with subprocess.Popen([COMMAND, "worker", *options], cwd=tmp_path, env=environment) as gateway:
+        try:
+            (end,) = cluster.wait_until(lambda: cluster.events("routine.finished", routine="outside"), "run")
+        finally:
+            gateway.kill()
+    assert end.data["state"] == "succeeded", end.message
+    assert (tmp_path / "was-here").exists()
 
 
 def test_a_killed_leader_is_replaced_and_does_not_unseat_its_successor(farm):

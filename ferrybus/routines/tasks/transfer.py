@@ -13,7 +13,7 @@ from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.run import STOP_GRACE
 from ferrybus.transfer.turns import TransferBusy
 
-_BUSY_PAUSE = 0.5
+_BUSY_PAUSE = 0.2
 
 
 class TransferTaskSettings(Settings):

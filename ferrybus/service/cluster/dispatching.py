@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _LOOK_SECONDS = 0.1
 _BEATS = 5  # within `failover_after`
-_WHILE_BUSY = 0.25
+_WHILE_BUSY = 0.1
 _AFTER_OUTAGE, _AFTER_TROUBLE = 0.5, 10.0
 
 
@@ -35,6 +35,7 @@ class RunQueue:
         """`may_take` is given a routine, and the number of runs that this node has in hand."""
         self._jobs, self._carry_out, self._may_take, self._notify = jobs, carry_out, may_take, notify
         self._between_beats, self._beat_at = failover_after / _BEATS, 0.0
+        self._failover_after = failover_after
         self._at_work: dict[int, asyncio.Task[None]] = {}
         self._listed: dict[str, Listed] = {}
         self._listed_at = 0.0  # when that listing was asked for
@@ -108,9 +109,14 @@ class RunQueue:
     async def _work(self, job: int, request: RunRequest) -> None:
         """After trouble it keeps the job for a while, since the scheduler would make a new one at once."""
         try:
-            await self._carry_out(request)
-        except RoutineBusy:
-            await asyncio.sleep(_WHILE_BUSY)
+            until = (
+                time.monotonic() + self._failover_after
+            )  # by then, a holder that is gone has lost the lease
+            while time.monotonic() < until:
+                with suppress(RoutineBusy):
+                    await self._carry_out(request)
+                    return
+                await asyncio.sleep(_WHILE_BUSY)
         except Exception as error:
             self._notify(f"{request.routine}: {describe(error)}")
             await asyncio.sleep(_AFTER_OUTAGE if isinstance(error, LogError) else _AFTER_TROUBLE)

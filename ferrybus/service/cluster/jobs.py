@@ -121,8 +121,11 @@ class Jobs:
                 await manager.unregister_worker(self.worker)
 
     async def listing(self) -> list[Listed]:
+        """A job is stalled after half of `failover_after`, so that another node is ready when its lease runs out."""
         async with self._asking():
-            rows = await self._connector.execute_query_all_async(_LISTING, seconds=self._seconds, task=_TASK)
+            rows = await self._connector.execute_query_all_async(
+                _LISTING, seconds=self._seconds / 2, task=_TASK
+            )
         return [Listed(**row) for row in rows]
 
     async def add(self, request: RunRequest) -> None:

@@ -10,7 +10,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LeaseHeld, LogError, LogStore
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.service.cluster.tenure import Tenure
-from ferrybus.service.nodes import LEADER, NodeReport, key_of, list_nodes
+from ferrybus.service.nodes import LEADER, PULSE, NodeReport, key_of, list_nodes
 
 DUTIES = frozenset({"scheduler", "addins", "monitors"})
 LOOK_SECONDS = 0.25
@@ -44,6 +44,7 @@ class Membership:
         )
         self.key, self._failover_after = key_of(name), failover_after
         self._presence = Tenure(log, self.key, self.key, failover_after)
+        self._pulse = Tenure(log, PULSE + self.key, self.key, failover_after / 2)
         self._lead = Tenure(log, LEADER, self.key, failover_after)
         self._announced: Lease | None = None
         self._vacant_since: float | None = None
@@ -53,6 +54,10 @@ class Membership:
     def is_present(self) -> bool:
         """Else the others take it for gone."""
         return self._presence.is_held
+
+    @property
+    def is_late(self) -> bool:
+        return not self._pulse.is_held
 
     @property
     def leads(self) -> bool:
@@ -89,17 +94,16 @@ class Membership:
                 await self._resign("it has stopped")
         finally:
             await self._lead.give_up()
-            await self._presence.give_up()
+            await asyncio.gather(self._presence.give_up(), self._pulse.give_up())
 
     def _duties(self) -> list[bool]:
         return [self.is_present, *map(self.performs, DUTIES)]
 
     async def _look(self) -> None:
         await self._lead.keep()
-        await self._presence.keep()
-        if not self._presence.lease:
+        for own in (self._presence, self._pulse):
             try:
-                await self._presence.take()
+                await (own.keep() if own.lease else own.take())
             except LeaseHeld:
                 self._notify(
                     f"error: another node is called {self._name}. Give each its own name with --node."

@@ -1,6 +1,7 @@
 """Which node watches each continuous transfer. That is a mark, and counts for as long as its node serves.
 
-It only spares work: each run of a watch still takes the transfer's lease.
+It only spares work: each run of a watch still takes the transfer's lease. So a watch can move as soon as its node is
+late, and the new one's `quiet_for` passes while the old one's leases run out.
 """
 
 import asyncio
@@ -42,13 +43,15 @@ class Watches:
 
     async def _look(self) -> None:
         fitting, key = set(self._fitting() if self._member.is_present else ()), self._member.key
-        if not (fitting or self._own):
+        if self._member.is_late or not (fitting or self._own):
             return
-        self._own, free = await self._survey(fitting, {each.key for each in self._member.others})
+        self._own, free = await self._survey(
+            fitting, {each.key for each in self._member.others if not each.is_late}
+        )
         if not (free or self._own - fitting):
             return
         async with exclusive_writer(self._log, _WATCHERS) as writer:
-            living = [each for each in await list_nodes(self._log) if each.is_alive]
+            living = [each for each in await list_nodes(self._log) if each.is_alive and not each.is_late]
             own, free = await self._survey(fitting, {each.key for each in living})
             sharing = sum(each.state == "serving" and "continuous" in each.roles for each in living)
             taken = sorted(free)[: math.ceil(len(free) / max(sharing, 1))]
