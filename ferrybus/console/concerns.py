@@ -11,10 +11,10 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
-from ferrybus.transfer.attention import Concern, _concerns
-from ferrybus.transfer.ledger import STREAMS, UNREADABLE, Ledger
+from ferrybus.transfer.attention import Concern, concerns_in
+from ferrybus.transfer.ledger import STREAMS, Ledger
 
 _PATIENCE = 0.1  # seconds
 _PAGE = 100  # each is decoded on the event loop
@@ -52,15 +52,8 @@ class _Known:
                 return
 
     def _take_in(self, stream: str, events: list[Event]) -> None:
-        ledger = Ledger()
-        try:
-            if events and (pickup := ledger._take_in(stream, events)):
-                ledger.pickups[pickup.id] = pickup
-        except UNREADABLE as error:
-            raise LogError(
-                f"the log's stream {stream} is damaged ({error!r}). Run `ferrybus verify`."
-            ) from error
-        if found := list(_concerns(stream.split("/")[1], ledger)):
+        ledger = Ledger.of_stream(stream, events) if events else Ledger()
+        if found := list(concerns_in(stream.split("/")[1], ledger)):
             self.by_stream[stream] = found
         else:
             self.by_stream.pop(stream, None)

@@ -73,6 +73,9 @@ class HttpServer(uvicorn.Server):
         yield  # they are the service's
 
     async def start(self, listener: socket.socket) -> None:
+        listener.setsockopt(
+            socket.IPPROTO_TCP, socket.TCP_NODELAY, 1
+        )  # asyncio does so only for its own sockets
         self._serving = asyncio.create_task(self.serve([listener]))
         while not self.started:
             if (await asyncio.wait([self._serving], timeout=0.01))[0]:

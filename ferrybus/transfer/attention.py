@@ -33,11 +33,11 @@ class Concern:
 async def find_concerns(log: LogStore) -> list[Concern]:
     concerns: list[Concern] = []
     async for transfer_id in transfers_with_open_streams(log):
-        concerns += _concerns(transfer_id, await Ledger.load(log, transfer_id))
+        concerns += concerns_in(transfer_id, await Ledger.load(log, transfer_id))
     return sorted(concerns, key=lambda each: not each.is_fault)
 
 
-def _concerns(transfer: str, ledger: Ledger) -> Iterator[Concern]:
+def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
     if trouble := ledger.trouble:
         yield Concern(
             transfer, "failed", trouble.data["error"], "The next run tries again.", since=trouble.time

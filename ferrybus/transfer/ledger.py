@@ -56,15 +56,25 @@ class Ledger:
         pickups: list[tuple[int, Pickup]] = []
         streams = (each for prefix in prefixes async for each in store.all_open_streams(prefix))
         async for stream, events in streams:
-            try:
-                if pickup := ledger._take_in(stream, events):
-                    pickups.append((events[0].position, pickup))
-            except UNREADABLE as error:
-                raise LogError(
-                    f"the log's stream {stream} is damaged ({error!r}). Run `ferrybus verify`."
-                ) from error
+            if pickup := ledger._read(stream, events):
+                pickups.append((events[0].position, pickup))
         ledger.pickups = {pickup.id: pickup for _, pickup in sorted(pickups, key=lambda pair: pair[0])}
         return ledger
+
+    @classmethod
+    def of_stream(cls, stream: str, events: list[Event]) -> Self:
+        ledger = cls()
+        if pickup := ledger._read(stream, events):
+            ledger.pickups[pickup.id] = pickup
+        return ledger
+
+    def _read(self, stream: str, events: list[Event]) -> Pickup | None:
+        try:
+            return self._take_in(stream, events)
+        except UNREADABLE as error:
+            raise LogError(
+                f"the log's stream {stream} is damaged ({error!r}). Run `ferrybus verify`."
+            ) from error
 
     def _take_in(self, stream: str, events: list[Event]) -> Pickup | None:
         _, _, kind, key = stream.split("/")

@@ -10,6 +10,7 @@ from ferrybus.foundation import clock
 from ferrybus.service.editing import document, snapshot
 from ferrybus.transfer.attention import find_concerns
 from ferrybus.transfer.collecting import run_parts
+from ferrybus.transfer.run import run_transfer
 from tests.support.console import open_console
 from tests.support.project import project  # noqa: F401
 
@@ -87,3 +88,19 @@ async def test_the_editor_is_warmed_once_for_each_configuration(project, monkeyp
         monkeypatch.delattr(snapshot, "ask")
         assert (await client.get("/api/configuration/transfers/t")).json()["value"]["retain"] == "3d"
         assert warmed.empty()
+
+
+async def test_a_transfer_has_failed_while_one_of_its_sources_is_down(project):
+    project.write(
+        "ferrybus.yaml",
+        "connections: {a: {type: file, path: a}, b: {type: file, path: b}}\ngroups: {shops: [a, b]}\ntransfers:\n"
+        "  t: {source: {connection: shops, after: delete, quiet_for: 0}, destination: {type: file, path: out}}",
+    )
+    project.write("b/x.txt")
+    project.write("a", "not a folder")
+    async with open_console(project) as site:
+        for part in site.config.parts("t"):  # the one that works ends last
+            await run_transfer(part, site.storage)
+        await concerns.recent_concerns(site.log, wait=True)
+        answer = await (await site.client("viewer")).get("/api/routines/t")
+        assert answer.json()["routine"]["state"] == "failed"

@@ -17,7 +17,7 @@ from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.text import count, printable
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
-from ferrybus.monitor.courier import describe_answers
+from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.monitoring import Monitoring
 from ferrybus.service.nodes import NodeReport, list_nodes
 
@@ -113,7 +113,7 @@ async def input_standing(console: Console, name: str) -> InputStanding:
 
 
 def _waiting(mail: outbox.Mail, outage: outbox.Outage | None) -> WaitingMail:
-    error = describe_answers(mail.refused) if mail.refused else outage.error if outage else mail.error
+    error = trouble_of(mail, outage)
     since = datetime.fromtimestamp(mail.queued_at, UTC)
     return WaitingMail(
         mail.id,

@@ -64,7 +64,9 @@ async def note_archived_files(log: LogStore, config: Config, lease: Lease) -> in
         done = reached
         marks: dict[str, Mark | None] = {}
         for event in events:
-            if event.data["action"] == "archived" and (file := await _record(log, event)):
+            # A gateway's paths lie on its own machine, and it must not be able to name ours.
+            is_ours = event.data["action"] == "archived" and "gateway" not in event.headers
+            if is_ours and (file := await _record(log, event)):
                 key = hashlib.sha256(json.dumps([file["address"], file["path"]]).encode()).hexdigest()[:32]
                 marks[_FILES + key] = file if file["transfer"] in ages else None
         await log.append(

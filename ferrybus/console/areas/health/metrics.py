@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ferrybus.console.areas.health.totals import NOTHING, totals
 from ferrybus.console.areas.system import input_standing
+from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import Console
 from ferrybus.foundation.threads import in_thread
 from ferrybus.log_addins.records import standing
@@ -22,7 +23,6 @@ from ferrybus.service.cluster.placing import unplaced
 from ferrybus.service.config_versions import refused_config
 from ferrybus.service.deadline_watch import missed_deadlines
 from ferrybus.service.nodes import list_nodes
-from ferrybus.transfer.attention import find_concerns
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -79,7 +79,7 @@ async def _of_work(console: Console) -> list[Metric]:
 
 async def _of_the_present(console: Console) -> list[Metric]:
     log, config = console.log, console.config
-    files = Counter(each.state for each in await find_concerns(log))
+    files = Counter(each.state for each in (await recent_concerns(log, wait=True)).found)
     runs = Counter(each.state for each in await find_routine_concerns(log, config.routines))
     addins = [await standing(log, name) for name in config.addins]
     nodes, mails = await list_nodes(log), await outbox.waiting(log)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from cronsim import CronSim
 
+from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import Console
 from ferrybus.foundation import clock
 from ferrybus.routines import history, records
@@ -15,6 +16,7 @@ from ferrybus.routines.definition import Routine
 from ferrybus.routines.schedules.rule import Rule
 from ferrybus.routines.schedules.wording import describe
 from ferrybus.service.housekeeping import PREFIX
+from ferrybus.transfer.definition import split_id
 
 _LISTED = 100
 _PAST_RUNS = 20
@@ -120,6 +122,11 @@ async def _concerns(console: Console) -> dict[str, list[RoutineConcern]]:
     by_name: dict[str, list[RoutineConcern]] = {}
     for each in await find_routine_concerns(console.log, console.config.routines):
         by_name.setdefault(each.routine, []).append(each)
+    names = {each.id: name for name, each in console.config.transfers.items()}
+    for fault in (await recent_concerns(console.log)).found:  # such as one member that is down
+        if fault.is_fault and not fault.id and (name := names.get(split_id(fault.transfer)[0])):
+            concern = RoutineConcern(name, "failed", fault.detail, fault.advice, fault.since, None)
+            by_name.setdefault(name, []).append(concern)
     return by_name
 
 
