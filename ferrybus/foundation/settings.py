@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
@@ -12,11 +13,14 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetJsonSchemaHandler,
     PrivateAttr,
     ValidationInfo,
     WithJsonSchema,
 )
+from pydantic.fields import FieldInfo
 
+from ferrybus.foundation.docstrings import attribute_docstring
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.macros import check_macros
 
@@ -29,19 +33,36 @@ class Settings(BaseModel):
     Describe each field in a docstring under it.
     """
 
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        defer_build=True,
-        use_attribute_docstrings=True,
-        hide_input_in_errors=True,
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
     _config_folder: Path = PrivateAttr(default_factory=Path.cwd)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], folder: Path) -> Self:
         """Validate `values` as if they stood in a configuration file in `folder`."""
         return cls.model_validate(values, context={"folder": folder})
+
+    @classmethod
+    def described_fields(cls) -> dict[str, FieldInfo]:
+        """By their keys in YAML, with their docstrings as descriptions.
+
+        Pydantic's `use_attribute_docstrings` would parse the source of every model at every start.
+        """
+        fields = {}
+        for name, field in cls.model_fields.items():
+            fields[field.alias or name] = described = copy(field)
+            described.description = field.description or attribute_docstring(cls, name)
+        return fields
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, core_schema: Any, handler: GetJsonSchemaHandler, /
+    ) -> dict[str, Any]:
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for key, field in cls.described_fields().items():
+            if field.description and key in properties:
+                properties[key] = properties[key] | {"description": field.description}
+        return schema
 
     def model_post_init(self, context: Any, /) -> None:
         if context:

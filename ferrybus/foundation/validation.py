@@ -36,8 +36,12 @@ _MISPLACED = {
 
 
 def fields_of(model: type[Settings]) -> dict[str, FieldInfo]:
-    """By their keys in YAML."""
-    return {field.alias or name: field for name, field in model.model_fields.items()}
+    """By their keys in YAML. Their descriptions are read from the source, which `keys_of` spares."""
+    return model.described_fields()
+
+
+def keys_of(model: type[Settings]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def validate(

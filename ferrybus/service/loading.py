@@ -14,7 +14,7 @@ from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageErro
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.secrets import VAULT
 from ferrybus.foundation.settings import Settings, local_path
-from ferrybus.foundation.validation import S, drop_empty_values, fields_of, locate, unknown_key, validate
+from ferrybus.foundation.validation import S, drop_empty_values, keys_of, locate, unknown_key, validate
 from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import Section, load_yaml, shown_path
 from ferrybus.log_addins import ADDINS
@@ -203,12 +203,12 @@ class _Loader(SectionReader):
         single, rest = rest.split(set(_SINGLE))
         if path == self.main:
             self._single = single
-        own, unknown = rest.split(set(fields_of(RootSettings)))
+        own, unknown = rest.split(set(keys_of(RootSettings)))
         for key in unknown:
             self.saw_every_name &= not get_close_matches(key.lower(), ["connections", "groups", "include"])
             self._complain(
                 unknown.where(key),
-                unknown_key(key, [*_NAMED, *_SINGLE, *sorted(MAIL_KEYS), *fields_of(RootSettings)]),
+                unknown_key(key, [*_NAMED, *_SINGLE, *sorted(MAIL_KEYS), *keys_of(RootSettings)]),
             )
         _, own = own.split(_HOME)
         state, include = own.split({"state"})  # apart, so that a wrong `state` hides no included file
@@ -271,9 +271,9 @@ class _Loader(SectionReader):
         for name, node in self.named[kind].items():
             section = self._as_section(node, self.named[kind].where(name), name)
             if section is not None:
-                shared, own = section.split(set(fields_of(model)))
+                shared, own = section.split(set(keys_of(model)))
                 general = self._validate(model, shared)
-                loaded = self._plugin(registry, own, list(fields_of(model)))
+                loaded = self._plugin(registry, own, keys_of(model))
                 if general and loaded:
                     yield name, (*loaded, general, section)
 

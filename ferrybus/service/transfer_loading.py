@@ -15,7 +15,7 @@ from ferrybus.foundation.macros import as_text, check_macros
 from ferrybus.foundation.plugins import PluginError
 from ferrybus.foundation.secrets import CONNECTION
 from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings
-from ferrybus.foundation.validation import S, fields_of, validate
+from ferrybus.foundation.validation import S, keys_of, validate
 from ferrybus.foundation.yaml_file import Items, Section
 from ferrybus.processing_steps import STEPS
 from ferrybus.service.config import (
@@ -97,7 +97,7 @@ class TransferReader(SectionReader):
         general, rest = section.split({"path"})
         settings = self._validate(ConnectionSettings, general)
         base = as_text((settings and settings.path) or "")
-        endpoint = self._endpoint(name, rest, base, list(fields_of(ConnectionSettings)))
+        endpoint = self._endpoint(name, rest, base, keys_of(ConnectionSettings))
         if endpoint:
             self.points[name] = data
         return endpoint and replace(endpoint, data=data, data_file=located.data_file)
@@ -189,8 +189,8 @@ class TransferReader(SectionReader):
     def _side(
         self, section: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
     ) -> tuple[EndpointConfig | None, S | None]:
-        own, rest = section.split(set(fields_of(model)))
-        side_keys = [*fields_of(model), "connection"]
+        own, rest = section.split(set(keys_of(model)))
+        side_keys = [*keys_of(model), "connection"]
         before = len(self._problems)
         endpoint = self._endpoint_of_side(rest, side_keys, connections)
         hinted = " ".join(problem.message for problem in self._problems[before:])
@@ -289,7 +289,7 @@ class TransferReader(SectionReader):
             return
         with suppress(PluginError):  # reported with the step's other mistakes
             model = STEPS.load(str(section.get("type")), self._folder).settings_model()
-            section = section if "connection" in fields_of(model) else section.split({"connection"})[1]
+            section = section if "connection" in keys_of(model) else section.split({"connection"})[1]
         group = self.groups.get(name)
         for point in group.members if group else [name]:
             filled = (
