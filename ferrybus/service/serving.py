@@ -26,7 +26,7 @@ from ferrybus.service.generation import Generations
 from ferrybus.service.input_running import keep_input_running
 from ferrybus.service.monitoring import Monitoring
 from ferrybus.service.nodes import keep_reporting
-from ferrybus.service.parts import Part, Parts
+from ferrybus.service.parts import TIDYING_SECONDS, Part, Parts
 from ferrybus.service.reloading import Reloader, hold_against_log
 from ferrybus.service.storage import follow
 from ferrybus.service.systemd import Systemd
@@ -143,9 +143,10 @@ class Service:
             await self._generations.close_unused(current_too=True)
             reassuring.cancel()
         try:
-            await self._record("stopped", {})
-        except LogError as error:
-            self._notify(f"error: the stop is not on record: {error}")
+            async with asyncio.timeout(TIDYING_SECONDS):
+                await self._record("stopped", {})
+        except (LogError, TimeoutError) as error:
+            self._notify(f"error: the stop is not on record: {str(error) or 'the log does not answer'}")
 
     async def _follow_until(self, end: "asyncio.Task[Any]") -> None:
         """It never waits for the log, so that a node which is cut off still stops what only a leader may do."""
@@ -223,7 +224,8 @@ class Service:
         yield from self._place.parts()
         yield "reload", Part("reload", lambda stop: self._reloader.run(notify), patience=0)
         if "scheduler" in roles:
-            yield "scheduler", Part("scheduler", self._schedule, patience=None)
+            # In a cluster the runs are the queue's, so there is nothing here to wait for.
+            yield "scheduler", Part("scheduler", self._schedule, patience=1 if config.home.log else None)
         if "scheduler" in roles or "monitors" in roles:
             yield (
                 "deadlines",

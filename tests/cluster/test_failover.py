@@ -136,6 +136,7 @@ def test_a_gateway_behind_nginx_gets_what_no_node_can_do(farm, tmp_path):
             gateway.kill()
     assert end.data["state"] == "succeeded", end.message
     assert (tmp_path / "was-here").exists()
+    assert "<td>edge</td>" in farm.browser.get("/system").text
 
 
 def test_a_killed_leader_is_replaced_and_does_not_unseat_its_successor(farm):

@@ -18,6 +18,7 @@ from ferrybus.foundation.text import count, printable
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
 from ferrybus.monitor.trouble import trouble_of
+from ferrybus.service.gateway.assigning import GatewayReport, gateways
 from ferrybus.service.monitoring import Monitoring
 from ferrybus.service.nodes import NodeReport, list_nodes
 
@@ -59,6 +60,7 @@ class WaitingMail:
 @dataclass(frozen=True)
 class System:
     nodes: list[NodeReport]
+    gateways: list[GatewayReport]
     addins: list[records.Standing]
     set_aside: list[SetAside]  # the first of each addin
     inputs: list[InputStanding]
@@ -88,6 +90,7 @@ async def get_system(console: TheConsole, caller: MayRead) -> System:
     addins = [await records.standing(log, name) for name in config.addins]
     return System(
         await list_nodes(log),
+        await gateways(log),
         addins,
         [each for addin in addins for each in await _set_aside(console, addin.addin)],
         [await input_standing(console, name) for name in config.inputs],
