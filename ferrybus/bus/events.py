@@ -1,6 +1,5 @@
 """What the log holds."""
 
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from datetime import datetime
 from typing import Any, Literal, Self
 
 from ferrybus.foundation import clock
+from ferrybus.foundation.randomness import random_hex
 
 Level = Literal["info", "warning", "error"]
 
@@ -18,7 +18,7 @@ so readers of the open stream start there. `close` ends it."""
 
 def new_event_id() -> str:
     """Starts with the time, so that the index of ids grows at one end."""
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    return f"{time.time_ns() // 1_000_000:012x}{random_hex()[:20]}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -46,7 +46,10 @@ class Endpoint(Plugin, ABC):
 
     @property
     def files_in_flight(self) -> int:
-        """How many files it pays to handle at once. A transfer's `parallel` overrides it."""
+        """How many files it pays to handle at once. A transfer's `parallel` overrides it.
+
+        Only small files that stream go more than 64 at a time.
+        """
         return 8
 
     def settings_for_recovery(self) -> dict[str, Any] | None:

@@ -2,15 +2,17 @@
 
 import errno
 import os
+import resource
 import stat
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Literal
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.errors import EndpointError
 from ferrybus.foundation import disk
+from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.threads import in_thread
 
@@ -29,19 +31,29 @@ class FileEndpoint(FolderEndpoint):
     settings: FileSettings
     _readers = 0
 
+    @cached_property
+    def _errands(self) -> Errands:
+        return Errands()
+
     @property
     def address(self) -> str:
         return "file://"
 
     @property
     def files_in_flight(self) -> int:
-        return 64
+        allowed, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return 512 if allowed == resource.RLIM_INFINITY else min(512, max(64, allowed // 4))
 
     def settings_for_recovery(self) -> dict[str, Any]:
         return {}
 
     def absolute(self, path: str) -> str:
-        return local_path(path, self.settings.config_folder)
+        return self._absolute(path)
+
+    @cached_property
+    def _absolute(self) -> Callable[[str], str]:
+        """Each file asks for its folder, twice."""
+        return lru_cache(64)(partial(local_path, folder=self.settings.config_folder))
 
     async def list(self, folder: str) -> Sequence[Entry]:
         def scan() -> Sequence[Entry]:
@@ -55,7 +67,7 @@ class FileEndpoint(FolderEndpoint):
         return await in_thread(scan)
 
     async def stat(self, path: str) -> Entry:
-        return _entry(os.path.basename(path), await in_thread(partial(os.lstat, path)))
+        return _entry(os.path.basename(path), await self._errands.run(partial(os.lstat, path)))
 
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None
@@ -70,13 +82,17 @@ class FileEndpoint(FolderEndpoint):
             length -= length % _SMALLEST_CHUNK
             chunk = os.pread(descriptor, length, offset)
             # Looking for the end here saves a small file a second trip to a thread.
-            return chunk, len(chunk) < length and not os.pread(descriptor, 1, offset + len(chunk))
+            if len(chunk) == length or os.pread(descriptor, 1, offset + len(chunk)):
+                return chunk, False
+            spent, descriptor = descriptor, -1
+            os.close(spent)
+            return chunk, True
 
         self._readers += 1
         try:
             ended = False
             while not ended:
-                chunk, ended = await in_thread(next_chunk)
+                chunk, ended = await self._errands.run(next_chunk)
                 offset += len(chunk)
                 if chunk:
                     yield chunk
@@ -87,28 +103,61 @@ class FileEndpoint(FolderEndpoint):
                 os.close(descriptor)
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int:
-        return await _store(path, chunks, os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL))
+        return await self._store(path, chunks, os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL))
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
-        await _store(path, chunks, os.O_APPEND)
+        await self._store(path, chunks, os.O_APPEND)
 
     async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int:
-        return await _store(path, chunks, 0, offset)
+        return await self._store(path, chunks, 0, offset)
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
-        await in_thread(partial(os.replace if replace else disk.rename_without_replacing, source, target))
+        await self._errands.run(
+            partial(os.replace if replace else disk.rename_without_replacing, source, target)
+        )
 
     async def remove(self, path: str) -> None:
-        await in_thread(partial(os.unlink, path))
+        await self._errands.run(partial(os.unlink, path))
 
     async def make_folder(self, path: str) -> None:
-        await in_thread(partial(disk.make_folders, path))
+        await self._errands.run(partial(disk.make_folders, path))
 
     async def sync_folder(self, path: str) -> bool:
-        return await in_thread(partial(disk.sync_folder, path))
+        return await self._errands.run(partial(disk.sync_folder, path))
 
     async def set_modified(self, path: str, modified_ns: int) -> None:
-        await in_thread(partial(os.utime, path, ns=(modified_ns, modified_ns), follow_symlinks=False))
+        await self._errands.run(partial(os.utime, path, ns=(modified_ns, modified_ns), follow_symlinks=False))
+
+    async def _store(self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0) -> int:
+        descriptor = -1
+
+        def begin() -> None:
+            nonlocal descriptor  # not returned, as a cancellation would then lose it
+            descriptor = _open_regular(path, os.O_WRONLY | flags)
+            if offset:
+                os.lseek(descriptor, offset, os.SEEK_SET)
+
+        def put(data: bytes) -> None:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+
+        def finish() -> int:
+            nonlocal descriptor
+            disk.sync(descriptor)
+            size, spent, descriptor = os.fstat(descriptor).st_size, descriptor, -1
+            os.close(spent)
+            return size
+
+        try:
+            await self._errands.run(begin)
+            async for chunk in chunks:
+                await self._errands.run(partial(put, chunk))
+                del chunk
+            return await self._errands.run(finish)
+        finally:
+            if descriptor >= 0:
+                os.close(descriptor)
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:
@@ -130,31 +179,3 @@ def _open_regular(path: str, flags: int) -> int:
         os.close(descriptor)
         raise EndpointError("it is not a regular file")
     return descriptor
-
-
-async def _store(path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0) -> int:
-    descriptor = -1
-
-    def begin() -> None:
-        nonlocal descriptor  # not returned, as a cancellation would then lose it
-        descriptor = _open_regular(path, os.O_WRONLY | flags)
-        os.lseek(descriptor, offset, os.SEEK_SET)
-
-    def put(data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            rest = rest[os.write(descriptor, rest) :]
-
-    def finish() -> int:
-        disk.sync(descriptor)
-        return os.fstat(descriptor).st_size
-
-    try:
-        await in_thread(begin)
-        async for chunk in chunks:
-            await in_thread(partial(put, chunk))
-            del chunk
-        return await in_thread(finish)
-    finally:
-        if descriptor >= 0:
-            os.close(descriptor)

@@ -135,6 +135,8 @@ def expand(pattern: str, values: MacroValues, quote: Callable[[str], str] = str)
 
 def expand_folder(pattern: str, values: MacroValues) -> str:
     """Like `expand`, but no value can lead out of the folder that the pattern names."""
+    if not _MACRO_OR_PERCENT.search(pattern):
+        return pattern
     parts: list[str] = []
     for part in pattern.split("/"):
         expanded = expand(part, values)

@@ -17,7 +17,7 @@ class UnsafeName(FerrybusError):
 
 def require_safe_name(name: str) -> str:
     """Refuse a name that could leave its folder, on any system, or break into a line-based protocol."""
-    if any(char in name for char in "\r\n\0"):
+    if "\r" in name or "\n" in name or "\0" in name:
         raise UnsafeName(f"the name '{name}' holds a line break or NUL. Rename the file.")
     if name in ("", ".") or "/" in name or name.startswith("\\") or ".." in name.split("\\"):
         raise UnsafeName(f"'{name}' is a path, not a file name. Rename the file.")

@@ -3,7 +3,7 @@
 import asyncio
 import posixpath
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -15,6 +15,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.transfer.context import FileFault, LookAgain, Run, Unfit
+from ferrybus.transfer.definition import SMALL_FILE
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import Held
 from ferrybus.transfer.intake import take_in
@@ -42,7 +43,9 @@ class Carrier:
         self._found_ready: set[str] = set()  # while members are put off
         self._barred = False  # nothing may overtake a file that has not gone
         self._out_of_reach = False
-        self._room = asyncio.Semaphore(run.transfer.files_in_flight)  # a watch sends batches side by side
+        self._width = run.transfer.small_files_in_flight
+        self._room = asyncio.Semaphore(self._width)  # a watch sends batches side by side
+        self._room_for_large = asyncio.Semaphore(run.transfer.files_in_flight)
         self.under_way: dict[str, Candidate] = {}  # by path: given to `send`, and not through yet
 
     @property
@@ -202,7 +205,7 @@ class Carrier:
         async def work() -> None:
             for lane in lanes:
                 for file in lane:
-                    async with self._room:
+                    async with nullcontext() if _is_small(file) else self._room_for_large, self._room:
                         if (self.halted and not despite_halt) or fatal or self._run.stop.is_set():
                             self._result.waiting += (
                                 len(file.files) if isinstance(file, FileSet) else isinstance(file, Candidate)
@@ -213,7 +216,7 @@ class Carrier:
                         except Exception as error:
                             fatal.append(error)
 
-        await asyncio.gather(*(work() for _ in range(min(transfer.files_in_flight, len(by_key)))))
+        await asyncio.gather(*(work() for _ in range(min(self._width, len(by_key)))))
         if fatal:
             raise fatal[0]
 
@@ -226,3 +229,10 @@ class Carrier:
                 if not destination.names_are_unique:
                     return "/".join(destination.target(values, subfolder)).casefold()
         return name
+
+
+def _is_small(file: Pickup | Candidate | FileSet) -> bool:
+    if isinstance(file, FileSet):
+        return False
+    size = file.version.size if isinstance(file, Pickup) else file.entry.size
+    return size is not None and size <= SMALL_FILE

@@ -17,6 +17,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import numbered, search_free_number
+from ferrybus.foundation.randomness import random_hex
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
@@ -160,7 +161,9 @@ class Run:
         return spool_holder(self.transfer.id, pickup_id)
 
     def new_naming(self, sequence: int) -> Naming:
-        return Naming(self.transfer.now().isoformat(), self.id, str(uuid.uuid4()), sequence)
+        return Naming(
+            self.transfer.now().isoformat(), self.id, str(uuid.UUID(random_hex(), version=4)), sequence
+        )
 
     def macros_for(self, pickup: Pickup) -> MacroValues:
         assert pickup.naming, "a pickup is named before any work on it"

@@ -18,6 +18,8 @@ from ferrybus.transfer.settings import DestinationSettings, SourceSettings, Tran
 from ferrybus.transfer.state import EndpointRecord, Naming
 
 MEMBERS_AT_ONCE = 16
+SMALL_FILE = 64 * 1024
+_COSTLY_FILES = 64  # each may hold buffers, scratch files and a thread
 _FILES_TO_A_GROUP = 8  # each is open once for every member at work
 
 
@@ -175,7 +177,7 @@ class Transfer:
     def connections(self) -> list[Connection]:
         return [self.source.connection, *(each.connection for each in self.destinations.values())]
 
-    @property
+    @cached_property
     def fetches_first(self) -> bool:
         """Whether a file is brought here whole before any of it is sent."""
         # A server that is on both sides may allow only one thing at a time.
@@ -183,12 +185,12 @@ class Transfer:
         may_hold = self.settings.not_after is not None or self.settings.duplicates is not None
         return bool(self.steps) or self.source.bundles or shared or may_hold
 
-    @property
+    @cached_property
     def streams(self) -> bool:
         """Whether bytes go straight from the source to the destination."""
         return not (self.fetches_first or self.source.settings.spool or self.stores_outputs or self.fans_out)
 
-    @property
+    @cached_property
     def stores_outputs(self) -> bool:
         return bool(self.settings.retain) or any(each.writes_in_place for each in self.destinations.values())
 
@@ -198,8 +200,21 @@ class Transfer:
 
     @property
     def files_in_flight(self) -> int:
-        suits = min(each.endpoint.files_in_flight for each in self.connections)
-        return self.settings.parallel or (min(suits, _FILES_TO_A_GROUP) if self.fans_out else suits)
+        """Of any size."""
+        return self.settings.parallel or min(
+            self._suits_endpoints, _FILES_TO_A_GROUP if self.fans_out else _COSTLY_FILES
+        )
+
+    @property
+    def small_files_in_flight(self) -> int:
+        """Their time goes into waiting for replies and syncs, which any number of them can share."""
+        if self.settings.parallel or self.member or not self.streams:
+            return self.files_in_flight
+        return self._suits_endpoints
+
+    @property
+    def _suits_endpoints(self) -> int:
+        return min(each.endpoint.files_in_flight for each in self.connections)
 
     @cached_property
     def uses_sequence(self) -> bool:

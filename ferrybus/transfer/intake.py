@@ -1,11 +1,11 @@
 """Opening a stream for a file that the survey found."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Entry
+from ferrybus.foundation.randomness import random_hex
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.planning import take_sequence_numbers
 from ferrybus.transfer.recognition import Candidate
@@ -97,7 +97,7 @@ async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
 
 
 def _new_id() -> str:
-    return os.urandom(8).hex()
+    return random_hex()[:16]
 
 
 def _new_pickup(run: Run, candidate: Candidate) -> Pickup:

@@ -66,7 +66,7 @@ async def _recover(run: Run, pickup: Pickup) -> Faults:
         return await _each(deliveries, partial(delivery.recover, run, pickup))
 
     begun = [each for each in pickup.deliveries.values() if each.upload or each.staged]
-    return await fan_out.for_each_member(run, pickup, begun, recover)
+    return await fan_out.for_each_member(run, pickup, begun, recover) if begun else {}
 
 
 async def _all_blocked(run: Run, pickup: Pickup) -> bool:

@@ -1,7 +1,7 @@
 """Matching a listing against the log: a file that the log knows is not new."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from ferrybus.bus.events import Event
@@ -11,7 +11,7 @@ from ferrybus.processing_steps.base import Checksum
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.listing import Listing, changes_with_time
 from ferrybus.transfer.reading import is_same_file
-from ferrybus.transfer.state import Envelope, Marker, Pickup, Remembered
+from ferrybus.transfer.state import NO_ENVELOPE, Envelope, Marker, Pickup, Remembered
 from ferrybus.transfer.version import Version
 
 # An empty listing may be a share that is not mounted. A week outlasts any holiday on which nobody notices.
@@ -33,7 +33,7 @@ class Candidate:
     checksum_file: Marker | None = None
     checksum: Checksum | None = None
     seen_at: float | None = None  # since when a watch has seen it as it is, on the monotonic clock
-    envelope: Envelope = field(default_factory=Envelope)
+    envelope: Envelope = NO_ENVELOPE
     pickup: Pickup | None = None  # an earlier run found this same file, and nothing of it has gone
     replaces: Pickup | Remembered | None = None  # an older file under this path
     spent_markers: tuple[Version, ...] = ()  # they released older files under this path that are not finished

@@ -27,7 +27,8 @@ class Shipment:
 
     @property
     def macros(self) -> MacroValues:
-        values = replace(self.run.macros_for(self.pickup), file_name=self.payload.name)
+        assert self.pickup.naming, "a pickup is named before any work on it"
+        values = self.run.transfer.macros(self.pickup.naming, self.payload.name)
         planned = self.delivery.planned
         return replace(values, guid=planned.guid, sequence=planned.sequence) if planned else values
 

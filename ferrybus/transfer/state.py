@@ -85,6 +85,9 @@ class Envelope(NamedTuple):
     session: str | None = None
 
 
+NO_ENVELOPE = Envelope()
+
+
 @dataclass(slots=True)
 class Delivery:
     key: str
@@ -143,7 +146,7 @@ class Pickup:
     path: str
     version: Version
     last_seen: datetime = field(default_factory=lambda: clock.now())  # the time of its latest event
-    envelope: Envelope = field(default_factory=Envelope)
+    envelope: Envelope = NO_ENVELOPE
     checkpoints: list[tuple[int, str]] = field(default_factory=list)  # hashes of the source's first bytes
     marker: Marker | None = None
     checksum_file: Marker | None = None
@@ -271,7 +274,7 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.version = Version(*data["version"])
             pickup.marker = data["marker"] and Marker(data["marker"][0], Version(*data["marker"][1]))
             pickup.naming = data["naming"] and Naming(**data["naming"])
-            pickup.envelope = Envelope(**data.get("envelope", {}))
+            pickup.envelope = Envelope(**data["envelope"]) if "envelope" in data else NO_ENVELOPE
             pickup.bundle, pickup.failures = data.get("bundle", ""), data.get("failures", pickup.failures)
             if beside := data.get("checksum_file"):
                 pickup.checksum_file = Marker(beside[0], Version(*beside[1]))

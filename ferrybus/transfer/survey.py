@@ -41,12 +41,11 @@ class Survey:
 
     def shared_markers(self) -> list[Candidate]:
         """Files that have a marker or a checksum file in common."""
-        needs = [{each.path for each in (file.marker, file.checksum_file) if each} for file in self.ready]
+        marked = [file for file in self.ready if file.marker or file.checksum_file]
+        needs = [{each.path for each in (file.marker, file.checksum_file) if each} for file in marked]
         users = Counter(path for paths in needs for path in paths)
         return [
-            file
-            for file, paths in zip(self.ready, needs, strict=True)
-            if any(users[each] > 1 for each in paths)
+            file for file, paths in zip(marked, needs, strict=True) if any(users[each] > 1 for each in paths)
         ]
 
 

@@ -1,0 +1,102 @@
+"""Many short blocking calls, such as a stat or a rename, for the price of one trip to a thread."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Calls that get on more slowly than this are waiting for a disk or a share, so more threads pay. For quicker
+# ones, threads would only pass the GIL back and forth at every system call.
+_LOOK_EVERY = 0.02
+_BRISK = 50  # calls between two looks
+_MOST_THREADS = 6
+
+
+class _Errand:
+    __slots__ = ("answer", "error", "is_over", "result", "work")
+
+    def __init__(self, work: Callable[[], Any], answer: asyncio.Future[None]) -> None:
+        self.work, self.answer, self.is_over = work, answer, False
+        self.result: Any = None
+        self.error: BaseException | None = None
+
+
+class Errands:
+    """Calls made in one turn of the event loop share a trip, which costs ten times as much as most of them."""
+
+    def __init__(self) -> None:
+        self._next: _Trip | None = None
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Like `in_thread`: if cancelled, it waits for `work` first."""
+        trip = self._next
+        if trip is None or trip.has_left or trip.loop.is_closed():
+            trip = self._next = _Trip()
+        errand = _Errand(work, trip.loop.create_future())
+        trip.to_do.append(errand)
+        try:
+            await errand.answer
+        except asyncio.CancelledError:
+            if not errand.is_over:
+                errand.answer = trip.loop.create_future()
+                await errand.answer
+            raise
+        if errand.error:
+            try:
+                raise errand.error
+            finally:
+                errand.error = None  # or its traceback would keep these frames alive in a cycle
+        result: T = errand.result
+        return result
+
+
+class _Trip:
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.to_do = deque[_Errand]()
+        self.has_left = False
+        self._done = deque[_Errand]()
+        self._unanswered = self._threads = 0
+        self.loop.call_soon(self._leave)
+
+    def _leave(self) -> None:
+        self.has_left, self._unanswered = True, len(self.to_do)
+        self._timer = self.loop.call_later(_LOOK_EVERY, self._look, len(self.to_do))
+        self._start_thread()
+
+    def _look(self, left_before: int) -> None:
+        left = len(self.to_do)
+        if self._unanswered > 1:
+            self._timer = self.loop.call_later(_LOOK_EVERY, self._look, left)
+        if left_before - left < _BRISK:
+            for _ in range(min(_MOST_THREADS - self._threads, left)):
+                self._start_thread()
+            self._answer()  # one call that hangs must hold up no other
+
+    def _start_thread(self) -> None:
+        self._threads += 1
+        self.loop.run_in_executor(None, self._work).add_done_callback(lambda _: self._answer())
+
+    def _work(self) -> None:
+        while True:
+            try:
+                errand = self.to_do.popleft()
+            except IndexError:
+                return
+            try:
+                errand.result = errand.work()
+            except BaseException as error:
+                errand.error = error
+            self._done.append(errand)
+
+    def _answer(self) -> None:
+        while self._done:
+            errand = self._done.popleft()
+            errand.is_over = True
+            self._unanswered -= 1
+            if not errand.answer.done():
+                errand.answer.set_result(None)
+        if not self._unanswered:
+            self._timer.cancel()
