@@ -1,4 +1,4 @@
-"""Commands that look after the state folder."""
+"""Commands that look after the state folder, and that prove the guarantee."""
 
 from pathlib import Path
 
@@ -7,6 +7,15 @@ from ferrybus.cli.grammar.commands import Commands
 
 def declare(command: Commands) -> None:
     command("verify", "log:verify", "check the log's invariants")
+
+    add = command(
+        "drill", "drill:drill", "kill test deliveries on a transfer's real server, and report what holds"
+    )
+    add("name", metavar="NAME")
+    add("--path", metavar="SCRATCH", required=True, help="an empty folder there, apart from every live one")
+    about = "the side to drill (default: the remote one, else the destination)"
+    add("--side", choices=("source", "destination"), help=about)
+    add("--member", metavar="NAME", help="the member to drill, if that side is a group")
 
     command("move-log", "move_log:move_log", "move the embedded log into the PostgreSQL that 'log' names")
 
