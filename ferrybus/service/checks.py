@@ -44,7 +44,7 @@ def load_config(
     `with_mail` is the same for `smtp` and the monitors.
     """
     problems: list[Problem] = []
-    config = read_config(path, problems)
+    config = read_config(path, problems, only=only or ())
     return _checked(config, problems, only, with_service=with_service, with_mail=with_mail)
 
 

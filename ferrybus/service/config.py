@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, ValidationError
 
@@ -25,7 +25,6 @@ from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
-from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
 from ferrybus.service.config_files import ConfigFiles, texts_in
 from ferrybus.service.console_settings import ConsoleSettings
@@ -35,6 +34,9 @@ from ferrybus.service.settings import ServiceSettings
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.state import EndpointRecord
+
+if TYPE_CHECKING:
+    from ferrybus.routines.deadlines import Expectation
 
 DEFAULT_FILE = "ferrybus.yaml"
 DEFAULT_STATE = ".ferrybus"
@@ -161,7 +163,7 @@ class Config:
     mail_warnings: Sequence[Problem] = ()  # likewise, in `smtp` and the monitors
     routines: Mapping[str, Routine] = field(default_factory=dict)  # each transfer is one too
     task_sections: Mapping[tuple[str, str], Section] = field(default_factory=dict)  # by routine and task
-    expectations: Mapping[str, Expectation] = field(default_factory=dict)  # by transfer
+    expectations: Mapping[str, "Expectation"] = field(default_factory=dict)  # by transfer
     service: ServiceSettings = field(default_factory=ServiceSettings)
     written: Mapping[str, Section] = field(
         default_factory=dict

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from difflib import get_close_matches
@@ -32,7 +32,6 @@ from ferrybus.service.config import (
 from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.console_settings import ConsoleSettings
 from ferrybus.service.home import Home
-from ferrybus.service.housekeeping import read_housekeeping
 from ferrybus.service.inputs import INPUTS
 from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
 from ferrybus.service.routine_loading import RoutineReader
@@ -46,17 +45,21 @@ _HOME = frozenset({"log", "content", "failover_after"})
 _MAY_BE_EMPTY = frozenset({*_NAMED, *_SINGLE, "include", "steps"})
 
 
-def read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | None = None) -> Config:
+def read_config(
+    path: Path, problems: list[Problem], as_read: ConfigFiles | None = None, *, only: Collection[str] = ()
+) -> Config:
     """All that is sound. What is not is left out, and goes into `problems` or, for the service's parts, `warnings`.
 
-    `as_read` learns which files were read, even if this raises.
+    `as_read` learns which files were read, even if this raises. If `only` names transfers alone, housekeeping
+    is left out unless the file has settings for it to check.
     """
-    return copy_context().run(
-        _read_config, path, problems, as_read
-    )  # so that VAULT is set for this reading alone
+    # So that VAULT is set for this reading alone.
+    return copy_context().run(_read_config, path, problems, as_read, only)
 
 
-def _read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | None) -> Config:
+def _read_config(
+    path: Path, problems: list[Problem], as_read: ConfigFiles | None, only: Collection[str]
+) -> Config:
     loader = _Loader(_require_file(path), problems, as_read)
     root = loader.read_file(loader.main)
     loader.as_read.add_beside()
@@ -66,7 +69,7 @@ def _read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | Non
     routines = RoutineReader(loader.main.parent, problems, loader.named, reader.points, reader.groups).read(
         transfers
     )
-    housekeeping, service = loader.housekeeping(), loader.service()
+    housekeeping, service = loader.housekeeping(only), loader.service()
     console, console_section = loader.console()
     known = len(problems)
     addins = {
@@ -103,6 +106,8 @@ def _read_config(path: Path, problems: list[Problem], as_read: ConfigFiles | Non
 
 def read_names(path: Path) -> dict[str, list[str]]:
     """The names in each section, whatever is wrong with their settings."""
+    from ferrybus.service.housekeeping import read_housekeeping
+
     loader = _Loader(_require_file(path), [])
     loader.read_file(loader.main)
     names = {
@@ -251,14 +256,20 @@ class _Loader(SectionReader):
 
     def service(self) -> ServiceSettings:
         section = self._single_section("service")
-        return (section and self._validate(ServiceSettings, section)) or ServiceSettings()
+        return (section and self._validate(ServiceSettings, section)) or ServiceSettings.model_construct()
 
     def console(self) -> tuple[ConsoleSettings, Section | None]:
         section = self._single_section("console")
-        return (section and self._validate(ConsoleSettings, section)) or ConsoleSettings(), section
+        return (
+            section and self._validate(ConsoleSettings, section)
+        ) or ConsoleSettings.model_construct(), section
 
-    def housekeeping(self) -> dict[str, Routine]:
+    def housekeeping(self, only: Collection[str]) -> dict[str, Routine]:
         section = self._single_section("housekeeping")
+        if section is None and only and self.named["transfers"].keys() >= set(only):
+            return {}  # spares a transfer's start its imports, and those of schedules
+        from ferrybus.service.housekeeping import read_housekeeping
+
         return read_housekeeping(section, self._folder, self._problems, self.named["calendars"])
 
     def _single_section(self, key: str) -> Section | None:

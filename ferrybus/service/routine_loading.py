@@ -1,17 +1,18 @@
 """Reading the section `routines`, and what makes each transfer a routine of one task."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrybus.foundation.connection_data import ConnectionData, fill
 from ferrybus.foundation.errors import Problem, describe, suggest
 from ferrybus.foundation.secrets import CONNECTION
 from ferrybus.foundation.validation import fields_of
 from ferrybus.foundation.yaml_file import Section
-from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import (
     MOST_TASKS,
     NeedsSettings,
@@ -20,13 +21,16 @@ from ferrybus.routines.definition import (
     RoutineSettings,
     TaskSettings,
 )
-from ferrybus.routines.schedules import Schedule
 from ferrybus.routines.tasks import TASKS, Task
 from ferrybus.routines.tasks.transfer import TransferTask, TransferTaskSettings
 from ferrybus.service.config import TransferConfig
 from ferrybus.service.groups import GroupSettings
 from ferrybus.service.schedule_loading import ScheduleReader
 from ferrybus.service.section_reader import SectionReader, misspelling
+
+if TYPE_CHECKING:
+    from ferrybus.routines.deadlines import Expectation
+    from ferrybus.routines.schedules import Schedule
 
 _PARTS = frozenset({"schedule", "tasks"})
 
