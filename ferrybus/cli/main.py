@@ -1,6 +1,7 @@
 """The `ferrybus` command, and its exit codes."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -20,11 +21,21 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
         getattr(sys, name).reconfigure(errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch folders are cleared away
+    # Else pydantic searches every installed package for observers, and shows them the settings.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    gc.disable()  # until the command is loaded
     sys.exit(execute(sys.argv[1:]))
 
 
+def begin_collecting_garbage() -> None:
+    """What the imports made lives to the end. Searching it for garbage, again at exit, slows a short command."""
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+
+
 def execute(arguments: list[str]) -> int:
-    parser = build_parser()
+    parser = build_parser(arguments)
     options = parser.parse_args(
         arguments, argparse.Namespace(config=Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml"))
     )
@@ -36,7 +47,10 @@ def execute(arguments: list[str]) -> int:
     # Each command is imported on use, so that none pays for the libraries of the others.
     module, _, function = options.handler.partition(":")
     try:
-        code: int = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)(options)
+        command = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)
+        if options.command != "run":  # which does it once the configuration has loaded its plug-ins
+            begin_collecting_garbage()
+        code: int = command(options)
         if output.lost and options.command not in (
             "run",
             "resolve",

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.library_search import quick_library_search
+from ferrybus.cli.main import DONE, FAILED, begin_collecting_garbage
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
@@ -59,10 +60,12 @@ class Lines(Observer):
         (output.complain if self._as_json else output.say)(text)
 
 
+@quick_library_search()
 def run(options: Namespace) -> int:
     if options.dry_run and options.baseline:
         raise UsageError("use --dry-run alone to see what --baseline would record.")
     config = load_config(options.config, only=[options.name])
+    begin_collecting_garbage()
     if options.name not in config.routines:
         raise UsageError(
             f"there is no transfer or routine '{options.name}'. {suggest(options.name, config.routines)}"

@@ -1,17 +1,21 @@
 """Declaring a command."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 
 class Commands:
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
+    def __init__(self, parser: argparse.ArgumentParser, words: Collection[str]) -> None:
+        self._words = words
         _add_config(parser)
         self._commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def __call__(self, name: str, handler: str, about: str, *, json: bool = True) -> Callable[..., object]:
         """`handler` is `module:function` below `cli`. Returns the way to add the command's arguments."""
+        if name not in self._words:  # it can only be listed, and declaring every argument slows each start
+            self._commands.add_parser(name, help=about, add_help=False)
+            return lambda *names, **details: None
         sub = self._commands.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
         sub.set_defaults(handler=handler, json=False)
         _add_config(sub)
