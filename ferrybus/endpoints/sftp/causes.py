@@ -79,7 +79,7 @@ async def why_taken(view: View, error: SFTPError, path: str) -> EndpointError | 
 async def lack_of_space(view: View, path: str) -> EndpointError | None:
     try:
         folder = view.encode(posixpath.dirname(path) or ".")
-        return _lack_on(await view.ask(view.client.statvfs, folder))
+        return _lack_on(await view.channel.statvfs(folder))
     except SFTPError:
         return None
 

@@ -18,7 +18,7 @@ from ferrybus.endpoints.sftp.causes import (
     why_taken,
 )
 from ferrybus.endpoints.sftp.handles import Handles
-from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague
+from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import Session
 from ferrybus.endpoints.sftp.view import View, entry_of
 from ferrybus.foundation.text import printable
@@ -72,22 +72,22 @@ class Folders:
     async def rename(self, source: str, target: str, replace: bool) -> None:
         if not (replace or self.session.openssh) and await self.view.is_taken(target):
             raise Exists("the name is taken")
-        request = self.view.client.posix_rename if replace else self.view.client.rename
+        request = self.view.channel.posix_rename if replace else self.view.channel.rename
         try:
-            await self.view.ask(request, self.view.encode(source), self.view.encode(target))
+            await request(self.view.encode(source), self.view.encode(target))
         except SFTPError as error:
             if isinstance(error, DENIED) and self.session.openssh:
                 # Empty paths name nothing, so only a ban on the request itself denies them too.
                 with suppress(Missing):
                     try:
-                        await self.view.simply(request, b"", b"")
+                        await simply(request(b"", b""))
                     except Denied:
                         raise Unsupported("the server does not allow this kind of rename") from None
             raise await why_not_renamed(self.view, error, source, target, replace) from None
 
     async def remove(self, path: str) -> None:
         try:
-            await self.view.ask(self.view.client.remove, self.view.encode(path))
+            await self.view.channel.remove(self.view.encode(path))
         except SFTPError as error:
             # OpenSSH's "no such file" is true enough here. Others say it of what they will not remove.
             if is_vague(error) or (isinstance(error, NO_SUCH) and not self.session.openssh):
@@ -99,7 +99,7 @@ class Folders:
 
     async def make_folder(self, path: str) -> None:
         try:
-            attrs = await self.view.ask(self.view.client.stat, self.view.encode(path))
+            attrs = await self.view.channel.stat(self.view.encode(path))
             if entry_of("", attrs, b"dr").kind == "folder":  # also if the server does not tell the kind
                 return
             raise EndpointError(f"{printable(path)} is not a folder")
@@ -109,7 +109,7 @@ class Folders:
         if parent != path:
             await self.make_folder(parent)
         try:
-            await self.view.ask(self.view.client.mkdir, self.view.encode(path))
+            await self.view.channel.mkdir(self.view.encode(path))
         except SFTPError as error:
             # An account that cannot look cannot tell whether the folder is there. Writing to it will.
             if hidden or ((found := await self.view.look(path)) and found.kind == "folder"):
@@ -136,7 +136,7 @@ class Folders:
         seconds = modified_ns // 10**9
         if not 0 <= seconds < 2**32:
             raise Unsupported("SFTP has no times before 1970 or after 2105")
-        await self.view.simply(self.view.client.utime, self.view.encode(path), (seconds, seconds))
+        await simply(self.view.channel.set_times(self.view.encode(path), seconds))
 
     async def _store(
         self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0

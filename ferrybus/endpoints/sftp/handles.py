@@ -7,7 +7,8 @@ from functools import partial
 
 import asyncssh
 
-from ferrybus.endpoints.sftp.session import Channel, Session
+from ferrybus.endpoints.sftp.channel import Channel
+from ferrybus.endpoints.sftp.session import Session
 from ferrybus.endpoints.sftp.streams import OpenFile
 
 _PATIENCE = 3  # closes to wait for before a refusal is taken to have another cause
@@ -37,7 +38,7 @@ class Handles:
                 task = asyncio.current_task()
                 # OpenSSH works in order, so what we ask next cannot overtake the close.
                 in_order = session.openssh and len(session.channels) == 1
-                if not (task and task.cancelling()) and (
+                if not (closed.done() or (task and task.cancelling())) and (
                     writing or not in_order or session.settings.max_open_files
                 ):
                     await asyncio.wait([closed])
@@ -69,25 +70,23 @@ class Handles:
     async def _open(self, path: bytes, flags: int) -> OpenFile:
         channel = self._session.channel()
         channel.open_files += 1
-        opening = self._session.start(self._request(channel, path, flags))
+        opening = channel.open(path, flags)
         try:
-            return await asyncio.shield(opening)
-        except asyncio.CancelledError:
-            opening.add_done_callback(
-                lambda done: done.cancelled() or done.exception() or done.result().close()
-            )
-            raise
-
-    async def _request(self, channel: Channel, path: bytes, flags: int) -> OpenFile:
-        # Without a block size, each read or write of asyncssh's is exactly one request.
-        request = partial(channel.client.open, path, flags, encoding=None, block_size=0)
-        try:
-            file = await channel.ask(request)
+            await asyncio.shield(opening)
         except BaseException:
-            channel.open_files -= 1
+            opening.add_done_callback(partial(self._give_up, channel))
             raise
+        return self._hold(channel, opening.result())
+
+    def _give_up(self, channel: Channel, opening: asyncio.Future[bytes]) -> None:
+        if opening.exception():
+            channel.open_files -= 1
+        else:
+            self._hold(channel, opening.result()).close()
+
+    def _hold(self, channel: Channel, handle: bytes) -> OpenFile:
         self._held += 1
-        return OpenFile(channel, file, partial(self._closed, channel))
+        return OpenFile(channel, handle, partial(self._closed, channel))
 
     def _closed(self, channel: Channel) -> None:
         channel.open_files -= 1

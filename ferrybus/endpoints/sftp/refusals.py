@@ -1,5 +1,7 @@
 """What SFTP's status codes mean."""
 
+from collections.abc import Awaitable
+
 import asyncssh
 
 from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, Unsupported
@@ -22,6 +24,14 @@ def by_code(error: asyncssh.SFTPError) -> EndpointError:
     if isinstance(error, asyncssh.SFTPBadMessage):
         return EndpointError("the name is too long, or is not valid on the server")
     return EndpointError(f"the server refused, saying '{reason_of(error)}'")
+
+
+async def simply(answer: Awaitable[object]) -> None:
+    """For a request whose refusal needs no look for its cause."""
+    try:
+        await answer
+    except asyncssh.SFTPError as error:
+        raise by_code(error) from None
 
 
 def is_vague(error: asyncssh.SFTPError) -> bool:

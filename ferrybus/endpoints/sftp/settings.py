@@ -71,7 +71,7 @@ class SftpSettings(SshHost):
     proxy: ProxySettings | None = None
     """A SOCKS5 or HTTP proxy for reaching the server, or the first jump host."""
     max_requests: Annotated[int, Field(ge=1)] | None = None
-    """How many requests may await an answer on a channel. The default is 256 on OpenSSH, else 32."""
+    """How many requests may await an answer on a channel. The default is 2,048 on OpenSSH, else 32."""
     max_open_files: Annotated[int, Field(ge=1)] | None = None
     """How many files may be open for reading, and how many for writing, for a server that limits them."""
     in_order: bool = False

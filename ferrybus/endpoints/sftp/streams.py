@@ -3,11 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import asyncssh
 
-from ferrybus.endpoints.sftp.session import SMALL_BLOCK, Channel
+from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 
 T = TypeVar("T")
 
@@ -21,26 +22,25 @@ class SyncFailed(asyncssh.SFTPError):
 
 
 class OpenFile:
-    def __init__(self, channel: Channel, file: asyncssh.SFTPClientFile, on_close: Callable[[], None]) -> None:
+    def __init__(self, channel: Channel, handle: bytes, on_close: Callable[[], None]) -> None:
         self._channel = channel
         self._session = channel.session
-        self._file = file
+        self._handle = handle
         self._on_close = on_close
-        self._closing: asyncio.Task[None] | None = None
-        self._under_way: set[asyncio.Task[Any]] = set()
+        self._closing: asyncio.Future[None] | None = None
+        self._under_way: set[asyncio.Future[Any]] = set()
 
     async def read(self, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
         session = self._session
-        ahead: deque[tuple[int, int, asyncio.Task[bytes]]] = deque()
+        ahead: deque[tuple[int, int, asyncio.Future[bytes]]] = deque()
         planned = offset
-        longest = self._channel.client.limits.max_read_len
         served: int | None = None  # what this server gives at a time, if that is less than we ask
         # Another server first shows how much it gives, so that short reads do not make us jump back.
         depth = session.max_requests if session.openssh and size is not None else 1
 
-        def request(start: int, length: int) -> tuple[int, int, asyncio.Task[bytes]]:
+        def request(start: int, length: int) -> tuple[int, int, asyncio.Future[bytes]]:
             session.buffered += length
-            return start, length, self._track(self._channel.send(self._read_block, start, length))
+            return start, length, self._track(self._channel.read(self._handle, start, length))
 
         try:
             while True:
@@ -48,7 +48,7 @@ class OpenFile:
                 while not ahead or (
                     len(ahead) < depth and session.has_room() and (size is None or planned <= size)
                 ):
-                    length = served or session.block_size(longest)
+                    length = served or session.block_size(self._channel.longest_block)
                     if size is not None:
                         length = min(length, size - planned if planned < size else SMALL_BLOCK)
                     ahead.append(request(planned, length))
@@ -56,8 +56,8 @@ class OpenFile:
                 blocks: list[bytes] = []
                 first = offset
                 while not blocks or (ahead and ahead[0][2].done() and offset - first < _PIECE):
-                    start, length, task = ahead[0]
-                    blocks.append(block := await asyncio.shield(task))
+                    start, length, answer = ahead[0]
+                    blocks.append(block := await asyncio.shield(answer))
                     ahead.popleft()
                     session.buffered -= length
                     offset += len(block)
@@ -80,7 +80,7 @@ class OpenFile:
                         size, depth = None, 1
                 ended = not blocks[-1]
                 piece = b"".join(blocks)
-                del blocks, block, task
+                del blocks, block, answer
                 if piece:
                     yield piece
                 if ended:
@@ -88,87 +88,83 @@ class OpenFile:
         finally:
             session.buffered -= sum(length for _, length, _ in ahead)
 
-    async def _read_block(self, start: int, length: int) -> bytes:
-        block: bytes = await self._file.read(length, start)
-        self._session.progress(len(block))
-        return block
-
     async def write(self, chunks: AsyncIterator[bytes], offset: int, *, one_by_one: bool) -> int | None:
         """Write, sync and close. Returns the file's size where the server's word on it can be trusted."""
         session = self._session
         depth = 1 if one_by_one or session.settings.in_order else session.max_requests
-        sent: deque[asyncio.Task[None]] = deque()
+        sent: deque[asyncio.Future[None]] = deque()
         async for chunk in chunks:
             start = 0
             while start < len(chunk):
                 while sent and (sent[0].done() or len(sent) >= depth or not session.has_room()):
                     await asyncio.shield(sent.popleft())
-                block = chunk[start : start + session.block_size(self._channel.client.limits.max_write_len)]
-                sent.append(self._send_block(block, offset))
-                start += len(block)
-                offset += len(block)
-            chunk = block = b""  # many files wait here at once
+                length = min(len(chunk) - start, session.block_size(self._channel.longest_block))
+                sent.append(self._send_block(memoryview(chunk)[start : start + length], offset))
+                start += length
+                offset += length
+            chunk = b""  # many files wait here at once
         # OpenSSH answers in order, so its sync and close can follow the writes without waiting for them.
         if not session.openssh or depth == 1:
             while sent:
                 await asyncio.shield(sent.popleft())
-        synced = self._track(session.start(self.sync()))
-        size = self._track(session.start(self.size())) if session.openssh else None
+        synced = self._ask_to_sync()
+        described = self._channel.fstat(self._handle) if session.openssh else None
         closed = self.close()
-        for answer in (*sent, synced, closed):
+        for answer in sent:
             await asyncio.shield(answer)
-        return await asyncio.shield(size) if size else None
+        await _was_synced(synced)
+        await asyncio.shield(closed)
+        with suppress(asyncssh.SFTPError):
+            return (await described).size if described else None
+        return None
 
-    def _send_block(self, block: bytes, offset: int) -> asyncio.Task[None]:
-        async def send() -> None:
-            try:
-                await self._channel.ask(self._file.write, block, offset)
-                self._session.progress(len(block))
-            finally:
-                self._session.buffered -= len(block)
+    def _send_block(self, block: memoryview, offset: int) -> asyncio.Future[None]:
+        session, length = self._session, len(block)
 
-        self._session.buffered += len(block)
-        return self._track(self._session.start(send()))
+        def free(_: object) -> None:
+            session.buffered -= length
+
+        session.buffered += length
+        answer = self._channel.write(self._handle, offset, block)
+        answer.add_done_callback(free)
+        return self._track(answer)
 
     async def sync(self) -> bool:
-        if self._session.settings.sync:
-            try:
-                await self._channel.ask(self._file.fsync)
-                return True
-            except _CANNOT_SYNC:
-                pass
-            except asyncssh.SFTPError as error:
-                raise SyncFailed(error.code, error.reason) from None
-        return False
+        return await _was_synced(self._ask_to_sync())
 
-    async def size(self) -> int | None:
-        try:
-            return (await self._channel.ask(self._file.stat)).size
-        except asyncssh.SFTPError:
-            return None
+    def _ask_to_sync(self) -> asyncio.Future[None] | None:
+        return self._track(self._channel.fsync(self._handle)) if self._session.settings.sync else None
 
-    def close(self) -> asyncio.Task[None]:
+    def close(self) -> asyncio.Future[None]:
         """Start closing, unless that has begun."""
-        self._closing = self._closing or self._session.start(self._close())
+        if not self._closing:
+            if self._under_way:
+                self._closing = self._session.start(self._close_when_answered())
+            else:
+                self._closing = self._channel.close(self._handle)
+            self._closing.add_done_callback(lambda _: self._on_close())
         return self._closing
 
-    async def _close(self) -> None:
-        if self._under_way and not self._session.openssh:
+    async def _close_when_answered(self) -> None:
+        if self._under_way:
             await asyncio.wait(self._under_way)
-        try:
-            await self._channel.ask(self._confirmed_close)
-        finally:
-            self._on_close()
+        await self._channel.close(self._handle)
 
-    async def _confirmed_close(self) -> None:
-        # On a dead channel asyncssh returns at once, as if all were well. An answer takes a loop turn.
-        turned = asyncio.Event()
-        asyncio.get_running_loop().call_soon(turned.set)
-        await self._file.close()
-        if not turned.is_set():
-            raise self._session.drop("the connection was lost before the file was closed")
+    def _track(self, answer: asyncio.Future[T]) -> asyncio.Future[T]:
+        """Other servers than OpenSSH might let the close overtake this request."""
+        if not self._session.openssh:
+            self._under_way.add(answer)
+            answer.add_done_callback(self._under_way.discard)
+        return answer
 
-    def _track(self, task: asyncio.Task[T]) -> asyncio.Task[T]:
-        self._under_way.add(task)
-        task.add_done_callback(self._under_way.discard)
-        return task
+
+async def _was_synced(answer: asyncio.Future[None] | None) -> bool:
+    if answer is None:
+        return False
+    try:
+        await asyncio.shield(answer)
+    except _CANNOT_SYNC:
+        return False
+    except asyncssh.SFTPError as error:
+        raise SyncFailed(error.code, error.reason) from None
+    return True

@@ -2,45 +2,38 @@
 
 import asyncio
 import posixpath
-from collections.abc import Awaitable, Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Literal
 
 import asyncssh
 from asyncssh import SFTPError
 
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
-from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague
+from ferrybus.endpoints.sftp.channel import Names
+from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import Session
 from ferrybus.foundation.text import printable
 
-T = TypeVar("T")
 Kind = Literal["file", "folder", "other"]
 
 _KINDS: dict[int, Kind] = {asyncssh.FILEXFER_TYPE_REGULAR: "file", asyncssh.FILEXFER_TYPE_DIRECTORY: "folder"}
 _KINDS_IN_LS: dict[bytes, Kind] = {b"dr": "folder", b"d-": "folder", b"lr": "other"}
+_FIRST_PAGES, _MOST_PAGES = 8, 64  # of a listing, asked for ahead; OpenSSH puts 100 names on each
 
 
 class View:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.client = session.channels[0].client
-        self.ask = session.channels[0].ask
+        self.channel = session.channels[0]
         self._encoding = session.settings.name_encoding
 
     async def list(self, folder: str) -> Sequence[Entry]:
-        async def scan() -> Sequence[Entry]:
-            entries = []
-            async for item in self.client.scandir(self.encode(folder)):
-                self.session.progress()
-                name = item.filename.decode(self._encoding, "surrogateescape")
-                entries.append(entry_of(name, item.attrs, item.longname))
-            return entries
-
         try:
-            # In a task of its own, as a cancelled listing would wait for the server to close it.
-            entries = await asyncio.shield(self.session.channels[0].send(scan))
+            # In a task of its own, so that the folder is closed even if the caller is cancelled.
+            entries = await asyncio.shield(self.session.start(self._scan(self.encode(folder))))
         except SFTPError as error:
             if isinstance(error, NO_SUCH) and (found := await self.look(folder)):
                 if found.kind != "folder":
@@ -52,13 +45,35 @@ class View:
         if not entries and self.session.openssh:
             # OpenSSH leaves out what it cannot look at. Without even a ".", that may be everything.
             with suppress(Missing):
-                await self.simply(self.client.lstat, self.encode(f"{folder}/."))
+                await simply(self.channel.lstat(self.encode(f"{folder}/.")))
         return [entry for entry in entries if entry.name not in (".", "..")]
 
+    async def _scan(self, folder: bytes) -> Sequence[Entry]:
+        # OpenSSH answers in order, so pages can be asked for ahead, and nothing can overtake the close.
+        in_order = self.session.openssh and not self.session.settings.in_order
+        handle = await self.channel.opendir(folder)
+        pages: deque[asyncio.Future[Names]] = deque()
+        ahead = _FIRST_PAGES if in_order else 1
+        entries = []
+        try:
+            while True:
+                pages.extend(self.channel.readdir(handle) for _ in range(ahead - len(pages)))
+                for item in await pages.popleft():
+                    name = item.filename.decode(self._encoding, "surrogateescape")
+                    entries.append(entry_of(name, item.attrs, item.longname))
+                if in_order:
+                    ahead = min(ahead + 1, _MOST_PAGES)
+        except asyncssh.SFTPEOFError:
+            return entries
+        finally:
+            closed = self.channel.close(handle)
+            if not in_order:
+                await asyncio.wait([closed])
+
     async def stat(self, path: str) -> Entry:
-        for request in (self.client.lstat, self.client.stat):
+        for request in (self.channel.lstat, self.channel.stat):
             try:
-                return entry_of(posixpath.basename(path), await self.ask(request, self.encode(path)))
+                return entry_of(posixpath.basename(path), await request(self.encode(path)))
             except SFTPError as error:
                 refusal = error
                 if not isinstance(error, (*DENIED, asyncssh.SFTPOpUnsupported)):
@@ -99,12 +114,6 @@ class View:
             with suppress(Missing, Denied, Unsupported):
                 found = await self._find_in_listing(path)
         return isinstance(found, Entry)
-
-    async def simply(self, request: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        try:
-            return await self.ask(request, *arguments)
-        except SFTPError as error:
-            raise by_code(error) from None
 
     def encode(self, path: str) -> bytes:
         if "\0" in path:  # OpenSSH would hang up, and others would cut the name short
