@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -26,6 +27,7 @@ _HOPELESS = 3  # and this one is not waited for
 
 def main():
     options = _options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     if missing := [package for program, package in _PACKAGES.items() if not shutil.which(program)]:
         sys.exit(f"The benchmark needs Linux and these Debian packages: apt-get install {' '.join(missing)}")
     print(report.setting())

@@ -59,21 +59,22 @@ def ferrybus(job, _setting):
 
 def rclone(job, setting):
     server, config = job.server, job.home / "rclone.conf"
-    flags = ["--config", config, "--no-check-dest", *setting.split()]
+    program = ["rclone", "--config", config, "--no-check-dest", *setting.split()]
     if not server:
         config.write_text("")
-        return ["rclone", "copy", job.source, job.destination, *flags]
+        return [*program, "copy", job.source, job.destination]
     remote = {key: server[key] for key in ("type", "host", "port", "user")}
     if job.row.protocol == "sftp":
         remote |= {"key_file": server["key_file"], "known_hosts_file": job.known_hosts}
         remote |= {"shell_type": "none", "disable_hashcheck": "true", "set_modtime": "false"}
     else:
         remote |= {"explicit_tls": "true", "pass": _OBSCURED_X}
-        flags += ["--ca-cert", server["ca_file"]]
+        remote["disable_tls13"] = "true"  # its handshake with vsftpd fails under 1.3
+        program = ["env", f"SSL_CERT_FILE={server['ca_file']}", *program]  # its FTP ignores --ca-cert
     config.write_text("[server]\n" + "".join(f"{key} = {value}\n" for key, value in remote.items()))
     if job.row.direction == "up":
-        return ["rclone", "move", job.source, f"server:{job.destination}", *flags]
-    return ["rclone", "move", f"server:{job.source}", job.destination, *flags]
+        return [*program, "move", job.source, f"server:{job.destination}"]
+    return [*program, "move", f"server:{job.source}", job.destination]
 
 
 def lftp(job, setting):
