@@ -3,12 +3,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: demo test lint reference pins
+.PHONY: demo test lint bench reference pins compiled
 
 demo: $(READY)-demo
 	@$(BIN)/ferrybus demo
 
-test: $(READY)-dev
+test: compiled
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(READY)-dev
@@ -16,6 +16,14 @@ lint: $(READY)-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+# Needs Debian's rclone, lftp, openssh-server, vsftpd and time. `make bench ARGS=--help` shows the options.
+bench: compiled
+	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+# As an installation would. Python may be set not to keep bytecode, and then every start compiles anew.
+compiled: $(READY)-dev
+	@$(BIN)/python -m compileall -q ferrybus
 
 reference: $(READY)-dev
 	$(BIN)/python docs/make_reference.py
