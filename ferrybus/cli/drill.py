@@ -13,7 +13,7 @@ from ferrybus.foundation.text import count
 from ferrybus.service.checks import load_config
 from ferrybus.service.drill.abilities import Abilities
 from ferrybus.service.drill.conducting import Report, conduct
-from ferrybus.service.drill.judging import HARMS, Verdict
+from ferrybus.service.drill.judging import HARMS, Verdict, in_words
 from ferrybus.service.drill.target import choose_target
 from ferrybus.service.drill.trial import Outcome
 
@@ -49,7 +49,7 @@ def _show(report: Report) -> None:
         output.say(note)
     if report.left_behind:
         output.say(
-            f"Could not remove {count(len(report.left_behind), 'item')}, which anyone may delete:", "warning"
+            f"Could not remove {count(len(report.left_behind), 'item')}, safe to delete by hand:", "warning"
         )
         for path in report.left_behind:
             output.say(f"  {path}")
@@ -67,8 +67,11 @@ def _show_abilities(abilities: Abilities) -> None:
 
 
 def _show_verdict(verdict: Verdict) -> None:
-    which = f"With another {' and '.join(verdict.changes)}" if verdict.changes else "As configured"
+    which = f"With {in_words(verdict.changes)}" if verdict.changes else "As configured"
     harms = ", ".join(f"{verdict.total(harm)} {harm.replace('_', ' ')}" for harm in HARMS)
+    if not verdict.kills:
+        output.say(f"{which}: fails even without a kill: {_harm(verdict.outcomes[0])}")
+        return
     output.say(f"{which}: {count(verdict.kills, 'kill')}; {harms}.")
     for outcome in verdict.breaches:
         output.say(

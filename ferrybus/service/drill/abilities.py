@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
 
-from ferrybus.endpoints import EndpointError, Exists
+from ferrybus.endpoints import EndpointError
 from ferrybus.service.drill.scratch import Scratch, chunks_of, made_up, refusal_of, unless_refused
 
 HOUR_NS = 3600 * 10**9
@@ -17,6 +17,9 @@ class Abilities:
     allows: dict[str, bool] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)  # why not, in the server's words
     clock_offset: float | None = None  # seconds that the server's clock is ahead
+
+    def deny(self, name: str, reason: str) -> None:
+        self.allows[name], self.refusals[name] = False, reason
 
     async def attempt(self, name: str, act: Awaitable[object], otherwise: str = "") -> bool:
         """An act that returns False was accepted without having its effect, which `otherwise` puts in words."""
@@ -58,10 +61,7 @@ async def find_abilities(scratch: Scratch) -> Abilities:
         return not (entry and entry.modified_ns) or abs(entry.modified_ns - wanted) < _PRECISION_NS
 
     async def keeps_taken_name() -> bool:
-        refusal = await refusal_of(scratch.rename(one, other))
-        if refusal and not isinstance(refusal, Exists):
-            raise refusal
-        return refusal is not None
+        return await refusal_of(scratch.rename(one, other)) is not None
 
     await scratch.write(one, content)
     written_at = time.time()
@@ -78,10 +78,11 @@ async def find_abilities(scratch: Scratch) -> Abilities:
         await scratch.write(other, content)
     await found.attempt("rename_without_replacing", keeps_taken_name(), "it replaced a file")
     if not found.allows["rename"]:  # an endpoint that looks first has not even asked
-        found.allows["rename_without_replacing"] = False
-        found.refusals["rename_without_replacing"] = found.refusals["rename"]
+        found.deny("rename_without_replacing", found.refusals["rename"])
     with unless_refused():
         await scratch.write(one, content, replace=True)
-    await found.attempt("replacing_rename", scratch.rename(one, other, replace=True))
+    replaces = await found.attempt("replacing_rename", scratch.rename(one, other, replace=True))
+    if replaces and connection.type == "ftp":
+        found.deny("rename_without_replacing", "FTP has only the one rename, so ferrybus looks first")
     await found.attempt("remove", scratch.remove(other), "the file was not there")
     return found

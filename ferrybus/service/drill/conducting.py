@@ -14,7 +14,7 @@ from ferrybus.foundation.text import count
 from ferrybus.service.config import Config
 from ferrybus.service.drill import live_folders
 from ferrybus.service.drill.abilities import Abilities, find_abilities
-from ferrybus.service.drill.judging import Verdict, alternatives, try_settings
+from ferrybus.service.drill.judging import Verdict, alternatives, in_words, try_settings
 from ferrybus.service.drill.killing import nursery
 from ferrybus.service.drill.live_folders import LOCAL, LiveFolder
 from ferrybus.service.drill.scratch import Scratch, made_up, own_state_folder, refusal_of
@@ -120,7 +120,7 @@ async def _drill(
         tell("Killing test deliveries with the configured settings.")
         report.verdicts.append(await try_settings(ground, {}))
         for changes in alternatives(ground, report.verdicts[0]):
-            tell(f"Trying again with another {' and '.join(changes)}.")
+            tell(f"Trying again with {in_words(changes)}.")
             report.verdicts.append(await try_settings(ground, changes))
             if report.advice:
                 break
@@ -144,6 +144,9 @@ def _caveats(report: Report, abilities: Abilities) -> list[str]:
         "The receiver must leave the names of 'temp_name' alone, as the drill's did.": options.get(
             "temp_name"
         ),
+        "Nothing may be removed here, so a witness and cut-off uploads stay in the folder.": (
+            not is_source and not allows["remove"]
+        ),
         "'keep_modified' has no effect here.": options.get("keep_modified") and not allows["set_times"],
         "The other side is remote too, and was not drilled. Use --side for that.": target.other_side_is_remote,
     }
@@ -164,6 +167,6 @@ async def _clean_up(scratch: Scratch, report: Report) -> None:
             if connection.address == LOCAL:  # endpoints have no way to remove a folder
                 with suppress(OSError):
                     os.rmdir(scratch.subfolder)
-            if await connection.peek(scratch.subfolder):
+            if await connection.find(scratch.subfolder):
                 report.left_behind.append(f"{scratch.subfolder}/")
     report.left_behind += scratch.paths

@@ -1,5 +1,6 @@
 """What some settings promise, whether the kills bore it out, and which others are worth a try."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
@@ -43,6 +44,12 @@ def _breaks(outcome: Outcome, promise: Promise) -> bool:
     return bool(outcome.error) or any(getattr(outcome, harm) for harm in HARMS if harm not in tolerated)
 
 
+def in_words(changes: Options) -> str:
+    return ", ".join(
+        f"no {key}" if value is None else f"{key}: {json.dumps(value)}" for key, value in changes.items()
+    )
+
+
 def promise_of(ground: Ground, options: Options) -> Promise:
     resends = ground.target.in_doubt == "resend"
     doubt, harm = ("is sent again, perhaps twice", "doubled") if resends else ("is held in doubt", "in_doubt")
@@ -64,7 +71,7 @@ async def try_settings(ground: Ground, changes: Options) -> Verdict:
     for step in count() if verdict.holds else ():
         outcome = await run_trial(ground, options, step)
         verdict.outcomes.append(outcome)
-        if outcome.killed is None:
+        if outcome.killed is None or (changes and not verdict.holds):  # one breach rules an alternative out
             break
     return verdict
 

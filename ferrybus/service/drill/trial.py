@@ -12,6 +12,7 @@ from ferrybus.endpoints import Missing
 from ferrybus.endpoints.base import Ability
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.foundation.names import split_extension
 from ferrybus.service.drill.abilities import HOUR_NS, Abilities
 from ferrybus.service.drill.killing import Stage
 from ferrybus.service.drill.scratch import Scratch, made_up, unless_refused
@@ -55,7 +56,7 @@ class _Receiver:
     taken: list[bytes] = field(default_factory=list)
 
     async def look(self) -> None:
-        scratch, marker = self.scratch, self.path + MARKER_SUFFIX
+        scratch, marker = self.scratch, _marker_of(self.path)
         try:
             if self.waits_for_marker:
                 await scratch.read(marker)
@@ -94,7 +95,7 @@ class _Producer:
         with unless_refused():  # the engine waits out the second in which a young file was written
             await scratch.connection.set_modified(self.path, time.time_ns() - 48 * HOUR_NS)
         if self.writes_marker:
-            await scratch.write(self.path + MARKER_SUFFIX, b"", replace=True)
+            await scratch.write(_marker_of(self.path), b"", replace=True)
 
     async def waiting(self) -> bytes | None:
         with suppress(Missing):
@@ -144,8 +145,8 @@ async def run_trial(ground: Ground, options: Options, kill_at: int | None) -> Ou
         error = "the file stayed in the source"
     outcome = Outcome(
         first if isinstance(first, str) else None,
-        # A file in doubt or with an error is not lost: the run has said so, and holds on to it.
-        lost=0 if ending.in_doubt or ending.errors else sum(each != waiting for each in missing),
+        # After an error the file may wait under a hidden name, and the error is the finding.
+        lost=0 if ending.errors and not ending.in_doubt else sum(each != waiting for each in missing),
         doubled=sum(max(0, taken.count(each) - 1) for each in producer.written),
         partial=sum(each not in producer.written for each in taken),
         in_doubt=ending.in_doubt,
@@ -153,6 +154,10 @@ async def run_trial(ground: Ground, options: Options, kill_at: int | None) -> Ou
     )
     await ground.scratch.clear()
     return outcome
+
+
+def _marker_of(path: str) -> str:
+    return split_extension(path)[0] + MARKER_SUFFIX
 
 
 def _place(scratch: Scratch, options: Options) -> Place:

@@ -6,6 +6,7 @@ So all test deliveries share the drill's one login, and the drill sees every ste
 import asyncio
 import gc
 import os
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -162,7 +163,8 @@ async def _run_until_quiet(pipe: Pipe, job: Job) -> Ending:
         for _ in range(job.most_runs):
             if (result := await run_transfer(transfer, storage)).state != "succeeded":
                 break
-    return Ending(len(result.in_doubt), [*(each["error"] for each in result.failed), *result.errors])
+    errors = [*(each["error"] for each in result.failed), *result.errors]
+    return Ending(len(result.in_doubt), [re.sub(r"drill://\w+(/~/)?", "", each) for each in errors])
 
 
 def _no_other_system(_: object) -> NoReturn:
