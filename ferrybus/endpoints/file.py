@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 import stat
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
@@ -16,9 +17,12 @@ from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.threads import in_thread
 
-_LARGEST_CHUNK = 512 * 1024
+_USUAL_CHUNK = 512 * 1024  # a run stops only between chunks, also on a slow link
+_LARGEST_CHUNK = 2 * 2**20  # for a taker that needs under _BRISK seconds: it halves the CPU time
+_BRISK = 0.02
 _SMALLEST_CHUNK = 64 * 1024
 _ALL_CHUNKS = 8 * 2**20  # shared by the files that are being read, each of which holds one
+_STRETCH = 8 * 2**20
 
 
 class FileSettings(Settings):
@@ -72,13 +76,13 @@ class FileEndpoint(FolderEndpoint):
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None
     ) -> AsyncGenerator[bytes, None]:
-        descriptor = -1
+        descriptor, longest = -1, _USUAL_CHUNK
 
         def next_chunk() -> tuple[bytes, bool]:
             nonlocal descriptor
             if descriptor < 0:
                 descriptor = _open_regular(path, os.O_RDONLY)
-            length = min(_LARGEST_CHUNK, max(_SMALLEST_CHUNK, _ALL_CHUNKS // self._readers))
+            length = min(longest, max(_SMALLEST_CHUNK, _ALL_CHUNKS // self._readers))
             length -= length % _SMALLEST_CHUNK
             chunk = os.pread(descriptor, length, offset)
             # Looking for the end here saves a small file a second trip to a thread.
@@ -95,7 +99,9 @@ class FileEndpoint(FolderEndpoint):
                 chunk, ended = await self._errands.run(next_chunk)
                 offset += len(chunk)
                 if chunk:
+                    given = time.monotonic()
                     yield chunk
+                    longest = _LARGEST_CHUNK if time.monotonic() - given < _BRISK else _USUAL_CHUNK
                 del chunk  # or every file in flight would hold two
         finally:
             self._readers -= 1
@@ -129,7 +135,7 @@ class FileEndpoint(FolderEndpoint):
         await self._errands.run(partial(os.utime, path, ns=(modified_ns, modified_ns), follow_symlinks=False))
 
     async def _store(self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0) -> int:
-        descriptor = -1
+        descriptor, unstarted = -1, 0
 
         def begin() -> None:
             nonlocal descriptor  # not returned, as a cancellation would then lose it
@@ -138,9 +144,13 @@ class FileEndpoint(FolderEndpoint):
                 os.lseek(descriptor, offset, os.SEEK_SET)
 
         def put(data: bytes) -> None:
+            nonlocal unstarted
             rest = memoryview(data)
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
+            if (unstarted := unstarted + len(data)) >= _STRETCH:
+                disk.start_writing(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR) - unstarted, unstarted)
+                unstarted = 0
 
         def finish() -> int:
             nonlocal descriptor

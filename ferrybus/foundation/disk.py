@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 _LOOK_AND_RENAME = threading.Lock()
@@ -24,6 +25,13 @@ def sync(descriptor: int) -> bool:
             raise
         return False
     return True
+
+
+def start_writing(descriptor: int, offset: int, length: int) -> None:
+    """Set the disk to work on a stretch now, so that the sync at the end has less to wait for. Only a hint."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.posix_fadvise(descriptor, offset, length, os.POSIX_FADV_DONTNEED)
 
 
 def sync_folder(path: str | os.PathLike[str]) -> bool:

@@ -1,6 +1,7 @@
 """Many short blocking calls, such as a stat or a rename, for the price of one trip to a thread."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -63,14 +64,18 @@ class _Trip:
 
     def _leave(self) -> None:
         self.has_left, self._unanswered = True, len(self.to_do)
-        self._timer = self.loop.call_later(_LOOK_EVERY, self._look, len(self.to_do))
+        self._look_later(len(self.to_do))
         self._start_thread()
 
-    def _look(self, left_before: int) -> None:
+    def _look_later(self, left: int) -> None:
+        self._timer = self.loop.call_later(_LOOK_EVERY, self._look, left, time.thread_time())
+
+    def _look(self, left_before: int, cpu_before: float) -> None:
         left = len(self.to_do)
         if self._unanswered > 1:
-            self._timer = self.loop.call_later(_LOOK_EVERY, self._look, left)
-        if left_before - left < _BRISK:
+            self._look_later(left)
+        loop_had_the_gil = time.thread_time() - cpu_before > _LOOK_EVERY / 2
+        if left_before - left < (1 if loop_had_the_gil else _BRISK):
             for _ in range(min(_MOST_THREADS - self._threads, left)):
                 self._start_thread()
             self._answer()  # one call that hangs must hold up no other

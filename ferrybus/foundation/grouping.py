@@ -1,10 +1,11 @@
 """Many callers sharing one expensive act, such as a commit or a folder sync."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
+Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
@@ -39,3 +40,18 @@ class Grouper(Generic[Item, Result]):
                 for _, answer in group:
                     if not answer.done():
                         answer.set_result(result)
+
+
+def _has_failed(task: asyncio.Task[Any]) -> bool:
+    return task.done() and (task.cancelled() or task.exception() is not None)
+
+
+async def once(
+    tasks: dict[Key, asyncio.Task[Result]],
+    key: Key,
+    work: Callable[[], Coroutine[Any, Any, Result]],
+) -> Result:
+    """All who wait share one try and its outcome. After a failure, the next to ask tries again."""
+    if key not in tasks or _has_failed(tasks[key]):
+        tasks[key] = asyncio.create_task(work())
+    return await tasks[key]

@@ -11,6 +11,7 @@ from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.grouping import once
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
 from ferrybus.transfer.context import LookAgain, Run
@@ -189,11 +190,14 @@ async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bo
     read_at, modified = run.read_at.get(pickup.id), pickup.version.modified_ns
     if read_at is None or modified is None:
         return False
-    if pickup.folder not in run.server_clock:
+
+    async def read_clock() -> float:
         folder = await source.peek(pickup.folder)
         known = folder and folder.modified_ns
-        run.server_clock[pickup.folder] = known / 1e9 - time.monotonic() if known else float("-inf")
-    return modified / 1e9 + pickup.version.tick < read_at + run.server_clock[pickup.folder]
+        return known / 1e9 - time.monotonic() if known else float("-inf")
+
+    ahead = await once(run.server_clock, pickup.folder, read_clock)
+    return modified / 1e9 + pickup.version.tick < read_at + ahead
 
 
 def _claim_path(run: Run, pickup: Pickup, attempt: str) -> str:

@@ -116,7 +116,8 @@ class Run:
         self.listed_at = 0.0
         self.seen_at: dict[str, float] = {}  # by pickup, where a watch saw it apart from the run's listing
         self.read_at: dict[str, float] = {}  # by pickup
-        self.server_clock: dict[str, float] = {}  # by folder: the server's clock is at least this far ahead
+        # By folder: the server's clock is at least this far ahead.
+        self.server_clock: dict[str, asyncio.Task[float]] = {}
         self._other_connections: dict[str, Connection] = {}
         self._names = names or Names()
         self._names.renew(transfer.id, journal.ledger.pickups.values())

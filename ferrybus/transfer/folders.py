@@ -2,16 +2,15 @@
 
 import asyncio
 import posixpath
-from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
 
 from ferrybus.bus.events import Level
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.foundation.grouping import once
 from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.context import Run
@@ -21,7 +20,6 @@ from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.leftovers import sweep, try_to_remove
 from ferrybus.transfer.state import Pickup, Workspace
 
-T = TypeVar("T")
 _SAME_TIME_NS = 2 * 10**9  # the two ways in may show times with different precision
 
 
@@ -66,13 +64,13 @@ class Folders:
         self._own: dict[str, Folder] = {}  # by stream
 
     async def visit(self, connection: Connection, path: str) -> Folder:
-        return await _once(self._visits, _key(connection, path), lambda: self._visit(connection, path))
+        return await once(self._visits, _key(connection, path), lambda: self._visit(connection, path))
 
     async def witness(self, destination: Destination, folder: Folder) -> str | None:
         """Step 2. If a temporary file is gone and this is not, no cleaner took it: our rename did."""
         key = _key(folder.connection, folder.path)
         wanted = destination.settings.witness
-        return await _once(self._witnesses, key, lambda: self._open(destination, folder, with_witness=wanted))
+        return await once(self._witnesses, key, lambda: self._open(destination, folder, with_witness=wanted))
 
     async def refuse_if_source(self, destination: Destination, folder: Folder, pickup: Pickup) -> None:
         """If the folder seems to hold the source file itself, write a witness now, whatever the settings."""
@@ -85,7 +83,7 @@ class Folders:
         ):
             key = _key(folder.connection, folder.path)
             try:
-                await _once(self._probes, key, lambda: self._open(destination, folder, with_witness=True))
+                await once(self._probes, key, lambda: self._open(destination, folder, with_witness=True))
             except Denied:
                 if (
                     destination.settings.if_exists == "skip"
@@ -223,18 +221,3 @@ async def _is_seen(connection: Connection, path: str) -> bool:
     with suppress(EndpointError):  # a source that is out of reach must not hold up what is already spooled
         return await connection.peek(path) is not None
     return False
-
-
-def _has_failed(task: asyncio.Task[Any]) -> bool:
-    return task.done() and (task.cancelled() or task.exception() is not None)
-
-
-async def _once(
-    tasks: dict[tuple[str, str], asyncio.Task[T]],
-    key: tuple[str, str],
-    work: Callable[[], Coroutine[Any, Any, T]],
-) -> T:
-    """All files that wait share one try and its outcome. After a failure, the next to ask tries again."""
-    if key not in tasks or _has_failed(tasks[key]):
-        tasks[key] = asyncio.create_task(work())
-    return await tasks[key]

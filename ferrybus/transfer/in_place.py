@@ -20,6 +20,7 @@ from ferrybus.endpoints import (
 )
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.names import folder_of
 from ferrybus.processing_steps import encoding_ebcdic  # noqa: F401  a stored plan may name its codecs
 from ferrybus.transfer.context import NameTaken
 from ferrybus.transfer.holding import why_late
@@ -102,7 +103,21 @@ async def settle(attempt: Attempt) -> None:
             if size == 0:  # an append that has begun cannot be taken back
                 return await record_withdrawn(attempt)
         await _write(attempt, first_try=False, have=size)
+    else:
+        await _sync_found_bytes(attempt)
     return await _finish(attempt)
+
+
+async def _sync_found_bytes(attempt: Attempt) -> None:
+    """Their writer may have died before its sync. Appending nothing makes one, on a system that syncs at all."""
+
+    async def nothing() -> AsyncGenerator[bytes, None]:
+        return
+        yield
+
+    if await attempt.connection.sync_folder(folder_of(attempt.staged.path)):
+        with suppress(Missing, Denied, Unsupported):
+            await attempt.connection.append(attempt.staged.path, nothing())
 
 
 async def _write(attempt: Attempt, *, first_try: bool, have: int = 0) -> None:
@@ -119,6 +134,7 @@ async def _write(attempt: Attempt, *, first_try: bool, have: int = 0) -> None:
         if staged.marker:  # one that is left from an earlier file would announce this one half written
             with suppress(Denied, Unsupported):
                 await connection.remove(staged.marker)
+            await connection.sync_folder(folder_of(staged.marker))
         async with aclosing(content()) as chunks:
             if staged.method == "append":
                 await connection.append(staged.path, chunks)
@@ -141,6 +157,8 @@ async def _write(attempt: Attempt, *, first_try: bool, have: int = 0) -> None:
 
 async def _finish(attempt: Attempt) -> None:
     if attempt.staged.marker:
+        # Or a power cut could keep the marker, and forget the file's name.
+        await attempt.connection.sync_folder(folder_of(attempt.staged.path))
         with suppress(Exists):
             await attempt.connection.write_empty(attempt.staged.marker)
     await record_delivered(attempt)

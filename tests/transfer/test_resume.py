@@ -25,7 +25,7 @@ def cut_after(monkeypatch):
         async def cut(chunks):
             sent = 0
             async for chunk in chunks:
-                yield chunk
+                yield chunk[: cuts[0] - sent] if cuts else chunk
                 if cuts and (sent := sent + len(chunk)) >= cuts[0]:
                     cuts.clear()
                     raise Passing("the line dropped")
