@@ -1,6 +1,7 @@
 """What is in the session's current folder. No path goes into these commands: servers take it for a pattern."""
 
 import re
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,12 +11,14 @@ from ferrybus.endpoints.errors import Denied, EndpointError, Passing, Unsupporte
 from ferrybus.endpoints.ftp import listings
 from ferrybus.endpoints.ftp.data import Refused, transfer
 from ferrybus.endpoints.ftp.replies import ABSENT, NOTHING_TO_LIST, by_code
+from ferrybus.foundation import clock
 from ferrybus.foundation.text import byte_size, printable
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.session import Session
 
 LONGEST_LISTING = 32 * 2**20
+_DAY = 86400  # more than any time zone explains
 _AT_A_TIME = 2000  # files whose replies are held in memory together
 
 
@@ -38,6 +41,25 @@ async def read_folder(
             session, entries[start : start + _AT_A_TIME], wanted
         )
     return entries
+
+
+async def folder_time(session: "Session") -> int | None:
+    """When the folder changed, and never later than the truth. It shows the server's clock, without which a
+    file is fetched a second time before it is deleted. vsftpd gives it only in a listing."""
+    if not (session.server.is_vsftpd and session.server.newest_ns):
+        return None
+    try:
+        lines = await fetch_lines(session, "LIST", "-a")  # no pattern picks out "." in every build of it
+    except (Denied, Unsupported, _Incomplete):
+        return None
+    # The line has no year. Ours may be ahead of the server's, and so may a file's, but hardly both.
+    now = clock.now().timestamp()
+    year = time.gmtime(min(now, session.server.newest_ns / 1e9)).tm_year
+    for line in lines:
+        entry = listings.parse_long(line, str) if line.endswith(" .") else None
+        if entry and entry.name == "." and (found := listings.parse_minute(line[:-2], year)):
+            return found if found / 1e9 < now + _DAY else None
+    return None
 
 
 async def fetch_lines(session: "Session", verb: str, argument: str = "") -> list[str]:
@@ -137,9 +159,9 @@ async def _completed(session: "Session", entries: list[Entry], wanted: Wanted) -
     times = await _ask_each(session, "MDTM", files)
     for index in files:
         size = listings.parse_size(sizes[index]) if index in sizes else entries[index].size
-        entries[index] = replace(
-            entries[index], size=size, modified_ns=listings.parse_time(times.get(index, ""))
-        )
+        modified_ns = listings.parse_time(times.get(index, ""))
+        entries[index] = replace(entries[index], size=size, modified_ns=modified_ns)
+        session.server.newest_ns = max(session.server.newest_ns, modified_ns or 0)
     return entries
 
 

@@ -88,6 +88,7 @@ class Transfer:
             self._signals = asyncio.create_task(self._signal())
 
     async def read(self) -> bytes:
+        await asyncio.sleep(0)  # a fast server would never make us wait, and so starve other tasks
         try:
             return b"" if self._empty else await self._link.read()
         except Passing as error:

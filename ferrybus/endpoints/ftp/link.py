@@ -8,15 +8,16 @@ import asyncio
 import socket
 import ssl
 import struct
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 
 from ferrybus.endpoints.errors import Passing
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.endpoints.proxy import connect_through
 
-_SMALL_BLOCK = 64 * 1024  # a slow link shows progress once for each
+_SMALL_BLOCK = 64 * 1024
+_WRITE_BLOCK = 256 * 1024
 _LARGE_BLOCK = 2**20
 _LONGEST_LINE = 64 * 1024
 
@@ -33,10 +34,11 @@ class Link:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._unread = bytearray()
         self._ended = False
+        self._waits: set[bool] = set()  # True is the wait to write, and False the one to read
         connected.setblocking(False)
         self._set(socket.IPPROTO_TCP, "TCP_NODELAY", 1)
         # Megabytes waiting in the kernel would hide a slow upload's progress.
-        self._set(socket.IPPROTO_TCP, "TCP_NOTSENT_LOWAT", 4 * _SMALL_BLOCK)
+        self._set(socket.IPPROTO_TCP, "TCP_NOTSENT_LOWAT", _WRITE_BLOCK)
 
     @classmethod
     async def connect(cls, settings: FtpSettings, host: str, port: int) -> Self:
@@ -62,7 +64,7 @@ class Link:
             raise Passing("the server sent more than its reply before TLS began")
         self.tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host, session=resumed)
         while True:
-            async with self._step():
+            with _sorted_faults():
                 try:
                     self.tls.do_handshake()
                 except ssl.SSLWantReadError:
@@ -80,9 +82,8 @@ class Link:
 
     async def read(self, most: int = _LARGE_BLOCK) -> bytes:
         """Empty at the end. Many servers leave out close_notify, so the caller must count what came."""
-        await asyncio.sleep(0)  # a fast server would never make us wait, and so starve other tasks
         while not (plain := self._decrypt()) and not self._ended:
-            async with self._step():
+            with _sorted_faults():
                 received = await self._receive(most)
             self._ended = not received
             if not self.tls:
@@ -102,19 +103,19 @@ class Link:
         return line
 
     async def write(self, data: bytes) -> None:
-        for start in range(0, len(data), _SMALL_BLOCK):
-            block = memoryview(data)[start : start + _SMALL_BLOCK]
-            async with self._step():
+        for start in range(0, len(data), _WRITE_BLOCK):
+            block = memoryview(data)[start : start + _WRITE_BLOCK]
+            with _sorted_faults():
                 if self.tls:
                     self.tls.write(block)
                     await self._flush()
                 else:
-                    await asyncio.get_running_loop().sock_sendall(self.socket, block)
+                    await self._send(block)
 
     async def end_writing(self) -> None:
         """Say close_notify, and wait for no answer to it. Close only after the server's final reply: closing
         with its session tickets unread resets the connection, and the server drops what it has not read."""
-        async with self._step():
+        with _sorted_faults():
             if self.tls:
                 with suppress(ssl.SSLError):
                     self.tls.unwrap()
@@ -135,9 +136,8 @@ class Link:
 
     def close(self) -> None:
         if self.socket.fileno() >= 0:
-            with suppress(NotImplementedError):  # else the next socket with this number inherits the waits
-                asyncio.get_running_loop().remove_reader(self.socket)
-                asyncio.get_running_loop().remove_writer(self.socket)
+            for writing in list(self._waits):  # else the next socket with this number inherits them
+                self._stop_waiting(writing)
             self.socket.close()
 
     def interrupt(self) -> None:
@@ -158,29 +158,63 @@ class Link:
         return b"".join(parts)
 
     async def _receive(self, most: int) -> bytes:
-        # A server that holds back small packets until the last is acknowledged would cost 40 ms for each file.
-        self._set(socket.IPPROTO_TCP, "TCP_QUICKACK", 1)
-        return await asyncio.get_running_loop().sock_recv(self.socket, most)
+        while True:
+            try:
+                return self.socket.recv(most)
+            except BlockingIOError:
+                # A server that holds back small packets until the last is acknowledged would cost 40 ms a file.
+                self._set(socket.IPPROTO_TCP, "TCP_QUICKACK", 1)
+                await self._wait(writing=False)
 
     async def _flush(self) -> None:
         if self._outgoing.pending:
-            await asyncio.get_running_loop().sock_sendall(self.socket, self._outgoing.read())
+            await self._send(memoryview(self._outgoing.read()))
+
+    async def _send(self, rest: memoryview) -> None:
+        while rest:
+            try:
+                rest = rest[self.socket.send(rest) :]
+            except BlockingIOError:
+                await self._wait(writing=True)
+
+    async def _wait(self, *, writing: bool) -> None:
+        """Only a wait pays for a timer. With asyncio's `sock_recv` under a timeout, every call would."""
+        loop = asyncio.get_running_loop()
+        in_time: asyncio.Future[bool] = loop.create_future()
+
+        def wake(is_ready: bool) -> None:
+            if not in_time.done():
+                in_time.set_result(is_ready)
+
+        (loop.add_writer if writing else loop.add_reader)(self.socket.fileno(), wake, True)
+        self._waits.add(writing)
+        timer = loop.call_later(self._timeout, wake, False)
+        try:
+            if not await in_time:
+                raise Passing(f"the server did not answer for {self._timeout:g} s (see 'timeout')")
+        finally:
+            timer.cancel()
+            self._stop_waiting(writing)
+
+    def _stop_waiting(self, writing: bool) -> None:
+        if writing in self._waits:
+            self._waits.remove(writing)
+            loop = asyncio.get_running_loop()
+            (loop.remove_writer if writing else loop.remove_reader)(self.socket.fileno())
 
     def _set(self, level: int, option: str, value: int | bytes) -> None:
         with suppress(AttributeError, OSError):  # not every system has each
             self.socket.setsockopt(level, getattr(socket, option), value)
 
-    @asynccontextmanager
-    async def _step(self) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self._timeout):
-                yield
-        except TimeoutError:
-            raise Passing(f"the server did not answer for {self._timeout:g} s (see 'timeout')") from None
-        except ssl.SSLCertVerificationError as error:
-            raise Untrusted(error.verify_message.rstrip(".")) from None
-        except OSError as error:
-            raise Passing(reason_of(error)) from None
+
+@contextmanager
+def _sorted_faults() -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLCertVerificationError as error:
+        raise Untrusted(error.verify_message.rstrip(".")) from None
+    except OSError as error:
+        raise Passing(reason_of(error)) from None
 
 
 async def _dial(family: int, address: tuple[object, ...], timeout: float) -> socket.socket:

@@ -9,6 +9,7 @@ from typing import Literal
 from ferrybus.endpoints.base import Entry
 
 _KINDS: dict[str, Literal["file", "folder"]] = {"file": "file", "-": "file", "dir": "folder", "d": "folder"}
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _UNIX = re.compile(
     r"(?P<kind>[-dlbcps])[-rwxsStTlL]{9}\S? +(?:\S+ +){1,6}?(?P<size>\d+) +"
     r"(?:[A-Z][a-z]{2} +\d\d? +(?:\d\d?:\d\d|\d{4})|\d{4}-\d\d-\d\d \d\d:\d\d) (?P<name>.+)",
@@ -41,6 +42,14 @@ def parse_time(text: str) -> int | None:
         with suppress(ValueError):
             return int(datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()) * 10**9
     return None
+
+
+def parse_minute(text: str, year: int) -> int | None:
+    """The time at the end of `text`, as LIST writes a recent one: `Jan 01 12:30`."""
+    found = re.search(r" ([A-Z][a-z]{2}) +(\d\d?) (\d\d):(\d\d)$", text)
+    if not (found and found[1] in _MONTHS):
+        return None
+    return parse_time(f"{year}{_MONTHS.index(found[1]) + 1:02}{found[2]:0>2}{found[3]}{found[4]}00")
 
 
 def parse_size(text: str) -> int | None:

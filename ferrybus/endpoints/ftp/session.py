@@ -29,6 +29,7 @@ class Server:
     unknown: set[str] = field(default_factory=set)  # commands that are not worth sending again
     is_vsftpd: bool = False
     trims_names: bool | None = None
+    newest_ns: int = 0  # the latest time that it has given for a listed file
     listens: int = 0  # how often it has been asked to connect to us
 
 

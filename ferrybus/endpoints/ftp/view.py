@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.base import Entry, Wanted
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
-from ferrybus.endpoints.ftp.contents import read_folder
+from ferrybus.endpoints.ftp.contents import folder_time, read_folder
 from ferrybus.endpoints.ftp.listings import breaks_command, parse_facts, parse_size, parse_time
 from ferrybus.endpoints.ftp.replies import ABSENT, DENIED, Reply, by_code
 from ferrybus.foundation.names import folder_of
@@ -40,7 +40,7 @@ class View:
             return answer
         if "MLST" in session.server.unknown or name in ("", ".", ".."):
             if not (refusal := await session.enter(path)):
-                return Entry(name, kind="folder")
+                return Entry(name, modified_ns=await folder_time(session), kind="folder")
             if name in ("", ".", ".."):
                 raise by_code(refusal)
         plainly_absent = folder in self._answering and answer.says(ABSENT)
