@@ -1,9 +1,10 @@
 """An endpoint in use: every fault is sorted and says where it happened."""
 
+import asyncio
 import hashlib
 import posixpath
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -13,6 +14,9 @@ from ferrybus.endpoints.errors import Denied, LoginFailed, Missing, classify
 from ferrybus.foundation.grouping import Grouper
 
 T = TypeVar("T")
+
+_SYNCS_AT_ONCE = 4  # of one folder on a server
+_HEAD_START = 0.02  # seconds for which a sync keeps the next one waiting
 
 
 class Connection:
@@ -25,7 +29,7 @@ class Connection:
         self.address = endpoint.address
         self.refused_at: float | None = None  # when the endpoint's login failed, on the monotonic clock
         self.refusals = 0  # endpoints in a row whose login failed
-        self._syncs: dict[str, Grouper[None, bool]] = {}
+        self._syncs: dict[str, _FolderSync] = {}
         self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}
 
     async def start_over(self, fresh: Self) -> None:
@@ -142,11 +146,13 @@ class Connection:
     async def sync_folder(self, path: str) -> bool:
         """Files that ask at about the same time share one sync."""
 
-        async def sync(_: object) -> bool:
+        async def sync() -> bool:
             with self._doing("sync", path):
                 return await self.endpoint.sync_folder(path)
 
-        return await self._syncs.setdefault(path, Grouper(sync)).submit(None)
+        if path not in self._syncs:
+            self._syncs[path] = _FolderSync(sync, 1 if self.address == "file://" else _SYNCS_AT_ONCE)
+        return await self._syncs[path].ask()
 
     async def set_modified(self, path: str, modified_ns: int) -> None:
         with self._doing("set the time of", path):
@@ -191,6 +197,38 @@ class Connection:
             raise placed from error
         if self.refused_at is None:
             self.refusals = 0
+
+
+class _FolderSync:
+    """A caller is only ever answered by a sync that began after its call.
+
+    On a long link a sync is mostly waiting, so the next one need not wait for its end.
+    """
+
+    def __init__(self, sync: Callable[[], Coroutine[Any, Any, bool]], at_once: int) -> None:
+        self._sync = sync
+        self._at_once = at_once
+        self._under_way: set[asyncio.Task[bool]] = set()
+        self._starts = Grouper(self._start)
+
+    async def ask(self) -> bool:
+        sync = await self._starts.submit(None)
+        return await asyncio.shield(sync)
+
+    async def _start(self, _: list[None]) -> asyncio.Task[bool]:
+        """Returns when the next one may start."""
+        self._under_way.add(sync := asyncio.create_task(self._sync()))
+        sync.add_done_callback(self._forget)
+        if len(self._under_way) < self._at_once:
+            await asyncio.wait([sync], timeout=_HEAD_START)
+        else:
+            await asyncio.wait(self._under_way, return_when=asyncio.FIRST_COMPLETED)
+        return sync
+
+    def _forget(self, sync: asyncio.Task[bool]) -> None:
+        self._under_way.remove(sync)
+        if not sync.cancelled():
+            sync.exception()  # its callers may all have gone
 
 
 def show_place(address: str, path: str) -> str:

@@ -39,7 +39,7 @@ class Channel:
         self.wire = wire
         self.open_files = 0
         self._extensions = extensions
-        self._limits = self._extended(b"limits@openssh.com", b"1", _LIMITS)
+        self.limits = self._extended(b"limits@openssh.com", b"1", _LIMITS)
 
     @classmethod
     async def start(cls, session: "Session", connection: asyncssh.SSHClientConnection) -> Self:
@@ -49,9 +49,9 @@ class Channel:
 
     @property
     def longest_block(self) -> int:
-        if not self._limits.done() or self._limits.exception():
+        if not self.limits.done() or self.limits.exception():
             return SMALL_BLOCK
-        limits = self._limits.result()
+        limits = self.limits.result()
         return max(SMALL_BLOCK, min(limits.max_read_len, limits.max_write_len))
 
     def open(self, path: bytes, flags: int) -> Future[bytes]:

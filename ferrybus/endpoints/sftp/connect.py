@@ -61,6 +61,7 @@ async def connect(settings: SftpSettings) -> list[asyncssh.SSHClientConnection]:
                     f"cannot connect to {where}{way}: {reason_of(error)}. Check 'host' and 'port'."
                 ) from None
             on_failure.callback(chain[-1].abort)
+            _stop_padding(chain[-1])
         on_failure.pop_all()
     return chain
 
@@ -73,6 +74,18 @@ def reason_of(error: BaseException) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)  # asyncio's own text says only that the call failed
     return describe(error)
+
+
+def _stop_padding(connection: asyncssh.SSHClientConnection) -> None:
+    """asyncssh puts an empty packet before every other, which doubles the system calls and the calls of the
+    cipher. Only CBC needs that, against a guess of the next packet's IV, and OpenSSH's client sends none."""
+    send = connection.send_packet
+
+    def send_unless_empty(kind: int, *parts: bytes, **options: Any) -> None:
+        if kind != asyncssh.constants.MSG_IGNORE or "cbc" in connection.get_extra_info("send_cipher", "cbc"):
+            send(kind, *parts, **options)
+
+    connection.send_packet = send_unless_empty  # type: ignore[method-assign, assignment]
 
 
 async def _log_in(

@@ -10,7 +10,7 @@ from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.errors import LoginFailed, Unreachable
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.endpoints.recovery import without_secrets
-from ferrybus.endpoints.sftp.settings import SftpSettings
+from ferrybus.endpoints.sftp.settings import MOST_FILES, SftpSettings
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.references import UnresolvedReference
 
@@ -36,7 +36,7 @@ class SftpEndpoint(FolderEndpoint):
 
     @property
     def files_in_flight(self) -> int:
-        return min(64, self.settings.max_open_files or 64)
+        return min(MOST_FILES, self.settings.max_open_files or MOST_FILES)
 
     def settings_for_recovery(self) -> dict[str, Any] | None:
         return without_secrets(self.settings)

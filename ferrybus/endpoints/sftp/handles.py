@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import asyncssh
 
 from ferrybus.endpoints.sftp.channel import Channel
 from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.settings import MOST_FILES
 from ferrybus.endpoints.sftp.streams import OpenFile
 
+_OPEN_FILES = 64  # unless the server states its limit
 _PATIENCE = 3  # closes to wait for before a refusal is taken to have another cause
 
 
@@ -19,11 +21,20 @@ class Handles:
         self._session = session
         limit = session.settings.max_open_files
         # Apart, because a writer that holds the last place may be waiting for a reader.
-        self._reading = asyncio.Semaphore(limit) if limit else nullcontext()
-        self._writing = asyncio.Semaphore(limit) if limit else nullcontext()
+        self._reading = asyncio.Semaphore(limit or _OPEN_FILES)
+        self._writing = asyncio.Semaphore(limit or _OPEN_FILES)
         self._held = 0
         self._next_close = asyncio.Event()
         self._turned_away = asyncio.Lock()
+        if not limit:
+            session.channels[0].limits.add_done_callback(self._widen)
+
+    def _widen(self, limits: asyncio.Future[asyncssh.SFTPLimits]) -> None:
+        stated = 0 if limits.exception() else limits.result().max_open_handles
+        # A third each, which leaves some for listings.
+        for _ in range(min(MOST_FILES, stated // 3) - _OPEN_FILES):
+            self._reading.release()
+            self._writing.release()
 
     @asynccontextmanager
     async def open(self, path: bytes, flags: int) -> AsyncIterator[OpenFile]:

@@ -9,6 +9,8 @@ from ferrybus.endpoints.sftp.fingerprints import parse_pin
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
 
+MOST_FILES = 512  # in flight: on a long link, small files spend their time waiting for answers
+
 
 def _name_encoding(name: str) -> str:
     try:
@@ -73,7 +75,8 @@ class SftpSettings(SshHost):
     max_requests: Annotated[int, Field(ge=1)] | None = None
     """How many requests may await an answer on a channel. The default is 2,048 on OpenSSH, else 32."""
     max_open_files: Annotated[int, Field(ge=1)] | None = None
-    """How many files may be open for reading, and how many for writing, for a server that limits them."""
+    """How many files may be open for reading, and how many for writing. The default is 64, or up to 512 where
+    the server states a limit that allows it."""
     in_order: bool = False
     """Send a file's next read or write only when the last is answered, for a server that mixes them up."""
     channels: Annotated[int, Field(ge=1, le=16)] = 1
