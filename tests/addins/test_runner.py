@@ -85,7 +85,11 @@ def serve(bus):
 
     def start():
         processes.append(
-            subprocess.Popen([COMMAND, "serve", "-c", bus.config], stdout=subprocess.PIPE, text=True)
+            subprocess.Popen(
+                [COMMAND, "serve", "--without", "console", "-c", bus.config],
+                stdout=subprocess.PIPE,
+                text=True,
+            )
         )
         assert processes[-1].stdout.readline().startswith("serving")
         return processes[-1]

@@ -6,7 +6,7 @@ from tests.support.project import REPOSITORY
 
 NOUN_VERB = re.compile(r"[a-z]+\.[a-z_]+")
 # Module paths and file names have the same shape.
-OTHER = re.compile(r"ferrybus\..*|.*\.(sqlite|txt|yaml|json|jsonl|xml|py|gz|lock|tmp|ppk)")
+OTHER = re.compile(r"ferrybus\..*|.*\.(sqlite|postgresql|txt|yaml|json|jsonl|xml|py|gz|lock|tmp|ppk)")
 MAKERS = {"Event", "event", "file_event", "record", "report"}
 
 

@@ -15,14 +15,14 @@ def test_a_bus_that_reads_what_it_forwards_comes_to_rest(project, broker):
     state = project / ".ferrybus"
     with LogClient(state, create=True) as log:
         log.send("a")
-    project.start("serve")
+    project.start("serve", "--without", "console")
     eventually(lambda: logged(state, "input.rejected"))
     for _ in range(2):  # the second look finds what the first rejection would have set off
         head = sql(state, "SELECT max(position) FROM events")
         eventually(lambda head=head: sql(state, "SELECT position FROM cursors") >= head)
         eventually(lambda: not broker.messages("events"))
     (letter,) = broker.dead_letters("events")
-    assert [event.type for event in wire.decode_trusted(letter.body)] == ["service.started"]
+    assert [event.type for event in wire.decode_trusted(letter.body)] == ["service.started", "config.loaded"]
     assert (len(logged(state, "input.rejected")), messages(logged(state))) == (1, ["a"])
 
 
@@ -34,10 +34,10 @@ def test_the_refusal_of_a_clients_message_is_forwarded_and_can_be_taken_in(proje
         for section, queue in (("inputs", "events"), ("addins", "onward"))
     }
     project.write("ferrybus.yaml", json.dumps(sections))
-    project.start("serve")
+    project.start("serve", "--without", "console")
     eventually(lambda: any(b"input.rejected" in each.body for each in broker.messages("onward")))
     taken = [event for each in broker.messages("onward") for event in wire.decode(each.body, forwarded=True)]
-    assert [event.data["type"] for event in taken] == ["service.started", "input.rejected"]
+    assert [event.data["type"] for event in taken] == ["service.started", "config.loaded", "input.rejected"]
     assert at_broker(broker, "onward")[-1].id == logged(project / ".ferrybus", "input.rejected")[0].id
 
 

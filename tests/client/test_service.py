@@ -59,7 +59,7 @@ def write_under_fire(project, program, connection, *, writers, rounds, each_roun
     names = [f"writer{number}" for number in range(writers)]
     children = [program(WRITER, connection, name, each_round) for name in names]
     for _ in range(rounds):
-        service = project.start("serve")
+        service = project.start("serve", "--without", "console")
         assert service.stdout.readline().startswith("serving"), service.stderr.read()
         before = audited(project)
         for child in children:
@@ -70,7 +70,7 @@ def write_under_fire(project, program, connection, *, writers, rounds, each_roun
         service.wait()
     for child in children:
         output_of(child)
-    service = project.start("serve")
+    service = project.start("serve", "--without", "console")
     eventually(lambda: audited(project) >= writers * rounds * each_round)
     service.terminate()
     service.wait()
@@ -104,7 +104,7 @@ def test_bad_messages_are_dead_lettered_with_the_reason_and_the_rest_go_on(proje
         broker.put("events", body)
     broker.fail_next("complete", "lose_request")
     state = configure(project, inputs=bus(broker))
-    project.start("serve")
+    project.start("serve", "--without", "console")
     eventually(lambda: not broker.messages("events"))
     reasons = [each.reason for each in broker.dead_letters("events")]
     for reason, part in zip(reasons, ("not JSON", "event of the engine", "limit is 1,048,576"), strict=True):
@@ -148,7 +148,7 @@ def test_a_log_is_forwarded_to_another_bus(project, broker):
     assert project.ferrybus("addin", "aside", "bus", "--json").json[0]["message"] == "x" * 5000
 
     configure(project, state="other", inputs=bus(broker, forwarded=True))
-    project.start("serve")
+    project.start("serve", "--without", "console")
     eventually(lambda: not broker.messages("events"))
     assert messages(logged(project / "other")) == ["a", "b"]
     assert "file.delivered" in [each.data["type"] for each in logged(project / "other", "log.forwarded")]

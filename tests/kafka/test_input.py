@@ -24,11 +24,11 @@ def test_the_service_loses_nothing_across_kills(project, kafka, topic, configure
     configure(AUDIT)
     audit = project / "audit.jsonl"
     fill(kafka, topic, range(1000), each=1)
-    service = project.start("serve")
+    service = project.start("serve", "--without", "console")
     wait_until(lambda: kafka.lag(topic, topic) < 4000, "the first commit")
     service.kill()
 
-    service = project.start("serve")
+    service = project.start("serve", "--without", "console")
     fill(kafka, topic, [1000])
     wait_until(lambda: kafka.lag(topic, topic) == 0, "the second start")
     with closing(sqlite3.connect(project / ".ferrybus/log.sqlite")) as log:
@@ -38,7 +38,7 @@ def test_the_service_loses_nothing_across_kills(project, kafka, topic, configure
         service.kill()
         service.wait()
 
-    service = project.start("serve")
+    service = project.start("serve", "--without", "console")
     wait_until(lambda: by_writer(lines_of(audit)) == filled(range(1100)), "every event")
     wait_until(lambda: kafka.lag(topic, topic) == 0, "the commits")
     service.terminate()
@@ -50,7 +50,7 @@ def test_the_service_reports_an_outage_and_goes_on_after_it(project, kafka, topi
     configure(AUDIT)
     audit, outage = project / "audit.jsonl", kafka.outage()
     fill(kafka, topic, range(10))
-    service = project.start("serve")
+    service = project.start("serve", "--without", "console")
     wait_until(lambda: by_writer(lines_of(audit)) == filled(range(10)), "the first events")
     with outage:
         wait_until(lambda: "no broker answers" in audit.read_text(), "the report")
@@ -68,7 +68,7 @@ def test_bad_messages_are_refused_with_a_reason_and_the_rest_go_on(project, kafk
     for codec in codecs:
         body = wire.encode([wire.client_event(codec * 200, source="writer0")])
         kafka.put(topic, [body], **{"compression.type": codec})
-    project.start("serve")
+    project.start("serve", "--without", "console")
     audit = project / "audit.jsonl"
     wait_until(lambda: by_writer(lines_of(audit))["writer0"] == [codec * 200 for codec in codecs], "the rest")
     wait_until(lambda: kafka.lag(topic, topic) == 0, "the commits")

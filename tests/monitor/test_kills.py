@@ -50,7 +50,7 @@ def test_a_kill_at_any_step_loses_nothing_and_repeats_at_most_one_mail(site, use
 def test_the_service_killed_before_the_servers_answer_sends_the_same_mail_again(site):
     site.server.answers = {"QUEUED": STALL}
     site.log("disk full")
-    service = site.project.start("serve")
+    service = site.project.start("serve", "--without", "console")
     wait_until(lambda: site.mails, "the mail")
     service.kill()
     service.wait()

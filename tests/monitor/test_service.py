@@ -70,7 +70,7 @@ def test_the_service_retries_keeps_its_interval_and_lets_monitor_work_beside_it(
 
     site.server.answers = {"MAIL": "451 busy"}
     site.log("one")
-    service = site.project.start("serve")
+    service = site.project.start("serve", "--without", "console")
     assert "451 busy" in service.stderr.readline()
     site.server.answers = {}
     wait_until(lambda: got("slow") and got("quick"), "the retry")

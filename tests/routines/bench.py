@@ -19,7 +19,7 @@ from ferrybus.routines.tasks import Task, TaskResult
 
 class Script(Settings):
     ends: list[str] = ["succeeded"]  # by attempt; the last one holds from then on
-    needs: str = ""  # a line of the file `acts` to wait for
+    waits_for: str = ""  # a line of the file `acts` to wait for
 
 
 class Act(Task):
@@ -30,7 +30,7 @@ class Act(Task):
         acts = self.settings.config_folder / "acts"
         with acts.open("a") as file:
             print(context.task + context.member, file=file)
-        while self.settings.needs and self.settings.needs not in acts.read_text().split():
+        while self.settings.waits_for and self.settings.waits_for not in acts.read_text().split():
             context.cancellation.raise_if_requested()
             await asyncio.sleep(0.01)
         end = self.settings.ends[min(context.attempt, len(self.settings.ends)) - 1]

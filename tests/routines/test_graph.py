@@ -43,7 +43,7 @@ async def test_a_run_branches_on_end_states(project, end, ran, state):
 
 
 async def test_independent_branches_run_side_by_side(project):
-    async with bench(project, write_routine(project, "a: {act, needs: b}\nb: {act, needs: a}")) as b:
+    async with bench(project, write_routine(project, "a: {act, waits_for: b}\nb: {act, waits_for: a}")) as b:
         assert (await b.run()).state == "succeeded"
 
 
@@ -77,7 +77,7 @@ async def test_an_attempt_cut_off_at_its_time_limit_is_retried_only_if_that_is_s
 
 async def test_a_routines_time_limit_ends_it_with_an_error(project):
     text = write_routine(
-        project, "a: {act, needs: never}\nb: {act, after: {a: always}}", extra="time_limit: 200ms"
+        project, "a: {act, waits_for: never}\nb: {act, after: {a: always}}", extra="time_limit: 200ms"
     )
     async with bench(project, text) as b:
         assert (await b.run()).state == "failed"
@@ -86,7 +86,7 @@ async def test_a_routines_time_limit_ends_it_with_an_error(project):
 
 
 async def test_runs_of_one_routine_never_overlap_and_cancel_ends_the_one_at_work(project):
-    text = write_routine(project, "a: {act, needs: never, retries: 3}\nb: {act, after: {a: always}}")
+    text = write_routine(project, "a: {act, waits_for: never, retries: 3}\nb: {act, after: {a: always}}")
     async with bench(project, text) as b:
         first = asyncio.create_task(b.run())
         await until(lambda: acts(project))
@@ -106,7 +106,7 @@ async def test_an_old_request_to_cancel_does_not_stop_a_later_run(project):
 
 async def test_a_drain_lets_the_task_at_work_finish_and_a_later_process_does_the_rest(project):
     async with bench(
-        project, write_routine(project, "a: {act, needs: go}\nb: {act, after: {a: succeeded}}")
+        project, write_routine(project, "a: {act, waits_for: go}\nb: {act, after: {a: succeeded}}")
     ) as b:
         executor = b.executor()
         first = asyncio.create_task(b.run(executor=executor))

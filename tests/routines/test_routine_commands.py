@@ -28,7 +28,7 @@ def wait_for(condition):
         ("a: {type: transfer, transfer: tt}", "4: there is no transfer 'tt'. Did you mean 't'?"),
         ("a: {act, retrys: 2}", "Did you mean 'retries'?"),
         ("a: {act, connection: x}", "there is no connection 'x'"),
-        ('a: {act, needs: "{CP:/x}"}', "works only in a connection"),
+        ('a: {act, waits_for: "{CP:/x}"}', "works only in a connection"),
     ],
 )
 def test_a_mistake_in_a_routine_is_named_with_its_line(project, tasks, expected):
@@ -60,7 +60,7 @@ def test_a_paused_transfer_is_not_run_by_hand_unless_one_insists(project):
 
 
 def test_a_killed_run_goes_on_without_repeating_and_its_failure_shows_in_status(project):
-    tasks = "a: {act}\nb: {act, after: {a: succeeded}, needs: never}\nwarn: {act, after: {b: failed}}"
+    tasks = "a: {act}\nb: {act, after: {a: succeeded}, waits_for: never}\nwarn: {act, after: {b: failed}}"
     project.write("ferrybus.yaml", write_routine(project, tasks))
     process = project.start("run", "r")
     wait_for(lambda: "b" in acts(project))

@@ -105,7 +105,7 @@ async def test_a_clock_that_was_years_ahead_does_not_silence_the_schedule(projec
 
 
 async def test_a_due_time_waits_for_the_run_before_it(project, time):
-    text = write_routine(project, "a: {act, needs: go}", extra="schedule: {every: 10m}")
+    text = write_routine(project, "a: {act, waits_for: go}", extra="schedule: {every: 10m}")
     async with bench(project, text) as b, scheduling(b, time):
         time.now += timedelta(minutes=10)
         await until(lambda: acts(project))
