@@ -8,7 +8,7 @@ from ferrybus.endpoints import Entry
 from ferrybus.foundation.randomness import random_hex
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.planning import take_sequence_numbers
-from ferrybus.transfer.recognition import Candidate
+from ferrybus.transfer.recognition import EVENTS_AT_ONCE, Candidate
 from ferrybus.transfer.state import Naming, Pickup, Remembered
 from ferrybus.transfer.version import Version
 
@@ -93,6 +93,9 @@ async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
         message = "recorded as already sent"
         events += _closing_earlier(run, each)
         events.append(run.journal.file_event(file, "file.kept", message, file.as_data(), effect="snapshot"))
+        if len(events) >= EVENTS_AT_ONCE:
+            await run.journal.commit(*events)
+            events = []
     await run.journal.commit(*events)
 
 

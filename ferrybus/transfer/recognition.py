@@ -16,7 +16,7 @@ from ferrybus.transfer.version import Version
 
 # An empty listing may be a share that is not mounted. A week outlasts any holiday on which nobody notices.
 FORGET_AFTER = timedelta(days=7)
-_BATCH = 1000
+EVENTS_AT_ONCE = 1000  # in a commit, for a folder of any size
 
 
 @dataclass(slots=True)
@@ -95,8 +95,8 @@ async def recognise(
                 events += _abandon(run, listing, file)
         else:
             events += await _note_absence(run, listing, file, moving)
-    for start in range(0, len(events), _BATCH):
-        await run.journal.commit(*events[start : start + _BATCH])
+    for start in range(0, len(events), EVENTS_AT_ONCE):
+        await run.journal.commit(*events[start : start + EVENTS_AT_ONCE])
     return new
 
 

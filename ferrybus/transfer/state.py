@@ -1,6 +1,7 @@
 """What the log says: open streams, folded by pure functions into what a run must know."""
 
 import posixpath
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -255,7 +256,8 @@ def fold(events: Sequence[Event]) -> Pickup | Remembered:
         versions = {
             key: Version(*facts[key]) for key in ("version", "marker", "checksum_file") if facts.get(key)
         }
-        return Remembered(**facts | versions)
+        alike = {key: sys.intern(facts[key]) for key in ("address", "why")}  # there may be 100,000 of them
+        return Remembered(**facts | versions | alike)
     data = first.data
     pickup = Pickup(first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0))
     for event in events:
