@@ -31,7 +31,8 @@ class Row:
         return self.work.partition("-")[0]
 
 
-_SFTP_PEERS, _FTPS_PEERS = ("rclone", "lftp", "sftp"), ("lftp", "rclone")
+# The first to run sets the limit for the others, so it should be a fast one.
+_SFTP_PEERS, _FTPS_PEERS = ("lftp", "sftp", "rclone"), ("lftp", "rclone")
 ROWS = [
     *(
         Row(work, direction, f"{title}, {direction}", *rest)

@@ -7,40 +7,49 @@ fastest when all were tried with `--tune`. The peers neither sync nor use tempor
 import json
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-_RCLONE_LARGE = [
-    "--sftp-chunk-size 255k --sftp-concurrency 128",
-    "--sftp-chunk-size 255k --sftp-concurrency 16",
-    "--sftp-concurrency 256",
-    "",
-]
-_LFTP_LARGE = [(1, 64, 255), (1, 16, 255), (1, 256, 32), (1, 16, 32)]
-_SFTP_LARGE = ["-R 256 -B 261120", "-R 16 -B 261120", ""]
+_BIG = "--sftp-chunk-size 255k --sftp-concurrency"
+_ONE_STREAM = "--multi-thread-streams 0"
+_STREAMS = "--multi-thread-cutoff 1M --multi-thread-streams"
+
+
+class Lftp(NamedTuple):
+    files: int = 1
+    requests: int = 16  # in flight, for SFTP
+    kib: int = 32  # in each of those. It hangs on 255.
+    streams: int = 1  # for one download
+
+
+# By a row's name, or else by its work.
 SETTINGS = {
     "rclone": {
         "sftp-far-small": [f"--transfers {count} --checkers {count}" for count in (64, 32, 128)],
-        "sftp-far-large": _RCLONE_LARGE,
+        "sftp-far-large-up": ["", "--sftp-concurrency 256", f"{_BIG} 16", f"{_BIG} 128"],
+        "sftp-far-large-down": [f"{_STREAMS} 4", f"{_STREAMS} 8", "", f"{_BIG} 128"],
         "sftp-near-small": [f"--transfers {count}" for count in (8, 4, 16, 32)],
-        "sftp-near-large": _RCLONE_LARGE,
+        "sftp-near-large-up": [f"{_BIG} 16", f"{_BIG} 128", "--sftp-concurrency 256", ""],
+        "sftp-near-large-down": [f"{_BIG} 16 {_ONE_STREAM}", _ONE_STREAM, f"{_BIG} 16", ""],
         "ftps-small": [f"--transfers {count}" for count in (32, 4, 16, 64)],
-        "ftps-large": ["", "--buffer-size 0"],
+        # Several streams fail on vsftpd.
+        "ftps-large": [f"{_ONE_STREAM} --buffer-size 0", _ONE_STREAM],
         "local": [f"--transfers {count}" for count in (4, 2, 16)],
     },
-    # Files at a time; for SFTP also requests in flight, and KiB in each.
     "lftp": {
-        "sftp-far-small": [(count, 16, 32) for count in (32, 16, 64)],
-        "sftp-far-large": _LFTP_LARGE,
-        "sftp-near-small": [(count, 16, 32) for count in (4, 1, 2, 8)],
-        "sftp-near-large": _LFTP_LARGE,
-        "ftps-small": [(count,) for count in (8, 2, 4, 16, 32)],
-        "ftps-large": [(1,)],
+        "sftp-far-small": [Lftp(files) for files in (32, 16, 64)],
+        "sftp-far-large-up": [Lftp(requests=256), Lftp(requests=64), Lftp(requests=64, kib=64)],
+        "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (4, 1, 8)],
+        "sftp-near-small": [Lftp(files) for files in (8, 2, 4, 16)],
+        "sftp-near-large": [Lftp(), Lftp(requests=64), Lftp(requests=256), Lftp(requests=64, kib=64)],
+        "ftps-small": [Lftp(files) for files in (16, 4, 8, 32)],
     },
-    "sftp": {"sftp-far-large": _SFTP_LARGE, "sftp-near-large": _SFTP_LARGE},
+    "sftp": dict.fromkeys(("sftp-far-large", "sftp-near-large"), ("-R 256 -B 261120", "-R 16 -B 261120", "")),
 }
 
 
 def settings_of(tool, row):
-    return SETTINGS.get(tool, {}).get(row.work, [""])
+    known = SETTINGS.get(tool, {})
+    return known.get(row.name) or known.get(row.work) or [Lftp() if tool == "lftp" else ""]
 
 
 def ferrybus(job, _setting):
@@ -78,24 +87,24 @@ def rclone(job, setting):
 
 
 def lftp(job, setting):
-    server, (parallel, *requests) = job.server, setting
+    server = job.server
     if job.row.protocol == "sftp":
-        in_flight, kib = requests
         lines = [
             f"set sftp:connect-program 'ssh -a -x {' '.join(_ssh_options(job))}'",
-            f"set sftp:max-packets-in-flight {in_flight}",
-            f"set sftp:size-read {kib * 1024}",
-            f"set sftp:size-write {kib * 1024}",
+            f"set sftp:max-packets-in-flight {setting.requests}",
+            f"set sftp:size-read {setting.kib * 1024}",
+            f"set sftp:size-write {setting.kib * 1024}",
         ]
     else:
         lines = [f"set ssl:ca-file {server['ca_file']}", "set ftp:ssl-force yes"]
         lines += ["set ftp:ssl-allow-anonymous yes", "set ftp:ssl-protect-data yes", "set ftp:sync-mode no"]
         lines += ["set ftp:use-site-utime no", "set ftp:use-site-utime2 no", "set ftp:use-mdtm no"]
-    reverse = "--reverse" if job.row.direction == "up" else ""
+    options = "--reverse" if job.row.direction == "up" else f"--use-pget-n={setting.streams}"
+    options += f" --Remove-source-files --no-perms --parallel={setting.files}"
     lines += [
         "set xfer:buffer-size 1048576",
         f"open -u {server['user']},x {server['type']}://{server['host']}:{server['port']}",
-        f"mirror {reverse} --Remove-source-files --no-perms --parallel={parallel} {job.source} {job.destination}",
+        f"mirror {options} {job.source} {job.destination}",
     ]
     return ["lftp", "--norc", "-c", "; ".join(lines)]
 
