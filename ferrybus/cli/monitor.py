@@ -12,6 +12,7 @@ from ferrybus.cli.mail_status import Backlog
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
+from ferrybus.foundation.users import current_user
 from ferrybus.monitor import outbox
 from ferrybus.monitor.passes import Outcome
 from ferrybus.service.checks import load_config
@@ -84,7 +85,7 @@ async def _settle(config: Config, options: Namespace) -> int:
         monitoring = Monitoring(config, storage)
         if not monitoring.courier:
             raise UsageError(f"{options.config} has no 'smtp' section. Add one.")
-        mails = await monitoring.courier.settle(options.action, options.id or "all", PATIENCE)
+        mails = await monitoring.courier.settle(options.action, options.id or "all", current_user(), PATIENCE)
         if options.action == "drop":
             for each in mails:
                 _show_mail(each, "dropped", as_json=options.json)

@@ -9,7 +9,6 @@ from ferrybus.bus.events import Effect, Event, Level, new_event_id
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation.text import printable
-from ferrybus.foundation.users import current_user
 
 STREAMS = "addin/"
 Action = Literal["replay", "retry", "drop", "skip"]
@@ -57,12 +56,12 @@ def is_news_of_recovery(events: Sequence[Event]) -> bool:
     return "addin.recovered" in types and all(each.startswith("addin.") for each in types)
 
 
-def request(name: str, action: Action, position: int | None) -> Event:
+def request(name: str, action: Action, position: int | None, by: str) -> Event:
     """Whoever runs the addin carries it out."""
-    stream, user = f"{key_of(name)}/request/{new_event_id()}", current_user()
-    message = f"{user} asks to {action}" + (f" (position {position})" if position else "")
+    stream = f"{key_of(name)}/request/{new_event_id()}"
+    message = f"{by} asks to {action}" + (f" (position {position})" if position else "")
     return event_about(
-        name, "addin.requested", message, stream, "add", action=action, position=position, by=user
+        name, "addin.requested", message, stream, "add", action=action, position=position, by=by
     )
 
 

@@ -12,7 +12,6 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
-from ferrybus.foundation.users import current_user
 from ferrybus.monitor import outbox
 from ferrybus.monitor.outbox import Mail, Outage
 from ferrybus.monitor.settings import SmtpSettings
@@ -88,7 +87,7 @@ class Courier:
                 session.abort()
         return done
 
-    async def settle(self, action: Literal["retry", "drop"], id: str, patience: float) -> list[Mail]:
+    async def settle(self, action: Literal["retry", "drop"], id: str, by: str, patience: float) -> list[Mail]:
         """Of the mail with that id, or of `all`."""
         async with outbox.turn(self.log, outbox.LEASE, patience) as lease:
             mails = [mail for mail in await outbox.waiting(self.log) if id in ("all", mail.id)]
@@ -96,12 +95,10 @@ class Courier:
                 raise UsageError(f"no mail with the id '{id}' is waiting. `ferrybus mail list` shows them.")
             for mail in mails:
                 if action == "drop":
-                    event = mail.event(
-                        "mail.dropped", f"is dropped by {current_user()}", "warning", closes=True
-                    )
+                    event = mail.event("mail.dropped", f"is dropped by {by}", "warning", closes=True)
                 else:
                     mail = replace(mail, refused={}, attempts=0, retry_at=0)
-                    event = mail.event("mail.requeued", f"is to be tried again, as {current_user()} asks")
+                    event = mail.event("mail.requeued", f"is to be tried again, as {by} asks")
                 await self._commit(lease, mail, [event])
         return mails
 

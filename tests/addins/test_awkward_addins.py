@@ -100,7 +100,7 @@ async def test_skip_hits_the_event_behind_an_os_error_and_ends_the_failure(log):
             seen.add(event.message)
 
     assert await catch_up(log, handle)
-    await log.append([records.request("a", "skip", None)])
+    await log.append([records.request("a", "skip", None, "tester")])
     assert await catch_up(log, handle) is None
     assert (await set_aside(log), seen) == (["5"], set("01234"))
     assert (await records.standing(log, "a")).error is None
@@ -173,6 +173,6 @@ async def test_a_batch_of_large_forwarded_events_is_bounded_in_memory(log, monke
 
 
 async def test_a_position_that_is_not_set_aside_cannot_be_retried(log):
-    await log.append([request := records.request("a", "retry", 7)])
+    await log.append([request := records.request("a", "retry", 7, "tester")])
     await catch_up(log, print)
     assert (await log.read(stream=request.stream))[-1].level == "error"

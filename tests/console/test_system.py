@@ -72,7 +72,9 @@ async def test_refused_mail_can_be_retried_and_dropped(site):
     for action, left in (("retry", ["waiting"]), ("drop", [])):
         assert (await client.post(f"/api/mail/abc/{action}")).status_code == 200
         assert [each["state"] for each in (await client.get("/api/system")).json()["mail"]] == left
-    assert [each.data["by"] for each in await site.log.read(types=["mail.requested"])] == ["operator"] * 2
+    retried, dropped = await site.log.read(types=["mail.requeued", "mail.dropped"])
+    assert retried.message.endswith("as operator asks")
+    assert dropped.message.endswith("is dropped by operator")
     assert (await client.post("/api/mail/abc/drop")).status_code == 404
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -14,7 +14,7 @@ from ferrybus.console.access.callers import MayOperate, MayRead
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
-from ferrybus.foundation.text import count, printable
+from ferrybus.foundation.text import count
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
 from ferrybus.monitor.trouble import trouble_of
@@ -142,9 +142,8 @@ async def ask_addin(
         raise NotFound(f"There is no addin '{name[:200]}'. {suggest(name[:200], console.config.addins)}")
     if action == "skip" and position:
         raise UsageError("'skip' takes no position.")
-    request = records.request(name, action, (position or 1) if action == "replay" else position)
-    message = printable(request.message.replace(f": {request.data['by']} asks", f": {caller.name} asks", 1))
-    await console.log.append([replace(request, message=message, data={**request.data, "by": caller.name})])
+    request = records.request(name, action, (position or 1) if action == "replay" else position, caller.name)
+    await console.log.append([request])
     with suppress(TimeoutError):
         async with asyncio.timeout(_ANSWER_SECONDS):
             while len(events := await console.log.read(stream=request.stream)) < 2:
@@ -164,9 +163,7 @@ async def settle_mail(
         raise NotFound("No mail with that id is waiting. It may have gone meanwhile.")
     if not (courier := Monitoring(console.config, console.storage).courier):
         raise UsageError("The configuration has no 'smtp' section. Add one.")
-    message = f"{caller.name} asks to {action} {'all mail' if id == 'all' else f'mail {id}'}"
-    await console.record(caller.name, "mail.requested", message, {"action": action, "mail": id})
-    mails = count(len(await courier.settle(action, id, _OUTBOX_SECONDS)), "mail")
+    mails = count(len(await courier.settle(action, id, caller.name, _OUTBOX_SECONDS)), "mail")
     return Answer(message=f"{mails} {'dropped' if action == 'drop' else 'to be tried again'}.", done=True)
 
 
