@@ -18,6 +18,7 @@ from ferrybus.cli.signals import stop_on_signal
 from ferrybus.console.server import ConsoleServer
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import count
+from ferrybus.foundation.users import current_user
 from ferrybus.log_addins import records
 from ferrybus.service.accounts import first_login
 from ferrybus.service.accounts.users import has_users
@@ -33,6 +34,8 @@ from ferrybus.service.storage import open_storage
 _NEWS = (
     "leader.changed",
     "leader.resigned",
+    "node.lost",
+    "gateway.lost",
     "routine.unplaced",
     "routine.placed",
     "addin.failing",
@@ -60,7 +63,8 @@ _ANSWER_SECONDS = 10.0
 def serve(options: Namespace) -> int:
     signal.signal(signal.SIGHUP, lambda *_: None)  # until there is something to reload
     _allow_many_files()
-    asyncio.run(_serve(load_for_service(options.config, options.without), options))
+    config = load_for_service(options.config, options.without, capabilities=options.capability)
+    asyncio.run(_serve(config, options))
     return DONE
 
 
@@ -161,7 +165,7 @@ async def _addin(config: Config, options: Namespace) -> int:
             return DONE
         if options.action != "run":
             position = max(options.position or 1, 1) if options.action == "replay" else options.position
-            await log.append([request := records.request(name, options.action, position)])
+            await log.append([request := records.request(name, options.action, position, current_user())])
         troubles = await catch_up(config, log, [name], None)
         answer = await _answer_to(log, request) if request else None
     if answer:

@@ -62,8 +62,10 @@ def _of_transfers(found: Attention, config: Config) -> Iterator[Alert]:
         name = event.headers["transfer"]
         yield _alert("missing", name, "deadline", event.message, event.time, f"/routines/{quote(name)}")
     for run in found.routines:
-        if run.state in ("failed", "paused", "unfinished"):
-            link = f"/routines/{quote(run.routine)}" + (f"/runs/{run.run_id}" if run.is_fault else "")
+        if run.state in ("failed", "paused", "unfinished", "unplaced"):
+            link = f"/routines/{quote(run.routine)}" + (
+                f"/runs/{run.run_id}" if run.state == "failed" else ""
+            )
             kind = "transfer" if run.routine in config.transfers else "routine"
             detail = run.detail.removeprefix(f"{run.routine}: ")
             yield _alert(run.state, run.routine, kind, detail, run.since, link, fault=run.is_fault)
@@ -75,6 +77,12 @@ def _of_service(found: Attention) -> Iterator[Alert]:
     for node in found.lost_nodes:
         detail = f"process {node.pid} on {node.host} has stopped reporting"
         yield _alert(node.state, node.name, "node", detail, datetime.fromisoformat(node.seen), "/system")
+    for gateway in found.lost_gateways:
+        detail = (
+            "it has stopped calling" if gateway.state == "silent" else f"it has ferrybus {gateway.version}"
+        )
+        since = datetime.fromisoformat(gateway.seen)
+        yield _alert(gateway.state, gateway.name, "gateway", detail, since, "/system")
     for event in found.deaths:
         yield _alert(
             "dead", event.headers.get("transfer", "Workers"), "worker", event.message, event.time, "/system"

@@ -14,6 +14,7 @@ from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
 from ferrybus.service.cluster.placing import unplaced
 from ferrybus.service.config_versions import refused_config
 from ferrybus.service.deadline_watch import missed_deadlines
+from ferrybus.service.gateway.assigning import GatewayReport, gateways
 from ferrybus.service.nodes import NodeReport, list_nodes
 from ferrybus.transfer.attention import Concern, find_concerns
 
@@ -34,6 +35,7 @@ class Attention:
     mails: Sequence[outbox.Mail]
     outage: outbox.Outage | None
     lost_nodes: Sequence[NodeReport]
+    lost_gateways: Sequence[GatewayReport]
     deaths: Sequence[Event]  # the latest of each worker
 
     @property
@@ -67,6 +69,7 @@ async def gather(
         mails=await outbox.waiting(log),
         outage=await outbox.outage(log),
         lost_nodes=[each for each in await list_nodes(log) if not each.is_alive],
+        lost_gateways=[each for each in await gateways(log) if not each.is_alive],
         deaths=await _recent_deaths(log),
     )
 

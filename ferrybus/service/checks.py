@@ -20,7 +20,8 @@ from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines.definition import Routine
 from ferrybus.routines.tasks.base import Reference
 from ferrybus.service.config import AddinConfig, Config, EndpointConfig, TransferConfig
-from ferrybus.service.config_files import ConfigFiles
+from ferrybus.service.config_files import FILE_KEYS, ConfigFiles
+from ferrybus.service.elsewhere import Elsewhere
 from ferrybus.service.groups import check_members
 from ferrybus.service.loading import read_config, read_names
 from ferrybus.service.mail_checks import check_monitor, check_smtp
@@ -48,7 +49,12 @@ def load_config(
     return _checked(config, problems, only, with_service=with_service, with_mail=with_mail)
 
 
-def load_for_service(path: Path, without: Collection[str], as_read: ConfigFiles | None = None) -> Config:
+def load_for_service(
+    path: Path,
+    without: Collection[str],
+    as_read: ConfigFiles | None = None,
+    capabilities: Collection[str] = (),
+) -> Config:
     """Like `load_config`, for what a service without those roles starts by itself."""
     problems: list[Problem] = []
     config = read_config(path, problems, as_read)
@@ -60,6 +66,7 @@ def load_for_service(path: Path, without: Collection[str], as_read: ConfigFiles 
         with_service="addins" in roles or "inputs" in roles,
         with_mail="monitors" in roles,
         with_console="console" in roles,
+        capabilities=capabilities,
     )
 
 
@@ -71,17 +78,23 @@ def _checked(
     with_service: bool,
     with_mail: bool,
     with_console: bool = False,
+    capabilities: Collection[str] = (),
 ) -> Config:
     routines = [each for each in config.routines.values() if only is None or each.name in only]
     if only is not None:
         only = {name for each in routines for name in config.transfers_of(each.name)}
-    problems += _check_routines(config, routines, read_names(config.files[0]) if problems else None)
+    elsewhere = Elsewhere(config, routines, capabilities)
+    problems += _check_routines(
+        config, routines, elsewhere, read_names(config.files[0]) if problems else None
+    )
     chosen = [each for each in config.transfers.values() if only is None or each.name in only]
     endpoints = {end for each in chosen for end in each.endpoints}
+    near = {end for each in chosen if not elsewhere.has("transfers", each.name) for end in each.endpoints}
     for endpoint in endpoints | set(config.connections.values() if only is None else ()):
         problems += _check_shared_values(config, endpoint)
+        is_far = elsewhere.has("connections", endpoint.name) if endpoint.name else endpoint not in near
         try:
-            problems += _check_plugin(endpoint.connect().endpoint, endpoint.section)
+            problems += _check_plugin(endpoint.connect().endpoint, endpoint.section, is_far=is_far)
         except Exception as error:
             problems.append(
                 Problem(endpoint.section.position, f"cannot set this up: {explain(error, endpoint.settings)}")
@@ -101,21 +114,22 @@ def _checked(
         except Exception:  # reported above, if it matters to this command
             continue
     for each in chosen:
+        is_far = elsewhere.has("transfers", each.name)
         for step in each.steps:
-            problems += _check_plugin(step.step, step.section)
+            problems += _check_plugin(step.step, step.section, is_far=is_far)
         problems += check_home_folders(each)
         if each.name in transfers:
             try:
                 for transfer in transfers[each.name]:
                     problems += _check_abilities(each, transfer)
-                    problems += check_places(config, each, transfer)
+                    problems += check_places(config, each, transfer, is_far=is_far)
                     problems += check_copies(each, transfer)
                 problems += check_members(each, transfers[each.name])
             except Exception as error:  # a plug-in's own code runs here too
                 problems.append(Problem(each.section.position, describe(error)))
     problems += _check_ids(config)
     problems += check_overlaps(
-        config, {part.label: part for parts in transfers.values() for part in parts}, only
+        config, {part.label: part for parts in transfers.values() for part in parts}, only, elsewhere
     )
     if only is None or with_service:  # else an addin's own code could hold up a transfer
         problems += [*config.warnings, *_check_service(config)]
@@ -129,20 +143,27 @@ def _checked(
 
 
 def _check_routines(
-    config: Config, routines: Iterable[Routine], written: Mapping[str, Collection[str]] | None
+    config: Config,
+    routines: Iterable[Routine],
+    elsewhere: Elsewhere,
+    written: Mapping[str, Collection[str]] | None,
 ) -> Iterator[Problem]:
     """`written` are the names in the files, if some have mistakes and so are not in `config`."""
     for routine in routines:
         for node in routine.nodes.values():
             if section := config.task_sections.get((routine.name, node.name)):
                 for task in node.instances.values():
-                    yield from _check_plugin(task, section)
+                    yield from _check_plugin(task, section, is_far=elsewhere.has_task(node))
                     for reference in task.references():
-                        yield from _check_reference(config, reference, section, written or {})
+                        yield from _check_reference(config, reference, section, elsewhere, written or {})
 
 
 def _check_reference(
-    config: Config, reference: Reference, section: Section, written: Mapping[str, Collection[str]]
+    config: Config,
+    reference: Reference,
+    section: Section,
+    elsewhere: Elsewhere,
+    written: Mapping[str, Collection[str]],
 ) -> Iterator[Problem]:
     key, kind, name = reference
     position = section.where(key)
@@ -160,7 +181,7 @@ def _check_reference(
         yield Problem(
             position, f"'{name}' is continuous, so it has no end to wait for. Use another transfer."
         )
-    elif kind == "connections":
+    elif kind == "connections" and not elsewhere.has(kind, name):
         yield from _check_secrets(known[name].settings, known[name].section)
 
 
@@ -224,16 +245,19 @@ def _check_addin(config: Config, own: AddinConfig) -> Iterator[Problem]:
             yield from _check_secrets(endpoint.settings, endpoint.section)
 
 
-def _check_plugin(plugin: Plugin, section: Section) -> Iterator[Problem]:
+def _check_plugin(plugin: Plugin, section: Section, *, is_far: bool = False) -> Iterator[Problem]:
+    """Of one that runs on another machine, only the files that are part of the configuration count."""
     try:
         unresolved = list(_check_secrets(plugin.settings, section))
-        yield from unresolved
+        yield from () if is_far else unresolved
         if not unresolved:
             plugin.check()
     except SettingError as error:
-        yield Problem(section.where(error.key), f"{error.key}: {redact(str(error), plugin.settings)}")
+        if not is_far or error.key in FILE_KEYS:
+            yield Problem(section.where(error.key), f"{error.key}: {redact(str(error), plugin.settings)}")
     except Exception as error:
-        yield Problem(section.position, explain(error, plugin.settings))
+        if not is_far:
+            yield Problem(section.position, explain(error, plugin.settings))
 
 
 def _check_shared_values(config: Config, endpoint: EndpointConfig) -> Iterator[Problem]:

@@ -17,7 +17,7 @@ from ferrybus.foundation.settings import local_path
 
 PLUGINS = "plugins/**/*.py"
 ENCRYPTED = "encrypted/**/*.ecp"
-_FILE_KEYS = ("data_file", "body_file", "sql_file", "stylesheet", "xsd", "recipients", "signers")
+FILE_KEYS = ("data_file", "body_file", "sql_file", "stylesheet", "xsd", "recipients", "signers")
 _MOST_BYTES = 64 * 2**20  # far more than a sound one holds
 _FILE_REFERENCE = re.compile(r"\$\{(file:[^}]+)\}")
 _INCLUDES = {  # the elements that name a further file, and their attribute
@@ -78,7 +78,7 @@ class ConfigFiles:
     def named_by(self, key: str, text: str) -> dict[str, bytes]:
         """The file behind one setting, if it is part of the configuration; a stylesheet or XSD with its includes."""
         found: dict[str, bytes] = {}
-        waiting = [local_path(text, self.main.parent)] if key in _FILE_KEYS else []
+        waiting = [local_path(text, self.main.parent)] if key in FILE_KEYS else []
         while waiting:
             if (path := waiting.pop()) not in found and (content := self._add(path, self.contents)):
                 found[path] = content

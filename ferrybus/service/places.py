@@ -11,6 +11,7 @@ from ferrybus.foundation.names import folder_of
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.validation import find_values
 from ferrybus.service.config import Config, TransferConfig
+from ferrybus.service.elsewhere import Elsewhere
 from ferrybus.service.overlap import common_file, common_marker, reaches, real_place, takes
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.state import Naming
@@ -20,7 +21,9 @@ def example_macros(transfer: Transfer) -> MacroValues:
     return transfer.macros(Naming(transfer.now().isoformat(), "run", "guid", 0), "example.txt")
 
 
-def check_places(config: Config, own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
+def check_places(
+    config: Config, own: TransferConfig, transfer: Transfer, *, is_far: bool
+) -> Iterator[Problem]:
     """Nothing that the transfer writes, and nothing of ferrybus's own, may come back as a source file."""
     source, values = transfer.source, example_macros(transfer)
     listed = not source.settings.files
@@ -56,6 +59,8 @@ def check_places(config: Config, own: TransferConfig, transfer: Transfer) -> Ite
                     step.section.where("path"),
                     f"the source would take what this step writes to {folder}. Choose another folder.",
                 )
+    if is_far:  # its folders are another machine's
+        return
     if is_in_reach(real_place(source, str(config.state))):
         yield Problem(
             own.section["source"].where("path"),
@@ -118,11 +123,13 @@ def check_home_folders(own: TransferConfig) -> Iterator[Problem]:
 
 
 def check_overlaps(
-    config: Config, transfers: dict[str, Transfer], only: Collection[str] | None
+    config: Config, transfers: dict[str, Transfer], only: Collection[str] | None, elsewhere: Elsewhere
 ) -> Iterator[Problem]:
     values = {name: example_macros(transfer) for name, transfer in transfers.items()}
     for one, other in _neighbours(transfers, values):
         if only is not None and one.name not in only and other.name not in only:
+            continue
+        if one.source.connection.address == "file://" and elsewhere.are_apart(one.name, other.name):
             continue
         both_keep = one.source.settings.after.action == other.source.settings.after.action == "keep"
         if both_keep and one.name != other.name:

@@ -42,10 +42,11 @@ class Reloader:
         storage: Storage,
         node: str,
         without: Collection[str],
+        capabilities: Collection[str],
         put_in_force: Callable[[Config, Parent], None],
     ) -> None:
         self._config, self._storage, self._node, self._without = config, storage, node, without
-        self._put_in_force = put_in_force
+        self._capabilities, self._put_in_force = capabilities, put_in_force
         self._files = config.as_read  # those of the last attempt, good or bad
         self._imported = config.as_read.matching(PLUGINS)
         self.asked = asyncio.Event()
@@ -98,7 +99,9 @@ class Reloader:
         main = self._files.main
         await asyncio.to_thread(_drop_compiled_plugins, main.parent)
         try:
-            parent = await Parent.start(Setup(ConfigFiles(main), self._without))
+            parent = await Parent.start(
+                Setup(ConfigFiles(main), self._without, capabilities=self._capabilities)
+            )
         except NoWorker as error:
             self._files = await asyncio.to_thread(read_files, main)
             raise UsageError(f"{error}. Check what the plug-ins do when they are imported.") from error
@@ -121,7 +124,7 @@ class Reloader:
         if (plugins := self._files.matching(PLUGINS)) != self._imported:
             self._imported = plugins
             _forget_plugins(self._files.main.parent)
-        config = load_for_service(self._files.main, self._without)
+        config = load_for_service(self._files.main, self._without, capabilities=self._capabilities)
         self._require_same_home(config.home)
         return config if config.as_read == self._files else None
 

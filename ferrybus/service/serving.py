@@ -16,6 +16,7 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import pauses
 from ferrybus.routines.scheduler import Scheduler
 from ferrybus.service.addin_running import keep_addin_running
+from ferrybus.service.cluster.losses import Losses
 from ferrybus.service.cluster.membership import DUTIES
 from ferrybus.service.cluster.node import ClusterNode, LoneNode
 from ferrybus.service.config import Config
@@ -82,7 +83,7 @@ class Service:
             if config.home.log
             else LoneNode(storage.log, node, self._generations, without)
         )
-        self._reloader = Reloader(config, storage, node, without, self._put_in_force)
+        self._reloader = Reloader(config, storage, node, without, capabilities, self._put_in_force)
         self._scheduler: Scheduler | None = None
         self._parts, self._paused = Parts(), set[str]()
         self._has_begun = False
@@ -222,6 +223,8 @@ class Service:
         )
         yield "pauses", Part("", self._keep_noting_pauses, patience=0)
         yield from self._place.parts()
+        losses = Losses(log, config.home.failover_after)
+        yield "losses", Part("", partial(losses.run, lambda: self._place.leads), patience=0)
         yield "reload", Part("reload", lambda stop: self._reloader.run(notify), patience=0)
         if "scheduler" in roles:
             # In a cluster the runs are the queue's, so there is nothing here to wait for.

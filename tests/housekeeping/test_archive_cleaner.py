@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+from dataclasses import replace
 
 from tests.support.sshd import Sshd
 
@@ -89,3 +91,18 @@ def test_an_archive_on_a_server_is_cleaned_once_that_can_be_reached(site, tmp_pa
         server.authorized_keys.write_text(keys)
         site.clean("archives")
         assert not list(server.home.rglob("a"))
+
+
+def test_a_path_that_a_gateway_has_recorded_is_never_cleaned_here(site):
+    site.set_up(AGE, after=MOVE)
+    site.send("a")
+    (disposal,) = site.events("file.disposed")
+    theirs = shutil.copy2(site / "archive/a", site / "archive/b")
+    changes = {
+        "headers": {**disposal.headers, "gateway": "edge"},
+        "data": {**disposal.data, "path": str(theirs)},
+    }
+    site.on_log(lambda log: log.append([replace(disposal, id="gateway:1", **changes)]))
+    site.wait(days=31)
+    site.clean("archives")
+    assert site.names("archive") == ["b"]

@@ -31,7 +31,9 @@ def prepare(setup: Setup) -> Config:
         os.environ.update(setup.given.environment)
         DECRYPTED.update(setup.given.decrypted)
         import_module(f"{__package__}.remote")
-    config = None if files.contents else load_for_service(files.main, setup.without, files)
+    config = (
+        None if files.contents else load_for_service(files.main, setup.without, files, setup.capabilities)
+    )
     _keep_modules_as_read(files)
     with as_they_were(files.values | files.contents):
         config = config or read_config(files.main, problems, _Recorded(files.main, globs=files.globs))
@@ -68,7 +70,10 @@ def _warm_up(config: Config, routines: Collection[str]) -> None:
         for each in config.transfers[name].steps:
             with suppress(Exception):
                 each.step.check()  # it reads its stylesheet now, and keeps it
-    for name in {name for plugin in used for name in _libraries_of(plugin)}:
+    libraries = {name for plugin in used for name in _libraries_of(plugin)}
+    if config.home.log:
+        libraries |= {"ferrybus.bus.postgres.store", "ferrybus.service.shared_storage"}
+    for name in libraries:
         with suppress(Exception):
             import_module(name)
 

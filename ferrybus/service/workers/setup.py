@@ -24,6 +24,7 @@ class Setup:
     only: Collection[str] | None = None  # the routines to get ready for; None for all
     import_path: Sequence[str] = field(default_factory=lambda: list(sys.path))
     given: Given | None = None
+    capabilities: Collection[str] = ()  # of the node, for that check too
 
 
 @dataclass(frozen=True)
