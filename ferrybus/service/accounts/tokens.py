@@ -12,6 +12,7 @@ from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.settings import Duration
+from ferrybus.routines.definition import capability
 from ferrybus.service.accounts.records import USED, Change, Unknown, changing, checked_name, digest
 from ferrybus.service.accounts.roles import LEAST_ROLE, RANKS, Role, Scope, scopes_of
 from ferrybus.service.accounts.users import require_user
@@ -78,8 +79,12 @@ async def create_gateway_token(
         raise UsageError(
             "a gateway gets only the runs that need one of its capabilities. Give it one, such as dmz."
         )
-    if not all(re.fullmatch(r"\w[\w.-]{0,99}", each) for each in (name, *capabilities)):
-        raise UsageError("a gateway's name and capabilities have up to 100 letters, digits and . - _ each.")
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise UsageError("a gateway's name has up to 100 letters, digits and . - _")
+    try:
+        capabilities = list(map(capability, capabilities))
+    except ValueError as error:
+        raise UsageError(f"{str(error).partition(' Write')[0]} Give each by itself.") from None
     id, secret = _new_secret()
     token = Token(
         id=id,

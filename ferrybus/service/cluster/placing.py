@@ -75,8 +75,7 @@ class Placing:
         if any(each.needs for each in self._config().routines.values()):
             nodes = [each for each in await list_nodes(self._log) if each.is_alive and each.key != self._key]
             self._others = [Offer(each.roles, each.capabilities) for each in nodes]
-            found = [each for each in await gateways(self._log) if each.is_alive]
-            self._gateways = [[word.lower() for word in each.capabilities] for each in found]
+            self._gateways = [each.capabilities for each in await gateways(self._log) if each.is_alive]
 
     async def run(self, is_reporter: Callable[[], bool], stop: asyncio.Event) -> None:
         """Start it anew after a reload."""

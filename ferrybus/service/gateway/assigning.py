@@ -73,7 +73,7 @@ async def perform_on_gateway(
     stop: asyncio.Event,
     begin: Begin,
 ) -> TaskResult:
-    """A `Perform`. It waits until a gateway with all of `needs` has room."""
+    """A `Perform`. It waits until a gateway with all of `needs` has room, but not for long if there is none."""
     node = config.routines[assignment.routine].nodes[assignment.task]
     if stays_on_node(node):
         return await Performer(config, storage).perform(assignment, stop, begin)
@@ -150,9 +150,15 @@ class _Handover:
             await asyncio.shield(self._withdraw())
 
     async def _find_taker(self) -> Mark:
+        """Without any that fits, the run is left open, so that it is reported, and another node can take it."""
+        had_one_at = time.monotonic()
         while not self._stop.is_set():
             with suppress(LogError):
-                if place := await self._choose():
+                if fitting := await self._fitting():
+                    had_one_at = time.monotonic()
+                elif time.monotonic() - had_one_at > board.SILENT_AFTER:
+                    raise Stopped("no gateway has what it needs")
+                if place := await self._choose(fitting):
                     await self._post(id=new_event_id(), place=place)
                     until = time.monotonic() + _OFFER_SECONDS
                     while time.monotonic() < until and not self._stop.is_set():
@@ -163,14 +169,20 @@ class _Handover:
             await wait_for_stop(self._stop, _LONGEST_PAUSE * random.uniform(0.5, 1))
         raise Stopped("stopped before it began")
 
-    async def _choose(self) -> str | None:
+    async def _fitting(self) -> dict[str, Mark]:
+        return {
+            name.removeprefix(SEEN): seen
+            for name, seen in (await self._log.marks(SEEN)).items()
+            if state_of(seen) == "serving" and set(self._work.needs) <= set(seen["capabilities"])
+        }
+
+    async def _choose(self, fitting: dict[str, Mark]) -> str | None:
         able = []
-        for name, seen in (await self._log.marks(SEEN)).items():
-            if state_of(seen) == "serving" and set(self._work.needs) <= set(seen["capabilities"]):
-                work = await board.work_at(self._log, place := name.removeprefix(SEEN))
-                if self._work.kind != "task" or sum(each.kind == "task" for each in work) < seen["room"]:
-                    is_late = board.now() - seen["seen"] > 1.5 * board.POLL_SECONDS
-                    able.append((is_late, len(work), random.random(), place))
+        for place, seen in fitting.items():
+            work = await board.work_at(self._log, place)
+            if self._work.kind != "task" or sum(each.kind == "task" for each in work) < seen["room"]:
+                is_late = board.now() - seen["seen"] > 1.5 * board.POLL_SECONDS
+                able.append((is_late, len(work), random.random(), place))
         return min(able)[-1] if able else None
 
     async def _seal(self, seen: Mark) -> dict[str, str]:

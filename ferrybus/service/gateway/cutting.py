@@ -120,6 +120,10 @@ class Cut:
         """A reference stays one, so that its value is still kept from becoming syntax, or part of a message."""
         if isinstance(node, dict):
             is_own = key in _USERS_OWN_KEYS
+            if (
+                not is_own and node.get("type") == "shell" and "script" in node
+            ):  # its `${NAME}` is the shell's
+                node = {**node, "script": getattr(node["script"], "written", node["script"])}
             return {
                 name: self._rewritten(each, key if is_own else name, files, values)
                 for name, each in node.items()
