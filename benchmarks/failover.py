@@ -1,6 +1,8 @@
 """How long files stand still when the leader goes, with default settings, three nodes and a real PostgreSQL.
 
-Run it from the repository's root: python -m benchmarks.failover [ROUNDS]
+Run it from the repository's root: python -m benchmarks.failover [FAULT ...]
+
+The faults are killed, stopped, frozen and "cut off". By default, all but stopped, which is no failure.
 """
 
 import sys
@@ -25,6 +27,12 @@ transfers:
 """
 
 
+def is_watching(cluster, node):
+    report = cluster.reports().get(node.name)
+    is_leader = report and report.pid == node.process.pid and report.is_leader
+    return is_leader and any(each["kind"] == "continuous" for each in report.workers)
+
+
 def disturb(cluster, flows, fault):
     """The worst case: the leader does all the work, because the others join after it has taken that up."""
     old = cluster.nodes["a"]
@@ -33,11 +41,12 @@ def disturb(cluster, flows, fault):
     old.line.is_cut = False
     old.start()
     now = time.monotonic()
+    cluster.wait_until(lambda: is_watching(cluster, old), "watch")
+    for name in "bc":
+        cluster.nodes[name].start()
     cluster.wait_until(
         lambda: all(max(each.arrived.values(), default=0) > now for each in flows.values()), "flow"
     )
-    for name in "bc":
-        cluster.nodes[name].start()
     assert cluster.wait_for_all() is old
     wake, began = None, time.monotonic()
     if fault == "frozen":
@@ -56,14 +65,14 @@ def disturb(cluster, flows, fault):
     return seconds
 
 
-def main(rounds):
+def main(faults):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         flows = {name: stack.enter_context(Flow(folder / name)) for name in ("scheduled", "continuous")}
-        cluster = stack.enter_context(Cluster(folder, stack.enter_context(Postgres()), CONFIG))
+        cluster = stack.enter_context(Cluster(folder, stack.enter_context(Postgres(fsync=True)), CONFIG))
         for name in "abc":
             cluster.add(name)
-        for fault in ("killed", "stopped", "frozen", "cut off") * rounds:
+        for fault in faults:
             seconds = disturb(cluster, flows, fault)
             print(
                 f"{fault}: " + ", ".join(f"{name} {each:.1f} s" for name, each in seconds.items()), flush=True
@@ -77,4 +86,6 @@ def main(rounds):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1)
+    if not set(sys.argv[1:]) <= {"killed", "stopped", "frozen", "cut off"}:
+        sys.exit(__doc__)
+    main(sys.argv[1:] or ["killed", "frozen", "cut off"])

@@ -1,13 +1,15 @@
-"""What an event and a run cost in PostgreSQL.
+"""What an event and a run cost in PostgreSQL, and what another node adds. It starts its own server, with fsync on.
 
-python benchmarks/postgresql.py URL [SECONDS]     # an empty database on a server with fsync on and no other work
+Run it from the repository's root: python -m benchmarks.postgresql [runs] [events] [dispatch] [nodes]
 """
 
 import asyncio
+import json
 import multiprocessing
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -19,8 +21,11 @@ from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.collecting import run_parts
+from tests.support.cluster import Cluster
+from tests.support.postgres import Postgres
 
 RUNS = 30
+WINDOW = 5  # seconds
 CONFIG = """
 log: {url}
 transfers:
@@ -92,17 +97,79 @@ async def measure_runs(url, folder):
             )
 
 
-def main(url, seconds="3"):
-    if ask(url, "SELECT to_regnamespace('ferrybus')")[0]:
-        sys.exit("This database has a log. Name an empty one.")
-    print("PostgreSQL {}, fsync {}".format(*ask(url, "SHOW server_version"), *ask(url, "SHOW fsync")))
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            asyncio.run(measure_runs(url, Path(folder)))
-        measure_events(url, float(seconds))
-    finally:
-        ask(url, "DROP SCHEMA IF EXISTS ferrybus CASCADE")
+def per_second(cluster, counter):
+    """How fast `counter` and the USAGE grow."""
+    before, count, started = ask(cluster.url, USAGE), counter(), time.perf_counter()
+    time.sleep(WINDOW)
+    grown = [counter() - count, *used_since(cluster.url, before)]
+    return [each / (time.perf_counter() - started) for each in grown]
+
+
+def measure_dispatch(server, folder):
+    """What a node spends with polls to do, less what it spends with none."""
+    transfers = {
+        f"t{number}": {
+            "source": {"type": "file", "path": "in", "match": f"*.{number}", "after": "delete"},
+            "destination": {"type": "file", "path": "out"},
+            "schedule": {"every": "1s"},
+        }
+        for number in range(5)
+    }
+    (folder / "in").mkdir()
+    with Cluster(folder, server, "") as cluster:
+        cluster.write("polls.yaml", f"transfers: {json.dumps(transfers)}")
+
+        def jobs():
+            return ask(cluster.url, "SELECT last_value FROM ferrybus.procrastinate_jobs_id_seq")[0]
+
+        rates = []
+        for config in ("ferrybus.yaml", "polls.yaml"):
+            node = cluster.add("a", config=config)
+            cluster.wait_for_all()
+            time.sleep(2)
+            rates.append(per_second(cluster, jobs))
+            node.stop()
+    print(f"a node with nothing to do: {rates[0][4]:.1f} commits/s, {rates[0][1]:,.0f} bytes of WAL/s")
+    polls, wal, _, events, commits = (busy - idle for idle, busy in zip(*rates, strict=True))
+    print(
+        f"dispatched idle poll: {commits / polls:.0f} commits, {events / polls:.0f} events, "
+        f"{wal / polls:,.0f} bytes of WAL"
+    )
+
+
+def measure_nodes(server, folder):
+    """The tasks only wait, because nodes that share one machine share its cores too."""
+    routine = {"schedule": {"every": "1s"}, "tasks": {"wait": {"type": "shell", "command": ["sleep", "1"]}}}
+    routines = json.dumps({f"r{number}": routine for number in range(24)})
+    config = f"service: {{tasks_at_once: 3}}\nroutines: {routines}"
+    with Cluster(folder, server, config, consoles=True) as cluster:
+        for number, name in enumerate("abc", start=1):
+            cluster.add(name)
+            cluster.wait_for_all()
+            time.sleep(1.5)
+            runs = per_second(cluster, lambda: len(cluster.events("routine.finished")))[0]
+            own = "SELECT count(*) - 2 FROM pg_stat_activity WHERE datname = current_database()"  # less ours
+            print(
+                f"{number} nodes, 3 tasks each: {runs:.1f} runs/s of 1 s, {ask(cluster.url, own)[0]} connections"
+            )
+
+
+def main(parts):
+    with Postgres(fsync=True) as server:
+        url = server.url(server.new_database()) + "?sslmode=disable"
+        print("PostgreSQL {}, fsync {}".format(*ask(url, "SHOW server_version"), *ask(url, "SHOW fsync")))
+        measures = {
+            "runs": lambda folder: asyncio.run(measure_runs(url, folder)),
+            "events": lambda folder: measure_events(url, 2),
+            "dispatch": partial(measure_dispatch, server),
+            "nodes": partial(measure_nodes, server),
+        }
+        for part in parts or measures:
+            with tempfile.TemporaryDirectory() as folder:
+                measures[part](Path(folder))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if not set(sys.argv[1:]) <= {"runs", "events", "dispatch", "nodes"}:
+        sys.exit(__doc__)
+    main(sys.argv[1:])

@@ -15,12 +15,13 @@ from tests.support.servers import free_port, skip_or_fail, wait_until
 class Postgres:
     """`with Postgres() as server:`. Within that, `stop` and `start` keep the data and the port.
 
-    It takes connections with and without TLS. It does not sync, which only a power cut could tell.
+    It takes connections with and without TLS. By default it does not sync, which only a power cut could tell.
     """
 
     host, user, password = "127.0.0.1", "acme", "correct-horse-battery"
 
-    def __init__(self):
+    def __init__(self, *, fsync=False):
+        self._fsync = "on" if fsync else "off"
         found = sorted(
             Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[4])
         )
@@ -65,7 +66,7 @@ class Postgres:
             "listen_addresses": self.host,
             "port": self.port,
             "unix_socket_directories": "",
-            "fsync": "off",
+            "fsync": self._fsync,
             "shared_buffers": "16MB",
             "ssl": "on",
             "ssl_cert_file": self._certificate.file,
