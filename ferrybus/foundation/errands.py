@@ -78,11 +78,21 @@ class _Trip:
         if left_before - left < (1 if loop_had_the_gil else _BRISK):
             for _ in range(min(_MOST_THREADS - self._threads, left)):
                 self._start_thread()
+        if left == left_before:
             self._answer()  # one call that hangs must hold up no other
 
     def _start_thread(self) -> None:
         self._threads += 1
-        self.loop.run_in_executor(None, self._work).add_done_callback(lambda _: self._answer())
+        try:
+            self.loop.run_in_executor(None, self._work).add_done_callback(self._thread_ended)
+        except RuntimeError:  # no thread is to be had, and the callers must not wait for ever
+            self._work()
+            self._answer()
+
+    def _thread_ended(self, _: object) -> None:
+        # Callers that are answered together make their next calls together too.
+        if len(self._done) == self._unanswered:
+            self._answer()
 
     def _work(self) -> None:
         while True:

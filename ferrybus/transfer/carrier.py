@@ -13,6 +13,7 @@ from ferrybus.endpoints import LoginFailed, Unreachable
 from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
+from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.transfer.context import FileFault, LookAgain, Run, Unfit
 from ferrybus.transfer.definition import SMALL_FILE
@@ -216,7 +217,9 @@ class Carrier:
                         except Exception as error:
                             fatal.append(error)
 
-        await asyncio.gather(*(work() for _ in range(min(self._width, len(by_key)))))
+        width = min(self._width, len(by_key))
+        with fewer_collections() if width > transfer.files_in_flight else nullcontext():
+            await asyncio.gather(*(work() for _ in range(width)))
         if fatal:
             raise fatal[0]
 

@@ -1,16 +1,20 @@
 import asyncio
+import gc
 import os
 import threading
 from functools import partial
+from itertools import accumulate
 
 import pytest
 
+from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import random_hex
+from ferrybus.transfer import intake
+from ferrybus.transfer.definition import SMALL_FILE
 
-pytestmark = pytest.mark.anyio
 
-
+@pytest.mark.anyio
 async def test_calls_that_share_a_trip_each_get_their_own_outcome():
     errands = Errands()
     outcomes = await asyncio.gather(
@@ -20,6 +24,7 @@ async def test_calls_that_share_a_trip_each_get_their_own_outcome():
     assert isinstance(outcomes[1], ZeroDivisionError)
 
 
+@pytest.mark.anyio
 async def test_a_call_that_hangs_holds_up_neither_those_before_it_nor_those_after():
     errands, release = Errands(), threading.Event()
     before, hanging, after = (
@@ -30,6 +35,7 @@ async def test_a_call_that_hangs_holds_up_neither_those_before_it_nor_those_afte
     assert await hanging
 
 
+@pytest.mark.anyio
 async def test_a_cancelled_call_ends_before_its_caller_goes_on():
     errands, release, order = Errands(), threading.Event(), []
     caller = asyncio.create_task(errands.run(lambda: release.wait(30) and order.append("call")))
@@ -53,3 +59,35 @@ def test_a_forked_worker_does_not_repeat_its_parents_ids():
     os.close(writing)
     with open(reading) as pipe:
         assert len({pipe.read(), *(random_hex() for _ in range(600))}) == 601
+
+
+@pytest.mark.parametrize(
+    ("size", "settings", "most"),
+    [
+        (10, {}, 70),
+        (10, {"parallel": 3}, 3),
+        (10, {"steps": [{"type": "passthrough"}]}, 64),
+        (SMALL_FILE + 1, {}, 64),
+    ],
+)
+def test_only_small_files_that_stream_go_more_than_64_at_a_time(world, monkeypatch, size, settings, most):
+    monkeypatch.setattr(FileEndpoint, "files_in_flight", 512)
+    world.configure(**settings).eager_receiver = False
+    files, thresholds = (
+        [(f"{number}.txt", bytes([number]) * size) for number in range(70)],
+        gc.get_threshold(),
+    )
+    for name, content in files:
+        world.source.put(name, content)
+    world.drain()
+    world.assert_each_arrived_once(files)
+    changes = (1 if each.type == "file.found" else -1 for each in world.events("file.found", "file.disposed"))
+    assert (max(accumulate(changes)), gc.get_threshold()) == (most, thresholds)
+
+
+def test_a_baseline_of_several_commits_covers_every_file(world, monkeypatch):
+    monkeypatch.setattr(intake, "EVENTS_AT_ONCE", 2)
+    for name in "abcde":
+        world.source.put(name, b"old")
+    assert world.run(baseline=True).finished == 5
+    assert world.run().state == "empty"
