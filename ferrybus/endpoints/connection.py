@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
 from ferrybus.endpoints.errors import Denied, LoginFailed, Missing, classify
@@ -17,6 +17,17 @@ T = TypeVar("T")
 
 _SYNCS_AT_ONCE = 4  # of one folder on a server
 _HEAD_START = 0.02  # seconds for which a sync keeps the next one waiting
+
+
+@runtime_checkable
+class Striping(Protocol):
+    """An endpoint that is faster with a large file if the bytes may land out of order."""
+
+    gap_span: int
+    """A write that was cut short may have gaps within this many bytes of its end. `resume` writes over them."""
+
+    async def write_striped(self, path: str, chunks: AsyncIterator[bytes]) -> int | None:
+        """As `write` without replacing."""
 
 
 class Connection:
@@ -108,10 +119,19 @@ class Connection:
             digest.update(chunk)
         return digest.hexdigest()
 
-    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool = False) -> int | None:
+    async def write(
+        self, path: str, chunks: AsyncIterator[bytes], *, replace: bool = False, resumable: bool = False
+    ) -> int | None:
+        """`resumable` is for a large file under a name that is used only once. It allows gaps: see `gap_span`."""
+        if resumable and not replace and isinstance(endpoint := self.endpoint, Striping):
+            return await self._store("write", path, chunks, lambda fed: endpoint.write_striped(path, fed))
         return await self._store(
             "write", path, chunks, lambda fed: self.endpoint.write(path, fed, replace=replace)
         )
+
+    @property
+    def gap_span(self) -> int:
+        return self.endpoint.gap_span if isinstance(self.endpoint, Striping) else 0
 
     async def write_empty(self, path: str, *, replace: bool = False) -> None:
         async def nothing() -> AsyncIterator[bytes]:

@@ -10,7 +10,7 @@ from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.errors import LoginFailed, Unreachable
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.endpoints.recovery import without_secrets
-from ferrybus.endpoints.sftp.settings import MOST_FILES, SftpSettings
+from ferrybus.endpoints.sftp.settings import MOST_FILES, STRIPE_SPAN, SftpSettings
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.references import UnresolvedReference
 
@@ -22,6 +22,7 @@ class SftpEndpoint(FolderEndpoint):
     """A folder on an SFTP server."""
 
     settings: SftpSettings
+    gap_span = STRIPE_SPAN
 
     def __init__(self, settings: SftpSettings) -> None:
         super().__init__(settings)
@@ -82,6 +83,9 @@ class SftpEndpoint(FolderEndpoint):
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         return await (await self._connected()).write(path, chunks, replace)
+
+    async def write_striped(self, path: str, chunks: AsyncIterator[bytes]) -> int | None:
+        return await (await self._connected()).write(path, chunks, False, striped=True)
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         await (await self._connected()).append(path, chunks)

@@ -20,6 +20,7 @@ from ferrybus.endpoints.sftp.causes import (
 from ferrybus.endpoints.sftp.handles import Handles
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.stripes import Stripes
 from ferrybus.endpoints.sftp.view import View, entry_of
 from ferrybus.foundation.text import printable
 
@@ -44,12 +45,14 @@ class Folders:
             found = await self.view.look(path)  # OpenSSH opens a folder, and fails only at reading it
             raise EndpointError(NOT_A_FILE) if found and found.kind == "folder" else midway(error) from None
 
-    async def write(self, path: str, chunks: AsyncIterator[bytes], replace: bool) -> int | None:
+    async def write(
+        self, path: str, chunks: AsyncIterator[bytes], replace: bool, *, striped: bool = False
+    ) -> int | None:
         flags = FXF_WRITE | FXF_CREAT | FXF_TRUNC
         if replace:
             return await self._store(path, chunks, flags)
         if self.session.openssh:
-            return await self._store(path, chunks, flags | FXF_EXCL)
+            return await self._store(path, chunks, flags | FXF_EXCL, striped=striped)
         if await self.view.look(path):  # some servers ignore the flag
             raise Exists("the name is taken")
         try:
@@ -67,7 +70,7 @@ class Folders:
         await self._store(path, chunks, FXF_WRITE | FXF_APPEND, found.size)
 
     async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
-        return await self._store(path, chunks, FXF_WRITE, offset)
+        return await self._store(path, chunks, FXF_WRITE, offset, striped=True)
 
     async def rename(self, source: str, target: str, replace: bool) -> None:
         if not (replace or self.session.openssh) and await self.view.is_taken(target):
@@ -139,12 +142,14 @@ class Folders:
         await simply(self.view.channel.set_times(self.view.encode(path), seconds))
 
     async def _store(
-        self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0
+        self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0, *, striped: bool = False
     ) -> int | None:
         opened = False
         try:
             async with self._handles.open(self.view.encode(path), flags) as file:
                 opened = True
+                if striped and self.session.stripes_pay:
+                    return await Stripes(self.session, file, self.view.encode(path)).write(chunks, offset)
                 # Where offsets are ignored, a write must neither overtake one nor follow one that failed.
                 return await file.write(chunks, offset, one_by_one=bool(flags & FXF_APPEND))
         except SFTPError as error:

@@ -1,6 +1,7 @@
 """One login: its channels, its limits, and the watch on its progress."""
 
 import asyncio
+import math
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, Self, TypeVar
@@ -11,11 +12,14 @@ from ferrybus.endpoints.errors import Passing, Unreachable
 from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 from ferrybus.endpoints.sftp.connect import connect, reason_of
 from ferrybus.endpoints.sftp.settings import SftpSettings
+from ferrybus.endpoints.sftp.wire import Wire
 
 T = TypeVar("T")
 
 _LARGE_BLOCK = 128 * 1024
 _BUDGET = 8 * 2**20  # for all files together, beyond the one block that each may always have
+_SPARE_CHANNELS = 3  # with the first, they hold the budget
+_FAR = 0.005  # seconds for a round trip, from which one channel is the limit
 _TICKS = 10  # in one `timeout`
 
 
@@ -28,12 +32,23 @@ class Session:
         self.openssh = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
         self.max_requests = settings.max_requests or (2048 if self.openssh else 1 if cautious else 32)
         self.channels: list[Channel] = []
+        self._may_stripe = self.openssh and not (
+            cautious
+            or settings.channels
+            or settings.in_order
+            or settings.max_requests
+            or settings.max_open_files
+        )
+        self.round_trip = math.inf
+        """The shortest time that an answer has taken."""
         self.lost: str | None = None
         self.choked = False
-        """Whether it stalled with several requests outstanding."""
+        """Whether it stalled with several requests outstanding, or failed over spare channels."""
         self.buffered = 0
         self._tasks: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
+        self._spares: list[Channel] = []
+        self._adding_spares: asyncio.Task[None] | None = None
         self._idle_ticks = 0
         self._moved = 0
         self._brisk = False
@@ -49,7 +64,7 @@ class Session:
         return session
 
     async def _open_channels(self) -> None:
-        for _ in range(self.settings.channels):
+        for _ in range(self.settings.channels or 1):
             try:
                 async with asyncio.timeout(self.settings.timeout):
                     self.channels.append(await Channel.start(self, self._chain[-1]))
@@ -66,9 +81,31 @@ class Session:
                 ) from None
         self._watcher = asyncio.create_task(self._watch_progress())
 
+    async def spare_channels(self) -> list[Channel]:
+        """Opened when first wanted. They carry only stripes, so all else stays in order on the first channel."""
+
+        async def add() -> None:
+            with suppress(OSError, asyncssh.Error):
+                async with asyncio.timeout(self.settings.timeout):
+                    self._spares.append(await Channel.start(self, self._chain[-1]))
+
+        async def add_all() -> None:
+            await asyncio.gather(*(add() for _ in range(_SPARE_CHANNELS)))
+
+        self._adding_spares = self._adding_spares or asyncio.create_task(add_all())
+        await asyncio.wait([self._adding_spares])
+        return self._spares
+
+    @property
+    def stripes_pay(self) -> bool:
+        return self._may_stripe and self.round_trip >= _FAR
+
     @property
     def waiting(self) -> int:
-        return sum(channel.wire.waiting for channel in self.channels)
+        return sum(wire.waiting for wire in self._wires())
+
+    def _wires(self) -> list[Wire]:
+        return [channel.wire for channel in (*self.channels, *self._spares)]
 
     def channel(self) -> Channel:
         return min(self.channels, key=lambda channel: channel.open_files)
@@ -105,10 +142,12 @@ class Session:
         """End the connection now. Whatever waits on it fails with the first reason given."""
         if self.lost is None:
             self.lost = reason
+            if self._adding_spares and not self._spares:  # some servers hang up instead of refusing a channel
+                self.choked = True
             for connection in reversed(self._chain):
                 connection.abort()
-            for channel in self.channels:
-                channel.wire.abandon(reason)
+            for wire in self._wires():
+                wire.abandon(reason)
             if self._watcher:
                 self._watcher.cancel()
         return Passing(self.lost)
@@ -116,7 +155,7 @@ class Session:
     async def close(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(1):
-                unanswered = (each for channel in self.channels for each in channel.wire.unanswered())
+                unanswered = (each for wire in self._wires() for each in wire.unanswered())
                 if under_way := [*self._tasks, *unanswered]:
                     await asyncio.wait(under_way)
                 for connection in reversed(self._chain):

@@ -9,6 +9,7 @@ from ferrybus.endpoints.sftp.fingerprints import parse_pin
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
 
+STRIPE_SPAN = 8 * 2**20  # at most, from an upload's first unanswered byte to the last one sent
 MOST_FILES = 512  # in flight: on a long link, small files spend their time waiting for answers
 
 
@@ -79,7 +80,8 @@ class SftpSettings(SshHost):
     the server states a limit that allows it."""
     in_order: bool = False
     """Send a file's next read or write only when the last is answered, for a server that mixes them up."""
-    channels: Annotated[int, Field(ge=1, le=16)] = 1
-    """How many SFTP channels share the files, within one login. Any that the server refuses are skipped."""
+    channels: Annotated[int, Field(ge=1, le=16)] | None = None
+    """How many SFTP channels share the files, within one login; any that the server refuses are skipped. The
+    default is one, and up to three more for large uploads to a distant OpenSSH."""
     sync: bool = True
     """Ask the server to flush files and folders to its disk. Turn it off only if the server fails at that."""

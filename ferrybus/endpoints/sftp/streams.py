@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -30,6 +30,14 @@ class OpenFile:
         self._closing: asyncio.Future[None] | None = None
         self._under_way: set[asyncio.Future[Any]] = set()
 
+    @property
+    def waiting(self) -> int:
+        """Requests on its channel."""
+        return self._channel.wire.waiting
+
+    def block_size(self) -> int:
+        return self._session.block_size(self._channel.longest_block)
+
     async def read(self, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
         session = self._session
         ahead: deque[tuple[int, int, asyncio.Future[bytes]]] = deque()
@@ -48,7 +56,7 @@ class OpenFile:
                 while not ahead or (
                     len(ahead) < depth and session.has_room() and (size is None or planned <= size)
                 ):
-                    length = served or session.block_size(self._channel.longest_block)
+                    length = served or self.block_size()
                     if size is not None:
                         length = min(length, size - planned if planned < size else SMALL_BLOCK)
                     ahead.append(request(planned, length))
@@ -98,8 +106,8 @@ class OpenFile:
             while start < len(chunk):
                 while sent and (sent[0].done() or len(sent) >= depth or not session.has_room()):
                     await asyncio.shield(sent.popleft())
-                length = min(len(chunk) - start, session.block_size(self._channel.longest_block))
-                sent.append(self._send_block(memoryview(chunk)[start : start + length], offset))
+                length = min(len(chunk) - start, self.block_size())
+                sent.append(self.send_block(memoryview(chunk)[start : start + length], offset))
                 start += length
                 offset += length
             chunk = b""  # many files wait here at once
@@ -107,8 +115,12 @@ class OpenFile:
         if not session.openssh or depth == 1:
             while sent:
                 await asyncio.shield(sent.popleft())
+        return await self.finish(sent)
+
+    async def finish(self, sent: Iterable[asyncio.Future[None]]) -> int | None:
+        """Sync and close, and hear the answers to the writes that are still out."""
         synced = self._ask_to_sync()
-        described = self._channel.fstat(self._handle) if session.openssh else None
+        described = self._channel.fstat(self._handle) if self._session.openssh else None
         closed = self.close()
         for answer in sent:
             await asyncio.shield(answer)
@@ -118,7 +130,7 @@ class OpenFile:
             return (await described).size if described else None
         return None
 
-    def _send_block(self, block: memoryview, offset: int) -> asyncio.Future[None]:
+    def send_block(self, block: memoryview, offset: int) -> asyncio.Future[None]:
         session, length = self._session, len(block)
 
         def free(_: object) -> None:

@@ -42,6 +42,7 @@ class _Request(NamedTuple):
     answer: asyncio.Future[Any]
     expected: Expected[Any]
     size: int
+    made_at: float
 
 
 class Wire(asyncssh.SSHClientSession[bytes]):
@@ -82,7 +83,7 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         else:
             self._held_back.append(packet)
         answer: asyncio.Future[T] = self._loop.create_future()
-        self._unanswered[number] = _Request(answer, expected, size)
+        self._unanswered[number] = _Request(answer, expected, size, self._loop.time())
         return answer
 
     def abandon(self, reason: str) -> None:
@@ -154,6 +155,7 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         del self._unanswered[number]
         if self._held_back:
             self._send(self._held_back.popleft())
+        self._session.round_trip = min(self._session.round_trip, self._loop.time() - request.made_at)
         self._session.progress(max(size, request.size))
         if isinstance(outcome, SFTPError):
             _fail(request.answer, outcome)
