@@ -47,6 +47,11 @@ class FtpEndpoint(FolderEndpoint):
     def files_in_flight(self) -> int:
         return self.settings.sessions
 
+    @property
+    def small_files_in_flight(self) -> int:
+        """They take turns at the sessions, and share commits and syncs meanwhile."""
+        return 16 * self.settings.sessions
+
     def settings_for_recovery(self) -> dict[str, Any] | None:
         return without_secrets(self.settings)
 

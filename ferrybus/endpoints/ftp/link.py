@@ -8,6 +8,7 @@ import asyncio
 import socket
 import ssl
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
@@ -34,6 +35,8 @@ class Link:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._unread = bytearray()
         self._ended = False
+        self._session: ssl.SSLSession | None = None
+        self._session_until = 0.0
         self._waits: set[bool] = set()  # True is the wait to write, and False the one to read
         connected.setblocking(False)
         self._set(socket.IPPROTO_TCP, "TCP_NODELAY", 1)
@@ -75,6 +78,13 @@ class Link:
                 else:
                     await self._flush()
                     return True
+
+    @property
+    def tls_session(self) -> ssl.SSLSession | None:
+        """Each look copies it, certificate and all, so it is kept. Not for long, since servers renew tickets."""
+        if self.tls and (now := time.monotonic()) > self._session_until:
+            self._session, self._session_until = self.tls.session, now + 1
+        return self._session
 
     @property
     def certificate(self) -> bytes:
