@@ -38,7 +38,7 @@ SETTINGS = {
     "lftp": {
         "sftp-far-small": [Lftp(files) for files in (32, 16, 64)],
         "sftp-far-large-up": [Lftp(requests=256), Lftp(requests=64), Lftp(requests=64, kib=64)],
-        "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (4, 1, 8)],
+        "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (8, 1, 4, 16)],
         "sftp-near-small": [Lftp(files) for files in (8, 2, 4, 16)],
         "sftp-near-large": [Lftp(), Lftp(requests=64), Lftp(requests=256), Lftp(requests=64, kib=64)],
         "ftps-small": [Lftp(files) for files in (16, 4, 8, 32)],
