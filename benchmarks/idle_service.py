@@ -74,7 +74,7 @@ def measure(folder):
     later = datetime.now(UTC) + timedelta(hours=6)
     configure(folder, later)
     started = time.monotonic()
-    command = [sys.executable, "-m", "ferrybus", "serve"]
+    command = [sys.executable, "-m", "ferrybus", "serve", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as service:
         try:
             service.stdout.readline()

@@ -61,7 +61,9 @@ def measure(folder, source, kept):
         subprocess.run(
             [*FERRYBUS, "run", "watched", "--baseline"], cwd=folder, check=True, capture_output=True
         )
-    with subprocess.Popen([*FERRYBUS, "serve"], cwd=folder, stdout=subprocess.DEVNULL) as service:
+    with subprocess.Popen(
+        [*FERRYBUS, "serve", "--listen", "127.0.0.1:0"], cwd=folder, stdout=subprocess.DEVNULL
+    ) as service:
         try:
             drop(folder, "first", source)
             time.sleep(8)

@@ -136,6 +136,7 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
         "leader.resigned",
         "The leader has given up the lead, because it is stopping or keeps losing its workers.",
     ),
+    (8032, "node.lost", "A node of a cluster has died, frozen or lost the database, and has not come back."),
     (8040, "routine.unplaced", "No node or gateway has what a run or a continuous transfer needs. It waits."),
     (8041, "routine.placed", "It no longer waits for a worker."),
     (8500, "user.added", "A console user has been added."),
@@ -148,6 +149,7 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (8521, "login.failed", "A login has failed. After 20 in a row, one such event a minute counts them."),
     (8522, "login.ended", "Someone has logged out."),
     (8600, "gateway.refused", "A gateway has another version of ferrybus than the server. Said once a day."),
+    (8601, "gateway.lost", "A gateway has stopped calling, without having been stopped."),
     (9000, "log.forwarded", "An engine event of another bus. `data` has its `type` and `data`."),
     (9100, "monitor.noted", "A monitor has recorded what it knows."),
     (9101, "monitor.forgot", "A problem has been quiet for so long that it would be news again."),
@@ -162,7 +164,6 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (9205, "mail.dropped", "Someone has taken a mail out of the outbox unsent."),
     (9206, "mail.failing", "The mail server cannot be used, and is tried again with back-off."),
     (9207, "mail.recovered", "The mail server works again."),
-    (9208, "mail.requested", "Someone has asked through the console to retry or drop mail."),
     (None, "log.message", "An event from a client, or from `ferrybus log`."),
     (None, EXTERNAL_TYPE, "An entry of another system's log."),
 )
