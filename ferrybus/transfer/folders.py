@@ -191,7 +191,10 @@ class Folders:
     async def _close(self, workspace: Workspace) -> None:
         run = self._run
         connection = run.destination_at(workspace.endpoint)
-        folder = self._own.get(workspace.stream)
+        if folder := self._own.get(workspace.stream):
+            # Recovery tidies up too. What the run sends after that needs a witness of its own.
+            for opened in (self._witnesses, self._probes):
+                opened.pop(_key(folder.connection, folder.path), None)
         if folder is None or folder.untidy:
             with suppress(Missing, Denied):
                 names = await connection.names(workspace.path)
