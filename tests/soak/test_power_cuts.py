@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from tests.soak import deliveries
-from tests.soak.fake_disk import FOLDER, FakeDisk
+from tests.soak.disk_state import FOLDER
+from tests.soak.fake_disk import FakeDisk
 from tests.soak.power_cuts import harm_without, trial_of
 from tests.transfer.scenarios import name_of
 
