@@ -56,6 +56,22 @@ async def test_every_channel_writes_a_share_and_syncs_it(sshd, sftp, tmp_path):
     assert all(re.search('fsync "', log.rpartition('write "')[2]) for log in writers)
 
 
+async def test_whole_files_go_to_the_spare_channels_once_uploads_queue_up(sshd, sftp, tmp_path):
+    server, sent = sshd(subsystem=wrapped(tmp_path)), []
+    async with Relay(server.port, delay=0.005) as link, asyncio.timeout(60):
+        endpoint = sftp(server, port=link.port)
+
+        async def lane(number):
+            while sum('write "' in log for log in logs(tmp_path)) < 2:
+                sent.append(name := f"{number}-{len(sent)}")
+                await endpoint.write(name, pieces(DATA[:MIB]), replace=False)
+
+        await asyncio.gather(*map(lane, range(12)))
+    assert {path.name: path.read_bytes() == DATA[:MIB] for path in server.home.iterdir()} == dict.fromkeys(
+        sent, True
+    )
+
+
 @pytest.mark.parametrize("settings", [{"channels": 1}, {"in_order": True}, {"max_open_files": 1}])
 async def test_a_setting_for_a_weak_server_keeps_it_to_one_channel(sshd, sftp, tmp_path, settings):
     server = sshd(subsystem=wrapped(tmp_path))

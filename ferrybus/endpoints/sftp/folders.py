@@ -148,7 +148,7 @@ class Folders:
         try:
             async with self._handles.open(self.view.encode(path), flags) as file:
                 opened = True
-                if striped and self.session.stripes_pay:
+                if striped and self.session.spares_pay:
                     return await Stripes(self.session, file, self.view.encode(path)).write(chunks, offset)
                 # Where offsets are ignored, a write must neither overtake one nor follow one that failed.
                 return await file.write(chunks, offset, one_by_one=bool(flags & FXF_APPEND))

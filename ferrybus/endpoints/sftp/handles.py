@@ -79,7 +79,7 @@ class Handles:
             return await self._open(path, flags)
 
     async def _open(self, path: bytes, flags: int) -> OpenFile:
-        channel = self._session.channel()
+        channel = self._session.channel(writing=bool(flags & asyncssh.FXF_WRITE))
         channel.open_files += 1
         opening = channel.open(path, flags)
         try:

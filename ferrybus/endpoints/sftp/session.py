@@ -17,6 +17,7 @@ from ferrybus.endpoints.sftp.wire import Wire
 T = TypeVar("T")
 
 _LARGE_BLOCK = 128 * 1024
+_SMALL_PIECE, _LARGE_PIECE = 256 * 1024, 2**20
 _BUDGET = 8 * 2**20  # for all files together, beyond the one block that each may always have
 _SPARE_CHANNELS = 3  # with the first, they hold the budget
 _FAR = 0.005  # seconds for a round trip, from which one channel is the limit
@@ -32,7 +33,7 @@ class Session:
         self.openssh = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
         self.max_requests = settings.max_requests or (2048 if self.openssh else 1 if cautious else 32)
         self.channels: list[Channel] = []
-        self._may_stripe = self.openssh and not (
+        self._may_add_spares = self.openssh and not (
             cautious
             or settings.channels
             or settings.in_order
@@ -82,7 +83,11 @@ class Session:
         self._watcher = asyncio.create_task(self._watch_progress())
 
     async def spare_channels(self) -> list[Channel]:
-        """Opened when first wanted. They carry only stripes, so all else stays in order on the first channel."""
+        await asyncio.wait([self._add_spares()])
+        return self._spares
+
+    def _add_spares(self) -> asyncio.Task[None]:
+        """They carry only uploads, whose closes are awaited, so all else stays in order on the first channel."""
 
         async def add() -> None:
             with suppress(OSError, asyncssh.Error):
@@ -93,12 +98,11 @@ class Session:
             await asyncio.gather(*(add() for _ in range(_SPARE_CHANNELS)))
 
         self._adding_spares = self._adding_spares or asyncio.create_task(add_all())
-        await asyncio.wait([self._adding_spares])
-        return self._spares
+        return self._adding_spares
 
     @property
-    def stripes_pay(self) -> bool:
-        return self._may_stripe and self.round_trip >= _FAR
+    def spares_pay(self) -> bool:
+        return self._may_add_spares and self.round_trip >= _FAR
 
     @property
     def waiting(self) -> int:
@@ -107,15 +111,30 @@ class Session:
     def _wires(self) -> list[Wire]:
         return [channel.wire for channel in (*self.channels, *self._spares)]
 
-    def channel(self) -> Channel:
-        return min(self.channels, key=lambda channel: channel.open_files)
+    def channel(self, *, writing: bool) -> Channel:
+        return min(
+            self.channels + self._spares if writing else self.channels, key=lambda each: each.open_files
+        )
 
     def block_size(self, server_limit: int) -> int:
         """Only an answered request shows progress, so blocks stay small until the link has proved fast."""
         if not (self.openssh and self._brisk):
             return SMALL_BLOCK
-        crowded = sum(channel.open_files for channel in self.channels) * _LARGE_BLOCK > _BUDGET
+        crowded = self._open_files() * _LARGE_BLOCK > _BUDGET
         return SMALL_BLOCK if crowded else min(_LARGE_BLOCK, server_limit)
+
+    def piece_size(self) -> int:
+        """Blocks that have already arrived are passed on together, since each piece costs a trip to a thread."""
+        return _LARGE_PIECE if self._open_files() * _LARGE_PIECE <= _BUDGET else _SMALL_PIECE
+
+    def _open_files(self) -> int:
+        return sum(channel.open_files for channel in (*self.channels, *self._spares))
+
+    def queue_up(self, length: int) -> None:
+        """Count a block that is being sent."""
+        self.buffered += length
+        if self.buffered > _BUDGET // 2 and self.spares_pay:
+            self._add_spares()
 
     def has_room(self) -> bool:
         """Whether a file may have one more block under way. Nobody waits for room, so nobody deadlocks."""

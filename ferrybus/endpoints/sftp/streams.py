@@ -12,7 +12,6 @@ from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 
 T = TypeVar("T")
 
-_PIECE = 256 * 1024  # blocks that have already arrived are passed on together, up to about this
 _LEAST_SERVED = 4096  # less is the end of a file or a hiccup, and no size to settle for
 _CANNOT_SYNC = (asyncssh.SFTPOpUnsupported, asyncssh.SFTPPermissionDenied, asyncssh.SFTPBadMessage)
 
@@ -62,8 +61,8 @@ class OpenFile:
                     ahead.append(request(planned, length))
                     planned += length
                 blocks: list[bytes] = []
-                first = offset
-                while not blocks or (ahead and ahead[0][2].done() and offset - first < _PIECE):
+                first, piece_size = offset, session.piece_size()
+                while not blocks or (ahead and ahead[0][2].done() and offset - first < piece_size):
                     start, length, answer = ahead[0]
                     blocks.append(block := await asyncio.shield(answer))
                     ahead.popleft()
@@ -136,7 +135,7 @@ class OpenFile:
         def free(_: object) -> None:
             session.buffered -= length
 
-        session.buffered += length
+        session.queue_up(length)
         answer = self._channel.write(self._handle, offset, block)
         answer.add_done_callback(free)
         return self._track(answer)

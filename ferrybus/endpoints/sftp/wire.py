@@ -27,6 +27,7 @@ Bytes = bytes | memoryview
 VERSION = 3
 _HEADER = struct.Struct(">IBI")  # the length of all that follows it, the type, and the request's number
 _LONGEST_PACKET = 4 * 2**20 + 1024
+_BURST = 256 * 1024  # handed to asyncssh at a time, as it keeps a copy of what must wait for the window
 _REMOTE_BAD_MESSAGE = "Bad message"  # OpenSSH's word for EINVAL and ENAMETOOLONG
 
 
@@ -58,7 +59,8 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._number = 0
         self._unanswered: dict[int, _Request] = {}
         self._held_back: deque[tuple[Bytes, ...]] = deque()  # beyond `max_requests`
-        self._outgoing: list[Bytes] = []
+        self._outgoing: deque[Bytes] = deque()
+        self._is_paused = False
         self._incoming = bytearray()
 
     @property
@@ -119,6 +121,13 @@ class Wire(asyncssh.SSHClientSession[bytes]):
             incoming.clear()
             self._end(reason_of(error))
 
+    def pause_writing(self) -> None:
+        self._is_paused = True
+
+    def resume_writing(self) -> None:
+        self._is_paused = False
+        self._loop.call_soon(self._flush)
+
     def eof_received(self) -> bool:
         self._end("")
         return False
@@ -132,9 +141,12 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._outgoing += packet
 
     def _flush(self) -> None:
-        outgoing, self._outgoing = self._outgoing, []
-        if outgoing and not self._channel.is_closing():
-            self._channel.write(b"".join(outgoing))
+        while self._outgoing and not (self._is_paused or self._channel.is_closing()):
+            burst, size = [], 0
+            while self._outgoing and size < _BURST:
+                burst.append(part := self._outgoing.popleft())
+                size += len(part)
+            self._channel.write(b"".join(burst))
 
     def _take_greeting(self, packet: SSHPacket, _size: int) -> None:
         if (packet.get_byte(), packet.get_uint32()) != (FXP_VERSION, VERSION):
