@@ -37,11 +37,11 @@ SETTINGS = {
     },
     "lftp": {
         "sftp-far-small": [Lftp(files) for files in (32, 16, 64)],
-        "sftp-far-large-up": [Lftp(requests=256), Lftp(requests=64), Lftp(requests=64, kib=64)],
-        "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (8, 1, 4, 16)],
-        "sftp-near-small": [Lftp(files) for files in (8, 2, 4, 16)],
+        "sftp-far-large-up": [Lftp(requests=256), Lftp()],
+        "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (8, 1, 4)],
+        "sftp-near-small": [Lftp(files) for files in (8, 1, 2, 4)],
         "sftp-near-large": [Lftp(), Lftp(requests=64), Lftp(requests=256), Lftp(requests=64, kib=64)],
-        "ftps-small": [Lftp(files) for files in (16, 4, 8, 32)],
+        "ftps-small": [Lftp(files) for files in (32, 4, 8, 16)],
     },
     "sftp": dict.fromkeys(("sftp-far-large", "sftp-near-large"), ("-R 256 -B 261120", "-R 16 -B 261120", "")),
 }
