@@ -33,7 +33,7 @@ SETTINGS = {
         "ftps-small": [f"--transfers {count}" for count in (32, 4, 16, 64)],
         # Several streams fail on vsftpd.
         "ftps-large": [f"{_ONE_STREAM} --buffer-size 0", _ONE_STREAM],
-        "local": [f"--transfers {count}" for count in (4, 2, 16)],
+        "local": [f"--transfers {count}" for count in (2, 4, 16)],
     },
     "lftp": {
         "sftp-far-small": [Lftp(files) for files in (32, 16, 64)],
