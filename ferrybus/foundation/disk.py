@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 _LOOK_AND_RENAME = threading.Lock()
 _AT_FDCWD = -100
@@ -36,6 +36,19 @@ def start_writing(descriptor: int, offset: int, length: int) -> None:
 
 def sync_folder(path: str | os.PathLike[str]) -> bool:
     """Make the folder's entries durable. False where that is not possible, as in a write-only folder."""
+    _sync_the_way_to(os.path.abspath(path))
+    return _sync_entries(path)
+
+
+@lru_cache(4096)
+def _sync_the_way_to(folder: str) -> None:
+    """Once in a process: whoever made the folder, or one above it, may have been killed before syncing its parent."""
+    if not os.path.ismount(real := os.path.realpath(folder)):
+        _sync_the_way_to(parent := os.path.dirname(real))
+        _sync_entries(parent)
+
+
+def _sync_entries(path: str | os.PathLike[str]) -> bool:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except PermissionError:

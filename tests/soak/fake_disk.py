@@ -240,7 +240,9 @@ def _caller():
     frame = sys._getframe()
     while frame:
         path, function = frame.f_code.co_filename, frame.f_code.co_name
-        if path.startswith(_PRODUCT) and not (path.endswith("/disk.py") and function.startswith("sync")):
+        if path.startswith(_PRODUCT) and not (
+            path.endswith("/disk.py") and function.lstrip("_").startswith("sync")
+        ):
             return f"{os.path.relpath(path, _PRODUCT)}:{frame.f_lineno} ({function})"
         frame = frame.f_back
     return "elsewhere"

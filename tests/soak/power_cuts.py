@@ -7,6 +7,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from ferrybus.foundation import disk
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import Home, open_storage
@@ -37,8 +38,6 @@ class Trial:
     def cuts_after_a_kill(self):
         """The run after a kill finds things that look done, but that were never synced. The cut comes at its end."""
         for killed in self.states:
-            if killed.step.startswith("mkdir"):
-                continue  # a known gap: no run syncs the parent of a folder that is already there
             self.disk.return_to(killed)
             self._record()
             worst = next(self.disk.state.images())
@@ -54,6 +53,7 @@ class Trial:
             async with open_storage(Home(self._site.state), create=True) as storage:
                 await run_parts(load_config(self._site.config).parts("job"), storage)
 
+        disk._sync_the_way_to.cache_clear()  # each run stands for a new process
         with self._site.surroundings():
             asyncio.run(run())
 

@@ -35,8 +35,9 @@ def test_a_power_cut_at_any_step_loses_and_doubles_nothing(delivery):
     assert trial.recoveries > 15
 
 
-def test_an_append_that_was_killed_before_its_sync_survives_a_later_power_cut():
-    with trial_of(deliveries.append) as trial:
+@pytest.mark.parametrize("delivery", [deliveries.append, deliveries.archive, deliveries.backup], ids=name_of)
+def test_bytes_or_a_folder_that_a_kill_left_unsynced_survive_a_later_power_cut(delivery):
+    with trial_of(delivery) as trial:
         assert list(trial.cuts_after_a_kill()) == []
 
 
