@@ -52,6 +52,11 @@ class Endpoint(Plugin, ABC):
         """
         return 8
 
+    @property
+    def small_files_in_flight(self) -> int:
+        """The same for small files that stream, if it pays to have some waiting for their turn."""
+        return self.files_in_flight
+
     def settings_for_recovery(self) -> dict[str, Any] | None:
         """Settings without secrets, for the log, to reach this address once the configuration drops it."""
         return None

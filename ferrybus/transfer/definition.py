@@ -210,7 +210,7 @@ class Transfer:
         """Their time goes into waiting for replies and syncs, which any number of them can share."""
         if self.settings.parallel or self.member or not self.streams:
             return self.files_in_flight
-        return self._suits_endpoints
+        return min(each.endpoint.small_files_in_flight for each in self.connections)
 
     @property
     def _suits_endpoints(self) -> int:

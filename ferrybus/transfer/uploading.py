@@ -3,7 +3,7 @@
 The bytes that are already there are always read back, and must equal the beginning of what is to be sent.
 """
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 
 from ferrybus.endpoints import Denied, Exists, Missing, Unsupported
@@ -16,6 +16,9 @@ from ferrybus.transfer.payload import digest, window
 from ferrybus.transfer.reading import RESUME_FROM, Head, WrongHead
 from ferrybus.transfer.shipment import Shipment
 from ferrybus.transfer.state import Delivery, Pickup, Upload
+
+_DIFFERENT = "the bytes that are there differ from the file's"
+_GAP = bytes(512)  # what was never written reads as zeros
 
 
 async def begin(shipment: Shipment, paths: list[str], witness: str | None, *, listable: bool) -> int:
@@ -63,7 +66,8 @@ async def upload(shipment: Shipment, temp: str, present: int) -> int | None:
             await clear(shipment.run, shipment.pickup, shipment.delivery)
             raise LookAgain(f"cannot resume: {error}") from error
     async with aclosing(shipment.payload.chunks()) as chunks:
-        return await connection.write(temp, chunks)
+        on_record = shipment.delivery.upload
+        return await connection.write(temp, chunks, resumable=bool(on_record and on_record.resumable))
 
 
 def is_worth_keeping(run: Run, delivery: Delivery) -> bool:
@@ -98,7 +102,10 @@ def _is_beside(earlier: Upload, connection: Connection, temp: str) -> bool:
 
 async def _resume(shipment: Shipment, connection: Connection, temp: str, present: int) -> int | None:
     run, pickup = shipment.run, shipment.pickup
-    there = await digest(connection.read(temp, size=present))
+    gapless = max(0, present - connection.gap_span)
+    there = await digest(
+        window(connection.read(temp, size=present), 0, gapless if gapless < present else None)
+    )
     # Fetching the beginning again from a remote source would save nothing. The log has its hash.
     checkpoint = max((each for each in pickup.checkpoints if each[0] <= present), default=None)
     head = checkpoint and Head(*checkpoint, lambda: window(connection.read(temp), 0, checkpoint[0]))
@@ -107,7 +114,7 @@ async def _resume(shipment: Shipment, connection: Connection, temp: str, present
 
         async def beginning() -> AsyncGenerator[bytes, None]:
             nonlocal surplus
-            wanted = present
+            wanted = gapless
             async for chunk in chunks:
                 surplus = chunk[wanted:]
                 yield chunk[:wanted]
@@ -120,7 +127,27 @@ async def _resume(shipment: Shipment, connection: Connection, temp: str, present
                 yield chunk
 
         if await digest(beginning()) != there:
-            raise WrongHead("the bytes that are there differ from the file's")
+            raise WrongHead(_DIFFERENT)
+        if gapless < present:
+            async with aclosing(connection.read(temp, offset=gapless, size=present)) as tail:
+                matched, surplus = await _up_to_first_gap(tail, surplus, chunks)
+            present = gapless + matched
         message = f"resuming after {byte_size(present)}, which were checked"
         await run.journal.record(pickup, "file.resumed", message, {"offset": present})
         return await connection.resume(temp, present, rest())
+
+
+async def _up_to_first_gap(
+    tail: AsyncIterator[bytes], ours: bytes, more: AsyncIterator[bytes]
+) -> tuple[int, bytes]:
+    """How many bytes of `tail` are the same as `ours` and `more`, and what was taken from those beyond that."""
+    matched = 0
+    async for theirs in tail:
+        while len(ours) < len(theirs) and (chunk := await anext(more, None)) is not None:
+            ours += chunk
+        if not ours.startswith(theirs):
+            if _GAP not in theirs:
+                raise WrongHead(_DIFFERENT)
+            break
+        matched, ours = matched + len(theirs), ours[len(theirs) :]
+    return matched, ours

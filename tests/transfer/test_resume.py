@@ -59,6 +59,26 @@ def test_an_upload_goes_on_in_the_next_run(new_world, cut_after, route, steps):
     assert offsets(world)[0] > MIB
 
 
+@pytest.mark.parametrize(
+    ("start", "found"),
+    [(3 * MIB, bytes(32768)), (3 * MIB, b"rot"), (5, bytes(32768))],
+    ids=["gap", "damage", "early"],
+)
+def test_an_upload_over_sftp_goes_on_at_a_gap_near_its_end_and_else_afresh(
+    new_world, cut_after, start, found
+):
+    world = new_world("file>sftp")
+    with interrupted(world, cut_after).open("r+b") as file:
+        file.seek(start)
+        file.write(found)
+        file.seek(9 * MIB - 1)
+        file.write(LARGE[9 * MIB - 1 : 9 * MIB])
+    world.drain()
+    world.assert_each_arrived_once()
+    is_gap = start > MIB and not any(found)
+    assert [2 * MIB < offset <= start for offset in offsets(world)] == [True] * is_gap
+
+
 def test_an_upload_goes_on_within_the_run(world, cut_after):
     world.will_produce("large", LARGE)
     cut_after(9 * MIB)
