@@ -39,6 +39,10 @@ class Unreachable(Passing):
     """There is no connection, so the operation was not even sent. It concerns every file alike."""
 
 
+class Overreached(Passing):
+    """It came of something done only for speed, which the endpoint now gives up. The next try costs no retry."""
+
+
 class LoginFailed(EndpointError):
     """The server refused our login, or we refused its identity. Never retried: that locks accounts."""
 

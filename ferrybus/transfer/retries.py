@@ -6,6 +6,7 @@ from itertools import count
 from typing import TypeVar
 
 from ferrybus.endpoints import Passing
+from ferrybus.endpoints.errors import Overreached
 from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.state import Pickup
@@ -30,7 +31,7 @@ def retry_time(pickup: Pickup) -> datetime | None:
 
 
 async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Pickup | None = None) -> T:
-    looks, faults = count(1), count()
+    looks, faults, retries = count(1), count(), run.transfer.settings.retries
     while True:
         try:
             return await work()
@@ -38,7 +39,9 @@ async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Picku
             if next(looks) > _MOST_LOOKS:
                 raise
         except Passing as fault:
-            if (number := next(faults)) >= run.transfer.settings.retries:
+            if isinstance(fault, Overreached):
+                retries = run.transfer.settings.retries + 1
+            if (number := next(faults)) >= retries:
                 raise
             run.check_stop()
             seconds = back_off(number, FIRST_PAUSE, _LONGEST_PAUSE)

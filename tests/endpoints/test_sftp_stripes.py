@@ -97,8 +97,8 @@ async def test_after_a_failed_stripe_the_next_try_has_one_channel(sshd, sftp, tm
         with pytest.raises(Passing, match="several channels"):
             await endpoint.write_striped("a", once_spares_are_open(tmp_path, endpoint))
         (tmp_path / "first").rmdir()
-        gapless = max(0, (await endpoint.stat("a")).size - endpoint.gap_span)
-        assert (server.home / "a").read_bytes()[:gapless] == DATA[:gapless]
-        assert await endpoint.resume("a", gapless, pieces(DATA[gapless:])) == len(DATA)
+        # After a failed write or sync, bytes that read back well may be only in the server's cache.
+        assert not (server.home / "a").exists()
+        assert await endpoint.write_striped("a", pieces(DATA)) == len(DATA)
     assert (server.home / "a").read_bytes() == DATA
     assert len(logs(tmp_path)) == 5

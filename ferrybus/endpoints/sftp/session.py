@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import asyncssh
 
-from ferrybus.endpoints.errors import Passing, Unreachable
+from ferrybus.endpoints.errors import Overreached, Passing, Unreachable
 from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 from ferrybus.endpoints.sftp.connect import connect, reason_of
 from ferrybus.endpoints.sftp.settings import SftpSettings
@@ -21,6 +21,7 @@ _SMALL_PIECE, _LARGE_PIECE = 256 * 1024, 2**20
 _BUDGET = 8 * 2**20  # for all files together, beyond the one block that each may always have
 _SPARE_CHANNELS = 3  # with the first, they hold the budget
 _FAR = 0.005  # seconds for a round trip, from which one channel is the limit
+_MANY_REQUESTS, _FEWER_REQUESTS = 2048, 256  # on a server that calls itself OpenSSH
 _TICKS = 10  # in one `timeout`
 
 
@@ -31,7 +32,8 @@ class Session:
         self.settings = settings
         self._chain = chain
         self.openssh = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
-        self.max_requests = settings.max_requests or (2048 if self.openssh else 1 if cautious else 32)
+        usual, after_trouble = (_MANY_REQUESTS, _FEWER_REQUESTS) if self.openssh else (32, 1)
+        self.max_requests = settings.max_requests or (after_trouble if cautious else usual)
         self.channels: list[Channel] = []
         self._may_add_spares = self.openssh and not (
             cautious
@@ -45,6 +47,7 @@ class Session:
         self.lost: str | None = None
         self.choked = False
         """Whether it stalled with several requests outstanding, or failed over spare channels."""
+        self._overreached = False
         self.buffered = 0
         self._tasks: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
@@ -157,19 +160,24 @@ class Session:
         if not task.cancelled():
             task.exception()
 
-    def drop(self, reason: str) -> Passing:
+    def fault(self) -> Passing:
+        """What became of a request, once the session is lost."""
+        return (Overreached if self._overreached else Passing)(self.lost)
+
+    def drop(self, reason: str, *, overreached: bool = False) -> Passing:
         """End the connection now. Whatever waits on it fails with the first reason given."""
         if self.lost is None:
             self.lost = reason
-            if self._adding_spares and not self._spares:  # some servers hang up instead of refusing a channel
-                self.choked = True
+            # Some servers hang up instead of refusing a channel, at once or when it is used.
+            if overreached or (self._adding_spares and (self._open_files() or not self._spares)):
+                self.choked = self._overreached = True
             for connection in reversed(self._chain):
                 connection.abort()
             for wire in self._wires():
-                wire.abandon(reason)
+                wire.abandon()
             if self._watcher:
                 self._watcher.cancel()
-        return Passing(self.lost)
+        return self.fault()
 
     async def close(self) -> None:
         with suppress(TimeoutError):
@@ -190,4 +198,7 @@ class Session:
             self._brisk, self._moved = self._moved >= _LARGE_BLOCK, 0
         self.choked = self.waiting > 1
         advice = ", or lower 'max_requests'" if self.choked else ""
-        self.drop(f"the server did not answer for {self.settings.timeout:g} s. Raise 'timeout'{advice}.")
+        self.drop(
+            f"the server did not answer for {self.settings.timeout:g} s. Raise 'timeout'{advice}.",
+            overreached=self.waiting > _FEWER_REQUESTS and not self.settings.max_requests,
+        )

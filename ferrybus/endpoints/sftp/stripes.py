@@ -26,6 +26,7 @@ class Stripes:
     def __init__(self, session: Session, file: OpenFile, path: bytes) -> None:
         self._session = session
         self._file = file
+        self._path = path
         self._spares: list[OpenFile] = []
         self._ended = False
         session.start(self._open(path))
@@ -58,14 +59,24 @@ class Stripes:
         except asyncssh.SFTPError as error:
             if not self._spares:
                 raise
-            # Some mounted stores take only one writer, or only writes in order. The next try tells.
-            session.choked = True
-            raise session.drop(f"a write over several channels failed: {reason_of(error)}") from None
+            raise await self._give_up(error) from None
         finally:
             self._ended = True
             for spare in self._spares:
                 spare.close()
         return await file.finish(())
+
+    async def _give_up(self, error: asyncssh.SFTPError) -> Exception:
+        """Some mounted stores take only one writer, or only writes in order. The next try tells.
+
+        It must start afresh: a disk reports a failure once, and its cache then gives back what it never stored.
+        """
+        try:
+            await self._session.channels[0].remove(self._path)
+        except asyncssh.SFTPError:
+            return error  # after a plain refusal, nothing is resumed
+        reason = f"a write over several channels failed: {reason_of(error)}"
+        return self._session.drop(reason, overreached=True)
 
     async def _open(self, path: bytes) -> None:
         await asyncio.gather(*(self._open_on(each, path) for each in await self._session.spare_channels()))

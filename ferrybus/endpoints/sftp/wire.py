@@ -15,7 +15,6 @@ from asyncssh import SFTPBadMessage, SFTPError
 from asyncssh.constants import FXP_INIT, FXP_STATUS, FXP_VERSION
 from asyncssh.packet import PacketDecodeError, SSHPacket
 
-from ferrybus.endpoints.errors import Passing
 from ferrybus.endpoints.sftp.connect import reason_of
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ class Wire(asyncssh.SSHClientSession[bytes]):
     def request(self, type: int, expected: Expected[T], *parts: Bytes) -> asyncio.Future[T]:
         """The answer, a refusal as SFTPError, or Passing if no clear answer came."""
         if self._session.lost:
-            return failed(Passing(self._session.lost))
+            return failed(self._session.fault())
         size = sum(map(len, parts))
         self._number = number = (self._number + 1) % 2**32
         packet = (_HEADER.pack(size + 5, type, number), *parts)
@@ -88,12 +87,12 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._unanswered[number] = _Request(answer, expected, size, self._loop.time())
         return answer
 
-    def abandon(self, reason: str) -> None:
+    def abandon(self) -> None:
         unanswered, self._unanswered = self._unanswered, {}
         self._held_back.clear()
         self._outgoing.clear()
         for request in unanswered.values():
-            _fail(request.answer, Passing(reason))
+            _fail(request.answer, self._session.fault())
 
     def unanswered(self) -> list[asyncio.Future[Any]]:
         return [request.answer for request in self._unanswered.values()]
