@@ -107,7 +107,7 @@ async def _resume(shipment: Shipment, connection: Connection, temp: str, present
         window(connection.read(temp, size=present), 0, gapless if gapless < present else None)
     )
     # Fetching the beginning again from a remote source would save nothing. The log has its hash.
-    checkpoint = max((each for each in pickup.checkpoints if each[0] <= present), default=None)
+    checkpoint = max((each for each in pickup.checkpoints if each[0] <= gapless), default=None)
     head = checkpoint and Head(*checkpoint, lambda: window(connection.read(temp), 0, checkpoint[0]))
     async with aclosing(shipment.payload.chunks(head)) as chunks:
         surplus = b""

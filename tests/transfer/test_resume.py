@@ -145,3 +145,13 @@ def test_a_file_that_a_frozen_run_still_has_open_is_not_resumed(world, nursery, 
     world.drain()
     world.assert_each_arrived_once()
     assert offsets(world) == []
+
+
+def test_a_gap_does_not_spoil_the_beginning_of_a_copy_between_servers(new_world, cut_after):
+    world = new_world("sftp>sftp -P symlink")
+    with interrupted(world, cut_after, source={"quiet_for": "1ms"}).open("r+b") as file:
+        file.seek(3 * MIB)
+        file.write(bytes(32768))
+    world.drain()
+    world.assert_each_arrived_once()
+    assert [2 * MIB < offset <= 3 * MIB for offset in offsets(world)] == [True]
