@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from ferrybus.endpoints import LoginFailed, SettingError, Unreachable
+from ferrybus.endpoints.ftp.login import Login
 from tests.support.certificates import Certificate
 from tests.support.ftp_client import *  # noqa: F403
 from tests.support.ftp_client import get, names, put
@@ -259,3 +260,25 @@ async def test_a_proxy_carries_control_and_data_and_looks_the_name_up(vsftpd, ft
         assert await get(endpoint, "a") == b"1"
         await endpoint.close()
     assert [asked.partition(":")[0] for asked in proxy.asked] == ["inner.example"] * 3
+
+
+async def test_a_vsftpd_with_another_curve_is_not_held_to_the_usual_one(stand_in, ftp):
+    class Disguised(Plain):
+        def STAT(self, _):
+            return "211 vsFTPd 3.0.5"
+
+    server = stand_in(Disguised, tls=True)
+    server.context.set_ecdh_curve("secp384r1")
+    endpoint = ftp(server)
+    await put(endpoint, "a", b"abc")
+    assert (server.home / "a").read_bytes() == b"abc"
+
+
+async def test_the_curve_that_a_vsftpd_asks_for_is_offered_first_from_then_on(vsftpd, ftp):
+    settings = ftp(vsftpd()).settings
+    login, asked = Login(settings), []
+    for _ in range(2):
+        link = (await login.open(alone=True)).link
+        asked.append(link.asked_for_p256)
+        link.close()
+    assert asked == [True, False]

@@ -229,7 +229,9 @@ class Transfer:
         self._link.reset_on_close(True)
         if not control.tls:
             return
-        if await self._link.secure(control.tls.context, session.settings.host, control.tls_session):
+        # Other servers may send a new ticket for each data connection.
+        resumed = control.tls_session if session.server.is_vsftpd else control.tls.session
+        if await self._link.secure(control.tls.context, session.settings.host, resumed):
             if session.settings.fingerprint and self._link.certificate != control.certificate:
                 raise Passing("it showed another certificate than the control connection")
         elif sending:

@@ -21,6 +21,9 @@ _SMALL_BLOCK = 64 * 1024
 _WRITE_BLOCK = 256 * 1024
 _LARGE_BLOCK = 2**20
 _LONGEST_LINE = 64 * 1024
+_WANTS_P256 = bytes.fromhex(
+    "003300020017"
+)  # the key_share of a TLS 1.3 HelloRetryRequest, which is not encrypted
 
 
 class Untrusted(Passing):
@@ -37,6 +40,7 @@ class Link:
         self._ended = False
         self._session: ssl.SSLSession | None = None
         self._session_until = 0.0
+        self.asked_for_p256 = False
         self._waits: set[bool] = set()  # True is the wait to write, and False the one to read
         connected.setblocking(False)
         self._set(socket.IPPROTO_TCP, "TCP_NODELAY", 1)
@@ -74,6 +78,7 @@ class Link:
                     await self._flush()
                     if not (received := await self._receive(_SMALL_BLOCK)):
                         return False
+                    self.asked_for_p256 |= _WANTS_P256 in received
                     self._incoming.write(received)
                 else:
                     await self._flush()

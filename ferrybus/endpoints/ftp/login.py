@@ -207,12 +207,7 @@ class Login:
         for command in settings.site:
             if not (reply := await session.ask("SITE", session.spell(command))).ok:
                 raise LoginFailed(f"the server refused 'SITE {command}', saying {reply}. Check 'site'.")
-        if (
-            self._context
-            and server.is_vsftpd
-            and session.link.tls
-            and session.link.tls.version() == "TLSv1.3"
-        ):
+        if self._context and server.is_vsftpd and session.link.asked_for_p256:
             # It turns down the curve that OpenSSL offers first, which costs every file a second hello.
             self._context.set_ecdh_curve("prime256v1")
         self._server = server
