@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -40,9 +41,11 @@ class Errands:
         try:
             await errand.answer
         except asyncio.CancelledError:
-            if not errand.is_over:
+            # However often it is cancelled: the caller would close a descriptor that `work` has yet to write to.
+            while not errand.is_over:
                 errand.answer = trip.loop.create_future()
-                await errand.answer
+                with suppress(asyncio.CancelledError):
+                    await errand.answer
             raise
         if errand.error:
             try:

@@ -38,7 +38,8 @@ async def dispose_of_marker(run: Run, pickup: Pickup, source: Connection, archiv
     for each in filter(None, (pickup.marker, pickup.checksum_file)):
         await _dispose_beside(run, pickup, source, each, archived)
         # Before the claim: a marker that a power cut brought back would release the next file unfinished.
-        await source.sync_folder(folder_of(each.path))
+        with suppress(Missing):  # its producer has cleared away the whole folder
+            await source.sync_folder(folder_of(each.path))
 
 
 async def _dispose_beside(

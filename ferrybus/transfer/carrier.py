@@ -2,8 +2,8 @@
 
 import asyncio
 import posixpath
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -30,6 +30,8 @@ from ferrybus.transfer.sets import FileSet
 from ferrybus.transfer.state import Pickup
 
 Item = TypeVar("Item", Pickup, Candidate, FileSet)
+
+_places_taken: list[int] = []
 
 
 class Carrier:
@@ -217,9 +219,9 @@ class Carrier:
                         except Exception as error:
                             fatal.append(error)
 
-        width = min(self._width, len(by_key))
-        with fewer_collections() if width > transfer.files_in_flight else nullcontext():
-            await asyncio.gather(*(work() for _ in range(width)))
+        usual = min(self._width, transfer.files_in_flight, len(by_key))
+        with _more_places(len(by_key) - usual, self._width - usual) as more:
+            await asyncio.gather(*(work() for _ in range(usual + more)))
         if fatal:
             raise fatal[0]
 
@@ -232,6 +234,18 @@ class Carrier:
                 if not destination.names_are_unique:
                     return "/".join(destination.target(values, subfolder)).casefold()
         return name
+
+
+@contextmanager
+def _more_places(wanted: int, most: int) -> Iterator[int]:
+    """For small files. `most` counts those of every transfer, as descriptors and memory are the whole process's."""
+    more = max(0, min(wanted, most - sum(_places_taken)))
+    _places_taken.append(more)
+    try:
+        with fewer_collections() if more else nullcontext():
+            yield more
+    finally:
+        _places_taken.remove(more)
 
 
 def _is_small(file: Pickup | Candidate | FileSet) -> bool:

@@ -1,6 +1,8 @@
 import asyncio
 import gc
+import json
 import os
+import shutil
 import threading
 from functools import partial
 from itertools import accumulate
@@ -10,7 +12,9 @@ import pytest
 from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import random_hex
+from ferrybus.service.checks import load_config
 from ferrybus.transfer import intake
+from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.definition import SMALL_FILE
 
 
@@ -36,13 +40,15 @@ async def test_a_call_that_hangs_holds_up_neither_those_before_it_nor_those_afte
 
 
 @pytest.mark.anyio
-async def test_a_cancelled_call_ends_before_its_caller_goes_on():
+@pytest.mark.parametrize("times", [1, 3])
+async def test_a_cancelled_call_ends_before_its_caller_goes_on(times):
     errands, release, order = Errands(), threading.Event(), []
     caller = asyncio.create_task(errands.run(lambda: release.wait(30) and order.append("call")))
     caller.add_done_callback(lambda _: order.append("caller"))
     await asyncio.sleep(0)
-    caller.cancel()
-    await errands.run(int)
+    for _ in range(times):
+        caller.cancel()
+        await errands.run(int)
     release.set()
     await asyncio.wait([caller])
     assert (order, caller.cancelled()) == (["call", "caller"], True)
@@ -91,3 +97,50 @@ def test_a_baseline_of_several_commits_covers_every_file(world, monkeypatch):
         world.source.put(name, b"old")
     assert world.run(baseline=True).finished == 5
     assert world.run().state == "empty"
+
+
+def test_transfers_side_by_side_share_the_places_for_small_files(world, monkeypatch):
+    """Each place may hold a descriptor, and the limit on those is the process's."""
+    monkeypatch.setattr(FileEndpoint, "files_in_flight", 80)
+    transfers = {}
+    for name in "abc":
+        for number in range(80):
+            world.source.put(f"{name}/{number}", b"x")
+        transfers[name] = {
+            "source": {"type": "file", "path": f"source/{name}", "after": "delete", "quiet_for": "0s"},
+            "destination": {"type": "file", "path": f"destination/{name}"},
+        }
+    world.config.write_text(json.dumps({"transfers": transfers}))
+    config, write, writers, all_came = load_config(world.config), FileEndpoint.write, set(), asyncio.Event()
+
+    async def together(self, path, chunks, *, replace):
+        if "witness" not in path:
+            writers.add(os.path.dirname(path))
+            if len(writers) == len(transfers):
+                all_came.set()
+            await all_came.wait()
+        return await write(self, path, chunks, replace=replace)
+
+    async def run_all(storage):
+        return await asyncio.gather(*(run_parts(config.parts(name), storage) for name in transfers))
+
+    monkeypatch.setattr(FileEndpoint, "write", together)
+    world.with_storage(run_all)
+    assert (len(world.destination.names()), world.source.names()) == (240, [])
+    changes = (1 if each.type == "file.found" else -1 for each in world.events("file.found", "file.disposed"))
+    assert max(accumulate(changes)) <= 80 + 2 * 64
+
+
+def test_a_producer_may_remove_the_folder_of_a_delivered_file_and_its_marker(world, monkeypatch):
+    world.configure(source={"marker": "*.done", "subfolders": True})
+    world.source.put("day/a.txt", b"a")
+    world.source.put("day/a.done", b"")
+    rename = FileEndpoint.rename
+
+    async def then_clear_up(self, source, target, *, replace):
+        await rename(self, source, target, replace=replace)
+        shutil.rmtree(world.source.path / "day")
+
+    monkeypatch.setattr(FileEndpoint, "rename", then_clear_up)
+    assert world.run().state == "succeeded", world.account()
+    assert len(world.events("file.vanished")) == 1
