@@ -1,4 +1,4 @@
-"""A quick "no" to libraries that look for optional C libraries as they are imported."""
+"""A quick "no" to asyncssh, which looks for optional C libraries as it is imported."""
 
 import ctypes.util
 import os
@@ -17,7 +17,8 @@ def quick_library_search() -> Iterator[None]:
     search = ctypes.util.find_library
 
     def find_library(name: str) -> str | None:
-        known = "" if os.environ.get("LD_LIBRARY_PATH") else _known_to_loader()
+        is_optional = name.removeprefix("lib").partition("-")[0] in ("nettle", "oqs")
+        known = _known_to_loader() if is_optional and not os.environ.get("LD_LIBRARY_PATH") else ""
         return None if known and f"lib{name}." not in known else search(name)
 
     ctypes.util.find_library = find_library

@@ -64,6 +64,6 @@ def test_only_a_library_that_cannot_be_there_is_not_searched_for(monkeypatch, kn
     monkeypatch.setattr(library_search, "_known_to_loader", lambda: known)
     monkeypatch.setenv("LD_LIBRARY_PATH", library_path)
     with library_search.quick_library_search():
-        for name in ("oqs", "nettle"):
+        for name in ("oqs", "nettle", "magic"):
             ctypes.util.find_library(name)
-    assert asked == searched
+    assert asked == [*searched, "magic"]  # a plug-in's library may be where only Python's search finds it
