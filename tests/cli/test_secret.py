@@ -27,6 +27,7 @@ def count(descriptor):
         os.kill(os.getpid(), 9)
     return sync(descriptor)
 disk.sync = count
+disk._sync_the_way_to = lambda folder: None  # how many folders lie above depends on the machine
 vault.Vault(Path(), Path(".ferrybus")).rotate()
 """
 

@@ -201,6 +201,16 @@ def test_the_plugins_folder_is_restored(site):
     assert site.files("restored/plugins") == modules
 
 
+def test_a_mail_template_is_restored(site):
+    site.write("mails/body.liquid", "{{ count }} errors")
+    site.set_up(
+        "smtp: {host: 127.0.0.1, from: a@example.com}\n"
+        "monitors: {m: {to: [b@example.com], body_file: mails/body.liquid}}"
+    )
+    site.ok("restore", back_up(site), "--to", "restored")
+    assert site.files("restored/mails") == {"body.liquid": b"{{ count }} errors"}
+
+
 def test_a_sequence_that_began_after_the_backup_can_be_carried_on(site):
     site.set_up(path=site / "in", to=site / "out", destination='name: "%Sequence%-*"')
     archive = back_up(site)

@@ -172,7 +172,8 @@ def test_content_is_synced_before_it_has_a_name_and_the_folder_after(tmp_path, d
     store(step)
     store(step)
     folder = (tmp_path.stat().st_ino, True)
-    assert synced == [(copy.stat().st_ino, False), folder, folder]
+    above = {each.stat().st_ino for each in tmp_path.parents}  # synced once in a process
+    assert [each for each in synced if each[0] not in above] == [(copy.stat().st_ino, False), folder, folder]
 
 
 def test_a_full_disk_leaves_nothing_and_is_named(tmp_path, draft, monkeypatch):

@@ -189,9 +189,10 @@ def _config_files(config: Config, settings: StateBackupSettings) -> list[Path]:
     for pattern in settings.also:
         named += glob.glob(os.path.expanduser(pattern), root_dir=home, recursive=True)
     files = {*config.files, *home.glob("*.py"), *_files_in(Vault(home, config.state).folder)}
-    files |= {home / each for each in glob.glob("plugins/**/*.py", root_dir=home, recursive=True)}
+    files |= set(
+        map(Path, config.as_read.contents)
+    )  # plug-ins, data files, templates, and what sheets include
     files |= {Path(local_path(each, home)) for each in named if "\0" not in each}
-    files |= {each.data_file for each in config.connections.values() if each.data_file}
     return sorted(each for each in files if os.path.isfile(each) and not _is_state(each, config, settings))
 
 
