@@ -35,7 +35,7 @@ def measure(folder):
     (folder / "ferrybus.yaml").write_text(
         """addins: {clock: {type: "clock:Clock", filter: Source = "bench"}}"""
     )
-    command = [sys.executable, "-m", "ferrybus", "serve", "--listen", "127.0.0.1:0"]
+    command = [sys.executable, "-m", "ferrybus", "serve", "--without", "console"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as service:
         try:
             service.stdout.readline()
