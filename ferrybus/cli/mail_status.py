@@ -45,7 +45,7 @@ class Backlog:
                 output.say_json({"mail": mail.id, "state": state, **facts, "since": since, "error": trouble})
                 continue
             say(
-                f"mail {state}: {mail.subject}  (id {mail.id}, since {_local(since)})",
+                f"mail {state}: {mail.subject}  (id {mail.id}, since {output.local_time(since)})",
                 "error" if trouble else "info",
             )
             if trouble:
@@ -70,8 +70,12 @@ def show_monitor(monitor: Standing, *, as_json: bool) -> None:
     if as_json:
         output.say_json(asdict(monitor))
         return
-    since = f" since {_local(monitor.unread_since)}" if monitor.unread_since and not monitor.error else ""
-    last = f", last mail {_local(monitor.last_mail)}" if monitor.last_mail else ""
+    since = (
+        f" since {output.local_time(monitor.unread_since)}"
+        if monitor.unread_since and not monitor.error
+        else ""
+    )
+    last = f", last mail {output.local_time(monitor.last_mail)}" if monitor.last_mail else ""
     output.say(
         f"monitor {monitor.monitor}: {monitor.state}{since}{last}", "error" if monitor.error else "info"
     )
@@ -79,7 +83,3 @@ def show_monitor(monitor: Standing, *, as_json: bool) -> None:
         output.say(f"  {monitor.error}")
     if monitor.counting:
         output.say(f"  repeats of {', '.join(monitor.counting)} wait for a reminder")
-
-
-def _local(moment: datetime) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

@@ -32,10 +32,14 @@ def say_json(value: Mapping[str, Any]) -> bool:
     )
 
 
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
 def show_event(event: Event, *, as_json: bool) -> bool:
     if as_json:
         return say_json(event.as_json())
-    time = event.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    time = local_time(event.time)
     origin = event.headers.get("transfer", event.source)
     return say(f"{time}  {event.level:7}  {event.type:16}  {origin}  {event.message}", event.level)
 

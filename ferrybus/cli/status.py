@@ -81,7 +81,7 @@ def _show_routine(concern: RoutineConcern, *, as_json: bool) -> None:
     if as_json:
         output.say_json(asdict(concern))
         return
-    since = f", since {concern.since.astimezone():%Y-%m-%d %H:%M:%S}" if concern.since else ""
+    since = f", since {output.local_time(concern.since)}" if concern.since else ""
     output.say(f"{concern.state}: {concern.routine}{since}", "error" if concern.is_fault else "info")
     output.say(f"  {concern.detail}")
     output.say(f"  {concern.advice}")
@@ -99,7 +99,7 @@ def _show_addin(addin: Standing, *, as_json: bool) -> None:
     if as_json:
         output.say_json(asdict(addin))
         return
-    since = f", since {addin.waiting_since.astimezone():%Y-%m-%d %H:%M:%S}" if addin.waiting_since else ""
+    since = f", since {output.local_time(addin.waiting_since)}" if addin.waiting_since else ""
     output.say(
         f"addin {addin.addin}: {addin.state}, lag {addin.lag:,}{since}", "error" if addin.is_fault else "info"
     )

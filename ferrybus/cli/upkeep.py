@@ -71,7 +71,7 @@ def _sequence(text: str) -> tuple[str, int]:
 
 
 def _advise(restored: restoring.Restored) -> None:
-    output.say(f"Restored {restored.config} as of {restored.time.astimezone():%Y-%m-%d %H:%M:%S}.")
+    output.say(f"Restored {restored.config} as of {output.local_time(restored.time)}.")
     if restored.state_was:
         output.say(f"Its state is in {restored.state}. Point 'state' there; it was {restored.state_was}.")
     if restored.outside:

@@ -32,7 +32,7 @@ _APPLIES_TO = {
 
 
 def _time(text: str | None) -> str:
-    return datetime.fromisoformat(text).astimezone().strftime("%Y-%m-%d %H:%M:%S") if text else "-"
+    return output.local_time(datetime.fromisoformat(text)) if text else "-"
 
 
 def _size(size: int | None) -> str:

@@ -76,7 +76,9 @@ async def _reports(home: Home) -> tuple[list[NodeReport], list[GatewayReport]]:
 
 
 def _state(report: NodeReport | GatewayReport) -> str:
-    return report.state if report.is_alive else f"{report.state}, last heard of at {_local(report.seen)}"
+    if report.is_alive:
+        return report.state
+    return f"{report.state}, last heard of at {output.local_time(datetime.fromisoformat(report.seen))}"
 
 
 def _show_node(node: NodeReport) -> None:
@@ -101,8 +103,5 @@ def _show_gateway(gateway: GatewayReport) -> None:
 def _show_workers(workers: Sequence[Mapping[str, Any]]) -> None:
     for each in workers:
         about = f"{each.get('pid', ''):>9}  {each['kind']:10}  {each['config_version']}"
-        output.say(f"{about}  since {_local(each['since'])}  {each['doing']}".rstrip())
-
-
-def _local(time: str) -> str:
-    return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M:%S}"
+        since = output.local_time(datetime.fromisoformat(each["since"]))
+        output.say(f"{about}  since {since}  {each['doing']}".rstrip())

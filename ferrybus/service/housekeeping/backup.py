@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, SUCCESSOR_FILE, try_lock
 from ferrybus.bus.sqlite_snapshot import copy_database, copy_log
@@ -24,6 +23,7 @@ from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import load_yaml
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.config import DEFAULT_STATE, Config
+from ferrybus.service.config_files import texts_in
 from ferrybus.service.housekeeping import backup_file
 from ferrybus.service.housekeeping.settings import StateBackupSettings
 from ferrybus.service.loading import read_names
@@ -184,8 +184,8 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 def _config_files(config: Config, settings: StateBackupSettings) -> list[Path]:
     home = config.files[0].parent
-    texts = [text for file in config.files for text in _texts(load_yaml(file, home, []))]
-    named = [text for text in texts if text.lower().endswith(_PARTS)]
+    texts = [text for file in config.files for _, text in texts_in(load_yaml(file, home, []))]
+    named = [text for text in texts if isinstance(text, str) and text.lower().endswith(_PARTS)]
     for pattern in settings.also:
         named += glob.glob(os.path.expanduser(pattern), root_dir=home, recursive=True)
     files = {*config.files, *home.glob("*.py"), *_files_in(Vault(home, config.state).folder)}
@@ -208,14 +208,6 @@ def _is_state(path: Path, config: Config, settings: StateBackupSettings) -> bool
         or (real.parent == state and real.name.startswith(LOG_FILE))
         or (real.parent in folders and real.match("ferrybus-*.tar.gz*"))
     )
-
-
-def _texts(node: Any) -> Iterator[str]:
-    if isinstance(node, str):
-        yield node
-    elif isinstance(node, dict | list):
-        for each in node.values() if isinstance(node, dict) else node:
-            yield from _texts(each)
 
 
 def _require_room(folder: Path, size: int) -> None:
