@@ -4,7 +4,8 @@ import asyncio
 import math
 import os
 import re
-from contextlib import AsyncExitStack
+import socket
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import asyncssh
@@ -40,14 +41,14 @@ _NOTHING_AMBIENT: dict[str, Any] = {
 _WINDOW = 16 * 2**20
 
 
-async def connect(settings: SftpSettings) -> list[asyncssh.SSHClientConnection]:
+async def connect(settings: SftpSettings, *, hurry: bool) -> list[asyncssh.SSHClientConnection]:
     """The connections to the jump hosts and, last, to the server. Raises Unreachable or LoginFailed."""
     chain: list[asyncssh.SSHClientConnection] = []
     async with AsyncExitStack() as on_failure:
         for host in (*settings.jump_hosts, settings):
             where = ("" if host is settings else "the jump host ") + host_and_port(host.host, host.port)
             try:
-                chain.append(await _log_in(host, settings, chain[-1] if chain else None))
+                chain.append(await _log_in(host, settings, chain[-1] if chain else None, hurry))
             except (UsageError, ValueError) as error:
                 raise LoginFailed(f"cannot log in to {where}: {error}") from None
             except TimeoutError:
@@ -76,6 +77,14 @@ def reason_of(error: BaseException) -> str:
     return describe(error)
 
 
+def hasten_acknowledgements(connection: asyncssh.SSHClientConnection) -> None:
+    """Until a session starts, OpenSSH sends a packet only once TCP has acknowledged the last, which Linux
+    puts off for 40 ms."""
+    if hasattr(socket, "TCP_QUICKACK") and (link := connection.get_extra_info("socket")):
+        with suppress(OSError):
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
 def _stop_padding(connection: asyncssh.SSHClientConnection) -> None:
     """asyncssh puts an empty packet before every other, which doubles the system calls and the calls of the
     cipher. Only CBC needs that, against a guess of the next packet's IV, and OpenSSH's client sends none."""
@@ -89,14 +98,14 @@ def _stop_padding(connection: asyncssh.SSHClientConnection) -> None:
 
 
 async def _log_in(
-    host: SshHost, settings: SftpSettings, jump: asyncssh.SSHClientConnection | None
+    host: SshHost, settings: SftpSettings, jump: asyncssh.SSHClientConnection | None, hurry: bool
 ) -> asyncssh.SSHClientConnection:
     trust = await asyncio.to_thread(HostTrust, host)
     keys = await asyncio.to_thread(_key_options, host)
     # Without answers, both methods would carry the same password, and the plain one is the surer.
     methods = "keyboard-interactive,password" if host.answers else "password,keyboard-interactive"
     while True:
-        login = Login(host, trust)
+        login = Login(host, trust, hurry=hurry)
         refused_before = len(trust.refused)
         route: dict[str, Any] = {"tunnel": jump}
         if not jump and settings.proxy and settings.proxy.applies_to(host.host):
@@ -134,7 +143,13 @@ async def _log_in(
             # Some servers hang up instead of saying no.
             if login.secret_sent or "authentication fail" in str(error).lower():
                 raise LoginFailed(f"{login.refusal()} It hung up: {reason_of(error)}") from None
-            raise
+            if not login.hurried:
+                raise
+            hurry = False
+        except TimeoutError:
+            if not login.hurried:
+                raise
+            hurry = False
 
 
 def _key_options(host: SshHost) -> dict[str, Any]:

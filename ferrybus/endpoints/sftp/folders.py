@@ -1,5 +1,6 @@
 """Reading and changing files, on one session."""
 
+import asyncio
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
@@ -20,6 +21,7 @@ from ferrybus.endpoints.sftp.causes import (
 from ferrybus.endpoints.sftp.handles import Handles
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.streams import was_synced
 from ferrybus.endpoints.sftp.stripes import Stripes
 from ferrybus.endpoints.sftp.view import View, entry_of
 from ferrybus.foundation.text import printable
@@ -123,10 +125,17 @@ class Folders:
     async def sync_folder(self, path: str) -> bool:
         if not (self.session.openssh and self.session.settings.sync):
             return False
-        opened = False
+        opened, name = False, self.view.encode(path)
         try:
-            async with self._handles.open(self.view.encode(path), FXF_READ) as folder:
+            # In a task of its own, so that the folder is closed even if the caller is cancelled.
+            if name in self.view.readable and (
+                synced := await asyncio.shield(self.session.start(self._open_sync_and_close(name)))
+            ):
                 opened = True
+                return await was_synced(synced)
+            async with self._handles.open(name, FXF_READ) as folder:
+                opened = True
+                self.view.note_readable(name)
                 return await folder.sync()
         except SFTPError as error:
             if opened:
@@ -134,6 +143,19 @@ class Folders:
             if isinstance(error, NO_SUCH):
                 raise by_code(error) from None
             return False
+
+    async def _open_sync_and_close(self, folder: bytes) -> asyncio.Future[None] | None:
+        """All in one round trip, where the handle can be foreseen. Returns the sync's answer if it was."""
+        channel = self.view.channel
+        if not (foreseen := channel.next_handle):
+            return None
+        opening, synced, _ = channel.open(folder, FXF_READ), channel.fsync(foreseen), channel.close(foreseen)
+        with suppress(SFTPError):
+            if (handle := await opening) == foreseen:
+                return synced
+            channel.close(handle)
+        channel.stop_foreseeing()
+        return None
 
     async def set_modified(self, path: str, modified_ns: int) -> None:
         seconds = modified_ns // 10**9
@@ -145,6 +167,8 @@ class Folders:
         self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0, *, striped: bool = False
     ) -> int | None:
         opened = False
+        if striped and self.session.spares_pay:
+            self.session.add_spares()  # they take three round trips
         try:
             async with self._handles.open(self.view.encode(path), flags) as file:
                 opened = True

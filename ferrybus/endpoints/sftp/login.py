@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import asyncssh
 
+from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.host_keys import HostTrust
 from ferrybus.endpoints.sftp.settings import SshHost
+from ferrybus.endpoints.sftp.shortcuts.starting import KeyFirst
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.text import printable
 
@@ -62,7 +64,7 @@ def private_key(host: SshHost) -> asyncssh.SSHKey | None:
 class Login(asyncssh.SSHClient):
     """Answers the server's questions during one attempt to connect."""
 
-    def __init__(self, host: SshHost, trust: HostTrust) -> None:
+    def __init__(self, host: SshHost, trust: HostTrust, *, hurry: bool) -> None:
         self._host = host
         self._trust = trust
         self._password = host.password.reveal() if host.password else None
@@ -70,6 +72,18 @@ class Login(asyncssh.SSHClient):
         self._dialogues = 0
         self._hint = ""
         self.secret_sent = False
+        # With more to choose from, only the server can say what it wants first.
+        others = host.password or host.answers or host.uses_default_keys or host.legacy_algorithms
+        self._hurry = hurry and bool(host.key or host.key_file) and not others and shortcuts.are_possible()
+        self._key_first: KeyFirst | None = None
+
+    @property
+    def hurried(self) -> bool:
+        return bool(self._key_first and self._key_first.was_sent)
+
+    def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        if self._hurry:
+            self._key_first = KeyFirst(conn)
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         return self._trust.accepts(key)

@@ -9,9 +9,11 @@ from typing import Any, Self, TypeVar
 import asyncssh
 
 from ferrybus.endpoints.errors import Overreached, Passing, Unreachable
+from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
-from ferrybus.endpoints.sftp.connect import connect, reason_of
+from ferrybus.endpoints.sftp.connect import connect, hasten_acknowledgements, reason_of
 from ferrybus.endpoints.sftp.settings import SftpSettings
+from ferrybus.endpoints.sftp.shortcuts.packets import BulkReceiver
 from ferrybus.endpoints.sftp.wire import Wire
 
 T = TypeVar("T")
@@ -27,11 +29,19 @@ _TICKS = 10  # in one `timeout`
 
 class Session:
     def __init__(
-        self, settings: SftpSettings, chain: list[asyncssh.SSHClientConnection], *, cautious: bool
+        self,
+        settings: SftpSettings,
+        chain: list[asyncssh.SSHClientConnection],
+        *,
+        cautious: bool,
+        hurry: bool,
     ) -> None:
         self.settings = settings
         self._chain = chain
         self.openssh = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
+        self.may_hurry = hurry and self.openssh
+        """Whether to send ahead what the protocols would have us wait with."""
+        self.hurried = False
         usual, after_trouble = (_MANY_REQUESTS, _FEWER_REQUESTS) if self.openssh else (32, 1)
         self.max_requests = settings.max_requests or (after_trouble if cautious else usual)
         self.channels: list[Channel] = []
@@ -59,15 +69,23 @@ class Session:
 
     @classmethod
     async def open(cls, settings: SftpSettings, *, cautious: bool) -> Self:
-        session = cls(settings, await connect(settings), cautious=cautious)
-        try:
-            await session._open_channels()
-        except BaseException:
-            session.drop("it could not be set up")
-            raise
-        return session
+        hurry = not (cautious or settings.in_order or settings.max_open_files)
+        while True:
+            session = cls(settings, await connect(settings, hurry=hurry), cautious=cautious, hurry=hurry)
+            try:
+                await session._open_channels()
+                return session
+            except BaseException as error:
+                session.drop("it could not be set up")
+                if not (session.hurried and isinstance(error, Unreachable)):
+                    raise
+            hurry = False
 
     async def _open_channels(self) -> None:
+        if shortcuts.are_possible():
+            BulkReceiver(self._chain[-1])
+        # Once the request for a channel has left, since sending makes the system delay them again.
+        asyncio.get_running_loop().call_soon(hasten_acknowledgements, self._chain[-1])
         for _ in range(self.settings.channels or 1):
             try:
                 async with asyncio.timeout(self.settings.timeout):
@@ -86,10 +104,10 @@ class Session:
         self._watcher = asyncio.create_task(self._watch_progress())
 
     async def spare_channels(self) -> list[Channel]:
-        await asyncio.wait([self._add_spares()])
+        await asyncio.wait([self.add_spares()])
         return self._spares
 
-    def _add_spares(self) -> asyncio.Task[None]:
+    def add_spares(self) -> asyncio.Task[None]:
         """They carry only uploads, whose closes are awaited, so all else stays in order on the first channel."""
 
         async def add() -> None:
@@ -137,7 +155,7 @@ class Session:
         """Count a block that is being sent."""
         self.buffered += length
         if self.buffered > _BUDGET // 2 and self.spares_pay:
-            self._add_spares()
+            self.add_spares()
 
     def has_room(self) -> bool:
         """Whether a file may have one more block under way. Nobody waits for room, so nobody deadlocks."""

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import asyncssh
 
-from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
+from ferrybus.endpoints.sftp.channel import Channel
 
 T = TypeVar("T")
 
@@ -39,13 +39,13 @@ class OpenFile:
 
     async def read(self, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
         session = self._session
-        ahead: deque[tuple[int, int, asyncio.Future[bytes]]] = deque()
+        ahead: deque[tuple[int, int, asyncio.Future[memoryview]]] = deque()
         planned = offset
         served: int | None = None  # what this server gives at a time, if that is less than we ask
         # Another server first shows how much it gives, so that short reads do not make us jump back.
         depth = session.max_requests if session.openssh and size is not None else 1
 
-        def request(start: int, length: int) -> tuple[int, int, asyncio.Future[bytes]]:
+        def request(start: int, length: int) -> tuple[int, int, asyncio.Future[memoryview]]:
             session.buffered += length
             return start, length, self._track(self._channel.read(self._handle, start, length))
 
@@ -57,10 +57,10 @@ class OpenFile:
                 ):
                     length = served or self.block_size()
                     if size is not None:
-                        length = min(length, size - planned if planned < size else SMALL_BLOCK)
+                        length = min(length, size - planned if planned < size else _LEAST_SERVED)
                     ahead.append(request(planned, length))
                     planned += length
-                blocks: list[bytes] = []
+                blocks: list[memoryview] = []
                 first, piece_size = offset, session.piece_size()
                 while not blocks or (ahead and ahead[0][2].done() and offset - first < piece_size):
                     start, length, answer = ahead[0]
@@ -123,7 +123,7 @@ class OpenFile:
         closed = self.close()
         for answer in sent:
             await asyncio.shield(answer)
-        await _was_synced(synced)
+        await was_synced(synced)
         await asyncio.shield(closed)
         with suppress(asyncssh.SFTPError):
             return (await described).size if described else None
@@ -141,7 +141,7 @@ class OpenFile:
         return self._track(answer)
 
     async def sync(self) -> bool:
-        return await _was_synced(self._ask_to_sync())
+        return await was_synced(self._ask_to_sync())
 
     def _ask_to_sync(self) -> asyncio.Future[None] | None:
         return self._track(self._channel.fsync(self._handle)) if self._session.settings.sync else None
@@ -169,7 +169,7 @@ class OpenFile:
         return answer
 
 
-async def _was_synced(answer: asyncio.Future[None] | None) -> bool:
+async def was_synced(answer: asyncio.Future[None] | None) -> bool:
     if answer is None:
         return False
     try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import stat
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,16 +13,18 @@ from asyncssh import SFTPError
 
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
-from ferrybus.endpoints.sftp.channel import Names
+from ferrybus.endpoints.sftp.answers import Attributes
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import Session
 from ferrybus.foundation.text import printable
 
 Kind = Literal["file", "folder", "other"]
 
-_KINDS: dict[int, Kind] = {asyncssh.FILEXFER_TYPE_REGULAR: "file", asyncssh.FILEXFER_TYPE_DIRECTORY: "folder"}
+_TYPE_BITS = 0o170000
+_KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
 _KINDS_IN_LS: dict[bytes, Kind] = {b"dr": "folder", b"d-": "folder", b"lr": "other"}
 _FIRST_PAGES, _MOST_PAGES = 8, 64  # of a listing, asked for ahead; OpenSSH puts 100 names on each
+_MOST_REMEMBERED = 1000
 
 
 class View:
@@ -29,6 +32,8 @@ class View:
         self.session = session
         self.channel = session.channels[0]
         self._encoding = session.settings.name_encoding
+        self.readable: set[bytes] = set()
+        """Some of the folders that have been opened."""
 
     async def list(self, folder: str) -> Sequence[Entry]:
         try:
@@ -51,16 +56,21 @@ class View:
     async def _scan(self, folder: bytes) -> Sequence[Entry]:
         # OpenSSH answers in order, so pages can be asked for ahead, and nothing can overtake the close.
         in_order = self.session.openssh and not self.session.settings.in_order
-        handle = await self.channel.opendir(folder)
-        pages: deque[asyncio.Future[Names]] = deque()
         ahead = _FIRST_PAGES if in_order else 1
+        foreseen, opening = self.channel.next_handle, self.channel.opendir(folder)
+        pages = deque(self.channel.readdir(foreseen) for _ in range(ahead)) if foreseen else deque()
+        if (handle := await opening) != foreseen:
+            pages.clear()
+        self.note_readable(folder)
         entries = []
         try:
             while True:
-                pages.extend(self.channel.readdir(handle) for _ in range(ahead - len(pages)))
-                for item in await pages.popleft():
-                    name = item.filename.decode(self._encoding, "surrogateescape")
-                    entries.append(entry_of(name, item.attrs, item.longname))
+                if not (pages and pages[-1].done() and pages[-1].exception()):  # the end is not in sight
+                    pages.extend(self.channel.readdir(handle) for _ in range(ahead - len(pages)))
+                for name, ls_line, attributes in await pages.popleft():
+                    entries.append(
+                        entry_of(name.decode(self._encoding, "surrogateescape"), attributes, ls_line)
+                    )
                 if in_order:
                     ahead = min(ahead + 1, _MOST_PAGES)
         except asyncssh.SFTPEOFError:
@@ -69,6 +79,11 @@ class View:
             closed = self.channel.close(handle)
             if not in_order:
                 await asyncio.wait([closed])
+
+    def note_readable(self, folder: bytes) -> None:
+        if len(self.readable) >= _MOST_REMEMBERED:
+            self.readable.clear()
+        self.readable.add(folder)
 
     async def stat(self, path: str) -> Entry:
         for request in (self.channel.lstat, self.channel.stat):
@@ -127,9 +142,8 @@ class View:
             ) from None
 
 
-def entry_of(name: str, attrs: asyncssh.SFTPAttrs, ls_line: bytes = b"") -> Entry:
-    if (attrs.permissions or 0) & 0o170000:
-        kind = _KINDS.get(attrs.type, "other")
-    else:
-        kind = _KINDS_IN_LS.get(ls_line[:2], "file")
-    return Entry(name, attrs.size, None if attrs.mtime is None else attrs.mtime * 10**9, kind)
+def entry_of(name: str, attributes: Attributes, ls_line: bytes = b"") -> Entry:
+    size, mode, modified = attributes
+    type = (mode or 0) & _TYPE_BITS
+    kind = _KINDS.get(type, "other") if type else _KINDS_IN_LS.get(ls_line[:2], "file")
+    return Entry(name, size, None if modified is None else modified * 10**9, kind)

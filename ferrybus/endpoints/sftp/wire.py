@@ -7,15 +7,18 @@ that is under way. Here, all requests of one turn of the event loop leave togeth
 import asyncio
 import struct
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import asyncssh
 from asyncssh import SFTPBadMessage, SFTPError
-from asyncssh.constants import FXP_INIT, FXP_STATUS, FXP_VERSION
+from asyncssh.constants import FXP_INIT, FXP_VERSION
 from asyncssh.packet import PacketDecodeError, SSHPacket
 
+from ferrybus.endpoints.sftp import shortcuts
+from ferrybus.endpoints.sftp.answers import NUMBER, VERSION, Expected, outcome
 from ferrybus.endpoints.sftp.connect import reason_of
+from ferrybus.endpoints.sftp.shortcuts.packets import BulkSender
+from ferrybus.endpoints.sftp.shortcuts.starting import has_no_window, send_ahead_of_window
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.sftp.session import Session
@@ -23,26 +26,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Bytes = bytes | memoryview
 
-VERSION = 3
 _HEADER = struct.Struct(">IBI")  # the length of all that follows it, the type, and the request's number
 _LONGEST_PACKET = 4 * 2**20 + 1024
 _BURST = 256 * 1024  # handed to asyncssh at a time, as it keeps a copy of what must wait for the window
-_REMOTE_BAD_MESSAGE = "Bad message"  # OpenSSH's word for EINVAL and ENAMETOOLONG
-
-
-class Expected(NamedTuple, Generic[T]):
-    """The answer to a request that succeeds."""
-
-    type: int
-    read: Callable[[SSHPacket], T]
-    at_end: T | None = None  # stands for "end of file", where that is no refusal
-
-
-class _Request(NamedTuple):
-    answer: asyncio.Future[Any]
-    expected: Expected[Any]
-    size: int
-    made_at: float
+_MOST_FRAGMENTS = 1024
+_INIT = _HEADER.pack(5, FXP_INIT, VERSION)
 
 
 class Wire(asyncssh.SSHClientSession[bytes]):
@@ -56,11 +44,14 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._greeting: asyncio.Future[dict[bytes, bytes]] = self._loop.create_future()
         self._is_up = False
         self._number = 0
-        self._unanswered: dict[int, _Request] = {}
+        self._unanswered: dict[int, tuple[asyncio.Future[Any], Expected[Any], int]] = {}  # with its size
         self._held_back: deque[tuple[Bytes, ...]] = deque()  # beyond `max_requests`
         self._outgoing: deque[Bytes] = deque()
         self._is_paused = False
-        self._incoming = bytearray()
+        self._fragments: list[Bytes] = []  # of an answer that has begun to arrive
+        self._missing = 0
+        self._asked_at = 0.0  # when the oldest request was made, if it had the channel to itself
+        self.greeted_early = False
 
     @property
     def waiting(self) -> int:
@@ -69,55 +60,72 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     async def greet(self) -> dict[bytes, bytes]:
         """The extensions that the server offers, with their versions. Raises SFTPError."""
-        self._send((_HEADER.pack(5, FXP_INIT, VERSION),))
+        if not self.greeted_early:
+            self._send((_INIT,))
         return await self._greeting
 
-    def request(self, type: int, expected: Expected[T], *parts: Bytes) -> asyncio.Future[T]:
+    def request(
+        self, type: int, expected: Expected[T], fields: bytes, block: Bytes = b""
+    ) -> asyncio.Future[T]:
         """The answer, a refusal as SFTPError, or Passing if no clear answer came."""
         if self._session.lost:
             return failed(self._session.fault())
-        size = sum(map(len, parts))
+        size = len(fields) + len(block)
         self._number = number = (self._number + 1) % 2**32
-        packet = (_HEADER.pack(size + 5, type, number), *parts)
-        if self.waiting < self._session.max_requests:
-            self._send(packet)
-        else:
+        packet = (_HEADER.pack(size + 5, type, number) + fields, block)
+        if not self._unanswered:
+            self._asked_at = self._loop.time()
+        if self._held_back or len(self._unanswered) >= self._session.max_requests:
             self._held_back.append(packet)
-        answer: asyncio.Future[T] = self._loop.create_future()
-        self._unanswered[number] = _Request(answer, expected, size, self._loop.time())
+        else:
+            self._send(packet)
+        answer: asyncio.Future[T] = asyncio.Future(loop=self._loop)
+        self._unanswered[number] = answer, expected, size
         return answer
 
     def abandon(self) -> None:
-        unanswered, self._unanswered = self._unanswered, {}
+        unanswered, self._unanswered = self.unanswered(), {}
         self._held_back.clear()
         self._outgoing.clear()
-        for request in unanswered.values():
-            _fail(request.answer, self._session.fault())
+        for answer in unanswered:
+            _fail(answer, self._session.fault())
 
     def unanswered(self) -> list[asyncio.Future[Any]]:
-        return [request.answer for request in self._unanswered.values()]
+        return [answer for answer, _, _ in self._unanswered.values()]
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
+        if shortcuts.are_possible():
+            BulkSender(chan)
+            if self._session.may_hurry and has_no_window(chan):
+                self.greeted_early = self._session.hurried = True
+                self._loop.call_soon(send_ahead_of_window, chan, _INIT)  # asyncssh asks for SFTP in this turn
 
-    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
+    def data_received(self, data: Bytes, datatype: asyncssh.DataType) -> None:
         if datatype is not None or self._session.lost:
             return
-        incoming = self._incoming
-        incoming += data
+        if fragments := self._fragments:
+            fragments.append(data)
+            self._missing -= len(data)
+            if self._missing > 0 and len(fragments) < _MOST_FRAGMENTS:
+                return
+            data = b"".join(fragments)
+            fragments.clear()
+        rest = memoryview(data)
         try:
-            while len(incoming) >= 4:
-                end = 4 + int.from_bytes(incoming[:4])
+            while rest:
+                end = 4 + NUMBER.unpack_from(rest)[0] if len(rest) >= 4 else 4
                 if end > _LONGEST_PACKET:
                     raise SFTPBadMessage("what came is not SFTP")
-                if end > len(incoming):
-                    break
-                with memoryview(incoming) as view:
-                    packet = SSHPacket(bytes(view[4:end]))
-                del incoming[:end]
-                (self._take_answer if self._is_up else self._take_greeting)(packet, end)
+                if end > len(rest):
+                    fragments.append(rest)
+                    self._missing = end - len(rest)
+                    return
+                (self._take_answer if self._is_up else self._take_greeting)(rest[:end])
+                rest = rest[end:]
+        except struct.error:
+            self._end("the server's answer is cut short")
         except (PacketDecodeError, SFTPError) as error:
-            incoming.clear()
             self._end(reason_of(error))
 
     def pause_writing(self) -> None:
@@ -147,7 +155,8 @@ class Wire(asyncssh.SSHClientSession[bytes]):
                 size += len(part)
             self._channel.write(b"".join(burst))
 
-    def _take_greeting(self, packet: SSHPacket, _size: int) -> None:
+    def _take_greeting(self, greeting: memoryview) -> None:
+        packet = SSHPacket(bytes(greeting[4:]))
         if (packet.get_byte(), packet.get_uint32()) != (FXP_VERSION, VERSION):
             raise SFTPBadMessage(f"the server does not speak version {VERSION}")
         extensions = {}
@@ -158,20 +167,23 @@ class Wire(asyncssh.SSHClientSession[bytes]):
             self._is_up = True
             self._greeting.set_result(extensions)
 
-    def _take_answer(self, packet: SSHPacket, size: int) -> None:
-        type, number = packet.get_byte(), packet.get_uint32()
+    def _take_answer(self, packet: memoryview) -> None:
+        length, type, number = _HEADER.unpack_from(packet)
         if (request := self._unanswered.get(number)) is None:
             raise SFTPBadMessage("the server answered a request that was not made")
-        outcome = _outcome(packet, type, request.expected)
+        answer, expected, size = request
+        result = outcome(packet[_HEADER.size :], type, expected)
         del self._unanswered[number]
         if self._held_back:
             self._send(self._held_back.popleft())
-        self._session.round_trip = min(self._session.round_trip, self._loop.time() - request.made_at)
-        self._session.progress(max(size, request.size))
-        if isinstance(outcome, SFTPError):
-            _fail(request.answer, outcome)
-        elif not request.answer.done():
-            request.answer.set_result(outcome)
+        if self._asked_at:
+            self._session.round_trip = min(self._session.round_trip, self._loop.time() - self._asked_at)
+            self._asked_at = 0.0
+        self._session.progress(max(length, size))
+        if isinstance(result, SFTPError):
+            _fail(answer, result)
+        elif not answer.done():
+            answer.set_result(result)
 
     def _end(self, reason: str) -> None:
         if self._is_up:
@@ -190,20 +202,3 @@ def _fail(answer: asyncio.Future[Any], error: Exception) -> None:
     if not answer.done():
         answer.set_exception(error)
         answer.exception()  # or asyncio would log it where the caller has gone, after an earlier failure
-
-
-def _outcome(packet: SSHPacket, type: int, expected: Expected[T]) -> T | SFTPError:
-    """Returns a refusal. Raises for an answer that leaves open what happened."""
-    if type == FXP_STATUS and (refusal := SFTPError.construct(packet, "replace")):
-        if isinstance(refusal, asyncssh.SFTPEOFError) and expected.at_end is not None:
-            return expected.at_end
-        if isinstance(refusal, asyncssh.SFTPNoConnection | asyncssh.SFTPConnectionLost) or (
-            isinstance(refusal, SFTPBadMessage) and refusal.reason != _REMOTE_BAD_MESSAGE
-        ):
-            raise refusal
-        return refusal
-    if type != expected.type:
-        raise SFTPBadMessage("the server's answer does not fit the request")
-    result = expected.read(packet)
-    packet.check_end()
-    return result

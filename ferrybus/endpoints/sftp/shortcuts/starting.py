@@ -1,0 +1,71 @@
+"""Four round trips fewer from connecting to SFTP's first request. Only for OpenSSH."""
+
+import asyncio
+from typing import Any
+
+from asyncssh import auth
+from asyncssh.constants import MSG_CHANNEL_DATA
+from asyncssh.packet import String
+
+
+class KeyFirst:
+    """Sends the signed key right behind the request for the login service, as RFC 4252 allows.
+
+    asyncssh would wait for the service, ask which methods there are, and ask whether the key would do.
+    """
+
+    def __init__(self, connection: Any) -> None:
+        self.was_sent = False
+        self._connection = connection
+        self._request_service = connection.send_service_request
+        connection.send_service_request = self._keys_exchanged
+
+    def _keys_exchanged(self, service: bytes) -> None:
+        """The server has proved its identity by now."""
+        connection = self._connection
+        del connection.send_service_request
+        self._request_service(service)
+        if "OpenSSH" in connection.get_extra_info("server_version"):
+            connection.try_next_auth = self._service_accepted
+            asyncio.get_running_loop().call_soon(self._rest_of_flight_read)
+
+    def _rest_of_flight_read(self) -> None:
+        # An RSA key needs the server's list of signatures. If that is not here yet, it precedes the acceptance.
+        if self._connection._server_sig_algs and self._connection._transport:
+            self._send()
+
+    def _service_accepted(self, *, next_method: bool = False) -> None:
+        self._connection.try_next_auth = self._refused
+        self._send()
+
+    def _send(self) -> None:
+        if not self.was_sent:
+            self.was_sent = True
+            self._connection._auth = _SignedAtOnce(self._connection, b"publickey")
+
+    def _refused(self, *, next_method: bool = False) -> None:
+        """Back to the usual first step, which lets in an account that needs no key."""
+        del self._connection.try_next_auth
+        self._connection._auth_methods = [b"none"]
+        self._connection.try_next_auth()
+
+
+class _SignedAtOnce(auth._ClientPublicKeyAuth):
+    async def _start(self) -> None:
+        self._keypair = await self._conn.public_key_auth_requested()
+        if self._keypair:
+            await self._send_signed_request()
+        else:  # it takes no signature that we can make
+            await self._conn.send_userauth_request(b"none")
+
+
+def has_no_window(channel: Any) -> bool:
+    """OpenSSH opens a session so. A server that only borrows its name is unlikely to."""
+    return not channel._send_window
+
+
+def send_ahead_of_window(channel: Any, data: bytes) -> None:
+    """For right behind the request for a subsystem, which makes OpenSSH open the window before it reads on."""
+    if not channel.is_closing():
+        channel._send_window -= len(data)
+        channel.send_packet(MSG_CHANNEL_DATA, String(data))
