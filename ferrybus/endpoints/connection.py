@@ -1,22 +1,22 @@
 """An endpoint in use: every fault is sorted and says where it happened."""
 
-import asyncio
 import hashlib
 import posixpath
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing
 from functools import cached_property
+from types import TracebackType
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
-from ferrybus.endpoints.errors import Denied, LoginFailed, Missing, classify
+from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, classify
 from ferrybus.foundation.grouping import Grouper
+from ferrybus.foundation.names import name_of
 
 T = TypeVar("T")
 
-_SYNCS_AT_ONCE = 4  # of one folder on a server
-_HEAD_START = 0.02  # seconds for which a sync keeps the next one waiting
+_SYNCS_AT_ONCE = 12  # of one folder on a server, where a sync is mostly waiting for the link
 
 
 @runtime_checkable
@@ -38,9 +38,10 @@ class Connection:
         self.type = type
         self.name = name
         self.address = endpoint.address
+        self.is_remote = self.address != "file://"
         self.refused_at: float | None = None  # when the endpoint's login failed, on the monotonic clock
         self.refusals = 0  # endpoints in a row whose login failed
-        self._syncs: dict[str, _FolderSync] = {}
+        self._syncs: dict[str, Grouper[None, bool]] = {}
         self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}
 
     async def start_over(self, fresh: Self) -> None:
@@ -147,7 +148,7 @@ class Connection:
         return await self._store("resume", path, chunks, lambda fed: self.endpoint.resume(path, offset, fed))
 
     async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
-        with self._doing(f"rename {posixpath.basename(source)} to", target):
+        with self._doing(f"rename {name_of(source)} to", target):
             await self.endpoint.rename(source, target, replace=replace)
 
     async def remove(self, path: str) -> bool:
@@ -166,13 +167,15 @@ class Connection:
     async def sync_folder(self, path: str) -> bool:
         """Files that ask at about the same time share one sync."""
 
-        async def sync() -> bool:
-            with self._doing("sync", path):
-                return await self.endpoint.sync_folder(path)
+        if (syncs := self._syncs.get(path)) is None:
 
-        if path not in self._syncs:
-            self._syncs[path] = _FolderSync(sync, 1 if self.address == "file://" else _SYNCS_AT_ONCE)
-        return await self._syncs[path].ask()
+            async def sync(_: object) -> bool:
+                with self._doing("sync", path):
+                    return await self.endpoint.sync_folder(path)
+
+            at_once = _SYNCS_AT_ONCE if self.is_remote else 1
+            syncs = self._syncs[path] = Grouper(sync, at_once=at_once)
+        return await syncs.submit(None)
 
     async def set_modified(self, path: str, modified_ns: int) -> None:
         with self._doing("set the time of", path):
@@ -186,69 +189,65 @@ class Connection:
         store: Callable[[AsyncIterator[bytes]], Awaitable[T]],
     ) -> T:
         """A fault of the bytes' origin is not this connection's, whatever the endpoint makes of it."""
-        upstream: list[Exception] = []
-
-        async def watched() -> AsyncIterator[bytes]:
-            try:
-                async for chunk in chunks:
-                    yield chunk
-            except Exception as error:
-                upstream.append(error)
-                raise
-
+        watched = _Watched(chunks)
         try:
             with self._doing(verb, path):
-                return await store(watched())
+                return await store(watched)
         finally:
-            if upstream:
-                raise upstream[0]
+            if watched.fault:
+                raise watched.fault
 
-    @contextmanager
-    def _doing(self, verb: str, path: str) -> Iterator[None]:
+    def _doing(self, verb: str, path: str) -> "_Doing":
+        return _Doing(self, verb, path)
+
+    def placed(self, error: Exception, verb: str, path: str) -> EndpointError:
+        """The fault, sorted and with its place. A failed login is counted."""
+        fault = classify(error)
+        if isinstance(fault, LoginFailed) and self.refused_at is None:
+            self.refused_at, self.refusals = time.monotonic(), self.refusals + 1
+        who = self.name or show_place(self.address, "").removesuffix("/~/")
+        placed = type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": "))
+        placed.connection = self.name or self.address
+        return placed
+
+
+# These two are classes because every file needs them many times, and a generator costs several times as much.
+
+
+class _Doing:
+    __slots__ = ("_connection", "_path", "_verb")
+
+    def __init__(self, connection: Connection, verb: str, path: str) -> None:
+        self._connection, self._verb, self._path = connection, verb, path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if isinstance(error, Exception):
+            raise self._connection.placed(error, self._verb, self._path) from error
+        if error is None and self._connection.refused_at is None:
+            self._connection.refusals = 0
+
+
+class _Watched:
+    __slots__ = ("_chunks", "fault")
+
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+        self.fault: Exception | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
         try:
-            yield
+            return await anext(self._chunks)
+        except StopAsyncIteration:
+            raise
         except Exception as error:
-            fault = classify(error)
-            if isinstance(fault, LoginFailed) and self.refused_at is None:
-                self.refused_at, self.refusals = time.monotonic(), self.refusals + 1
-            who = self.name or show_place(self.address, "").removesuffix("/~/")
-            placed = type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": "))
-            placed.connection = self.name or self.address
-            raise placed from error
-        if self.refused_at is None:
-            self.refusals = 0
-
-
-class _FolderSync:
-    """A caller is only ever answered by a sync that began after its call.
-
-    On a long link a sync is mostly waiting, so the next one need not wait for its end.
-    """
-
-    def __init__(self, sync: Callable[[], Coroutine[Any, Any, bool]], at_once: int) -> None:
-        self._sync = sync
-        self._at_once = at_once
-        self._under_way: set[asyncio.Task[bool]] = set()
-        self._starts = Grouper(self._start)
-
-    async def ask(self) -> bool:
-        sync = await self._starts.submit(None)
-        return await asyncio.shield(sync)
-
-    async def _start(self, _: list[None]) -> asyncio.Task[bool]:
-        """Returns when the next one may start."""
-        self._under_way.add(sync := asyncio.create_task(self._sync()))
-        sync.add_done_callback(self._forget)
-        if len(self._under_way) < self._at_once:
-            await asyncio.wait([sync], timeout=_HEAD_START)
-        else:
-            await asyncio.wait(self._under_way, return_when=asyncio.FIRST_COMPLETED)
-        return sync
-
-    def _forget(self, sync: asyncio.Task[bool]) -> None:
-        self._under_way.remove(sync)
-        if not sync.cancelled():
-            sync.exception()  # its callers may all have gone
+            self.fault = error
+            raise
 
 
 def show_place(address: str, path: str) -> str:

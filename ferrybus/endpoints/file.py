@@ -1,6 +1,5 @@
 """Folders on this machine, mounted shares included."""
 
-import errno
 import os
 import resource
 import stat
@@ -8,21 +7,25 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
-from ferrybus.endpoints.errors import EndpointError
+from ferrybus.endpoints.file_handles import Handle
 from ferrybus.foundation import disk
 from ferrybus.foundation.errands import Errands
+from ferrybus.foundation.names import name_of
 from ferrybus.foundation.settings import Settings, local_path
-from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.threads import WORTH_A_THREAD, Meanwhile, in_thread
+
+T = TypeVar("T")
 
 _USUAL_CHUNK = 512 * 1024  # a run stops only between chunks, also on a slow link
 _LARGEST_CHUNK = 2 * 2**20  # for a taker that needs under _BRISK seconds: it halves the CPU time
 _BRISK = 0.02
 _SMALLEST_CHUNK = 64 * 1024
-_ALL_CHUNKS = 8 * 2**20  # shared by the files that are being read, each of which holds one
-_STRETCH = 8 * 2**20
+_ALL_CHUNKS = 8 * 2**20  # shared by the files that are being read, each of which holds one or two
+_TOO_SLOW = 0.1  # seconds for a call that should take microseconds, as under a virus scanner
+_MOST_FOLDERS = 4096
 
 
 class FileSettings(Settings):
@@ -38,6 +41,11 @@ class FileEndpoint(FolderEndpoint):
     @cached_property
     def _errands(self) -> Errands:
         return Errands()
+
+    @cached_property
+    def _quick_folders(self) -> set[str]:
+        """Those on this machine's own disks that were just listed, so that the kernel has their entries at hand."""
+        return set()
 
     @property
     def address(self) -> str:
@@ -63,6 +71,7 @@ class FileEndpoint(FolderEndpoint):
         def scan() -> Sequence[Entry]:
             entries = []
             with os.scandir(folder) as items:
+                self._judge(folder)
                 for item in items:
                     with suppress(FileNotFoundError):  # it went while we were listing
                         entries.append(_entry(item.name, item.stat(follow_symlinks=False)))
@@ -71,42 +80,42 @@ class FileEndpoint(FolderEndpoint):
         return await in_thread(scan)
 
     async def stat(self, path: str) -> Entry:
-        return _entry(os.path.basename(path), await self._errands.run(partial(os.lstat, path)))
+        return _entry(name_of(path), await self._briefly(path, partial(os.lstat, path)))
 
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None
     ) -> AsyncGenerator[bytes, None]:
-        descriptor, longest = -1, _USUAL_CHUNK
+        file, longest = Handle(path, os.O_RDONLY, offset), _USUAL_CHUNK
+        ahead: Meanwhile[tuple[bytes, bool]] | None = None
 
         def next_chunk() -> tuple[bytes, bool]:
-            nonlocal descriptor
-            if descriptor < 0:
-                descriptor = _open_regular(path, os.O_RDONLY)
             length = min(longest, max(_SMALLEST_CHUNK, _ALL_CHUNKS // self._readers))
-            length -= length % _SMALLEST_CHUNK
-            chunk = os.pread(descriptor, length, offset)
-            # Looking for the end here saves a small file a second trip to a thread.
-            if len(chunk) == length or os.pread(descriptor, 1, offset + len(chunk)):
-                return chunk, False
-            spent, descriptor = descriptor, -1
-            os.close(spent)
-            return chunk, True
+            return file.read(length - length % _SMALLEST_CHUNK)
 
         self._readers += 1
         try:
+            if self._is_quick(path) and (
+                whole := self._at_once(partial(file.read_from_memory, _SMALLEST_CHUNK))
+            ):
+                file.close()
+                yield whole
+                return
             ended = False
             while not ended:
-                chunk, ended = await self._errands.run(next_chunk)
-                offset += len(chunk)
+                chunk, ended = await (ahead.result() if ahead else self._errands.run(next_chunk))
+                ahead = Meanwhile(next_chunk) if len(chunk) >= WORTH_A_THREAD and not ended else None
                 if chunk:
                     given = time.monotonic()
                     yield chunk
                     longest = _LARGEST_CHUNK if time.monotonic() - given < _BRISK else _USUAL_CHUNK
-                del chunk  # or every file in flight would hold two
+                del chunk  # or every file in flight would hold one more
         finally:
-            self._readers -= 1
-            if descriptor >= 0:
-                os.close(descriptor)
+            try:
+                if ahead:
+                    await ahead.ended()
+            finally:
+                self._readers -= 1
+                file.close()
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int:
         return await self._store(path, chunks, os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL))
@@ -118,15 +127,18 @@ class FileEndpoint(FolderEndpoint):
         return await self._store(path, chunks, 0, offset)
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
-        await self._errands.run(
-            partial(os.replace if replace else disk.rename_without_replacing, source, target)
-        )
+        work = partial(os.replace if replace else disk.rename_without_replacing, source, target)
+        await (self._briefly(source, work) if self._is_quick(target) else self._errands.run(work))
 
     async def remove(self, path: str) -> None:
         await self._errands.run(partial(os.unlink, path))
 
     async def make_folder(self, path: str) -> None:
-        await self._errands.run(partial(disk.make_folders, path))
+        def make() -> None:
+            disk.make_folders(path)
+            self._judge(path)
+
+        await self._errands.run(make)
 
     async def sync_folder(self, path: str) -> bool:
         return await self._errands.run(partial(disk.sync_folder, path))
@@ -135,39 +147,58 @@ class FileEndpoint(FolderEndpoint):
         await self._errands.run(partial(os.utime, path, ns=(modified_ns, modified_ns), follow_symlinks=False))
 
     async def _store(self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0) -> int:
-        descriptor, unstarted = -1, 0
-
-        def begin() -> None:
-            nonlocal descriptor  # not returned, as a cancellation would then lose it
-            descriptor = _open_regular(path, os.O_WRONLY | flags)
-            if offset:
-                os.lseek(descriptor, offset, os.SEEK_SET)
-
-        def put(data: bytes) -> None:
-            nonlocal unstarted
-            rest = memoryview(data)
-            while rest:
-                rest = rest[os.write(descriptor, rest) :]
-            if (unstarted := unstarted + len(data)) >= _STRETCH:
-                disk.start_writing(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR) - unstarted, unstarted)
-                unstarted = 0
-
-        def finish() -> int:
-            nonlocal descriptor
-            disk.sync(descriptor)
-            size, spent, descriptor = os.fstat(descriptor).st_size, descriptor, -1
-            os.close(spent)
-            return size
-
+        file, size = Handle(path, os.O_WRONLY | flags, offset), 0
+        behind: Meanwhile[None] | None = None
         try:
-            await self._errands.run(begin)
+            await self._briefly(path, file.open)
             async for chunk in chunks:
-                await self._errands.run(partial(put, chunk))
-                del chunk
-            return await self._errands.run(finish)
+                if behind:
+                    await behind.result()
+                write, behind, size = partial(file.write, bytes(chunk)), None, size + len(chunk)
+                if len(chunk) >= WORTH_A_THREAD:
+                    behind = Meanwhile(write)
+                else:
+                    await (
+                        self._briefly(path, write) if size <= _SMALLEST_CHUNK else self._errands.run(write)
+                    )
+                del chunk, write
+            if behind:
+                await behind.result()
+            # Syncs go one after another. With the hint, the disk is at work on all small files before the first.
+            is_small = 0 < size <= _SMALLEST_CHUNK and self._is_quick(path)
+            return await self._errands.run(file.finish, hint=file.start_writing if is_small else None)
         finally:
-            if descriptor >= 0:
-                os.close(descriptor)
+            try:
+                if behind:
+                    await behind.ended()
+            finally:
+                file.close()
+
+    def _judge(self, folder: str) -> None:
+        if len(self._quick_folders) >= _MOST_FOLDERS:
+            self._quick_folders.clear()
+        self._quick_folders.discard(folder)
+        with suppress(OSError):
+            if disk.is_on_own_disk(folder):
+                self._quick_folders.add(folder)
+
+    def _is_quick(self, path: str) -> bool:
+        return path.rpartition("/")[0] in self._quick_folders
+
+    async def _briefly(self, path: str, work: Callable[[], T]) -> T:
+        """For a call that on our own disk ends in the kernel's memory, sooner than a thread could be told of it.
+
+        A share may hang at any call, so there each goes to a thread.
+        """
+        return self._at_once(work) if self._is_quick(path) else await self._errands.run(work)
+
+    def _at_once(self, work: Callable[[], T]) -> T:
+        began = time.monotonic()
+        try:
+            return work()
+        finally:
+            if time.monotonic() - began > _TOO_SLOW:
+                self._quick_folders.clear()
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:
@@ -175,17 +206,3 @@ def _entry(name: str, status: os.stat_result) -> Entry:
         "file" if stat.S_ISREG(status.st_mode) else "folder" if stat.S_ISDIR(status.st_mode) else "other"
     )
     return Entry(name, status.st_size, status.st_mtime_ns, kind, str(status.st_ino), str(status.st_ctime_ns))
-
-
-def _open_regular(path: str, flags: int) -> int:
-    """Others can write in these folders. A link must not redirect us, and a pipe must not hang us."""
-    try:
-        descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
-    except OSError as error:
-        if error.errno == errno.ENXIO or (error.errno == errno.ELOOP and os.path.islink(path)):
-            raise EndpointError("it is not a regular file") from None
-        raise
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise EndpointError("it is not a regular file")
-    return descriptor

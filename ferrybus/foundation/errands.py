@@ -1,6 +1,7 @@
 """Many short blocking calls, such as a stat or a rename, for the price of one trip to a thread."""
 
 import asyncio
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -31,13 +32,15 @@ class Errands:
     def __init__(self) -> None:
         self._next: _Trip | None = None
 
-    async def run(self, work: Callable[[], T]) -> T:
-        """Like `in_thread`: if cancelled, it waits for `work` first."""
+    async def run(self, work: Callable[[], T], *, hint: Callable[[], None] | None = None) -> T:
+        """Like `in_thread`: if cancelled, it waits for `work` first. A trip's hints go before all its work."""
         trip = self._next
         if trip is None or trip.has_left or trip.loop.is_closed():
             trip = self._next = _Trip()
         errand = _Errand(work, trip.loop.create_future())
         trip.to_do.append(errand)
+        if hint:
+            trip.hints.append(hint)
         try:
             await errand.answer
         except asyncio.CancelledError:
@@ -60,6 +63,8 @@ class _Trip:
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.to_do = deque[_Errand]()
+        self.hints = deque[Callable[[], None]]()
+        self._giving_hints = threading.Lock()
         self.has_left = False
         self._done = deque[_Errand]()
         self._unanswered = self._threads = 0
@@ -98,6 +103,10 @@ class _Trip:
             self._answer()
 
     def _work(self) -> None:
+        with self._giving_hints:  # no work may close a file whose hint is under way
+            while self.hints:
+                with suppress(OSError):
+                    self.hints.popleft()()
         while True:
             try:
                 errand = self.to_do.popleft()

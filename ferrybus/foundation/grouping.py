@@ -8,6 +8,8 @@ Item = TypeVar("Item")
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 
+_HEAD_START = 0.005  # seconds for which an act keeps the next one waiting, where they may overlap
+
 
 class Grouper(Generic[Item, Result]):
     """Runs `act` on all items submitted while the previous act was under way, in their order.
@@ -15,43 +17,65 @@ class Grouper(Generic[Item, Result]):
     A caller is only ever answered by an act that began after its call.
     """
 
-    def __init__(self, act: Callable[[list[Item]], Awaitable[Result]]) -> None:
+    def __init__(self, act: Callable[[list[Item]], Awaitable[Result]], *, at_once: int = 1) -> None:
         self._act = act
-        self._waiting: list[tuple[Item, asyncio.Future[Result]]] = []
+        self._at_once = at_once
+        self._items: list[Item] = []
+        self._answers: list[asyncio.Future[Result]] = []
         self._worker: asyncio.Task[None] | None = None
+        self._overlapping: set[asyncio.Task[None]] = set()
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
-        answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._waiting.append((item, answer))
+        answer: asyncio.Future[Result] = asyncio.Future()
+        self._items.append(item)
+        self._answers.append(answer)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return answer
 
     async def _work(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting, []
-            try:
-                result = await self._act([item for item, _ in group])
-            except Exception as error:
-                for _, answer in group:
-                    if not answer.done():
-                        answer.set_exception(error)
+        while self._answers:
+            if self._at_once == 1:
+                await self._serve()
+                continue
+            self._overlapping.add(act := asyncio.create_task(self._serve()))
+            act.add_done_callback(self._overlapping.remove)
+            if len(self._overlapping) < self._at_once:
+                await asyncio.wait([act], timeout=_HEAD_START)
             else:
-                for _, answer in group:
-                    if not answer.done():
-                        answer.set_result(result)
+                await asyncio.wait(self._overlapping, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _serve(self) -> None:
+        items, answers, self._items, self._answers = self._items, self._answers, [], []
+        try:
+            result = await self._act(items)
+        except Exception as error:
+            for answer in answers:
+                if not answer.done():
+                    answer.set_exception(error)
+        else:
+            for answer in answers:
+                if not answer.done():
+                    answer.set_result(result)
 
 
 def _has_failed(task: asyncio.Task[Any]) -> bool:
     return task.done() and (task.cancelled() or task.exception() is not None)
 
 
-async def once(
+def in_background(work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+    """For work whose outcome may turn out not to be wanted. A fault is then dropped, and not logged."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(_has_failed)
+    return task
+
+
+def once(
     tasks: dict[Key, asyncio.Task[Result]],
     key: Key,
     work: Callable[[], Coroutine[Any, Any, Result]],
-) -> Result:
+) -> asyncio.Task[Result]:
     """All who wait share one try and its outcome. After a failure, the next to ask tries again."""
-    if key not in tasks or _has_failed(tasks[key]):
-        tasks[key] = asyncio.create_task(work())
-    return await tasks[key]
+    if (task := tasks.get(key)) is None or _has_failed(task):
+        task = tasks[key] = in_background(work())
+    return task

@@ -151,6 +151,8 @@ def expand_folder(pattern: str, values: MacroValues) -> str:
 
 def expand_name(pattern: str, values: MacroValues) -> str:
     """A file name. The first `*` is the file's whole name, or its stem if the pattern holds `*.`."""
+    if pattern == "*" and values.file_name:
+        return require_safe_name(values.file_name)
     stars = iter([split_extension(values.file_name)[0] if "*." in pattern else values.file_name])
     name = _MACRO_OR_SIGN.sub(
         lambda found: _value(found[1], values) if found[1] else next(stars, "") if found[0] == "*" else "%",

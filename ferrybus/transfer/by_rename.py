@@ -28,6 +28,7 @@ async def stage(shipment: Shipment, temp_folder: Folder, witness: str | None, pa
     present = await uploading.begin(shipment, temporary, witness, listable=temp_folder.names is not None)
     try:
         stored = await uploading.upload(shipment, temp, present)
+        await temp_folder.require_other_than_source()
         size, sha256 = shipment.measure()
         if settings.check_size:
             await require_size(connection, temp, size, stored)

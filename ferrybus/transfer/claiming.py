@@ -1,5 +1,6 @@
 """Step 6: take the delivered file away from under its name, so that no newcomer can be mistaken for it."""
 
+import asyncio
 import posixpath
 import time
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.grouping import once
+from ferrybus.foundation.grouping import in_background, once
+from ferrybus.foundation.names import name_of
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
 from ferrybus.transfer.context import LookAgain, Run
@@ -53,24 +55,31 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         path = await _rename_if_possible(source, pickup.path, _claim_path(run, pickup, attempt))
     except Missing as error:
         raise LookAgain(str(error)) from error
+    syncing = None
     if path == pickup.path:
         await _outwait_tick(run, pickup)
+    elif source.is_remote:  # these two need only the rename, so they share a round trip with the look
+        syncing = in_background(source.sync_folder(pickup.folder))
+        if pickup.reading and not pickup.reading.settled:
+            _server_clock(run, pickup, source)
     claimed = await source.find(path)
     if claimed is None:
         raise LookAgain(f"{source.show(path)} went away while it was being claimed")
+    if syncing:
+        await syncing
     # The rename itself changes the revision, so the one from just before it counts.
     known = (
         pickup.version._replace(revision=claimed.revision) if Version.of(entry) == pickup.version else None
     )
     if await is_sent_file(run, pickup, path, claimed, known):
-        await _record_claimed(run, pickup, source, path)
+        await _record_claimed(run, pickup, source, path, synced=bool(syncing))
     elif first_try or not await _adopt_earlier_claim(run, pickup, source):
         await record_replaced(run, pickup, [path])
 
 
 async def claim_before_reading(run: Run, pickup: Pickup) -> None:
     """For `claim_first`. If the process dies after the rename, the next listing finds a claim of this pickup."""
-    if hidden_names.parse(posixpath.basename(pickup.path)):
+    if hidden_names.parse(name_of(pickup.path)):
         return
     source, path = run.source_of(pickup), _claim_path(run, pickup, run.hidden.early_claim)
     await dispose_of_marker(run, pickup, source, run.after_for(pickup).get("path"))
@@ -114,7 +123,7 @@ async def record_replaced(run: Run, pickup: Pickup, claims: Sequence[str] = ()) 
 
 async def _dispose_of_marker(run: Run, pickup: Pickup, source: Connection) -> None:
     """After its own early claim the marker has gone, and one that looks the same is the next file's."""
-    name = hidden_names.parse(posixpath.basename(pickup.path))
+    name = hidden_names.parse(name_of(pickup.path))
     if not (name and name.pickup == pickup.id and name.attempt.startswith(hidden_names.EARLY_CLAIM)):
         await dispose_of_marker(
             run, await _with_finished_marker(pickup, source), source, pickup.archive_wanted
@@ -158,8 +167,11 @@ async def _rename_if_possible(source: Connection, path: str, claim_path: str) ->
     return path
 
 
-async def _record_claimed(run: Run, pickup: Pickup, source: Connection, path: str) -> None:
-    await source.sync_folder(pickup.folder)
+async def _record_claimed(
+    run: Run, pickup: Pickup, source: Connection, path: str, *, synced: bool = False
+) -> None:
+    if not synced:
+        await source.sync_folder(pickup.folder)
     await retain_if_needed(run, pickup, path)
     data = {"claim": path, "archive": await free_archive_path(pickup, source)}
     await run.journal.record(pickup, "file.claimed", "the source is still the file that was sent", data)
@@ -186,18 +198,21 @@ async def _outwait_tick(run: Run, pickup: Pickup) -> None:
 
 
 async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bool:
-    """We have just touched the folder, so its time shows the server's clock, right or wrong."""
     read_at, modified = run.read_at.get(pickup.id), pickup.version.modified_ns
     if read_at is None or modified is None:
         return False
+    return modified / 1e9 + pickup.version.tick < read_at + await _server_clock(run, pickup, source)
+
+
+def _server_clock(run: Run, pickup: Pickup, source: Connection) -> asyncio.Task[float]:
+    """We have just touched the folder, so its time shows the server's clock, right or wrong."""
 
     async def read_clock() -> float:
         folder = await source.peek(pickup.folder)
         known = folder and folder.modified_ns
         return known / 1e9 - time.monotonic() if known else float("-inf")
 
-    ahead = await once(run.server_clock, pickup.folder, read_clock)
-    return modified / 1e9 + pickup.version.tick < read_at + ahead
+    return once(run.server_clock, pickup.folder, read_clock)
 
 
 def _claim_path(run: Run, pickup: Pickup, attempt: str) -> str:

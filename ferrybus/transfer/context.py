@@ -17,7 +17,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import numbered, search_free_number
-from ferrybus.foundation.randomness import random_hex
+from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
@@ -111,6 +111,7 @@ class Run:
                 self.stored_versions.setdefault(pickup.name, []).append(pickup)
         self.to_clear_away: list[Pickup] = []  # rejected, or freed by their bundle
         self.hidden = HiddenNames(storage.log.log_id, transfer.id, id)
+        self.pickup_ids = clustered_ids()
         self.macros = transfer.macros(self.new_naming(0))  # as at the start of the run
         # These four are on the monotonic clock.
         self.listed_at = 0.0
@@ -171,6 +172,8 @@ class Run:
         return self.transfer.macros(pickup.naming, pickup.file_name)
 
     def after_for(self, pickup: Pickup) -> dict[str, str]:
+        if not self.transfer.source.archives:
+            return {"action": self.transfer.source.settings.after.action}
         subfolder = posixpath.dirname(pickup.name)
         return self.transfer.source.resolve_after(self.macros_for(pickup), pickup.folder, subfolder)
 

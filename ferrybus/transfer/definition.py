@@ -50,6 +50,10 @@ class Source(Side):
     def bundles(self) -> bool:
         return bool(self.settings.set or self.settings.batch)
 
+    @property
+    def archives(self) -> bool:
+        return bool(self.settings.after.move_to or self.settings.after.rename_to)
+
     def selector(self, values: MacroValues) -> Selector:
         """The files to take, and the manifests and checksum files that come with them."""
         settings = self.settings

@@ -10,9 +10,9 @@ from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, UsageError
-from ferrybus.foundation.grouping import once
+from ferrybus.foundation.grouping import in_background, once
 from ferrybus.foundation.macros import expand_name
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.hidden_names import WITNESS
@@ -36,10 +36,11 @@ class Folder:
     old_witness: str | None = None  # one that this account cannot remove
     shared: bool = False  # other members' runs deliver here too, so `names` is never up to date
     untidy: bool = False  # an upload of this run may have left something
+    place_check: asyncio.Task[None] | None = None  # nothing may be staged here until it has passed
 
     async def find(self, path: str) -> Entry | None:
         """Asks the server only about names that were seen. The rename itself guards against newcomers."""
-        name = posixpath.basename(path)
+        name = name_of(path)
         if self.names is not None and not self.shared and name.casefold() not in self.names:
             return None
         entry = await self.connection.peek(path)
@@ -50,9 +51,13 @@ class Folder:
             return Entry(name)
         return entry
 
+    async def require_other_than_source(self) -> None:
+        if self.place_check:
+            await self.place_check
+
     def note(self, path: str) -> None:
         if self.names is not None:
-            self.names.add(posixpath.basename(path).casefold())
+            self.names.add(name_of(path).casefold())
 
 
 class Folders:
@@ -74,7 +79,7 @@ class Folders:
 
     async def refuse_if_source(self, destination: Destination, folder: Folder, pickup: Pickup) -> None:
         """If the folder seems to hold the source file itself, write a witness now, whatever the settings."""
-        twin = await folder.find(posixpath.join(folder.path, posixpath.basename(pickup.path)))
+        twin = await folder.find(posixpath.join(folder.path, name_of(pickup.path)))
         version = pickup.version
         if (
             twin
@@ -84,6 +89,7 @@ class Folders:
             key = _key(folder.connection, folder.path)
             try:
                 await once(self._probes, key, lambda: self._open(destination, folder, with_witness=True))
+                await folder.require_other_than_source()
             except Denied:
                 if (
                     destination.settings.if_exists == "skip"
@@ -145,7 +151,7 @@ class Folders:
             await connection.make_folder(path)
             names = []
         stuck = await sweep(self._run, connection, path, names)
-        old_witness = next((each for each in stuck if f"-{WITNESS}-" in posixpath.basename(each)), None)
+        old_witness = next((each for each in stuck if f"-{WITNESS}-" in name_of(each)), None)
         folded, shared = {name.casefold() for name in names}, bool(self._run.transfer.member)
         return Folder(connection, path, folded, old_witness=old_witness, shared=shared)
 
@@ -170,7 +176,10 @@ class Folders:
                 raise Denied(
                     f"{error}. If only hidden names are refused, set 'temp_name' or 'publish: direct'."
                 ) from error
-            await self._refuse_same_place(connection, witness)
+            folder.place_check = in_background(self._refuse_same_place(connection, witness))
+            # Asking a server takes a round trip, in which uploads under hidden names can do no harm.
+            if settings.temp_name or not run.transfer.source.connection.is_remote:
+                await folder.require_other_than_source()
         return witness
 
     async def _refuse_same_place(self, connection: Connection, witness: str) -> None:
@@ -201,7 +210,7 @@ class Folders:
                 await sweep(run, connection, workspace.path, names, own_too=True)
         message = f"left {connection.show(workspace.path)}"
         if workspace.witness and not await try_to_remove(connection, workspace.witness):
-            message += f". The server does not let {posixpath.basename(workspace.witness)} be removed"
+            message += f". The server does not let {name_of(workspace.witness)} be removed"
         await self._record_closed(workspace, message, "info")
 
     async def _record_closed(self, workspace: Workspace, message: str, level: Level) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Entry
-from ferrybus.foundation.randomness import random_hex
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.planning import take_sequence_numbers
 from ferrybus.transfer.recognition import EVENTS_AT_ONCE, Candidate
@@ -68,7 +67,7 @@ async def queue_together(run: Run, candidates: list[Candidate]) -> None:
 
 def caught(run: Run, earlier: Pickup, claim: str) -> Event:
     """Opens a stream for a newer file that a claim caught. Its version is unknown, so it is yet to be watched."""
-    pickup = Pickup(_new_id(), earlier.name, earlier.source, claim, Version(None, None))
+    pickup = Pickup(next(run.pickup_ids), earlier.name, earlier.source, claim, Version(None, None))
     candidate = Candidate(pickup.name, claim, Entry(pickup.file_name))
     (event,) = _opening(
         run, candidate, pickup, "file.queued", f"it arrived during a claim, and lies at {claim}"
@@ -81,7 +80,7 @@ async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
     events = []
     for each in candidates:
         file = Remembered(
-            id=each.pickup.id if each.pickup else _new_id(),
+            id=each.pickup.id if each.pickup else next(run.pickup_ids),
             name=each.name,
             address=run.transfer.source.connection.address,
             path=each.path,
@@ -99,13 +98,9 @@ async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
     await run.journal.commit(*events)
 
 
-def _new_id() -> str:
-    return random_hex()[:16]
-
-
 def _new_pickup(run: Run, candidate: Candidate) -> Pickup:
     source = run.transfer.source.connection.record()
-    return Pickup(_new_id(), candidate.name, source, candidate.path, Version.of(candidate.entry))
+    return Pickup(next(run.pickup_ids), candidate.name, source, candidate.path, Version.of(candidate.entry))
 
 
 def _opening(

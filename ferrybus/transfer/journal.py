@@ -40,13 +40,12 @@ class Journal:
         level: Level = "info",
         stream: str | None = None,
         effect: Effect = "add",
-        headers: Mapping[str, str] | None = None,
     ) -> Event:
         return Event(
             type=type,
             message=printable(message),
             level=level,
-            headers={**self._headers, **(headers or {})},
+            headers=dict(self._headers),
             data=data or {},
             stream=stream,
             effect=effect,
@@ -64,14 +63,14 @@ class Journal:
     ) -> Event:
         sha256 = file.sha256 if isinstance(file, Remembered) else file.reading and file.reading.sha256
         facts = {"name": file.name, "source_name": file.name, "size": file.version.size, "sha256": sha256}
-        return self.event(
-            type,
-            f"{file.name}: {message}",
-            {**facts, **(data or {})},
+        return Event(
+            type=type,
+            message=printable(f"{file.name}: {message}"),
             level=level,
+            headers={**self._headers, "file": file.name, "pickup": file.id},
+            data={**facts, **data} if data else facts,
             stream=stream_name(self.transfer_id, "file", file.id),
             effect=effect,
-            headers={"file": file.name, "pickup": file.id},
         )
 
     async def record(
@@ -98,10 +97,12 @@ class Journal:
 
     def _require_open_streams(self, events: Sequence[Event]) -> None:
         """Adding to a stream that has ended would open it again without its beginning, which no run could read."""
-        opened = {event.headers["pickup"] for event in events if event.type in OPENING_EVENTS}
+        opened = set()
         for event in events:
-            if (pickup_id := event.headers.get("pickup")) and event.effect == "add":
-                assert pickup_id in opened or pickup_id in self.ledger.pickups, "its stream has ended"
+            if event.type in OPENING_EVENTS:
+                opened.add(event.headers["pickup"])
+            elif (pickup_id := event.headers.get("pickup")) and event.effect == "add":
+                assert pickup_id in self.ledger.pickups or pickup_id in opened, "its stream has ended"
 
     def _follow(self, event: Event) -> None:
         ledger = self.ledger

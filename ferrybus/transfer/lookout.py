@@ -41,7 +41,7 @@ class Lookout:
         self._transfer, self._source = transfer, transfer.source
         settings = transfer.source.settings
         self.wake = wake
-        self.is_local = transfer.source.connection.address == "file://"
+        self.is_local = not transfer.source.connection.is_remote
         self.poll_every = settings.poll_every or (_POLL_LOCAL if self.is_local else _POLL_REMOTE)
         self.is_marker = marker_selector(settings.marker) if settings.marker else lambda name: False
         self.known: dict[str, Sighting] = {}  # by path: the files that the source selects, and markers

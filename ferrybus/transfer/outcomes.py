@@ -1,6 +1,5 @@
 """The three ways in which a staged delivery ends: delivered, withdrawn, or in doubt."""
 
-import posixpath
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Denied, EndpointError, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.foundation.text import byte_size
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.holding import Held, why_late
@@ -33,7 +32,7 @@ class Attempt:
 
     def event(self, type: str, message: str, level: Level = "info", **data: Any) -> Event:
         staged = self.staged
-        facts = {"name": posixpath.basename(staged.path), "size": staged.size, "sha256": staged.sha256}
+        facts = {"name": name_of(staged.path), "size": staged.size, "sha256": staged.sha256}
         place = {"delivery": self.delivery.key, "attempt": staged.attempt, "path": staged.path}
         return self.run.journal.file_event(self.pickup, type, message, facts | place | data, level=level)
 
@@ -110,9 +109,7 @@ async def doubt(attempt: Attempt, reason: str) -> None:
     """Say so, and keep the file. A copy is stored too, because the producer may reuse the name meanwhile."""
     run, pickup = attempt.run, attempt.pickup
     if marker := attempt.staged.marker:
-        reason += (
-            f"; its marker {posixpath.basename(marker)} may be missing, and --delivered does not write it"
-        )
+        reason += f"; its marker {name_of(marker)} may be missing, and --delivered does not write it"
     if not (pickup.planned or pickup.spooled):
         try:
             await SourceReader(run, pickup).spool()

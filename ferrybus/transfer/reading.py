@@ -3,13 +3,15 @@
 import hashlib
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from ferrybus.endpoints import Denied, Entry, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import byte_size
+from ferrybus.foundation.threads import WORTH_A_THREAD, Meanwhile
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.version import Reading, Version
@@ -66,9 +68,7 @@ class SourceReader:
     async def _read_source(self, head: Head | None = None) -> AsyncGenerator[bytes, None]:
         run, pickup, version = self._run, self._pickup, self._pickup.version
         source = run.source_of(pickup)
-        long_download = (
-            run.transfer.streams and source.address != "file://" and (version.size or 0) >= RESUME_FROM
-        )
+        long_download = run.transfer.streams and source.is_remote and (version.size or 0) >= RESUME_FROM
         # One short wait saves hashing a kept file at every poll, and lets a download be resumed.
         if self._after["action"] == "keep" or (long_download and run.transfer.source.settings.quiet_for):
             await run.pause_until_listed_for(version.tick, pickup)
@@ -78,40 +78,52 @@ class SourceReader:
         run.observer.started(pickup.id, pickup.name, version.size, sending=run.transfer.streams)
         digest, size = hashlib.sha256(), 0
         checkpoint = (head.size if head else 0) + RESUME_FROM // 2
-        async with aclosing(self._bytes(source, head)) as chunks:
+        hashing: Meanwhile[None] | None = None
+        chunks = self._after_head(source, head) if head else source.read(pickup.path, size=version.size)
+        try:
             async for chunk in chunks:
                 run.check_stop()
-                digest.update(chunk)
-                size += len(chunk)
-                if head and size == head.size and digest.hexdigest() != head.sha256:
+                if hashing:
+                    await hashing.result()
+                chunk, hashing, size = bytes(chunk), None, size + len(chunk)
+                ends_head = head is not None and size == head.size
+                is_checkpoint = long_download and settled and size >= checkpoint
+                if len(chunk) >= WORTH_A_THREAD and not (ends_head or is_checkpoint):
+                    hashing = Meanwhile(partial(digest.update, chunk))
+                else:
+                    digest.update(chunk)
+                if head and ends_head and digest.hexdigest() != head.sha256:
                     raise WrongHead("the bytes that are there differ from those that were read")
-                if long_download and settled and size >= checkpoint:
+                if is_checkpoint:
                     checkpoint = size + max(RESUME_FROM // 2, size // 4)
                     data = {"offset": size, "sha256_so_far": digest.hexdigest()}
                     await run.journal.record(pickup, "file.progressed", f"{byte_size(size)} read", data)
                 run.observer.moved(pickup.id, len(chunk))
                 yield chunk
-        await self._require_unchanged(source, size)
-        # A head is on record only if the file had settled before it was read.
-        self.reading = Reading(digest.hexdigest(), size, settled or head is not None)
-
-    async def _bytes(self, source: Connection, head: Head | None) -> AsyncGenerator[bytes, None]:
-        pickup, offset = self._pickup, 0
-        if head:
-            async with aclosing(head.chunks()) as chunks:
-                async for chunk in chunks:
-                    offset += len(chunk)
-                    yield chunk
-            if offset != head.size:
-                raise WrongHead("the file that is there has shrunk")
-        try:
-            async with aclosing(source.read(pickup.path, offset=offset, size=pickup.version.size)) as chunks:
-                async for chunk in chunks:
-                    yield chunk
         except Missing:
             if await source.find(pickup.path):
                 raise
             raise SourceChanged("it went away before it was read") from None
+        finally:
+            await chunks.aclose()
+        await self._require_unchanged(source, size)
+        if hashing:
+            await hashing.result()
+        # A head is on record only if the file had settled before it was read.
+        self.reading = Reading(digest.hexdigest(), size, settled or head is not None)
+
+    async def _after_head(self, source: Connection, head: Head) -> AsyncGenerator[bytes, None]:
+        pickup, offset = self._pickup, 0
+        with suppress(Missing):  # that is not the source's absence
+            async with aclosing(head.chunks()) as chunks:
+                async for chunk in chunks:
+                    offset += len(chunk)
+                    yield chunk
+        if offset != head.size:
+            raise WrongHead("the file that is there has shrunk")
+        async with aclosing(source.read(pickup.path, offset=offset, size=pickup.version.size)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     async def _require_unchanged(self, source: Connection, size: int) -> None:
         pickup, settings = self._pickup, self._run.transfer.source.settings

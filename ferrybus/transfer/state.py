@@ -1,6 +1,5 @@
 """What the log says: open streams, folded by pure functions into what a run must know."""
 
-import posixpath
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.processing_steps.base import Checksum
 from ferrybus.transfer.version import Reading, Version
 
@@ -182,7 +181,7 @@ class Pickup:
 
     @property
     def file_name(self) -> str:
-        return posixpath.basename(self.name)
+        return name_of(self.name)
 
     @property
     def folder(self) -> str:
@@ -197,7 +196,7 @@ class Pickup:
         """Nothing of it can have reached anyone, so it may start over."""
         if self.complete or self.plan_is_final or self.bundled_in:
             return False
-        return all(each.state == "pending" for each in self.deliveries.values())
+        return not self.deliveries or all(each.state == "pending" for each in self.deliveries.values())
 
     @property
     def needs_source(self) -> bool:
@@ -219,7 +218,7 @@ class Pickup:
         return [each for each in self.deliveries.values() if each.state == "in_doubt"]
 
     def delivery(self, key: str) -> Delivery:
-        return self.deliveries.setdefault(key, Delivery(key))
+        return self.deliveries.get(key) or self.deliveries.setdefault(key, Delivery(key))
 
 
 class Remembered(NamedTuple):
@@ -356,7 +355,7 @@ def _apply_to_delivery(delivery: Delivery, event: Event) -> None:
             delivery.upload = Upload(**data["upload"])
         case "file.staged":
             delivery.state, delivery.upload = "staged", None
-            delivery.staged = Staged(**{key: data[key] for key in Staged._fields if key in data})
+            delivery.staged = Staged(**{key: data[key] for key in data.keys() & Staged._fields})
         case "file.withdrawing":
             delivery.state, delivery.never_published = "withdrawing", data["never_published"]
         case "file.withdrawn":

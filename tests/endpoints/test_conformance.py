@@ -9,6 +9,7 @@ from ferrybus.endpoints import BlockingFolderEndpoint, Entry, Exists, FolderEndp
 from ferrybus.endpoints.conformance import FolderEndpointConformance
 from ferrybus.endpoints.file import FileEndpoint, FileSettings
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
+from ferrybus.foundation import disk
 from ferrybus.foundation.settings import Settings
 from tests.support.partner import Files
 from tests.support.sshd import Sshd
@@ -21,8 +22,9 @@ class InTemporaryFolder(FolderEndpointConformance):
 
 
 class TestFile(InTemporaryFolder):
-    @pytest.fixture
-    def endpoint(self):
+    @pytest.fixture(params=[True, False], ids=["own disk", "share"])
+    def endpoint(self, request, monkeypatch):
+        monkeypatch.setattr(disk, "is_on_own_disk", lambda path: request.param)
         return FileEndpoint(FileSettings())
 
 

@@ -247,6 +247,18 @@ def test_a_destination_that_is_the_source_under_another_spelling_is_refused(new_
     assert world.source.files() == {"a": PAYMENT}
 
 
+@pytest.mark.parametrize("destination", [{}, {"temp_name": "*.part"}])
+def test_a_local_destination_inside_a_servers_source_is_refused_and_left_clean(new_world, destination):
+    world = new_world("sftp>file")
+    destination = {"path": f"{world.source.path}/deeper", **destination}
+    world.configure(source={"subfolders": True}, destination=destination)
+    put_all(world, a=PAYMENT, b=PAYMENT)
+    with pytest.raises(UsageError, match="same place"):
+        world.run()
+    assert world.source.files() == {"a": PAYMENT, "b": PAYMENT}
+    assert (os.listdir(destination["path"]), world.events("file.staged")) == ([], [])
+
+
 def test_times_are_set_only_on_request_and_a_refusal_is_no_failure(new_world):
     for route, keep, kept in (
         ("file>sftp", False, False),

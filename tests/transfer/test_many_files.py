@@ -5,13 +5,13 @@ import os
 import shutil
 import threading
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import pytest
 
 from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.foundation.errands import Errands
-from ferrybus.foundation.randomness import random_hex
+from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.service.checks import load_config
 from ferrybus.transfer import intake
 from ferrybus.transfer.collecting import run_parts
@@ -52,6 +52,23 @@ async def test_a_cancelled_call_ends_before_its_caller_goes_on(times):
     release.set()
     await asyncio.wait([caller])
     assert (order, caller.cancelled()) == (["call", "caller"], True)
+
+
+@pytest.mark.anyio
+async def test_a_trips_hints_go_before_its_work_and_cannot_fail_it():
+    errands, order = Errands(), []
+    await asyncio.gather(
+        errands.run(partial(order.append, "work"), hint=partial(os.close, -1)),
+        errands.run(partial(order.append, "work"), hint=partial(order.append, "hint")),
+    )
+    assert order == ["hint", "work", "work"]
+
+
+def test_ids_of_a_small_run_can_be_abbreviated_and_those_of_a_large_one_lie_together():
+    ids = list(islice(clustered_ids(), 64 + 2048))
+    assert (len(set(ids)), set(map(len, ids))) == (len(ids), {16})
+    assert len({each[:4] for each in ids[:64]}) > 55
+    assert len({each[:3] for each in ids[64:]}) <= 4
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -100,7 +100,7 @@ def test_a_download_does_not_fetch_its_beginning_again_unless_that_is_damaged(
     starts, read = [], Connection.read
 
     def noting(self, path, **keywords):
-        starts.extend([keywords.get("offset")] if path.endswith("/large") else [])
+        starts.extend([keywords.get("offset", 0)] if path.endswith("/large") else [])
         return read(self, path, **keywords)
 
     monkeypatch.setattr(Connection, "read", noting)

@@ -1,0 +1,85 @@
+"""Open files of this machine. Every call here blocks."""
+
+import errno
+import os
+import stat
+import sys
+
+from ferrybus.endpoints.errors import EndpointError
+from ferrybus.foundation import disk
+
+_STRETCH = 8 * 2**20
+
+
+class Handle:
+    """It keeps its descriptor, as one that a thread returned would be lost to a cancellation."""
+
+    __slots__ = ("_descriptor", "_flags", "_offset", "_path", "_unstarted")
+
+    def __init__(self, path: str, flags: int, offset: int) -> None:
+        self._path, self._flags, self._offset = path, flags, offset
+        self._descriptor, self._unstarted = -1, 0
+
+    def open(self) -> int:
+        """Returns the size. Others can write in these folders: a link must not redirect us, nor a pipe hang us."""
+        try:
+            self._descriptor = os.open(self._path, self._flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+        except OSError as error:
+            if error.errno == errno.ENXIO or (error.errno == errno.ELOOP and os.path.islink(self._path)):
+                raise EndpointError("it is not a regular file") from None
+            raise
+        status = os.fstat(self._descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise EndpointError("it is not a regular file")
+        if self._offset and self._flags & os.O_WRONLY:
+            os.lseek(self._descriptor, self._offset, os.SEEK_SET)
+        return status.st_size
+
+    def close(self) -> None:
+        spent, self._descriptor = self._descriptor, -1
+        if spent >= 0:
+            os.close(spent)
+
+    def read_from_memory(self, most: int) -> bytes | None:
+        """Opens the file. All the rest of it, if that is short and the disk need not be asked."""
+        rest = self.open() - self._offset
+        if sys.platform != "linux" or not 0 < rest <= most:
+            return None
+        buffer = bytearray(rest)
+        try:
+            count = os.preadv(self._descriptor, [buffer], self._offset, os.RWF_NOWAIT)
+        except OSError:  # `read` meets any real fault again
+            return None
+        return bytes(buffer) if count == rest else None
+
+    def read(self, length: int) -> tuple[bytes, bool]:
+        """The next bytes, and whether they are the last. Then the file is closed."""
+        if self._descriptor < 0:
+            self.open()
+        chunk = os.pread(self._descriptor, length, self._offset)
+        self._offset += len(chunk)
+        # Looking for the end here saves a small file a second trip to a thread.
+        if len(chunk) == length or os.pread(self._descriptor, 1, self._offset):
+            return chunk, False
+        self.close()
+        return chunk, True
+
+    def write(self, data: bytes) -> None:
+        written = os.write(self._descriptor, data)
+        while written < len(data):
+            written += os.write(self._descriptor, memoryview(data)[written:])
+        self._unstarted += len(data)
+        if self._unstarted >= _STRETCH:
+            self.start_writing()
+
+    def start_writing(self) -> None:
+        end = os.lseek(self._descriptor, 0, os.SEEK_CUR)
+        disk.start_writing(self._descriptor, end - self._unstarted, self._unstarted)
+        self._unstarted = 0
+
+    def finish(self) -> int:
+        """Sync and close. Returns the size."""
+        disk.sync(self._descriptor)
+        size = os.fstat(self._descriptor).st_size
+        self.close()
+        return size
