@@ -2,14 +2,16 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple, Protocol
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters.narrowing import narrow
 from ferrybus.bus.filters.parser import parse
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.filters.terms import Term
+from ferrybus.bus.store import LogStore, Selection
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation.threads import in_thread
 
@@ -25,26 +27,52 @@ class Step:
     is_last: bool
 
 
+class Shortlist(NamedTuple):
+    """Between these two positions, the filter takes no other events. With None, it may take any."""
+
+    after: int
+    before: int
+    positions: tuple[int, ...] | None = None
+
+
+Shortlister = Callable[[int, int, bool, int], Awaitable[Shortlist]]
+"""Of what lies between two positions, it lists the start, or the end if backwards, and at most so many."""
+
+
+class Index(Protocol):
+    def shortlister(self, term: Term) -> Shortlister | None:
+        """None if it cannot help with this filter."""
+
+
 class Search:
-    def __init__(self, log: LogStore, filter: str) -> None:
+    def __init__(self, log: LogStore, filter: str, index: Index | None = None) -> None:
         """Raises FilterError."""
-        self._log, self._term = log, parse(filter)
+        self._log, self._term, self._index = log, parse(filter), index
 
     async def steps(
         self, *, after: int = 0, before: int | None = None, backwards: bool = False
     ) -> AsyncIterator[Step]:
         """At least one. Events that are committed meanwhile are left to the next search."""
         types, where = await in_thread(partial(narrow, self._term))
+        shortlister = await in_thread(partial(self._index.shortlister, self._term)) if self._index else None
         first = await self._log.read(after=after, limit=1)
         end = await last_position(self._log) + 1
         low, high = first[0].position - 1 if first else end, min(end, end if before is None else before)
         if low + 1 >= high:
             yield Step([], after, True)
         while low + 1 < high:
-            start, stop = (max(low, high - _SPAN), high) if backwards else (low, min(high, low + _SPAN))
-            page = await self._log.read(
-                after=start, before=stop, limit=_AT_ONCE, types=types, where=where, from_end=backwards
+            start, stop, listed = (
+                await shortlister(low, high, backwards, _AT_ONCE) if shortlister else Shortlist(low, high)
             )
+            if listed is None:
+                start, stop = (
+                    (max(start, stop - _SPAN), stop) if backwards else (start, min(stop, start + _SPAN))
+                )
+                page = await self._log.read(
+                    after=start, before=stop, limit=_AT_ONCE, types=types, where=where, from_end=backwards
+                )
+            else:
+                page = await self._log.read(where=Selection(positions=listed)) if listed else []
             page = page[::-1] if backwards else page
             found, tested = await in_thread(partial(self._test, page)) if page else ([], 0)
             if tested < len(page) or tested == _AT_ONCE:

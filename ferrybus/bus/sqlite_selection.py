@@ -15,6 +15,8 @@ def conditions(
     yield "position > ?", after
     if before is not None:
         yield "position < ?", before
+    if where.positions:
+        yield _among("position", where.positions)
     if stream is not None:
         yield "stream = ?", stream
     by_level = bool(where.levels) and "info" not in where.levels and stream is None
@@ -47,7 +49,7 @@ def conditions(
         yield "instr(headers, ?)", json.dumps(text)[1:-1]
 
 
-def _among(column: str, values: Sequence[str]) -> tuple[Any, ...]:
+def _among(column: str, values: Sequence[object]) -> tuple[Any, ...]:
     return f"{column} IN ({', '.join('?' * len(values))})", *values
 
 

@@ -59,6 +59,7 @@ class Selection:
     headers: tuple[tuple[str, str], ...] = ()  # names with their values
     in_message: tuple[str, ...] = ()
     in_headers: tuple[str, ...] = ()  # only a hint: a store may also give events that lack these texts
+    positions: tuple[int, ...] = ()  # at most a page of them
 
 
 EVERYTHING = Selection()

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
+from ferrybus.console.right_of_way import give_way
 from ferrybus.transfer.attention import Concern, concerns_in
 from ferrybus.transfer.ledger import STREAMS, Ledger
 
@@ -39,6 +40,8 @@ class _Known:
             while page := await log.open_streams(STREAMS, after=stream, limit=_PAGE):
                 for stream, events in page.items():
                     self._take_in(stream, events)
+                if len(page) == _PAGE:
+                    await give_way(log)
             self.position = head
         may_be_pruned = False
         while events := await log.read(after=self.position, limit=_PAGE):

@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import Tail
+from ferrybus.console.event_index import EventIndex
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.service.config import Config
@@ -43,6 +44,10 @@ class Console:
     def editor(self) -> Editor:
         """It holds only what can be worked out again."""
         return Editor(self.storage, self.in_force)
+
+    @cached_property
+    def event_index(self) -> EventIndex:
+        return EventIndex(self.log, self.config.state)
 
     async def record(
         self, by: str, type: str, message: str, data: Mapping[str, Any] | None = None, level: Level = "info"

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.console.context import Console
+from ferrybus.console.right_of_way import give_way
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.threads import in_thread
@@ -97,6 +98,7 @@ async def _follow(log: LogStore, addin: TransferView, keeper: _Keeper, thread: T
             await in_thread(partial(addin.handle, events), thread)
             keeper.reach(events[-1].position)
         if len(events) == _PAGE:
+            await give_way(log)
             continue
         for file_id, stream in () if has_caught_up else await in_thread(addin.unsettled, thread):
             if not await log.read(stream=stream, limit=1):

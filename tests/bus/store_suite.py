@@ -81,6 +81,11 @@ class LogStoreSuite(ABC):
         await store.append([replace(each, type="run.finished") for each in events])
         assert messages(await store.read(types=types, where=Selection(**asked))) == expected
 
+    async def test_a_selection_of_positions_gives_those_that_there_are(self, store):
+        await store.append([event(each) for each in "abc"])
+        a, _, c = (each.position for each in await store.read())
+        assert messages(await store.read(where=Selection(positions=(c, 2**40, a)))) == ["a", "c"]
+
     async def test_an_event_comes_back_as_it_was_written(self, store, rival):
         written = event(
             "Åland 😀 '; DROP TABLE events; --",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 from ferrybus.bus.event_types import EVENT_TYPES
 from ferrybus.bus.events import Event, Level
@@ -19,7 +19,7 @@ def narrow(term: Term) -> tuple[tuple[str, ...], Selection]:
     """The `types` and `where` of a read. Times such as DateTime.Now are those of this moment."""
     types: tuple[str, ...] = ()
     where = EVERYTHING
-    for each in list(_conjuncts(term))[:_MOST_CONDITIONS]:
+    for each in list(conjuncts(term))[:_MOST_CONDITIONS]:
         if not each.fields:
             continue
         if each.fields <= {"EntryType", "ErrorLevel"}:
@@ -29,15 +29,15 @@ def narrow(term: Term) -> tuple[tuple[str, ...], Selection]:
         elif each.fields <= {"Type", "EventID"}:
             if not each.evaluate(_ANY):  # else it also takes types that the table lacks
                 types = tuple(name for name in types or EVENT_TYPES if _may_take(each, name)) or types
-        elif len(each.parts) == 2:
-            where = _with_comparison(where, each.key, *each.parts)
+        elif compared := comparison(each):
+            where = _with_comparison(where, *compared)
     return types, where
 
 
-def _conjuncts(term: Term) -> Iterator[Term]:
+def conjuncts(term: Term) -> Iterator[Term]:
     if term.key == "and":
         for part in term.parts:
-            yield from _conjuncts(part)
+            yield from conjuncts(part)
     else:
         yield term
 
@@ -47,12 +47,20 @@ def _may_take(term: Term, type: str) -> bool:
     return has_own_number or bool(term.evaluate(replace(_ANY, type=type)))
 
 
-def _with_comparison(where: Selection, key: str, left: Term, right: Term) -> Selection:
+def comparison(term: Term) -> tuple[str, Term, Any] | None:
+    """Its key, what it reads of the event, and the fixed value that it compares that with."""
+    if len(term.parts) != 2:
+        return None
+    key, (left, right) = term.key, term.parts
     if right.fields and key in _MIRRORED:
         key, left, right = _MIRRORED[key], right, left
     if right.fields or not (value := right.evaluate(_ANY)):  # an empty text also matches what is absent
-        return where
-    field, header = _field(left), _header(left)
+        return None
+    return key, left, value
+
+
+def _with_comparison(where: Selection, key: str, left: Term, value: Any) -> Selection:
+    field, header = field_of(left), header_of(left)
     is_part = key in ("contains", "startswith", "endswith")
     if field == "TimeGenerated" and key in (">", ">="):
         return replace(where, since=value)
@@ -69,11 +77,11 @@ def _with_comparison(where: Selection, key: str, left: Term, right: Term) -> Sel
     return where
 
 
-def _field(term: Term) -> str:
+def field_of(term: Term) -> str:
     return "" if term.parts else next(iter(term.fields), "")
 
 
-def _header(term: Term) -> str | None:
-    if term.key == "[" and _field(term.parts[0]) == "Headers" and term.parts[1].is_constant:
+def header_of(term: Term) -> str | None:
+    if term.key == "[" and field_of(term.parts[0]) == "Headers" and term.parts[1].is_constant:
         return str(term.parts[1].value)
-    return _HEADER_OF.get(_field(term))
+    return _HEADER_OF.get(field_of(term))

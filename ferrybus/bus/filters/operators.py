@@ -90,7 +90,7 @@ def membership(at: Token, left: Term, choices: Sequence[Term]) -> Term:
         raise FilterError(at.position, f"{at} needs a list of fixed values, such as EventID In (1, 2).")
     wanted = {_comparable(at, left, each)[1].value for each in choices}
     get = _comparable(at, left, choices[0])[0].evaluate
-    return compose(at, TRUTH, lambda event: get(event) in wanted, [left])
+    return compose(at, TRUTH, lambda event: get(event) in wanted, [left, *choices])
 
 
 def conditional(at: Token, test: Term, yes: Term, no: Term) -> Term:

@@ -83,6 +83,8 @@ def conditions(stream: str | None, types: Sequence[str], where: Selection) -> It
     """Each is SQL, followed by its values."""
     if stream is not None:
         yield "ferrybus.head(stream) = ferrybus.head(%s) AND stream = %s", raw(stream), raw(stream)
+    if where.positions:
+        yield "position = ANY (%s::bigint[])", list(where.positions)
     if where.levels:
         yield "level = ANY (%s)", list(where.levels)
     if where.levels and "info" not in where.levels:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import nullcontext
 from urllib.parse import quote, urlencode
 
 from fastapi import HTTPException, Request, Response
@@ -16,6 +17,7 @@ from ferrybus.console.access.identifying import cookie, derived, identify, same
 from ferrybus.console.access.network import check_arrival, is_from_own_page
 from ferrybus.console.context import Console
 from ferrybus.console.faults import answer_fault, is_for_programs
+from ferrybus.console.right_of_way import going_first
 from ferrybus.service.gateway.board import API as GATEWAY_API
 
 HEALTH = frozenset({"/health", "/health/leader"})
@@ -52,13 +54,17 @@ class Gate:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
-            request = Request(scope)
-            request.state.caller = None
-            try:
-                refusal = await self._admit(request)
-            except (HTTPException, LogError) as fault:
-                refusal = await answer_fault(request, fault)
-            await (refusal or self._app)(scope, _bounded(request, receive), self._guarded(request, send))
+            with going_first(self._console.log) if scope["method"] == "GET" else nullcontext():
+                await self._answer(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        request.state.caller = None
+        try:
+            refusal = await self._admit(request)
+        except (HTTPException, LogError) as fault:
+            refusal = await answer_fault(request, fault)
+        await (refusal or self._app)(scope, _bounded(request, receive), self._guarded(request, send))
 
     async def _admit(self, request: Request) -> Response | None:
         path, settings = request.scope["path"], self._console.config.console

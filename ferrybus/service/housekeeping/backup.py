@@ -35,7 +35,8 @@ _MOST_RESERVE = 2 * 2**30  # a backup leaves a tenth of its disk free, or this m
 # Files of these kinds are part of the configuration if it names them. Others may be data, or keys.
 _PARTS = (".xsl", ".xslt", ".xsd", ".j2", ".jinja", ".html", ".sql", ".sh", ".py")
 
-_STATE_FOLDERS = ("addins", "backup-work", "backups", "content", "keys", LOCKS_FOLDER)
+INDEX_FOLDER = "search-index"  # the console builds it anew, so no backup holds it
+_STATE_FOLDERS = ("addins", "backup-work", "backups", "content", "keys", INDEX_FOLDER, LOCKS_FOLDER)
 
 
 async def run(performer: Performer, settings: StateBackupSettings, context: TaskContext) -> TaskResult:

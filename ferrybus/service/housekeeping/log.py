@@ -9,6 +9,7 @@ from ferrybus.foundation.text import count
 from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.housekeeping import archives, pins, statistics, subscribers
+from ferrybus.service.housekeeping.cleanings import note_cleaning
 from ferrybus.service.housekeeping.reading import own_turn
 from ferrybus.service.housekeeping.settings import LogCleanerSettings
 from ferrybus.service.performing import Performer
@@ -55,6 +56,7 @@ async def run(performer: Performer, settings: LogCleanerSettings, context: TaskC
         message = f"old events wait for {', '.join(behind)}. See `ferrybus status`."
         await context.log_async(message, _level(unseen, older_than))
     deleted = await log.prune(older_than, up_to=up_to)
+    await note_cleaning(log, up_to)
     return TaskResult(
         "succeeded" if deleted else "empty", f"removed {count(deleted, 'event')}", {"events": deleted}
     )

@@ -25,7 +25,7 @@ from ferrybus.foundation.threads import in_thread
 
 pages, api = APIRouter(), APIRouter()
 
-_SEARCH_SECONDS = 0.08
+_SEARCH_SECONDS = 0.15
 _SHOWN = 100
 _READY_FILTERS = {
     "Errors": 'EntryType = "Error"',
@@ -81,10 +81,14 @@ class Accepted(BaseModel):
     ids: list[str]
 
 
+async def background(console: Console) -> None:
+    await console.event_index.keep_up()
+
+
 async def _search(
     console: Console, filter: str, before: int | None, after: int | None, limit: int
 ) -> EventList:
-    found = await Search(console.log, filter).some(
+    found = await Search(console.log, filter, console.event_index).some(
         limit, after=after or 0, before=before, backwards=after is None, seconds=_SEARCH_SECONDS
     )
     there = await console.log.read(after=found.reached - 1, limit=1)
@@ -122,7 +126,7 @@ async def export_events(
     console: TheConsole, caller: MayRead, filter: FilterText = "", format: Literal["jsonl", "csv"] = "jsonl"
 ) -> Response:
     """All matching events, oldest first."""
-    search, chosen = Search(console.log, filter), export.FORMATS[format]
+    search, chosen = Search(console.log, filter, console.event_index), export.FORMATS[format]
 
     async def chunks() -> AsyncIterator[bytes]:
         yield chosen.start

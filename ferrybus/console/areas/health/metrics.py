@@ -117,4 +117,9 @@ async def _of_the_present(console: Console) -> list[Metric]:
         ),
         GaugeMetricFamily("ferrybus_routines_paused", "Paused routines and transfers.", runs["paused"]),
         GaugeMetricFamily("ferrybus_mail_waiting", "Mail in the outbox.", len(mails)),
+        GaugeMetricFamily(
+            "ferrybus_search_index_lag_events",
+            "Events that this node's search index does not cover.",
+            await console.event_index.unindexed(),
+        ),
     ]
