@@ -14,6 +14,7 @@ from ferrybus.service.serving import Notify, Service
 from ferrybus.service.storage import open_storage
 
 _LOOK_SECONDS = 1.0
+_WARMING_SECONDS = 2.0  # the whole service waits, so a plug-in that hangs must not hold it
 
 
 class CannotListen(UsageError):
@@ -48,8 +49,7 @@ class ConsoleServer:
 
     async def close(self) -> None:
         if self._following:
-            self._following.cancel()
-            await asyncio.gather(self._following, return_exceptions=True)
+            await _end(self._following)
         await self._open.aclose()
 
     def _wanted(self) -> tuple[Address, bool] | None:
@@ -81,14 +81,20 @@ class ConsoleServer:
     async def _serve(self) -> None:
         if self._listener is None:
             return
-        await asyncio.to_thread(import_module, "ferrybus.console.http_server")
+        await asyncio.to_thread(import_module, "ferrybus.console.context")
         from ferrybus.console.context import Console
-        from ferrybus.console.http_server import HttpServer
 
         service = self._service
         storage = await self._open.enter_async_context(open_storage(service.config.home, create=True))
         console = Console(storage, lambda: service.config, self._node, service.tail, service.reload)
+        # The editor parses the files again, and asks a child process. Later, that would slow every page down.
+        warming = asyncio.create_task(console.editor.get_ready())
+        self._open.push_async_callback(_end, warming)
+        await asyncio.to_thread(import_module, "ferrybus.console.http_server")
+        from ferrybus.console.http_server import HttpServer
+
         server = HttpServer(console, self._tls)
+        await asyncio.wait([warming], timeout=_WARMING_SECONDS)
         await server.start(self._listener)
         self._open.push_async_callback(server.stop)
 
@@ -120,3 +126,8 @@ class ConsoleServer:
             if tls := self._service.config.console.tls:
                 return [(path, path.stat().st_mtime_ns) for path in (tls.certificate, tls.key)]
         return None
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)

@@ -1,10 +1,11 @@
 # ruff: noqa: F811
 import asyncio
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 
-from ferrybus.console import concerns
+from ferrybus.console import concerns, right_of_way
 from ferrybus.console.areas import configuration
 from ferrybus.foundation import clock
 from ferrybus.service.editing import document, snapshot
@@ -104,3 +105,28 @@ async def test_a_transfer_has_failed_while_one_of_its_sources_is_down(project):
         await concerns.recent_concerns(site.log, wait=True)
         answer = await (await site.client("viewer")).get("/api/routines/t")
         assert answer.json()["routine"]["state"] == "failed"
+
+
+@pytest.mark.parametrize("is_answered", [True, False])
+async def test_long_work_waits_for_a_page_but_not_for_ever(project, monkeypatch, is_answered):
+    monkeypatch.setattr(right_of_way, "_MOST_SECONDS", 60 if is_answered else 0.01)
+    project.configure()
+    async with open_console(project) as site:
+        with right_of_way.going_first(site.log):
+            work = asyncio.create_task(right_of_way.give_way(site.log))
+            await asyncio.sleep(0)
+            assert not work.done()
+            if not is_answered:
+                await work
+        await work
+
+
+async def test_the_editor_is_warmed_for_a_token_that_may_configure_and_for_no_other(project, monkeypatch):
+    project.configure()
+    async with open_console(project) as site:
+        editor = site.console.editor
+        monkeypatch.setattr(editor, "warm_up", warm_up := AsyncMock())
+        for scope, times in (("read", 0), ("configure", 1)):
+            await site.with_token(scope, name=scope)
+            await editor.get_ready()
+            assert warm_up.await_count == times

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -13,8 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from ferrybus.console.access.callers import MayConfigure
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.foundation.errors import FerrybusError, UsageError
-from ferrybus.service.accounts.users import has_users
+from ferrybus.foundation.errors import UsageError
 from ferrybus.service.config_versions import list_versions, refused_config
 from ferrybus.service.editing.due_times import DueTimes, due_times
 from ferrybus.service.editing.editor import Editor, Review
@@ -35,13 +33,9 @@ async def _editor_of(console: TheConsole) -> Editor:
 
 async def background(console: Console) -> None:
     """Has the editor ready for each new configuration, once there is someone to open it."""
-    ready_for = None
     while True:
         await asyncio.sleep(_LOOK_SECONDS)
-        with suppress(FerrybusError, OSError):  # the pages report that themselves
-            if console.config is not ready_for and await has_users(console.log):
-                ready_for = console.config
-                await console.editor.warm_up()
+        await console.editor.get_ready()
 
 
 def _at_most(characters: int) -> AfterValidator:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ferrybus.bus.events import Event
@@ -9,6 +10,8 @@ from ferrybus.foundation.config_bytes import as_proposed
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.settings import local_path
 from ferrybus.foundation.text import printable
+from ferrybus.service.accounts.tokens import all_tokens
+from ferrybus.service.accounts.users import has_users
 from ferrybus.service.config import Config
 from ferrybus.service.config_versions import keep_version, read_version, record_edit
 from ferrybus.service.editing.child import ask
@@ -38,12 +41,23 @@ class Editor:
         self._storage, self._in_force = storage, in_force
         self._snapshots = Snapshots()
         self._one_at_a_time = asyncio.Lock()  # each check is a process
+        self._ready_for: Config | None = None
 
     async def snapshot(self) -> Snapshot:
         return await self._snapshots.take(self._in_force())
 
     async def knowledge(self, snapshot: Snapshot) -> Knowledge:
         return await self._snapshots.knowledge(snapshot)
+
+    async def get_ready(self) -> None:
+        """Warms up once for each configuration, if there is someone who could open it."""
+        config, log = self._in_force(), self._storage.log
+        if config is self._ready_for:
+            return
+        with suppress(FerrybusError, OSError):  # the pages report that themselves
+            if await has_users(log) or any("configure" in each.scopes for each in await all_tokens(log)):
+                self._ready_for = config
+                await self.warm_up()
 
     async def warm_up(self) -> None:
         """Does what would hold up the first look at an item: seconds, for a large file."""
