@@ -18,9 +18,12 @@ async def rename(session: "Session", view: View, source: str, target: str, *, re
     if not replace and await view.is_taken(session, target):
         raise Exists("the name is taken")
     old, new = await session.place(source), await session.place(target)
-    if (reply := await session.ask("RNFR", old)).code != 350:
-        raise await view.why_refused(session, reply, source)
-    if not (reply := await session.ask("RNTO", new)).ok:
+    # vsftpd takes both at once, and refuses the second if it has refused the first.
+    commands = [("RNFR", old), ("RNTO", new)]
+    begun, *ended = await session.ask_all(commands if session.server.is_vsftpd else commands[:1])
+    if begun.code != 350:
+        raise await view.why_refused(session, begun, source)
+    if not (reply := ended[0] if ended else await session.ask(*commands[1])).ok:
         raise await _why_not_renamed(session, view, reply, source, target, replace)
     await view.learn_from(session, target)
 

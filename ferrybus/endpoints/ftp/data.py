@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ferrybus.endpoints.errors import EndpointError, Passing, Unreachable, Unsupported
 from ferrybus.endpoints.ftp.link import Link, reason_of
 from ferrybus.endpoints.ftp.replies import Reply, by_code
+from ferrybus.foundation.grouping import in_background
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.session import Session
@@ -69,7 +70,7 @@ class Transfer:
             raise CannotRestart(f"the server cannot start in the middle of a file: it said {reply}")
         await session.send(verb, self._argument)
         # At once, because some servers reply before the handshake, and others only after it.
-        joining = asyncio.create_task(self._join(listener, sending=verb in ("STOR", "APPE")))
+        joining = in_background(self._join(listener, sending=verb in ("STOR", "APPE")))
         try:
             reply = await session.reply(self._argument)
             if reply.code >= 300:
@@ -82,8 +83,8 @@ class Transfer:
             except Passing as error:
                 raise await self._explain(error) from None
         finally:
-            joining.cancel()
-            await asyncio.gather(joining, return_exceptions=True)
+            if joining.cancel():
+                await asyncio.wait([joining])
         if session.settings.keep_alive:
             self._signals = asyncio.create_task(self._signal())
 

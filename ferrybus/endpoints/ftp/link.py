@@ -9,8 +9,7 @@ import socket
 import ssl
 import struct
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Self
 
 from ferrybus.endpoints.errors import Passing
@@ -38,6 +37,7 @@ class Link:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._unread = bytearray()
         self._ended = False
+        self._may_hold_more = True  # TLS has been fed since it last had nothing to give
         self._session: ssl.SSLSession | None = None
         self._session_until = 0.0
         self.asked_for_p256 = False
@@ -69,9 +69,10 @@ class Link:
         """False if the server closed the connection instead of completing the handshake."""
         if self._unread:  # it would pass for something that came under TLS
             raise Passing("the server sent more than its reply before TLS began")
+        self._may_hold_more = True
         self.tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host, session=resumed)
         while True:
-            with _sorted_faults():
+            with _SORTED_FAULTS:
                 try:
                     self.tls.do_handshake()
                 except ssl.SSLWantReadError:
@@ -98,12 +99,13 @@ class Link:
     async def read(self, most: int = _LARGE_BLOCK) -> bytes:
         """Empty at the end. Many servers leave out close_notify, so the caller must count what came."""
         while not (plain := self._decrypt()) and not self._ended:
-            with _sorted_faults():
+            with _SORTED_FAULTS:
                 received = await self._receive(most)
             self._ended = not received
             if not self.tls:
                 return received
             self._incoming.write(received)
+            self._may_hold_more = True
         return plain
 
     async def readline(self) -> bytes:
@@ -120,7 +122,7 @@ class Link:
     async def write(self, data: bytes) -> None:
         for start in range(0, len(data), _WRITE_BLOCK):
             block = memoryview(data)[start : start + _WRITE_BLOCK]
-            with _sorted_faults():
+            with _SORTED_FAULTS:
                 if self.tls:
                     self.tls.write(block)
                     await self._flush()
@@ -130,7 +132,7 @@ class Link:
     async def end_writing(self) -> None:
         """Say close_notify, and wait for no answer to it. Close only after the server's final reply: closing
         with its session tickets unread resets the connection, and the server drops what it has not read."""
-        with _sorted_faults():
+        with _SORTED_FAULTS:
             if self.tls:
                 with suppress(ssl.SSLError):
                     self.tls.unwrap()
@@ -161,14 +163,17 @@ class Link:
             self.socket.shutdown(socket.SHUT_RDWR)
 
     def _decrypt(self) -> bytes:
-        parts = []
+        if not (self.tls and self._may_hold_more):
+            return b""
+        parts, self._may_hold_more = [], False
         try:
-            while self.tls and not self._ended:
+            while not self._ended:
                 parts.append(self.tls.read(16 * 1024))
                 self._ended = not parts[-1]
         except (ssl.SSLWantReadError, ssl.SSLZeroReturnError):
             pass
         except ssl.SSLError as error:
+            self._may_hold_more = True  # so that a second read fails too
             raise Passing(reason_of(error)) from None
         return b"".join(parts)
 
@@ -222,14 +227,20 @@ class Link:
             self.socket.setsockopt(level, getattr(socket, option), value)
 
 
-@contextmanager
-def _sorted_faults() -> Iterator[None]:
-    try:
-        yield
-    except ssl.SSLCertVerificationError as error:
-        raise Untrusted(error.verify_message.rstrip(".")) from None
-    except OSError as error:
-        raise Passing(reason_of(error)) from None
+class _SortedFaults:
+    """Not a generator, which would cost more than most of the calls that this surrounds."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, ssl.SSLCertVerificationError):
+            raise Untrusted(error.verify_message.rstrip(".")) from None
+        if isinstance(error, OSError):
+            raise Passing(reason_of(error)) from None
+
+
+_SORTED_FAULTS = _SortedFaults()
 
 
 async def _dial(family: int, address: tuple[object, ...], timeout: float) -> socket.socket:

@@ -3,10 +3,10 @@
 import posixpath
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import cast
+from typing import TypeVar, cast
 
 import aioftp
 
@@ -17,6 +17,9 @@ from ferrybus.endpoints.ftp.replies import Reply
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.foundation.text import printable
 
+T = TypeVar("T")
+
+_CODE = re.compile("[1-5][0-9][0-9]")
 _MOST_LINES = 1000
 _BATCH_BYTES = 16 * 1024  # fits the socket buffers, so neither side can block the other
 
@@ -43,7 +46,7 @@ class _Client(aioftp.BaseClient):
     async def parse_response(self) -> tuple[aioftp.Code, list[str]]:
         """aioftp's own takes any line of a banner that begins with digits for another reply."""
         code, rest = await self.parse_line()
-        if not re.fullmatch("[1-5][0-9][0-9]", code):
+        if not _CODE.fullmatch(code):
             raise Passing(f"the server's answer is not FTP: '{printable((code + rest)[:80])}'")
         lines, goes_on = [rest[1:]], rest.startswith("-")
         while goes_on:
@@ -84,21 +87,19 @@ class Session:
             batch += f"{verb} {argument}\r\n".encode("latin-1")
             self.owed += 1
             if len(batch) > _BATCH_BYTES or number == len(questions):
-                with self._watched():
-                    await self.link.write(bytes(batch))
+                await self._watched(self.link.write(bytes(batch)))
                 batch.clear()
                 replies += [await self.reply(asked) for _, asked in questions[len(replies) : number]]
         return replies
 
     async def send(self, verb: str, argument: str = "") -> None:
         self.owed += 1
-        with self._watched():
-            hidden_from = len(verb) if verb in ("PASS", "ACCT") else None
-            await self.client.command(f"{verb} {argument}" if argument else verb, censor_after=hidden_from)
+        hidden_from = len(verb) if verb in ("PASS", "ACCT") else None
+        line = f"{verb} {argument}" if argument else verb
+        await self._watched(self.client.command(line, censor_after=hidden_from))
 
     async def reply(self, argument: str = "") -> Reply:
-        with self._watched():
-            code, lines = await self.client.parse_response()
+        code, lines = await self._watched(self.client.parse_response())
         reply = Reply(int(code), tuple(lines), argument)
         self.owed -= reply.code >= 200
         self.heard_at = time.monotonic()
@@ -175,10 +176,9 @@ class Session:
             self._away |= self.server.trims_names
         return self.server.trims_names
 
-    @contextmanager
-    def _watched(self) -> Iterator[None]:
+    async def _watched(self, exchange: Awaitable[T]) -> T:
         try:
-            yield
+            return await exchange
         except Passing:
             self.lost = True
             raise
