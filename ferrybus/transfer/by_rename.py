@@ -2,7 +2,6 @@
 
 import posixpath
 from contextlib import suppress
-from dataclasses import replace
 
 from ferrybus.bus.store import LogError, Superseded
 from ferrybus.endpoints import Denied, EndpointError, Exists, LoginFailed, Missing, Passing, Unsupported
@@ -183,7 +182,7 @@ async def _publish_under_next_number(attempt: Attempt, *, first_try: bool) -> No
     if staged.marker:  # its name follows the file's, so start over
         await withdraw(attempt, f"{staged.path} is taken", never_published=first_try)
         raise NameTaken(f"{connection.show(staged.path)} is taken")
-    renamed = replace(attempt, staged=staged._replace(path=await free_path(staged.path, is_taken)))
+    renamed = attempt._replace(staged=staged._replace(path=await free_path(staged.path, is_taken)))
     await renamed.record_staged()
     await publish(renamed, first_try=first_try)
 

@@ -1,8 +1,7 @@
 """The three ways in which a staged delivery ends: delivered, withdrawn, or in doubt."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError
@@ -17,8 +16,7 @@ from ferrybus.transfer.reading import SourceReader
 from ferrybus.transfer.state import Delivery, Pickup, Staged
 
 
-@dataclass(frozen=True)
-class Attempt:
+class Attempt(NamedTuple):
     """A delivery that the log has as staged."""
 
     run: Run

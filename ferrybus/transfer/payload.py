@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps.base import CHUNK_SIZE, File
@@ -13,8 +13,7 @@ from ferrybus.transfer.reading import Head, SourceReader
 from ferrybus.transfer.state import Pickup, Planned
 
 
-@dataclass(frozen=True)
-class Payload:
+class Payload(NamedTuple):
     name: str
     chunks: Callable[..., AsyncGenerator[bytes, None]]
     """Takes an optional Head, which only bytes that come straight from the source have a use for."""

@@ -3,8 +3,7 @@
 import os
 import posixpath
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.events import Event
@@ -19,8 +18,7 @@ _NO_SOURCE = {"address": "replay://", "type": "replay", "connection": "", "setti
 _ADVICE = "Set 'retain' on the transfer, or add a last step 'bulk_log', to keep what is delivered."
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     """One pickup's story."""
 
     events: Sequence[Event]
@@ -65,8 +63,7 @@ class Record:
         return {keys[0]: Planned("", *facts, self.naming.guid, self.naming.sequence)}
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(NamedTuple):
     record: Record
     plan: dict[str, Planned]
     holders: dict[str, str]  # by SHA-256

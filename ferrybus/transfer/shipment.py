@@ -2,8 +2,8 @@
 
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ferrybus.endpoints import EndpointError, Passing
 from ferrybus.endpoints.connection import Connection
@@ -16,8 +16,7 @@ from ferrybus.transfer.payload import Payload
 from ferrybus.transfer.state import Delivery, Method, Pickup, Staged
 
 
-@dataclass(frozen=True)
-class Shipment:
+class Shipment(NamedTuple):
     run: Run
     pickup: Pickup
     delivery: Delivery
