@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from dataclasses import replace
 
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
@@ -34,7 +33,7 @@ def for_members(prepared: Replay, transfer: Transfer, member: str | None) -> tup
     plan = {key: each for key, each in plan.items() if each.destination in transfer.destinations}
     if not plan:
         raise UsageError(f"no destination that got {prepared.record.name} is still configured. Put it back.")
-    return replace(prepared, plan=plan), gone
+    return prepared._replace(plan=plan), gone
 
 
 async def replay_once(context: TaskContext, order: Mapping[str, str]) -> TaskResult:
