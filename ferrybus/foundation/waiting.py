@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Any
 
 
 def back_off(failures_before: int, first: float, longest: float) -> float:
@@ -14,3 +15,12 @@ async def wait_for_stop(stop: asyncio.Event, seconds: float | None) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await stop.wait()
+
+
+async def wait_for_work(work: asyncio.Task[Any], stop: asyncio.Event) -> None:
+    """Until `work` is done or `stop` is set. Ending the work is left to the caller, even if this is cancelled."""
+    stopping = asyncio.create_task(stop.wait())
+    try:
+        await asyncio.wait([work, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopping.cancel()

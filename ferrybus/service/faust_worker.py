@@ -13,7 +13,7 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.transports import TransportDown
 from ferrybus.foundation.errors import UsageError, suggest
-from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.foundation.waiting import wait_for_stop, wait_for_work
 from ferrybus.log_addins import Addin
 from ferrybus.log_addins.feeding import LOOK_AHEAD, Feeder
 from ferrybus.log_addins.host import AddinHost
@@ -61,13 +61,12 @@ class Worker:
 
     async def run(self, stop: asyncio.Event) -> None:
         self._host = AddinHost(self._general.time_limit)
-        working, stopping = asyncio.create_task(self._keep_reading(stop)), asyncio.create_task(stop.wait())
+        working = asyncio.create_task(self._keep_reading(stop))
         try:
-            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+            await wait_for_work(working, stop)
             with suppress(TimeoutError):
                 await asyncio.wait_for(working, _DRAIN_SECONDS)
         finally:
-            stopping.cancel()
             await self._host.close()
 
     async def _keep_reading(self, stop: asyncio.Event) -> None:

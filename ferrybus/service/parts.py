@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrybus.bus.store import LogError
+from ferrybus.foundation.waiting import wait_for_work
 
 TIDYING_SECONDS = 5.0
 
@@ -60,13 +61,12 @@ async def _live(part: Part, stop: asyncio.Event, before: _Running | None) -> Non
         del before  # else each would keep all its forerunners, and their configurations
     if stop.is_set():
         return
-    working, stopping = asyncio.create_task(part.run(stop)), asyncio.create_task(stop.wait())
+    working = asyncio.create_task(part.run(stop))
     try:
-        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        await wait_for_work(working, stop)
         await asyncio.wait([working], timeout=part.patience)
         if working.done():
             working.result()
     finally:
         working.cancel()
-        stopping.cancel()
         await asyncio.wait([working], timeout=TIDYING_SECONDS)

@@ -18,6 +18,7 @@ from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.redaction import explain, redact
 from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import Cancellation, EndState, Task, TaskContext, TaskResult
 from ferrybus.service.config import Config
@@ -48,9 +49,8 @@ class Performer:
             self.config.as_read.contents
         ):  # a run finishes with its version's SQL and templates
             working = asyncio.create_task(_execute(task, context))
-        stopping = asyncio.create_task(stop.wait())
         try:
-            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+            await wait_for_work(working, stop)
             if not working.done():
                 context.cancellation.request()
                 await asyncio.wait([working], timeout=task.grace)
@@ -60,7 +60,6 @@ class Performer:
         finally:
             context.cancellation.request()
             working.cancel()
-            stopping.cancel()
 
     def _context(self, assignment: Assignment, task: Task) -> TaskContext:
         routine = self.config.routines[assignment.routine]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ferrybus.foundation.errors import Stopped
 from ferrybus.foundation.settings import OneOrMany, Settings
+from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
 
 
@@ -27,12 +28,10 @@ class MonitorTask(Task):
 
     async def execute(self, context: TaskContext) -> TaskResult:
         work = asyncio.create_task(context.facilities.run_monitors(self.settings.monitors))
-        stop = asyncio.create_task(context.cancellation.event.wait())
         try:
-            await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+            await wait_for_work(work, context.cancellation.event)
             await asyncio.wait([work], timeout=self.grace / 2)  # a mail that is broken off may go twice
         finally:
-            stop.cancel()
             work.cancel()
             await asyncio.wait([work])
         if work.cancelled():

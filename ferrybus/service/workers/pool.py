@@ -14,7 +14,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import Stopped, describe
 from ferrybus.foundation.text import printable
-from ferrybus.foundation.waiting import back_off
+from ferrybus.foundation.waiting import back_off, wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.config import Config
@@ -174,12 +174,11 @@ class Workers:
 
 
 async def _unless(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T:
-    working, stopping = asyncio.create_task(work), asyncio.create_task(stop.wait())
+    working = asyncio.create_task(work)
     try:
-        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        await wait_for_work(working, stop)
     finally:
         working.cancel()
-        stopping.cancel()
         await asyncio.gather(working, return_exceptions=True)
     if stop.is_set():
         raise Stopped("stopped before it began")
