@@ -21,10 +21,13 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
         getattr(sys, name).reconfigure(errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch folders are cleared away
-    # Else pydantic searches every installed package for observers, and shows them the settings.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     gc.disable()  # until the command is loaded
-    sys.exit(execute(sys.argv[1:]))
+    from ferrybus.cli import shortcuts
+
+    shortcuts.take_at_start()
+    code = execute(sys.argv[1:])
+    shortcuts.take_at_exit(code, is_run="run" in sys.argv)
+    sys.exit(code)
 
 
 def begin_collecting_garbage() -> None:
@@ -65,7 +68,7 @@ def execute(arguments: list[str]) -> int:
     except FerrybusError as error:
         output.complain(f"ferrybus: {error}")
         return MISTAKE if isinstance(error, UsageError) else FAILED
-    except OSError as error:
+    except (OSError, UnicodeEncodeError) as error:
         output.complain(f"ferrybus: {describe(error)}")
         return FAILED
     except KeyboardInterrupt:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
-from ferrybus.cli.library_search import quick_library_search
 from ferrybus.cli.main import DONE, FAILED, begin_collecting_garbage
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.foundation import clock
@@ -22,12 +21,11 @@ from ferrybus.service.config import Config
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
 from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.preview import preview_parts
-from ferrybus.transfer.replaying import Replay
 from ferrybus.transfer.report import Observer, RunResult
 
 if TYPE_CHECKING:
     from ferrybus.service.monitoring import Monitoring
+    from ferrybus.transfer.replaying import Replay
 
 _CATCH_UP_SECONDS = 5.0
 _ALWAYS_SHOWN = {
@@ -60,7 +58,6 @@ class Lines(Observer):
         (output.complain if self._as_json else output.say)(text)
 
 
-@quick_library_search()
 def run(options: Namespace) -> int:
     if options.dry_run and options.baseline:
         raise UsageError("use --dry-run alone to see what --baseline would record.")
@@ -91,7 +88,7 @@ def _require_needs(config: Config, name: str) -> None:
         )
 
 
-async def carry_out(config: Config, name: str, options: Namespace, *, replay: Replay | None = None) -> int:
+async def carry_out(config: Config, name: str, options: Namespace, *, replay: "Replay | None" = None) -> int:
     _require_needs(config, name)
     parts, stop = config.parts(name), stop_on_signal()
 
@@ -165,6 +162,8 @@ async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:
+    from ferrybus.transfer.preview import preview_parts
+
     parts = config.parts(options.name)
     async with open_storage(config.home, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, [options.name])

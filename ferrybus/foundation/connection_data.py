@@ -14,7 +14,7 @@ from ferrybus.foundation.yaml_file import Items, Section
 
 MAX_BYTES = 2**20
 _USE = re.compile(r"\{CP:([^{}]*)\}")
-_QUOTED_OR_ROOT = re.compile(r"""("[^"]*"|'[^']*')|((?:^|[(\[,|=<>+]|\s(?:and|or|div|mod|-)\s)\s*)/""")
+_QUOTED_OR_ROOT = r"""("[^"]*"|'[^']*')|((?:^|[(\[,|=<>+]|\s(?:and|or|div|mod|-)\s)\s*)/"""
 _FOLDER_KEYS = frozenset({"path", "temp_path", "files", "move_to", "rename_to"})
 _NAME_KEYS = frozenset({"name", "temp_name", "marker"})
 _ESCAPES: dict[str, Callable[[str], str]] = {"match": glob.escape, "mask": re.escape}
@@ -89,7 +89,7 @@ class ConnectionData:
         from lxml import etree
 
         if self._wrapped:
-            xpath = _QUOTED_OR_ROOT.sub(lambda found: found[1] or f"{found[2]}/data/", xpath)
+            xpath = re.sub(_QUOTED_OR_ROOT, lambda found: found[1] or f"{found[2]}/data/", xpath)
         prefixes = {prefix: uri for prefix, uri in self._root.nsmap.items() if prefix}
         try:
             found = self._root.xpath(xpath, namespaces=prefixes)

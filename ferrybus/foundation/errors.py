@@ -1,8 +1,9 @@
 """Errors that are meant for people: each says what failed, where, and what to do next."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from difflib import get_close_matches
+from typing import NamedTuple, Self
+
+from ferrybus.foundation.local_names import EVERY_NAME_FITS, why_unspellable
 
 
 class FerrybusError(Exception):
@@ -13,12 +14,19 @@ class UsageError(FerrybusError):
     """The command or the configuration is wrong. Running it again will not help."""
 
 
+class Busy(FerrybusError):
+    """Another process is at the same work."""
+
+    @classmethod
+    def running(cls, name: str, holder: str) -> Self:
+        return cls(f"{name} is already running ({holder}). Try again when it has finished.")
+
+
 class Stopped(FerrybusError):
     """Work was broken off on request, at a point where that is safe."""
 
 
-@dataclass(frozen=True, order=True)
-class Position:
+class Position(NamedTuple):
     file: str
     line: int
 
@@ -26,8 +34,7 @@ class Position:
         return f"{self.file}:{self.line}"
 
 
-@dataclass(frozen=True, order=True)
-class Problem:
+class Problem(NamedTuple):
     """One mistake in a configuration. The message includes the fix."""
 
     position: Position
@@ -51,12 +58,18 @@ class SettingError(UsageError, ValueError):
         self.key = key
 
 
+def closest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The choice that `word` may be a misspelling of."""
+    from difflib import get_close_matches  # only a mistake needs it
+
+    return next(iter(get_close_matches(word, choices, n=1, cutoff=likeness)), None)
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The likely spelling of `word`, or else all that it could be."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    close = get_close_matches(word.casefold(), by_folded, n=1)
-    if close:
-        return f"Did you mean '{by_folded[close[0]]}'?"
+    if (close := closest(word.casefold(), by_folded)) is not None:
+        return f"Did you mean '{by_folded[close]}'?"
     return f"Use one of: {', '.join(by_folded.values())}." if by_folded else "There are none."
 
 
@@ -66,4 +79,10 @@ def describe(error: BaseException) -> str:
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    if (
+        isinstance(error, UnicodeEncodeError)
+        and not EVERY_NAME_FITS
+        and (why := why_unspellable(error.object))
+    ):
+        return why
     return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -16,6 +16,9 @@ from ferrybus.foundation.config_bytes import is_kept
 from ferrybus.foundation.errors import UsageError, describe, suggest
 from ferrybus.foundation.settings import Settings
 
+foreign_modules: set[str] = set()
+"""Those that this process has loaded for types that are not built in."""
+
 
 class PluginError(UsageError):
     pass
@@ -64,6 +67,8 @@ P = TypeVar("P", bound=Plugin)
 
 @dataclass(frozen=True)
 class Registry(Generic[P]):
+    """The types of one kind of plug-in."""
+
     kind: str
     group: str  # of entry points
     base: type[P]
@@ -127,6 +132,8 @@ class Registry(Generic[P]):
 
 
 def _import(module_name: str, plugins_folder: Path) -> ModuleType:
+    if not module_name.startswith("ferrybus."):
+        foreign_modules.add(module_name)
     if plugins_folder.is_dir() and str(plugins_folder) not in sys.path:
         sys.path.append(str(plugins_folder))  # last, so that plugins/csv.py cannot hide the standard module
     path = plugins_folder / f"{module_name}.py"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.errors import FerrybusError, UsageError, describe
+from ferrybus.foundation.local_names import why_unspellable
 
 MAX_FILE_BYTES = 2**20
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
@@ -60,6 +61,8 @@ def file_path(inside: str, folder: Path) -> Path:
 
 def read_named_file(path: Path, what: str, failure: type[FerrybusError] = FerrybusError) -> str:
     """The text of a small UTF-8 file that a configuration names. `what` it holds is for messages."""
+    if why := why_unspellable(str(path)):
+        raise failure(f"cannot read {what}'s file: {why}")
     try:
         with io.TextIOWrapper(open_config_file(path), "utf-8-sig") as file:
             text = file.read(MAX_FILE_BYTES + 1)

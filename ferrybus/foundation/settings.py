@@ -22,6 +22,7 @@ from pydantic.fields import FieldInfo
 
 from ferrybus.foundation.docstrings import attribute_docstring
 from ferrybus.foundation.errors import suggest
+from ferrybus.foundation.local_names import why_unspellable
 from ferrybus.foundation.macros import check_macros
 
 T = TypeVar("T")
@@ -172,6 +173,8 @@ def _no_wildcard(text: str) -> str:
 def _from_config_folder(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, str):
         return value
+    if why := why_unspellable(value):
+        raise ValueError(why)
     return local_path(_no_shell_variable(_plain_path(value)), (info.context or {}).get("folder", Path.cwd()))
 
 

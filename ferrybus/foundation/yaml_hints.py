@@ -11,7 +11,8 @@ BAD_ESCAPE = "a backslash is special in double quotes. Use single quotes, and / 
 
 def explain_scalar(text: str, *, quoted: bool) -> str | None:
     """What is wrong with text that YAML accepts, though it cannot be what was meant."""
-    if re.search("[\\0\\ud800-\\udc7f\\udd00-\\udfff]", text):  # those between stand for bytes in names
+    # Those between stand for bytes in names.
+    if not text.isprintable() and re.search("[\\0\\ud800-\\udc7f\\udd00-\\udfff]", text):
         return BAD_ESCAPE
     if not quoted and text.startswith(tuple("\u2018\u2019\u201c\u201d\u201e")):
         return "these are curly quotes, as from a word processor. Type plain ones."

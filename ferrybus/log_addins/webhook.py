@@ -47,7 +47,7 @@ class WebhookSettings(Settings):
     url: Secret
     """Where to POST, starting with `https://` or `http://`. No part of it is shown in an error."""
 
-    headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = Field(default_factory=dict)
+    headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = {}  # noqa: RUF012
     """Sent with each request, such as `Authorization`. The values are secrets."""
 
     mode: Literal["structured", "batch"] = "structured"

@@ -76,6 +76,8 @@ class Checksum(NamedTuple):
 
 @dataclass(frozen=True)
 class StepContext:
+    """What a step is given besides the file."""
+
     macros: MacroValues
     """For `expand_name` and `expand_folder`. The same on every try of this file."""
 

@@ -12,16 +12,13 @@ from ferrybus.processing_steps.base import BadContent, Checksum, File
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
 _HASH = "(?P<digest>{})".format("|".join(f"[0-9a-f]{{{length}}}" for length in reversed(_BY_LENGTH)))
 _ALGORITHM = r"(?:md5|sha2?-?(?:1|224|256|384|512))"
-_FORMS = [
-    re.compile(form, re.IGNORECASE)
-    for form in (
-        rf"(?P<escaped>\\)?{_HASH}(?:\s+\*?(?P<name>.+))?",  # sha256sum, or bare
-        rf"(?P<escaped>\\)?{_ALGORITHM} ?\((?P<name>.+)\) ?= ?{_HASH}",  # BSD, OpenSSL
-        rf'"?{_ALGORITHM}"?[\s,;:=]+"?{_HASH}"?(?:[\s,;]+"?(?P<name>[^"]+)"?)?',  # Get-FileHash: table, CSV
-        rf"Hash\s*:\s*{_HASH}",  # Get-FileHash | Format-List
-    )
-]
-_SPACED_PAIRS = re.compile(r"[0-9a-f]{2}(?: [0-9a-f]{2}){15,}", re.IGNORECASE)  # certutil before Windows 10
+_FORMS = (  # compiled on first use, as that takes 2 ms and every run imports this
+    rf"(?P<escaped>\\)?{_HASH}(?:\s+\*?(?P<name>.+))?",  # sha256sum, or bare
+    rf"(?P<escaped>\\)?{_ALGORITHM} ?\((?P<name>.+)\) ?= ?{_HASH}",  # BSD, OpenSSL
+    rf'"?{_ALGORITHM}"?[\s,;:=]+"?{_HASH}"?(?:[\s,;]+"?(?P<name>[^"]+)"?)?',  # Get-FileHash: table, CSV
+    rf"Hash\s*:\s*{_HASH}",  # Get-FileHash | Format-List
+)
+_SPACED_PAIRS = r"[0-9a-fA-F]{2}(?: [0-9a-fA-F]{2}){15,}"  # certutil before Windows 10
 _LONGEST_LINE = 5000
 
 
@@ -45,10 +42,10 @@ def lines_of(content: bytes) -> Iterator[tuple[int, str]]:
 def parse_line(line: str) -> Listed | None:
     if len(line) > _LONGEST_LINE:
         return None
-    if _SPACED_PAIRS.fullmatch(line):
+    if re.fullmatch(_SPACED_PAIRS, line):
         line = line.replace(" ", "")
     for form in _FORMS:
-        if found := form.fullmatch(line):
+        if found := re.fullmatch(form, line, re.IGNORECASE):
             parts = found.groupdict()
             name = parts.get("name") or ""
             return Listed(

@@ -40,7 +40,7 @@ class CommandSettings(Settings):
     """The program and its arguments, which may hold macros. It reads the file on standard input and writes the new
     one on standard output, without a shell, in the configuration's folder."""
 
-    env: Annotated[dict[str, Text], AfterValidator(variable_names)] = Field(default_factory=dict)
+    env: Annotated[dict[str, Text], AfterValidator(variable_names)] = {}  # noqa: RUF012
     """Variables for it. One with `${...}` or `{ECP:...}` is a secret, and is starred out of errors."""
 
     name: NamePattern = "*"

@@ -47,7 +47,7 @@ class EncodingSettings(Settings):
     """The file's encoding: a name such as utf-8, windows-1252 or ibm037, or a code page number.
     `detect` chooses among `candidates`."""
 
-    candidates: list[EncodingName] = Field(default_factory=list)
+    candidates: list[EncodingName] = []  # noqa: RUF012
     """With `from: detect`, the encodings that a file may be in. One that cannot be told apart fails."""
 
     to: EncodingName

@@ -37,7 +37,7 @@ class XsltSettings(Settings):
     stylesheet: LocalPath
     """A stylesheet on this machine. XSLT 2.0 and 3.0 need the extra `saxon`."""
 
-    parameters: dict[str, Parameter] = Field(default_factory=dict)
+    parameters: dict[str, Parameter] = {}  # noqa: RUF012
     """Texts for the sheet's top-level `xsl:param` elements, by name. They may hold macros and `{CP:xpath}`."""
 
     max_size: Annotated[Size, Field(gt=0)] = Field(default="64MiB", validate_default=True)

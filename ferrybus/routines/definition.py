@@ -97,6 +97,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Routine:
+    """A graph of tasks, and when it runs."""
+
     name: str
     settings: RoutineSettings
     nodes: Mapping[str, Node]

@@ -10,7 +10,7 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import Lease, LeaseHeld, LogStore, Mark
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.errors import Busy
 from ferrybus.routines import controls
 from ferrybus.routines.definition import Perform, Routine, RunRequest
 from ferrybus.routines.graph import Walk
@@ -18,7 +18,7 @@ from ferrybus.routines.records import OUTCOMES, SCHEDULES, RunRecord, lease_name
 from ferrybus.transfer.report import Observer
 
 
-class RoutineBusy(FerrybusError):
+class RoutineBusy(Busy):
     pass
 
 
@@ -40,9 +40,7 @@ class Executor:
             try:
                 writer = await stack.enter_async_context(exclusive_writer(self.log, lease_name(routine.name)))
             except LeaseHeld as held:
-                raise RoutineBusy(
-                    f"{routine.name} is already running ({held.holder}). Try again when it has finished."
-                ) from None
+                raise RoutineBusy.running(routine.name, held.holder) from None
             if waiting := await open_runs(self.log, routine.name):
                 return await self._carry_out(routine, waiting[0], writer.lease)
             if request.due:

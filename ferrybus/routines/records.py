@@ -33,6 +33,8 @@ class Unit:
 
 @dataclass
 class RunRecord:
+    """One run of a routine, folded from its events."""
+
     routine: str
     id: str
     began: datetime | None = None  # None while it is queued

@@ -30,6 +30,7 @@ from ferrybus.service.places import (
     check_home_folders,
     check_overlaps,
     check_places,
+    check_spelling,
     example_macros,
 )
 from ferrybus.transfer.definition import Transfer
@@ -101,6 +102,10 @@ def _checked(
             )
     transfers = {}
     for each in config.transfers.values():
+        if unspellable := list(check_spelling(each)):
+            if (only is None or each.name in only) and not elsewhere.has("transfers", each.name):
+                problems += unspellable
+            continue
         try:
             parts = config.parts(each.name)
             for transfer in parts:
@@ -196,15 +201,16 @@ def _check_service(config: Config) -> Iterator[Problem]:
 
 
 def _check_console(config: Config) -> Iterator[Problem]:
-    if not (section := config.console_section):
+    if not config.written_console:
         return
     from ferrybus.service.console_tls import check_certificates
 
-    unresolved = list(_check_secrets(config.console, section))
+    settings, section = config.written_console
+    unresolved = list(_check_secrets(settings, section))
     yield from unresolved
     try:
         if not unresolved:
-            check_certificates(config.console)
+            check_certificates(settings)
     except SettingError as error:
         yield Problem(section.where(error.key), f"{error.key}: {error}")
 

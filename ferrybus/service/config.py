@@ -1,11 +1,13 @@
-"""The whole configuration as one model."""
+"""The whole configuration as one model. What a section needs is imported only if the section is there."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from pydantic import Field, ValidationError
 
@@ -20,23 +22,23 @@ from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
 from ferrybus.foundation.users import this_process
 from ferrybus.foundation.yaml_file import Section
-from ferrybus.log_addins import Addin, AddinContext, Unavailable
-from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
-from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
-from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.routines.definition import Routine
 from ferrybus.service.config_files import ConfigFiles, texts_in
-from ferrybus.service.console_settings import ConsoleSettings
 from ferrybus.service.home import Home, LogUrl
-from ferrybus.service.inputs import Input
 from ferrybus.service.settings import ServiceSettings
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.state import EndpointRecord
 
 if TYPE_CHECKING:
+    from ferrybus.log_addins import Addin
+    from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
+    from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+    from ferrybus.monitor.sources import EventSource
     from ferrybus.routines.deadlines import Expectation
+    from ferrybus.service.console_settings import ConsoleSettings
+    from ferrybus.service.inputs import Input
 
 DEFAULT_FILE = "ferrybus.yaml"
 DEFAULT_STATE = ".ferrybus"
@@ -61,6 +63,8 @@ class RootSettings(Settings):
 
 @dataclass(frozen=True, eq=False)
 class EndpointConfig:
+    """A connection, or its like given in place."""
+
     plugin: type[Endpoint]
     type: str
     name: str  # of the connection; empty for settings given in place
@@ -82,8 +86,7 @@ class EndpointConfig:
         return Connection(endpoint, self.type, self.name)
 
 
-@dataclass(frozen=True)
-class StepConfig:
+class StepConfig(NamedTuple):
     type: str
     step: Step
     section: Section  # with connection data filled in
@@ -92,6 +95,8 @@ class StepConfig:
 
 @dataclass(frozen=True)
 class TransferConfig:
+    """A transfer, with its groups spelt out."""
+
     name: str
     settings: TransferSettings
     sources: Mapping[str, tuple[EndpointConfig, SourceSettings]]  # by member; under "" if it is no group
@@ -113,8 +118,7 @@ class TransferConfig:
         return [side[0] for side in self.sources.values()] + [side[0] for side in self.destinations.values()]
 
 
-@dataclass(frozen=True)
-class AddinConfig:
+class AddinConfig(NamedTuple):
     name: str
     plugin: type[Addin]
     settings: Settings
@@ -127,8 +131,7 @@ class InputSettings(Settings):
     """Also take the engine events that another ferrybus forwards. They are recorded as `log.forwarded`."""
 
 
-@dataclass(frozen=True)
-class InputConfig:
+class InputConfig(NamedTuple):
     name: str
     plugin: type[Input]
     settings: Settings
@@ -136,14 +139,17 @@ class InputConfig:
     section: Section
 
 
-@dataclass(frozen=True)
-class SmtpConfig:
+class ConsoleConfig(NamedTuple):
+    settings: ConsoleSettings
+    section: Section
+
+
+class SmtpConfig(NamedTuple):
     settings: SmtpSettings
     section: Section
 
 
-@dataclass(frozen=True)
-class MonitorConfig:
+class MonitorConfig(NamedTuple):
     settings: MonitorSettings
     source: EventSource | None  # None for the bus
     section: Section
@@ -151,6 +157,8 @@ class MonitorConfig:
 
 @dataclass(frozen=True)
 class Config:
+    """All that is sound in one version of the files."""
+
     files: Sequence[Path]  # the main one first
     home: Home
     connections: Mapping[str, EndpointConfig]
@@ -163,14 +171,13 @@ class Config:
     mail_warnings: Sequence[Problem] = ()  # likewise, in `smtp` and the monitors
     routines: Mapping[str, Routine] = field(default_factory=dict)  # each transfer is one too
     task_sections: Mapping[tuple[str, str], Section] = field(default_factory=dict)  # by routine and task
-    expectations: Mapping[str, "Expectation"] = field(default_factory=dict)  # by transfer
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)  # by transfer
     service: ServiceSettings = field(default_factory=ServiceSettings)
     written: Mapping[str, Section] = field(
         default_factory=dict
     )  # the named things as they stand in the files
     as_read: ConfigFiles = field(kw_only=True)
-    console: ConsoleSettings = field(default_factory=ConsoleSettings, kw_only=True)
-    console_section: Section | None = field(default=None, kw_only=True)
+    written_console: ConsoleConfig | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         """A stylesheet that connection data names is part of the configuration too."""
@@ -182,6 +189,12 @@ class Config:
     @property
     def state(self) -> Path:
         return self.home.state
+
+    @cached_property
+    def console(self) -> ConsoleSettings:
+        from ferrybus.service.console_settings import ConsoleSettings
+
+        return self.written_console.settings if self.written_console else ConsoleSettings.model_construct()
 
     @cached_property
     def version(self) -> str:
@@ -254,6 +267,8 @@ class Config:
         return first
 
     def create_addin(self, name: str, log_id: str) -> Addin:
+        from ferrybus.log_addins import AddinContext, Unavailable
+
         config = self.addins[name]
         try:
             addin = config.plugin(config.settings)
@@ -263,6 +278,8 @@ class Config:
         return addin
 
     def subscription(self, name: str, log_id: str) -> Subscription:
+        from ferrybus.log_addins.settings import Subscription
+
         return Subscription(name, self.addins[name].general, partial(self.create_addin, name, log_id))
 
     def connect(self, name: str) -> tuple[Connection, str]:

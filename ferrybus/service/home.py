@@ -43,6 +43,8 @@ class LogUrl(Secret):
 
 @dataclass(frozen=True)
 class Home:
+    """All that a command needs to reach the log."""
+
     state: Path  # this machine's own folder
     log: Secret | None = None  # the URL of PostgreSQL; None for the embedded log
     content: "EndpointConfig | None" = None  # None for the state folder

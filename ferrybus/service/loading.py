@@ -5,34 +5,31 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from contextvars import copy_context
-from difflib import get_close_matches
 from pathlib import Path
 
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.config_bytes import is_kept
-from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, suggest
+from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, closest, suggest
+from ferrybus.foundation.local_names import why_unspellable
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.secrets import VAULT
 from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.validation import S, drop_empty_values, keys_of, locate, unknown_key, validate
 from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import Section, load_yaml, shown_path
-from ferrybus.log_addins import ADDINS
-from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.routines.definition import Routine
 from ferrybus.service.config import (
     DEFAULT_FILE,
     AddinConfig,
     Config,
+    ConsoleConfig,
     EndpointConfig,
     InputConfig,
     InputSettings,
     RootSettings,
 )
 from ferrybus.service.config_files import ConfigFiles
-from ferrybus.service.console_settings import ConsoleSettings
 from ferrybus.service.home import Home
-from ferrybus.service.inputs import INPUTS
 from ferrybus.service.mail_loading import MAIL_KEYS, MailReader
 from ferrybus.service.routine_loading import RoutineReader
 from ferrybus.service.section_reader import SectionReader
@@ -70,16 +67,9 @@ def _read_config(
         transfers
     )
     housekeeping, service = loader.housekeeping(only), loader.service()
-    console, console_section = loader.console()
+    console = loader.console()
     known = len(problems)
-    addins = {
-        name: AddinConfig(name, *parts)
-        for name, parts in loader.service_parts("addins", ADDINS, SubscriptionSettings)
-    }
-    inputs = {
-        name: InputConfig(name, *parts)
-        for name, parts in loader.service_parts("inputs", INPUTS, InputSettings)
-    }
+    addins, inputs = loader.addins(), loader.inputs()
     warnings, problems[known:] = problems[known:], []
     smtp, monitors = loader.mail.read()
     return Config(
@@ -99,8 +89,7 @@ def _read_config(
         service,
         loader.named,
         as_read=loader.as_read,
-        console=console,
-        console_section=console_section,
+        written_console=console,
     )
 
 
@@ -210,7 +199,7 @@ class _Loader(SectionReader):
             self._single = single
         own, unknown = rest.split(set(keys_of(RootSettings)))
         for key in unknown:
-            self.saw_every_name &= not get_close_matches(key.lower(), ["connections", "groups", "include"])
+            self.saw_every_name &= not closest(key.lower(), ["connections", "groups", "include"])
             self._complain(
                 unknown.where(key),
                 unknown_key(key, [*_NAMED, *_SINGLE, *sorted(MAIL_KEYS), *keys_of(RootSettings)]),
@@ -258,11 +247,30 @@ class _Loader(SectionReader):
         section = self._single_section("service")
         return (section and self._validate(ServiceSettings, section)) or ServiceSettings.model_construct()
 
-    def console(self) -> tuple[ConsoleSettings, Section | None]:
-        section = self._single_section("console")
-        return (
-            section and self._validate(ConsoleSettings, section)
-        ) or ConsoleSettings.model_construct(), section
+    def console(self) -> ConsoleConfig | None:
+        if not (section := self._single_section("console")):
+            return None
+        from ferrybus.service.console_settings import ConsoleSettings
+
+        settings = self._validate(ConsoleSettings, section)
+        return ConsoleConfig(settings, section) if settings else None
+
+    def addins(self) -> dict[str, AddinConfig]:
+        if not self.named["addins"]:
+            return {}
+        from ferrybus.log_addins import ADDINS
+        from ferrybus.log_addins.settings import SubscriptionSettings
+
+        found = self._service_parts("addins", ADDINS, SubscriptionSettings)
+        return {name: AddinConfig(name, *parts) for name, parts in found}
+
+    def inputs(self) -> dict[str, InputConfig]:
+        if not self.named["inputs"]:
+            return {}
+        from ferrybus.service.inputs import INPUTS
+
+        found = self._service_parts("inputs", INPUTS, InputSettings)
+        return {name: InputConfig(name, *parts) for name, parts in found}
 
     def housekeeping(self, only: Collection[str]) -> dict[str, Routine]:
         section = self._single_section("housekeeping")
@@ -276,7 +284,7 @@ class _Loader(SectionReader):
         single = self._single
         return self._as_section(single[key], single.where(key), key) if key in single else None
 
-    def service_parts(
+    def _service_parts(
         self, kind: str, registry: Registry[P], model: type[S]
     ) -> Iterator[tuple[str, tuple[type[P], Settings, S, Section]]]:
         for name, node in self.named[kind].items():
@@ -289,6 +297,10 @@ class _Loader(SectionReader):
                     yield name, (*loaded, general, section)
 
     def _include(self, pattern: str, position: Position) -> None:
+        if why := why_unspellable(pattern):
+            self._complain(position, f"include: {why}")
+            self.saw_every_name = False
+            return
         spelt = os.path.expanduser(pattern)
         found = self.as_read.find(spelt)
         if not found and glob.escape(spelt) == spelt:

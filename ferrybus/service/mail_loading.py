@@ -6,8 +6,6 @@ from typing import Any
 from ferrybus.foundation.errors import Position, Problem, describe
 from ferrybus.foundation.validation import drop_empty_values
 from ferrybus.foundation.yaml_file import Section, shown_path
-from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
-from ferrybus.monitor.sources import SOURCES
 from ferrybus.service.config import MonitorConfig, SmtpConfig
 from ferrybus.service.section_reader import SectionReader
 
@@ -42,11 +40,18 @@ class MailReader(SectionReader):
         if self.monitors and not top.mentions("smtp"):
             advice = "monitors need a mail server. Add 'smtp: {host: NAME, from: ADDRESS}' at the top level."
             self._complain(self.monitors.where(next(iter(self.monitors))), advice)
-        section = self._as_section(top["smtp"], top.where("smtp"), "smtp") if "smtp" in top else None
+        if "smtp" not in top:
+            return None
+        from ferrybus.monitor.settings import SmtpSettings
+
+        section = self._as_section(top["smtp"], top.where("smtp"), "smtp")
         settings = None if section is None else self._validate(SmtpSettings, section)
         return SmtpConfig(settings, section) if settings and section and _is_whole(section) else None
 
     def _monitor(self, name: str, node: Any) -> MonitorConfig | None:
+        from ferrybus.monitor.settings import MonitorSettings
+        from ferrybus.monitor.sources import SOURCES
+
         section = self._as_section(node, self.monitors.where(name), name)
         if section is None:
             return None

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ferrybus.foundation.errors import Problem
+from ferrybus.foundation.local_names import EVERY_NAME_FITS, why_unspellable
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import folder_of
 from ferrybus.foundation.secrets import Secret
-from ferrybus.foundation.validation import find_values
+from ferrybus.foundation.validation import find_values, locate
 from ferrybus.service.config import Config, TransferConfig
 from ferrybus.service.elsewhere import Elsewhere
 from ferrybus.service.overlap import common_file, common_marker, reaches, real_place, takes
@@ -120,6 +121,22 @@ def check_home_folders(own: TransferConfig) -> Iterator[Problem]:
         if path and path.partition("/")[0] == "~":
             message = f"{key}: this starts at another folder, so ~ has no meaning here. Write the full path."
             yield Problem(own.section[side].where(key), message)
+
+
+def check_spelling(own: TransferConfig) -> Iterator[Problem]:
+    """A local path with such a letter could not be opened, and a pattern would match nothing."""
+    if EVERY_NAME_FITS:
+        return
+    for side, members in (("source", own.sources), ("destination", own.destinations)):
+        for endpoint, settings in members.values():
+            if endpoint.type != "file":
+                continue
+            if why := why_unspellable(endpoint.base):
+                yield Problem(endpoint.section.where("path"), f"path: {why}")
+            for location, text in find_values(str, settings):
+                if why := why_unspellable(text):
+                    position, key = locate(own.section[side], location)
+                    yield Problem(position, f"{key}: {why}")
 
 
 def check_overlaps(

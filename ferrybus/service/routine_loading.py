@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ferrybus.foundation.connection_data import ConnectionData, fill
 from ferrybus.foundation.errors import Problem, describe, suggest
 from ferrybus.foundation.secrets import CONNECTION
-from ferrybus.foundation.validation import fields_of
+from ferrybus.foundation.validation import keys_of
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines.definition import (
     MOST_TASKS,
@@ -37,6 +37,8 @@ _PARTS = frozenset({"schedule", "tasks"})
 
 @dataclass
 class Routines:
+    """What has been read so far."""
+
     routines: dict[str, Routine] = field(default_factory=dict)
     expectations: dict[str, Expectation] = field(default_factory=dict)
     task_sections: dict[tuple[str, str], Section] = field(default_factory=dict)
@@ -136,7 +138,7 @@ class RoutineReader(SectionReader):
         section = self._as_section(written, siblings.where(name), name)
         if section is None:
             return None
-        shared, own = section.split(set(fields_of(TaskSettings)))
+        shared, own = section.split(set(keys_of(TaskSettings)))
         if (settings := self._validate(TaskSettings, shared)) is None:
             return None
         strangers = [each for each in settings.after if each not in siblings]
@@ -170,7 +172,7 @@ class RoutineReader(SectionReader):
                 return None
             section = filled
         outside = CONNECTION.set(connection or "")
-        loaded = self._plugin(TASKS, section, [key for key in fields_of(TaskSettings) if key != "connection"])
+        loaded = self._plugin(TASKS, section, [key for key in keys_of(TaskSettings) if key != "connection"])
         CONNECTION.reset(outside)
         try:
             return loaded[0](loaded[1]) if loaded else None

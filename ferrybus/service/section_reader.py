@@ -1,11 +1,10 @@
 """What reading any section of the configuration needs."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ferrybus.foundation.errors import Position, Problem
+from ferrybus.foundation.errors import Position, Problem, closest
 from ferrybus.foundation.plugins import P, PluginError, Registry
 from ferrybus.foundation.references import Unresolved
 from ferrybus.foundation.settings import Settings
@@ -15,7 +14,7 @@ from ferrybus.transfer.settings import check_identifier
 
 
 def misspelling(wanted: str, section: Section) -> str | None:
-    return next((key for key in section if get_close_matches(key.lower(), [wanted], cutoff=0.75)), None)
+    return next((key for key in section if closest(key.lower(), [wanted], 0.75)), None)
 
 
 class SectionReader:

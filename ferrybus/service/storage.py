@@ -3,7 +3,6 @@
 import hashlib
 import os
 import posixpath
-import tempfile
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -50,7 +49,9 @@ async def open_storage(home: Home, *, create: bool) -> AsyncIterator[Storage]:
         else:
             require_not_replaced(state)
         if not create and (home.log or not (state / LOG_FILE).exists()):
-            state = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            from tempfile import TemporaryDirectory  # a run never needs it
+
+            state = Path(stack.enter_context(TemporaryDirectory()))
         log = await SqliteStore.open(state)
         stack.push_async_callback(log.close)
         yield Storage(log, LocalContentStore(state), state)

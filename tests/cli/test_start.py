@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from ferrybus.cli import library_search
 from ferrybus.cli.main import execute
+from ferrybus.cli.shortcuts import asyncssh_import
 from tests.support.project import config
 
 HEAVY = """
@@ -15,6 +15,8 @@ HEAVY = """
     psutil psycopg pyrage regex rich watchfiles
     ferrybus.console ferrybus.routines.schedules ferrybus.service.cluster ferrybus.service.housekeeping
     ferrybus.foundation.xml ferrybus.service.monitoring ferrybus.service.serving ferrybus.service.workers
+    ferrybus.log_addins ferrybus.monitor ferrybus.service.console_settings ferrybus.service.inputs
+    ferrybus.routines.tasks.transfer_replay ferrybus.transfer.preview ctypes.util importlib.metadata
 """
 WATCHED_RUN = """
 import gc, sys
@@ -61,9 +63,9 @@ def test_help_lists_the_commands_that_were_not_named(capsys):
 def test_only_a_library_that_cannot_be_there_is_not_searched_for(monkeypatch, known, library_path, searched):
     asked = []
     monkeypatch.setattr(ctypes.util, "find_library", asked.append)
-    monkeypatch.setattr(library_search, "_known_to_loader", lambda: known)
+    monkeypatch.setattr(asyncssh_import, "_known_to_loader", known.encode)
     monkeypatch.setenv("LD_LIBRARY_PATH", library_path)
-    with library_search.quick_library_search():
-        for name in ("oqs", "nettle", "magic"):
-            ctypes.util.find_library(name)
+    asyncssh_import.shorten_search()
+    for name in ("oqs", "nettle", "magic"):
+        ctypes.util.find_library(name)
     assert asked == [*searched, "magic"]  # a plug-in's library may be where only Python's search finds it

@@ -12,6 +12,8 @@ FORM = "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for @, %2F
 
 @dataclass(frozen=True)
 class Address:
+    """A server and a database, as libpq's parameters."""
+
     parameters: dict[str, Any] = field(repr=False)
 
     @classmethod

@@ -1,22 +1,28 @@
 """The commands and their arguments. Nothing here imports what carries them out."""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from ferrybus import __version__
 from ferrybus.cli.grammar import log, runs, service, setup, upkeep
-from ferrybus.cli.grammar.commands import Commands
+from ferrybus.cli.grammar.commands import WHILE_DECLARING, Commands
 
 
-def build_parser(words: Collection[str]) -> argparse.ArgumentParser:
+def build_parser(words: Sequence[str]) -> argparse.ArgumentParser:
     """For a command line with those words."""
     parser = argparse.ArgumentParser(
         prog="ferrybus",
         description="Crash-safe file transfers from YAML, on an event log. New here? Try `ferrybus demo`.",
         epilog="Exit codes: 0 done or nothing to do, 1 failed or in doubt, 2 wrong usage or configuration.",
+        formatter_class=WHILE_DECLARING,
     )
     parser.add_argument("--version", action="version", version=f"ferrybus {__version__}")
     commands = Commands(parser, words)
-    for area in (setup, runs, log, service, upkeep):
+    is_run = (
+        bool(words) and words[0] == "run"
+    )  # cron starts it all day, and no other command can then be listed
+    for area in (runs,) if is_run else (setup, runs, log, service, upkeep):
         area.declare(commands)
+    for each in (parser, *commands.parsers()):
+        each.formatter_class = argparse.HelpFormatter
     return parser

@@ -26,6 +26,8 @@ EndState = Literal["succeeded", "empty", "failed"]
 
 @dataclass(frozen=True)
 class TaskResult:
+    """How one attempt at a task ended."""
+
     state: EndState = "succeeded"  # `empty`: there was nothing to do
     message: str = ""
     data: Mapping[str, Any] = field(default_factory=dict)
@@ -79,6 +81,8 @@ class Facilities(Protocol):
 
 @dataclass(frozen=True)
 class TaskContext:
+    """What one attempt at a task is given."""
+
     routine: str
     task: str
     run_id: str

@@ -7,7 +7,6 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
-from ferrybus.routines.tasks.transfer_replay import replay_once
 from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.run import STOP_GRACE
@@ -41,6 +40,8 @@ class TransferTask(Task):
         log, stop = context.facilities.storage.log, context.cancellation
         async with on_cancel(log, name, None, clock.now(), lambda by: stop.request()):
             if context.replay:
+                from ferrybus.routines.tasks.transfer_replay import replay_once
+
                 return await replay_once(context, context.replay)
             result = await self._run_in_turn(context)
         data = result.counts() | {"transfer": name, "run": result.run_id}
