@@ -38,6 +38,12 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
     return HTMLResponse(text.encode(errors="backslashreplace"), status)
 
 
+def compile_frame() -> None:
+    """What every page is made of, so that the first need not wait for it."""
+    for name in ("base.html", "parts.html"):
+        _templates().get_template(name)
+
+
 def _time(moment: datetime | str | None, style: str = "") -> Markup:
     """The page's script shows it in the reader's zone. `style` is `relative` or `exact`."""
     if not moment:

@@ -1,6 +1,7 @@
 """Keeping the console on the address that is asked for. The web libraries are imported only once it has one."""
 
 import asyncio
+import gc
 import os
 import socket
 import ssl
@@ -45,6 +46,7 @@ class ConsoleServer:
 
     async def start(self) -> None:
         await self._serve()
+        gc.freeze()  # a search of all that is loaded by now would stop the event loop for a tenth of a second
         self._following = asyncio.create_task(self._follow())
 
     async def close(self) -> None:
