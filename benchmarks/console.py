@@ -20,11 +20,12 @@ import time
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import unquote_plus, urlencode
 
 import httpx
 
 from ferrybus.bus.sqlite_file import LogFile
+from ferrybus.console.event_index import SEGMENT
 
 COMMAND = str(Path(sys.executable).with_name("ferrybus"))
 TRANSFERS, DAYS, LIMIT_MS, REPEATS = 1000, 25, 200, 5
@@ -37,20 +38,51 @@ routines:
       warn: {type: shell, command: [echo, warned], after: {fetch: failed}}
 addins:
   view: {type: transfer_view}
+housekeeping:  # the log must stay whole, and a backup of it would take minutes
+  log: {errors: 3650d, warnings: 3650d, information: 3650d}
+  backup: {schedule: {cron: "0 3 1 7 *"}}
 """
 FILTERS = (
+    "",
     'EntryType = "Error"',
     'Type = "file.in_doubt"',
     'Type.StartsWith("file.")',
+    'Source = "billing"',
+    'Source != "ferrybus"',
     'Transfer = "feed-0500"',
-    'Transfer = "feed-0500" And ErrorLevel >= 1',
+    'Transfer = "no-such-feed"',
+    'Transfer In ("feed-0500", "feed-0501") And ErrorLevel >= 1',
+    'Headers["task"] = "book"',
+    'Headers["pickup"] = "0123456789abcdef"',
+    'Headers["run"].ToUpper().StartsWith("ABCDE")',
+    'FileName = "order-77-1.xml"',
     'FileName.Contains("order-77-")',
+    'FileName.ToLower().EndsWith(".csv")',
+    'FileName.Contains("7")',
     "TimeGenerated < DateTime.Now.AddDays(-20)",
+    "TimeGenerated > DateTime.Now.AddDays(-21) And TimeGenerated < DateTime.Now.AddDays(-20) And ErrorLevel = 2",
+    "TimeGenerated > DateTime.Now.AddDays(1)",
+    'Message.Contains("e")',
+    'Message.Contains("q")',
+    'Message.ToLower().Contains("zq")',
+    'Message.Contains("order-77-1.xml")',
     'Message.Contains("no such words")',
     'Message.ToLower().Contains("no such words")',
+    'Message.ToUpper().Contains("SOURCE IS DELETED")',
+    'Message.Contains("Deleted")',
+    'Message = "feed-0500: started"',
+    'Message.Contains("denied") Or Message.ToLower().Contains("timed out") Or FileName.EndsWith(".csv")',
+    '(Transfer = "feed-0500" Or Source = "billing") And Message.Contains("delivered")',
+    # Each word or condition is common, but no event has the whole.
+    'Message.StartsWith("deleted")',
+    'Message.Contains("source is the file")',
+    'EntryType = "Error" And Message.Contains("deleted")',
+    'Message.Contains("found") And Message.Contains("deleted")',
+    'FileName.Contains("order") And Headers["task"] = "book"',
 )
 SEARCHES = [
-    *(f"/events?{urlencode({'filter': each})}" for each in FILTERS),
+    *(f"{path}?{urlencode({'filter': each})}" for path in ("/events", "/api/events") for each in FILTERS),
+    "/api/events/export?" + urlencode({"filter": 'Message.ToLower().Contains("order-77-")'}),
     *(
         f"/transfers/files?name={each}"
         for each in ("order-77-1.xml", "order-77", "*77-1*", "none", "ab" * 32)
@@ -63,6 +95,11 @@ SEARCHES = [
     "/metrics",
     "/health",
 ]
+AFTER_A_START = (
+    "/",
+    "/configuration/transfers/feed-0500",
+    "/events?" + urlencode({"filter": 'Message = "none"'}),
+)
 IDS = re.compile(
     r"(?<![0-9a-f])(?:[0-9a-f]{64}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12})(?![0-9a-f])"
 )
@@ -157,21 +194,45 @@ def shape(address):
 
 
 def timed(client, address):
-    started = time.perf_counter()
-    response = client.get(address)
-    return (time.perf_counter() - started) * 1000, response
+    """A search of events goes on as its page does: until it has a hundred, or has seen the whole log."""
+    started, further, found, requests = time.perf_counter(), "", 0, 0
+    while True:
+        requests += 1
+        response = client.get(address + further)
+        events, reached = progress(response)
+        found += events
+        if reached is None or found >= 100:
+            return (time.perf_counter() - started) * 1000, requests, response
+        further = f"{'&' if '?' in address else '?'}before={reached}"
+
+
+def progress(response):
+    """How many events it has, and where the search must go on, if it must."""
+    if response.url.path == "/api/events" and response.is_success:
+        answer = response.json()
+        return len(answer["events"]), None if answer["complete"] else answer["reached"]
+    section = re.search(r'<section [^>]*id="found"[^>]* data-reached="(\d+)"[^>]*>', response.text)
+    goes_on = section and "data-complete" not in section[0]
+    return response.text.count("<tr data-position"), section[1] if goes_on else None
+
+
+def report(client, address):
+    """Returns whether it was slow or failed, and the first answer."""
+    first, requests, response = timed(client, address)
+    median = statistics.median(timed(client, address)[0] for _ in range(REPEATS))
+    is_miss = max(first, median) > LIMIT_MS or response.is_error
+    figures = f"{first:6.0f}  {median:6.0f}  {requests:8}  {response.status_code:6}"
+    print(f"{figures}  {'MISS ' * is_miss}{unquote_plus(address)[:130]}", flush=True)
+    return is_miss, response
 
 
 def measure(client):
     """The searches, and one page of each kind that links lead to. Returns how many were slow or failed."""
     waiting, misses = ["/", *SEARCHES], 0
     seen = set(map(shape, waiting))
-    print(" first  median  status")
     for address in waiting:
-        first, response = timed(client, address)
-        median = statistics.median(timed(client, address)[0] for _ in range(REPEATS))
-        misses += median > LIMIT_MS or response.is_error
-        print(f"{first:6.0f}  {median:6.0f}  {response.status_code:6}  {address[:100]}", flush=True)
+        is_miss, response = report(client, address)
+        misses += is_miss
         for link in map(html.unescape, re.findall(r'<a [^>]*href="(/(?!api/)[^"#]*)', response.text)):
             if shape(link) not in seen:
                 seen.add(shape(link))
@@ -179,29 +240,42 @@ def measure(client):
     return misses
 
 
-def whole_search(client, text):
-    """As the page does it: until it has a hundred events, or has seen the whole log."""
-    started, asked, found = time.perf_counter(), {"filter": text}, 0
-    for requests in count(1):  # noqa: B007
-        answer = client.get("/api/events", params=asked).json()
-        found, asked = found + len(answer["events"]), asked | {"before": answer["reached"]}
-        if answer["complete"] or found >= 100:
-            break
-    return f"{time.perf_counter() - started:6.2f} s in {requests:3} requests, {found:3} found: {text}"
+def wait_until_built(client):
+    started = time.monotonic()
+    while (
+        float(re.search(r"(?m)^ferrybus_search_index_lag_events (.*)", client.get("/metrics").text)[1])
+        > SEGMENT
+    ):
+        time.sleep(1)
+    print(f"the search index was ready after {time.monotonic() - started:.0f} s")
+    while any(each["lag"] > 100 for each in client.get("/api/system").json()["addins"]):
+        time.sleep(1)
+    while client.get("/api/transfers/files").json()["view"]["building"]:
+        time.sleep(1)
 
 
 def main(events="1000000"):
     folder = Path(tempfile.gettempdir(), f"ferrybus-console-benchmark-{events}")
     if not (folder / "token").exists():
         build(folder, int(events))
+    configure(folder, TRANSFERS)
     with served(folder) as client:
-        started = time.monotonic()
-        while any(each["lag"] > 100 for each in client.get("/api/system").json()["addins"]):
-            time.sleep(1)
-        print(f"the view was ready after {time.monotonic() - started:.0f} s; times in ms")
+        wait_until_built(client)
+    log, index = folder / ".ferrybus/log.sqlite", folder / ".ferrybus/search-index/events.sqlite"
+    with closing(sqlite3.connect(log)) as database:
+        (left,) = database.execute("SELECT count(*) FROM events").fetchone()
+    if left < int(events):
+        sys.exit(f"The log has been cleaned down to {left:,} events. Delete {folder}, and run this again.")
+    print(
+        f"{left:,} events; the log has {log.stat().st_size / 1e6:.0f} MB, the index {index.stat().st_size / 1e6:.0f} MB"
+    )
+    print(" first  median  requests  status  (ms)")
+    with served(folder) as client:
         misses = measure(client)
-        for text in FILTERS:
-            print(whole_search(client, text), flush=True)
+    print("as the very first request after a start:")
+    for address in AFTER_A_START:
+        with served(folder) as client:
+            misses += report(client, address)[0]
     print(f"{misses} failed or took over {LIMIT_MS} ms")
     return bool(misses)
 
