@@ -2,9 +2,9 @@
 
 import argparse
 from collections.abc import Sequence
+from importlib import import_module
 
 from ferrybus import __version__
-from ferrybus.cli.grammar import log, runs, service, setup, upkeep
 from ferrybus.cli.grammar.commands import WHILE_DECLARING, Commands
 
 
@@ -18,11 +18,10 @@ def build_parser(words: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"ferrybus {__version__}")
     commands = Commands(parser, words)
-    is_run = (
-        bool(words) and words[0] == "run"
-    )  # cron starts it all day, and no other command can then be listed
-    for area in (runs,) if is_run else (setup, runs, log, service, upkeep):
-        area.declare(commands)
+    # Cron starts `run` all day, and after that word no other command can be listed.
+    is_run = bool(words) and words[0] == "run"
+    for area in ("runs",) if is_run else ("setup", "runs", "log", "service", "upkeep"):
+        import_module(f"{__name__}.{area}").declare(commands)
     for each in (parser, *commands.parsers()):
         each.formatter_class = argparse.HelpFormatter
     return parser
