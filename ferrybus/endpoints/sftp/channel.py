@@ -44,8 +44,7 @@ class Channel:
     @classmethod
     async def start(cls, session: "Session", connection: asyncssh.SSHClientConnection) -> Self:
         wire = Wire(session)
-        await connection.create_session(lambda: wire, subsystem="sftp", encoding=None)
-        return cls(session, wire, await wire.greet())
+        return cls(session, wire, await wire.start(connection))
 
     @property
     def longest_block(self) -> int:

@@ -4,8 +4,7 @@ import asyncio
 import math
 import os
 import re
-import socket
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any
 
 import asyncssh
@@ -38,7 +37,11 @@ _NOTHING_AMBIENT: dict[str, Any] = {
     "x509_trusted_certs": None,
     "x509_trusted_cert_paths": [],
 }
-_WINDOW = 16 * 2**20
+_WINDOW = 64 * 2**20  # renewed when half is used; what is asked for limits the memory
+
+
+class TooHasty(Exception):
+    """The login failed after something was sent ahead. It is worth a try without `hurry`."""
 
 
 async def connect(settings: SftpSettings, *, hurry: bool) -> list[asyncssh.SSHClientConnection]:
@@ -75,14 +78,6 @@ def reason_of(error: BaseException) -> str:
     if isinstance(error, ConnectionError) and error.errno:
         return os.strerror(error.errno)  # asyncio's own text says only that the call failed
     return describe(error)
-
-
-def hasten_acknowledgements(connection: asyncssh.SSHClientConnection) -> None:
-    """Until a session starts, OpenSSH sends a packet only once TCP has acknowledged the last, which Linux
-    puts off for 40 ms."""
-    if hasattr(socket, "TCP_QUICKACK") and (link := connection.get_extra_info("socket")):
-        with suppress(OSError):
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 def _stop_padding(connection: asyncssh.SSHClientConnection) -> None:
@@ -143,13 +138,13 @@ async def _log_in(
             # Some servers hang up instead of saying no.
             if login.secret_sent or "authentication fail" in str(error).lower():
                 raise LoginFailed(f"{login.refusal()} It hung up: {reason_of(error)}") from None
-            if not login.hurried:
-                raise
-            hurry = False
+            if login.hurried:
+                raise TooHasty from None
+            raise
         except TimeoutError:
-            if not login.hurried:
-                raise
-            hurry = False
+            if login.hurried:
+                raise TooHasty from None
+            raise
 
 
 def _key_options(host: SshHost) -> dict[str, Any]:

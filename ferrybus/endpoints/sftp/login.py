@@ -2,7 +2,9 @@
 
 import os
 import shlex
+import socket
 from collections.abc import Sequence
+from contextlib import suppress
 
 import asyncssh
 
@@ -61,6 +63,14 @@ def private_key(host: SshHost) -> asyncssh.SSHKey | None:
         ) from None
 
 
+def hasten_acknowledgements(connection: asyncssh.SSHClientConnection) -> None:
+    """Until a session starts, OpenSSH sends a packet only once TCP has acknowledged the last, which Linux
+    puts off for 40 ms."""
+    if hasattr(socket, "TCP_QUICKACK") and (link := connection.get_extra_info("socket")):
+        with suppress(OSError):
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
 class Login(asyncssh.SSHClient):
     """Answers the server's questions during one attempt to connect."""
 
@@ -82,8 +92,12 @@ class Login(asyncssh.SSHClient):
         return bool(self._key_first and self._key_first.was_sent)
 
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
+        self._connection = conn
         if self._hurry:
             self._key_first = KeyFirst(conn)
+
+    def begin_auth(self, username: str) -> None:
+        hasten_acknowledgements(self._connection)
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         return self._trust.accepts(key)

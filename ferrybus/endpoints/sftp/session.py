@@ -11,7 +11,8 @@ import asyncssh
 from ferrybus.endpoints.errors import Overreached, Passing, Unreachable
 from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
-from ferrybus.endpoints.sftp.connect import connect, hasten_acknowledgements, reason_of
+from ferrybus.endpoints.sftp.connect import TooHasty, connect, reason_of
+from ferrybus.endpoints.sftp.login import hasten_acknowledgements
 from ferrybus.endpoints.sftp.settings import SftpSettings
 from ferrybus.endpoints.sftp.shortcuts.packets import BulkReceiver
 from ferrybus.endpoints.sftp.wire import Wire
@@ -39,7 +40,7 @@ class Session:
         self.settings = settings
         self._chain = chain
         self.openssh = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
-        self.may_hurry = hurry and self.openssh
+        self.may_hurry = hurry and self.openssh and shortcuts.are_possible()
         """Whether to send ahead what the protocols would have us wait with."""
         self.hurried = False
         usual, after_trouble = (_MANY_REQUESTS, _FEWER_REQUESTS) if self.openssh else (32, 1)
@@ -59,6 +60,7 @@ class Session:
         """Whether it stalled with several requests outstanding, or failed over spare channels."""
         self._overreached = False
         self.buffered = 0
+        self.extra_budget = 0
         self._tasks: set[asyncio.Task[Any]] = set()
         self._watcher: asyncio.Task[None] | None = None
         self._spares: list[Channel] = []
@@ -69,17 +71,24 @@ class Session:
 
     @classmethod
     async def open(cls, settings: SftpSettings, *, cautious: bool) -> Self:
-        hurry = not (cautious or settings.in_order or settings.max_open_files)
-        while True:
-            session = cls(settings, await connect(settings, hurry=hurry), cautious=cautious, hurry=hurry)
-            try:
-                await session._open_channels()
-                return session
-            except BaseException as error:
-                session.drop("it could not be set up")
-                if not (session.hurried and isinstance(error, Unreachable)):
-                    raise
-            hurry = False
+        # An answer to a prompt may be good for only one login.
+        has_answers = any(host.answers for host in (settings, *settings.jump_hosts))
+        if not (cautious or settings.in_order or settings.max_open_files or has_answers):
+            with suppress(TooHasty):
+                return await cls._open(settings, cautious=False, hurry=True)
+        return await cls._open(settings, cautious=cautious, hurry=False)
+
+    @classmethod
+    async def _open(cls, settings: SftpSettings, *, cautious: bool, hurry: bool) -> Self:
+        session = cls(settings, await connect(settings, hurry=hurry), cautious=cautious, hurry=hurry)
+        try:
+            await session._open_channels()
+        except BaseException as error:
+            session.drop("it could not be set up")
+            if session.hurried and isinstance(error, Unreachable):
+                raise TooHasty from None
+            raise
+        return session
 
     async def _open_channels(self) -> None:
         if shortcuts.are_possible():
@@ -122,8 +131,12 @@ class Session:
         return self._adding_spares
 
     @property
+    def is_far(self) -> bool:
+        return self.round_trip >= _FAR
+
+    @property
     def spares_pay(self) -> bool:
-        return self._may_add_spares and self.round_trip >= _FAR
+        return self._may_add_spares and self.is_far
 
     @property
     def waiting(self) -> int:
@@ -159,7 +172,7 @@ class Session:
 
     def has_room(self) -> bool:
         """Whether a file may have one more block under way. Nobody waits for room, so nobody deadlocks."""
-        return self.buffered < _BUDGET and not self.settings.in_order
+        return self.buffered < _BUDGET + self.extra_budget and not self.settings.in_order
 
     def progress(self, moved: int) -> None:
         self._idle_ticks = 0

@@ -1,6 +1,7 @@
 """Moving a file's bytes with many requests under way. Refusals leave here as SFTPError."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import suppress
@@ -8,9 +9,12 @@ from typing import Any, TypeVar
 
 import asyncssh
 
+from ferrybus.endpoints.errors import Passing
 from ferrybus.endpoints.sftp.channel import Channel
+from ferrybus.endpoints.sftp.reach import Reach
 
 T = TypeVar("T")
+_Read = tuple[int, int, float, asyncio.Future[memoryview]]  # from where, how much, when asked, and the answer
 
 _LEAST_SERVED = 4096  # less is the end of a file or a hiccup, and no size to settle for
 _CANNOT_SYNC = (asyncssh.SFTPOpUnsupported, asyncssh.SFTPPermissionDenied, asyncssh.SFTPBadMessage)
@@ -39,15 +43,20 @@ class OpenFile:
 
     async def read(self, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
         session = self._session
-        ahead: deque[tuple[int, int, asyncio.Future[memoryview]]] = deque()
-        planned = offset
+        ahead: deque[_Read] = deque()
+        planned, reach = offset, Reach(session)
         served: int | None = None  # what this server gives at a time, if that is less than we ask
         # Another server first shows how much it gives, so that short reads do not make us jump back.
         depth = session.max_requests if session.openssh and size is not None else 1
 
-        def request(start: int, length: int) -> tuple[int, int, asyncio.Future[memoryview]]:
+        def request(start: int, length: int) -> _Read:
             session.buffered += length
-            return start, length, self._track(self._channel.read(self._handle, start, length))
+            return (
+                start,
+                length,
+                time.monotonic(),
+                self._track(self._channel.read(self._handle, start, length)),
+            )
 
         try:
             while True:
@@ -62,8 +71,8 @@ class OpenFile:
                     planned += length
                 blocks: list[memoryview] = []
                 first, piece_size = offset, session.piece_size()
-                while not blocks or (ahead and ahead[0][2].done() and offset - first < piece_size):
-                    start, length, answer = ahead[0]
+                while not blocks or (ahead and ahead[0][3].done() and offset - first < piece_size):
+                    start, length, asked_at, answer = ahead[0]
                     blocks.append(block := await asyncio.shield(answer))
                     ahead.popleft()
                     session.buffered -= length
@@ -83,6 +92,8 @@ class OpenFile:
                             planned = offset
                     elif depth < session.max_requests:
                         depth += 1
+                    elif session.is_far and session.openssh:
+                        reach.note(length, asked_at)
                     if size is not None and offset > size:
                         size, depth = None, 1
                 ended = not blocks[-1]
@@ -93,7 +104,8 @@ class OpenFile:
                 if ended:
                     return
         finally:
-            session.buffered -= sum(length for _, length, _ in ahead)
+            reach.give_up()
+            session.buffered -= sum(length for _, length, _, _ in ahead)
 
     async def write(self, chunks: AsyncIterator[bytes], offset: int, *, one_by_one: bool) -> int | None:
         """Write, sync and close. Returns the file's size where the server's word on it can be trusted."""
@@ -121,6 +133,9 @@ class OpenFile:
         synced = self._ask_to_sync()
         described = self._channel.fstat(self._handle) if self._session.openssh else None
         closed = self.close()
+        if described:  # the last to be answered, so that one wait does for all
+            with suppress(asyncssh.SFTPError, Passing):
+                await asyncio.shield(closed)
         for answer in sent:
             await asyncio.shield(answer)
         await was_synced(synced)

@@ -7,6 +7,7 @@ that is under way. Here, all requests of one turn of the event loop leave togeth
 import asyncio
 import struct
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import asyncssh
@@ -18,7 +19,12 @@ from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.answers import NUMBER, VERSION, Expected, outcome
 from ferrybus.endpoints.sftp.connect import reason_of
 from ferrybus.endpoints.sftp.shortcuts.packets import BulkSender
-from ferrybus.endpoints.sftp.shortcuts.starting import has_no_window, send_ahead_of_window
+from ferrybus.endpoints.sftp.shortcuts.starting import (
+    has_foreseeable_channel,
+    has_no_window,
+    send_ahead_of_window,
+    start_sftp_unconfirmed,
+)
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.sftp.session import Session
@@ -58,8 +64,11 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         """Requests that the server has, and has not answered."""
         return len(self._unanswered) - len(self._held_back)
 
-    async def greet(self) -> dict[bytes, bytes]:
+    async def start(self, connection: asyncssh.SSHClientConnection) -> dict[bytes, bytes]:
         """The extensions that the server offers, with their versions. Raises SFTPError."""
+        if self._session.may_hurry and has_foreseeable_channel(connection):
+            self._greet_early(start_sftp_unconfirmed, connection)
+        await connection.create_session(lambda: self, subsystem="sftp", encoding=None)
         if not self.greeted_early:
             self._send((_INIT,))
         return await self._greeting
@@ -97,9 +106,8 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._channel = chan
         if shortcuts.are_possible():
             BulkSender(chan)
-            if self._session.may_hurry and has_no_window(chan):
-                self.greeted_early = self._session.hurried = True
-                self._loop.call_soon(send_ahead_of_window, chan, _INIT)  # asyncssh asks for SFTP in this turn
+        if self._session.may_hurry and not self.greeted_early and has_no_window(chan):
+            self._greet_early(send_ahead_of_window, chan)
 
     def data_received(self, data: Bytes, datatype: asyncssh.DataType) -> None:
         if datatype is not None or self._session.lost:
@@ -141,6 +149,11 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._end(reason_of(exc) if exc else "")
+
+    def _greet_early(self, send: Callable[[T, bytes], None], over: T) -> None:
+        """Behind the request that asyncssh makes in this turn of the loop."""
+        self.greeted_early = self._session.hurried = True
+        self._loop.call_soon(send, over, _INIT)
 
     def _send(self, packet: tuple[Bytes, ...]) -> None:
         if not self._outgoing:

@@ -1,11 +1,13 @@
-"""Four round trips fewer from connecting to SFTP's first request. Only for OpenSSH."""
+"""Up to six round trips fewer from connecting to SFTP's first request. Only for OpenSSH."""
 
 import asyncio
 from typing import Any
 
-from asyncssh import auth
-from asyncssh.constants import MSG_CHANNEL_DATA
-from asyncssh.packet import String
+from asyncssh import ProtocolError, auth
+from asyncssh.constants import MSG_CHANNEL_DATA, MSG_CHANNEL_REQUEST
+from asyncssh.packet import Boolean, String, UInt32
+
+_FIRST_CHANNEL = 0
 
 
 class KeyFirst:
@@ -57,6 +59,31 @@ class _SignedAtOnce(auth._ClientPublicKeyAuth):
             await self._send_signed_request()
         else:  # it takes no signature that we can make
             await self._conn.send_userauth_request(b"none")
+
+
+def has_foreseeable_channel(connection: Any) -> bool:
+    """OpenSSH numbers the first one 0. Since 8.9 it has this extension, which a mere namesake is unlikely to."""
+    return bool(connection._server_pubkey_hostbound and not connection._next_recv_chan)
+
+
+def start_sftp_unconfirmed(connection: Any, greeting: bytes) -> None:
+    """For right behind the request for the first channel, whose confirmation TCP holds up besides."""
+    if not (channel := connection._channels.get(_FIRST_CHANNEL)):
+        return
+    channel._request_waiters.append(started := asyncio.get_running_loop().create_future())
+    started.add_done_callback(lambda _: started.cancelled() or started.exception())
+    number = UInt32(_FIRST_CHANNEL)
+    connection.send_packet(MSG_CHANNEL_REQUEST, number, String("subsystem"), Boolean(True), String("sftp"))
+    connection.send_packet(MSG_CHANNEL_DATA, number, String(greeting))
+
+    async def already_requested(*_: bytes) -> Any:
+        del channel._make_request
+        if channel._send_chan != _FIRST_CHANNEL:
+            raise ProtocolError("the channel did not open as foreseen")
+        channel._send_window -= len(greeting)
+        return await started
+
+    channel._make_request = already_requested
 
 
 def has_no_window(channel: Any) -> bool:
