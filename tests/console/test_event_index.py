@@ -24,7 +24,7 @@ from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
-PIECES = [*"aAb1 /:\"'%*\0ßẞΣσςİıiIKkäÄÿ😀", "\u212a", "\udce4", "\ud83d", "SS", " OR ", "denied"]
+PIECES = [*"aAb1 /:\"'%*\0ßẞΣσςİıiIKkäÄÿ😀", "\u212a", "\udce4", "\ud83d", "SS", " OR ", " 7 ", "denied"]
 SUBJECTS = ["Message", "Message", "FileName", "Transfer", "Source", 'Headers["file"]', 'Headers["\0Ä"]']
 OTHER_CONDITIONS = [
     'EntryType = "error"',

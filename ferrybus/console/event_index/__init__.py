@@ -175,7 +175,8 @@ def _sift(reader: Reader, sieve: Sieve, low: int, high: int, backwards: bool, mo
         if previous and (len(found) >= most or time.monotonic() > deadline):
             low, high = (segment.last, high) if backwards else (low, previous + 1)
             break
-        passing = [each for each in segment.positions(sieve.passing(segment)) if low < each < high]
+        mask = sieve.passing(segment, segment.everything)
+        passing = [each for each in segment.positions(mask) if low < each < high]
         found += reversed(passing) if backwards else passing
         previous = segment.last
     if len(found) > most:

@@ -8,7 +8,7 @@ import re
 from array import array
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 from ferrybus.bus.events import Event
@@ -16,13 +16,20 @@ from ferrybus.bus.filters import values
 from ferrybus.bus.sqlite_file import microseconds
 
 EDGE = b"\xff"  # before and after each text. UTF-8 never holds it.
-END = "\0"  # among the words, it marks the first and the last of a message
-POSITIONS, TIMES, KIND, MESSAGE, WORDS, HEADER = "positions", "times", "kind", "message", "words", "header:"
+END = "\0"  # among the phrases, it marks the first and the last of a message
+POSITIONS, TIMES, KIND, MESSAGE, PHRASES, HEADER = (
+    "positions",
+    "times",
+    "kind",
+    "message",
+    "phrases",
+    "header:",
+)
 FOLDED = "folded "  # then a column's name. It is left out where it would be the same.
 KIND_FIELDS = {"EntryType", "ErrorLevel", "EventID", "Source", "Type"}
 
 _KIND_DATA = ("entry_type", "error_level", "event_id")  # all that those fields read of `data`
-_BETWEEN_WORDS = re.compile("[ /:]")
+_BETWEEN_PHRASES = re.compile("[/:]| (?=[0-9])| (?<=[0-9] )")  # around names and numbers, which vary
 
 Mask = int
 """Some of a segment's events. It has a byte for each, 1 or 0, and the first event's is the lowest."""
@@ -33,12 +40,18 @@ class Column(NamedTuple):
     starts: bytes = b""  # where each edge is
     codes: bytes = b""  # a character for each event: the number of its text from 1, or 0 if it has none
 
-    def holding(self, part: bytes) -> Mask:
-        """`part` may begin or end with an edge."""
+    def holding(self, part: bytes, among: Mask) -> Mask:
+        """Right only for the events `among`. `part` may begin or end with an edge."""
         if (at := self.texts.find(part)) < 0:
             return 0
         starts = array("I", self.starts)
         taken = bytearray(len(starts))
+        codes = self.codes.decode()
+        wanted = set(compress(codes, among.to_bytes(len(codes), "little"))) - {"\0"}
+        if len(wanted) * 4 < len(starts):  # a common part would cost a turn of the loop for nearly every text
+            for number in map(ord, wanted):
+                taken[number] = self.texts.find(part, starts[number - 1], starts[number] + 1) >= 0
+            return self.having(taken) if any(taken) else 0
         while 0 <= at < starts[-1]:
             taken[number := bisect(starts, at)] = 1
             at = self.texts.find(part, starts[number])
@@ -68,8 +81,9 @@ def fold(text: str) -> str:
     return text.lower() if text.isascii() else values.lower(values.upper(text))
 
 
-def words_of(text: str) -> list[str]:
-    return list(dict.fromkeys(_BETWEEN_WORDS.split(text)))
+def phrases_of(text: str) -> list[str]:
+    """Each phrase of a part of a text is a part of one of that text's own, but for spaces at its ends."""
+    return list(dict.fromkeys(_BETWEEN_PHRASES.split(text)))
 
 
 def example_of(kind: bytes) -> Event:
@@ -91,9 +105,9 @@ def columns_of(events: Sequence[Event]) -> Iterator[tuple[str, Column]]:
             if name not in headers:
                 headers[name] = [None] * len(events)
             headers[name][number] = str(value)
-    # The words of all messages of a kind take a fraction of their room, and mostly spare a look at them.
-    words = {kind: " ".join(words_of(" ".join(messages))) for kind, messages in by_kind.items()}
-    yield from _in_both_cases(WORDS, [words[kind] for kind in kinds])
+    # The phrases of all messages of a kind take a fraction of their room, and mostly spare a look at them.
+    phrases = {kind: "/".join(phrases_of("/".join(messages))) for kind, messages in by_kind.items()}
+    yield from _in_both_cases(PHRASES, [phrases[kind] for kind in kinds])
     yield from _in_both_cases(MESSAGE, [each.message for each in events])
     for name, texts in headers.items():
         yield from _in_both_cases(HEADER + name, texts)

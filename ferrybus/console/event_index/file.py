@@ -18,7 +18,7 @@ from ferrybus.log_addins.own_database import open_database
 from ferrybus.service.housekeeping.cleanings import Cleaning
 
 # Raise the number when the tables or their meaning change: the index is then built anew. Unicode decides the folding.
-_FORMAT = f"1, Unicode {unicodedata.unidata_version}"
+_FORMAT = f"2, Unicode {unicodedata.unidata_version}"
 
 # A segment has all events after the segment before it, up to its own `last`.
 _SCHEMA = """

@@ -22,16 +22,16 @@ _ENDS = {  # whether the text must be at the start, and at the end
     "endswith": (False, True),
     **dict.fromkeys(("=", "equals"), (True, True)),
 }
-_MOST_WORDS = 3
-_TIME, _KIND, _WHOLE_HEADER, _WORDS, _HEADER, _MESSAGE = range(6)
+_MOST_PHRASES = 3
+_TIME, _KIND, _WHOLE_HEADER, _PHRASES, _HEADER, _MESSAGE = range(6)
 
 
 class Sieve(NamedTuple):
     cost: int  # the cheapest go first
-    passing: Callable[[Segment], Mask]
+    passing: Callable[[Segment, Mask], Mask]  # need be right only for the events that it is given
 
 
-_NOTHING = Sieve(_TIME, lambda segment: 0)
+_NOTHING = Sieve(_TIME, lambda segment, among: 0)
 
 
 def sieve_for(term: Term) -> Sieve | None:
@@ -61,12 +61,11 @@ def _sieves(term: Term) -> list[Sieve]:
 def _all_of(sieves: Sequence[Sieve]) -> Sieve | None:
     ordered = sorted(sieves, key=lambda each: each.cost)
 
-    def passing(segment: Segment) -> Mask:
-        mask = segment.everything
+    def passing(segment: Segment, among: Mask) -> Mask:
         for each in ordered:
-            if not (mask := mask & each.passing(segment)):
+            if not (among := among & each.passing(segment, among)):
                 break
-        return mask
+        return among
 
     return Sieve(ordered[-1].cost, passing) if ordered else None
 
@@ -74,10 +73,10 @@ def _all_of(sieves: Sequence[Sieve]) -> Sieve | None:
 def _any_of(choices: Sequence[Sieve | None]) -> list[Sieve]:
     sieves = [each for each in choices if each]
 
-    def passing(segment: Segment) -> Mask:
+    def passing(segment: Segment, among: Mask) -> Mask:
         mask = 0
         for each in sieves:
-            mask |= each.passing(segment)
+            mask |= each.passing(segment, among)
         return mask
 
     return [Sieve(max(each.cost for each in sieves), passing)] if len(sieves) == len(choices) else []
@@ -88,7 +87,7 @@ def _of_kind(term: Term) -> Sieve:
     def takes(kind: bytes) -> bool:
         return bool(term.evaluate(columns.example_of(kind)))
 
-    def passing(segment: Segment) -> Mask:
+    def passing(segment: Segment, among: Mask) -> Mask:
         kinds = segment.column(columns.KIND)
         taken = bytes([0, *map(takes, kinds.distinct())])
         return kinds.having(taken) if any(taken) else 0
@@ -99,9 +98,9 @@ def _of_kind(term: Term) -> Sieve:
 def _of_time(bound: int, *, is_end: bool) -> Sieve:
     is_within = bound.__ge__ if is_end else bound.__le__
 
-    def passing(segment: Segment) -> Mask:
+    def passing(segment: Segment, among: Mask) -> Mask:
         if is_within(segment.earliest) == is_within(segment.latest):
-            return segment.everything if is_within(segment.latest) else 0
+            return among if is_within(segment.latest) else 0
         return as_mask(map(is_within, segment.column(columns.TIMES).numbers()))
 
     return Sieve(_TIME, passing)
@@ -127,13 +126,15 @@ def _of_text(key: str, subject: Term, text: object) -> list[Sieve]:
         ]
     if field_of(subject) != "Message":
         return []
-    words = columns.words_of(END * at_start + text + END * at_end)
-    words = sorted(filter(None, words), key=len, reverse=True)[:_MOST_WORDS]
+    phrases = columns.phrases_of(END * at_start + text + END * at_end)
+    phrases = sorted(filter(None, (each.strip(" ") for each in phrases)), key=len, reverse=True)[
+        :_MOST_PHRASES
+    ]
     return [
-        *(_holding(_WORDS, columns.WORDS, raw(word), folded=folded) for word in words),
+        *(_holding(_PHRASES, columns.PHRASES, raw(phrase), folded=folded) for phrase in phrases),
         _holding(_MESSAGE, columns.MESSAGE, part, folded=folded),
     ]
 
 
 def _holding(cost: int, name: str, part: bytes, *, folded: bool) -> Sieve:
-    return Sieve(cost, lambda segment: segment.column(name, folded=folded).holding(part))
+    return Sieve(cost, lambda segment, among: segment.column(name, folded=folded).holding(part, among))
