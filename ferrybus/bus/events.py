@@ -23,6 +23,8 @@ def new_event_id() -> str:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
+    """One thing that happened, as the log holds it."""
+
     type: str  # noun.verb
     message: str
     level: Level = "info"

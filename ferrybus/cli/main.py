@@ -6,6 +6,8 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,11 +24,13 @@ def main() -> NoReturn:
         getattr(sys, name).reconfigure(errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch folders are cleared away
     gc.disable()  # until the command is loaded
+    options = _parse(sys.argv[1:])
     from ferrybus.cli import shortcuts
+    from ferrybus.cli.shortcuts.compiling import compiling_sparingly
 
     shortcuts.take_at_start()
-    code = execute(sys.argv[1:])
-    shortcuts.take_at_exit(code, is_run="run" in sys.argv)
+    code = _perform(options, importing=compiling_sparingly if options.command == "run" else nullcontext)
+    shortcuts.take_at_exit(code, is_run=options.command == "run")
     sys.exit(code)
 
 
@@ -38,19 +42,30 @@ def begin_collecting_garbage() -> None:
 
 
 def execute(arguments: list[str]) -> int:
+    """A command, in a process that is not the command's own."""
+    return _perform(_parse(arguments), importing=nullcontext)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = build_parser(arguments)
     options = parser.parse_args(
         arguments, argparse.Namespace(config=Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml"))
     )
     if options.command is None:
         parser.print_help(sys.stderr)
+    return options
+
+
+def _perform(options: argparse.Namespace, *, importing: Callable[[], AbstractContextManager[None]]) -> int:
+    if options.command is None:
         return MISTAKE
     from ferrybus.cli import output
 
     # Each command is imported on use, so that none pays for the libraries of the others.
     module, _, function = options.handler.partition(":")
     try:
-        command = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)
+        with importing():
+            command = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)
         if options.command != "run":  # which does it once the configuration has loaded its plug-ins
             begin_collecting_garbage()
         code: int = command(options)

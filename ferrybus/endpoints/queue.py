@@ -12,6 +12,8 @@ Outcome = Literal["complete", "abandon", "dead_letter"]
 
 @dataclass(frozen=True)
 class Message:
+    """What a queue carries, in either direction."""
+
     id: str
     """When sending, the id by which the broker can drop a repeat.
 

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from difflib import get_close_matches
 
-from ferrybus.foundation.errors import suggest
+from ferrybus.foundation.errors import closest, suggest
 from ferrybus.foundation.names import UnsafeName, require_safe_name, split_extension
 
 # Stands in a pattern for a % that came from data, so that it opens no macro. Unicode keeps it free for such use.
@@ -75,9 +74,7 @@ _MACRO_OR_PERCENT = re.compile(f"{_MACRO.pattern}|{PLAIN_PERCENT}")
 _MACRO_OR_SIGN = re.compile(_MACRO_OR_PERCENT.pattern + r"|\*")
 _IN_FREE_TEXT = re.compile(r"%%([A-Za-z][A-Za-z_]{2,})%%|%([A-Za-z][A-Za-z_]{2,})%|%")
 RUN_MACRO = re.compile(f"%(?:{'|'.join(_RUN_MACROS)})%", re.IGNORECASE)
-_HALF_MACRO = re.compile(
-    "%({0})|(?<![a-z])({0})%".format("|".join(sorted(_MACROS, reverse=True))), re.IGNORECASE
-)
+_HALF_MACRO = "(?i)%({0})|(?<![a-z])({0})%".format("|".join(sorted(_MACROS, reverse=True)))
 
 
 def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:
@@ -88,11 +85,12 @@ def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:
             raise ValueError(f"%{word}% is not a macro. {suggest(f'%{word}%', (f'%{m}%' for m in _MACROS))}")
         if name not in allowed:
             raise ValueError(f"%{name}% has no value here. Remove it.")
-    rest = _MACRO.sub("\0", pattern)
+    if "%" not in (rest := _MACRO.sub("\0", pattern)):
+        return pattern
     for word in re.findall(r"%([\w .-]{3,40})%", rest):
-        if close := get_close_matches(word.lower(), _BY_LOWER_CASE, n=1, cutoff=0.8):
-            raise ValueError(f"%{word}% is not a macro. Did you mean '%{_BY_LOWER_CASE[close[0]]}%'?")
-    if half := _HALF_MACRO.search(rest):
+        if close := closest(word.lower(), _BY_LOWER_CASE, 0.8):
+            raise ValueError(f"%{word}% is not a macro. Did you mean '%{_BY_LOWER_CASE[close]}%'?")
+    if half := re.search(_HALF_MACRO, rest):
         raise ValueError(f"'{half[0]}' lacks a percent sign. Write %{half[1] or half[2]}%.")
     return pattern
 

@@ -55,6 +55,8 @@ class NameTaken(LookAgain):
 
 @dataclass(frozen=True)
 class Storage:
+    """Where a run keeps what it must not lose."""
+
     log: LogStore
     content: ContentStore
     scratch: Path  # for nameless files, which no kill can leave behind

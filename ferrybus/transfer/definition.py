@@ -25,6 +25,8 @@ _FILES_TO_A_GROUP = 8  # each is open once for every member at work
 
 @dataclass(frozen=True)
 class Side:
+    """One end of a transfer."""
+
     connection: Connection
     base: str  # the connection's own `path`
 
@@ -43,6 +45,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Source(Side):
+    """Where files are taken from, and which."""
+
     settings: SourceSettings
     checksum_file: str | None = None  # the name pattern that a step asks for
 
@@ -114,6 +118,8 @@ class Source(Side):
 
 @dataclass(frozen=True)
 class Destination(Side):
+    """Where files go, and under which names."""
+
     settings: DestinationSettings
 
     @property
@@ -138,6 +144,8 @@ class Destination(Side):
 
 @dataclass(frozen=True)
 class Transfer:
+    """A source, its steps and its destinations."""
+
     name: str
     settings: TransferSettings
     source: Source

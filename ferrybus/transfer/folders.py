@@ -29,6 +29,8 @@ class SamePlace(UsageError):
 
 @dataclass
 class Folder:
+    """A destination folder that this run has visited."""
+
     connection: Connection
     path: str
     names: set[str] | None  # case-folded, from the listing and our own deliveries; None if we may not list

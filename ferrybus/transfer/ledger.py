@@ -36,6 +36,8 @@ class Sent(NamedTuple):
 
 @dataclass
 class Ledger:
+    """What is open of one transfer, kept up to date by its journal."""
+
     pickups: dict[str, Pickup] = field(default_factory=dict)  # oldest first
     remembered: dict[str, Remembered] = field(default_factory=dict)
     workspaces: dict[str, Workspace] = field(default_factory=dict)

@@ -21,6 +21,8 @@ _LOOKS_AT_ONCE = 16
 
 @dataclass
 class Listing:
+    """The entries of a source at one moment."""
+
     source: Source
     macros: MacroValues
     root: str

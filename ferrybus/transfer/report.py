@@ -28,6 +28,8 @@ class Observer:
 
 @dataclass
 class RunResult:
+    """Counted from the events that the run has committed."""
+
     transfer: str
     run_id: str
     delivered: list[dict[str, Any]] = field(default_factory=list)

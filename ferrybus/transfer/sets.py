@@ -20,6 +20,8 @@ _BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # byte-order marks too
 
 @dataclass
 class FileSet:
+    """Files that go only together."""
+
     name: str  # that of its manifest or marker
     files: list[Candidate] = field(default_factory=list)  # in the order in which they go
     checksums: dict[str, Checksum] = field(default_factory=dict)  # by path

@@ -90,6 +90,8 @@ NO_ENVELOPE = Envelope()
 
 @dataclass(slots=True)
 class Delivery:
+    """One output of a pickup, on its way to one destination."""
+
     key: str
     state: DeliveryState = "pending"
     planned: Planned | None = None

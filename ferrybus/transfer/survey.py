@@ -30,6 +30,8 @@ class SourceDown(EndpointError):
 
 @dataclass
 class Survey:
+    """What a look at the source has found to do."""
+
     ready: list[Candidate] = field(default_factory=list)  # in the order in which they go
     waiting: int = 0
     missing: list[str] = field(default_factory=list)  # of `files`

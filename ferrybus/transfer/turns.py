@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from ferrybus.bus.store import LeaseHeld, LogStore
 from ferrybus.bus.writer import Writer, exclusive_writer
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.errors import Busy
 from ferrybus.transfer.definition import Transfer, split_id
 from ferrybus.transfer.ledger import lease_name
 
@@ -16,7 +16,7 @@ _PATIENCE_WITH_A_WATCH = 60.0
 _KNOCK_LASTS = 2.0  # so that a waiter who is killed does not keep a watch out for long
 
 
-class TransferBusy(FerrybusError):
+class TransferBusy(Busy):
     pass
 
 
@@ -35,9 +35,7 @@ async def take_turn(store: LogStore, transfer_id: str, patience: float = 0) -> A
                 break
             except LeaseHeld as held:
                 if time.monotonic() >= deadline:
-                    raise TransferBusy(
-                        f"{transfer_id} is already running ({held.holder}). Try again when it has finished."
-                    ) from None
+                    raise TransferBusy.running(transfer_id, held.holder) from None
             if knocked is None or time.monotonic() - knocked > _KNOCK_LASTS / 2:
                 knocked = time.monotonic()
                 await store.append([], marks={_mark_name(transfer_id): {"at": clock.now().timestamp()}})

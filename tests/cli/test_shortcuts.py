@@ -1,8 +1,12 @@
 """The shortcuts at start and exit change nothing but the time. They act on a whole process, so each gets its own."""
 
+import dataclasses
 import subprocess
 import sys
+import typing
 from textwrap import dedent
+
+from ferrybus.cli.shortcuts.compiling import compiling_sparingly
 
 DATACLASSES = """
     import copy, inspect, pickle
@@ -74,9 +78,21 @@ def with_shortcuts(code):
 
 
 def test_dataclasses_behave_as_they_do_without_the_shortcuts():
-    usual, quick = python(DATACLASSES), with_shortcuts(DATACLASSES)
+    definitions, _, uses = DATACLASSES.partition("    print(")
+    quick = python(
+        "from ferrybus.cli.shortcuts.compiling import compiling_sparingly\n"
+        f"with compiling_sparingly():{definitions}\nif True:\n    print({uses}"
+    )
+    usual = python(DATACLASSES)
     assert usual.stdout.endswith("cannot assign to field 'x'\n")
     assert (quick.stdout, quick.stderr) == (usual.stdout, "")
+
+
+def test_plug_ins_meet_dataclasses_and_typing_as_they_are():
+    before = vars(dataclasses).copy(), vars(typing).copy()
+    with compiling_sparingly():
+        pass
+    assert (vars(dataclasses), vars(typing)) == before
 
 
 def test_asyncssh_can_do_all_that_it_could_and_loads_x509_only_if_that_can_work():

@@ -7,13 +7,11 @@ import gc
 import sys
 
 from ferrybus.cli.shortcuts.asyncssh_import import answer_asyncssh_quickly
-from ferrybus.cli.shortcuts.compiling import compile_sparingly
 from ferrybus.cli.shortcuts.leaving import skip_teardown
 from ferrybus.cli.shortcuts.pydantic_import import skip_observers
 
 
 def take_at_start() -> None:
-    compile_sparingly()
     skip_observers()
     answer_asyncssh_quickly()
 

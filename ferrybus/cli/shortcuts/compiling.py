@@ -3,22 +3,31 @@
 import dataclasses
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
 
-def compile_sparingly() -> None:
-    """A run defines a hundred dataclasses, half of them pydantic's, and calls few of their methods.
+@contextmanager
+def compiling_sparingly() -> Iterator[None]:
+    """For importing a command. That defines a hundred dataclasses, half of them pydantic's, and few of their methods
+    are ever called. Compiling them all would take a sixth of an idle run.
 
-    Compiling them all would take a sixth of an idle run.
+    Users' plug-ins are loaded later, and meet Python as it is.
     """
-    if sys.version_info < (3, 13):  # this private function is settled in those versions, and gone since
-        create = vars(dataclasses)["_create_fn"]
-        vars(dataclasses)["_create_fn"] = lambda name, *source, **scope: _Method(
-            name, partial(create, name, *source, **scope)
-        )
-    vars(typing)["compile"] = lru_cache(compile)  # pydantic's annotations are the same few texts, 700 times
+    with ExitStack() as undo:
+        if sys.version_info < (3, 13):  # this private function is settled in those versions, and gone since
+            create = vars(dataclasses)["_create_fn"]
+            undo.callback(setattr, dataclasses, "_create_fn", create)
+            vars(dataclasses)["_create_fn"] = lambda name, *source, **scope: _Method(
+                name, partial(create, name, *source, **scope)
+            )
+        vars(typing)["compile"] = lru_cache(
+            compile
+        )  # pydantic's annotations are the same few texts, 700 times
+        undo.callback(delattr, typing, "compile")
+        yield
 
 
 class _Method:
