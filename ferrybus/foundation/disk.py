@@ -1,6 +1,5 @@
 """Durable acts on the local disk."""
 
-import ctypes
 import errno
 import os
 import sys
@@ -110,18 +109,23 @@ def _rename_exclusively(source: str, target: str) -> bool:
     rename = _exclusive_rename()
     if rename is None:
         return False
-    if rename(os.fsencode(source), os.fsencode(target)) == 0:
+    if (code := rename(os.fsencode(source), os.fsencode(target))) == 0:
         return True
-    if (code := ctypes.get_errno()) in _NOT_SUPPORTED:
+    if code in _NOT_SUPPORTED:
         return False
     raise OSError(code, os.strerror(code), source)
 
 
 @cache
 def _exclusive_rename() -> Callable[[bytes, bytes], int] | None:
+    """It returns 0, or the number of the error."""
+    import ctypes
+
     libc = ctypes.CDLL(None, use_errno=True)
     if sys.platform == "darwin":
-        return lambda source, target: int(libc.renamex_np(source, target, _RENAME_EXCL))
+        return lambda old, new: int(libc.renamex_np(old, new, _RENAME_EXCL) and ctypes.get_errno())
     if not hasattr(libc, "renameat2"):
         return None
-    return lambda source, target: int(libc.renameat2(_AT_FDCWD, source, _AT_FDCWD, target, _RENAME_NOREPLACE))
+    return lambda old, new: int(
+        libc.renameat2(_AT_FDCWD, old, _AT_FDCWD, new, _RENAME_NOREPLACE) and ctypes.get_errno()
+    )

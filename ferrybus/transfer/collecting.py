@@ -4,12 +4,15 @@ Each member is collected by a run of its own, with its own streams and lease. Th
 connection and the record of names in use, so files of one name meet as if they had come one by one.
 """
 
+from __future__ import annotations
+
 import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.writer import LEASE_SECONDS
@@ -18,10 +21,12 @@ from ferrybus.transfer.context import Names, Storage
 from ferrybus.transfer.definition import Transfer, split_id
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import Ledger, stream_name, transfers_with_open_streams
-from ferrybus.transfer.replaying import Replay
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.run import run_transfer
 from ferrybus.transfer.turns import TransferBusy, patience_for, take_turn
+
+if TYPE_CHECKING:
+    from ferrybus.transfer.replaying import Replay
 
 
 async def run_parts(

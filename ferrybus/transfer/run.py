@@ -1,11 +1,14 @@
 """One run of a transfer: recover, survey, carry, tidy."""
 
+from __future__ import annotations
+
 import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError, Superseded
@@ -20,19 +23,20 @@ from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import forget_old_content
 from ferrybus.transfer.intake import record_as_sent
 from ferrybus.transfer.journal import open_journal
-from ferrybus.transfer.latecomers import take_as_they_come
 from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.packing import send_found
 from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
-from ferrybus.transfer.replaying import Replay, open_replay
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.retaining import release_expired
 from ferrybus.transfer.retries import with_retries
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.survey import Survey, survey
 from ferrybus.transfer.turns import patience_for
-from ferrybus.transfer.vigil import Vigil
+
+if TYPE_CHECKING:
+    from ferrybus.transfer.replaying import Replay
+    from ferrybus.transfer.vigil import Vigil
 
 # How long a stopped run may take to finish what is staged. After that it is cut off, which is as safe as a kill.
 STOP_GRACE = 10.0
@@ -182,10 +186,14 @@ async def _work(
         if carrier.halted:
             pass
         elif replay:
+            from ferrybus.transfer.replaying import open_replay
+
             await carrier.resume([await open_replay(run, replay)])
         elif isinstance(source, QueueConnection):
             await _drain_queue(run, result, carrier, source, vigil)
         elif vigil and vigil.lookout:
+            from ferrybus.transfer.latecomers import take_as_they_come
+
             await take_as_they_come(run, result, carrier, vigil, vigil.lookout)
         else:
             try:

@@ -1,10 +1,13 @@
 """Step 1: which files in the source are new, and which of those are ready."""
 
+from __future__ import annotations
+
 import posixpath
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import EndpointError, Entry
@@ -16,12 +19,14 @@ from ferrybus.transfer.claiming import record_early_claim
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.leftovers import describe_foreign, story_of
 from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at
-from ferrybus.transfer.lookout import Lookout
 from ferrybus.transfer.markers import awaited, find_markers, marker_is_proof, marker_path, report_long_waits
 from ferrybus.transfer.recognition import Candidate, recognise
 from ferrybus.transfer.selection import marker_selector
 from ferrybus.transfer.sets import FileSet, describe_wait, find_sets
 from ferrybus.transfer.state import Pickup, fold
+
+if TYPE_CHECKING:
+    from ferrybus.transfer.lookout import Lookout
 
 
 class SourceDown(EndpointError):

@@ -16,7 +16,8 @@ HEAVY = """
     ferrybus.console ferrybus.routines.schedules ferrybus.service.cluster ferrybus.service.housekeeping
     ferrybus.foundation.xml ferrybus.service.monitoring ferrybus.service.serving ferrybus.service.workers
     ferrybus.log_addins ferrybus.monitor ferrybus.service.console_settings ferrybus.service.inputs
-    ferrybus.routines.tasks.transfer_replay ferrybus.transfer.preview ctypes.util importlib.metadata
+    ferrybus.routines.tasks.transfer_replay ferrybus.transfer.preview ctypes importlib.metadata
+    ferrybus.transfer.lookout ferrybus.transfer.replaying tempfile
 """
 WATCHED_RUN = """
 import gc, sys
