@@ -22,6 +22,7 @@ Dispatch = Callable[[RunRequest], Awaitable[object]]
 
 LOOK_SECONDS = 1.0  # between looks at the clock, which may jump, and at the open runs
 _LATE = timedelta(seconds=60)
+_PLANNED_AT_ONCE = 10  # a thousand would hold up the console for a tenth of a second
 # A clock that is set back by less repeats nothing. Beyond that it was wrong before, and waiting could take years.
 _LONGEST_SETBACK = timedelta(hours=36)
 _AFTER_TROUBLE = 10.0
@@ -104,7 +105,9 @@ class Scheduler:
         self._has_strangers = bool(strangers) and not await self._knows_all()
         for name in strangers if self._has_strangers else ():
             del changes[name]
-        for name, routine in routines.items():
+        for number, (name, routine) in enumerate(routines.items(), start=1):
+            if number % _PLANNED_AT_ONCE == 0:
+                await asyncio.sleep(0)
             if not routine.schedule:
                 continue
             mark, rules = marks.get(SCHEDULES + name), routine.schedule.fingerprint

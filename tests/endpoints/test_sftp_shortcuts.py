@@ -9,7 +9,6 @@ from types import SimpleNamespace
 
 import asyncssh
 import pytest
-from asyncssh.crypto.cipher import GCMCipher
 
 from ferrybus.endpoints import LoginFailed, Missing, Passing
 from ferrybus.endpoints.conformance import Scratch
@@ -45,7 +44,7 @@ async def there_and_back(endpoint):
 
 
 def test_the_installed_asyncssh_has_been_checked():
-    assert asyncssh.__version__ in shortcuts.CHECKED_RELEASES, "see ferrybus/endpoints/sftp/shortcuts"
+    assert asyncssh.__version__ in shortcuts.CHECKED_RELEASES, "see ferrybus/endpoints/sftp/shortcuts.py"
 
 
 async def test_another_release_of_asyncssh_goes_the_usual_way(sshd, sftp, monkeypatch):
@@ -162,27 +161,12 @@ async def test_syncs_and_listings_among_uploads_never_touch_their_handles(sshd, 
     assert [path.read_text() == path.name * 500 for path in server.home.iterdir()] == [True] * 120
 
 
-async def test_data_does_not_pass_through_asyncssh_packet_by_packet(sshd, sftp, monkeypatch):
-    sizes = []
-
-    def noting(usual):
-        return lambda self, header, data, *mac: sizes.append(len(data)) or usual(self, header, data, *mac)
-
-    for name in ("encrypt_and_sign", "verify_and_decrypt"):
-        monkeypatch.setattr(GCMCipher, name, noting(getattr(GCMCipher, name)))
-    assert await there_and_back(sftp(sshd())) == DATA
-    assert 0 < sum(sizes) < 10_000
-
-
-@pytest.mark.parametrize(
-    ("cipher", "asker"),
-    [("aes128-gcm@openssh.com", "server"), ("aes256-gcm@openssh.com", "client"), ("aes128-ctr", "server")],
-)
-async def test_keys_are_changed_in_the_middle_of_transfers(sshd, sftp, monkeypatch, cipher, asker):
+@pytest.mark.parametrize("asker", ["server", "client"])
+async def test_keys_are_changed_in_the_middle_of_transfers(sshd, sftp, monkeypatch, asker):
     limit = ["RekeyLimit 256K"] if asker == "server" else []
     if asker == "client":
         monkeypatch.setitem(connect._NOTHING_AMBIENT, "rekey_bytes", 2**18)
-    server = sshd(extra_config=[*TALKATIVE, f"Ciphers {cipher}", *limit])
+    server = sshd(extra_config=[*TALKATIVE, *limit])
     here = Scratch(sftp(server), ".")
     await here.put("a", DATA)
     after_upload = server.log.count("NEWKEYS received")

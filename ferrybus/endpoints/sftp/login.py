@@ -11,7 +11,7 @@ import asyncssh
 from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.host_keys import HostTrust
 from ferrybus.endpoints.sftp.settings import SshHost
-from ferrybus.endpoints.sftp.shortcuts.starting import KeyFirst
+from ferrybus.endpoints.sftp.shortcuts import KeyFirst
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.text import printable
 

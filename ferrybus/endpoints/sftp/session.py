@@ -14,7 +14,6 @@ from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 from ferrybus.endpoints.sftp.connect import TooHasty, connect, reason_of
 from ferrybus.endpoints.sftp.login import hasten_acknowledgements
 from ferrybus.endpoints.sftp.settings import SftpSettings
-from ferrybus.endpoints.sftp.shortcuts.packets import BulkReceiver
 from ferrybus.endpoints.sftp.wire import Wire
 
 T = TypeVar("T")
@@ -91,8 +90,6 @@ class Session:
         return session
 
     async def _open_channels(self) -> None:
-        if shortcuts.are_possible():
-            BulkReceiver(self._chain[-1])
         # Once the request for a channel has left, since sending makes the system delay them again.
         asyncio.get_running_loop().call_soon(hasten_acknowledgements, self._chain[-1])
         for _ in range(self.settings.channels or 1):

@@ -15,11 +15,9 @@ from asyncssh import SFTPBadMessage, SFTPError
 from asyncssh.constants import FXP_INIT, FXP_VERSION
 from asyncssh.packet import PacketDecodeError, SSHPacket
 
-from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.answers import NUMBER, VERSION, Expected, outcome
 from ferrybus.endpoints.sftp.connect import reason_of
-from ferrybus.endpoints.sftp.shortcuts.packets import BulkSender
-from ferrybus.endpoints.sftp.shortcuts.starting import (
+from ferrybus.endpoints.sftp.shortcuts import (
     has_foreseeable_channel,
     has_no_window,
     send_ahead_of_window,
@@ -104,8 +102,6 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
-        if shortcuts.are_possible():
-            BulkSender(chan)
         if self._session.may_hurry and not self.greeted_early and has_no_window(chan):
             self._greet_early(send_ahead_of_window, chan)
 

@@ -1,13 +1,23 @@
-"""Up to six round trips fewer from connecting to SFTP's first request. Only for OpenSSH."""
+"""Up to six round trips fewer from connecting to SFTP's first request. Only for OpenSSH.
+
+This takes asyncssh's internals. Everything works without it, and does on a release that is not listed here.
+"""
 
 import asyncio
 from typing import Any
 
+import asyncssh
 from asyncssh import ProtocolError, auth
 from asyncssh.constants import MSG_CHANNEL_DATA, MSG_CHANNEL_REQUEST
 from asyncssh.packet import Boolean, String, UInt32
 
+# Before adding one, compare the private names used here with its source, and run the SFTP tests.
+CHECKED_RELEASES = ("2.25.0",)
 _FIRST_CHANNEL = 0
+
+
+def are_possible() -> bool:
+    return asyncssh.__version__ in CHECKED_RELEASES
 
 
 class KeyFirst:
