@@ -24,24 +24,28 @@ class Lftp(NamedTuple):
 # By a row's name, or else by its work.
 SETTINGS = {
     "rclone": {
-        "sftp-far-small": [f"--transfers {count} --checkers {count}" for count in (64, 32, 128)],
-        "sftp-far-large-up": ["", "--sftp-concurrency 256", f"{_BIG} 16", f"{_BIG} 128"],
+        "sftp-far-small": [f"--transfers {count} --checkers {count}" for count in (32, 64)],
+        "sftp-far-large-up": ["--sftp-concurrency 256", "", f"{_BIG} 16", f"{_BIG} 128"],
         "sftp-far-large-down": [f"{_STREAMS} 4", f"{_STREAMS} 8", "", f"{_BIG} 128"],
-        "sftp-near-small": [f"--transfers {count}" for count in (8, 4, 16, 32)],
+        "sftp-near-small-up": [f"--transfers {count}" for count in (4, 8, 16, 32)],
+        "sftp-near-small-down": [f"--transfers {count}" for count in (8, 4, 16, 32)],
         "sftp-near-large-up": [f"{_BIG} 16", f"{_BIG} 128", "--sftp-concurrency 256", ""],
-        "sftp-near-large-down": [f"{_BIG} 16 {_ONE_STREAM}", _ONE_STREAM, f"{_BIG} 16", ""],
-        "ftps-small": [f"--transfers {count}" for count in (32, 4, 16, 64)],
+        "sftp-near-large-down": [f"{_BIG} 16", f"{_BIG} 16 {_ONE_STREAM}", _ONE_STREAM, ""],
+        "ftps-small": [f"--transfers {count}" for count in (4, 16, 32, 64)],
         # Several streams fail on vsftpd.
-        "ftps-large": [f"{_ONE_STREAM} --buffer-size 0", _ONE_STREAM],
-        "local": [f"--transfers {count}" for count in (2, 4, 16)],
+        "ftps-large-up": [_ONE_STREAM, f"{_ONE_STREAM} --buffer-size 0"],
+        "ftps-large-down": [f"{_ONE_STREAM} --buffer-size 0", _ONE_STREAM],
+        "local": [f"--transfers {count}" for count in (4, 2, 16)],
     },
     "lftp": {
-        "sftp-far-small": [Lftp(files) for files in (32, 16, 64)],
+        "sftp-far-small-up": [Lftp(files) for files in (32, 16, 64)],
+        "sftp-far-small-down": [Lftp(files) for files in (64, 32, 128)],
         "sftp-far-large-up": [Lftp(requests=256), Lftp()],
         "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (8, 1, 4)],
-        "sftp-near-small": [Lftp(files) for files in (8, 1, 2, 4)],
+        "sftp-near-small": [Lftp(files) for files in (4, 1, 2, 8)],
         "sftp-near-large": [Lftp(), Lftp(requests=64), Lftp(requests=256), Lftp(requests=64, kib=64)],
-        "ftps-small": [Lftp(files) for files in (32, 4, 8, 16)],
+        "ftps-small-up": [Lftp(files) for files in (4, 8, 16, 32)],
+        "ftps-small-down": [Lftp(files) for files in (32, 16, 64)],
     },
     "sftp": dict.fromkeys(("sftp-far-large", "sftp-near-large"), ("-R 256 -B 261120", "-R 16 -B 261120", "")),
 }
