@@ -15,7 +15,7 @@ from ferrybus.endpoints.conformance import Scratch
 from ferrybus.endpoints.sftp import connect, shortcuts, wire
 from ferrybus.endpoints.sftp.reach import Reach
 from tests.endpoints.test_sftp_stripes import logs, wrapped
-from tests.support.partner import Doorman
+from tests.support.partner import Doorman, Files
 from tests.support.relay import Relay
 from tests.support.sshd import make_key
 
@@ -102,14 +102,23 @@ async def test_another_server_is_sent_nothing_ahead(partner, sftp, tmp_path):
     assert not channel_of(endpoint).wire.greeted_early
 
 
-@pytest.mark.parametrize("step", ["validate_public_key", "session_requested"])
-async def test_a_namesake_that_hangs_up_on_haste_gets_a_second_connection(partner, sftp, tmp_path, step):
-    def hang_up_once(self, *details):
-        if len(self.partner.connections) == 1:
-            self.connection.abort()
-        return getattr(TakesAnyKey, step)(self, *details)
+class TouchyDoorman(TakesAnyKey):
+    def validate_public_key(self, user, key):
+        self.partner.connections[0].abort()
+        return super().validate_public_key(user, key)
 
-    server = partner(doorman=type("Touchy", (TakesAnyKey,), {step: hang_up_once}), server_version="OpenSSH_9")
+
+class TouchyFiles(Files):
+    def __init__(self, channel):
+        super().__init__(channel)
+        self.partner.connections[0].abort()
+
+
+@pytest.mark.parametrize(
+    "habit", [{"doorman": TouchyDoorman}, {"doorman": TakesAnyKey, "files": TouchyFiles}]
+)
+async def test_a_namesake_that_hangs_up_on_haste_gets_a_second_connection(partner, sftp, tmp_path, habit):
+    server = partner(**habit, server_version="OpenSSH_9")
     make_key(tmp_path / "key")
     endpoint = sftp(server, password=None, key_file="key")
     assert await endpoint.list(".") == []
