@@ -1,6 +1,7 @@
 """Commands that change a folder, and looks that tell why one was refused."""
 
 import posixpath
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -20,12 +21,25 @@ async def rename(session: "Session", view: View, source: str, target: str, *, re
     old, new = await session.place(source), await session.place(target)
     # vsftpd takes both at once, and refuses the second if it has refused the first.
     commands = [("RNFR", old), ("RNTO", new)]
-    begun, *ended = await session.ask_all(commands if session.server.is_vsftpd else commands[:1])
-    if begun.code != 350:
-        raise await view.why_refused(session, begun, source)
-    if not (reply := ended[0] if ended else await session.ask(*commands[1])).ok:
-        raise await _why_not_renamed(session, view, reply, source, target, replace)
+    replies = await session.ask_all(commands if session.server.is_vsftpd else commands[:1])
+    if replies[0].code == 350 and len(replies) == 1:
+        replies.append(await session.ask(*commands[1]))
+    await require_renamed(session, view, replies, source, target, replace=replace)
     await view.learn_from(session, target)
+
+
+def is_renamed(replies: Sequence[Reply]) -> bool:
+    return replies[0].code == 350 and replies[1].ok
+
+
+async def require_renamed(
+    session: "Session", view: View, replies: Sequence[Reply], source: str, target: str, *, replace: bool
+) -> None:
+    """By the replies to RNFR and RNTO."""
+    if replies[0].code != 350:
+        raise await view.why_refused(session, replies[0], source)
+    if not is_renamed(replies):
+        raise await _why_not_renamed(session, view, replies[1], source, target, replace)
 
 
 async def _why_not_renamed(

@@ -12,8 +12,10 @@ from ferrybus.endpoints.ftp import changes
 from ferrybus.endpoints.ftp.data_sets import DataSetView
 from ferrybus.endpoints.ftp.download import download
 from ferrybus.endpoints.ftp.pool import Pool
+from ferrybus.endpoints.ftp.replies import Reply
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.endpoints.ftp.tls import make_context
+from ferrybus.endpoints.ftp.together import Together
 from ferrybus.endpoints.ftp.upload import Upload
 from ferrybus.endpoints.ftp.view import View
 from ferrybus.endpoints.proxy import host_and_port
@@ -38,6 +40,7 @@ class FtpEndpoint(FolderEndpoint):
         self._pool = Pool(self._log_in, limit=settings.sessions, keep_alive=settings.keep_alive)
         self._view = DataSetView() if settings.data_sets else View()
         self._upload = partial(Upload, self._pool, self._view)
+        self._together = Together(self._pool)
 
     @property
     def address(self) -> str:
@@ -91,6 +94,9 @@ class FtpEndpoint(FolderEndpoint):
             return await self._view.list(session, folder, wanted)
 
     async def stat(self, path: str) -> Entry:
+        replies = await self._ask_with_others(("SIZE", path), ("MDTM", path))
+        if replies and (entry := self._view.from_size_and_time(path, *replies)):
+            return entry
         async with self._pool.session() as session:
             return await self._view.stat(session, path)
 
@@ -111,11 +117,23 @@ class FtpEndpoint(FolderEndpoint):
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         if not self.can("rename"):
             raise Unsupported("data sets are not renamed")
+        # Without `replace` it goes alone, so that nothing comes between the look at the target and the rename.
+        replies = await self._ask_with_others(("RNFR", source), ("RNTO", target)) if replace else ()
+        if replies and changes.is_renamed(replies):
+            return
         async with self._pool.session() as session:
-            await changes.rename(session, self._view, source, target, replace=replace)
+            if replies:
+                await changes.require_renamed(session, self._view, replies, source, target, replace=replace)
+            else:
+                await changes.rename(session, self._view, source, target, replace=replace)
 
     async def remove(self, path: str) -> None:
+        replies = await self._ask_with_others(("DELE", path))
+        if replies and replies[0].ok:
+            return
         async with self._pool.session() as session:
+            if replies:
+                raise await self._view.why_refused(session, replies[0], path)
             await changes.remove(session, self._view, path)
 
     async def make_folder(self, path: str) -> None:
@@ -126,6 +144,14 @@ class FtpEndpoint(FolderEndpoint):
     async def set_modified(self, path: str, modified_ns: int) -> None:
         async with self._pool.session() as session:
             await changes.set_modified(session, self._view, path, modified_ns)
+
+    async def _ask_with_others(self, *commands: tuple[str, str]) -> Sequence[Reply]:
+        """No replies where each file must ask for itself."""
+        server = self._login and self._login.server
+        if not (server and server.is_vsftpd) or self.settings.data_sets:
+            return ()
+        is_usual = "MLST" in server.unknown and "MDTM" not in server.unknown
+        return await self._together.ask(*commands) if is_usual else ()
 
     async def _log_in(self, alone: bool) -> "Session":
         from ferrybus.endpoints.ftp.login import Login

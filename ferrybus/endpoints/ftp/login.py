@@ -33,6 +33,11 @@ class Login:
         self._server: Server | None = None
         self._context: ssl.SSLContext | None = None
 
+    @property
+    def server(self) -> Server | None:
+        """Once a login has succeeded."""
+        return self._server
+
     async def open(self, *, alone: bool) -> Session:
         """`alone` says that we have no other session. Raises Unreachable or LoginFailed."""
         for pause in _PAUSES if alone else ():

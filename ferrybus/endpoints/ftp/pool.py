@@ -39,6 +39,11 @@ class Pool:
     def is_wanted(self) -> bool:
         return any(not waiter.done() for waiter in self._waiters)
 
+    @property
+    def is_feeding(self) -> bool:
+        """Whether the caller is making the chunks of a write on this pool."""
+        return bool((feeding := _feeding.get()) and feeding[0] is self)
+
     @asynccontextmanager
     async def session(self) -> AsyncIterator["Session"]:
         """One that is alive as far as can be known, so that a failure to get it means that nothing was sent."""

@@ -11,7 +11,7 @@ from ferrybus.endpoints.ftp.data import CannotRestart, Refused, Transfer, Unconf
 from ferrybus.endpoints.ftp.pool import Pool
 from ferrybus.endpoints.ftp.spool import Spool
 from ferrybus.endpoints.ftp.view import View
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import OWN_PREFIX, folder_of, name_of
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.session import Session
@@ -119,7 +119,9 @@ class Upload:
             async with self._held:
                 await running.finish()
                 self._stored = None
-                if exact:
+                # Nobody takes a hidden file, so on vsftpd its size can wait to be asked with those of others.
+                can_wait = self._how == "create" and name_of(self._path).startswith(OWN_PREFIX)
+                if exact and not (can_wait and self._session.server.is_vsftpd):
                     with suppress(Passing):  # the file is acknowledged, whatever happens now
                         self._stored = await self._view.size(self._session, self._path)
                 else:

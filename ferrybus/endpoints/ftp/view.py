@@ -102,18 +102,24 @@ class View:
             await session.set_type("I")  # in ASCII mode SIZE is refused, or counts other bytes
             verbs = ["SIZE", "MDTM"] if timed and "MDTM" not in unknown else ["SIZE"]
             reply, *times = await session.ask_all([(verb, argument) for verb in verbs])
-            if reply.code == 213 and (size := parse_size(reply.lines[-1])) is not None:
-                if times and times[0].code // 100 == 4:
-                    raise by_code(times[0])
-                modified = parse_time(times[0].lines[-1]) if times and times[0].ok else None
-                entry = Entry(name, size, modified)
+            entry = _measured(name, reply, *times)
         if entry and entry.kind == "file":
-            if len(self._answering) >= _MOST_FOLDERS and folder_of(path) not in self._answering:
-                self._answering.clear()  # it costs each folder still in use one more listing
-            self._answering.add(folder_of(path))
+            self._note_answer(path)
         if not entry and reply.code // 100 == 4 and not reply.says(ABSENT):
             raise Passing(f"the server said {reply}")
         return entry or reply
+
+    def from_size_and_time(self, path: str, size: Reply, time: Reply) -> Entry | None:
+        """For replies to SIZE and MDTM that the caller has. None if they leave the matter to `stat`."""
+        path = posixpath.normpath(path)
+        if entry := _measured(posixpath.basename(path), size, time):
+            self._note_answer(path)
+        return entry
+
+    def _note_answer(self, path: str) -> None:
+        if len(self._answering) >= _MOST_FOLDERS and folder_of(path) not in self._answering:
+            self._answering.clear()  # it costs each folder still in use one more listing
+        self._answering.add(folder_of(path))
 
     async def _look_up(self, session: "Session", path: str) -> Entry | None:
         await self._enter(session, folder_of(path))
@@ -138,3 +144,11 @@ class View:
             return entry
         is_folder = not await session.enter(posixpath.join(folder, entry.name))
         return Entry(entry.name, kind="folder") if is_folder else entry
+
+
+def _measured(name: str, sized: Reply, timed: Reply | None = None) -> Entry | None:
+    if sized.code != 213 or (size := parse_size(sized.lines[-1])) is None:
+        return None
+    if timed and timed.code // 100 == 4:
+        raise by_code(timed)
+    return Entry(name, size, parse_time(timed.lines[-1]) if timed and timed.ok else None)
