@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.file_handles import Handle
@@ -17,15 +17,11 @@ from ferrybus.foundation.names import name_of
 from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.threads import WORTH_A_THREAD, Meanwhile, in_thread
 
-T = TypeVar("T")
-
 _USUAL_CHUNK = 512 * 1024  # a run stops only between chunks, also on a slow link
 _LARGEST_CHUNK = 2 * 2**20  # for a taker that needs under _BRISK seconds: it halves the CPU time
 _BRISK = 0.02
 _SMALLEST_CHUNK = 64 * 1024
 _ALL_CHUNKS = 8 * 2**20  # shared by the files that are being read, each of which holds one or two
-_TOO_SLOW = 0.1  # seconds for a call that should take microseconds, as under a virus scanner
-_MOST_FOLDERS = 4096
 
 
 class FileSettings(Settings):
@@ -41,11 +37,6 @@ class FileEndpoint(FolderEndpoint):
     @cached_property
     def _errands(self) -> Errands:
         return Errands()
-
-    @cached_property
-    def _quick_folders(self) -> set[str]:
-        """Those on this machine's own disks that were just listed, so that the kernel has their entries at hand."""
-        return set()
 
     @property
     def address(self) -> str:
@@ -71,7 +62,6 @@ class FileEndpoint(FolderEndpoint):
         def scan() -> Sequence[Entry]:
             entries = []
             with os.scandir(folder) as items:
-                self._judge(folder)
                 for item in items:
                     with suppress(FileNotFoundError):  # it went while we were listing
                         entries.append(_entry(item.name, item.stat(follow_symlinks=False)))
@@ -80,7 +70,7 @@ class FileEndpoint(FolderEndpoint):
         return await in_thread(scan)
 
     async def stat(self, path: str) -> Entry:
-        return _entry(name_of(path), await self._briefly(path, partial(os.lstat, path)))
+        return _entry(name_of(path), await self._errands.run(partial(os.lstat, path)))
 
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None
@@ -94,12 +84,6 @@ class FileEndpoint(FolderEndpoint):
 
         self._readers += 1
         try:
-            if self._is_quick(path) and (
-                whole := self._at_once(partial(file.read_from_memory, _SMALLEST_CHUNK))
-            ):
-                file.close()
-                yield whole
-                return
             ended = False
             while not ended:
                 chunk, ended = await (ahead.result() if ahead else self._errands.run(next_chunk))
@@ -127,18 +111,15 @@ class FileEndpoint(FolderEndpoint):
         return await self._store(path, chunks, 0, offset)
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
-        work = partial(os.replace if replace else disk.rename_without_replacing, source, target)
-        await (self._briefly(source, work) if self._is_quick(target) else self._errands.run(work))
+        await self._errands.run(
+            partial(os.replace if replace else disk.rename_without_replacing, source, target)
+        )
 
     async def remove(self, path: str) -> None:
         await self._errands.run(partial(os.unlink, path))
 
     async def make_folder(self, path: str) -> None:
-        def make() -> None:
-            disk.make_folders(path)
-            self._judge(path)
-
-        await self._errands.run(make)
+        await self._errands.run(partial(disk.make_folders, path))
 
     async def sync_folder(self, path: str) -> bool:
         return await self._errands.run(partial(disk.sync_folder, path))
@@ -150,7 +131,7 @@ class FileEndpoint(FolderEndpoint):
         file, size = Handle(path, os.O_WRONLY | flags, offset), 0
         behind: Meanwhile[None] | None = None
         try:
-            await self._briefly(path, file.open)
+            await self._errands.run(file.open)
             async for chunk in chunks:
                 if behind:
                     await behind.result()
@@ -158,14 +139,12 @@ class FileEndpoint(FolderEndpoint):
                 if len(chunk) >= WORTH_A_THREAD:
                     behind = Meanwhile(write)
                 else:
-                    await (
-                        self._briefly(path, write) if size <= _SMALLEST_CHUNK else self._errands.run(write)
-                    )
+                    await self._errands.run(write)
                 del chunk, write
             if behind:
                 await behind.result()
             # Syncs go one after another. With the hint, the disk is at work on all small files before the first.
-            is_small = 0 < size <= _SMALLEST_CHUNK and self._is_quick(path)
+            is_small = 0 < size <= _SMALLEST_CHUNK
             return await self._errands.run(file.finish, hint=file.start_writing if is_small else None)
         finally:
             try:
@@ -173,32 +152,6 @@ class FileEndpoint(FolderEndpoint):
                     await behind.ended()
             finally:
                 file.close()
-
-    def _judge(self, folder: str) -> None:
-        if len(self._quick_folders) >= _MOST_FOLDERS:
-            self._quick_folders.clear()
-        self._quick_folders.discard(folder)
-        with suppress(OSError):
-            if disk.is_on_own_disk(folder):
-                self._quick_folders.add(folder)
-
-    def _is_quick(self, path: str) -> bool:
-        return path.rpartition("/")[0] in self._quick_folders
-
-    async def _briefly(self, path: str, work: Callable[[], T]) -> T:
-        """For a call that on our own disk ends in the kernel's memory, sooner than a thread could be told of it.
-
-        A share may hang at any call, so there each goes to a thread.
-        """
-        return self._at_once(work) if self._is_quick(path) else await self._errands.run(work)
-
-    def _at_once(self, work: Callable[[], T]) -> T:
-        began = time.monotonic()
-        try:
-            return work()
-        finally:
-            if time.monotonic() - began > _TOO_SLOW:
-                self._quick_folders.clear()
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:

@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import sys
 
 from ferrybus.endpoints.errors import EndpointError
 from ferrybus.foundation import disk
@@ -20,37 +19,23 @@ class Handle:
         self._path, self._flags, self._offset = path, flags, offset
         self._descriptor, self._unstarted = -1, 0
 
-    def open(self) -> int:
-        """Returns the size. Others can write in these folders: a link must not redirect us, nor a pipe hang us."""
+    def open(self) -> None:
+        """Others can write in these folders. A link must not redirect us, and a pipe must not hang us."""
         try:
             self._descriptor = os.open(self._path, self._flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
         except OSError as error:
             if error.errno == errno.ENXIO or (error.errno == errno.ELOOP and os.path.islink(self._path)):
                 raise EndpointError("it is not a regular file") from None
             raise
-        status = os.fstat(self._descriptor)
-        if not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(os.fstat(self._descriptor).st_mode):
             raise EndpointError("it is not a regular file")
         if self._offset and self._flags & os.O_WRONLY:
             os.lseek(self._descriptor, self._offset, os.SEEK_SET)
-        return status.st_size
 
     def close(self) -> None:
         spent, self._descriptor = self._descriptor, -1
         if spent >= 0:
             os.close(spent)
-
-    def read_from_memory(self, most: int) -> bytes | None:
-        """Opens the file. All the rest of it, if that is short and the disk need not be asked."""
-        rest = self.open() - self._offset
-        if sys.platform != "linux" or not 0 < rest <= most:
-            return None
-        buffer = bytearray(rest)
-        try:
-            count = os.preadv(self._descriptor, [buffer], self._offset, os.RWF_NOWAIT)
-        except OSError:  # `read` meets any real fault again
-            return None
-        return bytes(buffer) if count == rest else None
 
     def read(self, length: int) -> tuple[bytes, bool]:
         """The next bytes, and whether they are the last. Then the file is closed."""

@@ -26,11 +26,6 @@ def sync(descriptor: int) -> bool:
     return True
 
 
-def is_on_own_disk(path: str) -> bool:
-    """Linux gives shares, FUSE and whatever else has no block device the major number 0."""
-    return sys.platform == "linux" and os.major(os.stat(path).st_dev) != 0
-
-
 def start_writing(descriptor: int, offset: int, length: int) -> None:
     """Set the disk to work on a stretch now, so that the sync at the end has less to wait for. Only a hint."""
     if sys.platform == "linux":

@@ -9,7 +9,6 @@ from ferrybus.endpoints import BlockingFolderEndpoint, Entry, Exists, FolderEndp
 from ferrybus.endpoints.conformance import FolderEndpointConformance
 from ferrybus.endpoints.file import FileEndpoint, FileSettings
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
-from ferrybus.foundation import disk
 from ferrybus.foundation.settings import Settings
 from tests.support.partner import Files
 from tests.support.sshd import Sshd
@@ -22,9 +21,8 @@ class InTemporaryFolder(FolderEndpointConformance):
 
 
 class TestFile(InTemporaryFolder):
-    @pytest.fixture(params=[True, False], ids=["own disk", "share"])
-    def endpoint(self, request, monkeypatch):
-        monkeypatch.setattr(disk, "is_on_own_disk", lambda path: request.param)
+    @pytest.fixture
+    def endpoint(self):
         return FileEndpoint(FileSettings())
 
 
