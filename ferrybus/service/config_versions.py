@@ -17,7 +17,7 @@ from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.nodes import list_nodes
 from ferrybus.transfer.context import Storage
 
-_VERSIONS = "config/"  # marks, and holders in the content store, whose folder only its owner can enter
+_VERSIONS = "config/"  # marks, and holders in the content store, which other users cannot read
 _HEALTH = "config/health"  # a stream, open while the files on disk are refused
 _LAST_EDIT = "config-edit"  # a mark, from a save in the console until its files are loaded
 _MOST_MISTAKES = 50

@@ -3,15 +3,18 @@
 import hashlib
 import os
 import posixpath
+import stat
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 from urllib.parse import quote, unquote
 
 from ferrybus.bus.content import ContentError, ContentStore
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import EndpointError, Exists, Missing
+from ferrybus.foundation.threads import in_thread
 from ferrybus.service.config import EndpointConfig
 
 _PARTIAL = ".partial"
@@ -45,6 +48,8 @@ class SharedContentStore(ContentStore):
         try:
             with _explained("store a copy", origin):
                 await connection.make_folder(folder)
+                if self._place.type == "file":
+                    await in_thread(partial(_shut_out_others, self._path(holder.partition("/")[0])))
                 await connection.write(draft, origin.chunks())
                 await self._name(draft, f"{path}={digest.hexdigest()}", digest.hexdigest())
                 for depth in range(holder.count("/") + 1):  # it, or another node, may just have made them
@@ -164,6 +169,13 @@ class SharedContentStore(ContentStore):
             await self.admit()
             self.admit = None
         return self._connection
+
+
+def _shut_out_others(folder: str) -> None:
+    """Copies hold partners' files and typed passwords. The group stays in, for nodes that run as different users."""
+    with suppress(OSError):  # another node's user owns it, or the mount has no modes
+        if (mode := os.stat(folder).st_mode) & stat.S_IRWXO:
+            os.chmod(folder, stat.S_IMODE(mode) & ~stat.S_IRWXO)
 
 
 class _Origin:

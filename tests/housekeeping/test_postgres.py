@@ -162,6 +162,12 @@ def test_the_released_state_moves_whole_though_each_step_is_cut_off(site, log, m
     assert site.ok("move-log", "--json").json[0]["events"] == len(before[1])
     assert "already" in site.ok("move-log").out
     assert on_storage(site, all_of) == before
+    folders = [each for each in (site / "shared").iterdir() if each.is_dir()]
+    assert {each.name: each.stat().st_mode & 0o007 for each in folders} == {
+        "mail": 0,
+        "retained": 0,
+        "spool": 0,
+    }
     shutil.rmtree(site / ".ferrybus/content")
     site.ok("fetch", "retained.txt", "-o", "copy")
     site.write("kept/next.txt", "next")
