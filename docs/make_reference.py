@@ -49,7 +49,7 @@ _GENERAL = (
     (
         "Transfer",
         TransferSettings,
-        "Also `source`, `destination`, the list `steps`, `schedule` and `expect`.",
+        "Also `source`, `destination`, the list `steps`, `schedule`, `expect`, and `needs` as in a routine.",
     ),
     ("Source", SourceSettings, _ENDPOINT),
     ("Destination", DestinationSettings, _ENDPOINT),
@@ -80,6 +80,10 @@ _KINDS = {
     Secret: "secret",
     After: "choice",
     Any: "any value",
+}
+_UNITS = {
+    "duration": (("d", 86400), ("h", 3600), ("m", 60)),
+    "size": (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10), ("GB", 10**9), ("MB", 10**6), ("kB", 1000)),
 }
 _BOUNDS = {"ge": "from {}", "gt": "over {}", "le": "to {}"}
 
@@ -135,17 +139,19 @@ def _kind(annotation: Any, notes: list[Any]) -> str:
         for each in limits
         if hasattr(each, key)
     ]
-    return " ".join([_KINDS.get(annotation, "keys (below)"), *bounds])
+    has_keys = isinstance(annotation, type) and issubclass(annotation, Settings)
+    return " ".join([_KINDS.get(annotation, "keys (below)" if has_keys else "text"), *bounds])
 
 
 def _default(field: FieldInfo, kind: str) -> str:
     if field.is_required():
         return "required"
     value = field.get_default(call_default_factory=True)
-    if value in (None, "", [], {}):
+    if value in (None, "", [], {}) or isinstance(value, Settings):  # the latter's table has its defaults
         return ""
-    if kind == "duration" and not isinstance(value, str):
-        return f"`{value:g}s`"
+    if kind in _UNITS and not isinstance(value, str):
+        whole = (f"{value // size:.0f}{unit}" for unit, size in _UNITS[kind] if value and value % size == 0)
+        return f"`{next(whole, f'{value:g}s' if kind == 'duration' else value)}`"
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
