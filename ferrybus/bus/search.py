@@ -55,9 +55,8 @@ class Search:
         """At least one. Events that are committed meanwhile are left to the next search."""
         types, where = await in_thread(partial(narrow, self._term))
         shortlister = await in_thread(partial(self._index.shortlister, self._term)) if self._index else None
-        first = await self._log.read(after=after, limit=1)
         end = await last_position(self._log) + 1
-        low, high = first[0].position - 1 if first else end, min(end, end if before is None else before)
+        low, high = after, end if before is None else min(end, before)
         if low + 1 >= high:
             yield Step([], after, True)
         while low + 1 < high:
@@ -77,8 +76,10 @@ class Search:
             found, tested = await in_thread(partial(self._test, page)) if page else ([], 0)
             if tested < len(page) or tested == _AT_ONCE:
                 reached = page[tested - 1].position
+            elif backwards:
+                reached = await self._past_gap(low, start + 1, backwards)
             else:
-                reached = start + 1 if backwards else stop - 1
+                reached = await self._past_gap(stop - 1, high, backwards)
             low, high = (low, reached) if backwards else (reached, high)
             yield Step(found, reached, low + 1 >= high)
 
@@ -101,6 +102,15 @@ class Search:
             if len(events) == limit or time.monotonic() > deadline:
                 break
         return Step(events, step.reached, step.is_last)
+
+    async def _past_gap(self, low: int, high: int, backwards: bool) -> int:
+        """The position just short of the next event between these two. A restore skips billions."""
+        nearest = []
+        if low + 1 < high:
+            nearest = await self._log.read(after=low, before=high, limit=1, from_end=backwards)
+        if backwards:
+            return (nearest[0].position if nearest else low) + 1
+        return (nearest[0].position if nearest else high) - 1
 
     def _test(self, events: Sequence[Event]) -> tuple[list[Event], int]:
         """The matches, and how many were tested."""

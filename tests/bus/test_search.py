@@ -10,6 +10,7 @@ from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.filters.narrowing import narrow
 from ferrybus.bus.filters.parser import parse
 from ferrybus.bus.search import Search
+from ferrybus.bus.sqlite_snapshot import prepare_restored_log
 from ferrybus.bus.sqlite_store import SqliteStore
 from ferrybus.bus.store import EVERYTHING
 from ferrybus.foundation import clock
@@ -93,3 +94,12 @@ async def test_going_on_from_where_it_stopped_misses_and_repeats_nothing(log, li
     expected = [each for each in await log.read() if each.level != "info"]
     assert bound
     assert found == (expected[::-1] if backwards else expected)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+async def test_the_positions_that_a_restore_skips_cost_no_steps(log, tmp_path, backwards):
+    prepare_restored_log(tmp_path, 100 * search._SPAN)
+    await log.append([Event(type="log.message", message="after the restore")])
+    steps = [step async for step in Search(log, "").steps(backwards=backwards)]
+    assert [event for step in steps for event in step.events][:: -1 if backwards else 1] == await log.read()
+    assert len(steps) < 10
