@@ -12,14 +12,17 @@ import pytest
 from ferrybus.bus import search
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters import compile_filter, values
+from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.bus.search import Search
 from ferrybus.bus.sqlite_store import SqliteStore
 from ferrybus.console import event_index
 from ferrybus.console.event_index import EventIndex
 from ferrybus.console.event_index.columns import fold
 from ferrybus.foundation import clock
+from ferrybus.foundation.errors import FerrybusError
 from ferrybus.service.housekeeping.cleanings import note_cleaning
 from tests.support.console import open_console
+from tests.support.postgres_log import empty_log, sql
 from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -187,6 +190,65 @@ async def test_large_events_make_short_segments(bench, monkeypatch):
     await bench.recovers()
     with closing(sqlite3.connect(bench.file)) as database:
         assert database.execute("SELECT max(events) FROM segments WHERE last > 80").fetchone()[0] < 10
+
+
+async def test_short_segments_do_not_have_events_read_again(bench, monkeypatch):
+    monkeypatch.setattr(event_index, "_SEGMENT_CHARACTERS", 60)
+    await bench.add(40)
+    read, pages = bench.log.read, []
+
+    async def noting(**options):
+        pages.append(await read(**options))
+        return pages[-1]
+
+    monkeypatch.setattr(bench.log, "read", noting)
+    await bench.index.catch_up()
+    assert 50 <= sum(map(len, pages)) < 60
+
+
+async def test_the_index_leaves_the_last_of_the_disk_to_transfers(bench, monkeypatch):
+    await bench.add(50)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: (10**9, 0, 10**7))
+        with pytest.raises(FerrybusError, match="nearly full"):
+            await bench.index.catch_up()
+    assert await bench.index.unindexed() == 60
+    await bench.recovers()
+
+
+async def test_an_index_that_cannot_be_reached_hides_nothing(bench):
+    shutil.rmtree(bench.file.parent)
+    bench.file.parent.symlink_to("x" * 300)  # fails like another user's folder, even for root
+    await bench.finds_what_filters_take()
+    assert await bench.index.unindexed() == 90
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+async def test_a_search_goes_on_through_a_cleaning(bench, backwards):
+    steps = Search(bench.log, "ErrorLevel >= 0", bench.index).steps(backwards=backwards)
+    found = (await anext(steps)).events
+    await bench.clean(up_to=50)
+    found += (await anext(steps)).events
+    await bench.index.catch_up()
+    found += [event async for step in steps for event in step.events]
+    left = await bench.log.read()
+    assert [each for each in found if each in left][:: -1 if backwards else 1] == left
+
+
+async def test_a_log_in_postgresql_is_indexed_across_its_gaps(tmp_path):
+    bench = Bench(tmp_path)
+    bench.log = await PostgresStore.open(empty_log())
+    try:
+        bench.index = EventIndex(bench.log, tmp_path)
+        for gap in (1, 30, 10**10):
+            await bench.add(30)
+            sql(f"SELECT setval('ferrybus.positions', nextval('ferrybus.positions') + {gap})")
+        await bench.add(5)
+        await bench.recovers()
+        await bench.clean(up_to=45)
+        await bench.recovers()
+    finally:
+        await bench.log.close()
 
 
 async def test_the_text_of_cleaned_events_leaves_the_index(bench):

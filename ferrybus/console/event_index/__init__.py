@@ -6,6 +6,7 @@ It is local to the node, and has no cursor in the log. Whatever it lacks or cann
 import asyncio
 import fcntl
 import logging
+import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator
@@ -82,7 +83,7 @@ class EventIndex:
             await asyncio.sleep(_AFTER_TROUBLE if trouble else _IDLE_SECONDS)
 
     async def catch_up(self) -> None:
-        if await last_position(self._log) < SEGMENT and not self._path.exists():
+        if await last_position(self._log) < SEGMENT and not os.path.exists(self._path):
             return
         disk.make_folders(self._path.parent, mode=0o700)
         with self._path.with_name("writer").open("ab") as turn:
@@ -105,19 +106,19 @@ class EventIndex:
             self._is_damaged = False
         elif not index.is_as_cleaned:
             await in_thread(partial(self._writer.clear_up_to, index.after))
-            refilled = 0
-            while events := await self._read_segment(refilled, index.after):
+            async for events in self._segments(0, index.after):
                 await in_thread(partial(self._writer.add, events))
-                refilled = events[-1].position
             await in_thread(partial(self._writer.have_followed, cleaning))
-        head = await last_position(self._log)
-        while head - done >= SEGMENT and (events := await self._read_segment(done, head)):
+        if (head := await last_position(self._log)) - done < SEGMENT:
+            return
+        async for events in self._segments(done, head):
             if not done:
                 await in_thread(partial(self._writer.create, cleaning))
             await in_thread(partial(self._writer.add, events))
-            done = events[-1].position
+            if head - (done := events[-1].position) < SEGMENT:
+                return
 
-    async def _read_segment(self, after: int, up_to: int) -> list[Event]:
+    async def _segments(self, after: int, up_to: int) -> AsyncIterator[list[Event]]:
         events, names, size = list[Event](), set[str](), 0
         while page := await self._log.read(after=after, before=up_to + 1, limit=_PAGE):
             for event in page:
@@ -125,15 +126,17 @@ class EventIndex:
                 names.update(event.headers)
                 size += len(event.message) + sum(len(str(each)) for each in event.headers.values())
                 if len(events) == SEGMENT or size + len(names) * len(events) > _SEGMENT_CHARACTERS:
-                    return events
+                    yield events
+                    events, names, size = [], set(), 0
             after = page[-1].position
             await give_way(self._log)
-        return events
+        if events:
+            yield events
 
     @asynccontextmanager
     async def _trusted(self, cleaning: Cleaning) -> AsyncIterator[_Trusted | None]:
         """Asked anew each time, since an older log may have been put back, with other events at its positions."""
-        if self._is_damaged or not self._path.exists():
+        if self._is_damaged or not os.path.exists(self._path):  # Path.exists raises if it may not look
             yield None
             return
         with closing(Reader(self._path, self._log.log_id)) as reader:

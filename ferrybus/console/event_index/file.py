@@ -14,8 +14,10 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite_file import connect_privately, microseconds
 from ferrybus.bus.sqlite_format import transaction
 from ferrybus.console.event_index.columns import FOLDED, POSITIONS, Column, Mask, as_mask, columns_of, raw
+from ferrybus.foundation.errors import FerrybusError
 from ferrybus.log_addins.own_database import open_database
 from ferrybus.service.housekeeping.cleanings import Cleaning
+from ferrybus.service.housekeeping.room import has_room
 
 # Raise the number when the tables or their meaning change: the index is then built anew. Unicode decides the folding.
 _FORMAT = f"2, Unicode {unicodedata.unidata_version}"
@@ -123,6 +125,10 @@ class Writer:
             Path(f"{self._path}{suffix}").unlink(missing_ok=True)
 
     def add(self, events: Sequence[Event]) -> None:
+        if not has_room(self._path.parent):
+            raise FerrybusError(
+                "its disk is nearly full, and transfers need the rest. Searches are slower meanwhile."
+            )
         last, times = events[-1], [microseconds(each.time) for each in events]
         rows = [
             (last.position, raw(name), _checksum(column), column.starts, column.codes, column.texts)
@@ -137,8 +143,12 @@ class Writer:
         """The index is then as of no cleaning, and so in doubt that far, until `have_followed`."""
         with self._changing() as database:
             database.execute("UPDATE about SET cleaning_id = 'unfinished', cleaned_to = ?", (position,))
-            database.execute("DELETE FROM segments WHERE last <= ?", (position,))
-            database.execute("DELETE FROM columns WHERE segment <= ?", (position,))
+            query = "SELECT last FROM segments WHERE last <= ? ORDER BY last"
+            segments = database.execute(query, (position,)).fetchall()
+        for segment in segments:  # all at once, the journal would take as much room again
+            with self._changing() as database:
+                database.execute("DELETE FROM segments WHERE last = ?", segment)
+                database.execute("DELETE FROM columns WHERE segment = ?", segment)
 
     def have_followed(self, cleaning: Cleaning) -> None:
         with self._changing() as database:

@@ -25,13 +25,13 @@ from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.config import DEFAULT_STATE, Config
 from ferrybus.service.config_files import texts_in
 from ferrybus.service.housekeeping import backup_file
+from ferrybus.service.housekeeping.room import has_room
 from ferrybus.service.housekeeping.settings import StateBackupSettings
 from ferrybus.service.loading import read_names
 from ferrybus.service.performing import Performer
 from ferrybus.transfer.definition import join_id
 
 MANIFEST, FORMAT = "backup.json", 2  # 2 may lack the log, and is written only then
-_MOST_RESERVE = 2 * 2**30  # a backup leaves a tenth of its disk free, or this much if that is less
 # Files of these kinds are part of the configuration if it names them. Others may be data, or keys.
 _PARTS = (".xsl", ".xslt", ".xsd", ".j2", ".jinja", ".html", ".sql", ".sh", ".py")
 
@@ -212,8 +212,8 @@ def _is_state(path: Path, config: Config, settings: StateBackupSettings) -> bool
 
 
 def _require_room(folder: Path, size: int) -> None:
-    total, _, free = shutil.disk_usage(folder)
-    if free - size < min(total // 10, _MOST_RESERVE):
+    if not has_room(folder, size):
+        _, _, free = shutil.disk_usage(folder)
         raise FerrybusError(
             f"the disk of {folder} has only {byte_size(free)} free, which transfers need, so no backup was made. "
             "Make room, or give housekeeping.backup a 'path' on another disk."
