@@ -9,6 +9,7 @@ from typing import Any
 from ferrybus.foundation.errors import Position, Problem, Stopped
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import S, unknown_key
+from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines.definition import Node, Routine, RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import Schedule, ScheduleSettings
@@ -51,15 +52,13 @@ class Chore(Task):
         module = import_module(f"{__name__}.{self._name}")
         # Each is safe to break off at any point, so none has to look for a request to stop.
         work = asyncio.create_task(module.run(context.facilities, self.settings, context))
-        stop = asyncio.create_task(context.cancellation.event.wait())
         try:
-            await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+            await wait_for_work(work, context.cancellation.event)
             if not work.done():
                 raise Stopped("stopped on request")
             result: TaskResult = work.result()
             return result
         finally:
-            stop.cancel()
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
 
