@@ -1,6 +1,7 @@
 """Writes reference.md from the settings models. Run it with `make reference`."""
 
 import inspect
+import json
 import re
 import types
 import typing
@@ -73,7 +74,7 @@ _GENERAL = (
 _KINDS = {
     str: "text",
     int: "whole number",
-    float: "number",
+    float: "duration",  # no setting takes another kind of fraction
     bool: "`true`, `false`",
     Path: "local path",
     time: "time of day",
@@ -152,6 +153,8 @@ def _default(field: FieldInfo, kind: str) -> str:
     if kind in _UNITS and not isinstance(value, str):
         whole = (f"{value // size:.0f}{unit}" for unit, size in _UNITS[kind] if value and value % size == 0)
         return f"`{next(whole, f'{value:g}s' if kind == 'duration' else value)}`"
+    if isinstance(value, list):
+        return f"`{json.dumps(value)}`"
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
