@@ -90,7 +90,8 @@ class Connection:
             async def index(_: object) -> dict[str, Entry]:
                 return {entry.name: entry for entry in await self.list(folder or ".")}
 
-            return (await self._listings.setdefault(folder, Grouper(index)).submit(None)).get(name)
+            listings = self._listings.setdefault(folder, Grouper(index, droppable=True))
+            return (await listings.submit(None)).get(name)
 
     async def peek(self, path: str) -> Entry | None:
         """For callers that can do without an answer: None if the path is absent or we may not look."""
@@ -174,7 +175,7 @@ class Connection:
                     return await self.endpoint.sync_folder(path)
 
             at_once = _SYNCS_AT_ONCE if self.is_remote else 1
-            syncs = self._syncs[path] = Grouper(sync, at_once=at_once)
+            syncs = self._syncs[path] = Grouper(sync, at_once=at_once, droppable=True)
         return await syncs.submit(None)
 
     async def set_modified(self, path: str, modified_ns: int) -> None:

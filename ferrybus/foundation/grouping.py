@@ -14,11 +14,15 @@ _HEAD_START = 0.005  # seconds for which an act keeps the next one waiting, wher
 class Grouper(Generic[Item, Result]):
     """Runs `act` on all items submitted while the previous act was under way, in their order.
 
-    A caller is only ever answered by an act that began after its call.
+    A caller is only ever answered by an act that began after its call. A `droppable` act is not begun once all its
+    callers are cancelled: it might connect again to a server that they have left.
     """
 
-    def __init__(self, act: Callable[[list[Item]], Awaitable[Result]], *, at_once: int = 1) -> None:
+    def __init__(
+        self, act: Callable[[list[Item]], Awaitable[Result]], *, at_once: int = 1, droppable: bool = False
+    ) -> None:
         self._act = act
+        self._droppable = droppable
         self._at_once = at_once
         self._items: list[Item] = []
         self._answers: list[asyncio.Future[Result]] = []
@@ -47,6 +51,8 @@ class Grouper(Generic[Item, Result]):
 
     async def _serve(self) -> None:
         items, answers, self._items, self._answers = self._items, self._answers, [], []
+        if self._droppable and all(answer.cancelled() for answer in answers):
+            return
         try:
             result = await self._act(items)
         except Exception as error:

@@ -12,7 +12,7 @@ from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.grouping import in_background, once
+from ferrybus.foundation.grouping import once
 from ferrybus.foundation.names import name_of
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
@@ -59,7 +59,7 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     if path == pickup.path:
         await _outwait_tick(run, pickup)
     elif source.is_remote:  # these two need only the rename, so they share a round trip with the look
-        syncing = in_background(source.sync_folder(pickup.folder))
+        syncing = run.on_the_side(source.sync_folder(pickup.folder))
         if pickup.reading and not pickup.reading.settled:
             _server_clock(run, pickup, source)
     claimed = await source.find(path)

@@ -4,10 +4,11 @@ import asyncio
 import posixpath
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from ferrybus.bus.content import ContentStore
@@ -15,6 +16,7 @@ from ferrybus.bus.events import Level
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, Stopped
+from ferrybus.foundation.grouping import in_background
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import numbered, search_free_number
 from ferrybus.foundation.randomness import clustered_ids, random_hex
@@ -27,6 +29,8 @@ from ferrybus.transfer.members import Members
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.state import Delivery, EndpointRecord, Naming, Pickup
 from ferrybus.transfer.version import Reading
+
+T = TypeVar("T")
 
 
 class LookAgain(FerrybusError):
@@ -121,6 +125,7 @@ class Run:
         self.read_at: dict[str, float] = {}  # by pickup
         # By folder: the server's clock is at least this far ahead.
         self.server_clock: dict[str, asyncio.Task[float]] = {}
+        self._on_the_side: set[asyncio.Task[Any]] = set()
         self._other_connections: dict[str, Connection] = {}
         self._names = names or Names()
         self._names.renew(transfer.id, journal.ledger.pickups.values())
@@ -155,7 +160,15 @@ class Run:
             self._other_connections[record["address"]] = self.transfer.reconnect(record)
         return self._other_connections[record["address"]]
 
+    def on_the_side(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """For a question to a server whose answer may never be awaited. It ends with the run."""
+        self._on_the_side.add(task := in_background(work))
+        task.add_done_callback(self._on_the_side.remove)
+        return task
+
     async def close_connections(self, *, keep_own: bool = False) -> None:
+        for task in (*self._on_the_side, *self.server_clock.values()):
+            task.cancel()  # or it would connect again
         # The members of a source group share the destination's, which outlasts each of their runs.
         own = [self.transfer.source.connection] if self.transfer.member else self.transfer.connections
         connections = [*(() if keep_own else own), *self._other_connections.values()]

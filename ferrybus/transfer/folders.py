@@ -10,7 +10,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, UsageError
-from ferrybus.foundation.grouping import in_background, once
+from ferrybus.foundation.grouping import once
 from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.transfer.context import Run
@@ -178,7 +178,7 @@ class Folders:
                 raise Denied(
                     f"{error}. If only hidden names are refused, set 'temp_name' or 'publish: direct'."
                 ) from error
-            folder.place_check = in_background(self._refuse_same_place(connection, witness))
+            folder.place_check = run.on_the_side(self._refuse_same_place(connection, witness))
             # Asking a server takes a round trip, in which uploads under hidden names can do no harm.
             if settings.temp_name or not run.transfer.source.connection.is_remote:
                 await folder.require_other_than_source()

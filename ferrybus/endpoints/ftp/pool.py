@@ -53,6 +53,8 @@ class Pool:
                 fresh = session.link.is_quiet() and time.monotonic() - session.heard_at < _FRESH
                 if fresh or await session.is_alive():
                     break
+                if session not in self._all:  # else we would log in again, and nobody would log out
+                    raise Unreachable("the connection was closed")
             except BaseException:
                 self._give_back(session)
                 raise

@@ -40,14 +40,12 @@ class Together:
             return ()
         request, kind = _Request(commands), commands[0][0]
         if kind not in self._groups:
-            self._groups[kind] = Grouper(self._send)
+            self._groups[kind] = Grouper(self._send, droppable=True)
         request.answered = self._groups[kind].submit(request)
         await request.answered
         return request.replies
 
     async def _send(self, requests: list[_Request]) -> None:
-        if not any(each.is_wanted for each in requests):
-            return
         async with self._pool.session() as session:
             await session.set_type("I")  # in ASCII mode SIZE is refused
             spelt = [(each, await _spelt(session, each.commands)) for each in requests if each.is_wanted]
