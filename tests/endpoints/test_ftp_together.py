@@ -4,9 +4,11 @@ import asyncio
 
 import pytest
 
-from ferrybus.endpoints import Denied, EndpointError, Missing
+from ferrybus.endpoints import Denied, EndpointError, Missing, Unreachable
+from ferrybus.endpoints.ftp import pool
 from ferrybus.endpoints.ftp.session import Session
 from tests.support.ftp_client import *  # noqa: F403
+from tests.support.ftp_client import put
 
 pytestmark = pytest.mark.anyio
 
@@ -69,3 +71,28 @@ async def test_a_removal_is_sent_once_and_not_at_all_if_it_was_cancelled(vsftpd,
     outcomes = await each(removals)
     assert [each and type(each) for each in outcomes] == [None, Missing, asyncio.CancelledError]
     assert ([path.name for path in server.home.iterdir()], len(server.commands("DELE"))) == (["b"], 2)
+
+
+async def test_a_flight_that_is_testing_its_session_does_not_log_in_after_a_close(vsftpd, ftp, monkeypatch):
+    server = vsftpd()
+    endpoint = await logged_in(server, ftp, "a")
+    is_alive = Session.is_alive
+
+    async def closed_meanwhile(self):
+        monkeypatch.undo()
+        await endpoint.close()
+        return await is_alive(self)
+
+    monkeypatch.setattr(pool, "_FRESH", 0)
+    monkeypatch.setattr(Session, "is_alive", closed_meanwhile)
+    with pytest.raises(Unreachable, match="closed"):
+        await endpoint.remove("a")
+    assert (len(server.commands("USER")), server.commands("DELE")) == (1, [])
+
+
+async def test_hidden_uploads_tell_their_sizes_and_only_small_ones_queue_for_that(vsftpd, ftp, flights):
+    endpoint = await logged_in(vsftpd(), ftp, "", sessions=1)
+    flights.clear()
+    sizes = [100_000, 1, 2, 3]
+    assert await each(put(endpoint, f".ferrybus-{size}.tmp", bytes(size)) for size in sizes) == sizes
+    assert sum(flight.count("MDTM") for flight in flights) == 3

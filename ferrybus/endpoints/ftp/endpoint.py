@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ferrybus.endpoints.base import Ability, Entry, FolderEndpoint, Wanted
-from ferrybus.endpoints.errors import Unsupported
+from ferrybus.endpoints.errors import EndpointError, Unsupported
 from ferrybus.endpoints.ftp import changes
 from ferrybus.endpoints.ftp.data_sets import DataSetView
 from ferrybus.endpoints.ftp.download import download
@@ -104,7 +104,12 @@ class FtpEndpoint(FolderEndpoint):
         return download(self._pool, self._view, path, offset, size, exact=self.exact_sizes)
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
-        return await self._upload(path, "replace" if replace else "create").send(chunks)
+        upload = self._upload(path, "replace" if replace else "create")
+        stored = await upload.send(chunks)
+        if upload.owes_size:
+            with suppress(EndpointError):  # the file is acknowledged, whatever happens now
+                return (await self.stat(path)).size
+        return stored
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         await self._upload(path, "append").send(chunks)

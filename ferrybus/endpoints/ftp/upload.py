@@ -16,6 +16,8 @@ from ferrybus.foundation.names import OWN_PREFIX, folder_of, name_of
 if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.session import Session
 
+_SMALL = 64 * 1024  # a larger file gains nothing by waiting, and a kill meanwhile would waste its upload
+
 
 class Upload:
     """One write. Its chunks may come from a read on the same pool, which would wait for ever if writes held
@@ -42,6 +44,8 @@ class Upload:
         self._running: Transfer | None = None
         self._turn = asyncio.Lock()
         self._fault: EndpointError | None = None
+        self.owes_size = False
+        """Whether `send` has left it to its caller to ask for the size."""
 
     async def send(self, chunks: AsyncIterator[bytes]) -> int | None:
         """The size of the file afterwards, if it is known and exact."""
@@ -120,8 +124,10 @@ class Upload:
                 await running.finish()
                 self._stored = None
                 # Nobody takes a hidden file, so on vsftpd its size can wait to be asked with those of others.
-                can_wait = self._how == "create" and name_of(self._path).startswith(OWN_PREFIX)
-                if exact and not (can_wait and self._session.server.is_vsftpd):
+                is_hidden = self._how == "create" and name_of(self._path).startswith(OWN_PREFIX)
+                can_wait = is_hidden and self._sent <= _SMALL and self._session.server.is_vsftpd
+                self.owes_size = exact and can_wait
+                if exact and not can_wait:
                     with suppress(Passing):  # the file is acknowledged, whatever happens now
                         self._stored = await self._view.size(self._session, self._path)
                 else:
