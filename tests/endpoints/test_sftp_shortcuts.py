@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import asyncssh
 import pytest
 
-from ferrybus.endpoints import LoginFailed, Missing, Passing
+from ferrybus.endpoints import LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.conformance import Scratch
 from ferrybus.endpoints.sftp import connect, shortcuts, wire
 from ferrybus.endpoints.sftp.reach import Reach
@@ -76,12 +76,22 @@ async def test_with_a_choice_of_logins_or_a_weak_server_it_asks_first(sshd, sftp
     assert methods(server) == ["none", "publickey", "publickey"]
 
 
-async def test_a_refused_key_is_offered_once(sshd, sftp):
-    server = sshd(extra_config=TALKATIVE)
+@pytest.mark.parametrize(("passwords", "then"), [("no", []), ("yes", ["none"])])
+async def test_a_refused_key_is_offered_once(sshd, sftp, passwords, then):
+    server = sshd(extra_config=[*TALKATIVE, f"PasswordAuthentication {passwords}"])
     server.authorized_keys.write_text("")
     with pytest.raises(LoginFailed, match="refused the login"):
         await sftp(server).list(".")
-    assert methods(server) == ["publickey", "none"]
+    assert methods(server) == ["publickey", *then]
+
+
+async def test_after_one_hasty_start_has_failed_each_try_takes_one_login(sshd, sftp):
+    server = sshd(extra_config=["MaxSessions 0"])
+    endpoint = sftp(server)
+    for _ in range(3):
+        with pytest.raises(Unreachable, match="SFTP did not start"):
+            await endpoint.list(".")
+    assert server.log.count("Accepted publickey") == 4
 
 
 class TakesAnyKey(Doorman):

@@ -30,6 +30,7 @@ class SftpEndpoint(FolderEndpoint):
         self._connecting: asyncio.Task[Folders] | None = None
         self._refusal: str | None = None
         self._cautious = False
+        self._may_hurry = True
 
     @property
     def address(self) -> str:
@@ -125,11 +126,17 @@ class SftpEndpoint(FolderEndpoint):
         return attempt.result()
 
     async def _connect(self) -> "Folders":
+        from ferrybus.endpoints.sftp.connect import TooHasty
         from ferrybus.endpoints.sftp.folders import Folders
         from ferrybus.endpoints.sftp.session import Session
 
         self._cautious |= bool(self._folders and self._folders.session.choked)
-        self._folders = Folders(await Session.open(self.settings, cautious=self._cautious))
+        try:
+            session = await Session.open(self.settings, cautious=self._cautious, hurry=self._may_hurry)
+        except TooHasty:
+            self._may_hurry = False  # or each later try would take two logins as well
+            return await self._connect()
+        self._folders = Folders(session)
         return self._folders
 
     def _attempt_ended(self, attempt: "asyncio.Task[Folders]") -> None:

@@ -69,16 +69,11 @@ class Session:
         self._brisk = False
 
     @classmethod
-    async def open(cls, settings: SftpSettings, *, cautious: bool) -> Self:
+    async def open(cls, settings: SftpSettings, *, cautious: bool, hurry: bool) -> Self:
+        """With `hurry`, it may raise TooHasty."""
         # An answer to a prompt may be good for only one login.
         has_answers = any(host.answers for host in (settings, *settings.jump_hosts))
-        if not (cautious or settings.in_order or settings.max_open_files or has_answers):
-            with suppress(TooHasty):
-                return await cls._open(settings, cautious=False, hurry=True)
-        return await cls._open(settings, cautious=cautious, hurry=False)
-
-    @classmethod
-    async def _open(cls, settings: SftpSettings, *, cautious: bool, hurry: bool) -> Self:
+        hurry = hurry and not (cautious or settings.in_order or settings.max_open_files or has_answers)
         session = cls(settings, await connect(settings, hurry=hurry), cautious=cautious, hurry=hurry)
         try:
             await session._open_channels()

@@ -56,9 +56,13 @@ class KeyFirst:
             self._connection._auth = _SignedAtOnce(self._connection, b"publickey")
 
     def _refused(self, *, next_method: bool = False) -> None:
-        """Back to the usual first step, which lets in an account that needs no key."""
+        """Back to the usual first step, which lets in an account with an empty password.
+
+        Coming second it counts as a failed login, so it is taken only where it can succeed.
+        """
         del self._connection.try_next_auth
-        self._connection._auth_methods = [b"none"]
+        takes_passwords = b"password" in self._connection._auth_methods
+        self._connection._auth_methods = [b"none"] if takes_passwords else []
         self._connection.try_next_auth()
 
 
