@@ -58,6 +58,15 @@ class Twice(Task):
             files.write("new/b.txt", files.read("new/a.txt") + b"2")
             files.remove("new/a.txt")
             files.write("new/b.txt", b"3")
+
+class Crowd(Task):
+    async def execute(self, context):
+        def read():
+            with context.files() as files:
+                return files.read("a").decode()
+
+        reads = asyncio.gather(*(asyncio.to_thread(read) for _ in range(40)))
+        return TaskResult(data={"read": "".join(await asyncio.wait_for(reads, 30))})
 """
 
 
@@ -88,6 +97,13 @@ def test_a_task_uses_the_files_of_its_connection_and_replaces_none_by_accident(p
     head = "connections: {here: {type: file, path: share}}"
     assert run(project, head, t='{type: "own:Twice", connection: here}')["t"]["state"] == "failed"
     assert project.files("share") == {"new/b.txt": b"12"}
+
+
+def test_more_readers_of_files_than_there_are_threads_all_get_their_turn(project):
+    project.write("plugins/own.py", OWN)
+    project.write("share/a", "x")
+    head = "connections: {here: {type: file, path: share}}"
+    assert run(project, head, t='{type: "own:Crowd", connection: here}')["t"]["data"] == {"read": "x" * 40}
 
 
 def test_a_class_gets_connection_data_as_it_is_and_no_secret_stays_in_a_key_of_its_result(project):

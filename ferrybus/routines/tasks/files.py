@@ -3,8 +3,10 @@
 import asyncio
 import os
 import posixpath
+import threading
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import aclosing, suppress
+from functools import cache
 from typing import Any, Self, TypeVar
 
 from ferrybus.endpoints.base import Entry
@@ -14,17 +16,35 @@ from ferrybus.foundation.errors import FerrybusError
 
 T = TypeVar("T")
 MOST_BYTES = 64 * 2**20
+_ONE_LOOP = threading.Lock()
 
 
-def wait_for(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop, instead: str) -> T:
-    """From another thread. In the loop's own, it would wait for itself for ever."""
+def wait_for(
+    work: Coroutine[Any, Any, T],
+    loop: asyncio.AbstractEventLoop,
+    instead: str,
+    *,
+    on: asyncio.AbstractEventLoop | None = None,
+) -> T:
+    """From another thread than the task's `loop`, which it would hold up. It runs there, or else `on` another."""
     running = None
     with suppress(RuntimeError):
         running = asyncio.get_running_loop()
     if running is loop:
         work.close()
         raise RuntimeError(f"an async execute must {instead}")
-    return asyncio.run_coroutine_threadsafe(work, loop).result()
+    return asyncio.run_coroutine_threadsafe(work, on or loop).result()
+
+
+@cache
+def _loop_for_files() -> asyncio.AbstractEventLoop:
+    """Endpoints need their loop's thread pool. That of a task's loop can be full of callers who wait for them."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="files", daemon=True).start()
+    return loop
+
+
+os.register_at_fork(after_in_child=_loop_for_files.cache_clear)
 
 
 class Files:
@@ -34,6 +54,8 @@ class Files:
         if isinstance(connection, QueueConnection):
             raise FerrybusError(f"'{connection.name}' is a queue, and this task needs folders.")
         self._connection, self._base, self._loop = connection, base, loop
+        with _ONE_LOOP:
+            self._own_loop = _loop_for_files()
 
     def __enter__(self) -> Self:
         return self
@@ -89,4 +111,4 @@ class Files:
         return self._connection.endpoint.absolute(posixpath.join(self._base, path))
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return wait_for(work, self._loop, "use `context.files` inside `asyncio.to_thread`")
+        return wait_for(work, self._loop, "use `context.files` inside `asyncio.to_thread`", on=self._own_loop)
