@@ -20,7 +20,6 @@ from ferrybus.transfer.definition import SMALL_FILE
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import Held
 from ferrybus.transfer.intake import take_in
-from ferrybus.transfer.protocol import advance
 from ferrybus.transfer.reading import SourceChanged
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.rejecting import rejections
@@ -131,6 +130,8 @@ class Carrier:
         return True
 
     async def carry(self, pickup: Pickup, *, source_is_ready: bool, refusal: str | None = None) -> None:
+        from ferrybus.transfer.protocol import advance  # most polls find nothing
+
         async def try_once() -> None:
             if refusal:
                 raise UnsafeName(refusal)

@@ -24,7 +24,6 @@ from ferrybus.transfer.holding import forget_old_content
 from ferrybus.transfer.intake import record_as_sent
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name
-from ferrybus.transfer.packing import send_found
 from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
 from ferrybus.transfer.report import Observer, RunResult
@@ -226,7 +225,9 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
     await carrier.resume(found.returned)
     if baseline:
         await record_as_sent(run, found.ready)
-    else:
+    elif found.ready:
+        from ferrybus.transfer.packing import send_found  # most polls find nothing
+
         await send_found(run, carrier, found)
 
 

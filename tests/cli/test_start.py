@@ -17,7 +17,7 @@ HEAVY = """
     ferrybus.foundation.xml ferrybus.service.monitoring ferrybus.service.serving ferrybus.service.workers
     ferrybus.log_addins ferrybus.monitor ferrybus.service.console_settings ferrybus.service.inputs
     ferrybus.routines.tasks.transfer_replay ferrybus.transfer.preview ctypes importlib.metadata
-    ferrybus.transfer.lookout ferrybus.transfer.replaying tempfile
+    ferrybus.transfer.lookout ferrybus.transfer.protocol ferrybus.transfer.replaying tempfile
 """
 WATCHED_RUN = """
 import gc, sys
