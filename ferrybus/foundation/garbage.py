@@ -9,7 +9,7 @@ _NEW_OBJECTS = 25_000  # between two searches; Python's own 700 are fewer than t
 
 @contextmanager
 def fewer_collections() -> Iterator[None]:
-    """For hundreds of tasks at once. Searching their live objects again and again takes a sixth of the time.
+    """For hundreds of tasks, or a large folder. Searching live objects again and again takes a sixth of the time.
 
     Of blocks that overlap, the first to begin decides how long it lasts.
     """

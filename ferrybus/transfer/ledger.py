@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self, get_args
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
+from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.transfer.state import Pickup, Remembered, Workspace, fold
 
 STREAMS = "transfer/"
@@ -57,9 +58,10 @@ class Ledger:
             prefixes += [stream_name(transfer_id, "file", each) for each in earlier.pickups]
         pickups: list[tuple[int, Pickup]] = []
         streams = (each for prefix in prefixes async for each in store.all_open_streams(prefix))
-        async for stream, events in streams:
-            if pickup := ledger._read(stream, events):
-                pickups.append((events[0].position, pickup))
+        with fewer_collections():
+            async for stream, events in streams:
+                if pickup := ledger._read(stream, events):
+                    pickups.append((events[0].position, pickup))
         ledger.pickups = {pickup.id: pickup for _, pickup in sorted(pickups, key=lambda pair: pair[0])}
         return ledger
 

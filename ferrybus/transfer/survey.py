@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import EndpointError, Entry
+from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import why_unsafe
 from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
@@ -63,11 +64,12 @@ async def survey(
     began = time.monotonic()
     if lookout and lookout.fault:
         raise SourceDown(str(lookout.fault)) from lookout.fault
-    listing = await _look(run)
-    run.listed_at = time.monotonic()
-    result = Survey(problems=list(listing.problems.values()))
-    result.missing = [path for path in listing.named if listing.entry(path) is None]
-    candidates = await recognise(run, listing, await _candidates(run, listing, result), result.returned)
+    with fewer_collections():
+        listing = await _look(run)
+        run.listed_at = time.monotonic()
+        result = Survey(problems=list(listing.problems.values()))
+        result.missing = [path for path in listing.named if listing.entry(path) is None]
+        candidates = await recognise(run, listing, await _candidates(run, listing, result), result.returned)
     _sort(run, candidates)
     unreleased = find_markers(run, listing, candidates)
     unread, lacking = find_checksum_files(run, listing, candidates)
