@@ -14,7 +14,6 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from ferrybus.console.access.gate import Withdrawn
 from ferrybus.console.app import create_app
 from ferrybus.console.context import Console
-from ferrybus.console.rendering import compile_frame
 from ferrybus.foundation.errors import FerrybusError
 
 MOST_CONNECTIONS = 1000  # the transfers need file descriptors too
@@ -65,7 +64,6 @@ class HttpServer(uvicorn.Server):
             timeout_graceful_shutdown=_FINISHING_SECONDS,
         )
         config.load()
-        compile_frame()
         config.ssl = tls
         logging.getLogger("uvicorn.error").addFilter(_is_news)
         super().__init__(config)

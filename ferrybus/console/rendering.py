@@ -38,9 +38,9 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
     return HTMLResponse(text.encode(errors="backslashreplace"), status)
 
 
-def compile_frame() -> None:
-    """What every page is made of, so that the first need not wait for it."""
-    for name in ("base.html", "parts.html"):
+def compile_templates() -> None:
+    """So that no page's first reader waits for that."""
+    for name in _templates().list_templates():
         _templates().get_template(name)
 
 

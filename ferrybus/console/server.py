@@ -94,8 +94,10 @@ class ConsoleServer:
         self._open.push_async_callback(_end, warming)
         await asyncio.to_thread(import_module, "ferrybus.console.http_server")
         from ferrybus.console.http_server import HttpServer
+        from ferrybus.console.rendering import compile_templates
 
         server = HttpServer(console, self._tls)
+        await asyncio.to_thread(compile_templates)
         await asyncio.wait([warming], timeout=_WARMING_SECONDS)
         await server.start(self._listener)
         self._open.push_async_callback(server.stop)

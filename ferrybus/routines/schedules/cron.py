@@ -29,7 +29,10 @@ class Cron:
     _parsed: CronSim = field(repr=False, compare=False)
 
     def includes(self, day: date) -> bool:
-        return day.month in self._parsed.months and self._parsed.match_day(day)
+        return self.has_month(day.month) and self._parsed.match_day(day)
+
+    def has_month(self, month: int) -> bool:
+        return month in self._parsed.months
 
 
 @lru_cache(maxsize=1024)

@@ -46,11 +46,24 @@ class Days:
         else:
             high = min(high, start.toordinal())
             numbers = range(high, max(low, end.toordinal() if end else high - _HORIZON) - 1, -1)
-        return filter(self.includes, map(date.fromordinal, numbers))
+        number = numbers.start
+        while number in numbers:
+            day = date.fromordinal(number)
+            if self._has_month(day.month):
+                number += direction
+                if self.includes(day):
+                    yield day
+            else:  # or a yearly rule would cost hundreds of looks
+                number += monthrange(day.year, day.month)[1] - day.day + 1 if direction > 0 else -day.day
 
     def exist(self) -> bool:
         """Whatever the date today: a schedule that has run out must not make its configuration invalid."""
         return any(self.walk(ORIGIN)) or any(self.walk(ORIGIN, -1))
+
+    def _has_month(self, month: int) -> bool:
+        return (self.months is None or month in self.months) and (
+            self.cron is None or self.cron.has_month(month)
+        )
 
     def _is_excepted(self, day: date) -> bool:
         return any(each.includes(day) for each in self.calendars)
