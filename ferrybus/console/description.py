@@ -1,6 +1,7 @@
 """The API's OpenAPI description: FastAPI's, with what the gate and the answers to faults add to each route."""
 
 import asyncio
+import threading
 from copy import deepcopy
 from typing import Any
 
@@ -14,6 +15,7 @@ from ferrybus.service.accounts.roles import LEAST_ROLE
 
 api = APIRouter()
 
+_GENERATING = threading.Lock()  # FastAPI fails if two threads fill its cache of fields at once
 _FAULT = {
     "description": (
         "400 wrong request, 401 no valid token, 403 not allowed, 404 unknown, 409 not possible now, 413 too large, "
@@ -35,7 +37,8 @@ async def description(request: Request, caller: MayRead) -> Json:
 
 
 def _describe(app: FastAPI) -> dict[str, Any]:
-    document = deepcopy(app.openapi())
+    with _GENERATING:
+        document = deepcopy(app.openapi())
     for route in iter_route_contexts(app.routes):
         operations = document["paths"].get(route.path_format, {})
         for method in operations.keys() & {each.lower() for each in route.methods or ()}:
