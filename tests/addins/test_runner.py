@@ -213,7 +213,7 @@ def test_under_serve_a_failing_or_hanging_addin_holds_up_nobody_and_later_catche
     (bus.root / "down.down").unlink()
     (bus.root / "hung.hang").unlink()
     wait_until(lambda: len(bus.events("addin.recovered")) == 2, "both to recover")
-    wait_until(lambda: len(bus.seen("down")) == 3, "the rest")
+    wait_until(lambda: len(bus.seen("down")) == len(bus.seen("hung")) == 3, "the rest")
     assert (bus.seen("down"), (bus.root / "hung.seen").read_text().split()) == (
         ["1", "2", "3"],
         ["1", "2", "3"],
