@@ -51,7 +51,7 @@ def check_places(
                     own.section["destination"].where("temp_path"),
                     "the source could take the temporary files in this folder. Choose another.",
                 )
-    if source.connection.address != "file://":
+    if source.connection.is_remote:
         return
     for step in own.steps:
         for folder in step.step.local_folders(values):
@@ -146,7 +146,7 @@ def check_overlaps(
     for one, other in _neighbours(transfers, values):
         if only is not None and one.name not in only and other.name not in only:
             continue
-        if one.source.connection.address == "file://" and elsewhere.are_apart(one.name, other.name):
+        if not one.source.connection.is_remote and elsewhere.are_apart(one.name, other.name):
             continue
         both_keep = one.source.settings.after.action == other.source.settings.after.action == "keep"
         if both_keep and one.name != other.name:

@@ -69,7 +69,6 @@ class Link:
         """False if the server closed the connection instead of completing the handshake."""
         if self._unread:  # it would pass for something that came under TLS
             raise Passing("the server sent more than its reply before TLS began")
-        self._may_hold_more = True
         self.tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host, session=resumed)
         while True:
             with _SORTED_FAULTS:

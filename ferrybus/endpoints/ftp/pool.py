@@ -42,7 +42,13 @@ class Pool:
     @property
     def is_feeding(self) -> bool:
         """Whether the caller is making the chunks of a write on this pool."""
-        return bool((feeding := _feeding.get()) and feeding[0] is self)
+        return self._let_go is not None
+
+    @property
+    def _let_go(self) -> Callable[[], Awaitable[None]] | None:
+        """What frees the session of the write that the caller is feeding."""
+        feeding = _feeding.get()
+        return feeding[1] if feeding and feeding[0] is self else None
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator["Session"]:
@@ -87,12 +93,12 @@ class Pool:
         await asyncio.gather(*map(_quit, idle), *tasks, return_exceptions=True)
 
     async def _take(self) -> "Session":
-        if not self._idle and (feeding := _feeding.get()) and feeding[0] is self:
+        if not self._idle and (let_go := self._let_go):
             self._grow()
             if self._opening:
                 await asyncio.wait([self._opening], timeout=_FRESH)
             if not self._idle:
-                await feeding[1]()
+                await let_go()
         if self._idle:
             return self._idle.pop()
         if self._refusal:

@@ -15,6 +15,7 @@ from ferrybus.endpoints.sftp.connect import TooHasty, connect, reason_of
 from ferrybus.endpoints.sftp.login import hasten_acknowledgements
 from ferrybus.endpoints.sftp.settings import SftpSettings
 from ferrybus.endpoints.sftp.wire import Wire
+from ferrybus.foundation.grouping import in_background
 
 T = TypeVar("T")
 
@@ -173,15 +174,9 @@ class Session:
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run to its end, whether or not anyone still wants the result."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        self._tasks.add(task := in_background(work))
+        task.add_done_callback(self._tasks.discard)
         return task
-
-    def _forget(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled():
-            task.exception()
 
     def fault(self) -> Passing:
         """What became of a request, once the session is lost."""
