@@ -1,17 +1,15 @@
 """From data to a response. Templates escape everything, and names that are not UTF-8 survive both forms."""
 
 import json
-from datetime import datetime
 from functools import cache
 from typing import Any
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from ferrybus import __version__
-from ferrybus.foundation.clock import timestamp
+from ferrybus.console import times
 from ferrybus.foundation.text import byte_size, count, printable
 
 _TONES = {
@@ -44,15 +42,6 @@ def compile_templates() -> None:
         _templates().get_template(name)
 
 
-def _time(moment: datetime | str | None, style: str = "") -> Markup:
-    """The page's script shows it in the reader's zone. `style` is `relative` or `exact`."""
-    if not moment:
-        return Markup("")
-    text = timestamp(datetime.fromisoformat(moment) if isinstance(moment, str) else moment)
-    layout = Markup('<time datetime="{}" data-style="{}">{} UTC</time>')
-    return layout.format(text, style, text[:19].replace("T", " "))
-
-
 def _duration(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 1.5 * size:
@@ -71,7 +60,9 @@ def _templates() -> Environment:
         auto_reload=False,
     )
     environment.filters |= {
-        "time": _time,
+        "time": times.time_element,
+        "time_text": times.time_text,
+        "time_field": times.time_field,
         "duration": _duration,
         "size": byte_size,
         "counted": count,
@@ -79,5 +70,5 @@ def _templates() -> Environment:
         "printable": printable,
         "tone": lambda state: _TONE_OF.get(state, "plain"),
     }
-    environment.globals["version"] = __version__
+    environment.globals |= {"version": __version__, "zone_name": times.zone_name}
     return environment

@@ -1,4 +1,4 @@
-// What all pages share: local times, forms that call the API, dialogs, and parts that refresh themselves.
+// What all pages share: forms that call the API, dialogs, and parts that refresh themselves.
 "use strict";
 
 const ferrybus = {
@@ -23,25 +23,6 @@ const ferrybus = {
     toast.timer = setTimeout(() => (toast.hidden = true), tone ? 10000 : 4000);
   },
 
-  showTimes(root = document) {
-    const two = (number) => String(number).padStart(2, "0");
-    for (const element of root.querySelectorAll("time[datetime]")) {
-      const time = new Date(element.dateTime);
-      const day = `${time.getFullYear()}-${two(time.getMonth() + 1)}-${two(time.getDate())}`;
-      const clock = [time.getHours(), time.getMinutes(), time.getSeconds()].map(two).join(":");
-      const seconds = (time - Date.now()) / 1000;
-      const [unit, size] = [["day", 86400], ["hour", 3600], ["minute", 60]].find(
-        ([, each]) => Math.abs(seconds) >= 1.5 * each,
-      ) ?? ["second", 1];
-      element.title = time.toString();
-      element.textContent =
-        {
-          relative: new Intl.RelativeTimeFormat("en").format(Math.round(seconds / size), unit),
-          exact: `${day} ${clock}.${String(time.getMilliseconds()).padStart(3, "0")}`,
-        }[element.dataset.style] ?? `${day} ${clock}`;
-    }
-  },
-
   // Replaces each element that has data-live and an id with its fresh copy, unless someone is at work in it.
   async refresh() {
     const response = await fetch(location.href);
@@ -55,7 +36,6 @@ const ferrybus = {
         (!selection.isCollapsed && old.contains(selection.anchorNode));
       const copy = fresh.getElementById(old.id);
       if (!copy || inUse) continue;
-      ferrybus.showTimes(copy);
       const scrolled = [...old.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
       old.replaceWith(copy);
       copy.querySelectorAll(".scroll").forEach((each, index) => (each.scrollLeft = scrolled[index] ?? 0));
@@ -96,7 +76,6 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
-ferrybus.showTimes();
 if (sessionStorage.getItem("toast")) ferrybus.toast(sessionStorage.getItem("toast"));
 sessionStorage.removeItem("toast");
 

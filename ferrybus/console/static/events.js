@@ -18,9 +18,7 @@
       return new Promise(() => {});
     }
     if (!response.ok) throw new Error(response.statusText);
-    const part = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("found");
-    ferrybus.showTimes(part);
-    return part;
+    return new DOMParser().parseFromString(await response.text(), "text/html").getElementById("found");
   }
 
   function say(text) {

@@ -1,7 +1,7 @@
 """Searching batches and files, a page at a time."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -11,6 +11,7 @@ from ferrybus.console.areas.transfers.models import Batch, Batches, File, Files
 from ferrybus.console.context import NotFound, TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import label_of, landscape_of
+from ferrybus.console.times import in_zone
 from ferrybus.console.view import ask_view
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError, suggest
@@ -43,18 +44,24 @@ class BatchQuery(BaseModel):
 
     @field_validator("since", "until")
     @classmethod
-    def _with_zone(cls, time: datetime | None) -> datetime | None:
+    def _in_range(cls, time: datetime | None) -> datetime | None:
         if time and not 1970 <= time.year < 9999:
             raise ValueError("write a year from 1970 on, with four digits")
-        return time and time.replace(tzinfo=time.tzinfo or UTC)
+        return time
+
+    def typed_on_page(self) -> Self:
+        """There a time without an offset is in the zone that the page names."""
+        times = {"since": self.since, "until": self.until}
+        return self.model_copy(update={key: time and in_zone(time) for key, time in times.items()})
 
     def terms(self, table: str) -> dict[str, Any]:
         """With one row more than is shown, which tells whether there is another page."""
         if self.state and self.state not in STATES[table]:
             raise UsageError(f"{table} have no state '{self.state}'. {suggest(self.state, STATES[table])}")
         lately = self.within and clock.now() - timedelta(hours=_HOURS[self.within])
-        since = max(filter(None, [self.since, lately]), default=None)
-        return self.model_dump(exclude={"within"}) | {"since": since, "limit": self.limit + 1}
+        since, until = (each and each.replace(tzinfo=each.tzinfo or UTC) for each in (self.since, self.until))
+        since = max(filter(None, [since, lately]), default=None)
+        return self.model_dump(exclude={"within"}) | {"since": since, "until": until, "limit": self.limit + 1}
 
 
 class FileQuery(BatchQuery):
@@ -95,7 +102,7 @@ async def list_files(console: TheConsole, caller: MayRead, query: Annotated[File
 async def batches_page(
     request: Request, console: TheConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
 ) -> Response:
-    found = await list_batches(console, caller, query)
+    found = await list_batches(console, caller, query.typed_on_page())
     return page(request, "transfers/batches.html", found=found, query=query, states=STATES["batches"])
 
 
@@ -104,7 +111,7 @@ async def batch_page(
     request: Request, console: TheConsole, caller: MayRead, id: str, query: Annotated[FileQuery, Query()]
 ) -> Response:
     batch = await show_batch(console, caller, id)
-    found = await list_files(console, caller, query.model_copy(update={"batch": id}))
+    found = await list_files(console, caller, query.typed_on_page().model_copy(update={"batch": id}))
     return page(request, "transfers/batch.html", batch=batch, found=found, label_of=label_of)
 
 
@@ -112,6 +119,7 @@ async def batch_page(
 async def files_page(
     request: Request, console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]
 ) -> Response:
-    found, partners = await list_files(console, caller, query), (await landscape_of(console.config)).systems
+    found = await list_files(console, caller, query.typed_on_page())
+    partners = (await landscape_of(console.config)).systems
     values = {"query": query, "states": STATES["files"], "partners": partners, "label_of": label_of}
     return page(request, "transfers/files.html", found=found, **values)
