@@ -8,6 +8,7 @@ import ssl
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from ferrybus.endpoints import LoginFailed, SettingError, Unreachable
 from ferrybus.endpoints.ftp.login import Login
@@ -41,6 +42,26 @@ async def test_a_trusted_issuer_does_not_excuse_a_wrong_name_or_date(vsftpd, ftp
     with pytest.raises(LoginFailed, match=reason):
         await ftp(server, ca_file=authority.file).list(".")
     assert server.commands("USER") == []
+
+
+@pytest.mark.parametrize(
+    ("tls", "options"),
+    [
+        ("explicit", {"ssl_ciphers": "AES256-GCM-SHA384"}),
+        ("implicit", {"ssl_ciphers": "ECDHE-RSA-AES128-SHA"}),
+        ("explicit", {"ssl_ciphers": "AES128-SHA:@SECLEVEL=0"}),
+    ],
+)
+async def test_old_ciphers_need_legacy_algorithms_and_the_error_says_so(vsftpd, ftp, tmp_path, tls, options):
+    certificate = Certificate(tmp_path, "old", key=rsa.generate_private_key(65537, 2048))
+    server = vsftpd(tls, certificate=certificate, **options)
+    trust = {"ca_file": certificate.file, "tls_1_3": False}  # this vsftpd cannot turn TLS 1.3 off
+    with pytest.raises(Unreachable, match="'legacy_algorithms: true'") as refusal:
+        await ftp(server, **trust).list(".")
+    assert ("'port'" in str(refusal.value)) == (tls == "implicit")
+    assert await put(ftp(server, **trust, legacy_algorithms=True), "a", b"1") == 1
+    with pytest.raises(LoginFailed, match=f"not trusted.*{certificate.fingerprint}"):
+        await ftp(server, tls_1_3=False, legacy_algorithms=True).list(".")
 
 
 async def test_a_changed_certificate_shows_both_fingerprints(vsftpd, ftp):

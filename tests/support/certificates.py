@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 class Certificate:
     """Self-signed without an `issuer`. It is valid for 127.0.0.1, unless `host` names another."""
 
-    def __init__(self, folder, name, issuer=None, *, host=None, days=2, passphrase=None):
-        self.key = ec.generate_private_key(ec.SECP256R1())
+    def __init__(self, folder, name, issuer=None, *, host=None, days=2, passphrase=None, key=None):
+        self.key = key or ec.generate_private_key(ec.SECP256R1())
         self.subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         signer, now = issuer or self, datetime.now(UTC)
         valid_for = x509.DNSName(host) if host else x509.IPAddress(ip_address("127.0.0.1"))

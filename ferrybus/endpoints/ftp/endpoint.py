@@ -70,6 +70,7 @@ class FtpEndpoint(FolderEndpoint):
         settings = self.settings
         for keys, has_effect, advice in (
             (("ca_file", "fingerprint", "client_cert"), settings.tls != "none", "with 'tls: none'"),
+            (("legacy_algorithms",), settings.tls != "none", "with 'tls: none'"),
             (("ca_file",), not settings.fingerprint, "beside 'fingerprint'"),
             (("client_key", "passphrase"), settings.client_cert, "without 'client_cert'"),
             (("active_address", "active_ports"), settings.mode == "active", "without 'mode: active'"),

@@ -119,8 +119,20 @@ class Login:
         return session
 
     async def _secure(self, link: Link, context: ssl.SSLContext) -> None:
-        if not await link.secure(context, self._settings.host):
-            raise Passing("the server closed the connection during the TLS handshake")
+        settings = self._settings
+        try:
+            if not await link.secure(context, settings.host):
+                raise Passing("the server closed the connection during the TLS handshake")
+        except Untrusted:
+            raise
+        except Passing as error:
+            # A server that has agreed to AUTH TLS is on the right port.
+            advice = "Check 'port' and 'tls', which is 'implicit'. " if settings.tls == "implicit" else ""
+            if not settings.legacy_algorithms:
+                advice += "If the server has only old ciphers, set 'legacy_algorithms: true'. "
+            raise self._unreachable(
+                error, f"{advice}It may want a 'client_cert', or 'tls_1_3: false'."
+            ) from None
 
     async def _hear_greeting(self, session: Session) -> None:
         session.owed = 1
@@ -130,21 +142,23 @@ class Login:
             raise Passing(f"the server greeted us with {reply}")
         session.server.is_vsftpd |= reply.says("vsftpd")
 
-    def _unreachable(self, error: Exception) -> Unreachable:
+    def _unreachable(self, error: Exception, advice: str = "") -> Unreachable:
         text = f"cannot start a session at {self._where}: {error}"
         if _CROWDED.search(text):
             return _Crowded(text)
         if self._server:  # the settings have worked before
             return _Crowded(text) if re.search("'421 |closed the connection", text) else Unreachable(text)
-        advice = "" if self._settings.tls == "none" else " The server may also want a 'client_cert'."
-        return Unreachable(f"{text}. Check 'port' and 'tls', which is '{self._settings.tls}'.{advice}")
+        if not advice:
+            advice = f"Check 'port' and 'tls', which is '{self._settings.tls}'."
+            advice += "" if self._settings.tls == "none" else " The server may also want a 'client_cert'."
+        return Unreachable(f"{text}. {advice}")
 
     async def _fetch_certificate(self) -> bytes:
         """A failed handshake does not give it, so connect once more, and say nothing."""
         for pause in (0, *_PAUSES):
             await asyncio.sleep(pause)
             try:
-                session = await self._connect(unverified_context())
+                session = await self._connect(unverified_context(self._settings))
             except _Crowded:
                 continue
             except EndpointError:

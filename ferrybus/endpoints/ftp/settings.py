@@ -82,6 +82,8 @@ class FtpSettings(Settings):
     """Unlocks that private key."""
     tls_1_3: bool = True
     """Turn it off to stay with TLS 1.2, for a server that fails under 1.3."""
+    legacy_algorithms: bool = False
+    """Also allow RSA key exchange, SHA-1, short keys and TLS 1.0 and 1.1, for a server that has nothing better."""
     mode: Literal["passive", "active"] = "passive"
     """Who opens data connections: ferrybus (`passive`) or the server (`active`)."""
     active_address: Annotated[str, AfterValidator(_address)] | None = None

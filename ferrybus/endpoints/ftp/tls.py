@@ -8,23 +8,26 @@ from ferrybus.endpoints.certificates import read_authorities
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.foundation.errors import SettingError, describe
 
+_LEGACY_SERVER_CONNECT = 4  # for servers from before RFC 5746; Python names it only from 3.12
+
 
 def fingerprint_of(certificate: bytes) -> str:
     return hashlib.sha256(certificate).digest().hex(":").upper()
 
 
-def unverified_context() -> ssl.SSLContext:
+def unverified_context(settings: FtpSettings) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
-    return context
+    return _with_algorithms(context, settings)
 
 
 def make_context(settings: FtpSettings) -> ssl.SSLContext:
     """With a pinned fingerprint it verifies nothing: the caller compares the certificate."""
-    context = unverified_context() if settings.fingerprint else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if not settings.tls_1_3:
-        context.maximum_version = ssl.TLSVersion.TLSv1_2
+    if settings.fingerprint:
+        context = unverified_context(settings)
+    else:
+        context = _with_algorithms(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings)
     if settings.ca_file:
         # Partners hand out their own certificate, or an intermediate one, as often as their root.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -33,6 +36,16 @@ def make_context(settings: FtpSettings) -> ssl.SSLContext:
         context.load_default_certs()
     if settings.client_cert:
         _present(context, settings, settings.client_cert)
+    return context
+
+
+def _with_algorithms(context: ssl.SSLContext, settings: FtpSettings) -> ssl.SSLContext:
+    if not settings.tls_1_3:
+        context.maximum_version = ssl.TLSVersion.TLSv1_2
+    if settings.legacy_algorithms:
+        context.set_ciphers("DEFAULT:!aNULL:!eNULL:@SECLEVEL=0")
+        context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
+        context.options |= _LEGACY_SERVER_CONNECT
     return context
 
 
