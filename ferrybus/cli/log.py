@@ -1,4 +1,4 @@
-"""The commands that read or settle the log: `trace`, `resolve` and `verify`."""
+"""The commands that read or settle the log: `trace`, `resolve`, `release`, `drop` and `verify`."""
 
 import asyncio
 from argparse import Namespace
@@ -9,6 +9,7 @@ from functools import wraps
 from ferrybus.bus.store import LogError
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
 from ferrybus.service.loading import read_home
 from ferrybus.service.storage import open_storage
@@ -47,14 +48,30 @@ async def trace(options: Namespace, storage: Storage) -> int:
 
 @_with_storage
 async def resolve(options: Namespace, storage: Storage) -> int:
-    transfer_id, event = await resolution.resolve(
-        storage.log, options.id, options.decision, options.reason, options.member
-    )
+    await _decide(options, storage, options.id, options.decision, options.member)
+    return DONE
+
+
+@_with_storage
+async def decide_on_held(options: Namespace, storage: Storage) -> int:
+    if bool(options.ids) == bool(options.all):
+        raise UsageError("give either the ids that `ferrybus status` shows, or --all TRANSFER.")
+    ids = options.ids or await resolution.held_files(storage.log, options.all)
+    if not ids:
+        raise UsageError(f"'{options.all}' has no held files. Name the transfer as `ferrybus status` does.")
+    for each in ids:
+        await _decide(options, storage, each, options.command)
+    return DONE
+
+
+async def _decide(
+    options: Namespace, storage: Storage, id: str, decision: resolution.Decision, member: str | None = None
+) -> None:
+    transfer_id, event = await resolution.resolve(storage.log, id, decision, options.reason, member)
     if options.json:
         output.show_event(event, as_json=True)
     else:
         output.say(f"{event.message}. The next run of {transfer_id} carries that out.")
-    return DONE
 
 
 @_with_storage

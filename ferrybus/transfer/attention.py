@@ -75,7 +75,7 @@ def _describe(pickup: Pickup) -> tuple[State, str, str]:
         return (
             "held",
             pickup.held,
-            f"{resolve} --resend sends it; --delivered clears it away unsent; --discard leaves it",
+            f"ferrybus release {pickup.id} sends it; drop clears it away unsent; resolve --discard leaves it",
         )
     if blocked := next((each.in_the_way for each in pickup.deliveries.values() if each.in_the_way), None):
         return (

@@ -40,7 +40,12 @@ def opening(run: Run, bundle: Pickup, files: int, failures: int = 0) -> Event:
 
 def sealing(run: Run, bundle: Pickup, outputs: Sequence[Planned], parts: Sequence[Part]) -> list[Event]:
     journal, plan = run.journal, deliveries_of(run, outputs)
-    data = {"plan": plan, "parts": [part.pickup.id for part in parts]}
+    source = run.transfer.source  # a manifest is never held, so it has no say
+    waivers = [
+        each.pickup.waived for each in parts if not source.is_manifest(each.pickup.file_name, run.macros)
+    ]
+    waived = sorted(frozenset.intersection(*waivers)) if waivers else []
+    data = {"plan": plan, "parts": [part.pickup.id for part in parts], "waived": waived}
     events = [
         journal.file_event(bundle, "file.planned", f"stored {count(len(outputs), 'output')} to deliver", data)
     ]

@@ -18,7 +18,7 @@ from ferrybus.foundation.names import UnsafeName
 from ferrybus.transfer.context import FileFault, LookAgain, Run, Unfit
 from ferrybus.transfer.definition import SMALL_FILE
 from ferrybus.transfer.folders import Folders
-from ferrybus.transfer.holding import Held
+from ferrybus.transfer.holding import Held, held_event
 from ferrybus.transfer.intake import take_in
 from ferrybus.transfer.reading import SourceChanged
 from ferrybus.transfer.recognition import Candidate
@@ -154,9 +154,7 @@ class Carrier:
         except Stopped:
             self._result.waiting += 1
         except Held as hold:
-            advice = f"To send it: ferrybus resolve {pickup.id} --resend"
-            data = {"reason": str(hold)} | hold.facts
-            await run.journal.record(pickup, "file.held", f"held: {hold}. {advice}", data, level="error")
+            await run.journal.commit(held_event(run.journal, pickup, hold.holds, hold.facts))
         except SourceChanged as change:
             self._result.waiting += 1
             self._barred |= run.transfer.in_order

@@ -103,7 +103,8 @@ async def record_early_claim(run: Run, pickup: Pickup, path: str, entry: Entry) 
 async def is_sent_file(
     run: Run, pickup: Pickup, path: str, entry: Entry, known: Version | None = None
 ) -> bool:
-    assert pickup.reading
+    if pickup.reading is None:  # dropped unread, so there is no hash to compare
+        return Version.of(entry).looks_like(pickup.version)
     source = run.source_of(pickup)
     settled = pickup.reading.settled or (
         path != pickup.path and await _was_old_when_read(run, pickup, source)

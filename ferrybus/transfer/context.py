@@ -190,7 +190,8 @@ class Run:
         if not self.transfer.source.archives:
             return {"action": self.transfer.source.settings.after.action}
         subfolder = posixpath.dirname(pickup.name)
-        return self.transfer.source.resolve_after(self.macros_for(pickup), pickup.folder, subfolder)
+        values = self.transfer.macros(pickup.naming or self.new_naming(0), pickup.file_name)
+        return self.transfer.source.resolve_after(values, pickup.folder, subfolder)
 
     def check_stop(self) -> None:
         if self.stop.is_set():

@@ -235,7 +235,10 @@ class Transfer:
         return "%sequence%" in repr(settings).lower()
 
     def now(self) -> datetime:
-        return clock.now().astimezone(ZoneInfo(self.settings.timezone) if self.settings.timezone else None)
+        return self.local(clock.now())
+
+    def local(self, time: datetime) -> datetime:
+        return time.astimezone(ZoneInfo(self.settings.timezone) if self.settings.timezone else None)
 
     def macros(self, naming: Naming, file_name: str = "") -> MacroValues:
         return MacroValues(

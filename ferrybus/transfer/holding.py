@@ -1,30 +1,55 @@
-"""Files that must not go without a person's word: late ones (`not_after`) and repeats (`duplicates`)."""
+"""Files that must not go without a person's word, such as late ones (`not_after`) and repeats (`duplicates`)."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime, time, timedelta
 from typing import Any
 
+from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.journal import Journal
 from ferrybus.transfer.ledger import Sent, stream_name
-from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.state import Hold, Pickup
 
 
 class Held(FerrybusError):
-    def __init__(self, reason: str, facts: dict[str, Any]) -> None:
-        super().__init__(reason)
+    def __init__(self, holds: Mapping[Hold, str], facts: Mapping[str, Any]) -> None:
+        super().__init__("; ".join(holds.values()))
+        self.holds = holds
         self.facts = {key: facts[key] for key in ("reading", "after") if key in facts}
+
+
+def held_event(
+    journal: Journal, pickup: Pickup, holds: Mapping[Hold, str], facts: Mapping[str, Any] | None = None
+) -> Event:
+    reason = "; ".join({**pickup.holds, **holds}.values())
+    message = f"held: {reason}. To send it: ferrybus release {pickup.id}"
+    data = {"reason": reason, "holds": holds, **(facts or {})}
+    return journal.file_event(pickup, "file.held", message, data, level="error")
+
+
+def hold_if_due(run: Run, pickup: Pickup, sha256: str, size: int, facts: Mapping[str, Any]) -> None:
+    """With every reason, since a release waives only those that a person was shown."""
+    reasons: dict[Hold, str | None] = {
+        "late": why_late(run, pickup),
+        "repeat": _why_repeat(run, pickup, sha256, size),
+    }
+    if holds := {kind: reason for kind, reason in reasons.items() if reason}:
+        raise Held(holds, facts)
+    if run.transfer.settings.duplicates:  # of two files in flight together, only one goes
+        run.on_their_way[sha256] = pickup
 
 
 def why_late(run: Run, pickup: Pickup) -> str | None:
     limit = run.transfer.settings.not_after
-    if limit is None or pickup.released or pickup.naming is None:
+    if limit is None or "late" in pickup.waived or pickup.naming is None:
         return None
     now = run.transfer.now()
-    found = datetime.fromisoformat(pickup.naming.time)
+    found = min(datetime.fromisoformat(pickup.naming.time), pickup.found_at)
     if isinstance(limit, time):
         # Wall-clock times, so that a change of the clocks on that day does not move the cut-off.
-        deadline = datetime.combine(found.date(), limit)
+        deadline = datetime.combine(run.transfer.local(found).date(), limit)
         late = now.replace(tzinfo=None) > deadline
         return f"it is late: not_after was {deadline:%Y-%m-%d %H:%M}" if late else None
     modified = pickup.version.modified_ns
@@ -34,25 +59,16 @@ def why_late(run: Run, pickup: Pickup) -> str | None:
     )
 
 
-def why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:
-    """Also notes this content as on its way, so that of two files in flight together only one goes."""
+def _why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:
     period, ledger = run.transfer.settings.duplicates, run.journal.ledger
-    if period is None or size == 0:  # all empty files are alike, and none can be paid twice
+    # All empty files are alike, and none can be paid twice.
+    if period is None or size == 0 or "repeat" in pickup.waived:
         return None
     sent, rival = ledger.sent.get(sha256), run.on_their_way.get(sha256)
-    if not pickup.released:
-        if sent and sent.pickup != pickup.id and (clock.now() - sent.time).total_seconds() < period:
-            return (
-                f"it has the same content as {sent.name}, sent {sent.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-            )
-        if (
-            rival
-            and rival is not pickup
-            and rival.id in ledger.pickups
-            and not (rival.set_aside or rival.held)
-        ):
-            return f"it has the same content as {rival.name}, which is on its way"
-    run.on_their_way[sha256] = pickup
+    if sent and sent.pickup != pickup.id and (clock.now() - sent.time).total_seconds() < period:
+        return f"it has the same content as {sent.name}, sent {sent.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    if rival and rival is not pickup and rival.id in ledger.pickups and not (rival.set_aside or rival.held):
+        return f"it has the same content as {rival.name}, which is on its way"
     return None
 
 

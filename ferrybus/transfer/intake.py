@@ -40,7 +40,7 @@ def _taking_in(run: Run, candidate: Candidate, with_sequence: bool) -> tuple[Pic
         naming = run.new_naming(number)
     elif earlier and not earlier.version.looks_like(Version.of(candidate.entry)):
         naming = run.new_naming(naming.sequence)  # a new file, but the old one's number was never used
-    pickup = pickup or _new_pickup(run, candidate)
+    pickup = pickup or _pickup_for(run, candidate)
     place = run.transfer.source.connection.show(candidate.path)
     events += _opening(run, candidate, pickup, "file.found", f"found {place}", naming)
     if isinstance(sent := candidate.sent_as, Pickup) and sent.reading:
@@ -54,10 +54,11 @@ def _taking_in(run: Run, candidate: Candidate, with_sequence: bool) -> tuple[Pic
     return pickup, events
 
 
-async def queue_together(run: Run, candidates: list[Candidate]) -> None:
+async def queue_together(
+    run: Run, candidates: list[Candidate], message: str = "released by a marker that it shares"
+) -> None:
     """Files that share a marker are all on record before the first one takes the marker away."""
-    new = [(each, _new_pickup(run, each)) for each in candidates if each.pickup is None]
-    message = "released by a marker that it shares"
+    new = [(each, _pickup_for(run, each)) for each in candidates if each.pickup is None]
     await run.journal.commit(
         *(e for each, pickup in new for e in _opening(run, each, pickup, "file.queued", message))
     )
@@ -98,7 +99,15 @@ async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
     await run.journal.commit(*events)
 
 
-def _new_pickup(run: Run, candidate: Candidate) -> Pickup:
+def _pickup_for(run: Run, candidate: Candidate) -> Pickup:
+    """A new mode, owner or inode must not free a file of its hold, or of the day on which it was found."""
+    earlier = candidate.replaces
+    is_same = isinstance(earlier, Pickup) and (
+        earlier.version.looks_like(Version.of(candidate.entry)) or "partial" in earlier.holds
+    )
+    if isinstance(earlier, Pickup) and is_same and (earlier.held or not earlier.naming):
+        candidate.replaces = None
+        return earlier
     source = run.transfer.source.connection.record()
     return Pickup(next(run.pickup_ids), candidate.name, source, candidate.path, Version.of(candidate.entry))
 
@@ -106,7 +115,11 @@ def _new_pickup(run: Run, candidate: Candidate) -> Pickup:
 def _opening(
     run: Run, candidate: Candidate, pickup: Pickup, type: str, message: str, naming: Naming | None = None
 ) -> list[Event]:
-    data: dict[str, Any] = {"source": pickup.source, "path": pickup.path, "version": pickup.version}
+    data: dict[str, Any] = {
+        "source": pickup.source,
+        "path": pickup.path,
+        "version": Version.of(candidate.entry),
+    }
     data |= {"marker": candidate.marker, "naming": naming and naming._asdict()}
     if candidate.checksum_file:
         data |= {"checksum_file": candidate.checksum_file, "checksum": candidate.checksum}

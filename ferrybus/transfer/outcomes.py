@@ -36,7 +36,7 @@ class Attempt(NamedTuple):
 
     async def record_staged(self, **data: Any) -> None:
         if late := why_late(self.run, self.pickup):
-            raise Held(late, data)
+            raise Held({"late": late}, data)
         staged = self.staged
         where = self.connection.show(staged.path)
         message = {

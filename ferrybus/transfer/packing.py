@@ -67,7 +67,8 @@ async def _send_set(run: Run, carrier: Carrier, found: FileSet) -> None:
 
     if all(carrier.may_try(each) and not each.held for each in pickups):
         for pickup in pickups:
-            if not await carrier.attempt(pickup, partial(add, pickup)):
+            # The files behind a held one are judged too, so that a person decides on the whole set at once.
+            if not (await carrier.attempt(pickup, partial(add, pickup)) or pickup.held):
                 break
     if len(parts) < len(pickups):
         carrier.leave(pickups)

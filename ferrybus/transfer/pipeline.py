@@ -18,7 +18,7 @@ from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps import STEPS, BadContent, File, Output, Step, StepContext, StepError
 from ferrybus.transfer.context import FileFault, Run, Unfit
-from ferrybus.transfer.holding import Held, why_late, why_repeat
+from ferrybus.transfer.holding import hold_if_due
 from ferrybus.transfer.payload import read_held
 from ferrybus.transfer.reading import SourceReader
 from ferrybus.transfer.retaining import retain_for_step
@@ -46,10 +46,9 @@ async def processed(
     async with AsyncExitStack() as stack:
         scratch = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop)))
         file = await scratch.take(pickup.file_name, reader.chunks())
-        if not run.transfer.source.is_manifest(
-            pickup.file_name, run.macros
-        ):  # it may well be the same each day
-            _hold_if_need_be(run, pickup, reader, file)
+        # A manifest may well be the same each day.
+        if not run.transfer.source.is_manifest(pickup.file_name, run.macros):
+            hold_if_due(run, pickup, file.sha256, file.size, reader.facts())
         try:
             if inspect:
                 await in_step_thread(partial(inspect, file))
@@ -81,11 +80,6 @@ async def through_steps(
 
 async def in_step_thread(work: Callable[[], T]) -> T:
     return await in_thread(work, _STEP_THREADS)
-
-
-def _hold_if_need_be(run: Run, pickup: Pickup, reader: SourceReader, file: File) -> None:
-    if reason := why_late(run, pickup) or why_repeat(run, pickup, file.sha256, file.size):
-        raise Held(reason, reader.facts())
 
 
 async def _run_step(

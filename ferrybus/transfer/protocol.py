@@ -150,6 +150,8 @@ async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     """Steps 6 and 7."""
     await remember_content(run, pickup)
     await retain_deliveries(run, pickup)
+    if not (pickup.after or pickup.bundle or pickup.replays):  # it was held and dropped, and never read
+        pickup.after = run.after_for(pickup)
     keeps = pickup.set_aside or (pickup.after and pickup.after["action"] == "keep")
     if pickup.replays:
         await run.journal.record(

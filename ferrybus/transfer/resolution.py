@@ -8,11 +8,13 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.journal import Journal, open_journal
-from ferrybus.transfer.ledger import stream_name, transfers_with_open_streams
+from ferrybus.transfer.ledger import Ledger, stream_name, transfers_with_open_streams
 from ferrybus.transfer.replaying import Record
 from ferrybus.transfer.state import Pickup, Remembered
 
-Decision = Literal["delivered", "resend", "discard"]
+Decision = Literal["delivered", "resend", "discard", "release", "drop"]
+# Only a held file takes these two, so neither can settle a doubt by mistake.
+_FOR_HELD_FILES: dict[Decision, Decision] = {"release": "resend", "drop": "delivered"}
 _SHORTEST_ID = 4
 _PATIENCE = 15.0  # seconds; outlasts the quiet_for of an ordinary poll
 
@@ -32,6 +34,9 @@ async def resolve(
             raise UsageError(
                 f"{file.name} goes with others. Decide for them all: ferrybus resolve {file.bundled_in} --{decision}"
             )
+        if decision in _FOR_HELD_FILES:
+            _require_held(file)
+            decision = _FOR_HELD_FILES[decision]
         data = {"decision": decision, "by": by or current_user(), "reason": reason}
         if member is not None:
             events = _on_member(journal, file, member, decision, data)
@@ -42,6 +47,21 @@ async def resolve(
             events = _on_pickup(journal, file, decision, data)
         await journal.commit(*events)
     return name, events[0]
+
+
+async def held_files(log: LogStore, transfer_id: str) -> list[str]:
+    """Their ids. With a group as the source, of every member."""
+    parts = [each async for each in transfers_with_open_streams(log, transfer_id)]
+    ledgers = [await Ledger.load(log, each) for each in parts if transfer_id in (each, split_id(each)[0])]
+    pickups = (each for ledger in ledgers for each in ledger.pickups.values())
+    return [each.id for each in pickups if each.held and not (each.vanished or each.in_doubt)]
+
+
+def _require_held(file: Pickup | Remembered) -> None:
+    if isinstance(file, Pickup) and file.in_doubt:
+        raise UsageError(f"{file.name} is in doubt. Ask the receiver, then use `ferrybus resolve {file.id}`.")
+    if not (isinstance(file, Pickup) and file.held):
+        raise UsageError(f"{file.name} is not held. `ferrybus status` shows what is.")
 
 
 async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
@@ -14,6 +14,8 @@ from ferrybus.transfer.version import Reading, Version
 
 EndpointRecord = Mapping[str, Any]  # see Connection.record
 DeliveryState = Literal["pending", "staged", "withdrawing", "in_doubt", "delivered", "skipped", "discarded"]
+# Past `not_after`; a repeat under `duplicates`; a part of it has gone; it may have gone, but the log cannot say.
+Hold = Literal["late", "repeat", "partial", "unknown"]
 Method = Literal["rename", "direct", "append", "message"]
 ONLY_DELIVERY = "1"
 OPENING_EVENTS = ("file.queued", "file.found")
@@ -148,6 +150,7 @@ class Pickup:
     path: str
     version: Version
     last_seen: datetime = field(default_factory=lambda: clock.now())  # the time of its latest event
+    found_at: datetime = field(default_factory=lambda: clock.now())  # and of its first
     envelope: Envelope = NO_ENVELOPE
     checkpoints: list[tuple[int, str]] = field(default_factory=list)  # hashes of the source's first bytes
     marker: Marker | None = None
@@ -161,8 +164,8 @@ class Pickup:
     deliveries: dict[str, Delivery] = field(default_factory=dict)
     postponed: bool = False  # it seemed to change while it was read
     plan_is_final: bool = False  # its stored bytes are what must go, whatever becomes of the source
-    held: str = ""  # why it may not go
-    released: bool = False  # a person has said that it may go all the same
+    holds: Mapping[Hold, str] = field(default_factory=dict)  # why it may not go
+    waived: frozenset[Hold] = frozenset()  # a person who was shown these has let it go all the same
     set_aside: bool = False
     retained: set[str] = field(default_factory=set)  # the purposes for which a copy is kept
     replays: str | None = None  # the id of the pickup whose bytes it sends again
@@ -188,6 +191,10 @@ class Pickup:
     @property
     def folder(self) -> str:
         return folder_of(self.path)
+
+    @property
+    def held(self) -> str:
+        return "; ".join(self.holds.values())
 
     @property
     def archive_wanted(self) -> str | None:
@@ -261,6 +268,7 @@ def fold(events: Sequence[Event]) -> Pickup | Remembered:
         return Remembered(**facts | versions | alike)
     data = first.data
     pickup = Pickup(first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0))
+    pickup.found_at = first.time
     for event in events:
         apply(pickup, event)
     return pickup
@@ -287,9 +295,9 @@ def apply(pickup: Pickup, event: Event) -> None:
         case "file.postponed":
             pickup.postponed = True
         case "file.held":
-            pickup.held, pickup.error = data["reason"], ""
+            pickup.holds, pickup.error = {**pickup.holds, **_holds_in(data)}, ""
         case "file.released":
-            pickup.held, pickup.released = "", True
+            pickup.holds, pickup.waived = {}, pickup.waived.union(pickup.holds)
             if data["decision"] == "delivered":
                 pickup.planned = True  # nothing more to deliver, even if that is nothing at all
                 for each in pickup.deliveries.values():
@@ -311,6 +319,7 @@ def apply(pickup: Pickup, event: Event) -> None:
             }
             if "parts" in data:
                 pickup.parts, pickup.plan_is_final = data["parts"], True
+                pickup.waived = frozenset(data.get("waived", ()))
         case "file.bundled":
             pickup.bundled_in, pickup.bundled_as = data["bundle_id"], data["deliveries"]
             pickup.planned, pickup.deliveries = False, {}
@@ -319,7 +328,7 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.planned, pickup.carried = True, bool(data["paths"])
         case "file.rejected":
             pickup.rejected, pickup.planned, pickup.deliveries = data["reason"], True, {}
-            pickup.failures, pickup.error, pickup.failed_at, pickup.held = 0, "", None, ""
+            pickup.failures, pickup.error, pickup.failed_at, pickup.holds = 0, "", None, {}
         case "file.failed":
             pickup.own_faults += data["own_fault"]
             pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
@@ -328,14 +337,15 @@ def apply(pickup: Pickup, event: Event) -> None:
         case "file.delivered" | "file.resolved":
             pickup.failures, pickup.error, pickup.failed_at = 0, "", None
         case "file.set_aside":
-            pickup.set_aside, pickup.error, pickup.held = True, "", ""
+            pickup.set_aside, pickup.error, pickup.holds = True, "", {}
             pickup.carried |= bool(data.get("paths"))
             for each in pickup.deliveries.values():
                 each.state, each.upload = each.state if each.done else "discarded", None
         case "file.retained":
             pickup.retained.add(data["purpose"])
         case "file.replayed":
-            pickup.replays, pickup.released, pickup.plan_is_final = data["of"], True, True
+            pickup.replays, pickup.plan_is_final = data["of"], True
+            pickup.waived = frozenset(get_args(Hold))
         case "file.claiming":
             pickup.claim_attempts.append(data["attempt"])
             pickup.vanished = None
@@ -343,6 +353,15 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.claim, pickup.archive, pickup.vanished = data["claim"], data["archive"], None
         case "file.vanished":
             pickup.vanished, pickup.error = event.time, ""
+
+
+def _holds_in(data: Mapping[str, Any]) -> Mapping[Hold, str]:
+    if "holds" in data:
+        return dict(data["holds"])
+    reason: str = data["reason"]  # before format 3, only the wording tells the kind
+    if reason.startswith("it is late"):
+        return {"late": reason}
+    return {"repeat" if reason.startswith("it has the same content") else "unknown": reason}
 
 
 def _others_lack_it(pickup: Pickup, member: str) -> bool:

@@ -18,6 +18,7 @@ from ferrybus.transfer import hidden_names
 from ferrybus.transfer.checksum_files import find_checksum_files, read_checksum_file
 from ferrybus.transfer.claiming import record_early_claim
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.intake import queue_together
 from ferrybus.transfer.leftovers import describe_foreign, story_of
 from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at
 from ferrybus.transfer.markers import awaited, find_markers, marker_is_proof, marker_path, report_long_waits
@@ -101,6 +102,9 @@ async def survey(
     details = await _keep_whole_sets(run, listing, candidates, result) if has_sets else []
     if has_sets:
         unmarked = {each.path for each in candidates} - {each.path for each in result.ready} - restless
+    if settings.not_after is not None and wait:  # the day on which a file is found counts, tried or not
+        whole = [each for each in candidates if each.path not in unmarked and each.path not in restless]
+        await queue_together(run, [each for each in whole if not each.sent_as], "it waits for its turn")
     await report_long_waits(run, [each for each in candidates if each.path in unmarked], details)
     result.waiting = len(candidates) - len(result.ready)
     for paths, why in ((unmarked, f"for a {awaited(run)}"), (restless, "to stop changing")):

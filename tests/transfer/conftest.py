@@ -3,11 +3,13 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 import pytest
 
+from ferrybus.foundation import clock
 from ferrybus.transfer import retries
 from tests.support.sshd import Sshd
 from tests.support.victim import Nursery
@@ -68,3 +70,11 @@ def world(new_world):
 @pytest.fixture(params=["file>file", "sftp>sftp"])
 def any_world(request, new_world):
     return new_world(request.param)
+
+
+@pytest.fixture
+def set_time(monkeypatch):
+    def set_time(text):
+        monkeypatch.setattr(clock, "now", lambda: datetime.fromisoformat(text).astimezone(UTC))
+
+    return set_time

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import asyncssh
 import pytest
@@ -14,14 +14,6 @@ from tests.support.partner import Files, Partner
 from tests.support.victim import KILLED
 from tests.support.world import Folder
 from tests.transfer.scenarios import OTHER, PAYMENT
-
-
-@pytest.fixture
-def set_time(monkeypatch):
-    def set_time(text):
-        monkeypatch.setattr(clock, "now", lambda: datetime.fromisoformat(text).astimezone(UTC))
-
-    return set_time
 
 
 @pytest.fixture

@@ -51,6 +51,15 @@ def declare(command: Commands) -> None:
     add("--member", metavar="NAME", help="decide only for this member of the destination's group")
     add("--reason", metavar="TEXT", default="", help="recorded in the log")
 
+    for verb, about in (
+        ("release", "send held files, despite the reasons that `status` shows"),
+        ("drop", "do not send held files, and clear their sources away as usual"),
+    ):
+        add = command(verb, "log:decide_on_held", about)
+        add("ids", metavar="ID", nargs="*", help="as `status` shows it")
+        add("--all", metavar="TRANSFER", help="every held file of this transfer")
+        add("--reason", metavar="TEXT", default="", help="recorded in the log")
+
     add = command("fetch", "content:fetch", "get a file's retained content", json=False)
     add("id", metavar="ID", help="the file's id, name or SHA-256")
     add("-o", "--output", metavar="FILE", type=Path, help="a new file (default: standard output)")

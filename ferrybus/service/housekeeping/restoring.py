@@ -27,6 +27,7 @@ from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
 from ferrybus.service.storage import Home, open_storage
 from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.holding import held_event
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name, transfers_with_open_streams
 
@@ -143,9 +144,9 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
     reason = "it was unfinished when the backup was made, and may have been sent since"
     async with open_journal(log, transfer_id, headers) as journal:
         events = [
-            journal.file_event(each, "file.held", f"held: {reason}", {"reason": reason}, level="error")
+            held_event(journal, each, {"unknown": reason})
             for each in journal.ledger.pickups.values()
-            if not (each.complete or each.held or len(each.in_doubt) == len(each.deliveries) > 0)
+            if not (each.complete or len(each.in_doubt) == len(each.deliveries) > 0)
             and not each.bundled_in  # its batch or set is held for it
         ]
         await journal.commit(*events)
