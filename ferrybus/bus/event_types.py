@@ -106,7 +106,7 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (5001, "content.forgotten", "Content no longer counts as a duplicate."),
     (5002, "content.released", "Stored copies that nothing needs are being removed."),
     (5003, "content.expired", "Retained content has reached its age, and is removed."),
-    (5004, "content.downloaded", "Someone has fetched a stored copy through the console. `data` has `by`."),
+    (5004, "content.downloaded", "Someone has fetched a stored copy by command or console. `data` has `by`."),
     (6000, "addin.failing", "An addin fails, and is tried again with back-off."),
     (6001, "addin.recovered", "A failing addin works again."),
     (6002, "addin.set_aside", "An addin cannot handle one event, and goes on without it."),

@@ -3,7 +3,7 @@
 import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ferrybus.endpoints.errors import Missing, Unsupported
@@ -22,6 +22,7 @@ class Entry:
     kind: Literal["file", "folder", "other"] = "file"  # a symbolic link is "other"
     identity: str | None = None  # differs for another file under the same name, as an inode does
     revision: str | None = None  # changes with every write, as a ctime or an ETag does
+    mode: int | None = field(default=None, compare=False)  # its permission bits, such as 0o640
 
 
 Wanted = Callable[[Entry], bool]
@@ -79,6 +80,9 @@ class FolderEndpoint(Endpoint):
     atomic_write = False
     """True if a file appears only once `write` has all of it, as in an object store."""
 
+    sets_modes = False
+    """True if `write` and `resume` obey `permissions.requested`."""
+
     def can(self, operation: Ability) -> bool:
         """An endpoint declares an optional operation by overriding it."""
         return getattr(type(self), operation) is not getattr(FolderEndpoint, operation)
@@ -107,7 +111,7 @@ class FolderEndpoint(Endpoint):
 
         Without `replace`, a taken name raises Exists. Open the file before taking the first chunk: a
         refusal that comes before it means that nothing was written. An exception from `chunks` passes
-        through unchanged. Set no times or modes. Return the stored size if it is known, else None.
+        through unchanged. Set no times. Return the stored size if it is known, else None.
         """
 
     async def list_selected(self, folder: str, wanted: Wanted) -> Sequence[Entry]:

@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -31,6 +31,7 @@ class BlockingFolderEndpoint(Endpoint):
 
     exact_sizes = True
     atomic_write = False
+    sets_modes = False
     threads = 1
 
     def absolute(self, path: str) -> str:
@@ -58,6 +59,7 @@ class _Threaded(FolderEndpoint):
         self._turns = threading.Semaphore(blocking.threads)
         self.exact_sizes = blocking.exact_sizes
         self.atomic_write = blocking.atomic_write
+        self.sets_modes = blocking.sets_modes
 
     @property
     def address(self) -> str:
@@ -165,7 +167,7 @@ class _Threaded(FolderEndpoint):
                     raise chunk
                 yield chunk
 
-        job = self._executor.submit(self._in_turn, lambda: store(pull()))
+        job = self._executor.submit(copy_context().run, self._in_turn, lambda: store(pull()))
         storing = asyncio.wrap_future(job)
         storing.add_done_callback(lambda _: wanted.put_nowait(False))
         outside = _feeding.set(True)

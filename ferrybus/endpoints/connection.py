@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
 from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, classify
+from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions, requested
 from ferrybus.foundation.grouping import Grouper
 from ferrybus.foundation.names import name_of
 
@@ -122,31 +123,50 @@ class Connection:
         return digest.hexdigest()
 
     async def write(
-        self, path: str, chunks: AsyncIterator[bytes], *, replace: bool = False, resumable: bool = False
+        self,
+        path: str,
+        chunks: AsyncIterator[bytes],
+        *,
+        replace: bool = False,
+        resumable: bool = False,
+        permissions: Permissions = SYSTEM_DEFAULT,
     ) -> int | None:
         """`resumable` is for a large file under a name that is used only once. It allows gaps: see `gap_span`."""
         if resumable and not replace and isinstance(endpoint := self.endpoint, Striping):
-            return await self._store("write", path, chunks, lambda fed: endpoint.write_striped(path, fed))
+            return await self._store(
+                "write", path, chunks, lambda fed: endpoint.write_striped(path, fed), permissions
+            )
         return await self._store(
-            "write", path, chunks, lambda fed: self.endpoint.write(path, fed, replace=replace)
+            "write", path, chunks, lambda fed: self.endpoint.write(path, fed, replace=replace), permissions
         )
 
     @property
     def gap_span(self) -> int:
         return self.endpoint.gap_span if isinstance(self.endpoint, Striping) else 0
 
-    async def write_empty(self, path: str, *, replace: bool = False) -> None:
+    async def write_empty(
+        self, path: str, *, replace: bool = False, permissions: Permissions = SYSTEM_DEFAULT
+    ) -> None:
         async def nothing() -> AsyncIterator[bytes]:
             return
             yield
 
-        await self.write(path, nothing(), replace=replace)
+        await self.write(path, nothing(), replace=replace, permissions=permissions)
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         await self._store("append to", path, chunks, lambda fed: self.endpoint.append(path, fed))
 
-    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
-        return await self._store("resume", path, chunks, lambda fed: self.endpoint.resume(path, offset, fed))
+    async def resume(
+        self,
+        path: str,
+        offset: int,
+        chunks: AsyncIterator[bytes],
+        *,
+        permissions: Permissions = SYSTEM_DEFAULT,
+    ) -> int | None:
+        return await self._store(
+            "resume", path, chunks, lambda fed: self.endpoint.resume(path, offset, fed), permissions
+        )
 
     async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
         with self._doing(f"rename {name_of(source)} to", target):
@@ -188,13 +208,15 @@ class Connection:
         path: str,
         chunks: AsyncIterator[bytes],
         store: Callable[[AsyncIterator[bytes]], Awaitable[T]],
+        permissions: Permissions = SYSTEM_DEFAULT,
     ) -> T:
         """A fault of the bytes' origin is not this connection's, whatever the endpoint makes of it."""
-        watched = _Watched(chunks)
+        watched, request = _Watched(chunks), requested.set(permissions)
         try:
             with self._doing(verb, path):
                 return await store(watched)
         finally:
+            requested.reset(request)
             if watched.fault:
                 raise watched.fault
 

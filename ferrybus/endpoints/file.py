@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any, Literal
 
+from ferrybus.endpoints import permissions
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.file_handles import Handle
 from ferrybus.foundation import disk
@@ -32,6 +33,7 @@ class FileEndpoint(FolderEndpoint):
     """A folder on this machine or on a mounted share."""
 
     settings: FileSettings
+    sets_modes = True
     _readers = 0
 
     @cached_property
@@ -128,7 +130,7 @@ class FileEndpoint(FolderEndpoint):
         await self._errands.run(partial(os.utime, path, ns=(modified_ns, modified_ns), follow_symlinks=False))
 
     async def _store(self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0) -> int:
-        file, size = Handle(path, os.O_WRONLY | flags, offset), 0
+        file, size = Handle(path, os.O_WRONLY | flags, offset, permissions.requested.get()), 0
         behind: Meanwhile[None] | None = None
         try:
             await self._errands.run(file.open)
@@ -158,4 +160,5 @@ def _entry(name: str, status: os.stat_result) -> Entry:
     kind: Literal["file", "folder", "other"] = (
         "file" if stat.S_ISREG(status.st_mode) else "folder" if stat.S_ISDIR(status.st_mode) else "other"
     )
-    return Entry(name, status.st_size, status.st_mtime_ns, kind, str(status.st_ino), str(status.st_ctime_ns))
+    identity, revision = str(status.st_ino), str(status.st_ctime_ns)
+    return Entry(name, status.st_size, status.st_mtime_ns, kind, identity, revision, status.st_mode & 0o777)

@@ -5,6 +5,8 @@ import os
 import stat
 
 from ferrybus.endpoints.errors import EndpointError
+from ferrybus.endpoints.file_permissions import open_with
+from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions
 from ferrybus.foundation import disk
 
 _STRETCH = 8 * 2**20
@@ -13,16 +15,18 @@ _STRETCH = 8 * 2**20
 class Handle:
     """It keeps its descriptor, as one that a thread returned would be lost to a cancellation."""
 
-    __slots__ = ("_descriptor", "_flags", "_offset", "_path", "_unstarted")
+    __slots__ = ("_descriptor", "_flags", "_offset", "_path", "_permissions", "_unstarted")
 
-    def __init__(self, path: str, flags: int, offset: int) -> None:
-        self._path, self._flags, self._offset = path, flags, offset
+    def __init__(self, path: str, flags: int, offset: int, permissions: Permissions = SYSTEM_DEFAULT) -> None:
+        self._path, self._flags, self._offset, self._permissions = path, flags, offset, permissions
         self._descriptor, self._unstarted = -1, 0
 
     def open(self) -> None:
         """Others can write in these folders. A link must not redirect us, and a pipe must not hang us."""
         try:
-            self._descriptor = os.open(self._path, self._flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+            self._descriptor = open_with(
+                self._path, self._flags | os.O_NOFOLLOW | os.O_NONBLOCK, self._permissions
+            )
         except OSError as error:
             if error.errno == errno.ENXIO or (error.errno == errno.ELOOP and os.path.islink(self._path)):
                 raise EndpointError("it is not a regular file") from None

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ferrybus.foundation import pasted_secrets
 from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.errors import FerrybusError, UsageError, describe
 from ferrybus.foundation.local_names import why_unspellable
@@ -84,6 +85,8 @@ def _look_up(found: re.Match[str], folder: Path) -> str:
         return "${"
     inside, closed = found.groups()
     if closed and inside.startswith("file:"):
+        if pasted_secrets.has_a_secrets_form(inside):
+            raise UnresolvedReference(pasted_secrets.ADVICE)
         return _read_value(file_path(inside, folder))
     variable = _VARIABLE.fullmatch(inside)
     if not (closed and variable):

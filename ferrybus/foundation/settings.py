@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
+from ferrybus.foundation import pasted_secrets
 from ferrybus.foundation.docstrings import attribute_docstring
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.local_names import why_unspellable
@@ -131,6 +132,8 @@ Size = Annotated[
 def _plain_path(text: str) -> str:
     if not text.strip():
         raise ValueError("this is empty. Give it a value.")
+    if pasted_secrets.has_a_secrets_form(text):
+        raise ValueError(pasted_secrets.ADVICE)
     if any(char < " " for char in text):
         raise ValueError(
             "this holds a control character, as \\n or \\t gives in double quotes. Write / for \\."
@@ -173,9 +176,12 @@ def _no_wildcard(text: str) -> str:
 def _from_config_folder(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, str):
         return value
+    path = local_path(_no_shell_variable(_plain_path(value)), (info.context or {}).get("folder", Path.cwd()))
     if why := why_unspellable(value):
         raise ValueError(why)
-    return local_path(_no_shell_variable(_plain_path(value)), (info.context or {}).get("folder", Path.cwd()))
+    if pasted_secrets.is_bare_base64(value, path):
+        raise ValueError(pasted_secrets.ADVICE)
+    return path
 
 
 def _as_list(value: object) -> object:

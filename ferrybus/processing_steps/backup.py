@@ -105,7 +105,7 @@ class Backup(Step):
 
 def _store(file: File, folder: str, name: str, context: StepContext) -> str:
     make_folders(folder)
-    with Draft(folder, context.key) as draft:
+    with Draft(folder, context.key, context.mode) as draft:
         stamp = _stamp(draft, context)
         taken, free = _search(folder, name)
         since = context.macros.time.timestamp() - _CLOCK_ERROR

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from contextlib import suppress
 from typing import Self
 
@@ -14,13 +15,14 @@ class Draft:
     from `key`, which the next try removes.
     """
 
-    def __init__(self, folder: str, key: str) -> None:
+    def __init__(self, folder: str, key: str, mode: int | None = None) -> None:
+        mode = 0o666 if mode is None else mode | stat.S_IRUSR  # a repeat reads it
         self._hidden = os.path.join(folder, f"{OWN_PREFIX}backup-{key}")
         self._remove_hidden()  # never reused: it may be a second name of a finished copy
-        nameless = _open_nameless(folder)
+        nameless = _open_nameless(folder, mode)
         self._is_nameless = nameless is not None
         if nameless is None:
-            self.descriptor = os.open(self._hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            self.descriptor = os.open(self._hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         else:
             self.descriptor = nameless
 
@@ -55,12 +57,12 @@ class Draft:
             os.unlink(self._hidden)
 
 
-def _open_nameless(folder: str) -> int | None:
+def _open_nameless(folder: str, mode: int) -> int | None:
     flag = getattr(os, "O_TMPFILE", None)
     # Any real fault, such as a full disk, shows again when the hidden name is opened.
     with suppress(OSError), open("/proc/self/status", "rb") as status:
         # Before Linux 6.0, some file systems ignore the umask for nameless files.
         umask = re.search(rb"^Umask:\s*(\d+)", status.read(), re.MULTILINE)
         if flag and umask:
-            return os.open(folder, os.O_WRONLY | flag, 0o666 & ~int(umask[1], 8))
+            return os.open(folder, os.O_WRONLY | flag, mode & ~int(umask[1], 8))
     return None

@@ -98,6 +98,9 @@ class StepContext:
 
     to_retain: list[tuple[File, float | None]] = field(default_factory=list)
 
+    mode: int | None = None
+    """The source file's permission bits, if its system shows them. Create copies of it with no more than these."""
+
     def retain(self, file: File, seconds: float | None = None) -> None:
         """Have the file kept in the content store, for that long or for good, before it travels on."""
         self.to_retain.append((file, seconds))

@@ -37,14 +37,19 @@ class Zip(Step):
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         member = File(expand_name(self.settings.member, context.macros), file.size, file.sha256, file.opener)
-        content = zip_chunks([member], modified=context.macros.time, level=self.settings.level)
+        content = zip_chunks(
+            [member], modified=context.macros.time, level=self.settings.level, mode=context.mode
+        )
         yield Output(expand_name(self.settings.name, context.macros), content)
 
 
-def zip_chunks(files: Iterable[File], *, modified: datetime | None = None, level: int = 6) -> Iterator[bytes]:
+def zip_chunks(
+    files: Iterable[File], *, modified: datetime | None = None, level: int = 6, mode: int | None = None
+) -> Iterator[bytes]:
     """An archive of `files` in their order, as ZIP64 only where it must be. Equal arguments give equal bytes.
 
-    A name may hold folders, with `/`. Raises StepError for a name that is there twice, or is not text.
+    A name may hold folders, with `/`. Unpacked, no member is more readable than `mode`.
+    Raises StepError for a name that is there twice, or is not text.
     """
     date_time = max(modified.timetuple()[:6], _EARLIEST) if modified else _EARLIEST
     sink, names = _Sink(), set()
@@ -53,14 +58,18 @@ def zip_chunks(files: Iterable[File], *, modified: datetime | None = None, level
             if file.name in names:
                 raise StepError(f"two files for one archive are named '{printable(file.name)}'. Rename one.")
             names.add(file.name)
-            with archive.open(_entry(file, date_time, level), "w") as member:
+            with archive.open(
+                _entry(file, date_time, level, 0o644 & ((mode or 0o644) | 0o600)), "w"
+            ) as member:
                 for chunk in file.chunks():
                     member.write(chunk)
                     yield sink.take()
     yield sink.take()
 
 
-def _entry(file: File, date_time: tuple[int, int, int, int, int, int], level: int) -> zipfile.ZipInfo:
+def _entry(
+    file: File, date_time: tuple[int, int, int, int, int, int], level: int, mode: int
+) -> zipfile.ZipInfo:
     if not can_encode(file.name, "utf-8") or "\\" in file.name:
         raise StepError(
             f"the name '{printable(file.name)}' is not UTF-8 or holds a backslash, so readers of the archive "
@@ -71,7 +80,7 @@ def _entry(file: File, date_time: tuple[int, int, int, int, int, int], level: in
     # Deflate even at level 0: Java's streaming reader refuses a stored member whose size follows it.
     entry.compress_type = zipfile.ZIP_DEFLATED
     entry._compresslevel = level  # type: ignore[attr-defined]  # public only from Python 3.13
-    entry.create_system, entry.external_attr = _UNIX, (stat.S_IFREG | 0o644) << 16
+    entry.create_system, entry.external_attr = _UNIX, (stat.S_IFREG | mode) << 16
     return entry
 
 

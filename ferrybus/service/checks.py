@@ -320,6 +320,8 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
                 yield Problem(
                     section.where(key), f"{key}: {kind} shows a file only once it is whole. Remove this."
                 )
+        if destination.settings.mode is not None and not endpoint.sets_modes:
+            yield Problem(section.where("mode"), f"mode: {kind} cannot set permissions. Remove this.")
         if destination.settings.if_exists == "append" and not endpoint.can("append"):
             yield Problem(
                 section.where("if_exists"), f"if_exists: {kind} cannot append. Choose another value."

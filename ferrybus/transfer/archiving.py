@@ -6,6 +6,7 @@ from functools import partial
 
 from ferrybus.endpoints import EndpointError, Exists, LoginFailed, Missing, Passing
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.permissions import Permissions
 from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.context import LookAgain, Run, free_path
 from ferrybus.transfer.payload import from_step
@@ -97,12 +98,16 @@ async def _copy(run: Run, pickup: Pickup, source: Connection, path: str, target:
     await source.make_folder(folder_of(target))
     temp = posixpath.join(folder_of(target), run.hidden.temporary(pickup.id, "0", "archive"))
     temp = target if source.endpoint.atomic_write else temp
+    original = await source.peek(path)
+    permissions = Permissions(original.mode if original else pickup.mode)
+    if temp != target and await source.peek(temp):  # it may be read-only
+        await source.remove(temp)
     # By way of this machine, because a server may allow only one open file or one session.
     with closing(Scratch(run.storage.scratch, run.check_stop)) as scratch:
         file = await scratch.take(pickup.file_name, source.read(path))
         try:
             async with aclosing(from_step(run, pickup, file).chunks()) as chunks:
-                stored = await source.write(temp, chunks, replace=temp != target)
+                stored = await source.write(temp, chunks, replace=temp != target, permissions=permissions)
             await require_size(source, temp, file.size, stored)
             if temp != target:
                 await _keep_time(source, temp, pickup.version.modified_ns)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from ferrybus.bus.store import LogError, Superseded
 from ferrybus.endpoints import Denied, EndpointError, Exists, LoginFailed, Missing, Passing, Unsupported
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.permissions import Permissions
 from ferrybus.foundation.names import folder_of
 from ferrybus.transfer import uploading
 from ferrybus.transfer.context import NameTaken, free_path
@@ -32,7 +33,7 @@ async def stage(shipment: Shipment, temp_folder: Folder, witness: str | None, pa
         if settings.check_size:
             await require_size(connection, temp, size, stored)
         if marker_temp:
-            await connection.write_empty(marker_temp)
+            await connection.write_empty(marker_temp, permissions=Permissions(exact=settings.mode))
         await shipment.keep_modified(temp)
         await connection.sync_folder(temp_folder.path)
         staged = shipment.staged("rename", path, attempt_id, size, sha256)

@@ -47,7 +47,9 @@ async def send(shipment: Shipment, folders: Folders) -> None:
             elif destination.is_direct:
                 await in_place.write_directly(shipment, path, existing)
             else:
-                await _send_by_rename(shipment, folders, folder, path)
+                await _send_by_rename(
+                    shipment._replace(replaces=path if existing else None), folders, folder, path
+                )
         except NameTaken:
             folder.refused.add(path)
             raise

@@ -19,6 +19,7 @@ from ferrybus.endpoints import (
     Unsupported,
 )
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import folder_of
 from ferrybus.processing_steps import encoding_ebcdic  # noqa: F401  a stored plan may name its codecs
@@ -140,7 +141,9 @@ async def _write(attempt: Attempt, *, first_try: bool, have: int = 0) -> None:
                 await connection.append(staged.path, chunks)
             else:
                 replace = staged.if_exists == "overwrite" or not first_try
-                stored = await connection.write(staged.path, chunks, replace=replace)
+                stored = await connection.write(
+                    staged.path, chunks, replace=replace, permissions=_permissions(attempt)
+                )
                 begun = True
                 if staged.check_size:
                     await require_size(connection, staged.path, staged.size, stored)
@@ -155,12 +158,23 @@ async def _write(attempt: Attempt, *, first_try: bool, have: int = 0) -> None:
         raise
 
 
+def _permissions(attempt: Attempt) -> Permissions:
+    """A file that is overwritten in place keeps its own. Ours must stay open to the try that completes it."""
+    planned = attempt.delivery.planned
+    assert planned
+    destination = attempt.run.transfer.destinations.get(planned.destination)
+    exact = destination.settings.mode if destination and not attempt.staged.before else None
+    return Permissions(planned.mode and planned.mode | OWNER_WRITES, exact=exact)
+
+
 async def _finish(attempt: Attempt) -> None:
     if attempt.staged.marker:
         # Or a power cut could keep the marker, and forget the file's name.
         await attempt.connection.sync_folder(folder_of(attempt.staged.path))
         with suppress(Exists):
-            await attempt.connection.write_empty(attempt.staged.marker)
+            await attempt.connection.write_empty(
+                attempt.staged.marker, permissions=Permissions(exact=_permissions(attempt).exact)
+            )
     await record_delivered(attempt)
 
 

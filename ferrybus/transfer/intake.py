@@ -20,10 +20,12 @@ async def take_in(run: Run, candidate: Candidate) -> Pickup:
 async def take_in_together(run: Run, candidates: Sequence[Candidate], *, with_sequence: bool) -> list[Pickup]:
     taken = [_taking_in(run, each, with_sequence) for each in candidates]
     await run.journal.commit(*(event for _, events in taken for event in events))
-    for candidate, (pickup, _) in zip(candidates, taken, strict=True):
+    pickups = [run.journal.ledger.pickups.get(pickup.id, pickup) for pickup, _ in taken]
+    for candidate, pickup in zip(candidates, pickups, strict=True):
+        pickup.mode = candidate.entry.mode
         if candidate.seen_at:
             run.seen_at[pickup.id] = candidate.seen_at
-    return [run.journal.ledger.pickups.get(pickup.id, pickup) for pickup, _ in taken]
+    return pickups
 
 
 def _taking_in(run: Run, candidate: Candidate, with_sequence: bool) -> tuple[Pickup, list[Event]]:

@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.macros import expand_name, macros_in
@@ -183,9 +184,11 @@ async def _seal_batch(
 
     naming = bundle.naming
     assert naming
+    modes = [part.pickup.mode for part in parts if part.pickup.mode is not None]
+    bundle.mode = reduce(and_, modes, 0o666) if modes else None  # for those who may read every file in it
 
     def pack(scratch: Scratch) -> File:
-        for chunk in zip_chunks(members, modified=datetime.fromisoformat(naming.time)):
+        for chunk in zip_chunks(members, modified=datetime.fromisoformat(naming.time), mode=bundle.mode):
             scratch.write(chunk)
         held.close()
         return scratch.finish(bundle.name)

@@ -21,6 +21,7 @@ class Payload(NamedTuple):
     """Size and SHA-256. Straight from the source, they are known only once `chunks` has been read."""
     encoding: str | None = None
     folder: str = ""
+    mode: int | None = None  # of the source
 
 
 def from_source(pickup: Pickup, reader: SourceReader) -> Payload:
@@ -28,6 +29,7 @@ def from_source(pickup: Pickup, reader: SourceReader) -> Payload:
         pickup.file_name,
         reader.chunks,
         lambda: reader.reading and (reader.reading.size, reader.reading.sha256),
+        mode=pickup.mode,
     )
 
 
@@ -40,14 +42,21 @@ async def read_held(run: Run, file: File) -> AsyncGenerator[bytes, None]:
 
 def from_step(run: Run, pickup: Pickup, file: File) -> Payload:
     watched = partial(_with_progress, run, pickup, file.name, file.size, partial(read_held, run, file))
-    return Payload(file.name, watched, lambda: (file.size, file.sha256), file.encoding, file.folder)
+    return Payload(
+        file.name, watched, lambda: (file.size, file.sha256), file.encoding, file.folder, pickup.mode
+    )
 
 
 def from_plan(run: Run, pickup: Pickup, planned: Planned) -> Payload:
     chunks = partial(run.storage.content.read, run.spool_of(pickup.id), planned.sha256)
     watched = partial(_with_progress, run, pickup, planned.name, planned.size, chunks)
     return Payload(
-        planned.name, watched, lambda: (planned.size, planned.sha256), planned.encoding, planned.folder
+        planned.name,
+        watched,
+        lambda: (planned.size, planned.sha256),
+        planned.encoding,
+        planned.folder,
+        planned.mode,
     )
 
 

@@ -89,7 +89,12 @@ async def _run_step(
     macros = replace(run.macros_for(pickup), file_name=file.name)
     key = f"{pickup.id}s{number}f{index}"
     context = StepContext(
-        macros, key, check_stop=run.check_stop, scratch=run.storage.scratch, checksum=pickup.checksum
+        macros,
+        key,
+        check_stop=run.check_stop,
+        scratch=run.storage.scratch,
+        checksum=pickup.checksum,
+        mode=pickup.mode,
     )
     facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
     started = time.monotonic()

@@ -41,7 +41,7 @@ async def store(run: Run, pickup: Pickup, output: Payload) -> Planned:
         await run.storage.content.put(run.spool_of(pickup.id), chunks)
     measured = output.measure()
     assert measured
-    return Planned("", output.name, *measured, output.encoding, "", 0, output.folder)
+    return Planned("", output.name, *measured, output.encoding, "", 0, output.folder, output.mode)
 
 
 def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[list[Planned], list[Event]]:

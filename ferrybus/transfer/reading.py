@@ -49,7 +49,7 @@ class SourceReader:
     def facts(self) -> dict[str, Any]:
         """For the first event that depends on the reading."""
         assert self.reading, "the source has been read to its end"
-        return {"reading": self.reading._asdict(), "after": self._after}
+        return {"reading": self.reading._asdict(), "after": self._after, "mode": self._pickup.mode}
 
     def chunks(self, head: Head | None = None) -> AsyncGenerator[bytes, None]:
         if self._pickup.spooled and self.reading:

@@ -2,10 +2,12 @@
 
 import posixpath
 from contextlib import aclosing, suppress
+from typing import Any
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.endpoints import Missing
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation.names import MAX_NAME_BYTES, shorten
 from ferrybus.foundation.text import printable
 from ferrybus.processing_steps import File
@@ -25,7 +27,12 @@ def rejections(run: Run, pickup: Pickup, fault: Unfit) -> list[Event]:
         values = run.macros_for(file)
         path = source.locate(source.settings.reject_to, values, posixpath.dirname(file.name), file.file_name)
         reason = str(fault) if file is pickup else f"{pickup.name}, of the same set, is rejected: {fault}"
-        data = {"reason": reason, "reading": reading._asdict(), "after": {"action": "archive", "path": path}}
+        data: dict[str, Any] = {
+            "reason": reason,
+            "reading": reading._asdict(),
+            "after": {"action": "archive", "path": path},
+        }
+        data["mode"] = file.mode
         message = f"rejected, and to be moved to {source.connection.show(posixpath.dirname(path))}: {reason}"
         level: Level = "error" if file is pickup else "warning"
         events.append(run.journal.file_event(file, "file.rejected", message, data, level=level))
@@ -56,8 +63,11 @@ async def write_reason(run: Run, pickup: Pickup, source: Connection) -> None:
     else:
         temp = path if source.endpoint.atomic_write else temp
         await source.make_folder(folder)
+        private = Permissions(
+            pickup.mode and pickup.mode & 0o666 | OWNER_WRITES
+        )  # a reason may quote the content
         async with aclosing(read_held(run, file)) as chunks:
-            await source.write(temp, chunks, replace=temp != path)
+            await source.write(temp, chunks, replace=temp != path, permissions=private)
         if temp != path:
             await source.rename(temp, path)
     await source.sync_folder(folder)

@@ -60,7 +60,8 @@ class Record(NamedTuple):
         outputs = (each for step in reversed(self.of_type("step.completed")) for each in step.data["outputs"])
         last: dict[str, Any] = next(outputs, {"name": posixpath.basename(self.name), "encoding": None})
         facts = (last["name"], staged["size"], staged["sha256"], last["encoding"])
-        return {keys[0]: Planned("", *facts, self.naming.guid, self.naming.sequence)}
+        mode = next((each.data["mode"] for each in reversed(self.events) if "mode" in each.data), None)
+        return {keys[0]: Planned("", *facts, self.naming.guid, self.naming.sequence, mode=mode)}
 
 
 class Replay(NamedTuple):
@@ -85,7 +86,7 @@ async def find_record(storage: Storage, key: str) -> Record:
     return found[0]
 
 
-async def read_retained(storage: Storage, record: Record, sha256: str | None) -> AsyncGenerator[bytes, None]:
+def choose_copy(record: Record, sha256: str | None) -> str:
     """By default the delivered bytes, or else the only copy."""
     choices = [each for each in record.hashes if each.startswith(sha256 or "")]
     delivered = {each.sha256 for each in record.deliveries().values()} & set(choices)
@@ -96,7 +97,12 @@ async def read_retained(storage: Storage, record: Record, sha256: str | None) ->
         raise ContentError(f"no copy of {record.name} was retained. {_ADVICE}")
     if len(choices) != 1:
         raise UsageError(f"choose one of its copies with --sha256: {', '.join(record.hashes)}")
-    return storage.content.read(await _holder_of(storage, record, choices[0]), choices[0])
+    return choices[0]
+
+
+async def read_retained(storage: Storage, record: Record, sha256: str | None) -> AsyncGenerator[bytes, None]:
+    chosen = choose_copy(record, sha256)
+    return storage.content.read(await _holder_of(storage, record, chosen), chosen)
 
 
 async def prepare_replay(storage: Storage, record: Record, reason: str, by: str = "") -> Replay:

@@ -71,6 +71,13 @@ def _cut_off(value: object) -> time | float:
     raise ValueError("write a time of day on the 24-hour clock, such as 15:30, or a duration, such as 2d.")
 
 
+def _file_mode(value: object) -> int:
+    # The owner needs to read and write a file in order to check and resume it.
+    if not (isinstance(value, str) and re.fullmatch(r"(0o?)?[67][0-7]{2}", value.strip())):
+        raise ValueError('write it as for chmod, such as "0640", and let the owner read and write.')
+    return int(value, 8)
+
+
 RunPath = Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, RUN_MACROS))]
 Glob = Annotated[str, AfterValidator(check_glob)]
 Mask = Annotated[str, AfterValidator(check_mask)]
@@ -207,6 +214,9 @@ class DestinationSettings(Settings):
     `nel` is that of EBCDIC: byte 15, unless a step wrote the file in another kind of encoding."""
     keep_modified: bool = False
     """Give the file its source's modification time. A server's refusal is only a warning."""
+    mode: Annotated[int, PlainValidator(_file_mode, json_schema_input_type=str)] | None = None
+    """The permissions of delivered files, such as "0644", in a local or SFTP folder. By default a copy is no more
+    readable than its source, and a file that is overwritten keeps its mode."""
     publish: Literal["rename", "direct"] = "rename"
     """Upload under a temporary name and rename, or write straight to the final name."""
     temp_path: FolderPattern | None = None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ferrybus.endpoints import EndpointError, Passing
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.macros import MacroValues, expand_name
 from ferrybus.transfer.context import Run
@@ -23,6 +24,7 @@ class Shipment(NamedTuple):
     destination: Destination
     payload: Payload
     facts: Callable[[], dict[str, Any]]  # about the source, unless the log has them already
+    replaces: str | None = None  # the path of the file that it overwrites
 
     @property
     def macros(self) -> MacroValues:
@@ -43,6 +45,12 @@ class Shipment(NamedTuple):
         if measured is None:
             raise FerrybusError("the endpoint returned from write() without taking the whole file.")
         return measured
+
+    def permissions(self) -> Permissions:
+        mode, settings = self.payload.mode, self.destination.settings
+        if mode and settings.if_exists == "append":  # the next file is to be added to this one
+            mode |= OWNER_WRITES
+        return Permissions(mode, self.replaces, settings.mode)
 
     def marker_path(self, path: str) -> str | None:
         pattern = self.destination.settings.marker

@@ -46,6 +46,7 @@ class Planned(NamedTuple):
     guid: str
     sequence: int
     folder: str = ""  # below the source file's own subfolder
+    mode: int | None = None  # of its source
 
 
 class Staged(NamedTuple):
@@ -152,6 +153,7 @@ class Pickup:
     last_seen: datetime = field(default_factory=lambda: clock.now())  # the time of its latest event
     found_at: datetime = field(default_factory=lambda: clock.now())  # and of its first
     envelope: Envelope = NO_ENVELOPE
+    mode: int | None = None  # as last listed; on record only together with its reading
     checkpoints: list[tuple[int, str]] = field(default_factory=list)  # hashes of the source's first bytes
     marker: Marker | None = None
     checksum_file: Marker | None = None
@@ -278,6 +280,7 @@ def apply(pickup: Pickup, event: Event) -> None:
     data, pickup.last_seen = event.data, event.time
     if "reading" in data:
         pickup.reading, pickup.after = Reading(**data["reading"]), data["after"]
+        pickup.mode = data.get("mode", pickup.mode)
     if "delivery" in data:
         _apply_to_delivery(pickup.delivery(data["delivery"]), event)
     match event.type:

@@ -67,7 +67,12 @@ async def upload(shipment: Shipment, temp: str, present: int) -> int | None:
             raise LookAgain(f"cannot resume: {error}") from error
     async with aclosing(shipment.payload.chunks()) as chunks:
         on_record = shipment.delivery.upload
-        return await connection.write(temp, chunks, resumable=bool(on_record and on_record.resumable))
+        return await connection.write(
+            temp,
+            chunks,
+            resumable=bool(on_record and on_record.resumable),
+            permissions=shipment.permissions(),
+        )
 
 
 def is_worth_keeping(run: Run, delivery: Delivery) -> bool:
@@ -134,7 +139,7 @@ async def _resume(shipment: Shipment, connection: Connection, temp: str, present
             present = gapless + matched
         message = f"resuming after {byte_size(present)}, which were checked"
         await run.journal.record(pickup, "file.resumed", message, {"offset": present})
-        return await connection.resume(temp, present, rest())
+        return await connection.resume(temp, present, rest(), permissions=shipment.permissions())
 
 
 async def _up_to_first_gap(

@@ -93,6 +93,7 @@ def _decoded(decode: Callable[[SSHPacket, int], T], body: memoryview) -> tuple[T
     return decode(packet, VERSION), len(packet.get_consumed_payload())
 
 
+OWNERSHIP = Expected(constants.FXP_ATTRS, lambda body: _decoded(asyncssh.SFTPAttrs.decode, body))
 DONE: Expected[None] = Expected(constants.FXP_STATUS, lambda body: (None, len(body)))
 HANDLE = Expected(constants.FXP_HANDLE, _string)
 DATA = Expected(constants.FXP_DATA, _data, at_end=memoryview(b""))

@@ -56,11 +56,10 @@ class Channel:
     def stop_foreseeing(self) -> None:
         self._foresees, self.next_handle = False, None
 
-    def open(self, path: bytes, flags: int) -> Future[bytes]:
+    def open(self, path: bytes, flags: int, mode: int | None = None) -> Future[bytes]:
         self.next_handle = None
-        return self.wire.request(
-            constants.FXP_OPEN, HANDLE, _string(path) + NUMBER.pack(flags) + _NO_ATTRIBUTES
-        )
+        attributes = _NO_ATTRIBUTES if mode is None else SFTPAttrs(permissions=mode).encode(answers.VERSION)
+        return self.wire.request(constants.FXP_OPEN, HANDLE, _string(path) + NUMBER.pack(flags) + attributes)
 
     def read(self, handle: bytes, offset: int, length: int) -> Future[memoryview]:
         """Empty at the end of the file."""
@@ -101,8 +100,16 @@ class Channel:
         return self._extended(b"statvfs@openssh.com", b"2", answers.DISK, path)
 
     def set_times(self, path: bytes, seconds: int) -> Future[None]:
-        times = SFTPAttrs(atime=seconds, mtime=seconds).encode(answers.VERSION)
-        return self.wire.request(constants.FXP_SETSTAT, DONE, _string(path) + times)
+        return self.set_attributes(path, SFTPAttrs(atime=seconds, mtime=seconds))
+
+    def set_attributes(self, path: bytes, attributes: SFTPAttrs) -> Future[None]:
+        return self.wire.request(
+            constants.FXP_SETSTAT, DONE, _string(path) + attributes.encode(answers.VERSION)
+        )
+
+    def ownership(self, path: bytes) -> Future[SFTPAttrs]:
+        """`stat`, with the owner and group too."""
+        return self.wire.request(constants.FXP_STAT, answers.OWNERSHIP, _string(path))
 
     def rename(self, source: bytes, target: bytes) -> Future[None]:
         return self.wire.request(constants.FXP_RENAME, DONE, _string(source) + _string(target))

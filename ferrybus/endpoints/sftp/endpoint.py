@@ -23,6 +23,7 @@ class SftpEndpoint(FolderEndpoint):
 
     settings: SftpSettings
     gap_span = STRIPE_SPAN
+    sets_modes = True
 
     def __init__(self, settings: SftpSettings) -> None:
         super().__init__(settings)

@@ -8,7 +8,9 @@ from contextlib import aclosing, suppress
 import asyncssh
 from asyncssh import FXF_APPEND, FXF_CREAT, FXF_EXCL, FXF_READ, FXF_TRUNC, FXF_WRITE, SFTPError
 
+from ferrybus.endpoints import permissions
 from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, Unsupported
+from ferrybus.endpoints.sftp import modes
 from ferrybus.endpoints.sftp.causes import (
     NOT_A_FILE,
     lack_of_space,
@@ -166,16 +168,17 @@ class Folders:
     async def _store(
         self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0, *, striped: bool = False
     ) -> int | None:
-        opened = False
+        opened, wanted = False, permissions.requested.get()
         if striped and self.session.spares_pay:
             self.session.add_spares()  # they take three round trips
         try:
-            async with self._handles.open(self.view.encode(path), flags) as file:
+            async with self._handles.open(self.view.encode(path), flags, wanted.on_a_server) as file:
                 opened = True
                 if striped and self.session.spares_pay:
-                    return await Stripes(self.session, file, self.view.encode(path)).write(chunks, offset)
-                # Where offsets are ignored, a write must neither overtake one nor follow one that failed.
-                return await file.write(chunks, offset, one_by_one=bool(flags & FXF_APPEND))
+                    size = await Stripes(self.session, file, self.view.encode(path)).write(chunks, offset)
+                else:
+                    # Where offsets are ignored, a write must neither overtake one nor follow one that failed.
+                    size = await file.write(chunks, offset, one_by_one=bool(flags & FXF_APPEND))
         except SFTPError as error:
             if opened:
                 full = await lack_of_space(self.view, path) if is_vague(error) else None
@@ -185,6 +188,8 @@ class Folders:
             if flags & FXF_EXCL and is_vague(error) and (taken := await why_taken(self.view, error, path)):
                 raise taken from None
             raise await why_not_opened(self.view, error, path, writing=True) from None
+        await modes.apply(self.view, path, wanted)
+        return size
 
 
 class _NoExclusiveOpen(Unsupported):

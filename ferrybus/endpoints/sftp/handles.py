@@ -37,11 +37,11 @@ class Handles:
             self._writing.release()
 
     @asynccontextmanager
-    async def open(self, path: bytes, flags: int) -> AsyncIterator[OpenFile]:
+    async def open(self, path: bytes, flags: int, mode: int | None = None) -> AsyncIterator[OpenFile]:
         session = self._session
         writing = flags & asyncssh.FXF_WRITE
         async with self._writing if writing else self._reading:
-            file = await self._open_when_there_is_room(path, flags)
+            file = await self._open_when_there_is_room(path, flags, mode)
             try:
                 yield file
             finally:
@@ -54,14 +54,14 @@ class Handles:
                 ):
                     await asyncio.wait([closed])
 
-    async def _open_when_there_is_room(self, path: bytes, flags: int) -> OpenFile:
+    async def _open_when_there_is_room(self, path: bytes, flags: int, mode: int | None) -> OpenFile:
         """A server that is out of handles says only "Failure". So while others are open, wait for a close."""
         if self._session.openssh:
-            return await self._open(path, flags)
+            return await self._open(path, flags, mode)
         if not self._turned_away.locked():
             closed = self._next_close
             try:
-                return await self._open(path, flags)
+                return await self._open(path, flags, mode)
             except asyncssh.SFTPFailure:
                 if not (self._held or closed.is_set()):
                     raise
@@ -69,19 +69,19 @@ class Handles:
             for _ in range(_PATIENCE):
                 closed = self._next_close
                 try:
-                    return await self._open(path, flags)
+                    return await self._open(path, flags, mode)
                 except asyncssh.SFTPFailure:
                     if self._held:
                         with suppress(TimeoutError):
                             await asyncio.wait_for(closed.wait(), self._session.settings.timeout)
                     if not closed.is_set():
                         raise
-            return await self._open(path, flags)
+            return await self._open(path, flags, mode)
 
-    async def _open(self, path: bytes, flags: int) -> OpenFile:
+    async def _open(self, path: bytes, flags: int, mode: int | None) -> OpenFile:
         channel = self._session.channel(writing=bool(flags & asyncssh.FXF_WRITE))
         channel.open_files += 1
-        opening = channel.open(path, flags)
+        opening = channel.open(path, flags, mode)
         try:
             await asyncio.shield(opening)
         except BaseException:

@@ -13,6 +13,7 @@ from asyncssh import SFTPError
 
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
+from ferrybus.endpoints.permissions import shown_mode
 from ferrybus.endpoints.sftp.answers import Attributes
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import Session
@@ -146,4 +147,4 @@ def entry_of(name: str, attributes: Attributes, ls_line: bytes = b"") -> Entry:
     size, mode, modified = attributes
     type = (mode or 0) & _TYPE_BITS
     kind = _KINDS.get(type, "other") if type else _KINDS_IN_LS.get(ls_line[:2], "file")
-    return Entry(name, size, None if modified is None else modified * 10**9, kind)
+    return Entry(name, size, None if modified is None else modified * 10**9, kind, mode=shown_mode(mode))

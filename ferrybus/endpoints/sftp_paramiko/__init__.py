@@ -21,6 +21,7 @@ from ferrybus.endpoints import (
     SettingError,
     Settings,
     Unsupported,
+    permissions,
 )
 from ferrybus.endpoints.proxy import HostName, Port
 from ferrybus.endpoints.recovery import without_secrets
@@ -65,6 +66,7 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
 
     settings: ParamikoSettings
     extra = Extra("paramiko", "paramiko")
+    sets_modes = True
 
     def __init__(self, settings: ParamikoSettings) -> None:
         super().__init__(settings)
@@ -118,10 +120,12 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
                 yield block
 
     def write(self, path: str, chunks: Iterator[bytes], *, replace: bool) -> None:
+        mode = permissions.requested.get().on_a_server
         with self._unless_taken(path, replace):
-            file = self._open(path, "WRITE", "CREATE", "TRUNC", *([] if replace else ["EXCL"]))
+            file = self._open(path, "WRITE", "CREATE", "TRUNC", *([] if replace else ["EXCL"]), mode=mode)
         with file:
             file.write(chunks, 0)
+        self._apply_permissions(path)
 
     def append(self, path: str, chunks: Iterator[bytes]) -> None:
         # Some servers obey only the flag and others only the offset, so both must be right.
@@ -133,6 +137,7 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
     def resume(self, path: str, offset: int, chunks: Iterator[bytes]) -> None:
         with self._open(path, "WRITE") as file:
             file.write(chunks, offset)
+        self._apply_permissions(path)
 
     def rename(self, source: str, target: str, *, replace: bool) -> None:
         with self._unless_taken(target, replace):
@@ -174,10 +179,24 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
             raise Unsupported("SFTP has no times before 1970 or after 2105")
         self._connected().utime(_utf8(path), (seconds, seconds))
 
-    def _open(self, path: str, *flags: str) -> "File":
+    def _apply_permissions(self, path: str) -> None:
+        """As in `sftp.modes`."""
+        wanted, client = permissions.requested.get(), self._connected()
+        if wanted.replaces:
+            with suppress(EndpointError):
+                old, new = client.stat(wanted.replaces), client.stat(path)
+                if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+                    client.chown(path, old.st_uid, old.st_gid)
+                if mode := permissions.shown_mode(old.st_mode):
+                    client.chmod(path, mode)
+        if wanted.exact is not None:
+            with suppress(Missing):
+                client.chmod(path, wanted.exact)
+
+    def _open(self, path: str, *flags: str, mode: int | None = None) -> "File":
         from ferrybus.endpoints.sftp_paramiko.client import File
 
-        return File(self._connected(), _utf8(path), *flags)
+        return File(self._connected(), _utf8(path), *flags, mode=mode)
 
     def _look(self, path: str) -> Entry | None:
         try:
@@ -232,6 +251,11 @@ def _is_banned(rename: Callable[[str, str], None]) -> bool:
 
 def _entry(name: str, attributes: Any) -> Entry:
     modified_ns = None if attributes.st_mtime is None else attributes.st_mtime * 10**9
+    mode = attributes.st_mode or 0
     return Entry(
-        name, attributes.st_size, modified_ns, _KINDS.get(stat.S_IFMT(attributes.st_mode or 0), "other")
+        name,
+        attributes.st_size,
+        modified_ns,
+        _KINDS.get(stat.S_IFMT(mode), "other"),
+        mode=permissions.shown_mode(mode),
     )

@@ -86,10 +86,11 @@ class Client(paramiko.SFTPClient):  # type: ignore[misc]
 class File:
     """One request at a time. paramiko's own files drop errors on pipelined writes and on closing."""
 
-    def __init__(self, client: Client, path: str, *flags: str) -> None:
-        mode = sum(getattr(sftp, f"SFTP_FLAG_{flag}") for flag in flags)
+    def __init__(self, client: Client, path: str, *flags: str, mode: int | None = None) -> None:
+        how, attributes = sum(getattr(sftp, f"SFTP_FLAG_{flag}") for flag in flags), paramiko.SFTPAttributes()
+        attributes.st_mode = mode
         self._client = client
-        self._handle = client._request(sftp.CMD_OPEN, path, mode, paramiko.SFTPAttributes())[1].get_binary()
+        self._handle = client._request(sftp.CMD_OPEN, path, how, attributes)[1].get_binary()
 
     def __enter__(self) -> Self:
         return self

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.permissions import Permissions
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 
@@ -69,9 +70,12 @@ class Files:
     def read(self, path: str) -> bytes:
         return self._wait(self._read(self._place(path)))
 
-    def write(self, path: str, content: bytes, *, replace: bool = False) -> None:
-        """The file appears whole, where the endpoint allows that. Raises Exists unless `replace`."""
-        self._wait(self._write(self._place(path), content, replace))
+    def write(self, path: str, content: bytes, *, replace: bool = False, mode: int | None = None) -> None:
+        """The file appears whole, where the endpoint allows that. Raises Exists unless `replace`.
+
+        A new file gets at most `mode`: for a copy, pass its original's. One that is replaced keeps its own.
+        """
+        self._wait(self._write(self._place(path), content, replace, mode))
 
     def remove(self, path: str) -> bool:
         """False if it was not there."""
@@ -88,18 +92,18 @@ class Files:
                     )
         return bytes(content)
 
-    async def _write(self, path: str, content: bytes, replace: bool) -> None:
+    async def _write(self, path: str, content: bytes, replace: bool, mode: int | None) -> None:
         async def chunks() -> AsyncIterator[bytes]:
             yield content
 
         connection, folder = self._connection, posixpath.dirname(path) or "."
         await connection.make_folder(folder)
         if connection.endpoint.atomic_write or not connection.endpoint.can("rename"):
-            await connection.write(path, chunks(), replace=replace)
+            await connection.write(path, chunks(), replace=replace, permissions=Permissions(mode))
             return
         hidden = posixpath.join(folder, f".task-{os.urandom(8).hex()}.tmp")
         try:
-            await connection.write(hidden, chunks())
+            await connection.write(hidden, chunks(), permissions=Permissions(mode, path if replace else None))
             await connection.rename(hidden, path, replace=replace)
         except FerrybusError:
             with suppress(FerrybusError):
