@@ -28,7 +28,6 @@ from ferrybus.routines.deadlines_tally import (
 KEY = "deadlines"  # of the lease and the cursor
 _LONGEST_PERIOD = timedelta(days=4 * 366)
 _NEVER_CLEANED = timedelta(days=1)  # a gap among younger events is taken for an unused position
-_CLOCK_FAULT = timedelta(days=1)  # a mark so far ahead was written under a wrong clock
 
 
 @dataclass
@@ -52,7 +51,7 @@ async def survey(log: LogStore, expected: Sequence[Expected]) -> Findings:
     tallies, fresh = {}, {}
     for each in expected:
         standing = standings.pop(each.id, None)
-        if not (standing and cursor is not None and _still_holds(standing, each, now)):
+        if not (standing and cursor is not None and _still_holds(standing, each)):
             terms = (each.expectation.deadlines.fingerprint, each.expectation.at_least, clock.timestamp(now))
             counts, owed = dict.fromkeys(each.members, 0), standing.owed if standing else {}
             standing = Standing(each.name, *terms, counts, owed)
@@ -62,8 +61,8 @@ async def survey(log: LogStore, expected: Sequence[Expected]) -> Findings:
         async for transfer_id, member, event in _deliveries(log, cursor, found.head):
             if tally := tallies.get(transfer_id):
                 if transfer_id not in fresh:
-                    tally.pass_to(min(event.time, now))
-                    tally.count(member)
+                    tally.pass_to(came := min(event.time, now))
+                    tally.credit(member, came)
                 tally.pay(member, event)
     if fresh:
         await _count_back(log, tallies, fresh, found.head, now)
@@ -112,8 +111,8 @@ async def unmet(log: LogStore) -> list[Event]:
     return [event for stream, event in misses.items() if owed[stream] > 0]
 
 
-def _still_holds(standing: Standing, expected: Expected, now: datetime) -> bool:
-    is_believable = datetime.fromisoformat(standing.since) < now + _CLOCK_FAULT
+def _still_holds(standing: Standing, expected: Expected) -> bool:
+    is_believable = not clock.is_ahead(datetime.fromisoformat(standing.since))
     return is_believable and standing.fingerprint == expected.expectation.deadlines.fingerprint
 
 

@@ -14,6 +14,7 @@ from ferrybus.transfer.ledger import STREAMS
 
 PREFIX = "deadline/"  # of marks, streams and event ids
 DELIVERY_TYPES = ("file.delivered", "file.resolved")
+_PUNCTUAL_SHARE = 0.25  # of a period, at its end
 
 
 class Expected(NamedTuple):
@@ -34,6 +35,8 @@ class Standing:
     counts: dict[str, int]  # by member
     owed: dict[str, int] = field(default_factory=dict)  # files that a missed deadline still lacks
     is_partial: bool = False  # the log was cleaned before this period could be counted
+    arrears: dict[str, int] = field(default_factory=dict)  # files that may still come for missed deadlines
+    lead: dict[str, float] = field(default_factory=dict)  # seconds from the last counted file to its deadline
 
 
 def delivery_of(event: Event) -> tuple[str, str] | None:
@@ -81,6 +84,7 @@ class Tally:
             for member, delivered in standing.counts.items():
                 if delivered < standing.at_least and member in self._judged and not standing.is_partial:
                     standing.owed[member] = standing.at_least - delivered
+                    standing.arrears[member] = standing.arrears.get(member, 0) + standing.owed[member]
                     self._events.append(self._missing(self.due, member, delivered))
             standing.since, standing.is_partial = clock.timestamp(self.due), False
             standing.counts = dict.fromkeys(standing.counts, 0)
@@ -89,6 +93,25 @@ class Tally:
     def count(self, member: str) -> None:
         if member in self.standing.counts:
             self.standing.counts[member] += 1
+
+    def credit(self, member: str, moment: datetime) -> None:
+        """Count a file once: for a deadline that was missed, or else for the next.
+
+        One that comes at the usual time for the next deadline is that deadline's. Otherwise a file that never
+        comes would make each later one late, for ever.
+        """
+        standing = self.standing
+        if self.due is None or member not in standing.counts:
+            return
+        lead = (self.due - moment).total_seconds()
+        period = (self.due - datetime.fromisoformat(standing.since)).total_seconds()
+        is_punctual = lead <= max(period * _PUNCTUAL_SHARE, standing.lead.get(member, 0))
+        if standing.arrears.get(member) and not is_punctual:
+            standing.arrears[member] -= 1
+            return
+        standing.arrears.pop(member, None)
+        standing.lead[member] = lead
+        self.count(member)
 
     def pay(self, member: str, delivery: Event) -> None:
         owed = self.standing.owed

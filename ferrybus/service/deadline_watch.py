@@ -34,12 +34,14 @@ async def keep_deadlines(
     """Until `stop` is set. Start it even without expectations: it then clears away those that were removed."""
     log, expected, trouble = storage.log, _expected(config), ""
     found: Findings | None = None
-    recount_at = 0.0
+    recount_at, checked_at = 0.0, clock.now()
     while not stop.is_set():
         try:
             is_due = found and found.next_due and found.next_due <= clock.now()
             may_recount = expected and time.monotonic() >= recount_at
-            if not found or is_due or (may_recount and await last_position(log) > found.head):
+            is_stale = is_due or clock.is_ahead(checked_at)
+            if not found or is_stale or (may_recount and await last_position(log) > found.head):
+                checked_at = clock.now()
                 found, recount_at = await _check(log, expected), time.monotonic() + _RECOUNT
                 for event in found.missing if found else ():
                     notify(describe_miss(event))

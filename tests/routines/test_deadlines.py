@@ -107,8 +107,8 @@ def test_after_downtime_each_deadline_is_judged_by_when_the_files_came(office):
     office.check("01-04 06:00")
     for time in ("01-04 06:30", "01-05 07:10", "01-09 12:00"):
         office.deliver(time)
-    assert office.check("01-11 12:00") == ["01-05T07:00", "01-08T07:00"]
-    assert office.unmet == []
+    assert office.check("01-11 12:00") == ["01-05T07:00", "01-07T07:00", "01-08T07:00", "01-11T07:00"]
+    assert office.unmet == ["no file delivered by 07:00 UTC on Mon 2027-01-11"]
 
 
 def test_own_day_keys_replace_the_schedules(office):
@@ -231,3 +231,36 @@ def test_the_mail_says_what_is_missing(office, tmp_path):
         "t missed a deadline: no file delivered by 07:00 UTC on Mon 2027-01-04"
     )
     assert "Nothing is failing" not in mail.text
+
+
+@pytest.mark.parametrize("late", ["01-04 07:10", "01-04 23:00"])
+def test_a_late_file_counts_only_for_the_deadline_that_it_missed(office, late):
+    office.configure(DAILY)
+    office.check("01-04 06:00")
+    office.deliver(late)
+    assert (office.check("01-05 06:00"), office.unmet) == (["01-04T07:00"], [])
+    assert office.check("01-05 07:00") == ["01-05T07:00"]
+
+
+def test_files_that_make_up_for_several_misses_do_not_hide_the_next(office):
+    office.configure(DAILY)
+    office.check("01-04 06:00")
+    office.deliver("01-05 09:00")
+    office.deliver("01-05 09:01")
+    assert office.check("01-06 07:00") == ["01-04T07:00", "01-05T07:00", "01-06T07:00"]
+
+
+@pytest.mark.parametrize("usual", ["01-%02d 06:30", "01-%02d 18:00"])
+def test_a_file_that_never_comes_does_not_make_each_later_one_late(office, usual):
+    office.configure(DAILY)
+    office.check("01-04 07:30")
+    first = 5 if usual.endswith("06:30") else 4
+    for day in (0, 2, 3):
+        office.deliver(usual % (first + day))
+    assert (office.check("01-08 07:00"), office.unmet) == (["01-06T07:00"], [])
+
+
+def test_a_deadline_is_judged_after_the_clock_has_been_set_back(office):
+    office.configure(DAILY)
+    office.check("01-04 16:00")
+    assert (office.check("01-04 06:00"), office.check("01-04 07:00")) == ([], ["01-04T07:00"])
