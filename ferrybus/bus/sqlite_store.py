@@ -25,6 +25,7 @@ from ferrybus.bus.store import (
     Selection,
     Superseded,
 )
+from ferrybus.bus.writer import LEASE_SECONDS
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
 
@@ -33,6 +34,7 @@ __all__ = ["LOG_FILE", "SqliteStore"]
 T = TypeVar("T")
 
 _LAST_CHARACTER = "\U0010ffff"
+_LONGEST_LEASE = 4 * LEASE_SECONDS
 
 _STREAMS_OUT_OF_STEP = """
 SELECT stream FROM (SELECT stream, effect, max(position) FROM events WHERE stream IS NOT NULL GROUP BY stream)
@@ -129,14 +131,20 @@ class SqliteStore(LogStore):
         return streams
 
     async def acquire(self, name: str, holder: str, seconds: float) -> Lease:
-        def take() -> Lease:
+        def take() -> Lease | LeaseHeld:
             epoch, present_holder, expires = self._database.execute(
                 "SELECT epoch, holder, expires FROM leases WHERE name = ?", (name,)
             ).fetchone() or (0, None, 0)
             now = clock.now().timestamp()
             someone_lives = self._holder_lives(name)
             if present_holder and expires > now and someone_lives:
-                raise LeaseHeld(name, present_holder)
+                if (
+                    expires > now + _LONGEST_LEASE
+                ):  # the clock has been set back; a live holder renews in time
+                    self._database.execute(
+                        "UPDATE leases SET expires = ? WHERE name = ?", (now + LEASE_SECONDS, name)
+                    )
+                return LeaseHeld(name, present_holder)
             lease = Lease(name, epoch + 1, contested=someone_lives)
             self._database.execute(
                 "REPLACE INTO leases VALUES (?, ?, ?, ?)", (name, lease.epoch, holder, now + seconds)
@@ -146,7 +154,9 @@ class SqliteStore(LogStore):
             fcntl.flock(self._signs_of_life[lease], fcntl.LOCK_SH)
             return lease
 
-        return await self._write(take)
+        if isinstance(outcome := await self._write(take), LeaseHeld):
+            raise outcome
+        return outcome
 
     async def renew(self, lease: Lease, seconds: float) -> None:
         def extend() -> None:

@@ -17,6 +17,8 @@ from ferrybus.monitor.causes import is_about_mail
 from ferrybus.monitor.problems import Problem
 from ferrybus.monitor.repeats import Repeats
 
+_LONG_AGO = 1.0  # 0 means never
+
 
 def key_of(name: str) -> str:
     """The name of its lease and its cursor, and what owns its mail."""
@@ -60,7 +62,10 @@ class Memory:
         memory, now = cls(name), clock.now().timestamp()
         async for stream, (event, *_) in log.all_open_streams(f"{key_of(name)}/"):
             # A clock that has been set back must not silence the monitor.
-            data = {**event.data, "mailed_at": min(event.data["mailed_at"], now)}
+            data = dict(event.data)
+            for key in ("mailed_at", "clean_since"):
+                if (data.get(key) or 0) > now + clock.TOLERANCE.total_seconds():
+                    data[key] = _LONG_AGO
             if stream.endswith("/notes") and "kind" not in data:
                 repeats = Repeats(**data.pop("repeats", {}))
                 memory.notes = Notes(**data, repeats=repeats)

@@ -69,7 +69,8 @@ def _judged(node: NodeReport, holders: Mapping[str, str]) -> NodeReport:
         )
     if node.host == socket.gethostname() and not _exists(node.pid):
         return replace(node, state="dead", workers=[], is_leader=False)
-    if node.in_cluster or (clock.now() - datetime.fromisoformat(node.seen)).total_seconds() > _SILENT_AFTER:
+    seen = datetime.fromisoformat(node.seen)
+    if node.in_cluster or clock.is_ahead(seen) or (clock.now() - seen).total_seconds() > _SILENT_AFTER:
         return replace(node, state="silent", is_leader=False)
     return node
 

@@ -39,6 +39,12 @@ _TO_RECONNECT = 0.5  # what a holder on another machine gets, since a reset conn
 _AFTER_CANCELLING = 1.0
 _LONG_QUERY = 600.0
 
+# Once the server's clock has been set back, a holder's silence counts from now.
+_AFTER_SETBACK = """
+WITH starts AS (UPDATE ferrybus.starts SET noticed = now() WHERE noticed > now() + interval '1 minute'),
+    beats AS (UPDATE ferrybus.heartbeats SET seen = now() WHERE seen > now() + interval '1 minute')
+UPDATE ferrybus.leases SET renewed = now() WHERE renewed > now() + interval '1 minute'"""
+
 _STREAMS_OUT_OF_STEP = """
 SELECT coalesce(stream, name) FROM (
     SELECT DISTINCT ON (stream) stream, effect FROM ferrybus.events WHERE stream IS NOT NULL
@@ -183,6 +189,7 @@ class PostgresStore(LogStore):
             elif standing == "free":  # our claim got through unanswered, and has been superseded since
                 claim["id"] = os.urandom(8).hex()
             else:
+                await self._write(_AFTER_SETBACK)
                 raise LeaseHeld(name, text(present_holder))
 
     async def _taken(self, name: str, epoch: int, earlier: Sequence[Mapping[str, Any]]) -> Lease:

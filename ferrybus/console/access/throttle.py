@@ -23,7 +23,10 @@ class Allowance:
         self._whole_at: dict[str, float] = {}
 
     def wait(self, key: str) -> float:
-        return max(0, self._whole_at.get(key, 0) - (self._burst - 1) * self._every - clock.now().timestamp())
+        now = clock.now().timestamp()
+        if self._whole_at.get(key, 0) > now + self._burst * self._every + clock.TOLERANCE.total_seconds():
+            self._whole_at[key] = now + self._burst * self._every  # the clock has been set back
+        return max(0, self._whole_at.get(key, 0) - (self._burst - 1) * self._every - now)
 
     def take(self, key: str) -> None:
         self._whole_at[key] = max(self._whole_at.pop(key, 0), clock.now().timestamp()) + self._every

@@ -48,7 +48,7 @@ def used_now(*ids: str) -> dict[str, Mark | None]:
 
 
 async def note_use(log: LogStore, last: datetime | None, *ids: str) -> None:
-    if last is None or clock.now() - last >= _NOTED_EVERY:
+    if last is None or clock.is_ahead(last) or clock.now() - last >= _NOTED_EVERY:
         with suppress(LogError):  # with a full disk, people need the console most
             await log.append([], marks=used_now(*ids))
 

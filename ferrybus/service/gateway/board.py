@@ -27,7 +27,7 @@ def now() -> float:
 
 
 def is_fresh(seen: float) -> bool:
-    return now() - seen < SILENT_AFTER
+    return -clock.TOLERANCE.total_seconds() < now() - seen < SILENT_AFTER
 
 
 class Reach(BaseModel, frozen=True):
