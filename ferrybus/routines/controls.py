@@ -31,7 +31,10 @@ async def passes_over(log: LogStore, name: str, due: datetime) -> bool:
     """Whether it is paused now, or was at that time."""
     if await paused(log, name):
         return True
-    return any(start <= clock.timestamp(due) < end for start, end in await _past_pauses(log, name))
+    now = clock.timestamp(
+        clock.now()
+    )  # a pause that ends later than that is from before the clock was set back
+    return any(start <= clock.timestamp(due) < end <= now for start, end in await _past_pauses(log, name))
 
 
 async def _past_pauses(log: LogStore, name: str) -> list[list[str]]:
@@ -140,14 +143,19 @@ async def on_cancel(
     log: LogStore, name: str, run_id: str | None, began: datetime, act: Callable[[str], None]
 ) -> AsyncIterator[None]:
     """Call `act` with who asked, if anyone does while the block lasts."""
+    # A request by name is told from an old one by being new, since the clock may be set back during the run.
+    by_name = cancel_mark(name, None)
+    before = await log.marks(by_name)
+    old = None if _who_asks(before, name, None, began) else before.get(by_name)
     poll = _polls[log] = _polls.get(log) or _CancelPoll(log)
     has_acted = False
 
     def listen(requests: Mapping[str, Mark]) -> None:
         nonlocal has_acted
-        if not has_acted and (by := _who_asks(requests, name, run_id, began)):
+        request = requests.get(cancel_mark(name, run_id)) or requests.get(by_name)
+        if not has_acted and request and request != old:
             has_acted = True
-            act(by)
+            act(request["by"])
 
     poll.listeners.add(listen)
     try:

@@ -109,6 +109,10 @@ class Routine:
     """Its one task is repeatable, and so frequent that scheduled runs are recorded only if they fail."""
 
     @property
+    def is_repeatable(self) -> bool:
+        return self.is_transfer or self.is_quiet
+
+    @property
     def needs(self) -> set[frozenset[str]]:
         """The sets of capabilities that its tasks need, each in one place."""
         return {node.needs for node in self.nodes.values() if node.needs}
@@ -122,10 +126,11 @@ class RunRequest:
     due: datetime | None = None
     by: str | None = None  # who starts it by hand
 
-    def new_run_id(self) -> str:
+    def new_run_id(self, setbacks: int = 0) -> str:
         if self.due is None:
             return str(uuid.uuid4())
         tick = f"ferrybus:{self.routine}:{self.due.astimezone(UTC).isoformat()}"
+        tick += f":{setbacks}" if setbacks else ""
         return str(uuid.uuid5(uuid.NAMESPACE_URL, tick))
 
 

@@ -14,7 +14,9 @@ from ferrybus.foundation.errors import Busy
 from ferrybus.routines import controls
 from ferrybus.routines.definition import Perform, Routine, RunRequest
 from ferrybus.routines.graph import Walk
-from ferrybus.routines.records import OUTCOMES, SCHEDULES, RunRecord, lease_name, open_runs
+from ferrybus.routines.progress import Progress
+from ferrybus.routines.records import OUTCOMES, SCHEDULES, RunRecord, lease_name, open_runs, progress_of
+from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.transfer.report import Observer
 
 
@@ -41,7 +43,9 @@ class Executor:
                 writer = await stack.enter_async_context(exclusive_writer(self.log, lease_name(routine.name)))
             except LeaseHeld as held:
                 raise RoutineBusy.running(routine.name, held.holder) from None
-            if waiting := await open_runs(self.log, routine.name):
+            # What is queued or unfinished waits for `resume`. Whoever runs it by hand has asked about the pause.
+            waiting = await open_runs(self.log, routine.name)
+            if waiting and (request.by or not await controls.paused(self.log, routine.name)):
                 return await self._carry_out(routine, waiting[0], writer.lease)
             if request.due:
                 return await self._fire(routine, request, writer.lease)
@@ -52,29 +56,48 @@ class Executor:
 
     async def _fire(self, routine: Routine, request: RunRequest, lease: Lease) -> RunRecord | None:
         """The mark moves in the commit that starts the run, so a due time fires once, whoever asks."""
-        assert request.due
-        mark = await self.log.mark(SCHEDULES + routine.name) or {}
-        if mark and datetime.fromisoformat(mark["until"]) >= request.due:
+        due = request.due
+        assert due
+        progress = await progress_of(self.log, routine.name)
+        if progress and due <= progress.until:
             return None
-        if await controls.passes_over(self.log, routine.name, request.due):
-            await self.log.append([], lease=lease, marks=await self._fired(routine, request.due))
+        if (progress and progress.is_void(due)) or await controls.passes_over(self.log, routine.name, due):
+            await self.log.append([], lease=lease, marks=await self._fired(routine, due))
             return None
-        record = RunRecord(routine.name, request.new_run_id(), due=request.due.isoformat())
-        return await self._carry_out(routine, record, lease, request.due)
+        run_id = request.new_run_id(progress.setbacks if progress else 0)
+        return await self._carry_out(
+            routine, RunRecord(routine.name, run_id, due=due.isoformat()), lease, due
+        )
 
     async def _fired(self, routine: Routine, due: datetime | None) -> dict[str, Mark]:
         """From the mark as it is now: a reload may have given it other rules during a poll."""
         if due is None:
             return {}
-        mark = await self.log.mark(SCHEDULES + routine.name) or {}
-        until = max(due, datetime.fromisoformat(mark["until"])) if mark else due
-        return {SCHEDULES + routine.name: {**mark, "until": until.isoformat()}}
+        progress, schedule = await progress_of(self.log, routine.name) or Progress(due), routine.schedule
+        is_set_time = bool(schedule and not routine.is_repeatable and schedule.is_set_time(due))
+        return {SCHEDULES + routine.name: progress.passed(due, is_set_time=is_set_time).as_mark()}
+
+    async def _polled(self, routine: Routine, record: RunRecord, due: datetime | None) -> dict[str, Mark]:
+        """At a run's end: a poll's due time is dealt with, and a transfer that has left work gets a retry."""
+        before, schedule = await progress_of(self.log, routine.name), routine.schedule
+        if not (before and schedule and routine.is_transfer and not record.replay):
+            return await self._fired(routine, due)
+        progress, result = before.passed(due) if due else before, record.results.get(routine.name)
+        if result is None or "not_started" in result.data:
+            pass
+        elif not (wish := _retry_wish(result)):
+            progress = progress.settled()
+        elif due:
+            earliest, not_after = wish
+            latest = before.retry_until if due == before.retry_at else schedule.window_end(due)
+            progress = progress.with_retry(schedule, earliest, min(filter(None, (latest, not_after))))
+        return {SCHEDULES + routine.name: progress.as_mark()} if progress != before else {}
 
     async def _carry_out(
         self, routine: Routine, record: RunRecord, lease: Lease, due: datetime | None = None
     ) -> RunRecord:
-        # These are safe to repeat, so the mark can wait until the end, and no event is needed.
-        is_poll = (routine.is_transfer or routine.is_quiet) and due is not None
+        # The mark of a poll can wait until the end, and no event is needed.
+        is_poll = routine.is_repeatable and due is not None
 
         async def commit(event: Event, marks: Mapping[str, Mark | None] | None = None) -> None:
             events = [event]
@@ -106,8 +129,19 @@ class Executor:
         if await walk.to_the_end(self.drain, self.stop):
             finished = _conclusion(record, walk.ended_early)
             marks = await _closing_marks(self.log, record, finished, is_transfer=routine.is_transfer)
-            await commit(finished, marks | await self._fired(routine, due if is_poll else None))
+            await commit(finished, marks | await self._polled(routine, record, due if is_poll else None))
         return record
+
+
+def _retry_wish(result: TaskResult) -> tuple[datetime, datetime | None] | None:
+    """From when another run of a transfer could get further, and its `not_after`."""
+    if "retry_at" in result.data:
+        not_after = result.data.get("not_after")
+        return datetime.fromisoformat(result.data["retry_at"]), not_after and datetime.fromisoformat(
+            not_after
+        )
+    has_crashed = result.state == "failed" and not result.reported and not result.data
+    return (clock.now(), None) if has_crashed else None
 
 
 async def abandon(log: LogStore, record: RunRecord, state: str, why: str) -> None:

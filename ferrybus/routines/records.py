@@ -8,15 +8,20 @@ from typing import Any, Self
 from ferrybus.bus.events import Effect, Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.text import printable
+from ferrybus.routines.progress import Progress
 from ferrybus.routines.tasks.base import TaskResult
 
 RUNS = "routine/"
-SCHEDULES = "schedule/"  # marks: `until` is the last due time that has been dealt with
+SCHEDULES = "schedule/"  # marks: each holds a Progress
 OUTCOMES = "outcome/"  # marks: how each routine's last run ended
 
 
 def lease_name(routine: str) -> str:
     return RUNS + routine
+
+
+async def progress_of(log: LogStore, routine: str) -> Progress | None:
+    return Progress.of(mark) if (mark := await log.mark(SCHEDULES + routine)) else None
 
 
 @dataclass

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LeaseHeld, LogError, LogStore, Mark
@@ -12,10 +12,11 @@ from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import wait_for_stop
-from ferrybus.routines.controls import passes_over
+from ferrybus.routines.controls import passes_over, pauses
 from ferrybus.routines.definition import Routine, RunRequest
 from ferrybus.routines.execution import RoutineBusy, abandon
-from ferrybus.routines.records import OUTCOMES, SCHEDULES, lease_name, open_run_names, open_runs
+from ferrybus.routines.progress import Progress
+from ferrybus.routines.records import OUTCOMES, SCHEDULES, lease_name, open_run_names, open_runs, progress_of
 
 Dispatch = Callable[[RunRequest], Awaitable[object]]
 """Has an Executor carry out the request, and returns when it has. May raise RoutineBusy."""
@@ -23,8 +24,6 @@ Dispatch = Callable[[RunRequest], Awaitable[object]]
 LOOK_SECONDS = 1.0  # between looks at the clock, which may jump, and at the open runs
 _LATE = timedelta(seconds=60)
 _PLANNED_AT_ONCE = 10  # a thousand would hold up the console for a tenth of a second
-# A clock that is set back by less repeats nothing. Beyond that it was wrong before, and waiting could take years.
-_LONGEST_SETBACK = timedelta(hours=36)
 _AFTER_TROUBLE = 10.0
 
 
@@ -71,7 +70,7 @@ class Scheduler:
                 self._wake.clear()
                 now, pause = clock.now(), LOOK_SECONDS
                 try:
-                    if not self._is_planned or now < last - _LATE:
+                    if not self._is_planned or clock.is_ahead(last):
                         await self._plan(now)
                     last = now
                     if time.monotonic() - looked_at >= LOOK_SECONDS * 0.9:
@@ -92,7 +91,6 @@ class Scheduler:
                 task.cancel()
 
     async def _plan(self, now: datetime) -> None:
-        """A new or changed schedule starts from now: only what was due under these rules is caught up."""
         self._is_planned, routines = True, self._routines
         marks, plan = await self._log.marks(SCHEDULES), {}
         changes: dict[str, Mark | None] = dict.fromkeys(marks)
@@ -110,15 +108,13 @@ class Scheduler:
                 await asyncio.sleep(0)
             if not routine.schedule:
                 continue
-            mark, rules = marks.get(SCHEDULES + name), routine.schedule.fingerprint
-            until = datetime.fromisoformat(mark["until"]) if mark else now
-            if mark and mark.get("rules") == rules and until <= now + _LONGEST_SETBACK:
+            before = Progress.of(mark) if (mark := marks.get(SCHEDULES + name)) else Progress(now)
+            if (progress := before.planned(routine.schedule, now)) == before:
                 del changes[SCHEDULES + name]
             else:
-                until = now if until > now + _LONGEST_SETBACK else max(until, now)
-                changes[SCHEDULES + name] = {"until": until.isoformat(), "rules": rules}
-            if due := routine.schedule.next_after(until):
-                plan[name] = due.astimezone(UTC)
+                changes[SCHEDULES + name] = progress.as_mark()
+            if due := progress.next_due(routine.schedule):
+                plan[name] = due
         if changes:
             await self._log.append([], lease=self._lease, marks=changes)
         self._next, self._soonest = plan, now
@@ -132,8 +128,9 @@ class Scheduler:
             self._soonest = min(idle, default=None)
 
     async def _take_up_open_runs(self) -> None:
-        for name in await open_run_names(self._log):
-            self._start(name)
+        if names := await open_run_names(self._log):
+            for name in names - (self._routines.keys() & await pauses(self._log)):
+                self._start(name)
 
     def _start(self, name: str) -> None:
         if name not in self._at_work:
@@ -171,6 +168,8 @@ class Scheduler:
         if not (schedule and first and first <= now):
             return None
         due = schedule.last_until(now, first) or first
+        if due == first and (progress := await progress_of(self._log, name)) and progress.retry_at == first:
+            return first
         catches_up = schedule.worth_catching_up(due, now)
         if not catches_up or now - max(first, self._busy_until.get(name, first)) > _LATE:
             await self._record_miss(name, first, due, given_up=not catches_up)
@@ -178,8 +177,8 @@ class Scheduler:
 
     async def _record_miss(self, name: str, first: datetime, last: datetime, *, given_up: bool) -> None:
         async with exclusive_writer(self._log, lease_name(name)) as writer:
-            mark = await self._log.mark(SCHEDULES + name)
-            if not mark or datetime.fromisoformat(mark["until"]) >= first:
+            progress = await progress_of(self._log, name)
+            if not progress or progress.until >= first:
                 return
             then = "that is too late to catch up" if given_up else "it is caught up once"
             event = Event(
@@ -190,16 +189,17 @@ class Scheduler:
                 headers={"routine": name},
                 data={"due": clock.timestamp(first), "caught_up": not given_up},
             )
-            marks = {SCHEDULES + name: {**mark, "until": last.isoformat()}} if given_up else {}
+            marks = {SCHEDULES + name: progress.passed(last).as_mark()} if given_up else {}
             events = [] if await passes_over(self._log, name, last) else [event]
             await self._log.append(events, lease=writer.lease, marks=marks)
 
     async def _plan_next(self, name: str) -> None:
-        routine, mark = self._routines.get(name), await self._log.mark(SCHEDULES + name)
+        routine, progress = self._routines.get(name), await progress_of(self._log, name)
         self._next.pop(name, None)
         if not (routine and routine.schedule):
             return
-        if not mark:  # a scheduler with another configuration dropped it
+        # A scheduler with another configuration dropped it, or the clock was set back during the run.
+        if not progress or clock.is_ahead(progress.until):
             self._is_planned = False
-        elif due := routine.schedule.next_after(datetime.fromisoformat(mark["until"])):
-            self._next[name] = due.astimezone(UTC)
+        elif due := progress.next_due(routine.schedule):
+            self._next[name] = due

@@ -20,6 +20,7 @@ class Members:
         self._doors: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._users = Counter[str]()
         self._down: dict[str, str] = {}
+        self.login_refused = False  # by any system of the transfer
         self.put_off: set[str] = set()  # until the others have had all that this run brings
 
     def put_off_failing(self, pickups: Iterable[Pickup]) -> None:
@@ -57,6 +58,7 @@ class Members:
 
     def note_failure(self, member: str, fault: Exception) -> None:
         """A member that is out of reach is not called again in this run."""
+        self.login_refused |= isinstance(fault, LoginFailed)
         if member and isinstance(fault, Unreachable | LoginFailed):
             self._down[member] = str(fault)
 

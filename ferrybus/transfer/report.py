@@ -42,6 +42,8 @@ class RunResult:
     finished: int = 0  # source files that were disposed of or kept
     waiting: int = 0  # source files left for a later run
     seconds: float = 0
+    system_failed: bool = False  # the source or a destination, as opposed to one file
+    retry_at: str | None = None  # from when another run could get further by itself
 
     @property
     def state(self) -> Literal["succeeded", "empty", "failed"]:
@@ -51,6 +53,7 @@ class RunResult:
 
     def count(self, event: Event) -> None:
         data = event.data
+        self.system_failed |= event.type in ("run.failed", "folder.failed")
         match event.type:
             case "file.delivered":
                 self.delivered.append(_facts(event, "path", "size", "sha256"))
@@ -70,6 +73,8 @@ class RunResult:
         self.finished += part.finished
         if not only_successes:
             self.waiting += part.waiting
+            self.system_failed |= part.system_failed
+            self.retry_at = min(filter(None, (self.retry_at, part.retry_at)), default=None)
             self.errors += [f"{member}: {each.removeprefix(f'{member}: ')}" for each in part.errors]
             self.failing_members += [member] if part.state == "failed" else []
 

@@ -5,10 +5,12 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import TypeVar
 
-from ferrybus.endpoints import Passing
+from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.endpoints.errors import Overreached
+from ferrybus.foundation import clock
 from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.state import Pickup
 
 T = TypeVar("T")
@@ -23,11 +25,28 @@ _MOST_LOOKS = 5
 
 def retry_time(pickup: Pickup) -> datetime | None:
     """When a failed file is next due, for runs that honour the back-off."""
-    if not (pickup.failures and pickup.failed_at):
+    if not (pickup.failures and pickup.failed_at) or clock.is_ahead(pickup.failed_at):
         return None
     return pickup.failed_at + timedelta(
         seconds=back_off(pickup.failures - 1, _FIRST_BACKOFF, _LONGEST_BACKOFF)
     )
+
+
+def next_useful_run(run: Run, result: RunResult) -> datetime | None:
+    """When another run could get further without a person's help. None if no work of that kind is left."""
+    if run.members.login_refused or run.stop.is_set():  # more tries would lock the account, or defy the stop
+        return None
+    ledger, now, failed_now = run.journal.ledger, clock.now(), {each["id"] for each in result.failed}
+    failing = [
+        (each, due)
+        for each in ledger.pickups.values()
+        if (due := retry_time(each)) and not (each.vanished or each.held or each.in_doubt)
+    ]
+    backing_off = sum(due > now and each.id not in failed_now for each, due in failing)
+    abandoned = ledger.waiting.data["count"] if ledger.waiting else 0  # reported, as no marker comes
+    if result.system_failed or result.waiting > backing_off + abandoned:
+        return now
+    return min((due for each, due in failing if each.own_faults < each.failures), default=None)
 
 
 async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Pickup | None = None) -> T:
@@ -38,6 +57,9 @@ async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Picku
         except LookAgain:
             if next(looks) > _MOST_LOOKS:
                 raise
+        except LoginFailed as fault:
+            run.members.note_failure("", fault)
+            raise
         except Passing as fault:
             if isinstance(fault, Overreached):
                 retries = run.transfer.settings.retries + 1

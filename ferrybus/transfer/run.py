@@ -14,6 +14,7 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError, Superseded
 from ferrybus.endpoints.errors import EndpointError, connection_at_fault
 from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer.carrier import Carrier
@@ -28,7 +29,7 @@ from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.retaining import release_expired
-from ferrybus.transfer.retries import with_retries
+from ferrybus.transfer.retries import next_useful_run, with_retries
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.survey import Survey, survey
 from ferrybus.transfer.turns import patience_for
@@ -93,6 +94,7 @@ async def run_transfer(
             raise
         except FerrybusError as error:
             mistake = error if isinstance(error, UsageError) and not vigil else None
+            run.members.note_failure("", error)
             if vigil:
                 vigil.broke = True
             await run.report(
@@ -144,6 +146,7 @@ async def _conclude(run: Run, result: RunResult) -> None:
         for pickup in journal.ledger.pickups.values()
         if pickup.held
     ]
+    result.retry_at = clock.timestamp(due) if (due := next_useful_run(run, result)) else None
     if journal.used:
         level: Level = "warning" if result.state == "failed" else "info"
         await journal.commit(

@@ -206,3 +206,76 @@ async def test_polls_look_at_the_other_transfers_once_for_each_version(project, 
         async with bench(project, config(source="quiet_for: 0") + f"\n# {version}") as b:
             assert [(await b.run("t")).state for _ in range(3)] == ["empty"] * 3
         assert check.await_count == version
+
+
+async def test_a_queued_run_waits_for_the_end_of_a_pause(project, time):
+    async with bench(project, write_routine(project, "a: {act, waits_for: go}", extra=DAILY % "")) as b:
+        async with scheduling(b, time), scheduling(b, time):
+            for _ in range(2):
+                await controls.queue(b.log, "r", "ann")
+            await until(lambda: acts(project))
+            await controls.pause(b.log, "r", "ann")
+            project.write("acts", "a\ngo\n")
+            await time.go(1, 6, 30)
+        assert await b.run(due=time.now) is None  # as a node that had the job already
+        assert acts(project) == ["a", "go"]
+        assert "when the pause ends" in (await find_routine_concerns(b.log, ["r"]))[-1].detail
+        await controls.resume(b.log, "r", "ann")
+        async with scheduling(b, time):
+            assert acts(project) == ["a", "go", "a"]
+
+
+async def test_a_transfer_that_waits_for_its_turn_does_not_start_in_a_pause(project):
+    project.write("in/a")
+    async with bench(project, config(source="quiet_for: 0")) as b:
+        lease = await b.log.acquire("transfer/t", "another run", 60)
+        run = asyncio.create_task(b.run("t"))
+        while not await b.events("task.started"):
+            await asyncio.sleep(0.01)
+        await controls.pause(b.log, "t", "ann")
+        assert (await run).state == "empty"
+        await b.log.release(lease)
+    assert project.names("in") == ["a"]
+
+
+@pytest.mark.parametrize("rule", ["every: 10m", "every: 2h", "cron: '0 * * * *'"])
+@pytest.mark.parametrize("restart", [False, True])
+async def test_an_interval_goes_on_after_the_clock_is_set_back(project, time, rule, restart):
+    text = write_routine(project, "a: {act}", extra=f"schedule: {{{rule}, timezone: UTC}}")
+    async with bench(project, text) as b:
+        async with scheduling(b, time):
+            await time.go(1, 8, 0)
+            await time.go(1, 18, 0)
+            if not restart:
+                await time.go(1, 7, 59)
+        time.now = datetime(2027, 3, 1, 7, 59, tzinfo=UTC)
+        async with scheduling(b, time):
+            await time.go(1, 8, 0)
+        assert acts(project) == ["a"] * 3
+        assert len({each.stream for each in await b.events("routine.started")}) == 3
+
+
+async def test_a_set_time_that_has_not_fired_does_so_after_the_clock_is_set_back(project, time):
+    time.now += timedelta(hours=10)
+    async with bench(project, write_routine(project, "a: {act}", extra=DAILY % "")) as b, scheduling(b, time):
+        await time.go(1, 6, 0)
+        await time.go(1, 6, 30)
+        assert acts(project) == ["a"]
+
+
+async def test_a_pause_and_a_cancel_from_before_the_clock_was_set_back_stop_nothing(project, time):
+    text = write_routine(project, "a: {act, waits_for: go}", extra=DAILY % "")
+    async with bench(project, text) as b:
+        await controls.pause(b.log, "r", "ann")
+        time.now += timedelta(hours=1)
+        await controls.resume(b.log, "r", "ann")
+        await controls.cancel(b.log, "r", "ann")
+        time.now -= timedelta(minutes=30)
+        run = asyncio.create_task(b.run(due=time.now))
+        await until(lambda: acts(project))
+        time.now += timedelta(hours=1)
+        await controls.cancel(b.log, "other", "ann")
+        async with controls.on_cancel(b.log, "other", None, time.now, (heard := []).append):
+            await until(lambda: heard)  # so the run has seen the requests too
+        project.write("acts", "a\ngo\n")
+        assert (await run).state == "succeeded"

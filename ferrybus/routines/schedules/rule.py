@@ -13,9 +13,10 @@ from ferrybus.routines.schedules.calendars import Calendar
 from ferrybus.routines.schedules.days import ORIGIN, Days
 from ferrybus.routines.schedules.notation import DAY
 from ferrybus.routines.schedules.settings import DaySettings, ScheduleSettings
-from ferrybus.routines.schedules.times import Interval, WallTimes, Zone, local
+from ferrybus.routines.schedules.times import Interval, WallTimes, Zone, instant_of, local
 
 _OVERHANG = timedelta(days=1)  # a day's times can reach into the next
+_LEAST_WINDOW = 3600  # for a time just before midnight
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,23 @@ class Rule:
                 latest = due[bisect_right(due, instant) - 1]
                 return latest if latest > after else None
         return None
+
+    def names(self, instant: float) -> bool:
+        return self.last_until(instant, instant - 1) is not None
+
+    @property
+    def is_interval(self) -> bool:
+        """As opposed to set times of day."""
+        return isinstance(self.times, Interval) or self.times.keep_repeats
+
+    def window_end(self, due: float) -> float:
+        """Until when the work of a due time may go on: to the end of `between`, or else of the rule's days."""
+        day = local(due, self.zone).date()
+        if isinstance(self.times, Interval) and self.times.window:
+            ends = (instant_of(each, self.times.window[1], self.zone) for each in (day - _OVERHANG, day))
+            return next((end for end in ends if end >= due), due)
+        days = 2 if self.days.includes(day + _OVERHANG) else 1
+        return max(instant_of(day, days * DAY, self.zone), due + _LEAST_WINDOW)
 
 
 def with_keys(days: Days, settings: DaySettings, calendars: Mapping[str, Calendar]) -> Days:

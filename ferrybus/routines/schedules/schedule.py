@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Self
 
@@ -41,12 +41,21 @@ class Schedule:
 
     def worth_catching_up(self, due: datetime, now: datetime) -> bool:
         """By the `catch_up` of the rules that name `due`."""
-        instant = due.timestamp()
-        late = now.timestamp() - instant
+        late = now.timestamp() - due.timestamp()
         if late <= ON_TIME:
             return True
-        owners = [rule for rule in self.rules if rule.last_until(instant, instant - 1)]
-        return any(rule.catch_up is True or late <= rule.catch_up for rule in owners or self.rules)
+        return any(rule.catch_up is True or late <= rule.catch_up for rule in self._owners(due))
+
+    def is_set_time(self, due: datetime) -> bool:
+        return not all(rule.is_interval for rule in self._owners(due))
+
+    def window_end(self, due: datetime) -> datetime:
+        return datetime.fromtimestamp(
+            max(rule.window_end(due.timestamp()) for rule in self._owners(due)), UTC
+        )
+
+    def _owners(self, due: datetime) -> Sequence[Rule]:
+        return [rule for rule in self.rules if rule.names(due.timestamp())] or self.rules
 
     @cached_property
     def fingerprint(self) -> str:

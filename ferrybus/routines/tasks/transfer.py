@@ -1,6 +1,7 @@
 """A transfer as a task."""
 
 from collections.abc import Iterable
+from datetime import datetime, time
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.settings import Settings
@@ -8,6 +9,7 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
 from ferrybus.transfer.collecting import run_parts
+from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.run import STOP_GRACE
 from ferrybus.transfer.turns import TransferBusy
@@ -34,40 +36,41 @@ class TransferTask(Task):
         return [Reference("transfer", "transfers", self.settings.transfer)]
 
     async def execute(self, context: TaskContext) -> TaskResult:
-        name = self.settings.transfer
-        if name != context.routine and (pause := await paused(context.facilities.storage.log, name)):
-            return TaskResult("failed", f"{pause.message}. `ferrybus resume {name}` lets it go on.")
-        log, stop = context.facilities.storage.log, context.cancellation
+        name, log, stop = self.settings.transfer, context.facilities.storage.log, context.cancellation
         async with on_cancel(log, name, None, clock.now(), lambda by: stop.request()):
-            if context.replay:
-                from ferrybus.routines.tasks.transfer_replay import replay_once
+            while not (pause := await paused(log, name)):  # which may begin while it waits for its turn
+                if context.replay:
+                    from ferrybus.routines.tasks.transfer_replay import replay_once
 
-                return await replay_once(context, context.replay)
-            result = await self._run_in_turn(context)
-        data = result.counts() | {"transfer": name, "run": result.run_id}
+                    return await replay_once(context, context.replay)
+                try:
+                    return await self._run(context)
+                except TransferBusy:
+                    await wait_for_stop(stop.event, _BUSY_PAUSE)
+                    stop.raise_if_requested()
+        if name == context.routine and not context.replay:
+            return TaskResult("empty", f"not started: {pause.message}", {"not_started": True})
+        return TaskResult("failed", f"{pause.message}. `ferrybus resume {name}` lets it go on.")
+
+    async def _run(self, context: TaskContext) -> TaskResult:
+        name, facilities = self.settings.transfer, context.facilities
+        # Only a poll leaves a failed file until it is due. A routine must not go on as if it had been sent.
+        is_poll = context.due is not None and context.routine == name
+        parts = await facilities.parts(name)
+        result = await run_parts(
+            parts,
+            facilities.storage,
+            observer=facilities.observer,
+            stop=context.cancellation.event,
+            honour_backoff=is_poll and context.attempt == 1,
+        )
+        data = result.counts() | {"transfer": name, "run": result.run_id} | _retry_wish(parts[0], result)
         if result.state == "failed":
             reasons = [*result.errors, *(f"{each['source_name']}: {each['error']}" for each in result.failed)]
             return TaskResult("failed", "; ".join([result.summary(), *reasons[:3]]), data, reported=True)
         if result.state == "empty" and context.attempt > 1 and await self._did_work_before(context):
             return TaskResult("succeeded", f"{name}: its files went in an earlier attempt", data)
         return TaskResult(result.state, result.summary(), data)
-
-    async def _run_in_turn(self, context: TaskContext) -> RunResult:
-        facilities, stop = context.facilities, context.cancellation.event
-        # Only a poll leaves a failed file until it is due. A routine must not go on as if it had been sent.
-        is_poll = context.due is not None and context.routine == self.settings.transfer
-        while True:
-            try:
-                return await run_parts(
-                    await facilities.parts(self.settings.transfer),
-                    facilities.storage,
-                    observer=facilities.observer,
-                    stop=stop,
-                    honour_backoff=is_poll and context.attempt == 1,
-                )
-            except TransferBusy:
-                await wait_for_stop(stop, _BUSY_PAUSE)
-                context.cancellation.raise_if_requested()
 
     async def _did_work_before(self, context: TaskContext) -> bool:
         """Else a kill just after the last file would skip the tasks that follow a success."""
@@ -76,3 +79,12 @@ class TransferTask(Task):
             if event.headers.get("transfer") == self.settings.transfer:
                 return True
         return False
+
+
+def _retry_wish(transfer: Transfer, result: RunResult) -> dict[str, str]:
+    if result.retry_at is None:
+        return {}
+    wish, now, cut_off = {"retry_at": result.retry_at}, transfer.now(), transfer.settings.not_after
+    if isinstance(cut_off, time):
+        wish["not_after"] = datetime.combine(now.date(), cut_off, now.tzinfo).isoformat()
+    return wish

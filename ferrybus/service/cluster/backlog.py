@@ -1,10 +1,9 @@
 """How much work waits for a node: the figure to scale on."""
 
-from datetime import datetime
-
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock
 from ferrybus.routines.controls import pauses
+from ferrybus.routines.progress import Progress
 from ferrybus.routines.records import RUNS, SCHEDULES, lease_name, open_run_names
 from ferrybus.service.config import Config
 
@@ -19,7 +18,7 @@ async def queue_depth(log: LogStore, config: Config) -> int:
     for key, mark in (await log.marks(SCHEDULES)).items():
         routine = config.routines.get(key.removeprefix(SCHEDULES))
         if routine and routine.schedule:
-            due = routine.schedule.next_after(datetime.fromisoformat(mark["until"]))
+            due = Progress.of(mark).next_due(routine.schedule)
             waiting.update([routine.name] if due and due <= now else [])
     held = await log.holders(RUNS)
     return sum(lease_name(name) not in held for name in waiting - (await pauses(log)).keys())

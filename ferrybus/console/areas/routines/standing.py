@@ -21,7 +21,8 @@ from ferrybus.transfer.definition import split_id
 _LISTED = 100
 _PAST_RUNS = 20
 _NEXT_RUNS = 5
-_FIRST_STATES = ("running", "unfinished", "paused", "queued", "failed")  # of several, the first is shown
+# Of several, the first is shown.
+_FIRST_STATES = ("running", "unfinished", "paused", "queued", "failed", "retrying")
 
 
 @dataclass(frozen=True)
