@@ -1,7 +1,10 @@
 """The one way to read XML: nothing is fetched, and entities cannot blow up. Importing this loads lxml."""
 
 import re
-from typing import Any
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NoReturn
+from xml.parsers import expat
 
 from lxml import etree
 
@@ -13,13 +16,17 @@ Element = etree._Element
 # Lifts the cap of 10 MB on one text, which an embedded attachment passes. Older versions of libxml2 would
 # drop their guard against entity bombs with it.
 _ALLOW_LONG_TEXT = etree.LIBXML_VERSION >= (2, 12)
+_NO_ENTITIES = "External entities and DTDs are never read: write the character itself."
 _HINTS = {
-    "ERR_UNDECLARED_ENTITY": "External entities and DTDs are never read: write the character itself.",
-    "WAR_UNDECLARED_ENTITY": "External entities and DTDs are never read: write the character itself.",
+    "ERR_UNDECLARED_ENTITY": _NO_ENTITIES,
+    "WAR_UNDECLARED_ENTITY": _NO_ENTITIES,
     "ERR_INVALID_ENCODING": "Save it in the encoding that it declares, or in UTF-8 if it declares none.",
     "ERR_UNSUPPORTED_ENCODING": "Convert the file to UTF-8 first.",
     "ERR_RESERVED_XML_NAME": "Remove what stands before it, blank lines too.",
 }
+# libxml2 calls these errors, but the document is well-formed. Namespaces are only ever compared as texts, and
+# BizTalk, for one, makes them of project names with spaces. A repeated or misspelt ID is a matter of validity.
+_HARMLESS = ("WAR_NS_URI", "DTD_ID_REDEFINED", "DTD_XMLID_VALUE", "DTD_XMLID_TYPE")
 _WIDE_NAME_IN_NARROW_TEXT = re.compile(rb"""<\?xml[^>]{0,100}encoding\s*=\s*["'](utf-?(?:16|32))""", re.I)
 
 
@@ -33,16 +40,29 @@ class _NoDtd(etree.Resolver):
 
 
 def safe_parser(resolver: etree.Resolver | None = None, encoding: str | None = None) -> etree.XMLParser:
-    """`resolver` answers every request for another document. It must never return None."""
+    """For content that `parse_xml` has accepted: this parser reads past faults.
+
+    `resolver` answers every request for another document. It must never return None.
+    """
     parser = etree.XMLParser(
         encoding=encoding,
         resolve_entities="internal",
         attribute_defaults=True,
         no_network=True,
         huge_tree=_ALLOW_LONG_TEXT,
+        recover=True,
     )
     parser.resolvers.add(resolver or _NoDtd())
     return parser
+
+
+def first_fault(log: Iterable[Any]) -> Any:
+    """The entry of a parser's log for which a document is refused, or None. lxml's own verdict errs both ways.
+
+    If the log has errors but none is a fault, the document must still pass `check_again`.
+    """
+    errors = (each for each in log if each.level >= etree.ErrorLevels.ERROR)
+    return next((each for each in errors if each.type_name not in _HARMLESS), None)
 
 
 def parse_xml(content: bytes, *, url: str | None = None, encoding: str | None = None) -> Element:
@@ -50,19 +70,41 @@ def parse_xml(content: bytes, *, url: str | None = None, encoding: str | None = 
     if encoding:
         content = content.decode(encoding).encode()
     parser = safe_parser(encoding="utf-8" if encoding else None)
+    root = None
+    with suppress(etree.XMLSyntaxError):  # the log has the cause
+        root = etree.fromstring(content, parser, base_url=url)
+    fault = first_fault(parser.error_log)
+    if root is not None and fault is None:
+        if parser.error_log.filter_from_errors():
+            check_again([content], "utf-8" if encoding else None)
+        return root
+    if not encoding and (wide := _WIDE_NAME_IN_NARROW_TEXT.match(content)):
+        raise XmlError(
+            f"line 1, column {wide.start(1) + 1}: the file declares {wide[1].decode()} "
+            "but is not saved in it. Correct the declaration."
+        )
+    if fault is None:
+        raise XmlError("line 1, column 1: the file holds no element.")
+    cause = printable(fault.message.strip().partition("\n")[0].rstrip(".")[:200])
+    if "amplification" in cause:
+        cause = "its entities expand to many times the size of the file. Write the text out instead"
+    hint = _HINTS.get(fault.type_name, "")
+    raise XmlError(f"line {fault.line}, column {fault.column}: {cause}. {hint}".rstrip())
+
+
+def check_again(chunks: Iterable[bytes], encoding: str | None = None) -> None:
+    """After a harmless error libxml2 overlooks real ones, such as a second root. So expat reads the document too."""
+    parser = expat.ParserCreate(encoding, namespace_separator="\x01")
+
+    def refuse(cause: str) -> NoReturn:
+        raise XmlError(f"line {parser.CurrentLineNumber}, column {parser.CurrentColumnNumber + 1}: {cause}")
+
+    parser.SkippedEntityHandler = lambda name, _: refuse(f"Entity '{name}' not defined. {_NO_ENTITIES}")
     try:
-        return etree.fromstring(content, parser, base_url=url)
-    except etree.XMLSyntaxError as error:
-        if not encoding and (wide := _WIDE_NAME_IN_NARROW_TEXT.match(content)):
-            raise XmlError(
-                f"line 1, column {wide.start(1) + 1}: the file declares {wide[1].decode()} "
-                "but is not saved in it. Correct the declaration."
-            ) from None
-        first = next(iter(parser.error_log.filter_from_errors()), None)
-        if first is None:
-            raise XmlError(f"line 1, column 1: {error.msg}.") from None
-        cause = printable(first.message.strip().partition("\n")[0].rstrip(".")[:200])
-        if "amplification" in cause:
-            cause = "its entities expand to many times the size of the file. Write the text out instead"
-        hint = _HINTS.get(first.type_name, "")
-        raise XmlError(f"line {first.line}, column {first.column}: {cause}. {hint}".rstrip()) from None
+        for chunk in chunks:
+            parser.Parse(chunk)
+        parser.Parse(b"", True)
+    except expat.ExpatError as error:
+        refuse(f"{expat.ErrorString(error.code)}.")
+    except (ValueError, LookupError):
+        refuse("in this encoding, namespaces must be URIs and IDs unique. Convert the file to UTF-8 first.")

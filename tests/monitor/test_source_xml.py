@@ -220,3 +220,12 @@ def test_a_file_past_a_limit_is_refused(file, monkeypatch):
         opened.truncate(xml.MAX_BYTES + 1)
     with pytest.raises(FerrybusError, match=r"larger than 64\.0 MiB"):
         file.events()
+
+
+def test_a_namespace_need_not_be_a_uri_and_hides_no_second_root(file):
+    text = '<Events xmlns="http://Order Import.Events"><Event><Message>m</Message></Event></Events>'
+    file.path.write_text(text * 2)
+    with pytest.raises(FerrybusError, match="junk after document element"):
+        file.events()
+    file.path.write_text(text)
+    assert file.messages() == ["m"]

@@ -14,7 +14,7 @@ from ferrybus.bus.filters.fields import ENTRY_TYPES, FIELDS
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.text import printable
-from ferrybus.foundation.xml import Element, XmlError
+from ferrybus.foundation.xml import Element, XmlError, check_again, first_fault
 from ferrybus.monitor.sources.external import external_event
 from ferrybus.monitor.sources.fingerprints import fingerprint
 from ferrybus.monitor.sources.xml_times import DateOrder, parse_time
@@ -59,7 +59,11 @@ def elements(file: IO[bytes]) -> Iterator[Element]:
                 while element.getprevious() is not None:
                     del root[0]
     except etree.XMLSyntaxError as error:
-        first = next(iter(parser.error_log.filter_from_errors()), None)
+        first = first_fault(parser.error_log)
+        if first is None and parser.error_log.filter_from_errors():  # lxml raises a harmless one at the end
+            file.seek(0)
+            check_again(iter(lambda: file.read(2**16), b""))
+            return
         cause = f"line {first.line}, column {first.column}: {first.message}" if first else error.msg
         cause = printable(cause.strip().partition("\n")[0].rstrip(".")[:200])
         raise XmlError(
