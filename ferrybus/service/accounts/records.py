@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-import re
+import unicodedata
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -30,10 +30,22 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="backslashreplace")).hexdigest()
 
 
+def fitted_name(name: str) -> str:
+    """With `_` for each character that a name cannot have."""
+
+    def fits(char: str, is_first: bool) -> bool:
+        # Many scripts write vowels as marks, which are no letters to `isalnum`.
+        return char.isalnum() or (
+            not is_first and (char in ".@+-'" or unicodedata.category(char) in ("Mn", "Mc"))
+        )
+
+    return "".join(char if fits(char, not index) else "_" for index, char in enumerate(name[:100]))
+
+
 def checked_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.@+-]{0,99}", name):
+    if not name or name != fitted_name(name):
         raise UsageError(
-            "a name has up to 100 letters, digits and . @ + - _, and starts with a letter or digit."
+            "a name has up to 100 letters, digits and . @ + - _ ', and starts with a letter or digit."
         )
     return name
 

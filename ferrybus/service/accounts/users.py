@@ -1,6 +1,5 @@
 """Users: local ones with a password, and those that a single sign-on provider vouches for."""
 
-import re
 import secrets
 import unicodedata
 from datetime import datetime
@@ -10,7 +9,7 @@ from pydantic import BaseModel, Field
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.service.accounts.records import Change, Unknown, changing, checked_name
+from ferrybus.service.accounts.records import Change, Unknown, changing, checked_name, fitted_name
 from ferrybus.service.accounts.roles import Role
 
 USERS = "access/user/"
@@ -31,8 +30,13 @@ class User(BaseModel, frozen=True):
     created: datetime = Field(default_factory=lambda: clock.now())
 
 
+def _normalized(name: str) -> str:
+    """A phone's keyboard curls an apostrophe."""
+    return unicodedata.normalize("NFKC", name.strip()).replace("\u2019", "'")
+
+
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name.strip()).casefold()
+    return _normalized(name).casefold()
 
 
 async def find_user(log: LogStore, name: str) -> User | None:
@@ -74,7 +78,7 @@ def put_role(change: Change, user: User, role: Role) -> User:
 
 
 def spelt(name: str) -> str:
-    return checked_name(unicodedata.normalize("NFKC", name.strip()))
+    return checked_name(_normalized(name))
 
 
 async def add_user(log: LogStore, name: str, role: Role, password_hash: str, by: str) -> User:
@@ -118,7 +122,7 @@ async def _require_local(log: LogStore, name: str, what: str) -> User:
 
 async def admit(log: LogStore, identity: tuple[str, str], name: str, role: Role) -> User:
     """The provider's subject decides who this is. A name is only a label, which people can often choose there."""
-    name = re.sub(r"^\W|[^\w.@+-]", "_", unicodedata.normalize("NFKC", name))[:100]
+    name = fitted_name(_normalized(name))
     async with changing(log, "single sign-on") as change:
         for user in await all_users(log):
             if user.identity == identity:
