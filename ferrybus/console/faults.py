@@ -15,7 +15,9 @@ _STATUSES = {NotFound: 404, Unknown: 404, UsageError: 400, LogError: 503, Ferryb
 
 
 def is_for_programs(request: Request) -> bool:
-    return bool(request.scope["path"].startswith(("/api/", "/metrics", "/health")))
+    """Not if a person has followed a link there, as to an export."""
+    is_followed = request.headers.get("sec-fetch-mode") == "navigate"
+    return not is_followed and request.scope["path"].startswith(("/api/", "/metrics", "/health"))
 
 
 async def answer_fault(request: Request, fault: Exception) -> Response:

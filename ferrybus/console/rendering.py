@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ferrybus import __version__
 from ferrybus.console import times
+from ferrybus.foundation import clock
 from ferrybus.foundation.text import byte_size, count, printable
 
 _TONES = {
@@ -70,5 +71,5 @@ def _templates() -> Environment:
         "printable": printable,
         "tone": lambda state: _TONE_OF.get(state, "plain"),
     }
-    environment.globals |= {"version": __version__, "zone_name": times.zone_name}
+    environment.globals |= {"version": __version__, "zone_name": times.zone_name, "now": clock.now}
     return environment

@@ -37,7 +37,7 @@ ACCESS = [
         GET /routines, GET /routines/{name}, GET /routines/{name}/runs/{run_id},
         GET /api/routines, GET /api/routines/{name}, GET /api/routines/{name}/runs/{run_id},
         GET /events, GET /events/{position}, GET /api/events, GET /api/events/export, GET /api/events/{position},
-        GET /system, GET /api/system
+        GET /events/syntax, GET /system, GET /api/system
         """,
     ),
     ({"operator", "admin", "content"}, "GET /api/transfers/files/{id}/content"),

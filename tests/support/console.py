@@ -78,15 +78,23 @@ async def open_console(project, *, background=False):
         yield site
 
 
+def log_in(page, name, password=PASSWORD):
+    page.fill("[name=name]", name)
+    page.fill("[name=password]", password)
+    with page.expect_navigation():
+        page.click("button.primary")
+
+
 @contextmanager
-def browser_page(url, name=None, password=PASSWORD, *, width=1360, height=900):
+def browser_page(url, name=None, password=PASSWORD, *, width=1360, height=900, **options):
     """Logs in through the form, if given a name. A script's error, or one against the content policy, fails."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         try:
-            page = browser.new_page(base_url=url, viewport={"width": width, "height": height})
+            size = {"width": width, "height": height}
+            page = browser.new_context(base_url=url, viewport=size, **options).new_page()
             faults = []
             page.on("pageerror", lambda error: faults.append(str(error)))
             page.on(
@@ -94,9 +102,7 @@ def browser_page(url, name=None, password=PASSWORD, *, width=1360, height=900):
             )
             if name:
                 page.goto("/login?next=/account")
-                page.fill("[name=name]", name)
-                page.fill("[name=password]", password)
-                page.click("button.primary")
+                log_in(page, name, password)
                 page.wait_for_url(f"{url}/account")
             yield page
             assert not faults
@@ -114,13 +120,13 @@ class ServedConsole:
     def token(self, *options):
         return self.project.ferrybus("token", "create", "robot", *options).out.strip()
 
-    def page(self, role="admin", **size):
+    def page(self, role="admin", **options):
         async def add():
             async with open_storage(self.project.load().home, create=True) as storage:
                 await ensure_user(storage.log, role, role)
 
         asyncio.run(add())
-        return browser_page(self.url, role, **size)
+        return browser_page(self.url, role, **options)
 
     def stop(self):
         self.process.terminate()

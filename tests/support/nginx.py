@@ -1,8 +1,10 @@
 """A real nginx on loopback, with deploy/nginx.conf. Only its addresses and its certificate are changed."""
 
+import re
 import ssl
 import subprocess
 from contextlib import contextmanager
+from itertools import cycle
 
 import httpx
 
@@ -19,8 +21,9 @@ def nginx(folder, port, node_ports):
     authority = Certificate(folder, "authority")
     own = Certificate(folder, "nginx", authority)
     site = (REPOSITORY / "deploy/nginx.conf").read_text()
-    changes = {f"10.0.0.1{number}:8642": f"127.0.0.1:{each}" for number, each in enumerate(node_ports, 1)}
-    changes |= {
+    ports = cycle(node_ports)  # with fewer nodes, none of the file's example addresses may be left
+    site = re.sub(r"server [\d.]+:\d+", lambda _: f"server 127.0.0.1:{next(ports)}", site)
+    changes = {
         "listen 443": f"listen 127.0.0.1:{port}",
         "/etc/ferrybus/tls/fullchain.pem": own.file,
         "/etc/ferrybus/tls/key.pem": own.key_file,

@@ -119,8 +119,13 @@ def _ask_for_login(request: Request) -> Response:
         advice = "The token is wrong, expired or revoked." if has_token else "Log in, or send a token."
         raise HTTPException(401, advice, {"WWW-Authenticate": "Bearer"})
     query = request.scope["query_string"].decode("latin-1")
-    target = quote(request.scope["path"]) + (f"?{query}" if query else "")
-    return RedirectResponse("/login" if target == "/" else f"/login?{urlencode({'next': target})}", 303)
+    path = quote(request.scope["path"])
+    if path.startswith("/api/"):  # a download would leave the login page on the screen
+        path, _, query = (
+            request.headers.get("referer", "").removeprefix(str(request.base_url)[:-1]).partition("?")
+        )
+    target = path + (f"?{query}" if query else "")
+    return RedirectResponse("/login" if target in ("", "/") else f"/login?{urlencode({'next': target})}", 303)
 
 
 def _most_bytes(request: Request) -> int:

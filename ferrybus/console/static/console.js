@@ -1,19 +1,49 @@
-// What all pages share: forms that call the API, dialogs, and parts that refresh themselves.
+// What all pages share: calls to the API, an ended session, forms and dialogs.
 "use strict";
 
 const ferrybus = {
   async call(method, url, body) {
+    const token = document.querySelector("meta[name=csrf]");
+    const sent = token?.content ?? "";
     const response = await fetch(url, {
       method,
-      headers: {
-        "Content-Type": "application/json",
-        "X-CSRF-Token": document.querySelector("meta[name=csrf]")?.content ?? "",
-      },
+      headers: { "Content-Type": "application/json", "X-CSRF-Token": sent },
       body: body === undefined ? undefined : JSON.stringify(body),
-    });
+    }).catch(() => Promise.reject(new Error("The service does not answer.")));
+    if ([401, 403].includes(response.status) && document.getElementById("logged-out")) {
+      // After a login in another tab, only this page's token is out of date.
+      token.content = (await ferrybus.fetchPage("/account")).querySelector("meta[name=csrf]").content;
+      if (token.content !== sent) return ferrybus.call(method, url, body);
+    }
     const answer = await response.json().catch(() => ({}));
-    if (!response.ok) throw Object.assign(new Error(answer.error ?? `The server answered ${response.status}.`), { answer });
+    if (!response.ok) throw Object.assign(new Error(answer.error ?? `The server answered ${response.status}.`), { status: response.status });
     return answer;
+  },
+
+  async fetchPage(url) {
+    const response = await fetch(url, { signal: AbortSignal.timeout(15000) }).catch(() => null);
+    if (response?.redirected && new URL(response.url).pathname === "/login") {
+      ferrybus.askForLogin();
+      throw new Error("Your session has ended.");
+    }
+    if (!response?.ok) throw new Error(response ? `The service answered ${response.status}.` : "The service does not answer.");
+    document.getElementById("logged-out").close();
+    return new DOMParser().parseFromString(await response.text(), "text/html");
+  },
+
+  // A page with typed work stays, so that no draft, which may hold a password, needs to be stored.
+  askForLogin() {
+    const dialog = document.getElementById("logged-out");
+    if (!document.querySelector("[data-unsaved], dialog[open] :is(input, textarea)")) {
+      location.assign(`/login?${new URLSearchParams({ next: location.pathname + location.search })}`);
+    } else if (!dialog.open) dialog.showModal();
+  },
+
+  // `why` is empty once the page is current again.
+  sayIfStale(why) {
+    const notice = document.getElementById("stale");
+    notice.hidden = !why;
+    notice.textContent = why && `${why} This page is as of ${document.querySelector("#as-of time").textContent}.`;
   },
 
   toast(text, tone = "") {
@@ -22,31 +52,14 @@ const ferrybus = {
     clearTimeout(toast.timer);
     toast.timer = setTimeout(() => (toast.hidden = true), tone ? 10000 : 4000);
   },
-
-  // Replaces each element that has data-live and an id with its fresh copy, unless someone is at work in it.
-  async refresh() {
-    const response = await fetch(location.href);
-    if (response.redirected) return location.reload();
-    if (!response.ok) throw new Error(response.statusText);
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-    const selection = getSelection();
-    for (const old of document.querySelectorAll("[data-live]")) {
-      const inUse =
-        old.querySelector("dialog[open], details[open], :focus-visible") ||
-        (!selection.isCollapsed && old.contains(selection.anchorNode));
-      const copy = fresh.getElementById(old.id);
-      if (!copy || inUse) continue;
-      const scrolled = [...old.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
-      old.replaceWith(copy);
-      copy.querySelectorAll(".scroll").forEach((each, index) => (each.scrollLeft = scrolled[index] ?? 0));
-    }
-  },
 };
 
 document.addEventListener("click", ({ target }) => {
   target.closest("[data-opens]")?.form.querySelector("dialog").showModal();
   target.closest("[data-closes]")?.closest("dialog").close();
 });
+
+addEventListener("focus", () => document.getElementById("logged-out")?.open && ferrybus.fetchPage("/account").catch(() => {}));
 
 // data-api is "METHOD URL". Fields named `x[]` make a list, and empty ones are left out.
 document.addEventListener("submit", async (event) => {
@@ -78,12 +91,3 @@ document.addEventListener("submit", async (event) => {
 
 if (sessionStorage.getItem("toast")) ferrybus.toast(sessionStorage.getItem("toast"));
 sessionStorage.removeItem("toast");
-
-(async function keepFresh() {
-  while (document.querySelector("[data-live]")) {
-    await new Promise((resolve) => setTimeout(resolve, 3000));
-    if (!document.hidden) {
-      await ferrybus.refresh().catch(() => ferrybus.toast("The service does not answer. This page may be out of date.", "bad"));
-    }
-  }
-})();

@@ -12,13 +12,9 @@
 
   // Each request is checked anew, so a session that has ended gets no more events.
   async function fetchPart(bound) {
-    const response = await fetch(`${list.dataset.address}&${bound}`);
-    if (response.redirected || [401, 403].includes(response.status)) {
-      location.reload();
-      return new Promise(() => {});
-    }
-    if (!response.ok) throw new Error(response.statusText);
-    return new DOMParser().parseFromString(await response.text(), "text/html").getElementById("found");
+    const page = await ferrybus.fetchPage(`${list.dataset.address}&${bound}`);
+    document.getElementById("as-of").replaceWith(page.getElementById("as-of"));
+    return page.getElementById("found");
   }
 
   function say(text) {
@@ -58,13 +54,14 @@
 
   (async () => {
     if ("backwards" in list.dataset) {
-      await searchOn().catch(() => ferrybus.toast("The service does not answer, so the search has stopped short.", "bad"));
+      await searchOn().catch(({ message }) => ferrybus.toast(`${message} The search has stopped short.`, "bad"));
     }
     while (follow) {
       try {
         if (follow.checked && !(await takeNews())) continue;
-      } catch {
-        ferrybus.toast("The service does not answer. The tail goes on when it does.", "bad");
+        ferrybus.sayIfStale("");
+      } catch ({ message }) {
+        ferrybus.sayIfStale(message);
       }
       await pause(follow.checked ? 1000 : 200);
     }

@@ -17,6 +17,7 @@ from ferrybus.bus.search import Search
 from ferrybus.bus.tail import last_position
 from ferrybus.console.access.callers import MayRead, MaySendEvents
 from ferrybus.console.areas.events import export
+from ferrybus.console.areas.events.text_search import as_filter, search_for
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import Json, page
 from ferrybus.foundation import clock
@@ -176,13 +177,16 @@ async def events_page(
     before: Position = None,
     after: Position = None,
 ) -> Response:
+    typed, filter = filter, as_filter(filter)
     head, found, mistake = await last_position(console.log), None, None
     try:
         found = await _search(console, filter, head + 1 if before is None else before, after, _SHOWN)
     except FilterError as error:
         mistake = error
     values = {
+        "typed": typed,
         "filter": filter,
+        "as_text": search_for(typed),
         "before": before,
         "after": after,
         "head": head,
@@ -190,6 +194,11 @@ async def events_page(
         "most": _SHOWN,
     }
     return page(request, "events/list.html", 400 if mistake else 200, found=found, mistake=mistake, **values)
+
+
+@pages.get("/events/syntax")
+async def syntax_page(request: Request, caller: MayRead) -> Response:
+    return page(request, "events/syntax.html", types=EVENT_TYPES)
 
 
 @pages.get("/events/{position}")
