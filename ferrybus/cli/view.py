@@ -15,7 +15,7 @@ from ferrybus.foundation.text import byte_size, count
 from ferrybus.log_addins import records
 from ferrybus.log_addins.transfer_view import TransferView
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View, open_view
-from ferrybus.log_addins.transfer_view.tables import STATES
+from ferrybus.log_addins.transfer_view.tables import STATES, state_named
 from ferrybus.service.config import Config
 from ferrybus.service.housekeeping.statistics import bring_up_to_date, read_statistics
 from ferrybus.service.loading import read_config, read_home
@@ -97,7 +97,7 @@ def _search(options: Namespace) -> Search:
     for option, tables in _APPLIES_TO.items():
         if getattr(options, option) is not None and options.table not in tables:
             raise UsageError(f"--{option} is for {' and '.join(tables)}. Leave it out.")
-    state = options.state and options.state.lower().replace("-", "_").replace(" ", "_")
+    state = options.state and state_named(options.state)
     if state is not None and state not in STATES[options.table]:
         raise UsageError(f"{options.table} have no state '{state}'. {suggest(state, STATES[options.table])}")
     return Search(

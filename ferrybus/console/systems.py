@@ -47,6 +47,10 @@ def label_of(name: str) -> str:
     return LOCAL_LABEL if name == _LOCAL else without_secrets(name)
 
 
+def name_behind(label: str) -> str:
+    return _LOCAL if label.casefold() == LOCAL_LABEL.casefold() else label
+
+
 async def landscape_of(config: Config) -> Landscape:
     if not (_latest and _latest[0][0] is config):
         found = await in_thread(lambda: _survey(config))

@@ -119,7 +119,7 @@ async def ask_view(console: Console, question: Callable[[View], T], unbuilt: T) 
 
     def ask() -> tuple[T, int]:
         with open_view(_folder(console), _NAME, console.log.log_id) as view:
-            return (question(view), view.position) if view else (unbuilt, 0)
+            return (question(view), view.position) if view and view.is_upgraded else (unbuilt, 0)
 
     answer, position = await in_thread(ask)
     building = head - position > (_NOTICEABLE if position else 0)

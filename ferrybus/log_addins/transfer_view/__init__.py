@@ -16,7 +16,7 @@ from ferrybus.log_addins.base import Addin
 from ferrybus.log_addins.own_database import faults_as_unavailable, is_damage, open_database
 from ferrybus.log_addins.transfer_view import tables
 from ferrybus.log_addins.transfer_view.cleaning import delete_before
-from ferrybus.log_addins.transfer_view.projection import project
+from ferrybus.log_addins.transfer_view.projection import list_deliveries, project
 
 _DAY = 86400
 
@@ -60,8 +60,10 @@ class TransferView(Addin):
 
     def lose_track_of(self, file_id: str) -> None:
         """For a file whose end was cleaned from the log before the view had read it."""
-        with self._view() as view:
+        with self._view() as view, transaction(view):
             view.execute("UPDATE files SET state = 'unknown' WHERE id = ?", (file_id,))
+            for (number,) in view.execute("SELECT number FROM files WHERE id = ?", (file_id,)).fetchall():
+                list_deliveries(view, number)
 
     def rewind(self, position: int) -> None:
         """Only a replay of everything can rebuild it. To the rest, the events are repeats."""

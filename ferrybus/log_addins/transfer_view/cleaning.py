@@ -18,6 +18,7 @@ def delete_before(view: sqlite3.Connection, day: str) -> None:
             ("names", "file"),
             ("hashes", "file"),
             ("deliveries", "file"),
+            ("delivery_list", "file"),
             ("partners", "file"),
             ("batch_files", "file"),
             ("steps", "file"),

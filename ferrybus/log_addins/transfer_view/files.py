@@ -57,15 +57,20 @@ class File:
     stream: str | None = None
     bundle: str | None = None  # "batch" or "set", if it is one
     bundled_in: str | None = None  # the id of the one that it goes in
+    destination: str | None = None  # unless that is a group
+    moved_to: str | None = None  # the source's path in its archive
+    absence: str | None = None  # why it was abandoned, for as long as it does not return
     deliveries: dict[str, Delivery] = field(default_factory=dict)
 
     @property
     def state(self) -> str:
         states = {each.state for each in self.deliveries.values()}
-        if self.verdict in ("held", "abandoned", "dead_lettered", "rejected"):
-            return self.verdict
+        if self.absence:
+            return "abandoned"
         if "in_doubt" in states:
             return "in_doubt"
+        if self.verdict in ("held", "abandoned", "dead_lettered", "rejected", "requeued"):
+            return self.verdict
         if self.error:
             return "failed"
         if "blocked" in states:
@@ -121,11 +126,8 @@ def apply(file: File, event: Event, time: str) -> None:
         case "file.failed" if file.verdict == "rejected":
             file.failures += 1
         case "file.queued" | "file.found":
-            file.connection, file.path, file.size = (
-                connection_name(data["source"]),
-                data["path"],
-                data["size"],
-            )
+            file.connection, file.path = connection_name(data["source"]), data["path"]
+            file.size, file.destination = data["size"], data.get("destination")
         case "file.planned":
             file.deliveries = {
                 key: Delivery(key, name=each["name"], size=each["size"], sha256=each["sha256"])
@@ -153,12 +155,21 @@ def apply(file: File, event: Event, time: str) -> None:
             file.verdict, file.error = "discarded", None
             for each in file.deliveries.values():
                 each.state = each.state if each.state in _DONE else "discarded"
-        case "file.abandoned" | "file.dead_lettered":
-            file.verdict, file.error = event.type.removeprefix("file."), file.error or event.message
+        case "file.abandoned":
+            file.absence, file.error = event.message, file.error or event.message
+        case "file.returned":
+            file.absence, file.error = None, None if file.error == file.absence else file.error
+        case "file.dead_lettered":
+            file.verdict, file.error = "dead_lettered", file.error or event.message
+        case "file.forgotten" if "decision" in data:
+            file.verdict, file.source, file.updated = "requeued", None, time
+        case "file.forgotten" if file.source == "kept":
+            file.source = "replaced"
         case "file.vanished" | "file.recognised" if file.source == "archived":
             pass
         case "file.disposed" | "file.kept" | "file.vanished":
             file.source = data.get("action") or event.type.removeprefix("file.")
+            file.moved_to = data.get("path")
             file.verdict = file.verdict or "skipped"
             file.error = file.error if file.verdict == "rejected" else None
         case "file.recognised":

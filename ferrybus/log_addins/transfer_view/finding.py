@@ -1,22 +1,20 @@
 """What the console asks of the view: files by a part of their name, and all that is known of one file."""
 
-import re
-import unicodedata
 from dataclasses import dataclass
 
 from ferrybus.foundation.clock import timestamp
-from ferrybus.foundation.text import printable
 from ferrybus.log_addins.transfer_view.projection import rows
-from ferrybus.log_addins.transfer_view.reading import Row, Search, View, as_glob
+from ferrybus.log_addins.transfer_view.reading import Row, Search, View
+from ferrybus.log_addins.transfer_view.typed_name import TypedName
 
-_ID_OR_HASH = re.compile("[0-9a-f]{8,64}")
+GIVEN_UP = ("abandoned", "discarded", "requeued", "rejected", "dead_lettered")
 _FEW = 20_000
 _STEPS_AT_EACH_END = 100
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileSearch(Search):
-    """Its `name` is a part of a name, a glob, or the start of a hash or an id. Its `batch` is any that tried it."""
+    """Its `name` is as TypedName takes it. Its `batch` is any that tried it."""
 
     partner: str | None = None
     bundle: str | None = None
@@ -26,10 +24,12 @@ class FileSearch(Search):
 def find_files(view: View, search: FileSearch) -> list[Row]:
     """Newest first. It walks one index backwards, so it stops at a full page and never sorts a large result."""
     conditions: dict[str, tuple[object, ...]] = {}
-    lists = {("batch_files", "batch"): search.batch, ("partners", "name"): search.partner}
+    typed = TypedName(view, search.name) if search.name else None
+    partner = view.spelling("partners", "name", search.partner)
+    lists = {("batch_files", "batch"): search.batch, ("partners", "name"): partner}
     lists = {key: value for key, value in lists.items() if value}
     own = {
-        "transfer = ?": search.transfer,
+        "transfer = ?": view.spelling("files", "transfer", search.transfer),
         "state = ?": search.state,
         "bundled_in = ?": search.bundle,
         "replay_of = ?": search.replay_of,
@@ -42,7 +42,8 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     elif any(value and _are_few(view, "files", test, value) for test, value in own.items()):
         way = None
     else:
-        by_name, way = bool(search.name), None if search.name else listed
+        by_name = typed is not None and not typed.is_path
+        way = None if by_name else listed
     if way:
         table, column = way
         conditions[f"lead.{column} = ?"] = (lists.pop((table, column)),)
@@ -51,8 +52,12 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
         lead = "names AS lead INDEXED BY names_by_file" if by_name else ""
     for (table, column), value in lists.items():
         conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {column} = ? AND file = number)"] = (value,)
-    if search.name:
-        test, values = _name_test(search.name, "lead" if by_name else "own")
+    if typed and typed.is_path:
+        (source, values), (delivered, more) = typed.fits_source("files"), typed.fits_delivery("own")
+        within = f"EXISTS (SELECT 1 FROM deliveries AS own WHERE own.file = number AND {delivered})"
+        conditions[f"({source} OR {within})"] = values + more
+    elif typed:
+        test, values = typed.fits_names("lead" if by_name else "own")
         within = f"EXISTS (SELECT 1 FROM names AS own WHERE own.file = number AND {test})"
         conditions[test if by_name else within] = values
     after_page = "(found, number) < (SELECT found, number FROM files WHERE id = ?)"
@@ -72,20 +77,23 @@ def _are_few(view: View, table: str, test: str, value: object) -> bool:
     return not rows(view.database, f"SELECT 1 FROM {table} WHERE {test} LIMIT 1 OFFSET {_FEW}", value)
 
 
-def _name_test(text: str, names: str) -> tuple[str, tuple[object, ...]]:
-    spellings = {printable(unicodedata.normalize(form, text)).casefold() for form in ("NFC", "NFD")}
-    tests = [(f"instr({names}.name, ?)", each) for each in spellings]
-    tests += [(f"{names}.name GLOB ?", as_glob(each)) for each in spellings if set(each) & set("*?[")]
-    if _ID_OR_HASH.fullmatch(start := text.lower()):
-        tests.append((f"+{names}.file IN (SELECT file FROM hashes WHERE sha256 GLOB ?)", f"{start}*"))
-        tests.append((f"+{names}.file IN (SELECT number FROM files WHERE id GLOB ?)", f"{start}*"))
-    return f"({' OR '.join(test for test, _ in tests)})", tuple(value for _, value in tests)
-
-
 def find_file(view: View, file_id: str) -> Row | None:
     """With its `stream`."""
     found = rows(view.database, "SELECT * FROM files WHERE id = ?", file_id)
     return next((view.with_deliveries(file) | {"stream": file["stream"]} for file in found), None)
+
+
+def find_successor(view: View, file_id: str) -> Row | None:
+    """For a file that did not go: the next from its place that was not given up too, or else the last."""
+    query = """SELECT later.* FROM files AS own
+    CROSS JOIN names ON names.name = casefold(own.name) AND names.file > own.number
+    CROSS JOIN files AS later ON later.number = names.file
+    WHERE own.id = ? AND (later.transfer, later.path) = (own.transfer, own.path)
+    AND coalesce(later.connection = own.connection, 1)"""
+    first = f"{query} AND later.state NOT IN {GIVEN_UP} ORDER BY names.file LIMIT 1"
+    last = f"{query} ORDER BY names.file DESC LIMIT 1"
+    found = rows(view.database, first, file_id) or rows(view.database, last, file_id)
+    return next(map(view.with_deliveries, found), None)
 
 
 def steps_of(view: View, file_id: str) -> tuple[list[Row], int]:

@@ -10,6 +10,7 @@ from ferrybus.bus.events import Event
 from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.transfer_view.files import Delivery, File, apply, connection_name
+from ferrybus.log_addins.transfer_view.tables import LIST_DELIVERIES
 
 _COUNTS = ("state", "delivered", "bytes", "skipped", "failed", "in_doubt", "held", "waiting")
 _COUNTED_AS = {
@@ -25,6 +26,10 @@ _FAILURES = ("file.failed", "run.failed")
 _NO_SYSTEM = ("replay", "bundle")
 _NO_STEP = ("file.progressed",)
 _LONGEST_STEP = 2000
+_USES = {
+    "file.replayed": "of",
+    "content.downloaded": "file",
+}  # of a stored copy, with the key of its file's id
 _FAREWELLS = ("file.vanished", "file.forgotten")
 
 
@@ -34,9 +39,13 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
     worked_on: set[tuple[str | None, int | None]] = set()
     for event in events:
         from_engine = event.type not in wire.OUTSIDE_TYPES and event.source == wire.ENGINE_SOURCE
-        if not (from_engine and "transfer" in event.headers):
+        if not from_engine:
             continue
         time, file = timestamp(event.time), None
+        if (key := _USES.get(event.type)) and (used := _find(view, files, event.data[key])):
+            steps.append((used.number, event.position, time, event.type, event.level, _step(used, event)))
+        if "transfer" not in event.headers:
+            continue
         if pickup := event.headers.get("pickup"):
             file = files.get(pickup) or _load(view, event, time)
             if file.number is None and event.type in _FAREWELLS and "remember" not in event.data:
@@ -61,7 +70,7 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
     for file in files.values():
         _save(view, file)
         partners = {each.connection or each.key.partition(":")[2] for each in file.deliveries.values()}
-        for name in filter(None, partners | {file.connection}):
+        for name in filter(None, partners | {file.connection, file.destination}):
             _note_partner(view, file, name)
     for bundle in filter(lambda each: each.bundle, files.values()):
         _pass_on(view, bundle)
@@ -112,7 +121,14 @@ def _save(view: sqlite3.Connection, file: File) -> int:
     _run(view, "DELETE FROM deliveries WHERE file = ?", number)
     for each in file.deliveries.values():
         _replace(view, "deliveries", vars(each) | {"file": number})
+    if file.number:  # a new file is saved again once its events are in
+        list_deliveries(view, number)
     return number
+
+
+def list_deliveries(view: sqlite3.Connection, number: int) -> None:
+    view.execute("DELETE FROM delivery_list WHERE file = ?", (number,))
+    view.execute(f"{LIST_DELIVERIES} AND number = ?", (number,))
 
 
 def _note_partner(view: sqlite3.Connection, file: File, name: str) -> None:
@@ -154,6 +170,14 @@ def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file:
     elif event.type == "file.delivered" and file:
         record = {"address": data["address"], "connection": file.delivery(data["delivery"]).connection}
         _count_use(view, record, time, delivered=1, size=data["size"])
+    elif event.type == "run.finished":
+        for name in data.get("reached", ()):  # a system that refused something in this run is not well
+            _run(
+                view,
+                """UPDATE connections SET state = 'working'
+                WHERE name = ? AND last_failure < (SELECT started FROM batches WHERE id = ?)""",
+                *(name, event.headers["run"]),
+            )
     elif event.type in _FAILURES and data["connection"]:
         _run(
             view,

@@ -37,6 +37,21 @@ class View:
     def position(self) -> int:
         return tables.position(self.database)
 
+    @property
+    def is_upgraded(self) -> bool:
+        return tables.format_of(self.database) == tables.FORMAT
+
+    def spelling(self, table: str, column: str, typed: str | None) -> str | None:
+        """A transfer's or a system's name as the view has it, if it was typed in another letter case."""
+        if not typed or rows(self.database, f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1", typed):
+            return typed
+        known = (each for (each,) in self.database.execute(f"SELECT DISTINCT {column} FROM {table}") if each)
+        return next((each for each in known if each.casefold() == typed.casefold()), typed)
+
+    def has_delivered(self, transfer: str) -> bool:
+        query = "SELECT 1 FROM files WHERE transfer = ? AND +state IN ('delivered', 'partial') LIMIT 1"
+        return bool(rows(self.database, query, transfer))
+
     def connections(self, search: Search) -> list[Row]:
         """In order of name."""
         conditions: dict[str, object] = {"state = ?": search.state, "name > ?": search.before}
@@ -59,13 +74,13 @@ class View:
     def with_deliveries(self, file: Row) -> Row:
         found = rows(self.database, "SELECT * FROM deliveries WHERE file = ?", file["number"])
         deliveries = [_without(each, "file") | {"inferred": bool(each["inferred"])} for each in found]
-        return _without(file, "number", "verdict", "stream") | {"deliveries": deliveries}
+        return _without(file, "number", "verdict", "stream", "absence") | {"deliveries": deliveries}
 
     def _newest(self, table: str, time: str, search: Search, own: dict[str, object]) -> list[Row]:
         # A name or a batch narrows it far more than these two, and "+" keeps SQLite off their indexes.
         hint = "+" if search.name or search.batch else ""
         conditions = own | {
-            f"{hint}transfer = ?": search.transfer,
+            f"{hint}transfer = ?": self.spelling(table, "transfer", search.transfer),
             f"{hint}state = ?": search.state,
             f"{time} >= ?": search.since and timestamp(search.since),
             f"{time} < ?": search.until and timestamp(search.until),
@@ -93,6 +108,7 @@ def open_view(folder: Path, addin: str, log_id: str) -> Iterator[View | None]:
         faults_as_unavailable(path, tables.how_to_rebuild(addin)),
         closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database,
     ):
+        database.create_function("casefold", 1, lambda text: text and text.casefold(), deterministic=True)
         database.execute("BEGIN")
         yield View(database) if tables.is_view_of(database, log_id) else None
 

@@ -5,14 +5,27 @@ import sqlite3
 from ferrybus.bus.sqlite_format import transaction
 
 VIEW_FILE = "view.sqlite"
-FORMAT = 3  # raise it when the tables or their meaning change: a view without an upgrade is then rebuilt
+FORMAT = 4  # raise it when the tables or their meaning change: a view without an upgrade is then rebuilt
 
 STATES = {
     "connections": ("working", "failing"),
     "batches": ("running", "succeeded", "empty", "failed", "interrupted"),
     "files": (
         *("pending", "delivered", "skipped", "failed", "in_doubt", "held", "blocked"),
-        *("discarded", "partial", "abandoned", "dead_lettered", "baseline", "rejected", "unknown"),
+        *(
+            "discarded",
+            "partial",
+            "abandoned",
+            "dead_lettered",
+            "baseline",
+            "rejected",
+            "requeued",
+            "unknown",
+        ),
+    ),
+    "deliveries": (
+        *("pending", "delivered", "skipped", "failed", "in_doubt", "held", "blocked"),
+        *("discarded", "abandoned", "dead_lettered", "rejected", "requeued", "unknown"),
     ),
 }
 OPEN_STATES = ("pending", "failed", "in_doubt", "held", "blocked")
@@ -76,6 +89,51 @@ CREATE TABLE steps (
 PRAGMA user_version = 3
 """
 
+# What `delivery_list` holds of a file. One that has not come as far as a delivery stands for the one that it is due.
+# A file in an archive or a set has none of its own.
+LIST_DELIVERIES = """
+INSERT INTO delivery_list SELECT
+    coalesce(delivered, updated), number, coalesce(key, ''), transfer,
+    coalesce(
+        deliveries.connection, CASE WHEN instr(key, ':') THEN substr(key, instr(key, ':') + 1) ELSE destination END
+    ),
+    CASE
+        WHEN deliveries.state IN ('delivered', 'skipped', 'discarded') THEN deliveries.state
+        WHEN files.state NOT IN ('in_doubt', 'blocked') THEN files.state
+        WHEN deliveries.state IN ('in_doubt', 'blocked') THEN deliveries.state
+        ELSE 'pending'
+    END,
+    deliveries.size
+FROM files LEFT JOIN deliveries ON file = number
+WHERE bundled_in IS NULL AND coalesce(key, destination) IS NOT NULL"""
+
+_FROM_3_TO_4 = f"""
+ALTER TABLE files ADD COLUMN destination TEXT;
+ALTER TABLE files ADD COLUMN moved_to TEXT;
+ALTER TABLE files ADD COLUMN absence TEXT;
+UPDATE files SET state = 'requeued', verdict = 'requeued', source = NULL
+WHERE state IN ('discarded', 'baseline') AND EXISTS (
+    SELECT 1 FROM steps WHERE file = number AND type = 'file.forgotten' AND message LIKE '% sent as a new file%'
+);
+INSERT OR IGNORE INTO steps SELECT original.number, position, time, type, level, message
+FROM files AS replay CROSS JOIN steps ON file = replay.number JOIN files AS original ON original.id = replay.replay_of
+WHERE replay.replay_of IS NOT NULL AND type = 'file.replayed';
+
+CREATE TABLE delivery_list (
+    time TEXT, file INTEGER, key TEXT, transfer TEXT, partner TEXT, state TEXT, size INTEGER,
+    PRIMARY KEY (time, file, key)
+) WITHOUT ROWID;
+{LIST_DELIVERIES};
+CREATE INDEX delivery_list_by_file ON delivery_list (file, key);
+PRAGMA user_version = 4
+"""
+_UPGRADES = {2: _FROM_2_TO_3, 3: _FROM_3_TO_4}
+
+
+def state_named(typed: str) -> str:
+    """People write `In doubt` or `dead-lettered`, and pages say `set aside`."""
+    return typed.lower().replace("-", "_").replace(" ", "_").replace("set_aside", "discarded")
+
 
 def prepare(view: sqlite3.Connection, log_id: str) -> bool:
     """Give an empty file its tables. False if it holds something else than this log's view."""
@@ -84,14 +142,18 @@ def prepare(view: sqlite3.Connection, log_id: str) -> bool:
             for statement in _SCHEMA.split(";"):
                 view.execute(statement)
             view.execute("INSERT INTO progress VALUES (?, 0)", (log_id,))
-        if view.execute("PRAGMA user_version").fetchone()[0] == 2:
-            for statement in _FROM_2_TO_3.split(";"):
+        while upgrade := _UPGRADES.get(format_of(view)):
+            for statement in upgrade.split(";"):
                 view.execute(statement)
         return is_view_of(view, log_id)
 
 
+def format_of(view: sqlite3.Connection) -> int:
+    return int(view.execute("PRAGMA user_version").fetchone()[0])
+
+
 def is_view_of(view: sqlite3.Connection, log_id: str) -> bool:
-    if view.execute("PRAGMA user_version").fetchone()[0] not in (2, FORMAT):  # a reader cannot upgrade it
+    if format_of(view) not in (*_UPGRADES, FORMAT):  # a reader cannot upgrade it
         return False
     return view.execute("SELECT 1 FROM progress WHERE log_id = ?", (log_id,)).fetchone() is not None
 

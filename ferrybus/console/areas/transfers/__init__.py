@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter
 
-from ferrybus.console.areas.transfers import actions, file, lists
+from ferrybus.console.areas.transfers import actions, deliveries, file, lists
 from ferrybus.console.view import keep_view as background
 
 __all__ = ["api", "background", "pages"]
 
 pages, api = APIRouter(), APIRouter()
-for part in (lists, file):
+for part in (lists, deliveries, file):
     pages.include_router(part.pages)
-for router in (lists.api, file.api, actions.api):
+for router in (lists.api, deliveries.api, file.api, actions.api):
     api.include_router(router)

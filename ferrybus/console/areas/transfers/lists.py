@@ -10,14 +10,14 @@ from ferrybus.console.access.callers import MayRead
 from ferrybus.console.areas.transfers.models import Batch, Batches, File, Files
 from ferrybus.console.context import NotFound, TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.console.systems import label_of, landscape_of
+from ferrybus.console.systems import label_of, landscape_of, name_behind
 from ferrybus.console.times import in_zone
 from ferrybus.console.view import ask_view
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.log_addins.transfer_view.finding import FileSearch, find_files
 from ferrybus.log_addins.transfer_view.reading import Row, Search
-from ferrybus.log_addins.transfer_view.tables import STATES
+from ferrybus.log_addins.transfer_view.tables import STATES, state_named
 
 pages, api = APIRouter(), APIRouter()
 _HOURS = {"hour": 1, "day": 24, "week": 7 * 24, "month": 30 * 24}
@@ -42,6 +42,11 @@ class BatchQuery(BaseModel):
         }
         return {key: each for key, each in trimmed.items() if each != ""}
 
+    @field_validator("state")
+    @classmethod
+    def _as_stored(cls, state: str | None) -> str | None:
+        return state and state_named(state)
+
     @field_validator("since", "until")
     @classmethod
     def _in_range(cls, time: datetime | None) -> datetime | None:
@@ -64,9 +69,17 @@ class BatchQuery(BaseModel):
         return self.model_dump(exclude={"within"}) | {"since": since, "until": until, "limit": self.limit + 1}
 
 
-class FileQuery(BatchQuery):
-    name: Text = Field(None, description="A part of a source or delivered name, a glob, a SHA-256 or an id.")
-    partner: Text = Field(None, description="A connection's name, or the address of a system without one.")
+class NameQuery(BatchQuery):
+    name: Text = Field(None, description="A part of a name or a path, a glob, a SHA-256 or an id.")
+    partner: Text = Field(
+        None, description="The source or a receiver: a connection's name, or else its address."
+    )
+
+    def terms(self, table: str) -> dict[str, Any]:
+        return super().terms(table) | {"partner": self.partner and name_behind(self.partner)}
+
+
+class FileQuery(NameQuery):
     batch: Text = None
     bundle: Text = Field(None, description="The id of the archive or set that the files went in.")
 
@@ -120,6 +133,6 @@ async def files_page(
     request: Request, console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]
 ) -> Response:
     found = await list_files(console, caller, query.typed_on_page())
-    partners = (await landscape_of(console.config)).systems
+    partners = map(label_of, (await landscape_of(console.config)).systems)
     values = {"query": query, "states": STATES["files"], "partners": partners, "label_of": label_of}
     return page(request, "transfers/files.html", found=found, **values)

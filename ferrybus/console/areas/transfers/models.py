@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from ferrybus.console.view import Progress
 
@@ -60,6 +60,7 @@ class File(BaseModel):
     replay_of: str | None
     bundle: str | None
     bundled_in: str | None
+    moved_to: str | None
     deliveries: list[Delivery]
 
 
@@ -72,6 +73,46 @@ class Batches(BaseModel):
 class Files(BaseModel):
     files: list[File]
     next: str | None
+    view: Progress
+
+
+class ListedDelivery(BaseModel):
+    """One file as it goes to one receiver. An archive is one delivery, however many files it holds."""
+
+    time: datetime = Field(description="When it was delivered; until then, when its file last changed.")
+    partner: str | None
+    name: str
+    size: int | None = Field(description="After the steps.")
+    state: str
+    path: str | None
+    sha256: str | None
+    inferred: bool
+    transfer: str
+    source: str | None
+    source_name: str
+    source_path: str | None
+    file_id: str
+    replay_of: str | None
+
+
+class Totals(BaseModel):
+    delivered: int = 0
+    bytes: int = Field(0, description="Of those delivered.")
+    not_delivered: dict[str, int] = Field({}, description="By state.")
+
+
+class Period(BaseModel):
+    start: datetime
+    delivered: int = 0
+    bytes: int = 0
+    not_delivered: int = 0
+
+
+class Deliveries(BaseModel):
+    deliveries: list[ListedDelivery]
+    next: str | None
+    totals: Totals
+    periods: list[Period]
     view: Progress
 
 
