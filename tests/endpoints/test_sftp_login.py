@@ -125,15 +125,16 @@ async def test_default_keys_are_used_only_when_no_login_is_set(sshd, sftp, home)
 async def test_the_agent_is_used_only_on_request_when_a_login_is_set(
     sshd, sftp, tmp_path_factory, monkeypatch
 ):
-    server = sshd()
+    server = sshd(extra_config=["PubkeyAcceptedAlgorithms ssh-ed25519,rsa-sha2-512"])
     path = tmp_path_factory.mktemp("a") / "s"
+    server.authorized_keys.write_text(make_key(key := path.with_name("key"), "rsa", "-b", "2048"))
     monkeypatch.setenv("SSH_AUTH_SOCK", str(path))
     make_key(other := path.with_name("other"))
     command = [require_program("ssh-agent", "openssh-client"), "-D", "-a", path]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as agent:
         try:
             wait_until(path.exists, "the agent")
-            subprocess.run(["ssh-add", "-q", server.key_file], check=True)
+            subprocess.run(["ssh-add", "-q", key], check=True)
             assert await works(sftp(server, key_file=None))
             assert await works(sftp(server, key_file=str(other), default_keys=True))
             assert "refused the login" in await refusal(sftp(server, key_file=str(other)))
@@ -275,6 +276,17 @@ async def test_signing_in_with_sha1_is_opt_in(sshd, sftp, tmp_path):
     server.authorized_keys.write_text(make_key(tmp_path / "rsa", "rsa", "-b", "2048"))
     assert "legacy_algorithms" in await refusal(sftp(server, key_file="rsa"))
     assert await works(sftp(server, key_file="rsa", legacy_algorithms=True))
+
+
+@pytest.mark.parametrize("signature", ["rsa-sha2-256", "rsa-sha2-512"])
+async def test_an_rsa_key_logs_in_whichever_signature_the_server_takes(sshd, sftp, home, signature):
+    server = sshd(extra_config=[f"PubkeyAcceptedAlgorithms {signature}"])
+    key = home / ".ssh/id_rsa"
+    server.authorized_keys.write_text(make_key(key, "rsa", "-b", "2048"))
+    for settings in ({}, {"password": "x"}, {"legacy_algorithms": True}, {"key_file": None}):
+        assert await works(sftp(server, **{"key_file": str(key)} | settings))
+    server.authorized_keys.write_text("")
+    assert "refused the login" in await refusal(sftp(server, key_file=str(key)))
 
 
 async def test_a_server_that_is_down_is_unreachable_until_it_is_back(sshd, sftp):

@@ -96,11 +96,12 @@ async def _log_in(
     host: SshHost, settings: SftpSettings, jump: asyncssh.SSHClientConnection | None, hurry: bool
 ) -> asyncssh.SSHClientConnection:
     trust = await asyncio.to_thread(HostTrust, host)
-    keys = await asyncio.to_thread(_key_options, host)
+    key = await asyncio.to_thread(private_key, host)
+    keys = _key_options(host, key)
     # Without answers, both methods would carry the same password, and the plain one is the surer.
     methods = "keyboard-interactive,password" if host.answers else "password,keyboard-interactive"
     while True:
-        login = Login(host, trust, hurry=hurry)
+        login = Login(host, trust, key, hurry=hurry)
         refused_before = len(trust.refused)
         route: dict[str, Any] = {"tunnel": jump}
         if not jump and settings.proxy and settings.proxy.applies_to(host.host):
@@ -147,13 +148,8 @@ async def _log_in(
             raise
 
 
-def _key_options(host: SshHost) -> dict[str, Any]:
-    keys: list[Any] = [key] if (key := private_key(host)) else []
-    if key and host.legacy_algorithms and key.get_algorithm() == "ssh-rsa":
-        # Old servers do not say which signatures they take, so the key is offered again with SHA-1.
-        (with_sha1,) = asyncssh.load_keypairs([key])
-        with_sha1.sig_algorithms = (b"ssh-rsa",)
-        keys.append(with_sha1)
+def _key_options(host: SshHost, key: asyncssh.SSHKey | None) -> dict[str, Any]:
+    keys: list[Any] = [key] if key else []
     if not host.uses_default_keys:
         return {"client_keys": keys or None, "agent_path": None}
     return {"client_keys": keys or (), "passphrase": host.passphrase.reveal() if host.passphrase else None}

@@ -1,5 +1,6 @@
 """Proving who we are, without ever offering a secret twice."""
 
+import asyncio
 import os
 import shlex
 import socket
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import asyncssh
+from asyncssh.public_key import load_default_keypairs
 
 from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.host_keys import HostTrust
@@ -16,6 +18,7 @@ from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.text import printable
 
 _LARGEST_KEY = 256 * 1024
+_RSA = b"ssh-rsa"
 
 
 def private_key(host: SshHost) -> asyncssh.SSHKey | None:
@@ -74,9 +77,12 @@ def hasten_acknowledgements(connection: asyncssh.SSHClientConnection) -> None:
 class Login(asyncssh.SSHClient):
     """Answers the server's questions during one attempt to connect."""
 
-    def __init__(self, host: SshHost, trust: HostTrust, *, hurry: bool) -> None:
+    def __init__(self, host: SshHost, trust: HostTrust, key: asyncssh.SSHKey | None, *, hurry: bool) -> None:
         self._host = host
         self._trust = trust
+        self._key = key
+        self._agent: asyncssh.SSHAgentClient | None = None
+        self._other_signatures = [b"rsa-sha2-512", *[b"ssh-rsa"] * host.legacy_algorithms]
         self._password = host.password.reveal() if host.password else None
         self._answers = {part.casefold(): answer.reveal() for part, answer in host.answers.items()}
         self._dialogues = 0
@@ -84,7 +90,7 @@ class Login(asyncssh.SSHClient):
         self.secret_sent = False
         # With more to choose from, only the server can say what it wants first.
         others = host.password or host.answers or host.uses_default_keys or host.legacy_algorithms
-        self._hurry = hurry and bool(host.key or host.key_file) and not others and shortcuts.are_possible()
+        self._hurry = hurry and key is not None and not others and shortcuts.are_possible()
         self._key_first: KeyFirst | None = None
 
     @property
@@ -94,13 +100,43 @@ class Login(asyncssh.SSHClient):
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
         self._connection = conn
         if self._hurry:
-            self._key_first = KeyFirst(conn)
+            is_rsa = self._key is not None and self._key.algorithm == _RSA
+            self._key_first = KeyFirst(conn, offers=2 if is_rsa else 1)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._agent:
+            self._agent.close()
 
     def begin_auth(self, username: str) -> None:
         hasten_acknowledgements(self._connection)
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: asyncssh.SSHKey) -> bool:
         return self._trust.accepts(key)
+
+    async def public_key_auth_requested(self) -> list[asyncssh.SSHKeyPair]:
+        """Once every key was refused, the RSA keys again with the next kind of signature.
+
+        Old servers do not say which they take, and OpenSSH before 9.6 names some that it does not.
+        """
+        if not self._other_signatures:
+            return []
+        signature = self._other_signatures.pop(0)
+        pairs = [pair for pair in await self._key_pairs() if pair.algorithm == _RSA]
+        for pair in pairs:
+            pair.sig_algorithms = (signature,)
+            pair.set_sig_algorithm(signature)
+        return pairs
+
+    async def _key_pairs(self) -> list[asyncssh.SSHKeyPair]:
+        pairs = list(asyncssh.load_keypairs([self._key])) if self._key else []
+        if self._host.uses_default_keys:
+            with suppress(OSError, ValueError):
+                self._agent = self._agent or await asyncssh.connect_agent()
+                pairs += await self._agent.get_keys()
+            if not self._key:
+                passphrase = self._host.passphrase.reveal() if self._host.passphrase else None
+                pairs += await asyncio.to_thread(load_default_keypairs, passphrase)
+        return pairs
 
     def password_auth_requested(self) -> str | None:
         password, self._password = self._password, None
@@ -137,7 +173,7 @@ class Login(asyncssh.SSHClient):
             if given
             else "Set 'key_file' or 'password'."
         )
-        if (self._host.key or self._host.key_file) and not self._host.legacy_algorithms:
+        if self._key and self._key.algorithm == _RSA and not self._host.legacy_algorithms:
             advice += " An old server may take an RSA key only with 'legacy_algorithms: true'."
         return f"{self._host.host} refused the login of '{self._host.user}'. {self._hint or advice}"
 

@@ -26,8 +26,10 @@ class KeyFirst:
     asyncssh would wait for the service, ask which methods there are, and ask whether the key would do.
     """
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, *, offers: int) -> None:
+        """An RSA key is offered once for each kind of signature."""
         self.was_sent = False
+        self._offers = offers
         self._connection = connection
         self._request_service = connection.send_service_request
         connection.send_service_request = self._keys_exchanged
@@ -60,6 +62,10 @@ class KeyFirst:
 
         Coming second it counts as a failed login, so it is taken only where it can succeed.
         """
+        self._offers -= 1
+        if self._offers and b"publickey" in self._connection._auth_methods:
+            self._connection._auth = _SignedAtOnce(self._connection, b"publickey")
+            return
         del self._connection.try_next_auth
         takes_passwords = b"password" in self._connection._auth_methods
         self._connection._auth_methods = [b"none"] if takes_passwords else []
