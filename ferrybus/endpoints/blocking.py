@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from ferrybus.endpoints.base import Ability, Endpoint, Entry, FolderEndpoint
+from ferrybus.endpoints.offset_trial import OffsetTrial, Operation
 from ferrybus.foundation.threads import in_thread
 
 T = TypeVar("T")
@@ -49,6 +50,10 @@ class BlockingFolderEndpoint(Endpoint):
     def disconnect(self) -> None:
         """Let go of connections."""
 
+    def is_known_to(self, operation: Operation) -> bool:
+        """False has `append` or `resume` tried on a scratch file first, as some servers empty the file."""
+        return True
+
 
 class _Threaded(FolderEndpoint):
     def __init__(self, blocking: BlockingFolderEndpoint) -> None:
@@ -57,6 +62,7 @@ class _Threaded(FolderEndpoint):
         self._executor = ThreadPoolExecutor(blocking.threads, thread_name_prefix="endpoint")
         self._spare = ThreadPoolExecutor(blocking.threads, thread_name_prefix="endpoint")
         self._turns = threading.Semaphore(blocking.threads)
+        self._trial = OffsetTrial(self)
         self.exact_sizes = blocking.exact_sizes
         self.atomic_write = blocking.atomic_write
         self.sets_modes = blocking.sets_modes
@@ -107,12 +113,14 @@ class _Threaded(FolderEndpoint):
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         if append := getattr(self._blocking, "append", None):
+            await self._try_first("append", path)
             await self._feed(partial(append, path), chunks)
         else:
             await super().append(path, chunks)
 
     async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
         if resume := getattr(self._blocking, "resume", None):
+            await self._try_first("resume", path)
             size: int | None = await self._feed(partial(resume, path, offset), chunks)
             return size
         return await super().resume(path, offset, chunks)
@@ -135,6 +143,10 @@ class _Threaded(FolderEndpoint):
 
     async def set_modified(self, path: str, modified_ns: int) -> None:
         await self._optional("set_modified", path, modified_ns)
+
+    async def _try_first(self, operation: Operation, path: str) -> None:
+        if not await self._call(partial(self._blocking.is_known_to, operation)):
+            await self._trial.require(operation, path)
 
     async def _optional(self, name: str, *args: Any, **keywords: Any) -> Any:
         if method := getattr(self._blocking, name, None):

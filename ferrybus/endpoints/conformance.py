@@ -107,7 +107,7 @@ def scenario(
             try:
                 async with asyncio.timeout(suite.seconds_per_test):
                     await endpoint.make_folder(here.folder)
-                    if needs is None or endpoint.can(needs):
+                    if needs is None or (endpoint.can(needs) and suite.allows(needs)):
                         await steps(suite, here)
                     else:
                         await _refuses(here, needs)
@@ -144,6 +144,10 @@ class FolderEndpointConformance:
     longest_name = 255
     """In bytes."""
     seconds_per_test = 120
+
+    def allows(self, operation: Ability) -> bool:
+        """False where the endpoint has the operation but this server lacks it. It must then change nothing."""
+        return True
 
     def allows_name(self, name: str) -> bool:
         """Whether the system can hold this name. Any other must be refused, and never stored as another."""

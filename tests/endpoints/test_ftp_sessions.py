@@ -267,7 +267,7 @@ async def test_a_server_that_loses_a_tail_is_found_out(stand_in, ftp):
             file.truncate(file.tell() - 1)
             return reply
 
-    endpoint = ftp(stand_in(Loses))
+    endpoint = ftp(stand_in(Loses), trust_append=True)
     assert await put(endpoint, "a", b"123") == 2
     with pytest.raises(Passing, match="4 bytes, but the server has 3"):
         await endpoint.append("a", pieces(b"45"))

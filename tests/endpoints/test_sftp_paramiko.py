@@ -82,6 +82,13 @@ def test_an_unknown_or_changed_host_key_stops_it_before_the_login(partner, secon
     assert server.offered == []
 
 
+@pytest.mark.parametrize("signature", ["rsa-sha2-256", "rsa-sha2-512"])
+def test_an_rsa_key_logs_in_whichever_signature_the_server_takes(sshd, second, tmp_path, signature):
+    server = sshd(extra_config=[f"PubkeyAcceptedAlgorithms {signature}"])
+    server.authorized_keys.write_text(make_key(tmp_path / "rsa", "rsa", "-b", "2048"))
+    assert second(server, key_file=str(tmp_path / "rsa")).list(".") == []
+
+
 def test_known_hosts_is_read_with_its_hashes_and_revocations(openssh, second, home):
     line = f"[127.0.0.1]:{openssh.port} {make_key(openssh.host_key_files['ecdsa'])}\n"
     (hosts := home / ".ssh/known_hosts").write_text(line)

@@ -6,7 +6,7 @@ import random
 import asyncssh
 import pytest
 
-from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing, Passing
+from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Passing
 from ferrybus.endpoints.conformance import Scratch, pieces, refused
 from tests.support.partner import Files
 
@@ -198,14 +198,13 @@ async def test_a_server_that_replaces_and_denies_stat_still_keeps_the_old_file(p
     assert await here.get("b") == b"2"
 
 
-@pytest.mark.parametrize(("banner", "kind"), [("OpenSSH_9.9", Missing), ("Partner", EndpointError)])
-async def test_only_openssh_is_believed_that_a_visible_file_was_missing(partner, sftp, banner, kind):
+async def test_a_server_is_not_believed_that_a_visible_file_is_missing(partner, sftp):
     absent = asyncssh.SFTPNoSuchFile("No such file")
-    server = partner(refusing(open=absent, rename=absent, remove=absent), server_version=banner)
+    server = partner(refusing(open=absent, rename=absent, remove=absent), server_version="OpenSSH_9.9")
     (server.folder / "a").touch()
     here = Scratch(sftp(server), "/")
     for attempt in (here.get("a"), here.endpoint.rename("a", "b", replace=False), here.endpoint.remove("a")):
-        with refused(kind):
+        with refused(EndpointError):
             await attempt
 
 

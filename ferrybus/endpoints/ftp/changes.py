@@ -45,14 +45,14 @@ async def require_renamed(
 async def _why_not_renamed(
     session: "Session", view: View, reply: Reply, source: str, target: str, replace: bool
 ) -> EndpointError:
-    error = await view.why_refused(session, reply, source)
-    if isinstance(error, Missing | Passing):
+    if isinstance(error := await view.why_refused(session, reply, source), Missing):
         return error
     with suppress(Missing, Denied):
         existing = await view.stat(session, target)
-        if replace and existing.kind != "folder":  # as on Windows
+        if not replace or existing.kind == "folder":
+            return Exists("the name is taken")
+        if not isinstance(error, Passing):  # as on Windows
             return Unsupported(f"the server does not rename over a file: it said {reply}")
-        return Exists("the name is taken")
     return await view.why_refused(session, reply, folder_of(target))
 
 

@@ -18,6 +18,7 @@ from ferrybus.endpoints.ftp.tls import make_context
 from ferrybus.endpoints.ftp.together import Together
 from ferrybus.endpoints.ftp.upload import Upload
 from ferrybus.endpoints.ftp.view import View
+from ferrybus.endpoints.offset_trial import OffsetTrial
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.foundation.errors import SettingError
@@ -41,6 +42,7 @@ class FtpEndpoint(FolderEndpoint):
         self._view = DataSetView() if settings.data_sets else View()
         self._upload = partial(Upload, self._pool, self._view)
         self._together = Together(self._pool)
+        self._trial = OffsetTrial(self)
 
     @property
     def address(self) -> str:
@@ -113,11 +115,15 @@ class FtpEndpoint(FolderEndpoint):
         return stored
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        if not (self.settings.trust_append or self.settings.data_sets or await self._is_vsftpd()):
+            await self._trial.require("append", path)
         await self._upload(path, "append").send(chunks)
 
     async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
         if not self.can("resume"):
             raise Unsupported("a write cannot be resumed where sizes are not exact")
+        if not await self._is_vsftpd():
+            await self._trial.require("resume", path)
         return await self._upload(path, "resume", offset).send(chunks)
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
@@ -150,6 +156,10 @@ class FtpEndpoint(FolderEndpoint):
     async def set_modified(self, path: str, modified_ns: int) -> None:
         async with self._pool.session() as session:
             await changes.set_modified(session, self._view, path, modified_ns)
+
+    async def _is_vsftpd(self) -> bool:
+        async with self._pool.session() as session:
+            return session.server.is_vsftpd
 
     async def _ask_with_others(self, *commands: tuple[str, str]) -> Sequence[Reply]:
         """No replies where each file must ask for itself."""

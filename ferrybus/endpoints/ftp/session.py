@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import string
 import time
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
@@ -20,6 +21,9 @@ from ferrybus.foundation.text import printable
 T = TypeVar("T")
 
 _CODE = re.compile("[1-5][0-9][0-9]")
+_MAY_BE_ALTERED = re.compile(r"[\x00-\x20\x7f\xff]")
+_REPLACED_BY_PURE_FTPD = re.compile(r"[\x00-\x1f\x7f]|(^|/) [^/]*$| $")
+_TELNET_COMMAND = re.compile(r"\xff[\xf2\xf4\xfb-\xff]")
 _MOST_LINES = 1000
 _BATCH_BYTES = 16 * 1024  # fits the socket buffers, so neither side can block the other
 
@@ -31,7 +35,7 @@ class Server:
     features: set[str] = field(default_factory=set)
     unknown: set[str] = field(default_factory=set)  # commands that are not worth sending again
     is_vsftpd: bool = False
-    trims_names: bool | None = None
+    drops: dict[str, bool] = field(default_factory=dict)  # whether it leaves these bytes out of a name
     newest_ns: int = 0  # the latest time that it has given for a listed file
     listens: int = 0  # how often it has been asked to connect to us
 
@@ -129,8 +133,8 @@ class Session:
                 raise EndpointError(f"the server refused to change to {folder}, saying {refusal}")
             return self.spell(name)
         argument = self.spell(shield(path))
-        if argument[-1].isspace() and argument[-1].isascii() and await self._trims_names():
-            raise EndpointError("this server drops white space from the end of a name. Rename the file")
+        if _MAY_BE_ALTERED.search(argument) and (habit := await self._alteration(argument)):
+            raise EndpointError(f"this server {habit}. Rename the file")
         if not path.startswith("/"):
             await self._go_home()
         return argument
@@ -169,12 +173,22 @@ class Session:
                 raise Passing("the server does not let us return to the login's folder. Write absolute paths")
             self._away = False
 
-    async def _trims_names(self) -> bool:
-        """Such a server would act on another file. It shows itself by taking `. ` for the current folder."""
-        if self.server.trims_names is None:
-            self.server.trims_names = (await self.ask("CWD", ". ")).ok
-            self._away |= self.server.trims_names
-        return self.server.trims_names
+    async def _alteration(self, argument: str) -> str | None:
+        """What the server would do to this name, and so act on another file."""
+        if "ESTA" in self.server.features and _REPLACED_BY_PURE_FTPD.search(argument):  # only it has ESTA
+            return "puts '_' for control characters, and for a space at either end of a name"
+        if argument[-1] in string.whitespace and await self._drops(" "):
+            return "drops white space from the end of a name"
+        if _TELNET_COMMAND.search(argument) and await self._drops("\xff\xf4"):
+            return "takes the byte 0xFF in a name for a Telnet command"
+        return None
+
+    async def _drops(self, text: str) -> bool:
+        """It shows that by taking a dot with this text for the current folder."""
+        if text not in self.server.drops:
+            self.server.drops[text] = (await self.ask("CWD", f".{text}")).ok
+            self._away |= self.server.drops[text]
+        return self.server.drops[text]
 
     async def _watched(self, exchange: Awaitable[T]) -> T:
         try:

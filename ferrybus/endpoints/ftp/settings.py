@@ -102,6 +102,8 @@ class FtpSettings(Settings):
     """Names are a mainframe's data sets or members: they are sent as written, and never renamed."""
     trust_sizes: bool = True
     """Turn it off for a server whose sizes differ from the bytes carried. A short download is then not seen."""
+    trust_append: bool = False
+    """Append without trying it on a scratch file first, for a server that can append but takes no hidden file."""
     sessions: Annotated[int, Field(ge=1, le=32)] = 4
     """The most logins at a time, each carrying one file. If the server refuses one, fewer are used."""
     timeout: Annotated[Duration, Field(gt=0)] = 60

@@ -79,16 +79,14 @@ class View:
                 await self.size(session, path)
 
     async def why_refused(self, session: "Session", reply: Reply, path: str) -> EndpointError:
-        """For a command that needs `path` to exist."""
-        error = by_code(reply)
-        if reply.code in (450, 501, 550, 553):
-            try:
-                await self.stat(session, path)
-            except Missing as absence:
-                return absence
-            except EndpointError:
-                pass
-        return error
+        """For a command that needs `path` to exist. Servers differ in their code for one that does not."""
+        try:
+            await self.stat(session, path)
+        except Missing as absence:
+            return absence
+        except EndpointError:
+            pass
+        return by_code(reply)
 
     async def _ask_about(self, session: "Session", path: str, *, timed: bool = True) -> Entry | Reply:
         name, unknown = posixpath.basename(path), session.server.unknown
@@ -131,7 +129,7 @@ class View:
         folder = posixpath.normpath(folder)
         if not (refusal := await session.enter(folder)):
             return
-        if refusal.code >= 500 and posixpath.basename(folder) not in ("", ".."):
+        if posixpath.basename(folder) not in ("", ".."):
             entry = await self._look_up(session, folder)
             if entry is None:
                 raise Missing("no such file or folder")

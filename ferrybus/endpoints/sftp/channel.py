@@ -9,6 +9,7 @@ from asyncssh import SFTPAttrs, SFTPVFSAttrs, constants
 
 from ferrybus.endpoints.sftp import answers
 from ferrybus.endpoints.sftp.answers import ATTRIBUTES, DONE, HANDLE, NUMBER, Attributes, Expected, Name
+from ferrybus.endpoints.sftp.extensions import is_openssh
 from ferrybus.endpoints.sftp.wire import Bytes, Wire, failed
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class Channel:
         self.wire = wire
         self.open_files = 0
         self._extensions = extensions
-        self._foresees = wire.greeted_early and b"fsync@openssh.com" in extensions
+        self.openssh = is_openssh(extensions)
+        self._foresees = wire.greeted_early and self.openssh and b"fsync@openssh.com" in extensions
         self.next_handle = _FIRST_HANDLE if self._foresees else None
         """OpenSSH gives out the handle that was closed last, so requests on it can follow the open at once.
 

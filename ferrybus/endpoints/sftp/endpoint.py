@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.errors import LoginFailed, Unreachable
+from ferrybus.endpoints.offset_trial import OffsetTrial
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.sftp.settings import MOST_FILES, STRIPE_SPAN, SftpSettings
@@ -32,6 +33,7 @@ class SftpEndpoint(FolderEndpoint):
         self._refusal: str | None = None
         self._cautious = False
         self._may_hurry = True
+        self._trial = OffsetTrial(self)
 
     @property
     def address(self) -> str:
@@ -90,9 +92,13 @@ class SftpEndpoint(FolderEndpoint):
         return await (await self._connected()).write(path, chunks, False, striped=True)
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        if not (self.settings.trust_append or (await self._connected()).session.openssh):
+            await self._trial.require("append", path)
         await (await self._connected()).append(path, chunks)
 
     async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        if not (await self._connected()).session.openssh:
+            await self._trial.require("resume", path)
         return await (await self._connected()).resume(path, offset, chunks)
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:

@@ -24,7 +24,8 @@ _SMALL_PIECE, _LARGE_PIECE = 256 * 1024, 2**20
 _BUDGET = 8 * 2**20  # for all files together, beyond the one block that each may always have
 _SPARE_CHANNELS = 3  # with the first, they hold the budget
 _FAR = 0.005  # seconds for a round trip, from which one channel is the limit
-_MANY_REQUESTS, _FEWER_REQUESTS = 2048, 256  # on a server that calls itself OpenSSH
+_MANY_REQUESTS, _FEWER_REQUESTS = 2048, 256  # on OpenSSH
+_FEW_REQUESTS = 32
 _TICKS = 10  # in one `timeout`
 
 
@@ -39,14 +40,16 @@ class Session:
     ) -> None:
         self.settings = settings
         self._chain = chain
-        self.openssh = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
-        self.may_hurry = hurry and self.openssh and shortcuts.are_possible()
+        is_sshd = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
+        self.openssh = False
+        """Whether the SFTP program is OpenSSH's, whichever SSH server has started it."""
+        self.may_hurry = hurry and is_sshd and shortcuts.are_possible()
         """Whether to send ahead what the protocols would have us wait with."""
         self.hurried = False
-        usual, after_trouble = (_MANY_REQUESTS, _FEWER_REQUESTS) if self.openssh else (32, 1)
-        self.max_requests = settings.max_requests or (after_trouble if cautious else usual)
+        self._cautious = cautious
+        self.max_requests = settings.max_requests or (1 if cautious else _FEW_REQUESTS)
         self.channels: list[Channel] = []
-        self._may_add_spares = self.openssh and not (
+        self._may_add_spares = is_sshd and not (
             cautious
             or settings.channels
             or settings.in_order
@@ -103,6 +106,10 @@ class Session:
                 raise Unreachable(
                     f"logged in, but SFTP did not start ({reason_of(error)}). {advice}"
                 ) from None
+        if self.channels[0].openssh:
+            self.openssh = True
+            usual = _FEWER_REQUESTS if self._cautious else _MANY_REQUESTS
+            self.max_requests = self.settings.max_requests or usual
         self._watcher = asyncio.create_task(self._watch_progress())
 
     async def spare_channels(self) -> list[Channel]:
@@ -129,7 +136,7 @@ class Session:
 
     @property
     def spares_pay(self) -> bool:
-        return self._may_add_spares and self.is_far
+        return self._may_add_spares and self.openssh and self.is_far
 
     @property
     def waiting(self) -> int:

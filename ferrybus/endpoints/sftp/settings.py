@@ -85,3 +85,5 @@ class SftpSettings(SshHost):
     default is one, and up to three more for large uploads to a distant OpenSSH."""
     sync: bool = True
     """Ask the server to flush files and folders to its disk. Turn it off only if the server fails at that."""
+    trust_append: bool = False
+    """Append without trying it on a scratch file first, for a server that can append but takes no hidden file."""

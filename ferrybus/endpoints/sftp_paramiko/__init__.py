@@ -23,6 +23,7 @@ from ferrybus.endpoints import (
     Unsupported,
     permissions,
 )
+from ferrybus.endpoints.offset_trial import Operation
 from ferrybus.endpoints.proxy import HostName, Port
 from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
@@ -59,6 +60,8 @@ class ParamikoSettings(Settings):
     """Where to look the server up if there is no `host_key`. The default is `~/.ssh/known_hosts`."""
     timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long to wait for a connection, and for each answer."""
+    trust_append: bool = False
+    """Append without trying it on a scratch file first, for a server that can append but takes no hidden file."""
 
 
 class ParamikoEndpoint(BlockingFolderEndpoint):
@@ -127,6 +130,9 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
             file.write(chunks, 0)
         self._apply_permissions(path)
 
+    def is_known_to(self, operation: Operation) -> bool:
+        return (operation == "append" and self.settings.trust_append) or self._connected().is_openssh
+
     def append(self, path: str, chunks: Iterator[bytes]) -> None:
         # Some servers obey only the flag and others only the offset, so both must be right.
         if (size := self.stat(path).size) is None:
@@ -142,6 +148,8 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
     def rename(self, source: str, target: str, *, replace: bool) -> None:
         with self._unless_taken(target, replace):
             client = self._connected()
+            if replace and b"posix-rename@openssh.com" not in client.extensions:
+                raise Unsupported("the server has no rename that replaces")
             request = client.posix_rename if replace else client.rename
             try:
                 request(_utf8(source), _utf8(target))

@@ -8,7 +8,7 @@ import io
 import logging
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from paramiko import sftp
 from ferrybus.endpoints import Denied, EndpointError, LoginFailed, Missing, Passing, Unreachable, Unsupported
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.endpoints.sftp import SftpSettings
+from ferrybus.endpoints.sftp.extensions import is_openssh
 from ferrybus.endpoints.sftp.host_keys import HostTrust
 from ferrybus.endpoints.sftp.login import private_key
 from ferrybus.foundation.errors import describe
@@ -59,9 +60,8 @@ class _Transport(paramiko.Transport):  # type: ignore[misc]
 class Client(paramiko.SFTPClient):  # type: ignore[misc]
     """Its methods raise the classes of `ferrybus.endpoints`."""
 
-    @property
-    def is_openssh(self) -> bool:
-        return "OpenSSH" in self.sock.get_transport().remote_version
+    extensions: Sequence[bytes] = ()
+    is_openssh = False
 
     def hang_up(self) -> None:
         self.sock.get_transport().close()
@@ -74,6 +74,17 @@ class Client(paramiko.SFTPClient):  # type: ignore[misc]
         except (OSError, EOFError, paramiko.SSHException, paramiko.SFTPError) as error:
             self.hang_up()
             raise Passing(_reason(error)) from None
+
+    def _read_packet(self) -> tuple[int, bytes]:
+        """paramiko does not keep the extensions that the server names in its greeting."""
+        kind, data = super()._read_packet()
+        if kind == sftp.CMD_VERSION:
+            fields, self.extensions = paramiko.Message(data[4:]), []
+            while fields.get_remainder():
+                self.extensions.append(fields.get_binary())
+                fields.get_binary()  # its version
+            self.is_openssh = is_openssh(self.extensions)
+        return kind, data
 
     def _convert_status(self, reply: Any) -> None:
         code, text = reply.get_int(), printable(reply.get_string()[:500].decode(errors="replace"))
@@ -116,8 +127,8 @@ class File:
         self.sync()
 
     def sync(self) -> bool:
-        """paramiko does not keep a server's list of extensions, and odd servers hang up on unknown ones."""
-        if self._client.is_openssh:
+        """Odd servers hang up on an extension that they do not offer."""
+        if self._client.is_openssh and b"fsync@openssh.com" in self._client.extensions:
             with suppress(Unsupported, Denied):
                 self._client._request(sftp.CMD_EXTENDED, "fsync@openssh.com", self._handle)
                 return True
@@ -202,8 +213,8 @@ def _key(settings: SftpSettings) -> Any:
 
 
 def _log_in(transport: Any, settings: SftpSettings, key: Any, password: str | None) -> None:
-    """The key, then the password, each once. A server that hangs up or falls silent has refused."""
-    prompts = []
+    """The key, then the password once. A server that hangs up or falls silent has refused."""
+    prompts, is_accepted = [], False
 
     def answer(title: str, instructions: str, asked: list[tuple[str, bool]]) -> list[str | None]:
         prompts.extend(asked)
@@ -212,9 +223,12 @@ def _log_in(transport: Any, settings: SftpSettings, key: Any, password: str | No
         return [password] * len(asked)
 
     with suppress(paramiko.SSHException, EOFError, OSError):
-        if key:
-            with suppress(paramiko.AuthenticationException):
-                transport.auth_publickey(settings.user, key)
+        # OpenSSH before 9.6 announces RSA signatures that it does not accept.
+        for skipped in ([], ["rsa-sha2-512"]) if isinstance(key, paramiko.RSAKey) else ([],):
+            if key and not (transport.is_authenticated() or is_accepted):
+                transport.disabled_algorithms = _WEAK | {"pubkeys": skipped}
+                with suppress(paramiko.AuthenticationException):
+                    is_accepted = bool(transport.auth_publickey(settings.user, key))  # it wants more
         if password is not None and not transport.is_authenticated():
             try:
                 transport.auth_password(settings.user, password, fallback=False)
