@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support import daemons
+from tests.support.project import project  # noqa: F401
+
+
+@pytest.fixture(scope="module", params=daemons.ALL, ids=lambda kind: kind.__name__)
+def server(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp("server")) as server:
+        yield server

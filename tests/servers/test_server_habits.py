@@ -1,0 +1,117 @@
+"""What one make of server does in its own way, met by whole transfers."""
+
+import json
+
+import pytest
+
+from tests.support import daemons
+from tests.support.servers import require_program
+from tests.support.sshd import Sshd
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("server", kinds, ids=lambda kind: kind.__name__, indirect=True)
+
+
+def run(project, connection, *, source=None, destination=None):
+    """The side that is given is on the server."""
+    partner, local = {"connection": "partner"}, {"type": "file"}
+    transfer = {
+        "source": {"path": "in", "quiet_for": 0, "after": "delete"} | (partner | source if source else local),
+        "destination": partner | destination if destination else local | {"path": "out"},
+    }
+    config = {"connections": {"partner": connection}, "transfers": {"t": transfer}}
+    project.write("ferrybus.yaml", json.dumps(config))
+    return project.ferrybus("run", "t")
+
+
+def contents(folder):
+    return {each.name: each.read_bytes() for each in folder.iterdir()}
+
+
+def append_twice(project, connection, folder):
+    for content in ("old\n", "new\n"):
+        project.write("in/a.csv", content)
+        outcome = run(project, connection, destination={"path": folder, "if_exists": "append"})
+    return outcome
+
+
+@on(daemons.RcloneSftp, daemons.ProftpdSftp, daemons.Proftpd)
+@pytest.mark.parametrize("client", ["first", "sftp_paramiko"])
+def test_a_server_that_cannot_append_keeps_its_file(project, server, client):
+    other = {"type": client} if (server.type, client) == ("sftp", "sftp_paramiko") else {}
+    outcome = append_twice(project, server.connection | other, client)
+    assert outcome.code == 1
+    assert "the server cannot append" in outcome.out + outcome.err
+    assert "doubt" not in outcome.out + outcome.err
+    assert contents(server.home / client) == {"a.csv": b"old\n"}
+    assert project.files("in") == {"a.csv": b"new\n"}
+
+
+@pytest.mark.parametrize("kind", [daemons.Proftpd, daemons.ProftpdSftp])
+def test_proftpd_is_appended_to_once_it_allows_that(project, tmp_path, kind):
+    with kind(tmp_path / "server", "AllowStoreRestart on") as server:
+        assert append_twice(project, server.connection, "out").code == 0
+    assert contents(server.home / "out") == {"a.csv": b"old\nnew\n"}
+
+
+def test_without_a_scratch_file_an_append_takes_the_users_word(project, tmp_path):
+    no_hidden_names = r'PathDenyFilter "(^|/)\\.[^/]*$"'
+    with daemons.Proftpd(tmp_path / "server", "AllowStoreRestart on", no_hidden_names) as server:
+        (server.home / "a.csv").write_text("old\n")
+        (server.home / "a.csv").chmod(0o666)
+        project.write("in/a.csv", "new\n")
+        destination = {"path": ".", "if_exists": "append"}
+        refused = run(project, server.connection, destination=destination)
+        assert "'trust_append: true'" in refused.out + refused.err
+        assert run(project, server.connection | {"trust_append": True}, destination=destination).code == 0
+    assert contents(server.home) == {"a.csv": b"old\nnew\n"}
+
+
+def test_a_source_is_moved_to_a_folder_that_is_not_there_yet(project, server):
+    project.write("in/a.csv")
+    assert run(project, server.connection, destination={"path": "moved"}).code == 0
+    outcome = run(project, server.connection, source={"path": "moved", "after": {"move_to": "done/new"}})
+    assert outcome.code == 0, outcome
+    assert contents(server.home / "done/new") == project.files("out") == {"a.csv": b"content"}
+    assert contents(server.home / "moved") == {}
+
+
+@pytest.mark.parametrize(
+    ("server", "name", "altered"),
+    [
+        (daemons.PureFtpd, " a", "_a"),
+        (daemons.PureFtpd, "b ", "b_"),
+        (daemons.PureFtpd, "c\td", "c_d"),
+        (daemons.Proftpd, "e\udcff\udcf4f", "ef"),
+    ],
+    ids=["space first", "space last", "tab", "telnet command"],
+    indirect=["server"],
+)
+def test_a_name_that_the_server_would_alter_does_not_replace_another_file(project, server, name, altered):
+    destination = {"path": f"altered-{altered}"}
+    project.write(f"in/{altered}", "theirs")
+    assert run(project, server.connection, destination=destination).code == 0
+    project.write(f"in/{name}", "ours")
+    outcome = run(project, server.connection, destination=destination)
+    assert "Rename the file" in outcome.out + outcome.err
+    assert contents(server.home / destination["path"]) == {altered: b"theirs"}
+    assert project.names("in") == [name]
+
+
+@pytest.mark.parametrize("client", ["sftp", "sftp_paramiko"])
+def test_sshd_with_another_sftp_program_is_not_taken_for_openssh(project, tmp_path, client):
+    program, served = tmp_path / "subsystem", tmp_path / "served"
+    rclone = require_program("rclone", "rclone")
+    program.write_text(f"#!/bin/sh\nexec {rclone} -q --config /dev/null serve sftp --stdio {served}\n")
+    program.chmod(0o755)
+    (served / "in").mkdir(parents=True)
+    (served / "done").mkdir()
+    (served / "in/a.csv").write_text("old\n")
+    (served / "done/a.csv").write_text("another's")
+    with Sshd(tmp_path / "sshd", subsystem=program) as server:
+        connection = {"type": client, **server.settings}
+        project.write("in/a.csv", "new\n")
+        assert run(project, connection, destination={"path": "in", "if_exists": "append"}).code == 1
+        assert run(project, connection, source={"path": "in", "after": {"move_to": "done"}}).code == 0
+    assert sorted(contents(served / "done").values()) == [b"another's", b"old\n"]
