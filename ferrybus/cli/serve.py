@@ -148,7 +148,7 @@ def addin(options: Namespace) -> int:
     config = load_config(options.config, only=(), with_service=True)
     if options.name not in config.addins:
         raise UsageError(f"there is no addin '{options.name}'. {suggest(options.name, config.addins)}")
-    if options.action in ("run", "skip", "aside") and options.position is not None:
+    if options.action in ("run", "aside") and options.position is not None:
         raise UsageError(f"'{options.action}' takes no position.")
     return asyncio.run(_addin(config, options))
 
@@ -164,10 +164,11 @@ async def _addin(config: Config, options: Namespace) -> int:
                     output.say(f"  position {record.data['event']['position']}: {record.data['error']}")
             return DONE
         if options.action != "run":
-            position = max(options.position or 1, 1) if options.action == "replay" else options.position
-            await log.append([request := records.request(name, options.action, position, current_user())])
+            await log.append(
+                [request := records.request(name, options.action, options.position, current_user())]
+            )
         troubles = await catch_up(config, log, [name], None)
-        answer = await _answer_to(log, request) if request else None
+        answer = await records.answer_to(log, request, _ANSWER_SECONDS) if request else None
     if answer:
         output.show_event(answer, as_json=True) if options.json else output.say(answer.message, answer.level)
     elif request:
@@ -175,13 +176,3 @@ async def _addin(config: Config, options: Namespace) -> int:
     for trouble in troubles.values():
         output.complain(f"addin {name}: {trouble}", "error")
     return FAILED if troubles or (answer and answer.level == "error") else DONE
-
-
-async def _answer_to(log: LogStore, request: Event) -> Event | None:
-    """If the service runs the addin, it is the service that answers."""
-    deadline = asyncio.get_running_loop().time() + _ANSWER_SECONDS
-    while len(events := await log.read(stream=request.stream)) < 2:
-        if asyncio.get_running_loop().time() > deadline:
-            return None
-        await asyncio.sleep(0.05)
-    return events[-1]

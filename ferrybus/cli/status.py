@@ -105,6 +105,9 @@ def _show_addin(addin: Standing, *, as_json: bool) -> None:
     )
     if addin.error:
         output.say(f"  {addin.error}")
+    if stuck := addin.stuck_at:
+        output.say(f"  It is stuck at event {stuck.position}, {stuck.type}: {stuck.message}")
+        output.say(f"  To go on without it: ferrybus addin skip {addin.addin} {stuck.position}")
     if addin.set_aside:
         output.say(
             f"  {count(addin.set_aside, 'event')} set aside: ferrybus addin aside|retry|drop {addin.addin}"

@@ -57,15 +57,19 @@ class Feeder:
         return outcome
 
     async def _offer(self, events: Sequence[Event], goal: int) -> Round:
-        done = 0
-        singly_until = int(bool(events) and events[0].id == self._suspect)
+        """A batch that fails is narrowed down to the event, so that this is the one which is shown and skipped."""
+        done, singly_until = 0, int(bool(events) and events[0].id == self._suspect)
+        failing_until = 0  # the end of the last batch that met an outage, which may be one event's
         while done < goal:
-            batch = events[done : done + 1 if done < singly_until else goal]
+            size = max((failing_until - done) // 2, 1) if done < failing_until else goal - done
+            batch = events[done : done + (1 if done < singly_until else size)]
             error = await self._try(batch)
             if error is None:
                 done += len(batch)
             elif len(batch) > 1 and not isinstance(error, Unavailable | EndpointError):
-                singly_until = goal  # even an OSError may be one event's, and `skip` must then hit that one
+                singly_until = goal
+            elif len(batch) > 1 and not isinstance(error, Overdue):
+                failing_until, singly_until = done + len(batch), 1  # in a true outage, the first fails too
             else:
                 outcome = await self._get_past(events[done:], error)
                 done += outcome.done
@@ -75,11 +79,12 @@ class Feeder:
 
     async def _get_past(self, events: Sequence[Event], error: Exception) -> Round:
         """There is an outage, or the first of `events` has failed alone."""
+        first = events[0]
+        if first.id != self._suspect:
+            self._suspect, self._tries = first.id, 0
         if _is_outage(error):
             return Round(0, self._host.explain(error), is_outage=True)
-        first = events[0]
-        self._tries = self._tries + 1 if first.id == self._suspect else 1
-        self._suspect = first.id
+        self._tries += 1
         alone = len(events) == 1 and self._tries >= _TRIES_ALONE and self._has_worked
         if isinstance(error, CannotHandle) or alone:
             self._has_worked &= not alone

@@ -1,5 +1,6 @@
 """An addin's streams in the log: events that were set aside, and what people have asked of it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,11 @@ Action = Literal["replay", "retry", "drop", "skip"]
 def key_of(name: str) -> str:
     """The name of its cursor and of its lease."""
     return STREAMS + name
+
+
+def stuck_mark(name: str) -> str:
+    """It holds the `position` of the event on which the addin last failed, and the `error`."""
+    return f"{key_of(name)}/stuck"
 
 
 def event_about(
@@ -57,7 +63,8 @@ def is_news_of_recovery(events: Sequence[Event]) -> bool:
 
 
 def request(name: str, action: Action, position: int | None, by: str) -> Event:
-    """Whoever runs the addin carries it out."""
+    """Whoever runs the addin carries it out. A replay is by default from the start."""
+    position = (position or 1) if action == "replay" else position
     stream = f"{key_of(name)}/request/{new_event_id()}"
     message = f"{by} asks to {action}" + (f" (position {position})" if position else "")
     return event_about(
@@ -65,9 +72,26 @@ def request(name: str, action: Action, position: int | None, by: str) -> Event:
     )
 
 
+async def answer_to(log: LogStore, request: Event, seconds: float) -> Event | None:
+    """None if it has not been carried out by then. The request stands."""
+    deadline = asyncio.get_running_loop().time() + seconds
+    while len(events := await log.read(stream=request.stream)) < 2:
+        if asyncio.get_running_loop().time() > deadline:
+            return None
+        await asyncio.sleep(0.05)
+    return events[-1]
+
+
 async def open_records(log: LogStore, name: str, kind: Literal["aside", "request"]) -> AsyncIterator[Event]:
     async for _, events in log.all_open_streams(f"{key_of(name)}/{kind}/"):
         yield events[0]
+
+
+@dataclass(frozen=True)
+class StuckAt:
+    position: int
+    type: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -79,6 +103,7 @@ class Standing:
     waiting_since: datetime | None  # the time of the first of those
     set_aside: int
     error: str | None
+    stuck_at: StuckAt | None = None  # the event that fails, which `skip` would set aside
 
     @property
     def is_fault(self) -> bool:
@@ -93,4 +118,9 @@ async def standing(log: LogStore, name: str) -> Standing:
     error = next((events[0].data["error"] for events in health.values()), None)
     set_aside = sum([1 async for _ in open_records(log, name, "aside")])
     state: Literal["current", "behind", "failing"] = "failing" if error else "behind" if lag else "current"
-    return Standing(name, state, position, lag, unread[0].time if unread else None, set_aside, error)
+    stuck, stuck_at = await log.mark(stuck_mark(name)) if error else None, None
+    if stuck and unread and stuck["position"] == (event := unread[0]).position:
+        error, stuck_at = stuck["error"], StuckAt(event.position, event.type, event.message[:500])
+    return Standing(
+        name, state, position, lag, unread[0].time if unread else None, set_aside, error, stuck_at
+    )

@@ -9,7 +9,7 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.health import Health
 from ferrybus.bus.news import until_news
-from ferrybus.bus.store import Cursor, Lease, LogStore
+from ferrybus.bus.store import Cursor, Lease, LogStore, Mark
 from ferrybus.bus.tail import Tail, last_position
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation.text import count
@@ -57,8 +57,10 @@ class Runner:
         self._pending_since = 0.0
         self._read = self._saved = 0  # positions
         self._saved_at = 0.0
+        self._stuck: Mark | None = None
 
     async def start(self) -> None:
+        self._stuck = await self._log.mark(records.stuck_mark(self._name))
         cursor = (await self._log.cursors()).get(records.key_of(self._name))
         position = cursor or 0
         if cursor is None and self._settings.start == "now":
@@ -142,9 +144,16 @@ class Runner:
         outcome = await self._feeder.offer(self._pending)
         del self._pending[: outcome.done]
         await self._save()
+        await self._note_stuck(outcome.trouble)
         if not (outcome.trouble and records.is_news_of_recovery(self._pending)):
             await self._health.report(outcome.trouble)
         return outcome
+
+    async def _note_stuck(self, trouble: str | None) -> None:
+        stuck = {"position": self._pending[0].position, "error": trouble} if trouble else None
+        if stuck != self._stuck:
+            await self._log.append([], lease=self._lease, marks={records.stuck_mark(self._name): stuck})
+            self._stuck = stuck
 
     async def _set_aside(self, event: Event, error: str) -> None:
         await self._log.append([records.setting_aside(self._name, event, error)], lease=self._lease)
@@ -169,7 +178,7 @@ class Runner:
                 if action == "replay":
                     outcome = await self._replay(position)
                 elif action == "skip":
-                    outcome = await self._skip()
+                    outcome = await self._skip(position)
                 else:
                     outcome = await self._settle_set_aside(position, retry=action == "retry")
                 ok = True
@@ -193,12 +202,17 @@ class Runner:
         self._saved = self._read
         return f"events from position {self._read + 1} on come again"
 
-    async def _skip(self) -> str:
+    async def _skip(self, position: int | None) -> str:
         await self._fill()
         if not self._pending:
             raise Unavailable("there is no event to skip")
         event = self._pending[0]
-        await self._set_aside(event, "skipped on request")
+        if position not in (None, event.position):
+            raise Unavailable(f"it is not stuck at event {position}, so nothing is skipped. Look again.")
+        cause = (
+            f": {self._stuck['error']}" if self._stuck and self._stuck["position"] == event.position else ""
+        )
+        await self._set_aside(event, f"skipped on request{cause}")
         del self._pending[0]
         await self._save()
         return f"event {event.position} is skipped"

@@ -12,6 +12,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.text import printable
 from ferrybus.monitor import outbox
 from ferrybus.monitor.outbox import Mail, Outage
 from ferrybus.monitor.settings import SmtpSettings
@@ -61,6 +62,7 @@ class Courier:
             due = [each for each in mails if _has_work(each) and (at_once or not _wait(each.retry_at))]
             try:
                 for mail in sorted(due, key=lambda each: each.attempts // _TRIES_IN_FRONT):
+                    accepted = len(mail.accepted)
                     try:
                         events = [await self._attempt(mail, session)]
                     except Unusable as error:
@@ -78,7 +80,7 @@ class Courier:
                                 type="mail.recovered", message=message, stream=outbox.OUTAGE, effect="close"
                             )
                         )
-                    await self._commit(lease, mail, events)
+                    await self._commit(lease, mail, events, has_gone=len(mail.accepted) > accepted)
                     done += [mail] if events[0].effect == "close" else []
                     if time.monotonic() > deadline or (stop and stop.is_set()):
                         break
@@ -88,7 +90,7 @@ class Courier:
         return done
 
     async def settle(self, action: Literal["retry", "drop"], id: str, by: str, patience: float) -> list[Mail]:
-        """Of the mail with that id, or of `all`."""
+        """Of the mail with that id, or of `all`. A retry ends the back-off, so whoever delivers does so now."""
         async with outbox.turn(self.log, outbox.LEASE, patience) as lease:
             mails = [mail for mail in await outbox.waiting(self.log) if id in ("all", mail.id)]
             if not mails and id != "all":
@@ -100,6 +102,15 @@ class Courier:
                     mail = replace(mail, refused={}, attempts=0, retry_at=0)
                     event = mail.event("mail.requeued", f"is to be tried again, as {by} asks")
                 await self._commit(lease, mail, [event])
+            if action == "retry" and mails and (outage := await outbox.outage(self.log)):
+                event = Event(
+                    type="mail.requeued",
+                    message=printable(f"the mail server is to be tried again, as {by} asks"),
+                    data=asdict(replace(outage, retry_at=0)),
+                    stream=outbox.OUTAGE,
+                    effect="snapshot",
+                )
+                await self.log.append([event], lease=lease)
         return mails
 
     def _readdressed(self, mail: Mail) -> Mail:
@@ -135,8 +146,11 @@ class Courier:
             return mail.event("mail.refused", f"is refused: {describe_answers(mail.refused)}", "error")
         return mail.event("mail.sent", f"is sent to {', '.join(mail.accepted)}", closes=True)
 
-    async def _commit(self, lease: Lease, mail: Mail, events: Sequence[Event]) -> None:
-        await self.log.append(events, lease=lease)
+    async def _commit(
+        self, lease: Lease, mail: Mail, events: Sequence[Event], *, has_gone: bool = False
+    ) -> None:
+        sent = {outbox.SENT + mail.owner: {"time": clock.timestamp(events[0].time)}} if has_gone else {}
+        await self.log.append(events, lease=lease, marks=sent)
         self._unrecorded.pop(mail.id, None)
         if events[0].effect == "close":
             await self.content.release(mail.holder)

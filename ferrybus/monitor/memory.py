@@ -6,13 +6,14 @@ is, `monitor/NAME/read` is how far the monitor has looked.
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Self
 
 from ferrybus.bus.events import Effect, Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import printable
+from ferrybus.monitor import outbox
 from ferrybus.monitor.causes import is_about_mail
 from ferrybus.monitor.problems import Problem
 from ferrybus.monitor.repeats import Repeats
@@ -109,7 +110,7 @@ class Memory:
 class Standing:
     monitor: str
     state: str  # new, current, behind or failing
-    last_mail: datetime | None
+    last_mail: datetime | None  # when the server took it
     unread_since: datetime | None  # the time of the first event that it has yet to look at
     counting: list[str]  # the transfers and the like whose repeats wait for a reminder
     error: str | None
@@ -125,7 +126,7 @@ async def standing(log: LogStore, name: str) -> Standing:
     return Standing(
         name,
         "failing" if error else "behind" if since else "current" if has_run else "new",
-        datetime.fromtimestamp(notes.mailed_at, UTC) if notes.mailed_at else None,
+        await outbox.last_sent(log, key_of(name)) if notes.mailed_at else None,
         since,
         memory.counting,
         error,

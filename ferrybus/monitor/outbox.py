@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from ferrybus.bus.content import ContentStore
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 LEASE = "outbox"
 OUTAGE = "outbox/health"  # open while the server cannot be used at all
+SENT = "mail-sent/"  # marks, by owner: when the server last took a mail
 _STREAMS = "mail/"
 
 
@@ -116,6 +118,15 @@ async def waiting(log: LogStore) -> list[Mail]:
 
 async def outage(log: LogStore) -> Outage | None:
     return next((Outage(**events[0].data) for events in (await log.open_streams(OUTAGE)).values()), None)
+
+
+async def last_sent(log: LogStore, owner: str) -> datetime | None:
+    if mark := await log.mark(SENT + owner):
+        return datetime.fromisoformat(mark["time"])
+    sent = await log.read(
+        types=["mail.sent"], limit=100, from_end=True
+    )  # a log of an earlier format has no mark
+    return max((each.time for each in sent if each.data["owner"] == owner), default=None)
 
 
 @asynccontextmanager

@@ -41,7 +41,7 @@ def declare(command: Commands) -> None:
         metavar="POSITION",
         type=natural,
         nargs="?",
-        help="replay from here (default: the start), or retry or drop only this event (default: all)",
+        help="replay from here (default: the start), or retry, drop or skip only this event",
     )
 
     add = command("view", "view:view", "show connections, batches, files or statistics")

@@ -1,7 +1,5 @@
 """The parts of the service: nodes and their workers, addins, inputs, monitors and waiting mail."""
 
-import asyncio
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -74,7 +72,7 @@ class AddinRequest(BaseModel):
         None,
         ge=1,
         lt=2**62,
-        description="Where a replay starts, or the event to retry or drop. By default all.",
+        description="Where a replay starts, or the only event to retry, drop or skip.",
     )
 
 
@@ -140,17 +138,11 @@ async def ask_addin(
     position = body.position if body else None
     if name not in console.config.addins:
         raise NotFound(f"There is no addin '{name[:200]}'. {suggest(name[:200], console.config.addins)}")
-    if action == "skip" and position:
-        raise UsageError("'skip' takes no position.")
-    request = records.request(name, action, (position or 1) if action == "replay" else position, caller.name)
-    await console.log.append([request])
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_ANSWER_SECONDS):
-            while len(events := await console.log.read(stream=request.stream)) < 2:
-                await asyncio.sleep(0.05)
-        if events[-1].level == "error":
-            raise FerrybusError(events[-1].message)
-        return Answer(message=events[-1].message, done=True)
+    await console.log.append([request := records.request(name, action, position, caller.name)])
+    if answer := await records.answer_to(console.log, request, _ANSWER_SECONDS):
+        if answer.level == "error":
+            raise FerrybusError(answer.message)
+        return Answer(message=answer.message, done=True)
     return Answer(message=f"The request is on record, and {name} carries it out when it can.", done=False)
 
 
