@@ -4,12 +4,14 @@ import hashlib
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.macros import MacroValues
+from ferrybus.foundation.memory import reserved
 from ferrybus.foundation.plugins import Plugin
 
 CHUNK_SIZE = 256 * 1024
@@ -100,6 +102,13 @@ class StepContext:
 
     mode: int | None = None
     """The source file's permission bits, if its system shows them. Create copies of it with no more than these."""
+
+    def memory(self, size: int) -> AbstractContextManager[None]:
+        """Put work that holds about `size` bytes inside this `with`, and do not nest it.
+
+        It waits until the files in flight leave that much of their shared budget. Larger work runs alone.
+        """
+        return reserved(size, self.check_stop)
 
     def retain(self, file: File, seconds: float | None = None) -> None:
         """Have the file kept in the content store, for that long or for good, before it travels on."""

@@ -81,12 +81,12 @@ class Validate(Step):
         with self._lock:
             schema = self._schema = self._schema or self._load()
         if schema:
-            schema.require_valid(file)
+            schema.require_valid(file, context)
             context.details["xsd"] = str(self.settings.xsd)
         elif self.settings.xml:
             from ferrybus.processing_steps.validate_xml import require_well_formed
 
-            require_well_formed(file)
+            require_well_formed(file, context)
         yield file
 
     def _load(self) -> "Schema | None":

@@ -1,10 +1,11 @@
 """Checking XML of any size in bounded memory. Importing this loads lxml."""
 
 import codecs
+import math
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -13,12 +14,14 @@ from lxml import etree
 
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.text import printable
-from ferrybus.foundation.xml import Element, XmlError, parse_xml, safe_parser
-from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepError
+from ferrybus.foundation.xml import Element, XmlError, check_again, first_fault, parse_xml, safe_parser
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepContext, StepError
+from ferrybus.processing_steps.xml_memory import tree_size
 
-# Only in a tree does libxml2 see that an xs:ID is repeated. A tree can take 25 times the file's size.
+# Only in a tree does libxml2 see that an xs:ID is repeated, and it explains faults better there.
 AS_A_TREE_UP_TO = 4 * 2**20
 _ERRORS_SHOWN = 5
+_NAMES_THE_ID_TYPE = re.compile(rb"""[:"' ]ID["' ]""")
 
 
 class _BuildNothing:
@@ -35,43 +38,62 @@ def _streaming_parser(schema: etree.XMLSchema | None = None) -> Any:
     """As safe as `safe_parser`, but it keeps nothing of what it has read."""
     options: dict[str, Any] = {"target": _BuildNothing(), "schema": schema, "resolve_entities": "internal"}
     # Older versions would drop their guard against entity bombs along with the cap on one text.
-    parser = etree.XMLParser(no_network=True, huge_tree=etree.LIBXML_VERSION >= (2, 12), **options)
+    parser = etree.XMLParser(
+        no_network=True,
+        huge_tree=etree.LIBXML_VERSION >= (2, 12),
+        attribute_defaults=True,
+        recover=True,
+        **options,
+    )
     parser.resolvers.add(_NothingOutside())
     return parser
 
 
-def require_well_formed(file: File) -> Element | None:
-    """Returns the tree of a small file."""
+def require_well_formed(file: File, context: StepContext) -> None:
+    if (found := _first_error(file)) is None:
+        return
     if file.size <= AS_A_TREE_UP_TO:
-        try:
-            return parse_xml(file.read())
-        except XmlError as error:
-            raise BadContent(f"it is not well-formed XML: {error}") from None
-    if found := _first_error(file.chunks()):
-        _, first = found
-        cause = printable(first.message.strip().partition("\n")[0][:200])
-        raise BadContent(f"it is not well-formed XML: line {first.line}, column {first.column}: {cause}.")
-    return None
+        with context.memory(tree_size(file)):
+            _as_tree(file)
+        return
+    _, first = found
+    cause = printable(first.message.strip().partition("\n")[0][:200])
+    raise BadContent(f"it is not well-formed XML: line {first.line}, column {first.column}: {cause}.")
 
 
-def _first_error(pieces: Iterable[bytes], schema: etree.XMLSchema | None = None) -> tuple[int, Any] | None:
-    """With the offset of the piece that brought it to light."""
-    parser, offset = _streaming_parser(schema), 0
+def _as_tree(file: File) -> Element:
     try:
-        for piece in pieces:
+        return parse_xml(file.read())
+    except XmlError as error:
+        problem = str(error)
+    raise BadContent(f"it is not well-formed XML: {problem}")  # out here, it keeps no half-built tree alive
+
+
+def _first_error(
+    file: File, schema: etree.XMLSchema | None = None, by_line_from: float = math.inf
+) -> tuple[int, Any] | None:
+    """With the offset of the piece that brought it to light."""
+    parser, offset, failure = _streaming_parser(schema), 0, None
+    try:
+        for piece in _pieces(file, by_line_from):
             parser.feed(piece)
-            if parser.feed_error_log.filter_from_errors():
+            if first_fault(parser.feed_error_log):
                 break
             offset += len(piece)
         else:
             parser.close()
-    except etree.XMLSyntaxError:
-        if not parser.feed_error_log.filter_from_errors():
-            raise
-    first = next(iter(parser.feed_error_log.filter_from_errors()), None)
-    if first and first.type_name == "ERR_NO_MEMORY":
-        raise StepError("there is not enough memory to read it.")
-    return (offset, first) if first else None
+    except etree.XMLSyntaxError as error:
+        failure = error
+    if first := first_fault(parser.feed_error_log):
+        if first.type_name == "ERR_NO_MEMORY":
+            raise StepError("there is not enough memory to read it.")
+        return offset, first
+    if failure or parser.feed_error_log.filter_from_errors():
+        try:
+            check_again(file.chunks())
+        except XmlError as error:
+            raise BadContent(f"it is not well-formed XML: {error}") from None
+    return None
 
 
 class _LocalSchemas(etree.Resolver):
@@ -79,6 +101,12 @@ class _LocalSchemas(etree.Resolver):
 
     def __init__(self) -> None:
         self.problems: list[str] = []
+        self.has_ids = False
+
+    def read(self, path: Path) -> bytes:
+        content = _read(path)
+        self.has_ids |= bool(_NAMES_THE_ID_TYPE.search(content.replace(b'name="ID"', b"")))
+        return content
 
     def resolve(self, system_url: Any, public_id: Any, context: Any, /) -> Any:
         place = urlsplit(system_url)
@@ -88,7 +116,7 @@ class _LocalSchemas(etree.Resolver):
                     "xsd",
                     f"{system_url} is not fetched. Save a copy beside the schema, and name it in schemaLocation.",
                 )
-            return self.resolve_string(_read(Path(unquote(place.path))), context, base_url=system_url)
+            return self.resolve_string(self.read(Path(unquote(place.path))), context, base_url=system_url)
         except SettingError as error:  # libxml2 would only warn of an import that fails
             self.problems.append(str(error))
             return self.resolve_string(b" ", context)
@@ -116,7 +144,7 @@ class Schema:
         self._name = path.name
         self._lock = threading.Lock()  # a compiled schema has one log of errors
         resolver = _LocalSchemas()
-        root = etree.fromstring(_read(path), safe_parser(resolver), base_url=path.absolute().as_uri())
+        root = etree.fromstring(resolver.read(path), safe_parser(resolver), base_url=path.absolute().as_uri())
         try:
             self._compiled = etree.XMLSchema(root)
         except etree.XMLSchemaParseError as error:
@@ -125,10 +153,16 @@ class Schema:
             resolver.problems.append(f"{where}: {first.message if first else error}")
         if resolver.problems:
             raise SettingError("xsd", resolver.problems[0])
+        self._has_ids = resolver.has_ids
 
-    def require_valid(self, file: File) -> None:
-        root = require_well_formed(file)
-        errors = self._in_stream(file) if root is None else self._in_tree(root)
+    def require_valid(self, file: File, context: StepContext) -> None:
+        require_well_formed(file, context)
+        is_small = file.size <= AS_A_TREE_UP_TO
+        if is_small and (self._has_ids or _first_error(file, self._compiled)):
+            with context.memory(tree_size(file)):
+                errors = self._in_tree(_as_tree(file))
+        else:
+            errors = [] if is_small else self._in_stream(file)
         if errors:
             shown = " ".join(f"line {line}: {printable(text[:400])}" for line, text in errors[:_ERRORS_SHOWN])
             more = " There are more errors." if len(errors) > _ERRORS_SHOWN else ""
@@ -142,15 +176,15 @@ class Schema:
 
     def _in_stream(self, file: File) -> list[tuple[int, str]]:
         """A stream's errors have no line. So a second reading goes line by line where the first one failed."""
-        if (rough := _first_error(file.chunks(), self._compiled)) is None:
+        if (rough := _first_error(file, self._compiled)) is None:
             return []
-        offset, first = _first_error(_by_line_from(file, rough[0] - CHUNK_SIZE), self._compiled) or rough
+        offset, first = _first_error(file, self._compiled, rough[0] - CHUNK_SIZE) or rough
         return [(_line_at(file, offset), first.message)]
 
 
-def _by_line_from(file: File, start: int) -> Iterator[bytes]:
+def _pieces(file: File, by_line_from: float) -> Iterator[bytes]:
     for number, chunk in enumerate(file.chunks()):
-        yield from chunk.splitlines(keepends=True) if number * CHUNK_SIZE >= start else [chunk]
+        yield from chunk.splitlines(keepends=True) if number * CHUNK_SIZE >= by_line_from else [chunk]
 
 
 def _line_at(file: File, offset: int) -> int:

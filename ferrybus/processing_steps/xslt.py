@@ -1,12 +1,16 @@
 """The `xslt` step. lxml is slow to import, so it is loaded only when a sheet is checked or run."""
 
+import io
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from ferrybus.foundation import memory
+from ferrybus.foundation.config_bytes import as_they_were, open_config_file
 from ferrybus.foundation.connection_data import pieces_of
 from ferrybus.foundation.errors import SettingError, suggest
 from ferrybus.foundation.macros import PLAIN_PERCENT, check_macros, expand
@@ -14,12 +18,14 @@ from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.settings import Duration, LocalPath, Settings, Size
 from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import File, Output, Step, StepContext, StepError
+from ferrybus.processing_steps.xml_memory import tree_size
 
 if TYPE_CHECKING:
     from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
     from ferrybus.processing_steps.xslt_engine.transform import Transform
 
 SAXON = Extra("saxon", "saxonche")
+_SAXON_PROCESS = 80 * 2**20
 
 
 def _data_as_plain_text(given: object) -> object:
@@ -41,8 +47,7 @@ class XsltSettings(Settings):
     """Texts for the sheet's top-level `xsl:param` elements, by name. They may hold macros and `{CP:xpath}`."""
 
     max_size: Annotated[Size, Field(gt=0)] = Field(default="64MiB", validate_default=True)
-    """A larger file fails without being read, and smaller ones run at once only up to this sum.
-    A transformation can need 25 times its file's size in memory."""
+    """A larger file fails without being read. A transformation often needs 50 times its file's size in memory."""
 
     timeout: Annotated[Duration, Field(gt=0)] = Field(default="10m", validate_default=True)
     """A file fails if an XSLT 2.0 or 3.0 sheet works longer on it."""
@@ -57,8 +62,8 @@ class Xslt(Step):
         super().__init__(settings)
         self._transform: Transform | SaxonTransform | None = None
         self._lock = threading.Lock()
-        self._room = threading.Condition()
-        self._bytes_in_work = 0
+        self._sheet_files: dict[str, bytes] = {}
+        self._engine_memory = 0
 
     def check(self) -> None:
         """Reads the sheet afresh, so that an edit takes effect with the next run and never within one."""
@@ -73,28 +78,32 @@ class Xslt(Step):
         with self._lock:
             transform = self._transform = self._transform or self._load()
         parameters = {name: expand(text, context.macros) for name, text in self.settings.parameters.items()}
-        with self._room_for(file.size):
-            outputs = transform.run(file, parameters, context.check_stop)
+        needed = (
+            2 * tree_size(file) + 4 * file.size
+        )  # the file's tree, the result's, and copies of their text
+        with context.memory(needed + self._engine_memory):
+            if needed > memory.limit() // 2:
+                outputs = self._run_in_child(file, parameters, context)
+            else:
+                outputs = transform.run(file, parameters, context.check_stop)
         context.details["stylesheet"] = str(self.settings.stylesheet)
         yield from outputs
 
-    @contextmanager
-    def _room_for(self, size: int) -> Iterator[None]:
-        """Keeps memory tied to `max_size`, however many files are in flight."""
-        with self._room:
-            self._room.wait_for(lambda: self._bytes_in_work + size <= self.settings.max_size)
-            self._bytes_in_work += size
-        try:
-            yield
-        finally:
-            with self._room:
-                self._bytes_in_work -= size
-                self._room.notify_all()
+    def _run_in_child(self, file: File, parameters: dict[str, str], context: StepContext) -> list[Output]:
+        from ferrybus.processing_steps.child_process import run_in_child
+
+        whole = replace(file, opener=partial(io.BytesIO, file.read()))
+        return run_in_child(
+            partial(_run_afresh, self.settings, self._sheet_files, whole, parameters), context
+        )
 
     def _engine(self) -> "Transform | SaxonTransform":
         from ferrybus.processing_steps.xslt_engine.sheet import Sheet, refusal, version_of
 
         sheet = Sheet(self.settings.stylesheet)
+        for path in sheet.roots:
+            with open_config_file(path) as content:
+                self._sheet_files[str(path)] = content.read()
         if (later := sheet.later_root()) is None:
             from ferrybus.processing_steps.xslt_engine.transform import Transform
 
@@ -107,6 +116,7 @@ class Xslt(Step):
             )
         from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
 
+        self._engine_memory = _SAXON_PROCESS
         return SaxonTransform(
             sheet, timeout=self.settings.timeout, memory=2**30 + 40 * self.settings.max_size
         )
@@ -126,3 +136,11 @@ class Xslt(Step):
                     "parameters", f"{self.settings.stylesheet} needs a value for '{name}'. Add it."
                 )
         return transform
+
+
+def _run_afresh(
+    settings: XsltSettings, sheet_files: dict[str, bytes], file: File, parameters: dict[str, str]
+) -> list[Output]:
+    with as_they_were(sheet_files):
+        transform = Xslt(settings)._load()
+    return transform.run(file, parameters, lambda: None)

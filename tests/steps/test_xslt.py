@@ -1,6 +1,4 @@
-import io
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -173,23 +171,6 @@ def test_an_embedded_attachment_and_an_internal_dtd_are_read(tmp_path):
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with pytest.raises(StepError, match=r"limit is 1\.0 KiB.*max_size"):
         run_step(xslt(tmp_path, ECHO, max_size="1KiB"), File("a.xml", 1025, "", pytest.fail))
-
-
-def test_files_that_together_pass_the_limit_take_turns(tmp_path):
-    step = xslt(tmp_path, ECHO, max_size="10")
-    second_read = threading.Event()
-    second = File("b.xml", 8, "", lambda: second_read.set() or io.BytesIO(b"<a>2</a>"))
-    with ThreadPoolExecutor(1) as pool:
-        waiting = []
-
-        def open_first():
-            waiting.append(pool.submit(run_step, step, second))
-            assert not second_read.wait(0.1)
-            return io.BytesIO(b"<a>1</b>")
-
-        with pytest.raises(StepError):
-            run_step(step, File("a.xml", 8, "", open_first))
-        assert waiting[0].result().read() == b"2"
 
 
 def test_external_entities_are_read_neither_in_payloads_nor_in_lookups(tmp_path):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ferrybus.foundation import memory
 from ferrybus.foundation.text import byte_size
 from ferrybus.service.workers import family
 from ferrybus.service.workers.channel import encode
@@ -34,6 +35,7 @@ def guard(
             for number in ENDING_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
             _limit_memory(memory_limit)
+            memory.set_limit(memory_limit)
             work()
 
     worker = family.fork(become_worker)
