@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from ferrybus.endpoints.base import Endpoint
 
@@ -30,6 +30,8 @@ class Message:
     session: str | None = None
     """Messages of one session are received, and delivered, in order."""
     enqueued_ns: int | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """What else must go along if the message is relayed, as JSON. A sender ignores the keys that it does not know."""
 
 
 class QueueEndpoint(Endpoint):

@@ -57,4 +57,4 @@ async def _message(attempt: Attempt) -> Message:
     assert delivery.planned, "messages always go by way of the content store"
     body = await collect(from_plan(run, pickup, delivery.planned).chunks())
     message_id = f"ferrybus-{run.hidden.log}-{pickup.id}-{delivery.key}"
-    return Message(message_id, attempt.staged.path, body, pickup.envelope.headers, pickup.envelope.session)
+    return Message(message_id, attempt.staged.path, body, **pickup.envelope._asdict())

@@ -61,7 +61,7 @@ def _open_pickups(run: Run, queue: QueueConnection) -> dict[str, Pickup]:
 
 
 def candidate_for(message: Message, pickup: Pickup | None = None) -> Candidate:
-    envelope = Envelope(dict(message.headers), message.session)
+    envelope = Envelope(dict(message.headers), message.session, dict(message.metadata))
     refusal = why_unsafe(message.name)
     return Candidate(
         message.name, path_of(message), entry_of(message), refusal, pickup=pickup, envelope=envelope

@@ -86,6 +86,7 @@ class Envelope(NamedTuple):
 
     headers: Mapping[str, str] = {}
     session: str | None = None
+    metadata: Mapping[str, Any] = {}
 
 
 NO_ENVELOPE = Envelope()

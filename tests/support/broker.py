@@ -20,6 +20,8 @@ class Stored:
     properties: dict
     id: str | None
     session: str | None
+    system: dict  # such as the subject, by AMQP's names
+    encoded: str  # the sender's bytes, as Latin-1
     deliveries: int  # that ended in an abandon or an expired lock
     locked: bool
     reason: str | None  # of a dead letter
@@ -107,7 +109,7 @@ class Broker:
         self._call("create", name=name, subscriptions=subscriptions, options=options)
 
     def put(self, entity, body=None, *, name=None, properties=None, **fields):
-        """`body` is bytes, or a list of data sections. Fields: id, session, subject; value or sequence."""
+        """`body` is bytes, or a list of data sections. Fields: id, session, those of `system`; value or sequence."""
         if body is not None:
             fields["data"] = [_base64(part) for part in ([body] if isinstance(body, bytes) else body)]
         fields["properties"] = (properties or {}) | ({} if name is None else {"FileName": name})

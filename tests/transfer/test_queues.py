@@ -9,7 +9,7 @@ from ferrybus.cli.main import execute
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import ConfigError
 from tests.support.acts import once
-from tests.support.broker import Broker
+from tests.support.broker import Broker, typed
 from tests.support.servers import free_port
 from tests.support.victim import KILLED
 from tests.support.world import Folder
@@ -217,6 +217,32 @@ def test_a_session_keeps_its_order_and_a_failure_holds_up_only_its_own(new_world
     world.resolve("discard")
     assert [each["name"] for each in world.run().delivered] == ["b2"]
     assert list(world.source.dead_letters()) == ["b1"]
+
+
+def test_a_relayed_message_keeps_what_subscriptions_filter_on(nursery, new_world, broker, queue):
+    world = new_world((queue(), queue()))
+    system = {"subject": "order", "correlation_id": "c-17", "content_type": "text/xml", "reply_to": "replies"}
+    system |= {"reply_to_group_id": "s", "to": "erp"}
+    properties = {
+        "text": "5",
+        "count": typed("int", 5),
+        "large": typed("long", 2**40),
+        "price": 1.5,
+        "urgent": False,
+        "none": None,
+        "id": typed("uuid", uuid.UUID(int=7).bytes),
+        "raw": typed("binary", b"a\xff"),
+        "sum": typed("Decimal128", bytes.fromhex("303c") + (5_000_000_001).to_bytes(14)),
+        "span": typed("long", 300) | {"descriptor": "com.microsoft:timespan"},
+    }
+    world.source.put("a.xml", PAYMENT, properties=properties, **system)
+    (sent,) = broker.messages(world.source.name)
+    nursery.run(world, "after commit file.planned")  # so that the rest is done from the log
+    world.source.forget_the_dead()
+    world.run()
+    (relayed,) = broker.messages(world.destination.name)
+    assert (relayed.body, relayed.system, relayed.properties) == (PAYMENT, system, sent.properties)
+    assert "com.microsoft:timespan" in relayed.encoded
 
 
 def test_too_large_a_file_fails_with_both_sizes_and_its_source_stays(new_world, queue):

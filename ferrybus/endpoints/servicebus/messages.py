@@ -9,6 +9,7 @@ from azure.servicebus.amqp import AmqpMessageBodyType
 
 from ferrybus.endpoints.errors import EndpointError
 from ferrybus.endpoints.queue import Message
+from ferrybus.endpoints.servicebus.metadata import SYSTEM_PROPERTIES, metadata_of, typed_headers
 from ferrybus.endpoints.servicebus.settings import ServiceBusSettings
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -32,21 +33,26 @@ def incoming(received: ServiceBusReceivedMessage, settings: ServiceBusSettings) 
         headers={key: _text(value) for key, value in properties.items()},
         session=received.session_id if settings.sessions else None,
         enqueued_ns=(enqueued - _EPOCH) // timedelta(microseconds=1) * 1000 if enqueued else None,
+        metadata=metadata_of(received, properties),
     )
 
 
 def outgoing(message: Message, settings: ServiceBusSettings) -> tuple[ServiceBusMessage, int]:
     """Also the size, without the few bytes that AMQP adds to each field."""
     properties: dict[Any, Any] = {**message.headers, settings.name_property: message.name}
+    system = {name: message.metadata[name] for name in SYSTEM_PROPERTIES if name in message.metadata}
     session = settings.session_id or message.session
     if max(len(message.id), len(session or "")) > _LONGEST_ID:
         raise EndpointError(f"a message id or session id has at most {_LONGEST_ID} characters. Shorten it.")
     try:
-        texts = "".join([message.id, session or "", *properties, *properties.values()]).encode()
+        texts = "".join(
+            [message.id, session or "", *properties, *properties.values(), *system.values()]
+        ).encode()
     except UnicodeEncodeError:
         raise EndpointError("a message's name and headers must be UTF-8 text. Rename the file.") from None
+    properties |= typed_headers(message.metadata) | {settings.name_property: message.name}
     built = ServiceBusMessage(
-        message.body, message_id=message.id, session_id=session, application_properties=properties
+        message.body, message_id=message.id, session_id=session, application_properties=properties, **system
     )
     return built, len(message.body) + len(texts)
 
