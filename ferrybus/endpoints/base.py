@@ -37,6 +37,12 @@ def from_root(path: str) -> str:
 class Endpoint(Plugin, ABC):
     """A system that holds files. It knows nothing of deliveries."""
 
+    login_pause: float = 900
+    """Seconds before a refused login is tried again, doubling up to eight times that.
+
+    Servers commonly lock an account after three to five failures within a quarter or half of an hour.
+    """
+
     @property
     @abstractmethod
     def address(self) -> str:

@@ -7,13 +7,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing
 from functools import cached_property
 from types import TracebackType
-from typing import Any, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
 from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, classify
 from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions, requested
 from ferrybus.foundation.grouping import Grouper
 from ferrybus.foundation.names import name_of
+from ferrybus.foundation.waiting import back_off
 
 T = TypeVar("T")
 
@@ -31,6 +32,14 @@ class Striping(Protocol):
         """As `write` without replacing."""
 
 
+@runtime_checkable
+class RemovingRevisions(Protocol):
+    """An endpoint that can check and remove in one step."""
+
+    async def remove_revision(self, path: str, revision: str) -> None:
+        """As `remove`, but raises Replaced if the file has another revision."""
+
+
 class Connection:
     """`type` is as in the configuration. `name` is the connection's name there, or empty."""
 
@@ -42,8 +51,17 @@ class Connection:
         self.is_remote = self.address != "file://"
         self.refused_at: float | None = None  # when the endpoint's login failed, on the monotonic clock
         self.refusals = 0  # endpoints in a row whose login failed
+        self._removes_revisions = isinstance(endpoint, RemovingRevisions)
         self._syncs: dict[str, Grouper[None, bool]] = {}
         self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}
+
+    @property
+    def may_log_in_again(self) -> bool:
+        """Whether the login was refused so long ago that it is time to `start_over`."""
+        if self.refused_at is None:
+            return False
+        first = self.endpoint.login_pause
+        return time.monotonic() >= self.refused_at + back_off(self.refusals - 1, first, 8 * first)
 
     async def start_over(self, fresh: Self) -> None:
         """Go on with the endpoint of `fresh`, since one whose login has failed never tries again."""
@@ -172,11 +190,14 @@ class Connection:
         with self._doing(f"rename {name_of(source)} to", target):
             await self.endpoint.rename(source, target, replace=replace)
 
-    async def remove(self, path: str) -> bool:
-        """False if it was not there."""
+    async def remove(self, path: str, *, revision: str | None = None) -> bool:
+        """False if it was not there. A server that can compare `revision` raises Replaced for a newer file."""
         try:
             with self._doing("remove", path):
-                await self.endpoint.remove(path)
+                if revision and self._removes_revisions:
+                    await cast(RemovingRevisions, self.endpoint).remove_revision(path, revision)
+                else:
+                    await self.endpoint.remove(path)
         except Missing:
             return False
         return True

@@ -1,14 +1,18 @@
 """Logging in to Azure as one named Entra ID identity. The default chain, which guesses, is never used."""
 
+import asyncio
+import re
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ferrybus.endpoints.errors import LoginFailed
+from ferrybus.endpoints.errors import EndpointError, LoginFailed, Unreachable
 from ferrybus.endpoints.proxy import HostName
+from ferrybus.endpoints.tokens import Token
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, Settings
+from ferrybus.foundation.text import printable
 
 if TYPE_CHECKING:
     from azure.core.credentials_async import AsyncTokenCredential
@@ -21,6 +25,24 @@ _KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "certificate": (("tenant_id", "client_id", "certificate_file"), ("passphrase", "authority")),
     "azure_cli": ((), ("tenant_id",)),
 }
+# Entra ID's codes for its own trouble and for throttling.
+_PASSING_CODES = {"50196", "90006", "90012", "90024", "90033", "90055", "90090", "90091"}
+
+
+def token_fault(error: BaseException) -> EndpointError:
+    """azure-identity raises one class for a refusal and for a lost network. Only a refusal has a code."""
+    codes = re.findall(r"AADSTS(\d+)", str(error))
+    if codes and codes[0] not in _PASSING_CODES:
+        return LoginFailed(f"Entra ID gave no token (AADSTS{codes[0]}). Check 'credential'.")
+    why = f"AADSTS{codes[0]}" if codes else _first_line(error)
+    return Unreachable(f"no token came from Entra ID ({why}). Check the network and 'credential'.")
+
+
+def _first_line(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    # Later lines, and anything after "Content:", quote the answer, which may hold a token.
+    return printable(re.split(r"\n|Content:|\beyJ", describe(error))[0][:200].strip().rstrip("."))
 
 
 class EntraSettings(Settings):
@@ -61,6 +83,16 @@ class EntraSettings(Settings):
             raise LoginFailed(
                 f"cannot set up the {self.type} credential: {describe(error).rstrip('.')}. Check {keys}."
             ) from None
+
+    async def fetch_token(self, scope: str, timeout: float) -> Token[str]:
+        from azure.core.exceptions import AzureError
+
+        try:
+            async with asyncio.timeout(timeout), self.async_credential() as credential:
+                token = await credential.get_token(scope)
+        except (AzureError, TimeoutError) as error:
+            raise token_fault(error) from None
+        return Token(token.token, token.expires_on)
 
     def _build(self) -> "AsyncTokenCredential":
         from azure.identity import aio

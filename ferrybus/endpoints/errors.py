@@ -23,6 +23,10 @@ class Exists(EndpointError):
     """The name is taken, and the operation was told not to replace."""
 
 
+class Replaced(EndpointError):
+    """The name holds another revision than the one to be removed, so nothing was removed."""
+
+
 class Denied(EndpointError):
     """The account may not do this. It says nothing about whether the path exists."""
 

@@ -76,6 +76,7 @@ class _HeldMessages(FolderEndpoint):
         super().__init__(queue.settings)
         self._queue = queue
         self._held = held
+        self.login_pause = queue.login_pause
 
     @property
     def address(self) -> str:

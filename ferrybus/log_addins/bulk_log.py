@@ -24,6 +24,7 @@ from ferrybus.bus.events import Event
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import EndpointError, Exists, Missing
 from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.kept_connection import KeptConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.names import OWN_PREFIX
@@ -54,7 +55,11 @@ class BulkLog(Addin):
     """Writes events to a folder or an object store as gzipped JSON Lines, partitioned by date."""
 
     settings: BulkLogSettings
-    _lake: tuple[Connection, str] | None = None
+
+    def __init__(self, settings: BulkLogSettings) -> None:
+        super().__init__(settings)
+        self._lake = KeptConnection(self._connect)
+        self._root = ""
 
     @property
     def batch_size(self) -> int:
@@ -72,28 +77,25 @@ class BulkLog(Addin):
             raise SettingError("path", "this takes no macro or wildcard. Each day gets a subfolder anyway.")
 
     async def handle(self, events: Sequence[Event]) -> None:
-        connection, root = self._connect()
+        connection = await self._lake.get()
         days: dict[str, list[Event]] = {}
         for event in events:
             days.setdefault(event.time.astimezone(UTC).date().isoformat(), []).append(event)
         for day, its_events in days.items():
-            folder = posixpath.join(root, f"date={day}")
+            folder = posixpath.join(self._root, f"date={day}")
             await _Partition(connection, folder, self.context.log_id, self.context.name).add(its_events)
 
     async def close(self) -> None:
-        if self._lake:
-            await self._lake[0].endpoint.close()
-            self._lake = None
+        await self._lake.close()
 
-    def _connect(self) -> tuple[Connection, str]:
-        if self._lake is None:
-            if self.settings.connection:
-                connection, start = self.context.connect(self.settings.connection)
-            else:
-                local = FileEndpoint(FileSettings.parse({}, self.settings.config_folder))
-                connection, start = Connection(local, "file"), ""
-            self._lake = connection, connection.endpoint.absolute(posixpath.join(start, self.settings.path))
-        return self._lake
+    def _connect(self) -> Connection:
+        if self.settings.connection:
+            connection, start = self.context.connect(self.settings.connection)
+        else:
+            local = FileEndpoint(FileSettings.parse({}, self.settings.config_folder))
+            connection, start = Connection(local, "file"), ""
+        self._root = connection.endpoint.absolute(posixpath.join(start, self.settings.path))
+        return connection
 
 
 class _Partition:

@@ -5,6 +5,7 @@ import base64
 import os
 import socket
 import ssl
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
@@ -14,10 +15,12 @@ from typing import Self
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from ferrybus import __version__
+from ferrybus.endpoints import Endpoint
 from ferrybus.endpoints.errors import EndpointError, LoginFailed
 from ferrybus.endpoints.proxy import ProxySettings, connect_through, host_and_port
-from ferrybus.foundation.errors import SettingError, describe
+from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.tls import client_context
 from ferrybus.log_addins.base import Unavailable
 
 _LONGEST_ANSWER = 64 * 1024  # it is read only so that the connection can be used again
@@ -59,27 +62,13 @@ class Target:
         return self.secure, self.host, self.port
 
 
-def trust(ca_file: Path | None) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if ca_file is None:
-        context.load_default_certs()
-        return context
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # it may hold the server's own, or an intermediate
-    try:
-        context.load_verify_locations(ca_file)
-    except ssl.SSLError:
-        raise SettingError("ca_file", f"{ca_file} holds no certificate in PEM format.") from None
-    except OSError as error:
-        raise SettingError("ca_file", f"cannot read {ca_file}: {describe(error)}.") from None
-    return context
-
-
 class Poster:
     def __init__(self, timeout: float, ca_file: Path | None, proxy: ProxySettings | None) -> None:
         self._timeout = timeout
         self._ca_file = ca_file
         self._proxy = proxy
         self._proxy_refusal = ""
+        self._refused_at = 0.0  # on the monotonic clock
         self._connection: HTTPConnection | None = None
         self._origin: tuple[bool, str, int] | None = None
 
@@ -97,7 +86,7 @@ class Poster:
         except EndpointError as error:  # the proxy's
             problem = str(error).replace(host_and_port(target.host, target.port), "the receiver", 1)
             if isinstance(error, LoginFailed):
-                self._proxy_refusal = problem
+                self._proxy_refusal, self._refused_at = problem, time.monotonic()
         raise Unavailable(problem)  # out here, so that it is chained to nothing
 
     def close(self) -> None:
@@ -106,9 +95,9 @@ class Poster:
             self._connection = None
 
     async def _connect(self, target: Target) -> HTTPConnection:
-        if self._proxy_refusal:  # another try could lock the account
+        if self._proxy_refusal and time.monotonic() < self._refused_at + Endpoint.login_pause:
             raise Unavailable(self._proxy_refusal)
-        context = trust(self._ca_file) if target.secure else None
+        context = client_context(self._ca_file) if target.secure else None
         if self._proxy and self._proxy.applies_to(target.host):
             link = await connect_through(self._proxy, target.host, target.port, self._timeout)
         else:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event, new_event_id
 from ferrybus.bus.transports.servicebus import ENVELOPE_BYTES
+from ferrybus.endpoints.kept_connection import KeptConnection
 from ferrybus.endpoints.queue import Message
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.endpoints.servicebus import ServiceBusEndpoint, ServiceBusSettings
 from ferrybus.log_addins.base import Addin, CannotHandle
 
@@ -18,10 +20,10 @@ class ServiceBusForwarder(Addin):
 
     def __init__(self, settings: ServiceBusSettings) -> None:
         super().__init__(settings)
-        self._endpoint = ServiceBusEndpoint(settings)
+        self._queue = KeptConnection(lambda: QueueConnection(ServiceBusEndpoint(settings), "servicebus"))
 
     def check(self) -> None:
-        self._endpoint.check()
+        ServiceBusEndpoint(self.settings).check()
 
     async def handle(self, events: Sequence[Event]) -> None:
         limit = min(self.settings.max_message_size - ENVELOPE_BYTES, wire.MAX_MESSAGE_BYTES)
@@ -32,9 +34,10 @@ class ServiceBusForwarder(Addin):
                 "Raise 'max_message_size' if the entity takes more."
             )
         session = self.context.log_id or self.context.name  # a worker has no log
+        queue = await self._queue.get()
         for body in bodies:
             message_id = new_event_id()  # not the event's, or duplicate detection would swallow a replay
-            await self._endpoint.send(Message(message_id, f"{message_id}.jsonl", body, session=session))
+            await queue.send(Message(message_id, f"{message_id}.jsonl", body, session=session))
 
     async def close(self) -> None:
-        await self._endpoint.close()
+        await self._queue.close()

@@ -17,8 +17,9 @@ from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, Settings
 from ferrybus.foundation.text import printable
+from ferrybus.foundation.tls import read_authorities
 from ferrybus.log_addins.base import Addin, CannotHandle, Unavailable
-from ferrybus.log_addins.http_post import Poster, Target, trust
+from ferrybus.log_addins.http_post import Poster, Target
 from ferrybus.log_addins.portable_json import portable_json
 
 _MEDIA_TYPES = {"structured": "application/cloudevents+json", "batch": "application/cloudevents-batch+json"}
@@ -82,7 +83,7 @@ class Webhook(Addin):
 
     def check(self) -> None:
         if self.settings.ca_file:
-            trust(self.settings.ca_file)
+            read_authorities(self.settings.ca_file)
         with suppress(UnresolvedReference):  # a secret need only exist where it is used
             self._target()
 

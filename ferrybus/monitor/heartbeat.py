@@ -7,7 +7,8 @@ import ssl
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.secrets import Secret
-from ferrybus.log_addins.http_post import Target, trust
+from ferrybus.foundation.tls import client_context
+from ferrybus.log_addins.http_post import Target
 
 _SECONDS = 5.0
 
@@ -26,7 +27,7 @@ async def beat(url: Secret) -> None:
     headers = "".join(f"{name}: {value}\r\n" for name, value in {"host": host, **target.headers}.items())
     try:
         async with asyncio.timeout(_SECONDS):
-            tls = trust(None) if target.secure else None
+            tls = client_context(None) if target.secure else None
             reader, writer = await asyncio.open_connection(target.host, target.port, ssl=tls)
             try:
                 writer.write(f"GET {target.path} HTTP/1.1\r\n{headers}\r\n".encode())

@@ -12,7 +12,7 @@ import aiosmtplib as smtp
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import printable
-from ferrybus.log_addins.http_post import trust
+from ferrybus.foundation.tls import client_context
 from ferrybus.monitor.settings import SmtpSettings, split_mailbox
 
 _CLOSING, _LOG_IN_FIRST = 421, 530
@@ -98,7 +98,7 @@ class Session:
             port=settings.port_number,
             use_tls=settings.tls == "implicit",
             start_tls=settings.tls == "starttls",
-            tls_context=None if settings.tls == "none" else trust(settings.ca_file),
+            tls_context=None if settings.tls == "none" else client_context(settings.ca_file),
             timeout=settings.timeout,
         )
         await client.connect()

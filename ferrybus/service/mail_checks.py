@@ -11,10 +11,10 @@ from ferrybus.service.config import MonitorConfig, SmtpConfig
 
 def check_smtp(smtp: SmtpConfig) -> Iterator[Problem]:
     if smtp.settings.ca_file:
-        from ferrybus.log_addins.http_post import trust
+        from ferrybus.foundation.tls import client_context
 
         try:
-            trust(smtp.settings.ca_file)
+            client_context(smtp.settings.ca_file)
         except SettingError as error:
             yield Problem(smtp.section.where("ca_file"), f"ca_file: {error}")
 

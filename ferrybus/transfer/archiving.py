@@ -6,6 +6,7 @@ from functools import partial
 
 from ferrybus.endpoints import EndpointError, Exists, LoginFailed, Missing, Passing
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.errors import Replaced
 from ferrybus.endpoints.permissions import Permissions
 from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.context import LookAgain, Run, free_path
@@ -22,12 +23,12 @@ async def free_archive_path(pickup: Pickup, source: Connection) -> str | None:
     return wanted and await free_path(wanted, partial(_is_taken, source, pickup))
 
 
-async def archive(run: Run, pickup: Pickup, source: Connection) -> None:
+async def archive(run: Run, pickup: Pickup, source: Connection, revision: str | None) -> None:
     """Move the claim to the recorded path, or record another if a stranger has taken that one."""
     assert pickup.claim
     assert pickup.archive
     try:
-        await _move(run, pickup, source, pickup.claim, pickup.archive)
+        await _move(run, pickup, source, pickup.claim, pickup.archive, revision)
     except Exists as error:
         data = {"claim": pickup.claim, "archive": await free_archive_path(pickup, source)}
         await run.journal.record(pickup, "file.archiving", f"archiving as {data['archive']}", data)
@@ -52,11 +53,12 @@ async def _dispose_beside(
         entry = await source.find(path)
         if entry is None or Version.of(entry) != file.version:
             return
-        if archived and folder_of(archived) != pickup.folder:
-            wanted = posixpath.join(folder_of(archived), posixpath.basename(path))
-            await _move(run, pickup, source, path, await free_path(wanted, source.peek))
-        else:
-            await source.remove(path)
+        with suppress(Replaced):
+            if archived and folder_of(archived) != pickup.folder:
+                wanted = posixpath.join(folder_of(archived), posixpath.basename(path))
+                await _move(run, pickup, source, path, await free_path(wanted, source.peek), entry.revision)
+            else:
+                await source.remove(path, revision=entry.revision)
 
 
 async def _is_taken(source: Connection, pickup: Pickup, path: str) -> object:
@@ -64,7 +66,9 @@ async def _is_taken(source: Connection, pickup: Pickup, path: str) -> object:
     return taken or (pickup.rejected and await source.peek(reason_path(path)))
 
 
-async def _move(run: Run, pickup: Pickup, source: Connection, path: str, target: str) -> None:
+async def _move(
+    run: Run, pickup: Pickup, source: Connection, path: str, target: str, revision: str | None
+) -> None:
     try:
         try:
             await source.rename(path, target)
@@ -81,7 +85,7 @@ async def _move(run: Run, pickup: Pickup, source: Connection, path: str, target:
         elif not await _is_our_copy(source, path, target):
             raise Exists(str(refusal)) from refusal
         await source.sync_folder(folder_of(target))
-        await source.remove(path)
+        await source.remove(path, revision=revision)
     else:
         await source.sync_folder(folder_of(target))
 

@@ -4,10 +4,11 @@ import posixpath
 from typing import Any
 
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.errors import Replaced
 from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.archiving import archive
 from ferrybus.transfer.claiming import is_sent_file, record_replaced
-from ferrybus.transfer.context import Run
+from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.definition import path_below
 from ferrybus.transfer.rejecting import write_reason
 from ferrybus.transfer.retaining import retain_if_needed
@@ -24,10 +25,14 @@ async def dispose(run: Run, pickup: Pickup, *, just_claimed: bool) -> None:
     if entry and pickup.claim == pickup.path and not await is_sent_file(run, pickup, pickup.path, entry):
         await record_replaced(run, pickup)
         return
-    if pickup.archive and (just_claimed or entry):
-        await archive(run, pickup, source)
-    elif just_claimed or entry:
-        await source.remove(pickup.claim)
+    revision = (entry or pickup.version).revision
+    try:
+        if pickup.archive and (just_claimed or entry):
+            await archive(run, pickup, source, revision)
+        elif just_claimed or entry:
+            await source.remove(pickup.claim, revision=revision)
+    except Replaced as error:
+        raise LookAgain(str(error)) from error
     await source.sync_folder(pickup.folder)
     if not pickup.archive:
         await run.journal.record(

@@ -23,9 +23,6 @@ from ferrybus.transfer.report import Observer
 from ferrybus.transfer.run import run_transfer
 from ferrybus.transfer.turns import TransferBusy, is_wanted, take_turn
 
-# Servers commonly lock an account after three to five failures within a quarter or half of an hour.
-FIRST_LOGIN_PAUSE = 900.0
-_LONGEST_LOGIN_PAUSE = 7200.0
 TICK = 1.0  # between looks at the log for people's decisions
 _DECISIONS = ("file.resolved", "file.released", "file.set_aside", "file.forgotten", "file.replayed")
 _SHORTEST_RECEIVE = 0.25  # for a queue that says at once that it is empty
@@ -240,10 +237,7 @@ async def _renew_logins(parts: Callable[[], Sequence[Transfer]], watches: Sequen
     fresh: Sequence[Transfer] = ()
     for number, each in enumerate(watches):
         for place, connection in enumerate(each.part.connections):
-            if connection.refused_at is None:
-                continue
-            pause = back_off(connection.refusals - 1, FIRST_LOGIN_PAUSE, _LONGEST_LOGIN_PAUSE)
-            if time.monotonic() >= connection.refused_at + pause:
+            if connection.may_log_in_again:
                 fresh = fresh or parts()
                 await connection.start_over(fresh[number].connections[place])
                 each.prompt()

@@ -9,8 +9,10 @@ from itertools import count
 
 import pytest
 
+from ferrybus.endpoints import LoginFailed
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import EndpointError
+from ferrybus.endpoints.file import FileEndpoint, FileSettings
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
 from ferrybus.log_addins import AddinContext, Event, SettingError, Unavailable
 from ferrybus.log_addins.bulk_log import BulkLog, BulkLogSettings
@@ -119,6 +121,30 @@ def test_a_kill_at_any_point_leaves_each_event_once_however_the_batch_is_cut(tmp
         offer(folder, EVENTS[:2], EVENTS[2:])
         assert rows(local(folder)) == as_json(EVENTS)
     assert point == 10
+
+
+def test_a_refused_login_is_tried_again_after_its_pause(tmp_path, monkeypatch):
+    made = []
+
+    class Refusing(FileEndpoint):
+        async def list(self, folder):
+            raise LoginFailed("refused")
+
+    def connect(_):
+        made.append((FileEndpoint if made else Refusing)(FileSettings.parse({}, tmp_path)))
+        return Connection(made[-1], "any"), "."
+
+    async def work():
+        addin = BulkLog(BulkLogSettings.parse({"path": "lake", "connection": "far"}, tmp_path))
+        addin.context = AddinContext("lake", "0123abcd", tmp_path / "own", connect)
+        for _ in range(2):
+            with pytest.raises(LoginFailed):
+                await addin.handle(EVENTS)
+        monkeypatch.setattr(Refusing, "login_pause", 0)
+        await addin.handle(EVENTS)
+
+    asyncio.run(work())
+    assert (len(made), rows(local(tmp_path))) == (2, as_json(EVENTS))
 
 
 def test_a_replay_adds_only_what_the_lake_lacks(tmp_path):

@@ -248,12 +248,16 @@ async def test_only_a_configured_proxy_is_used(receiver, webhook, monkeypatch, t
     assert (server.ids(), proxy.requests) == (IDS, [f"127.0.0.1:{server.server_port}"])
 
 
-async def test_a_login_that_the_proxy_refused_is_not_repeated(receiver, webhook):
+async def test_a_login_that_the_proxy_refused_is_not_repeated_before_a_pause(receiver, webhook, monkeypatch):
     proxy = receiver(407)
     addin = webhook(receiver().url, proxy={"type": "http", "host": "127.0.0.1", "port": proxy.server_port})
     for _ in range(2):
         await fails(addin, Unavailable, "refused the login")
     assert len(proxy.requests) == 1
+    monkeypatch.setattr("ferrybus.endpoints.Endpoint.login_pause", 0)
+    with suppress(Unavailable):
+        await addin.handle(EVENTS[:1])
+    assert len(proxy.requests) == 2
 
 
 async def test_a_url_is_taken_as_typed_and_a_changed_secret_file_at_once(receiver, webhook, tmp_path):

@@ -3,9 +3,13 @@
 import asyncio
 import json
 
+import pytest
+
 from ferrybus import LogClient
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
+from ferrybus.endpoints import LoginFailed
+from ferrybus.endpoints.servicebus import ServiceBusEndpoint
 from tests.client.looking import at_broker, eventually, logged, messages, sql
 
 
@@ -51,6 +55,25 @@ def test_a_forwarder_with_no_log_still_names_a_session(project, broker):
             await addin.handle([Event(type="run.started", message="a")])
         finally:
             await addin.close()
+
+    asyncio.run(forward(project.load().create_addin("bus", "")))
+    assert messages(at_broker(broker)) == ["a"]
+
+
+def test_a_forwarder_whose_login_was_refused_starts_over(project, broker, monkeypatch):
+    secret = project / "bus.txt"
+    secret.write_text(broker.connection_string(key="d3Jvbmc="))
+    own = {"type": "servicebus", "queue": "events", "connection_string": "${file:bus.txt}"}
+    project.write("ferrybus.yaml", json.dumps({"addins": {"bus": own}}))
+    monkeypatch.setattr(ServiceBusEndpoint, "login_pause", 0)
+
+    async def forward(addin):
+        events = [Event(type="run.started", message="a")]
+        with pytest.raises(LoginFailed):
+            await addin.handle(events)
+        secret.write_text(broker.connection_string())
+        await addin.handle(events)
+        await addin.close()
 
     asyncio.run(forward(project.load().create_addin("bus", "")))
     assert messages(at_broker(broker)) == ["a"]

@@ -36,6 +36,11 @@ def refusal(status, code):
     return lambda request: answer(status, f"<Error><Code>{code}</Code><Message>{request}</Message></Error>")
 
 
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("ferrybus.endpoints.objects.changes.FIRST_PAUSE", 0)
+
+
 @pytest.fixture
 async def service():
     """`await service(type, script)` gives a bucket there, and the heads of the requests that arrive."""
@@ -47,7 +52,9 @@ async def service():
         async def serve(reader, writer):
             with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):  # a dropped part
                 requests.append(head := (await reader.readuntil(b"\r\n\r\n")).decode())
-                await reader.readexactly(int(head.partition("content-length: ")[2].partition("\r")[0] or 0))
+                await reader.readexactly(
+                    int(head.lower().partition("content-length: ")[2].partition("\r")[0] or 0)
+                )
                 if (reply := script(head)) is SILENCE:
                     await reader.read()
                 else:
@@ -209,35 +216,94 @@ async def test_the_environment_changes_neither_the_place_nor_the_login(service, 
     assert ("Credential=acme/" if kind == "s3" else "SharedKey acme:") in requests[0]
 
 
-async def test_a_named_role_is_the_only_one_used(service, monkeypatch, tmp_path):
-    keys = {
-        "AccessKeyId": "ofrole",
-        "SecretAccessKey": "x",
-        "Token": "t",
-        "Expiration": "2099-01-01T00:00:00Z",
+KEYS = {"AccessKeyId": "ofrole", "SecretAccessKey": "x", "Token": "t", "Expiration": "2099-01-01T00:00:00Z"}
+WEB_IDENTITY = """<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>
+<AccessKeyId>ofweb</AccessKeyId><SecretAccessKey>x</SecretAccessKey><SessionToken>t</SessionToken>
+<Expiration>2099-01-01T00:00:00Z</Expiration></Credentials>
+<AssumedRoleUser><Arn>arn:aws:sts::123456789012:assumed-role/r/s</Arn></AssumedRoleUser>
+</AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"""
+
+
+@pytest.fixture
+async def roles(service, monkeypatch, tmp_path):
+    """A bucket, and every issuer of keys beside it on loopback. `replies` are by path; a list is used up."""
+    credentials = "/latest/meta-data/iam/security-credentials/"
+    replies = {
+        "/box/a": answer(200),
+        "/container": answer(200, json.dumps(KEYS)),
+        "/latest/api/token": answer(200, "session"),
+        credentials: answer(200, "role"),
+        f"{credentials}role": answer(200, json.dumps(KEYS | {"AccessKeyId": "ofinstance"})),
+        "/sts": answer(200, WEB_IDENTITY),
     }
-    replies = {"/role": answer(200, json.dumps(keys)), "/box/a": answer(200)}
-    bucket, requests = await service("s3", lambda head: replies.get(head.split()[1], answer(404)))
+
+    def script(head):
+        reply = replies.get(head.split()[1], answer(404))
+        return reply.pop(0) if isinstance(reply, list) else reply
+
+    bucket, requests = await service("s3", script)
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_METADATA_ENDPOINT", bucket.settings["url"])  # so that a mistake stays on loopback
+    (tmp_path / "token").write_text("dummy")
+    url = bucket.settings["url"]
+    for name, value in {
+        "METADATA_ENDPOINT": url,
+        "CONTAINER_CREDENTIALS_FULL_URI": f"{url}/container",
+        "CONTAINER_AUTHORIZATION_TOKEN_FILE": tmp_path / "token",
+        "ENDPOINT_URL_STS": f"{url}/sts",
+        "WEB_IDENTITY_TOKEN_FILE": tmp_path / "token",
+        "ROLE_ARN": "arn:aws:iam::123456789012:role/r",
+        "ACCESS_KEY_ID": "ambient",
+        "SECRET_ACCESS_KEY": "ambient",
+        "CONFIG_FILE": tmp_path / "absent",
+        "SHARED_CREDENTIALS_FILE": tmp_path / "absent",
+    }.items():
+        monkeypatch.setenv(f"AWS_{name}", str(value))
 
     def as_role(role):
         return endpoint_for(bucket, role=role, access_key_id=None, secret_access_key=None)
 
+    return as_role, replies, requests
+
+
+@pytest.mark.parametrize(
+    ("role", "key"), [("container", "ofrole"), ("instance", "ofinstance"), ("web_identity", "ofweb")]
+)
+async def test_a_named_role_is_the_only_one_used(roles, role, key):
+    as_role, _, requests = roles
+    await put(endpoint := as_role(role))
+    await endpoint.stat("/a")
+    assert [f"Credential={key}/" in each for each in requests[-2:]] == [True, True]
+
+
+async def test_a_role_without_its_variables_is_explained(roles, monkeypatch):
+    as_role, _, requests = roles
+    monkeypatch.delenv("AWS_CONTAINER_CREDENTIALS_FULL_URI")
     with pytest.raises(LoginFailed, match="needs AWS_CONTAINER"):
         await put(as_role("container"))
-    (tmp_path / "token").write_text("dummy")
-    monkeypatch.setenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", str(tmp_path / "token"))
-    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", f"{bucket.settings['url']}/role")
-    with pytest.raises(LoginFailed, match="would override 'role: instance'"):
-        await put(as_role("instance"))
     assert requests == []
-    await put(as_role("container"))
-    assert "Credential=ofrole/" in requests[-1]
-    del replies["/role"]
+
+
+async def test_keys_that_did_not_come_or_have_expired_are_fetched_again(roles):
+    as_role, replies, requests = roles
+    endpoint = as_role("container")
+    replies["/container"] = [answer(200, json.dumps(keys)) for keys in ({}, KEYS, KEYS | {"Token": "new"})]
+    replies["/box/a"] = [refusal(400, "ExpiredToken")(""), answer(200)]
     with pytest.raises(Unreachable, match="no credentials came"):
-        await as_role("container").stat("/a")
+        await put(endpoint)
+    await put(endpoint)
+    assert "x-amz-security-token: new" in requests[-1].lower()
+
+
+async def test_an_expired_session_token_is_read_again_from_its_file(service, tmp_path):
+    expired = refusal(400, "ExpiredToken")
+    bucket, _ = await service("s3", lambda head: expired("") if "oldtoken" in head else answer(200))
+    (tmp_path / "token").write_text("oldtoken")
+    endpoint = endpoint_for(bucket, session_token=f"${{file:{tmp_path}/token}}")
+    with pytest.raises(Unreachable, match=r"ExpiredToken.*'session_token'"):
+        await put(endpoint)
+    (tmp_path / "token").write_text("newtoken")
+    assert await put(endpoint) == 1
 
 
 async def test_an_entra_token_is_fetched_once_and_so_is_a_refusal(service, tls, tmp_path, monkeypatch):
@@ -259,6 +325,11 @@ async def test_an_entra_token_is_fetched_once_and_so_is_a_refusal(service, tls, 
         assert isinstance(error, LoginFailed)
         assert "(AADSTS50057). Check 'credential'" in str(error)
     assert (tmp_path / "calls").read_text() == "\n\n"
+    endpoint = with_cli("echo Connection reset >&2; exit 1")
+    with pytest.raises(Unreachable, match="no token came from Entra ID"):
+        await put(endpoint)
+    with_cli("""echo '{"accessToken": "later", "expires_on": 4102444800}'""")
+    assert await put(endpoint) == 1
 
 
 @pytest.mark.parametrize(

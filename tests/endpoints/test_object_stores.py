@@ -1,6 +1,8 @@
 """`s3` on moto, and `azure_blob` on Azurite."""
 
 import asyncio
+import base64
+import hashlib
 import json
 import random
 import subprocess
@@ -9,10 +11,12 @@ from dataclasses import astuple
 
 import pytest
 
-from ferrybus.endpoints import EndpointError, Exists, LoginFailed, Missing
+from ferrybus.endpoints import EndpointError, Exists, LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.conformance import FolderEndpointConformance, pieces, refused
+from ferrybus.endpoints.errors import Replaced
+from ferrybus.endpoints.objects import changes
 from ferrybus.endpoints.objects.endpoint import ONE_REQUEST
-from tests.support.object_stores import ACCOUNT_KEY, endpoint_for, object_store, sas_token
+from tests.support.object_stores import ACCOUNT_KEY, endpoint_for, meddling, object_store, sas_token
 from tests.support.project import REPOSITORY
 
 LARGE = random.Random(0).randbytes(ONE_REQUEST + 2**20 + 1)
@@ -76,7 +80,7 @@ class TestBothStores:
             endpoint.write("/in/a", pieces(b"1"), replace=False),
             endpoint.remove("/in/a"),
         ):
-            with pytest.raises(EndpointError, match=f"no such {endpoint.noun}") as raised:
+            with pytest.raises(EndpointError, match=f"no such {endpoint.refusals.noun}") as raised:
                 await attempt
             assert type(raised.value) is EndpointError
 
@@ -123,13 +127,96 @@ class TestBothStores:
         async def overtaken():
             yield LARGE[:size]
             if bucket.type == "s3" and size > ONE_REQUEST:
-                bucket.wait_for_parts("a", 3)
+                await asyncio.to_thread(bucket.wait_for_parts, "a", 3)
             bucket.put("a", b"theirs")
 
         with refused(Exists):
             await endpoint_for(bucket).write("/a", overtaken(), replace=False)
         assert bucket.contents() == {"a": b"theirs"}
         assert bucket.type != "s3" or bucket.unfinished_uploads() == []
+
+
+def is_part(request):
+    return "partNumber=" in request.path or "blockid=" in request.path
+
+
+def is_completion(request):
+    return "comp=blocklist" in request.path or (request.command == "POST" and "uploadId" in request.path)
+
+
+@pytest.mark.anyio
+class TestRacesAndFaults:
+    @pytest.fixture(autouse=True)
+    def no_pauses(self, monkeypatch):
+        monkeypatch.setattr(changes, "FIRST_PAUSE", 0)
+
+    async def test_an_object_that_arrives_after_the_last_look_is_not_replaced(self, bucket):
+        def overtake(request):
+            if is_completion(request):
+                bucket.put("a", b"theirs")
+
+        with meddling(bucket, overtake) as relayed, refused(Exists):
+            await endpoint_for(relayed).write("/a", pieces(LARGE), replace=False)
+        assert bucket.contents() == {"a": b"theirs"}
+
+    async def test_failed_parts_and_a_failed_completion_are_sent_again(self, bucket):
+        of_parts = [(500, "InternalError"), None, (400, "RequestTimeout"), (503, "SlowDown")]
+        of_completions = [(500, "InternalError"), (200, "InternalError")]
+
+        def fail(request):
+            faults = of_parts if is_part(request) else of_completions if is_completion(request) else []
+            return faults.pop(0) if faults else None
+
+        with meddling(bucket, fail) as relayed:
+            await endpoint_for(relayed).write("/a", pieces(LARGE), replace=False)
+        assert (of_parts, of_completions, bucket.contents()) == ([], [], {"a": LARGE})
+
+    async def test_a_refusal_after_an_unclear_completion_proves_nothing(self, bucket):
+        answers = [(500, "InternalError"), (412, "PreconditionFailed")]
+        with (
+            meddling(bucket, lambda each: is_completion(each) and answers.pop(0)) as relayed,
+            refused(Passing),
+        ):
+            await endpoint_for(relayed).write("/a", pieces(LARGE), replace=False)
+        assert answers == []
+
+    async def test_a_request_timeout_stored_nothing(self, bucket):
+        timeouts = [(400, "RequestTimeout")] * (changes.TRIES + 1)
+        with meddling(bucket, lambda _: timeouts and timeouts.pop()) as relayed:
+            with pytest.raises(Unreachable, match="nothing was stored"):
+                await endpoint_for(relayed).write("/a", pieces(b"1"), replace=False)
+            await endpoint_for(relayed).write("/a", pieces(b"1"), replace=False)
+        assert (timeouts, bucket.contents()) == ([], {"a": b"1"})
+
+    @pytest.mark.parametrize("content", [b"", b"1", LARGE], ids=len)
+    async def test_every_put_has_the_checksum_that_object_lock_demands(self, moto, content):
+        def demand(request):
+            md5 = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+            return (
+                request.command == "PUT" and request.headers["Content-MD5"] != md5 and (400, "InvalidRequest")
+            )
+
+        with meddling(bucket := moto(), demand) as relayed:
+            await endpoint_for(relayed).write("/a", pieces(content), replace=False)
+        assert bucket.contents() == {"a": content}
+
+    async def test_a_service_without_conditional_deletes_gets_a_look_and_a_plain_one(self, moto):
+        (bucket := moto()).put("a", b"1")
+        with meddling(bucket, lambda each: "If-Match" in each.headers and (501, "NotImplemented")) as relayed:
+            endpoint = endpoint_for(relayed)
+            with refused(Replaced):
+                await endpoint.remove_revision("/a", "other")
+            await endpoint.remove_revision("/a", (await endpoint.stat("/a")).revision)
+        assert bucket.keys() == []
+
+    @pytest.mark.parametrize("content", [b"1", LARGE], ids=len)
+    async def test_encryption_that_the_environment_asks_for_is_asked_of_s3(self, moto, monkeypatch, content):
+        monkeypatch.setenv("AWS_SERVER_SIDE_ENCRYPTION", "aws:kms")
+        monkeypatch.setenv("AWS_SSE_KMS_KEY_ID", "ours")
+        await endpoint_for(bucket := moto()).write("/a", pieces(content), replace=False)
+        stored = bucket.headers("a")
+        assert stored["x-amz-server-side-encryption"] == "aws:kms"
+        assert stored["x-amz-server-side-encryption-aws-kms-key-id"] == "ours"
 
 
 @pytest.mark.anyio
@@ -140,7 +227,7 @@ class TestS3Uploads:
 
         async def failing():
             yield LARGE
-            bucket.wait_for_parts("a", 3)
+            await asyncio.to_thread(bucket.wait_for_parts, "a", 3)
             raise fault
 
         with pytest.raises(type(fault)) as raised:
@@ -189,9 +276,10 @@ class TestAzureLogins:
         await endpoint.write("/a", pieces(b"1"), replace=False)
         with refused(Exists):
             await endpoint.write("/a", pieces(b"2"), replace=False)
-        with pytest.raises(EndpointError, match="if_exists: overwrite"):
+        with refused(Exists):
             await endpoint.write("/a", pieces(LARGE), replace=False)
-        assert bucket.contents() == {"a": b"1"}
+        await endpoint.write("/b", pieces(LARGE), replace=False)
+        assert bucket.contents() == {"a": b"1", "b": LARGE}
 
     async def test_an_account_that_may_not_list_tells_a_missing_file_from_a_missing_container(self, azurite):
         login = {"account_key": None, "sas_token": sas_token("r")}

@@ -291,15 +291,17 @@ async def test_a_named_credential_logs_in_with_its_token(broker, bus, monkeypatc
     from azure.core.exceptions import ClientAuthenticationError
     from azure.servicebus.aio import ServiceBusClient
 
-    seen = []
+    seen, outages = [], [ClientAuthenticationError("Authentication failed: cannot connect")]
 
     class Credential:
         def __init__(self, settings):
             self.is_known = settings.client_id == "known"
 
         async def get_token(self, *scopes, **_):
+            if outages:
+                raise outages.pop()
             if not self.is_known:
-                raise ClientAuthenticationError("no such application")
+                raise ClientAuthenticationError("AADSTS700016: no such application")
             seen.extend(scopes)
             return AccessToken(KEY, int(time.time()) + 3600)
 
@@ -317,9 +319,11 @@ async def test_a_named_credential_logs_in_with_its_token(broker, bus, monkeypatc
     monkeypatch.setattr(EntraSettings, "async_credential", lambda settings: Credential(settings))
     monkeypatch.setattr("ferrybus.endpoints.servicebus.link.ServiceBusClient", client_of_the_broker)
     endpoint = with_identity("known")
+    with pytest.raises(Unreachable, match=r"no token came from Entra ID .*cannot connect"):
+        await endpoint.send(new("a"))
     await endpoint.send(new("a"))
     await endpoint.close()
     assert [message.name for message in broker.messages("q")] == ["a"]
     assert seen == ["acme.servicebus.windows.net", "https://servicebus.azure.net//.default", "closed"]
-    with pytest.raises(LoginFailed, match=r"no such application.*'credential'"):
+    with pytest.raises(LoginFailed, match=r"AADSTS700016.*'credential'"):
         await with_identity("other").send(new("b"))

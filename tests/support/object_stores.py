@@ -6,9 +6,12 @@ import importlib.util
 import os
 import subprocess
 import sys
+import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import quote, urlencode
@@ -59,7 +62,15 @@ class Bucket:
             "account_key": ACCOUNT_KEY,
         }
 
-    def ask(self, method, key="", query="", content=None):
+    def ask(self, *request, **more):
+        with self._reply(*request, **more) as reply:
+            return reply.read()
+
+    def headers(self, key):
+        with self._reply("HEAD", key) as reply:
+            return reply.headers
+
+    def _reply(self, method, key="", query="", content=None):
         url = f"{self.settings['url']}/{self.name}" + (f"/{quote(key)}" if key else "")
         headers = {"Content-Type": "application/octet-stream"}
         if self.type == "s3":  # moto wants a signature, but does not check it
@@ -67,8 +78,7 @@ class Bucket:
         else:
             headers["x-ms-blob-type"] = "BlockBlob"
             query = "&".join(filter(None, ["" if key else "restype=container", query, sas_token()]))
-        with _open(Request(f"{url}?{query}", content, headers, method=method)) as reply:
-            return reply.read()
+        return _open(Request(f"{url}?{query}", content, headers, method=method))
 
     def put(self, key, content):
         self.ask("PUT", key, content=content)
@@ -89,6 +99,38 @@ class Bucket:
         (upload,) = self.unfinished_uploads()
         query = f"uploadId={upload.findtext('{*}UploadId')}"
         wait_until(lambda: self.ask("GET", key, query).count(b"<Part>") == count, "the parts")
+
+
+@contextmanager
+def meddling(bucket, meddle):
+    """The bucket behind a relay. `meddle(request)` sees each request first, and may refuse it: (status, code)."""
+
+    class Relay(BaseHTTPRequestHandler):
+        def relay(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if refusal := meddle(self):
+                status, body = refusal[0], f"<Error><Code>{refusal[1]}</Code></Error>".encode()
+                headers = [("Content-Length", len(body))]
+            else:
+                with closing(HTTPConnection("127.0.0.1", bucket.port)) as onward:
+                    onward.request(self.command, self.path, self.body or None, dict(self.headers))
+                    reply = onward.getresponse()
+                    status, headers, body = reply.status, reply.getheaders(), reply.read()
+            self.send_response_only(status)
+            for name, value in headers:
+                if name.lower() not in ("connection", "transfer-encoding"):
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield Bucket(bucket.type, server.server_port, bucket.name)
+        finally:
+            server.shutdown()
 
 
 def endpoint_for(bucket, **changes):

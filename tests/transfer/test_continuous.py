@@ -373,7 +373,7 @@ def test_a_refused_login_is_tried_again_only_after_its_pause(new_world, sshd, mo
         world.source.put("a", b"x")
         time.sleep(0.4)
         assert (sshd.log.count("Connection from"), world.destination.names()) == (calls, [])
-        monkeypatch.setattr(watching, "FIRST_LOGIN_PAUSE", 0)
+        monkeypatch.setattr("ferrybus.endpoints.Endpoint.login_pause", 0)
         arrives(world, "a")
         settled(world)
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.object_stores import Prefix, object_store
+from tests.support.object_stores import Prefix, meddling, object_store
 from tests.support.world import Folder
 from tests.transfer.scenarios import OTHER, PAYMENT
 from tests.transfer.sweeps import fail_each_operation, kill_at_each_step
@@ -72,6 +72,23 @@ def test_the_next_object_of_that_name_survives_a_kill_just_after_the_delete(
     nursery.run(world, "after remove a.txt")
     world.drain()
     world.assert_each_arrived_once()
+
+
+@pytest.mark.parametrize("after", ["delete", {"move_to": "done"}])
+def test_an_object_that_is_replaced_as_the_delete_is_on_its_way_goes_too(new_world, in_bucket, after):
+    world, newcomers = new_world((in_bucket, Folder)), [OTHER]
+    world.source.put("a.txt", PAYMENT)
+
+    def overtake(request):
+        if request.command == "DELETE" and newcomers:
+            world.source.put("a.txt", newcomers.pop())
+
+    with meddling(world.source.bucket, overtake) as relayed:
+        world.configure(source={"url": relayed.settings["url"], "after": after})
+        world.run()
+        assert (world.destination.take("a.txt"), world.source.files()["a.txt"]) == (PAYMENT, OTHER)
+        world.run()
+    assert (world.destination.files(), world.source.names(), world.concerns()) == ({"a.txt": OTHER}, [], [])
 
 
 def test_someone_elses_empty_object_is_not_taken_for_our_unfinished_one(nursery, new_world, in_bucket):

@@ -4,9 +4,9 @@ import hashlib
 import ssl
 from pathlib import Path
 
-from ferrybus.endpoints.certificates import read_authorities
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.foundation.errors import SettingError, describe
+from ferrybus.foundation.tls import read_authorities
 
 _LEGACY_SERVER_CONNECT = 4  # for servers from before RFC 5746; Python names it only from 3.12
 

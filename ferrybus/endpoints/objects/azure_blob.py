@@ -1,29 +1,39 @@
 """Azure Blob Storage."""
 
-import asyncio
 import base64
-import re
+import hmac
+import math
+import os
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from email.utils import formatdate
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from pydantic import Field, model_validator
 
 from ferrybus.endpoints.entra import EntraSettings
-from ferrybus.endpoints.errors import EndpointError, LoginFailed, Unreachable
+from ferrybus.endpoints.errors import EndpointError
+from ferrybus.endpoints.objects.changes import Change
 from ferrybus.endpoints.objects.endpoint import ObjectStoreEndpoint
+from ferrybus.endpoints.objects.refusals import Refusals
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings, ServiceUrl, one_word, service_url
+from ferrybus.endpoints.objects.uploads import Upload
+from ferrybus.endpoints.tokens import Token
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.secrets import Secret
 
 if TYPE_CHECKING:
-    from obstore.store import AzureBearerToken, AzureCredential, AzureStore, HTTPStore
+    from obstore.store import AzureCredential, AzureStore
 
 _LOGINS = ("connection_string", "account_key", "sas_token", "credential")
-_RENEW_BEFORE = timedelta(minutes=5)
+_API_VERSION = "2023-11-03"  # as obstore's
+# What a Shared Key signature covers, in this order.
+_SIGNED_HEADERS = (
+    *("content-encoding", "content-language", "content-length", "content-md5", "content-type", "date"),
+    *("if-modified-since", "if-match", "if-none-match", "if-unmodified-since", "range"),
+)
 
 
 class AzureBlobSettings(ObjectStoreSettings):
@@ -59,34 +69,30 @@ class AzureBlobSettings(ObjectStoreSettings):
 class _Login(NamedTuple):
     account_key: str = ""
     sas_token: str = ""
+    bearer_token: str = ""
 
 
-class AzureBlobEndpoint(ObjectStoreEndpoint):
+class AzureBlobEndpoint(ObjectStoreEndpoint[_Login]):
     """A container in Azure Blob Storage."""
 
     settings: AzureBlobSettings
     extra = Extra("azure-blob", "obstore")
-    noun = "container"
     most_parts = 50_000
-
-    def __init__(self, settings: AzureBlobSettings) -> None:
-        super().__init__(settings)
-        self._signed_url: HTTPStore | None = None
-        self._token: AzureBearerToken | None = None
-        self._fetching_token = asyncio.Lock()
+    variables = "AZURE"
 
     @property
     def address(self) -> str:
         return f"{self.settings.service}/{self.settings.container}"
 
     @property
-    def login_keys(self) -> str:
-        return "'account' and " + next(repr(key) for key in _LOGINS if getattr(self.settings, key))
+    def refusals(self) -> Refusals:
+        keys = "'account' and " + next(repr(key) for key in _LOGINS if getattr(self.settings, key))
+        return Refusals("container", keys, renews=bool(self.settings.credential))
 
     def check(self) -> None:
         super().check()
         with suppress(UnresolvedReference):  # a secret need not have a value until it is used
-            self._login()
+            self._key_or_signature()
 
     def key_of(self, path: str) -> str:
         if "\\" in path or any(part.endswith(".") for part in path.split("/")):
@@ -95,17 +101,18 @@ class AzureBlobEndpoint(ObjectStoreEndpoint):
             )
         return super().key_of(path)
 
-    def open_store(self, options: dict[str, Any]) -> "AzureStore":
-        from obstore.store import AzureStore, HTTPStore
+    async def log_in(self) -> Token[_Login]:
+        if not (identity := self.settings.credential):
+            return Token(self._key_or_signature(), math.inf)
+        token = await identity.fetch_token("https://storage.azure.com/.default", self.settings.timeout)
+        return Token(_Login(bearer_token=token.value), token.expires)
 
-        login = self._login()
-        self._signed_url = (
-            HTTPStore(f"{self.address}?{login.sas_token}", **options) if login.sas_token else None
-        )
+    def open_store(self, login: _Login, options: dict[str, Any]) -> "AzureStore":
+        from obstore.store import AzureStore
 
-        def current() -> "AzureCredential":
-            if self._token:
-                return self._token
+        def credential() -> "AzureCredential":
+            if login.bearer_token:
+                return {"token": login.bearer_token, "expires_at": None}
             if login.account_key:
                 return {"access_key": login.account_key, "expires_at": None}
             return {"sas_token": login.sas_token, "expires_at": None}
@@ -116,44 +123,43 @@ class AzureBlobEndpoint(ObjectStoreEndpoint):
             endpoint=self.settings.service,
             use_emulator=False,
             skip_signature=False,
-            credential_provider=current,
+            credential_provider=credential,
             **options,
         )
 
-    async def delete(self, key: str) -> None:
-        async with self.asking() as store:
-            # AzureStore deletes only by way of a batch, which a signature may not cover. This is a plain DELETE.
-            await (self._signed_url or store).delete_async(key)
+    def sign(self, login: _Login, change: Change) -> tuple[str, dict[str, str]]:
+        url = f"{self.address}/{quote(change.key)}"
+        headers = change.all_headers() | {"x-ms-date": formatdate(usegmt=True), "x-ms-version": _API_VERSION}
+        if login.bearer_token:
+            headers["authorization"] = f"Bearer {login.bearer_token}"
+        elif login.account_key:
+            headers["authorization"] = self._shared_key(login.account_key, change, url, headers)
+        query = "&".join(filter(None, [urlencode(change.query), login.sas_token]))
+        return f"{url}?{query}" if query else url, headers
 
-    async def log_in(self) -> None:
-        """The token is fetched here, because obstore would turn a refusal into a vague error of its own."""
-        if self.settings.credential is None:
-            return
-        async with self._fetching_token:
-            if self.refusal:
-                raise LoginFailed(self.refusal)
-            expiry = self._token and self._token["expires_at"]
-            if not expiry or expiry - datetime.now(UTC) < _RENEW_BEFORE:
-                self._token = await self._fetch_token(self.settings.credential)
+    def headers_of_new_object(self) -> dict[str, str]:
+        return {"x-ms-blob-type": "BlockBlob"} | self.content_type()
 
-    async def _fetch_token(self, identity: EntraSettings) -> "AzureBearerToken":
-        from azure.core.exceptions import AzureError, ClientAuthenticationError
+    def content_type(self) -> dict[str, str]:
+        return {"x-ms-blob-content-type": name} if (name := self.variable("DEFAULT_CONTENT_TYPE")) else {}
 
-        try:
-            async with asyncio.timeout(self.settings.timeout), identity.async_credential() as credential:
-                token = await credential.get_token("https://storage.azure.com/.default")
-        except ClientAuthenticationError as error:
-            code = "".join(f" ({code})" for code in re.findall(r"AADSTS\d+", str(error))[:1])
-            raise LoginFailed(
-                f"the {identity.type} credential got no token{code}. Check 'credential'."
-            ) from None
-        except (AzureError, TimeoutError):
-            raise Unreachable(
-                f"the {identity.type} credential cannot reach Entra ID. Check the network."
-            ) from None
-        return {"token": token.token, "expires_at": datetime.fromtimestamp(token.expires_on, UTC)}
+    def upload(self, key: str) -> Upload:
+        return _BlockUpload(self, key)
 
-    def _login(self) -> _Login:
+    def _shared_key(self, account_key: str, change: Change, url: str, headers: dict[str, str]) -> str:
+        account = self.settings.account
+        signed = headers if change.body else headers | {"content-length": ""}
+        lines = [
+            change.method,
+            *(signed.get(name, "") for name in _SIGNED_HEADERS),
+            *(f"{name}:{value}" for name, value in sorted(headers.items()) if name.startswith("x-ms-")),
+            f"/{account}{urlsplit(url).path}",
+            *(f"{name}:{value}" for name, value in sorted(change.query.items())),
+        ]
+        signature = hmac.digest(base64.b64decode(account_key), "\n".join(lines).encode(), "sha256")
+        return f"SharedKey {account}:{base64.b64encode(signature).decode()}"
+
+    def _key_or_signature(self) -> _Login:
         settings = self.settings
         if settings.connection_string:
             return self._from_connection_string(settings.connection_string.reveal())
@@ -185,6 +191,29 @@ class AzureBlobEndpoint(ObjectStoreEndpoint):
         if parts.get("accountkey"):
             return _Login(account_key=_account_key(key, parts["accountkey"]))
         return _Login(sas_token=_sas_token(key, parts["sharedaccesssignature"]))
+
+
+class _BlockUpload(Upload):
+    """Azure drops uncommitted blocks by itself."""
+
+    def __init__(self, container: AzureBlobEndpoint, key: str) -> None:
+        self._container = container
+        self._key = key
+
+    async def put_part(self, number: int, content: bytes) -> str:
+        block = base64.b64encode(os.urandom(16)).decode()  # another writer's blocks share the blob
+        change = Change("PUT", self._key, {"comp": "block", "blockid": block}, body=content)
+        await self._container.send(change, repeatable=True)
+        return block
+
+    async def complete(self, parts: list[str], condition: dict[str, str]) -> None:
+        # Only an uncommitted block is taken, so a repeat of this request stores nothing.
+        listed = "".join(f"<Uncommitted>{block}</Uncommitted>" for block in parts)
+        body = f'<?xml version="1.0" encoding="utf-8"?><BlockList>{listed}</BlockList>'.encode()
+        change = Change(
+            "PUT", self._key, {"comp": "blocklist"}, self._container.content_type() | condition, body
+        )
+        await self._container.send(change, repeatable=True)
 
 
 def _account_key(key: str, value: str) -> str:

@@ -1,16 +1,16 @@
 """An object store as folders: a folder is the start of a key, and a file appears whole."""
 
 import asyncio
+import os
 import posixpath
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, from_root
-from ferrybus.endpoints.certificates import read_authorities
 from ferrybus.endpoints.errors import (
     Denied,
     EndpointError,
@@ -18,54 +18,75 @@ from ferrybus.endpoints.errors import (
     LoginFailed,
     Missing,
     Passing,
+    Replaced,
     Unreachable,
+    Unsupported,
 )
+from ferrybus.endpoints.objects.changes import IDLE_SECONDS, Change, Sender, with_tries
 from ferrybus.endpoints.objects.exiting import outwait_threads_at_exit
+from ferrybus.endpoints.objects.refusals import Refusals, StaleToken
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings
-from ferrybus.endpoints.objects.uploads import feed, fill
+from ferrybus.endpoints.objects.uploads import PART, Upload, fill, put_parts
 from ferrybus.endpoints.recovery import without_secrets
+from ferrybus.endpoints.tokens import Token, TokenCache
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.tls import client_context, read_authorities
 
 if TYPE_CHECKING:
+    import httpx
     from obstore import ObjectMeta
     from obstore.store import AzureStore, S3Store
 
     Store = AzureStore | S3Store
 
+Login = TypeVar("Login")
+
 _MIB = 2**20
-ONE_REQUEST = 16 * _MIB  # obstore makes only a single request conditional, and holds all of it in memory
-_PART = 5 * _MIB  # the least that S3 takes
-_PARTS_AT_ONCE = 2
+ONE_REQUEST = 16 * _MIB  # held in memory
 _LONGEST_KEY = 1024
+_ABORT_SECONDS = 5
 
 
-class ObjectStoreEndpoint(FolderEndpoint):
+class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
+    """obstore lists and reads. What changes the bucket is a `Change`, signed by the subclass."""
+
     settings: ObjectStoreSettings
     atomic_write = True
-    noun: ClassVar[str]
+    login_pause = 10  # a refused key or token locks no account
     most_parts: ClassVar[int]
+    variables: ClassVar[str]  # how the names of obstore's environment variables begin
 
     def __init__(self, settings: ObjectStoreSettings) -> None:
         super().__init__(settings)
-        self._stores: dict[bool, Store] = {}
+        self._login = TokenCache(self.log_in)
+        self._reader: tuple[Login, Store] | None = None
+        self._sender: Sender | None = None
         self._large_upload = asyncio.Lock()  # one at a time, which bounds the memory
-        self.refusal: str | None = None
+        self._refusal: str | None = None
 
     @property
     @abstractmethod
-    def login_keys(self) -> str:
-        """The settings to check if the login is refused."""
+    def refusals(self) -> Refusals: ...
 
     @abstractmethod
-    def open_store(self, options: dict[str, Any]) -> "Store":
+    async def log_in(self) -> Token[Login]: ...
+
+    @abstractmethod
+    def open_store(self, login: Login, options: dict[str, Any]) -> "Store":
         """obstore fills in from the environment whatever it is not told, so tell it all that matters."""
 
     @abstractmethod
-    async def delete(self, key: str) -> None:
-        """Raises Missing if the key is not there."""
+    def sign(self, login: Login, change: Change) -> tuple[str, dict[str, str]]:
+        """The URL and all headers."""
 
-    async def log_in(self) -> None:
-        """Get ready for a request."""
+    @abstractmethod
+    def headers_of_new_object(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def upload(self, key: str) -> Upload: ...
+
+    async def before_delete(self, key: str, revision: str | None) -> None:
+        """Raise what the service would not say of the delete itself."""
 
     def settings_for_recovery(self) -> dict[str, Any] | None:
         return without_secrets(self.settings)
@@ -77,7 +98,9 @@ class ObjectStoreEndpoint(FolderEndpoint):
         self._certificates()
 
     async def close(self) -> None:
-        self._stores.clear()
+        sender, self._sender, self._reader = self._sender, None, None
+        if sender:
+            await sender.close()
 
     async def list(self, folder: str) -> Sequence[Entry]:
         prefix = "" if folder == "/" else f"{self.key_of(folder)}/"
@@ -121,15 +144,28 @@ class ObjectStoreEndpoint(FolderEndpoint):
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         key, buffer = self.key_of(path), bytearray()
+        condition = {} if replace else {"if-none-match": "*"}
         if await fill(buffer, chunks, _MIB):
-            return await self._put(key, buffer, replace)
+            return await self._put(key, buffer, condition)
         async with self._large_upload:
             if await fill(buffer, chunks, ONE_REQUEST):
-                return await self._put(key, buffer, replace)
-            return await self._put_in_parts(key, buffer, chunks, replace)
+                return await self._put(key, buffer, condition)
+            return await self._put_in_parts(key, buffer, chunks, condition)
 
     async def remove(self, path: str) -> None:
-        await self.delete(self.key_of(path))
+        key = self.key_of(path)
+        await self.before_delete(key, None)
+        await self.send(Change("DELETE", key))
+
+    async def remove_revision(self, path: str, revision: str) -> None:
+        key = self.key_of(path)
+        await self.before_delete(key, revision)
+        try:
+            await self.send(Change("DELETE", key, headers={"if-match": f'"{revision}"'}))
+        except Exists:
+            raise Replaced("a newer object has taken its name") from None
+        except Unsupported:  # a look-alike of S3. The look just before is all that it allows.
+            await self.remove(path)
 
     def key_of(self, path: str) -> str:
         key = path.removeprefix("/")
@@ -145,110 +181,114 @@ class ObjectStoreEndpoint(FolderEndpoint):
         async with self.asking() as store:
             return _entry(await store.head_async(key))
 
-    def _options(self, large: bool) -> dict[str, Any]:
+    @asynccontextmanager
+    async def asking(self) -> AsyncIterator["Store"]:
+        """The store, with its errors sorted."""
+        from obstore.exceptions import BaseError
+
+        async with self._logged_in() as login:
+            try:
+                if not self._reader or self._reader[0] is not login:
+                    outwait_threads_at_exit()
+                    self._reader = login, self.open_store(login, self._options())
+                yield self._reader[1]
+            except (BaseError, FileNotFoundError) as error:
+                raise self.refusals.of_obstore(error) from None
+
+    async def send(self, change: Change, *, repeatable: bool = False) -> "httpx.Response":
+        return await with_tries(lambda: self._send_once(change), repeatable=repeatable)
+
+    def variable(self, name: str) -> str | None:
+        return os.environ.get(f"{self.variables}_{name}")
+
+    async def _send_once(self, change: Change) -> "httpx.Response":
+        async with self._logged_in() as login:
+            if not self._sender:
+                trust = client_context(self.settings.ca_file, with_system=True)
+                self._sender = Sender(
+                    self.settings.service, trust, self.variable("PROXY_URL"), self.settings.timeout
+                )
+            sender = self._sender
+            if len(change.body) > _MIB:
+                url, headers = await asyncio.to_thread(self.sign, login, change)
+            else:
+                url, headers = self.sign(login, change)
+            reply = await sender.send(change, url, headers)
+            code = re.search(rb"<Code>(\w{1,60})</Code>", reply.content)
+            if code or not reply.is_success:
+                raise self.refusals.of_answer(reply.status_code, code[1].decode() if code else "")
+            return reply
+
+    @asynccontextmanager
+    async def _logged_in(self) -> AsyncIterator[Login]:
+        if self._refusal:
+            raise LoginFailed(self._refusal)
+        try:
+            try:
+                yield await self._login.get()
+            except UsageError as error:
+                raise LoginFailed(f"cannot log in: {error}") from None
+        except StaleToken:
+            self._login.forget()
+            raise
+        except LoginFailed as error:
+            self._refusal = str(error)
+            raise
+
+    def _options(self) -> dict[str, Any]:
         client = {
             "allow_http": self.address.startswith("http://"),
             "allow_invalid_certificates": False,
             "connect_timeout": timedelta(seconds=self.settings.timeout),
-            # obstore sees no progress while it sends, so a large request gets more time instead.
-            "read_timeout": timedelta(seconds=self.settings.timeout * (ONE_REQUEST // _MIB if large else 1)),
+            "read_timeout": timedelta(seconds=self.settings.timeout),
             "timeout": timedelta(days=365),  # for a whole request; it cannot be turned off
-            # A put on a connection that the server is just closing would end in doubt. Servers wait 5 s or more.
-            "pool_idle_timeout": timedelta(seconds=3),
+            "pool_idle_timeout": timedelta(seconds=IDLE_SECONDS),
         }
         trusted = {"root_certificate": pem} if (pem := self._certificates()) else {}
         return {"client_options": client | trusted, "retry_config": {"max_retries": 0}}
-
-    @asynccontextmanager
-    async def asking(self, *, large: bool = False) -> AsyncIterator["Store"]:
-        """The store, with its errors sorted."""
-        from obstore.exceptions import BaseError
-
-        if self.refusal:
-            raise LoginFailed(self.refusal)
-        try:
-            try:
-                await self.log_in()
-                if large not in self._stores:
-                    outwait_threads_at_exit()
-                    self._stores[large] = self.open_store(self._options(large))
-                yield self._stores[large]
-            except UsageError as error:
-                raise LoginFailed(f"cannot log in: {error}") from None
-            except (BaseError, FileNotFoundError) as error:
-                raise self.explain(error) from None
-        except LoginFailed as error:
-            self.refusal = str(error)
-            raise
-
-    def explain(self, error: Exception) -> EndpointError:
-        from ferrybus.endpoints.objects.refusals import explain
-
-        return explain(error, noun=self.noun, login=self.login_keys)
 
     async def _holds_anything(self, prefix: str | None) -> bool:
         async with self.asking() as store:
             return bool(await anext(store.list(prefix, chunk_size=1), None))
 
-    async def _put(self, key: str, content: bytearray, replace: bool) -> int:
-        async with self.asking(large=len(content) > _MIB) as store:
-            await store.put_async(
-                key, content, mode="overwrite" if replace else "create", use_multipart=False
-            )
+    async def _put(self, key: str, content: bytearray, condition: dict[str, str]) -> int:
+        await self.send(Change("PUT", key, headers=self.headers_of_new_object() | condition, body=content))
         return len(content)
 
     async def _put_in_parts(
-        self, key: str, start: bytearray, rest: AsyncIterator[bytes], replace: bool
+        self, key: str, start: bytearray, rest: AsyncIterator[bytes], condition: dict[str, str]
     ) -> int:
-        size, handed_over = 0, False
+        size, upload = len(start), self.upload(key)
 
-        async def whole() -> AsyncIterator[bytes]:
-            while start:
-                yield bytes(start[:_MIB])
-                del start[:_MIB]
-            async for chunk in rest:
+        async def counted() -> AsyncIterator[bytes]:
+            nonlocal size
+            while size <= self.most_parts * PART:
+                if (chunk := await anext(rest, None)) is None:
+                    return
+                size += len(chunk)
                 yield chunk
+            raise EndpointError(f"the file is over the limit of {self.most_parts * PART:,} bytes")
 
-        async def content() -> AsyncIterator[bytes]:
-            nonlocal size, handed_over
-            async for chunk in whole():
-                if (size := size + len(chunk)) > self.most_parts * _PART:
-                    raise EndpointError(f"the file is over the limit of {self.most_parts * _PART:,} bytes")
-                await self.log_in()  # a long upload outlives its first token
-                yield chunk
-            if not replace:
-                await self._require_free(key)
-            handed_over = True
-
-        async def upload(chunks: AsyncIterator[bytes]) -> None:
+        try:
             try:
-                async with self.asking(large=True) as store:
-                    await store.put_async(
-                        key, chunks, use_multipart=True, chunk_size=_PART, max_concurrency=_PARTS_AT_ONCE
-                    )
+                await self._refuse_taken_name(key, condition)  # spares the upload
+                await upload.begin()
+                parts = await put_parts(upload, start, counted())
+                await self._refuse_taken_name(key, condition)  # for a service that ignores the condition
             except Passing as error:
-                if handed_over:
-                    raise
                 raise Unreachable(f"nothing was stored: {error}") from None
-
-        if not replace:
-            await self._require_free(key)
-        await feed(upload, content())
+            await upload.complete(parts, condition)
+        except BaseException:
+            with suppress(EndpointError, TimeoutError):
+                await asyncio.wait_for(upload.abort(), _ABORT_SECONDS)
+            raise
         return size
 
-    async def _require_free(self, key: str) -> None:
-        try:
-            await self.head(key)
-        except Missing:
-            return
-        except Denied:
-            raise Denied(
-                f"a file over {ONE_REQUEST // _MIB} MiB needs a look at whether its name is taken, which is"
-                " denied. Allow the account to read and list, or set 'if_exists: overwrite'."
-            ) from None
-        except Passing as error:
-            raise Unreachable(f"nothing was stored: {error}") from None
-        raise Exists("the name is taken")
+    async def _refuse_taken_name(self, key: str, condition: dict[str, str]) -> None:
+        if condition:
+            with suppress(Missing, Denied):
+                await with_tries(lambda: self.head(key), repeatable=True)
+                raise Exists("the name is taken")
 
     def _certificates(self) -> bytes | None:
         return read_authorities(self.settings.ca_file).encode() if self.settings.ca_file else None

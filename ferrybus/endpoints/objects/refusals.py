@@ -1,11 +1,12 @@
-"""What obstore's errors mean.
+"""What an object store's refusals, and the errors of obstore and httpx, mean.
 
 Their text can hold a signed URL or a server's echo of a request, so only a status and a code are taken from it.
 """
 
+import os
 import re
-
-from obstore.exceptions import InvalidPathError
+import ssl
+from dataclasses import dataclass
 
 from ferrybus.endpoints.errors import (
     Denied,
@@ -21,77 +22,137 @@ from ferrybus.foundation.text import printable
 
 _BAD_LOGIN = {
     "AuthenticationFailed",
-    "ExpiredToken",
     "InvalidAccessKeyId",
     "InvalidAuthenticationInfo",
     "InvalidToken",
     "SignatureDoesNotMatch",
 }
+_STALE_TOKEN = {"ExpiredToken", "TokenRefreshRequired"}
+_NOT_RECEIVED = {"BadDigest", "IncompleteBody", "Md5Mismatch", "RequestTimeout"}
 _WRONG_REGION = {"AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect"}
 _THROTTLED = {"ServerBusy", "SlowDown"}
+_TOO_SLOW = "no answer came in time. If the service is only slow, raise 'timeout'."
+_BROKE_OFF = "the connection broke off, or the answer could not be read"
+OTHER_SERVICE = "the answer is not that of this kind of object store. Check 'url'."
 
 
-def explain(error: Exception, *, noun: str, login: str) -> EndpointError:
-    """`noun` is the key that names the bucket or container, and `login` lists the keys that log in."""
-    summary, _, detail = str(error).rpartition("\n\nDebug source:")
-    if isinstance(error, InvalidPathError):
-        key = "".join(re.findall(r'Path (".*?") ?(?::|contained)', summary, re.DOTALL)[:1])
-        return EndpointError(
-            f"the key {printable(key)} has an empty part, a part of dots or a control character, which"
-            " stops the whole listing. Rename or remove it."
-        )
-    # The debug part escapes keys and bodies, so that neither can pass for one of its lines.
-    status = re.search(r'^ *(?:status: |code: ")(\d{3})"?,$', detail, re.MULTILINE)
-    code = re.search(r'^ *".*?<Code>(\w{1,60})</Code>', detail, re.MULTILINE)
-    if "BareRedirect" in detail or (code and code[1] in _WRONG_REGION):
-        return EndpointError(f"the {noun} is in another region. Check 'region' and 'url'.")
-    if (code and code[1] in ("NoSuchBucket", "ContainerNotFound")) or "container does not exist" in detail:
-        return EndpointError(f"there is no such {noun}. Check '{noun}', or create it.")
-    if isinstance(error, FileNotFoundError) and (not code or code[1] in ("NoSuchKey", "BlobNotFound")):
-        return Missing("no such object")
-    if status:
-        return _by_status(int(status[1]), code[1] if code else "", login)
-    return _unanswered(detail)
+class SendAgain(Unreachable):
+    """The service says that it did nothing, for a reason that the next request need not meet."""
 
 
-def _by_status(status: int, code: str, login: str) -> EndpointError:
-    answer = f"HTTP {status} {code}".strip()
-    if status == 401 or code in _BAD_LOGIN:
-        return LoginFailed(f"the service refused the login ({answer}). Check {login}.")
-    if code == "AuthorizationFailure":  # a missing permission has another code
-        return LoginFailed(
-            f"the service let us do nothing ({answer}). Check {login}, and the account's firewall."
-        )
-    if code == "RequestTimeTooSkewed":
-        return EndpointError(f"the service refused ({answer}). Set this machine's clock right.")
-    if status == 403:
-        return Denied(f"access is denied ({answer}). Check {login}, and what they permit.")
-    if status == 404:
-        return EndpointError(f"the service does not know the request ({answer}). Check 'url'.")
-    if code in ("PreconditionFailed", "BlobAlreadyExists", "ConditionNotMet") or (status == 412 and not code):
-        return Exists("the name is taken")
-    if status == 429 or code in _THROTTLED:
-        return Unreachable(f"the service is too busy to take the request ({answer}). Lower 'parallel'.")
-    if status == 501:
-        return Unsupported(
-            f"the service does not offer this ({answer}). One without conditional writes needs"
-            " 'if_exists: overwrite'."
-        )
-    if status >= 500 or status == 408 or code == "RequestTimeout":
-        return Passing(f"the service failed ({answer})")
-    return EndpointError(f"the service refused ({answer})")
+class StaleToken(SendAgain):
+    pass
 
 
-def _unanswered(detail: str) -> EndpointError:
+@dataclass(frozen=True)
+class Refusals:
+    noun: str  # the key that names the bucket or container
+    login: str  # the keys that log in
+    renews: bool  # whether the login is a token, of which there may be a newer one
+
+    def of_obstore(self, error: Exception) -> EndpointError:
+        from obstore.exceptions import InvalidPathError
+
+        summary, _, detail = str(error).rpartition("\n\nDebug source:")
+        if isinstance(error, InvalidPathError):
+            key = "".join(re.findall(r'Path (".*?") ?(?::|contained)', summary, re.DOTALL)[:1])
+            return EndpointError(
+                f"the key {printable(key)} has an empty part, a part of dots or a control character, which"
+                " stops the whole listing. Rename or remove it."
+            )
+        # The debug part escapes keys and bodies, so that neither can pass for one of its lines.
+        status = re.search(r'^ *(?:status: |code: ")(\d{3})"?,$', detail, re.MULTILINE)
+        code = "".join(re.findall(r'^ *".*?<Code>(\w{1,60})</Code>', detail, re.MULTILINE)[:1])
+        if "BareRedirect" in detail:
+            return self.of_answer(301, code)
+        if "container does not exist" in detail:
+            return self.of_answer(404, "ContainerNotFound")
+        if isinstance(error, FileNotFoundError):
+            return self.of_answer(404, code or "NoSuchKey")
+        return self.of_answer(int(status[1]), code) if status else _unanswered_read(detail)
+
+    def of_answer(self, status: int, code: str) -> EndpointError:
+        answer, noun, login = f"HTTP {status} {code}".strip(), self.noun, self.login
+        if status in (301, 307) or code in _WRONG_REGION:
+            return EndpointError(f"the {noun} is in another region. Check 'region' and 'url'.")
+        if code in ("NoSuchBucket", "ContainerNotFound"):
+            return EndpointError(f"there is no such {noun}. Check '{noun}', or create it.")
+        if code in ("NoSuchKey", "BlobNotFound"):
+            return Missing("no such object")
+        # The answer to HEAD has no code, and S3 gives an expired token the status 400.
+        if code in _STALE_TOKEN or (self.renews and (status == 401 or (status, code) == (400, ""))):
+            return StaleToken(f"the service refused the token ({answer}). If that goes on, check {login}.")
+        if status == 401 or code in _BAD_LOGIN:
+            return LoginFailed(f"the service refused the login ({answer}). Check {login}.")
+        if code == "AuthorizationFailure":  # a missing permission has another code
+            return LoginFailed(
+                f"the service let us do nothing ({answer}). Check {login}, and the account's firewall."
+            )
+        if code == "RequestTimeTooSkewed":
+            return EndpointError(f"the service refused ({answer}). Set this machine's clock right.")
+        if status == 403:
+            return Denied(f"access is denied ({answer}). Check {login}, and what they permit.")
+        if status == 404 and code != "NoSuchUpload":
+            return EndpointError(f"the service does not know the request ({answer}). Check 'url'.")
+        if code in ("PreconditionFailed", "BlobAlreadyExists", "ConditionNotMet") or (status, code) == (
+            412,
+            "",
+        ):
+            return Exists("the name is taken")
+        if status == 429 or code in _THROTTLED:
+            return Unreachable(f"the service is too busy to take the request ({answer}). Lower 'parallel'.")
+        if status == 408 or code in _NOT_RECEIVED:
+            return SendAgain(f"the request did not arrive whole, so nothing was stored ({answer})")
+        if status == 501:
+            return Unsupported(
+                f"the service does not offer this ({answer}). One without conditional writes needs"
+                " 'if_exists: overwrite'."
+            )
+        if status >= 500 or status == 200:  # S3 can fail an upload after it has sent the status
+            return Passing(f"the service failed ({answer})")
+        return EndpointError(f"the service refused ({answer})")
+
+
+def unanswered_change(error: Exception) -> EndpointError:
+    import httpx
+
+    cause = _system_error(error)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return _untrusted(cause.verify_message)
+    if isinstance(error, httpx.ConnectTimeout):
+        return _no_connection("no answer came in time")
+    if isinstance(error, httpx.ProxyError):
+        return _no_connection("the proxy refused")
+    if isinstance(error, httpx.ConnectError):
+        if not (cause and cause.errno) or isinstance(cause, ssl.SSLError):
+            return _no_connection("TLS could not be set up" if cause else "no address answered")
+        return _no_connection(os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror))
+    return Passing(_TOO_SLOW if isinstance(error, httpx.TimeoutException) else _BROKE_OFF)
+
+
+def _system_error(error: BaseException | None) -> OSError | None:
+    if error is None or (isinstance(error, OSError) and error.errno):
+        return error
+    return _system_error(error.__cause__ or error.__context__)
+
+
+def _unanswered_read(detail: str) -> EndpointError:
     timed_out = re.search(r"kind: Timeout|TimedOut", detail)
     if problem := re.search(r"InvalidCertificate\(\s*(?:Other\(\s*OtherError\(\s*)?(\w+)", detail):
-        return LoginFailed(f"the server's certificate was refused ({problem[1]}). Check 'url' and 'ca_file'.")
+        return _untrusted(problem[1])
     if re.search(r"^ *(?:kind: )?Connect,$", detail, re.MULTILINE):
         said = re.search(r'(?:message|error): "([\w :,-]{1,100})"', detail)
-        reason = "no answer came in time" if timed_out else said[1] if said else "TLS could not be set up"
-        return Unreachable(f"cannot connect: {reason}. Check 'url' and the network.")
+        return _no_connection(
+            "no answer came in time" if timed_out else said[1] if said else "TLS could not be set up"
+        )
     if timed_out:
-        return Passing("no answer came in time. If the service is only slow, raise 'timeout'.")
-    if re.search(r"Invalid\w+Response|Metadata|Header", detail):
-        return Passing("the answer is not that of this kind of object store. Check 'url'.")
-    return Passing("the connection broke off, or the answer could not be read")
+        return Passing(_TOO_SLOW)
+    return Passing(OTHER_SERVICE if re.search(r"Invalid\w+Response|Metadata|Header", detail) else _BROKE_OFF)
+
+
+def _untrusted(why: str) -> LoginFailed:
+    return LoginFailed(f"the server's certificate was refused ({why}). Check 'url' and 'ca_file'.")
+
+
+def _no_connection(why: str) -> Unreachable:
+    return Unreachable(f"cannot connect: {why}. Check 'url' and the network.")

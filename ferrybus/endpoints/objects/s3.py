@@ -1,15 +1,24 @@
 """Amazon S3, and the services that speak its protocol."""
 
-import os
+import asyncio
+import base64
+import hashlib
+import html
+import math
 import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from urllib.parse import quote, urlencode
 
 from pydantic import Field, model_validator
 
-from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Unreachable
+from ferrybus.endpoints.errors import Denied, Missing, Passing, Replaced
+from ferrybus.endpoints.objects.changes import Change
 from ferrybus.endpoints.objects.endpoint import ObjectStoreEndpoint
-from ferrybus.endpoints.objects.settings import ObjectStoreSettings, ServiceUrl, one_word
+from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals
+from ferrybus.endpoints.objects.settings import AwsKeys, ObjectStoreSettings, ServiceUrl, one_word
+from ferrybus.endpoints.objects.uploads import Upload
+from ferrybus.endpoints.tokens import Token
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.secrets import Secret
@@ -17,15 +26,14 @@ from ferrybus.foundation.secrets import Secret
 if TYPE_CHECKING:
     from obstore.store import S3Credential, S3Store
 
-# obstore takes the first of these whose variables are set, in this order.
-_AMBIENT = (
-    ("keys", {"AWS_ACCESS_KEY_ID"}),
-    ("keys", {"AWS_SECRET_ACCESS_KEY"}),
-    ("web_identity", {"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"}),
-    ("container", {"AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"}),
-    ("container", {"AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"}),
-    ("instance", set[str]()),
-)
+_ENCRYPTION = "x-amz-server-side-encryption"
+# obstore's environment variables, without AWS_, and the headers that they give a new object.
+_OBJECT_HEADERS = {
+    "SERVER_SIDE_ENCRYPTION": _ENCRYPTION,
+    "SSE_KMS_KEY_ID": f"{_ENCRYPTION}-aws-kms-key-id",
+    "SSE_BUCKET_KEY_ENABLED": f"{_ENCRYPTION}-bucket-key-enabled",
+    "DEFAULT_CONTENT_TYPE": "content-type",
+}
 
 
 class S3Settings(ObjectStoreSettings):
@@ -61,82 +69,135 @@ class S3Settings(ObjectStoreSettings):
         return self.url or f"https://s3.{self.region}.{domain}"
 
 
-class S3Endpoint(ObjectStoreEndpoint):
+class S3Endpoint(ObjectStoreEndpoint[AwsKeys]):
     """A bucket in Amazon S3 or a compatible service."""
 
     settings: S3Settings
-    extra = Extra("s3", "obstore")
-    noun = "bucket"
+    extra = Extra("s3", "botocore")
     most_parts = 10_000
+    variables = "AWS"
 
     @property
     def address(self) -> str:
         return f"{self.settings.url or 's3:/'}/{self.settings.bucket}"
 
     @property
-    def login_keys(self) -> str:
-        if self.settings.role:
-            return "'role'"
-        return "'access_key_id' and 'secret_access_key'" + " and 'session_token'" * bool(
-            self.settings.session_token
-        )
+    def refusals(self) -> Refusals:
+        keys = "'access_key_id' and 'secret_access_key'"
+        keys += " and 'session_token'" if self.settings.session_token else ""
+        renews = bool(self.settings.role or self.settings.session_token)  # whose file may be renewed
+        return Refusals("bucket", "'role'" if self.settings.role else keys, renews=renews)
 
-    def open_store(self, options: dict[str, Any]) -> "S3Store":
+    @property
+    def _region(self) -> str:
+        return self.settings.region or "us-east-1"
+
+    async def log_in(self) -> Token[AwsKeys]:
+        settings = self.settings
+        if settings.role:
+            from ferrybus.endpoints.objects.aws_roles import fetch_keys
+
+            return await asyncio.to_thread(fetch_keys, settings.role, self._region, settings.timeout)
+        assert settings.access_key_id
+        assert settings.secret_access_key
+        keys = AwsKeys(
+            one_word("access_key_id", settings.access_key_id),
+            one_word("secret_access_key", settings.secret_access_key),
+            one_word("session_token", settings.session_token) if settings.session_token else None,
+        )
+        return Token(keys, math.inf)
+
+    def open_store(self, login: AwsKeys, options: dict[str, Any]) -> "S3Store":
         from obstore.store import S3Store
 
-        if self.settings.role:
-            self._require_role()
-        else:
-            keys = self._keys()
-            options = options | {"credential_provider": lambda: keys}
+        keys: S3Credential = {
+            "access_key_id": login.access_key,
+            "secret_access_key": login.secret_key,
+            "token": login.token,
+            "expires_at": None,
+        }
         return S3Store(
             self.settings.bucket,
-            region=self.settings.region or "us-east-1",
+            region=self._region,
             endpoint=self.settings.service,
             aws_endpoint_url_s3=self.settings.service,
             virtual_hosted_style_request=False,
             s3_express=False,
             skip_signature=False,
-            conditional_put="etag",
-            disable_bulk_delete=True,
+            credential_provider=lambda: keys,
             **options,
         )
 
-    def explain(self, error: Exception) -> EndpointError:
-        asked = re.search(r"Error performing [A-Z]+ (\S+)", str(error))
-        if (
-            self.settings.role
-            and asked
-            and not asked[1].startswith(f"{self.settings.service}/{self.settings.bucket}")
-        ):
-            return Unreachable(
-                f"no credentials came for 'role: {self.settings.role}'. Check that there is one."
-            )
-        return super().explain(error)
+    def sign(self, login: AwsKeys, change: Change) -> tuple[str, dict[str, str]]:
+        from botocore.auth import S3SigV4Auth
+        from botocore.awsrequest import AWSRequest
 
-    async def delete(self, key: str) -> None:
-        with suppress(Denied):  # S3 reports success for a key that is not there, so look first
-            if (await self.stat(f"/{key}")).kind != "file":
-                raise Missing("no such object")
-        async with self.asking() as store:
-            await store.delete_async(key)
+        url = f"{self.settings.service}/{self.settings.bucket}/{quote(change.key)}"
+        url += f"?{urlencode(change.query, quote_via=quote)}" if change.query else ""
+        headers = change.all_headers()
+        if (self.variable("REQUEST_PAYER") or "").lower() in ("true", "1", "yes", "y", "on", "requester"):
+            headers["x-amz-request-payer"] = "requester"
+        request = AWSRequest(change.method, url, headers, change.body)
+        S3SigV4Auth(login, "s3", self._region).add_auth(request)
+        return url, dict(request.headers.items())
 
-    def _keys(self) -> "S3Credential":
-        settings = self.settings
-        assert settings.access_key_id
-        assert settings.secret_access_key
-        return {
-            "access_key_id": one_word("access_key_id", settings.access_key_id),
-            "secret_access_key": one_word("secret_access_key", settings.secret_access_key),
-            "token": one_word("session_token", settings.session_token) if settings.session_token else None,
-            "expires_at": None,
+    def headers_of_new_object(self) -> dict[str, str]:
+        headers = {
+            header: value for name, header in _OBJECT_HEADERS.items() if (value := self.variable(name))
         }
+        if customer_key := self.customer_key_headers():
+            del headers[_ENCRYPTION]
+        return headers | customer_key
 
-    def _require_role(self) -> None:
-        role = self.settings.role
-        found, variables = next(each for each in _AMBIENT if each[1] <= os.environ.keys())
-        if found == "instance" != role:
-            needed = ", or ".join(" and ".join(sorted(names)) for name, names in _AMBIENT if name == role)
-            raise SettingError("role", f"'role: {role}' needs {needed} in the environment.")
-        if found != role:
-            raise SettingError("role", f"{min(variables)} would override 'role: {role}'. Unset it.")
+    def customer_key_headers(self) -> dict[str, str]:
+        key = self.variable("SSE_CUSTOMER_KEY_BASE64")
+        if self.variable("SERVER_SIDE_ENCRYPTION") != "sse-c" or not key:
+            return {}
+        md5 = hashlib.md5(base64.b64decode(key), usedforsecurity=False).digest()
+        values = {"algorithm": "AES256", "key": key, "key-md5": base64.b64encode(md5).decode()}
+        return {f"{_ENCRYPTION}-customer-{name}": value for name, value in values.items()}
+
+    def upload(self, key: str) -> Upload:
+        return _MultipartUpload(self, key)
+
+    async def before_delete(self, key: str, revision: str | None) -> None:
+        """S3 reports success for a key that is not there, and some look-alikes ignore a condition."""
+        with suppress(Denied):
+            if (entry := await self.stat(f"/{key}")).kind != "file":
+                raise Missing("no such object")
+            if revision not in (None, entry.revision):
+                raise Replaced("a newer object has taken its name")
+
+
+class _MultipartUpload(Upload):
+    def __init__(self, bucket: S3Endpoint, key: str) -> None:
+        self._bucket = bucket
+        self._key = key
+        self._id: dict[str, str] = {}
+
+    async def begin(self) -> None:
+        change = Change("POST", self._key, {"uploads": ""}, self._bucket.headers_of_new_object())
+        reply = await self._bucket.send(change, repeatable=True)
+        if not (found := re.search("<UploadId>([^<]+)</UploadId>", reply.text)):
+            raise Passing(OTHER_SERVICE)
+        self._id = {"uploadId": html.unescape(found[1])}
+
+    async def put_part(self, number: int, content: bytes) -> str:
+        query = {"partNumber": str(number)} | self._id
+        change = Change("PUT", self._key, query, self._bucket.customer_key_headers(), content)
+        return str((await self._bucket.send(change, repeatable=True)).headers.get("etag", ""))
+
+    async def complete(self, parts: list[str], condition: dict[str, str]) -> None:
+        listed = "".join(
+            f"<Part><PartNumber>{number}</PartNumber><ETag>{html.escape(etag)}</ETag></Part>"
+            for number, etag in enumerate(parts, 1)
+        )
+        body = f"<CompleteMultipartUpload>{listed}</CompleteMultipartUpload>".encode()
+        headers = {"content-type": "application/xml"} | self._bucket.customer_key_headers() | condition
+        reply = await self._bucket.send(Change("POST", self._key, self._id, headers, body), repeatable=True)
+        if "<CompleteMultipartUploadResult" not in reply.text:  # the status comes before the outcome
+            raise Passing("the service did not say whether it has stored the object")
+
+    async def abort(self) -> None:
+        if self._id:
+            await self._bucket.send(Change("DELETE", self._key, self._id))

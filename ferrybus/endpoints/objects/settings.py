@@ -1,7 +1,7 @@
 """What both object stores can be told."""
 
 import re
-from typing import Annotated
+from typing import Annotated, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
@@ -35,7 +35,20 @@ class ObjectStoreSettings(Settings):
     ca_file: LocalPath | None = None
     """Certificates to trust besides the system's, in PEM or DER format."""
     timeout: Annotated[Duration, Field(gt=0)] = 60
-    """How long to wait for a connection, and for any progress. An upload of over 1 MiB gets 16 times as long."""
+    """How long to wait for a connection, and for any progress."""
+
+    @property
+    def service(self) -> str:
+        """The URL before the name of the bucket or container."""
+        raise NotImplementedError
+
+
+class AwsKeys(NamedTuple):
+    """In the shape that botocore signs with."""
+
+    access_key: str
+    secret_key: str
+    token: str | None
 
 
 def one_word(key: str, secret: Secret) -> str:

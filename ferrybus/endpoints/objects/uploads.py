@@ -1,13 +1,28 @@
-"""Feeding an upload, in bounded memory."""
+"""An upload in parts, in bounded memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
 
-_ABORT_SECONDS = 5
+PART = 5 * 2**20  # the least that S3 takes
+_PARTS_AT_ONCE = 2
 
 
-class _Abandoned(Exception):
-    pass
+class Upload(ABC):
+    """Nothing is visible before `complete`, and a request that is repeated never stores the object twice."""
+
+    async def begin(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    async def put_part(self, number: int, content: bytes) -> str:
+        """Numbers start at 1. Returns what `complete` must call this part."""
+
+    @abstractmethod
+    async def complete(self, parts: list[str], condition: dict[str, str]) -> None: ...
+
+    async def abort(self) -> None:  # noqa: B027
+        pass
 
 
 async def fill(buffer: bytearray, chunks: AsyncIterator[bytes], limit: int) -> bool:
@@ -19,40 +34,20 @@ async def fill(buffer: bytearray, chunks: AsyncIterator[bytes], limit: int) -> b
     return False
 
 
-async def feed(
-    upload: Callable[[AsyncIterator[bytes]], Awaitable[object]], chunks: AsyncIterator[bytes]
-) -> None:
-    """obstore aborts a multipart upload if its input raises, but not if it is cancelled.
-
-    So the chunks are drawn here, and whatever stops that reaches obstore as a fault of its input.
-    """
-    wanted: asyncio.Queue[bool] = asyncio.Queue()
-    given: asyncio.Queue[bytes | _Abandoned | None] = asyncio.Queue()
-
-    async def handed_over() -> AsyncIterator[bytes]:
+async def put_parts(upload: Upload, buffer: bytearray, rest: AsyncIterator[bytes]) -> list[str]:
+    """`buffer` has the first bytes, and is used up."""
+    parts: list[asyncio.Task[str]] = []
+    ended = False
+    try:
         while True:
-            wanted.put_nowait(True)
-            if (chunk := await given.get()) is None:
-                return
-            if isinstance(chunk, _Abandoned):
-                raise chunk
-            yield chunk
-
-    uploading = asyncio.ensure_future(upload(handed_over()))
-    uploading.add_done_callback(lambda _: wanted.put_nowait(False))
-    try:
-        while await wanted.get():
-            given.put_nowait(await anext(chunks, None))
-        uploading.result()
-    except BaseException:
-        given.put_nowait(_Abandoned())
-        await _ended(uploading)
-        raise
-
-
-async def _ended(uploading: "asyncio.Future[object]") -> None:
-    try:
-        await asyncio.wait([uploading], timeout=_ABORT_SECONDS)
+            ended = ended or await fill(buffer, rest, PART)
+            if not buffer:
+                return [await part for part in parts]
+            if len(parts) >= _PARTS_AT_ONCE:
+                await parts[-_PARTS_AT_ONCE]
+            parts.append(asyncio.create_task(upload.put_part(len(parts) + 1, bytes(buffer[:PART]))))
+            del buffer[:PART]
     finally:
-        uploading.cancel()
-        await asyncio.gather(uploading, return_exceptions=True)
+        for part in parts[-_PARTS_AT_ONCE:]:
+            part.cancel()
+        await asyncio.gather(*parts[-_PARTS_AT_ONCE:], return_exceptions=True)

@@ -24,6 +24,7 @@ class ServiceBusEndpoint(QueueEndpoint):
 
     settings: ServiceBusSettings
     extra = Extra("servicebus", "azure.servicebus")
+    login_pause = 10  # a refused key or token locks no account
 
     def __init__(self, settings: ServiceBusSettings) -> None:
         super().__init__(settings)

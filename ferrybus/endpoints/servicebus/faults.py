@@ -5,6 +5,7 @@ import re
 from azure.core.exceptions import ClientAuthenticationError
 from azure.servicebus import exceptions as sdk
 
+from ferrybus.endpoints.entra import token_fault
 from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, Passing, Unreachable
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.text import printable
@@ -49,7 +50,9 @@ def sort_fault(error: Exception) -> EndpointError:
     if isinstance(error, sdk.MessageLockLostError | sdk.SessionLockLostError):
         return lock_lost()
     if isinstance(cause, ClientAuthenticationError):
-        return LoginFailed(f"Entra ID gave no token: {_words(cause)}. Check 'credential'.")
+        fault = token_fault(cause)
+        # A token is also renewed in the middle of a request, whose outcome is then open.
+        return fault if isinstance(fault, LoginFailed) else Passing(str(fault))
     if isinstance(error, sdk.ServiceBusAuthenticationError) and not _is_server_trouble(cause):
         return LoginFailed(
             f"the broker refused the login: {_words(cause)}. Check 'connection_string' or 'credential', and"

@@ -11,6 +11,7 @@ from ferrybus.bus.store import Lease, LogStore, Mark
 from ferrybus.bus.tail import last_position
 from ferrybus.endpoints import EndpointError, LoginFailed, Passing
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.errors import Replaced
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.text import count
@@ -138,4 +139,7 @@ async def _remove(source: Connection, file: Mark) -> list[str]:
     )
     if not (entry.kind == "file" and has_its_time and await source.sha256(file["path"]) == file["sha256"]):
         return ["changed"]
-    return ["archived"] if await source.remove(file["path"]) else []
+    try:
+        return ["archived"] if await source.remove(file["path"], revision=entry.revision) else []
+    except Replaced:
+        return ["changed"]

@@ -1,0 +1,42 @@
+"""Whom a TLS client trusts. Every `ca_file` is read here, so that one file means the same everywhere."""
+
+import os
+import ssl
+
+from ferrybus.foundation.errors import SettingError, describe
+
+CaFile = str | os.PathLike[str]
+
+
+def read_authorities(path: CaFile) -> str:
+    """The certificates of a PEM or DER file, as PEM text."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+    except OSError as error:
+        raise SettingError("ca_file", f"cannot read {path}: {describe(error)}.") from None
+    if b"-----BEGIN" in content:
+        pem = "".join(f"{line.strip()}\n" for line in content.decode("ascii", "ignore").splitlines())
+    else:
+        pem = ssl.DER_cert_to_PEM_cert(content)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError):
+        raise SettingError("ca_file", f"{path} holds no certificate in PEM or DER format.") from None
+    return pem
+
+
+def client_context(ca_file: CaFile | None, *, with_system: bool = False) -> ssl.SSLContext:
+    """Trusts `ca_file`, or else the system's authorities.
+
+    Not `ssl.create_default_context`, whose rules differ between versions of Python: since 3.13 it refuses many
+    private authorities, for want of an extension.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Partners hand out their own certificate, or an intermediate one, as often as their root.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if ca_file:
+        context.load_verify_locations(cadata=read_authorities(ca_file))
+    if with_system or not ca_file:
+        context.load_default_certs()
+    return context
