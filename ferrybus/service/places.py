@@ -1,6 +1,5 @@
 """Mistakes in where files come from and go to: loops, second copies and transfers that compete."""
 
-import itertools
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.validation import find_values, locate
 from ferrybus.service.config import Config, TransferConfig
 from ferrybus.service.elsewhere import Elsewhere
+from ferrybus.service.neighbours import neighbours
 from ferrybus.service.overlap import common_file, common_marker, reaches, real_place, takes
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.state import Naming
@@ -143,47 +143,25 @@ def check_overlaps(
     config: Config, transfers: dict[str, Transfer], only: Collection[str] | None, elsewhere: Elsewhere
 ) -> Iterator[Problem]:
     values = {name: example_macros(transfer) for name, transfer in transfers.items()}
-    for one, other in _neighbours(transfers, values):
+    reported = set()  # once each, or one broad pattern in 400 transfers would make 80,000 mistakes
+    for one, other in neighbours(transfers, values):
+        if other.label in reported:
+            continue
         if only is not None and one.name not in only and other.name not in only:
             continue
         if not one.source.connection.is_remote and elsewhere.are_apart(one.name, other.name):
             continue
-        both_keep = one.source.settings.after.action == other.source.settings.after.action == "keep"
-        if both_keep and one.name != other.name:
-            continue  # neither takes anything away from the other
         if name := common_file(one.source, values[one.label], other.source, values[other.label]):
+            reported.add(other.label)
             yield Problem(
                 config.transfers[other.name].section.where("source"),
                 f"'{other.label}' and '{one.label}' ({config.transfers[one.name].section.where('source')}) would both "
                 f"take a file such as {name}. Give them different folders or different 'match' patterns.",
             )
         elif name := common_marker(one.source, values[one.label], other.source, values[other.label]):
+            reported.add(other.label)
             yield Problem(
                 config.transfers[other.name].section.where("source"),
                 f"one of '{other.label}' and '{one.label}' would take away a marker, such as {name}, that the other "
                 "waits for. Give them different markers, or make them one transfer.",
             )
-
-
-def _neighbours(
-    transfers: dict[str, Transfer], values: dict[str, MacroValues]
-) -> Iterator[tuple[Transfer, Transfer]]:
-    """Pairs whose source folders are the same or nested. Trying all pairs is too slow for 1,000 transfers."""
-    roots = []
-    for index, transfer in enumerate(transfers.values()):
-        source, macros = transfer.source, values[transfer.label]
-        folders = {folder_of(path) for path in source.named_files(macros)} or {
-            source.locate(source.settings.path, macros)
-        }
-        for folder in folders:
-            address, path = real_place(source, folder)
-            roots.append(
-                ([address, *(part for part in path.split("/") if part not in ("", "."))], index, transfer)
-            )
-    roots.sort(key=lambda root: root[:2])
-    for start, (parts, index, transfer) in enumerate(roots, start=1):
-        for other_parts, other_index, other in itertools.islice(roots, start, None):
-            if other_parts[: len(parts)] != parts:
-                break
-            if other is not transfer:
-                yield (transfer, other) if index < other_index else (other, transfer)
