@@ -2,6 +2,7 @@
 
 import asyncio
 from argparse import Namespace
+from collections.abc import Collection
 from datetime import datetime
 
 from ferrybus.bus.store import LogStore
@@ -10,14 +11,30 @@ from ferrybus.cli.main import DONE
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.service.accounts import tokens
+from ferrybus.service.accounts.confirming import confirm_tokens
 from ferrybus.service.accounts.listing import list_tokens
 from ferrybus.service.loading import read_home
 from ferrybus.service.storage import open_storage
 
+UNCONFIRMED = "  unconfirmed since the restore"
+
+
+def check_name(options: Namespace, nameless: Collection[str]) -> None:
+    if options.action == "confirm":
+        if bool(options.name) == options.all:
+            raise UsageError("'confirm' needs either a name or --all.")
+    elif options.all:
+        raise UsageError("--all is only for 'confirm'.")
+    elif (options.name is None) != (options.action in nameless):
+        raise UsageError(f"'{options.action}' {'needs a' if options.name is None else 'takes no'} name.")
+
+
+def confirmed(names: list[str]) -> str:
+    return f"confirmed {', '.join(names)}" if names else "nothing had to be confirmed"
+
 
 def token(options: Namespace) -> int:
-    if (options.name is None) != (options.action == "list"):
-        raise UsageError(f"'{options.action}' {'needs a' if options.name is None else 'takes no'} name.")
+    check_name(options, nameless=("list",))
     if options.action != "create" and (options.role or options.scope or options.expires or options.owner):
         raise UsageError("--role, --scope, --expires and --owner are only for 'create'.")
     if (options.gateway or options.capability) and not (options.gateway and options.action == "create"):
@@ -32,6 +49,8 @@ async def _token(options: Namespace) -> None:
     async with open_storage(read_home(options.config), create=options.action == "create") as storage:
         if options.action == "create":
             await _create(storage.log, options)
+        elif options.action == "confirm":
+            output.complain(confirmed(await confirm_tokens(storage.log, options.name, current_user())))
         elif options.action == "revoke":
             revoked = await tokens.revoke_token(storage.log, options.name, current_user())
             output.complain(f"revoked the token {revoked.name} ({revoked.id})")
@@ -48,7 +67,7 @@ async def _create(log: LogStore, options: Namespace) -> None:
             log, name, by, role=options.role, scopes=options.scope, lifetime=lifetime, owner=options.owner
         )
     if options.json:
-        output.say_json(made.model_dump(exclude={"digest", "kind"}) | {"token": secret})
+        output.say_json(made.model_dump(exclude={"digest", "kind", "is_confirmed"}) | {"token": secret})
     else:
         output.say(secret)
         kind = "capabilities" if options.gateway else "scopes"
@@ -64,7 +83,9 @@ async def _list(log: LogStore, *, as_json: bool) -> None:
             rights = f"gateway:{','.join(each.capabilities)}" if each.capabilities else ",".join(each.scopes)
             output.say(
                 f"{each.id}  {each.name}  {rights}  owner: {each.owner or '-'}  "
-                f"{'expired' if each.expired else 'expires'}: {when(each.expires)}  last used: {when(each.last_used)}",
+                f"{'expired' if each.expired else 'expires'}: {when(each.expires)}  last used: {when(each.last_used)}"
+                + UNCONFIRMED
+                * (not each.is_confirmed),
                 "warning" if each.expired else "info",
             )
 

@@ -45,7 +45,9 @@ async def _log_id(config: Config) -> str:
 
 
 def restore(options: Namespace) -> int:
-    if options.to is None:
+    if options.in_place == bool(options.archive) or (options.in_place and (options.to or options.key)):
+        raise UsageError("name a backup, or give --in-place without --to and --key.")
+    if options.to is None and not options.in_place:
         time = restoring.inspect(options.archive, options.key)["time"]
         if options.json:
             output.say_json({"time": time})
@@ -55,7 +57,11 @@ def restore(options: Namespace) -> int:
             )
         return DONE
     sequences = dict(map(_sequence, options.sequence))
-    restored = asyncio.run(restoring.restore(options.archive, options.key, options.to, sequences))
+    restored = asyncio.run(
+        restoring.restore_in_place(load_config(options.config, only=[]), sequences)
+        if options.in_place
+        else restoring.restore(options.archive, options.key, options.to, sequences)
+    )
     if options.json:
         output.say_json(asdict(restored))
     else:
@@ -82,9 +88,7 @@ def _advise(restored: restoring.Restored) -> None:
         )
     if not restored.has_log:
         output.say("The log is in PostgreSQL, and was not touched. Nothing is paused.")
-        output.say(
-            "If you restore the database too, pause every transfer before a node starts: files would go again."
-        )
+        output.say("If you restore the database too, run `ferrybus restore --in-place` before a node starts.")
         return
     output.say(
         "Every transfer and routine is paused: a file sent since then would go again if its source is kept."
@@ -95,6 +99,10 @@ def _advise(restored: restoring.Restored) -> None:
     if restored.held:
         output.say(
             f"Held, as they may have gone since: {count(restored.held, 'file')}. See `ferrybus status`."
+        )
+    if restored.unconfirmed:
+        output.say(
+            "No user or token works until it is confirmed: `ferrybus user confirm`, `ferrybus token confirm`."
         )
     for name, number in restored.sequences.items():
         output.say(

@@ -8,10 +8,11 @@ from argparse import Namespace
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
-from ferrybus.cli.token import when
+from ferrybus.cli.token import UNCONFIRMED, check_name, confirmed, when
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.service.accounts import first_login, users
+from ferrybus.service.accounts.confirming import confirm_users
 from ferrybus.service.accounts.listing import list_users
 from ferrybus.service.accounts.passwords import LONGEST, hash_password
 from ferrybus.service.accounts.removal import remove_user
@@ -21,8 +22,7 @@ from ferrybus.service.storage import open_storage
 
 def user(options: Namespace) -> int:
     action = options.action
-    if (options.name is None) != (action in ("list", "setup")):
-        raise UsageError(f"'{action}' {'needs a' if options.name is None else 'takes no'} name.")
+    check_name(options, nameless=("list", "setup"))
     if (options.role is None) == (action in ("add", "role")):
         raise UsageError(
             f"'{action}' {'takes no --role' if options.role else 'needs --role viewer, operator or admin'}."
@@ -70,6 +70,8 @@ async def _change(log: LogStore, options: Namespace, password: str) -> str:
         case "role":
             await users.set_role(log, name, options.role, by)
             return f"{name} is now {options.role}"
+        case "confirm":
+            return confirmed(await confirm_users(log, name, by))
         case "remove":
             return await remove_user(log, name, by, options.successor)
         case _:
@@ -81,4 +83,5 @@ async def _list(log: LogStore, *, as_json: bool) -> None:
         if as_json:
             output.say_json(each.model_dump())
         else:
-            output.say(f"{each.name}  {each.role}  {each.login}  last active: {when(each.last_active)}")
+            line = f"{each.name}  {each.role}  {each.login}  last active: {when(each.last_active)}"
+            output.say(line + UNCONFIRMED * (not each.is_confirmed))

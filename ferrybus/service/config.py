@@ -226,6 +226,15 @@ class Config:
     def part_ids(self) -> frozenset[str]:
         return frozenset(part_id for each in self.transfers.values() for part_id in each.part_ids)
 
+    @property
+    def ids_by_label(self) -> dict[str, str]:
+        """For each transfer, or each member of its source."""
+        return {
+            join_id(name, member): join_id(each.id, member)
+            for name, each in self.transfers.items()
+            for member in each.sources
+        }
+
     @cached_property
     def real_files(self) -> list[str]:
         return [os.path.realpath(file) for file in self.files]

@@ -38,14 +38,16 @@ def declare(command: Commands) -> None:
     add("--tasks", metavar="N", type=int, help="how many tasks it does at once (default: 8)")
 
     add = command("user", "user:user", "manage the console's users; `setup` prints a link for the first one")
-    add("action", choices=["add", "list", "remove", "password", "role", "setup"])
+    add("action", choices=["add", "list", "remove", "password", "role", "confirm", "setup"])
     add("name", metavar="NAME", nargs="?")
+    add("--all", action="store_true", help="for `confirm`, after a restore: every user")
     add("--role", choices=_USER_ROLES, help="for `add` and `role`")
     add("--successor", metavar="USER", help="for `remove`: who gets their tokens (default: they are revoked)")
 
     add = command("token", "token:token", "manage the API's tokens; `create` prints a new one, once")
-    add("action", choices=["create", "list", "revoke"])
-    add("name", metavar="NAME", nargs="?", help="for `revoke`, also an id")
+    add("action", choices=["create", "list", "revoke", "confirm"])
+    add("name", metavar="NAME", nargs="?", help="for `revoke` and `confirm`, also an id")
+    add("--all", action="store_true", help="for `confirm`, after a restore: every token")
     add("--role", choices=_USER_ROLES, help="give it all the scopes of that role")
     about = f"give it only this, of {', '.join(_SCOPES)}; may be repeated (default: read, metrics, events)"
     add("--scope", metavar="SCOPE", action="append", default=[], choices=_SCOPES, help=about)

@@ -19,11 +19,16 @@ def declare(command: Commands) -> None:
 
     command("move-log", "move_log:move_log", "move the embedded log into the PostgreSQL that 'log' names")
 
+    command("start-afresh", "state:start_afresh", "start a new log in place of one that is lost")
+    command("adopt-state", "state:adopt_state", "let a copied, moved or replaced state go on with its work")
+
     add = command("backup", "upkeep:backup", "back up the configuration and the state")
     add("--new-key", metavar="FILE", type=Path, help="instead, make a key for encrypted backups")
 
     add = command("restore", "upkeep:restore", "check a backup, or restore it into a new folder, paused")
-    add("archive", metavar="BACKUP", type=Path)
+    add("archive", metavar="BACKUP", type=Path, nargs="?")
+    about = "instead, pause and hold a log that was brought back by other means, such as pg_restore"
+    add("--in-place", action="store_true", help=about)
     add("--to", metavar="FOLDER", type=Path, help="a new or empty folder (default: only check the backup)")
     add("--key", metavar="FILE", type=Path, help="the private key of an encrypted backup")
     about = "the last %%Sequence%% number that transfer T has used; may be repeated"

@@ -73,7 +73,7 @@ async def _bearer(console: Console, secret: str) -> Caller | None:
         return None
     scopes = frozenset(token.scopes)
     if token.owner:
-        if not (owner := await find_user(console.log, token.owner)):
+        if not ((owner := await find_user(console.log, token.owner)) and owner.is_confirmed):
             return None
         scopes &= scopes_of(owner.role)
     await note_use(console.log, await last_use(console.log, token.id), token.id)

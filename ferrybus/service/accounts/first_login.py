@@ -11,7 +11,7 @@ from ferrybus.service.accounts.records import changing, digest
 from ferrybus.service.accounts.users import User, has_users, put_new, spelt
 
 MINUTES = 30
-_CODE = "access/setup"
+SETUP_CODE = "access/setup"
 _ADDRESS = "access/address"  # where the console last came up, which `--listen` may have decided
 
 
@@ -31,12 +31,12 @@ async def new_link(log: LogStore) -> str:
         )
     code = secrets.token_urlsafe(24)
     expires = clock.timestamp(clock.now() + timedelta(minutes=MINUTES))
-    await log.append([], marks={_CODE: {"digest": digest(code), "expires": expires}})
+    await log.append([], marks={SETUP_CODE: {"digest": digest(code), "expires": expires}})
     return f"{address['url']}/setup#{code}"
 
 
 async def require_code(log: LogStore, code: str) -> None:
-    mark = await log.mark(_CODE)
+    mark = await log.mark(SETUP_CODE)
     is_good = (
         mark
         and hmac.compare_digest(mark["digest"], digest(code))
@@ -49,5 +49,5 @@ async def require_code(log: LogStore, code: str) -> None:
 async def add_first_admin(log: LogStore, code: str, name: str, password_hash: str) -> User:
     async with changing(log, "the setup link") as change:
         await require_code(log, code)
-        change.marks[_CODE] = None
+        change.marks[SETUP_CODE] = None
         return put_new(change, User(name=spelt(name), role="admin", password_hash=password_hash))

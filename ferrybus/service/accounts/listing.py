@@ -18,6 +18,7 @@ class ListedUser(BaseModel):
     login: Literal["password", "single sign-on"]
     created: datetime
     last_active: datetime | None
+    is_confirmed: bool
 
 
 class ListedToken(BaseModel):
@@ -31,6 +32,7 @@ class ListedToken(BaseModel):
     expires: datetime | None
     expired: bool
     last_used: datetime | None
+    is_confirmed: bool
 
 
 async def list_users(log: LogStore) -> list[ListedUser]:

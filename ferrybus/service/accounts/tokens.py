@@ -34,6 +34,7 @@ class Token(BaseModel, frozen=True):
     owner: str | None  # a user, whose role limits it
     created: datetime
     expires: datetime | None
+    is_confirmed: bool = True  # not after a restore
 
     @property
     def has_expired(self) -> bool:
@@ -151,7 +152,7 @@ async def find_token(log: LogStore, secret: str, kind: str = "api") -> Token | N
 
 async def live_token(log: LogStore, id: str) -> Token | None:
     token = Token.model_validate(mark) if (mark := await log.mark(TOKENS + id)) else None
-    return None if token is None or token.has_expired else token
+    return None if token is None or token.has_expired or not token.is_confirmed else token
 
 
 async def all_tokens(log: LogStore) -> list[Token]:
@@ -164,18 +165,22 @@ def drop(change: Change, token: Token) -> None:
     change.record("token.revoked", f"revoked the token {token.name}", {"id": token.id, "name": token.name})
 
 
+async def require_token(log: LogStore, name_or_id: str) -> Token:
+    tokens = await all_tokens(log)
+    found = [each for each in tokens if each.id == name_or_id] or [
+        each for each in tokens if each.name == name_or_id
+    ]
+    if not found:
+        raise Unknown("there is no token of that name or id. `ferrybus token list` shows them.")
+    if len(found) > 1:
+        ids = ", ".join(each.id for each in found)
+        raise UsageError(
+            f"several tokens are called '{name_or_id}'. Give one of their ids, oldest first: {ids}."
+        )
+    return found[0]
+
+
 async def revoke_token(log: LogStore, name_or_id: str, by: str) -> Token:
     async with changing(log, by) as change:
-        tokens = await all_tokens(log)
-        found = [each for each in tokens if each.id == name_or_id] or [
-            each for each in tokens if each.name == name_or_id
-        ]
-        if not found:
-            raise Unknown("there is no token of that name or id. `ferrybus token list` shows them.")
-        if len(found) > 1:
-            ids = ", ".join(each.id for each in found)
-            raise UsageError(
-                f"several tokens are called '{name_or_id}'. Give one of their ids, oldest first: {ids}."
-            )
-        drop(change, found[0])
-        return found[0]
+        drop(change, token := await require_token(log, name_or_id))
+        return token

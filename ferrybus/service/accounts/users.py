@@ -28,6 +28,7 @@ class User(BaseModel, frozen=True):
     # Sessions and known browsers are tied to this, so a new one ends them all.
     stamp: str = Field(default_factory=lambda: secrets.token_hex(16), repr=False)
     created: datetime = Field(default_factory=lambda: clock.now())
+    is_confirmed: bool = True  # not after a restore
 
 
 def _normalized(name: str) -> str:
@@ -107,8 +108,12 @@ async def set_role(log: LogStore, name: str, role: Role, by: str) -> User:
 
 
 async def refuse_if_last_admin(log: LogStore, user: User) -> None:
-    if user.role == "admin" and not any(
-        each.role == "admin" and each.id != user.id for each in await all_users(log)
+    if (
+        user.role == "admin"
+        and user.is_confirmed
+        and not any(
+            each.role == "admin" and each.is_confirmed and each.id != user.id for each in await all_users(log)
+        )
     ):
         raise LastAdmin(f"{user.name} is the last admin. Make someone else an admin first.")
 
@@ -126,7 +131,7 @@ async def admit(log: LogStore, identity: tuple[str, str], name: str, role: Role)
     async with changing(log, "single sign-on") as change:
         for user in await all_users(log):
             if user.identity == identity:
-                return put_role(change, user, role)
+                return put_role(change, user.model_copy(update={"is_confirmed": True}), role)
         if await find_user(log, name):
             raise FerrybusError(
                 f"the name '{name}' belongs to another account. Ask an admin to remove that one."

@@ -29,7 +29,6 @@ from ferrybus.service.housekeeping.room import has_room
 from ferrybus.service.housekeeping.settings import StateBackupSettings
 from ferrybus.service.loading import read_names
 from ferrybus.service.performing import Performer
-from ferrybus.transfer.definition import join_id
 
 MANIFEST, FORMAT = "backup.json", 2  # 2 may lack the log, and is written only then
 # Files of these kinds are part of the configuration if it names them. Others may be data, or keys.
@@ -123,11 +122,7 @@ def _gather(config: Config, settings: StateBackupSettings, work: Path) -> Iterat
         "state_was": None if inside else str(state),
         # The service may not have loaded all that the files name by now.
         "routines": sorted({*config.routines, *names["routines"], *names["transfers"]}),
-        "transfers": {
-            join_id(name, member): join_id(each.id, member)
-            for name, each in config.transfers.items()
-            for member in each.sources
-        },
+        "transfers": config.ids_by_label,
         "has_all_keys": bool(settings.encrypt_to) or not any(state.glob("keys/*")),
     }
     (work / MANIFEST).write_text(json.dumps(manifest))

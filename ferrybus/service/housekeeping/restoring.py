@@ -22,9 +22,12 @@ from ferrybus.routines import controls
 from ferrybus.routines.deadlines_check import judge_afresh
 from ferrybus.routines.execution import abandon
 from ferrybus.routines.records import SCHEDULES, open_runs
+from ferrybus.service.accounts.confirming import suspend_all
+from ferrybus.service.config import Config
 from ferrybus.service.housekeeping import PREFIX, backup_file
 from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
+from ferrybus.service.nodes import list_nodes
 from ferrybus.service.storage import Home, open_storage
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.holding import held_event
@@ -46,6 +49,7 @@ class Restored:
     outside: Path | None = None  # has the files that lay outside the configuration's folder
     paused: list[str] = field(default_factory=list)
     held: int = 0  # files
+    unconfirmed: int = 0  # users and tokens
     sequences: dict[str, int] = field(default_factory=dict)
 
 
@@ -123,6 +127,22 @@ async def restore(
     return restored
 
 
+async def restore_in_place(config: Config, sequences: Mapping[str, int]) -> Restored:
+    """For a log that was brought back by other means."""
+    async with open_storage(config.home, create=True) as storage:
+        log = storage.log
+        if running := [each.name for each in await list_nodes(log) if each.is_alive]:
+            raise UsageError(f"the service is running on {running[0]}. Stop it first.")
+        last = await log.read(limit=1, from_end=True)
+        restored = Restored(
+            last[0].time if last else clock.now(), config.files[0], config.state, None, True, True
+        )
+        restored.sequences = await _advance_sequences(log, sequences, config.ids_by_label)
+        restored.paused = [*config.written["transfers"], *config.written["routines"]]
+        await _hold_everything(log, restored)
+    return restored
+
+
 async def _hold_everything(log: LogStore, restored: Restored) -> None:
     reason = f"restored from a backup of {restored.time:%Y-%m-%d %H:%M} UTC; what went since could go again"
     for name in restored.paused:
@@ -135,6 +155,7 @@ async def _hold_everything(log: LogStore, restored: Restored) -> None:
     # Schedules then start from now, and do not catch up on times that have already fired.
     await log.append([], marks=dict.fromkeys(await log.marks(SCHEDULES)))
     await judge_afresh(log)
+    restored.unconfirmed = await suspend_all(log, current_user())
 
 
 async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:

@@ -99,6 +99,11 @@ async def log_in(
             # An unknown name is not recorded: it is often a password in the wrong field.
             await record_failure(request, console, user.name if user else None, "wrong name or password")
             raise HTTPException(401, "The name or the password is wrong.")
+    if not user.is_confirmed:
+        await record_failure(request, console, user.name, "not confirmed since the restore")
+        raise HTTPException(
+            401, "The state was restored from a backup. Ask an admin to run `ferrybus user confirm`."
+        )
     await let_in(request, response, console, user)
     return AccessOutcome(message="")
 
