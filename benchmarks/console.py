@@ -156,6 +156,8 @@ def build(folder, events):
     shutil.rmtree(folder, ignore_errors=True)
     stories = real_runs(folder)
     shutil.rmtree(folder / ".ferrybus")
+    for note in folder.glob(".ferrybus-state-*"):
+        note.unlink()
     configure(folder, TRANSFERS)
     log, chance, rows, done = LogFile(folder / ".ferrybus"), random.Random(1), [], 0
     start, step = int((time.time() - DAYS * 86400) * 1e6), DAYS * 86400 * 10**6 // (events + 200)

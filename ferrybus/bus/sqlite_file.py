@@ -26,6 +26,7 @@ SUCCESSOR_FILE = "log.postgresql"  # says which log has replaced it
 LOCKS_FOLDER = "locks"
 BUSY_SECONDS = 60
 
+_RIGHT_OF_WAY = "right-of-way"  # a lock file, made once the log is whole
 _POLL = (
     0.001  # SQLite's own waiting sleeps for up to 100 ms, and so misses the gaps that a busy writer leaves
 )
@@ -47,6 +48,7 @@ class LogFile:
         self._locks = folder / LOCKS_FOLDER
         self._yields = yields
         require_not_replaced(folder)
+        require_not_lost(folder)
         disk.make_folders(folder, mode=0o700)
         self._locks.mkdir(exist_ok=True)
         # SQLite does not wait for others while it turns a new file to WAL, so take turns here.
@@ -55,13 +57,13 @@ class LogFile:
             self.database = connect_privately(self.path)
             try:
                 self.log_id = self._prepare()
-                self._right_of_way = (self._locks / "right-of-way").open("ab")
+                self._right_of_way = (self._locks / _RIGHT_OF_WAY).open("ab")
             except BaseException:
                 self.database.close()
                 raise
 
     def lock_file(self, name: str) -> BinaryIO:
-        return (self._locks / hashlib.sha256(name.encode()).hexdigest()[:32]).open("ab")
+        return (self._locks / _lock_name(name)).open("ab")
 
     @contextmanager
     def writing(self, *, yields: bool = False) -> Iterator[None]:
@@ -131,6 +133,36 @@ class LogFile:
 def require_not_replaced(folder: Path) -> None:
     if (folder / SUCCESSOR_FILE).exists():
         raise sqlite_format.replaced(folder)
+
+
+def _lock_name(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def require_not_lost(folder: Path) -> None:
+    """The lock files tell a log that was emptied or deleted from one whose making is under way, or was cut off."""
+    path, locks = folder / LOG_FILE, folder / LOCKS_FOLDER
+    was_whole = os.path.exists(locks / _RIGHT_OF_WAY)
+    if not os.path.exists(path):
+        is_lost = was_whole
+    else:
+        is_lost = not os.path.getsize(path) and (was_whole or not os.path.exists(locks / _lock_name("")))
+    if is_lost:
+        raise lost_log(folder)
+
+
+def forget_lost(folder: Path) -> None:
+    """So that a new log can be made."""
+    for path in (folder / LOG_FILE, folder / SUCCESSOR_FILE, folder / LOCKS_FOLDER / _RIGHT_OF_WAY):
+        path.unlink(missing_ok=True)
+
+
+def lost_log(folder: str | Path) -> LogError:
+    return LogError(
+        f"{folder} has had a log, which is now missing or empty. Without it, kept files would be sent again and "
+        "%Sequence% would restart. Mount its volume, or restore a backup. To start with a new log on purpose: "
+        "ferrybus start-afresh"
+    )
 
 
 def try_lock(file: BinaryIO, kind: int) -> bool:

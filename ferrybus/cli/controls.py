@@ -2,16 +2,17 @@
 
 import asyncio
 from argparse import Namespace
+from contextlib import suppress
 
-from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.users import current_user
 from ferrybus.routines import cancelling, controls
 from ferrybus.service.housekeeping import PREFIX
-from ferrybus.service.loading import read_home, read_names
-from ferrybus.service.nodes import list_nodes
+from ferrybus.service.loading import read_home, read_names, read_written
+from ferrybus.service.nodes import is_watched
+from ferrybus.service.renames import Names, RenameRefused
 from ferrybus.service.storage import open_storage
 
 _CANCEL_SECONDS = 20.0  # longer than any built-in task's grace
@@ -24,11 +25,6 @@ def _require_name(options: Namespace) -> None:
         raise UsageError(f"there is no transfer or routine '{options.name}'. {suggest(options.name, known)}")
 
 
-async def _is_watched(log: LogStore, transfer: str) -> bool:
-    workers = (worker for node in await list_nodes(log) if node.is_alive for worker in node.workers)
-    return any((each["kind"], each["doing"]) == ("continuous", transfer) for each in workers)
-
-
 def pause(options: Namespace) -> int:
     _require_name(options)
     if options.name.startswith(PREFIX):
@@ -38,9 +34,14 @@ def pause(options: Namespace) -> int:
 
     async def record() -> None:
         async with open_storage(read_home(options.config), create=True) as storage:
-            event = await controls.pause(storage.log, options.name, current_user(), options.reason)
+            names = await Names.load(storage.log, read_written(options.config))
+            with suppress(RenameRefused):  # so that a later rename can be told from a new name
+                await names.record(renames_too=False)
+            event = await controls.pause(
+                storage.log, names.known_as(options.name), current_user(), options.reason
+            )
             runs = await cancelling.find_runs(storage.log, options.name, options.name)
-            goes_on = runs and not await _is_watched(storage.log, options.name)
+            goes_on = runs and not await is_watched(storage.log, options.name)
         output.say_json(event.as_json()) if options.json else output.say(event.message)
         if goes_on:
             output.complain(f"Its present run goes on. `ferrybus cancel {options.name}` stops that.")
@@ -52,7 +53,10 @@ def pause(options: Namespace) -> int:
 def resume(options: Namespace) -> int:
     async def record() -> None:
         async with open_storage(read_home(options.config), create=False) as storage:
-            names = await controls.pauses(storage.log) if options.all else [options.name]
+            names = list(await controls.pauses(storage.log))
+            if not options.all:
+                known_as = (await Names.load(storage.log, read_written(options.config))).known_as
+                names = [options.name if options.name in names else known_as(options.name)]
             events = [await controls.resume(storage.log, name, current_user()) for name in names]
         for event in filter(None, events):
             output.say_json(event.as_json()) if options.json else output.say(event.message)
@@ -82,7 +86,7 @@ async def _cancel(options: Namespace) -> int:
         if len({each.name for each in runs}) > 1:
             raise UsageError(f"more than one run has an id that starts with {options.run}. Give more of it.")
         name = runs[0].name if runs else name
-        if name and await _is_watched(storage.log, name) and not await controls.paused(storage.log, name):
+        if name and await is_watched(storage.log, name) and not await controls.paused(storage.log, name):
             if runs:  # one may have been started by hand
                 await cancelling.cancel(storage.log, runs, current_user(), 0)
             raise FerrybusError(

@@ -18,6 +18,8 @@ from ferrybus.foundation.text import byte_size, count
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
+from ferrybus.service.renames import Names
+from ferrybus.service.state_copies import require_own_work
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
 from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.context import Storage
@@ -97,7 +99,7 @@ async def carry_out(config: Config, name: str, options: Namespace, *, replay: "R
         stop.set()
 
     async with running(config, name, options, stop) as storage:
-        await refuse_renamed_transfers(config, storage.log, [name])
+        await require_own_work(config, storage.log, name)
         async with on_cancel(storage.log, name, None, clock.now(), cancel):
             with _observer(options) as observer:
                 result = await run_parts(
@@ -119,6 +121,8 @@ async def running(
 ) -> AsyncIterator[Storage]:
     """What goes before and after a run by hand."""
     async with open_storage(config.home, create=True) as storage:
+        await refuse_renamed_transfers(config, storage.log, config.transfers.keys() & {name})
+        await (await Names.load(storage.log, config.written)).record()
         if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
             raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
         monitoring = await _begin_monitors(config, storage)

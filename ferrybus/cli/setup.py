@@ -19,7 +19,7 @@ from ferrybus.service.expiry import find_expiring
 from ferrybus.service.housekeeping import settings_of
 from ferrybus.service.housekeeping.settings import ExpirySettings
 from ferrybus.service.schema import json_schema
-from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+from ferrybus.service.storage import check_against_log
 from ferrybus.transfer.guarantee import state_guarantee
 
 
@@ -43,7 +43,7 @@ def init(options: Namespace) -> int:
 
 def check(options: Namespace) -> int:
     config = load_config(options.config)
-    asyncio.run(_check_against_log(config))
+    asyncio.run(check_against_log(config))
     for name in config.transfers:
         guarantee = "; or, for other members, ".join(dict.fromkeys(map(state_guarantee, config.parts(name))))
         if options.json:
@@ -83,11 +83,6 @@ async def _connect(config: Config, *, as_json: bool) -> int:
             output.say(f"{verdict:6}  {finding.subject}: {finding.detail}", "info" if finding.ok else "error")
         code = code if finding.ok else FAILED
     return code
-
-
-async def _check_against_log(config: Config) -> None:
-    async with open_storage(config.home, create=False) as storage:
-        await refuse_renamed_transfers(config, storage.log, config.transfers)
 
 
 def schema(options: Namespace) -> int:

@@ -10,6 +10,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore, Mark
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import printable
+from ferrybus.routines.names import present_name
 from ferrybus.routines.records import RunRecord
 
 _PAUSES = "pause/"  # streams, open while paused
@@ -51,18 +52,28 @@ async def _with_end_of(log: LogStore, pause: Event | None, end: datetime) -> dic
 
 
 async def pause(log: LogStore, name: str, by: str, reason: str = "") -> Event:
-    message = f"{name} is paused by {by}" + (f" ({reason})" if reason else "")
-    event = Event(
+    event = _pause_event(name := await present_name(log, name), by, reason)
+    await log.append([event], marks=await _with_end_of(log, await paused(log, name), event.time))
+    return event
+
+
+def _pause_event(name: str, by: str, reason: str) -> Event:
+    return Event(
         type="routine.paused",
-        message=printable(message),
+        message=printable(f"{name} is paused by {by}" + (f" ({reason})" if reason else "")),
         level="warning",
         headers={"routine": name},
         data={"by": by, "reason": reason},
         stream=f"{_PAUSES}{name}/",
         effect="snapshot",
     )
-    await log.append([event], marks=await _with_end_of(log, await paused(log, name), event.time))
-    return event
+
+
+async def pauses_for(log: LogStore, name: str, *, former_name: str) -> tuple[list[Event], dict[str, Mark]]:
+    """What gives a renamed routine the pause that it had, and its past ones."""
+    spans, pause = await _past_pauses(log, former_name), await paused(log, former_name)
+    events = [_pause_event(name, pause.data["by"], pause.data["reason"])] if pause else []
+    return events, {_PAST_PAUSES + name: {"spans": spans}} if spans else {}
 
 
 async def resume(log: LogStore, name: str, by: str) -> Event | None:

@@ -14,6 +14,7 @@ from ferrybus.foundation.errors import Busy
 from ferrybus.routines import controls
 from ferrybus.routines.definition import Perform, Routine, RunRequest
 from ferrybus.routines.graph import Walk
+from ferrybus.routines.names import present_name
 from ferrybus.routines.progress import Progress
 from ferrybus.routines.records import OUTCOMES, SCHEDULES, RunRecord, lease_name, open_runs, progress_of
 from ferrybus.routines.tasks.base import TaskResult
@@ -43,6 +44,8 @@ class Executor:
                 writer = await stack.enter_async_context(exclusive_writer(self.log, lease_name(routine.name)))
             except LeaseHeld as held:
                 raise RoutineBusy.running(routine.name, held.holder) from None
+            if (successor := await present_name(self.log, routine.name)) != routine.name:
+                raise RoutineBusy(f"{routine.name} has been renamed to {successor}.")
             # What is queued or unfinished waits for `resume`. Whoever runs it by hand has asked about the pause.
             waiting = await open_runs(self.log, routine.name)
             if waiting and (request.by or not await controls.paused(self.log, routine.name)):

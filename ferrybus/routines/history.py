@@ -6,6 +6,7 @@ from datetime import datetime
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore, Selection
+from ferrybus.routines.names import all_names
 from ferrybus.routines.records import RUNS, RunRecord, lease_name
 
 MOST_MESSAGES = 200
@@ -79,24 +80,26 @@ async def past_batches(log: LogStore, transfer: str, limit: int) -> list[Ending]
 async def _endings(
     log: LogStore, type: str, header: str, name: str, id_header: str, limit: int, before: int | None
 ) -> list[Ending]:
-    where = Selection(headers=((header, name),))
+    events: list[Event] = []
+    for known_as in await all_names(log, name):
+        where = Selection(headers=((header, known_as),))
+        events += await log.read(types=[type], where=where, before=before, limit=limit, from_end=True)
     return [
         Ending(
             each.headers[id_header],
             each.data["state"],
             each.time,
             each.data.get("seconds"),
-            each.message.removeprefix(f"{name}: "),
+            each.message.removeprefix(f"{each.headers[header]}: "),
             each.position,
         )
-        for each in reversed(
-            await log.read(types=[type], where=where, before=before, limit=limit, from_end=True)
-        )
+        for each in sorted(events, key=lambda each: each.position, reverse=True)[:limit]
     ]
 
 
 async def story_of(log: LogStore, routine: str, run_id: str) -> RunStory | None:
-    events = [each async for each in log.read_all(stream=f"{RUNS}{routine}/{run_id}")]
+    streams = [f"{RUNS}{name}/{run_id}" for name in await all_names(log, routine)]
+    events = [each for stream in streams async for each in log.read_all(stream=stream)]
     if not events:
         return None
     record, lease = RunRecord.fold(events), lease_name(routine)
@@ -116,7 +119,7 @@ async def story_of(log: LogStore, routine: str, run_id: str) -> RunStory | None:
         routine,
         run_id,
         state,
-        record.message.removeprefix(f"{routine}: "),
+        record.message.removeprefix(f"{record.routine}: "),
         record.by,
         record.due,
         record.began,
@@ -124,7 +127,7 @@ async def story_of(log: LogStore, routine: str, run_id: str) -> RunStory | None:
         origin[-1].get("config_version"),
         origin[-1].get("executor"),
         _tasks(events, record, origin[0].get("tasks", {}), state),
-        [_message(routine, each) for each in messages],
+        [_message(record.routine, each) for each in messages],
     )
 
 

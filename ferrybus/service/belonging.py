@@ -32,7 +32,7 @@ def require_same_log(state: Path, log_id: str | None, address: str) -> None:
         raise LogError(
             f"{state} belongs with the log {known.log_id}, last seen in {known.address}, but {address} has "
             f"{'another' if log_id else 'none'}. Files would be sent again. Correct 'log' or restore the database. "
-            f"To start afresh, delete {state / sqlite_retiring.SUCCESSOR_FILE}."
+            f"To go on all the same: ferrybus {'adopt-state' if log_id else 'start-afresh'}"
         )
 
 

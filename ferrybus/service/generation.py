@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Collection
 from contextlib import ExitStack, asynccontextmanager
 
+from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.definition import Assignment, Begin, RunRequest
 from ferrybus.routines.execution import Executor
@@ -12,6 +13,7 @@ from ferrybus.routines.records import RunRecord
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.config import Config
 from ferrybus.service.gateway.assigning import perform_on_gateway, stays_on_node, watch_on_gateway
+from ferrybus.service.state_copies import require_own_work
 from ferrybus.service.workers.handles import Parent
 from ferrybus.service.workers.pool import Restarts, Workers
 from ferrybus.transfer.context import Storage
@@ -101,9 +103,18 @@ class Generations:
                 routine = generation.config.routines.get(transfer)
                 if routine is None:  # a reload has removed it
                     return
-                if (needs := routine.nodes[transfer].needs) <= self.capabilities:
+                if refusal := await self._why_not(generation.config, transfer):
+                    cause = refusal
+                elif (needs := routine.nodes[transfer].needs) <= self.capabilities:
                     cause = await generation.workers.watch(transfer, stop)
                 else:
                     cause = await watch_on_gateway(generation.config, self._storage, needs, transfer, stop)
             if not stop.is_set():
                 await wait_for_stop(stop, await restarts.died(cause))
+
+    async def _why_not(self, config: Config, transfer: str) -> str | None:
+        try:
+            await require_own_work(config, self._storage.log, transfer)
+        except FerrybusError as error:
+            return str(error)
+        return None

@@ -49,6 +49,7 @@ class Home:
     log: Secret | None = None  # the URL of PostgreSQL; None for the embedded log
     content: "EndpointConfig | None" = None  # None for the state folder
     failover_after: float = FAILOVER_SECONDS
+    config_file: Path | None = None  # beside which it is noted that the state has a log
 
     @property
     def places(self) -> dict[str, str]:

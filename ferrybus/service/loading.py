@@ -106,6 +106,13 @@ def read_names(path: Path) -> dict[str, list[str]]:
     return names
 
 
+def read_written(path: Path) -> dict[str, Section]:
+    """The named things as they stand in the files, whatever is wrong with their settings."""
+    loader = _Loader(_require_file(path), [])
+    loader.read_file(loader.main)
+    return loader.named
+
+
 def read_files(path: Path) -> ConfigFiles:
     """The files that a configuration names, found without running a plug-in."""
     loader = _Loader(path, [])
@@ -228,7 +235,7 @@ class _Loader(SectionReader):
             self._complain(self._home.where("content"), f"content: {mistake}")
         if root is None or len(self._problems) > known:
             raise ConfigError(list(dict.fromkeys(self._problems)))
-        return Home(state, root.log, connections.get(root.content or ""), root.failover_after)
+        return Home(state, root.log, connections.get(root.content or ""), root.failover_after, self.main)
 
     def _unfit_for_content(
         self, root: RootSettings, name: str, connections: Mapping[str, EndpointConfig]

@@ -61,6 +61,11 @@ async def list_nodes(log: LogStore) -> list[NodeReport]:
     return [_judged(each, holders) for each in nodes]
 
 
+async def is_watched(log: LogStore, transfer: str) -> bool:
+    workers = (worker for node in await list_nodes(log) if node.is_alive for worker in node.workers)
+    return any((each["kind"], each["doing"]) == ("continuous", transfer) for each in workers)
+
+
 def _judged(node: NodeReport, holders: Mapping[str, str]) -> NodeReport:
     """In a cluster the leases decide, so that the machines' clocks do not matter."""
     if node.key in holders or holders.get(LEADER) == node.key:

@@ -22,7 +22,7 @@ from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import Cancellation, EndState, Task, TaskContext, TaskResult
 from ferrybus.service.config import Config
-from ferrybus.service.storage import refuse_once_if_renamed
+from ferrybus.service.storage import admit_transfer
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.report import Observer
@@ -90,7 +90,7 @@ class Performer:
         return self.config.smtp.settings.sender
 
     async def parts(self, transfer: str) -> Sequence[Transfer]:
-        await refuse_once_if_renamed(self.config, self.storage.log, transfer)
+        await admit_transfer(self.config, self.storage.log, transfer)
         return self.config.parts(transfer)
 
     def connect(self, name: str) -> tuple[Connection, str]:

@@ -19,6 +19,7 @@ from ferrybus.service.config_files import PLUGINS, ConfigFiles
 from ferrybus.service.config_versions import record_refusal, record_version, refused_config
 from ferrybus.service.home import Home
 from ferrybus.service.loading import read_files, read_home
+from ferrybus.service.renames import Names, RenameRefused
 from ferrybus.service.storage import refuse_renamed_transfers
 from ferrybus.service.workers.handles import NoWorker, Parent
 from ferrybus.service.workers.setup import Setup
@@ -33,6 +34,7 @@ async def hold_against_log(config: Config, storage: Storage, without: Collection
     routines = config.unattended(config.roles(without))
     transfers = {name for routine in routines for name in config.transfers_of(routine)}
     await refuse_renamed_transfers(config, storage.log, transfers)
+    await (await Names.load(storage.log, config.written)).record()
 
 
 class Reloader:
@@ -49,6 +51,7 @@ class Reloader:
         self._capabilities, self._put_in_force = capabilities, put_in_force
         self._files = config.as_read  # those of the last attempt, good or bad
         self._imported = config.as_read.matching(PLUGINS)
+        self._put_off: Config | None = None  # refused only for a rename that must wait
         self.asked = asyncio.Event()
 
     async def run(self, notify: Callable[[str], None]) -> None:
@@ -61,6 +64,7 @@ class Reloader:
             await self._until_changed(settled)
             was_asked, settled = self.asked.is_set(), None
             self.asked.clear()
+            self._put_off = None
             try:
                 if was_asked or not await self._is_as_in_force():
                     await self._reload()
@@ -73,12 +77,19 @@ class Reloader:
         last, pause = settled, _LOOK_SECONDS
         while True:
             await wait_for_stop(self.asked, pause)
-            if self.asked.is_set():
+            if self.asked.is_set() or await self._may_rename_now():
                 return
             before, (last, cost) = last, await asyncio.to_thread(_timed_stamp, self._files)
             if last != settled and last == before:
                 return
             pause = STILL_SECONDS if last != settled else max(_LOOK_SECONDS, cost / _SHARE_OF_A_CORE)
+
+    async def _may_rename_now(self) -> bool:
+        with suppress(RenameRefused, LogError):
+            if self._put_off:
+                await (await Names.load(self._storage.log, self._put_off.written)).require_no_clash()
+                return True
+        return False
 
     async def _is_as_in_force(self) -> bool:
         refused = await refused_config(self._storage.log)
@@ -111,7 +122,11 @@ class Reloader:
             if parent.answer.mistakes:
                 await self._refuse(parent.answer.mistakes)
             elif config := await asyncio.to_thread(self._load_here):
-                await hold_against_log(config, self._storage, self._without)
+                try:
+                    await hold_against_log(config, self._storage, self._without)
+                except RenameRefused:
+                    self._put_off = config
+                    raise
                 await record_version(self._storage, config.as_read, self._node)
                 self._config = config
                 self._put_in_force(config, parent)

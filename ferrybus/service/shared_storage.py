@@ -16,7 +16,9 @@ from ferrybus.service.shared_content import SharedContentStore
 from ferrybus.transfer.context import Storage
 
 
-async def open_shared(home: Home, url: Secret, stack: AsyncExitStack, *, create: bool) -> Storage | None:
+async def open_shared(
+    home: Home, url: Secret, stack: AsyncExitStack, *, create: bool, may_make: bool
+) -> Storage | None:
     """None if the database has no log, and none is to be made."""
     address = str(Address.parse(url.reveal()))  # first, as it says what to do if psycopg is missing
     from ferrybus.bus.postgres.store import NoLog, PostgresStore
@@ -25,7 +27,7 @@ async def open_shared(home: Home, url: Secret, stack: AsyncExitStack, *, create:
     is_new_here = sqlite_retiring.successor(home.state) is None
     try:
         log = await PostgresStore.open(
-            url.reveal, create=create and is_new_here, failover_after=home.failover_after, upgrade=create
+            url.reveal, create=may_make and is_new_here, failover_after=home.failover_after, upgrade=create
         )
     except NoLog:
         belonging.require_same_log(home.state, None, address)

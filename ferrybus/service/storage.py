@@ -8,8 +8,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from ferrybus.bus.content import LocalContentStore
-from ferrybus.bus.sqlite_file import require_not_replaced
+from ferrybus.bus.sqlite_file import require_not_lost, require_not_replaced
 from ferrybus.bus.sqlite_store import LOG_FILE, SqliteStore
+from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import Tail
 from ferrybus.foundation.errors import ConfigError, Problem
@@ -17,6 +18,8 @@ from ferrybus.foundation.names import folder_of
 from ferrybus.service.config import Config, TransferConfig
 from ferrybus.service.home import Home
 from ferrybus.service.places import example_macros
+from ferrybus.service.renames import Names
+from ferrybus.service.state_copies import require_own_work
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, path_below, split_id
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
@@ -27,10 +30,11 @@ _NOT_RENAMED = "not-renamed/"  # marks: the configuration under which a transfer
 
 __all__ = [
     "Home",
+    "admit_transfer",
+    "check_against_log",
     "follow",
     "log_exists",
     "open_storage",
-    "refuse_once_if_renamed",
     "refuse_renamed_transfers",
 ]
 
@@ -38,28 +42,41 @@ __all__ = [
 @asynccontextmanager
 async def open_storage(home: Home, *, create: bool) -> AsyncIterator[Storage]:
     """Without `create`, a log that does not exist yet reads as empty, and still does not exist afterwards."""
+    note = StateNote(home.config_file, home.state) if home.config_file else None
+    is_noted = bool(note and note.log_id())
     async with AsyncExitStack() as stack:
-        state = home.state
-        if home.log:
-            from ferrybus.service.shared_storage import open_shared
-
-            if storage := await open_shared(home, home.log, stack, create=create):
-                yield storage
-                return
-        else:
-            require_not_replaced(state)
-        if not create and (home.log or not (state / LOG_FILE).exists()):
+        storage = await _open_own(home, stack, may_make=create and not is_noted, upgrade=create)
+        if note and is_noted:
+            note.require(storage.log.log_id if storage else None)
+        elif note and storage and create:
+            note.write(storage.log.log_id)
+        if storage is None:
             from tempfile import TemporaryDirectory  # a run never needs it
 
-            state = Path(stack.enter_context(TemporaryDirectory()))
-        log = await SqliteStore.open(state)
-        stack.push_async_callback(log.close)
-        yield Storage(log, LocalContentStore(state), state)
+            storage = await _open_embedded(Path(stack.enter_context(TemporaryDirectory())), stack)
+        yield storage
+
+
+async def _open_own(home: Home, stack: AsyncExitStack, *, may_make: bool, upgrade: bool) -> Storage | None:
+    if home.log:
+        from ferrybus.service.shared_storage import open_shared
+
+        return await open_shared(home, home.log, stack, create=upgrade, may_make=may_make)
+    require_not_replaced(home.state)
+    require_not_lost(home.state)
+    return await _open_embedded(home.state, stack) if may_make or (home.state / LOG_FILE).exists() else None
+
+
+async def _open_embedded(state: Path, stack: AsyncExitStack) -> Storage:
+    log = await SqliteStore.open(state)
+    stack.push_async_callback(log.close)
+    return Storage(log, LocalContentStore(state), state)
 
 
 async def log_exists(home: Home) -> bool:
     if home.log is None:
         require_not_replaced(home.state)
+        require_not_lost(home.state)
         return (home.state / LOG_FILE).exists()
     async with open_storage(home, create=False) as storage:
         return not isinstance(storage.log, SqliteStore)
@@ -89,8 +106,16 @@ def _write_stamp(state: Path) -> Callable[[], object]:
     return stamp
 
 
-async def refuse_once_if_renamed(config: Config, log: LogStore, name: str) -> None:
-    """For what runs again and again: the check may have to look at every transfer in the log."""
+async def check_against_log(config: Config) -> None:
+    """Raises ConfigError if what the log remembers speaks against this configuration."""
+    async with open_storage(config.home, create=False) as storage:
+        await refuse_renamed_transfers(config, storage.log, config.transfers)
+        await (await Names.load(storage.log, config.written)).require_no_clash()
+
+
+async def admit_transfer(config: Config, log: LogStore, name: str) -> None:
+    """Before each run under the service. A rename is looked for once, as that may read every transfer in the log."""
+    await require_own_work(config, log, name)
     parts = hashlib.sha256(ascii(sorted(config.transfers[name].part_ids)).encode()).hexdigest()[:12]
     passed = {"version": config.version, "parts": parts}
     if await log.mark(_NOT_RENAMED + name) != passed:

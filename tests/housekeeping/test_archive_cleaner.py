@@ -106,3 +106,17 @@ def test_a_path_that_a_gateway_has_recorded_is_never_cleaned_here(site):
     site.wait(days=31)
     site.clean("archives")
     assert site.names("archive") == ["b"]
+
+
+def test_a_copy_of_the_state_does_not_clean_the_originals_archive(site):
+    site.set_up("housekeeping: {archives: {keep: 1d}}", after="{move_to: done}")
+    site.send("a")
+    shutil.copytree(site / ".ferrybus", site / "test/.ferrybus")
+    shutil.copy(site / "ferrybus.yaml", site / "test")
+    (site / "test/in").mkdir()
+    site.wait(days=2)
+    for name in ("housekeeping:archives", "t", "housekeeping:archives"):
+        site.ok("run", name, "-c", "test/ferrybus.yaml")
+    assert site.names("done") == ["a"]
+    site.clean("archives")
+    assert site.names("done") == []

@@ -27,6 +27,7 @@ def test_a_kill_at_any_step_loses_nothing_and_repeats_at_most_one_mail(site, use
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as victims:
         for step in count(1):
             shutil.rmtree(site.project / ".ferrybus", ignore_errors=True)
+            site.ferrybus("start-afresh")
             server.mails.clear()
             site.log("fault-1", "fault-2")
             server.answers = {"late@example.com": "451 later"}

@@ -10,6 +10,7 @@ from ferrybus.bus.client.sink import Sink
 from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, LogFile, explained, to_row
 from ferrybus.bus.sqlite_format import replaced
+from ferrybus.bus.state_note import StateNote
 from ferrybus.foundation.errors import FerrybusError
 
 _CONFIG_FILE = "ferrybus.yaml"
@@ -59,9 +60,11 @@ def is_state_folder(folder: Path) -> bool:
 
 
 def require_embedded(folder: Path) -> None:
-    """A log that was begun beside PostgreSQL would have no reader."""
-    if not os.path.exists(folder / LOG_FILE) and any("log" in _top_of(each) for each in _configs_of(folder)):
-        raise replaced(folder)
+    """A log that was begun beside PostgreSQL, or in place of a lost one, would have no reader."""
+    for config in () if os.path.exists(folder / LOG_FILE) else _configs_of(folder):
+        if "log" in _top_of(config):
+            raise replaced(folder)
+        StateNote(config, folder).require(None)
 
 
 def _configs_of(folder: Path) -> list[Path]:

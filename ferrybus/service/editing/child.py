@@ -15,9 +15,8 @@ from ferrybus.foundation.errors import ConfigError, FerrybusError, describe
 from ferrybus.foundation.vault import UNSAVED
 from ferrybus.service.catalogue import REGISTRIES, PluginType, installed_types
 from ferrybus.service.checks import load_config
-from ferrybus.service.config import Config
 from ferrybus.service.editing.forms import describe_forms, describe_keys
-from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+from ferrybus.service.storage import check_against_log
 
 MOST_SECONDS = 60
 
@@ -69,7 +68,7 @@ def _check(
             config = load_config(main)
             if os.path.realpath(config.state) != os.path.realpath(state):
                 return [("", 0, f"state: a change to {config.state} needs a restart of the service.")]
-            asyncio.run(_check_against_log(config))
+            asyncio.run(check_against_log(config))
     except ConfigError as error:
         return [
             (os.path.abspath(each.position.file), each.position.line, each.message) for each in error.problems
@@ -77,11 +76,6 @@ def _check(
     except Exception as error:
         return [("", 0, describe(error))]
     return []
-
-
-async def _check_against_log(config: Config) -> None:
-    async with open_storage(config.home, create=False) as storage:
-        await refuse_renamed_transfers(config, storage.log, config.transfers)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from ferrybus.service.gateway import board
 from ferrybus.service.gateway.board import RESULTS, SEEN, GatewayReport, Reach, Work, state_of
 from ferrybus.service.gateway.cutting import Cut
 from ferrybus.service.performing import Performer
-from ferrybus.service.storage import refuse_once_if_renamed
+from ferrybus.service.storage import admit_transfer
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.run import STOP_GRACE
 
@@ -190,7 +190,7 @@ class _Handover:
         import pyrage  # type: ignore[import-untyped]
 
         if self._cut.transfer:  # the gateway cannot see the other transfers, which this check needs
-            await refuse_once_if_renamed(self._config, self._log, self._cut.transfer)
+            await admit_transfer(self._config, self._log, self._cut.transfer)
         key = f"fbr_{secrets.token_hex(24)}_{self._work.place}/{self._work.id}"
         contents = {"order": self._order, "grace": self._grace, "key": key, "log_id": self._log.log_id}
 

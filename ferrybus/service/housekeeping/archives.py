@@ -23,6 +23,8 @@ from ferrybus.service.housekeeping import settings_of
 from ferrybus.service.housekeeping.reading import own_turn, pages
 from ferrybus.service.housekeeping.settings import ArchiveCleanerSettings
 from ferrybus.service.performing import Performer
+from ferrybus.service.state_copies import arrival_time, is_named
+from ferrybus.transfer.definition import Transfer
 
 NOTING = "housekeeping/archives"  # the mark of how far the record has come, and its lease
 _FILES = "archived/"  # by place, so that a later file of the same name replaces the record
@@ -107,6 +109,7 @@ async def _clean_archives(log: LogStore, config: Config, totals: Counter[str], t
     ages, now = _ages(config), clock.now().timestamp()
     names = {part_id: name for name, each in config.transfers.items() for part_id in each.part_ids}
     sources: dict[str, Connection] = {}
+    arrivals: dict[str, tuple[float, list[Transfer]]] = {}
     unreachable: set[str] = set()
     async with AsyncExitStack() as stack:
         async for name, file in log.all_marks(_FILES):
@@ -120,6 +123,11 @@ async def _clean_archives(log: LogStore, config: Config, totals: Counter[str], t
                 stack.push_async_callback(sources[owner].endpoint.close)
             if sources[owner].address != address:  # the transfer has moved on to another system
                 continue
+            if owner not in arrivals:
+                arrivals[owner] = await arrival_time(config, log, names[owner]), config.parts(names[owner])
+            arrived, parts = arrivals[owner]
+            if file["time"] < arrived and not is_named(parts, address, file["path"]):
+                continue  # it may be the original's, if this state is a copy
             try:
                 totals.update(await _remove(sources[owner], file))
             except EndpointError as error:

@@ -1,0 +1,83 @@
+"""`ferrybus start-afresh` and `ferrybus adopt-state`: a person's word on a state that was lost, copied or moved."""
+
+import asyncio
+from argparse import Namespace
+from dataclasses import replace
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.sqlite_file import LOG_FILE, SUCCESSOR_FILE, forget_lost
+from ferrybus.bus.state_note import StateNote
+from ferrybus.bus.store import Mark
+from ferrybus.cli import output
+from ferrybus.cli.main import DONE
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.users import current_user
+from ferrybus.service.checks import load_config
+from ferrybus.service.config import Config
+from ferrybus.service.home import Home
+from ferrybus.service.loading import read_home
+from ferrybus.service.state_copies import adoption_marks
+from ferrybus.service.storage import open_storage
+
+
+def start_afresh(options: Namespace) -> int:
+    asyncio.run(_start_afresh(read_home(options.config), options))
+    return DONE
+
+
+async def _start_afresh(home: Home, options: Namespace) -> None:
+    if _has_log(home):
+        raise UsageError(
+            f"{home.state} has a log, and nothing was changed. To go on with it: ferrybus adopt-state. To be rid "
+            "of it, move it away first."
+        )
+    if home.log:
+        (home.state / SUCCESSOR_FILE).unlink(missing_ok=True)
+    else:
+        forget_lost(home.state)
+    await _record(home, options, "state.started", "has started a new log")
+    output.complain(
+        "Files that lie in a source go again. `ferrybus run NAME --baseline` records them as sent."
+    )
+
+
+def adopt_state(options: Namespace) -> int:
+    asyncio.run(_adopt(load_config(options.config, only=[]), options))
+    return DONE
+
+
+async def _adopt(config: Config, options: Namespace) -> None:
+    home = config.home
+    if not _has_log(home):
+        raise UsageError(f"{home.state} has no log. To start with a new one: ferrybus start-afresh")
+    if home.log:
+        (home.state / SUCCESSOR_FILE).unlink(missing_ok=True)
+    await _record(home, options, "state.adopted", "has adopted this state", adoption_marks(config))
+    output.complain("The next runs finish their work on the systems on record.")
+
+
+def _has_log(home: Home) -> bool:
+    if home.log is None:
+        return (path := home.state / LOG_FILE).exists() and path.stat().st_size > 0
+    from contextlib import closing
+
+    from ferrybus.bus.postgres import schema
+    from ferrybus.bus.postgres.address import Address
+    from ferrybus.bus.postgres.link import Link
+
+    address = Address.parse(home.log.reveal())
+    with closing(Link(lambda: address)) as link:
+        return schema.identify(link) is not None
+
+
+async def _record(
+    home: Home, options: Namespace, type: str, deed: str, marks: dict[str, Mark] | None = None
+) -> None:
+    """The note comes last. After a kill before it, the state is refused as another one, and can be adopted."""
+    async with open_storage(replace(home, config_file=None), create=True) as storage:
+        event = Event(
+            type=type, message=f"{current_user()} {deed}", level="warning", data={"by": current_user()}
+        )
+        await storage.log.append([event], marks=marks)
+        StateNote(options.config, home.state).write(storage.log.log_id)
+    output.say_json(event.as_json()) if options.json else output.say(event.message)
