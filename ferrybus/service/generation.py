@@ -2,14 +2,15 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import ExitStack, asynccontextmanager
 
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.routines.controls import paused
 from ferrybus.routines.definition import Assignment, Begin, RunRequest
 from ferrybus.routines.execution import Executor
-from ferrybus.routines.records import RunRecord
+from ferrybus.routines.records import RunRecord, open_runs
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.config import Config
 from ferrybus.service.gateway.assigning import perform_on_gateway, stays_on_node, watch_on_gateway
@@ -37,6 +38,7 @@ class Generations:
         # Transfers that are due together set off a few at a time, or they would keep all else from the log.
         self._setting_off = asyncio.Semaphore(2 * (os.cpu_count() or 1))
         self.drain, self.halt = asyncio.Event(), asyncio.Event()  # as the Executor's `drain` and `stop`
+        self.catch_up: Callable[[], Awaitable[None]] | None = None  # with the files on the disk
 
     @property
     def current(self) -> Generation:
@@ -73,7 +75,9 @@ class Generations:
             generation.users -= 1
 
     async def dispatch(self, request: RunRequest) -> RunRecord | None:
-        """A `Dispatch`."""
+        """A `Dispatch`. Whoever asks for a run expects it to use the files that they have just saved."""
+        if self.catch_up and not self.drain.is_set() and await self._was_asked_for(request):
+            await self.catch_up()
         with ExitStack() as turn:
             if request.routine in self.current.config.transfers:
                 await self._setting_off.acquire()
@@ -95,6 +99,10 @@ class Generations:
                 routine = config.routines.get(request.routine)
                 executor = Executor(log, perform, config.origin, drain=self.drain, stop=self.halt)
                 return await executor.run(routine, request) if routine else None
+
+    async def _was_asked_for(self, request: RunRequest) -> bool:
+        runs = [] if request.due else await open_runs(self._storage.log, request.routine)
+        return bool(runs) and not (runs[0].began or await paused(self._storage.log, request.routine))
 
     async def keep_watching(self, transfer: str, stop: asyncio.Event) -> None:
         restarts = Restarts(self._storage, f"{transfer}: the continuous transfer", {"transfer": transfer})

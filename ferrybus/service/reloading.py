@@ -52,7 +52,14 @@ class Reloader:
         self._files = config.as_read  # those of the last attempt, good or bad
         self._imported = config.as_read.matching(PLUGINS)
         self._put_off: Config | None = None  # refused only for a rename that must wait
+        self._at_work = asyncio.Lock()
         self.asked = asyncio.Event()
+
+    async def catch_up(self) -> None:
+        """Load changed files without waiting for them to stand still. Returns once they are in force, or refused."""
+        async with self._at_work:
+            if self._files.main.is_file() and not await asyncio.to_thread(self._files.is_on_disk):
+                await self._reload()
 
     async def run(self, notify: Callable[[str], None]) -> None:
         """Until it is cancelled."""
@@ -66,8 +73,9 @@ class Reloader:
             self.asked.clear()
             self._put_off = None
             try:
-                if was_asked or not await self._is_as_in_force():
-                    await self._reload()
+                async with self._at_work:
+                    if was_asked or not await self._is_as_in_force():
+                        await self._reload()
                 settled = await asyncio.to_thread(_stamp_if_on_disk, self._files)
             except LogError as error:
                 notify(f"error: the changed configuration waits: {error}")

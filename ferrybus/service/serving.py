@@ -84,6 +84,7 @@ class Service:
             else LoneNode(storage.log, node, self._generations, without)
         )
         self._reloader = Reloader(config, storage, node, without, capabilities, self._put_in_force)
+        self._generations.catch_up = self._reloader.catch_up
         self._scheduler: Scheduler | None = None
         self._parts, self._paused = Parts(), set[str]()
         self._has_begun = False
