@@ -22,6 +22,14 @@ class Ending:
     position: int
 
 
+@dataclass(frozen=True)
+class PauseChange:
+    state: str  # paused or resumed
+    time: datetime
+    by: str
+    reason: str
+
+
 @dataclass
 class Attempt:
     member: str
@@ -75,6 +83,17 @@ async def past_runs(log: LogStore, routine: str, limit: int, before: int | None 
 
 async def past_batches(log: LogStore, transfer: str, limit: int) -> list[Ending]:
     return await _endings(log, "run.finished", "transfer", transfer, "run", limit, None)
+
+
+async def pause_changes(log: LogStore, routine: str, limit: int) -> list[PauseChange]:
+    """Newest first."""
+    types, where = ["routine.paused", "routine.resumed"], Selection(headers=(("routine", routine),))
+    return [
+        PauseChange(
+            each.type.removeprefix("routine."), each.time, each.data["by"], each.data.get("reason", "")
+        )
+        for each in reversed(await log.read(types=types, where=where, limit=limit, from_end=True))
+    ]
 
 
 async def _endings(
@@ -153,6 +172,8 @@ def _tasks(
             task.attempts.append(at_work[name, member])
         elif attempt := at_work.pop((name, member), None):
             attempt.state, attempt.message = data.get("state", "failed"), data.get("error") or data["detail"]
+            if data.get("interrupted") and attempt.message.startswith("cancelled by "):
+                attempt.state = "cancelled"
             attempt.seconds = (event.time - attempt.started).total_seconds()
             own = data.get("data", {})
             attempt.batch = (
@@ -161,7 +182,10 @@ def _tasks(
     running = {name for name, _ in at_work}
     for name, task in tasks.items():
         task.message = record.results[name].message if name in record.results else ""
-        if name in record.states:
+        last_attempts = {each.member: each.state for each in task.attempts}.values()
+        if "cancelled" in last_attempts and "failed" not in last_attempts:
+            task.state = "cancelled"
+        elif name in record.states:
             task.state = record.states[name]
         elif task.attempts:
             task.state = unended if name in running or state != "running" else "retrying"

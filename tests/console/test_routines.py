@@ -79,6 +79,7 @@ async def test_a_run_shows_live_states_and_can_be_cancelled(site):
     assert (await client.post("/api/routines/nightly/cancel", json={"run_id": "other"})).status_code == 409
     assert (await client.post("/api/routines/nightly/cancel")).status_code == 200
     assert (await running).message == "nightly: cancelled by operator"
+    assert states((await client.get("/api/routines/nightly")).json())["book"] == "cancelled"
 
 
 async def test_what_is_paused_has_no_next_run_and_cannot_be_run(site):
@@ -89,6 +90,8 @@ async def test_what_is_paused_has_no_next_run_and_cannot_be_run(site):
     assert "paused by operator (audit)" in (await client.post("/api/routines/nightly/run")).json()["error"]
     await client.post("/api/routines/nightly/resume")
     assert (await client.post("/api/routines/nightly/run")).status_code == 200
+    page = (await client.get("/routines/nightly")).text
+    assert page.index("resumed</span> by operator") < page.index("paused</span> by operator: audit")
     assert (await client.post("/api/routines/housekeeping:log/pause")).status_code == 400
 
 

@@ -69,6 +69,7 @@ class RoutineDetails:
     runs: list[history.Ending]
     older: int | None
     batches: list[history.Ending]
+    pauses: list[history.PauseChange]
 
 
 async def listing(console: Console, part: str, start: int) -> RoutineList:
@@ -116,6 +117,7 @@ async def details(console: Console, routine: Routine, before: int | None) -> Rou
         runs[:_PAST_RUNS],
         runs[_PAST_RUNS - 1].position if len(runs) > _PAST_RUNS else None,
         await history.past_batches(log, name, _PAST_RUNS) if routine.is_transfer else [],
+        await history.pause_changes(log, name, _PAST_RUNS),
     )
 
 
