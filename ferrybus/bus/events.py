@@ -55,3 +55,7 @@ class Event:
             "data": self.data,
             "stream": self.stream,
         }
+
+
+# Events about a file's stored copy that lie outside its stream, each with the key of the file's id in `data`.
+COPY_USES = {"file.replayed": "of", "content.downloaded": "file"}

@@ -7,12 +7,11 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
-from ferrybus.bus.events import Event
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.cli.run import carry_out
 from ferrybus.foundation.errors import UsageError
-from ferrybus.foundation.text import byte_size, printable
+from ferrybus.foundation.text import byte_size
 from ferrybus.foundation.users import current_user
 from ferrybus.routines.tasks.transfer_replay import for_members
 from ferrybus.service.checks import load_config
@@ -20,12 +19,10 @@ from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.replaying import (
-    Record,
     Replay,
-    choose_copy,
+    fetch_retained,
     find_record,
     prepare_replay,
-    read_retained,
 )
 
 
@@ -41,32 +38,19 @@ async def _fetch(options: Namespace) -> int:
     async with open_storage(read_home(options.config), create=False) as storage:
         record = await find_record(storage, options.id)
         by_hash = options.id if options.id in record.hashes else None
-        sha256 = choose_copy(record, options.sha256 or by_hash)
-        chunks = await read_retained(storage, record, sha256)
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         descriptor = os.open(options.output, flags, 0o600) if options.output else os.dup(sys.stdout.fileno())
         try:
             with open(descriptor, "wb") as file:
-                await storage.log.append(
-                    [_download(record, sha256)]
-                )  # first, so that no byte leaves unrecorded
-                async for chunk in chunks:
+                async for chunk in await fetch_retained(
+                    storage, record, options.sha256 or by_hash, current_user()
+                ):
                     file.write(chunk)
         except BaseException:
             if options.output:
                 os.unlink(options.output)
             raise
     return DONE
-
-
-def _download(record: Record, sha256: str) -> Event:
-    names = (each.name for each in record.deliveries().values() if each.sha256 == sha256)
-    name, by = next(names, posixpath.basename(record.name)), current_user()
-    transfer = record.events[0].headers["transfer"]
-    data = {"file": record.id, "transfer": transfer, "name": name, "sha256": sha256, "by": by}
-    return Event(
-        type="content.downloaded", message=printable(f"{by} downloads {name} ({record.id})"), data=data
-    )
 
 
 def replay(options: Namespace) -> int:

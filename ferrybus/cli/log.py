@@ -11,10 +11,13 @@ from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
-from ferrybus.service.loading import read_home
+from ferrybus.foundation.users import current_user
+from ferrybus.service import decisions
+from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer import invariants, resolution, story
 from ferrybus.transfer.context import Storage
+from ferrybus.transfer.description import Decision
 
 
 def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Callable[[Namespace], int]:
@@ -35,7 +38,7 @@ async def trace(options: Namespace, storage: Storage) -> int:
     if not stories:
         output.complain(f"the log has no file called '{options.name}'. A glob works too, in quotes: '*part*'")
         return FAILED
-    for number, events in enumerate(stories):
+    for number, events in enumerate(await story.with_uses(storage.log, stories)):
         if options.json:
             for event in events:
                 output.show_event(event, as_json=True)
@@ -65,13 +68,21 @@ async def decide_on_held(options: Namespace, storage: Storage) -> int:
 
 
 async def _decide(
-    options: Namespace, storage: Storage, id: str, decision: resolution.Decision, member: str | None = None
+    options: Namespace, storage: Storage, id: str, decision: Decision, member: str | None = None
 ) -> None:
-    transfer_id, event = await resolution.resolve(storage.log, id, decision, options.reason, member)
+    decided = await decisions.decide(
+        storage.log,
+        lambda: read_config(options.config, []),
+        id,
+        decision,
+        reason=options.reason,
+        member=member,
+        by=current_user(),
+    )
     if options.json:
-        output.show_event(event, as_json=True)
+        output.show_event(decided.event, as_json=True)
     else:
-        output.say(f"{event.message}. The next run of {transfer_id} carries that out.")
+        output.say(decided.message)
 
 
 @_with_storage

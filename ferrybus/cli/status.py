@@ -52,13 +52,18 @@ def _show_concern(concern: Concern, *, as_json: bool) -> None:
         output.say_json(asdict(concern))
         return
     tries = f", {count(concern.failures, 'time')}" if concern.failures > 1 else ""
-    file = f": {concern.name}  (id {concern.id}{tries})" if concern.id else ""
+    since = (
+        f", since {output.local_time(concern.since)}" if concern.since and concern.state != "failed" else ""
+    )
+    file = f": {concern.name}  (id {concern.id}{tries}{since})" if concern.id else ""
     output.say(
         f"{concern.state.replace('_', ' ')}: {concern.transfer}{file}",
         "error" if concern.is_fault else "info",
     )
-    output.say(f"  {concern.detail}")
-    output.say(f"  {concern.advice}")
+    if concern.detail != concern.verdict:
+        output.say(f"  {concern.detail}")
+    for line in " ".join(filter(None, [concern.verdict, concern.advice])).split("\n"):
+        output.say(f"  {line}")
 
 
 def _show_refusal(event: Event, *, as_json: bool) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote
 
 from pydantic import BaseModel
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
+from ferrybus.monitor.links import file_page, routine_page
 from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.attention import Attention
 from ferrybus.service.config import Config
@@ -55,17 +55,15 @@ def _of_transfers(found: Attention, config: Config) -> Iterator[Alert]:
             transfer_id, member = split_id(each.transfer)
             name = names.get(transfer_id, transfer_id)
             label, state = f"{name} at {member}" if member else name, each.state.replace("skipped", "blocked")
-            link = f"/transfers/files/{each.id}" if each.id else f"/routines/{quote(name)}"
+            link = file_page(each.id) if each.id else routine_page(name)
             place = label if each.name else "transfer"
             yield _alert(state, each.name or label, place, each.detail, each.since, link, fault=each.is_fault)
     for event in found.missed:
         name = event.headers["transfer"]
-        yield _alert("missing", name, "deadline", event.message, event.time, f"/routines/{quote(name)}")
+        yield _alert("missing", name, "deadline", event.message, event.time, routine_page(name))
     for run in found.routines:
-        if run.state in ("failed", "paused", "unfinished", "unplaced"):
-            link = f"/routines/{quote(run.routine)}" + (
-                f"/runs/{run.run_id}" if run.state == "failed" else ""
-            )
+        if run.state in ("failed", "paused", "unfinished", "unplaced", "retrying"):
+            link = routine_page(run.routine, run.run_id if run.state == "failed" else None)
             kind = "transfer" if run.routine in config.transfers else "routine"
             detail = run.detail.removeprefix(f"{run.routine}: ")
             yield _alert(run.state, run.routine, kind, detail, run.since, link, fault=run.is_fault)

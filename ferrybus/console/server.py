@@ -8,7 +8,9 @@ import ssl
 from contextlib import AsyncExitStack, suppress
 from importlib import import_module
 
+from ferrybus.bus.store import LogError
 from ferrybus.foundation.errors import FerrybusError, UsageError, describe
+from ferrybus.monitor.links import announce_console
 from ferrybus.service.console_settings import Address
 from ferrybus.service.console_tls import load_certificate, server_context
 from ferrybus.service.serving import Notify, Service
@@ -32,7 +34,7 @@ class ConsoleServer:
         self._bound_for: object = None
         self._certificate: object = None
         self._trouble = ""
-        self.url = ""
+        self.url = self._url_for_others = ""
 
     async def bind(self) -> None:
         """Before the service does any work, so that a wrong address stops it."""
@@ -77,8 +79,11 @@ class ConsoleServer:
                 "--listen, or use --without console."
             ) from error
         self._listener, self._bound_for = self._open.enter_context(listener), wanted
-        host = "localhost" if address.host in ("0.0.0.0", "::") else address.host
-        self.url = f"{'https' if self._tls else 'http'}://{Address(host, listener.getsockname()[1])}"
+        hosts = (
+            ("localhost", socket.gethostname()) if address.host in ("0.0.0.0", "::") else [address.host] * 2
+        )
+        scheme, port = "https" if self._tls else "http", listener.getsockname()[1]
+        self.url, self._url_for_others = (f"{scheme}://{Address(host, port)}" for host in hosts)
 
     async def _serve(self) -> None:
         if self._listener is None:
@@ -101,6 +106,8 @@ class ConsoleServer:
         await asyncio.wait([warming], timeout=_WARMING_SECONDS)
         await server.start(self._listener)
         self._open.push_async_callback(server.stop)
+        with suppress(LogError):  # then mail keeps the address that it had
+            await announce_console(storage.log, self._url_for_others)
 
     async def _follow(self) -> None:
         while True:

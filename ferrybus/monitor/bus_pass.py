@@ -150,12 +150,12 @@ class BusPass:
                 continue
             about = (datetime.fromtimestamp(each.since, UTC), await self._condition(each))
             if recovered:
-                states.append(State(each.name, "recovered", *about))
+                states.append(State(each.name, "recovered", *about, each.kind))
             elif each.failing and each.clean_since is None:
                 is_known = each.has_repeats and not each.new_causes
-                states.append(State(each.name, "still failing" if is_known else "failing", *about))
+                states.append(State(each.name, "still failing" if is_known else "failing", *about, each.kind))
             elif key in self._erring or each.failing:
-                states.append(State(each.name, "clean", *about))
+                states.append(State(each.name, "clean", *about, each.kind))
         return states
 
     async def _matching(self, after: int, last: int) -> AsyncGenerator[tuple[Event, bool], None]:

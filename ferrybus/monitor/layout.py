@@ -49,7 +49,7 @@ def notes_as_html(notes: Sequence[str]) -> str:
 
 
 def as_text(wording: Wording, notes: Sequence[str]) -> str:
-    blocks = [[each.title, each.detail, each.command and f"  {each.command}"] for each in wording.banners]
+    blocks = [[each.title, each.detail, *_ways_in(each)] for each in wording.banners]
     blocks += [[note] for note in notes]
     for each in wording.entries:
         blocks.append(
@@ -57,10 +57,14 @@ def as_text(wording: Wording, notes: Sequence[str]) -> str:
                 " | ".join(filter(None, [each.label, each.when, each.times, each.origin])),
                 each.files and f"  File: {each.files}",
                 *(f"  > {line}" for line in each.cause.splitlines()),  # so that none can pass for one of ours
-                each.command and f"  {each.command}",
+                *_ways_in(each),
             ]
         )
     return "\n\n".join("\n".join(filter(None, block)) for block in [*blocks, [wording.footer]]) + "\n"
+
+
+def _ways_in(item: Banner | Entry) -> list[str]:
+    return [f"  {each}" for each in (item.link, item.command) if each]
 
 
 def _banner(banner: Banner) -> str:
@@ -69,6 +73,7 @@ def _banner(banner: Banner) -> str:
         f'<div style="margin-bottom:8px;padding:12px;background:{paper};border-left:5px solid {ink}">'
         + _block(banner.title, f"color:{ink};font-size:20px;font-weight:bold;line-height:1.25")
         + _block(banner.detail, "margin-top:4px")
+        + _anchor(banner.link)
         + _block(banner.command, _CODE.replace("#f3f4f6", "#fff"))
         + "</div>\n"
     )
@@ -87,8 +92,17 @@ def _row(entry: Entry) -> str:
         + _block(entry.files, "font-weight:bold")
         + _block(entry.cause, "white-space:pre-wrap")
         + '</td></tr>\n<tr><td colspan="2" style="padding:0 0 12px">'
+        + _anchor(entry.link)
         + _block(entry.command, _CODE)
         + "</td></tr>\n"
+    )
+
+
+def _anchor(link: str) -> str:
+    return (
+        f'<div style="margin-top:8px"><a href="{escape(link)}">Open it in the console</a></div>'
+        if link
+        else ""
     )
 
 

@@ -14,7 +14,7 @@ from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
-from ferrybus.monitor import outbox
+from ferrybus.monitor import links, outbox
 from ferrybus.monitor.causes import is_about_mail
 from ferrybus.monitor.memory import Memory, key_of
 from ferrybus.monitor.problems import Condition
@@ -39,6 +39,7 @@ class Monitor:
     log: LogStore
     content: ContentStore
     condition_of: Callable[[str, str], Awaitable[Condition]]  # a transfer or a routine, by its kind and id
+    console_url: str | None = None  # as configured
 
 
 @dataclass
@@ -129,7 +130,8 @@ class Pass:
             monitor.config_file,
             socket.gethostname(),
         )
-        report = Report(*about, self.now, digest, states, await self._refusals(), part)
+        console_url = monitor.console_url or await links.announced_console(monitor.log)
+        report = Report(*about, self.now, digest, states, await self._refusals(), part, console_url)
         newest_first = source is None or source.has_window
         draft, failure = await in_thread(
             partial(letters.write, report, monitor.settings, newest_first=newest_first)

@@ -21,6 +21,7 @@ class State:
     verdict: Literal["failing", "still failing", "recovered", "clean", "unreadable"]
     since: datetime
     condition: Condition
+    kind: str = ""  # as a Part's
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Report:
     states: Sequence[State] = ()
     notes: Sequence[str] = ()
     part: int = 0  # its number, if the events fill several mails
+    console_url: str = ""  # without a slash at its end; empty if no console is known
 
 
 def readable(text: str) -> str:

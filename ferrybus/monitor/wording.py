@@ -9,6 +9,7 @@ from ferrybus.bus.event_types import EXTERNAL_TYPE
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters import event_fields
 from ferrybus.foundation.text import count, printable
+from ferrybus.monitor import links
 from ferrybus.monitor.causes import MISSING, file_of, is_engines, part_of, without_file_name
 from ferrybus.monitor.digest import Rank, Row
 from ferrybus.monitor.report import Report, State, readable
@@ -28,6 +29,7 @@ class Banner:
     title: str
     detail: str
     command: str = ""
+    link: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Entry:
     files: str
     cause: str
     command: str
+    link: str
 
 
 @dataclass(frozen=True)
@@ -113,12 +116,24 @@ def _banner(report: Report, state: State) -> Banner:
     if state.verdict == "unreadable":
         detail = f"{error}. Its events are not reported until that is mended."
         return Banner(
-            "error", f"Monitor {report.monitor} cannot read {printable(state.name)}", detail, status
+            "error",
+            f"Monitor {report.monitor} cannot read {printable(state.name)}",
+            detail,
+            status,
+            _link(report, links.SYSTEM_PAGE),
         )
     waits = state.condition.faults.keys() & {"in_doubt", "held"}
     verb = "needs a decision" if waits else f"is {state.verdict}"
+    fault = next((each for each in _FAULTS if each in state.condition.faults), None)
+    page = (
+        links.files_page(state.name.partition("@")[0], fault)
+        if fault
+        else links.part_page(state.kind, state.name)
+    )
     facts = [_faults(state), error[:1].upper() + error[1:], f"Since {since}"]
-    return Banner("error", f"{state.name} {verb}", ". ".join(filter(None, facts)) + ".", status)
+    return Banner(
+        "error", f"{state.name} {verb}", ". ".join(filter(None, facts)) + ".", status, _link(report, page)
+    )
 
 
 def _summary(report: Report, rows: list[Row], others: list[Row]) -> Banner:
@@ -170,6 +185,7 @@ def _entry(report: Report, row: Row) -> Entry:
         files,
         _shorten(readable(without_file_name(event).strip()[: _LONGEST_CAUSE + 1]), _LONGEST_CAUSE),
         _shows_more(report, event, many_files=len(row.files) > 1),
+        _link(report, links.event_page(event, many_files=len(row.files) > 1)),
     )
 
 
@@ -185,6 +201,10 @@ def _shows_more(report: Report, event: Event, *, many_files: bool) -> str:
     quoted = value.replace('"', '""')
     wanted = f'{key} = "{quoted}"' if value.isprintable() else f"Index = {event.position}"
     return _command(report, "events", "--filter", wanted)
+
+
+def _link(report: Report, page: str) -> str:
+    return report.console_url + page if report.console_url and page else ""
 
 
 def _command(report: Report, *words: str) -> str:

@@ -22,6 +22,7 @@ from ferrybus.monitor.problems import Condition
 from ferrybus.monitor.watcher import Watcher
 from ferrybus.routines import records
 from ferrybus.service.config import Config
+from ferrybus.transfer.attention import concerns_in
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.ledger import Ledger
 
@@ -53,6 +54,7 @@ class Monitoring:
                     storage.log,
                     storage.content,
                     self._condition_of,
+                    config.console.url,
                 )
             )
             for name, each in config.monitors.items()
@@ -176,10 +178,8 @@ class Monitoring:
 
     async def _of_transfer(self, transfer_id: str) -> Condition:
         ledger = await Ledger.load(self._log, transfer_id)
-        faults = Counter(
-            "in_doubt" if each.in_doubt else "held" if each.held else "failed"
-            for each in ledger.pickups.values()
-            if (each.in_doubt or each.held or each.error) and not each.vanished
+        faults = Counter[str](
+            each.state for each in concerns_in(transfer_id, ledger) if each.id and each.is_fault
         )
         error = ledger.trouble.data["error"] if ledger.trouble else None
         return Condition(faults, error, running=bool(ledger.unfinished_runs))

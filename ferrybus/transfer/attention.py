@@ -1,16 +1,28 @@
 """What needs a person's attention, from the open streams alone."""
 
+import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import islice
 from typing import Literal
 
 from ferrybus.bus.store import LogStore
+from ferrybus.foundation.text import count
+from ferrybus.transfer.description import Choice, Description, describe_open
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.retries import retry_time
-from ferrybus.transfer.state import Pickup
 
 State = Literal["in_doubt", "held", "failed", "skipped", "waiting", "unfinished", "set_aside"]
+# What `status` calls a file's state. Any other has nothing wrong, and waits for a run.
+_STATES: dict[str, State] = {
+    "in_doubt": "in_doubt",
+    "held": "held",
+    "failed": "failed",
+    "blocked": "skipped",
+    "discarded": "set_aside",
+}
+_MEMBERS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -18,12 +30,13 @@ class Concern:
     transfer: str
     state: State
     detail: str
-    advice: str
+    advice: str  # a line for what happens next, and one for each command that decides otherwise
     id: str | None = None  # of the pickup; None if it concerns the whole transfer
     name: str | None = None
     since: datetime | None = None
     failures: int = 0
     retry_at: datetime | None = None
+    verdict: str | None = None  # on a file, as its page has it
 
     @property
     def is_fault(self) -> bool:
@@ -46,47 +59,27 @@ def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
         advice = "Each goes once its marker is written."
         yield Concern(transfer, "waiting", waiting.message, advice, since=waiting.time)
     for pickup in ledger.pickups.values():
-        if not (pickup.vanished or (pickup.bundled_in and not pickup.complete)):  # its bundle speaks for it
-            state, detail, advice = _describe(pickup)
-            facts = (pickup.id, pickup.name, pickup.failed_at, pickup.failures, retry_time(pickup))
-            yield Concern(transfer, state, detail, advice, *facts)
+        if told := describe_open(pickup):
+            since = pickup.failed_at if told.state == "failed" else pickup.last_seen
+            concern = _concern(transfer, pickup.id, pickup.name, told)
+            yield replace(concern, since=since, failures=pickup.failures, retry_at=retry_time(pickup))
     for file in ledger.remembered.values():
-        if file.why == "set_aside" and not file.vanished:
-            advice = f"To send it after all: ferrybus resolve {file.id} --resend"
-            yield Concern(
-                transfer, "set_aside", "it lies in the source, and is not sent", advice, file.id, file.name
-            )
+        if told := describe_open(file):
+            yield _concern(transfer, file.id, file.name, told)
 
 
-def _describe(pickup: Pickup) -> tuple[State, str, str]:
-    resolve = f"ferrybus resolve {pickup.id}"
-    if members := {each.member: each.reason for each in pickup.in_doubt if each.member}:
-        detail = "; ".join(
-            [*(f"{name}: {why}" for name, why in members.items()), *filter(None, [pickup.error])]
-        )
-        return "in_doubt", detail, f"Ask each, then: {resolve} --member NAME --delivered|--resend|--discard"
-    if pickup.in_doubt:
-        return (
-            "in_doubt",
-            pickup.in_doubt[0].reason,
-            f"Ask the receiver, then: {resolve} --delivered|--resend|--discard",
-        )
-    if pickup.held:
-        return (
-            "held",
-            pickup.held,
-            f"ferrybus release {pickup.id} sends it; drop clears it away unsent; resolve --discard leaves it",
-        )
-    if blocked := next((each.in_the_way for each in pickup.deliveries.values() if each.in_the_way), None):
-        return (
-            "skipped",
-            blocked["why"],
-            f"It goes once that file is gone. To set it aside: {resolve} --discard",
-        )
-    if pickup.error:
-        give_up = "To leave the source where it is" if pickup.complete else "To set it aside"
-        if not pickup.complete and any(each.member for each in pickup.deliveries.values()):
-            give_up, resolve = "To give up one member", f"{resolve} --member NAME"
-        return "failed", pickup.error, f"The next run tries again. {give_up}: {resolve} --discard"
-    detail = "delivered; the source is yet to be cleared away" if pickup.complete else "on its way"
-    return "unfinished", detail, "If no run is at work, the next one finishes it."
+def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
+    lines = [told.advice]
+    for member, choices in islice(told.member_choices.items(), _MEMBERS_SHOWN):
+        lines += [_command(id, each, f" --member {shlex.quote(member)}") for each in choices]
+    if (more := len(told.member_choices) - _MEMBERS_SHOWN) > 0:
+        lines.append(f"The same goes for {count(more, 'more member')}.")
+    lines += [_command(id, each) for each in told.choices]
+    state, detail = _STATES.get(told.state, "unfinished"), told.cause or told.verdict
+    return Concern(transfer, state, detail, "\n".join(lines), id, name, verdict=told.verdict)
+
+
+def _command(id: str, choice: Choice, member: str = "") -> str:
+    if choice.decision in ("release", "drop"):
+        return f"{choice.meaning}: ferrybus {choice.decision} {id}"
+    return f"{choice.meaning}: ferrybus resolve {id}{member} --{choice.decision}"

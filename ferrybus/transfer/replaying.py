@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.events import Event
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.text import printable
 from ferrybus.foundation.users import current_user
 from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.state import Naming, Pickup, Planned
@@ -86,7 +87,7 @@ async def find_record(storage: Storage, key: str) -> Record:
     return found[0]
 
 
-def choose_copy(record: Record, sha256: str | None) -> str:
+def _choose_copy(record: Record, sha256: str | None) -> str:
     """By default the delivered bytes, or else the only copy."""
     choices = [each for each in record.hashes if each.startswith(sha256 or "")]
     delivered = {each.sha256 for each in record.deliveries().values()} & set(choices)
@@ -100,9 +101,18 @@ def choose_copy(record: Record, sha256: str | None) -> str:
     return choices[0]
 
 
-async def read_retained(storage: Storage, record: Record, sha256: str | None) -> AsyncGenerator[bytes, None]:
-    chosen = choose_copy(record, sha256)
-    return storage.content.read(await _holder_of(storage, record, chosen), chosen)
+async def fetch_retained(
+    storage: Storage, record: Record, sha256: str | None, by: str
+) -> AsyncGenerator[bytes, None]:
+    """It is on record before the first byte leaves."""
+    chosen = _choose_copy(record, sha256)
+    holder = await _holder_of(storage, record, chosen)
+    names = (each.name for each in record.deliveries().values() if each.sha256 == chosen)
+    name, transfer = next(names, posixpath.basename(record.name)), record.events[0].headers["transfer"]
+    data = {"file": record.id, "transfer": transfer, "name": name, "sha256": chosen, "by": by}
+    message = printable(f"{by} downloads {name} ({record.id})")
+    await storage.log.append([Event(type="content.downloaded", message=message, data=data)])
+    return storage.content.read(holder, chosen)
 
 
 async def prepare_replay(storage: Storage, record: Record, reason: str, by: str = "") -> Replay:

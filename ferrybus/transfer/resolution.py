@@ -1,18 +1,16 @@
 """A person's decision on a file that ferrybus cannot settle. The next run carries it out."""
 
-from typing import Literal
-
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.description import Decision
 from ferrybus.transfer.journal import Journal, open_journal
 from ferrybus.transfer.ledger import Ledger, stream_name, transfers_with_open_streams
 from ferrybus.transfer.replaying import Record
 from ferrybus.transfer.state import Pickup, Remembered
 
-Decision = Literal["delivered", "resend", "discard", "release", "drop"]
 # Only a held file takes these two, so neither can settle a doubt by mistake.
 _FOR_HELD_FILES: dict[Decision, Decision] = {"release": "resend", "drop": "delivered"}
 _SHORTEST_ID = 4

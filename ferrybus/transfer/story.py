@@ -3,8 +3,10 @@
 import fnmatch
 import posixpath
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 
-from ferrybus.bus.events import Event
+from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.bus.store import LogStore
 
 # Between them, these events carry every name that a file has had.
@@ -32,3 +34,12 @@ async def trace(log: LogStore, name: str) -> list[list[Event]]:
             elif event.stream and event.stream not in stories:
                 stories[event.stream] = [each async for each in log.read_all(stream=event.stream)]
     return sorted(stories.values(), key=lambda story: story[0].position)
+
+
+async def with_uses(log: LogStore, stories: Sequence[Sequence[Event]]) -> list[list[Event]]:
+    """Each story with the replays and downloads of its stored copy, which are not in its stream."""
+    uses = defaultdict(list)
+    async for event in log.read_all(types=list(COPY_USES)):
+        uses[event.data[COPY_USES[event.type]]].append(event)
+    whole = ([*each, *uses[each[0].headers.get("pickup")]] for each in stories)
+    return [sorted(each, key=lambda event: event.position) for each in whole]

@@ -163,7 +163,7 @@ async def test_one_member_is_given_up_and_the_event_names_who_did_it(project):
         await work(site, by="ann")
         client = await site.client("operator")
         url, told = await story(site, client, "x.txt")
-        assert told["verdict"].startswith("1 of its 2 deliveries went")
+        assert told["verdict"] == "It has made 1 of its 2 deliveries. The rest have not gone."
         assert list(await files(site, client, partner="b")) == ["x.txt"]
         assert (await client.post(f"{url}/resolve", json={"decision": "discard", "member": "b"})).is_success
         await work(site, by="ann")

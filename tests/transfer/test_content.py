@@ -7,6 +7,7 @@ import sys
 import threading
 import zipfile
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -15,7 +16,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import ConfigError, Stopped, UsageError
 from ferrybus.processing_steps.xslt_engine.detached import run_detached
 from ferrybus.service.housekeeping.restoring import _hold_unfinished_files
-from ferrybus.transfer.replaying import find_record, prepare_replay, read_retained
+from ferrybus.transfer.replaying import fetch_retained, find_record, prepare_replay
 from ferrybus.transfer.resolution import resolve
 from tests.support.servers import wait_until
 from tests.transfer.bundle_scenarios import unzipped
@@ -195,7 +196,7 @@ def test_a_file_that_went_before_its_set_was_discarded_is_not_resent_unawares(wo
         resend("a")
 
 
-@pytest.mark.parametrize("use", [prepare_replay, read_retained])
+@pytest.mark.parametrize("use", [prepare_replay, partial(fetch_retained, by="ann")])
 def test_replay_and_fetch_of_a_file_name_the_batch_that_it_went_in(world, use):
     async def attempt(storage):
         await use(storage, await find_record(storage, "a"), "")

@@ -212,7 +212,7 @@ def test_each_members_doubt_is_resolved_by_itself(world, project):
         world.destination.take(name)
     (doubt,) = world.run().in_doubt
     resolve = partial(command, project, world, "resolve", doubt["id"])
-    assert "--member NAME" in command(project, world, "status").out
+    assert "--member b --resend" in command(project, world, "status").out
     assert [resolve(each).code for each in ("--delivered", "--resend", "--discard")] == [2, 2, 2]
     assert resolve("--resend", "--member", "c").code == 2
     assert resolve("--resend", "--member", "a").code == 0

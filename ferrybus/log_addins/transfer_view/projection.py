@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrybus.bus import wire
-from ferrybus.bus.events import Event
+from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.transfer_view.files import Delivery, File, apply, connection_name
@@ -26,10 +26,6 @@ _FAILURES = ("file.failed", "run.failed")
 _NO_SYSTEM = ("replay", "bundle")
 _NO_STEP = ("file.progressed",)
 _LONGEST_STEP = 2000
-_USES = {
-    "file.replayed": "of",
-    "content.downloaded": "file",
-}  # of a stored copy, with the key of its file's id
 _FAREWELLS = ("file.vanished", "file.forgotten")
 
 
@@ -42,7 +38,7 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
         if not from_engine:
             continue
         time, file = timestamp(event.time), None
-        if (key := _USES.get(event.type)) and (used := _find(view, files, event.data[key])):
+        if (key := COPY_USES.get(event.type)) and (used := _find(view, files, event.data[key])):
             steps.append((used.number, event.position, time, event.type, event.level, _step(used, event)))
         if "transfer" not in event.headers:
             continue

@@ -1,4 +1,4 @@
-"""Replay, resolve and try again. Whatever moves a file is queued for a worker."""
+"""Replay, resolve, release and try again. Whatever moves a file is queued for a worker."""
 
 from typing import Annotated
 
@@ -13,12 +13,10 @@ from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.monitor.outbox import turn
 from ferrybus.routines import controls
-from ferrybus.routines.records import open_runs
-from ferrybus.transfer import resolution
+from ferrybus.service import decisions
+from ferrybus.transfer.description import Decision
 
 api = APIRouter()
-_ASKING = "console/queueing"  # a lease, so that two clicks at once cannot both find the queue empty
-_PATIENCE = 10.0
 Member = Annotated[
     str | None, Field(max_length=300, description="Only this member of the destination's group.")
 ]
@@ -32,9 +30,10 @@ class ReplayOrder(BaseModel):
 
 class Ruling(BaseModel):
     model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
-    decision: resolution.Decision
+    decision: Decision
     reason: str = Field("", max_length=1000)
     member: Member = None
+    cause: str | None = Field(None, description="Decide only if this is still the file's `cause`.")
 
 
 @api.post("/transfers/files/{id}/replay", status_code=202)
@@ -45,13 +44,17 @@ async def replay(console: TheConsole, caller: MayOperate, id: str, order: Replay
         raise FerrybusError(
             "Only a delivered file can be replayed, and only while 'retain' keeps a copy of it."
         )
+    if story.unfinished_replay:
+        raise FerrybusError(
+            f"An earlier replay of it ({story.unfinished_replay}) is unfinished. Settle that first."
+        )
     if order.member and order.member not in {
         each.member for each in file.deliveries if each.state == "delivered"
     }:
         raise UsageError(f"{file.name} was not delivered to '{order.member}'.")
     name = await _runnable(console, stream)
     request = {"id": id, "stream": stream, "by": caller.name, "reason": order.reason}
-    async with turn(console.log, _ASKING, _PATIENCE):
+    async with turn(console.log, decisions.QUEUEING, decisions.PATIENCE):
         if await replay_is_queued(console, file):
             raise FerrybusError("A replay of this file is already on its way.")
         request |= {"member": order.member} if order.member else {}
@@ -62,26 +65,32 @@ async def replay(console: TheConsole, caller: MayOperate, id: str, order: Replay
 @api.post("/transfers/files/{id}/retry", status_code=202)
 async def retry(console: TheConsole, caller: MayOperate, id: str) -> Done:
     """Run its transfer now, without the failed file's back-off. Other files that are ready go too."""
-    file, stream, _ = await locate(console, id)
-    if file.state not in ("failed", "blocked", "pending"):
-        raise FerrybusError(
-            f"{file.name} is {file.state.replace('_', ' ')}, so there is nothing to try again."
-        )
+    story, (_, stream, _) = await show_file(console, caller, id), await locate(console, id)
+    if not story.can_run:
+        raise FerrybusError(f"A run has nothing to do for {story.file.name}. {story.verdict}")
     name = await _runnable(console, stream)
-    async with turn(console.log, _ASKING, _PATIENCE):
-        waiting = [run.id for run in await open_runs(console.log, name) if not (run.began or run.replay)]
-        run_id = waiting[0] if waiting else await controls.queue(console.log, name, caller.name)
+    run_id = await decisions.queue_run(console.log, name, caller.name)
     return Done(message=f"A run of {name} is queued.", run_id=run_id)
 
 
 @api.post("/transfers/files/{id}/resolve")
 async def resolve(console: TheConsole, caller: MayOperate, id: str, ruling: Ruling) -> Done:
-    """Settle a file that is in doubt, held or failed. The transfer's next run carries that out."""
-    await locate(console, id)
-    transfer, _ = await resolution.resolve(
-        console.log, id, ruling.decision, ruling.reason, ruling.member, caller.name
+    """As `ferrybus resolve`, `release` and `drop`. The file's `choices` say which decisions it takes."""
+    story = await show_file(console, caller, id)
+    if ruling.cause is not None and ruling.cause != (story.cause or "").strip():
+        raise FerrybusError(
+            f"Nothing is decided, because the file has changed. {story.verdict} {story.cause or ''}"
+        )
+    decided = await decisions.decide(
+        console.log,
+        console.in_force,
+        id,
+        ruling.decision,
+        reason=ruling.reason,
+        member=ruling.member,
+        by=caller.name,
     )
-    return Done(message=printable(f"That is on record. The next run of {transfer} carries it out."))
+    return Done(message=printable(decided.message), run_id=decided.run_id)
 
 
 async def _runnable(console: Console, stream: str) -> str:

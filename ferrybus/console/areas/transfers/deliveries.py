@@ -90,11 +90,11 @@ def _sums(view: View, search: DeliverySearch) -> tuple[Totals, list[Period]]:
 @api.get("/transfers/deliveries/export", response_class=StreamingResponse)
 async def export_deliveries(console: TheConsole, caller: MayRead, query: Filters) -> Response:
     """All that match, newest first, as CSV."""
-    search = DeliverySearch(**query.terms("deliveries") | {"before": None, "limit": _EXPORTED_AT_ONCE})
+    search = replace(DeliverySearch(**query.terms("deliveries")), limit=_EXPORTED_AT_ONCE)
 
     async def after(cursor: str | None) -> tuple[bytes, str | None]:
         question = partial(_exported, search=replace(search, before=cursor))
-        answer, progress = await ask_view(console, question, (b"", None))
+        answer, progress = await ask_view(console, question, (b"", cursor))
         if progress.building or progress.error:
             why = progress.error or "it is still being built from the log"
             raise FerrybusError(

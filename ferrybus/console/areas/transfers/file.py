@@ -2,6 +2,9 @@
 
 import posixpath
 import re
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
@@ -9,16 +12,27 @@ from fastapi.responses import StreamingResponse
 
 from ferrybus.console.access.callers import MayFetchContent, MayRead
 from ferrybus.console.areas.transfers.models import Copy, File, Step, Story
-from ferrybus.console.areas.transfers.verdicts import verdict_on
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.console.systems import label_of
+from ferrybus.console.systems import LOCAL_LABEL, label_of
 from ferrybus.console.view import Progress, ask_view
-from ferrybus.log_addins.transfer_view.finding import FileSearch, find_file, find_files, steps_of
+from ferrybus.foundation.text import printable
+from ferrybus.log_addins.transfer_view.finding import (
+    GIVEN_UP,
+    FileSearch,
+    find_file,
+    find_files,
+    find_successor,
+    steps_of,
+)
 from ferrybus.log_addins.transfer_view.reading import View
+from ferrybus.log_addins.transfer_view.tables import OPEN_STATES
 from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.transfer_replay import read_record
-from ferrybus.transfer.replaying import read_retained
+from ferrybus.service.decisions import runs_by_itself
+from ferrybus.transfer.description import Description, describe, describe_open
+from ferrybus.transfer.replaying import fetch_retained
+from ferrybus.transfer.state import fold
 
 pages, api = APIRouter(), APIRouter()
 _RELATED = 20
@@ -37,41 +51,85 @@ async def replay_is_queued(console: Console, file: File) -> bool:
     return any(run.replay and run.replay["id"] == file.id for run in await open_runs(console.log))
 
 
+class _Related(NamedTuple):
+    steps: list[Step] = []  # noqa: RUF012
+    left_out: int = 0
+    replays: list[File] = []  # noqa: RUF012
+    parts: list[File] = []  # noqa: RUF012
+    bundle: File | None = None
+    successor: File | None = None
+
+
+def _related(file: File, view: View) -> _Related:
+    steps, left_out = steps_of(view, file.id)
+    bundle = find_file(view, file.bundled_in) if file.bundled_in else None
+    successor = find_successor(view, file.id) if file.state in GIVEN_UP else None
+    return _Related(
+        [Step(**each) for each in steps],
+        left_out,
+        [File(**row) for row in find_files(view, FileSearch(replay_of=file.id, limit=_RELATED))],
+        [File(**row) for row in find_files(view, FileSearch(bundle=file.id, limit=_RELATED))],
+        File(**bundle) if bundle else None,
+        File(**successor) if successor else None,
+    )
+
+
+async def _described(console: Console, file: File, stream: str | None) -> Description:
+    """An open file is described from the log, as in `status`. The view knows those whose stream has ended."""
+    events = (await console.log.open_streams(stream, limit=1)).get(stream) if stream else None
+    if events and (told := describe_open(fold(events))):
+        return told
+    arrived = [each for each in file.deliveries if each.state == "delivered"]
+    places = [label_of(each.connection or "").replace(LOCAL_LABEL, "") for each in arrived]
+    told = describe(file.state, file.error or "", places, len(file.deliveries))
+    if file.state == "delivered" and any(each.inferred for each in arrived):
+        return replace(told, advice="ferrybus did not see it arrive: the timeline says how that is known.")
+    return told
+
+
+def _with_successor(told: Description, successor: File) -> Description:
+    later = describe(successor.state).outcome
+    if told.state == "requeued":
+        return Description(told.state, f"was taken up again as a new file, which {later}")
+    outcome = f"was followed by another file in its place, which {later}"
+    return Description(told.state, outcome, told.verdict, told.cause)
+
+
 @api.get("/transfers/files/{id}")
 async def show_file(console: TheConsole, caller: MayRead, id: str) -> Story:
     file, stream, progress = await locate(console, id)
-
-    def related(view: View) -> tuple[list[Step], int, list[File], list[File], File | None]:
-        steps, left_out = steps_of(view, id)
-        replays = [File(**row) for row in find_files(view, FileSearch(replay_of=id, limit=_RELATED))]
-        parts = [File(**row) for row in find_files(view, FileSearch(bundle=id, limit=_RELATED))]
-        bundle = find_file(view, file.bundled_in) if file.bundled_in else None
-        return [Step(**each) for each in steps], left_out, replays, parts, File(**bundle) if bundle else None
-
-    known, _ = await ask_view(console, related, None)
-    steps, left_out, replays, parts, bundle = known or ([], 0, [], [], None)
-    copies, (verdict, advice) = await _copies(console, file, stream), verdict_on(file)
+    related, _ = await ask_view(console, partial(_related, file), _Related())
+    told, copies = await _described(console, file, stream), await _copies(console, file, stream)
+    if related.successor:
+        told = _with_successor(told, related.successor)
     delivered = {each.sha256 for each in file.deliveries if each.state == "delivered"}
     return Story(
-        file=file,
-        verdict=verdict,
-        cause=file.error,
-        advice=advice,
-        steps=steps,
-        steps_left_out=left_out,
+        file=file.model_copy(update={"state": told.state}),
+        verdict=told.verdict,
+        cause=printable(told.cause) or None,
+        advice=told.advice or None,
+        choices=dict(told.choices),
+        member_choices={member: dict(each) for member, each in told.member_choices.items()},
+        can_run=told.awaits_run,
+        successor=related.successor,
+        steps=related.steps,
+        steps_left_out=related.left_out,
         copies=copies,
-        can_replay=bool(delivered) and not bundle and delivered <= {each.sha256 for each in copies},
+        can_replay=bool(delivered) and not related.bundle and delivered <= {each.sha256 for each in copies},
         replay_is_queued=await replay_is_queued(console, file),
-        replays=replays,
-        bundle=bundle,
-        parts=parts,
+        unfinished_replay=next((each.id for each in related.replays if each.state in OPEN_STATES), None),
+        replays=related.replays,
+        bundle=related.bundle,
+        parts=related.parts,
         view=progress,
     )
 
 
 @pages.get("/transfers/files/{id}")
 async def file_page(request: Request, console: TheConsole, caller: MayRead, id: str) -> Response:
-    return page(request, "transfers/file.html", story=await show_file(console, caller, id), label_of=label_of)
+    story, config = await show_file(console, caller, id), console.config
+    starts_run = story.file.transfer in config.transfers and not runs_by_itself(config, story.file.transfer)
+    return page(request, "transfers/file.html", story=story, starts_run=starts_run, label_of=label_of)
 
 
 @api.get("/transfers/files/{id}/content", response_class=StreamingResponse)
@@ -82,11 +140,8 @@ async def download(console: TheConsole, caller: MayFetchContent, id: str, sha256
     if not copies:
         raise NotFound("No such copy is stored. 'retain' on the transfer keeps what is delivered.")
     copy = max(copies, key=lambda each: each.is_delivered)
-    chunks = await read_retained(console.storage, await read_record(console.log, stream), copy.sha256)
-    facts = {"file": id, "transfer": file.transfer, "name": copy.name, "sha256": copy.sha256}
-    await console.record(
-        caller.name, "content.downloaded", f"{caller.name} downloads {copy.name} ({id})", facts
-    )
+    record = await read_record(console.log, stream)
+    chunks = await fetch_retained(console.storage, record, copy.sha256, caller.name)
     headers = {
         "Content-Disposition": _attachment(copy.name),
         "X-Content-Type-Options": "nosniff",

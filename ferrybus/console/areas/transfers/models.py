@@ -97,8 +97,8 @@ class ListedDelivery(BaseModel):
 
 class Totals(BaseModel):
     delivered: int = 0
-    bytes: int = Field(0, description="Of those delivered.")
-    not_delivered: dict[str, int] = Field({}, description="By state.")
+    bytes: int = Field(default=0, description="Of those delivered.")
+    not_delivered: dict[str, int] = Field(default={}, description="By state.")
 
 
 class Period(BaseModel):
@@ -135,11 +135,16 @@ class Story(BaseModel):
     verdict: str
     cause: str | None
     advice: str | None
+    choices: dict[str, str] = Field(description="What `resolve` can decide now, each with its meaning.")
+    member_choices: dict[str, dict[str, str]] = Field(description="The same, for one member of the group.")
+    can_run: bool = Field(description="Whether a run has something to do for it, so that `retry` is taken.")
+    successor: File | None = Field(description="If it was given up: the later file from the same place.")
     steps: list[Step]
     steps_left_out: int
     copies: list[Copy]
     can_replay: bool
     replay_is_queued: bool
+    unfinished_replay: str | None = Field(description="The id of one that must be settled before another.")
     replays: list[File]
     bundle: File | None
     parts: list[File]

@@ -1,0 +1,63 @@
+"""What a command and its button do about a file: record a decision, and see that a run carries it out."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
+from ferrybus.monitor.outbox import turn
+from ferrybus.routines import controls
+from ferrybus.routines.records import open_runs
+from ferrybus.service.config import Config
+from ferrybus.service.nodes import list_nodes
+from ferrybus.transfer import resolution
+from ferrybus.transfer.description import Decision
+
+QUEUEING = "console/queueing"  # a lease, so that two requests at once cannot both find the queue empty
+PATIENCE = 10.0
+
+
+class Decided(NamedTuple):
+    event: Event
+    message: str
+    run_id: str | None
+
+
+async def decide(
+    log: LogStore,
+    configured: Callable[[], Config],
+    file_id: str,
+    decision: Decision,
+    *,
+    reason: str,
+    member: str | None,
+    by: str,
+) -> Decided:
+    """A file that is to be sent gets a run from the service, unless a schedule says when its transfer may run."""
+    transfer_id, event = await resolution.resolve(log, file_id, decision, reason, member, by)
+    name, run_id = transfer_id, None
+    if event.data["decision"] == "resend" and any(each.is_alive for each in await list_nodes(log)):
+        config = configured()
+        name = next((name for name, each in config.transfers.items() if each.id == transfer_id), name)
+        if name in config.transfers and not runs_by_itself(config, name):
+            run_id = await queue_run(log, name, by)
+    then = (
+        f"A run of {name} is queued to carry that out."
+        if run_id
+        else f"The next run of {name} carries that out."
+    )
+    if await controls.paused(log, name):
+        then += f" {name} is paused, so nothing goes until it is resumed."
+    return Decided(event, f"{event.message}. {then}", run_id)
+
+
+def runs_by_itself(config: Config, transfer: str) -> bool:
+    unattended = config.unattended(("scheduler", "continuous"))
+    return any(transfer in config.transfers_of(each) for each in unattended)
+
+
+async def queue_run(log: LogStore, transfer: str, by: str) -> str:
+    """Returns the id of the run. One that has yet to start will do."""
+    async with turn(log, QUEUEING, PATIENCE):
+        waiting = [run.id for run in await open_runs(log, transfer) if not (run.began or run.replay)]
+        return waiting[0] if waiting else await controls.queue(log, transfer, by)
