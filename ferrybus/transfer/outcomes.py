@@ -76,6 +76,12 @@ async def finish_withdrawal(attempt: Attempt) -> None:
     if await _remove(attempt, path) or attempt.delivery.never_published:
         await connection.sync_folder(folder_of(path))
         await record_withdrawn(attempt)
+    elif staged.temp:
+        await doubt(
+            attempt,
+            f"someone took {connection.show(path)} before its rename. If the server takes each upload as soon as"
+            " it is closed, set 'publish: direct' on the destination; if a job collects hidden files, 'temp_path'",
+        )
     else:
         await doubt(attempt, f"{connection.show(path)} was to be withdrawn, but someone had taken it")
 

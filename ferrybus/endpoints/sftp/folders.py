@@ -10,6 +10,7 @@ from asyncssh import FXF_APPEND, FXF_CREAT, FXF_EXCL, FXF_READ, FXF_TRUNC, FXF_W
 
 from ferrybus.endpoints import permissions
 from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, Unsupported
+from ferrybus.endpoints.offset_trial import is_scratch
 from ferrybus.endpoints.sftp import modes
 from ferrybus.endpoints.sftp.causes import (
     NOT_A_FILE,
@@ -182,7 +183,8 @@ class Folders:
         except SFTPError as error:
             if opened:
                 full = await lack_of_space(self.view, path) if is_vague(error) else None
-                raise full or midway(error, " Its disk or the account's quota may be full.") from None
+                guess = "" if is_scratch(path) else " Its disk or the account's quota may be full."
+                raise full or midway(error, guess) from None
             if flags & FXF_EXCL and isinstance(error, asyncssh.SFTPOpUnsupported):
                 raise _NoExclusiveOpen(str(by_code(error))) from None
             if flags & FXF_EXCL and is_vague(error) and (taken := await why_taken(self.view, error, path)):

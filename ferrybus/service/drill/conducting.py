@@ -113,7 +113,8 @@ async def _drill(
     if not abilities.allows["read"]:
         raise FerrybusError(
             f"a test file could not be read back ({abilities.refusals['read']}), so the drill cannot check "
-            "deliveries. Ask for a scratch folder that this account may read."
+            "deliveries. Ask for a scratch folder that this account may read. If the server takes each upload away "
+            "as soon as it is closed, the destination needs 'publish: direct'."
         )
     with nursery() as pipe:
         ground = Ground(report.target, scratch, abilities, state / "trial", pipe, stop)
