@@ -16,6 +16,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.routines.controls import on_cancel, paused
+from ferrybus.routines.records import drop_retry
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.renames import Names
@@ -111,6 +112,8 @@ async def carry_out(config: Config, name: str, options: Namespace, *, replay: "R
                     honour_backoff=options.backoff,
                     replay=replay,
                 )
+        if not (replay or result.retry_at or stop.is_set()):
+            await drop_retry(storage.log, name)
         _show_result(result, options)
     return FAILED if result.state == "failed" else DONE
 

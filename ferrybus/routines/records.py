@@ -24,6 +24,11 @@ async def progress_of(log: LogStore, routine: str) -> Progress | None:
     return Progress.of(mark) if (mark := await log.mark(SCHEDULES + routine)) else None
 
 
+async def drop_retry(log: LogStore, transfer: str) -> None:
+    if (progress := await progress_of(log, transfer)) and progress.tries:
+        await log.append([], marks={SCHEDULES + transfer: progress.settled().as_mark()})
+
+
 @dataclass
 class Unit:
     """A task, for one member."""

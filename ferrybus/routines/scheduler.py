@@ -167,9 +167,9 @@ class Scheduler:
         first = self._next.get(name)
         if not (schedule and first and first <= now):
             return None
-        due = schedule.last_until(now, first) or first
-        if due == first and (progress := await progress_of(self._log, name)) and progress.retry_at == first:
-            return first
+        if (due := schedule.last_until(now, first - timedelta(seconds=1))) is None:
+            progress = await progress_of(self._log, name)  # a run by hand may have made the retry needless
+            return first if progress and progress.retry_at == first else None
         catches_up = schedule.worth_catching_up(due, now)
         if not catches_up or now - max(first, self._busy_until.get(name, first)) > _LATE:
             await self._record_miss(name, first, due, given_up=not catches_up)

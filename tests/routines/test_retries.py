@@ -1,5 +1,6 @@
 """The service tries a scheduled transfer again while its trouble can pass."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
@@ -123,3 +124,14 @@ async def test_a_failed_file_does_not_wait_for_a_clock_that_was_set_back(project
         await time.go(1, 6, 0)
         await time.go(1, 6, 1)
         assert project.names("out") == ["a"]
+
+
+async def test_a_run_by_hand_that_leaves_nothing_ends_the_retries(project, time, partner_is_down):  # noqa: F811
+    async with bench(project, transfer()) as b, scheduling(b, time):
+        await time.go(1, 6, 30)
+        partner_is_down.unlink()
+        assert await asyncio.to_thread(project.start("run", "t").wait) == 0
+        assert await retry_time(b) is None
+        project.write("in/b")
+        await time.go(1, 6, 31)
+        assert project.names("in") == ["b"]

@@ -137,6 +137,7 @@ async def _summary(console: Console, routine: Routine, concerns: Sequence[Routin
     name, transfer = routine.name, console.config.transfers.get(routine.name)
     is_continuous = transfer is not None and transfer.settings.continuous
     is_paused = any(each.state == "paused" for each in concerns)
+    retries = [each.retry_at for each in concerns if each.retry_at]
     last = await _last_run(console, routine)
     if concerns:
         first = min(concerns, key=lambda each: _FIRST_STATES.index(each.state))
@@ -156,7 +157,7 @@ async def _summary(console: Console, routine: Routine, concerns: Sequence[Routin
         else "continuous"
         if is_continuous
         else "on request",
-        None if is_paused else next(iter(_next_runs(routine, 1)), None),
+        None if is_paused else next(iter([*retries, *_next_runs(routine, 1)]), None),
         last,
     )
 
