@@ -216,6 +216,7 @@ async def test_a_queued_run_waits_for_the_end_of_a_pause(project, time):
             await until(lambda: acts(project))
             await controls.pause(b.log, "r", "ann")
             project.write("acts", "a\ngo\n")
+            await time.settle()
             await time.go(1, 6, 30)
         assert await b.run(due=time.now) is None  # as a node that had the job already
         assert acts(project) == ["a", "go"]
