@@ -184,6 +184,19 @@ class Names:
         for prefix in (records.SCHEDULES, records.OUTCOMES):
             if mark := await self._log.mark(prefix + old):
                 marks[prefix + new] = mark
+        if rename.leases:  # no run will come to say that the old id's trouble is over
+            health = await self._log.open_streams(ledger.stream_name(before.id, "health"))
+            message = f"cleared: {old} is now called {new}"
+            events += [
+                Event(
+                    type="transfer.recovered",
+                    message=message,
+                    headers={"transfer": old},
+                    stream=each,
+                    effect="close",
+                )
+                for each in health
+            ]
         event = Event(
             type="routine.renamed",
             message=f"{old} is now called {new}",

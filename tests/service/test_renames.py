@@ -137,3 +137,26 @@ def test_a_transfer_that_is_renamed_while_it_waits_for_a_file_sends_it_once(proj
     assert (project.names("out"), len(served.events("file.found"))) == (["a"], 1)
     assert not served.events("config.refused") or not keeps_id
     assert project.ferrybus("status").code == 0
+
+
+def test_a_failing_transfer_leaves_no_trouble_under_its_old_name(project):
+    project.write("ferrybus.yaml", transfer("old"))
+    assert project.ferrybus("run", "old").code == project.ferrybus("status").code == 1
+    project.write("ferrybus.yaml", transfer("new"))
+    project.write("in/a")
+    assert [project.ferrybus(*each).code for each in (["run", "new"], ["status"], ["verify"])] == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [{"after": "keep"}, {"destination": "name: '%Sequence%'"}, {"extra": "duplicates: 7d"}],
+    ids=["kept files", "sequence", "duplicates"],
+)
+def test_what_a_transfer_remembers_is_not_lost_by_a_rename(project, parts):
+    project.write("in/a")
+    project.write("ferrybus.yaml", transfer("old", **parts))
+    project.ferrybus("run", "old")
+    project.ferrybus("pause", "old")
+    project.write("ferrybus.yaml", transfer("new", **parts))
+    assert "add 'id: old'" in project.ferrybus("run", "new").err
+    assert list(on_log(project, controls.pauses)) == ["old"]
