@@ -9,6 +9,7 @@ from ferrybus.routines import controls, history
 from ferrybus.routines.execution import RoutineBusy
 from ferrybus.service.storage import open_storage
 from tests.routines.bench import bench
+from tests.support.console import open_console
 from tests.support.project import config
 from tests.support.service import Served, eventually
 
@@ -160,3 +161,16 @@ def test_what_a_transfer_remembers_is_not_lost_by_a_rename(project, parts):
     project.write("ferrybus.yaml", transfer("new", **parts))
     assert "add 'id: old'" in project.ferrybus("run", "new").err
     assert list(on_log(project, controls.pauses)) == ["old"]
+
+
+@pytest.mark.anyio
+async def test_the_console_refuses_to_rename_a_routine_with_an_open_run(project):
+    project.write("ferrybus.yaml", routine("old"))
+    assert project.start("run", "old").wait() == 0
+    async with open_console(project) as site:
+        await controls.queue(site.log, "old", "ann")
+        admin = await site.client()
+        item = (await admin.get("/api/configuration/routines/old")).json()
+        body = {"name": "old", "revision": item["revision"], "yaml": "new" + item["yaml"][3:], "save": True}
+        (mistake,) = (await admin.post("/api/configuration/routines", json=body)).json()["mistakes"]
+    assert "ferrybus cancel old" in mistake["message"]
