@@ -45,7 +45,7 @@ class OffsetTrial:
             return
         async with self._turn:
             if key not in self._passed:
-                await self._try(operation, _scratch_for(operation, path))
+                await self._try(operation, scratch_for(operation, path))
                 if len(self._passed) >= _MOST_REMEMBERED:
                     self._passed.clear()
                 self._passed.add(key)
@@ -94,7 +94,7 @@ class OffsetTrial:
         return False
 
 
-def _scratch_for(operation: Operation, path: str) -> str:
+def scratch_for(operation: Operation, path: str) -> str:
     """The next try uses the same name, and so removes what a kill left. A resumed file changes its name."""
     suffix = (
         hashlib.sha256(os.fsencode(name_of(path))).hexdigest()[:12] if operation == "append" else operation

@@ -1,5 +1,8 @@
 import signal
 
+import asyncssh
+
+from tests.support.partner import Files, Partner
 from tests.support.sshd import Sshd
 from tests.support.vsftpd import Vsftpd
 
@@ -78,6 +81,22 @@ def test_what_the_server_will_not_remove_is_named(project, configure, tmp_path):
     assert "could not be read back" in report["error"]
     left = sorted(f"scratch/{each.name}" for each in (server.home / "scratch").iterdir())
     assert report["left_behind"] == left != []
+
+
+def test_the_scratch_file_of_an_append_is_named_too_if_it_stays(project, configure, tmp_path):
+    class Keeps(Files):
+        def remove(self, *_):
+            raise asyncssh.SFTPPermissionDenied("denied")
+
+        read = remove  # which ends the drill early
+
+    (tmp_path / "bank").mkdir()
+    with Partner(tmp_path / "bank", Keeps) as server:
+        configure({"type": "sftp", **server.settings}, destination=BANK)
+        _, report = drill(project)
+    left = sorted(f"scratch/{each.name}" for each in (tmp_path / "bank/scratch").iterdir())
+    assert report["left_behind"] == left
+    assert any("-trial-" in path for path in left)
 
 
 def test_an_endpoint_whose_rename_leaves_the_old_name_is_caught_doubling(project, configure):

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, field
 
 from ferrybus.endpoints import EndpointError
-from ferrybus.service.drill.scratch import Scratch, chunks_of, made_up, refusal_of, unless_refused
+from ferrybus.service.drill.scratch import Scratch, made_up, refusal_of, unless_refused
 
 HOUR_NS = 3600 * 10**9
 _PRECISION_NS = 61 * 10**9  # some listings show only minutes
@@ -52,7 +52,7 @@ async def find_abilities(scratch: Scratch) -> Abilities:
         return await scratch.read(one) == content
 
     async def appends() -> bool:
-        await connection.append(one, chunks_of(content))
+        await scratch.append(one, content)
         return not found.allows["read"] or await scratch.read(one) == content * 2
 
     async def sets_time() -> bool:

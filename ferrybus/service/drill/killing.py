@@ -16,7 +16,7 @@ from typing import Any
 from ferrybus.endpoints import LoginFailed, Missing, Passing
 from ferrybus.endpoints.errors import classify
 from ferrybus.foundation.errors import FerrybusError, Stopped
-from ferrybus.service.drill.scratch import Scratch, chunks_of
+from ferrybus.service.drill.scratch import Scratch
 from ferrybus.service.drill.target import MARKER_SUFFIX, SideName
 from ferrybus.service.drill.victim import Ending, Job, Request
 
@@ -135,7 +135,7 @@ async def _perform(scratch: Scratch, request: Request) -> object:
         case "write":
             return await scratch.write(path, request.value, replace=request.replace)
         case "append":
-            await connection.append(path, chunks_of(request.value))
+            await scratch.append(path, request.value)
         case "rename":
             await scratch.rename(path, request.value, replace=request.replace)
         case "remove":

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ferrybus.endpoints import EndpointError, LoginFailed, Passing
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.offset_trial import is_scratch, scratch_for
 from ferrybus.foundation.errors import UsageError
 from ferrybus.service.drill.target import SUBFOLDER
 from ferrybus.transfer.hidden_names import HiddenNames
@@ -87,6 +88,10 @@ class Scratch:
         self._note(path)
         return await self.connection.write(path, chunks_of(content), replace=replace)
 
+    async def append(self, path: str, content: bytes) -> None:
+        self._note(scratch_for("append", path))
+        await self.connection.append(path, chunks_of(content))
+
     async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
         """`source` stays on record, for a server that copies where it should move."""
         self._note(target)
@@ -108,7 +113,7 @@ class Scratch:
                 path = posixpath.normpath(posixpath.join(folder, entry.name))
                 if path == self.subfolder and entry.kind == "folder":
                     folders.append(path)
-                elif entry.kind == "file" and _OWN_NAME.search(entry.name):
+                elif entry.kind == "file" and (_OWN_NAME.search(entry.name) or is_scratch(path)):
                     self._paths.add(path)
                 else:
                     found.append(entry.name)
