@@ -1,11 +1,13 @@
 """A real PostgreSQL server on loopback."""
 
+import copy
 import itertools
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.certificates import Certificate
@@ -90,6 +92,22 @@ class Postgres:
             self._process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
             self._process.wait()
             self._process = None
+
+    @contextmanager
+    def standby(self):
+        """A second server that follows this one, until it is promoted."""
+        other = copy.copy(self)
+        other.port, other._process, other._folder = free_port(), None, self._folder / "standby"
+        other._folder.mkdir()
+        if self._account:
+            shutil.chown(other._folder, "nobody", "nogroup")
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "-d", self.url("")]
+        command = [self._bin / "pg_basebackup", "-D", "data", *options]
+        try:
+            subprocess.run(command, cwd=other._folder, check=True, **self._account)
+            yield other.start()
+        finally:
+            other.__exit__()
 
     def new_database(self):
         """The name of an empty one."""

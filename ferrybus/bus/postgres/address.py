@@ -1,7 +1,9 @@
 """A `postgresql://` URL. No error here quotes it, since any part of a mistyped one may be the password."""
 
+import os
 import re
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any, Self
 
 from ferrybus.foundation.errors import UsageError
@@ -12,7 +14,7 @@ FORM = "Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with %40 for @, %2F
 
 @dataclass(frozen=True)
 class Address:
-    """A server and a database, as libpq's parameters."""
+    """A database on one server, or on the primary among several, as libpq's parameters."""
 
     parameters: dict[str, Any] = field(repr=False)
 
@@ -32,8 +34,17 @@ class Address:
             raise mistake from None
         if not re.fullmatch(r"[\d,]*", str(parameters.get("port", ""))):
             raise mistake
-        return cls(parameters)
+        address = cls(parameters)
+        if address.servers > 1 and "PGTARGETSESSIONATTRS" not in os.environ:
+            parameters.setdefault("target_session_attrs", "read-write")  # else libpq settles for a standby
+        return address
+
+    @property
+    def servers(self) -> int:
+        hosts = self.parameters.get("host") or self.parameters.get("hostaddr") or os.environ.get("PGHOST", "")
+        return str(hosts).count(",") + 1
 
     def __str__(self) -> str:
-        host, port, database = (self.parameters.get(key, "") for key in ("host", "port", "dbname"))
-        return f"postgresql://{host}{port and ':'}{port}/{database}"
+        hosts, ports, database = (str(self.parameters.get(key, "")) for key in ("host", "port", "dbname"))
+        servers = zip(hosts.split(","), cycle(ports.split(",")))
+        return f"postgresql://{','.join(host + (port and f':{port}') for host, port in servers)}/{database}"

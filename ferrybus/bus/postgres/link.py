@@ -100,7 +100,7 @@ class Link:
                 if error.sqlstate == "FB001":
                     raise Superseded(error.diag.message_primary) from None
                 self.close()
-                reason = error.diag.message_primary or " ".join(str(error).partition("\n")[0].split())
+                reason = _reason(error)
                 if not _may_pass(error):
                     break
             except BaseException:
@@ -160,6 +160,14 @@ class Link:
                 os.dup2(nothing.fileno(), self._connection.fileno(), inheritable=False)
                 _parents_connections.append(self._connection)
         self._connection = None
+
+
+def _reason(error: psycopg.Error) -> str:
+    """After trying several servers, psycopg has a line for each below that of the last."""
+    lines = (
+        re.findall(r"^- host: .*?: (connection .*)", str(error), re.MULTILINE) or str(error).split("\n")[:1]
+    )
+    return error.diag.message_primary or " ".join("; ".join(lines).split())
 
 
 def _may_pass(error: psycopg.Error) -> bool:

@@ -25,7 +25,8 @@ async def despite_outage(home: Home, notify: Callable[[str], None], attempt: Cal
         except LogError as error:
             if home.log is None:
                 raise
-            is_up = await in_thread(partial(_is_up, home.log))
+            # While a standby takes over, it answers, and there is no primary yet.
+            is_up = "session is read-only" not in str(error) and await in_thread(partial(_is_up, home.log))
             if was_up and is_up:
                 raise
             if not (was_up := is_up):

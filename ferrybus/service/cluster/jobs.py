@@ -79,9 +79,9 @@ class Jobs:
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[JobManager]:
         try:
+            if self._pool is None:
+                await self._open()
             async with asyncio.timeout(self._seconds):
-                if self._pool is None:
-                    await self._open()
                 yield self._manager
         except (ConnectorException, psycopg.Error, TimeoutError) as error:
             cause = (error.__cause__ or error) if isinstance(error, ConnectorException) else error
@@ -91,15 +91,21 @@ class Jobs:
             raise LogError(f"the queue of runs cannot be used: {reason}") from error
 
     async def _open(self) -> None:
-        async with self._opening:
+        address = Address.parse(self._url.reveal())
+        options = _DEFAULTS | address.parameters
+        # The primary may be the last server, with none before it answering.
+        seconds = self._seconds + (address.servers - 1) * float(options["connect_timeout"])
+        async with asyncio.timeout(seconds), self._opening:
             if self._pool:
                 return
             # With autocommit, a node that freezes holds no lock.
-            options = _DEFAULTS | Address.parse(self._url.reveal()).parameters
             options["autocommit"] = True
             async with await _Connection.connect(**options) as connection:
                 await _enter_schema(connection)
                 await _set_up(connection)
+                if address.servers > 1:  # after a fault the pool is closed, and the search begins again
+                    found = connection.info
+                    options |= {"host": found.host, "hostaddr": found.hostaddr, "port": found.port}
             pool: AsyncConnectionPool = AsyncConnectionPool(
                 connection_class=_Connection, kwargs=options, configure=_enter_schema, min_size=1, open=False
             )
