@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from ipaddress import ip_address
 from typing import Any
 
 import httpx
@@ -14,6 +12,7 @@ import httpx
 from ferrybus.bus.store import LogError
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.text import printable
+from ferrybus.foundation.tls import client_context, is_loopback
 from ferrybus.foundation.waiting import back_off
 
 # 401 too: between the revocation of a token and the login with its successor.
@@ -28,12 +27,6 @@ class Refused(LogError):
         self.status = status
 
 
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
-
-
 def open_client(url: str, ca_file: str | None, path: str) -> httpx.AsyncClient:
     try:
         address = httpx.URL(url)
@@ -41,12 +34,9 @@ def open_client(url: str, ca_file: str | None, path: str) -> httpx.AsyncClient:
         address = httpx.URL()
     if address.scheme not in ("http", "https") or not address.host or address.userinfo or address.query:
         raise UsageError("write the server's address as https://HOST or https://HOST:PORT, with no password.")
-    if address.scheme == "http" and not _is_loopback(address.host):
+    if address.scheme == "http" and not is_loopback(address.host):
         raise UsageError("plain http would show the token to the network. Use https://.")
-    try:
-        trust = address.scheme == "https" and ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise UsageError(f"cannot read PEM certificates from {ca_file}: {describe(error)}") from None
+    trust = address.scheme == "https" and client_context(ca_file)
     # A proxy would see plain http whole, so that goes direct.
     return httpx.AsyncClient(
         base_url=url.rstrip("/") + path,

@@ -2,6 +2,8 @@
 
 import os
 import ssl
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 from ferrybus.foundation.errors import SettingError, describe
 
@@ -40,3 +42,20 @@ def client_context(ca_file: CaFile | None, *, with_system: bool = False) -> ssl.
     if with_system or not ca_file:
         context.load_default_certs()
     return context
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def protected_url(text: str) -> str:
+    """For a setting that names where a secret goes."""
+    parts = urlsplit(text)
+    if not parts.hostname or not (
+        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
+    ):
+        raise ValueError("write an address that starts with https://. Only loopback may use http://.")
+    return text

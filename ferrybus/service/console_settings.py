@@ -10,15 +10,9 @@ from pydantic import AfterValidator, Field, model_validator
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
+from ferrybus.foundation.tls import is_loopback, protected_url
 
 DEFAULT_LISTEN = "127.0.0.1:8642"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Address(NamedTuple):
@@ -44,15 +38,6 @@ def _network(text: str) -> str:
     if not network.prefixlen:
         raise ValueError("this would trust everyone. Give the proxy's own address or network.")
     return str(network)
-
-
-def protected_url(text: str) -> str:
-    parts = urlsplit(text)
-    if not parts.hostname or not (
-        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
-    ):
-        raise ValueError("write an address that starts with https://. Only loopback may use http://.")
-    return text
 
 
 def _origin(text: str) -> str:
@@ -113,7 +98,7 @@ class OidcSettings(Settings):
     scopes: OneOrMany[str] = ["profile", "email"]  # noqa: RUF012
     """What to ask for besides `openid`. Some providers need `groups` here."""
     ca_file: LocalPath | None = None
-    """The certificates to trust for the provider. Default: the system's."""
+    """The certificates to trust for the provider, in PEM or DER format. Default: the system's."""
 
     @model_validator(mode="after")
     def _lets_someone_in(self) -> Self:

@@ -3,6 +3,7 @@
 import ssl
 
 from ferrybus.foundation.errors import SettingError, describe
+from ferrybus.foundation.tls import read_authorities
 from ferrybus.service.console_settings import ConsoleSettings, ConsoleTlsSettings
 
 
@@ -11,11 +12,9 @@ def check_certificates(settings: ConsoleSettings) -> None:
         server_context(settings.tls)
     if settings.oidc and (path := settings.oidc.ca_file):
         try:
-            ssl.create_default_context(cafile=path)
-        except OSError as error:
-            raise SettingError(
-                "oidc", f"cannot use the ca_file {path}: {describe(error)}. Give a PEM file."
-            ) from error
+            read_authorities(path)
+        except SettingError as error:
+            raise SettingError("oidc", f"cannot use the ca_file: {error}") from error
 
 
 def server_context(settings: ConsoleTlsSettings) -> ssl.SSLContext:

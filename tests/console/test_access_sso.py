@@ -18,8 +18,7 @@ DANA = {"sub": "u-1", "preferred_username": "dana", "realm": {"groups": ["staff"
 
 @pytest.fixture
 def provider(monkeypatch):
-    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # the system's certificates are slow to load
-    monkeypatch.setattr(ssl, "create_default_context", lambda cafile: trust)
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda _: None)  # they are slow to load
     with Provider() as made:
         yield made
         made.shutdown()
@@ -64,6 +63,19 @@ async def test_the_role_follows_the_provider_and_losing_it_ends_the_sessions(sit
     _, back = await sign_on(site, provider, realm={"groups": "not-bosses"})
     assert (back.status_code, "gives dana a role" in back.text) == (403, True)
     assert (await first.get("/api/account")).status_code == 401
+
+
+@pytest.mark.parametrize("overage", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+async def test_a_token_with_too_many_groups_to_list_demotes_nobody(project, provider, overage):  # noqa: F811
+    oidc = {"issuer": provider.url, "client_id": "bus", "client_secret": CLIENT_SECRET}
+    console = {"url": "http://127.0.0.1:8642", "oidc": oidc | {"roles": {"admin": "bosses"}}}
+    project.write("ferrybus.yaml", json.dumps({"console": console}))
+    async with open_console(project) as site:
+        first, _ = await sign_on(site, provider, groups=["bosses"])
+        second, back = await sign_on(site, provider, **overage)
+        assert "over 200 groups" in back.text
+        assert (await first.get("/api/account")).json()["role"] == "admin"
+        assert (await second.get("/api/account")).status_code == 401
 
 
 async def test_a_name_takes_over_no_account(site, provider):

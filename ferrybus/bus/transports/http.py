@@ -8,15 +8,15 @@ import ssl
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
 from ferrybus.bus.transports import Sender, TransportDown
-from ferrybus.foundation.errors import UsageError, describe
+from ferrybus.foundation.errors import SettingError, UsageError, describe
 from ferrybus.foundation.text import printable
+from ferrybus.foundation.tls import client_context, is_loopback
 
 _ROUTE = "/api/events"
 _TIMEOUT = 30
@@ -46,7 +46,7 @@ class HttpAddress:
         is_plain = re.fullmatch(r"[\w.:-]+", host) and re.fullmatch(r"[\w./~-]*", parts.path, re.ASCII)
         if not is_plain or parts.fragment or options.keys() - {"token", "ca_file"}:
             raise UsageError(_WRONG)
-        if not (is_tls or _is_loopback(host)):
+        if not (is_tls or is_loopback(host)):
             raise UsageError("http:// would show the token to the network. Use https://, except on loopback.")
         written = unquote(options.get("token") or parts.password or parts.username or "")
         token = (token or written or os.environ.get("FERRYBUS_TOKEN", "")).strip()
@@ -65,17 +65,11 @@ class HttpAddress:
         return f"{'https' if self.tls else 'http'}://{host}:{self.port}{self.path}"
 
 
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
-
-
 def _context(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file and os.path.expanduser(ca_file))
-    except OSError as error:
-        raise UsageError(f"cannot use 'ca_file': {describe(error)}. Name a PEM file.") from None
+        return client_context(ca_file and os.path.expanduser(ca_file))
+    except SettingError as error:
+        raise UsageError(f"cannot use 'ca_file': {error}") from None
 
 
 class HttpSender(Sender):

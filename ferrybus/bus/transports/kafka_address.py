@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ferrybus.foundation.errors import UsageError, describe
+from ferrybus.foundation.errors import SettingError, UsageError, describe
+from ferrybus.foundation.tls import client_context
 
 TOPIC = r"[A-Za-z0-9._-]{1,249}"
 _FORM = "kafka://[user:password@]host:port[,host:port]/topic[?options]"
@@ -97,16 +98,17 @@ class KafkaAddress:
         }
 
     def _tls_context(self) -> ssl.SSLContext:
-        option = "'ca_file'"
         try:
-            context = ssl.create_default_context(cafile=self.files.get("ca_file"))
+            context = client_context(self.files.get("ca_file"))
             if "cert_file" in self.files:
-                option = "'cert_file' or 'key_file'"
                 # Without a passphrase given, OpenSSL would ask for one at the terminal.
                 context.load_cert_chain(self.files["cert_file"], self.files.get("key_file"), password="")
+        except SettingError as error:
+            raise BadAddress(f"cannot use the Kafka option 'ca_file': {error}") from None
         except OSError as error:
             raise BadAddress(
-                f"cannot use the Kafka option {option}: {describe(error)}. Name a PEM file with no passphrase."
+                f"cannot use the Kafka option 'cert_file' or 'key_file': {describe(error)}. Name a PEM file with"
+                " no passphrase."
             ) from None
         return context
 

@@ -4,7 +4,6 @@ import asyncio
 import base64
 import hashlib
 import json
-import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -20,8 +19,9 @@ from pydantic import AfterValidator, BaseModel, ValidationError
 from ferrybus.console.access.identifying import derived
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.tls import client_context, protected_url
 from ferrybus.service.accounts.roles import RANKS, Role
-from ferrybus.service.console_settings import OidcSettings, protected_url
+from ferrybus.service.console_settings import OidcSettings
 
 # No HMAC: whoever knows the client's secret could sign with it.
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)] + [
@@ -94,7 +94,7 @@ class Flow:
         return Person((self.settings.issuer, claims["sub"]), name, self._role(claims))
 
     async def _client(self) -> httpx.AsyncClient:
-        trust = await asyncio.to_thread(ssl.create_default_context, cafile=self.settings.ca_file)
+        trust = await asyncio.to_thread(client_context, self.settings.ca_file)
         return httpx.AsyncClient(verify=trust, timeout=None, headers={"Accept": "application/json"})
 
     async def _discover(self, client: httpx.AsyncClient) -> Discovery:
@@ -154,6 +154,12 @@ class Flow:
 
     def _role(self, claims: Mapping[str, Any]) -> Role | None:
         claim = self.settings.roles_claim
+        if _is_left_out(claim, claims):  # which says nothing of the role, so the account stays as it is
+            raise SignOnFailed(
+                f"the provider left '{claim}' out of the ID token, as Entra ID does for someone in over 200 groups. "
+                "Let it send only the groups assigned to the application, or use app roles and "
+                "'roles_claim: roles'."
+            )
         value: Any = claims
         for key in [claim] if claim in claims else claim.split("."):
             value = value.get(key) if isinstance(value, dict) else None
@@ -164,6 +170,15 @@ class Flow:
             if any(each in held for each in getattr(self.settings.roles, role))
         )
         return next(fits, None)
+
+
+def _is_left_out(claim: str, claims: Mapping[str, Any]) -> bool:
+    """Whether the token only says that the claim can be fetched elsewhere."""
+    elsewhere = claims.get("_claim_names")
+    named = set(elsewhere) if isinstance(elsewhere, dict) else set()
+    if claims.get("hasgroups"):  # Entra ID's other way of saying so
+        named.add("groups")
+    return claim not in claims and claim.split(".")[0] in named
 
 
 async def _ask(client: httpx.AsyncClient, method: str, url: str, **options: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.foundation.errors import SettingError, describe
-from ferrybus.foundation.tls import read_authorities
+from ferrybus.foundation.tls import client_context
 
 _LEGACY_SERVER_CONNECT = 4  # for servers from before RFC 5746; Python names it only from 3.12
 
@@ -27,13 +27,7 @@ def make_context(settings: FtpSettings) -> ssl.SSLContext:
     if settings.fingerprint:
         context = unverified_context(settings)
     else:
-        context = _with_algorithms(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), settings)
-    if settings.ca_file:
-        # Partners hand out their own certificate, or an intermediate one, as often as their root.
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.load_verify_locations(cadata=read_authorities(settings.ca_file))
-    elif not settings.fingerprint:
-        context.load_default_certs()
+        context = _with_algorithms(client_context(settings.ca_file), settings)
     if settings.client_cert:
         _present(context, settings, settings.client_cert)
     return context

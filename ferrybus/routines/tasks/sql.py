@@ -4,10 +4,11 @@ import json
 import math
 import re
 import ssl
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from datetime import date, time
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -21,6 +22,7 @@ from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, OneOrMany, PathText, Settings, local_path
 from ferrybus.foundation.text import count
+from ferrybus.foundation.tls import read_authorities
 from ferrybus.routines.tasks import sql_databases
 from ferrybus.routines.tasks.base import Cancellation, Task, TaskContext, TaskResult
 from ferrybus.routines.tasks.sql_databases import ConnectionLost, DatabaseError, Execute
@@ -67,7 +69,7 @@ class SqlSettings(Settings):
     tls: Literal["verify", "unverified", "none"] = "verify"
     """Whether the connection to the server is encrypted, and its certificate checked."""
     ca_file: LocalPath | None = None
-    """Certificates in PEM format to trust in place of the system's."""
+    """Certificates to trust in place of the system's, in PEM or DER format."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -218,18 +220,30 @@ class SqlTask(Task):
                 "or add 'host' for PostgreSQL.",
             )
 
-    def _connect(self, cancellation: Cancellation) -> AbstractContextManager[Execute]:
+    @contextmanager
+    def _connect(self, cancellation: Cancellation) -> Iterator[Execute]:
         settings = self.settings
-        if not settings.host:
-            return sql_databases.sqlite(self._file, cancellation, create=settings.create)
-        trusted = settings.ca_file or ssl.get_default_verify_paths().cafile or "system"
-        options = {
+        with ExitStack() as stack:
+            if not settings.host:
+                yield stack.enter_context(
+                    sql_databases.sqlite(self._file, cancellation, create=settings.create)
+                )
+                return
+            trusted = ssl.get_default_verify_paths().cafile or "system"
+            if settings.ca_file and settings.tls == "verify":  # libpq takes only a file, and only PEM
+                copy = stack.enter_context(NamedTemporaryFile("w", buffering=1))
+                copy.write(read_authorities(settings.ca_file))
+                trusted = copy.name
+            yield stack.enter_context(sql_databases.postgresql(self._options(trusted), cancellation))
+
+    def _options(self, trusted: str) -> dict[str, Any]:
+        settings = self.settings
+        return {
             "host": settings.host,
             "port": settings.port,
             "dbname": settings.database,
             "user": settings.user,
             "password": settings.password.reveal() if settings.password else None,
             "sslmode": _SSL_MODES[settings.tls],
-            "sslrootcert": str(trusted) if settings.tls == "verify" else None,
+            "sslrootcert": trusted if settings.tls == "verify" else None,
         }
-        return sql_databases.postgresql(options, cancellation)
