@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import re
+import socket
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,15 +11,24 @@ from dataclasses import dataclass, field
 
 import aiosmtplib as smtp
 
+from ferrybus.endpoints.errors import LoginFailed
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import printable
+from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.tls import client_context
 from ferrybus.monitor.settings import SmtpSettings, split_mailbox
 
 _CLOSING, _LOG_IN_FIRST = 421, 530
 _LONGEST_FOR_TEXT = 600.0  # what RFC 5321 allows a server
 _FAULTS = (smtp.SMTPException, OSError, ValueError, FerrybusError)
+_EXCHANGE = "https://outlook.office365.com"
+_EXCHANGE_BY_AUTHORITY = {
+    "login.microsoftonline.us": "https://outlook.office365.us",
+    "login.partner.microsoftonline.cn": "https://partner.outlook.cn",
+}
+# Microsoft 365 refuses a right password with these, and Gmail with the last.
+_PASSWORDS_ARE_OFF = ("5.7.30", "5.7.139", "5.7.9")
 
 
 class Unusable(FerrybusError):
@@ -60,13 +71,26 @@ class Session:
                 except smtp.SMTPDataError as refusal:
                     self._note(result, wanted, refusal)
         except _FAULTS as error:
-            self.abort()
-            raise Unusable(
-                self._explain(error, for_text if in_mail else timeout),
-                refused_login=isinstance(error, smtp.SMTPAuthenticationError) and error.code >= 500,
-                in_mail=in_mail,
-            ) from None
+            raise self._give_up(error, for_text if in_mail else timeout, in_mail=in_mail) from None
         return result
+
+    async def probe(self) -> str:
+        """Logs in and names the sender, but sends no mail."""
+        try:
+            await self._begin()
+        except _FAULTS as error:
+            raise self._give_up(error, self._settings.timeout) from None
+        return f"{self._server} takes mail from {split_mailbox(self._settings.sender)[1]}"
+
+    async def peer_certificate(self) -> bytes | None:
+        """Without logging in."""
+        try:
+            connection = (await self._connect()).get_transport_info("ssl_object")
+        except _FAULTS as error:
+            raise self._give_up(error, self._settings.timeout) from None
+        certificate: bytes | None = connection and connection.getpeercert(binary_form=True)
+        await self.close()
+        return certificate
 
     async def close(self) -> None:
         try:
@@ -92,20 +116,57 @@ class Session:
                 return self._client
             self.abort()
         settings = self._settings
-        password = settings.password.reveal() if settings.password else None
+        # Before connecting, so that the server is not kept waiting.
+        password, token = settings.password and settings.password.reveal(), await self._fetch_token()
+        client = await self._connect()
+        if token:
+            await client.ehlo()
+            if "xoauth2" not in client.server_auth_methods:
+                raise FerrybusError(
+                    f"{self._server} does not offer XOAUTH2. Check 'host', or use 'password'."
+                )
+            await client.auth_xoauth2(settings.user or sender, token)
+        elif settings.user and password:
+            await client.login(settings.user, password)
+        await client.mail(sender)
+        return client
+
+    async def _connect(self) -> smtp.SMTP:
+        settings = self._settings
+        name = settings.helo_name or await _full_name()
         self._client = client = smtp.SMTP(
             hostname=settings.host,
             port=settings.port_number,
+            local_hostname=name or "localhost",
             use_tls=settings.tls == "implicit",
-            start_tls=settings.tls == "starttls",
+            start_tls=False,
             tls_context=None if settings.tls == "none" else client_context(settings.ca_file),
             timeout=settings.timeout,
         )
         await client.connect()
-        if settings.user and password:
-            await client.login(settings.user, password)
-        await client.mail(sender)
+        if not name:  # RFC 5321 wants a full name, or else the address
+            address = client.get_transport_info("sockname")[0].partition("%")[0]
+            client.local_hostname = f"[IPv6:{address}]" if ":" in address else f"[{address}]"
+        if settings.tls == "starttls":
+            await client.starttls()
         return client
+
+    async def _fetch_token(self) -> str | None:
+        settings = self._settings
+        if identity := settings.credential:
+            service = _EXCHANGE_BY_AUTHORITY.get(identity.authority or "", _EXCHANGE)
+            return (await identity.fetch_token(f"{service}/.default", settings.timeout)).value
+        return await settings.oauth2.fetch_token(settings.timeout) if settings.oauth2 else None
+
+    @property
+    def _server(self) -> str:
+        return f"the mail server {self._settings.host}:{self._settings.port_number}"
+
+    def _give_up(self, error: BaseException, seconds: float, *, in_mail: bool = False) -> Unusable:
+        self.abort()
+        is_refusal = isinstance(error, smtp.SMTPAuthenticationError) and error.code >= 500
+        refused_login = is_refusal or isinstance(error, LoginFailed)
+        return Unusable(self._explain(error, seconds), refused_login=refused_login, in_mail=in_mail)
 
     def _note(self, result: Result, recipients: list[str], refusal: smtp.SMTPResponseException) -> None:
         if refusal.code in (_CLOSING, _LOG_IN_FIRST):  # nothing to do with this mail
@@ -119,7 +180,7 @@ class Session:
         return printable(" ".join(said.split()))[:200]
 
     def _explain(self, error: BaseException, seconds: float) -> str:
-        server = f"the mail server {self._settings.host}:{self._settings.port_number}"
+        server = self._server
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
         if isinstance(error, FerrybusError):
             return f"smtp: {error}"
@@ -129,8 +190,8 @@ class Session:
             return f"TLS with {server} failed ({cause.reason}). Check 'tls' and 'port'."
         if isinstance(error, TimeoutError):
             return f"{server} did not answer in {seconds:g} s. Check 'tls' and 'port', or raise 'timeout'."
-        if isinstance(error, smtp.SMTPAuthenticationError):  # its words may quote the password, encoded
-            return f"{server} refused the login ({error.code}). Check 'user' and 'password'."
+        if isinstance(error, smtp.SMTPAuthenticationError):
+            return self._refused_login(error)
         if isinstance(error, smtp.SMTPResponseException):
             is_ours = error.code == _LOG_IN_FIRST or (
                 isinstance(error, smtp.SMTPSenderRefused) and error.code >= 500
@@ -144,4 +205,28 @@ class Session:
         for extension, key in (("STARTTLS", "tls"), ("AUTH", "user")):
             if f"{extension} extension" in str(error):
                 return f"{server} does not offer {extension}. Check 'port' and '{key}'."
+        if "No suitable authentication method" in str(error):
+            return f"{server} takes no password. Use 'credential' or 'oauth2'."
         return printable(f"cannot use {server}: {explain(error, self._settings)}")
+
+    def _refused_login(self, error: smtp.SMTPAuthenticationError) -> str:
+        # Only the codes: the server's words may quote the password or token, encoded.
+        status = "".join(re.findall(r"^[45]\.\d{1,3}\.\d{1,3}\b", error.message))
+        if error.code < 500:
+            advice = "That may pass."
+        elif not self._settings.password:
+            advice = "Check 'user', and that the application may send as that mailbox by SMTP."
+        elif status in _PASSWORDS_ARE_OFF:
+            advice = (
+                "The provider may have switched passwords off. If 'user' and 'password' are right, use "
+                "'credential' for Microsoft 365, or 'oauth2' for Gmail."
+            )
+        else:
+            advice = "Check 'user' and 'password'."
+        return f"{self._server} refused the login ({f'{error.code} {status}'.strip()}). {advice}"
+
+
+async def _full_name() -> str | None:
+    name = await in_thread(socket.getfqdn)
+    is_full = re.fullmatch(r"(?!localhost\.)([A-Za-z0-9-]+\.)+[A-Za-z][A-Za-z0-9-]*(?<!\.arpa)", name)
+    return name if is_full else None

@@ -1,4 +1,4 @@
-"""`check --connect`: every transfer's two sides, and every connection that no transfer uses."""
+"""`check --connect`: every transfer's two sides, every connection that no transfer uses, and the mail server."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,7 +9,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.macros import MacroValues
-from ferrybus.service.config import Config, EndpointConfig
+from ferrybus.service.config import Config, EndpointConfig, SmtpConfig
 from ferrybus.service.places import example_macros
 from ferrybus.transfer.definition import Destination, Source
 from ferrybus.transfer.probing import probe_destination, probe_folder, probe_source
@@ -54,6 +54,20 @@ async def try_connections(config: Config) -> AsyncIterator[Finding]:
     for task in [asyncio.create_task(visit(endpoint)) for endpoint in probes]:
         for finding in await task:
             yield finding
+    if config.smtp:
+        yield await _try_mail_server(config.smtp)
+
+
+async def _try_mail_server(smtp: SmtpConfig) -> Finding:
+    from ferrybus.monitor.smtp import Session
+
+    session = Session(smtp.settings)
+    try:
+        return Finding("smtp", True, await session.probe())
+    except FerrybusError as error:
+        return Finding("smtp", False, str(error))
+    finally:
+        await session.close()
 
 
 async def _try(subject: str, probe: Probe, connection: Connection) -> Finding:

@@ -4,19 +4,26 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, SettingError
+from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.references import UnresolvedReference
+from ferrybus.foundation.tls import read_authorities
 from ferrybus.foundation.yaml_file import shown_path
 from ferrybus.service.config import MonitorConfig, SmtpConfig
 
+_ENTRA = Extra("entra", "azure.identity")
+
 
 def check_smtp(smtp: SmtpConfig) -> Iterator[Problem]:
-    if smtp.settings.ca_file:
-        from ferrybus.foundation.tls import client_context
-
+    settings = smtp.settings
+    for key, path in (("ca_file", settings.ca_file), ("oauth2", settings.oauth2 and settings.oauth2.ca_file)):
         try:
-            client_context(smtp.settings.ca_file)
+            if path:
+                read_authorities(path)
         except SettingError as error:
-            yield Problem(smtp.section.where("ca_file"), f"ca_file: {error}")
+            yield Problem(smtp.section.where(key), f"{key}: {error}")
+    if settings.credential and not _ENTRA.is_installed:
+        advice = f"this needs an extra. In ferrybus's folder: pip install '.[{_ENTRA.name}]'"
+        yield Problem(smtp.section.where("credential"), f"credential: {advice}")
 
 
 def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:

@@ -97,7 +97,7 @@ def test_it_logs_in_and_never_shows_the_password(site, use_server, tls):
     site.configure(smtp={"password": "wrong-secret"})
     site.log("trouble")
     outcome = site.ferrybus("monitor")
-    assert "refused the login (535)" in outcome.err
+    assert "refused the login (535 5.7.8)" in outcome.err
     assert "wrong-secret" not in f"{outcome}{site.events()}"
     site.configure()
     assert len(site.monitor()) == 1

@@ -12,7 +12,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 class Certificate:
     """Self-signed without an `issuer`. It is valid for 127.0.0.1, unless `host` names another."""
 
-    def __init__(self, folder, name, issuer=None, *, host=None, days=2, passphrase=None, key=None):
+    def __init__(
+        self, folder, name, issuer=None, *, host=None, days=365, passphrase=None, key=None, is_authority=False
+    ):
         self.key = key or ec.generate_private_key(ec.SECP256R1())
         self.subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
         signer, now = issuer or self, datetime.now(UTC)
@@ -23,7 +25,9 @@ class Certificate:
             )
             .not_valid_before(now - timedelta(days=9))
             .not_valid_after(now + timedelta(days=days))
-            .add_extension(x509.BasicConstraints(ca=issuer is None, path_length=None), critical=True)
+            .add_extension(
+                x509.BasicConstraints(ca=is_authority or not issuer, path_length=None), critical=True
+            )
             .add_extension(x509.SubjectAlternativeName([valid_for]), critical=False)
             .sign(signer.key, hashes.SHA256())
         )

@@ -1,15 +1,17 @@
 """A real SMTP server on loopback, which can be told to misbehave."""
 
 import asyncio
+import base64
 import csv
 import email
 import email.policy
 import io
+import re
 import ssl
 import zipfile
 
 from aiosmtpd.controller import Controller
-from aiosmtpd.smtp import AuthResult
+from aiosmtpd.smtp import AuthResult, LoginPassword
 
 from tests.support.certificates import Certificate
 from tests.support.servers import free_port
@@ -45,14 +47,15 @@ class Received:
 class MailServer:
     """`answers` maps MAIL, DATA, a recipient or QUEUED (once it has kept the mail) to a reply, or to STALL."""
 
-    def __init__(self, folder, tls="none", *, login=None, certificate_for=None):
+    def __init__(self, folder, tls="none", *, login=None, certificate_for=None, days=365):
         self.tls, self.port, self.login = tls, free_port(), login
         self.mails, self.logins, self.answers = [], [], {}
+        self.greetings, self.refusal = [], None  # its reply to a wrong login
         self.on_step = lambda step: None
         self._controller = self._context = None
         if tls != "none":
             self.authority = Certificate(folder, "authority")
-            own = Certificate(folder, "mail", self.authority, host=certificate_for)
+            own = Certificate(folder, "mail", self.authority, host=certificate_for, days=days)
             self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self._context.load_cert_chain(own.file, own.key_file)
 
@@ -90,7 +93,21 @@ class MailServer:
 
     def _authenticate(self, server, session, envelope, mechanism, given):
         self.logins.append((given.login.decode(), given.password.decode()))
-        return AuthResult(success=self.logins[-1] == self.login, handled=False)
+        success = self.logins[-1] == self.login
+        return AuthResult(success=success, handled=False, message=None if success else self.refusal)
+
+    async def auth_XOAUTH2(self, server, arguments):
+        """The token stands in for the password. As Gmail does, it explains a refusal in a challenge."""
+        given = re.fullmatch(b"user=(.*)\1auth=Bearer (.*)\1\1", base64.b64decode(arguments[1]))
+        result = self._authenticate(server, None, None, "XOAUTH2", LoginPassword(*given.groups()))
+        if not result.success:
+            await server.challenge_auth('{"status": "400"}')
+        return result
+
+    async def handle_EHLO(self, server, session, envelope, hostname, responses):
+        self.greetings.append(hostname)
+        session.host_name = hostname
+        return responses
 
     async def _objection(self, step):
         self.on_step(step)
