@@ -15,7 +15,7 @@ from ferrybus.service.catalogue import installed_types
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.connecting import try_connections
-from ferrybus.service.expiry import find_expiring
+from ferrybus.service.expiry import Notice, find_expiring, find_expiring_servers
 from ferrybus.service.housekeeping import settings_of
 from ferrybus.service.housekeeping.settings import ExpirySettings
 from ferrybus.service.schema import json_schema
@@ -59,17 +59,20 @@ def check(options: Namespace) -> int:
             output.say(f"{name}: {expectation.describe()}")
         routines = f", {count(len(own), 'routine')}" if own else ""
         output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
-    code = _show_expiring(config, as_json=options.json)
+    within = settings_of(config.routines, "expiry", ExpirySettings).warn_before
+    notices = find_expiring(config, within)
+    if options.connect:
+        notices += asyncio.run(find_expiring_servers(config, within))
+    code = _show_expiring(notices, as_json=options.json)
     return max(code, asyncio.run(_connect(config, as_json=options.json))) if options.connect else code
 
 
-def _show_expiring(config: Config, *, as_json: bool) -> int:
-    notices = find_expiring(config, settings_of(config.routines, "expiry", ExpirySettings).warn_before)
+def _show_expiring(notices: list[Notice], *, as_json: bool) -> int:
     for each in notices:
         if as_json:
-            output.say_json({"transfer": each.transfer, "level": each.level, "message": each.message})
+            output.say_json({each.owner.kind: each.owner.name, "level": each.level, "message": each.message})
         else:
-            output.complain(f"{each.level}: {each.transfer}: {each.message}", each.level)
+            output.complain(f"{each.level}: {each.owner.name}: {each.message}", each.level)
     return FAILED if any(each.level == "error" for each in notices) else DONE
 
 

@@ -6,12 +6,12 @@ import os
 import socket
 import ssl
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from string import punctuation
-from typing import Self
+from typing import Self, cast
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from ferrybus import __version__
@@ -88,6 +88,13 @@ class Poster:
             if isinstance(error, LoginFailed):
                 self._proxy_refusal, self._refused_at = problem, time.monotonic()
         raise Unavailable(problem)  # out here, so that it is chained to nothing
+
+    async def peer_certificate(self, target: Target) -> bytes | None:
+        try:
+            with closing(await self._connect(target)) as connection:
+                return cast(ssl.SSLSocket, connection.sock).getpeercert(binary_form=True)
+        except OSError as error:
+            raise Unavailable(self._explain(error)) from None
 
     def close(self) -> None:
         if self._connection:

@@ -61,7 +61,7 @@ class WebhookSettings(Settings):
     """The time allowed for connecting, and then for each request with its answer."""
 
     ca_file: LocalPath | None = None
-    """Certificates in PEM format to trust in place of the system's."""
+    """Certificates to trust in place of the system's, in PEM or DER format."""
 
     proxy: ProxySettings | None = None
     """A proxy to go through. Variables such as `HTTPS_PROXY` are never used."""
@@ -100,6 +100,10 @@ class Webhook(Addin):
                     await self._send(target, [event], as_cloud_event(event))
         except UsageError as mistake:  # of the settings, so it must not count against the events
             raise Unavailable(str(mistake)) from None
+
+    async def peer_certificate(self) -> bytes | None:
+        target = self._target()
+        return await self._poster.peer_certificate(target) if target.secure else None
 
     def rewind(self, position: int) -> None:
         self._accepted.clear()

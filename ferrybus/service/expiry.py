@@ -1,4 +1,4 @@
-"""Telling people of keys and the like that expire soon: in `check`, and by one event a day."""
+"""Telling people of keys and certificates that expire soon: in `check`, and by one event a day."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import count
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps.expiring import Expiring, Expiry
+from ferrybus.service.certificates import Owner, own_expiries, server_expiries
 from ferrybus.service.config import Config
 
 # By default only errors are mailed, so there is one as each of these times before the end is reached.
@@ -20,7 +21,7 @@ _ALARM_DAYS = (14, 7, 3, 1)
 
 @dataclass(frozen=True)
 class Notice:
-    transfer: str
+    owner: Owner
     level: Level
     what: str
     message: str
@@ -28,40 +29,51 @@ class Notice:
 
 
 def find_expiring(config: Config, within: float) -> list[Notice]:
-    """What has expired, or will within so many seconds."""
-    return list(dict.fromkeys(_notices(config, clock.now() + timedelta(seconds=within))))
+    """What has expired in our files, or will within so many seconds."""
+    horizon = clock.now() + timedelta(seconds=within)
+    certificates = [_notice(owner, end) for owner, end in own_expiries(config) if end.when <= horizon]
+    return list(dict.fromkeys([*_notices_of_steps(config, horizon), *certificates]))
+
+
+async def find_expiring_servers(config: Config, within: float) -> list[Notice]:
+    """Connects to each server that has a certificate."""
+    horizon, found = clock.now() + timedelta(seconds=within), await server_expiries(config)
+    advice = "Ask its owner when it will be renewed, and whether 'ca_file' or 'fingerprint' must then change."
+    return list(dict.fromkeys(_notice(owner, end, advice) for owner, end in found if end.when <= horizon))
 
 
 async def record_expiring(config: Config, log: LogStore, within: float) -> list[Notice]:
     """Safe to call at any time: each notice is logged once for each day in UTC, and each alarm once."""
     notices = await in_thread(lambda: find_expiring(config, within))
+    notices += await find_expiring_servers(config, within)
     if notices:
         await log.append([event for each in notices for event in _events(each)])
     return notices
 
 
-def _notices(config: Config, horizon: datetime) -> Iterator[Notice]:
+def _notices_of_steps(config: Config, horizon: datetime) -> Iterator[Notice]:
     for name, transfer in config.transfers.items():
+        owner = Owner("transfer", name)
         for each in transfer.steps:
             if not isinstance(each.step, Expiring):
                 continue
             try:
-                yield from [_notice(name, end) for end in each.step.expiries() if end.when <= horizon]
+                yield from [_notice(owner, end) for end in each.step.expiries() if end.when <= horizon]
             except Exception as error:  # one step's trouble must not hide another's expiry
                 why = explain(error, each.step.settings)
                 yield Notice(
-                    name, "error", each.type, f"cannot tell when the keys of {each.type} expire: {why}"
+                    owner, "error", each.type, f"cannot tell when the keys of {each.type} expire: {why}"
                 )
 
 
-def _notice(transfer: str, expiry: Expiry) -> Notice:
+def _notice(owner: Owner, expiry: Expiry, advice: str = "Renew or replace it.") -> Notice:
     when, left = f"{expiry.when.astimezone(UTC):%Y-%m-%d %H:%M} UTC", expiry.when - clock.now()
     if left <= timedelta(0):
-        message = f"{expiry.what} expired on {when}. Renew or replace it."
-        return Notice(transfer, "error", expiry.what, message, expiry.when)
+        message = f"{expiry.what} expired on {when}. {advice}"
+        return Notice(owner, "error", expiry.what, message, expiry.when)
     soon = f"in {count(left.days, 'day')}" if left.days else "within a day"
-    message = f"{expiry.what} expires {soon}, on {when}. Renew or replace it."
-    return Notice(transfer, "warning", expiry.what, message, expiry.when)
+    message = f"{expiry.what} expires {soon}, on {when}. {advice}"
+    return Notice(owner, "warning", expiry.what, message, expiry.when)
 
 
 def _events(notice: Notice) -> Iterator[Event]:
@@ -74,12 +86,12 @@ def _events(notice: Notice) -> Iterator[Event]:
 
 def _event(notice: Notice, level: Level, occasion: str) -> Event:
     # The log passes over an id that it has. The message is left out, because it counts the days.
-    same = f"expiry {occasion} {notice.transfer} {notice.what} {level}"
+    same = f"expiry {occasion} {notice.owner.name} {notice.what} {level}"
     return Event(
         id=hashlib.sha256(same.encode(errors="replace")).hexdigest()[:32],
         type="key.expiring" if notice.level == "warning" else "key.unusable",
         level=level,
         message=notice.message,
-        headers={"transfer": notice.transfer},
+        headers={notice.owner.kind: notice.owner.name},
         data={"expires": notice.expires and clock.timestamp(notice.expires)},
     )

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
@@ -46,7 +47,7 @@ class Change:
 class Sender:
     """httpx's transport without its client, which would write signed URLs to Python's log."""
 
-    def __init__(self, service: str, trust: ssl.SSLContext, proxy: str | None, timeout: float) -> None:
+    def __init__(self, service: str, trust: ssl.SSLContext | bool, proxy: str | None, timeout: float) -> None:
         import urllib.request
 
         import httpx
@@ -77,14 +78,23 @@ class Sender:
             extensions={"timeout": self._timeout},
         )
         try:
-            reply = await self._transport.handle_async_request(request)
-            try:
+            async with aclosing(await self._transport.handle_async_request(request)) as reply:
                 await reply.aread()
-            finally:
-                await reply.aclose()
         except httpx.TransportError as error:
             raise unanswered_change(error) from None
         return reply
+
+    async def peer_certificate(self, url: str) -> bytes | None:
+        import httpx
+
+        request = httpx.Request("HEAD", url, extensions={"timeout": self._timeout})
+        try:
+            async with aclosing(await self._transport.handle_async_request(request)) as reply:
+                tls = reply.extensions["network_stream"].get_extra_info("ssl_object")
+                certificate: bytes | None = tls and tls.getpeercert(True)
+                return certificate
+        except httpx.TransportError as error:
+            raise unanswered_change(error) from None
 
     async def close(self) -> None:
         await self._transport.aclose()

@@ -201,19 +201,26 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
     def variable(self, name: str) -> str | None:
         return os.environ.get(f"{self.variables}_{name}")
 
+    async def peer_certificate(self) -> bytes | None:
+        url = self.settings.url  # Amazon and Azure see to their own
+        return await self._connected().peer_certificate(url) if url and url.startswith("https:") else None
+
+    def _connected(self) -> Sender:
+        if not self._sender:
+            settings, proxy = self.settings, self.variable("PROXY_URL")
+            trust = settings.service.startswith("https:") and client_context(
+                settings.ca_file, with_system=True
+            )
+            self._sender = Sender(settings.service, trust, proxy, settings.timeout)
+        return self._sender
+
     async def _send_once(self, change: Change) -> "httpx.Response":
         async with self._logged_in() as login:
-            if not self._sender:
-                trust = client_context(self.settings.ca_file, with_system=True)
-                self._sender = Sender(
-                    self.settings.service, trust, self.variable("PROXY_URL"), self.settings.timeout
-                )
-            sender = self._sender
             if len(change.body) > _MIB:
                 url, headers = await asyncio.to_thread(self.sign, login, change)
             else:
                 url, headers = self.sign(login, change)
-            reply = await sender.send(change, url, headers)
+            reply = await self._connected().send(change, url, headers)
             code = re.search(rb"<Code>(\w{1,60})</Code>", reply.content)
             if code or not reply.is_success:
                 raise self.refusals.of_answer(reply.status_code, code[1].decode() if code else "")

@@ -32,6 +32,8 @@ ServiceUrl = Annotated[str, AfterValidator(service_url)]
 
 
 class ObjectStoreSettings(Settings):
+    url: ServiceUrl | None = None
+    """The service."""
     ca_file: LocalPath | None = None
     """Certificates to trust besides the system's, in PEM or DER format."""
     timeout: Annotated[Duration, Field(gt=0)] = 60

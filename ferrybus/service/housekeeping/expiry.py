@@ -1,4 +1,4 @@
-"""The daily look at keys that expire soon."""
+"""The daily look at keys and certificates that expire soon."""
 
 from ferrybus.foundation.text import count
 from ferrybus.routines.tasks.base import TaskContext, TaskResult

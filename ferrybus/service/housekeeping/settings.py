@@ -83,7 +83,7 @@ class UserCleanerSettings(Settings):
 
 class ExpirySettings(Settings):
     warn_before: Age = 30 * DAY
-    """How long before a key expires the warnings begin, here and in `check`."""
+    """How long before a key or certificate expires the warnings begin, here and in `check`."""
 
 
 class StatisticsSettings(Settings):
@@ -120,7 +120,7 @@ class HousekeepingSettings(Settings):
     versions: VersionCleanerSettings = VersionCleanerSettings.model_construct()
     """Deletes old versions of the configuration. Daily at 04:50."""
     expiry: ExpirySettings = ExpirySettings.model_construct()
-    """Reports the keys of steps that expire soon. Daily at 04:55."""
+    """Reports the keys of steps and the TLS certificates that expire soon. Daily at 04:55."""
     statistics: StatisticsSettings = StatisticsSettings.model_construct()
     """Counts files, bytes and failures. Every 15 minutes."""
     backup: StateBackupSettings = StateBackupSettings.model_construct()
