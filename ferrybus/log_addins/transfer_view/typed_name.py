@@ -15,8 +15,8 @@ class TypedName:
     """A part of a name, a glob, or the start of a hash or an id. With a slash, it is matched against paths."""
 
     def __init__(self, view: View, text: str) -> None:
-        text = _without_system(view, text)
-        self.is_path = "/" in text
+        typed, text = text, _without_system(view, text)
+        self.is_path = "/" in typed
         self._spellings = {printable(unicodedata.normalize(form, text)).casefold() for form in ("NFC", "NFD")}
         self._start = f"{text.lower()}*" if _ID_OR_HASH.fullmatch(text.lower()) else None
         self._fold = "lower" if text.isascii() else "casefold"  # SQLite's own is several times as fast
@@ -56,10 +56,11 @@ def _any(tests: list[tuple[str, str]]) -> Condition:
 
 
 def _without_system(view: View, text: str) -> str:
-    """Pages put a system's name or address before a path: `bank: in/a.xml`, or `sftp://me@host/~/in/a.xml`."""
+    """Pages put the system first: `bank: in/a.xml`, `sftp://host/~/in/a.xml`, `sb://host/q (ID)`."""
     text = text.removeprefix("→").strip()
     systems = view.database.execute("SELECT name, address FROM connections").fetchall()
     leads = [f"{name}: " for name, _ in systems]
-    leads += [address + home for _, address in systems if address for home in ("/~/", "")]
+    leads += [address + home for _, address in systems if address for home in ("/~/", " (", "")]
     fitting = (each for each in leads if text.lower().startswith(each.lower()))
-    return text[len(max(fitting, key=len, default="")) :] or text
+    lead = max(fitting, key=len, default="")
+    return text[len(lead) :].removesuffix(")" if lead.endswith("(") else "") or text
