@@ -1,7 +1,9 @@
 """The `pgp_decrypt` step."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from copy import copy
+from itertools import chain
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -10,14 +12,15 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, OneOrMany, Size
-from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import File, Output, StepContext, StepError
 from ferrybus.processing_steps.pgp.envelope import encrypted_packets
 from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
-from ferrybus.processing_steps.pgp.keys import DECRYPTION, SIGNER, Role, keyring, try_passphrase
+from ferrybus.processing_steps.pgp.keys import DECRYPTION, SIGNER, Key, Role, keyring, try_passphrase
+from ferrybus.processing_steps.pgp.plaintext import Plaintext, chunks_of
+from ferrybus.processing_steps.pgp.second_pass import HEAD_SIZE, is_signed_message, read_signed_message
 from ferrybus.processing_steps.pgp.step import PgpSettings, PgpStep
-from ferrybus.processing_steps.pgp.verdict import require_decrypted, require_signer
+from ferrybus.processing_steps.pgp.verdict import good_signer, require_decrypted, require_signer
 
 _ENDINGS = (".pgp", ".gpg", ".asc")
 
@@ -67,36 +70,65 @@ class PgpDecrypt(PgpStep):
         return [*signers, *((DECRYPTION, each) for each in own)]
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
-        stem, ending = split_extension(file.name)
-        name = stem if ending.lower() in _ENDINGS and stem.strip(".") else file.name
-        yield Output(name, self._verified(file, context))
-
-    def _verified(self, file: File, context: StepContext) -> Iterator[bytes]:
         """The verdict comes after the last byte. Until then the engine holds the output in a file without a name."""
-        with keyring(self.key_sources(), context.check_stop) as (gpg, keys), file.open() as reader:
-            packets = encrypted_packets(reader)
-            yield from self._decrypted(gpg, packets)
-            own = [key for key in keys if key.role is DECRYPTION]
-            for _ in packets:  # a fault in what gpg left unread names the cause best
-                pass
+        with ExitStack() as stack:
+            name, content = self._open(file, context, stack)
+            yield Output(name, _closing_after(content, stack.pop_all()))
+
+    def _open(self, file: File, context: StepContext, stack: ExitStack) -> tuple[str, Iterator[bytes]]:
+        gpg, keys = stack.enter_context(keyring(self.key_sources(), context.check_stop))
+        plaintext = Plaintext(self.settings.max_size, context, stack)
+        signers, name = [key for key in keys if key.role is SIGNER], _without_ending(file.name)
+        rest = stack.enter_context(closing(self._decrypted(gpg, keys, file, plaintext)))
+        head = b""
+        while len(head) < HEAD_SIZE and (chunk := next(rest, None)) is not None:
+            head += chunk
+        if not is_signed_message(head):
+            return name, self._verified(chain([head], rest), gpg, signers, context)
+        message, inner = plaintext.spooled(chain([head], rest)), copy(gpg)
+        data = plaintext.spooled(read_signed_message(inner, message, plaintext))
+        if good_signer(gpg, signers) and not good_signer(inner, signers):
+            # The sender vouches for a file that someone else has signed.
+            return name, self._verified(chunks_of(message), gpg, signers, context)
+        return _without_ending(name), self._verified(chunks_of(data), inner, signers, context)
+
+    def _decrypted(
+        self, gpg: Gpg, keys: list[Key], file: File, plaintext: Plaintext
+    ) -> Generator[bytes, None, None]:
+        passphrase, own = self.settings.passphrase, [key for key in keys if key.role is DECRYPTION]
+
+        def output(gpg: Gpg, *options: str) -> Generator[bytes, None, None]:
+            with file.open() as reader:
+                packets = encrypted_packets(reader)
+                yield from gpg.stream(
+                    *options, "--output", "-", "--decrypt", feed=packets, passphrase=passphrase
+                )
+                for _ in packets:  # a fault in what gpg left unread names the cause best
+                    pass
+
+        def judge() -> None:
             try:
                 require_decrypted(gpg, own)
             except StepError:
                 for key in () if gpg.said("DECRYPTION_KEY") else own:
-                    try_passphrase(gpg, key, self.settings.passphrase)
+                    try_passphrase(gpg, key, passphrase)
                 raise
-            if not self.settings.allow_unsigned:
-                signer = require_signer(gpg, [key for key in keys if key.role is SIGNER])
-                context.details["signed_by"] = [signer.fingerprint]
 
-    def _decrypted(self, gpg: Gpg, packets: Iterator[bytes]) -> Iterator[bytes]:
-        room = self.settings.max_size
-        output = gpg.stream("--output", "-", "--decrypt", feed=packets, passphrase=self.settings.passphrase)
-        with closing(output):
-            for chunk in output:
-                if (room := room - len(chunk)) < 0:
-                    raise StepError(
-                        f"the message unpacks to more than {byte_size(self.settings.max_size)}. "
-                        "Raise the step's 'max_size' if that is expected."
-                    )
-                yield chunk
+        return plaintext.exact(gpg, output(gpg), judge, packets=output(copy(gpg), "--unwrap"))
+
+    def _verified(
+        self, content: Iterator[bytes], gpg: Gpg, signers: list[Key], context: StepContext
+    ) -> Iterator[bytes]:
+        yield from content
+        if not self.settings.allow_unsigned:
+            context.details["signed_by"] = [require_signer(gpg, signers).fingerprint]
+
+
+def _closing_after(content: Iterator[bytes], stack: ExitStack) -> Iterator[bytes]:
+    with stack:
+        yield from content
+
+
+def _without_ending(name: str) -> str:
+    stem, ending = split_extension(name)
+    return stem if ending.lower() in _ENDINGS and stem.strip(".") else name

@@ -5,87 +5,73 @@ gpg passes over some things that stand around a message, and a file must not cou
 
 import binascii
 import codecs
-import io
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent
+from ferrybus.processing_steps.pgp.packets import (
+    APPENDED,
+    COMPRESSED,
+    CUT_SHORT,
+    LITERAL,
+    MARKER,
+    NO_MESSAGE,
+    ONE_PASS_SIGNATURE,
+    PADDING,
+    SIGNATURE,
+    Bytes,
+    length_of,
+    tag_of,
+)
 
-_FOR_A_KEY, _FOR_A_PASSWORD, _UNPROTECTED, _MARKER = 1, 3, 9, 10
+_FOR_A_KEY, _FOR_A_PASSWORD, _UNPROTECTED = 1, 3, 9
 _PROTECTED = (18, 20)  # the second is GnuPG's OCB packet
-_NOT_ENCRYPTED = (2, 4, 8, 11)  # signatures, compressed and literal data
+_NOT_ENCRYPTED = (SIGNATURE, ONE_PASS_SIGNATURE, COMPRESSED, LITERAL)
 _MOST_SESSION_KEYS = 1000
-_PADDING = b" \t\r\n\0\x1a"  # as editors and systems with fixed records add it
 _START = re.compile(rb"\s*-----BEGIN PGP (MESSAGE|SIGNED MESSAGE)-----\s*?[\r\n]")
 _HEADERS = re.compile(rb"(?:\s*[\w-]+:[^\r\n]*)*")
 _END = re.compile(rb"={0,2}(?:=[A-Za-z0-9+/]{4})?-----ENDPGPMESSAGE-----")
-_CUT_SHORT = "the message is truncated. Ask for it again; if it was taken while being written, use a marker."
-_APPENDED = "other data or a second message follows the message. Ask for one message in each file."
 _IN_THE_CLEAR = "the message is not encrypted, though it may be signed. Ask the sender to encrypt it."
-_NO_MESSAGE = "the file does not start as an OpenPGP message. Check 'match', and that it was sent as binary."
 _BAD_ARMOUR = "the message's armour is damaged. Ask for it again."
 
 
 def encrypted_packets(file: BinaryIO) -> Iterator[bytes]:
     """The message in binary. Raises BadContent, perhaps only at the end, unless it is all that the file holds."""
-    source = _Bytes(_without_armour(file))
+    source = Bytes(without_armour(file))
     is_for_a_key = False
     for _ in range(_MOST_SESSION_KEYS):
         first = source.take(1)
-        tag = first[0] & 0x3F if first[0] & 0x40 else first[0] >> 2 & 0x0F
-        if first[0] < 0x80 or tag not in (_FOR_A_KEY, _FOR_A_PASSWORD, _MARKER, *_PROTECTED):
-            raise BadContent(_why_refused(tag) if first[0] & 0x80 else _NO_MESSAGE)
+        if (tag := tag_of(first)) not in (_FOR_A_KEY, _FOR_A_PASSWORD, MARKER, *_PROTECTED):
+            raise BadContent(_why_refused(tag))
         if tag in _PROTECTED and not is_for_a_key:
             raise BadContent(
                 "the message is encrypted with a password. Ask the sender to use your public key."
             )
         is_for_a_key |= tag == _FOR_A_KEY
         for piece in _packet(first, source):
-            if tag not in (_FOR_A_PASSWORD, _MARKER):  # or gpg would try the key's passphrase on it
+            if tag not in (_FOR_A_PASSWORD, MARKER):  # or gpg would try the key's passphrase on it
                 yield piece
         if tag in _PROTECTED:
-            if any(chunk.strip(_PADDING) for chunk in source.rest()):
-                raise BadContent(_APPENDED)
+            if any(chunk.strip(PADDING) for chunk in source.rest()):
+                raise BadContent(APPENDED)
             return
     raise BadContent(f"the message has {_MOST_SESSION_KEYS} recipients or more. Ask for one with fewer.")
 
 
-def _why_refused(tag: int) -> str:
+def _why_refused(tag: int | None) -> str:
     if tag == _UNPROTECTED:
         return (
             "the message has no integrity protection (MDC), so it may have been altered. "
             "Ask the sender to switch that on."
         )
-    return _IN_THE_CLEAR if tag in _NOT_ENCRYPTED else _NO_MESSAGE
+    return _IN_THE_CLEAR if tag in _NOT_ENCRYPTED else NO_MESSAGE
 
 
-class _Bytes:
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._chunk = chunks, io.BytesIO()
-
-    def pieces(self, size: int) -> Iterator[bytes]:
-        while size:
-            if piece := self._chunk.read(size):
-                size -= len(piece)
-                yield piece
-            elif (chunk := next(self._chunks, None)) is None:
-                raise BadContent(_CUT_SHORT)
-            else:
-                self._chunk = io.BytesIO(chunk)
-
-    def take(self, size: int) -> bytes:
-        return b"".join(self.pieces(size))
-
-    def rest(self) -> Iterator[bytes]:
-        yield self._chunk.read()
-        yield from self._chunks
-
-
-def _packet(first: bytes, source: _Bytes) -> Iterator[bytes]:
+def _packet(first: bytes, source: Bytes) -> Iterator[bytes]:
     gathered, is_partial = bytearray(first), True
     while is_partial:
-        written, size, is_partial = _length(first[0], source)
+        written, size, is_partial = length_of(first[0], source)
         gathered += written
         for piece in source.pieces(size):
             gathered += piece
@@ -95,26 +81,7 @@ def _packet(first: bytes, source: _Bytes) -> Iterator[bytes]:
     yield bytes(gathered)
 
 
-def _length(first: int, source: _Bytes) -> tuple[bytes, int, bool]:
-    """As it is written, its value, and whether another part follows."""
-    if not first & 0x40:
-        if first & 3 == 3:
-            raise BadContent(_NO_MESSAGE)
-        written = source.take(1 << (first & 3))
-        return written, int.from_bytes(written), False
-    written = source.take(1)
-    if written[0] < 192:
-        return written, written[0], False
-    if written[0] < 224:
-        written += source.take(1)
-        return written, int.from_bytes(written) - (192 << 8) + 192, False
-    if written[0] < 255:
-        return written, 1 << (written[0] & 0x1F), True
-    written += source.take(4)
-    return written, int.from_bytes(written[1:]), False
-
-
-def _without_armour(file: BinaryIO) -> Iterator[bytes]:
+def without_armour(file: BinaryIO) -> Iterator[bytes]:
     chunks = iter(lambda: file.read(CHUNK_SIZE), b"")
     head = next(chunks, b"")
     if not head:
@@ -136,19 +103,19 @@ def _without_armour(file: BinaryIO) -> Iterator[bytes]:
 
 def _decoded(head: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
     """The checksum is passed over, as the standard asks: the message's own protection is stronger."""
-    text = head.translate(None, _PADDING)
+    text = head.translate(None, PADDING)
     while b"=" not in text and b"-" not in text:
         whole = len(text) // 4 * 4
         yield binascii.a2b_base64(text[:whole], strict_mode=True)
         if (chunk := next(chunks, None)) is None:
-            raise BadContent(_CUT_SHORT)
-        text = text[whole:] + chunk.translate(None, _PADDING)
+            raise BadContent(CUT_SHORT)
+        text = text[whole:] + chunk.translate(None, PADDING)
     at = min(found for found in (text.find(b"="), text.find(b"-")) if found >= 0)
     body, tail = text[:at], text[at:]
     while len(tail) < 100 and (chunk := next(chunks, None)) is not None:  # longer than any ending
-        tail += chunk.translate(None, _PADDING)
+        tail += chunk.translate(None, PADDING)
     if not (end := _END.match(tail[:100])):
-        raise BadContent(_CUT_SHORT if len(tail) < 30 else _BAD_ARMOUR)
+        raise BadContent(CUT_SHORT if len(tail) < 30 else _BAD_ARMOUR)
     if end.end() < len(tail):
-        raise BadContent(_APPENDED)
+        raise BadContent(APPENDED)
     yield binascii.a2b_base64(body + b"=" * (-len(body) % 4), strict_mode=True)

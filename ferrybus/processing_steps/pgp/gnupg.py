@@ -74,11 +74,15 @@ class Gpg:
                     "gpg was stopped: it worked on and on without a result. Check the file."
                 ) from None
             raise
-        lines = self._status_file.read_bytes().decode(errors="replace").split("\n")
-        self.status = [line.split(" ")[1:] for line in lines if line.startswith("[GNUPG:] ")]
+        self.read_status()
         self.code = program.code
         words = str(program.error_output).replace("gpg: ", "").splitlines()[-4:]
         self.complaint = printable("; ".join(map(str.strip, words))) or f"it {program.ending}"
+
+    def read_status(self) -> None:
+        """What gpg has said so far."""
+        lines = self._status_file.read_bytes().decode(errors="replace").split("\n")
+        self.status = [line.split(" ")[1:] for line in lines if line.startswith("[GNUPG:] ")]
 
     def _earning(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
