@@ -169,3 +169,33 @@ def test_no_log_at_all_is_an_error_and_one_bad_file_hides_no_other(logs):
     (notice,) = logs.notices
     assert "bad.evtx" in notice
     assert logs.ids() == logs.notices == []
+
+
+def test_record_ids_out_of_order_hide_nothing(logs):
+    assert sorted(logs.write([1, 2, 90, 91, 5], [20, 21, 22]).ids()) == [1, 2, 5, 20, 21, 22, 90, 91]
+    assert logs.ids() == []
+
+
+def test_ids_that_fill_gaps_in_a_later_pass_or_file_are_read(logs):
+    odd = [range(start, start + 100, 2) for start in range(1, 600, 100)]
+    assert len(logs.write(*odd).ids()) == 300
+    assert logs.write(range(1, 6), [500, 501], name="unfiltered").ids() == [2, 4, 500]
+
+
+def test_records_of_one_file_with_the_same_id_are_all_read(logs):
+    again = [Record(2, START + timedelta(seconds=1.5)), Record(2, data=[("Other", "event")])]
+    assert logs.write([1, 2, 3], again).ids() == [1, 2, 3, 2, 2]
+
+
+def test_what_is_remembered_of_endless_gaps_is_bounded(logs, monkeypatch):
+    monkeypatch.setattr("ferrybus.monitor.sources.evtx_spans._MOST_SPANS", 5)
+    logs.write(range(1, 40, 2)).events()
+    assert [len(spans) for spans in logs.memory["logs"].values()] == [5]
+    assert logs.write([*range(1, 40, 2), 38, 41]).ids() == [38, 41]
+
+
+def test_spare_room_and_a_log_without_checksums_are_no_damage(logs):
+    content = bytearray(evtx_bytes([1, 2]) + b"left on the disk" * 4096)
+    content[120] = 4
+    content[4096 + 52 : 4096 + 56] = bytes(4)
+    assert (logs.put(content).ids(), logs.notices) == ([1, 2], [])

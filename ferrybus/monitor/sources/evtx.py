@@ -60,6 +60,7 @@ class _EvtxScan(Scan):
         self._has_read = False
 
     def memory(self) -> Memory:
+        self._settle()
         logs = {log: [list(span) for span in known.spans] for log, known in self._logs.items()}
         if not self.is_partial:
             return {"logs": logs, "done": pack(sorted(self._done))}
@@ -77,6 +78,7 @@ class _EvtxScan(Scan):
             except (OSError, FerrybusError) as error:
                 cause = f"{error.strerror}." if isinstance(error, OSError) else error
                 failures.append(f"cannot read {printable(path)}: {cause}")
+            self._settle()
             if self.is_partial:
                 break
         if len(failures) == len(paths):
@@ -117,7 +119,7 @@ class _EvtxScan(Scan):
                 is_whole = is_whole and len(events) == len(records)
                 if events and is_whole and not damaged and not file.is_cut_short:
                     yield from self._notice_of_gap(path, *events[0])
-                yield from self._unread([event for _, event in events], is_whole)
+                yield from self._unread([event for _, event in events])
                 if not is_whole:
                     damaged.append(offset)
         if file.is_cut_short:
@@ -143,20 +145,28 @@ class _EvtxScan(Scan):
                     "Make the log larger, or copy and read it more often."
                 )
 
-    def _unread(self, events: list[Event], is_whole: bool) -> Iterator[Event]:
-        """For one chunk. What is missing from a damaged one stays unread, for when a good copy comes."""
-        spans: dict[tuple[str, int], Span] = {}
-        for place, event in enumerate(events):
-            log, record_id, written = _log_of(event), event.data["index"], event.time.timestamp()
-            if not self._logs[log].holds(record_id, written) and not (
-                self._since and event.time < self._since
-            ):
+    def _unread(self, events: list[Event]) -> Iterator[Event]:
+        """For one chunk. An id that is not in it stays unread: it may come in another chunk, or in a better copy."""
+        records = [(_log_of(event), _span_of(event)) for event in events]
+        known = {
+            log: self._logs[log].near([span for each, span in records if each == log])
+            for log in dict(records)
+        }
+        for event, (log, record) in zip(events, records, strict=True):
+            is_known = any(span.holds(record.first, record.earliest) for span in known[log])
+            if not is_known and not (self._since and event.time < self._since):
                 yield event
-            run = log, 0 if is_whole else record_id - place
-            span = Span(written, written, record_id, record_id)
-            spans[run] = span.joined(spans.get(run, span))
-        for (log, _), span in spans.items():
-            self._logs[log].add(span)
+        for log, record in records:
+            self._logs[log].add(record)
+
+    def _settle(self) -> None:
+        for spans in self._logs.values():
+            spans.settle()
+
+
+def _span_of(event: Event) -> Span:
+    written, record_id = event.time.timestamp(), event.data["index"]
+    return Span(written, written, record_id, record_id)
 
 
 def _log_of(event: Event) -> str:

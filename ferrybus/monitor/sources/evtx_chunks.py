@@ -13,6 +13,7 @@ from typing import IO
 from ferrybus.foundation.errors import FerrybusError
 
 _HEADER, _CHUNK, _CHUNK_HEADER = 4096, 65536, 512
+_OPEN, _NO_CHECKSUMS = 1, 4  # flags. While a log is open, Windows updates checksums only now and then
 _RECORD_MAGIC = b"**\0\0"
 _FRAME = struct.Struct("<4sIQQ")  # magic, size, number, time; the size is repeated at the record's end
 
@@ -26,7 +27,7 @@ class EvtxFile:
         size = file.seek(0, io.SEEK_END)
         declared = int.from_bytes(self._header[42:44], "little")
         self.is_cut_short = size < _HEADER + declared * _CHUNK
-        self._is_open_in_windows = bool(int.from_bytes(self._header[120:124], "little") & 1)
+        self._has_checksums = not int.from_bytes(self._header[120:124], "little") & (_OPEN | _NO_CHECKSUMS)
         starts = []
         for offset in range(_HEADER, size, _CHUNK):
             file.seek(offset + _CHUNK_HEADER)
@@ -41,8 +42,11 @@ class EvtxFile:
         for offset in self._offsets:
             self._file.seek(offset)
             chunk = self._file.read(_CHUNK).ljust(_CHUNK, b"\0")
-            is_spare = offset >= self._end_of_declared or offset == _HEADER  # as in an empty log
-            if not (is_spare and chunk.count(0) == _CHUNK):
+            # Room that Windows has set aside can hold whatever was on the disk.
+            is_spare = offset >= self._end_of_declared and not (
+                chunk.startswith(b"ElfChnk") or _RECORD_MAGIC in chunk
+            )
+            if not (is_spare or (offset == _HEADER and chunk.count(0) == _CHUNK)):  # as in an empty log
                 yield offset, chunk
 
     def records(self, chunk: bytes) -> tuple[list[tuple[int, str]], bool]:
@@ -51,9 +55,8 @@ class EvtxFile:
 
         checksum_end, checksum = struct.unpack_from("<II", chunk, 48)
         has_header = chunk.startswith(b"ElfChnk\0") and checksum_end <= _CHUNK
-        # Windows brings the checksum up to date only now and then.
         is_sound = has_header and (
-            self._is_open_in_windows or zlib.crc32(chunk[_CHUNK_HEADER:checksum_end]) == checksum
+            not self._has_checksums or zlib.crc32(chunk[_CHUNK_HEADER:checksum_end]) == checksum
         )
         mended, frames = _mend(chunk, checksum_end if has_header else _CHUNK)
         records = []
