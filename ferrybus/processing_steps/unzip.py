@@ -19,6 +19,7 @@ from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, Output,
 from ferrybus.processing_steps.charsets import EncodingName, find_charset
 from ferrybus.processing_steps.signatures import HEAD_SIZE, what_it_is
 from ferrybus.processing_steps.unpack_limits import UnpackLimits
+from ferrybus.processing_steps.zip_deflate64 import DEFLATE64, read_deflate64
 from ferrybus.processing_steps.zip_members import Member, member_for, refusal
 
 _DIRECTORY_BYTES_A_FILE = 512
@@ -130,16 +131,23 @@ def _content(archive: zipfile.ZipFile, member: Member) -> Iterator[bytes]:
     """zipfile stops at the size that the directory states, so the limits hold even if that is a lie."""
     size = 0
     try:
-        with archive.open(member.entry) as reader:
-            while chunk := reader.read(CHUNK_SIZE):
-                size += len(chunk)
-                yield chunk
+        for chunk in (read_deflate64 if member.entry.compress_type == DEFLATE64 else _read)(
+            archive, member.entry
+        ):
+            size += len(chunk)
+            yield chunk
     except _DAMAGE as error:
         _raise_if_ours(error)
         cause = "its checksum is wrong" if "CRC" in str(error) else str(error)[:200] or "it is cut short"
         raise refusal(member.path, f"is damaged: {cause}. {_AGAIN}") from None
     if size != member.entry.file_size:
         raise refusal(member.path, f"has {size:,} bytes, not the stated {member.entry.file_size:,}. {_AGAIN}")
+
+
+def _read(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[bytes]:
+    with archive.open(entry) as reader:
+        while chunk := reader.read(CHUNK_SIZE):
+            yield chunk
 
 
 def _raise_if_ours(error: Exception) -> None:

@@ -10,13 +10,14 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
 from ferrybus.foundation.names import MAX_NAME_BYTES, OWN_PREFIX
 from ferrybus.foundation.text import printable
 from ferrybus.processing_steps.base import BadContent, StepError
+from ferrybus.processing_steps.zip_deflate64 import DEFLATE64
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _UNICODE_PATH = 0x7075
 _UNIX = 3
-_DOS_FOLDER = 0x10
+_DOS_FOLDER, _DOS_LABEL = 0x10, 0x08  # with both, the attributes are just unset: all ones
 _MOST_FOLDERS = 32
-_METHODS = {6: "Implode", 9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz", 98: "PPMd"}
+_METHODS = {6: "Implode", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz", 98: "PPMd"}
 
 
 class Member(NamedTuple):
@@ -40,7 +41,7 @@ class Member(NamedTuple):
                 self.path, "is encrypted, and 'unzip' takes no password. Ask the sender to use PGP instead."
             )
         # zipfile reads bzip2 and LZMA too, but with no bound on the memory that one read can take.
-        if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
+        if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED, DEFLATE64):
             method = _METHODS.get(entry.compress_type, f"method {entry.compress_type}")
             raise refusal(self.path, f"is compressed with {method}. Ask the sender to use plain Deflate.")
 
@@ -55,7 +56,8 @@ def member_for(entry: ZipInfo, name_encoding: str | None) -> Member | None:
     path = written.replace("\\", "/")
     parts = [part for part in path.split("/") if part not in ("", ".")]
     is_empty = not entry.file_size
-    if is_empty and (path.endswith("/") or entry.external_attr & _DOS_FOLDER):
+    is_folder = path.endswith("/") or entry.external_attr & (_DOS_FOLDER | _DOS_LABEL) == _DOS_FOLDER
+    if is_empty and is_folder:
         return None
     if path.startswith("/") or ".." in parts or re.match(r"[A-Za-z]:", "/".join(parts)):
         raise refusal(written, "leads out of its folder. Ask the sender for relative names.")

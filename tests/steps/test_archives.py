@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from pathlib import Path
 
+import inflate64
 import pytest
 
 from ferrybus.processing_steps import File, StepError
@@ -140,9 +141,50 @@ def test_members_that_cannot_be_read_are_explained(tmp_path, options, cause):
         unzipped((tmp_path / "made.zip").read_bytes())
 
 
-def test_deflate64_is_named():
-    with pytest.raises(StepError, match="Deflate64"):
-        unzipped(with_directory_field(archive("a"), 10, "<H", 9))
+def deflate64_archive(content):
+    deflater = inflate64.Deflater()
+    made = bytearray(archive("a", content=deflater.deflate(content) + deflater.flush(), method=0))
+    for start in (4, made.rindex(b"PK\1\2") + 6):  # where both headers have the same fields
+        struct.pack_into("<H", made, start + 4, 9)
+        struct.pack_into("<L", made, start + 10, zlib.crc32(content))
+        struct.pack_into("<L", made, start + 18, len(content))
+    return bytes(made)
+
+
+@pytest.mark.parametrize("content", [DATA[:50_000] * 3 + DATA, b""], ids=["far matches", "empty"])
+def test_deflate64_is_unpacked_as_by_debians_unzip(tmp_path, content):
+    (tmp_path / "a.zip").write_bytes(made := deflate64_archive(content))
+    assert unzipped(made) == {"a": content} == {"a": tool("unzip", "-p", tmp_path / "a.zip")}
+
+
+@pytest.mark.parametrize(
+    ("offset", "value", "cause"),
+    [(16, 1, "checksum is wrong"), (20, 5000, "checksum is wrong"), (24, 10, "longer than stated")],
+    ids=["checksum", "cut short", "size"],
+)
+def test_a_damaged_deflate64_member_is_refused(offset, value, cause):
+    with pytest.raises(StepError, match=cause):
+        unzipped(with_directory_field(deflate64_archive(DATA), offset, "<L", value))
+
+
+def test_deflate64_takes_no_more_memory_for_a_larger_member():
+    file = File.of("a.zip", deflate64_archive(random.Random(2).randbytes(3_000_000)))
+    output = next(steps := make_step("unzip", Path(), {}).process(file, context_for()))
+    tracemalloc.start()
+    size, peak = sum(map(len, output.content)), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    steps.close()
+    assert (size, peak < 1_000_000) == (3_000_000, True)
+
+
+def test_another_method_is_named():
+    with pytest.raises(StepError, match="compressed with Zstandard"):
+        unzipped(with_directory_field(archive("a"), 10, "<H", 93))
+
+
+def test_an_empty_file_whose_attributes_are_all_ones_is_no_folder():
+    assert unzipped(archive("READY", content=b"", external_attr=0xFF)) == {"READY": b""}
+    assert unzipped(archive("in", content=b"", external_attr=0x10), if_none="ignore") == {}
 
 
 def test_names_from_windows_tools():
