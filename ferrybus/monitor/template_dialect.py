@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from liquid import RenderContext
+from liquid import RenderContext, is_undefined
 from liquid.ast import Node
 from liquid.builtin.expressions import FilteredExpression, Identifier, LoopExpression, Path, logical
+from liquid.builtin.expressions.primitive import Blank
 from liquid.expression import Expression
 
 _COMPARISONS = (
@@ -44,7 +45,7 @@ class _AnyCase(dict[str, Any]):
 
 
 class _Operand(Expression):
-    """Text and a whole number are compared as numbers if the text is one, else as texts."""
+    """Text and a whole number are compared as numbers if the text is one, else as texts. nil and false are blank."""
 
     def __init__(self, own: Expression, other: Expression) -> None:
         super().__init__(own.token)
@@ -52,6 +53,8 @@ class _Operand(Expression):
 
     def evaluate(self, context: RenderContext) -> object:
         own, other = self._own.evaluate(context), self._other.evaluate(context)
+        if isinstance(other, Blank) and (own is None or own is False or is_undefined(own)):
+            return ""
         if type(other) is int and isinstance(own, str) and own.isdecimal():
             return int(own)
         if type(own) is int and isinstance(other, str) and not other.isdecimal():

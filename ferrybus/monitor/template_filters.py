@@ -81,6 +81,8 @@ def as_plain_text(value: object) -> object:
 @with_environment
 def date(value: Any, pattern: object = "G", *, environment: Environment) -> str:
     """With `%` it is Liquid's own. Without, the pattern is .NET's, as in Radon."""
+    if is_undefined(pattern):
+        return f"{value}"
     if "%" in (text := f"{pattern}") or is_undefined(value):
         return f"{standard_date(value, text, environment=environment)}"
     if not isinstance(value, datetime):

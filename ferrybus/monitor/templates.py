@@ -12,6 +12,7 @@ from liquid.builtin.expressions import FilteredExpression, StringLiteral
 from liquid.builtin.expressions.primitive import RangeLiteral
 from liquid.exceptions import LiquidError
 from liquid.expression import Expression
+from liquid.output import LimitedStringIO
 from liquid.token import Token
 
 from ferrybus.foundation.errors import FerrybusError, describe, suggest
@@ -64,7 +65,10 @@ class Template:
     def render(self, variables: Mapping[str, object]) -> str:
         DEADLINE.set(time.monotonic() + _SECONDS)
         try:
-            return self._template.render(any_case(dict(variables)))
+            named = any_case({name.lower(): value for name, value in variables.items()})
+            output = LimitedStringIO(_LARGEST, newline="")  # the library's own would turn CR into LF
+            self._template.render_with_context(RenderContext(self._template, globals=named), output)
+            return output.getvalue()
         except TimeoutError:
             raise TemplateError(f"it took over {_SECONDS:g} s. Simplify its loops and patterns.") from None
         except Exception as error:
