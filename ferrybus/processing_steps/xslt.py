@@ -14,17 +14,14 @@ from ferrybus.foundation.config_bytes import as_they_were, open_config_file
 from ferrybus.foundation.connection_data import pieces_of
 from ferrybus.foundation.errors import SettingError, suggest
 from ferrybus.foundation.macros import PLAIN_PERCENT, check_macros, expand
-from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.settings import Duration, LocalPath, Settings, Size
 from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import File, Output, Step, StepContext, StepError
 from ferrybus.processing_steps.xml_memory import tree_size
 
 if TYPE_CHECKING:
-    from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
-    from ferrybus.processing_steps.xslt_engine.transform import Transform
+    from ferrybus.processing_steps.xslt_engine.engines import Engine
 
-SAXON = Extra("saxon", "saxonche")
 _SAXON_PROCESS = 80 * 2**20
 
 
@@ -41,7 +38,7 @@ Parameter = Annotated[str, BeforeValidator(_data_as_plain_text), AfterValidator(
 
 class XsltSettings(Settings):
     stylesheet: LocalPath
-    """A stylesheet on this machine. XSLT 2.0 and 3.0 need the extra `saxon`."""
+    """A stylesheet on this machine. XSLT 2.0 and 3.0, and a few things of 1.0, need the extra `saxon`."""
 
     parameters: dict[str, Parameter] = {}  # noqa: RUF012
     """Texts for the sheet's top-level `xsl:param` elements, by name. They may hold macros and `{CP:xpath}`."""
@@ -50,7 +47,7 @@ class XsltSettings(Settings):
     """A larger file fails without being read. A transformation often needs 50 times its file's size in memory."""
 
     timeout: Annotated[Duration, Field(gt=0)] = Field(default="10m", validate_default=True)
-    """A file fails if an XSLT 2.0 or 3.0 sheet works longer on it."""
+    """A file fails if a sheet that runs on Saxon works longer on it."""
 
 
 class Xslt(Step):
@@ -60,10 +57,9 @@ class Xslt(Step):
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
-        self._transform: Transform | SaxonTransform | None = None
+        self._transform: Engine | None = None
         self._lock = threading.Lock()
         self._sheet_files: dict[str, bytes] = {}
-        self._engine_memory = 0
 
     def check(self) -> None:
         """Reads the sheet afresh, so that an edit takes effect with the next run and never within one."""
@@ -81,7 +77,7 @@ class Xslt(Step):
         needed = (
             2 * tree_size(file) + 4 * file.size
         )  # the file's tree, the result's, and copies of their text
-        with context.memory(needed + self._engine_memory):
+        with context.memory(needed + _SAXON_PROCESS * transform.is_on_saxon):
             if needed > memory.limit() // 2:
                 outputs = self._run_in_child(file, parameters, context)
             else:
@@ -97,32 +93,15 @@ class Xslt(Step):
             partial(_run_afresh, self.settings, self._sheet_files, whole, parameters), context
         )
 
-    def _engine(self) -> "Transform | SaxonTransform":
-        from ferrybus.processing_steps.xslt_engine.sheet import Sheet, refusal, version_of
+    def _load(self) -> "Engine":
+        from ferrybus.processing_steps.xslt_engine.engines import Engine
+        from ferrybus.processing_steps.xslt_engine.sheet import Sheet
 
         sheet = Sheet(self.settings.stylesheet)
         for path in sheet.roots:
             with open_config_file(path) as content:
                 self._sheet_files[str(path)] = content.read()
-        if (later := sheet.later_root()) is None:
-            from ferrybus.processing_steps.xslt_engine.transform import Transform
-
-            return Transform(sheet)
-        if not SAXON.is_installed:
-            raise refusal(
-                later,
-                f"this is XSLT {version_of(later)}, which needs an extra. "
-                f"In ferrybus's folder: pip install '.[{SAXON.name}]'",
-            )
-        from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
-
-        self._engine_memory = _SAXON_PROCESS
-        return SaxonTransform(
-            sheet, timeout=self.settings.timeout, memory=2**30 + 40 * self.settings.max_size
-        )
-
-    def _load(self) -> "Transform | SaxonTransform":
-        transform = self._engine()
+        transform = Engine(sheet, timeout=self.settings.timeout, memory=2**30 + 40 * self.settings.max_size)
         for name in self.settings.parameters:
             if name not in transform.parameters:
                 raise SettingError(

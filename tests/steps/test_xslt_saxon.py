@@ -186,7 +186,7 @@ def test_xml_inside_a_payload_reads_no_file_and_does_not_blow_up(tmp_path):
         ("{unparsed-text(a)}", "plain string"),
         ("{unparsed-text('../a.txt')}", "may not read"),
         ("{doc('gone.xml')}", "no such file"),
-        ("{ms:node-set(a)}", "Microsoft's"),
+        ("{ms:format-date(a)}", "Microsoft's"),
         ("{saxon:eval(a)}", "extensions are not available"),
         ('<saxon:do xsl:extension-element-prefixes="saxon"/>', "not available"),
         ('<xsl:result-document href="out/a.xml"/>', "plain file name"),

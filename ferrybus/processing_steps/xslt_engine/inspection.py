@@ -9,6 +9,10 @@ from lxml import etree
 from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.xslt_engine import vocabulary
 from ferrybus.processing_steps.xslt_engine.sheet import (
+    EXSLT_COMMON,
+    EXSLT_FUNCTIONS,
+    MICROSOFT,
+    NODE_SET,
     ROOTS,
     XSL,
     XSL_NAMESPACE,
@@ -16,16 +20,15 @@ from ferrybus.processing_steps.xslt_engine.sheet import (
     Sheet,
     as_url,
     expanded,
+    name_of,
     refusal,
 )
 from ferrybus.processing_steps.xslt_engine.xpath import Call, expressions_in_template, uses_in
 
-MICROSOFT = "urn:schemas-microsoft-com:xslt"
-_EXSLT_COMMON = "http://exslt.org/common"
-_EXSLT_FUNCTION = "{http://exslt.org/functions}function"
-_EXSLT_RESULT = "{http://exslt.org/functions}result"
+_EXSLT_FUNCTION = f"{{{EXSLT_FUNCTIONS}}}function"
+_EXSLT_RESULT = f"{{{EXSLT_FUNCTIONS}}}result"
 _WRITERS = {
-    f"{{{_EXSLT_COMMON}}}document",
+    f"{{{EXSLT_COMMON}}}document",
     "{http://icl.com/saxon}output",
     "{org.apache.xalan.xslt.extensions.Redirect}write",
     "{http://www.jclark.com/xt}document",
@@ -55,16 +58,16 @@ class _Inspector:
 
     def visit(self, element: Element, extensions: frozenset[str | None]) -> None:
         """`extensions` are the namespaces whose elements are instructions here, and not output."""
-        name = etree.QName(element)
+        namespace, local = name_of(element)
         parent = element.getparent()
         prefixes = element.get(("" if element.tag in ROOTS else XSL) + "extension-element-prefixes", "")
         extensions |= {element.nsmap.get(None if each == "#default" else each) for each in prefixes.split()}
         children = list(element.iterchildren("*"))
-        if name.namespace == XSL_NAMESPACE:
-            self._check_instruction(element, name.localname)
-        elif name.namespace == MICROSOFT:
+        if namespace == XSL_NAMESPACE:
+            self._check_instruction(element, local)
+        elif namespace == MICROSOFT:
             raise refusal(element, f"{shown(element)} is an extension of Microsoft's. {_REWRITE}")
-        elif element.tag == _EXSLT_FUNCTION and name.namespace not in extensions:
+        elif element.tag == _EXSLT_FUNCTION and namespace not in extensions:
             raise refusal(
                 element, f"{shown(element)} needs its prefix in extension-element-prefixes. Add it."
             )
@@ -72,11 +75,11 @@ class _Inspector:
             self._check_expression(element, element.get("select", "."))
         elif parent is not None and parent.tag in ROOTS:
             return  # data for document('')
-        elif name.namespace and name.namespace in extensions:
-            children = _fallbacks_of_extension(element, name)
+        elif namespace and namespace in extensions:
+            children = _fallbacks_of_extension(element)
         else:
             self._check_result_element(element)
-        self._check_attribute_sets(element, XSL if name.namespace != XSL_NAMESPACE else "")
+        self._check_attribute_sets(element, XSL if namespace != XSL_NAMESPACE else "")
         for child in children:
             self.visit(child, extensions)
 
@@ -92,6 +95,15 @@ class _Inspector:
                 raise refusal(element, f"xsl:{name} has no attribute '{attribute}' in XSLT 1.0. {_LATER}")
         if re.search(r"[#\s]", mode := element.get("mode", "").strip()):
             raise refusal(element, f'mode="{mode}" needs XSLT 2.0. Name one mode.')
+        if name == "number" and element.get("level") == "any" and _counts_its_start(element):
+            raise refusal(
+                element,
+                "engines differ on whether a node that matches 'from' is counted. Take it out of 'count'.",
+            )
+        if name == "decimal-format" and element.get("decimal-separator", 0) == element.get(
+            "grouping-separator"
+        ):
+            raise refusal(element, "decimal-separator and grouping-separator are the same. Change one.")
         called = element.get("name", "")
         if name == "call-template" and expanded(element, called) not in self._templates:
             raise refusal(element, f"there is no template named '{called}'. Check the name and the includes.")
@@ -150,6 +162,8 @@ class _Inspector:
         elif call.name == "key" and (key := Call("key", call.arguments[:1]).literal()):
             if expanded(element, key) not in self._keys:
                 raise refusal(element, f"there is no xsl:key named '{key}'. Check the name and the includes.")
+        elif call.name == "format-number" and self._misreads_quotes(call.arguments[1]):
+            raise refusal(element, "the quoted text in this pattern would be misread. Add it with concat().")
         elif call.name == "document" and (reference := call.literal()):
             if reference != as_url(reference):
                 raise refusal(element, f"document() takes a URL. Write '{as_url(reference)}'.")
@@ -158,17 +172,28 @@ class _Inspector:
             except LookupRefused as error:
                 raise refusal(element, str(error)) from None
 
+    def _misreads_quotes(self, pattern: str) -> bool:
+        """libxslt takes a quote to protect the next character, where the standard has it enclose a text."""
+        if any("'" in each.values() for each in self._sheet.declarations("decimal-format")):
+            return False
+        quoted = re.findall(r"'([^']+)'(.?)", pattern) if re.fullmatch(r'"[^"]*"', pattern) else []
+        return any(after in '"' or re.search("[#0.,;%‰]", text[1:] + after) for text, after in quoted)
+
     def _check_extension_call(self, element: Element, call: Call) -> None:
         name = expanded(element, call.name)
         namespace, _, local = name[1:].rpartition("}")
-        if name in self._own_functions or vocabulary.is_available("function", namespace, local):
+        if name in (*self._own_functions, *NODE_SET) or vocabulary.is_available("function", namespace, local):
             return
         if is_guarded(element, call.name):
             return
         if namespace != MICROSOFT:
             raise refusal(element, f"{call.name}() of {namespace} is not available. {_REWRITE}")
-        fix = f"Use node-set() of {_EXSLT_COMMON}, which does the same." if local == "node-set" else _REWRITE
-        raise refusal(element, f"{call.name}() is an extension of Microsoft's. {fix}")
+        raise refusal(element, f"{call.name}() is an extension of Microsoft's. {_REWRITE}")
+
+
+def _counts_its_start(number: Element) -> bool:
+    counted, starts = ({*map(str.strip, number.get(each, "").split("|"))} for each in ("count", "from"))
+    return bool(counted & starts - {""})
 
 
 def _check_version(element: Element, version: str) -> None:
@@ -179,11 +204,11 @@ def _check_version(element: Element, version: str) -> None:
         )
 
 
-def _fallbacks_of_extension(element: Element, name: etree.QName) -> list[Element]:
-    if name.text in _WRITERS:
+def _fallbacks_of_extension(element: Element) -> list[Element]:
+    if element.tag in _WRITERS:
         raise refusal(element, f"{shown(element)} writes a file, which a sheet may not do. Remove it.")
     fallbacks = element.findall(f"{XSL}fallback")
-    is_known = vocabulary.is_available("element", name.namespace or "", name.localname)
+    is_known = vocabulary.is_available("element", *name_of(element))
     if not (is_known or fallbacks or is_guarded(element, shown(element))):
         raise refusal(element, f"the extension {shown(element)} is not available. {_REWRITE}")
     return fallbacks
@@ -207,4 +232,4 @@ def _local_variables(element: Element) -> Iterator[str]:
 
 
 def shown(element: Element) -> str:
-    return f"{element.prefix or ''}:{etree.QName(element).localname}".lstrip(":")
+    return f"{element.prefix or ''}:{name_of(element)[1]}".lstrip(":")

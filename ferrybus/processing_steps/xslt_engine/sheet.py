@@ -15,6 +15,10 @@ from ferrybus.foundation.xml import Element, XmlError, parse_xml
 
 XSL_NAMESPACE = "http://www.w3.org/1999/XSL/Transform"
 XSL = f"{{{XSL_NAMESPACE}}}"
+MICROSOFT = "urn:schemas-microsoft-com:xslt"
+EXSLT_COMMON = "http://exslt.org/common"
+EXSLT_FUNCTIONS = "http://exslt.org/functions"
+NODE_SET = (f"{{{MICROSOFT}}}node-set", f"{{{EXSLT_COMMON}}}node-set")
 _XML = "http://www.w3.org/XML/1998/namespace"
 YES = ("yes", "true", "1")
 ROOTS = (f"{XSL}stylesheet", f"{XSL}transform")
@@ -55,6 +59,27 @@ def expanded(element: Element, name: str) -> str:
     return f"{{{namespace}}}{local}"
 
 
+def name_of(element: Element) -> tuple[str, str]:
+    """Its namespace and local name. lxml's QName cannot take a namespace with a brace."""
+    namespace, _, local = str(element.tag).rpartition("}")
+    return namespace[1:], local
+
+
+def is_data(element: Element) -> bool:
+    """Whether it is in a top-level element of the sheet's own, as for document('')."""
+    *_, top, root = (element, element, *element.iterancestors())
+    return root.tag in ROOTS and name_of(top)[0] not in (XSL_NAMESPACE, MICROSOFT, EXSLT_FUNCTIONS)
+
+
+def excluded_namespaces(element: Element) -> set[str | None]:
+    """Those that the root, or a result element, keeps out of the result."""
+    own = "" if element.tag in ROOTS else XSL
+    prefixes = " ".join(
+        element.get(f"{own}{each}-prefixes", "") for each in ("exclude-result", "extension-element")
+    )
+    return {element.nsmap.get(None if each == "#default" else each) for each in prefixes.split()}
+
+
 def version_of(root: Element) -> str | None:
     version = root.get("version" if root.tag in ROOTS else f"{XSL}version")
     return version and re.sub(r"^(\d)(\.0*)?$", r"\1.0", version.strip())
@@ -65,12 +90,17 @@ class Sheet:
         self.path = path
         self.roots: dict[Path, Element] = {}
         self.sources: dict[Path, bytes] = {}
-        """What libxslt is given in place of each file."""
+        """Each file without its DTD, which libxslt's own parser would follow."""
         self.top_level = self._read(path, within=(), named_by=None)
         """The declarations of all files. Of two that compete, the later one wins."""
+        self.strips_space = any(each.tag == f"{XSL}strip-space" for each in self.top_level)
 
     def declarations(self, name: str) -> Iterator[Element]:
         return (element for element in self.top_level if element.tag == XSL + name)
+
+    def instructions(self) -> Iterator[Element]:
+        """All elements of all files, result elements too, but for data."""
+        return (each for root in self.roots.values() for each in root.iter("*") if not is_data(each))
 
     def later_root(self) -> Element | None:
         """The first of its files that is in XSLT 2.0 or 3.0."""
@@ -127,13 +157,11 @@ class Sheet:
             )
         self.roots[path] = root
         imported, own = list[Element](), list[Element]()
-        must_rewrite = bool(root.getroottree().docinfo.doctype)  # libxslt's own parser would follow it
         for child in root.iterchildren("*") if root.tag in ROOTS else ():
             if child.tag not in (f"{XSL}import", f"{XSL}include"):
                 own.append(child)
                 continue
             href = as_url(child.get("href", ""))
-            must_rewrite |= href != child.get("href")
             child.set("href", href)
             target = path_of(urljoin(child.base or "", href))
             if target is None:
@@ -143,7 +171,5 @@ class Sheet:
             (imported if child.tag == f"{XSL}import" else own).extend(
                 self._read(target, (*within, path), child)
             )
-        if must_rewrite:
-            content = b"\n" * ((root.sourceline or 1) - 1) + etree.tostring(root, encoding="utf-8")
-        self.sources[path] = content
+        self.sources[path] = etree.tostring(root, encoding="utf-8")
         return imported + own

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from lxml import etree
@@ -12,10 +13,18 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element, safe_parser
 from ferrybus.processing_steps.base import File, Output, StepError
+from ferrybus.processing_steps.xslt_engine.corrections import (
+    EXTENSIONS,
+    FOLLOWING_URL,
+    NODE_SET_SHEET,
+    NODE_SET_URL,
+    Corrected,
+    corrected_result,
+)
+from ferrybus.processing_steps.xslt_engine.departures import Departure, check_result, preserved_blanks
 from ferrybus.processing_steps.xslt_engine.detached import run_detached
 from ferrybus.processing_steps.xslt_engine.exponents import OF_LIBXML, refuse_exponents
 from ferrybus.processing_steps.xslt_engine.inputs import check_parameter, read_payload
-from ferrybus.processing_steps.xslt_engine.inspection import inspect_sheet
 from ferrybus.processing_steps.xslt_engine.output import METHODS, OutputFormat, declared_formats
 from ferrybus.processing_steps.xslt_engine.sheet import XSL, LookupRefused, Sheet, path_of
 
@@ -23,27 +32,35 @@ from ferrybus.processing_steps.xslt_engine.sheet import XSL, LookupRefused, Shee
 _ACCESS = etree.XSLTAccessControl(write_file=False, create_dir=False, write_network=False)
 _LXML_KEYWORDS = {"_input", "profile_run"}
 # libxslt reports what it finds while compiling through one handler for the whole process.
-_COMPILING = threading.Lock()
+COMPILING = threading.Lock()
 
 
 class _Documents(etree.Resolver):
-    def __init__(self, sheet: Sheet) -> None:
+    def __init__(self, sheet: Sheet, modules: Mapping[Path, bytes]) -> None:
         self._sheet = sheet
+        self.modules = modules
+        """What is served in place of the sheet's own files."""
         self.served: list[bytes] = []
 
     def resolve(self, system_url: Any, public_id: Any, context: Any, /) -> Any:
-        self.served.append(content := self._sheet.lookup(system_url))
+        if system_url == FOLLOWING_URL:
+            raise Departure("following:: from an attribute")
+        if system_url == NODE_SET_URL:
+            content = NODE_SET_SHEET
+        elif (path := path_of(system_url)) and path in self.modules:
+            content = self.modules[path]
+        else:
+            self.served.append(content := self._sheet.lookup(system_url))
         return self.resolve_string(content, context, base_url=system_url)
 
 
 class Transform:
-    """Raises SettingError for a sheet that cannot run rightly. `run` may be called from many threads."""
+    """For a sheet that has passed inspection. `run` may be called from many threads, and may raise Departure."""
 
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
         self.required: list[str] = []
-        with _COMPILING:
-            inspect_sheet(self._sheet)
+        self._corrected = Corrected(sheet)
         self._format = OutputFormat(declared_formats(sheet, METHODS)[""], METHODS)
         self.parameters = sorted(
             {each.get("name", "") for each in self._sheet.declarations("param")} - _LXML_KEYWORDS
@@ -61,9 +78,14 @@ class Transform:
             name: etree.XSLT.strparam(check_parameter(name, text)) for name, text in parameters.items()
         }
         compiled, documents = self._compiled()
+        blanks = self._sheet.strips_space and preserved_blanks(payload)
         try:
+            result = compiled(payload.getroottree(), **arguments)
+            if blanks and blanks != preserved_blanks(payload):
+                raise Departure('xsl:strip-space within xml:space="preserve"')
             # The stubs lack the buffer protocol, which gives the result as xsl:output has it written.
-            text = str(compiled(payload.getroottree(), **arguments), "utf-8")  # type: ignore[call-overload]
+            text = corrected_result(str(result, "utf-8"))  # type: ignore[call-overload]
+            check_result(result, text)
             others = [*documents.served, *self._sheet.sources.values(), *map(str.encode, parameters.values())]
             refuse_exponents(OF_LIBXML, [text], partial(_with_payload, payload, others))
         except LookupRefused as error:
@@ -76,7 +98,7 @@ class Transform:
             ) from None
         finally:
             documents.served.clear()
-        del payload  # encoding copies the result, so make room first
+        del payload, result  # encoding copies the result, so make room first
         return [Output(file.name, self._format.encode(text), self._format.codec)]
 
     def _compiled(self) -> tuple[etree.XSLT, _Documents]:
@@ -87,27 +109,29 @@ class Transform:
         return compiled
 
     def _compile(self) -> tuple[etree.XSLT, _Documents]:
-        path, documents = self._sheet.path, _Documents(self._sheet)
-        root = etree.fromstring(self._sheet.sources[path], safe_parser(documents), base_url=path.as_uri())
+        path, documents = self._sheet.path, _Documents(self._sheet, self._corrected.files)
+        root = etree.fromstring(documents.modules[path], safe_parser(documents), base_url=path.as_uri())
         if self._format.encoding != "UTF-8":
             etree.SubElement(root, f"{XSL}output", encoding="UTF-8")
-        with _COMPILING:
+        with COMPILING:
             try:
-                compiled = etree.XSLT(root, access_control=_ACCESS)
+                compiled = etree.XSLT(root, extensions=EXTENSIONS, access_control=_ACCESS)
             except etree.XSLTParseError as error:
                 raise SettingError("stylesheet", self._explain(error.error_log, str(error))) from None
         # libxslt only warns of some faults, such as a misspelt sort order, and then runs on a guess.
         if any(entry.message.startswith("compilation error") for entry in compiled.error_log):
             raise SettingError("stylesheet", self._explain(compiled.error_log, "it cannot be compiled."))
+        documents.modules = {}  # document() reads them as they were written
         return compiled, documents
 
     def _explain(self, log: Iterable[Any], last_message: str) -> str:
         """libxslt logs a fault as a line that gives the place, then one that gives the cause."""
         for entry, following in pairwise(log):
             if entry.message.startswith(("runtime error", "compilation error")):
-                line = f", line {entry.line}" if entry.line else ""
+                path = path_of(entry.filename) or self._sheet.path
+                line = f", line {self._corrected.line(path, entry.line)}" if entry.line else ""
                 cause = following.message.partition("\n")[0]
-                return f"{path_of(entry.filename) or self._sheet.path}{line}: {printable(cause[:500])}"
+                return f"{path}{line}: {printable(cause[:500])}"
         return f"{self._sheet.path} stopped: {printable(' '.join(last_message.split())[:1000])}"
 
 

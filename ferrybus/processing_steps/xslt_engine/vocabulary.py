@@ -4,7 +4,8 @@ from functools import cache
 
 from lxml import etree
 
-from ferrybus.processing_steps.xslt_engine.sheet import XSL_NAMESPACE
+from ferrybus.processing_steps.xslt_engine.copies import append_element
+from ferrybus.processing_steps.xslt_engine.sheet import XSL, XSL_NAMESPACE
 
 # Each element's attributes. A trailing = marks an expression or pattern, and {} a value template.
 _ROOT = "version id extension-element-prefixes exclude-result-prefixes"
@@ -86,8 +87,7 @@ FUNCTIONS = {
 @cache
 def is_available(kind: str, namespace: str, name: str) -> bool:
     """Ask libxslt whether it has an extension `function` or `element`."""
-    probe = etree.Element(
-        "answer", {f"{{{XSL_NAMESPACE}}}version": "1.0"}, nsmap={"xsl": XSL_NAMESPACE, "asked": namespace}
-    )
-    etree.SubElement(probe, f"{{{XSL_NAMESPACE}}}value-of", select=f"{kind}-available('asked:{name}')")
+    probe = etree.Element("answer", {f"{XSL}version": "1.0"}, nsmap={"xsl": XSL_NAMESPACE})
+    question = append_element(probe, f"{XSL}value-of", {"asked": namespace})
+    question.set("select", f"{kind}-available('asked:{name}')")
     return etree.XSLT(probe)(etree.Element("nothing")).getroot().text == "true"

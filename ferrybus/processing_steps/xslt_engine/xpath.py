@@ -1,8 +1,12 @@
 """Finding the calls, variables and prefixes in XPath 1.0 text. Its syntax is left to libxml2."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+
+from ferrybus.foundation.xml import Element
+from ferrybus.processing_steps.xslt_engine import vocabulary
+from ferrybus.processing_steps.xslt_engine.sheet import EXSLT_FUNCTIONS, XSL, XSL_NAMESPACE, name_of
 
 _NAME = r"[^\W\d][\w.\-\u00b7\u0300-\u036f]*"
 _TOKEN = re.compile(
@@ -10,6 +14,7 @@ _TOKEN = re.compile(
     rf"|(?P<name>{_NAME}(?::(?:{_NAME}|\*))?)(?P<call>\s*\()?|(?P<sign>\S)"
 )
 _TEMPLATE_PART = re.compile(r"""\{\{|\}\}|\{((?:"[^"]*"|'[^']*'|[^"'}])*+)\}|[{}]""")
+_DIGITS_KEPT = 15  # by libxml2, when it writes a number
 _OPERATORS = ("and", "or", "div", "mod")
 
 
@@ -64,3 +69,49 @@ def expressions_in_template(text: str) -> Iterator[str]:
             yield part[1]
         elif len(part[0]) == 1:
             raise ValueError(f"a '{part[0]}' has no partner. Double it to write the brace itself.")
+
+
+def expressions_of(element: Element) -> Iterator[str]:
+    """Those in the attributes of an element of an XSLT 1.0 sheet."""
+    for _, text, is_template in _attributes_with_xpath(element):
+        yield from filter(None, _TEMPLATE_PART.findall(text)) if is_template else [text]
+
+
+def with_expressions_changed(element: Element, change: Callable[[str], str]) -> Iterator[tuple[str, str]]:
+    """The name and new text of each attribute that holds expressions."""
+
+    def changed(part: re.Match[str]) -> str:
+        return part[0] if part[1] is None else f"{{{change(part[1])}}}"
+
+    for name, text, is_template in _attributes_with_xpath(element):
+        yield name, _TEMPLATE_PART.sub(changed, text) if is_template else change(text)
+
+
+def _attributes_with_xpath(element: Element) -> Iterator[tuple[str, str, bool]]:
+    namespace, kind = name_of(element)
+    for name, text in element.items():
+        if namespace == XSL_NAMESPACE:
+            if (kind, name) in vocabulary.EXPRESSIONS or (kind, name) in vocabulary.TEMPLATES:
+                yield name, text, (kind, name) in vocabulary.TEMPLATES
+        elif not name.startswith(XSL):
+            yield name, text, (namespace, name) != (EXSLT_FUNCTIONS, "select")
+
+
+def template_as_expression(text: str) -> str:
+    """For a value template whose plain text has no quotes or braces."""
+    parts = _TEMPLATE_PART.split(text)
+    return f"concat({', '.join(part if index % 2 else repr(part) for index, part in enumerate(parts))}, '')"
+
+
+def has_long_number(expression: str) -> bool:
+    return with_long_numbers_as_doubles(expression) != expression
+
+
+def with_long_numbers_as_doubles(expression: str) -> str:
+    """In XPath 1.0 every number is a double. Later versions keep all digits of one without an exponent."""
+
+    def marked(token: re.Match[str]) -> str:
+        is_long = len((token["number"] or "").replace(".", "").strip("0")) > _DIGITS_KEPT
+        return f"{token[0]}e0" if is_long else token[0]
+
+    return _TOKEN.sub(marked, expression)

@@ -1,18 +1,21 @@
 """Making the copy of a sheet that Saxon gets, and refusing what Saxon would let through until a file meets it."""
 
 import hashlib
-from copy import deepcopy
 from pathlib import Path
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 from lxml import etree
 
-from ferrybus.foundation.xml import Element, parse_xml
-from ferrybus.processing_steps.xslt_engine.inspection import MICROSOFT, is_guarded, shown
+from ferrybus.foundation.xml import Element
+from ferrybus.processing_steps.xslt_engine.collation import is_collated, written_collation
+from ferrybus.processing_steps.xslt_engine.copies import SheetCopy, append_element
+from ferrybus.processing_steps.xslt_engine.inspection import is_guarded, shown
 from ferrybus.processing_steps.xslt_engine.saxon import frame
 from ferrybus.processing_steps.xslt_engine.saxon.expressions import Call, calls_in
 from ferrybus.processing_steps.xslt_engine.saxon.program import FOLDER, OWN
 from ferrybus.processing_steps.xslt_engine.sheet import (
+    MICROSOFT,
+    NODE_SET,
     ROOTS,
     XSL,
     XSL_NAMESPACE,
@@ -21,9 +24,12 @@ from ferrybus.processing_steps.xslt_engine.sheet import (
     Sheet,
     as_url,
     expanded,
+    is_data,
+    name_of,
     path_of,
     refusal,
 )
+from ferrybus.processing_steps.xslt_engine.xpath import with_expressions_changed, with_long_numbers_as_doubles
 
 _FUNCTIONS = "{http://www.w3.org/2005/xpath-functions}"
 _EXPRESSIONS = frozenset(
@@ -37,6 +43,7 @@ _NOT_ALLOWED = {
     "uri-collection": _USE_DOC,
     "environment-variable": _USE_PARAMETER,
     "available-environment-variables": _USE_PARAMETER,
+    "unparsed-entity-uri": "Have the sender write the URI in an attribute.",
     "transform": "Add another xslt step.",
     "load-xquery-module": "Write it in XSLT.",
     "function-lookup": "Name the function, as in name#1.",
@@ -57,6 +64,7 @@ class Adapted:
         self._own_functions = {
             expanded(each, each.get("name", "")) for each in sheet.declarations("function")
         }
+        self._is_version_1 = sheet.later_root() is None
         self._bases: list[str] = []
         self._lines: list[dict[int, int]] = []
         self._unescaped: Element | None = None
@@ -78,6 +86,7 @@ class Adapted:
             self._bases,
             sorted(map(_as_written, formats)),
             self.writers,
+            [_as_written(name) for name in NODE_SET if name not in self._own_functions],
             None if mode == "#unnamed" else _as_written(expanded(main, mode)),
         )
         self.digest = hashlib.sha256(b"\0".join(self.modules.values())).hexdigest()
@@ -88,23 +97,24 @@ class Adapted:
 
     def _module(self, path: Path) -> bytes:
         original = self._sheet.roots[path]
-        copy = deepcopy(original)
-        pairs = list(zip(original.iter("*"), copy.iter("*"), strict=True))
-        for written, element in pairs:
-            if not _is_data(written):
+        copy = SheetCopy(original)
+        for written, element in copy.pairs:
+            if not is_data(written):
+                if self._is_version_1:
+                    element.attrib.update(
+                        dict(with_expressions_changed(written, with_long_numbers_as_doubles))
+                    )
                 self._adapt(written, element)
-        if copy.tag in ROOTS:
-            copy.base = original.base
-        content = etree.tostring(copy, encoding="utf-8")
-        lines = {element: written.sourceline for written, element in pairs}
-        moved = zip(parse_xml(content).iter("*"), copy.iter("*"), strict=True)
-        self._lines.append({new.sourceline or 0: line for new, old in moved if (line := lines.get(old))})
+        if copy.root.tag in ROOTS:
+            copy.root.base = original.base
+        content = copy.serialized()
+        self._lines.append(copy.lines)
         return content
 
     def _adapt(self, written: Element, element: Element) -> None:
         _check_element(written)
         is_instruction = str(written.tag).startswith(XSL)
-        for name, text in written.items():
+        for name, text in element.items():
             is_expression = is_instruction and name in _EXPRESSIONS
             element.set(name, self._redirected(written, text, is_template=not is_expression))
         if (_inherited(written, "expand-text") or "") in YES:
@@ -117,6 +127,8 @@ class Adapted:
             target = path_of(urljoin(written.base or "", written.get("href", "")))
             assert target
             element.set("href", f"{FOLDER}/module-{self._paths.index(target)}.xsl")
+        elif is_collated(written):
+            _give_collation(written, element)
         elif written.tag == f"{XSL}result-document":
             _carry_attributes_in_href(element, len(self.writers))
             self.writers.append(written)
@@ -143,11 +155,12 @@ class Adapted:
             )
         if not name.startswith("{") or name.startswith("{http://www.w3.org/") or name in self._own_functions:
             return
-        if _is_conditional(element, call.name):
+        if name in NODE_SET or _is_conditional(element, call.name):
             return
         if name.startswith(f"{{{MICROSOFT}}}"):
-            fix = "Use the variable itself." if name.endswith("}node-set") else "Write it as an xsl:function."
-            raise refusal(element, f"{call.name}() is an extension of Microsoft's. {fix}")
+            raise refusal(
+                element, f"{call.name}() is an extension of Microsoft's. Write it as an xsl:function."
+            )
         raise refusal(
             element, f"{call.name}() is no xsl:function of the sheet, and extensions are not available."
         )
@@ -183,24 +196,34 @@ def _check_start(sheet: Sheet) -> None:
 
 
 def _check_element(element: Element) -> None:
-    name = etree.QName(element)
-    if name.namespace == XSL_NAMESPACE:
-        for word in (f"xsl:{name.localname}", *element.keys()):
+    namespace, local = name_of(element)
+    if namespace == XSL_NAMESPACE:
+        for word in (f"xsl:{local}", *element.keys()):
             if word in _NOT_ALLOWED:
                 raise refusal(element, f"a sheet may not use {word}. {_NOT_ALLOWED[word]}")
-            if word.startswith("_") or (word, name.localname) == ("use-when", "output"):
+            if word.startswith("_") or (word, local) == ("use-when", "output"):
                 raise refusal(element, f"{shown(element)} cannot be checked with '{word}'. Write it out.")
     elif _is_conditional(element, shown(element)):
         return
-    elif name.namespace == MICROSOFT:
+    elif namespace == MICROSOFT:
         raise refusal(
             element, f"{shown(element)} is an extension of Microsoft's. Write it as an xsl:function."
         )
-    elif name.namespace and element.find(f"{XSL}fallback") is None:
+    elif namespace and element.find(f"{XSL}fallback") is None:
         for scope in (element, *element.iterancestors()):
             prefixes = (_standard(scope, "extension-element-prefixes") or "").split()
-            if name.namespace in {scope.nsmap.get(None if each == "#default" else each) for each in prefixes}:
+            if namespace in {scope.nsmap.get(None if each == "#default" else each) for each in prefixes}:
                 raise refusal(element, f"the extension {shown(element)} is not available. Write it in XSLT.")
+
+
+def _give_collation(written: Element, sort: Element) -> None:
+    if (collation := written_collation(written)) is None:
+        raise refusal(
+            written, "on Saxon, lang and case-order cannot be computed. Write an xsl:sort for each value."
+        )
+    for name in ("lang", "case-order"):
+        sort.attrib.pop(name, "")
+    sort.set("collation", f"http://saxon.sf.net/collation?rules={quote(collation.as_java_rules())}")
 
 
 def _carry_attributes_in_href(instruction: Element, number: int) -> None:
@@ -210,7 +233,8 @@ def _carry_attributes_in_href(instruction: Element, number: int) -> None:
     scope = etree.Element(f"{XSL}if", {"test": "true()"} | ({"use-when": condition} if condition else {}))
     scope.tail, instruction.tail = instruction.tail, None
     parent.replace(instruction, scope)
-    variable = etree.SubElement(scope, f"{XSL}variable", name=f"Q{{{OWN}}}asked", nsmap=instruction.nsmap)
+    variable = append_element(scope, f"{XSL}variable", instruction.nsmap)
+    variable.set("name", f"Q{{{OWN}}}asked")
     for name in ("xpath-default-namespace", "default-collation"):
         if (text := instruction.get(name)) is not None:
             variable.set(name, text)
@@ -241,12 +265,6 @@ def _is_optional(element: Element) -> bool:
         each.tag == f"{XSL}try" or "-available" in each.get("test", "") + each.get("select", "")
         for each in (element, *element.iterancestors())
     )
-
-
-def _is_data(element: Element) -> bool:
-    """Whether it is in a top-level element of the sheet's own, as for document('')."""
-    *_, top, root = (element, element, *element.iterancestors())
-    return root.tag in ROOTS and not str(top.tag).startswith((XSL, f"{{{MICROSOFT}}}"))
 
 
 def _as_written(name: str) -> str:

@@ -10,6 +10,7 @@ from xml.sax.saxutils import quoteattr
 from lxml import etree
 
 from ferrybus.foundation.xml import Element, parse_xml
+from ferrybus.processing_steps.xslt_engine.copies import append_element
 from ferrybus.processing_steps.xslt_engine.saxon.program import OWN, WANTED
 from ferrybus.processing_steps.xslt_engine.sheet import XSL, XSL_NAMESPACE
 
@@ -22,6 +23,7 @@ _DECLARATIONS = f"""
 <xsl:variable name="f:given" select="parse-json($f:lookups)"/>
 <xsl:variable name="f:trees" select="map:merge(
   map:keys($f:given)[starts-with(., 'xml ')] ! map:entry(., $f:given(.)?text ! parse-xml(.)))"/>
+<xsl:template name="f:stripped"><xsl:copy-of select="."/></xsl:template>
 <xsl:function name="f:key"><xsl:param name="kind"/><xsl:param name="href" as="xs:string?"/><xsl:param name="base"/>
   <xsl:sequence select="$href ! ($kind || ' ' || replace(resolve-uri(iri-to-uri(.), $base), '^file:///', 'file:/'))"/>
 </xsl:function>
@@ -41,6 +43,10 @@ _DECLARATIONS = f"""
   <xsl:sequence select="(map:keys($f:trees)[$f:trees(.) is root($node)] ! substring(., 5), base-uri($node))[1]"/>
 </xsl:function>
 """
+_NODE_SET = """<xsl:function name="{}"><xsl:param name="tree"/>
+  <xsl:sequence select="$tree[. instance of node()]"/>
+  <xsl:for-each select="$tree[not(. instance of node())]"><xsl:value-of select="."/></xsl:for-each>
+</xsl:function>"""
 _TEXT = "f:text(f:key({}, $a, $base), 'err:FOUT1170')"
 _HAS = "exists(f:entry(f:key({}, $a, $base))?text)"
 _LINES = f"({_TEXT} ! tokenize(., '\\r\\n|\\r|\\n')[position() lt last() or . ne ''])"
@@ -71,9 +77,16 @@ def reader_name(function: str, base_number: int) -> str:
 
 
 def build_frame(
-    bases: Iterable[str], formats: Iterable[str], writers: Iterable[Element], default_mode: str | None
+    bases: Iterable[str],
+    formats: Iterable[str],
+    writers: Iterable[Element],
+    node_sets: Iterable[str],
+    default_mode: str | None,
 ) -> bytes:
-    """`bases` are the URLs that lookups are relative to. Each gets functions of its own."""
+    """`bases` are the URLs that lookups are relative to. Each gets functions of its own.
+
+    `node_sets` are the names under which to offer XSLT 1.0's usual extension node-set().
+    """
     readers = (
         f'<xsl:function name="{reader_name(name, number)}">'
         + "".join(f'<xsl:param name="{each}"/>' for each in arguments)
@@ -84,7 +97,7 @@ def build_frame(
     )
     root = parse_xml(
         f'<xsl:stylesheet version="3.0" {_PREFIXES}><xsl:import href="module-0.xsl"/>'
-        f"{_DECLARATIONS}{''.join(readers)}</xsl:stylesheet>".encode()
+        f"{_DECLARATIONS}{''.join(readers)}{''.join(map(_NODE_SET.format, node_sets))}</xsl:stylesheet>".encode()
     )
     if default_mode:
         root.set("default-mode", default_mode)
@@ -98,7 +111,7 @@ def build_frame(
 def _add_writer(root: Element, number: int, instruction: Element) -> None:
     """Writes a captured document as the principal result, with the attributes that its instruction had."""
     template = etree.SubElement(root, f"{XSL}template", name=f"f:write-{number}")
-    writer = etree.SubElement(template, instruction.tag, nsmap=instruction.nsmap)
+    writer = append_element(template, f"{XSL}result-document", instruction.nsmap)
     for name, text in serializing_attributes(instruction).items():
         if name != "href":
             writer.set(name, f"{{parse-json($Q{{{OWN}}}attributes)('{name}')}}" if "{" in text else text)

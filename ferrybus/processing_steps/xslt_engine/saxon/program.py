@@ -51,10 +51,16 @@ class _Engine:
                 return {"misfit": name}
         return {}
 
-    def run(self, payload: str, url: str, parameters: dict[str, str], lookups: str) -> dict[str, Any]:
+    def run(
+        self, payload: str, url: str, parameters: dict[str, str], lookups: str, strips_space: bool
+    ) -> dict[str, Any]:
         builder = self._saxon.new_document_builder()
         builder.set_base_uri(url)
         source = builder.parse_xml(xml_text=payload, encoding="utf-8")
+        # Saxon only hides stripped text, which shows again in the value of the root. But a copy has no IDs.
+        if strips_space and not payload.startswith("<!DOCTYPE"):
+            copier = self._prepared(source, parameters, lookups)
+            source = copier.call_template_returning_value(f"{{{OWN}}}stripped").head.get_node_value()
         sheet = self._prepared(source, parameters, lookups)
         sheet.set_capture_result_documents(True)
         try:

@@ -29,6 +29,7 @@ _FAULT = re.compile(
     re.S | re.M,
 )
 _PLACE = re.compile(r"line\s+(\d+)(?:\s+column\s+\d+)?\)?\s+of\s+\S*module-(\d+)\.xsl")
+_ID = re.compile(r"^<!ATTLIST [\w:.-]+ [\w:.-]+ ID(?= )", re.M)
 _NOTHING = re.compile(r"\s*(<\?xml[^>]*>)?\s*")
 _sound: set[str] = set()  # many transfers may share a sheet, and `check` need compile it only once
 
@@ -73,7 +74,15 @@ class SaxonTransform:
             self._check_types(process, parameters, keep_waiting)
             for _ in range(_LOOKUP_ROUNDS):
                 given = json.dumps(lookups)
-                answer = process.ask("run", payload, PAYLOAD_URL, named, given, keep_waiting=keep_waiting)
+                answer = process.ask(
+                    "run",
+                    payload,
+                    PAYLOAD_URL,
+                    named,
+                    given,
+                    self._sheet.strips_space,
+                    keep_waiting=keep_waiting,
+                )
                 if "wanted" not in answer:
                     break
                 lookups |= {key: self._look_up(key) for key in answer["wanted"]}
@@ -185,9 +194,12 @@ def _is_required(parameter: Element) -> bool:
 
 
 def _as_text(root: Element) -> str:
-    """The document without its DTD, so that Saxon's parser has nothing to fetch or expand."""
+    """Of its DTD only the IDs are kept, for id(), so that Saxon's parser has nothing to fetch or expand."""
+    tree, doctype = root.getroottree(), ""
+    if tree.docinfo.doctype and (ids := _ID.findall(etree.tostring(tree, encoding="unicode"))):
+        doctype = f"<!DOCTYPE any [{''.join(f'{each} #IMPLIED>' for each in ids)}]>"
     nodes = [*reversed(list(root.itersiblings(preceding=True))), root, *root.itersiblings()]
-    return "".join(etree.tostring(each, encoding="unicode") for each in nodes)
+    return doctype + "".join(etree.tostring(each, encoding="unicode") for each in nodes)
 
 
 def _name_of(href: str, principal: str) -> str:
