@@ -1,0 +1,84 @@
+"""Play random stories around the real engine, and check that every file is delivered once, or visibly is not.
+
+Each story has a seed of its own, counted up from --seed. Needs root, to mount volumes.
+"""
+
+import argparse
+import gc
+import os
+import sys
+from pathlib import Path
+
+from tests.simulation.clock import simulated_time
+from tests.soak.__main__ import CANNOT_MOUNT
+from tests.soak.troubles import keep_mounts_private
+
+
+def main():
+    options = _parse()
+    if os.environ.get("PYTHONHASHSEED") != "0":  # the order of sets must replay too
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0", "TZ": "UTC"})
+    try:
+        keep_mounts_private()
+    except OSError as error:
+        print(f"cannot mount volumes: {error.strerror}. Run this as root.", file=sys.stderr)
+        return CANNOT_MOUNT
+    gc.set_threshold(
+        50_000
+    )  # each command leaves much garbage, and looking for it often takes a tenth of the time
+    with simulated_time():
+        return _replay(options.replay) if options.replay else _search(options)
+
+
+def _parse():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--events", type=int, default=100_000, help="how many to play; 1 plays one story")
+    parser.add_argument("--seed", type=int, default=1, help="that of the first story")
+    parser.add_argument("--keep-going", action="store_true", help="go on after a story has failed")
+    parser.add_argument("--no-shrink", action="store_true", help="name a failure, and leave its story out")
+    parser.add_argument(
+        "--replay", type=Path, metavar="FILE", help="play a printed story, and show each command"
+    )
+    return parser.parse_args()
+
+
+def _search(options):
+    from tests.simulation.story import LENGTH, Story
+
+    stories = failures = 0
+    while stories * LENGTH < options.events and (options.keep_going or not failures):
+        seed, stories = options.seed + stories, stories + 1
+        story = Story.draw(seed)
+        if failure := story.play():
+            failures += 1
+            print(f"seed {seed}: {failure}", flush=True)
+            if not options.no_shrink:
+                _show_shrunk(story, failure)
+    print(f"{stories * LENGTH} events in {stories} stories, {failures} failed, {_cpu_time():.0f} s of CPU")
+    return 1 if failures else 0
+
+
+def _show_shrunk(story, failure):
+    from tests.simulation.shrinking import shrink
+
+    story = shrink(story, failure)
+    print(f"{story}\n# {story.play()}\n", flush=True)
+
+
+def _replay(path):
+    from tests.simulation.story import Story
+
+    def narrate(text):
+        print(text.rstrip(), file=sys.__stdout__, flush=True)  # a command may have `sys.stdout` just now
+
+    failure = Story.parse(path.read_text()).play(narrate)
+    print(failure or "no failure")
+    return 1 if failure else 0
+
+
+def _cpu_time():
+    return sum(os.times()[:4])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

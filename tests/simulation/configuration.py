@@ -1,0 +1,183 @@
+"""One transfer's configuration: the choices, how they are drawn, and the file that they make."""
+
+import json
+from dataclasses import dataclass, field, fields, replace
+
+from tests.simulation.clock import DAY
+
+PLUGINS = "tests.simulation.plugins"
+DUPLICATES_PERIOD = 7 * DAY
+
+
+def choice(default, *others, chance=0.2):
+    """The default is the plainest value, which shrinking goes back to. `chance` is that of any other."""
+    return field(default=default, metadata={"others": others, "chance": chance})
+
+
+@dataclass(frozen=True, repr=False)
+class Configuration:
+    source: str = choice("local", "server", "server", "copying server", chance=0.4)
+    destination: str = choice("local", "server", chance=0.3)
+    group: str = choice("", "source", "destination")
+    at_mount_point: bool = choice(False, True)  # the folders are the volumes' own, and none within them
+    state_on_volume: bool = choice(False, True, chance=0.4)
+    dated_source: bool = choice(False, True)
+    subfolders: bool = choice(False, True, chance=0.3)
+    exclude: bool = choice(False, True, chance=0.05)
+    quiet_for: str = choice("", "0", "1s", chance=0.3)
+    marker: str = choice("", "*.done", "READY", chance=0.3)
+    bundle: str = choice("", "batch", "set by manifest", "set by marker", chance=0.25)
+    claim_first: bool = choice(False, True, chance=0.15)
+    spool: bool = choice(False, True, chance=0.05)
+    after: str = choice(
+        "delete", "keep", "keep", "archive", "inner archive", "linked archive", "rename", chance=0.6
+    )
+    step: str = choice("", "gzip", "zip", "backup", "twin", "inspect", "inspect and reject", chance=0.35)
+    if_exists: str = choice("number", "error", "overwrite", "skip", "append", "append", chance=0.5)
+    name: str = choice("*", "%Sequence%_*", "%Guid%_*")
+    dated_destination: bool = choice(False, True, chance=0.1)
+    keep_modified: bool = choice(False, True)
+    temp: str = choice("", "temp_path", "no witness", chance=0.15)
+    not_after: str = choice("", "15:30", "15:30", "2d")
+    duplicates: bool = choice(False, True)
+    pace: str = choice("", "parallel: 1", "order: name", "on_error: stop", chance=0.3)
+    retain: bool = choice(False, True, chance=0.1)
+
+    def __repr__(self):
+        return f"Configuration({', '.join(f'{name}={value!r}' for name, value in self.choices().items())})"
+
+    def choices(self):
+        """Those that are not the default."""
+        return {
+            each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default
+        }
+
+    @classmethod
+    def draw(cls, random):
+        drawn = {
+            each.name: random.choice(each.metadata["others"])
+            for each in fields(cls)
+            if random.random() < each.metadata["chance"]
+        }
+        return cls(**drawn).consistent()
+
+    def consistent(self):
+        """Without the combinations that `check` refuses, or that no receiver could read."""
+        changes = {}
+        if self.bundle:
+            changes |= {"claim_first": False, "spool": False}
+        if self.bundle == "set by marker":
+            changes |= {"marker": "READY"}
+        if self.bundle == "set by manifest":
+            changes |= {"marker": ""}
+        if self.bundle == "batch" and self.step not in ("gzip", "backup"):
+            changes |= {"step": ""}
+        if self.after == "keep":
+            changes |= {"claim_first": False}
+        if self.if_exists == "append" and (self.step in ("gzip", "zip") or self.bundle == "batch"):
+            changes |= {"if_exists": "number"}
+        if self.group == "source":
+            changes |= {"duplicates": False, "name": "%Guid%_*" if self.if_exists == "overwrite" else "*"}
+        if self.at_mount_point and self.after in ("archive", "linked archive"):
+            changes |= {"after": "inner archive"}
+        return replace(self, **changes)
+
+    @property
+    def sources(self):
+        return ["north", "south"] if self.group == "source" else ["north"]
+
+    @property
+    def destinations(self):
+        return ["bank", "shop"] if self.group == "destination" else ["bank"]
+
+    @property
+    def outputs(self):
+        return ["main", "twin"] if self.step == "twin" else ["main"]
+
+    @property
+    def inbox(self):
+        """The source's folder within its volume, without the date."""
+        return "." if self.at_mount_point else "in"
+
+    @property
+    def outbox(self):
+        return "." if self.at_mount_point else "out"
+
+    def as_yaml(self, name, transfer_id):
+        """As JSON, which is YAML too."""
+        transfer = {
+            "id": transfer_id,
+            "source": self._source(),
+            "steps": self._steps(),
+            "destination": self._destination(),
+            "not_after": self.not_after,
+            "duplicates": self.duplicates and f"{DUPLICATES_PERIOD}s",
+            "retain": self.retain and "3d",
+        } | dict([self.pace.split(": ")] if self.pace else [])
+        connections = {each: _connection(self.source, each) for each in self.sources}
+        connections |= {each: _connection(self.destination, each) for each in self.destinations}
+        whole = {
+            "state": self.state_on_volume and "mnt/state/ferrybus",
+            "connections": connections,
+            "groups": self.group and {"all": self.sources if self.group == "source" else self.destinations},
+            "transfers": {name: _given(transfer)},
+            "housekeeping": "archive" in self.after and {"archives": {"keep": "5d"}},
+        }
+        return json.dumps(_given(whole))
+
+    def _source(self):
+        after = {
+            "archive": {"move_to": "archive/%Date%"},
+            "inner archive": {"move_to": f"{self.inbox}/sent"},
+            "linked archive": {"move_to": "link/sent"},  # the world links it to the source's folder
+            "rename": {"rename_to": "%SourceFileName%.sent"},
+        }
+        sets = {"set by manifest": {"manifest": "*.lst"}, "set by marker": {"by": "marker"}}
+        source = {
+            "connection": "all" if self.group == "source" else "north",
+            "path": self.inbox + ("/%Date%" if self.dated_source else ""),
+            "match": ["*.csv", "!payroll*"] if self.exclude else "*.csv",
+            "subfolders": self.subfolders,
+            "quiet_for": self.quiet_for,
+            "marker": self.marker,
+            "set": sets.get(self.bundle),
+            "batch": self.bundle == "batch" and {"name": "%Guid%.zip", "max_files": 3},
+            "claim_first": self.claim_first,
+            "spool": self.spool,
+            "after": after.get(self.after, self.after),
+            "reject_to": self.step == "inspect and reject" and "rejected",
+        }
+        return _given(source)
+
+    def _steps(self):
+        inspect = {"type": f"{PLUGINS}:Inspect"}
+        special = {
+            "backup": {"type": "backup", "path": "copies", "purge_after": "3d"},
+            "twin": {"type": f"{PLUGINS}:Twin"},
+            "inspect": inspect,
+            "inspect and reject": inspect,
+        }
+        return self.step and [special.get(self.step, {"type": self.step})]
+
+    def _destination(self):
+        destination = {
+            "connection": "all" if self.group == "destination" else "bank",
+            "path": self.outbox + ("/%Date%" if self.dated_destination else ""),
+            "if_exists": self.if_exists,
+            "temp_path": self.temp == "temp_path" and ".staging",
+            "witness": self.temp == "no witness" and "false",
+        }
+        if self.if_exists == "append":
+            return _given(destination | {"name": "all.csv", "flatten": True})
+        return _given(destination | {"name": self.name, "keep_modified": self.keep_modified})
+
+
+def _connection(kind, volume):
+    if kind == "local":
+        return {"type": "file", "path": f"mnt/{volume}"}
+    server = {"type": f"{PLUGINS}:Server", "volume": volume, "path": f"/{volume}"}
+    return server | {"rename_sets_time": kind == "copying server"}
+
+
+def _given(settings):
+    return {key: value for key, value in settings.items() if value}

@@ -1,0 +1,290 @@
+"""What can happen in a story. To add a kind of event, write one function here.
+
+Each takes the world and arguments that were drawn beforehand. It must make sense in any state of the world, if only by
+doing nothing, because shrinking removes the events before it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tests.simulation.clock import CLOCK, DAY, HOUR, MINUTE
+
+
+class Kind(NamedTuple):
+    happen: Callable
+    weight: float
+    theme: str | None  # a story has only some themes, so that the rare ones get their turn
+    interrupts: bool  # it can happen in the middle of a run
+    arguments: dict  # the values that each can take, the plainest first
+
+
+KINDS: dict[str, Kind] = {}
+
+
+@dataclass(frozen=True, repr=False)
+class Event:
+    kind: str
+    arguments: dict
+
+    def __repr__(self):
+        plainest = {name: values[0] for name, values in KINDS[self.kind].arguments.items()}
+        shown = {name: value for name, value in self.arguments.items() if value != plainest.get(name)}
+        return f"{self.kind}({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
+
+    @classmethod
+    def of(cls, kind, /, **arguments):
+        return cls(kind, {name: values[0] for name, values in KINDS[kind].arguments.items()} | arguments)
+
+    def happen(self, world):
+        CLOCK.advance(0.01)
+        KINDS[self.kind].happen(world, **self.arguments)
+        CLOCK.advance(0.01)
+
+
+def kind(weight, theme=None, *, interrupts=False, **arguments):
+    def register(happen):
+        KINDS[happen.__name__] = Kind(happen, weight, theme, interrupts, arguments)
+        return happen
+
+    return register
+
+
+def _pick(items, index):
+    return items[index % len(items)]
+
+
+# Producers
+
+NAMES = ["a.csv", "a.csv", "a.csv", "b.csv", "b.csv", "c.csv", "d.csv", "sub/a.csv", "payroll.csv"]
+FILE = {"name": NAMES, "member": [0, 1]}
+USUALLY = [True, True, True, False]
+
+
+def _source_file(world, member, name):
+    name = name if world.configuration.subfolders else name.removeprefix("sub/")
+    return _pick(world.configuration.sources, member), name
+
+
+def _announce_if(world, wanted):
+    if wanted or not (world.configuration.marker or world.configuration.bundle == "set by manifest"):
+        CLOCK.advance(0.001)
+        world.producer.announce()
+
+
+@kind(10, interrupts=True, **FILE, announce=USUALLY, age=[0, 0, 0, 3 * DAY], bad=[False] * 7 + [True])
+def put(world, name, member, announce, age, bad):
+    is_inspected = world.configuration.step.startswith("inspect") and not world.configuration.bundle
+    world.producer.put(*_source_file(world, member, name), age=age, bad=bad and is_inspected)
+    _announce_if(world, announce)
+
+
+@kind(4, "slow producers", interrupts=True, **FILE, empty=[False, False, False, True])
+def begin(world, name, member, empty):
+    if (
+        world.configuration.quiet_for != "0" or world.configuration.marker
+    ):  # 0 promises that files appear whole
+        world.producer.begin(*_source_file(world, member, name), empty=empty)
+
+
+@kind(2, "slow producers", interrupts=True, which=[0, 1])
+def write_more(world, which):
+    if documents := world.producer.open_documents:
+        world.producer.write_more(_pick(documents, which))
+
+
+@kind(5, "slow producers", interrupts=True, which=[0, 1], announce=USUALLY)
+def finish(world, which, announce):
+    if documents := world.producer.open_documents:
+        world.producer.finish(_pick(documents, which))
+        _announce_if(world, announce)
+
+
+@kind(1, interrupts=True)
+def announce(world):
+    world.producer.announce()
+
+
+@kind(1, "second thoughts", interrupts=True, **FILE)
+def withdraw(world, name, member):
+    world.producer.withdraw(*_source_file(world, member, name))
+
+
+@kind(3, "second thoughts", which=[0, 1, 2])
+def repeat(world, which):
+    """The content of a file that has arrived comes again, under another name."""
+    documents = world.producer.documents
+    texts = [each.text for each in documents]
+    sent = [each for each in documents if each.closed_at and not each.listed and texts.count(each.text) == 1]
+    sent = [each for each in sent if world.oracle.has_arrived(each)]
+    if sent and world.configuration.duplicates:
+        original = _pick(sent[::-1], which)
+        world.producer.put(original.volume, f"again{original.number}.csv", like=original)
+        _announce_if(world, True)
+
+
+# ferrybus
+
+MOMENTS = [
+    *["after list", "after stat", "before read", "during read", "after commit", "after commit", "after put"],
+    *["during write", "after write", "during append", "after append", "after append", "after remove"],
+    *["before rename", "after rename", "before rename .claim", "after rename .claim", "after rename .tmp>"],
+    *["after commit file.staged", "after commit file.staged", "after commit file.delivered"],
+    "after commit file.claimed",
+]
+POINT = {"at": MOMENTS, "nth": [1, 1, 1, 1, 2, 2, 3, 4]}
+
+
+@kind(6)
+def run(world):
+    world.run()
+
+
+@kind(4, "kills", **POINT)
+def killed_run(world, at, nth):
+    world.run(at, nth)
+
+
+@kind(4, "races", **POINT)
+def interrupted_run(world, at, nth, by):
+    """`by` is another event, which the story draws."""
+    world.run(at, nth, by)
+
+
+@kind(2, "housekeeping", routine=["log", "log", "content", "archives"])
+def housekeeping(world, routine):
+    world.ferrybus("run", f"housekeeping:{routine}")
+
+
+# The receiver
+
+
+@kind(3, "receiver", interrupts=True, leave_header=[False, True])
+def take(world, leave_header):
+    # Taking a file that is being appended to destroys the rest of the append, whoever writes it.
+    if not (world.is_running and world.configuration.if_exists == "append"):
+        world.receiver.take(leave_header=leave_header)
+
+
+@kind(2, "cleaner", interrupts=True, older_than=[DAY, DAY, HOUR])
+def clean(world, older_than):
+    if not (world.is_running and world.configuration.if_exists == "append"):
+        world.receiver.clean(older_than=older_than)
+
+
+# Storage and time
+
+SIDES = ["destination", "source", "state"]
+
+
+def _volumes(world, side, member):
+    names = {"source": world.configuration.sources, "destination": world.configuration.destinations}
+    name = _pick(names.get(side, [side]), member)
+    return [world.volumes[name]] if name in world.volumes else []
+
+
+@kind(3, "outages", interrupts=True, side=SIDES, member=[0, 1])
+def disconnect(world, side, member):
+    if not (world.is_running and side == "state"):  # `umount` refuses while the log is open
+        for volume in _volumes(world, side, member):
+            volume.disconnect()
+
+
+@kind(4, "outages", interrupts=True)
+def reconnect(world):
+    for volume in world.volumes.values():
+        volume.connect()
+
+
+@kind(
+    2,
+    "full disks",
+    interrupts=True,
+    side=["destination", "state"],
+    member=[0, 1],
+    spare_blocks=[0, 1, 12, 30],
+)
+def fill(world, side, member, spare_blocks):
+    for volume in _volumes(world, side, member):
+        volume.fill(spare_blocks)
+
+
+@kind(3, "full disks", interrupts=True)
+def make_room(world):
+    for volume in world.volumes.values():
+        volume.make_room()
+
+
+@kind(3, seconds=[12, 2, 12, 5 * MINUTE, 2 * HOUR])
+def wait(world, seconds):
+    CLOCK.advance(seconds)
+
+
+@kind(3, "days", hours=[24, 7, 16, 8 * 24, 11 * 24, 31 * 24])
+def wait_long(world, hours):
+    CLOCK.advance(hours * HOUR)
+
+
+@kind(1, "clock", interrupts=True, hours=[-10, 10, -1, 1, -9 * 24, 9 * 24])
+def set_clock(world, hours):
+    CLOCK.jump(hours * HOUR)
+    world.oracle.note_clock_jump()
+
+
+# The operator
+
+
+@kind(3, "decisions", held=["release", "release", "drop", "discard"], failed=["leave", "discard"])
+def settle(world, held, failed):
+    world.operator.settle(held=held, failed=failed)
+
+
+@kind(1, "pauses")
+def pause(world):
+    world.operator.pause()
+
+
+@kind(1.5, "pauses")
+def resume(world):
+    world.operator.resume()
+
+
+EDITS = [
+    {"after": "delete"},
+    {"after": "keep"},
+    {"after": "rename"},
+    {"name": "%Guid%_*"},
+    {"dated_destination": True},
+    {"dated_destination": False},
+    {"temp": "temp_path"},
+    {"temp": ""},
+    {"claim_first": True},
+    {"claim_first": False},
+    {"pace": "order: name"},
+    {"pace": ""},
+    {"retain": True},
+]
+
+
+@kind(2, "edits", changes=EDITS)
+def edit(world, changes):
+    # Once `move_to` no longer names a folder inside the source, that is a subfolder like any other.
+    if not ("after" in changes and world.configuration.after in ("inner archive", "linked archive")):
+        world.operator.edit(**changes)
+
+
+@kind(1, "edits", with_id=[True, False])
+def rename(world, with_id):
+    world.operator.rename(with_id=with_id)
+
+
+@kind(2, "restores")
+def back_up(world):
+    world.operator.back_up()
+
+
+@kind(1.5, "restores", resume=USUALLY)
+def restore(world, resume):
+    world.operator.restore()
+    if resume:
+        world.operator.resume()

@@ -1,0 +1,155 @@
+"""The person who looks after ferrybus. They know only what its commands show, and what the receiver tells them."""
+
+import re
+import shutil
+from dataclasses import replace
+
+from tests.simulation.clock import CLOCK
+from tests.simulation.records import twin_of
+
+_SHA256 = re.compile(r"\b[0-9a-f]{64}\b")
+
+
+class Operator:
+    def __init__(self, world):
+        self._world = world
+        self._ferrybus = world.ferrybus
+        self._oracle = world.oracle
+        self.name, self._id, self._renames = "job", None, 0
+        self._backup = None  # its file, and its time
+        self.write_configuration()
+
+    def write_configuration(self):
+        self._ferrybus.config.write_text(self._world.configuration.as_yaml(self.name, self._id))
+
+    def edit(self, **changes):
+        self._world.configuration = replace(self._world.configuration, **changes).consistent()
+        self.write_configuration()
+
+    def rename(self, *, with_id):
+        """If the new name is refused without the old `id`, they add it, and if it is still refused they go back."""
+        if not self._world.state_is_there:  # `check` could not warn them
+            return
+        before, self._renames = (self.name, self._id), self._renames + 1
+        for transfer_id in [self._id or self.name] if with_id else [self._id, self._id or self.name]:
+            self.name, self._id = f"job{self._renames}", transfer_id
+            self.write_configuration()
+            if self._ferrybus("check").code == 0:
+                return
+        self.name, self._id = before
+        self.write_configuration()
+
+    def pause(self):
+        if self._world.state_is_there and self._ferrybus("pause", self.name).code == 0:
+            self._oracle.is_paused = True
+
+    def resume(self):
+        if self._world.state_is_there and self._ferrybus("resume", "--all").code == 0:
+            self._oracle.is_paused = False
+
+    def back_up(self):
+        if self._world.state_is_there and self._ferrybus("backup").code == 0:
+            (made,) = (self._world.state / "backups").glob("*.tar.gz")
+            kept = shutil.move(made, self._world.root / "backup.tar.gz")
+            self._backup = (kept, CLOCK.steady, (self._world.configuration, self.name, self._id))
+
+    def restore(self):
+        """After the loss of the state folder, they put the backup's state and configuration in its place."""
+        if not (self._backup and self._world.state_is_there):
+            return
+        archive, made_at, configured = self._backup
+        restored = self._ferrybus("restore", archive, "--to", self._world.root / "restored", "--json")
+        if restored.code == 0:
+            shutil.rmtree(self._world.state)
+            shutil.move(restored.json[0]["state"], self._world.state)
+            shutil.rmtree(self._world.root / "restored")
+            self._world.configuration, self.name, self._id = configured
+            self.write_configuration()
+            self._oracle.note_restore(made_at)
+
+    def status(self):
+        concerns = self._ferrybus("status", "--json").json
+        self._oracle.note_status(concerns)
+        return concerns
+
+    def settle(self, *, held="release", failed="leave"):
+        """Acts on each thing that `status` names, and returns those."""
+        concerns = self.status()
+        for concern in concerns:
+            if concern["state"] == "waiting":
+                self._world.producer.announce(again=True)
+            elif not concern.get("id"):
+                continue
+            elif concern["state"] == "in_doubt":
+                self._ask_the_receiver(concern)
+            elif concern["state"] == "held":
+                self._decide_on_held(concern, held)
+            elif concern["state"] in ("failed", "skipped"):
+                documents = self._documents(concern["id"])
+                if failed == "discard" or any(each.is_bad for each in documents):
+                    self._discard(concern, documents)
+        return concerns
+
+    def _ask_the_receiver(self, concern):
+        world, documents = self._world, self._documents(concern["id"])
+        events = self._trace(concern["id"])
+        last = {each["data"]["delivery"]: each for each in events if "delivery" in each["data"]}
+        doubts = [each["data"] for each in last.values() if each["type"] == "file.in_doubt"]
+        # An append may hold any beginning of a document.
+        lines = [each.content.splitlines(keepends=True) for each in documents]
+        contents = [b"".join(each[:length]) for each in lines for length in range(len(each) + 1)]
+        contents += [twin_of(each) for each in contents]
+        since = min((each.begun_at for each in documents), default=0)
+        for volume in world.configuration.destinations:
+            if hashes := [each["sha256"] for each in doubts if f"/{volume}/" in each["path"]]:
+                has = all(world.receiver.has(volume, each, contents=contents, since=since) for each in hashes)
+                member = ["--member", volume] if world.configuration.group == "destination" else []
+                if self._resolve(concern, "--delivered" if has else "--resend", *member) and not has:
+                    self._oracle.note_resend(documents, [volume])
+
+    def _decide_on_held(self, concern, wish):
+        documents, detail = self._documents(concern["id"]), concern["detail"]
+        reasons = {name for name, words in _HOLDS.items() if words in detail}
+        if "restored" in reasons and documents and all(map(self._oracle.has_arrived, documents)):
+            wish = "drop"
+        if wish == "discard":
+            self._discard(concern, documents)
+        elif wish == "drop":
+            if self._resolve(concern, "--delivered"):
+                self._oracle.note_refusal(documents)
+        elif self._resolve(concern, "--resend"):
+            self._oracle.note_release(documents, reasons)
+            if reasons & {"restored", "partial"}:
+                self._oracle.note_resend(documents, self._world.configuration.destinations)
+
+    def _discard(self, concern, documents):
+        if self._resolve(concern, "--discard"):
+            self._oracle.note_refusal(documents)
+
+    def _resolve(self, concern, *decision):
+        return self._ferrybus("resolve", concern["id"], *decision).code == 0
+
+    def _trace(self, file_id):
+        events = self._ferrybus("trace", file_id, "--json").json
+        return [each for each in events if each["headers"].get("pickup") == file_id]
+
+    def _documents(self, file_id):
+        """Which an id stands for. A file that was never read is known only by its name, which several may have had."""
+        events = self._trace(file_id)
+        if parts := [part for each in events for part in each["data"].get("parts", ())]:
+            return [document for part in dict.fromkeys(parts) for document in self._documents(part)]
+        if not events:
+            return []
+        name, member = events[0]["data"]["source_name"], events[0]["headers"].get("member", "north")
+        named = [
+            each for each in self._world.producer.documents if (each.name, each.volume) == (name, member)
+        ]
+        for event in reversed(events):
+            hashes = set(_SHA256.findall(str(event["data"])))
+            if read := [each for each in named if each.hashes & hashes]:
+                return read
+        return [each for each in named if each.begun_at < self._oracle.last_run_ended]
+
+
+# How `status` words each reason for a hold.
+_HOLDS = {"late": "late", "repeat": "same content", "restored": "backup", "partial": "part"}

@@ -1,0 +1,277 @@
+"""The one check.
+
+Every byte that a producer has written is in its source, delivered once, or named by `status`. Once the world is calm
+and a person has settled what `status` names, nothing is stranded. Nothing goes twice, or against a hold.
+
+Only what no tool could know or prevent is excused. Each excuse is marked "Excused" below.
+"""
+
+import hashlib
+import posixpath
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time
+
+from tests.simulation.clock import CLOCK, DAY, HOUR, MINUTE
+from tests.simulation.configuration import DUPLICATES_PERIOD
+from tests.simulation.records import LAST, records_in
+from tests.simulation.volumes import content_of, files_in
+
+LONGEST_UNSEEN_PAUSE = HOUR
+"""On a server, a file that stands still for longer cannot be told from a finished one. Any tool must stop waiting."""
+
+LONGEST_EMPTY_WAIT = MINUTE
+"""The same for a file that is still empty, as empty files must go too."""
+
+
+class Violation(Exception):
+    """Its arguments are a kind, which shrinking preserves, and the details."""
+
+
+@dataclass
+class Dossier:
+    """What ferrybus has had the chance to know about a document, and what people have said of it."""
+
+    seen_at: float | None = None  # when a run that could take notes first listed it
+    found: tuple[float, float] | None = None  # when such a run first saw it ready: the true time, and its own
+    went_in_part: bool = False
+    was_named: bool = False  # by `status` or by an error
+    refused_at: float | None = None  # a person has said that it is not to go
+    may_be_refused: bool = False  # they said so of a file that may have been this one
+    waived: set = field(
+        default_factory=set
+    )  # the reasons for a hold that they were shown when they released it
+
+
+class Oracle:
+    def __init__(self, world):
+        self._world = world
+        self._dossiers = defaultdict(Dossier)
+        self._received = Counter()  # by volume and record
+        self._allowed_again = Counter()
+        self._first_sent = {}  # when, by text
+        self._judged = 0  # arrivals
+        self._jumped_at = 0
+        self.is_paused = False
+        self.last_run_ended = 0
+
+    # What has happened
+
+    def note_listing(self, volume, folder, at):
+        for document in self._documents:
+            dossier = self._dossiers[document]
+            lies_in = posixpath.normpath(f"/{volume}/{posixpath.dirname(document.path)}")
+            if document.volume == volume and folder.endswith(lies_in) and document.begun_at < at:
+                dossier.seen_at = dossier.seen_at or CLOCK.steady
+                if (document.announced_at or at) < at:
+                    dossier.found = dossier.found or (CLOCK.steady, CLOCK.wall)
+
+    def note_errors(self, text):
+        for line in text.splitlines():
+            if line.startswith("error"):
+                self._note_mention(line)
+
+    def note_status(self, concerns):
+        self._note_mention(str(concerns))
+
+    def note_clock_jump(self):
+        self._jumped_at = CLOCK.steady
+
+    def note_release(self, documents, reasons):
+        for each in documents:
+            self._dossiers[each].waived |= reasons
+
+    def note_refusal(self, documents):
+        names = Counter(each.name for each in documents)
+        for each in documents:
+            self._dossiers[each].may_be_refused = True
+            if names[each.name] == 1:
+                self._dossiers[each].refused_at = CLOCK.steady
+
+    def note_resend(self, documents, volumes):
+        """Excused: a person has a file sent again, of which the receiver has a part."""
+        for each in documents:
+            for key in self._expected(each, volumes):
+                self._allow_again(key)
+
+    def note_restore(self, made_at):
+        """Excused: a restored log cannot know of a file that came after the backup, nor of what was said about it."""
+        self.is_paused = True
+        for document in self._documents:
+            dossier = self._dossiers[document]
+            if (document.closed_at or CLOCK.steady) > made_at:
+                dossier.refused_at = None
+                self.note_resend([document], self._configuration.destinations)
+            if (dossier.seen_at or 0) > made_at:
+                dossier.seen_at = None
+            if dossier.found and dossier.found[0] > made_at:
+                dossier.found = None
+        self._first_sent = {text: at for text, at in self._first_sent.items() if at < made_at}
+
+    def has_arrived(self, document):
+        copies = sum(each.text == document.text and not self._is_excused(each) for each in self._documents)
+        earlier = min(copies, 2) if document.text != document.number else 1
+        return all(self._received[key] >= max(earlier, 1) for key in self._expected(document))
+
+    # The checks
+
+    def check_arrivals(self, run_began):
+        """`run_began` is by this machine's clock. A hold counts if it was in force by then."""
+        arrivals = self._world.receiver.arrivals
+        for arrival in arrivals[self._judged :]:
+            self._check_not_empty(arrival)
+            for text in dict.fromkeys(record.text for record in arrival.records):
+                copies = [each for each in self._documents if each.text == text]
+                self._check_whole(copies[0], arrival)
+                self._check_holds(copies, arrival, run_began)
+            for record in arrival.records:
+                self._check_once(arrival, record)
+        self._judged = len(arrivals)
+
+    def check_nothing_is_lost(self):
+        owed = [each for each in self._owed() if not self._dossiers[each].went_in_part]
+        if not owed:
+            return
+        sources = [self._world.volumes[each].path for each in self._configuration.sources]
+        there = {
+            record for path in sources for file in files_in(path) for record in records_in(content_of(file))
+        }
+        if gone := [each for each in owed if not there.issuperset(each.records)]:
+            named = str(self._world.operator.status())
+            for each in gone:
+                if each.name not in named and self._world.state_is_there:
+                    raise Violation("lost", f"{each} is not in its source, not delivered and not in `status`")
+
+    def is_content(self):
+        return not self._owed()
+
+    def check_the_end(self, concerns):
+        """The world is calm, and what `status` named has been settled again and again."""
+        for document in self._owed():
+            if document.name in str(concerns):
+                raise Violation("stuck", f"{document} does not go, whatever a person does: {concerns}")
+            raise Violation("stranded", f"{document} has not been delivered, and `status` does not name it")
+        for document in self._documents:
+            dossier = self._dossiers[document]
+            if dossier.went_in_part and not (dossier.was_named or self._is_excused(document)):
+                raise Violation("partial", f"a part of {document} went, and no error says so")
+
+    def _check_not_empty(self, arrival):
+        if not arrival.is_empty or self._configuration.if_exists == "append":
+            return
+        empty = [each for each in self._documents if _EMPTY in each.hashes]
+        waited = [each for each in empty if arrival.at - each.begun_at > LONGEST_EMPTY_WAIT]
+        if self._can_tell_open_files or not (waited or self._jumped_at):
+            raise Violation("empty", f"{arrival.name} has arrived before its producer wrote to it")
+        for each in empty:
+            if each.longest_pause or each.file:
+                self._dossiers[each].went_in_part = True
+
+    def _check_whole(self, document, arrival):
+        if self._configuration.if_exists == "append":  # which a kill or a full disk may cut anywhere
+            is_part = arrival.at < (document.closed_at or float("inf"))
+        else:
+            is_part = not any(each.text == document.text and each.part == LAST for each in arrival.records)
+        if is_part and self._can_tell_open_files:
+            raise Violation("unfinished", f"{document} went while its producer was writing it")
+        if is_part:
+            # Excused, where a pause looks like the end: the part goes, and goes again with the rest.
+            self._dossiers[document].went_in_part = True
+            for record in arrival.records:
+                if record.text == document.text:
+                    self._allowed_again[arrival.volume, record] += 1
+
+    def _check_once(self, arrival, record):
+        key = (arrival.volume, record)
+        copies = [each for each in self._documents if each.text == record.text]
+        self._received[key] += 1
+        self._first_sent.setdefault(record.text, arrival.at)
+        if self._received[key] > len(copies) + self._allowed_again[key]:
+            raise Violation("twice", f"{copies[0]} has arrived again at {arrival.volume}, in {arrival.name}")
+        is_repeat = self._received[key] > 1 + self._allowed_again[key]
+        sent_at = self._first_sent[record.text]
+        is_recent = self._jumped_at < sent_at < arrival.at < sent_at + DUPLICATES_PERIOD - MINUTE
+        if is_repeat and is_recent and not any("repeat" in self._dossiers[each].waived for each in copies):
+            raise Violation(
+                "repeat", f"{copies[-1]} repeats {copies[0]}, and nobody who knew that released it"
+            )
+
+    def _check_holds(self, copies, arrival, run_began):
+        if self.is_paused:
+            raise Violation("paused", f"{copies[-1]} went during a pause")
+        if all(self._dossiers[each].refused_at for each in copies):
+            raise Violation("refused", f"{copies[-1]} went though a person had said no")
+        if self._is_left_out(copies[0]):
+            raise Violation("excluded", f"{copies[0]} went though `match` leaves it out")
+        # Excused: an append that has begun must be completed, or the receiver's file would end in half a record.
+        begun_append = self._configuration.if_exists == "append" and self._world.has_cut_a_run_short
+        if not begun_append and all(self._is_late(each, run_began) for each in copies):
+            raise Violation("late", f"{copies[-1]} went after `not_after`, and nobody released it")
+
+    def _is_late(self, document, now):
+        limit, dossier = self._configuration.not_after, self._dossiers[document]
+        # Excused: once the clock has been set, nobody can say how late it is.
+        if not limit or "late" in dossier.waived or document.listed or self._jumped_at >= document.begun_at:
+            return False
+        if limit == "2d":
+            return now - document.modified > 2 * DAY + MINUTE and not self._jumped_at
+        if not dossier.found:
+            return False
+        day = datetime.fromtimestamp(dossier.found[1], UTC).date()
+        return now > datetime.combine(day, time.fromisoformat(limit), UTC).timestamp()
+
+    def _owed(self):
+        return [each for each in self._documents if not (self._is_excused(each) or self.has_arrived(each))]
+
+    def _is_excused(self, document):
+        dossier = self._dossiers[document]
+        if dossier.may_be_refused or self._is_left_out(document):
+            return True
+        if document.is_bad and self._configuration.step.startswith("inspect"):
+            return True
+        # Excused: the producer has destroyed its own file.
+        if document.is_destroyed:
+            return True
+        # Excused: no run looked into that day's folder while the file, or what announces it, was there.
+        if self._configuration.dated_source and not dossier.seen_at:
+            return True
+        if self._configuration.bundle == "set by manifest" and not document.announced_at:
+            return True
+        # Excused: the producer stood still on a server for so long that its file was taken for finished.
+        pause = max(document.longest_pause, CLOCK.steady - document.written_at if document.file else 0)
+        return dossier.went_in_part and (pause > LONGEST_UNSEEN_PAUSE or self._jumped_at > document.begun_at)
+
+    def _is_left_out(self, document):
+        return self._configuration.exclude and document.name.startswith("payroll")
+
+    def _allow_again(self, key):
+        if self._received[key]:
+            self._allowed_again[key] = max(self._allowed_again[key], self._received[key])
+
+    def _note_mention(self, text):
+        for document in self._documents:
+            if self._dossiers[document].went_in_part and document.name in text:
+                self._dossiers[document].was_named = True
+
+    def _expected(self, document, volumes=None):
+        return [
+            (volume, record._replace(output=output))
+            for volume in volumes or self._configuration.destinations
+            for output in self._configuration.outputs
+            for record in document.records
+        ]
+
+    @property
+    def _can_tell_open_files(self):
+        return self._configuration.source == "local" or self._configuration.marker
+
+    @property
+    def _configuration(self):
+        return self._world.configuration
+
+    @property
+    def _documents(self):
+        return self._world.producer.documents
+
+
+_EMPTY = hashlib.sha256().hexdigest()

@@ -1,0 +1,141 @@
+"""All that surrounds one transfer, for the length of one story."""
+
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tests.simulation.clock import CLOCK, HOUR
+from tests.simulation.operator import Operator
+from tests.simulation.oracle import Oracle, Violation
+from tests.simulation.plugins import Server
+from tests.simulation.producer import Producer
+from tests.simulation.product import KILLED, Product
+from tests.simulation.receiver import Receiver
+from tests.simulation.volumes import Volume
+from tests.soak.troubles import SmallDisk
+from tests.support.acts import watching
+
+TICK = 0.001  # seconds that each act takes
+_CALM_ROUNDS = 8
+
+
+@contextmanager
+def open_world(configuration, narrate):
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ferrybus-simulation-")), "world")
+        CLOCK.begin()
+        stack.enter_context(SmallDisk(root))
+        names = [*configuration.sources, *configuration.destinations] + [
+            "state"
+        ] * configuration.state_on_volume
+        volumes = {name: Volume(root / "volumes" / name, root / "site/mnt" / name) for name in names}
+        for volume in volumes.values():
+            stack.enter_context(volume).connect()
+        world = World(configuration, root, volumes, narrate)
+        stack.callback(world.producer.close)
+        yield world
+
+
+class World:
+    def __init__(self, configuration, root, volumes, narrate):
+        self.configuration, self.root, self.volumes, self.narrate = configuration, root, volumes, narrate
+        self.site = root / "site"
+        self.state = self.site / ("mnt/state/ferrybus" if configuration.state_on_volume else ".ferrybus")
+        self.is_running = self.has_cut_a_run_short = False
+        self.ferrybus = Product(self.site / "ferrybus.yaml", narrate)
+        self.producer = Producer(configuration, volumes)
+        self.receiver = Receiver(configuration, volumes)
+        self.oracle = Oracle(self)
+        self.operator = Operator(self)
+        Server.volumes = volumes
+        for name in configuration.sources:
+            (volumes[name].path / configuration.inbox).mkdir(exist_ok=True)
+            (volumes[name].path / "link").symlink_to(configuration.inbox)
+        for name in configuration.destinations:
+            (volumes[name].path / configuration.outbox).mkdir(exist_ok=True)
+
+    @property
+    def state_is_there(self):
+        state = self.volumes.get("state")
+        return not state or (state.is_reachable and not state.is_full)
+
+    def commission(self):
+        """A first file from each source, with all in place. Before that no tool could know what belongs where."""
+        for volume in self.configuration.sources:
+            self.producer.put(volume, "first.csv")
+        self.producer.announce()
+        if (outcome := self.run()).code:
+            raise Violation("refused to start", outcome.err)
+
+    def run(self, moment=None, nth=1, interruption=None):
+        """`ferrybus run`. At the `nth` `moment` the `interruption` happens, or else the process is killed."""
+        began, listings, count = CLOCK.wall, [], 0
+        could_take_notes = self.state_is_there
+
+        def work(act):
+            def on_moment(each):
+                nonlocal count
+                CLOCK.advance(TICK)
+                if each.when == "after" and each.verb in ("rename", "append", "write"):
+                    self.receiver.look()
+                if each.matches("after list"):
+                    listings.extend((name, each.subject, CLOCK.steady) for name in self._reachable_sources())
+                if moment and each.matches(moment) and (count := count + 1) == nth:
+                    act(each)
+
+            with watching(on_moment):
+                return self.ferrybus("run", self.operator.name)
+
+        def interrupt(each):
+            self.narrate(f"  ({each}: {interruption})")
+            self.is_running = True
+            interruption.happen(self)
+            self.is_running = False
+
+        if moment and not interruption:
+            outcome, observed = self.ferrybus.in_fork(
+                lambda die: work(lambda each: die()), self._observations
+            )
+            CLOCK.history, self.receiver.arrivals, self.receiver.known = observed
+        else:
+            outcome = work(interrupt)
+        if outcome == KILLED:
+            self.narrate("  (killed)")
+        self.has_cut_a_run_short |= outcome.code != 0
+        self.receiver.look()
+        self.oracle.last_run_ended = CLOCK.steady
+        self.oracle.check_arrivals(began)
+        self.oracle.note_errors(outcome.err)
+        if outcome != KILLED and could_take_notes and self.state_is_there:
+            for listing in listings:
+                self.oracle.note_listing(*listing)
+        self.oracle.check_nothing_is_lost()
+        return outcome
+
+    def calm_down(self):
+        """Every outage ends, the producers finish, and the operator settles what is left."""
+        for volume in self.volumes.values():
+            volume.connect()
+            volume.make_room()
+        for document in self.producer.open_documents:
+            self.producer.finish(document)
+        CLOCK.advance(TICK)
+        self.producer.announce()
+        if self.oracle.is_paused:
+            self.operator.resume()
+        quiet_rounds = 0
+        for _ in range(_CALM_ROUNDS + len(self.producer.documents)):
+            self.receiver.take()
+            self.run()
+            concerns = [each for each in self.operator.settle() if each["state"] != "set_aside"]
+            quiet_rounds = 0 if concerns or not self.oracle.is_content() else quiet_rounds + 1
+            if quiet_rounds == 2:  # the second would show a repeat
+                break
+            CLOCK.advance(2 * HOUR)
+        self.oracle.check_the_end(concerns)
+
+    def _reachable_sources(self):
+        return [name for name in self.configuration.sources if self.volumes[name].is_reachable]
+
+    def _observations(self):
+        return CLOCK.history, self.receiver.arrivals, self.receiver.known
