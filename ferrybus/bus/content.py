@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.headroom import room_for
 from ferrybus.foundation.threads import in_thread
 
 _CHUNK = 512 * 1024
@@ -70,6 +71,10 @@ class LocalContentStore(ContentStore):
             self._sweep_once(folder)
             with partial_path.open("xb") as file:
 
+                def write(chunk: bytes) -> None:
+                    with room_for(len(chunk), file.fileno()):
+                        file.write(chunk)
+
                 def finish() -> None:
                     file.flush()
                     disk.sync(file.fileno())
@@ -78,7 +83,7 @@ class LocalContentStore(ContentStore):
 
                 async for chunk in chunks:
                     digest.update(chunk)
-                    await in_thread(partial(file.write, chunk))
+                    await in_thread(partial(write, chunk))
                 await in_thread(finish)
         except OSError as error:
             raise ContentError(f"cannot store a copy in {self._root}: {describe(error)}") from error

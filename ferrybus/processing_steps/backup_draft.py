@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Self
 
 from ferrybus.foundation.disk import move_without_replacing
+from ferrybus.foundation.headroom import room_for
 from ferrybus.foundation.names import OWN_PREFIX
 
 
@@ -37,8 +38,9 @@ class Draft:
 
     def write(self, chunk: bytes) -> None:
         rest = memoryview(chunk)
-        while rest:
-            rest = rest[os.write(self.descriptor, rest) :]
+        with room_for(len(chunk), self.descriptor):
+            while rest:
+                rest = rest[os.write(self.descriptor, rest) :]
 
     def publish(self, path: str) -> bool:
         """Give it a name. False, with nothing changed, if that is taken."""

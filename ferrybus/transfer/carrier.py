@@ -11,7 +11,7 @@ from typing import TypeVar
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Unreachable
 from ferrybus.endpoints.errors import connection_at_fault
-from ferrybus.foundation import clock
+from ferrybus.foundation import clock, headroom
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import UnsafeName
@@ -24,9 +24,10 @@ from ferrybus.transfer.reading import SourceChanged
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.rejecting import rejections
 from ferrybus.transfer.report import RunResult
-from ferrybus.transfer.retries import retry_time, with_retries
+from ferrybus.transfer.retries import pause_after, retry_time, with_retries
 from ferrybus.transfer.sets import FileSet
 from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.throttle import Throttle, is_shortage, most_open_files
 
 Item = TypeVar("Item", Pickup, Candidate, FileSet)
 
@@ -45,8 +46,10 @@ class Carrier:
         self._found_ready: set[str] = set()  # while members are put off
         self._barred = False  # nothing may overtake a file that has not gone
         self._out_of_reach = False
-        self._width = run.transfer.small_files_in_flight
-        self._room = asyncio.Semaphore(self._width)  # a watch sends batches side by side
+        self._width = min(run.transfer.small_files_in_flight, most_open_files())
+        self._room = Throttle(self._width, run.observer.note)  # a watch sends batches side by side
+        self._waits_for_room = True
+        headroom.keep_on_disk_of(run.storage.scratch)
         self._room_for_large = asyncio.Semaphore(run.transfer.files_in_flight)
         self.under_way: dict[str, Candidate] = {}  # by path: given to `send`, and not through yet
 
@@ -147,7 +150,7 @@ class Carrier:
         """Whether the work succeeded. If not, the log says why."""
         run, succeeded = self._run, False
         try:
-            await with_retries(run, work, pickup)
+            await self._despite_shortages(pickup, work)
             succeeded = True
         except (LogError, UsageError):
             raise
@@ -167,6 +170,29 @@ class Carrier:
             run.read_at.pop(pickup.id, None)
         self._barred |= self._strict and bool(pickup.in_doubt or pickup.held)
         return succeeded
+
+    async def _despite_shortages(self, pickup: Pickup, work: Callable[[], Awaitable[None]]) -> None:
+        """Try again with fewer files in flight. A file that is alone waits a little, as a receiver may make room."""
+        run, waits = self._run, 0
+        while True:
+            try:
+                return await with_retries(run, work, pickup)
+            except Exception as error:
+                if isinstance(error, LogError) or not is_shortage(error):
+                    raise
+                shortage = FerrybusError(describe(error))  # its traceback would hold its bytes while it waits
+                if self._room.has_company():
+                    waits = 0
+                else:
+                    self._waits_for_room &= waits < run.transfer.settings.retries  # in vain once is enough
+                    if not self._waits_for_room:
+                        raise
+                    waits += 1
+            if waits:
+                await pause_after(run, shortage, waits - 1, pickup)
+            else:
+                await self._room.narrow(shortage)
+                run.check_stop()
 
     async def _fail(self, pickup: Pickup, error: Exception) -> None:
         run = self._run

@@ -1,6 +1,5 @@
 """Taking a file through a transfer's steps."""
 
-import errno
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -24,6 +23,7 @@ from ferrybus.transfer.reading import SourceReader
 from ferrybus.transfer.retaining import retain_for_step
 from ferrybus.transfer.scratch import Scratch
 from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.throttle import is_shortage
 
 # Apart from the threads that move bytes, so that slow steps cannot stall those. A thread starts only when
 # needed, and each file in flight can have one, so that no file waits for another's step.
@@ -105,6 +105,8 @@ async def _run_step(
         if isinstance(error, Stopped) or run.stop.is_set():
             raise Stopped("the run was stopped") from error
         problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
+        if is_shortage(error):  # no fault of the file's or the step's, and the next try may have room
+            raise FerrybusError(problem) from error
         await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
         raise _kind_of(error, step_type)(problem) from error
     for kept, period in context.to_retain:
@@ -130,11 +132,9 @@ def _kind_of(error: Exception, step_type: str) -> type[FerrybusError]:
     """
     if isinstance(error, StepError):
         return Unfit if isinstance(error, BadContent) else FileFault
-    if any(getattr(each, "errno", None) in (errno.ENOSPC, errno.EDQUOT) for each in (error, error.__cause__)):
-        return FerrybusError
     if step_type not in STEPS.built_in or isinstance(error, UnsafeName):
         return FileFault
-    return FerrybusError if isinstance(error, FerrybusError | OSError | MemoryError) else FileFault
+    return FerrybusError if isinstance(error, FerrybusError | OSError) else FileFault
 
 
 def _process(step: Step, file: File, context: StepContext, scratch: Scratch) -> list[File]:

@@ -8,10 +8,12 @@ from typing import TypeVar
 from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.endpoints.errors import Overreached
 from ferrybus.foundation import clock
+from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.throttle import is_shortage
 
 T = TypeVar("T")
 
@@ -63,15 +65,19 @@ async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Picku
         except Passing as fault:
             if isinstance(fault, Overreached):
                 retries = run.transfer.settings.retries + 1
-            if (number := next(faults)) >= retries:
+            if (number := next(faults)) >= retries or (
+                pickup and is_shortage(fault)
+            ):  # the carrier sees to that
                 raise
-            run.check_stop()
-            seconds = back_off(number, FIRST_PAUSE, _LONGEST_PAUSE)
-            message = f"trying again in {seconds:g} s: {fault}"
-            if pickup:
-                await run.journal.record(
-                    pickup, "file.retrying", message, {"error": str(fault)}, level="warning"
-                )
-            else:
-                run.observer.note(message)
-            await run.pause(seconds)
+            await pause_after(run, fault, number, pickup)
+
+
+async def pause_after(run: Run, fault: Exception, earlier_pauses: int, pickup: Pickup | None) -> None:
+    run.check_stop()
+    seconds, error = back_off(earlier_pauses, FIRST_PAUSE, _LONGEST_PAUSE), describe(fault)
+    message = f"trying again in {seconds:g} s: {error}"
+    if pickup:
+        await run.journal.record(pickup, "file.retrying", message, {"error": error}, level="warning")
+    else:
+        run.observer.note(message)
+    await run.pause(seconds)

@@ -4,12 +4,13 @@ import hashlib
 import io
 import threading
 from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.headroom import room_for
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps import File
 
@@ -32,7 +33,8 @@ class Scratch:
 
     def write(self, chunk: bytes) -> None:
         self._check_stop()
-        with self._lock, self._explained():
+        on_disk = self._end + len(chunk) > _IN_MEMORY
+        with self._lock, self._explained(), room_for(len(chunk), self._folder) if on_disk else nullcontext():
             self._file.seek(self._end)
             self._end += self._file.write(chunk)
             self._file.flush()

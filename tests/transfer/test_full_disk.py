@@ -46,7 +46,7 @@ def in_namespace():
 def test_a_full_disk_keeps_the_source_publishes_nothing_and_names_the_cause(
     tmp_path, in_namespace, full, transfer, log_is_full
 ):
-    world = World(tmp_path).configure(**transfer)
+    world = World(tmp_path).configure(retries=0, **transfer)
     Folder(tmp_path / "backup")
     Folder(tmp_path / full)
     (tmp_path / ("later" if log_is_full else "source/a")).write_bytes(CONTENT)
@@ -58,3 +58,56 @@ def test_a_full_disk_keeps_the_source_publishes_nothing_and_names_the_cause(
     assert (tmp_path / "code").read_text() == "1\n"
     assert Folder(tmp_path / "then").files() == {"source/a": CONTENT}
     assert (Folder(tmp_path / "finally").files(), world.source.names()) == ({"a": CONTENT}, [])
+
+
+# The receiver takes each file as soon as it shows.
+CROWDED = """
+python=$1 root=$2 small=$3
+mount -t tmpfs -o size=5m tmpfs "$small"
+mkdir -p "$root/destination/" "$root/.ferrybus/" "$root/taken"
+until [ -e "$root/over" ]; do sleep 0.05; mv "$root"/destination/f* "$root/taken" 2>/dev/null; done &
+"$python" -m ferrybus run job -c "$root/ferrybus.yaml"; code=$?
+touch "$root/over"; wait
+mv "$root"/destination/f* "$root/taken" 2>/dev/null
+exit $code
+"""
+MANY = {f"f{number}": CONTENT[: 2**19 + number] for number in range(24)}
+
+
+@pytest.mark.parametrize(
+    ("small", "transfer"),
+    [
+        ("destination", {}),
+        ("destination", {"destination": {"temp_name": "tmp-*"}}),
+        (".ferrybus", {"steps": [{"type": "passthrough"}]}),
+        (".ferrybus", {"source": {"spool": True}}),
+    ],
+    ids=lambda value: json.dumps(value) if isinstance(value, dict) else None,
+)
+def test_with_little_space_fewer_files_go_at_a_time_and_all_arrive(tmp_path, in_namespace, small, transfer):
+    world = World(tmp_path).configure(**transfer)
+    Folder(tmp_path / small)
+    for name, content in MANY.items():
+        (tmp_path / "source" / name).write_bytes(content)
+    subprocess.run(
+        [*in_namespace, "sh", "-c", CROWDED, "sh", sys.executable, tmp_path, tmp_path / small], check=True
+    )
+    assert (Folder(tmp_path / "taken").files(), world.source.names()) == (MANY, [])
+
+
+@pytest.mark.parametrize(
+    "transfer",
+    [
+        {},
+        {"parallel": 64},
+        {"steps": [{"type": "command", "command": ["cat"]}, {"type": "gzip", "name": "*"}]},
+    ],
+    ids=json.dumps,
+)
+def test_with_few_descriptors_all_files_arrive(tmp_path, transfer):
+    world = World(tmp_path).configure(**transfer)
+    for number in range(64):
+        (tmp_path / "source" / f"f{number}").write_bytes(CONTENT[: 2**19])
+    script = 'ulimit -n 64; exec "$1" -m ferrybus run job -c "$2/ferrybus.yaml"'
+    subprocess.run(["sh", "-c", script, "sh", sys.executable, tmp_path], check=True)
+    assert (len(world.destination.names()), world.source.names()) == (64, [])
