@@ -1,6 +1,7 @@
 """Which bytes come out of a message, however its sender wrapped them."""
 
 import random
+import zlib
 
 import pytest
 
@@ -109,3 +110,9 @@ def test_a_file_that_the_sender_signed_in_both_passes_is_unwrapped(gpg):
 def test_other_openpgp_files_are_payloads_like_any_other(gpg):
     for payload in (signed(gpg, by="stranger"), signed(gpg, "--detach-sign"), gpg("--export"), sealed(gpg)):
         assert decrypt(gpg, sealed(gpg, text=payload)).read() == payload
+
+
+def test_the_limit_counts_what_an_inner_message_unpacks_beside_its_data(gpg):
+    inner = b"\xa3\x02" + zlib.compress(flagged_as_text(gpg, TEXT) + bytes(5_000_000))
+    with pytest.raises(StepError, match="unpacks to more than"):
+        decrypt(gpg, sealed(gpg, by=None, text=inner), max_size="1MiB")

@@ -3,7 +3,7 @@
 import bz2
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,9 @@ _DECOMPRESSORS = {
     b"\3": bz2.BZ2Decompressor,
 }
 _MOST_LAYERS, _MOST_PACKETS = 4, 1000
+
+Limit = Callable[[Iterator[bytes]], Iterator[bytes]]
+"""Stands between a decompressor and its reader, since a small packet can unpack without end."""
 
 
 class Bytes:
@@ -77,7 +80,7 @@ def length_of(first: int, source: Bytes) -> tuple[bytes, int, bool]:
     return written, int.from_bytes(written[1:]), False
 
 
-def packets_in(chunks: Iterator[bytes], layers: int = 0) -> Iterator[tuple[int, Bytes]]:
+def packets_in(chunks: Iterator[bytes], limit: Limit, layers: int = 0) -> Iterator[tuple[int, Bytes]]:
     """The tag and body of each packet. A compressed one gives those within it."""
     source = Bytes(chunks)
     for _ in range(_MOST_PACKETS):
@@ -88,7 +91,8 @@ def packets_in(chunks: Iterator[bytes], layers: int = 0) -> Iterator[tuple[int, 
             return
         body = Bytes(_body(first, source))
         if tag == COMPRESSED and layers < _MOST_LAYERS:
-            yield from packets_in(_decompressed(body), layers + 1)
+            yield from packets_in(limit(_decompressed(body)), limit, layers + 1)
+            layers = _MOST_LAYERS  # a message has one at most
         else:
             yield tag, body
         for _ in body.rest():
@@ -96,10 +100,10 @@ def packets_in(chunks: Iterator[bytes], layers: int = 0) -> Iterator[tuple[int, 
     raise BadContent(APPENDED)
 
 
-def literal_data(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def literal_data(chunks: Iterator[bytes], limit: Limit) -> Iterator[bytes]:
     """The data of a message, byte for byte. Raises BadContent, perhaps only at the end, if there is anything else."""
     has_data, signatures_due = False, 0
-    for tag, body in packets_in(chunks):
+    for tag, body in packets_in(chunks, limit):
         if tag == LITERAL and not has_data:
             has_data = True
             body.take(body.take(2)[1] + 4)  # the format, the name's length, the name and the time

@@ -8,6 +8,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import chain
 from typing import BinaryIO
 
@@ -45,19 +46,23 @@ class Plaintext:
                 return
             verified = _digest(content)
             judge()
-            data = self.spooled(literal_data(packets))
+            data = self.spooled(self.data_in(packets))
         if _digest(_without_cr(data)) != verified:
             raise BadContent("the message's text can be read in two ways. Ask the sender to use binary mode.")
         is_text = not is_signed_as_binary(gpg) and _is_canonical_text(chunks_of(data))
         yield from _without_cr(data) if is_text else chunks_of(data)
+
+    def data_in(self, packets: Iterator[bytes]) -> Iterator[bytes]:
+        framing = 2**20 + self._max_size // 256  # signatures, and a length before every 512 bytes
+        return self.limited(literal_data(packets, partial(self.limited, extra=framing)))
 
     def spooled(self, chunks: Iterable[bytes]) -> BinaryIO:
         file = self._stack.enter_context(tempfile.TemporaryFile(dir=self._context.scratch))  # noqa: SIM115
         file.writelines(self.limited(chunks))
         return file
 
-    def limited(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        room = self._max_size
+    def limited(self, chunks: Iterable[bytes], extra: int = 0) -> Iterator[bytes]:
+        room = self._max_size + extra
         for chunk in chunks:
             self._context.check_stop()
             if (room := room - len(chunk)) < 0:

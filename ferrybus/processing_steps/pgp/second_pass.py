@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import BinaryIO
 
 from ferrybus.processing_steps.base import BadContent
@@ -17,13 +18,13 @@ from ferrybus.processing_steps.pgp.packets import (
     ONE_PASS_SIGNATURE,
     PADDING,
     SIGNATURE,
-    literal_data,
     packets_in,
 )
 from ferrybus.processing_steps.pgp.plaintext import Chunks, Plaintext, chunks_of
 from ferrybus.processing_steps.pgp.verdict import require_unwrapped
 
 HEAD_SIZE = 2**20 + 2**19  # bzip2 gives nothing before it has a whole block, and armour adds a third
+_CHUNKS_OF_HEAD = 64
 _CLEARTEXT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=-----BEGIN PGP SIGNED MESSAGE-----)")
 _CLEARTEXT_END = b"-----END PGP SIGNATURE-----"
 # So that no ordinary file passes for a packet: the version and what is signed, or the usual 13 bytes.
@@ -37,7 +38,9 @@ def is_signed_message(head: bytes) -> bool:
         return True
     is_signed = False
     with suppress(BadContent):
-        for tag, body in packets_in(without_armour(io.BytesIO(head))):
+        for tag, body in packets_in(
+            without_armour(io.BytesIO(head)), lambda chunks: islice(chunks, _CHUNKS_OF_HEAD)
+        ):
             if tag == LITERAL:
                 return is_signed
             start = {ONE_PASS_SIGNATURE: _ONE_PASS_START, SIGNATURE: _SIGNATURE_START}.get(tag)
@@ -61,7 +64,7 @@ def read_signed_message(gpg: Gpg, message: BinaryIO, plaintext: Plaintext) -> It
         message.seek(0)
         yield from without_armour(message)
 
-    for _ in plaintext.limited(literal_data(packets())):  # gpg passes over some things that follow a message
+    for _ in plaintext.data_in(packets()):  # gpg passes over some things that follow a message
         pass
     yield from plaintext.exact(gpg, output(feed=packets()), partial(require_unwrapped, gpg), packets())
 
