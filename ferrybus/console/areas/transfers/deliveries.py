@@ -69,7 +69,7 @@ async def list_deliveries(console: TheConsole, caller: MayRead, query: Filters) 
 
 
 def _sums(view: View, search: DeliverySearch) -> tuple[Totals, list[Period]]:
-    times = [*extent(view), clock.now()]
+    times = [*extent(view), clock.now() - timedelta(hours=1), clock.now()]
     oldest, newest = min(times), max(times) + timedelta(seconds=1)
     start, end = search.since or oldest, search.until or newest
     if end - start > _LONG:  # years in which nothing can lie would squeeze the rest
