@@ -43,6 +43,8 @@ UNION SELECT stream FROM open_streams WHERE since NOT IN (SELECT position FROM e
 
 
 class SqliteStore(LogStore):
+    serves_many_machines = False
+
     """Use `open`. All work on the database happens in one thread of its own."""
 
     _database: sqlite3.Connection

@@ -66,6 +66,8 @@ EVERYTHING = Selection()
 
 
 class LogStore(ABC):
+    serves_many_machines = True
+
     @property
     @abstractmethod
     def log_id(self) -> str:

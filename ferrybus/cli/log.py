@@ -1,4 +1,4 @@
-"""The commands that read or settle the log: `trace`, `resolve`, `release`, `drop` and `verify`."""
+"""The commands that read or settle the log: `trace`, `resolve`, `release`, `drop`, `forget-mounts` and `verify`."""
 
 import asyncio
 from argparse import Namespace
@@ -15,7 +15,7 @@ from ferrybus.foundation.users import current_user
 from ferrybus.service import decisions
 from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer import invariants, resolution, story
+from ferrybus.transfer import invariants, resolution, shares, story
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.description import Decision
 
@@ -83,6 +83,16 @@ async def _decide(
         output.show_event(decided.event, as_json=True)
     else:
         output.say(decided.message)
+
+
+@_with_storage
+async def forget_mounts(options: Namespace, storage: Storage) -> int:
+    if not (points := await shares.forget_mounts(storage.log, options.name)):
+        raise UsageError(
+            f"no mounts are remembered for '{options.name}'. Name the transfer as the error does."
+        )
+    output.say(f"Forgot {', '.join(points)}. The next run uses the folders as they are then.")
+    return DONE
 
 
 @_with_storage

@@ -23,6 +23,7 @@ class Entry:
     identity: str | None = None  # differs for another file under the same name, as an inode does
     revision: str | None = None  # changes with every write, as a ctime or an ETag does
     mode: int | None = field(default=None, compare=False)  # its permission bits, such as 0o640
+    changed_ns: int | None = field(default=None, compare=False)  # its ctime, which no producer can set
 
 
 Wanted = Callable[[Entry], bool]
@@ -135,6 +136,14 @@ class FolderEndpoint(Endpoint):
             if entry.name == name:
                 return entry
         raise Missing("no such file")
+
+    async def is_being_written(self, path: str) -> bool | None:
+        """Whether a program has the file open for writing. None if that cannot be told."""
+        return None
+
+    async def real_path(self, folder: str) -> str:
+        """From the root, and without links. Two spellings of one folder give the same. It may raise Missing."""
+        return folder
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         """With `replace`, one atomic step, else Unsupported. Without it, a taken name raises Exists."""

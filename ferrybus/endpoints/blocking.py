@@ -25,9 +25,10 @@ _feeding = ContextVar("feeding", default=False)
 class BlockingFolderEndpoint(Endpoint):
     """FolderEndpoint's methods and contract, without `async`.
 
-    Define `stat`, `rename`, `remove`, `append`, `resume`, `make_folder`, `sync_folder` and `set_modified` where the
-    system has them. Calls come from threads, but one at a time unless `threads` is raised. Any other call
-    may come between two chunks of a read. Between two of a write come only reads, and calls that feed it.
+    Define `stat`, `rename`, `remove`, `append`, `resume`, `make_folder`, `sync_folder`, `set_modified` and
+    `real_path` where the system has them. Calls come from threads, but one at a time unless `threads` is raised.
+    Any other call may come between two chunks of a read.
+    Between two of a write come only reads, and calls that feed it.
     """
 
     exact_sizes = True
@@ -128,6 +129,9 @@ class _Threaded(FolderEndpoint):
     async def stat(self, path: str) -> Entry:
         entry: Entry = await self._optional("stat", path)
         return entry
+
+    async def real_path(self, folder: str) -> str:
+        return str(await self._optional("real_path", folder))
 
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         await self._optional("rename", source, target, replace=replace)

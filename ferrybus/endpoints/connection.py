@@ -10,7 +10,8 @@ from types import TracebackType
 from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
-from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, classify
+from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, Passing, classify
+from ferrybus.endpoints.mounts import ExpectedMounts
 from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions, requested
 from ferrybus.foundation.grouping import Grouper
 from ferrybus.foundation.names import name_of
@@ -52,6 +53,8 @@ class Connection:
         self.refused_at: float | None = None  # when the endpoint's login failed, on the monotonic clock
         self.refusals = 0  # endpoints in a row whose login failed
         self._removes_revisions = isinstance(endpoint, RemovingRevisions)
+        self._mounts: dict[str, ExpectedMounts] = {}  # by transfer, as the members of a group share one
+        self.has_answered = False  # an operation has succeeded since a run last asked
         self._syncs: dict[str, Grouper[None, bool]] = {}
         self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}
 
@@ -67,6 +70,19 @@ class Connection:
         """Go on with the endpoint of `fresh`, since one whose login has failed never tries again."""
         old, self.endpoint, self.refused_at = self.endpoint, fresh.endpoint, None
         await old.close()
+
+    def expect_mounts(self, transfer_id: str, mounts: ExpectedMounts | None) -> None:
+        if mounts and not self.is_remote:
+            self._mounts[transfer_id] = mounts
+        else:
+            self._mounts.pop(transfer_id, None)
+
+    def require_mounted(self, verb: str, path: str) -> None:
+        try:
+            for each in self._mounts.values():
+                each.require(path)
+        except Exception as error:
+            raise self.placed(error, verb, path) from error
 
     def forget_folders(self) -> None:
         """For a connection that outlasts its runs, and would else collect every folder that it has been to."""
@@ -86,15 +102,22 @@ class Connection:
     def _recovery_settings(self) -> dict[str, Any] | None:
         return self.endpoint.settings_for_recovery()
 
+    @property
+    def label(self) -> str:
+        """How events name it."""
+        return self.name or self.address
+
     def show(self, path: str) -> str:
         return show_place(self.address, path)
 
     async def list(self, folder: str, wanted: Wanted | None = None) -> Sequence[Entry]:
         """Of an entry that is not `wanted`, only the name is sure to be there."""
         with self._doing("list", folder):
-            return await (
+            entries = await (
                 self.endpoint.list_selected(folder, wanted) if wanted else self.endpoint.list(folder)
             )
+        self.require_mounted("list", folder)  # it may have gone just before the listing began
+        return entries
 
     async def names(self, folder: str) -> Sequence[str]:
         return [entry.name for entry in await self.list(folder, lambda _: False)]
@@ -133,6 +156,25 @@ class Connection:
             async with aclosing(self.endpoint.read(path, offset=offset, size=size)) as chunks:
                 async for chunk in chunks:
                     yield chunk
+
+    async def is_being_written(self, path: str) -> bool | None:
+        with self._doing("look at", path):
+            return await self.endpoint.is_being_written(path)
+
+    async def real_path(self, folder: str) -> str:
+        """As far as the folder exists, and the server will tell."""
+        above, name = posixpath.split(folder)
+        try:
+            with self._doing("look at", folder):
+                return await self.endpoint.real_path(folder)
+        except (Passing, LoginFailed):
+            raise
+        except EndpointError:
+            return (
+                folder
+                if name in ("", ".", "..")
+                else posixpath.join(await self.real_path(above or "."), name)
+            )
 
     async def sha256(self, path: str, *, size: int | None = None) -> str:
         digest = hashlib.sha256()
@@ -187,6 +229,7 @@ class Connection:
         )
 
     async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
+        self.require_mounted("rename", source)
         with self._doing(f"rename {name_of(source)} to", target):
             await self.endpoint.rename(source, target, replace=replace)
 
@@ -251,7 +294,7 @@ class Connection:
             self.refused_at, self.refusals = time.monotonic(), self.refusals + 1
         who = self.name or show_place(self.address, "").removesuffix("/~/")
         placed = type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": "))
-        placed.connection = self.name or self.address
+        placed.connection = self.label
         return placed
 
 
@@ -265,13 +308,17 @@ class _Doing:
         self._connection, self._verb, self._path = connection, verb, path
 
     def __enter__(self) -> None:
-        pass
+        self._connection.require_mounted(self._verb, self._path)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if isinstance(error, Exception):
+            if isinstance(
+                error, FileNotFoundError
+            ):  # which must not pass for news if the share has just gone
+                self._connection.require_mounted(self._verb, self._path)
             raise self._connection.placed(error, self._verb, self._path) from error
         if error is None and self._connection.refused_at is None:
-            self._connection.refusals = 0
+            self._connection.refusals, self._connection.has_answered = 0, True
 
 
 class _Watched:

@@ -43,6 +43,10 @@ class Unreachable(Passing):
     """There is no connection, so the operation was not even sent. It concerns every file alike."""
 
 
+class Unmounted(Unreachable):
+    """The file system that held a local folder is not there."""
+
+
 class Overreached(Passing):
     """It came of something done only for speed, which the endpoint now gives up. The next try costs no retry."""
 

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from ferrybus.endpoints import permissions
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.file_handles import Handle
+from ferrybus.endpoints.file_writers import has_writer
 from ferrybus.foundation import disk
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.names import name_of
@@ -112,6 +113,12 @@ class FileEndpoint(FolderEndpoint):
     async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int:
         return await self._store(path, chunks, 0, offset)
 
+    async def is_being_written(self, path: str) -> bool | None:
+        return await self._errands.run(partial(has_writer, path))
+
+    async def real_path(self, folder: str) -> str:
+        return await self._errands.run(lambda: os.path.realpath(folder))
+
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         await self._errands.run(
             partial(os.replace if replace else disk.rename_without_replacing, source, target)
@@ -161,4 +168,5 @@ def _entry(name: str, status: os.stat_result) -> Entry:
         "file" if stat.S_ISREG(status.st_mode) else "folder" if stat.S_ISDIR(status.st_mode) else "other"
     )
     identity, revision = str(status.st_ino), str(status.st_ctime_ns)
-    return Entry(name, status.st_size, status.st_mtime_ns, kind, identity, revision, status.st_mode & 0o777)
+    mode = status.st_mode & 0o777
+    return Entry(name, status.st_size, status.st_mtime_ns, kind, identity, revision, mode, status.st_ctime_ns)

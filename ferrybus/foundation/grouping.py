@@ -1,7 +1,7 @@
 """Many callers sharing one expensive act, such as a commit or a folder sync."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -85,3 +85,10 @@ def once(
     if (task := tasks.get(key)) is None or _has_failed(task):
         task = tasks[key] = in_background(work())
     return task
+
+
+async def side_by_side(acts: Iterable[Awaitable[object]]) -> None:
+    """Raises the first fault, but only when all have ended, so that none goes on behind the caller's back."""
+    for outcome in await asyncio.gather(*acts, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome

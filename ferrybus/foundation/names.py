@@ -77,3 +77,13 @@ def search_free_number() -> Generator[int, bool, int]:
         else:
             free = middle
     return free
+
+
+def path_below(root: str, path: str) -> str | None:
+    """The way from `root` down to `path`: empty for the same place, None if it is not below."""
+    if path == root:
+        return ""
+    if root == ".":
+        return None if path.startswith("/") or path.split("/")[0] == ".." else path
+    prefix = root.rstrip("/") + "/"
+    return path.removeprefix(prefix) if path.startswith(prefix) else None

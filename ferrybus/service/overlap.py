@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 
 from ferrybus.foundation.macros import MacroValues, expand
-from ferrybus.foundation.names import folder_of, split_extension
-from ferrybus.transfer.definition import Side, Source, path_below
+from ferrybus.foundation.names import folder_of, path_below, split_extension
+from ferrybus.transfer.definition import Side, Source
 from ferrybus.transfer.listing import marker_name
 
 _ANY = "\0"  # in an example: any one character
@@ -94,7 +94,8 @@ def _share_a_folder(one: Source, one_values: MacroValues, other: Source, other_v
 def _examples(source: Source, values: MacroValues) -> list[str]:
     settings = source.settings
     if settings.mask is None:
-        return [_plain(expand(glob, values)) for glob in settings.match or ["*"]]
+        wanted = [glob for glob in settings.match or () if not glob.startswith("!")]
+        return [_plain(expand(glob, values)) for glob in wanted or ["*"]]
     mask = expand(settings.mask, values)
     if mask.startswith("<regex>"):
         mask = re.sub(r"\.[*+]|(?<!\\)\.", "*", mask.removeprefix("<regex>").strip("^$"))

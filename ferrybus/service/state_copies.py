@@ -13,10 +13,10 @@ from ferrybus.bus.sqlite_file import LOG_FILE
 from ferrybus.bus.store import LogStore, Mark
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.service.config import Config
 from ferrybus.service.home import Home
-from ferrybus.transfer.definition import Transfer, path_below
+from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import Ledger, stream_name
 from ferrybus.transfer.turns import TransferBusy

@@ -14,14 +14,14 @@ from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import Tail
 from ferrybus.foundation.errors import ConfigError, Problem
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.service.config import Config, TransferConfig
 from ferrybus.service.home import Home
 from ferrybus.service.places import example_macros
 from ferrybus.service.renames import Names
 from ferrybus.service.state_copies import require_own_work
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.definition import Transfer, path_below, split_id
+from ferrybus.transfer.definition import Transfer, split_id
 from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.listing import changes_with_time
 

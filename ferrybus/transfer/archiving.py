@@ -23,12 +23,15 @@ async def free_archive_path(pickup: Pickup, source: Connection) -> str | None:
     return wanted and await free_path(wanted, partial(_is_taken, source, pickup))
 
 
-async def archive(run: Run, pickup: Pickup, source: Connection, revision: str | None) -> None:
-    """Move the claim to the recorded path, or record another if a stranger has taken that one."""
+async def archive(run: Run, pickup: Pickup, source: Connection) -> bool:
+    """Move the claim to the recorded path, or record another if a stranger has taken that one.
+
+    False if it had to be copied, and is still there.
+    """
     assert pickup.claim
     assert pickup.archive
     try:
-        await _move(run, pickup, source, pickup.claim, pickup.archive, revision)
+        return await _move_or_copy(run, pickup, source, pickup.claim, pickup.archive)
     except Exists as error:
         data = {"claim": pickup.claim, "archive": await free_archive_path(pickup, source)}
         await run.journal.record(pickup, "file.archiving", f"archiving as {data['archive']}", data)
@@ -53,12 +56,12 @@ async def _dispose_beside(
         entry = await source.find(path)
         if entry is None or Version.of(entry) != file.version:
             return
+        if archived and folder_of(archived) != pickup.folder:
+            wanted = posixpath.join(folder_of(archived), posixpath.basename(path))
+            if await _move_or_copy(run, pickup, source, path, await free_path(wanted, source.peek)):
+                return
         with suppress(Replaced):
-            if archived and folder_of(archived) != pickup.folder:
-                wanted = posixpath.join(folder_of(archived), posixpath.basename(path))
-                await _move(run, pickup, source, path, await free_path(wanted, source.peek), entry.revision)
-            else:
-                await source.remove(path, revision=entry.revision)
+            await source.remove(path, revision=entry.revision)
 
 
 async def _is_taken(source: Connection, pickup: Pickup, path: str) -> object:
@@ -66,9 +69,8 @@ async def _is_taken(source: Connection, pickup: Pickup, path: str) -> object:
     return taken or (pickup.rejected and await source.peek(reason_path(path)))
 
 
-async def _move(
-    run: Run, pickup: Pickup, source: Connection, path: str, target: str, revision: str | None
-) -> None:
+async def _move_or_copy(run: Run, pickup: Pickup, source: Connection, path: str, target: str) -> bool:
+    """Whether it was moved."""
     try:
         try:
             await source.rename(path, target)
@@ -85,9 +87,9 @@ async def _move(
         elif not await _is_our_copy(source, path, target):
             raise Exists(str(refusal)) from refusal
         await source.sync_folder(folder_of(target))
-        await source.remove(path, revision=revision)
-    else:
-        await source.sync_folder(folder_of(target))
+        return False
+    await source.sync_folder(folder_of(target))
+    return True
 
 
 async def _is_our_copy(source: Connection, path: str, target: str) -> bool:

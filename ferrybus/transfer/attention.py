@@ -56,7 +56,7 @@ def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
             transfer, "failed", trouble.data["error"], "The next run tries again.", since=trouble.time
         )
     if waiting := ledger.waiting:
-        advice = "Each goes once its marker is written."
+        advice = "Each goes once it is ready."
         yield Concern(transfer, "waiting", waiting.message, advice, since=waiting.time)
     for pickup in ledger.pickups.values():
         if told := describe_open(pickup):

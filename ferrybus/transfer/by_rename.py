@@ -34,7 +34,7 @@ async def stage(shipment: Shipment, temp_folder: Folder, witness: str | None, pa
             await require_size(connection, temp, size, stored)
         if marker_temp:
             await connection.write_empty(marker_temp, permissions=Permissions(exact=settings.mode))
-        await shipment.keep_modified(temp)
+        await shipment.keep_modified(temp, witness)
         await connection.sync_folder(temp_folder.path)
         staged = shipment.staged("rename", path, attempt_id, size, sha256)
         attempt = shipment.attempt(staged._replace(temp=temp, witness=witness, marker_temp=marker_temp))

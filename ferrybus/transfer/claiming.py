@@ -1,8 +1,6 @@
 """Step 6: take the delivered file away from under its name, so that no newcomer can be mistaken for it."""
 
-import asyncio
 import posixpath
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
@@ -12,7 +10,6 @@ from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.grouping import once
 from ferrybus.foundation.names import name_of
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
@@ -20,6 +17,7 @@ from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.hidden_names import FIRST_CLAIM
 from ferrybus.transfer.intake import caught
 from ferrybus.transfer.reading import SourceChanged, is_same_file
+from ferrybus.transfer.rechecks import hold_if_grown, server_clock
 from ferrybus.transfer.retaining import retain_if_needed
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.version import Version
@@ -61,7 +59,7 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     elif source.is_remote:  # these two need only the rename, so they share a round trip with the look
         syncing = run.on_the_side(source.sync_folder(pickup.folder))
         if pickup.reading and not pickup.reading.settled:
-            _server_clock(run, pickup, source)
+            server_clock(run, pickup, source)
     claimed = await source.find(path)
     if claimed is None:
         raise LookAgain(f"{source.show(path)} went away while it was being claimed")
@@ -83,6 +81,7 @@ async def claim_before_reading(run: Run, pickup: Pickup) -> None:
         return
     source, path = run.source_of(pickup), _claim_path(run, pickup, run.hidden.early_claim)
     await dispose_of_marker(run, pickup, source, run.after_for(pickup).get("path"))
+    before = await source.peek(pickup.path)
     with suppress(Missing):
         if await source.peek(path) is None and await _rename_if_possible(source, pickup.path, path) != path:
             raise FerrybusError(f"{source.show(pickup.path)} cannot be renamed, which 'claim_first' needs.")
@@ -90,12 +89,18 @@ async def claim_before_reading(run: Run, pickup: Pickup) -> None:
     if entry is None:
         raise SourceChanged("someone else took it first")
     await source.sync_folder(pickup.folder)
-    await record_early_claim(run, pickup, path, entry)
+    was_as_listed = before is not None and Version.of(before) == pickup.version
+    await record_early_claim(run, pickup, path, entry, may_have_new_time=was_as_listed and source.is_remote)
 
 
-async def record_early_claim(run: Run, pickup: Pickup, path: str, entry: Entry) -> None:
+async def record_early_claim(
+    run: Run, pickup: Pickup, path: str, entry: Entry, *, may_have_new_time: bool = False
+) -> None:
     # If another file was caught, the old version stays on record, and the reading then notices the change.
-    version = Version.of(entry) if Version.of(entry).looks_like(pickup.version) else pickup.version
+    is_same = entry.size == pickup.version.size and (
+        may_have_new_time or entry.modified_ns == pickup.version.modified_ns
+    )
+    version = Version.of(entry) if is_same else pickup.version
     data = {"source": pickup.source, "path": path, "version": version}
     await run.journal.record(pickup, "file.relocated", "claimed before reading", data)
 
@@ -106,6 +111,10 @@ async def is_sent_file(
     if pickup.reading is None:  # dropped unread, so there is no hash to compare
         return Version.of(entry).looks_like(pickup.version)
     source = run.source_of(pickup)
+    if path != pickup.path and entry.modified_ns != pickup.version.modified_ns:
+        # A server that renames by copying gives the file a new time, so only the hash can tell.
+        known = pickup.version._replace(modified_ns=entry.modified_ns)
+        return await is_same_file(source, path, entry, known, pickup.reading.sha256, settled=False)
     settled = pickup.reading.settled or (
         path != pickup.path and await _was_old_when_read(run, pickup, source)
     )
@@ -119,7 +128,15 @@ async def record_replaced(run: Run, pickup: Pickup, claims: Sequence[str] = ()) 
     await retain_if_needed(run, pickup, None)
     message = "the source has been replaced by a newer file, which goes on its own"
     closing = run.journal.file_event(pickup, "file.disposed", message, {"action": "replaced"}, effect="close")
-    await run.journal.commit(closing, *(caught(run, pickup, path) for path in claims if path != pickup.path))
+    source, newer = run.source_of(pickup), []
+    on_record = {
+        each.path for each in run.journal.ledger.pickups.values() if each.untouched and not each.vanished
+    }
+    for path in claims or [pickup.path]:
+        holds = {} if path in on_record else await hold_if_grown(run, pickup, path, await source.peek(path))
+        if holds or path != pickup.path:
+            newer += caught(run, pickup, path, holds)
+    await run.journal.commit(closing, *newer)
 
 
 async def _dispose_of_marker(run: Run, pickup: Pickup, source: Connection) -> None:
@@ -202,18 +219,7 @@ async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bo
     read_at, modified = run.read_at.get(pickup.id), pickup.version.modified_ns
     if read_at is None or modified is None:
         return False
-    return modified / 1e9 + pickup.version.tick < read_at + await _server_clock(run, pickup, source)
-
-
-def _server_clock(run: Run, pickup: Pickup, source: Connection) -> asyncio.Task[float]:
-    """We have just touched the folder, so its time shows the server's clock, right or wrong."""
-
-    async def read_clock() -> float:
-        folder = await source.peek(pickup.folder)
-        known = folder and folder.modified_ns
-        return known / 1e9 - time.monotonic() if known else float("-inf")
-
-    return once(run.server_clock, pickup.folder, read_clock)
+    return modified / 1e9 + pickup.version.tick < read_at + await server_clock(run, pickup, source)
 
 
 def _claim_path(run: Run, pickup: Pickup, attempt: str) -> str:

@@ -15,6 +15,7 @@ from ferrybus.bus.content import ContentStore
 from ferrybus.bus.events import Level
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.mounts import ExpectedMounts
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.grouping import in_background
 from ferrybus.foundation.macros import MacroValues
@@ -131,6 +132,9 @@ class Run:
         self._names.renew(transfer.id, journal.ledger.pickups.values())
         self.is_repeat: Callable[[str], bool] = lambda error: False  # then it is not recorded again
         self.members = Members(transfer)
+        self.appended_to: dict[str, int] = {}  # by path: the length that this run's last append left
+        self.witness_times: dict[str, int] = {}  # by path, where `keep_modified` has set them back
+        self.mounts: ExpectedMounts | None = None
 
     @property
     def stream(self) -> str:
@@ -157,7 +161,8 @@ class Run:
 
     def _former(self, record: EndpointRecord) -> Connection:
         if record["address"] not in self._other_connections:
-            self._other_connections[record["address"]] = self.transfer.reconnect(record)
+            connection = self._other_connections[record["address"]] = self.transfer.reconnect(record)
+            connection.expect_mounts(self.transfer.id, self.mounts)
         return self._other_connections[record["address"]]
 
     def on_the_side(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -11,9 +11,9 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder, macros_in
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.processing_steps import Step
-from ferrybus.transfer.selection import Selector, marker_selector, selector
+from ferrybus.transfer.selection import Selector, excluder, marker_selector, selector
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.state import EndpointRecord, Naming
 
@@ -49,6 +49,24 @@ class Source(Side):
 
     settings: SourceSettings
     checksum_file: str | None = None  # the name pattern that a step asks for
+    respelt: dict[str, str] = field(default_factory=dict, compare=False)
+    """Folders for archives that lie inside the source by another spelling, each with the source's own."""
+
+    def locate(self, pattern: str, values: MacroValues, *below: str) -> str:
+        return self._as_listed(super().locate(pattern, values, *below))
+
+    def _as_listed(self, path: str) -> str:
+        for folder, spelling in self.respelt.items():
+            if (rest := path_below(folder, path)) is not None:
+                return posixpath.normpath(posixpath.join(spelling, rest))
+        return path
+
+    @property
+    def archive_folders(self) -> list[str]:
+        """Below these, files are put when they are through."""
+        settings, renamed = self.settings, posixpath.dirname(self.settings.after.rename_to or "")
+        patterns = (settings.after.move_to, settings.reject_to, renamed if posixpath.isabs(renamed) else None)
+        return [self.locate_fixed(each) for each in patterns if each]
 
     @property
     def bundles(self) -> bool:
@@ -67,10 +85,15 @@ class Source(Side):
         if self.checksum_file:
             tests.append(marker_selector(self.checksum_file))
         chosen = tests[0] if len(tests) == 1 else lambda name: any(test(name) for test in tests)
-        if settings.marker is None:
+        if not (settings.marker or settings.exclude):
             return chosen
-        is_marker = marker_selector(settings.marker)
-        return lambda name: chosen(name) and not is_marker(name)
+        is_marker = marker_selector(settings.marker) if settings.marker else lambda name: False
+        left_out = self.excluder(values)
+        return lambda name: chosen(name) and not (is_marker(name) or left_out(name))
+
+    def excluder(self, values: MacroValues) -> Selector:
+        negated = [each[1:].lstrip() for each in self.settings.match or () if each.startswith("!")]
+        return excluder([*negated, *(self.settings.exclude or ())], values)
 
     def is_manifest(self, name: str, values: MacroValues) -> bool:
         sets = self.settings.set
@@ -90,7 +113,7 @@ class Source(Side):
         if after.rename_to:
             elsewhere, name = posixpath.split(after.rename_to)
             path = posixpath.join(folder, expand_folder(elsewhere, values), expand_name(name, values))
-            return {"action": "archive", "path": posixpath.normpath(path)}
+            return {"action": "archive", "path": self._as_listed(posixpath.normpath(path))}
         return {"action": after.action}
 
     def named_files(self, values: MacroValues) -> list[str]:
@@ -111,7 +134,9 @@ class Source(Side):
         if not self.settings.subfolders or any(part.startswith(".") for part in below.split("/")):
             return False
         places = (
-            self.locate_fixed(each) for each in (self.settings.after.move_to, self.settings.reject_to) if each
+            self._as_listed(self.locate_fixed(each))
+            for each in (self.settings.after.move_to, self.settings.reject_to)
+            if each
         )
         return not any(path_below(root, each) and path_below(each, folder) is not None for each in places)
 
@@ -189,6 +214,18 @@ class Transfer:
     def connections(self) -> list[Connection]:
         return [self.source.connection, *(each.connection for each in self.destinations.values())]
 
+    def local_folders(self, values: MacroValues) -> list[str]:
+        """All that it reads or writes on this machine lies below these."""
+        source, settings = self.source, self.source.settings
+        folders = [folder for _, step in self.steps for folder in step.local_folders(values)]
+        if not source.connection.is_remote:
+            named = [posixpath.dirname(posixpath.join(settings.path, each)) for each in settings.files or ()]
+            folders += [*map(source.locate_fixed, named or [settings.path]), *source.archive_folders]
+        for each in self.destinations.values():
+            if not each.connection.is_remote:
+                folders += map(each.locate_fixed, filter(None, (each.settings.path, each.settings.temp_path)))
+        return folders
+
     @cached_property
     def fetches_first(self) -> bool:
         """Whether a file is brought here whole before any of it is sent."""
@@ -261,13 +298,3 @@ def join_id(transfer_id: str, member: str) -> str:
 def split_id(part_id: str) -> tuple[str, str]:
     transfer_id, _, member = part_id.partition("@")
     return transfer_id, member
-
-
-def path_below(root: str, path: str) -> str | None:
-    """The way from `root` down to `path`: empty for the same place, None if it is not below."""
-    if path == root:
-        return ""
-    if root == ".":
-        return None if path.startswith("/") or path.split("/")[0] == ".." else path
-    prefix = root.rstrip("/") + "/"
-    return path.removeprefix(prefix) if path.startswith(prefix) else None

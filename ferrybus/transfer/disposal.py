@@ -3,13 +3,14 @@
 import posixpath
 from typing import Any
 
+from ferrybus.endpoints import Entry
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import Replaced
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.transfer.archiving import archive
 from ferrybus.transfer.claiming import is_sent_file, record_replaced
 from ferrybus.transfer.context import LookAgain, Run
-from ferrybus.transfer.definition import path_below
+from ferrybus.transfer.rechecks import plan_recheck
 from ferrybus.transfer.rejecting import write_reason
 from ferrybus.transfer.retaining import retain_if_needed
 from ferrybus.transfer.state import Pickup, Remembered
@@ -25,30 +26,42 @@ async def dispose(run: Run, pickup: Pickup, *, just_claimed: bool) -> None:
     if entry and pickup.claim == pickup.path and not await is_sent_file(run, pickup, pickup.path, entry):
         await record_replaced(run, pickup)
         return
-    revision = (entry or pickup.version).revision
     try:
-        if pickup.archive and (just_claimed or entry):
-            await archive(run, pickup, source, revision)
-        elif just_claimed or entry:
-            await source.remove(pickup.claim, revision=revision)
+        left = await _clear_away(run, pickup, source, entry, is_there=just_claimed or entry is not None)
     except Replaced as error:
         raise LookAgain(str(error)) from error
     await source.sync_folder(pickup.folder)
-    if not pickup.archive:
-        await run.journal.record(
-            pickup, "file.disposed", "the source is deleted", {"action": "deleted"}, effect="close"
+    if pickup.archive:
+        if pickup.rejected:
+            await write_reason(run, pickup, source)
+        left = left or await _remember_archived(run, pickup, source, pickup.archive)
+        message = f"the source is moved to {source.show(pickup.archive)}"
+        data: dict[str, Any] = {
+            "action": "rejected" if pickup.rejected else "archived",
+            "path": pickup.archive,
+        }
+    else:
+        message = "the source is deleted" + (
+            " by a later run, in case it is still being written" if left else ""
         )
-        return
-    if pickup.rejected:
-        await write_reason(run, pickup, source)
-    remembered = await _remember_if_in_reach(run, pickup, source, pickup.archive)
-    await run.journal.record(
-        pickup,
-        "file.disposed",
-        f"the source is moved to {source.show(pickup.archive)}",
-        {"action": "rejected" if pickup.rejected else "archived", "path": pickup.archive} | remembered,
-        effect="snapshot" if remembered else "close",
-    )
+        data = {"action": "deleted"}
+    data |= left.as_data() if left else {}
+    await run.journal.record(pickup, "file.disposed", message, data, effect="snapshot" if left else "close")
+
+
+async def _clear_away(
+    run: Run, pickup: Pickup, source: Connection, entry: Entry | None, *, is_there: bool
+) -> Remembered | None:
+    """Returns the claim, if it has to stay for now."""
+    assert pickup.claim
+    if not is_there or (pickup.archive and await archive(run, pickup, source)):
+        return None
+    # One record cannot be both of the claim and of an archived copy that the source would take again.
+    in_reach = pickup.archive and run.transfer.source.would_take(pickup.archive, run.macros)
+    if not in_reach and (recheck := await plan_recheck(run, pickup, pickup.claim, "delete")):
+        return _remembered(pickup, pickup.name, pickup.claim, pickup.version)._replace(recheck=recheck)
+    await source.remove(pickup.claim, revision=(entry or pickup.version).revision)
+    return None
 
 
 async def keep(run: Run, pickup: Pickup) -> None:
@@ -58,17 +71,25 @@ async def keep(run: Run, pickup: Pickup) -> None:
         message, file = "set aside: it is not sent unless it changes", file._replace(why="set_aside")
     else:
         message = "the source is kept, and not sent again unless it changes"
+        if pickup.has_gone and not pickup.set_aside:
+            file = file._replace(recheck=await plan_recheck(run, pickup, file.path, "keep"))
     await run.journal.record(pickup, "file.kept", message, file.as_data(), effect="snapshot")
 
 
-async def _remember_if_in_reach(run: Run, pickup: Pickup, source: Connection, path: str) -> dict[str, Any]:
-    """A file renamed to a name that the source also takes must not be sent for ever."""
+async def _remember_archived(run: Run, pickup: Pickup, source: Connection, path: str) -> Remembered | None:
+    """If it may yet grow, or has a name that the source also takes. That one must not be sent for ever."""
     configured = run.transfer.source
-    if not configured.would_take(path, run.macros) or (entry := await source.find(path)) is None:
-        return {}
-    subfolder = path_below(configured.locate(configured.settings.path, run.macros), folder_of(path))
-    name = posixpath.join(subfolder or "", posixpath.basename(path))
-    return _remembered(pickup, name, path, Version.of(entry))._replace(marker=None).as_data()
+    in_reach = configured.would_take(path, run.macros)
+    recheck = await plan_recheck(run, pickup, path, "remember" if in_reach else "forget")
+    name, version = pickup.name, pickup.version
+    if not recheck:
+        if not in_reach or (entry := await source.find(path)) is None:
+            return None
+        version = Version.of(entry)
+    if in_reach:
+        subfolder = path_below(configured.locate(configured.settings.path, run.macros), folder_of(path))
+        name = posixpath.join(subfolder or "", posixpath.basename(path))
+    return _remembered(pickup, name, path, version)._replace(marker=None, recheck=recheck)
 
 
 def _remembered(pickup: Pickup, name: str, path: str, version: Version) -> Remembered:

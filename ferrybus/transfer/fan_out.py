@@ -1,10 +1,10 @@
 """One file's deliveries to the members of a group: side by side, and each with its own tries."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from ferrybus.bus.store import LogError
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
+from ferrybus.foundation.grouping import side_by_side
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.holding import Held
 from ferrybus.transfer.members import name_failures
@@ -41,9 +41,7 @@ async def for_each_member(
             run.members.note_failure(member, fault)
             faults[member] = fault
 
-    for outcome in await asyncio.gather(*map(serve, queues), return_exceptions=True):
-        if outcome:
-            raise outcome
+    await side_by_side(map(serve, queues))
     return faults
 
 

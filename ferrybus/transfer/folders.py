@@ -10,7 +10,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, UsageError
-from ferrybus.foundation.grouping import once
+from ferrybus.foundation.grouping import once, side_by_side
 from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.transfer.context import Run
@@ -105,10 +105,7 @@ class Folders:
             member = workspace.endpoint["connection"] if self._run.transfer.fans_out else ""
             if member not in self._run.members.put_off:
                 by_member.setdefault(member, []).append(workspace)
-        leaving = (self._leave(member, workspaces) for member, workspaces in by_member.items())
-        for outcome in await asyncio.gather(*leaving, return_exceptions=True):
-            if outcome:
-                raise outcome
+        await side_by_side(self._leave(member, workspaces) for member, workspaces in by_member.items())
 
     async def _leave(self, member: str, workspaces: list[Workspace]) -> None:
         for workspace in workspaces:

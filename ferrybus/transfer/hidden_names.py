@@ -10,7 +10,7 @@ from ferrybus.foundation.names import OWN_PREFIX, shorten
 WITNESS = "witness"
 FIRST_CLAIM = "0"
 EARLY_CLAIM = "early"
-_NAME = re.compile(re.escape(OWN_PREFIX) + r"(\w{8})-(\w{6})-(\w+)-(\w+)\.(?:.*\.)?(tmp|claim)", re.DOTALL)
+_NAME = re.compile(re.escape(OWN_PREFIX) + r"(\w{8})-(\w{6})-(\w+)-(\w+)\.(?:(.*)\.)?(tmp|claim)", re.DOTALL)
 
 
 class HiddenName(NamedTuple):
@@ -18,6 +18,7 @@ class HiddenName(NamedTuple):
     owner: str  # stands for the transfer
     pickup: str  # or WITNESS
     attempt: str
+    label: str | None  # of a claim: the file's name, which may be cut short
     kind: str  # tmp or claim
 
 

@@ -67,7 +67,8 @@ def _why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:
     sent, rival = ledger.sent.get(sha256), run.on_their_way.get(sha256)
     if sent and sent.pickup != pickup.id and (clock.now() - sent.time).total_seconds() < period:
         return f"it has the same content as {sent.name}, sent {sent.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-    if rival and rival is not pickup and rival.id in ledger.pickups and not (rival.set_aside or rival.held):
+    is_open = rival and rival is not pickup and rival.id in ledger.pickups
+    if rival and is_open and not (rival.set_aside or rival.held or (rival.vanished and rival.untouched)):
         return f"it has the same content as {rival.name}, which is on its way"
     return None
 

@@ -20,10 +20,11 @@ from ferrybus.endpoints import (
 )
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
+from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import folder_of
 from ferrybus.processing_steps import encoding_ebcdic  # noqa: F401  a stored plan may name its codecs
-from ferrybus.transfer.context import NameTaken
+from ferrybus.transfer.context import NameTaken, Run
 from ferrybus.transfer.holding import why_late
 from ferrybus.transfer.outcomes import Attempt, doubt, record_delivered, record_withdrawn, withdraw
 from ferrybus.transfer.payload import collect, digest, from_plan, window
@@ -63,10 +64,20 @@ async def append(shipment: Shipment, path: str, existing: Entry) -> None:
     # A byte-order mark belongs at the start of a file only.
     skip = len(mark) if await collect(window(shipment.payload.chunks(), 0, len(mark))) == mark else 0
     staged = shipment.staged("append", path, shipment.run.hidden.new_attempt(), size, sha256)
-    attempt = shipment.attempt(staged._replace(offset=offset, lead=line_break.hex(), skip=skip))
-    await attempt.record_staged()
+    staged = staged._replace(offset=offset, lead=line_break.hex(), skip=skip, before=Version.of(existing))
+    if shipment.run.appended_to.get(path) != offset:
+        await _outwait_second(shipment.run, existing)
+    await (attempt := shipment.attempt(staged)).record_staged()
     await _write(attempt, first_try=True)
     await _finish(attempt)
+    shipment.run.appended_to[path] = offset + _total(attempt)
+
+
+async def _outwait_second(run: Run, file: Entry) -> None:
+    """Where times are whole seconds, the receiver's next file could else look just like this one."""
+    if file.revision is None and file.modified_ns and not file.modified_ns % 10**9:
+        left = file.modified_ns / 1e9 + 1 - clock.now().timestamp()
+        await run.pause(left if 0 < left <= 2 else 0)
 
 
 def _line_break(name: str, encoding: str | None) -> tuple[bytes, bytes]:
@@ -83,7 +94,8 @@ async def settle(attempt: Attempt) -> None:
     where, total = connection.show(staged.path), _total(attempt)
     try:
         entry = await connection.find(staged.path)
-        if entry and staged.before and Version.of(entry) == Version(*staged.before):
+        before = Version(*staged.before) if staged.before else None
+        if entry and Version.of(entry) == before and (entry.modified_ns or entry.revision):
             return await record_withdrawn(attempt)  # the old file is untouched
         if entry is None or (staged.offset and await _length(connection, staged.path, entry) < staged.offset):
             return await doubt(
@@ -98,11 +110,12 @@ async def settle(attempt: Attempt) -> None:
     if someone_elses or (size, found) != await digest(window(_content(attempt), 0, size)):
         return await doubt(attempt, f"the write was cut short, and {where} now holds other bytes")
     if size < total:
-        if late := why_late(attempt.run, attempt.pickup):
-            if staged.method == "direct":
-                return await withdraw(attempt, late, never_published=False)
-            if size == 0:  # an append that has begun cannot be taken back
-                return await record_withdrawn(attempt)
+        # Its length proves nothing: the receiver may have taken our rows, and left a new file with only a header.
+        if staged.method == "append" and (size == 0 or (before and before.identity != entry.identity)):
+            return await doubt(attempt, f"the append was cut short, and {where} may be another file by now")
+        # An append that has begun cannot be taken back.
+        if staged.method == "direct" and (late := why_late(attempt.run, attempt.pickup)):
+            return await withdraw(attempt, late, never_published=False)
         await _write(attempt, first_try=False, have=size)
     else:
         await _sync_found_bytes(attempt)

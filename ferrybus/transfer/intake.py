@@ -1,14 +1,15 @@
 """Opening a stream for a file that the survey found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Entry
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.holding import held_event
 from ferrybus.transfer.planning import take_sequence_numbers
 from ferrybus.transfer.recognition import EVENTS_AT_ONCE, Candidate
-from ferrybus.transfer.state import Naming, Pickup, Remembered
+from ferrybus.transfer.state import EndpointRecord, Hold, Naming, Pickup, Remembered
 from ferrybus.transfer.version import Version
 
 
@@ -68,14 +69,12 @@ async def queue_together(
         candidate.pickup, candidate.replaces = run.journal.ledger.pickups[pickup.id], None
 
 
-def caught(run: Run, earlier: Pickup, claim: str) -> Event:
-    """Opens a stream for a newer file that a claim caught. Its version is unknown, so it is yet to be watched."""
-    pickup = Pickup(next(run.pickup_ids), earlier.name, earlier.source, claim, Version(None, None))
-    candidate = Candidate(pickup.name, claim, Entry(pickup.file_name))
-    (event,) = _opening(
-        run, candidate, pickup, "file.queued", f"it arrived during a claim, and lies at {claim}"
-    )
-    return event
+def caught(run: Run, earlier: Pickup, path: str, holds: Mapping[Hold, str]) -> list[Event]:
+    """Opens a stream for a newer file that was met in step 6. Its version is unknown, so it is yet to be watched."""
+    pickup = Pickup(next(run.pickup_ids), earlier.name, earlier.source, path, Version(None, None))
+    candidate = Candidate(pickup.name, path, Entry(pickup.file_name), holds=holds)
+    message = f"it arrived during a claim, and lies at {path}"
+    return _opening(run, candidate, pickup, "file.queued", message, source=earlier.source)
 
 
 async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
@@ -105,9 +104,9 @@ def _pickup_for(run: Run, candidate: Candidate) -> Pickup:
     """A new mode, owner or inode must not free a file of its hold, or of the day on which it was found."""
     earlier = candidate.replaces
     is_same = isinstance(earlier, Pickup) and (
-        earlier.version.looks_like(Version.of(candidate.entry)) or "partial" in earlier.holds
+        earlier.version.looks_like(Version.of(candidate.entry)) and (earlier.held or not earlier.naming)
     )
-    if isinstance(earlier, Pickup) and is_same and (earlier.held or not earlier.naming):
+    if isinstance(earlier, Pickup) and (is_same or earlier.is_partial):
         candidate.replaces = None
         return earlier
     source = run.transfer.source.connection.record()
@@ -115,19 +114,32 @@ def _pickup_for(run: Run, candidate: Candidate) -> Pickup:
 
 
 def _opening(
-    run: Run, candidate: Candidate, pickup: Pickup, type: str, message: str, naming: Naming | None = None
+    run: Run,
+    candidate: Candidate,
+    pickup: Pickup,
+    type: str,
+    message: str,
+    naming: Naming | None = None,
+    *,
+    source: EndpointRecord | None = None,
 ) -> list[Event]:
     data: dict[str, Any] = {
-        "source": pickup.source,
-        "path": pickup.path,
+        "source": source or run.transfer.source.connection.record(),
+        "path": candidate.path,
         "version": Version.of(candidate.entry),
     }
     data |= {"marker": candidate.marker, "naming": naming and naming._asdict()}
+    if only := run.transfer.destinations.get(""):
+        data["destination"] = only.connection.label
     if candidate.checksum_file:
         data |= {"checksum_file": candidate.checksum_file, "checksum": candidate.checksum}
     if any(candidate.envelope):
         data["envelope"] = candidate.envelope._asdict()
-    return [*_closing_earlier(run, candidate), run.journal.file_event(pickup, type, message, data)]
+    events = [*_closing_earlier(run, candidate), run.journal.file_event(pickup, type, message, data)]
+    if candidate.holds:
+        events.append(held_event(run.journal, pickup, candidate.holds))
+        candidate.holds = {}
+    return events
 
 
 def _closing_earlier(run: Run, candidate: Candidate) -> list[Event]:

@@ -56,7 +56,7 @@ async def verify(storage: Storage) -> Verdict:
         if problem:
             verdict.violations.append(f"event {event.position} ({event.type}, {event.stream}): {problem}")
     for stream, pickup in pickups.items():
-        if pickup and not pickup.complete:
+        if pickup and not (pickup.complete or pickup.vanished):
             verdict.violations += [each async for each in _missing_content(storage, stream, pickup)]
     return verdict
 

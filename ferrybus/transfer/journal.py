@@ -5,9 +5,10 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from ferrybus.bus.events import Effect, Event, Level
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.store import LogStore, Mark
 from ferrybus.foundation.text import printable
 from ferrybus.transfer.ledger import Ledger, stream_name
+from ferrybus.transfer.memory import Memory, memory_mark
 from ferrybus.transfer.state import OPENING_EVENTS, Pickup, Remembered, Workspace, apply, fold
 from ferrybus.transfer.turns import take_turn
 
@@ -19,8 +20,12 @@ class Journal:
         ledger: Ledger,
         transfer_id: str,
         headers: Mapping[str, str],
+        memory: Memory,
+        write_mark: Callable[[Mark | None], Awaitable[None]],
     ) -> None:
         self.ledger = ledger
+        self.memory = memory
+        self._write_mark, self._saved = write_mark, memory.as_mark()
         self.transfer_id = transfer_id
         self.preface: list[Event] = []  # goes with the first commit, so that an idle run writes nothing
         self.used = False
@@ -95,6 +100,11 @@ class Journal:
             self._follow(event)
             self.listener(event)
 
+    async def save_memory(self) -> None:
+        if (mark := self.memory.as_mark()) != self._saved:
+            await self._write_mark(mark)
+            self._saved = mark
+
     def _require_open_streams(self, events: Sequence[Event]) -> None:
         """Adding to a stream that has ended would open it again without its beginning, which no run could read."""
         opened = set()
@@ -139,7 +149,12 @@ async def open_journal(
     """
     async with take_turn(store, transfer_id, patience) as writer:
         earlier = previous.ledger if previous and previous.epoch + 1 == writer.lease.epoch else None
-        journal = Journal(writer.commit, await Ledger.load(store, transfer_id, earlier), transfer_id, headers)
+        ledger, memory = await Ledger.load(store, transfer_id, earlier), await Memory.load(store, transfer_id)
+
+        async def write_mark(mark: Mark | None) -> None:
+            await store.append([], lease=writer.lease, marks={memory_mark(transfer_id): mark})
+
+        journal = Journal(writer.commit, ledger, transfer_id, headers, memory, write_mark)
         journal.contested, journal.epoch = writer.lease.contested, writer.lease.epoch
         journal.unbroken = earlier is not None
         yield journal

@@ -20,6 +20,8 @@ from ferrybus.transfer.listing import Listing, join
 from ferrybus.transfer.lookout import Lookout
 from ferrybus.transfer.markers import find_markers, marker_path
 from ferrybus.transfer.packing import send_found
+from ferrybus.transfer.readiness import find_unfinished
+from ferrybus.transfer.rechecks import finish_rechecks
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.retries import with_retries
@@ -41,6 +43,7 @@ async def take_as_they_come(
             for problem in found.problems:
                 await run.report("folder.failed", problem, "error", error=problem)
             await carrier.resume(found.returned)
+            await finish_rechecks(run)
         else:
             found = await door.latecomers()
         result.waiting += found.waiting
@@ -64,6 +67,8 @@ class _Door:
 
     def admits_all(self) -> bool:
         if self._has_markers or self._needs_survey or self._lookout.fault:
+            return False
+        if self._run.journal.memory.restored_at or self._lookout.survey_at == 0:
             return False
         return len(self._strangers(self._lookout.ripe)) == len(self._lookout.ripe)
 
@@ -108,6 +113,10 @@ class _Door:
             paths = set() if lookout.fault else paths & lookout.ripe
             lookout.ripe -= paths
             ready = [self._candidate(path) for path in paths if folder_of(path) in lookout.folders]
+            lookout.look_again_at(unfinished := await find_unfinished(self._run, ready))
+            if unfinished:  # only a survey notes how long they have waited
+                lookout.survey_at = min(lookout.survey_at, time.monotonic() + lookout.poll_every)
+            ready = [each for each in ready if each.path not in unfinished]
         else:
             ready = []
         return Survey(sorted(ready, key=lambda each: each.name))
@@ -117,16 +126,16 @@ class _Door:
         run, lookout = self._run, self._lookout
         spoken_for = {each.marker.path.casefold() for each in self._open_files() if each.marker}
         free = self._strangers(set(lookout.known))
-        before = set(lookout.known)
+        before = dict(lookout.known)
         await lookout.look()
         if lookout.fault:
             return []
-        # A file that has only just been seen may belong to a marker too, so all is left for the next turn.
-        if lookout.known.keys() - before:
+        # A file or marker that came during this look may have company that it missed, so all waits for the next.
+        if lookout.known.items() - before.items():
             return []
         lookout.ripe.clear()
         lookout.survey_at = 0.0  # for those that stay behind
-        listing = Listing(run.transfer.source, run.macros, "")
+        listing = Listing(run.transfer.source, ())
         candidates = []
         for path, (entry, _) in lookout.known.items():
             listing.folders.setdefault(folder_of(path), {})[entry.name] = entry
@@ -137,7 +146,9 @@ class _Door:
             else:
                 spoken_for.add(marker_path(run, entry.name, path).casefold())
         find_markers(run, listing, candidates)
-        return [each for each in candidates if each.marker and each.marker.path.casefold() not in spoken_for]
+        marked = [(each, each.marker.path.casefold()) for each in candidates if each.marker]
+        spoken_for.update(marker for each, marker in marked if not each.is_vouched_for)
+        return [each for each, marker in marked if marker not in spoken_for]
 
     def _strangers(self, paths: set[str]) -> set[str]:
         ledger, carrier = self._run.journal.ledger, self._carrier

@@ -8,24 +8,30 @@ import math
 import posixpath
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
-from datetime import datetime
 from typing import NamedTuple
 
-from ferrybus.endpoints import Entry, LoginFailed, Passing
+from ferrybus.endpoints import Entry
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.macros import MacroValues, expand
+from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import folder_of, why_unsafe
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.definition import Transfer
-from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at, marker_name
+from ferrybus.transfer.listing import (
+    Listing,
+    changes_with_time,
+    expansion,
+    join,
+    list_source,
+    look_also_at,
+    marker_name,
+)
 from ferrybus.transfer.selection import marker_selector
 from ferrybus.transfer.state import Naming
 
 _POLL_LOCAL = 5.0
 _POLL_REMOTE = 30.0
-_LONGEST_STAY = 60.0  # for so long may a file of yesterday that keeps changing hold up those of today
+_SHORTEST_WAIT = 1.0  # between looks at a file that stands still, but is unfinished
 _MOST_SINGLE_LOOKS = 200  # beyond that, a listing is quicker
 # A local folder whose own time has not moved is listed for at most this share of the time.
 _IDLE_SHARE = 1 / 500
@@ -56,12 +62,8 @@ class Lookout:
         self._problems: dict[str, str] = {}
         self._stamps: dict[str, Entry | None] = {}
         self._poll_at = self._list_at = 0.0
-        # The time in the source's macros. It stays behind until the last files of its day have been taken.
-        self.time = transfer.now()
-        self.has_untried = False  # a run has left files alone that only a survey at `time` finds again
-        self._leave_at = math.inf
-        dated = [settings.path, settings.mask or "", *(settings.match or ()), *(settings.files or ())]
-        self._dated = dated if changes_with_time(transfer.source) else []
+        self._is_dated = changes_with_time(transfer.source)
+        self._macros = self._macros_now()
 
     def touch(self, paths: Iterable[str]) -> None:
         """The file system says that something has happened to these."""
@@ -84,6 +86,12 @@ class Lookout:
         if self.is_local:
             self.touch([path])
 
+    def look_again_at(self, paths: Collection[str]) -> None:
+        """They stand still, but are unfinished. A file can be closed without any change that would show."""
+        due = time.monotonic() + max(self._source.settings.quiet_for, _SHORTEST_WAIT)
+        self._ripening |= {path: due for path in paths if path in self.known}
+        self.ripe.difference_update(paths)
+
     def since(self, path: str) -> float | None:
         return self.known[path].since if path in self.known else None
 
@@ -104,36 +112,20 @@ class Lookout:
         elif paths:
             await self.look_at(paths)
 
+    def _is_outdated(self) -> bool:
+        source = self._source
+        return self._is_dated and expansion(source, self._macros) != expansion(source, self._macros_now())
+
     async def look(self) -> None:
-        """When the date moves on, the old folder or names get a last look: files may have come since the one before."""
-        now = self._transfer.now()
-        if self._is_outdated(now):
-            await self._list()
-            if self._must_stay():
-                return
-        self.time, self._leave_at = now, math.inf
-        await self._list()
-
-    def _is_outdated(self, now: datetime | None = None) -> bool:
-        if not self._dated:
-            return False
-        old = self._macros()
-        new = replace(old, time=now or self._transfer.now())
-        return any(expand(each, old) != expand(each, new) for each in self._dated)
-
-    def _must_stay(self) -> bool:
-        if self.fault:
-            return isinstance(self.fault, Passing | LoginFailed)
-        now = time.monotonic()
-        self._leave_at = min(self._leave_at, now + self._source.settings.quiet_for + _LONGEST_STAY)
-        return self.has_untried or (bool(self.ripe or self._ripening) and now < self._leave_at)
-
-    async def _list(self) -> None:
+        if (
+            self._is_outdated()
+        ):  # a survey gives the old date its last look, and follows up what is left there
+            self._macros, self.survey_at = self._macros_now(), 0.0
         began, connection = time.monotonic(), self._source.connection
         self._poll_at, self._list_at = began + self.poll_every, math.inf
         try:
             self._stamps = await self._folder_times() if self.is_local else {}
-            listing = await list_source(self._source, self._macros(), list(self._extra))
+            listing = await list_source(self._source, self._macros, list(self._extra))
             await look_also_at(listing, self._extra)
             if self.is_local:
                 tops = [folder for folder, way in listing.subfolders.items() if not way]
@@ -156,7 +148,7 @@ class Lookout:
 
     async def _look_at_each(self, paths: Collection[str]) -> bool:
         """False if it takes a listing after all."""
-        source, began, macros = self._source, time.monotonic(), self._macros()
+        source, began, macros = self._source, time.monotonic(), self._macros
         selects = source.selector(macros)
         for path in paths:
             if path in self.folders:
@@ -187,23 +179,23 @@ class Lookout:
         self._ripening = {path: at for path, at in quiet_at.items() if quiet_for and at > began}
         self._extra -= selected
         self.ripe.clear()
-        self.survey_at = math.inf
+        self.survey_at = began if listing.new_markers else math.inf
         return set(self._ripening)
 
     def _take(self, listing: Listing, began: float) -> set[str]:
-        selects, named = self._source.selector(listing.macros), set(listing.named)
+        macros = listing.scopes[0].macros
         files: dict[str, Entry] = {}
         for folder, entry in listing.entries():
             if entry.kind == "file" and not hidden_names.parse(entry.name):
                 path = join(folder, entry.name)
-                if (path in named if named else selects(entry.name)) or self.is_marker(entry.name):
+                if listing.takes(folder, entry.name) or self.is_marker(entry.name):
                     files[path] = entry
         selected = set(files)
         files |= {path: found for path in self._extra if (found := listing.entry(path))}
         for path in self.known.keys() - files.keys():
-            self._see(path, None, began, listing.macros)
+            self._see(path, None, began, macros)
         for path, entry in files.items():
-            self._see(path, entry, began, listing.macros)
+            self._see(path, entry, began, macros)
         # Where the server shows no times, only a survey can tell a rewritten file.
         if listing.problems != self._problems or _lacks_times(files):
             self.survey_at = began
@@ -242,7 +234,7 @@ class Lookout:
             return False
         self._poll_at = now + self.poll_every
         try:
-            root = source.locate(source.settings.path, self._macros())
+            root = source.locate(source.settings.path, self._macros)
             return root in self.folders and await self._folder_times() == self._stamps
         except FerrybusError:
             return False
@@ -250,8 +242,8 @@ class Lookout:
     async def _folder_times(self) -> dict[str, Entry | None]:
         return {folder: await self._source.connection.peek(f"{folder}/.") for folder in self.folders}
 
-    def _macros(self) -> MacroValues:
-        return self._transfer.macros(Naming(self.time.isoformat(), "", "", 0))
+    def _macros_now(self) -> MacroValues:
+        return self._transfer.macros(Naming(self._transfer.now().isoformat(), "", "", 0))
 
 
 def _lacks_times(files: Mapping[str, Entry]) -> bool:

@@ -4,19 +4,13 @@ import posixpath
 from collections.abc import Sequence
 
 from ferrybus.endpoints import Entry
-from ferrybus.foundation import clock
 from ferrybus.foundation.names import folder_of
-from ferrybus.foundation.text import count
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.listing import Listing, join, marker_name
 from ferrybus.transfer.recognition import Candidate
-from ferrybus.transfer.state import Marker, Remembered
+from ferrybus.transfer.selection import marker_selector
+from ferrybus.transfer.state import Marker
 from ferrybus.transfer.version import Version
-
-# A file that has lacked its marker for this many seconds is worth a line in `status`.
-_LONG_WAIT = 3600
-_NAMES_ON_RECORD = 100
 
 
 def marker_path(run: Run, name: str, path: str) -> str:
@@ -25,17 +19,36 @@ def marker_path(run: Run, name: str, path: str) -> str:
     return join(folder_of(path), marker_name(pattern, posixpath.basename(name), run.macros))
 
 
+def markers_in(listing: Listing) -> set[Marker]:
+    pattern = listing.source.settings.marker
+    is_marker = marker_selector(pattern) if pattern else None
+    entries = listing.entries() if is_marker else ()
+    return {
+        Marker(join(at, each.name), Version.of(each))
+        for at, each in entries
+        if is_marker and is_marker(each.name)
+    }
+
+
+def spent_markers(run: Run) -> set[tuple[str, Version]]:
+    """Those that have released a file, each with its folder."""
+    ledger = run.journal.ledger
+    spent = {(folder_of(each.path), each.marker) for each in ledger.remembered.values() if each.marker}
+    return spent | {(each.folder, each.marker.version) for each in ledger.pickups.values() if each.marker}
+
+
 def find_markers(run: Run, listing: Listing, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Give each candidate its marker, and return those that still lack one."""
-    if run.transfer.source.settings.marker is None:
+    if run.transfer.source.settings.marker is None or not candidates:
         return []
+    spent = spent_markers(run)
     any_case = {join(folder, entry.name).casefold(): (folder, entry) for folder, entry in listing.entries()}
     names_with_a_claim = {
         each.name for each in candidates if each.stray and not (each.pickup or each.sent_as)
     }
     unreleased = []
     for each in candidates:
-        if each.refusal or each.sent_as:
+        if each.refusal or each.sent_as or each.holds:
             continue
         if earlier := each.released_before:
             each.marker = earlier.marker
@@ -45,50 +58,33 @@ def find_markers(run: Run, listing: Listing, candidates: Sequence[Candidate]) ->
         if entry is None:
             folder, entry = any_case.get(path.casefold(), (folder, None))
         contested = each.name in names_with_a_claim and not each.stray
-        if entry and entry.kind == "file" and not (contested and _is_older(entry, each.entry)):
-            each.marker = Marker(join(folder, entry.name), Version.of(entry))
-        else:
+        if entry is None or entry.kind != "file" or join(folder, entry.name) in listing.new_markers:
             unreleased.append(each)
+            continue
+        is_spent = (folder, Version.of(entry)) in spent
+        if _came_after(each, entry, is_spent) or (contested and _is_older(entry, each.entry)):
+            each.marker_is_stale = True
+            unreleased.append(each)
+        else:
+            each.marker, each.is_vouched_for = (
+                Marker(join(folder, entry.name), Version.of(entry)),
+                not is_spent,
+            )
     return unreleased
 
 
-def marker_is_proof(candidate: Candidate) -> bool:
-    """A marker that released an earlier version says nothing of this one."""
-    earlier = candidate.replaces
-    if isinstance(earlier, Remembered):
-        used = earlier.marker
-    else:
-        used = earlier.marker.version if earlier and earlier.marker else None
-    return candidate.marker is not None and candidate.marker.version not in (used, *candidate.spent_markers)
+def _came_after(file: Candidate, marker: Entry, is_spent: bool) -> bool:
+    """A marker proves nothing for such a file, which may be half written, or one of many that are yet to come."""
+    written, marked = _times(file.entry), _times(marker)
+    if not (written and marked):
+        return False
+    # A copy can bring its time along, and a new mode moves the change time. So one time alone is no proof,
+    # except that a marker which has done its work gets no benefit of the doubt.
+    return (max if is_spent and not file.stray else min)(written) > max(marked)
 
 
-def awaited(run: Run) -> str:
-    source = run.transfer.source
-    needs = {
-        "marker": source.settings.marker,
-        "checksum file": source.checksum_file,
-        "whole set": source.settings.set,
-    }
-    return " or ".join(name for name, needed in needs.items() if needed)
-
-
-async def report_long_waits(run: Run, unreleased: Sequence[Candidate], details: Sequence[str] = ()) -> None:
-    """Only changes are recorded, so polls that find the same files write nothing."""
-    since = (clock.now().timestamp() - _LONG_WAIT) * 1e9
-    names = sorted(each.name for each in unreleased if (each.entry.modified_ns or since) < since)
-    journal, stream = run.journal, stream_name(run.transfer.id, "waiting")
-    before = journal.ledger.waiting.data if journal.ledger.waiting else None
-    data = {"names": names[:_NAMES_ON_RECORD], "count": len(names)}
-    if names and data != before:
-        files = f"{count(len(names), 'file')} over an hour old, such as {names[0]}"
-        message = "; ".join([f"no {awaited(run)} has come for {files}", *details[:3]])
-        await journal.commit(
-            journal.event("marker.awaited", message, data, level="warning", stream=stream, effect="snapshot")
-        )
-    elif before and not names:
-        await journal.commit(
-            journal.event("marker.settled", "no old file lacks its marker", stream=stream, effect="close")
-        )
+def _times(entry: Entry) -> list[int]:
+    return [each for each in (entry.modified_ns, entry.changed_ns) if each is not None]
 
 
 def _is_older(marker: Entry, file: Entry) -> bool:

@@ -87,6 +87,9 @@ async def _run_step(
 ) -> list[File]:
     number, index = place
     macros = replace(run.macros_for(pickup), file_name=file.name)
+    if run.mounts:
+        for folder in step.local_folders(macros):
+            run.mounts.require(folder)
     key = f"{pickup.id}s{number}f{index}"
     context = StepContext(
         macros,

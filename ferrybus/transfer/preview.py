@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from ferrybus.bus.events import Event
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import count
@@ -14,10 +13,12 @@ from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.journal import Journal
 from ferrybus.transfer.ledger import Ledger
+from ferrybus.transfer.memory import Memory
 from ferrybus.transfer.queue_source import candidate_for
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.run import unfinished
+from ferrybus.transfer.shares import expect_mounts
 from ferrybus.transfer.survey import Survey, survey
 
 _MESSAGES_SHOWN = 100
@@ -45,12 +46,14 @@ async def preview_parts(
 async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> list[dict[str, Any]]:
     """Reads the log and lists the source. It runs no step, waits for nothing and changes nothing."""
 
-    async def discard(*events: Event) -> None:
+    async def discard(*changes: object) -> None:
         pass
 
-    journal = Journal(discard, await Ledger.load(storage.log, transfer.id), transfer.id, {})
+    ledger, memory = await Ledger.load(storage.log, transfer.id), await Memory.load(storage.log, transfer.id)
+    journal = Journal(discard, ledger, transfer.id, {}, memory, discard)
     run = Run(str(uuid.uuid4()), transfer, storage, journal, observer)
     try:
+        await expect_mounts(run)
         if isinstance(queue := transfer.source.connection, QueueConnection):
             found = Survey([candidate_for(message) for message in await queue.browse(_MESSAGES_SHOWN)])
         else:
@@ -61,7 +64,9 @@ async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> l
         observer.note(problem)
     if earlier := unfinished(run):
         observer.note(f"{count(len(earlier), 'unfinished file')} from earlier runs would be taken up first")
-    return [_describe(run, candidate) for candidate in found.ready]
+    if held := [each for each in found.ready if each.pickup and each.pickup.held]:
+        observer.note(f"{count(len(held), 'file')} would be held, such as {held[0].name}")
+    return [_describe(run, each) for each in found.ready if not (each.pickup and each.pickup.held)]
 
 
 def _describe(run: Run, candidate: Candidate) -> dict[str, Any]:

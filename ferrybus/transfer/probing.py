@@ -17,12 +17,10 @@ async def probe_source(source: Source, macros: MacroValues) -> str:
     listing = await list_source(source, macros)
     if listing.problems:
         raise Denied(next(iter(listing.problems.values())))
-    if listing.named:
-        matching = [path for path in listing.named if listing.entry(path)]
-    else:
-        selects = source.selector(macros)
-        matching = [each.name for _, each in listing.entries() if each.kind == "file" and selects(each.name)]
-    return f"{connection.show(listing.root)} has {count(len(matching), 'matching file')}"
+    matching = [
+        each for at, each in listing.entries() if each.kind == "file" and listing.takes(at, each.name)
+    ]
+    return f"{connection.show(listing.scopes[0].root)} has {count(len(matching), 'matching file')}"
 
 
 async def probe_destination(destination: Destination) -> str:

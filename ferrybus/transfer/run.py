@@ -27,9 +27,11 @@ from ferrybus.transfer.journal import open_journal
 from ferrybus.transfer.ledger import stream_name
 from ferrybus.transfer.probing import probe_destination
 from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
+from ferrybus.transfer.rechecks import finish_rechecks
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.retaining import release_expired
 from ferrybus.transfer.retries import next_useful_run, with_retries
+from ferrybus.transfer.shares import expect_mounts
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.survey import Survey, survey
 from ferrybus.transfer.turns import patience_for
@@ -144,16 +146,19 @@ async def _conclude(run: Run, result: RunResult) -> None:
     result.held = [
         {"id": pickup.id, "source_name": pickup.name, "reason": pickup.held}
         for pickup in journal.ledger.pickups.values()
-        if pickup.held
+        if pickup.held and not pickup.vanished
     ]
     result.retry_at = clock.timestamp(due) if (due := next_useful_run(run, result)) else None
+    reached = sorted({each.label for each in run.transfer.connections if each.has_answered})
+    for each in run.transfer.connections:
+        each.has_answered = False
     if journal.used:
         level: Level = "warning" if result.state == "failed" else "info"
         await journal.commit(
             journal.event(
                 "run.finished",
                 result.summary(),
-                result.counts(),
+                result.counts() | {"reached": reached},
                 level=level,
                 stream=run.stream,
                 effect="close",
@@ -175,6 +180,7 @@ async def _work(
     carrier = Carrier(run, folders, result, honour_backoff=honour_backoff)
     if not (replay or run.transfer.source.is_queue or run.transfer.settings.on_error == "stop"):
         run.members.put_off_failing(run.journal.ledger.pickups.values())
+    await expect_mounts(run)
     try:
         await carrier.resume(unfinished(run))
         await folders.tidy()
@@ -232,6 +238,7 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
         from ferrybus.transfer.packing import send_found  # most polls find nothing
 
         await send_found(run, carrier, found)
+    await finish_rechecks(run)
 
 
 async def _drain_queue(

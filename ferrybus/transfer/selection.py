@@ -22,7 +22,7 @@ Selector = Callable[[str], bool]
 
 
 def check_glob(glob: str) -> str:
-    if not glob:
+    if not glob.removeprefix("!").strip():
         raise ValueError("this is empty. Give it a value.")
     if "/" in glob:
         raise ValueError("a glob is for names only. Put the folder in 'path', or set 'subfolders: true'.")
@@ -54,12 +54,35 @@ def mask_regex(mask: str) -> str:
     return rf"\A(?:{regex})\Z"
 
 
+def check_exclusion(glob: str) -> str:
+    if glob.startswith("!"):
+        raise ValueError("this already leaves the names out. Remove the '!'.")
+    return check_glob(glob)
+
+
 def selector(globs: Sequence[str] | None, mask: str | None, values: MacroValues) -> Selector:
+    """A glob that starts with `!` leaves names out, wherever it stands in the list."""
+    left_out = excluder([glob[1:].lstrip() for glob in globs or () if glob.startswith("!")], values)
     if mask is None:
-        tests = [_glob_selector(_composed(expand(glob, values, escape_glob))) for glob in globs or ["*"]]
+        wanted = [glob for glob in globs or () if not glob.startswith("!")] or ["*"]
+        tests = [_glob_selector(_composed(expand(glob, values, escape_glob))) for glob in wanted]
     else:
         tests = [_mask_selector(_composed(expand(mask, values, re.escape)), _composed(expand(mask, values)))]
-    return lambda name: not name.startswith(OWN_PREFIX) and any(test(_composed(name)) for test in tests)
+    return lambda name: (
+        not name.startswith(OWN_PREFIX)
+        and any(test(_composed(name)) for test in tests)
+        and not left_out(name)
+    )
+
+
+def excluder(globs: Sequence[str], values: MacroValues) -> Selector:
+    if not globs:
+        return lambda name: False
+    expanded = [_composed(expand(glob, values, escape_glob)) for glob in globs]
+    regex = re.compile(
+        "|".join(f"{fnmatch.translate(each)}|{re.escape(each)}\\Z" for each in expanded), _ANY_CASE
+    )
+    return lambda name: regex.match(_composed(name)) is not None
 
 
 def _mask_selector(mask: str, as_name: str) -> Selector:

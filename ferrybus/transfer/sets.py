@@ -14,6 +14,7 @@ from ferrybus.transfer.context import Run
 from ferrybus.transfer.listing import Listing
 from ferrybus.transfer.manifests import LARGEST_MANIFEST, BadManifest, is_same_name, read_manifest
 from ferrybus.transfer.recognition import Candidate
+from ferrybus.transfer.state import Remembered
 
 _BLANK = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"  # byte-order marks too
 
@@ -88,16 +89,21 @@ def _by_marker(run: Run, candidates: Sequence[Candidate], usable: set[str]) -> l
     return list(sets.values())
 
 
+def _place(file: Candidate | Remembered) -> str:
+    """Its path before any claim. Names alone would mix up the folders of two dates."""
+    return posixpath.join(posixpath.dirname(file.path), posixpath.basename(file.name))
+
+
 class _Shelf:
     """The files that a manifest can name."""
 
     def __init__(self, run: Run, listing: Listing, candidates: Sequence[Candidate]) -> None:
         self._new: dict[str, Candidate] = {}
         for each in candidates:
-            self._new.setdefault(each.name, each)
+            self._new.setdefault(_place(each), each)
         # Under `after: keep`, a file that has gone before and has not changed need not go again.
         self._kept = {
-            each.name: each.sha256
+            _place(each): each.sha256
             for each in run.journal.ledger.remembered.values()
             if each.why != "set_aside" and listing.entry(each.path)
         }
@@ -109,8 +115,8 @@ class _Shelf:
         found = FileSet(manifest.name, manifest_sha256=hashlib.sha256(content).hexdigest())
         files: dict[str, Candidate] = {}
         for digest, written in read_manifest(content):
-            name = self._spelling(posixpath.join(posixpath.dirname(manifest.name), written))
-            if is_same_name(name, manifest.name):  # as `ls > list` makes it
+            name = self._spelling(posixpath.join(posixpath.dirname(manifest.path), written))
+            if is_same_name(name, _place(manifest)):  # as `ls > list` makes it
                 continue
             if (file := self._new.get(name)) and file.path in usable:
                 files[name] = file

@@ -30,7 +30,7 @@ from ferrybus.foundation.settings import (
     Size,
     TimeZone,
 )
-from ferrybus.transfer.selection import check_glob, check_mask
+from ferrybus.transfer.selection import check_exclusion, check_glob, check_mask
 
 _NAME_PARTS = frozenset({"SourceFileName", "SourceFileExtension"})
 _AFTER = "keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}"
@@ -146,6 +146,8 @@ class SourceSettings(Settings):
     """The folder to take files from; a local source must name it. Macros of time and of the transfer work here."""
     match: OneOrMany[Glob] | None = Field(None, min_length=1)
     """Globs for the names to take, in any letter case. Default: all but hidden and temporary names."""
+    exclude: OneOrMany[Annotated[str, AfterValidator(check_exclusion)]] | None = None
+    """Globs for the names to leave, whatever `match` or `mask` says."""
     mask: Mask | None = None
     """A FRENDS file mask, in place of `match`."""
     files: OneOrMany[RunPath] | None = Field(None, min_length=1)
@@ -153,7 +155,11 @@ class SourceSettings(Settings):
     subfolders: bool = False
     """Take files from the folders below too, except hidden ones."""
     quiet_for: Duration = 5.0
-    """A file is ready once its size and time have stood still for this long."""
+    """A file is ready once its size and time have stood still for this long, and no program is seen to have it
+    open for writing."""
+    recheck_for: Duration = 3600.0
+    """Where open files cannot be seen, a delivered file is not deleted until it is this old. If it grows
+    meanwhile, that is an error, and the whole file is held."""
     poll_every: Annotated[Duration, Field(ge=0.05)] | None = None
     """With `continuous`, how often to look for new files. Default: 30s on a server, and 5s in a local folder,
     which also reports its changes at once."""
@@ -182,8 +188,7 @@ class SourceSettings(Settings):
     @model_validator(mode="after")
     def _one_way_to_choose(self) -> Self:
         given = [key for key in ("match", "mask", "files") if getattr(self, key) is not None]
-        if self.files and self.subfolders:
-            given.append("subfolders")
+        given += [key for key in ("subfolders", "exclude") if self.files and getattr(self, key)]
         if len(given) > 1:
             raise SettingError(given[1], f"this cannot be used with '{given[0]}'. Remove one of them.")
         if self.claim_first and self.after.action == "keep":

@@ -1,11 +1,13 @@
 """One delivery that has yet to be staged: its bytes, and where the configuration sends them."""
 
+import math
 import posixpath
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ferrybus.endpoints import EndpointError, Passing
+from ferrybus.endpoints import EndpointError, Missing, Passing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation.errors import FerrybusError
@@ -15,6 +17,8 @@ from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.outcomes import Attempt
 from ferrybus.transfer.payload import Payload
 from ferrybus.transfer.state import Delivery, Method, Pickup, Staged
+
+_LONG_AGO_NS = 315_705_600 * 10**9  # early in 1980, which FAT can still hold
 
 
 class Shipment(NamedTuple):
@@ -76,17 +80,29 @@ class Shipment(NamedTuple):
     def attempt(self, staged: Staged) -> Attempt:
         return Attempt(self.run, self.pickup, self.delivery, staged)
 
-    async def keep_modified(self, path: str) -> None:
+    async def keep_modified(self, path: str, witness: str | None = None) -> None:
         modified = self.pickup.version.modified_ns
         if not self.destination.settings.keep_modified or modified is None:
             return
         try:
+            if witness:
+                await self._age_witness(witness, modified)
             await self.destination.connection.set_modified(path, modified)
         except Passing:
             raise
         except EndpointError as refusal:
             message = f"goes without its modification time: {refusal}"
             await self.run.journal.record(self.pickup, "file.time_not_set", message, level="warning")
+
+    async def _age_witness(self, witness: str, modified_ns: int) -> None:
+        """A job that clears old files must not take a temporary file and leave its witness."""
+        connection, times = self.destination.connection, self.run.witness_times
+        async with self.run.lock_for(connection.address, witness):
+            if modified_ns < times.get(witness, math.inf):
+                oldest = min(modified_ns, _LONG_AGO_NS)
+                with suppress(Missing):  # then it proves nothing
+                    await connection.set_modified(witness, oldest)
+                times[witness] = oldest
 
     def _named_after(self, path: str, pattern: str, folder: str, *, whole: bool = False) -> str:
         name = posixpath.basename(path)

@@ -17,6 +17,8 @@ DeliveryState = Literal["pending", "staged", "withdrawing", "in_doubt", "deliver
 # Past `not_after`; a repeat under `duplicates`; a part of it has gone; it may have gone, but the log cannot say.
 Hold = Literal["late", "repeat", "partial", "unknown"]
 Method = Literal["rename", "direct", "append", "message"]
+# What becomes of a file that has not grown: it is deleted, or stays where the source does or does not take it.
+RecheckEnd = Literal["delete", "forget", "remember", "keep"]
 ONLY_DELIVERY = "1"
 OPENING_EVENTS = ("file.queued", "file.found")
 
@@ -66,7 +68,7 @@ class Staged(NamedTuple):
     offset: int = 0  # append: the size of the file before
     lead: str = ""  # append: a line break that goes first, in hex
     skip: int = 0  # append: the length of a byte-order mark that is left out
-    before: Sequence[Any] | None = None  # direct: the Version of the file that is being overwritten
+    before: Sequence[Any] | None = None  # direct, append: the Version of the file that was there
     check_size: bool = True
     at: str = ""  # message: when it was first sent
     window: float = 0  # message: for how many seconds from then the broker drops a repeat
@@ -200,6 +202,17 @@ class Pickup:
         return "; ".join(self.holds.values())
 
     @property
+    def is_partial(self) -> bool:
+        """A part of it went under another id. It stays this one file, however it grows."""
+        return "partial" in self.holds or ("partial" in self.waived and not self.replays)
+
+    @property
+    def has_gone(self) -> bool:
+        return self.carried or any(
+            each.state in ("delivered", "skipped") for each in self.deliveries.values()
+        )
+
+    @property
     def archive_wanted(self) -> str | None:
         return self.after.get("path") if self.after else None
 
@@ -233,8 +246,17 @@ class Pickup:
         return self.deliveries.get(key) or self.deliveries.setdefault(key, Delivery(key))
 
 
+class Recheck(NamedTuple):
+    """Its producer may still have it open."""
+
+    due_at: float
+    end: RecheckEnd
+    size: int  # as it was read
+    has_gone: bool
+
+
 class Remembered(NamedTuple):
-    """A file that lies in the source and must not be sent."""
+    """A file that lies in the source and must not be sent, or that is to be looked at once more."""
 
     id: str
     name: str
@@ -246,6 +268,7 @@ class Remembered(NamedTuple):
     marker: Version | None = None
     vanished: str | None = None
     checksum_file: Version | None = None
+    recheck: Recheck | None = None
 
     def as_data(self) -> dict[str, Any]:
         return {"remember": self._asdict()}
@@ -268,7 +291,8 @@ def fold(events: Sequence[Event]) -> Pickup | Remembered:
             key: Version(*facts[key]) for key in ("version", "marker", "checksum_file") if facts.get(key)
         }
         alike = {key: sys.intern(facts[key]) for key in ("address", "why")}  # there may be 100,000 of them
-        return Remembered(**facts | versions | alike)
+        recheck = {"recheck": Recheck(*facts["recheck"])} if facts.get("recheck") else {}
+        return Remembered(**facts | versions | alike | recheck)
     data = first.data
     pickup = Pickup(first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0))
     pickup.found_at = first.time
@@ -286,7 +310,11 @@ def apply(pickup: Pickup, event: Event) -> None:
         _apply_to_delivery(pickup.delivery(data["delivery"]), event)
     match event.type:
         case "file.queued" | "file.found":
-            pickup.version = Version(*data["version"])
+            pickup.source, pickup.path, pickup.version = (
+                data["source"],
+                data["path"],
+                Version(*data["version"]),
+            )
             pickup.marker = data["marker"] and Marker(data["marker"][0], Version(*data["marker"][1]))
             pickup.naming = data["naming"] and Naming(**data["naming"])
             pickup.envelope = Envelope(**data["envelope"]) if "envelope" in data else NO_ENVELOPE
@@ -355,6 +383,10 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.vanished = None
         case "file.claimed" | "file.archiving":
             pickup.claim, pickup.archive, pickup.vanished = data["claim"], data["archive"], None
+        case "file.abandoned":
+            pickup.vanished, pickup.planned, pickup.deliveries = event.time, False, {}
+        case "file.returned":
+            pickup.vanished = None
         case "file.vanished":
             pickup.vanished, pickup.error = event.time, ""
 

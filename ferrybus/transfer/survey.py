@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
-import posixpath
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from ferrybus.bus.events import Event
-from ferrybus.endpoints import EndpointError, Entry
+from ferrybus.endpoints import EndpointError
 from ferrybus.foundation.garbage import fewer_collections
-from ferrybus.foundation.names import why_unsafe
+from ferrybus.foundation.names import folder_of, why_unsafe
 from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.checksum_files import find_checksum_files, read_checksum_file
-from ferrybus.transfer.claiming import record_early_claim
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.dates import earlier_dates, note_dates
 from ferrybus.transfer.intake import queue_together
-from ferrybus.transfer.leftovers import describe_foreign, story_of
-from ferrybus.transfer.listing import Listing, changes_with_time, join, list_source, look_also_at
-from ferrybus.transfer.markers import awaited, find_markers, marker_is_proof, marker_path, report_long_waits
-from ferrybus.transfer.recognition import Candidate, recognise
+from ferrybus.transfer.leftovers import describe_foreign
+from ferrybus.transfer.listing import (
+    Listing,
+    changes_with_time,
+    join,
+    list_source,
+    look_also_at,
+    respell_archives,
+)
+from ferrybus.transfer.markers import find_markers, marker_path, markers_in, spent_markers
+from ferrybus.transfer.readiness import find_unfinished
+from ferrybus.transfer.rechecks import find_late_writes, pending_rechecks
+from ferrybus.transfer.recognition import Candidate, is_followed, recognise
 from ferrybus.transfer.selection import marker_selector
 from ferrybus.transfer.sets import FileSet, describe_wait, find_sets
-from ferrybus.transfer.state import Pickup, fold
+from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.strays import stray_claim
+from ferrybus.transfer.waiting import report_waiting
 
 if TYPE_CHECKING:
     from ferrybus.transfer.lookout import Lookout
@@ -66,16 +75,12 @@ async def survey(
     if lookout and lookout.fault:
         raise SourceDown(str(lookout.fault)) from lookout.fault
     with fewer_collections():
-        listing = await _look(run)
-        run.listed_at = time.monotonic()
-        result = Survey(problems=list(listing.problems.values()))
-        result.missing = [path for path in listing.named if listing.entry(path) is None]
-        candidates = await recognise(run, listing, await _candidates(run, listing, result), result.returned)
+        listing, candidates = await _find_new(run, result := Survey())
     _sort(run, candidates)
     unreleased = find_markers(run, listing, candidates)
     unread, lacking = find_checksum_files(run, listing, candidates)
     unmarked = {each.path for each in unreleased + lacking}
-    unproved = [each for each in candidates if not (each.pickup or each.refusal or marker_is_proof(each))]
+    unproved = [each for each in candidates if not (each.pickup or each.refusal or each.is_vouched_for)]
     unproved += _unproved_checksum_files(run, candidates, unread, lookout)
     if lookout:
         restless = lookout.surveyed(listing, began, [each.path for each in unproved]) - unmarked
@@ -85,12 +90,18 @@ async def survey(
             lookout.survey_at = began + lookout.poll_every
     else:
         restless = await _watch(run, [each for each in unproved if wait and each.path not in unmarked])
+    still = [each for each in unproved if not (baseline or each.path in unmarked or each.path in restless)]
+    restless |= (unfinished := await find_unfinished(run, still))
+    if lookout:
+        lookout.look_again_at(unfinished)
     restless |= {path for path, beside in unread.items() if beside.path in restless}
     restless -= {beside.path for beside in unread.values()}
     for each in candidates if wait else ():
         is_due = each.path in unread and each.path not in unmarked and each.path not in restless
         if is_due and not await read_checksum_file(run, each, unread[each.path]):
             unmarked.add(each.path)
+    whole = [each for each in candidates if each.path not in unmarked and each.path not in restless]
+    await _put_on_record(run, [] if baseline else whole, has_looked=bool(candidates))
     settings, has_sets = run.transfer.settings, run.transfer.source.settings.set and not baseline
     for each in candidates:
         if each.path not in unmarked and each.path not in restless:
@@ -102,17 +113,42 @@ async def survey(
     details = await _keep_whole_sets(run, listing, candidates, result) if has_sets else []
     if has_sets:
         unmarked = {each.path for each in candidates} - {each.path for each in result.ready} - restless
-    if settings.not_after is not None and wait:  # the day on which a file is found counts, tried or not
-        whole = [each for each in candidates if each.path not in unmarked and each.path not in restless]
-        await queue_together(run, [each for each in whole if not each.sent_as], "it waits for its turn")
-    await report_long_waits(run, [each for each in candidates if each.path in unmarked], details)
+    left = [[each for each in candidates if each.path in paths] for paths in (unmarked, restless)]
+    await report_waiting(run, left[0], left[1], details)
+    note_dates(run, listing, candidates, left[0] + left[1])
+    await run.journal.save_memory()
     result.waiting = len(candidates) - len(result.ready)
-    for paths, why in ((unmarked, f"for a {awaited(run)}"), (restless, "to stop changing")):
-        if paths:
-            run.observer.note(f"{count(len(paths), 'file')} waiting {why}, such as {min(paths)}")
-    for detail in details:
-        run.observer.note(detail)
     return result
+
+
+async def _find_new(run: Run, result: Survey) -> tuple[Listing, list[Candidate]]:
+    """The files that have yet to go. Those that are to be held at once are on record."""
+    source = run.transfer.source
+    listing = await _look_after_markers(run)
+    has_files = any(each.kind == "file" for _, each in listing.entries())
+    if has_files and await respell_archives(source):
+        listing = await _look_after_markers(run)
+    run.listed_at = time.monotonic()
+    result.problems = list(listing.problems.values())
+    result.missing = [path for path in listing.scopes[0].named if listing.entry(path) is None]
+    await queue_together(run, await find_late_writes(run, listing), "it has grown since it was read")
+    candidates = await recognise(run, listing, await _candidates(run, listing, result), result.returned)
+    await queue_together(run, [each for each in candidates if each.holds], "it lies under a claim's name")
+    return listing, candidates
+
+
+async def _put_on_record(run: Run, whole: list[Candidate], *, has_looked: bool) -> None:
+    """Where it matters that a file was seen, whether or not this run comes to it."""
+    memory, new = run.journal.memory, [each for each in whole if not (each.sent_as or each.pickup)]
+    if memory.restored_at and has_looked:
+        reason = "it was in the source when the log was restored, and may have been sent or discarded before"
+        for each in new:
+            arrived = each.entry.changed_ns or each.entry.modified_ns or 0
+            if arrived / 1e9 <= memory.restored_at:
+                each.holds = {"unknown": reason}
+        memory.restored_at = None
+    is_due = run.transfer.settings.not_after is not None or changes_with_time(run.transfer.source)
+    await queue_together(run, [each for each in new if is_due or each.holds], "it waits for its turn")
 
 
 def _unproved_checksum_files(
@@ -137,6 +173,17 @@ async def _keep_whole_sets(
     return [describe_wait(each) for each in sets if each.lacking]
 
 
+async def _look_after_markers(run: Run) -> Listing:
+    """A listing takes time. Only one that began after a marker was seen is sure to show all of its files."""
+    listing = await _look(run)
+    if first := markers_in(listing):
+        spent = spent_markers(run)
+        if any((folder_of(each.path), each.version) not in spent for each in first):
+            listing = await _look(run)
+            listing.new_markers = {each.path for each in markers_in(listing) - first}
+    return listing
+
+
 async def _look(run: Run) -> Listing:
     source = run.transfer.source
     owed = [
@@ -144,9 +191,10 @@ async def _look(run: Run) -> Listing:
         for each in run.journal.ledger.pickups.values()
         if each.needs_source and each.source["address"] == source.connection.address
     ]
-    listing = await list_source(source, run.macros, [each.path for each in owed])
-    if changes_with_time(source):  # today's macros no longer point at a file that failed yesterday
-        await look_also_at(listing, [each.path for each in owed])
+    paths = [each.path for each in owed] + [each.path for each in pending_rechecks(run)]
+    listing = await list_source(source, run.macros, paths, earlier_dates(run))
+    unlisted = [each for each in owed if not listing.covers(each.path)]
+    await look_also_at(listing, [each.path for each in unlisted if is_followed(run, each)])
     if source.settings.marker and (source.settings.files or changes_with_time(source)):
         await look_also_at(
             listing,
@@ -156,8 +204,7 @@ async def _look(run: Run) -> Listing:
 
 
 async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candidate]:
-    source, named = run.transfer.source, set(listing.named)
-    selects = source.selector(run.macros)
+    source, named = run.transfer.source, set(listing.scopes[0].named)
     is_checksum_file = marker_selector(source.checksum_file) if source.checksum_file else lambda name: False
     candidates: list[Candidate] = []
     foreign: dict[str, list[str]] = {}
@@ -165,13 +212,14 @@ async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candid
         path = join(folder, entry.name)
         hidden = hidden_names.parse(entry.name)
         if hidden and hidden.kind == "claim":
-            if run.hidden.is_ours(hidden) and (story := await story_of(run, hidden.pickup)):
-                candidates += await _stray_claim(run, hidden, story, path, entry, result)
-            elif hidden.log != run.hidden.log or run.hidden.is_ours(hidden):
+            if run.hidden.is_ours(hidden):
+                subfolder = listing.subfolders.get(folder, "")
+                candidates += await stray_claim(run, hidden, subfolder, path, entry, result.returned)
+            elif hidden.log != run.hidden.log:
                 foreign.setdefault(folder, []).append(entry.name)
         elif is_checksum_file(entry.name) and not source.is_manifest(entry.name, run.macros):
             continue
-        elif entry.kind != "folder" and (path in named if named else selects(entry.name)):
+        elif entry.kind != "folder" and listing.takes(folder, entry.name):
             if entry.kind == "file":
                 name = join(listing.subfolders[folder] or ".", entry.name)
                 candidates.append(Candidate(name, path, entry, refusal=why_unsafe(entry.name)))
@@ -182,26 +230,6 @@ async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candid
     for folder, names in foreign.items():
         run.observer.note(describe_foreign(source.connection, folder, names))
     return candidates
-
-
-async def _stray_claim(
-    run: Run, name: hidden_names.HiddenName, story: list[Event], path: str, entry: Entry, result: Survey
-) -> list[Candidate]:
-    """A claim that no attempt owns is a source file: a newer file that a claim caught by its name."""
-    owner = run.journal.ledger.pickups.get(name.pickup)
-    early = name.attempt.startswith(hidden_names.EARLY_CLAIM)
-    if owner and not owner.needs_source:
-        if owner.vanished:
-            result.returned.append(owner)
-        return []
-    if owner and early and not hidden_names.parse(posixpath.basename(owner.path)):
-        await record_early_claim(run, owner, path, entry)
-    claimed = next(
-        (e for e in story if e.type == "file.claimed" and e.data["claim"].endswith(entry.name)), None
-    )
-    # If the log has this very claim as checked, it is the sent file: the server forgot that it was removed.
-    sent = fold([event for event in story if event.position <= claimed.position]) if claimed else None
-    return [Candidate(story[0].data["source_name"], path, entry, stray=True, sent_as=sent)]
 
 
 def _sort(run: Run, candidates: list[Candidate]) -> None:

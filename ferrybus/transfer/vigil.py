@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import replace
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
@@ -10,8 +9,8 @@ from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.journal import Journal
-from ferrybus.transfer.listing import changes_with_time
 from ferrybus.transfer.lookout import Lookout
+from ferrybus.transfer.rechecks import pending_rechecks
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.retries import retry_time
 from ferrybus.transfer.turns import is_wanted
@@ -57,8 +56,6 @@ class Vigil:
         self._errors = self._errors | {ledger.trouble.data["error"]} if ledger.trouble else set()
         run.is_repeat = self._is_repeat
         if lookout := self.lookout:
-            if changes_with_time(run.transfer.source):
-                run.macros = replace(run.macros, time=lookout.time)
             tell = run.journal.listener
 
             def listen(event: Event) -> None:
@@ -104,12 +101,14 @@ class Vigil:
                 pauses.append((due - now).total_seconds())
             elif not (pickup.vanished or pickup.held or pickup.in_doubt):
                 is_open = True
+        if pending_rechecks(run):
+            pauses.append(LONGEST_PAUSE)
+        if self.lookout and any(list(run.journal.memory.dates.values())[:-1]):  # it watches only today's
+            pauses.append(self.lookout.poll_every)
         if is_open:
             pauses.append(0 if run.out_of_time else back_off(self._rounds, FIRST_PAUSE, LONGEST_PAUSE))
         self._rounds = self._rounds + 1 if is_open else 0
         self.due_at = min(self.due_at, time.monotonic() + min(pauses))
-        if self.lookout and (self.is_full or self.broke or self.halted):
-            self.lookout.has_untried = self.broke or self.halted
         if self.lookout and self.is_full and (self.broke or self.halted):
             # It may not have come to the survey. The next full run finds these files all the same.
             self.lookout.survey_at = math.inf

@@ -178,8 +178,10 @@ def test_a_growing_file_waits_and_holds_up_no_other(world):
         world.source.put("small", b"x")
         until(lambda: growing.write(b"more") and world.destination.visible())
         assert world.destination.visible() == ["small"]
+        written = growing.tell()
+        growing.close()
         arrives(world, "growing")
-        assert len(world.destination.files()["growing"]) == growing.tell()
+        assert len(world.destination.files()["growing"]) == written
 
 
 @pytest.mark.parametrize("marker", [None, "*.done"])
@@ -459,7 +461,7 @@ def test_a_file_that_came_just_before_midnight_still_goes(world, monkeypatch, ca
     source = {key: pattern.format(source=world.source.path), "poll_every": "50ms", "quiet_for": "300ms"}
     world.configure(source, timezone="UTC")
     with watched(world):
-        until(lambda: calls["listings"])
+        until(lambda: calls["listings"] > 1)  # the second is the first run's
         world.source.put(name.format(day=14), b"x", modified=None)
         time_now[0] += timedelta(seconds=2)
         world.source.put(name.format(day=15), b"y", modified=None)

@@ -24,7 +24,7 @@ def names(files):
 
 
 def test_a_file_that_is_still_being_written_goes_later_and_whole(any_world):
-    any_world.configure(source={"quiet_for": "50ms"})
+    any_world.configure(source={"quiet_for": "50ms", "recheck_for": 0})
     any_world.source.put("a.txt", PAYMENT)
     any_world.source.put("b.txt", PAYMENT)
     result = any_world.run(once("after list /source", lambda: grow(any_world)))
@@ -102,8 +102,10 @@ def test_a_kept_file_is_forgotten_a_week_after_it_went(world, monkeypatch):
     world.run()
     later = clock.now() + timedelta(days=8)
     monkeypatch.setattr(clock, "now", lambda: later)
+    world.source.put("b.txt", OTHER, FINE_TIME)  # so the storage is there
     world.run()
-    assert world.with_storage(lambda storage: storage.log.open_streams("")) == {}
+    streams = world.with_storage(lambda storage: storage.log.open_streams(""))
+    assert [events[0].headers["file"] for events in streams.values()] == ["b.txt"]
 
 
 def test_an_empty_poll_does_not_grow_the_log(world):

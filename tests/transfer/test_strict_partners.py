@@ -304,7 +304,8 @@ def test_a_write_in_place_is_not_taken_up_after_the_cut_off(world, nursery, monk
     if there:
         world.destination.put("a", OTHER)
     assert nursery.run(world, "after commit file.staged") == KILLED
-    world.destination.put("a", there.get("a", PAYMENT[:3]))
+    if not there:
+        world.destination.put("a", PAYMENT[:3])
     later = clock.now() + timedelta(hours=2)
     monkeypatch.setattr(clock, "now", lambda: later)
     assert len(world.run().held) == 1

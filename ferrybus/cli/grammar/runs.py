@@ -60,6 +60,11 @@ def declare(command: Commands) -> None:
         add("--all", metavar="TRANSFER", help="every held file of this transfer")
         add("--reason", metavar="TEXT", default="", help="recorded in the log")
 
+    add = command(
+        "forget-mounts", "log:forget_mounts", "accept that a transfer's share is gone for good", json=False
+    )
+    add("name", metavar="TRANSFER", help="as the error names it")
+
     add = command("fetch", "content:fetch", "get a file's retained content", json=False)
     add("id", metavar="ID", help="the file's id, name or SHA-256")
     add("-o", "--output", metavar="FILE", type=Path, help="a new file (default: standard output)")

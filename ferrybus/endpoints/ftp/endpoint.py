@@ -103,6 +103,14 @@ class FtpEndpoint(FolderEndpoint):
         async with self._pool.session() as session:
             return await self._view.stat(session, path)
 
+    async def real_path(self, folder: str) -> str:
+        if self.settings.data_sets:
+            return folder
+        async with self._pool.session() as session:
+            if refusal := await session.enter(folder):
+                raise EndpointError(f"the server refused to change to it, saying {refusal}")
+            return session.name_of(await session.current_folder() or "") or folder
+
     def read(self, path: str, *, offset: int = 0, size: int | None = None) -> AsyncGenerator[bytes, None]:
         return download(self._pool, self._view, path, offset, size, exact=self.exact_sizes)
 

@@ -219,10 +219,7 @@ class Login:
         if "UTF8" in server.features:
             is_utf8 = "€".encode(settings.name_encoding, "replace") == "€".encode()
             await session.ask("OPTS", "UTF8 ON" if is_utf8 else "UTF8 OFF")
-        if (reply := await session.ask("PWD")).ok and (
-            home := re.search('"((?:[^"]|"")+)"', reply.lines[-1])
-        ):
-            session.home = None if breaks_command(home[1]) else home[1].replace('""', '"')
+        session.home = await session.current_folder()
         for command in settings.site:
             if not (reply := await session.ask("SITE", session.spell(command))).ok:
                 raise LoginFailed(f"the server refused 'SITE {command}', saying {reply}. Check 'site'.")

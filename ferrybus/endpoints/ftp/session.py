@@ -151,6 +151,11 @@ class Session:
         self._away |= reply.ok
         return None if reply.ok else reply
 
+    async def current_folder(self) -> str | None:
+        reply = await self.ask("PWD")
+        quoted = re.search('"((?:[^"]|"")+)"', reply.lines[-1]) if reply.ok else None
+        return quoted[1].replace('""', '"') if quoted and not breaks_command(quoted[1]) else None
+
     def spell(self, text: str) -> str:
         """Every name passes here on its way into a command."""
         try:

@@ -98,6 +98,9 @@ class Channel:
     def lstat(self, path: bytes) -> Future[Attributes]:
         return self.wire.request(constants.FXP_LSTAT, ATTRIBUTES, _string(path))
 
+    def realpath(self, path: bytes) -> Future[Names]:
+        return self.wire.request(constants.FXP_REALPATH, answers.NAMES, _string(path))
+
     def statvfs(self, path: bytes) -> Future[SFTPVFSAttrs]:
         return self._extended(b"statvfs@openssh.com", b"2", answers.DISK, path)
 

@@ -78,6 +78,9 @@ class SftpEndpoint(FolderEndpoint):
     async def stat(self, path: str) -> Entry:
         return await (await self._connected()).view.stat(path)
 
+    async def real_path(self, folder: str) -> str:
+        return await (await self._connected()).view.real_path(folder)
+
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None
     ) -> AsyncGenerator[bytes, None]:

@@ -98,6 +98,13 @@ class View:
             return await self._find_in_listing(path)
         raise by_code(refusal)
 
+    async def real_path(self, folder: str) -> str:
+        try:
+            names = await self.channel.realpath(self.encode(folder))
+        except SFTPError as error:
+            raise by_code(error) from None
+        return next((name.decode(self._encoding, "surrogateescape") for name, _, _ in names), folder)
+
     async def _find_in_listing(self, path: str) -> Entry:
         folder, name = posixpath.split(path)
         if name in ("", ".", ".."):

@@ -116,6 +116,9 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
     def stat(self, path: str) -> Entry:
         return _entry(posixpath.basename(path), self._connected().lstat(_utf8(path)))
 
+    def real_path(self, folder: str) -> str:
+        return str(self._connected().normalize(_utf8(folder)))
+
     def read(self, path: str, *, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
         with self._open(path, "READ") as file:
             while block := file.read(offset):

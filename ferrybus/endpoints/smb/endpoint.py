@@ -41,6 +41,9 @@ class SmbEndpoint(BlockingFolderEndpoint):
     def settings_for_recovery(self) -> dict[str, Any] | None:
         return without_secrets(self.settings)
 
+    async def real_path(self, folder: str) -> str:
+        return folder.lower()  # a share ignores letter case
+
     def absolute(self, path: str) -> str:
         return from_root(path)
 

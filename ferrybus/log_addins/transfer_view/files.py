@@ -20,7 +20,7 @@ _DELIVERY_STATES = {
     "file.blocked": "blocked",
 }
 _REMEMBERED_AS = {"delivered": "delivered", "baseline": "baseline", "set_aside": "discarded"}
-_HOUSEKEEPING = ("file.recognised", "file.vanished", "file.forgotten")
+_HOUSEKEEPING = ("file.recognised", "file.rechecked", "file.vanished", "file.forgotten")
 
 
 @dataclass
@@ -165,7 +165,7 @@ def apply(file: File, event: Event, time: str) -> None:
             file.verdict, file.source, file.updated = "requeued", None, time
         case "file.forgotten" if file.source == "kept":
             file.source = "replaced"
-        case "file.vanished" | "file.recognised" if file.source == "archived":
+        case "file.vanished" | "file.recognised" if file.source in ("archived", "rejected", "deleted"):
             pass
         case "file.disposed" | "file.kept" | "file.vanished":
             file.source = data.get("action") or event.type.removeprefix("file.")

@@ -15,6 +15,7 @@ from ferrybus.service.gateway.board import LEASES, Work
 from ferrybus.service.gateway.shapes import can_open_its_stream
 from ferrybus.service.gateway.vetting import MEMBER, OutOfReach, vetted
 from ferrybus.transfer.ledger import lease_name
+from ferrybus.transfer.memory import Memory
 
 _LONGEST_LEASE = 60.0
 _LAST_POSITION = 2**62
@@ -30,7 +31,10 @@ class ConfinedLog(LogStore):
         self._marks: tuple[str, ...] = ()
         if self._transfer:
             self._streams = (f"pause/{self._transfer}/", f"{own}/", f"{own}@")
-            self._marks = (cancel_mark(self._transfer, None), f"wanted/{own}/", f"wanted/{own}@")
+            self._marks = (
+                cancel_mark(self._transfer, None),
+                *(f"{kind}/{own}{end}" for kind in ("memory", "wanted") for end in "/@"),
+            )
 
     @property
     def log_id(self) -> str:
@@ -48,7 +52,8 @@ class ConfinedLog(LogStore):
             raise OutOfReach("a cursor")
         for name, mark in (marks or {}).items():
             is_knock = mark is None or (list(mark) == ["at"] and isinstance(mark["at"], float))
-            if not (is_knock and re.fullmatch(f"wanted/{self._leases.pattern}/", name)):
+            is_memory = lease and name == f"memory/{lease.name}/" and Memory.fits(mark)
+            if not (is_memory or (is_knock and re.fullmatch(f"wanted/{self._leases.pattern}/", name))):
                 raise OutOfReach(f"the mark {name}")
         lease = lease and await self._held(lease)
         events = [vetted(each, self._work, lease.name if lease else None) for each in events]

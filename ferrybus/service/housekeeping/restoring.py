@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -118,7 +118,7 @@ async def restore(
                     raise BadBackup(f"the log in {archive} is damaged ({damage[0]}). Try an earlier backup.")
                 restored.sequences = await _advance_sequences(storage.log, sequences, manifest["transfers"])
                 restored.paused = [name for name in manifest["routines"] if not name.startswith(PREFIX)]
-                await _hold_everything(storage.log, restored)
+                await _hold_everything(storage.log, restored, manifest["transfers"].values())
         restored.outside = target / places["outside"].name if places["outside"].exists() else None
         os.rename(draft, target)  # fails unless that is still missing or empty
         disk.sync_folder(target.parent)
@@ -139,16 +139,16 @@ async def restore_in_place(config: Config, sequences: Mapping[str, int]) -> Rest
         )
         restored.sequences = await _advance_sequences(log, sequences, config.ids_by_label)
         restored.paused = [*config.written["transfers"], *config.written["routines"]]
-        await _hold_everything(log, restored)
+        await _hold_everything(log, restored, config.ids_by_label.values())
     return restored
 
 
-async def _hold_everything(log: LogStore, restored: Restored) -> None:
+async def _hold_everything(log: LogStore, restored: Restored, transfer_ids: Iterable[str]) -> None:
     reason = f"restored from a backup of {restored.time:%Y-%m-%d %H:%M} UTC; what went since could go again"
     for name in restored.paused:
         if not await controls.paused(log, name):
             await controls.pause(log, name, current_user(), reason)
-    async for transfer_id in transfers_with_open_streams(log):
+    for transfer_id in sorted({*transfer_ids, *[each async for each in transfers_with_open_streams(log)]}):
         restored.held += await _hold_unfinished_files(log, transfer_id)
     for record in await open_runs(log):  # each may have finished since
         await abandon(log, record, "cancelled", "ended by a restore")
@@ -171,7 +171,11 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
             and not each.bundled_in  # its batch or set is held for it
         ]
         await journal.commit(*events)
-    return len(events)
+        journal.memory.restored_at = (
+            clock.now().timestamp()
+        )  # the next survey holds the files that had no record
+        await journal.save_memory()
+    return sum(not journal.ledger.pickups[each.headers["pickup"]].vanished for each in events)
 
 
 async def _advance_sequences(

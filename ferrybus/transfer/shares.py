@@ -1,0 +1,44 @@
+"""Storage that is not there is an outage. A transfer remembers which mounts have held its local folders."""
+
+import socket
+from functools import partial
+
+from ferrybus.bus.store import LogStore
+from ferrybus.endpoints.mounts import ExpectedMounts
+from ferrybus.foundation.threads import in_thread
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.journal import open_journal
+from ferrybus.transfer.memory import transfers_with_memory
+
+_PATIENCE = 15.0  # seconds for a run to end
+_MOST_MACHINES = 32  # containers get a new name at each start
+
+
+async def expect_mounts(run: Run) -> None:
+    """From here on, each act on a local path fails while its share is away."""
+    transfer, memory = run.transfer, run.journal.memory
+    # Nodes and gateways may have one folder in different ways: one exports it, and the others mount it.
+    machine = socket.gethostname() if run.storage.log.serves_many_machines else ""
+    advice = f"If it is gone for good: ferrybus forget-mounts '{split_id(transfer.id)[0]}'"
+    folders, known = transfer.local_folders(run.macros), memory.mounts.get(machine, {})
+    if not (folders or known):
+        return
+    expected = await in_thread(partial(ExpectedMounts, known, folders, advice))
+    run.mounts = expected if expected.types else None
+    for each in transfer.connections:
+        each.expect_mounts(transfer.id, run.mounts)
+    if expected.types != known:
+        memory.mounts = dict([*memory.mounts.items(), (machine, expected.types)][-_MOST_MACHINES:])
+    await run.journal.save_memory()
+
+
+async def forget_mounts(log: LogStore, transfer_id: str) -> list[str]:
+    """Returns their mount points. The next run takes whatever holds its folders then for right."""
+    points: set[str] = set()
+    for part in await transfers_with_memory(log, transfer_id):
+        async with open_journal(log, part, {}, patience=_PATIENCE) as journal:
+            points.update(*journal.memory.mounts.values())
+            journal.memory.mounts = {}
+            await journal.save_memory()
+    return sorted(points)
