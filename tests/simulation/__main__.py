@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from tests.simulation.clock import simulated_time
+from tests.simulation.product import parsing_once
 from tests.soak.__main__ import CANNOT_MOUNT
 from tests.soak.troubles import keep_mounts_private
 
@@ -26,7 +27,7 @@ def main():
     gc.set_threshold(
         50_000
     )  # each command leaves much garbage, and looking for it often takes a tenth of the time
-    with simulated_time():
+    with simulated_time(), parsing_once():
         return _replay(options.replay) if options.replay else _search(options)
 
 
@@ -35,7 +36,7 @@ def _parse():
     parser.add_argument("--events", type=int, default=100_000, help="how many to play; 1 plays one story")
     parser.add_argument("--seed", type=int, default=1, help="that of the first story")
     parser.add_argument("--keep-going", action="store_true", help="go on after a story has failed")
-    parser.add_argument("--no-shrink", action="store_true", help="name a failure, and leave its story out")
+    parser.add_argument("--no-shrink", action="store_true", help="name a failure, and leave its events out")
     parser.add_argument(
         "--replay", type=Path, metavar="FILE", help="play a printed story, and show each command"
     )
@@ -51,8 +52,10 @@ def _search(options):
         story = Story.draw(seed)
         if failure := story.play():
             failures += 1
-            print(f"seed {seed}: {failure}", flush=True)
-            if not options.no_shrink:
+            print(f"seed {seed}, event {failure.played}: {failure}", flush=True)
+            if options.no_shrink:
+                print(f"  {story.configuration}")
+            else:
                 _show_shrunk(story, failure)
     print(f"{stories * LENGTH} events in {stories} stories, {failures} failed, {_cpu_time():.0f} s of CPU")
     return 1 if failures else 0

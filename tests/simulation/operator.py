@@ -152,4 +152,4 @@ class Operator:
 
 
 # How `status` words each reason for a hold.
-_HOLDS = {"late": "late", "repeat": "same content", "restored": "backup", "partial": "part"}
+_HOLDS = {"late": "late", "repeat": "same content", "restored": "may have been sent", "partial": "part"}

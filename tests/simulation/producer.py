@@ -91,13 +91,13 @@ class Producer:
     def withdraw(self, volume, name):
         path = self._volumes[volume].path / self._folder() / name
         if not self._is_open(path) and path.exists():
-            self._note_destruction(volume, path)
+            self._note_destruction(path)
             path.unlink()
 
     def announce(self, *, again=False):
         """Writes the markers or manifests that whole files lack. `again` is for when `status` asks for them."""
         whole = [each for each in self.documents if each.closed_at and not each.is_destroyed]
-        due = [each for each in whole if not each.announced_at or (again and self._place(each).exists())]
+        due = [each for each in whole if not each.announced_at or (again and self._lies_in_place(each))]
         if self._configuration.bundle == "set by manifest":
             due = self._write_manifests([each for each in due if not each.announced_at])
         elif self._configuration.marker:
@@ -144,7 +144,7 @@ class Producer:
             return None
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
-            self._note_destruction(volume, path)
+            self._note_destruction(path)
         self.documents.append(document)
         return document
 
@@ -156,11 +156,14 @@ class Producer:
             document.longest_pause = max(document.longest_pause, CLOCK.steady - document.written_at)
         document.written_at, document.modified = CLOCK.steady, CLOCK.wall
 
-    def _note_destruction(self, volume, path):
-        content = path.read_bytes()
+    def _note_destruction(self, path):
         for each in self.documents:
-            if each.volume == volume and self._place(each) == path and each.content == content:
+            if self._place(each) == path and self._lies_in_place(each):
                 each.is_destroyed = True
+
+    def _lies_in_place(self, document):
+        path = self._place(document)
+        return path.exists() and path.read_bytes() == document.content
 
     def _is_open(self, path):
         return any(self._place(each) == path for each in self.open_documents)

@@ -6,7 +6,9 @@ import os
 import pickle
 import random
 import signal
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -22,6 +24,26 @@ class Outcome(NamedTuple):
 
 
 KILLED = Outcome(-signal.SIGKILL, "", "")
+
+
+@contextmanager
+def parsing_once():
+    """Parsing the same YAML and building the same argument parser for each command would take a third of the time."""
+    from ferrybus.cli import main
+    from ferrybus.foundation import yaml_file
+
+    yaml, build_parser = yaml_file.YAML, main.build_parser
+    parsed = lru_cache(8)(lambda content, **options: list(yaml(**options).parse(content)))
+    parser_for = lru_cache(lambda command: build_parser([command]))
+
+    def remembering_yaml(**options):
+        return SimpleNamespace(parse=lambda content: iter(parsed(content, **options)))
+
+    with (
+        mock.patch.object(yaml_file, "YAML", remembering_yaml),
+        mock.patch.object(main, "build_parser", lambda words: parser_for(words[0])),
+    ):
+        yield
 
 
 class Product:
