@@ -9,7 +9,7 @@ from ferrybus.bus.filters import event_fields
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.text import count, printable
-from ferrybus.monitor import layout, markup
+from ferrybus.monitor import layout, links, markup
 from ferrybus.monitor.message import Draft
 from ferrybus.monitor.report import Report, readable
 from ferrybus.monitor.settings import MonitorSettings
@@ -83,7 +83,7 @@ def _with_notes(html: str, notes: list[str]) -> str:
 
 
 def _variables(report: Report, settings: MonitorSettings, newest_first: bool) -> dict[str, Any]:
-    events = [_for_template(event) for event in report.digest.events()]
+    events = [_for_template(report, event) for event in report.digest.events()]
     now, window = report.time.astimezone(), timedelta(seconds=round(settings.look_back))
     start = min(
         [now - window, *(each["time_generated"] for each in events if each["time_generated"].year > 1)]
@@ -108,8 +108,9 @@ def _variables(report: Report, settings: MonitorSettings, newest_first: bool) ->
     }
 
 
-def _for_template(event: Event) -> dict[str, Any]:
+def _for_template(report: Report, event: Event) -> dict[str, Any]:
     given = event_fields(event)
     fields = {key: readable(each) if isinstance(each, str) else each for key, each in given.items()}
     headers = {printable(name): readable(value) for name, value in event.headers.items()}
-    return fields | {"time_generated": _Moment.of(given["time_generated"]), "headers": headers}
+    link = report.link(links.event_page(event, many_files=False))
+    return fields | {"time_generated": _Moment.of(given["time_generated"]), "headers": headers, "link": link}

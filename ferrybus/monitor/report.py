@@ -37,6 +37,9 @@ class Report:
     part: int = 0  # its number, if the events fill several mails
     console_url: str = ""  # without a slash at its end; empty if no console is known
 
+    def link(self, page: str) -> str:
+        return self.console_url + page if self.console_url and page else ""
+
 
 def readable(text: str) -> str:
     """Lines stay lines, and whatever else is not printable is spelt out."""

@@ -120,7 +120,7 @@ def _banner(report: Report, state: State) -> Banner:
             f"Monitor {report.monitor} cannot read {printable(state.name)}",
             detail,
             status,
-            _link(report, links.SYSTEM_PAGE),
+            report.link(links.SYSTEM_PAGE),
         )
     waits = state.condition.faults.keys() & {"in_doubt", "held"}
     verb = "needs a decision" if waits else f"is {state.verdict}"
@@ -132,7 +132,7 @@ def _banner(report: Report, state: State) -> Banner:
     )
     facts = [_faults(state), error[:1].upper() + error[1:], f"Since {since}"]
     return Banner(
-        "error", f"{state.name} {verb}", ". ".join(filter(None, facts)) + ".", status, _link(report, page)
+        "error", f"{state.name} {verb}", ". ".join(filter(None, facts)) + ".", status, report.link(page)
     )
 
 
@@ -185,7 +185,7 @@ def _entry(report: Report, row: Row) -> Entry:
         files,
         _shorten(readable(without_file_name(event).strip()[: _LONGEST_CAUSE + 1]), _LONGEST_CAUSE),
         _shows_more(report, event, many_files=len(row.files) > 1),
-        _link(report, links.event_page(event, many_files=len(row.files) > 1)),
+        report.link(links.event_page(event, many_files=len(row.files) > 1)),
     )
 
 
@@ -201,10 +201,6 @@ def _shows_more(report: Report, event: Event, *, many_files: bool) -> str:
     quoted = value.replace('"', '""')
     wanted = f'{key} = "{quoted}"' if value.isprintable() else f"Index = {event.position}"
     return _command(report, "events", "--filter", wanted)
-
-
-def _link(report: Report, page: str) -> str:
-    return report.console_url + page if report.console_url and page else ""
 
 
 def _command(report: Report, *words: str) -> str:

@@ -95,10 +95,15 @@ def test_the_manuals_first_addin_writes_each_event_once_when_one_fails(project):
 def test_retry_sends_waiting_mail_at_once_and_only_then_is_there_a_last_mail(project, tmp_path):
     server = MailServer(tmp_path, "starttls", login=("bus", "right")).start()
     smtp = server.settings | {"ca_file": str(server.settings["ca_file"])}
+    own = {
+        "to": "own@example.com",
+        "body": "{% for each in events %}<a href='{{ each.link }}'>open</a>{% endfor %}",
+    }
     server.login = ("bus", "not yet")  # after a refused login, the pause is five minutes
     project.write(
         "ferrybus.yaml",
-        config(source="quiet_for: 0") + f"smtp: {smtp}\nmonitors: {{errors: {{to: ops@example.com}}}}",
+        config(source="quiet_for: 0")
+        + f"smtp: {smtp}\nmonitors: {{errors: {{to: ops@example.com}}, own: {own}}}",
     )
     project.write("in/a.txt")
     project.write("out/a.txt", "in the way")
@@ -115,8 +120,12 @@ def test_retry_sends_waiting_mail_at_once_and_only_then_is_there_a_last_mail(pro
             (alert,) = (
                 each for each in api.get("/api/overview").json()["alerts"] if each["subject"] == "a.txt"
             )
-        assert f"{served.url}{alert['link']}" in server.mails[0].text
-        assert f'href="{served.url}{alert["link"]}"' in server.mails[0].html
+            eventually(lambda: len({each.recipients[0] for each in server.mails}) == 2)
+        own, default = (
+            next(each for each in server.mails if to in each.recipients)
+            for to in ("own@example.com", "ops@example.com")
+        )
+        assert all(served.url + alert["link"] in each for each in (own.html, default.html, default.text))
     finally:
         server.stop()
 

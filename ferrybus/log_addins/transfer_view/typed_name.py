@@ -9,6 +9,7 @@ from ferrybus.log_addins.transfer_view.reading import View, as_glob
 Condition = tuple[str, tuple[object, ...]]  # with its values
 
 _ID_OR_HASH = re.compile("[0-9a-f]{8,64}")
+_MESSAGE = re.compile(r"sb://\S+ \((.+)\)")
 
 
 class TypedName:
@@ -58,9 +59,10 @@ def _any(tests: list[tuple[str, str]]) -> Condition:
 def _without_system(view: View, text: str) -> str:
     """Pages put the system first: `bank: in/a.xml`, `sftp://host/~/in/a.xml`, `sb://host/q (ID)`."""
     text = text.removeprefix("→").strip()
+    if message := _MESSAGE.fullmatch(text):
+        return message[1]
     systems = view.database.execute("SELECT name, address FROM connections").fetchall()
     leads = [f"{name}: " for name, _ in systems]
-    leads += [address + home for _, address in systems if address for home in ("/~/", " (", "")]
+    leads += [address + home for _, address in systems if address for home in ("/~/", "")]
     fitting = (each for each in leads if text.lower().startswith(each.lower()))
-    lead = max(fitting, key=len, default="")
-    return text[len(lead) :].removesuffix(")" if lead.endswith("(") else "") or text
+    return text[len(max(fitting, key=len, default="")) :] or text
