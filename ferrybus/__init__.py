@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ferrybus.bus.wire import BadEvent
     from ferrybus.foundation.errors import FerrybusError, UsageError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "AsyncLogClient",
     "Backlog",

@@ -52,6 +52,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         """CREATE INDEX ends_of_transfers ON events (type, json_extract(headers, '$.transfer'))
             WHERE type = 'run.finished'""",
     ),
+    (),  # Holds have kinds, a delivered file may wait for a recheck, and an abandoned one may return.
 )
 
 

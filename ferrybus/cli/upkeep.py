@@ -90,11 +90,9 @@ def _advise(restored: restoring.Restored) -> None:
         output.say("The log is in PostgreSQL, and was not touched. Nothing is paused.")
         output.say("If you restore the database too, run `ferrybus restore --in-place` before a node starts.")
         return
+    output.say("Every transfer and routine is paused, because the log knows nothing of what has gone since.")
     output.say(
-        "Every transfer and routine is paused: a file sent since then would go again if its source is kept."
-    )
-    output.say(
-        "`ferrybus run NAME --dry-run` lists what would go, and `--baseline` records all of it as sent."
+        "The next run holds the files that are in a source now. Then use `ferrybus release` or `drop`."
     )
     if restored.held:
         output.say(

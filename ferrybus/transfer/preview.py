@@ -64,13 +64,13 @@ async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> l
         observer.note(problem)
     if earlier := unfinished(run):
         observer.note(f"{count(len(earlier), 'unfinished file')} from earlier runs would be taken up first")
-    if held := [each for each in found.ready if each.pickup and each.pickup.held]:
-        observer.note(f"{count(len(held), 'file')} would be held, such as {held[0].name}")
-    return [_describe(run, each) for each in found.ready if not (each.pickup and each.pickup.held)]
+    return [_describe(run, each) for each in found.ready]
 
 
 def _describe(run: Run, candidate: Candidate) -> dict[str, Any]:
     facts = {"source_name": candidate.name, "size": candidate.entry.size}
+    if candidate.pickup and candidate.pickup.held:
+        return facts | {"destinations": [], "error": f"held: {candidate.pickup.held}"}
     naming = candidate.pickup.naming if candidate.pickup else None
     if naming is None:
         run.journal.ledger.sequence += 1

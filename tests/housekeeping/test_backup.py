@@ -31,9 +31,10 @@ def test_a_restore_is_paused_and_sends_nothing_again(site):
     site.send("since")
     last = site.events()[-1].position
     advice = site.ok("restore", archive, "--to", "restored", "--sequence", "t=2").out
-    assert "--baseline" in advice
+    assert "holds the files that are in a source now" in advice
     assert "restored from a backup" in site.ferrybus("run", "t", *RESTORED).err
-    assert "before" not in site.ok("run", "t", "--dry-run", *RESTORED).out
+    (would,) = site.ok("run", "t", "--dry-run", "--json", *RESTORED).json
+    assert (would["source_name"], would["error"][:5]) == ("since", "held:")
     site.ok("run", "t", "--baseline", *RESTORED)
     site.ok("resume", "t", *RESTORED)
     site.write("in/after")

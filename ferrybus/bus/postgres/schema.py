@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ferrybus.bus.postgres.link import Deadline, Link
 from ferrybus.bus.store import LogError
 
-FORMAT = 1  # format_N.sql leads from N - 1 to N
+FORMAT = 2  # format_N.sql leads from N - 1 to N
 
 _OPENING_SECONDS = 10.0  # less than for a call: a command with a wrong address should say so soon
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'ferrybus'"
@@ -69,9 +69,10 @@ def enter(link: Link, *, create: bool, upgrade: bool) -> str | None:
     found = identify(link)
     if not create and found is None:
         return None
-    if not upgrade and found and found.format < FORMAT:
-        raise LogError(f"the log {link.address} has an older format. `ferrybus serve` or `run` upgrades it.")
-    if (found := set_up(link, found)).is_arriving:
+    # All formats so far have the same tables. So a command can use an older log, and lock out no node that is at work.
+    if upgrade or found is None:
+        found = set_up(link, found)
+    if found.is_arriving:
         raise LogError(
             f"a log is being moved into {link.address}. If that was cut off, run `ferrybus move-log` again."
         )

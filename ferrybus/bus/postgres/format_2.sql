@@ -1,0 +1,2 @@
+-- No table changes. Holds have kinds, a delivered file may wait for a recheck, and an abandoned one may return.
+SELECT;
