@@ -21,6 +21,7 @@ FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30.0
 _FIRST_BACKOFF = 30.0
 _LONGEST_BACKOFF = 3600.0
+_LONGEST_WAIT = 6 * 3600.0  # or one file whose marker never comes would make a daily transfer an hourly one
 # Looking again follows from someone else's act, not from a fault. The limit only ends a standoff.
 _MOST_LOOKS = 5
 
@@ -45,8 +46,9 @@ def next_useful_run(run: Run, result: RunResult) -> datetime | None:
         if (due := retry_time(each)) and not (each.vanished or each.held or each.in_doubt)
     ]
     backing_off = sum(due > now and each.id not in failed_now for each, due in failing)
-    abandoned = ledger.waiting.data["count"] if ledger.waiting else 0  # reported, as no marker comes
-    if result.system_failed or result.waiting > backing_off + abandoned:
+    first_seen = run.journal.memory.unready_since.values()
+    is_abandoned = bool(first_seen) and now.timestamp() - max(first_seen) > _LONGEST_WAIT
+    if result.system_failed or (result.waiting > backing_off and not is_abandoned):
         return now
     return min((due for each, due in failing if each.own_faults < each.failures), default=None)
 

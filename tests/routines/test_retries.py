@@ -135,3 +135,12 @@ async def test_a_run_by_hand_that_leaves_nothing_ends_the_retries(project, time,
         project.write("in/b")
         await time.go(1, 6, 31)
         assert project.names("in") == ["b"]
+
+
+async def test_a_marker_that_never_comes_is_waited_for_only_for_some_hours(project, time):  # noqa: F811
+    project.write("in/a")
+    async with bench(project, transfer(source="marker: '*.done'")) as b, scheduling(b, time):
+        await time.go(1, 6, 30)
+        assert (await all_retries(b, time))[-1] == "Mon 12:33:30"
+        await time.go(2, 6, 30)
+        assert await retry_time(b) is None
