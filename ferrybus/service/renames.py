@@ -18,7 +18,8 @@ from ferrybus.routines import controls, records
 from ferrybus.routines.names import NAMES, Identity
 from ferrybus.service.nodes import is_watched
 from ferrybus.transfer import ledger
-from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.definition import join_id, split_id
+from ferrybus.transfer.memory import memory_mark, transfers_with_memory
 
 _ESSENCE = {"transfers": "source", "routines": "tasks"}  # by which an item without an id is recognised
 _NAMES_KEPT = 10
@@ -184,7 +185,12 @@ class Names:
         for prefix in (records.SCHEDULES, records.OUTCOMES):
             if mark := await self._log.mark(prefix + old):
                 marks[prefix + new] = mark
-        if rename.leases:  # no run will come to say that the old id's trouble is over
+        if rename.leases:
+            for part_id in await transfers_with_memory(self._log, before.id):
+                new_id = join_id(after[new].id, split_id(part_id)[1])
+                marks[memory_mark(new_id)] = await self._log.mark(memory_mark(part_id))
+                marks[memory_mark(part_id)] = None
+            # No run will come to say that the old id's trouble is over.
             health = await self._log.open_streams(ledger.stream_name(before.id, "health"))
             message = f"cleared: {old} is now called {new}"
             events += [

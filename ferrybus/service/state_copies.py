@@ -40,7 +40,11 @@ async def require_own_work(config: Config, log: LogStore, name: str) -> None:
     parts = config.parts(name)
     for part in parts:
         ledger = await Ledger.load(log, part.id)
-        if foreign := [what for what, *where in _open_work(ledger) if not is_named(parts, *where)]:
+        if foreign := [
+            what
+            for what, *where in _open_work(ledger, vanished_too=bool(mark))
+            if not is_named(parts, *where)
+        ]:
             await _refuse(log, part, list(dict.fromkeys(foreign)))
     await log.append([], marks={key: {"place": place, "since": clock.now().timestamp()}})
 
@@ -74,10 +78,14 @@ def is_named(parts: Sequence[Transfer], address: str, path: str) -> bool:
     return False
 
 
-def _open_work(ledger: Ledger) -> Iterator[tuple[str, str, str]]:
-    """What a run would touch: each in words, with its address and path."""
+def _open_work(ledger: Ledger, *, vanished_too: bool) -> Iterator[tuple[str, str, str]]:
+    """What a run would touch: each in words, with its address and path.
+
+    Without a mark this is most likely an upgrade, which a file that is long gone must not hold up.
+    """
     for pickup in ledger.pickups.values():
-        places = [] if pickup.bundle or pickup.replays or pickup.vanished else [(pickup.source, pickup.path)]
+        has_source = not (pickup.bundle or pickup.replays) and (vanished_too or not pickup.vanished)
+        places = [(pickup.source, pickup.path)] if has_source else []
         for delivery in pickup.deliveries.values():
             if upload := delivery.upload:
                 places += [(upload.endpoint, path) for path in upload.paths]
@@ -89,6 +97,9 @@ def _open_work(ledger: Ledger) -> Iterator[tuple[str, str, str]]:
                 endpoint["address"],
                 path,
             )
+    for file in ledger.remembered.values():
+        if file.recheck and file.recheck.end != "keep":
+            yield f"{file.name} ({file.id}) at {_shown(file.address, file.path)}", file.address, file.path
     for each in ledger.workspaces.values():
         address = each.endpoint["address"]
         yield f"temporary files in {_shown(address, each.path)}", address, each.path

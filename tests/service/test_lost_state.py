@@ -1,5 +1,6 @@
 """A state that is lost is refused, and a copy of one leaves the original's systems alone."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -13,6 +14,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation import disk
 from tests.support.postgres_log import empty_log
 from tests.support.project import config
+from tests.support.sshd import Sshd
 
 
 def keeping(project, top=""):
@@ -171,3 +173,17 @@ def test_a_moved_state_goes_on_by_itself_in_the_places_that_its_configuration_na
     (staged / ".ferrybus").rename(staged / "moved")
     staged.write("ferrybus.yaml", "state: moved\n" + config(source="quiet_for: 0"))
     assert (staged.ferrybus("run", "t").code, staged.names("out")) == (0, ["pay"])
+
+
+def test_a_copy_leaves_a_claim_that_awaits_its_recheck_on_a_shared_server(project, tmp_path):
+    with Sshd(tmp_path / "server") as server:
+        project.write(server.home / "live/pay")
+        (server.home / "test").mkdir()
+        for folder, path in ((".", "live"), ("test", "test")):
+            source = {"type": "sftp", **server.settings, "path": path, "after": "delete", "quiet_for": "10ms"}
+            transfer = {"source": source, "destination": {"type": "file", "path": "out"}}
+            project.write(f"{folder}/ferrybus.yaml", json.dumps({"transfers": {"t": transfer}}))
+        assert project.ferrybus("run", "t").code == 0
+        (claim,) = (server.home / "live").iterdir()
+        shutil.copytree(project / ".ferrybus", project / "test/.ferrybus")
+        assert claim.name in project.ferrybus("run", "t", "-c", "test/ferrybus.yaml").err

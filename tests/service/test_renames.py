@@ -10,6 +10,7 @@ from ferrybus.routines.execution import RoutineBusy
 from ferrybus.service.storage import open_storage
 from tests.routines.bench import bench
 from tests.support.console import open_console
+from tests.support.mounts import Share
 from tests.support.project import config
 from tests.support.service import Served, eventually
 
@@ -174,3 +175,14 @@ async def test_the_console_refuses_to_rename_a_routine_with_an_open_run(project)
         body = {"name": "old", "revision": item["revision"], "yaml": "new" + item["yaml"][3:], "save": True}
         (mistake,) = (await admin.post("/api/configuration/routines", json=body)).json()["mistakes"]
     assert "ferrybus cancel old" in mistake["message"]
+
+
+def test_a_renamed_transfer_still_knows_its_share(project):
+    project.write("in/a")
+    with Share(project / "out", project / "share"):
+        project.write("ferrybus.yaml", transfer("old"))
+        project.ferrybus("run", "old")
+    project.write("in/b")
+    project.write("ferrybus.yaml", transfer("new", "retries: 0"))
+    assert "is not mounted" in project.ferrybus("run", "new").err
+    assert (project.names("in"), project.names("out")) == (["b"], [])
