@@ -13,7 +13,15 @@ from contextlib import suppress
 from typing import Literal
 
 from ferrybus.endpoints.base import FolderEndpoint
-from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, Passing, Unsupported
+from ferrybus.endpoints.errors import (
+    Denied,
+    EndpointError,
+    LoginFailed,
+    Missing,
+    Passing,
+    Unreachable,
+    Unsupported,
+)
 from ferrybus.foundation.names import OWN_PREFIX, folder_of, name_of
 
 Operation = Literal["append", "resume"]
@@ -51,27 +59,39 @@ class OffsetTrial:
                 self._passed.add(key)
 
     async def _try(self, operation: Operation, scratch: str) -> None:
+        """Some servers refuse with a code that means "try again", or hang up. So that counts once it repeats."""
+        for is_repeat in (False, True):
+            head = await self._create(operation, scratch)
+            try:
+                await self._extend(operation, scratch, head)
+                return
+            except (Unreachable, LoginFailed):
+                raise
+            except EndpointError as error:
+                if is_repeat or not isinstance(error, Passing):
+                    raise Unsupported(
+                        f"the server cannot {operation}, as a scratch file showed: {str(error).rstrip('.')}."
+                        + _ADVICE[operation]
+                    ) from None
+            finally:
+                with suppress(EndpointError):
+                    await self._endpoint.remove(scratch)
+
+    async def _create(self, operation: Operation, scratch: str) -> bytes:
         head = secrets.token_hex(16).encode()
         try:
             await self._endpoint.write(scratch, _chunks(head), replace=True)
         except Denied as error:
-            advice = " If its owner confirms that it can, set 'trust_append: true'." * (operation == "append")
+            advice = (
+                " If its owner confirms that it can, set 'trust_append: true'."
+                if operation == "append"
+                else ""
+            )
             raise Unsupported(
                 f"no hidden scratch file could be written to find out whether the server can {operation}: {error}."
                 + advice
             ) from None
-        try:
-            await self._extend(operation, scratch, head)
-        except (Passing, LoginFailed):
-            raise
-        except EndpointError as error:
-            raise Unsupported(
-                f"the server cannot {operation}, as a scratch file showed: {str(error).rstrip('.')}."
-                + _ADVICE[operation]
-            ) from None
-        finally:
-            with suppress(EndpointError):
-                await self._endpoint.remove(scratch)
+        return head
 
     async def _extend(self, operation: Operation, scratch: str, head: bytes) -> None:
         """First by nothing. A file that is emptied and then written at an offset has the right size."""

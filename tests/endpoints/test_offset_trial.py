@@ -43,6 +43,18 @@ class Replaces(Plain):
         return "350 Go."
 
 
+class SaysTryAgain(Plain):
+    def APPE(self, _):
+        return "451 Not permitted, try again"
+
+    def STOR(self, path):
+        if not self.offset:
+            return super().STOR(path)
+        self.offset = 0
+        self.open_data().close()
+        return "450 Function not implemented"
+
+
 async def assert_nothing_is_added(endpoint, folder):
     await endpoint.write("a", pieces(b"old"), replace=False)
     with refused(Unsupported):
@@ -58,9 +70,21 @@ async def test_an_sftp_server_that_loses_a_files_start_does_so_only_to_a_scratch
     await assert_nothing_is_added(sftp(server), server.folder)
 
 
-async def test_an_ftp_server_that_replaces_a_file_does_so_only_to_a_scratch_file(stand_in, ftp):  # noqa: F811
-    server = stand_in(Replaces)
+@pytest.mark.parametrize("habit", [Replaces, SaysTryAgain])
+async def test_an_ftp_server_that_cannot_add_shows_it_on_a_scratch_file(stand_in, ftp, habit):  # noqa: F811
+    server = stand_in(habit)
     await assert_nothing_is_added(ftp(server), server.home)
+
+
+async def test_one_passing_fault_does_not_fail_the_trial(stand_in, ftp):  # noqa: F811
+    class BusyOnce(Plain):
+        def APPE(self, path):
+            return super().APPE(path) if len(self.owner.commands("APPE")) > 1 else "450 Busy"
+
+    server = stand_in(BusyOnce)
+    (server.home / "a").write_bytes(b"old")
+    await ftp(server).append("a", pieces(b"new"))
+    assert await Scratch(ftp(server), ".").contents() == {"a": b"oldnew"}
 
 
 async def test_a_folder_is_tried_once_and_the_next_try_removes_what_a_kill_left(partner, sftp):

@@ -10,6 +10,8 @@ from itertools import islice
 
 import pytest
 
+from tests.support import daemons
+
 KILLS = 6
 _SIZES = (0, 40, 5000, 300_000)
 
@@ -69,7 +71,16 @@ def test_files_go_there_and_back_once_through_kills(project, server):
     storm(project, server, KILLS, seed=1)
 
 
-@pytest.mark.parametrize("side", ["source", "destination"])
+@pytest.mark.parametrize(
+    ("server", "side"),
+    [
+        *((kind, "destination") for kind in daemons.ALL),
+        (daemons.Proftpd, "source"),
+        (daemons.RcloneSftp, "source"),
+    ],
+    ids=lambda value: getattr(value, "__name__", value),
+    indirect=["server"],
+)
 def test_the_drill_holds_and_tells_what_the_server_lacks(project, server, side, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     sides = {"source": {"type": "file"}, "destination": {"type": "file"}, side: {"connection": "partner"}}

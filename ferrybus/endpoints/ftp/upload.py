@@ -11,7 +11,6 @@ from ferrybus.endpoints.ftp.data import CannotRestart, Refused, Transfer, Unconf
 from ferrybus.endpoints.ftp.pool import Pool
 from ferrybus.endpoints.ftp.spool import Spool
 from ferrybus.endpoints.ftp.view import View
-from ferrybus.endpoints.offset_trial import is_scratch
 from ferrybus.foundation.names import OWN_PREFIX, folder_of, name_of
 
 if TYPE_CHECKING:
@@ -87,9 +86,10 @@ class Upload:
         try:
             self._running = await self._held.enter_async_context(transfer(session, verb, argument, restart))
         except Refused as refusal:
-            # ProFTPD forbids both by default, under a code that means "try again".
-            if restart or (verb == "APPE" and is_scratch(self._path) and refusal.reply.code != 425):
-                raise CannotRestart(f"the server does not add to a file, saying {refusal.reply}") from None
+            if restart:  # ProFTPD forbids it by default, under a code that means "try again"
+                raise CannotRestart(
+                    f"the server does not go on with an upload: it said {refusal.reply}"
+                ) from None
             raise await self._view.why_refused(session, refusal.reply, folder_of(self._path)) from None
 
     async def _write(self, chunk: bytes) -> None:
@@ -138,8 +138,7 @@ class Upload:
                 self._stored = await self._size_by_new_session()
             if self._how not in ("create", "resume") or self._stored != expected:
                 raise Passing(str(error)) from None
-        is_short = self._stored is not None and self._stored < expected
-        if self._how == "append" and is_short and not is_scratch(self._path):  # its trial judges that
+        if self._how == "append" and self._stored is not None and self._stored < expected:
             raise Passing(f"the file should now have {expected:,} bytes, but the server has {self._stored:,}")
 
     async def _size_by_new_session(self) -> int | None:
