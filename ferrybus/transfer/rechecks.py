@@ -64,9 +64,10 @@ async def _age(run: Run, pickup: Pickup, source: Connection, *, ask_server: bool
         return 0
     modified = pickup.version.modified_ns / 1e9
     age = clock.now().timestamp() - modified
-    if ask_server and run.transfer.source.settings.recheck_for <= age < _DAY:
-        ahead = await server_clock(run, pickup, source)
-        return age if ahead == float("-inf") else min(age, time.monotonic() + ahead - modified)
+    if run.transfer.source.settings.recheck_for <= age < _DAY:
+        # A server's clock that cannot be read may be hours behind, so the file may be new.
+        ahead = await server_clock(run, pickup, source) if ask_server else float("-inf")
+        return max(0, min(age, time.monotonic() + ahead - modified))
     return age
 
 

@@ -51,7 +51,8 @@ async def stray_claim(
                 candidate.holds = partial_hold(sent.id, sent.reading.size, has_gone=sent.has_gone)
         candidate.sent_as = None if candidate.holds else sent
     elif (
-        owner or not story or story[0].effect == "snapshot"
-    ):  # the log was restored or cleaned since the claim
+        owner or not story or story[0].effect == "snapshot" or any(e.type == "file.set_aside" for e in story)
+    ):
+        # The log was restored or cleaned since the claim, or a person ended the story before the claim was in it.
         candidate.holds = {"unknown": _UNKNOWN}
     return [candidate]

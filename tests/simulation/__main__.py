@@ -11,8 +11,9 @@ from pathlib import Path
 
 from tests.simulation.clock import simulated_time
 from tests.simulation.product import parsing_once
-from tests.soak.__main__ import CANNOT_MOUNT
 from tests.soak.troubles import keep_mounts_private
+
+CANNOT_MOUNT = 3
 
 
 def main():
@@ -38,7 +39,7 @@ def _parse():
     parser.add_argument("--keep-going", action="store_true", help="go on after a story has failed")
     parser.add_argument("--no-shrink", action="store_true", help="name a failure, and leave its events out")
     parser.add_argument(
-        "--replay", type=Path, metavar="FILE", help="play a printed story, and show each command"
+        "--replay", type=Path, nargs="+", metavar="FILE", help="play printed stories, and show each command"
     )
     return parser.parse_args()
 
@@ -68,15 +69,16 @@ def _show_shrunk(story, failure):
     print(f"{story}\n# {story.play()}\n", flush=True)
 
 
-def _replay(path):
+def _replay(paths):
     from tests.simulation.story import Story
 
     def narrate(text):
         print(text.rstrip(), file=sys.__stdout__, flush=True)  # a command may have `sys.stdout` just now
 
-    failure = Story.parse(path.read_text()).play(narrate)
-    print(failure or "no failure")
-    return 1 if failure else 0
+    failures = {path: Story.parse(path.read_text()).play(narrate) for path in paths}
+    for path, failure in failures.items():
+        print(f"{path}: {failure or 'passed'}")
+    return 1 if any(failures.values()) else 0
 
 
 def _cpu_time():

@@ -288,3 +288,8 @@ def restore(world, resume):
     world.operator.restore()
     if resume:
         world.operator.resume()
+
+
+@kind(0.7, "restores")
+def rehearse(world):
+    world.operator.rehearse()

@@ -67,6 +67,21 @@ class Operator:
             self.write_configuration()
             self._oracle.note_restore(made_at)
 
+    def rehearse(self):
+        """They copy the state beside a test configuration, which names folders of its own, and run that."""
+        if not self._world.state_is_there:
+            return
+        site = self._world.root / "test"
+        shutil.copytree(self._world.state, site / ".ferrybus")
+        test = replace(self._world.configuration, source="local", destination="local", state_on_volume=False)
+        for volume in test.sources:
+            (site / "mnt" / volume / test.inbox).mkdir(parents=True)
+        (site / "ferrybus.yaml").write_text(test.as_yaml(self.name, self._id))
+        self._ferrybus("run", self.name, config=site / "ferrybus.yaml")
+        shutil.rmtree(site)
+        self._world.receiver.look()
+        self._oracle.check_nothing_has_arrived("a test with a copy of the state")
+
     def status(self):
         concerns = self._ferrybus("status", "--json").json
         self._oracle.note_status(concerns)
@@ -110,7 +125,7 @@ class Operator:
     def _decide_on_held(self, concern, wish):
         documents, detail = self._documents(concern["id"]), concern["detail"]
         reasons = {name for name, words in _HOLDS.items() if words in detail}
-        if "restored" in reasons and documents and all(map(self._oracle.has_arrived, documents)):
+        if "unknown" in reasons and documents and all(map(self._oracle.has_arrived, documents)):
             wish = "drop"
         if wish == "discard":
             self._discard(concern, documents)
@@ -119,7 +134,7 @@ class Operator:
                 self._oracle.note_refusal(documents)
         elif self._resolve(concern, "--resend"):
             self._oracle.note_release(documents, reasons)
-            if reasons & {"restored", "partial"}:
+            if reasons & {"unknown", "partial"}:
                 self._oracle.note_resend(documents, self._world.configuration.destinations)
 
     def _discard(self, concern, documents):
@@ -152,4 +167,4 @@ class Operator:
 
 
 # How `status` words each reason for a hold.
-_HOLDS = {"late": "late", "repeat": "same content", "restored": "may have been sent", "partial": "part"}
+_HOLDS = {"late": "late", "repeat": "same content", "unknown": "may have been sent", "partial": "part"}

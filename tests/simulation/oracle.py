@@ -128,6 +128,10 @@ class Oracle:
                 self._check_once(arrival, record)
         self._judged = len(arrivals)
 
+    def check_nothing_has_arrived(self, cause):
+        if arrivals := self._world.receiver.arrivals[self._judged :]:
+            raise Violation("unasked", f"{arrivals[0].name} has been delivered by {cause}")
+
     def check_nothing_is_lost(self):
         owed = [each for each in self._owed() if not self._dossiers[each].went_in_part]
         if not owed:
