@@ -162,6 +162,8 @@ class S3Endpoint(ObjectStoreEndpoint[AwsKeys]):
 
     async def before_delete(self, key: str, revision: str | None) -> None:
         """S3 reports success for a key that is not there, and some look-alikes ignore a condition."""
+        if revision and not self.settings.url:
+            return
         with suppress(Denied):
             if (entry := await self.stat(f"/{key}")).kind != "file":
                 raise Missing("no such object")

@@ -12,7 +12,7 @@ from asyncssh.constants import MSG_CHANNEL_DATA, MSG_CHANNEL_REQUEST
 from asyncssh.packet import Boolean, String, UInt32
 
 # Before adding one, compare the private names used here with its source, and run the SFTP tests.
-CHECKED_RELEASES = ("2.25.0",)
+CHECKED_RELEASES = ("2.25.0", "2.26.0")
 _FIRST_CHANNEL = 0
 
 
