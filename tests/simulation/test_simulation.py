@@ -1,0 +1,44 @@
+"""The short form of `python -m tests.simulation`, the stories that once failed, and proof that it can fail."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.simulation.__main__ import CANNOT_MOUNT
+from tests.support.servers import skip_or_fail
+
+HERE = Path(__file__).parent
+
+
+def simulate(*arguments, sabotage=None):
+    start = ["-c", f"{sabotage}\nimport sys, tests.simulation.__main__ as it\nsys.exit(it.main())"]
+    command = [sys.executable, *(start if sabotage else ["-m", "tests.simulation"]), *map(str, arguments)]
+    done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True, check=False)
+    if done.returncode == CANNOT_MOUNT:
+        skip_or_fail(done.stderr)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_in_random_stories_every_file_is_delivered_once_or_visibly_is_not():
+    code, output = simulate("--events", 1500)
+    assert code == 0, output
+    assert "1500 events in 30 stories, 0 failed" in output
+
+
+def test_the_stories_that_once_failed_pass():
+    stories = sorted(HERE.glob("stories/*.story"))
+    code, output = simulate("--replay", *stories)
+    assert code == 0, output
+    assert output.count(": passed") == len(stories) > 0
+
+
+def test_a_fault_is_found_and_shrunk_to_a_story_that_replays(tmp_path):
+    blind = "from ferrybus.endpoints import file_writers\nfile_writers._is_local = lambda *_: False"
+    code, output = simulate("--events", 1500, sabotage=blind)
+    assert code == 1, output
+    story = output.splitlines()[1:-1]
+    assert [line.partition("(")[0] for line in story[:3]] == ["Configuration", "begin", "run"], output
+    (tmp_path / "found.story").write_text("\n".join(story))
+    code, output = simulate("--replay", tmp_path / "found.story", sabotage=blind)
+    assert code == 1
+    assert "found.story: unfinished" in output
