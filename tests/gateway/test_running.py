@@ -253,7 +253,7 @@ routines:
         ("worker", "--server URL"),
         ("worker --server http://bus.invalid", "Use https://"),
         ("worker --server bus.invalid", "https://HOST"),
-        ("worker --server https://127.0.0.1:1 --ca-file ferrybus.yaml", "cannot read PEM"),
+        ("worker --server https://127.0.0.1:1 --ca-file ferrybus.yaml", "holds no certificate"),
         ("worker --server http://127.0.0.1:1", "$FERRYBUS_TOKEN"),
         ("worker --server http://127.0.0.1:1 --token-file ferrybus.yaml", "one whole token"),
         ("token create edge --gateway", "Give it one"),

@@ -86,6 +86,11 @@ class FtpEndpoint(FolderEndpoint):
             with suppress(UnresolvedReference):  # a secret need not have a value until it is used
                 make_context(settings)
 
+    async def peer_certificate(self) -> bytes | None:
+        from ferrybus.endpoints.ftp.login import Login
+
+        return None if self.settings.tls == "none" else await Login(self.settings).fetch_certificate()
+
     async def close(self) -> None:
         await self._pool.close()
 

@@ -62,7 +62,7 @@ class Login:
         try:
             session = await self._connect(self._context)
         except Untrusted as error:
-            raise LoginFailed(self._distrust(str(error), await self._fetch_certificate())) from None
+            raise LoginFailed(self._distrust(str(error), await self.fetch_certificate())) from None
         try:
             if settings.fingerprint and fingerprint_of(session.link.certificate) not in settings.fingerprint:
                 why = f"'fingerprint' is {' or '.join(settings.fingerprint)}"
@@ -153,8 +153,8 @@ class Login:
             advice += "" if self._settings.tls == "none" else " The server may also want a 'client_cert'."
         return Unreachable(f"{text}. {advice}")
 
-    async def _fetch_certificate(self) -> bytes:
-        """A failed handshake does not give it, so connect once more, and say nothing."""
+    async def fetch_certificate(self) -> bytes:
+        """On a connection of its own that sends no login, since a failed handshake does not give it."""
         for pause in (0, *_PAUSES):
             await asyncio.sleep(pause)
             try:
