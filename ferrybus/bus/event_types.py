@@ -94,6 +94,12 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (2309, "file.abandoned", "The source was gone or replaced before it could be sent."),
     (2310, "file.dead_lettered", "A message that kept failing went to the dead-letter queue."),
     (2311, "file.rejected", "A file's content is wrong, and its source is moved to `reject_to`."),
+    (
+        2312,
+        "file.summarised",
+        "The state of a file that keeps failing, so that a run need not read its whole story.",
+    ),
+    (2313, "file.isolated", "A file goes through its steps alone, because an earlier run ended abruptly."),
     (2400, "file.missing", "Too few files had come by a deadline."),
     (
         2401,

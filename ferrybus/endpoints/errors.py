@@ -31,6 +31,10 @@ class Denied(EndpointError):
     """The account may not do this. It says nothing about whether the path exists."""
 
 
+class NoSpace(EndpointError):
+    """The disk or the account's quota is full, or seems to be. Fewer files at a time may fit."""
+
+
 class Unsupported(EndpointError):
     """The endpoint or its server has no such operation, or not between these two folders."""
 
@@ -65,8 +69,8 @@ _BY_NUMBER: dict[int | None, type[EndpointError]] = {
     errno.EXDEV: Unsupported,
     errno.ENOSYS: Unsupported,
     errno.ENOTSUP: Unsupported,
-    errno.ENOSPC: EndpointError,
-    errno.EDQUOT: EndpointError,
+    errno.ENOSPC: NoSpace,
+    errno.EDQUOT: NoSpace,
     errno.EFBIG: EndpointError,
     errno.EISDIR: EndpointError,
     errno.ENOTDIR: EndpointError,

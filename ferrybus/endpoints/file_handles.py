@@ -8,6 +8,7 @@ from ferrybus.endpoints.errors import EndpointError
 from ferrybus.endpoints.file_permissions import open_with
 from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions
 from ferrybus.foundation import disk
+from ferrybus.foundation.headroom import room_for
 
 _STRETCH = 8 * 2**20
 
@@ -54,9 +55,10 @@ class Handle:
         return chunk, True
 
     def write(self, data: bytes) -> None:
-        written = os.write(self._descriptor, data)
-        while written < len(data):
-            written += os.write(self._descriptor, memoryview(data)[written:])
+        with room_for(len(data), self._descriptor):
+            written = os.write(self._descriptor, data)
+            while written < len(data):
+                written += os.write(self._descriptor, memoryview(data)[written:])
         self._unstarted += len(data)
         if self._unstarted >= _STRETCH:
             self.start_writing()

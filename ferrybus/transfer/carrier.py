@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, S
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Unreachable
@@ -20,6 +19,7 @@ from ferrybus.transfer.definition import SMALL_FILE
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import Held, held_event
 from ferrybus.transfer.intake import take_in
+from ferrybus.transfer.isolation import Fatal, Item, Suspects
 from ferrybus.transfer.reading import SourceChanged
 from ferrybus.transfer.recognition import Candidate
 from ferrybus.transfer.rejecting import rejections
@@ -28,8 +28,6 @@ from ferrybus.transfer.retries import pause_after, retry_time, with_retries
 from ferrybus.transfer.sets import FileSet
 from ferrybus.transfer.state import Pickup
 from ferrybus.transfer.throttle import Throttle, is_shortage, most_open_files
-
-Item = TypeVar("Item", Pickup, Candidate, FileSet)
 
 _places_taken: list[int] = []
 
@@ -49,6 +47,7 @@ class Carrier:
         self._width = min(run.transfer.small_files_in_flight, most_open_files())
         self._room = Throttle(self._width, run.observer.note)  # a watch sends batches side by side
         self._waits_for_room = True
+        self._suspects = Suspects(run)
         headroom.keep_on_disk_of(run.storage.scratch)
         self._room_for_large = asyncio.Semaphore(run.transfer.files_in_flight)
         self.under_way: dict[str, Candidate] = {}  # by path: given to `send`, and not through yet
@@ -150,6 +149,7 @@ class Carrier:
         """Whether the work succeeded. If not, the log says why."""
         run, succeeded = self._run, False
         try:
+            await self._suspects.before_try(pickup)
             await self._despite_shortages(pickup, work)
             succeeded = True
         except (LogError, UsageError):
@@ -211,7 +211,7 @@ class Carrier:
             "error": problem,
             "own_fault": isinstance(error, FileFault | UnsafeName),
             "connection": connection_at_fault(error),
-        }
+        } | ({"fatal": True} if isinstance(error, Fatal) else {})
         await run.journal.commit(
             run.journal.file_event(pickup, "file.failed", problem, data, level="error"), *rejected
         )
@@ -223,6 +223,7 @@ class Carrier:
         """Files for one name, or of one session, share a lane, and so go as if they had come one by one."""
         transfer = self._run.transfer
         by_key: dict[Hashable, list[Item]] = {}
+        files, alone = self._suspects.set_apart(files)
         for file in files:
             session = None if isinstance(file, FileSet) else file.envelope.session
             key = (session,) if session else self.likely_target(file.name)
@@ -230,7 +231,7 @@ class Carrier:
         lanes = iter(by_key.values())
         fatal: list[Exception] = []
 
-        async def work() -> None:
+        async def work(lanes: Iterable[list[Item]]) -> None:
             for lane in lanes:
                 for file in lane:
                     async with nullcontext() if _is_small(file) else self._room_for_large, self._room:
@@ -246,7 +247,8 @@ class Carrier:
 
         usual = min(self._width, transfer.files_in_flight, len(by_key))
         with _more_places(len(by_key) - usual, self._width - usual) as more:
-            await asyncio.gather(*(work() for _ in range(usual + more)))
+            await asyncio.gather(*(work(lanes) for _ in range(usual + more)))
+        await work([alone])
         if fatal:
             raise fatal[0]
 

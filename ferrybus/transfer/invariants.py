@@ -7,7 +7,7 @@ from ferrybus.bus.content import ContentError
 from ferrybus.bus.events import Event
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.ledger import STREAMS, UNREADABLE, spool_holder
-from ferrybus.transfer.state import OPENING_EVENTS, Pickup, apply, fold
+from ferrybus.transfer.state import OPENING_EVENTS, SUMMARY, Pickup, apply, fold
 
 # The states that a delivery may be in when each of these events comes.
 _ALLOWED = {
@@ -66,14 +66,14 @@ def _follow(pickups: dict[str, Pickup | None], stream: str, event: Event) -> str
     if pickup:
         problem = _objection(pickup, event)
         apply(pickup, event)
-    elif event.type in OPENING_EVENTS and stream not in pickups:
+    elif event.type in (*OPENING_EVENTS, SUMMARY) and stream not in pickups:
         opened = fold([event])
         pickups[stream] = opened if isinstance(opened, Pickup) else None
     elif event.effect == "add" or (stream not in pickups and event.effect == "close"):
         problem = "its file is not on its way"
     if event.effect == "snapshot":
         fold([event])
-        pickups[stream] = None
+        pickups[stream] = pickups.get(stream) if event.type == SUMMARY else None
     elif event.effect == "close":
         pickups.pop(stream, None)
     return problem

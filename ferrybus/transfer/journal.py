@@ -9,8 +9,11 @@ from ferrybus.bus.store import LogStore, Mark
 from ferrybus.foundation.text import printable
 from ferrybus.transfer.ledger import Ledger, stream_name
 from ferrybus.transfer.memory import Memory, memory_mark
-from ferrybus.transfer.state import OPENING_EVENTS, Pickup, Remembered, Workspace, apply, fold
+from ferrybus.transfer.snapshots import as_plain
+from ferrybus.transfer.state import OPENING_EVENTS, SUMMARY, Pickup, Remembered, Workspace, apply, fold
 from ferrybus.transfer.turns import take_turn
+
+_MOST_SUMMARIES = 1000  # in a run
 
 
 class Journal:
@@ -35,6 +38,9 @@ class Journal:
         self.listener: Callable[[Event], None] = lambda event: None
         self._write = write
         self._headers = headers
+        # Made now, while the ledger is exactly what the log says. They too go with the first commit.
+        longest = sorted(ledger.long_streams, key=ledger.long_streams.__getitem__)[-_MOST_SUMMARIES:]
+        self._summaries = [self._summary(ledger.pickups[each]) for each in longest]
 
     def event(
         self,
@@ -94,7 +100,8 @@ class Journal:
         if not events:
             return
         self._require_open_streams(events)
-        events, self.preface, self.used = (*self.preface, *events), [], True
+        events = (*self.preface, *self._summaries, *events)
+        self.preface, self._summaries, self.used = [], [], True
         await self._write(*events)
         for event in events:
             self._follow(event)
@@ -104,6 +111,10 @@ class Journal:
         if (mark := self.memory.as_mark()) != self._saved:
             await self._write_mark(mark)
             self._saved = mark
+
+    def _summary(self, pickup: Pickup) -> Event:
+        data = {"summary": as_plain(pickup)}
+        return self.file_event(pickup, SUMMARY, "its state so far is summarised", data, effect="snapshot")
 
     def _require_open_streams(self, events: Sequence[Event]) -> None:
         """Adding to a stream that has ended would open it again without its beginning, which no run could read."""
@@ -117,7 +128,7 @@ class Journal:
     def _follow(self, event: Event) -> None:
         ledger = self.ledger
         if pickup_id := event.headers.get("pickup"):
-            if event.effect == "add" and pickup_id in ledger.pickups:
+            if (event.effect == "add" or event.type == SUMMARY) and pickup_id in ledger.pickups:
                 apply(ledger.pickups[pickup_id], event)
                 return
             ledger.pickups.pop(pickup_id, None)

@@ -11,6 +11,7 @@ from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.transfer.state import Pickup, Remembered, Workspace, fold
 
 STREAMS = "transfer/"
+_LONG_STREAM = 10  # events. A stream grows with each failure, until a summary takes the place of them
 UNREADABLE = (KeyError, TypeError, ValueError)  # what folding a damaged stream raises
 
 
@@ -44,6 +45,7 @@ class Ledger:
     workspaces: dict[str, Workspace] = field(default_factory=dict)
     unfinished_runs: list[str] = field(default_factory=list)
     sent: dict[str, Sent] = field(default_factory=dict)  # by SHA-256, for `duplicates`
+    long_streams: dict[str, int] = field(default_factory=dict, compare=False)  # by pickup: events read for it
     sequence: int = 0
     waiting: Event | None = None  # old files that lack a marker
     trouble: Event | None = None  # why the last run failed, if that was not the fault of one file
@@ -56,13 +58,15 @@ class Ledger:
             ledger.remembered = earlier.remembered
             prefixes = [stream_name(transfer_id, kind) for kind in get_args(Kind) if kind != "file"]
             prefixes += [stream_name(transfer_id, "file", each) for each in earlier.pickups]
-        pickups: list[tuple[int, Pickup]] = []
+        pickups: list[Pickup] = []
         streams = (each for prefix in prefixes async for each in store.all_open_streams(prefix))
         with fewer_collections():
             async for stream, events in streams:
                 if pickup := ledger._read(stream, events):
-                    pickups.append((events[0].position, pickup))
-        ledger.pickups = {pickup.id: pickup for _, pickup in sorted(pickups, key=lambda pair: pair[0])}
+                    pickups.append(pickup)
+                    if len(events) >= _LONG_STREAM:
+                        ledger.long_streams[pickup.id] = len(events)
+        ledger.pickups = {pickup.id: pickup for pickup in sorted(pickups, key=lambda each: each.position)}
         return ledger
 
     @classmethod

@@ -10,6 +10,7 @@ from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.processing_steps.base import Checksum
+from ferrybus.transfer.snapshots import from_plain
 from ferrybus.transfer.version import Reading, Version
 
 EndpointRecord = Mapping[str, Any]  # see Connection.record
@@ -21,6 +22,7 @@ Method = Literal["rename", "direct", "append", "message"]
 RecheckEnd = Literal["delete", "forget", "remember", "keep"]
 ONLY_DELIVERY = "1"
 OPENING_EVENTS = ("file.queued", "file.found")
+SUMMARY = "file.summarised"  # a snapshot of a pickup that is still on its way
 
 
 class Naming(NamedTuple):
@@ -188,6 +190,8 @@ class Pickup:
     own_faults: int = 0  # the failures that were due to the file itself
     error: str = ""
     failed_at: datetime | None = None
+    lone_tries: int = 0  # begun with no other file in flight, and never through its steps
+    position: int = field(default=0, compare=False)  # of its first event, if it was read from the log
 
     @property
     def file_name(self) -> str:
@@ -285,7 +289,7 @@ class Workspace(NamedTuple):
 
 def fold(events: Sequence[Event]) -> Pickup | Remembered:
     first = events[0]
-    if first.effect == "snapshot":
+    if first.effect == "snapshot" and first.type != SUMMARY:
         facts = first.data["remember"]
         versions = {
             key: Version(*facts[key]) for key in ("version", "marker", "checksum_file") if facts.get(key)
@@ -294,15 +298,24 @@ def fold(events: Sequence[Event]) -> Pickup | Remembered:
         recheck = {"recheck": Recheck(*facts["recheck"])} if facts.get("recheck") else {}
         return Remembered(**facts | versions | alike | recheck)
     data = first.data
-    pickup = Pickup(first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0))
-    pickup.found_at = first.time
+    if first.type == SUMMARY:
+        pickup: Pickup = from_plain(Pickup, data["summary"])
+    else:
+        pickup = Pickup(
+            first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0)
+        )
+        pickup.found_at, pickup.position = first.time, first.position
     for event in events:
         apply(pickup, event)
     return pickup
 
 
 def apply(pickup: Pickup, event: Event) -> None:
+    if event.type == SUMMARY:
+        return
     data, pickup.last_seen = event.data, event.time
+    if "reading" in data or event.type == "step.failed":
+        pickup.lone_tries = 0
     if "reading" in data:
         pickup.reading, pickup.after = Reading(**data["reading"]), data["after"]
         pickup.mode = data.get("mode", pickup.mode)
@@ -361,7 +374,10 @@ def apply(pickup: Pickup, event: Event) -> None:
         case "file.rejected":
             pickup.rejected, pickup.planned, pickup.deliveries = data["reason"], True, {}
             pickup.failures, pickup.error, pickup.failed_at, pickup.holds = 0, "", None, {}
+        case "file.isolated":
+            pickup.lone_tries, pickup.error = pickup.lone_tries + 1, data.get("error", pickup.error)
         case "file.failed":
+            pickup.lone_tries = int(data.get("fatal", False))
             pickup.own_faults += data["own_fault"]
             pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
         case "file.resolved" if _others_lack_it(pickup, pickup.delivery(data["delivery"]).member):

@@ -5,6 +5,7 @@ import errno
 import resource
 from collections.abc import Callable
 
+from ferrybus.endpoints.errors import NoSpace
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.text import count
 
@@ -16,7 +17,7 @@ _DESCRIPTORS_FOR_A_FILE = 3
 def is_shortage(error: BaseException | None) -> bool:
     """Of disk space, descriptors or memory: other files in flight may be what took them."""
     while error:
-        if isinstance(error, MemoryError) or getattr(error, "errno", None) in _SHORTAGES:
+        if isinstance(error, NoSpace | MemoryError) or getattr(error, "errno", None) in _SHORTAGES:
             return True
         error = error.__cause__
     return False

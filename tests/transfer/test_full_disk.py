@@ -81,11 +81,15 @@ MANY = {f"f{number}": CONTENT[: 2**19 + number] for number in range(24)}
         ("destination", {"destination": {"temp_name": "tmp-*"}}),
         (".ferrybus", {"steps": [{"type": "passthrough"}]}),
         (".ferrybus", {"source": {"spool": True}}),
+        ("destination", {"state": "destination/.state"}),  # the log must still find room
     ],
     ids=lambda value: json.dumps(value) if isinstance(value, dict) else None,
 )
 def test_with_little_space_fewer_files_go_at_a_time_and_all_arrive(tmp_path, in_namespace, small, transfer):
-    world = World(tmp_path).configure(**transfer)
+    world = World(tmp_path).configure(**{key: value for key, value in transfer.items() if key != "state"})
+    if "state" in transfer:
+        settings = json.loads((tmp_path / "ferrybus.yaml").read_text())
+        (tmp_path / "ferrybus.yaml").write_text(json.dumps(settings | transfer))
     Folder(tmp_path / small)
     for name, content in MANY.items():
         (tmp_path / "source" / name).write_bytes(content)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ferrybus.endpoints.errors import Denied, EndpointError, Passing, Unsupported
+from ferrybus.endpoints.errors import Denied, EndpointError, NoSpace, Passing, Unsupported
 from ferrybus.foundation.text import printable
 
 ABSENT = r"no such file|not found|(does not|doesn't) exists?|cannot find the (file|path)"
@@ -41,7 +41,7 @@ class Reply(NamedTuple):
 def by_code(reply: Reply) -> EndpointError:
     """What the reply alone tells."""
     if reply.code in (452, 552) or reply.says(_FULL):
-        return EndpointError(f"the server's disk or the account's quota may be full: it said {reply}")
+        return NoSpace(f"the server's disk or the account's quota may be full: it said {reply}")
     if reply.is_unknown_command:
         return Unsupported(f"the server does not offer this: it said {reply}")
     if reply.code in (425, 522):

@@ -6,7 +6,7 @@ import asyncssh
 from asyncssh import SFTPError
 
 from ferrybus.endpoints.base import Entry
-from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, Unsupported
+from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, NoSpace, Unsupported
 from ferrybus.endpoints.sftp.connect import reason_of
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague
 from ferrybus.endpoints.sftp.streams import SyncFailed
@@ -86,9 +86,9 @@ async def lack_of_space(view: View, path: str) -> EndpointError | None:
 
 def _lack_on(disk: asyncssh.SFTPVFSAttrs) -> EndpointError | None:
     if disk.blocks and disk.bavail * disk.frsize < _NEARLY_FULL:
-        return EndpointError("no space is left on the server's disk")
+        return NoSpace("no space is left on the server's disk")
     if disk.files and not disk.favail:
-        return EndpointError("no space is left on the server's disk for more files (it is out of inodes)")
+        return NoSpace("no space is left on the server's disk for more files (it is out of inodes)")
     return None
 
 

@@ -24,7 +24,7 @@ _COUNTED_AS = {
 }
 _FAILURES = ("file.failed", "run.failed")
 _NO_SYSTEM = ("replay", "bundle")
-_NO_STEP = ("file.progressed",)
+_NO_STEP = ("file.progressed", "file.summarised")
 _LONGEST_STEP = 2000
 _FAREWELLS = ("file.vanished", "file.forgotten")
 

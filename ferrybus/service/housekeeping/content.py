@@ -47,7 +47,7 @@ async def _revise(
     if has_copy and not unproved:
         return pin
     if await storage.log.open_streams(stream, limit=1):
-        return pin if has_copy or pin.get("set_aside") else None
+        return pin if has_copy or pin.get("set_aside") or pin.get("summarised") else None
     if not has_copy:
         return None
     now = clock.now().timestamp()

@@ -1,23 +1,29 @@
 """Keeping the stories of files that still count, although their events are old.
 
 `fetch` and `replay` find a retained copy through its story, and `resolve --resend` reads who has had a discarded file.
+A file that keeps failing has a summary, before which the log would otherwise be cut.
 """
 
 from ferrybus.bus.store import PINS, Lease, LogStore, Mark
 from ferrybus.service.housekeeping.reading import pages, place
+from ferrybus.transfer.state import SUMMARY
 
 PINNING = "housekeeping/pins"  # the mark of how far it has come, and the lease for changing pins
 
 
 async def pin_stories(log: LogStore, lease: Lease) -> int:
     """Returns the position up to which that is done."""
-    async for events, done in pages(log, await place(log, PINNING), ("file.retained", "file.set_aside")):
+    async for events, done in pages(
+        log, await place(log, PINNING), ("file.retained", "file.set_aside", SUMMARY)
+    ):
         pins: dict[str, Mark] = {}
         for event in events:
             name = f"{PINS}{event.stream}"
             pin = pins.get(name) or await log.mark(name) or {"copies": {}}
             if event.type == "file.set_aside":
                 pins[name] = {**pin, "set_aside": True}
+            elif event.type == SUMMARY:
+                pins[name] = {**pin, "summarised": True}
             else:
                 holder = event.data["holder"]
                 purposes = sorted({*pin["copies"].get(holder, ()), event.data["purpose"]})
