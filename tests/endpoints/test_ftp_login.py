@@ -64,6 +64,16 @@ async def test_old_ciphers_need_legacy_algorithms_and_the_error_says_so(vsftpd, 
         await ftp(server, tls_1_3=False, legacy_algorithms=True).list(".")
 
 
+@pytest.mark.filterwarnings("ignore:ssl.TLSVersion.TLSv1 is deprecated")
+async def test_tls_1_0_needs_legacy_algorithms(stand_in, ftp):
+    server = stand_in(tls=True)
+    server.context.set_ciphers("DEFAULT:@SECLEVEL=0")
+    server.context.minimum_version = server.context.maximum_version = ssl.TLSVersion.TLSv1
+    with pytest.raises(Unreachable, match="'legacy_algorithms: true'"):
+        await ftp(server).list(".")
+    assert await put(ftp(server, legacy_algorithms=True), "a", b"1") == 1
+
+
 async def test_a_changed_certificate_shows_both_fingerprints(vsftpd, ftp):
     server = vsftpd()
     old = server.authority.fingerprint

@@ -1,16 +1,18 @@
-"""What one make of server does in its own way, met by whole transfers."""
+"""What one make of server does in its own way."""
 
 import json
+from itertools import product
 
 import pytest
 
+from ferrybus.endpoints import Exists, Unsupported
+from ferrybus.endpoints.blocking import as_async
+from ferrybus.endpoints.conformance import pieces, refused
+from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
+from ferrybus.endpoints.sftp_paramiko import ParamikoEndpoint, ParamikoSettings
 from tests.support import daemons
 from tests.support.servers import require_program
 from tests.support.sshd import Sshd
-
-
-def on(*kinds):
-    return pytest.mark.parametrize("server", kinds, ids=lambda kind: kind.__name__, indirect=True)
 
 
 def run(project, connection, *, source=None, destination=None):
@@ -36,11 +38,16 @@ def append_twice(project, connection, folder):
     return outcome
 
 
-@on(daemons.RcloneSftp, daemons.ProftpdSftp, daemons.Proftpd)
-@pytest.mark.parametrize("client", ["first", "sftp_paramiko"])
+@pytest.mark.parametrize(
+    ("server", "client"),
+    [
+        *product((daemons.RcloneSftp, daemons.ProftpdSftp), ("sftp", "sftp_paramiko")),
+        (daemons.Proftpd, "ftp"),
+    ],
+    indirect=["server"],
+)
 def test_a_server_that_cannot_append_keeps_its_file(project, server, client):
-    other = {"type": client} if (server.type, client) == ("sftp", "sftp_paramiko") else {}
-    outcome = append_twice(project, server.connection | other, client)
+    outcome = append_twice(project, server.connection | {"type": client}, client)
     assert outcome.code == 1
     assert "the server cannot append" in outcome.out + outcome.err
     assert "doubt" not in outcome.out + outcome.err
@@ -62,8 +69,8 @@ def test_without_a_scratch_file_an_append_takes_the_users_word(project, tmp_path
         (server.home / "a.csv").chmod(0o666)
         project.write("in/a.csv", "new\n")
         destination = {"path": ".", "if_exists": "append"}
-        refused = run(project, server.connection, destination=destination)
-        assert "'trust_append: true'" in refused.out + refused.err
+        outcome = run(project, server.connection, destination=destination)
+        assert "'trust_append: true'" in outcome.out + outcome.err
         assert run(project, server.connection | {"trust_append": True}, destination=destination).code == 0
     assert contents(server.home) == {"a.csv": b"old\nnew\n"}
 
@@ -99,19 +106,25 @@ def test_a_name_that_the_server_would_alter_does_not_replace_another_file(projec
     assert project.names("in") == [name]
 
 
-@pytest.mark.parametrize("client", ["sftp", "sftp_paramiko"])
-def test_sshd_with_another_sftp_program_is_not_taken_for_openssh(project, tmp_path, client):
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("kind", "model"), [(SftpEndpoint, SftpSettings), (ParamikoEndpoint, ParamikoSettings)]
+)
+async def test_sshd_with_another_sftp_program_is_not_taken_for_openssh(tmp_path, kind, model):
     program, served = tmp_path / "subsystem", tmp_path / "served"
     rclone = require_program("rclone", "rclone")
     program.write_text(f"#!/bin/sh\nexec {rclone} -q --config /dev/null serve sftp --stdio {served}\n")
     program.chmod(0o755)
-    (served / "in").mkdir(parents=True)
-    (served / "done").mkdir()
-    (served / "in/a.csv").write_text("old\n")
-    (served / "done/a.csv").write_text("another's")
+    served.mkdir()
+    (served / "a").write_text("ours")
+    (served / "b").write_text("another's")
     with Sshd(tmp_path / "sshd", subsystem=program) as server:
-        connection = {"type": client, **server.settings}
-        project.write("in/a.csv", "new\n")
-        assert run(project, connection, destination={"path": "in", "if_exists": "append"}).code == 1
-        assert run(project, connection, source={"path": "in", "after": {"move_to": "done"}}).code == 0
-    assert sorted(contents(served / "done").values()) == [b"another's", b"old\n"]
+        endpoint = as_async(kind(model(**server.settings)))
+        with refused(Exists):
+            await endpoint.rename("a", "b", replace=False)
+        with refused(Exists):
+            await endpoint.write("b", pieces(b"new"), replace=False)
+        with refused(Unsupported):
+            await endpoint.append("b", pieces(b"new"))
+        await endpoint.close()
+    assert contents(served) == {"a": b"ours", "b": b"another's"}

@@ -94,4 +94,5 @@ def test_the_drill_holds_and_tells_what_the_server_lacks(project, server, side, 
     assert outcome.code == 0, outcome
     (report,) = outcome.json
     assert report["allows"]["append"] == ("append" not in server.lacks)
+    assert report["allows"]["sync"] == isinstance(server, daemons.Dropbear | daemons.JailedOpenssh)
     assert report["left_behind"] == list((server.home / f"drill-{side}").iterdir()) == []

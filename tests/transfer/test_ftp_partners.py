@@ -90,4 +90,5 @@ def test_a_killed_upload_is_resumed_or_else_sent_afresh(nursery, new_world, serv
     world.drain()
     world.assert_each_arrived_once()
     assert offsets(world) == [5000]
-    assert len([line for line in server.commands("STOR") if "witness" not in line]) == (1 if resumes else 2)
+    uploads = [line for line in server.commands("STOR") if "witness" not in line and "-trial-" not in line]
+    assert len(uploads) == 1
