@@ -14,7 +14,7 @@ from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missin
 from ferrybus.endpoints.mounts import ExpectedMounts
 from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions, requested
 from ferrybus.foundation.grouping import Grouper
-from ferrybus.foundation.names import name_of
+from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.foundation.waiting import back_off
 
 T = TypeVar("T")
@@ -78,6 +78,7 @@ class Connection:
             self._mounts.pop(transfer_id, None)
 
     def require_mounted(self, verb: str, path: str) -> None:
+        """Before making or syncing anything, and before believing that anything is absent. All else fails by itself."""
         try:
             for each in self._mounts.values():
                 each.require(path)
@@ -116,7 +117,7 @@ class Connection:
             entries = await (
                 self.endpoint.list_selected(folder, wanted) if wanted else self.endpoint.list(folder)
             )
-        self.require_mounted("list", folder)  # it may have gone just before the listing began
+        self.require_mounted("list", folder)
         return entries
 
     async def names(self, folder: str) -> Sequence[str]:
@@ -229,8 +230,10 @@ class Connection:
         )
 
     async def rename(self, source: str, target: str, *, replace: bool = False) -> None:
-        self.require_mounted("rename", source)
-        with self._doing(f"rename {name_of(source)} to", target):
+        verb = f"rename {name_of(source)} to"
+        if folder_of(source) != folder_of(target):
+            self.require_mounted(verb, target)
+        with self._doing(verb, target):
             await self.endpoint.rename(source, target, replace=replace)
 
     async def remove(self, path: str, *, revision: str | None = None) -> bool:
@@ -246,6 +249,7 @@ class Connection:
         return True
 
     async def make_folder(self, path: str) -> None:
+        self.require_mounted("create the folder", path)
         with self._doing("create the folder", path):
             await self.endpoint.make_folder(path)
 
@@ -255,6 +259,7 @@ class Connection:
         if (syncs := self._syncs.get(path)) is None:
 
             async def sync(_: object) -> bool:
+                self.require_mounted("sync", path)
                 with self._doing("sync", path):
                     return await self.endpoint.sync_folder(path)
 
@@ -275,6 +280,7 @@ class Connection:
         permissions: Permissions = SYSTEM_DEFAULT,
     ) -> T:
         """A fault of the bytes' origin is not this connection's, whatever the endpoint makes of it."""
+        self.require_mounted(verb, path)
         watched, request = _Watched(chunks), requested.set(permissions)
         try:
             with self._doing(verb, path):
@@ -308,7 +314,7 @@ class _Doing:
         self._connection, self._verb, self._path = connection, verb, path
 
     def __enter__(self) -> None:
-        self._connection.require_mounted(self._verb, self._path)
+        pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if isinstance(error, Exception):

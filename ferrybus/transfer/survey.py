@@ -54,6 +54,7 @@ class Survey:
     returned: list[Pickup] = field(default_factory=list)  # delivered, vanished, and now back
     blocked_sessions: set[str] = field(default_factory=set)  # an earlier message of each is unsettled
     problems: list[str] = field(default_factory=list)
+    foreign: list[Candidate] = field(default_factory=list)  # the claims of other logs and transfers
 
     sets: list[FileSet] = field(default_factory=list)  # whole; their files are in `ready` too
 
@@ -114,7 +115,7 @@ async def survey(
     if has_sets:
         unmarked = {each.path for each in candidates} - {each.path for each in result.ready} - restless
     left = [[each for each in candidates if each.path in paths] for paths in (unmarked, restless)]
-    await report_waiting(run, left[0], left[1], details)
+    await report_waiting(run, left[0], left[1], result.foreign, details)
     note_dates(run, listing, candidates, left[0] + left[1])
     await run.journal.save_memory()
     result.waiting = len(candidates) - len(result.ready)
@@ -215,7 +216,9 @@ async def _candidates(run: Run, listing: Listing, result: Survey) -> list[Candid
             if run.hidden.is_ours(hidden):
                 subfolder = listing.subfolders.get(folder, "")
                 candidates += await stray_claim(run, hidden, subfolder, path, entry, result.returned)
-            elif hidden.log != run.hidden.log:
+                continue
+            result.foreign.append(Candidate(hidden.label or entry.name, path, entry))
+            if hidden.log != run.hidden.log:
                 foreign.setdefault(folder, []).append(entry.name)
         elif is_checksum_file(entry.name) and not source.is_manifest(entry.name, run.macros):
             continue

@@ -10,18 +10,23 @@ from ferrybus.transfer.readiness import waited
 from ferrybus.transfer.recognition import Candidate
 
 _LONG_WAIT = 3600
+_STRANDED_AFTER = 2 * 86400  # its owner may run only once a day
 _NAMES_ON_RECORD = 100
 _MOST_TIMED = 1000
 
 
 async def report_waiting(
-    run: Run, unmarked: Sequence[Candidate], unfinished: Sequence[Candidate], details: Sequence[str]
+    run: Run,
+    unmarked: Sequence[Candidate],
+    unfinished: Sequence[Candidate],
+    foreign: Sequence[Candidate],
+    details: Sequence[str],
 ) -> None:
-    """`details` say what sets wait for."""
+    """`foreign` are the claims of others, and `details` say what sets wait for."""
     memory, now = run.journal.memory, clock.now().timestamp()
     memory.unready_since = {
         each.path: min(now, memory.unready_since.get(each.path, now))
-        for each in [*unfinished, *unmarked][:_MOST_TIMED]
+        for each in [*unfinished, *unmarked, *foreign][:_MOST_TIMED]
     }
     if stale := [each.name for each in unmarked if each.marker_is_stale]:
         details = [f"{min(stale)} was written after its marker, which must be written anew", *details]
@@ -44,7 +49,13 @@ async def report_waiting(
     if open_files:
         old = f"{count(len(open_files), 'file')} for over an hour, such as {open_files[0]}"
         clauses.append(f"a producer has been writing {old}")
-    await _record(run, lacking + open_files, "; ".join(clauses))
+    stranded = sorted(each.path for each in foreign if waited(run, each, by_its_time=False) > _STRANDED_AFTER)
+    if stranded:
+        claims = f"{count(len(stranded), 'hidden file')} of another transfer or log, such as {stranded[0]}"
+        clauses.append(
+            f"for two days, nothing has cleared away {claims}. To send one, give it its own name back"
+        )
+    await _record(run, lacking + open_files + stranded, "; ".join(clauses))
 
 
 async def _record(run: Run, names: list[str], message: str) -> None:

@@ -200,3 +200,14 @@ def test_a_file_of_an_earlier_day_is_not_sent_once_it_is_excluded(world, set_tim
     world.destination.take("payroll")
     set_time("2027-06-02 12:00Z")
     assert world.configure(source | {"exclude": "pay*"}, timezone="UTC").run().delivered == []
+
+
+def test_a_claim_that_a_former_transfer_left_is_named_by_status(world, nursery, set_time):
+    world.configure({"claim_first": True}).source.put("a", PAYMENT)
+    assert nursery.run(world, "after commit file.relocated") == KILLED
+    world.configure(id="afresh")
+    for day in (1, 4):
+        set_time(f"2027-06-0{day} 12:00Z")
+        world.run()
+    (waiting,) = (each for each in world.concerns() if each.transfer == "afresh")
+    assert "nothing has cleared away 1 hidden file of another transfer" in waiting.detail
