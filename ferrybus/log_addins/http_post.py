@@ -76,7 +76,7 @@ class Poster:
         """The answer's status. Raises Unavailable if none came."""
         try:
             if self._connection and self._connection.sock and self._origin == target.origin:
-                with suppress(*_CUT_OFF):  # servers close idle connections
+                with suppress(ConnectionError, ssl.SSLError):  # servers close idle connections
                     return await self._ask(self._connection, target, body)
             self.close()
             self._connection, self._origin = await self._connect(target), target.origin

@@ -85,12 +85,10 @@ class Session:
     async def peer_certificate(self) -> bytes | None:
         """Without logging in."""
         try:
-            connection = (await self._connect()).get_transport_info("ssl_object")
-        except _FAULTS as error:
-            raise self._give_up(error, self._settings.timeout) from None
-        certificate: bytes | None = connection and connection.getpeercert(binary_form=True)
-        await self.close()
-        return certificate
+            connection: ssl.SSLObject = (await self._connect()).get_transport_info("ssl_object")
+            return connection.getpeercert(binary_form=True)
+        finally:
+            await self.close()
 
     async def close(self) -> None:
         try:

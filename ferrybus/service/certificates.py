@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
@@ -14,7 +14,7 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.tls import read_authorities
 from ferrybus.foundation.validation import find_values
 from ferrybus.processing_steps.expiring import Expiry
-from ferrybus.service.config import Config, EndpointConfig
+from ferrybus.service.config import AddinConfig, Config, EndpointConfig
 from ferrybus.service.elsewhere import Elsewhere
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _FILE_KEYS = ("ca_file", "cert_file", "certificate", "certificate_file", "client_cert")
 _SERVERS_AT_ONCE = 16
+_SECONDS = 15
 _AUTOMATED_LIFETIME = timedelta(days=100)
 
 
@@ -58,8 +59,8 @@ async def server_expiries(config: Config) -> list[tuple[Owner, Expiry]]:
     async def visit(
         owner: Owner, settings: Settings, ask: Callable[[], Awaitable[bytes | None]]
     ) -> tuple[Owner, Expiry] | None:
-        with suppress(FerrybusError):  # an outage is reported by the work that meets it
-            async with turns:
+        with suppress(Exception):  # the work that meets a fault reports it, and it must hide no other end
+            async with turns, asyncio.timeout(_SECONDS):
                 shown = await ask()
             return (owner, expiry) if shown and (expiry := _judge(owner, settings, shown)) else None
         return None
@@ -69,11 +70,11 @@ async def server_expiries(config: Config) -> list[tuple[Owner, Expiry]]:
         for owner, each in _endpoints(config)
         if issubclass(each.plugin, ShowsCertificate) and not elsewhere.has(f"{owner.kind}s", owner.name)
     ]
-    for name, addin in config.addins.items():
-        if issubclass(addin.plugin, ShowsCertificate):
-            visits.append(
-                visit(Owner("addin", name), addin.settings, addin.plugin(addin.settings).peer_certificate)
-            )
+    visits += [
+        visit(Owner("addin", name), each.settings, partial(_of_addin, each))
+        for name, each in config.addins.items()
+        if issubclass(each.plugin, ShowsCertificate)
+    ]
     if config.smtp and config.smtp.settings.tls != "none":
         from ferrybus.monitor.smtp import Session
 
@@ -92,9 +93,13 @@ def _endpoints(config: Config) -> Iterator[tuple[Owner, EndpointConfig]]:
 async def _of_endpoint(config: EndpointConfig) -> bytes | None:
     endpoint = config.connect().endpoint
     try:
-        return await endpoint.peer_certificate() if isinstance(endpoint, ShowsCertificate) else None
+        return await cast(ShowsCertificate, endpoint).peer_certificate()
     finally:
         await endpoint.close()
+
+
+async def _of_addin(config: AddinConfig) -> bytes | None:
+    return await cast(ShowsCertificate, config.plugin(config.settings)).peer_certificate()
 
 
 def _judge(owner: Owner, settings: Settings, shown: bytes) -> Expiry | None:

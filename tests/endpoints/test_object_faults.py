@@ -154,6 +154,19 @@ async def test_something_else_at_the_url_is_no_empty_folder(service, kind, reply
         await endpoint_for(bucket).list("/in")
 
 
+async def test_changes_go_through_the_environments_proxy(service, kind, monkeypatch):
+    proxy, requests = await service(kind, lambda _: answer(200))
+    bucket = Bucket(kind, free_port(), "box")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"127.0.0.1:{proxy.port}")
+    await put(endpoint_for(bucket))
+    assert requests[0].startswith(f"PUT http://127.0.0.1:{bucket.port}/")
+    monkeypatch.setenv("http_proxy", "gopher://me:TOPSECRET@127.0.0.1:1")
+    with pytest.raises(Unreachable, match=r"^the environment's proxy cannot be used"):
+        await put(endpoint_for(bucket))
+
+
 async def test_a_closed_port_is_unreachable(kind):
     with pytest.raises(Unreachable, match="cannot connect: Connection refused"):
         await put(endpoint_for(Bucket(kind, free_port(), "box")))

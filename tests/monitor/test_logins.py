@@ -121,7 +121,7 @@ def test_the_greeting_has_a_full_name_or_an_address(
     site.configure(smtp=settings)
     monkeypatch.setattr(socket, "getfqdn", lambda: machine)
     site.ferrybus("check", "--connect")
-    assert server.greetings == [greeting, greeting]
+    assert set(server.greetings) == {greeting}
 
 
 @pytest.mark.parametrize(

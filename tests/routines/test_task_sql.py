@@ -1,6 +1,8 @@
 import json
 import sqlite3
+import ssl
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -122,6 +124,11 @@ def test_the_syntax_and_types_of_postgresql(project, postgresql):
     found = run(project, t=postgresql.task(sql, parameters={"n": "0.10"}), v=vacuum)
     assert found["t"]["data"]["rows"] == [{"one": 1, "n": "0.10", "d": "2027-01-02", "e": "it's;", "a": [1]}]
     assert found["v"]["state"] == "succeeded"
+
+
+def test_the_authority_may_be_a_der_file(project, postgresql, server):
+    (project / "ca.cer").write_bytes(ssl.PEM_cert_to_DER_cert(Path(server.ca_file).read_text()))
+    assert run(project, a=postgresql.task("SELECT 1", ca_file="ca.cer"))["a"]["state"] == "succeeded"
 
 
 def test_errors_hold_no_password_and_an_unknown_certificate_is_refused(project, postgresql, server):

@@ -57,11 +57,16 @@ class Sender:
             proxies = urllib.request.getproxies()
             proxy = proxies.get(url.scheme) or proxies.get("all")
         self._timeout = httpx.Timeout(timeout).as_dict()
-        self._transport = httpx.AsyncHTTPTransport(
-            verify=trust,
-            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
-            limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
-        )
+        try:
+            self._transport = httpx.AsyncHTTPTransport(
+                verify=trust,
+                proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+                limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
+            )
+        except (ValueError, ImportError, httpx.InvalidURL):  # which may quote the proxy's password
+            raise Unreachable(
+                "the environment's proxy cannot be used. Name one as http://HOST:PORT."
+            ) from None
 
     async def send(self, change: Change, url: str, headers: Mapping[str, str]) -> "httpx.Response":
         import httpx
