@@ -2,7 +2,7 @@
 
 import asyncio
 from argparse import Namespace
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict
 from functools import wraps
 
@@ -11,11 +11,10 @@ from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
-from ferrybus.foundation.users import current_user
 from ferrybus.service import decisions
 from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer import invariants, resolution, shares, story
+from ferrybus.transfer import invariants, resolution, story
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.description import Decision
 
@@ -51,7 +50,7 @@ async def trace(options: Namespace, storage: Storage) -> int:
 
 @_with_storage
 async def resolve(options: Namespace, storage: Storage) -> int:
-    await _decide(options, storage, options.id, options.decision, options.member)
+    await _decide(options, storage, [options.id], options.decision, options.member)
     return DONE
 
 
@@ -62,37 +61,25 @@ async def decide_on_held(options: Namespace, storage: Storage) -> int:
     ids = options.ids or await resolution.held_files(storage.log, options.all)
     if not ids:
         raise UsageError(f"'{options.all}' has no held files. Name the transfer as `ferrybus status` does.")
-    for each in ids:
-        await _decide(options, storage, each, options.command)
+    await _decide(options, storage, ids, options.command)
     return DONE
 
 
 async def _decide(
-    options: Namespace, storage: Storage, id: str, decision: Decision, member: str | None = None
+    options: Namespace, storage: Storage, ids: Sequence[str], decision: Decision, member: str | None = None
 ) -> None:
-    decided = await decisions.decide(
-        storage.log,
-        lambda: read_config(options.config, []),
-        id,
-        decision,
-        reason=options.reason,
-        member=member,
-        by=current_user(),
-    )
-    if options.json:
-        output.show_event(decided.event, as_json=True)
-    else:
-        output.say(decided.message)
-
-
-@_with_storage
-async def forget_mounts(options: Namespace, storage: Storage) -> int:
-    if not (points := await shares.forget_mounts(storage.log, options.name)):
-        raise UsageError(
-            f"no mounts are remembered for '{options.name}'. Name the transfer as the error does."
-        )
-    output.say(f"Forgot {', '.join(points)}. The next run uses the folders as they are then.")
-    return DONE
+    """Runs are queued last, or the first would keep the other decisions waiting."""
+    by_transfer = {}
+    try:
+        for id in ids:
+            transfer_id, event = await resolution.resolve(storage.log, id, decision, options.reason, member)
+            by_transfer[transfer_id] = event
+            output.show_event(event, as_json=True) if options.json else output.say(f"{event.message}.")
+    finally:
+        for event in by_transfer.values():
+            sequel = await decisions.follow_up(storage.log, lambda: read_config(options.config, []), event)
+            if not options.json:
+                output.say(sequel.message)
 
 
 @_with_storage

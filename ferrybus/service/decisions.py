@@ -1,4 +1,4 @@
-"""What a command and its button do about a file: record a decision, and see that a run carries it out."""
+"""Seeing that a run carries out a decision on a file, whether a command or a button recorded it."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,45 +10,32 @@ from ferrybus.routines import controls
 from ferrybus.routines.records import open_runs
 from ferrybus.service.config import Config
 from ferrybus.service.nodes import list_nodes
-from ferrybus.transfer import resolution
-from ferrybus.transfer.description import Decision
 
 QUEUEING = "console/queueing"  # a lease, so that two requests at once cannot both find the queue empty
 PATIENCE = 10.0
 
 
-class Decided(NamedTuple):
-    event: Event
+class Sequel(NamedTuple):
     message: str
     run_id: str | None
 
 
-async def decide(
-    log: LogStore,
-    configured: Callable[[], Config],
-    file_id: str,
-    decision: Decision,
-    *,
-    reason: str,
-    member: str | None,
-    by: str,
-) -> Decided:
+async def follow_up(log: LogStore, configured: Callable[[], Config], decided: Event) -> Sequel:
     """A file that is to be sent gets a run from the service, unless a schedule says when its transfer may run."""
-    transfer_id, event = await resolution.resolve(log, file_id, decision, reason, member, by)
-    name, run_id = transfer_id, None
-    if event.data["decision"] == "resend" and any(each.is_alive for each in await list_nodes(log)):
+    name, run_id = decided.headers["transfer"], None  # the transfer's id, until the configuration is read
+    if decided.data["decision"] == "resend" and any(each.is_alive for each in await list_nodes(log)):
         config = configured()
-        name = next((name for name, each in config.transfers.items() if each.id == transfer_id), name)
+        name = next((key for key, each in config.transfers.items() if each.id == name), name)
         if name in config.transfers and not runs_by_itself(config, name):
-            run_id = await queue_run(log, name, by)
-    then = (
+            run_id = await queue_run(log, name, decided.data["by"])
+    message = (
         f"A run of {name} is queued to carry that out."
         if run_id
         else f"The next run of {name} carries that out."
     )
     if await controls.paused(log, name):
-        then += f" {name} is paused, so nothing goes until it is resumed."
-    return Decided(event, f"{event.message}. {then}", run_id)
+        message += f" {name} is paused, so nothing goes until it is resumed."
+    return Sequel(message, run_id)
 
 
 def runs_by_itself(config: Config, transfer: str) -> bool:

@@ -14,6 +14,7 @@ from ferrybus.foundation.text import printable
 from ferrybus.monitor.outbox import turn
 from ferrybus.routines import controls
 from ferrybus.service import decisions
+from ferrybus.transfer import resolution
 from ferrybus.transfer.description import Decision
 
 api = APIRouter()
@@ -81,16 +82,11 @@ async def resolve(console: TheConsole, caller: MayOperate, id: str, ruling: Ruli
         raise FerrybusError(
             f"Nothing is decided, because the file has changed. {story.verdict} {story.cause or ''}"
         )
-    decided = await decisions.decide(
-        console.log,
-        console.in_force,
-        id,
-        ruling.decision,
-        reason=ruling.reason,
-        member=ruling.member,
-        by=caller.name,
+    _, event = await resolution.resolve(
+        console.log, id, ruling.decision, ruling.reason, ruling.member, caller.name
     )
-    return Done(message=printable(decided.message), run_id=decided.run_id)
+    sequel = await decisions.follow_up(console.log, console.in_force, event)
+    return Done(message=printable(f"{event.message}. {sequel.message}"), run_id=sequel.run_id)
 
 
 async def _runnable(console: Console, stream: str) -> str:
