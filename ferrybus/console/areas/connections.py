@@ -15,13 +15,15 @@ from ferrybus.console.system_map import HEALTHS, Link, Place, draw, worst
 from ferrybus.console.systems import End, label_of, landscape_of, without_secrets
 from ferrybus.console.view import Progress, ask_view
 from ferrybus.foundation.text import count
-from ferrybus.log_addins.transfer_view.reading import Row, Search
+from ferrybus.log_addins.transfer_view.reading import Row, Search, View
 from ferrybus.routines.controls import pauses
 from ferrybus.transfer.definition import split_id
 
 pages, api = APIRouter(), APIRouter()
 _ROWS = 50
-Words = Annotated[str, Query(max_length=300, description="A part of a system's, group's or transfer's name.")]
+Words = Annotated[
+    str, Query(max_length=300, description="A system's, group's or transfer's name, or a part of one.")
+]
 
 
 class SystemHealth(BaseModel):
@@ -54,29 +56,41 @@ class Connections(BaseModel):
 
 @api.get("/connections")
 async def list_connections(console: TheConsole, caller: MayRead, name: Words = "") -> Connections:
-    """The worst first. A health is failing, paused, working or unused: it is what runs have found."""
+    """The worst first. A health is failing, paused, working or unused: a system's is that of its last contact."""
     config, words = console.config, name.strip().casefold()
     landscape, paused = await landscape_of(config), await pauses(console.log)
-    rows, progress = await ask_view(console, lambda view: view.connections(Search(limit=-1)), list[Row]())
+
+    def read(view: View) -> tuple[list[Row], set[str]]:
+        known_as = {
+            name: {name, each.id} for name, each in config.transfers.items()
+        }  # its id is its first name
+        have_worked = {name for name, names in known_as.items() if any(map(view.has_delivered, names))}
+        return view.connections(Search(limit=-1)), have_worked
+
+    (rows, have_worked), progress = await ask_view(console, read, (list[Row](), set[str]()))
     used = {without_secrets(row["name"]): row for row in rows}
     faulty = {
         split_id(each.transfer)[0] for each in (await recent_concerns(console.log)).found if each.is_fault
     }
     routes, groups = [], dict[str, list[str]]()
-    uses, troubled, shown = Counter[str](), set[str](), set[str]()
+    uses, shown = Counter[str](), set[str]()
+    ends = (end.name for route in landscape.routes.values() for end in route)
+    is_whole_name = words in {
+        label_of(each).casefold() for each in (*landscape.systems, *landscape.routes, *ends)
+    }
+
+    def fits(name: str) -> bool:
+        label = label_of(name).casefold()
+        return words == label if is_whole_name else words in label
 
     def matching(transfer: str, end: End) -> list[str]:
-        is_whole = words in transfer.casefold() or words in label_of(end.name).casefold()
-        return [each for each in end.members if is_whole or words in each.casefold()]
+        return [each for each in end.members if fits(transfer) or fits(end.name) or fits(each)]
 
     for transfer, (source, destination) in landscape.routes.items():
-        members = {*source.members, *destination.members}
-        uses.update(members)
-        has_worked = all(any(each in used for each in end.members) for end in (source, destination))
-        health = "paused" if transfer in paused else "working" if has_worked else "unused"
+        uses.update({*source.members, *destination.members})
+        health = "paused" if transfer in paused else "working" if transfer in have_worked else "unused"
         if config.transfers[transfer].id in faulty:
             health = "failing"
-            troubled |= members
         if found := [*matching(transfer, source), *matching(transfer, destination)]:
             shown.update(found)
             routes.append(
@@ -85,11 +99,9 @@ async def list_connections(console: TheConsole, caller: MayRead, name: Words = "
             groups |= {end.name: list(end.members) for end in (source, destination) if end.is_group}
     systems = []
     for each in landscape.systems.values():
-        if each.name in shown or words in each.name.casefold():
+        if each.name in shown or fits(each.name):
             row = used.get(each.name, {})
-            # A run that finds all well again and has no file to move leaves no trace in the view.
-            is_failing = row.get("state") == "failing" and each.name in troubled
-            health = "failing" if is_failing else "working" if row else "unused"
+            health = row.get("state", "unused")
             systems.append(
                 SystemHealth.model_validate(
                     row | vars(each) | {"health": health, "transfers": uses[each.name]}
