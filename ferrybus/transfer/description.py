@@ -54,7 +54,7 @@ _WORDS = {
 }
 _AWAITING_A_RUN = ("pending", "failed", "blocked", "requeued")
 _HELD_AS = {
-    "partial": "is held back, and only a part of it has gone",
+    "partial": "is held back: a part of it was taken before it was finished",
     "unknown": "is held back, and may have gone before",
 }
 _ON_DOUBT = (

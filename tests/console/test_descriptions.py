@@ -14,6 +14,7 @@ from ferrybus.transfer.attention import find_concerns
 from tests.console.test_transfers import FILES, get, work
 from tests.support import acts
 from tests.support.console import open_console
+from tests.support.ftp_servers import AioftpServer
 from tests.support.project import project
 
 __all__ = ["project"]
@@ -145,6 +146,47 @@ async def test_a_file_that_is_corrected_twice_leads_to_the_version_that_went(pro
         assert told["verdict"] == "It was followed by another file in its place, which was delivered."
         assert f'href="/transfers/files/{ids[2]}"' in (await client.get(f"/transfers/files/{ids[0]}")).text
         assert (await account(site, client, ids[2]))["successor"] is None
+
+
+async def test_a_file_that_comes_back_is_listed_as_it_was(project):
+    project.configure(extra="duplicates: 7d")
+    project.write("in/a.txt", "a payment")
+    async with open_console(project, background=True) as site:
+        await repeat(site)
+        client = await site.client()
+        held = await account(site, client)
+        (project / "in/a.txt").rename(project / "away")
+        await run(site)
+        (project / "away").rename(project / "in/a.txt")
+        await run(site)
+        back = await account(site, client)
+        assert (back["file"]["state"], back["cause"]) == ("held", back["file"]["error"])
+        assert back["file"]["id"] == held["file"]["id"]
+
+
+async def test_a_file_that_went_unfinished_says_so_and_leads_to_the_whole(project):
+    growing = project.write("acme/a.txt", "the start")
+    with AioftpServer(project / "acme") as server, growing.open("a") as producer:
+        source = {"type": "ftp", **server.settings, "after": "delete", "quiet_for": "10ms"}
+        transfer = {
+            "source": source,
+            "destination": {"type": "file", "path": "out", "if_exists": "overwrite"},
+        }
+        project.write("ferrybus.yaml", json.dumps({"transfers": {"t": transfer}}))
+        async with open_console(project, background=True) as site:
+            await run(site)
+            client = await site.client("operator")
+            id = (await account(site, client))["file"]["id"]
+            print(", and the rest", file=producer, flush=True)
+            await run(site)
+            whole, part = await account(site, client), await account(site, client, id)
+            assert whole["verdict"] == "It is held back: a part of it was taken before it was finished."
+            assert part["verdict"].startswith("It was delivered, but it was only a part of the file")
+            assert part["successor"]["id"] == whole["file"]["id"]
+            assert (await decide(client, whole, "release", cause=whole["cause"])).is_success
+            await run(site)
+            assert (await account(site, client))["file"]["state"] == "delivered"
+    assert project.files("out") == {"a.txt": b"the start, and the rest\n"}
 
 
 async def test_a_release_waives_only_the_reasons_that_were_shown(project, monkeypatch):

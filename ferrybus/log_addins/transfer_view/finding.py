@@ -10,6 +10,10 @@ from ferrybus.log_addins.transfer_view.typed_name import TypedName
 GIVEN_UP = ("abandoned", "discarded", "requeued", "rejected", "dead_lettered")
 _FEW = 20_000
 _STEPS_AT_EACH_END = 100
+_NEXT_NAMESAKES = 200
+_NAMESAKES = """SELECT later.* FROM files AS own
+CROSS JOIN names ON names.name = casefold(own.name) AND names.file > own.number
+CROSS JOIN files AS later ON later.number = names.file WHERE own.id = ? AND later.transfer = own.transfer"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,15 +89,18 @@ def find_file(view: View, file_id: str) -> Row | None:
 
 def find_successor(view: View, file_id: str) -> Row | None:
     """For a file that did not go: the next from its place that was not given up too, or else the last."""
-    query = """SELECT later.* FROM files AS own
-    CROSS JOIN names ON names.name = casefold(own.name) AND names.file > own.number
-    CROSS JOIN files AS later ON later.number = names.file
-    WHERE own.id = ? AND (later.transfer, later.path) = (own.transfer, own.path)
-    AND coalesce(later.connection = own.connection, 1)"""
+    query = f"{_NAMESAKES} AND later.path = own.path AND coalesce(later.connection = own.connection, 1)"
     first = f"{query} AND later.state NOT IN {GIVEN_UP} ORDER BY names.file LIMIT 1"
     last = f"{query} ORDER BY names.file DESC LIMIT 1"
     found = rows(view.database, first, file_id) or rows(view.database, last, file_id)
     return next(map(view.with_deliveries, found), None)
+
+
+def find_whole(view: View, file_id: str) -> Row | None:
+    """If this was only the start of a file: the whole, which was held for a reason that names this one's id."""
+    query = f"""SELECT * FROM ({_NAMESAKES} ORDER BY names.file LIMIT {_NEXT_NAMESAKES})
+    WHERE EXISTS (SELECT 1 FROM steps WHERE file = number AND type = 'file.held' AND instr(message, ?))"""
+    return next(map(view.with_deliveries, rows(view.database, query, file_id, file_id)), None)
 
 
 def steps_of(view: View, file_id: str) -> tuple[list[Row], int]:

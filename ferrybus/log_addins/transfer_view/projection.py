@@ -134,11 +134,9 @@ def _note_partner(view: sqlite3.Connection, file: File, name: str) -> None:
 def _index(view: sqlite3.Connection, file: File) -> None:
     """It stays findable by every name and hash that it has had."""
     number, deliveries = file.number, file.deliveries.values()
-    own = {
-        file.name,
-        posixpath.basename(file.name),
-        posixpath.basename(file.path or ""),
-    }  # a message's has its id
+    own = {file.name, posixpath.basename(file.name)}
+    if file.path and "/" not in file.path:  # a search takes it for a name
+        own.add(file.path)
     for name in filter(None, {*own, *(each.name for each in deliveries)}):
         _run(view, "INSERT OR IGNORE INTO names VALUES (?, ?)", printable(name).casefold(), number)
     for sha256 in filter(None, {file.sha256, *(each.sha256 for each in deliveries)}):

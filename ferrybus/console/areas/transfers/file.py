@@ -23,6 +23,7 @@ from ferrybus.log_addins.transfer_view.finding import (
     find_file,
     find_files,
     find_successor,
+    find_whole,
     steps_of,
 )
 from ferrybus.log_addins.transfer_view.reading import View
@@ -58,6 +59,7 @@ class _Related(NamedTuple):
     parts: list[File] = []  # noqa: RUF012
     bundle: File | None = None
     successor: File | None = None
+    whole: File | None = None
 
 
 def _related(file: File, view: View) -> _Related:
@@ -71,6 +73,7 @@ def _related(file: File, view: View) -> _Related:
         [File(**row) for row in find_files(view, FileSearch(bundle=file.id, limit=_RELATED))],
         File(**bundle) if bundle else None,
         File(**successor) if successor else None,
+        File(**whole) if (whole := find_whole(view, file.id)) else None,
     )
 
 
@@ -100,7 +103,10 @@ async def show_file(console: TheConsole, caller: MayRead, id: str) -> Story:
     file, stream, progress = await locate(console, id)
     related, _ = await ask_view(console, partial(_related, file), _Related())
     told, copies = await _described(console, file, stream), await _copies(console, file, stream)
-    if related.successor:
+    if related.whole:
+        outcome = f"{told.outcome}, but it was only a part of the file: its producer wrote more"
+        told = replace(told, outcome=outcome, advice="The whole is a later file.")
+    elif related.successor:
         told = _with_successor(told, related.successor)
     delivered = {each.sha256 for each in file.deliveries if each.state == "delivered"}
     return Story(
@@ -111,7 +117,7 @@ async def show_file(console: TheConsole, caller: MayRead, id: str) -> Story:
         choices=dict(told.choices),
         member_choices={member: dict(each) for member, each in told.member_choices.items()},
         can_run=told.awaits_run,
-        successor=related.successor,
+        successor=related.whole or related.successor,
         steps=related.steps,
         steps_left_out=related.left_out,
         copies=copies,

@@ -138,7 +138,9 @@ class Story(BaseModel):
     choices: dict[str, str] = Field(description="What `resolve` can decide now, each with its meaning.")
     member_choices: dict[str, dict[str, str]] = Field(description="The same, for one member of the group.")
     can_run: bool = Field(description="Whether a run has something to do for it, so that `retry` is taken.")
-    successor: File | None = Field(description="If it was given up: the later file from the same place.")
+    successor: File | None = Field(
+        description="The later file, if this one was given up or was only a part of it."
+    )
     steps: list[Step]
     steps_left_out: int
     copies: list[Copy]
