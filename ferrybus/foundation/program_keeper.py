@@ -93,6 +93,24 @@ class Keeper:
         return [process for process, session in found if daemons_too or session == self._program]
 
 
+def _spawn(path: str, arguments: list[str], environment: dict[str, str]) -> tuple[int, str]:
+    """Its id, and why it did not start. In some builds of Python, such as conda's, `posix_spawn` has no `setsid`."""
+    reading, writing = os.pipe()  # which a successful exec closes
+    if not (program := os.fork()):
+        try:
+            os.setsid()
+            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+                signal.signal(number, signal.SIG_DFL)
+            os.execve(path, arguments, environment)
+        except (OSError, ValueError) as error:
+            os.write(writing, str(getattr(error, "strerror", error)).encode())
+        finally:
+            os._exit(127)
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        return program, pipe.read().decode()
+
+
 def main(control: int, owner: int) -> None:
     os.set_inheritable(control, False)
     order = bytearray()
@@ -109,9 +127,11 @@ def main(control: int, owner: int) -> None:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        program = os.posix_spawn(path, arguments, environment, setsid=True, setsigdef=signal.valid_signals())
+        program, fault = _spawn(path, arguments, environment)
     except OSError as error:
-        os.write(control, marshal.dumps(error.strerror))
+        fault = str(error.strerror)
+    if fault:
+        os.write(control, marshal.dumps(fault))
         return
     os.close(0)  # or whoever feeds the program would not notice that it has stopped reading
     keeper = Keeper(control, owner, program, signals)
