@@ -58,7 +58,9 @@ TROUBLES = {
 
 async def account(site, client, id=None):
     """Of that file or the newest, once all tellers are found to agree."""
-    listed = (await get(site, client, FILES, name=id or "")).json()["files"][0]
+    listed = next(
+        each for each in (await get(site, client, FILES)).json()["files"] if id in (None, each["id"])
+    )
     told = (await client.get(f"{FILES}/{listed['id']}")).json()
     assert told["file"]["state"] == listed["state"]
     assert told["verdict"] in (await client.get(f"/transfers/files/{listed['id']}")).text
@@ -165,9 +167,9 @@ async def test_a_file_that_comes_back_is_listed_as_it_was(project):
 
 
 async def test_a_file_that_went_unfinished_says_so_and_leads_to_the_whole(project):
-    growing = project.write("acme/a.txt", "the start")
+    growing = project.write("acme/in/a.txt", "the start")
     with AioftpServer(project / "acme") as server, growing.open("a") as producer:
-        source = {"type": "ftp", **server.settings, "after": "delete", "quiet_for": "10ms"}
+        source = {"type": "ftp", **server.settings, "path": "in", "after": "delete", "quiet_for": "10ms"}
         transfer = {
             "source": source,
             "destination": {"type": "file", "path": "out", "if_exists": "overwrite"},
