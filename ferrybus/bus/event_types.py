@@ -144,6 +144,7 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
         "config.edited",
         "Someone has changed the configuration in the console. `data` names the keys, never their values.",
     ),
+    (8013, "config.tried", "Someone has tried unsaved settings in the console. `data` has the `addresses`."),
     (
         8020,
         "worker.died",

@@ -60,7 +60,8 @@ ACCESS = [
         GET /api/configuration, GET /api/configuration/forms, POST /api/configuration/due-times,
         GET /api/configuration/{kind}, POST /api/configuration/{kind}, GET /api/configuration/{kind}/{name},
         GET /api/configuration/versions, GET /api/configuration/versions/{version},
-        POST /api/configuration/versions/{version}/restore
+        POST /api/configuration/versions/{version}/restore,
+        POST /api/configuration/{kind}/draft, POST /api/configuration/{kind}/trial
         """,
     ),
     (

@@ -102,7 +102,7 @@ async def test_a_new_secret_waits_for_the_save_and_going_back_has_the_old_one(pr
         )
 
 
-async def test_renaming_a_transfer_that_the_log_remembers_is_refused(project):
+async def test_a_renamed_transfer_does_not_send_its_kept_files_again(project):
     project.write("ferrybus.yaml", CONFIG)
     project.write("in/a.txt")
     assert project.start("run", "t").wait() == 0
@@ -110,9 +110,9 @@ async def test_renaming_a_transfer_that_the_log_remembers_is_refused(project):
         admin = await site.client()
         item = (await admin.get(f"{API}/transfers/t")).json()
         body = {"name": "t", "revision": item["revision"], "yaml": "u" + item["yaml"][1:], "save": True}
-        (mistake,) = (await admin.post(f"{API}/transfers", json=body)).json()["mistakes"]
-        assert "add 'id: t'" in mistake["message"]
-        assert (project / "ferrybus.yaml").read_text() == CONFIG
+        assert (await admin.post(f"{API}/transfers", json=body)).json()["saved"]
+    (project / "out/a.txt").unlink()
+    assert (project.start("run", "u").wait(), project.names("out")) == (0, [])
 
 
 @pytest.mark.parametrize("cause", ["console.editing", "may not write"])

@@ -2,6 +2,7 @@
 
 import copy
 import random
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,48 @@ def test_the_first_item_finds_its_place(text):
     result, name = with_text(parse(text), "routines", None, "r:\n  tasks: {}\n")
     assert (name, result.value) == ("r", parse(text).value | {"routines": {"r": {"tasks": {}}}})
     assert with_value(result, "routines", "r", None, None).section("routines") == {}
+
+
+COMMENTED = """\
+transfers:
+  # about a
+  a:
+    steps:
+      # about one
+      - type: one  # beside
+        # level: 9
+      - type: two
+    path: in
+      # or out
+
+    # if_exists: error
+
+  # about b
+  b: {id: x}
+    # group: y
+"""
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_comments_stay_with_their_keys(newline):
+    def after(*edit):
+        document = parse(COMMENTED.replace("\n", newline))
+        return with_value(document, *edit).text.replace(newline, "\n")
+
+    assert after("groups", None, "g", "x") == COMMENTED + "groups:\n  g: x\n"
+    assert after("transfers", None, "c", {}) == COMMENTED + "  c: {}\n"
+    assert (
+        after("transfers", "a", None, None) == "transfers:\n\n" + COMMENTED[COMMENTED.index("  # about b") :]
+    )
+    one, two = COMMENTED[COMMENTED.index("      # about one") :].partition("      - type: two\n")[:2]
+    swapped = {"steps": [{"type": "two"}, {"type": "one"}], "path": "in"}
+    assert after("transfers", "a", "a", swapped) == COMMENTED.replace(one + two, two + one)
+    assert text_of(parse(COMMENTED), "transfers", "a").endswith("  # if_exists: error\n")
+
+
+def test_the_first_connection_leaves_the_starter_whole():
+    starter = files("ferrybus.cli").joinpath("starter.yaml").read_text()
+    assert with_value(parse(starter), "connections", None, "c", {"type": "file"}).text.startswith(starter)
 
 
 def test_a_script_can_end_a_file_that_had_no_last_line_break():

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -11,15 +11,16 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ferrybus.console.access.callers import MayConfigure
 from ferrybus.console.context import Console, NotFound, TheConsole
-from ferrybus.console.rendering import page
+from ferrybus.console.rendering import Json, page
+from ferrybus.console.times import in_zone
 from ferrybus.foundation.errors import UsageError
 from ferrybus.service.config_versions import list_versions, refused_config
+from ferrybus.service.editing.drafts import Draft, Edit
 from ferrybus.service.editing.due_times import DueTimes, due_times
-from ferrybus.service.editing.editor import Editor, Review
+from ferrybus.service.editing.editor import Editor, Review, Tried
 from ferrybus.service.editing.items import Item, Listed, list_items, read_item
-from ferrybus.service.editing.proposals import Edit
+from ferrybus.service.editing.kinds import KINDS, Kind, noun
 from ferrybus.service.editing.review import Difference
-from ferrybus.service.editing.snapshot import KINDS, Kind
 
 pages, api = APIRouter(prefix="/configuration"), APIRouter(prefix="/configuration")
 _MOST_CHARACTERS = 500_000
@@ -51,10 +52,10 @@ TheEditor = Annotated[Editor, Depends(_editor_of)]
 Short = Annotated[str, Field(max_length=1000)]
 
 
-class EditRequest(BaseModel):
+class DraftRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-    revision: Short
-    """The file's, as it was read."""
+    revision: Short = ""
+    """The item's, as it was read. A new item needs none."""
     name: Short | None = None
     """The item to change or delete. Leave it out to create one."""
     file: Short | None = None
@@ -62,8 +63,13 @@ class EditRequest(BaseModel):
     new_name: Short | None = None
     value: Annotated[dict[str, Any] | list[Any] | str | None, _at_most(_MOST_CHARACTERS)] = None
     """All its settings. A stand-in such as •••1••• keeps the hidden value."""
+    based_on: str | None = Field(None, max_length=_MOST_CHARACTERS)
+    """YAML for the item that `value` is written into, so that its comments stay."""
     yaml: str | None = Field(None, max_length=_MOST_CHARACTERS)
-    """Its name and settings, in place of `new_name` and `value`."""
+    """Its name and settings, in place of `new_name`, `value` and `based_on`."""
+
+
+class EditRequest(DraftRequest):
     delete: bool = False
     save: bool = False
     """Otherwise it is only checked."""
@@ -143,7 +149,8 @@ async def forms(_: MayConfigure, editor: TheEditor) -> dict[str, Any]:
 @api.post("/due-times")
 async def next_due_times(_: MayConfigure, console: TheConsole, body: ScheduleRequest) -> DueTimes:
     """What a schedule would mean. It changes nothing."""
-    return await asyncio.to_thread(due_times, console.config, body.schedule, body.timezone)
+    found = await asyncio.to_thread(due_times, console.config, body.schedule, body.timezone)
+    return replace(found, times=list(map(in_zone, found.times)))
 
 
 @api.get("/versions")
@@ -214,6 +221,21 @@ async def edit(
     return review
 
 
+@api.post("/{kind}/draft")
+async def draft(_: MayConfigure, editor: TheEditor, kind: Kind, body: DraftRequest) -> Draft:
+    """An unsaved item both as a value and as YAML. It checks and changes nothing."""
+    return await editor.draft(Edit(kind, **body.model_dump()))
+
+
+@api.post("/{kind}/trial", response_model=Tried)
+async def try_out(
+    caller: MayConfigure, editor: TheEditor, kind: Literal["connections", "transfers"], body: DraftRequest
+) -> Response:
+    """Logs in with unsaved settings, and makes a transfer's dry run. A `config.tried` event records it."""
+    tried = await editor.try_out(Edit(kind, **body.model_dump()), caller.name)
+    return Json(asdict(tried))  # pydantic cannot write every file name that is not UTF-8
+
+
 @pages.get("/versions")
 async def versions_page(
     request: Request, caller: MayConfigure, console: TheConsole, editor: TheEditor
@@ -250,7 +272,8 @@ async def items_page(
         "state": await state(caller, console, editor),
         "items": await items(caller, console, editor, kind, search, skip),
     }
-    return page(request, "configuration/items.html", kind=kind, search=search, skip=skip, size=_PAGE, **shown)
+    values = {"kind": kind, "noun": noun(kind), "search": search, "skip": skip, "size": _PAGE}
+    return page(request, "configuration/items.html", **values, **shown)
 
 
 @pages.get("/{kind}/{name}")
@@ -262,11 +285,11 @@ async def item_page(
     kind: Kind,
     name: str,
     view: Literal["form", "yaml"] = "form",
-    existing: bool = False,  # for an item that is called "new"
+    blank: bool = False,  # needed only beside an item that is called "new"
 ) -> Response:
-    found = await item(caller, editor, kind, name) if existing or name != "new" else None
     shown = await state(caller, console, editor)
-    value = json.dumps(found and found.value)  # the filter `tojson` would sort its keys
-    return page(
-        request, "configuration/item.html", kind=kind, item=found, value=value, view=view, state=shown
-    )
+    is_new = blank or (name == "new" and name not in shown.names[kind])
+    found = None if is_new else await item(caller, editor, kind, name)
+    as_json = json.dumps(found and vars(found))  # the filter `tojson` would sort its keys
+    values = {"kind": kind, "noun": noun(kind), "item": found, "as_json": as_json, "view": view}
+    return page(request, "configuration/item.html", state=shown, **values)

@@ -2,14 +2,24 @@
 // The form changes the item's value in place, so whatever nobody touches goes back exactly as it came.
 "use strict";
 
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.flat().filter(Boolean));
-  return made;
-}
+const isMapping = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 
-function drawForm(place, { forms, kind, names, root, changed }) {
-  const isMapping = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
+// Hints are spelt as YAML, so their quotes and brackets get typed too. Pasted text brings spaces.
+const asTyped = {
+  ITEM: String.raw`\s*(?:"[^"]*"\s*|'[^']*'\s*|[^,"'[\]{}\s][^,"'[\]{}]*)`,
+  text: (text) => (text.trim() || text).replace(/^"([^"]+)"$|^'([^']+)'$/, "$1$2"),
+  within(open, close, text) {
+    const isWhole = new RegExp(`^\\${open}${this.ITEM}(?:,${this.ITEM})*\\${close}$`).test(text.trim());
+    return isWhole ? text.match(new RegExp(this.ITEM, "g")).map(this.text) : null;
+  },
+  items(text, key) {
+    const items = this.within("[", "]", text);
+    const isGlob = ["match", "exclude", "manifest", "units"].includes(key) && /^\[[^,"'*?]*\]$/.test(text.trim());
+    return items && !isGlob ? items : [["command", "sql"].includes(key) ? text : this.text(text)];
+  },
+};
+
+function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
   const isText = (value) => value == null || typeof value === "string";
   const asList = (value) => (value == null ? [] : [value].flat());
   const isEmpty = (value) => value === "" || (typeof value === "object" && !Object.keys(value).length);
@@ -18,7 +28,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
   const help = (text) => text && element("small", {}, text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part)));
   const unfolded = new Set();
   const renamedKey = (mapping, from, to) => Object.fromEntries(Object.entries(mapping).map(([key, each]) => [key === from ? to : key, each]));
-  names = { ...names, points: [...names.connections, ...names.groups] };
+  const offered = (field) => field.names?.flatMap((each) => names[each]) ?? field.choices;
 
   // A slot is a place in the value. Emptying one removes its key, and then an empty parent's.
   const slotIn = (parent, key, keepsEmpty = false) => ({
@@ -47,7 +57,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
     const made = element(tag, { id: idOf(slot.path), placeholder, spellcheck: false, oninput, ...more });
     if (tag === "textarea") made.rows = 4;
     made.value = more.value ?? slot.get() ?? "";
-    const offers = field.names ? names[field.names] : field.choices;
+    const offers = offered(field);
     if (!offers?.length) return made;
     made.setAttribute("list", `offers:${made.id}`);
     return [made, element("datalist", { id: `offers:${made.id}` }, offers.map((value) => element("option", { value })))];
@@ -73,11 +83,12 @@ function drawForm(place, { forms, kind, names, root, changed }) {
     return element("div", { className: "row wraps" }, of && element("strong", {}, of), [...new Set([...choices, ...asList(slot.get())])].map(tick));
   }
 
+  const isTicked = (field) => field.widget === "list" && (field.names ? field.key !== "except" : field.choices.length > 0); // `except` takes dates too
+  let secretFields = 0;
   const widgets = {
-    text: input,
+    text: (field, slot) => input(field, slot, { oninput: ({ target }) => slot.set(target.localName === "input" && field.key ? asTyped.text(target.value) : target.value) }),
     long: input,
-    choice: (field, slot) =>
-      select(idOf(slot.path), field.names ? names[field.names] : field.choices, slot.get(), field.default ? `${field.default} (default)` : "", slot.set),
+    choice: (field, slot) => select(idOf(slot.path), offered(field), slot.get(), field.default ? `${field.default} (default)` : "", slot.set),
 
     secret(field, slot) {
       const value = slot.get() ?? "";
@@ -86,17 +97,22 @@ function drawForm(place, { forms, kind, names, root, changed }) {
         const shown = element("input", { id: idOf(slot.path), disabled: true, value: state });
         return element("div", { className: "row" }, shown, button("Replace", () => slot.set("")));
       }
-      if (/^(\$\{|\{CP:)[^}]*\}$/.test(value)) return input(field, slot);
-      const placeholder = "Encrypted when you save; or ${NAME}";
-      if (field.key === "key") return input({ widget: "long" }, slot, { placeholder });
-      return input(field, slot, { type: "password", autocomplete: "new-password", placeholder });
+      const isReference = (text) => /^(\$\{|\{E?CP:)[^}]*\}$/.test(text);
+      const standIn = secrets.has(value) ? value : `•••typed ${++secretFields}•••`;
+      const oninput = ({ target }) => (secrets.set(standIn, target.value), slot.set(target.value && !isReference(target.value) ? standIn : target.value));
+      const more = { value: secrets.get(value) ?? value, oninput, placeholder: "Encrypted when you save; or ${NAME}" };
+      if (field.key === "key") return input({ widget: "long" }, slot, more);
+      return input(field, slot, { ...more, type: isReference(value) ? "text" : "password", autocomplete: "new-password" });
     },
 
     list(field, slot) {
-      if (field.choices.length || field.names === "connections") return ticks(field.names ? names[field.names] : field.choices, slot);
+      if (isTicked(field)) return ticks(offered(field), slot);
       const texts = asList(slot.get()).length ? asList(slot.get()) : [""];
       const staysList = Array.isArray(slot.get()) || !field.may_be_one;
-      const store = () => slot.set(texts.length > 1 || (staysList && texts[0]) ? [...texts] : (texts[0] ?? ""));
+      const store = () => {
+        const items = texts.flatMap((each) => asTyped.items(each, field.key));
+        slot.set(items.length > 1 || (staysList && items[0]) ? items : (items[0] ?? ""));
+      };
       const row = (text, index) => {
         const own = { path: index ? [...slot.path, index] : slot.path, get: () => text, set: (value) => ((texts[index] = value), store()) };
         const remove = texts.length > 1 && button("−", () => (texts.splice(index, 1), store()), "Remove");
@@ -110,7 +126,10 @@ function drawForm(place, { forms, kind, names, root, changed }) {
       const row = (key) => {
         const own = slotIn(slot, key, true);
         const onchange = ({ target }) => {
-          if (target.value && !Object.hasOwn(slot.get(), target.value)) slot.set(renamedKey(slot.get(), key, target.value));
+          const pairs = asTyped.within("{", "}", target.value)?.map((each) => each.split(/:\s+(.*)/, 2));
+          const { [key]: _, ...others } = slot.get();
+          if (pairs?.every((each) => each[1])) slot.set({ ...others, ...Object.fromEntries(pairs) });
+          else if (target.value && !Object.hasOwn(slot.get(), target.value)) slot.set(renamedKey(slot.get(), key, target.value));
           drawSoon();
         };
         const name = element("input", { id: `name:${idOf(own.path)}`, value: key, ariaLabel: "Name", onchange });
@@ -191,6 +210,18 @@ function drawForm(place, { forms, kind, names, root, changed }) {
           }
           return name !== from ? [[name, task]] : to ? [[to, task]] : [];
         });
+      const waitingFor = (name) => Object.keys(slot.get()).filter((each) => Object.hasOwn(slot.get()[each]?.after ?? {}, name));
+      const remove = (name) => {
+        const [waiting, all] = [waitingFor(name), new Set([name])];
+        for (const each of all) waitingFor(each).forEach((later) => all.add(later));
+        const removing = (some) => () => (some.forEach((each) => rename(each, "")), byId("review").close(), draw());
+        const risks = waiting.map((each) =>
+          notice("warn", `${each} runs only if ${name} ends as ${asList(slot.get()[each].after[name]).join(" or ")}. Without it, ${each} no longer has that condition.`),
+        );
+        const both = waiting.length ? { [`Remove ${[...all].join(", ")}`]: removing([...all]) } : {};
+        const choices = { ...both, [waiting.length ? `Remove only ${name}` : "Remove"]: removing([name]) };
+        showDialog(`Remove the task ${name}?`, waiting.length ? risks : [element("p", {}, "No task waits for it. Its settings are dropped from the form.")], choices);
+      };
       const entry = (name) => {
         const own = slotIn(slot, name, true);
         const onchange = ({ target }) => {
@@ -199,7 +230,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
         };
         const id = `name:${idOf(own.path)}`;
         const named = element("div", { className: "field" }, element("label", { htmlFor: id }, "Task name"), element("input", { id, value: name, onchange }));
-        return drawEntry(element("header", {}, named, button("Remove", () => rename(name, ""))), field.of, own);
+        return drawEntry(element("header", {}, named, button("Remove", () => remove(name))), field.of, own);
       };
       return [...Object.keys(slot.get() ?? {}).map(entry), button("Add a task", () => slotIn(slot, freeName("task", slot.get()), true).set({}))];
     },
@@ -234,13 +265,14 @@ function drawForm(place, { forms, kind, names, root, changed }) {
     const title = titleOf(field.key || " ");
     let made;
     if (["object", "objects", "schedule", "named"].includes(field.widget)) {
-      const isTop = slot.path.length === 1 && kind !== "connections";
+      const isTop = slot.path.length === 1 && ["routines", "transfers"].includes(kind);
       const className = `part whole ${isTop ? "card" : field.widget === "object" ? "entry" : ""}`;
       made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), control);
     } else {
       const label = element("label", { htmlFor: idOf(slot.path) }, title, field.required && element("span", { className: "needed" }, " required"));
-      const isWide = ["long", "after", "map"].includes(field.widget) || field.names === "connections" || field.key === "sql";
-      made = element("div", { className: isWide ? "field whole" : "field" }, label, control, help(field.about));
+      const isWide = ["long", "after", "map"].includes(field.widget) || (field.names && isTicked(field)) || ["sql", "filter"].includes(field.key);
+      const another = field.names && element("small", {}, inNewTab(`New ${field.names[0].slice(0, -1)}`, `/configuration/${field.names[0]}/new?blank=true`));
+      made = element("div", { className: isWide ? "field whole" : "field" }, label, control, help(field.about), another);
     }
     made.dataset.path = idOf(slot.path);
     return made;
@@ -259,7 +291,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
     if (!answer || answer.mistakes.length) return due.replaceChildren(answer?.mistakes.join(" ") ?? "");
     const shown = (time) => `${new Date(time.slice(0, 10)).toLocaleDateString("en", { weekday: "short", timeZone: "UTC" })} ${time.slice(0, 19).replace("T", " ").replace(/:00$/, "")}`;
     const times = answer.times.map((time) => element("time", { title: time }, shown(time)));
-    due.replaceChildren(element("strong", {}, answer.meaning.replace(/^./, (first) => first.toUpperCase())), element("div", {}, times.length > 0 && "Next: ", times));
+    due.replaceChildren(element("strong", {}, answer.meaning.replace(/^./, (first) => first.toUpperCase())), element("div", {}, times.length > 0 && `Next, in ${zone}: `, times));
   }
 
   // A name is committed when its input loses the focus. The click or key that did so must land first.
@@ -282,6 +314,7 @@ function drawForm(place, { forms, kind, names, root, changed }) {
     if (focus) document.getElementById(focus)?.focus();
   }
 
-  draw();
-  showDueTimes();
+  const drawAll = () => (draw(), showDueTimes());
+  drawAll();
+  return { draw: drawAll };
 }

@@ -7,6 +7,7 @@ import pickle
 import signal
 import sys
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from ferrybus.foundation.vault import UNSAVED
 from ferrybus.service.catalogue import REGISTRIES, PluginType, installed_types
 from ferrybus.service.checks import load_config
 from ferrybus.service.editing.forms import describe_forms, describe_keys
+from ferrybus.service.editing.trials import try_item
 from ferrybus.service.storage import check_against_log
 
 MOST_SECONDS = 60
@@ -59,23 +61,24 @@ def _describe(folder: Path, named: list[str]) -> dict[str, Any]:
 
 
 def _check(
-    main: Path, state: Path, changes: dict[str, bytes | None], typed: dict[str, str]
-) -> list[tuple[str, int, str]]:
-    """As `ferrybus check` does. Each mistake is a file, a line and a message."""
+    main: Path, state: Path, changes: dict[str, bytes | None], typed: dict[str, str], tried: Any = None
+) -> dict[str, Any]:
+    """As `ferrybus check` does. Each mistake is a file, a line and a message. `tried` is for `try_item`."""
     UNSAVED.set(typed)
     try:
         with as_proposed(changes):
             config = load_config(main)
             if os.path.realpath(config.state) != os.path.realpath(state):
-                return [("", 0, f"state: a change to {config.state} needs a restart of the service.")]
+                raise FerrybusError(f"state: a change to {config.state} needs a restart of the service.")
             asyncio.run(check_against_log(config))
+            return {"mistakes": [], "trial": tried and asdict(asyncio.run(try_item(config, *tried)))}
     except ConfigError as error:
-        return [
+        found = [
             (os.path.abspath(each.position.file), each.position.line, each.message) for each in error.problems
         ]
     except Exception as error:
-        return [("", 0, describe(error))]
-    return []
+        found = [("", 0, describe(error))]
+    return {"mistakes": found, "trial": None}
 
 
 if __name__ == "__main__":

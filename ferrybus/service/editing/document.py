@@ -12,6 +12,7 @@ from ruamel.yaml import events
 
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.yaml_file import checked_events
+from ferrybus.service.editing.kinds import SINGLE
 
 KeyPath = tuple[str | int, ...]
 Splice = tuple[int, int, str]  # from, to, and the new text
@@ -68,11 +69,31 @@ class Document:
         return next(_LINE_END.finditer(self.text))[0] or "\n"
 
     def section(self, kind: str) -> dict[str, Any]:
+        if kind == SINGLE:
+            return {kind: self.value[kind]} if kind in self.value else {}
         return found if isinstance(found := self.value.get(kind), dict) else {}
 
     def item(self, kind: str, name: str) -> Entry | None:
         section = self.root and self.root.entry(kind)
-        return section.node.entry(name) if section else None
+        return section.node.entry(name) if section and kind != SINGLE else section
+
+    def start_with_comments(self, entry: Entry) -> int:
+        """The start of its line, or of the comments that stand right above it at its own indentation."""
+        start, sign = self.line_start(entry.start), " " * self.column(entry.start) + "#"
+        while start:
+            above = self.line_start(start - (2 if self.text.endswith("\r\n", 0, start) else 1))
+            if not self.text.startswith(sign, above):
+                break
+            start = above
+        return start
+
+    def end_with_comments(self, entry: Entry) -> tuple[int, int]:
+        """The end of its last line, or of the comments below that are indented further. As `line_end`."""
+        deeper = re.compile(rf"(?:[ \t]*+[\r\n])*+ {{{self.column(entry.start) + 1},}}#")
+        end = self.line_end(entry.node.end)
+        while comment := deeper.match(self.text, end[1]):
+            end = self.line_end(comment.end())
+        return end
 
     def line_start(self, index: int) -> int:
         after_feed = self.text.rfind("\n", 0, index) + 1
@@ -120,6 +141,25 @@ def walk(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Entry]]:
         here = (*path, entry.name if entry.key else index)
         yield here, entry
         yield from walk(entry.node, here)
+
+
+def walk_expanded(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Entry]]:
+    """As `walk`, but also into what aliases and `<<` bring."""
+    for key, entry in _in_effect(node).items():
+        yield (*path, key), entry
+        yield from walk_expanded(entry.node, (*path, key))
+
+
+def _in_effect(node: Node) -> dict[str | int, Entry]:
+    node = node.target or node
+    found: dict[str | int, Entry] = {
+        each.name if each.key else index: each for index, each in enumerate(node.entries)
+    }
+    if merge := found.pop(MERGE, None):
+        bases = merge.node.target or merge.node
+        for base in [each.node for each in bases.entries] if bases.kind == "list" else [bases]:
+            found = _in_effect(base) | found
+    return found
 
 
 def _node(text: str, event: Any, stream: Iterator[Any], anchors: dict[str, Node], *, in_flow: bool) -> Node:

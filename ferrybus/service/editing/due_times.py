@@ -8,7 +8,7 @@ from ferrybus.foundation.clock import now
 from ferrybus.foundation.errors import Position, Problem
 from ferrybus.foundation.yaml_file import Items, Section
 from ferrybus.service.config import Config
-from ferrybus.service.editing.proposals import as_text
+from ferrybus.service.editing.drafts import as_text
 from ferrybus.service.schedule_loading import ScheduleReader
 
 _NOWHERE = Position("", 0)
@@ -18,7 +18,7 @@ _SHOWN = 5
 @dataclass(frozen=True)
 class DueTimes:
     meaning: str = ""
-    times: list[datetime] = field(default_factory=list)  # each with the offset of its zone
+    times: list[datetime] = field(default_factory=list)
     mistakes: list[str] = field(default_factory=list)
 
 

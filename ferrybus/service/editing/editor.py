@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.config_bytes import as_proposed
@@ -15,11 +18,13 @@ from ferrybus.service.accounts.users import has_users
 from ferrybus.service.config import Config
 from ferrybus.service.config_versions import keep_version, read_version, record_edit
 from ferrybus.service.editing.child import ask
+from ferrybus.service.editing.drafts import Draft, Edit, draft_of
 from ferrybus.service.editing.hiding import with_stand_ins
-from ferrybus.service.editing.proposals import Edit, Proposal, propose_edit, propose_return
+from ferrybus.service.editing.proposals import Proposal, propose_edit, propose_return
 from ferrybus.service.editing.review import Difference, Mistake, differences, explain
 from ferrybus.service.editing.saving import why_unwritable, write
 from ferrybus.service.editing.snapshot import Changed, Knowledge, Snapshot, Snapshots
+from ferrybus.service.editing.trials import Trial
 from ferrybus.service.loading import read_files
 from ferrybus.transfer.context import Storage
 
@@ -36,11 +41,18 @@ class Review:
     saved: bool
 
 
+@dataclass(frozen=True)
+class Tried:
+    mistakes: list[Mistake]
+    trial: Trial | None  # None if there are mistakes
+
+
 class Editor:
     def __init__(self, storage: Storage, in_force: Callable[[], Config]) -> None:
         self._storage, self._in_force = storage, in_force
         self._snapshots = Snapshots()
         self._one_at_a_time = asyncio.Lock()  # each check is a process
+        self._one_trial = asyncio.Lock()  # apart, so that a silent server holds up no save
         self._ready_for: Config | None = None
 
     async def snapshot(self) -> Snapshot:
@@ -76,10 +88,19 @@ class Editor:
     async def edit(self, edit: Edit, *, save_as: str | None = None) -> Review:
         """It is saved only with `save_as`, the name of who does it, and only if it has no mistakes."""
         async with self._one_at_a_time:
-            snapshot = await self.snapshot()
-            keys = (await self.knowledge(snapshot)).keys
-            proposal = await asyncio.to_thread(propose_edit, snapshot, keys, edit)
-            return await self._review(snapshot, proposal, save_as)
+            return await self._review(*await self._propose(edit), save_as)
+
+    async def draft(self, edit: Edit) -> Draft:
+        snapshot = await self.snapshot()
+        return await asyncio.to_thread(draft_of, snapshot, (await self.knowledge(snapshot)).keys, edit)
+
+    async def try_out(self, edit: Edit, by: str) -> Tried:
+        """It can send stored secrets wherever the edit says, so it is refused whenever saving would be."""
+        async with self._one_trial:
+            snapshot, proposal = await self._propose(edit)
+            record = {key: each for key, each in proposal.record.items() if key != "action"} | {"by": by}
+            mistakes, trial = await self._check(snapshot, proposal, (edit.kind, record["name"], record))
+            return Tried(mistakes, trial and TypeAdapter(Trial).validate_python(trial))
 
     async def go_back(self, version: str, present: str, *, save_as: str | None = None) -> Review:
         """`present` is the version that the files held when the person looked."""
@@ -102,12 +123,26 @@ class Editor:
         }
         return await asyncio.to_thread(differences, snapshot, (await self.knowledge(snapshot)).keys, changes)
 
-    async def _review(self, snapshot: Snapshot, proposal: Proposal, save_as: str | None) -> Review:
+    async def _propose(self, edit: Edit) -> tuple[Snapshot, Proposal]:
+        snapshot = await self.snapshot()
+        keys = (await self.knowledge(snapshot)).keys
+        return snapshot, await asyncio.to_thread(propose_edit, snapshot, keys, edit)
+
+    async def _check(
+        self, snapshot: Snapshot, proposal: Proposal, tried: Any = None
+    ) -> tuple[list[Mistake], Any]:
         if cause := await self.why_read_only(*proposal.changes):
             raise FerrybusError(cause)
-        keys, state = (await self.knowledge(snapshot)).keys, self._in_force().state
-        found = await ask("check", snapshot.files.main, state, proposal.changes, proposal.typed)
-        mistakes = await asyncio.to_thread(explain, snapshot, keys, proposal, found)
+        answer: dict[str, Any] = {"mistakes": proposal.mistakes, "trial": None}
+        if not proposal.mistakes:
+            main, state = snapshot.files.main, self._in_force().state
+            answer = await ask("check", main, state, proposal.changes, proposal.typed, tried)
+        keys = (await self.knowledge(snapshot)).keys
+        return await asyncio.to_thread(explain, snapshot, keys, proposal, answer["mistakes"]), answer["trial"]
+
+    async def _review(self, snapshot: Snapshot, proposal: Proposal, save_as: str | None) -> Review:
+        mistakes, _ = await self._check(snapshot, proposal)
+        keys = (await self.knowledge(snapshot)).keys
         shown = await asyncio.to_thread(differences, snapshot, keys, proposal.changes)
         if saves := bool(save_as and proposal.changes and not mistakes):
             await asyncio.shield(

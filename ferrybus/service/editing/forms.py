@@ -7,12 +7,14 @@ from typing import Any
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
+from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import Condition, RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.catalogue import PluginType
-from ferrybus.service.config import RootSettings
+from ferrybus.service.config import InputSettings, RootSettings
+from ferrybus.service.editing.usage import NAMED_BY
 from ferrybus.service.groups import GroupSettings
 from ferrybus.service.transfer_loading import ConnectionSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
@@ -48,10 +50,9 @@ _COMMON = {
         "container",
     ),
     *("access_key_id", "secret_access_key", "connection_string", "queue", "from", "to", "xsd", "xml"),
-    *("command", "script", "sql", "subject", "body", "country", "dates", "monitors"),
+    *("command", "script", "sql", "subject", "body", "country", "dates", "monitors", "filter", "url"),
 }
 _LONG = {"script", "sql", "body"}
-_NAMES_OF = {"transfer": "transfers", "members": "connections", "connection": "points", "except": "calendars"}
 _EXAMPLES = {"at": "06:30", "every": "15m", "cron": "0 2 * * *", "weekdays": "mon-fri", "match": "*.xml"}
 
 
@@ -59,7 +60,9 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
     rule = sorted(_fields(ScheduleSettings), key=lambda each: each["key"] not in ("at", "every"))
     rule = [each | {"common": each["common"] and each["key"] != "from"} for each in rule]
     schedule = _part("schedule", "schedule", "When it starts by itself.", fields=rule, noun="rule")
-    point = _part("connection", "choice", "A connection point, or a group of them.", names="points")
+    point = _part(
+        "connection", "choice", "A connection point, or a group of them.", names=NAMED_BY["connection"]
+    )
     task = {"widget": "object", "types": "task", "fields": _fields(TaskSettings)}
     step = {"types": "step", "fields": [point | {"common": False, "about": "Whose data `{CP:xpath}` reads."}]}
 
@@ -82,10 +85,13 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
         | {"common": False},
         *_fields(TransferSettings),
     ]
-    by_kind: dict[str, dict[str, Any]] = {"endpoint": {}, "step": {}, "task": {}}
+    outside = "Another system's log to watch, in place of the bus's own."
+    events = _part("events", "object", outside, types="event source", fields=[], common=False)
+    by_kind: dict[str, dict[str, Any]] = {}
     for each in types:
-        if each.settings and each.kind in by_kind:
-            by_kind[each.kind][each.name] = {"about": each.about, "fields": _fields(each.settings)}
+        if each.settings:
+            described = {"about": each.about, "fields": _fields(each.settings)}
+            by_kind.setdefault(each.kind, {})[each.name] = described
     return {
         "kinds": {
             "routines": {"fields": routine},
@@ -93,6 +99,10 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
             "connections": {"types": "endpoint", "fields": _fields(ConnectionSettings)},
             "groups": {"fields": _fields(GroupSettings)},
             "calendars": {"fields": _fields(CalendarSettings)},
+            "monitors": {"fields": [*_fields(MonitorSettings), events]},
+            "smtp": {"fields": _fields(SmtpSettings)},
+            "addins": {"types": "addin", "fields": _fields(SubscriptionSettings)},
+            "inputs": {"types": "input", "fields": _fields(InputSettings)},
         },
         "types": by_kind,
     }
@@ -155,8 +165,8 @@ def _fields(model: type[Settings], within: tuple[type[Settings], ...] = ()) -> l
         elif inner and shape["widget"] != "map" and inner not in (*within, model):
             widget = "objects" if any(each.get("type") == "array" for each in forms) else "object"
             shape = {"widget": widget, "fields": _fields(inner, (*within, model)), "noun": "entry"}
-        elif key in _NAMES_OF:
-            shape["names"] = _NAMES_OF[key]
+        elif key in NAMED_BY:
+            shape["names"] = NAMED_BY[key]
             shape["widget"] = {"text": "choice"}.get(shape["widget"], shape["widget"])
         elif key in _LONG and shape["widget"] == "text":
             shape["widget"] = "long"

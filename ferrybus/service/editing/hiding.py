@@ -3,6 +3,7 @@
 It goes by keys and not by validated settings, so that it also works on a file with mistakes and on an old version.
 """
 
+import json
 import re
 import secrets
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,7 @@ from ferrybus.service.editing.writing import scalar
 
 STARS = "••••••••"
 _STAND_IN = re.compile(r"•••(\d{1,9})•••")
+_UNKNOWN = "0"  # stands for nothing, so it cannot be saved
 _WORDS = r"passw|passphrase|pwd|secret|token|credential|authorization|(?:api|access|account|private)[_-]?key"
 _TELLING_NAME = re.compile(rf"(?i){_WORDS}|(?:^|[_-])(?:pass|pw)$")
 _IN_ADDRESS = r"""://[^\s/:@]{0,200}:(?![${])([^\s/'"\\]{1,500})@"""
@@ -29,7 +31,7 @@ _IN_COMMENT = re.compile(
 )
 _COMMENT = re.compile(r"#[^\r\n]*")
 _POINTER = re.compile(rf"\{{ECP:{KEY_NAME}\}}|\{{CP:[^}}]+\}}")
-_HOLDS_REFERENCE = re.compile(r"(?<!\$)\$\{(?:[A-Z_][A-Z\d_]*(?::-[^}]*)?|file:[^}]+)\}|\{CP:[^}]+\}")
+_WITH_DEFAULT = re.compile(r"\$\{[A-Z_][A-Z\d_]*:-[^}]*\}")
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs", "monitors")
 _MAY_BE_ENCRYPTED = ("env", "parameters")
 
@@ -52,6 +54,29 @@ class Hidden:
     end: int
     node: Node | None = None  # None for a part of a text or a comment
     key: str = ""  # set if the setting takes an encrypted value
+
+
+class ItemNumbers:
+    """People see an item's stand-ins counted from 1, so that a change elsewhere in the file shifts none."""
+
+    def __init__(self) -> None:
+        self._shown: dict[str, str] = {}  # by the number in the file
+
+    def note(self, value: Any) -> None:
+        for number in _STAND_IN.findall(json.dumps(value, ensure_ascii=False)):
+            if number != _UNKNOWN:
+                self._shown.setdefault(number, str(len(self._shown) + 1))
+
+    def outward(self, value: Any) -> Any:
+        return _renumbered(value, self._shown)
+
+    def inward(self, value: Any) -> Any:
+        return _renumbered(value, {shown: number for number, shown in self._shown.items()})
+
+
+def _renumbered(value: Any, numbers: Mapping[str, str]) -> Any:
+    text = json.dumps(value, ensure_ascii=False)
+    return json.loads(_STAND_IN.sub(lambda found: f"•••{numbers.get(found[1], _UNKNOWN)}•••", text))
 
 
 @lru_cache(maxsize=8)
@@ -99,7 +124,8 @@ def hidden_values(document: Document, keys: SecretKeys) -> set[str]:
 def exchanged(edited: Document, original: Document, keys: SecretKeys) -> tuple[Document, dict[str, str]]:
     """The text to save, and the newly typed secrets by the names that it gives them.
 
-    Each name is new, so no version that exists can be using it.
+    Each name is new, so no version that exists can be using it. Only a whole value is a reference, since a
+    password may hold anything.
     """
     before = dict(enumerate(find_hidden(original, keys), 1))
     splices, typed, placed = [], {}, 0
@@ -117,7 +143,7 @@ def exchanged(edited: Document, original: Document, keys: SecretKeys) -> tuple[D
                 continue
             splices.append((each.start, each.end, written))
             placed += 1
-        elif each.key and not _HOLDS_REFERENCE.search(text):
+        elif each.key and not _WITH_DEFAULT.fullmatch(text):
             name = f"{re.sub(r'[^A-Za-z0-9]', '_', each.key)[:40]}-{secrets.token_hex(5)}"
             typed[name] = text
             splices.append((each.start, each.end, f'"{{ECP:{name}}}"'))

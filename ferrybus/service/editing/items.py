@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ferrybus.service.config import Config
-from ferrybus.service.editing.hiding import SecretKeys, with_stand_ins
-from ferrybus.service.editing.patching import text_of
-from ferrybus.service.editing.snapshot import Snapshot
+from ferrybus.service.editing.drafts import Drafting, revision_of
+from ferrybus.service.editing.hiding import SecretKeys
+from ferrybus.service.editing.snapshot import Snapshot, mail_sections
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,15 @@ def list_items(snapshot: Snapshot, config: Config, kind: str, search: str, part:
 
 def read_item(snapshot: Snapshot, keys: SecretKeys, kind: str, name: str, read_only: str | None) -> Item:
     path = snapshot.path_of(kind, name)
-    shown = with_stand_ins(snapshot.documents[path], keys)
-    value, text = shown.section(kind)[name], text_of(shown, kind, name)
-    return Item(name, snapshot.name_of(path), snapshot.revision(path), value, text, read_only)
+    shown = Drafting(snapshot, keys, kind, name, path).shown()
+    revision = revision_of(snapshot.documents[path], kind, name)
+    return Item(name, snapshot.name_of(path), revision, shown.value, shown.yaml, read_only)
 
 
 def _about(config: Config, kind: str, name: str) -> str:
-    if name not in config.written[kind]:
+    sections = config.written[kind] if kind in config.written else mail_sections(config, kind)
+    if (written := sections.get(name)) is None:
         return "not in force"
-    written = config.written[kind][name]
     if kind == "routines":
         return _joined(list(written["tasks"]))
     if kind == "transfers":
@@ -58,14 +58,13 @@ def _about(config: Config, kind: str, name: str) -> str:
         return " → ".join(
             [_place(written["source"]), *map(_as_written, steps), _place(written["destination"])]
         )
-    if kind == "connections":
-        return (
-            " ".join(_as_written(written[key]) for key in ("type", "host", "path") if key in written)
-            or "data"
-        )
     if kind == "groups":
         return _joined(written["members"] if isinstance(written, dict) else written)
-    return _joined(written.get("country") or written.get("dates") or [])
+    if kind == "calendars":
+        return _joined(written.get("country") or written.get("dates") or [])
+    return (
+        " ".join(_joined(written[key]) for key in ("type", "host", "path", "to") if key in written) or "data"
+    )
 
 
 def _place(side: Any) -> str:

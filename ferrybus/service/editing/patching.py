@@ -20,6 +20,7 @@ from ferrybus.service.editing.document import (
     parse,
     spliced,
 )
+from ferrybus.service.editing.kinds import SINGLE
 from ferrybus.service.editing.writing import after_colon, block_entry, flow, scalar
 
 # An entry that is there, and the key and value that it is to have. Either may be missing.
@@ -30,8 +31,10 @@ _ONE_ITEM = "the YAML must hold one item: its name and a colon, with its setting
 
 def with_value(document: Document, kind: str, old: str | None, new: str | None, value: Any) -> Document:
     """Without `old` the item is added, and without `new` removed."""
-    section = {name: each for name, each in document.section(kind).items() if name != old}
-    wanted = document.value | {kind: section | ({new: value} if new else {})}
+    if kind == SINGLE:
+        wanted = _replaced(document.value, old, new, value)
+    else:
+        wanted = document.value | {kind: _replaced(document.section(kind), old, new, value)}
     if document.root:
         splices = list(_Patcher(document).change_entries(document.root, wanted))
     else:
@@ -42,12 +45,20 @@ def with_value(document: Document, kind: str, old: str | None, new: str | None, 
     text = spliced(document.text, splices)
     for candidate in (text, text + document.newline):  # a `|` block at the very end needs its line break
         with suppress(Unreadable):
-            if (result := parse(candidate)).value | {kind: result.section(kind)} == wanted:
+            result = parse(candidate)
+            if wanted in (
+                result.value,
+                result.value | {kind: result.section(kind)},
+            ):  # an emptied one is null
                 return result
     raise UsageError(
         "this would also change other text, such as a setting that shares a YAML anchor (&name) with it. "
         "Make the change as YAML, or in the file."
     )
+
+
+def _replaced(mapping: dict[str, Any], old: str | None, new: str | None, value: Any) -> dict[str, Any]:
+    return {name: each for name, each in mapping.items() if name != old} | ({new: value} if new else {})
 
 
 def text_of(document: Document, kind: str, name: str) -> str:
@@ -60,7 +71,7 @@ def text_of(document: Document, kind: str, name: str) -> str:
 def with_text(document: Document, kind: str, old: str | None, text: str) -> tuple[Document, str]:
     """Returns the name that the text gives the item, too."""
     if old is None:
-        old = "the new item"
+        old = SINGLE if kind == SINGLE else "the new item"
         document = with_value(document, kind, None, old, "")
     lines = [line for line, _ in _LINES.findall(text.removeprefix("\ufeff").rstrip("\r\n") + "\n")]
     others = document.section(kind).keys() - {old}
@@ -78,7 +89,7 @@ def with_text(document: Document, kind: str, old: str | None, text: str) -> tupl
             written[index] = kept + (ending or document.newline)
     if not before[-1][2] and lines[-1] == before[-1][0]:
         written[-1] = written[-1].rstrip("\r\n")
-    place = document.line_start(entry.start), document.line_end(entry.node.end)[1]
+    place = document.line_start(entry.start), document.end_with_comments(entry)[1]
     result = parse(spliced(document.text, [(*place, "".join(written))]))
     names = result.section(kind).keys() - others
     if len(names) != 1 or result.value.keys() != document.value.keys():
@@ -93,7 +104,7 @@ def _on_own_lines(document: Document, kind: str, name: str) -> Entry | None:
 
 def _lines_of(document: Document, entry: Entry) -> list[tuple[str, str, str]]:
     """Each as it is shown, as it is written, and its ending."""
-    last, after = document.line_end(entry.node.end)
+    last, after = document.end_with_comments(entry)
     lines = _LINES.findall(document.text[document.line_start(entry.start) : last] + "\n")
     lines[-1] = lines[-1][0], document.text[last:after]
     margin = re.compile(f"^ {{0,{document.column(entry.start)}}}")
@@ -103,6 +114,7 @@ def _lines_of(document: Document, entry: Entry) -> list[tuple[str, str, str]]:
 class _Patcher:
     def __init__(self, document: Document) -> None:
         self._document, self._text = document, document.text
+        self._sections = document.root.entries if document.root else []
 
     def change_entries(self, node: Node, new: Any) -> Iterator[Splice]:
         pairs = _pair_keys(node, new) if node.kind == "mapping" else _pair_items(node, new)
@@ -136,24 +148,47 @@ class _Patcher:
             yield node.start, node.end, gap + (scalar(new, node.style) if isinstance(new, str) else flow(new))
 
     def _in_block(self, node: Node, pairs: Sequence[_Pair]) -> Iterator[Splice]:
+        """An entry's comments stay with it. Those above a removed setting may be about others, and remain."""
         document, first = self._document, node.entries[0]
         column, previous = document.column(first.start), None
+        gone = [entry for entry, wanted in pairs if entry and not wanted]
+        added = [wanted[1] for entry, wanted in pairs if wanted and not entry]
+        moved = [
+            each for each in gone if not each.key and each.node.value in added and self._opens_line(each)
+        ]
+        holds_items = any(each.node is node and each.name != SINGLE for each in self._sections)
         margin = " " * column
         for entry, wanted in pairs:
             if entry and not wanted:
-                start = document.line_start(entry.start)
-                if self._text[start : entry.start].strip():  # it shares its line with a list's dash
+                if not self._opens_line(entry):
                     yield entry.start, entry.node.end, ""
-                else:
-                    yield start, document.line_end(entry.node.end)[1], ""
-            elif wanted and not entry:
-                text = block_entry(*wanted, column)
-                if previous is None:
-                    yield first.start, first.start, f"{text}\n{margin}"
                     continue
-                end, after = document.line_end(previous.node.end)
+                is_whole = holds_items or entry in moved
+                start = document.start_with_comments(entry) if is_whole else document.line_start(entry.start)
+                yield start, document.end_with_comments(entry)[1], ""
+            elif wanted and not entry:
+                same = next((each for each in moved if each.node.value == wanted[1]), None)
+                text = self._written(same) if same else block_entry(*wanted, column)
+                if previous is None:
+                    start = (
+                        document.start_with_comments(first) + column
+                        if self._opens_line(first)
+                        else first.start
+                    )
+                    yield start, start, f"{text}\n{margin}"
+                    continue
+                end, after = document.end_with_comments(previous)
                 yield after, after, f"{margin}{text}\n" if after > end else f"\n{margin}{text}"
             previous = entry or previous
+
+    def _opens_line(self, entry: Entry) -> bool:
+        """Or else it shares its line with a list's dash."""
+        return not self._text[self._document.line_start(entry.start) : entry.start].strip()
+
+    def _written(self, entry: Entry) -> str:
+        """In the form that `block_entry` gives."""
+        start, end = self._document.start_with_comments(entry), self._document.end_with_comments(entry)[0]
+        return re.sub(r"\r\n?", "\n", self._text[start:end]).lstrip(" ")
 
     def _in_flow(self, pairs: Sequence[_Pair]) -> Iterator[Splice]:
         entries = [entry for entry, _ in pairs if entry]

@@ -8,29 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from ferrybus.foundation.config_bytes import as_proposed
-from ferrybus.foundation.errors import ConfigError, UsageError
+from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.settings import local_path
-from ferrybus.foundation.yaml_file import MAX_DEPTH, load_yaml
-from ferrybus.service.editing.document import Document, KeyPath, Unreadable, decode
-from ferrybus.service.editing.hiding import SecretKeys, exchanged, with_stand_ins
-from ferrybus.service.editing.patching import with_text, with_value
-from ferrybus.service.editing.snapshot import Changed, Kind, Snapshot
+from ferrybus.foundation.vault import Vault
+from ferrybus.service.editing.document import Document, KeyPath, decode
+from ferrybus.service.editing.drafts import Drafting, Edit, file_for, revision_of
+from ferrybus.service.editing.hiding import SecretKeys, exchanged
+from ferrybus.service.editing.kinds import KINDS, title
+from ferrybus.service.editing.snapshot import Changed, Snapshot
+from ferrybus.service.editing.usage import uses_of, with_uses_renamed
 from ferrybus.service.loading import read_files
-from ferrybus.transfer.settings import check_identifier
 
 _MOST_KEYS = 50  # in the record of an edit
-
-
-@dataclass(frozen=True, repr=False)
-class Edit:
-    kind: Kind
-    revision: str  # of the file, when it was read
-    name: str | None = None  # None for a new item
-    file: str | None = None  # for a new item
-    new_name: str | None = None
-    value: Any = None
-    yaml: str | None = None  # in place of `new_name` and `value`
-    delete: bool = False
+_KEEP_A_POSITION = ("monitors", "addins")
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,41 +31,84 @@ class Proposal:
     typed: dict[str, str] = field(default_factory=dict)  # secrets to encrypt
     item: tuple[str, Document, str, str] | None = None  # its path, the new text, its kind and its name
     notes: list[str] = field(default_factory=list)
+    mistakes: list[tuple[str, int, str]] = field(default_factory=list)  # known without a check
 
 
 def propose_edit(snapshot: Snapshot, keys: SecretKeys, edit: Edit) -> Proposal:
-    kind, old, path = edit.kind, edit.name, _file_for(snapshot, edit)
-    if edit.revision != snapshot.revision(path):
-        raise Changed(snapshot.name_of(path))
+    kind, old, path = edit.kind, edit.name, file_for(snapshot, edit)
     original = snapshot.documents[path]
-    shown, name = with_stand_ins(original, keys), (edit.new_name or old or "").strip()
-    try:
-        if edit.delete and old:
-            edited = with_value(shown, kind, old, None, None)
-        elif edit.yaml is not None:
-            edited, name = with_text(shown, kind, old, edit.yaml)
-        elif edit.value is None:
-            raise UsageError("give 'value' or 'yaml', or 'delete' with a 'name'.")
-        else:
-            _require_free(snapshot, kind, old, name)
-            edited = with_value(shown, kind, old, name, as_text(edit.value))
-        _require_free(snapshot, kind, old, name)
-        result, typed = exchanged(edited, original, keys)
-        mark, _, encoding = decode(snapshot.files.contents[path])
-        content = (mark + result.text).encode(encoding)
-    except (Unreadable, UnicodeEncodeError):
-        raise UsageError(f"this is not valid YAML. {_why_unreadable(edit.yaml or '')}") from None
-    action = "deleted" if edit.delete else "changed" if old else "created"
+    if old and edit.revision not in (revision_of(original, kind, old), snapshot.revision(path)):
+        raise Changed(title(kind, old))
+    drafting = Drafting(snapshot, keys, kind, old, path)
+    before, action = drafting.value, "created" if not old else "deleted" if edit.delete else "changed"
+    if action == "deleted":
+        drafting.delete()
+    else:
+        drafting.apply(edit)
+    name, notes = drafting.name, []
     record: dict[str, Any] = {"action": action, "kind": kind, "name": name}
-    summary = f"{action} the {kind[:-1]} '{name}'"
-    if old and not edit.delete:
-        changed = _changed_keys(shown.section(kind)[old], edited.section(kind)[name], ())
-        paths = (".".join(map(str, each)) for each in changed if each)
+    summary = f"{action} {title(kind, name)}"
+    if old and name != old:
+        notes += _carry_state_over(snapshot, drafting, kind, old, before)
+        record["former_name"], summary = old, f"renamed {title(kind, old)} to '{name}'"
+    if action == "changed":
+        paths = (".".join(map(str, each)) for each in _changed_keys(before, drafting.value, ()) if each)
         record["keys"] = [each for each in paths if not re.search("[:=]", each)][:_MOST_KEYS]  # as password:x
-        if name != old:
-            record["former_name"], summary = old, f"renamed the {kind[:-1]} '{old}' to '{name}'"
-    changes: dict[str, bytes | None] = {path: content} if content != snapshot.files.contents[path] else {}
-    return Proposal(changes, summary, record, typed, (path, result, kind, name))
+    result, typed = exchanged(drafting.document, original, keys)
+    if any("${" in each or "{CP:" in each for each in typed.values()):
+        notes.append(
+            "A secret is encrypted exactly as typed. It is a reference only if that is all it holds."
+        )
+    documents = snapshot.documents | {path: result}
+    if old and name != old:
+        documents = {file: with_uses_renamed(each, kind, old, name) for file, each in documents.items()}
+    changes = _changes(snapshot, documents)
+    proposal = Proposal(changes, summary, record, typed, (path, documents[path], kind, name), notes)
+    if action == "deleted":
+        _name_users(proposal, snapshot, documents, kind, name)
+    return proposal
+
+
+def _carry_state_over(snapshot: Snapshot, drafting: Drafting, kind: str, old: str, before: Any) -> list[str]:
+    """What is stored under the former name follows the item, or a note or a refusal says that it does not."""
+    folder = snapshot.files.main.parent
+    if kind == "connections" and any(each.startswith(f"{old}/") for each in Vault(folder, folder).names()):
+        raise UsageError(
+            f"name: encrypted/{old}/ holds this connection's own encrypted values, which are tied to its name. Make "
+            "a connection with the new name, and set them with `ferrybus secret set KEY --connection NAME`."
+        )
+    if kind in _KEEP_A_POSITION:
+        return [
+            "Its position in the log belongs to its name. Under a new one it may repeat events or miss some."
+        ]
+    values = (drafting.value, before)
+    if kind == "transfers" and all(isinstance(each, dict) and "id" not in each for each in values):
+        drafting.write_value(drafting.value | {"id": old})
+        return [f"'id: {old}' is added, so that the log still knows what it has sent."]
+    return []
+
+
+def _name_users(
+    proposal: Proposal, snapshot: Snapshot, documents: Mapping[str, Document], kind: str, name: str
+) -> None:
+    for path, document in documents.items():
+        for use in uses_of(document, kind, name):
+            top, *rest = (each for each in use.path if isinstance(each, str))
+            user = title(top, rest.pop(0)) if top in KINDS else f"'{top}' in {snapshot.name_of(path)}"
+            where = f" in '{'.'.join(rest)}'" if rest else ""
+            if use.is_in_filter:
+                proposal.notes.append(f"The filter of {user} names it, and stays as it is.")
+            else:
+                proposal.mistakes.append((path, use.node.line, f"{user} uses it{where}. Change that first."))
+
+
+def _changes(snapshot: Snapshot, documents: Mapping[str, Document]) -> dict[str, bytes | None]:
+    changes: dict[str, bytes | None] = {}
+    for path, document in documents.items():
+        if document.text != snapshot.documents[path].text:
+            mark, _, encoding = decode(snapshot.files.contents[path])
+            changes[path] = (mark + document.text).encode(encoding)
+    return changes
 
 
 def propose_return(snapshot: Snapshot, version: str, stored: Mapping[str, bytes]) -> Proposal:
@@ -110,45 +143,6 @@ def propose_return(snapshot: Snapshot, version: str, stored: Mapping[str, bytes]
         )
     record = {"action": "restored", "version": version}
     return Proposal(changes, f"went back to version {version}", record, notes=notes)
-
-
-def as_text(value: Any, depth: int = 0) -> Any:
-    """A client may send JSON's numbers and booleans. In a configuration they are text."""
-    if depth > MAX_DEPTH - 2:
-        raise UsageError("the value is nested too deep.")
-    if isinstance(value, dict):
-        return {key: as_text(each, depth + 1) for key, each in value.items()}
-    if isinstance(value, list):
-        return [as_text(each, depth + 1) for each in value]
-    return value if value is None or isinstance(value, str) else str(value).lower()
-
-
-def _file_for(snapshot: Snapshot, edit: Edit) -> str:
-    if edit.name:
-        return snapshot.path_of(edit.kind, edit.name)
-    known = {snapshot.name_of(path): path for path in snapshot.documents}
-    if (name := edit.file or snapshot.files.main.name) not in known:
-        raise UsageError(f"'{name}' is not one of the configuration's readable YAML files.")
-    return known[name]
-
-
-def _require_free(snapshot: Snapshot, kind: str, old: str | None, name: str) -> None:
-    if name != old:
-        try:
-            check_identifier(name)
-        except ValueError as error:
-            raise UsageError(f"name: {error}") from None
-        if name in snapshot.items(kind):
-            raise UsageError(f"name: there is a {kind[:-1]} '{name}' already. Choose another.")
-
-
-def _why_unreadable(text: str) -> str:
-    try:
-        with as_proposed({"item": text.encode(errors="replace")}):
-            load_yaml(Path("item"), Path(), [])
-    except ConfigError as error:
-        return f"Line {error.problems[-1].position.line}: {error.problems[-1].message}"
-    return "Check its indentation, and keep the anchors (&name) that other settings use."
 
 
 def _on_disk(path: str, size: int) -> bytes | None:

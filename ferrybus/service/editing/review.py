@@ -7,8 +7,17 @@ from dataclasses import dataclass
 from difflib import unified_diff
 from itertools import islice
 
-from ferrybus.service.editing.document import Document, KeyPath, Unreadable, decode, parse, walk
+from ferrybus.service.editing.document import (
+    Document,
+    Entry,
+    KeyPath,
+    Unreadable,
+    decode,
+    parse,
+    walk_expanded,
+)
 from ferrybus.service.editing.hiding import STARS, SecretKeys, hidden_values, starred
+from ferrybus.service.editing.kinds import KINDS, SINGLE
 from ferrybus.service.editing.proposals import Proposal
 from ferrybus.service.editing.snapshot import Snapshot
 
@@ -26,6 +35,8 @@ class Mistake:
     line: int
     message: str
     field: list[str | int] | None = None  # the keys that lead to it, if it is in the edited item
+    item_line: int | None = None  # its line in that item's YAML
+    item: list[str] | None = None  # otherwise, the kind and the name of the item that it is in
 
 
 @dataclass(frozen=True)
@@ -49,13 +60,16 @@ def explain(
     longest_first = sorted((each for each in values if len(each) >= _SHORTEST_SECRET), key=len, reverse=True)
     mistakes = []
     for path, line, message in found[:_MOST_MISTAKES]:
-        field = None
+        field = item_line = item = None
         if proposal.item and proposal.item[0] == path:
             field = _field_at(*proposal.item[1:], line, message)
+            item_line = _line_within(*proposal.item[1:], line)
+        if field is None and item_line is None and path in documents:
+            item = _item_at(documents[path], line)
         for value in longest_first:
             message = message.replace(value, STARS)
         shown = message if path in documents or not path else UNREADABLE
-        mistakes.append(Mistake(path and snapshot.name_of(path), line, shown, field))
+        mistakes.append(Mistake(path and snapshot.name_of(path), line, shown, field, item_line, item))
     return mistakes
 
 
@@ -87,7 +101,7 @@ def _field_at(document: Document, kind: str, name: str, line: int, message: str)
     """A mistake has a line, and mostly starts with its key. One line may hold many keys."""
     if (item := document.item(kind, name)) is None:
         return None
-    entries = [((), item), *walk(item.node)]
+    entries = [((), item), *walk_expanded(item.node)]
     on_line = [(path, entry) for path, entry in entries if (entry.key or entry.node).line == line]
     if not on_line:
         return None
@@ -95,7 +109,26 @@ def _field_at(document: Document, kind: str, name: str, line: int, message: str)
     if message.startswith(f"'{key}' is missing"):
         return [*_shared(path for path, _ in on_line), key]
     named = [path for path, entry in on_line if path and entry.name == key]
-    return _shared(named or [path for path, _ in on_line])
+    quoted = [path for path, entry in on_line if path and f"'{entry.node.value}'" in message]
+    return _shared(named or quoted or [path for path, _ in on_line])
+
+
+def _line_within(document: Document, kind: str, name: str, line: int) -> int | None:
+    if (item := document.item(kind, name)) is None or item.key is None or item.node.in_flow:
+        return None
+    lines = len(document.text[item.start : item.node.end].splitlines())
+    return line - item.key.line + 1 if 0 <= line - item.key.line < lines else None
+
+
+def _item_at(document: Document, line: int) -> list[str] | None:
+    def holder(entries: Sequence[Entry]) -> Entry | None:
+        return next((each for each in reversed(entries) if each.key and each.key.line <= line), None)
+
+    section = holder(document.root.entries if document.root else [])
+    if section is None or section.name not in KINDS:
+        return None
+    item = section if section.name == SINGLE else holder(section.node.entries)
+    return [section.name, item.name] if item else None
 
 
 def _shared(paths: Iterable[KeyPath]) -> list[str | int]:

@@ -6,23 +6,22 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar
 
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
+from ferrybus.foundation.yaml_file import Section
 from ferrybus.service.config import Config
 from ferrybus.service.config_files import PLUGINS, ConfigFiles, texts_in
 from ferrybus.service.editing.child import ask
 from ferrybus.service.editing.document import Document, Unreadable, decode, parse
 from ferrybus.service.editing.hiding import SecretKeys
+from ferrybus.service.editing.kinds import SINGLE, noun
 from ferrybus.service.loading import read_files
-
-Kind = Literal["routines", "transfers", "connections", "groups", "calendars"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 class Changed(FerrybusError):
     def __init__(self, what: str) -> None:
-        super().__init__(f"{what} has changed since it was read, so nothing was saved. Load the page again.")
+        super().__init__(f"{what} has changed since it was read, so nothing was saved. Read it again.")
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,26 @@ class Snapshot:
 
     def items(self, kind: str) -> dict[str, str]:
         """The path of the file that holds each."""
-        if self.in_force:
-            written = self.in_force.written[kind]
+        config = self.in_force
+        if config and kind in config.written:
+            written = config.written[kind]
             return {name: os.path.abspath(written.where(name).file) for name in written}
+        if config and not config.mail_warnings:
+            sections = mail_sections(config, kind)
+            return {name: os.path.abspath(each.position.file) for name, each in sections.items()}
         return {name: path for path, each in self.documents.items() for name in each.section(kind)}
 
     def path_of(self, kind: str, name: str) -> str:
         if name not in (items := self.items(kind)):
-            raise UsageError(f"there is no {kind[:-1]} '{name}'. {suggest(name, list(items)[:2000])[:200]}")
+            raise UsageError(f"there is no {noun(kind)} '{name}'. {suggest(name, list(items)[:2000])[:200]}")
         return items[name]
+
+
+def mail_sections(config: Config, kind: str) -> dict[str, Section]:
+    """`smtp` and the monitors are read apart from the rest, and only the sound ones are kept."""
+    if kind == SINGLE:
+        return {kind: config.smtp.section} if config.smtp else {}
+    return {name: each.section for name, each in config.monitors.items()}
 
 
 @dataclass(frozen=True)
