@@ -36,7 +36,7 @@ class Dossier:
     found: tuple[float, float] | None = None  # when such a run first saw it ready: the true time, and its own
     went_in_part: bool = False
     was_named: bool = False  # by `status` or by an error
-    refused_at: float | None = None  # a person has said that it is not to go
+    is_refused: bool = False  # a person has said that it is not to go
     may_be_refused: bool = False  # they said so of a file that may have been this one
     waived: set = field(
         default_factory=set
@@ -80,13 +80,14 @@ class Oracle:
     def note_release(self, documents, reasons):
         for each in documents:
             self._dossiers[each].waived |= reasons
+            self._dossiers[each].is_refused = False
 
     def note_refusal(self, documents):
         names = Counter(each.name for each in documents)
         for each in documents:
             self._dossiers[each].may_be_refused = True
             if names[each.name] == 1:
-                self._dossiers[each].refused_at = CLOCK.steady
+                self._dossiers[each].is_refused = True
 
     def note_resend(self, documents, volumes):
         """Excused: a person has a file sent again, of which the receiver has a part."""
@@ -95,23 +96,21 @@ class Oracle:
                 self._allow_again(key)
 
     def note_restore(self, made_at):
-        """Excused: a restored log cannot know of a file that came after the backup, nor of what was said about it."""
+        """Excused: a restored log does not know what runs have seen since, nor which content they have sent."""
         self.is_paused = True
         for document in self._documents:
             dossier = self._dossiers[document]
-            if (document.closed_at or CLOCK.steady) > made_at:
-                dossier.refused_at = None
-                self.note_resend([document], self._configuration.destinations)
             if (dossier.seen_at or 0) > made_at:
                 dossier.seen_at = None
             if dossier.found and dossier.found[0] > made_at:
                 dossier.found = None
-        self._first_sent = {text: at for text, at in self._first_sent.items() if at < made_at}
+        self._first_sent = {text: at if at < made_at else 0 for text, at in self._first_sent.items()}
 
     def has_arrived(self, document):
-        copies = sum(each.text == document.text and not self._is_excused(each) for each in self._documents)
-        earlier = min(copies, 2) if document.text != document.number else 1
-        return all(self._received[key] >= max(earlier, 1) for key in self._expected(document))
+        times = (
+            1 if document.text == document.number else 2
+        )  # only what has arrived is repeated, and only once
+        return all(self._received[key] >= times for key in self._expected(document))
 
     # The checks
 
@@ -203,7 +202,7 @@ class Oracle:
     def _check_holds(self, copies, arrival, run_began):
         if self.is_paused:
             raise Violation("paused", f"{copies[-1]} went during a pause")
-        if all(self._dossiers[each].refused_at for each in copies):
+        if all(self._dossiers[each].is_refused for each in copies):
             raise Violation("refused", f"{copies[-1]} went though a person had said no")
         if self._is_left_out(copies[0]):
             raise Violation("excluded", f"{copies[0]} went though `match` leaves it out")
@@ -236,9 +235,10 @@ class Oracle:
         # Excused: the producer has destroyed its own file.
         if document.is_destroyed:
             return True
-        # Excused: no run looked into that day's folder while the file, or what announces it, was there.
+        # Excused: no run looked into that day's folder while the file was there.
         if self._configuration.dated_source and not dossier.seen_at:
             return True
+        # Excused: no manifest lists it, so it belongs to no set.
         if self._configuration.bundle == "set by manifest" and not document.announced_at:
             return True
         # Excused: the producer stood still on a server for so long that its file was taken for finished.

@@ -62,7 +62,7 @@ class World:
     def commission(self):
         """A first file from each source, with all in place. Before that no tool could know what belongs where."""
         for volume in self.configuration.sources:
-            self.producer.put(volume, "first.csv")
+            self.producer.put(volume, f"{volume}.csv")
         self.producer.announce()
         if (outcome := self.run()).code:
             raise Violation("refused to start", outcome.err)
@@ -119,6 +119,7 @@ class World:
             volume.make_room()
         for document in self.producer.open_documents:
             self.producer.finish(document)
+        self.producer.put(self.configuration.sources[0], "last.csv")  # the transfer must still be working
         CLOCK.advance(TICK)
         self.producer.announce()
         if self.oracle.is_paused:
