@@ -2,9 +2,10 @@
 
 import posixpath
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from copy import copy
 from datetime import datetime
+from typing import Any
 
 from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
@@ -16,7 +17,7 @@ from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
 from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.hidden_names import FIRST_CLAIM
 from ferrybus.transfer.intake import caught
-from ferrybus.transfer.reading import SourceChanged, is_same_file
+from ferrybus.transfer.reading import SourceChanged, SourceReader, is_same_file
 from ferrybus.transfer.rechecks import hold_if_grown, server_clock
 from ferrybus.transfer.retaining import retain_if_needed
 from ferrybus.transfer.state import Pickup
@@ -46,7 +47,8 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     attempt = FIRST_CLAIM
     if not first_try:
         attempt = run.hidden.new_attempt()
-        await run.journal.record(pickup, "file.claiming", "claiming the source", {"attempt": attempt})
+        data = {"attempt": attempt} | await _read_if_unread(run, pickup)
+        await run.journal.record(pickup, "file.claiming", "claiming the source", data)
     # Before the file: once the name is free, the producer may write the next file and its marker.
     await _dispose_of_marker(run, pickup, source)
     try:
@@ -73,6 +75,22 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
         await _record_claimed(run, pickup, source, path, synced=bool(syncing))
     elif first_try or not await _adopt_earlier_claim(run, pickup, source):
         await record_replaced(run, pickup, [path])
+
+
+async def _read_if_unread(run: Run, pickup: Pickup) -> dict[str, Any]:
+    """A held file may be dropped unread. Its hash must be on record, since the claim may give it a new time."""
+    if pickup.reading:
+        return {}
+    reader = SourceReader(run, pickup)
+    try:
+        async with aclosing(reader.chunks()) as chunks:
+            async for _ in chunks:
+                pass
+    except SourceChanged as error:
+        raise LookAgain(str(error)) from error
+    except Denied:
+        return {}
+    return reader.facts()
 
 
 async def claim_before_reading(run: Run, pickup: Pickup) -> None:
@@ -108,7 +126,7 @@ async def record_early_claim(
 async def is_sent_file(
     run: Run, pickup: Pickup, path: str, entry: Entry, known: Version | None = None
 ) -> bool:
-    if pickup.reading is None:  # dropped unread, so there is no hash to compare
+    if pickup.reading is None:  # dropped, and not readable, so there is no hash to compare
         return Version.of(entry).looks_like(pickup.version)
     source = run.source_of(pickup)
     if path != pickup.path and entry.modified_ns != pickup.version.modified_ns:
