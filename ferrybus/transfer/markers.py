@@ -62,7 +62,8 @@ def find_markers(run: Run, listing: Listing, candidates: Sequence[Candidate]) ->
             unreleased.append(each)
             continue
         is_spent = (folder, Version.of(entry)) in spent
-        if _came_after(each, entry, is_spent) or (contested and _is_older(entry, each.entry)):
+        seems_stale = _came_after(each, entry, is_spent) or (contested and _is_older(entry, each.entry))
+        if seems_stale and not _is_written_anew(run, each, entry):
             each.marker_is_stale = True
             unreleased.append(each)
         else:
@@ -81,6 +82,14 @@ def _came_after(file: Candidate, marker: Entry, is_spent: bool) -> bool:
     # A copy can bring its time along, and a new mode moves the change time. So one time alone is no proof,
     # except that a marker which has done its work gets no benefit of the doubt.
     return (max if is_spent and not file.stray else min)(written) > max(marked)
+
+
+def _is_written_anew(run: Run, file: Candidate, marker: Entry) -> bool:
+    """Whether it has changed since a run saw this very file beside it. Times can be ahead, but that order is sure."""
+    now = (str(Version.of(file.entry)), str(Version.of(marker)))
+    first = run.journal.memory.stale_markers.get(file.path)
+    file.first_versions = (first[0], first[1]) if first and first[0] == now[0] else now
+    return file.first_versions != now
 
 
 def _times(entry: Entry) -> list[int]:

@@ -28,6 +28,8 @@ class Memory:
     """The times at which a source with macros has yet to be listed again, and whether files waited there."""
     unready_since: dict[str, float] = field(default_factory=dict)
     """When a run first saw each path that is still not ready."""
+    stale_markers: dict[str, list[str]] = field(default_factory=dict)
+    """By path, the versions of a waiting file and of its marker when that first seemed to be the older."""
     restored_at: float | None = None
     """The log was restored then, and the files that were in the source have yet to be held."""
 

@@ -42,6 +42,7 @@ class Candidate:
     replaces: Pickup | Remembered | None = None  # an older file under this path
     is_vouched_for: bool = False  # by a marker that has released no earlier file
     marker_is_stale: bool = False  # there is one, but the file was written after it
+    first_versions: tuple[str, str] | None = None  # its own and its marker's, when that first seemed stale
     is_unfinished: bool = False  # it stands still, but its producer is not done
     holds: Mapping[Hold, str] = field(default_factory=dict)  # it goes on record as held
 

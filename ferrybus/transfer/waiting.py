@@ -28,6 +28,8 @@ async def report_waiting(
         each.path: min(now, memory.unready_since.get(each.path, now))
         for each in [*unfinished, *unmarked, *foreign][:_MOST_TIMED]
     }
+    doubted = [(each.path, list(each.first_versions)) for each in unmarked if each.first_versions]
+    memory.stale_markers = dict(doubted[:_MOST_TIMED])
     if stale := [each.name for each in unmarked if each.marker_is_stale]:
         details = [f"{min(stale)} was written after its marker, which must be written anew", *details]
     for files, why in ((unmarked, f"for a {_awaited(run)}"), (unfinished, "to stop changing")):
