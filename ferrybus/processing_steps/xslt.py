@@ -74,9 +74,8 @@ class Xslt(Step):
         with self._lock:
             transform = self._transform = self._transform or self._load()
         parameters = {name: expand(text, context.macros) for name, text in self.settings.parameters.items()}
-        needed = (
-            2 * tree_size(file) + 4 * file.size
-        )  # the file's tree, the result's, and copies of their text
+        # The file's tree, the result's, and copies of their text.
+        needed = 2 * tree_size(file) + 4 * file.size
         with context.memory(needed + _SAXON_PROCESS * transform.is_on_saxon):
             if needed > memory.limit() // 2:
                 outputs = self._run_in_child(file, parameters, context)

@@ -1,5 +1,6 @@
 """A copy is no more readable than its original."""
 
+import asyncio
 import errno
 import json
 import os
@@ -10,7 +11,9 @@ import zipfile
 import pytest
 
 from ferrybus.endpoints import Passing
-from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.routines.tasks.files import Files
 from tests.support.acts import failing, once, watching
 from tests.support.sshd import Sshd
 
@@ -246,3 +249,18 @@ def test_a_fetch_is_on_record(project):
     (event,) = (each for each in project.ferrybus("events", "--json").json if "downloaded" in each["type"])
     assert event["data"].keys() == {"file", "transfer", "name", "sha256", "by"}
     assert (event["data"]["transfer"], event["data"]["name"]) == ("t", "a")
+
+
+@pytest.mark.anyio
+async def test_a_task_may_keep_its_copy_private_and_a_replaced_file_stays_so(project):
+    def copy():
+        connection = Connection(FileEndpoint(FileSettings()), "file")
+        with Files(connection, str(project.folder), loop) as files:
+            (entry,) = files.list("in")
+            files.write("copy", files.read("in/a"), mode=entry.mode)
+            files.write("copy", b"new", replace=True)
+
+    loop = asyncio.get_running_loop()
+    put(project, "in/a", 0o600)
+    await asyncio.to_thread(copy)
+    assert mode_of(project / "copy") == 0o600

@@ -9,6 +9,7 @@ import pytest
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
+from ferrybus.service.gateway.shapes import is_readable
 from ferrybus.service.loading import read_home
 from ferrybus.service.storage import open_storage
 from ferrybus.transfer.ledger import Ledger
@@ -54,6 +55,7 @@ def test_a_run_reads_few_events_of_a_file_however_often_it_has_failed(project, p
         assert project.ferrybus("run", "t").code == 1
     ledger, events_read, stories = read_log(project)
     assert events_read <= 12
+    assert all(is_readable(event) for story in stories for event in story)  # as a gateway would send them
     assert max(each.failures for each in ledger.pickups.values()) == 20
     from_the_start = [fold(each) for each in sorted(stories, key=lambda story: story[0].position)]
     for summarised, whole in zip(ledger.pickups.values(), from_the_start, strict=True):

@@ -14,6 +14,7 @@ import pytest
 
 from ferrybus.endpoints import Denied, EndpointError, Exists, Missing, Passing, Unreachable, Unsupported
 from ferrybus.endpoints.conformance import Scratch, refused
+from ferrybus.endpoints.errors import NoSpace
 from tests.support.relay import Relay
 from tests.support.servers import require_program
 
@@ -150,7 +151,7 @@ async def test_a_write_that_fails_among_many_is_reported(sshd, sftp, tmp_path, s
     here = Scratch(sftp(sshd(subsystem=script)), ".")
     with pytest.raises(EndpointError, match="quota may be full") as raised:
         await here.put("a", DATA[:size])
-    assert type(raised.value) is EndpointError
+    assert type(raised.value) is NoSpace
     assert await here.put("b", b"1") == 1
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Passing
 from ferrybus.endpoints.conformance import Scratch, pieces, refused
+from ferrybus.endpoints.errors import NoSpace
 from tests.support.partner import Files
 
 pytestmark = pytest.mark.anyio
@@ -120,7 +121,7 @@ async def test_a_bare_failure_on_a_full_disk_names_the_cause(partner, sftp, requ
 
     with pytest.raises(EndpointError, match="no space is left") as raised:
         await deliver()
-    assert type(raised.value) is EndpointError
+    assert type(raised.value) is NoSpace
 
 
 @pytest.mark.parametrize("refusal", [asyncssh.SFTPOpUnsupported("no"), asyncssh.SFTPPermissionDenied("no")])

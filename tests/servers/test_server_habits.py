@@ -128,3 +128,12 @@ async def test_sshd_with_another_sftp_program_is_not_taken_for_openssh(tmp_path,
             await endpoint.append("b", pieces(b"new"))
         await endpoint.close()
     assert contents(served) == {"a": b"ours", "b": b"another's"}
+
+
+@pytest.mark.parametrize("server", [daemons.RcloneSftp, daemons.ProftpdSftp, daemons.Dropbear], indirect=True)
+def test_a_private_file_goes_and_is_overwritten_whatever_the_server_makes_of_modes(project, server):
+    for content in ("old", "new"):
+        project.write("in/a", content).chmod(0o600)
+        outcome = run(project, server.connection, destination={"path": "private", "if_exists": "overwrite"})
+        assert outcome.code == 0, outcome.err
+    assert contents(server.home / "private") == {"a": b"new"}

@@ -101,4 +101,5 @@ def midway(error: SFTPError, guess: str = "") -> EndpointError:
             f"the server failed to flush it to disk, saying '{reason_of(error)}'. If its disk is sound but"
             " cannot do that, set 'sync: false'."
         )
-    return EndpointError(f"the server failed partway, saying '{reason_of(error)}'.{guess}")
+    kind = NoSpace if guess else EndpointError  # by now, other files in flight may have given their room back
+    return kind(f"the server failed partway, saying '{reason_of(error)}'.{guess}")

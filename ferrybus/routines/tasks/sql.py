@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ferrybus.foundation.connection_data import Filled
 from ferrybus.foundation.errors import FerrybusError, SettingError, suggest
@@ -71,13 +71,15 @@ class SqlSettings(Settings):
     ca_file: LocalPath | None = None
     """Certificates to trust in place of the system's, in PEM or DER format."""
 
+    @field_validator("database", "host", mode="before")
+    @classmethod
+    def _no_url(cls, value: object) -> object:
+        if re.search(r"://|password=", str(value)):
+            raise ValueError("write the parts as 'host', 'port', 'database', 'user' and 'password'.")
+        return value
+
     @model_validator(mode="after")
     def _agree(self) -> Self:
-        for key in ("database", "host"):
-            if re.search(r"://|password=", getattr(self, key) or ""):
-                raise SettingError(
-                    key, "write the parts as 'host', 'port', 'database', 'user' and 'password'."
-                )
         if self.sql and self.sql_file:
             raise SettingError("sql_file", "there is 'sql' too. Remove one of them.")
         if not (self.sql or self.sql_file):
