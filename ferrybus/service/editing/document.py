@@ -74,7 +74,7 @@ class Document:
         return found if isinstance(found := self.value.get(kind), dict) else {}
 
     def item(self, kind: str, name: str) -> Entry | None:
-        section = self.root and self.root.entry(kind)
+        section = self.root.entry(kind) if self.root else None
         return section.node.entry(name) if section and kind != SINGLE else section
 
     def start_with_comments(self, entry: Entry) -> int:
