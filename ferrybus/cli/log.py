@@ -14,7 +14,7 @@ from ferrybus.foundation.text import count
 from ferrybus.service import decisions
 from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer import invariants, resolution, story
+from ferrybus.transfer import invariants, resolution, shares, story
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.description import Decision
 
@@ -80,6 +80,16 @@ async def _decide(
             sequel = await decisions.follow_up(storage.log, lambda: read_config(options.config, []), event)
             if not options.json:
                 output.say(sequel.message)
+
+
+@_with_storage
+async def forget_mounts(options: Namespace, storage: Storage) -> int:
+    if not (points := await shares.forget_mounts(storage.log, options.name)):
+        raise UsageError(
+            f"no mounts are remembered for '{options.name}'. Name the transfer as the error does."
+        )
+    output.say(f"Forgot {', '.join(points)}. The next run uses the folders as they are then.")
+    return DONE
 
 
 @_with_storage
