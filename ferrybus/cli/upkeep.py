@@ -11,7 +11,7 @@ from ferrybus.foundation.text import count
 from ferrybus.service.checks import load_config
 from ferrybus.service.config import Config
 from ferrybus.service.housekeeping import backup_file, restoring, settings_of
-from ferrybus.service.housekeeping.backup import back_up, conclusion
+from ferrybus.service.housekeeping.backup import back_up, conclusion, require_storage
 from ferrybus.service.housekeeping.settings import StateBackupSettings
 from ferrybus.service.storage import open_storage
 
@@ -30,7 +30,7 @@ def backup(options: Namespace) -> int:
     config = load_config(options.config, only=[])
     settings = settings_of(config.routines, "backup", StateBackupSettings)
     result = conclusion(
-        config, settings, back_up(config, settings, asyncio.run(_log_id(config)), lambda: None)
+        config, settings, back_up(config, settings, asyncio.run(_prepare(config, settings)), lambda: None)
     )
     if options.json:
         output.say_json(result.data)
@@ -39,8 +39,10 @@ def backup(options: Namespace) -> int:
     return DONE
 
 
-async def _log_id(config: Config) -> str:
+async def _prepare(config: Config, settings: StateBackupSettings) -> str:
+    """Returns the log's id."""
     async with open_storage(config.home, create=True) as storage:
+        await require_storage(storage.log, settings)
         return storage.log.log_id
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite_file import LogFile, to_row
+from tests.support.mounts import Share
 
 RESTORED = ("-c", "restored/ferrybus.yaml")
 
@@ -237,3 +238,15 @@ def test_deadlines_between_a_backup_and_its_restore_are_not_judged(site):
     assert misses(*RESTORED) == 0
     site.wait(days=2)
     assert misses(*RESTORED) >= 1
+
+
+def test_no_backup_is_made_under_a_bare_mount_point(site):
+    site.set_up("housekeeping: {backup: {path: mnt/backups}}")
+    with Share(site / "mnt", site / "share"):
+        back_up(site)
+    for command in (["backup"], ["run", "housekeeping:backup"]):
+        refused = site.ferrybus(*command)
+        assert (refused.code, os.listdir(site / "mnt")) == (1, [])
+        assert "ferrybus forget-mounts 'housekeeping:backup'" in refused.out + refused.err
+    site.ok("forget-mounts", "housekeeping:backup")
+    assert back_up(site).exists()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, SUCCESSOR_FILE, try_lock
 from ferrybus.bus.sqlite_snapshot import copy_database, copy_log
+from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock, disk
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.names import OWN_PREFIX
@@ -24,11 +25,12 @@ from ferrybus.foundation.yaml_file import load_yaml
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.config import DEFAULT_STATE, Config
 from ferrybus.service.config_files import texts_in
-from ferrybus.service.housekeeping import backup_file
+from ferrybus.service.housekeeping import PREFIX, backup_file
 from ferrybus.service.housekeeping.room import has_room
 from ferrybus.service.housekeeping.settings import StateBackupSettings
 from ferrybus.service.loading import read_names
 from ferrybus.service.performing import Performer
+from ferrybus.transfer.shares import require_mounted
 
 MANIFEST, FORMAT = "backup.json", 2  # 2 may lack the log, and is written only then
 # Files of these kinds are part of the configuration if it names them. Others may be data, or keys.
@@ -40,8 +42,15 @@ _STATE_FOLDERS = ("addins", "backup-work", "backups", "content", "keys", INDEX_F
 
 async def run(performer: Performer, settings: StateBackupSettings, context: TaskContext) -> TaskResult:
     config, log_id = performer.config, performer.storage.log.log_id
+    await require_storage(performer.storage.log, settings)
     path = await in_thread(lambda: back_up(config, settings, log_id, context.cancellation.raise_if_requested))
     return conclusion(config, settings, path)
+
+
+async def require_storage(log: LogStore, settings: StateBackupSettings) -> None:
+    """Under a bare mount point, a backup would lie on the very disk that it is to outlast."""
+    if settings.path:
+        await require_mounted(log, f"{PREFIX}backup", os.path.abspath(settings.path))
 
 
 def conclusion(config: Config, settings: StateBackupSettings, path: Path) -> TaskResult:
