@@ -63,12 +63,12 @@ class _Door:
         self._run, self._result, self._carrier = run, result, carrier
         self._vigil, self._lookout = vigil, lookout
         self._has_markers = run.transfer.source.settings.marker is not None
-        self._needs_survey = run.transfer.in_order or not run.transfer.takes_files_singly
+        self._needs_survey = (
+            run.transfer.in_order or not run.transfer.takes_files_singly or run.journal.memory.restored_at
+        )
 
     def admits_all(self) -> bool:
-        if self._has_markers or self._needs_survey or self._lookout.fault:
-            return False
-        if self._run.journal.memory.restored_at or self._lookout.survey_at == 0:
+        if self._has_markers or self._needs_survey or self._lookout.fault or self._lookout.survey_at == 0:
             return False
         return len(self._strangers(self._lookout.ripe)) == len(self._lookout.ripe)
 

@@ -102,7 +102,11 @@ async def survey(
         if is_due and not await read_checksum_file(run, each, unread[each.path]):
             unmarked.add(each.path)
     whole = [each for each in candidates if each.path not in unmarked and each.path not in restless]
-    await _put_on_record(run, [] if baseline else whole, has_looked=bool(candidates))
+    if baseline:
+        run.journal.memory.restored_at = None
+    elif run.journal.memory.restored_at and candidates:
+        _hold_after_restore(run, listing, candidates, whole)
+    await _put_on_record(run, [] if baseline else whole)
     settings, has_sets = run.transfer.settings, run.transfer.source.settings.set and not baseline
     for each in candidates:
         if each.path not in unmarked and each.path not in restless:
@@ -138,16 +142,29 @@ async def _find_new(run: Run, result: Survey) -> tuple[Listing, list[Candidate]]
     return listing, candidates
 
 
-async def _put_on_record(run: Run, whole: list[Candidate], *, has_looked: bool) -> None:
-    """Where it matters that a file was seen, whether or not this run comes to it."""
-    memory, new = run.journal.memory, [each for each in whole if not (each.sent_as or each.pickup)]
-    if memory.restored_at and has_looked:
-        reason = "it was in the source when the log was restored, and may have been sent or discarded before"
-        for each in new:
-            arrived = each.entry.changed_ns or each.entry.modified_ns or 0
-            if arrived / 1e9 <= memory.restored_at:
-                each.holds = {"unknown": reason}
+def _hold_after_restore(
+    run: Run, listing: Listing, candidates: list[Candidate], whole: list[Candidate]
+) -> None:
+    """Each older file is held once it is ready, which for a watch is never at its first look."""
+    memory, ready = run.journal.memory, {each.path for each in whole}
+    assert memory.restored_at
+    older = [
+        each
+        for each in candidates
+        if not (each.sent_as or each.pickup)
+        and (each.entry.changed_ns or each.entry.modified_ns or 0) / 1e9 <= memory.restored_at
+    ]
+    reason = "it was in the source when the log was restored, and may have been sent or discarded before"
+    for each in older:
+        if each.path in ready:
+            each.holds = {"unknown": reason}
+    if all(each.holds for each in older) and not listing.problems:
         memory.restored_at = None
+
+
+async def _put_on_record(run: Run, whole: list[Candidate]) -> None:
+    """Where it matters that a file was seen, whether or not this run comes to it."""
+    new = [each for each in whole if not (each.sent_as or each.pickup)]
     is_due = run.transfer.settings.not_after is not None or changes_with_time(run.transfer.source)
     await queue_together(run, [each for each in new if is_due or each.holds], "it waits for its turn")
 

@@ -15,6 +15,7 @@ from tests.support.acts import once
 from tests.support.victim import KILLED
 from tests.support.world import LONG_AGO
 from tests.transfer.scenarios import OTHER, PAYMENT
+from tests.transfer.test_continuous import until, watched
 
 
 @pytest.mark.parametrize(
@@ -159,6 +160,27 @@ def test_a_file_that_was_discarded_after_the_backup_is_held_after_a_restore(any_
     assert ([each["source_name"] for each in result.held], world.destination.names()) == (["a"], ["new"])
     world.source.put("later, with an old time", OTHER)
     assert len(world.run().delivered) == 1
+
+
+def test_a_watch_holds_the_files_that_were_there_at_a_restore(world):
+    world.configure({"after": "keep", "quiet_for": "100ms"}).run()
+    restore = backed_up(world)
+    world.source.put("a", PAYMENT, LONG_AGO + 0.5)
+    world.eager_receiver = True
+    world.run()
+    restore()
+    with watched(world):
+        until(lambda: world.events("file.held", "file.delivered"))
+    assert ([each.state for each in world.concerns()], world.destination.names()) == (["held"], [])
+
+
+def test_a_file_that_is_not_ready_at_the_first_run_after_a_restore_is_held_later(world):
+    world.configure({"marker": "READY"}).source.put("a", PAYMENT)
+    assert world.run().waiting == 1
+    backed_up(world)()
+    world.run()
+    world.source.put("READY", b"", modified=None)
+    assert len(world.run().held) == 1
 
 
 def test_a_kept_file_that_went_after_the_backup_does_not_go_again(world):
