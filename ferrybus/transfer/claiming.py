@@ -147,11 +147,8 @@ async def record_replaced(run: Run, pickup: Pickup, claims: Sequence[str] = ()) 
     message = "the source has been replaced by a newer file, which goes on its own"
     closing = run.journal.file_event(pickup, "file.disposed", message, {"action": "replaced"}, effect="close")
     source, newer = run.source_of(pickup), []
-    on_record = {
-        each.path for each in run.journal.ledger.pickups.values() if each.untouched and not each.vanished
-    }
     for path in claims or [pickup.path]:
-        holds = {} if path in on_record else await hold_if_grown(run, pickup, path, await source.peek(path))
+        holds = await hold_if_grown(run, pickup, path, await source.peek(path))
         if holds or path != pickup.path:
             newer += caught(run, pickup, path, holds)
     await run.journal.commit(closing, *newer)

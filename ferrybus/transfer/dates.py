@@ -10,12 +10,24 @@ from ferrybus.transfer.listing import Listing, changes_with_time, expansion
 from ferrybus.transfer.recognition import FORGET_AFTER, Candidate
 
 
+async def note_present_date(run: Run) -> None:
+    """Before anything can fail. Its files are owed even if no run reaches the source while the date lasts."""
+    source, dates = run.transfer.source, run.journal.memory.dates
+    if changes_with_time(source) and expansion(source, run.macros) not in _dates_by_place(run):
+        dates[run.macros.time.isoformat()] = False
+        await run.journal.save_memory()
+
+
+def _dates_by_place(run: Run) -> dict[tuple[str, ...], MacroValues]:
+    times = (replace(run.macros, time=datetime.fromisoformat(each)) for each in run.journal.memory.dates)
+    return {expansion(run.transfer.source, each): each for each in times}
+
+
 def earlier_dates(run: Run) -> list[MacroValues]:
     source = run.transfer.source
     if not changes_with_time(source):
         return []
-    times = (replace(run.macros, time=datetime.fromisoformat(each)) for each in run.journal.memory.dates)
-    by_place = {expansion(source, each): each for each in times}
+    by_place = _dates_by_place(run)
     by_place.pop(expansion(source, run.macros), None)
     return list(by_place.values())
 

@@ -27,12 +27,16 @@ def parse(name: str) -> HiddenName | None:
     return HiddenName(*found.groups()) if found else None
 
 
+def owner_for(transfer_id: str) -> str:
+    return hashlib.sha256(transfer_id.encode()).hexdigest()[:6]
+
+
 class HiddenNames:
     """Names for one run. None is ever used twice, so no act of an old run can hit a new run's file."""
 
     def __init__(self, log_id: str, transfer_id: str, run_id: str) -> None:
         self.log = log_id
-        self.owner = hashlib.sha256(transfer_id.encode()).hexdigest()[:6]
+        self.owner = owner_for(transfer_id)
         self._run = run_id[:8]
         self.early_claim = EARLY_CLAIM + self._run  # the attempt of a claim before reading
         self._attempts = itertools.count(1)

@@ -25,6 +25,7 @@ from ferrybus.transfer.version import Version
 # Each run looks at so many of the newest files outside the source's listing. The others wait until they are due.
 _MOST_LOOKS = 256
 _DAY = 86400  # no server's clock is further out
+_LONGEST_UPLOAD = _DAY / 2  # a longer file that comes later under the same name is the next day's
 
 
 def may_be_unfinished(run: Run, pickup: Pickup) -> bool:
@@ -82,7 +83,7 @@ def server_clock(run: Run, pickup: Pickup, source: Connection) -> asyncio.Task[f
     return once(run.server_clock, pickup.folder, read_clock)
 
 
-async def has_grown(source: Connection, path: str, entry: Entry, size: int, sha256: str | None) -> bool:
+async def _has_grown(source: Connection, path: str, entry: Entry, size: int, sha256: str | None) -> bool:
     """Whether it is the file that was read, with more at its end."""
     if entry.kind != "file" or (entry.size or 0) <= size:
         return False
@@ -92,23 +93,45 @@ async def has_grown(source: Connection, path: str, entry: Entry, size: int, sha2
     return False
 
 
+def _seconds_newer(entry: Entry, version: Version) -> float:
+    known = entry.modified_ns, version.modified_ns
+    return (known[0] - known[1]) / 1e9 if known[0] and known[1] else 0
+
+
 async def hold_if_grown(run: Run, pickup: Pickup, path: str, entry: Entry | None) -> dict[Hold, str]:
-    """For what lies at `path` in place of the file that has gone."""
-    reading = pickup.reading
-    if not (entry and reading and pickup.has_gone and may_be_unfinished(run, pickup)):
+    """For what lies at `path` in place of a file that has gone, or that will go from a stored copy."""
+    reading, will_go = pickup.reading, not (pickup.needs_source or pickup.complete)
+    if not (entry and reading and (pickup.has_gone or will_go) and (entry.size or 0) > reading.size):
         return {}
-    is_part = await has_grown(run.source_of(pickup), path, entry, reading.size, reading.sha256)
-    return partial_hold(pickup.id, reading.size, has_gone=True) if is_part else {}
+    if not may_be_unfinished(run, pickup) or _seconds_newer(entry, pickup.version) > _LONGEST_UPLOAD:
+        return {}
+    if _is_on_record(run, path, entry):
+        return {}
+    if not await _has_grown(run.source_of(pickup), path, entry, reading.size, reading.sha256):
+        return {}
+    return partial_hold(pickup.id, reading.size, "went" if pickup.has_gone else "is on its way")
 
 
-def partial_hold(pickup_id: str, size: int, *, has_gone: bool) -> dict[Hold, str]:
-    if not has_gone:
+def _is_on_record(run: Run, path: str, entry: Entry) -> bool:
+    """Then it has had its hold."""
+    ledger, version = run.journal.ledger, Version.of(entry)
+    files: list[Pickup | Remembered] = [*ledger.pickups.values(), *ledger.remembered.values()]
+    return any(
+        each.version.looks_like(version) or (isinstance(each, Pickup) and each.needs_source)
+        for each in files
+        if each.path == path and not each.vanished
+    )
+
+
+def partial_hold(pickup_id: str, size: int, fate: str | None) -> dict[Hold, str]:
+    """Without a `fate`, the part was not sent."""
+    if fate is None:
         return {
             "partial": f"its producer wrote more after a part of it ({pickup_id}) was cleared away unsent"
         }
     return {
-        "partial": f"only a part of it went ({size:,} bytes, as {pickup_id}), and then its producer wrote more. "
-        "Have the receiver discard that part before the whole file is sent"
+        "partial": f"only a part of it {fate} ({size:,} bytes, as {pickup_id}), and its producer has written "
+        "more since. Have the receiver discard that part before the whole file is sent"
     }
 
 
@@ -133,11 +156,10 @@ async def find_late_writes(run: Run, listing: Listing) -> list[Candidate]:
             and (holds := await _judge(run, file, entry))
         ):
             found[file.path] = Candidate(file.name, file.path, entry, replaces=file, holds=holds)
-    # Some members of a group may have a file while others lack it, or its claim may have failed.
-    on_record = {each.path for each in ledger.pickups.values() if each.untouched and not each.vanished}
+    # A stored copy may have yet to reach its receivers, or a claim may have failed.
     for pickup in list(ledger.pickups.values()):
         entry = listing.entry(pickup.path) if pickup.source["address"] == source.address else None
-        is_open = not (pickup.claim or pickup.path in on_record or pickup.path in found)
+        is_open = not (pickup.claim or pickup.path in found)
         if entry and is_open and (holds := await hold_if_grown(run, pickup, pickup.path, entry)):
             found[pickup.path] = Candidate(pickup.name, pickup.path, entry, holds=holds)
     return list(found.values())
@@ -149,16 +171,36 @@ async def _judge(run: Run, file: Remembered, entry: Entry) -> dict[Hold, str]:
     source, journal, recheck = run.transfer.source.connection, run.journal, file.recheck
     is_claim = hidden_names.parse(posixpath.basename(file.path)) is not None  # nobody else uses that name
     was_renamed = is_claim or recheck.end in ("forget", "remember")  # at which some servers set a new time
+    has_more = (entry.size or 0) > recheck.size
     with suppress(Missing, Denied):
-        if was_renamed and entry.size == file.version.size and await source.sha256(file.path) == file.sha256:
-            same = file._replace(version=Version.of(entry)).as_data()
-            await journal.record(file, "file.recognised", "it is unchanged", same, effect="snapshot")
-            return {}
-    if is_claim or await has_grown(source, file.path, entry, recheck.size, file.sha256):
-        return partial_hold(file.id, recheck.size, has_gone=recheck.has_gone)
+        if was_renamed and entry.size == file.version.size:
+            if await source.sha256(file.path) == file.sha256:
+                same = file._replace(version=Version.of(entry)).as_data()
+                await journal.record(file, "file.recognised", "it is unchanged", same, effect="snapshot")
+                return {}
+            has_more = True  # its producer set the size first
+    later = _seconds_newer(entry, file.version)
+    if is_claim:
+        is_part = True
+    elif recheck.end == "forget":
+        # No producer uses an archived file's name either, so its beginning may have changed too, as a zip's does.
+        is_part = has_more and later >= 0 and not _was_archived_again(run, file)
+    else:
+        is_part = later <= _LONGEST_UPLOAD and await _has_grown(
+            source, file.path, entry, recheck.size, file.sha256
+        )
+    if is_part:
+        return partial_hold(file.id, recheck.size, "went" if recheck.has_gone else None)
     if recheck.end != "keep":
         await journal.record(file, "file.forgotten", "another file has taken its place", effect="close")
     return {}
+
+
+def _was_archived_again(run: Run, file: Remembered) -> bool:
+    """Someone took it out of the archive, and a later file has its name there."""
+    return any(each.archive == file.path for each in run.journal.ledger.pickups.values()) or any(
+        each.path == file.path and _due_at(each) > _due_at(file) for each in pending_rechecks(run)
+    )
 
 
 async def finish_rechecks(run: Run) -> None:
@@ -173,6 +215,7 @@ async def finish_rechecks(run: Run) -> None:
 async def _finish(run: Run, file: Remembered) -> None:
     assert file.recheck
     source, journal = run.transfer.source.connection, run.journal
+    stays = file.recheck.end in ("keep", "remember")
     if file.address == source.address and file.recheck.end != "keep":
         try:
             if await source.is_being_written(file.path):
@@ -184,13 +227,17 @@ async def _finish(run: Run, file: Remembered) -> None:
                 await source.remove(file.path)
                 await source.sync_folder(folder_of(file.path))
         except (Denied, Unsupported) as refusal:
-            if file.recheck.end == "delete":
-                message = f"{file.name} is delivered, but its source could not be cleared away: {refusal}"
+            stays |= file.recheck.end == "delete"
+            if file.recheck.end == "delete" and run.transfer.source.settings.after.action != "keep":
+                message = (
+                    f"{file.name} is delivered, but its source could not be cleared away: {refusal}. "
+                    "If this account may not delete, set 'after: keep'."
+                )
                 return await run.report("folder.failed", message, "error", error=message)
     elif file.recheck.end == "delete":
         message = f"its source is left at {file.path}, on a system that is no longer this transfer's source"
         return await journal.record(file, "file.forgotten", message, level="warning", effect="close")
-    if file.recheck.end in ("keep", "remember"):
+    if stays:
         kept = file._replace(recheck=None).as_data()
         return await journal.record(
             file, "file.rechecked", "nothing more was written", kept, effect="snapshot"

@@ -19,6 +19,7 @@ from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer.carrier import Carrier
 from ferrybus.transfer.context import Names, Run, Storage
+from ferrybus.transfer.dates import note_present_date
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.folders import Folders
 from ferrybus.transfer.holding import forget_old_content
@@ -180,6 +181,7 @@ async def _work(
     carrier = Carrier(run, folders, result, honour_backoff=honour_backoff)
     if not (replay or run.transfer.source.is_queue or run.transfer.settings.on_error == "stop"):
         run.members.put_off_failing(run.journal.ledger.pickups.values())
+    await note_present_date(run)
     await expect_mounts(run)
     try:
         await carrier.resume(unfinished(run))
@@ -232,13 +234,13 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
     result.waiting += found.waiting
     await _report_findings(run, result, found, baseline)
     await carrier.resume(found.returned)
+    await finish_rechecks(run)  # before a new file can be archived in the place of one of them
     if baseline:
         await record_as_sent(run, found.ready)
     elif found.ready:
         from ferrybus.transfer.packing import send_found  # most polls find nothing
 
         await send_found(run, carrier, found)
-    await finish_rechecks(run)
 
 
 async def _drain_queue(

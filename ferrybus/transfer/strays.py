@@ -48,7 +48,7 @@ async def stray_claim(
         assert isinstance(sent, Pickup)
         with suppress(Missing, Denied):
             if sent.reading and await run.transfer.source.connection.sha256(path) != sent.reading.sha256:
-                candidate.holds = partial_hold(sent.id, sent.reading.size, has_gone=sent.has_gone)
+                candidate.holds = partial_hold(sent.id, sent.reading.size, "went" if sent.has_gone else None)
         candidate.sent_as = None if candidate.holds else sent
     elif (
         owner or not story or story[0].effect == "snapshot" or any(e.type == "file.set_aside" for e in story)

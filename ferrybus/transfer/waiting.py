@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
+from ferrybus.transfer import hidden_names
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.ledger import Ledger, stream_name, transfers_with_open_streams
 from ferrybus.transfer.readiness import waited
 from ferrybus.transfer.recognition import Candidate
 
@@ -51,13 +52,27 @@ async def report_waiting(
     if open_files:
         old = f"{count(len(open_files), 'file')} for over an hour, such as {open_files[0]}"
         clauses.append(f"a producer has been writing {old}")
-    stranded = sorted(each.path for each in foreign if waited(run, each, by_its_time=False) > _STRANDED_AFTER)
+    old_claims = [each for each in foreign if waited(run, each, by_its_time=False) > _STRANDED_AFTER]
+    stranded = sorted(await _without_delivered(run, old_claims))
     if stranded:
         claims = f"{count(len(stranded), 'hidden file')} of another transfer or log, such as {stranded[0]}"
         clauses.append(
-            f"for two days, nothing has cleared away {claims}. To send one, give it its own name back"
+            f"for two days, nothing has cleared away {claims}. If the receiver lacks one, give it its own name back"
         )
     await _record(run, lacking + open_files + stranded, "; ".join(clauses))
+
+
+async def _without_delivered(run: Run, claims: Sequence[Candidate]) -> set[str]:
+    """Their paths. One that has gone may wait for its recheck until its owner runs again, even for a month."""
+    sizes = {each.path: each.entry.size for each in claims}
+    names = filter(None, (hidden_names.parse(each.entry.name) for each in claims))
+    if owners := {each.owner for each in names if each.log == run.hidden.log}:
+        async for transfer_id in transfers_with_open_streams(run.storage.log):
+            if hidden_names.owner_for(transfer_id) in owners:
+                for file in (await Ledger.load(run.storage.log, transfer_id)).remembered.values():
+                    if file.recheck and sizes.get(file.path) == file.version.size:
+                        sizes.pop(file.path, None)
+    return set(sizes)
 
 
 async def _record(run: Run, names: list[str], message: str) -> None:

@@ -1,5 +1,6 @@
 """Only a finished file is sent, and no byte is destroyed unsent."""
 
+import os
 import tempfile
 import time
 from collections import Counter
@@ -9,6 +10,7 @@ import pytest
 
 from ferrybus.endpoints import Unreachable, file
 from ferrybus.foundation import clock
+from ferrybus.transfer.resolution import resolve
 from tests.support.acts import failing, once
 from tests.support.world import LONG_AGO
 from tests.transfer.scenarios import OTHER, PAYMENT
@@ -107,6 +109,76 @@ def test_a_file_that_grows_between_its_delivery_and_its_claim_is_held(blind_worl
     assert "only a part of it went" in result.held[0]["reason"]
     assert len(blind_world.run().held) == 1
     assert blind_world.received() == Counter([("a", HEAD)])
+
+
+@pytest.mark.parametrize("more", [b"", TAIL], ids=["its size was set first", "it grows too"])
+def test_an_archived_file_whose_producer_goes_back_to_its_beginning_is_held(new_world, more):
+    world = new_world("sftp>file")
+    world.configure(QUIET | {"after": {"move_to": str(world.root / "sent")}})
+    with producing(world) as producer:
+        world.run()
+        producer.write(more)
+        producer.seek(0)
+        producer.write(b"a checksum")
+    os.utime(world.root / "sent/a", (time.time() + 2,) * 2)
+    assert "only a part of it went" in world.run().held[0]["reason"]
+
+
+@pytest.mark.parametrize("hours", [0, 24])
+def test_a_later_file_in_the_place_of_an_archived_one_is_no_alarm(new_world, skip_ahead, hours):
+    world = new_world("sftp>file")
+    world.configure(QUIET | {"after": {"move_to": str(world.root / "sent")}}).eager_receiver = True
+    world.source.put("a", HEAD, modified=time.time() - 5)
+    world.run()
+    (world.root / "sent/a").unlink()
+    skip_ahead(hours=hours * 2)
+    world.source.put("a", HEAD + TAIL, modified=time.time() + hours * 3600)
+    assert [world.run().state for _ in range(2)] == ["succeeded", "empty"]
+
+
+@pytest.mark.parametrize("stored", [{"spool": True}, {"batch": {"name": "all.zip"}}], ids=str)
+def test_a_file_that_grows_while_a_stored_part_waits_is_held_once(new_world, stored):
+    world = new_world("sftp>file").configure(QUIET | stored, {"if_exists": "number"}, retries=0)
+    down = failing("before list /destination", Unreachable("down"), always=True)
+    with producing(world) as producer:
+        world.run(down)
+        producer.write(TAIL)
+    (held,) = world.run(down).held
+    assert held["reason"].startswith("only a part of it is on its way")
+    assert world.run(down).held == [held]
+    world.with_storage(lambda storage: resolve(storage.log, held["id"], "release"))
+    assert [world.run(down).held for _ in range(2)] == [[], []]
+    world.run()
+    assert (len(world.events("file.held")), len(world.destination.names())) == (1, 2)
+
+
+def test_a_kept_file_that_is_longer_the_next_day_is_a_new_file(new_world, skip_ahead):
+    world = new_world("sftp>file").configure(QUIET | {"after": "keep"}, {"if_exists": "number"})
+    world.source.put("a", HEAD, modified=None)
+    world.run()
+    skip_ahead(days=1)
+    world.source.put("a", HEAD + TAIL, modified=time.time() + 86400)
+    assert world.run().state == "succeeded"
+
+
+def test_a_source_that_may_not_be_deleted_is_kept_once_the_transfer_says_so(new_world, skip_ahead):
+    world = new_world("sftp -P rename,posix-rename,remove>file").configure(QUIET)
+    world.source.put("a", PAYMENT, modified=None)
+    world.run()
+    skip_ahead(hours=2)
+    assert "set 'after: keep'" in world.run().errors[0]
+    world.configure(QUIET | {"after": "keep"})
+    assert ([world.run().state for _ in range(2)], world.concerns()) == (["empty", "empty"], [])
+
+
+def test_a_file_that_awaits_its_recheck_does_not_alarm_another_transfer(new_world, skip_ahead):
+    world = new_world("sftp>file").configure(QUIET | {"match": "a"}, id="weekly")
+    world.source.put("a", PAYMENT, modified=None)
+    world.run()
+    world.configure(QUIET | {"match": "b"}, id="daily").run()
+    skip_ahead(days=3)
+    world.run()
+    assert (len(world.source.hidden()), world.concerns()) == (1, [])
 
 
 def test_a_recent_file_is_deleted_once_it_is_old_enough(blind_world, skip_ahead):
@@ -266,6 +338,20 @@ def test_files_of_an_earlier_day_that_an_outage_left_untried_still_go(world, set
         set_time(f"2027-06-0{day} 12:00Z")
         world.run(failing("before list /destination", Unreachable("down"), always=True))
     assert len(world.run().delivered) == 3
+
+
+@pytest.mark.parametrize(("source", "name"), DATED)
+def test_a_date_on_which_no_run_reached_the_source_is_made_up_for(world, set_time, source, name):
+    dated(world, source)
+    down = [failing(f"before {verb}", Unreachable("down"), always=True) for verb in ("list", "stat")]
+    for day in ("2027-06-01", "2027-06-02"):
+        set_time(f"{day} 23:00Z")
+        world.source.put(name.format(day=day), day.encode())
+        assert world.run(*down).state == "failed"
+    set_time("2027-06-03 23:00Z")
+    world.eager_receiver = True
+    world.drain()
+    assert sorted(content for _, content in world.received()) == [b"2027-06-01", b"2027-06-02"]
 
 
 def test_a_set_that_is_finished_after_midnight_goes_apart_from_todays(world, set_time):
