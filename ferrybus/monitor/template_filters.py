@@ -79,7 +79,7 @@ def as_plain_text(value: object) -> object:
 
 
 @with_environment
-def date(value: Any, pattern: object = "G", *, environment: Environment) -> str:
+def date(value: Any, pattern: object, *, environment: Environment) -> str:
     """With `%` it is Liquid's own. Without, the pattern is .NET's, as in Radon."""
     if is_undefined(pattern):
         return f"{value}"

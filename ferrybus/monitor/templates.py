@@ -3,17 +3,19 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sized
 from functools import cache, wraps
+from itertools import pairwise
 from typing import Any
 
 import regex
 from liquid import BoundTemplate, Environment, RenderContext
 from liquid.ast import Node
-from liquid.builtin.expressions import FilteredExpression, StringLiteral
+from liquid.builtin.expressions import FilteredExpression, StringLiteral, parse_primitive, tokenize
 from liquid.builtin.expressions.primitive import RangeLiteral
 from liquid.exceptions import LiquidError
 from liquid.expression import Expression
 from liquid.output import LimitedStringIO
-from liquid.token import Token
+from liquid.stream import TokenStream
+from liquid.token import TOKEN_COMMA, TOKEN_COMMENT, TOKEN_OR, Token
 
 from ferrybus.foundation.errors import FerrybusError, describe, suggest
 from ferrybus.monitor.markup import quote_attributes
@@ -77,6 +79,7 @@ class Template:
     def _parse(self, environment: Environment) -> BoundTemplate:
         try:
             template = environment.from_string(self._source)
+            _check_what_is_passed_over(self._source, environment)
             context = RenderContext(template)
             for part in [each for node in template.nodes for each in _parts(node, context)]:
                 adapt(part)
@@ -105,8 +108,8 @@ def _environment(is_html: bool) -> Environment:
     for tag in ("include", "render"):
         del environment.tags[tag]
     filters = environment.filters | FILTERS
-    if not is_html:  # a subject is not HTML, so `&amp;` would show in it
-        filters |= dict.fromkeys(("escape", "escape_once", "h"), FILTERS["raw"])
+    if not is_html:  # nothing is escaped when it is put out, so `escape` must do it
+        filters |= dict.fromkeys(("escape", "h"), environment.filters["escape"])
     environment.filters = {name: _bounded(each) for name, each in filters.items()}
     return environment
 
@@ -134,12 +137,28 @@ def _parts(node: Node, context: RenderContext) -> Iterator[Node | Expression]:
         yield from _parts(child, context)
 
 
+def _check_what_is_passed_over(source: str, environment: Environment) -> None:
+    """The library drops the rest of a `when` that it cannot read, and lets `endcomment` end within another tag."""
+    for tag, token in pairwise(environment.tokenizer()(source)):
+        if token.kind == TOKEN_COMMENT and token.value.rfind("{%") > token.value.rfind("%}"):
+            raise LiquidError("a '{%' in this comment is not closed. Add '%}', or remove it", token=tag)
+        if tag.is_tag("when"):
+            values = TokenStream(tokenize(token.value, parent_token=token))
+            parse_primitive(environment, values)
+            while values.current.kind in (TOKEN_COMMA, TOKEN_OR):
+                next(values)
+                parse_primitive(environment, values)
+            values.expect_eos()
+
+
 def _check_filters(expression: FilteredExpression, environment: Environment) -> None:
     for each in expression.filters or ():
         if each.name not in environment.filters:
             hint = suggest(each.name, environment.filters)
             hint = hint if hint.startswith("Did") else "Use Liquid's standard filters, or match_first."
             raise LiquidError(f"there is no filter '{each.name}'. {hint}", token=each.token)
+        if each.name == "date" and not each.args:
+            raise LiquidError("date needs a pattern, such as date: 'yyyy-MM-dd HH:mm:ss'", token=each.token)
         for argument in each.args if each.name == "match_first" else ():
             if isinstance(argument.value, StringLiteral):
                 try:

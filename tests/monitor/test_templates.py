@@ -17,7 +17,7 @@ def render(source, **variables):
 def test_a_template_for_radon_has_all_its_variables(site):
     site.configure(
         max_events=2,
-        subject="{{ count }} & {{ events.size }}: {{ events.first.message | escape }}",
+        subject="{{ count }} & {{ events.size }}: {{ events.first.message }}",
         body="""{{ config.filter_string }}|{{ config.time_limit }}|{{ config.max_messages }}|{{ event_log_name }}
             {{ config.use_max_messages }}|{{ start_time }}|{{ current_time }}<table>{% for e in events %}
             <tr bgcolor='{% cycle '#fff', undefined %}'><td>{{ e.entry_type }},{{ e.error_level }},{{ e.source }},
@@ -68,6 +68,8 @@ def test_match_first_gives_the_group_else_the_match_else_nothing(pattern, expect
         ("{% if events[0].gone == blank and nil == blank and blank == false %}yes{% endif %}", "yes"),
         ("{% if gone != blank or 0 == blank or m == blank or nil == empty %}yes{% endif %}no", "no"),
         ("{{ '2026-03-02' | date: gone }}", "2026-03-02"),
+        ("{% case 3 %}{% when 1, 2 or 3 %}a{% endcase %}{% comment %}{% when ? %}{% endcomment %}", "a"),
+        ("a{% if true %} {% endif %}b", "a b"),
         ("a\r\nb\rc", "a\r\nb\rc"),
         ("{{ m | escape | truncate: 8 }}", "&lt;a&gt; 1..."),
         ("{{ '<b>' | escape }}{{ m | escape | h | slice: 0, 3 }}", "&lt;b&gt;&lt;a&gt;"),
@@ -102,6 +104,26 @@ def test_markup_that_a_template_asks_for_is_not_refused(site, body):
     (mail,) = site.monitor()
     assert mail.text == "a <\nb\n"
     assert "pre-wrap" not in mail.html
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{% case 1 %}{% when 2 and 1 %}a{% endcase %}", "column 23: unexpected token and"),
+        ("{% case 1 %}{% when 2 1 %}a{% endcase %}", "column 23: unexpected token"),
+        ("{% case 1 %}{% when 2, , 1 %}a{% endcase %}", "column 24"),
+        ("{% comment %}{% {% endcomment %}", "in this comment is not closed"),
+        ("{{ current_time | Date }}", "date needs a pattern"),
+    ],
+)
+def test_a_malformed_template_is_refused(source, cause):
+    with pytest.raises(TemplateError, match=cause):
+        Template(source, is_html=True)
+
+
+def test_a_subject_is_escaped_only_where_it_asks_for_that():
+    subject = Template("{{ m }} {{ m | escape }} {{ m | h }} {{ m | h | escape_once }}", is_html=False)
+    assert subject.render({"m": "<"}) == "< &lt; &lt; &lt;"
 
 
 def test_no_filter_turns_event_text_into_markup():
