@@ -39,18 +39,18 @@ class _NoDtd(etree.Resolver):
         return self.resolve_string(b" ", context)
 
 
-def safe_parser(resolver: etree.Resolver | None = None, encoding: str | None = None) -> etree.XMLParser:
-    """For content that `parse_xml` has accepted: this parser reads past faults.
+def safe_parser(resolver: etree.Resolver | None = None, **options: Any) -> etree.XMLParser:
+    """It reads past faults, so `parse_xml` must have accepted the content, or `first_fault` must judge the log.
 
     `resolver` answers every request for another document. It must never return None.
     """
-    parser = etree.XMLParser(
-        encoding=encoding,
+    parser: etree.XMLParser = etree.XMLParser(
         resolve_entities="internal",
         attribute_defaults=True,
         no_network=True,
         huge_tree=_ALLOW_LONG_TEXT,
         recover=True,
+        **options,
     )
     parser.resolvers.add(resolver or _NoDtd())
     return parser

@@ -29,26 +29,6 @@ class _BuildNothing:
         pass
 
 
-class _NothingOutside(etree.Resolver):
-    def resolve(self, system_url: Any, public_id: Any, context: Any, /) -> Any:
-        return self.resolve_string(b" ", context)
-
-
-def _streaming_parser(schema: etree.XMLSchema | None = None) -> Any:
-    """As safe as `safe_parser`, but it keeps nothing of what it has read."""
-    options: dict[str, Any] = {"target": _BuildNothing(), "schema": schema, "resolve_entities": "internal"}
-    # Older versions would drop their guard against entity bombs along with the cap on one text.
-    parser = etree.XMLParser(
-        no_network=True,
-        huge_tree=etree.LIBXML_VERSION >= (2, 12),
-        attribute_defaults=True,
-        recover=True,
-        **options,
-    )
-    parser.resolvers.add(_NothingOutside())
-    return parser
-
-
 def require_well_formed(file: File, context: StepContext) -> None:
     if (found := _first_error(file)) is None:
         return
@@ -73,7 +53,7 @@ def _first_error(
     file: File, schema: etree.XMLSchema | None = None, by_line_from: float = math.inf
 ) -> tuple[int, Any] | None:
     """With the offset of the piece that brought it to light."""
-    parser, offset, failure = _streaming_parser(schema), 0, None
+    parser, offset, failure = safe_parser(target=_BuildNothing(), schema=schema), 0, None
     try:
         for piece in _pieces(file, by_line_from):
             parser.feed(piece)
