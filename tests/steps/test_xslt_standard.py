@@ -15,6 +15,7 @@ IMPORT = '<xsl:import href="lib.xsl"/>'
 COMMA = '<xsl:decimal-format decimal-separator="," grouping-separator="."/>'
 MICROSOFT = 'xmlns:ms="urn:schemas-microsoft-com:xslt"'
 NO_URI = "http://Order Import.Schemas/{1}"
+NESTED = '<a xmlns:p="urn:p"><b><i t="p:T"/></b></a>'
 WITH_IDS = '<!DOCTYPE a [<!ATTLIST b id ID #REQUIRED>]><a><b id="x">1</b><b id="y">2</b><b id="z">3</b></a>'
 
 
@@ -72,6 +73,21 @@ class TestCorrected:
         payload = '<envelope xmlns:p="urn:p"><i type="p:T"/></envelope>'
         assert result(tmp_path, body, XML, payload) == '<i xmlns:p="urn:p">ap:T</i>'
 
+    @pytest.mark.parametrize(
+        ("select", "other", "expected"),
+        [
+            ("@* | node()", "", '<a xmlns:p="urn:p"><b><i t="p:T"/></b></a>'),
+            ("@* | node()", template("a", "<xsl:apply-templates/>"), '<b xmlns:p="urn:p"><i t="p:T"/></b>'),
+            ("@*", template("/", '<xsl:apply-templates select="//i"/>'), '<i xmlns:p="urn:p" t="p:T"/>'),
+        ],
+    )
+    def test_an_identity_template_keeps_namespaces(self, tmp_path, select, other, expected):
+        identity = template("@* | node()", f'<xsl:copy><xsl:apply-templates select="{select}"/></xsl:copy>')
+        assert result(tmp_path, None, XML + identity + other, NESTED) == expected
+
+    def test_a_copy_below_a_built_in_template_keeps_namespaces(self, tmp_path):
+        assert result(tmp_path, None, XML + template("i", "<xsl:copy/>"), NESTED) == '<i xmlns:p="urn:p"/>'
+
     def test_a_public_id_alone_makes_no_doctype(self, tmp_path):
         assert result(tmp_path, "<o/>", XML + '<xsl:output doctype-public="x"/>') == "<o/>"
 
@@ -95,6 +111,57 @@ class TestCorrected:
         write(tmp_path / "main.xsl", f'<o {XSL} {MICROSOFT} xsl:version="1.0">{body}</o>')
         step = make_step("xslt", tmp_path, {"stylesheet": "main.xsl"})
         assert etree.fromstring(transform(step)).text == "1"
+
+
+@pytest.mark.parametrize(
+    "top", [XML, XML + '<xsl:decimal-format name="unused" zero-digit="٠"/>'], ids=["libxslt", "saxon"]
+)
+class TestWhereLaterVersionsDiffer:
+    def test_an_element_where_only_text_may_stand_fails_the_file(self, tmp_path, top):
+        top += '<xsl:template name="content"><xsl:copy-of select="*/node()"/></xsl:template>'
+        top += attribute_set("s", '<xsl:apply-templates select="b"/>') + template("b", "<i/>")
+        content = '(<xsl:call-template name="content"/>)'
+        body = (
+            f'<o xsl:use-attribute-sets="s"><xsl:for-each select="a"><xsl:attribute name="y">{content}'
+            f"</xsl:attribute></xsl:for-each>\n<xsl:for-each select='c'><xsl:comment>{content}</xsl:comment>"
+            "</xsl:for-each>\n<xsl:for-each select='p'><xsl:processing-instruction name='p'><xsl:if test='*'><i/>"
+            "</xsl:if>t</xsl:processing-instruction></xsl:for-each></o>"
+        )
+        step = xslt(tmp_path, sheet(body, top))
+        for payload, made in {
+            "<a><e>1</e></a>": '<o x="" y="(1)"/>',
+            "<c><e>1</e></c>": '<o x=""><!--(1)--></o>',
+            "<p/>": '<o x=""><?p t?></o>',
+        }.items():
+            assert transform(step, payload).decode().strip() == made
+        for payload, place in {
+            "<b/>": "2 of main.xsl, xsl:attribute",
+            "<a><e>1<i>2</i></e></a>": "3 of main.xsl, xsl:attribute",
+            "<c><e><!--1--></e></c>": "4 of main.xsl, xsl:comment",
+            "<p><e/></p>": "5 of main.xsl, xsl:processing-instruction",
+        }.items():
+            with pytest.raises(StepError, match=f"line {place} may hold only text"):
+                transform(step, payload)
+
+    def test_a_number_below_1_fails_the_file(self, tmp_path, top):
+        body = '<o>a<xsl:number xmlns:p="urn:p" value="p:n | n" format="(01)"/>b<xsl:number value="0"/>c</o>'
+        step = xslt(tmp_path, sheet(body, top))
+        assert transform(step, '<n xmlns="urn:p">0.5</n>').strip() == b"<o>a(01)b0c</o>"
+        for number in ("0", "0.4", "-1", "none", "9" * 400):
+            with pytest.raises(StepError, match=r"line 3 of main\.xsl, .* Use format-number"):
+                transform(step, f"<n>{number}</n>")
+
+    def test_a_pattern_with_the_currency_sign_is_refused(self, tmp_path, top):
+        with pytest.raises(SettingError, match="line 3: a pattern may not hold ¤"):
+            xslt(tmp_path, sheet(value("format-number(1, '¤0')"), top))
+
+    @pytest.mark.parametrize("mode", ["", 'mode="m"', 'xmlns:p="urn:p" mode="p:m"'])
+    def test_a_built_in_template_passes_no_parameter_on(self, tmp_path, top, mode):
+        rule = f'<xsl:template match="b" {mode}><xsl:param name="v">-</xsl:param>{value("$v")}</xsl:template>'
+        write(tmp_path / "lib.xsl", sheet(top=rule))
+        sent = '<xsl:with-param name="v">+</xsl:with-param>'
+        body = f'<xsl:apply-templates select="a/*" {mode}>{sent}</xsl:apply-templates>'
+        assert result(tmp_path, f"<o>{body}</o>", IMPORT + top, "<a><b/><c>t<b/></c></a>") == "<o>+t-</o>"
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])

@@ -24,12 +24,12 @@ from ferrybus.processing_steps.xslt_engine.sheet import (
     is_data,
     name_of,
 )
+from ferrybus.processing_steps.xslt_engine.version_1 import add_guards, built_in_rules
 from ferrybus.processing_steps.xslt_engine.xpath import template_as_expression, with_expressions_changed
 
 FOLLOWING_URL = "ferrybus:following"
 """The sheet asks for this document when following:: is about to miss what an attribute's element holds."""
-NODE_SET_URL = "ferrybus:node-set"
-NODE_SET_SHEET = f"""<xsl:stylesheet version="1.0" xmlns:xsl="{XSL_NAMESPACE}" xmlns:ms="{MICROSOFT}"
+_NODE_SET_SHEET = f"""<xsl:stylesheet version="1.0" xmlns:xsl="{XSL_NAMESPACE}" xmlns:ms="{MICROSOFT}"
   xmlns:exsl="{EXSLT_COMMON}" xmlns:func="{EXSLT_FUNCTIONS}" extension-element-prefixes="func">
   <func:function name="ms:node-set"><xsl:param name="tree"/><func:result select="exsl:node-set($tree)"/></func:function>
 </xsl:stylesheet>""".encode()
@@ -43,20 +43,29 @@ _OUTER = {XSL + name for name in ("template", "element", "copy")}
 _HALF_A_DOCTYPE = re.compile(r'((?:<\?xml[^>]*>\n)?)<!DOCTYPE \S+ PUBLIC "[^"]*" "">\n')
 _PLACEHOLDER = re.compile(rb" ferrybus-xmlns-([^=]*)=")
 _BLANK = " \t\r\n"
+_CHILD_OR_ATTRIBUTE = re.compile(
+    r"(@?(\w[\w.-]*:)?(\w[\w.-]*|\*)|(node|text|comment|processing-instruction)\(\))(\[[^][]*\])*"
+)
 
 
 class Corrected:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
         self._copies = {path: SheetCopy(root) for path, root in sheet.roots.items()}
+        self.additions: dict[str, bytes] = {}
+        """The sheets of our own that the copy imports or includes, by URL."""
+        copies_top_down = _copies_top_down(sheet)
         for copy in self._copies.values():
             for written, element in copy.pairs:
                 if not is_data(written):
                     _correct(element)
                     _declare_namespaces(written, element)
+                    if written.tag == f"{XSL}copy" and not copies_top_down:
+                        _copy_all_namespaces(element)
                     if is_collated(written):
                         written_collation(written)
                         _sort_by_key(element)
+            add_guards(sheet, copy)
         self._complete(self._copies[sheet.path])
         self.files = {
             path: _PLACEHOLDER.sub(_as_declaration, copy.serialized()) for path, copy in self._copies.items()
@@ -83,7 +92,13 @@ class Corrected:
                 append_element(root, f"{XSL}output", each.nsmap).set("cdata-section-elements", names)
         namespaces = (each.nsmap.values() for each in sheet.instructions())
         if any(MICROSOFT in each for each in namespaces):
-            etree.SubElement(root, f"{XSL}include", href=NODE_SET_URL)
+            root.append(self._addition("include", "ferrybus:node-set", _NODE_SET_SHEET))
+        if rules := built_in_rules(sheet):
+            root.insert(0, self._addition("import", "ferrybus:built-in", rules))
+
+    def _addition(self, instruction: str, url: str, content: bytes) -> Element:
+        self.additions[url] = content
+        return etree.Element(XSL + instruction, href=url)
 
 
 def _correct(element: Element) -> None:
@@ -96,9 +111,33 @@ def _correct(element: Element) -> None:
             _remove_keeping_tail(child, element)
     elif element.tag == f"{XSL}comment":  # or an empty one is left out
         etree.SubElement(element, f"{XSL}value-of", select="''")
-    if element.tag == f"{XSL}copy":  # or it takes only the declarations on the element itself
-        element.insert(0, namespaces := element.makeelement(f"{XSL}copy-of", select="namespace::*"))
-        namespaces.tail, element.text = element.text, None
+
+
+def _copy_all_namespaces(copy: Element) -> None:
+    """libxslt takes only the declarations on the element itself. This slows a sheet by a third or more."""
+    copy.insert(0, namespaces := copy.makeelement(f"{XSL}copy-of", select="namespace::*"))
+    namespaces.tail, copy.text = copy.text, None
+
+
+def _copies_top_down(sheet: Sheet) -> bool:
+    """Whether an element is copied only into the copy of its parent, and so has its ancestors' namespaces."""
+    for each in sheet.instructions():
+        place = getattr(each.getparent(), "tag", None)
+        if each.tag == f"{XSL}apply-templates":
+            steps = "".join(each.get("select", "*").split()).split("|")
+            if (
+                place != f"{XSL}copy"
+                or each.get("mode")
+                or not all(map(_CHILD_OR_ATTRIBUTE.fullmatch, steps))
+            ):
+                return False
+        elif each.tag in (f"{XSL}apply-imports", f"{XSL}call-template") or (
+            each.tag == f"{XSL}copy" and place != f"{XSL}template"
+        ):
+            return False
+    # A built-in template would go on to an element's children without copying it.
+    patterns = (each.get("match", "") for each in sheet.declarations("template") if not each.get("mode"))
+    return any(step.strip() in ("*", "node()") for each in patterns for step in each.split("|"))
 
 
 def _declare_namespaces(written: Element, element: Element) -> None:

@@ -162,6 +162,8 @@ class _Inspector:
         elif call.name == "key" and (key := Call("key", call.arguments[:1]).literal()):
             if expanded(element, key) not in self._keys:
                 raise refusal(element, f"there is no xsl:key named '{key}'. Check the name and the includes.")
+        elif call.name == "format-number" and re.fullmatch(r"""['"].*¤.*""", call.arguments[1]):
+            raise refusal(element, "a pattern may not hold ¤ in XSLT 1.0. Write the currency's own sign.")
         elif call.name == "format-number" and self._misreads_quotes(call.arguments[1]):
             raise refusal(element, "the quoted text in this pattern would be misread. Add it with concat().")
         elif call.name == "document" and (reference := call.literal()):

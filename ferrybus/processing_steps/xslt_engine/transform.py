@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 from lxml import etree
@@ -16,8 +15,6 @@ from ferrybus.processing_steps.base import File, Output, StepError
 from ferrybus.processing_steps.xslt_engine.corrections import (
     EXTENSIONS,
     FOLLOWING_URL,
-    NODE_SET_SHEET,
-    NODE_SET_URL,
     Corrected,
     corrected_result,
 )
@@ -36,17 +33,17 @@ COMPILING = threading.Lock()
 
 
 class _Documents(etree.Resolver):
-    def __init__(self, sheet: Sheet, modules: Mapping[Path, bytes]) -> None:
-        self._sheet = sheet
-        self.modules = modules
+    def __init__(self, sheet: Sheet, corrected: Corrected) -> None:
+        self._sheet, self._additions = sheet, corrected.additions
+        self.modules = corrected.files
         """What is served in place of the sheet's own files."""
         self.served: list[bytes] = []
 
     def resolve(self, system_url: Any, public_id: Any, context: Any, /) -> Any:
         if system_url == FOLLOWING_URL:
             raise Departure("following:: from an attribute")
-        if system_url == NODE_SET_URL:
-            content = NODE_SET_SHEET
+        if system_url in self._additions:
+            content = self._additions[system_url]
         elif (path := path_of(system_url)) and path in self.modules:
             content = self.modules[path]
         else:
@@ -109,7 +106,7 @@ class Transform:
         return compiled
 
     def _compile(self) -> tuple[etree.XSLT, _Documents]:
-        path, documents = self._sheet.path, _Documents(self._sheet, self._corrected.files)
+        path, documents = self._sheet.path, _Documents(self._sheet, self._corrected)
         root = etree.fromstring(documents.modules[path], safe_parser(documents), base_url=path.as_uri())
         if self._format.encoding != "UTF-8":
             etree.SubElement(root, f"{XSL}output", encoding="UTF-8")

@@ -29,6 +29,7 @@ from ferrybus.processing_steps.xslt_engine.sheet import (
     path_of,
     refusal,
 )
+from ferrybus.processing_steps.xslt_engine.version_1 import add_guards, built_in_rules
 from ferrybus.processing_steps.xslt_engine.xpath import with_expressions_changed, with_long_numbers_as_doubles
 
 _FUNCTIONS = "{http://www.w3.org/2005/xpath-functions}"
@@ -82,7 +83,12 @@ class Adapted:
         main = sheet.roots[sheet.path]
         mode = main.get("default-mode", "#unnamed").strip()
         formats = {""} | {expanded(each, each.get("name", "")) for each in sheet.declarations("output")}
+        imports = ["module-0.xsl"]
+        if self._is_version_1 and (rules := built_in_rules(sheet)):
+            imports.insert(0, "built-in.xsl")
+            self.modules[imports[0]] = rules
         self.modules["frame.xsl"] = frame.build_frame(
+            imports,
             self._bases,
             sorted(map(_as_written, formats)),
             self.writers,
@@ -105,6 +111,8 @@ class Adapted:
                         dict(with_expressions_changed(written, with_long_numbers_as_doubles))
                     )
                 self._adapt(written, element)
+        if self._is_version_1:
+            add_guards(self._sheet, copy)
         if copy.root.tag in ROOTS:
             copy.root.base = original.base
         content = copy.serialized()

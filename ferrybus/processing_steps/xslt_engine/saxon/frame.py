@@ -77,6 +77,7 @@ def reader_name(function: str, base_number: int) -> str:
 
 
 def build_frame(
+    imports: Iterable[str],
     bases: Iterable[str],
     formats: Iterable[str],
     writers: Iterable[Element],
@@ -95,8 +96,9 @@ def build_frame(
         for number, base in enumerate(bases)
         for (name, arguments), body in _READERS.items()
     )
+    imported = "".join(f'<xsl:import href="{each}"/>' for each in imports)
     root = parse_xml(
-        f'<xsl:stylesheet version="3.0" {_PREFIXES}><xsl:import href="module-0.xsl"/>'
+        f'<xsl:stylesheet version="3.0" {_PREFIXES}>{imported}'
         f"{_DECLARATIONS}{''.join(readers)}{''.join(map(_NODE_SET.format, node_sets))}</xsl:stylesheet>".encode()
     )
     if default_mode:
