@@ -115,6 +115,7 @@ async def test_a_client_certificate_is_presented(vsftpd, ftp, tmp_path, tls_1_3)
     with pytest.raises(SettingError, match="'passphrase'"):
         ftp(server, **files)
     endpoint = ftp(server, **files, passphrase="open", tls_1_3=tls_1_3)
+    assert await endpoint.peer_certificate()  # whose expiry is watched
     await put(endpoint, "a", b"1")
     assert await get(endpoint, "a") == b"1"
 

@@ -75,6 +75,18 @@ def test_without_a_scratch_file_an_append_takes_the_users_word(project, tmp_path
     assert contents(server.home) == {"a.csv": b"old\nnew\n"}
 
 
+@pytest.mark.parametrize("claim_first", [False, True])
+@pytest.mark.parametrize("kind", [daemons.Proftpd, daemons.ProftpdSftp])
+def test_a_server_that_lists_no_hidden_files_is_left_no_claim(project, tmp_path, kind, claim_first):
+    with kind(tmp_path / "server", "<Directory /*>", r"HideFiles ^\.", "</Directory>") as server:
+        project.write("in/a.csv")
+        assert run(project, server.connection, destination={"path": "box"}).code == 0
+        source = {"path": "box", "claim_first": claim_first, "after": {"move_to": "done"}}
+        assert run(project, server.connection, source=source).code == 0
+    assert contents(server.home / "done") == project.files("out") == {"a.csv": b"content"}
+    assert contents(server.home / "box") == {}
+
+
 def test_a_source_is_moved_to_a_folder_that_is_not_there_yet(project, server):
     project.write("in/a.csv")
     assert run(project, server.connection, destination={"path": "moved"}).code == 0

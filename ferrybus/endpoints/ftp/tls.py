@@ -19,21 +19,20 @@ def unverified_context(settings: FtpSettings) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
-    return _with_algorithms(context, settings)
+    return _completed(context, settings)
 
 
 def make_context(settings: FtpSettings) -> ssl.SSLContext:
     """With a pinned fingerprint it verifies nothing: the caller compares the certificate."""
     if settings.fingerprint:
-        context = unverified_context(settings)
-    else:
-        context = _with_algorithms(client_context(settings.ca_file), settings)
+        return unverified_context(settings)
+    return _completed(client_context(settings.ca_file), settings)
+
+
+def _completed(context: ssl.SSLContext, settings: FtpSettings) -> ssl.SSLContext:
+    """With all that the server may demand before it finishes a handshake."""
     if settings.client_cert:
         _present(context, settings, settings.client_cert)
-    return context
-
-
-def _with_algorithms(context: ssl.SSLContext, settings: FtpSettings) -> ssl.SSLContext:
     if not settings.tls_1_3:
         context.maximum_version = ssl.TLSVersion.TLSv1_2
     if settings.legacy_algorithms:

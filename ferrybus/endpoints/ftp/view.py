@@ -43,6 +43,8 @@ class View:
                 return Entry(name, modified_ns=await folder_time(session), kind="folder")
             if name in ("", ".", ".."):
                 raise by_code(refusal)
+        elif name.startswith(".") and (entry := _measured(name, *await self._ask_size(session, path))):
+            return entry  # ProFTPD's HideFiles keeps it out of MLST and of listings only
         plainly_absent = folder in self._answering and answer.says(ABSENT)
         # Hidden names are worth a listing: some servers deny them all, and deliveries hang on them.
         if plainly_absent and not name.startswith("."):
@@ -90,22 +92,24 @@ class View:
 
     async def _ask_about(self, session: "Session", path: str, *, timed: bool = True) -> Entry | Reply:
         name, unknown = posixpath.basename(path), session.server.unknown
-        argument = await session.place(path)
-        entry = None
         if "MLST" not in unknown:
-            reply = await session.ask("MLST", argument)
+            reply = await session.ask("MLST", await session.place(path))
             facts = (parse_facts(line.lstrip(), str) for line in reply.lines[1:] if reply.ok)
             entry = next((replace(each, name=name) for each in facts if each), None)
         else:
-            await session.set_type("I")  # in ASCII mode SIZE is refused, or counts other bytes
-            verbs = ["SIZE", "MDTM"] if timed and "MDTM" not in unknown else ["SIZE"]
-            reply, *times = await session.ask_all([(verb, argument) for verb in verbs])
+            reply, *times = await self._ask_size(session, path, timed=timed)
             entry = _measured(name, reply, *times)
         if entry and entry.kind == "file":
             self._note_answer(path)
         if not entry and reply.code // 100 == 4 and not reply.says(ABSENT):
             raise Passing(f"the server said {reply}")
         return entry or reply
+
+    async def _ask_size(self, session: "Session", path: str, *, timed: bool = True) -> Sequence[Reply]:
+        argument = await session.place(path)
+        await session.set_type("I")  # in ASCII mode SIZE is refused, or counts other bytes
+        verbs = ["SIZE", "MDTM"] if timed and "MDTM" not in session.server.unknown else ["SIZE"]
+        return await session.ask_all([(verb, argument) for verb in verbs])
 
     def from_size_and_time(self, path: str, size: Reply, time: Reply) -> Entry | None:
         """For replies to SIZE and MDTM that the caller has. None if they leave the matter to `stat`."""
