@@ -90,7 +90,7 @@ class EntraSettings(Settings):
         try:
             async with asyncio.timeout(timeout), self.async_credential() as credential:
                 token = await credential.get_token(scope)
-        except (AzureError, TimeoutError) as error:
+        except (AzureError, OSError) as error:  # also a timeout, and a token file that is not there
             raise token_fault(error) from None
         return Token(token.token, token.expires_on)
 

@@ -25,6 +25,7 @@ _FAULTS = (smtp.SMTPException, OSError, ValueError, FerrybusError)
 _EXCHANGE = "https://outlook.office365.com"
 _EXCHANGE_BY_AUTHORITY = {
     "login.microsoftonline.us": "https://outlook.office365.us",
+    "login.chinacloudapi.cn": "https://partner.outlook.cn",
     "login.partner.microsoftonline.cn": "https://partner.outlook.cn",
 }
 # Microsoft 365 refuses a right password with these, and Gmail with the last.

@@ -1,6 +1,7 @@
 """`s3` and `azure_blob` against a scripted HTTP server: bad answers, TLS, credentials and settings."""
 
 import asyncio
+import gzip
 import ipaddress
 import json
 import os
@@ -17,6 +18,7 @@ from pydantic import ValidationError
 
 from ferrybus.endpoints import Denied, EndpointError, LoginFailed, Passing, SettingError, Unreachable
 from ferrybus.endpoints.conformance import pieces, refused
+from tests.support.certificates import Certificate
 from tests.support.object_stores import ACCOUNT_KEY, Bucket, endpoint_for, sas_token
 from tests.support.servers import free_port
 
@@ -38,7 +40,7 @@ def refusal(status, code):
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr("ferrybus.endpoints.objects.changes.FIRST_PAUSE", 0)
+    monkeypatch.setattr("ferrybus.endpoints.objects.requests.FIRST_PAUSE", 0)
 
 
 @pytest.fixture
@@ -103,6 +105,7 @@ def put(endpoint):
         (lambda _: SILENCE, Passing),
         (refusal(500, "InternalError"), Passing),
         (refusal(503, "SlowDown"), Unreachable),
+        (refusal(400, "KMS.ThrottlingException"), Unreachable),
         (refusal(403, "AccessDenied"), Denied),
         (refusal(409, "ConditionalRequestConflict"), EndpointError),
         (refusal(412, "LeaseIdMissing"), EndpointError),
@@ -142,6 +145,35 @@ async def test_a_download_that_is_cut_short_is_no_whole_file(service, kind):
     bucket, _ = await service(kind, lambda _: answer(200, "half", missing=4))
     with refused(Passing):
         _ = [chunk async for chunk in endpoint_for(bucket).read("/a")]
+
+
+async def test_an_object_is_read_as_it_is_stored(service, kind):
+    stored = gzip.compress(b"text") + b"<Error><Code>NoSuchKey</Code></Error>"
+    reply = answer(200, missing=len(stored)).replace(b"ETag", b"Content-Encoding: gzip\r\nETag") + stored
+    endpoint = endpoint_for((await service(kind, lambda _: reply))[0])
+    assert b"".join([chunk async for chunk in endpoint.read("/a")]) == stored
+    with refused(Passing):  # the server ignores the range
+        await anext(endpoint.read("/a", offset=1))
+
+
+async def test_a_listing_that_is_not_finished_is_no_whole_folder(service):
+    cut_short = "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>"
+    bucket, _ = await service("s3", lambda _: answer(200, cut_short))
+    with pytest.raises(EndpointError, match="only a part of the folder"):
+        await endpoint_for(bucket).list("/in")
+
+
+async def test_a_listing_goes_on_after_an_empty_page_and_an_expired_token(service):
+    directory = (
+        "<Blob><Name>in/d</Name><Properties><ResourceType>directory</ResourceType></Properties></Blob>"
+    )
+    replies = [
+        answer(200, "<EnumerationResults><Blobs/><NextMarker>2</NextMarker></EnumerationResults>"),
+        refusal(400, "ExpiredToken")(""),
+        answer(200, f"<EnumerationResults><Blobs>{directory}</Blobs><NextMarker/></EnumerationResults>"),
+    ]
+    bucket, _ = await service("azure_blob", lambda _: replies.pop(0))
+    assert [(each.name, each.kind) for each in await endpoint_for(bucket).list("/in")] == [("d", "folder")]
 
 
 @pytest.mark.parametrize(
@@ -208,6 +240,30 @@ async def test_a_certificate_is_trusted_only_by_ca_file(service, kind, tls, tmp_
         assert await put(endpoint_for(bucket, url=url, ca_file=str(tmp_path / "ca.cer"))) == 1
     with pytest.raises(SettingError, match="holds no certificate"):
         endpoint_for(bucket, ca_file=str(tmp_path / "key.pem")).check()
+
+
+@pytest.mark.parametrize("is_self_signed", [True, False])
+async def test_a_servers_own_certificate_is_trusted_for_reading_too(service, kind, tmp_path, is_self_signed):
+    own = Certificate(tmp_path, "store", None if is_self_signed else Certificate(tmp_path, "root"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(own.file, own.key_file)
+    bucket, _ = await service(kind, lambda _: answer(200, "1"), context)
+    endpoint = endpoint_for(bucket, url=f"https://127.0.0.1:{bucket.port}", ca_file=own.file)
+    assert [chunk async for chunk in endpoint.read("/a")] == [b"1"]
+
+
+async def test_a_token_file_that_is_not_there_is_no_missing_folder(service, tls, tmp_path, monkeypatch):
+    bucket, requests = await service("azure_blob", lambda _: answer(200), tls)
+    monkeypatch.setenv("AZURE_AUTHORITY_HOST", url := f"https://127.0.0.1:{bucket.port}")
+    identity = {
+        "type": "workload_identity",
+        "tenant_id": "t",
+        "client_id": "c",
+        "token_file": f"{tmp_path}/no",
+    }
+    with pytest.raises(Unreachable, match=r"no token came from Entra ID \(No such file"):
+        await endpoint_for(bucket, url=url, account_key=None, credential=identity).list("/in")
+    assert requests == []
 
 
 async def test_the_environment_changes_neither_the_place_nor_the_login(service, kind, monkeypatch):

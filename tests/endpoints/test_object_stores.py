@@ -3,21 +3,16 @@
 import asyncio
 import base64
 import hashlib
-import json
 import random
-import subprocess
-import sys
-from dataclasses import astuple
 
 import pytest
 
 from ferrybus.endpoints import EndpointError, Exists, LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.conformance import FolderEndpointConformance, pieces, refused
 from ferrybus.endpoints.errors import Replaced
-from ferrybus.endpoints.objects import changes
+from ferrybus.endpoints.objects import requests
 from ferrybus.endpoints.objects.endpoint import ONE_REQUEST
 from tests.support.object_stores import ACCOUNT_KEY, endpoint_for, meddling, object_store, sas_token
-from tests.support.project import REPOSITORY
 
 LARGE = random.Random(0).randbytes(ONE_REQUEST + 2**20 + 1)
 
@@ -94,6 +89,24 @@ class TestBothStores:
             "nothing": "file",
         }
 
+    async def test_a_listing_of_several_pages_has_every_name_as_it_is(self, bucket):
+        files = ["a b", "a+b", "a%20b", "<Code>", "&amp;", "ä", " a "]
+        for key in (*files, "sub", "sub/a", "x y+z/a"):
+            bucket.put(f"in & +%/{key}", b"1" * (key != "sub"))
+
+        def shorten(request):
+            request.path += "&max-keys=2&maxresults=2"
+
+        with meddling(bucket, shorten) as relayed:
+            login = {"account_key": None, "sas_token": sas_token()} if bucket.type == "azure_blob" else {}
+            paged = await endpoint_for(relayed, **login).list("/in & +%")
+        endpoint = endpoint_for(bucket)
+        assert set(paged) == set(await endpoint.list("/in & +%"))
+        assert {each.name for each in paged if each.kind == "folder"} == {"sub", "x y+z"}
+        assert {each for each in paged if each.kind == "file"} == {
+            await endpoint.stat(f"/in & +%/{name}") for name in files
+        }
+
     async def test_the_revision_tells_a_rewrite_of_the_same_size(self, bucket):
         endpoint = endpoint_for(bucket)
         bucket.put("a", b"1")
@@ -148,7 +161,7 @@ def is_completion(request):
 class TestRacesAndFaults:
     @pytest.fixture(autouse=True)
     def no_pauses(self, monkeypatch):
-        monkeypatch.setattr(changes, "FIRST_PAUSE", 0)
+        monkeypatch.setattr(requests, "FIRST_PAUSE", 0)
 
     async def test_an_object_that_arrives_after_the_last_look_is_not_replaced(self, bucket):
         def overtake(request):
@@ -181,7 +194,7 @@ class TestRacesAndFaults:
         assert answers == []
 
     async def test_a_request_timeout_stored_nothing(self, bucket):
-        timeouts = [(400, "RequestTimeout")] * (changes.TRIES + 1)
+        timeouts = [(400, "RequestTimeout")] * (requests.TRIES + 1)
         with meddling(bucket, lambda _: timeouts and timeouts.pop()) as relayed:
             with pytest.raises(Unreachable, match="nothing was stored"):
                 await endpoint_for(relayed).write("/a", pieces(b"1"), replace=False)
@@ -287,27 +300,3 @@ class TestAzureLogins:
             await endpoint_for(azurite(), **login).stat("/a")
         with refused(EndpointError):
             await endpoint_for(azurite(), container="absent", **login).stat("/a")
-
-
-SLOW_EXIT = """
-import asyncio, json, sys, time
-from tests.support.object_stores import Bucket, endpoint_for
-
-class Lingering:
-    def __del__(self, sleep=time.sleep):
-        sleep(0.4)
-
-async def main():
-    loop = asyncio.get_running_loop()
-    wake = loop._write_to_self
-    loop._write_to_self = lambda: (wake(), time.sleep(0.2))
-    await endpoint_for(Bucket(*json.loads(sys.argv[1]))).list("/")
-
-asyncio.run(main())
-sys.modules["lingering"] = Lingering()  # keeps the interpreter ending until the thread wakes
-"""
-
-
-def test_the_process_ends_well_though_obstores_thread_is_slow_to_leave_python(moto):
-    command = [sys.executable, "-c", SLOW_EXIT, json.dumps(astuple(moto()))]
-    assert subprocess.run(command, cwd=REPOSITORY, check=False).returncode == 0

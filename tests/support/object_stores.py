@@ -18,7 +18,8 @@ from urllib.parse import quote, urlencode
 from urllib.request import ProxyHandler, Request, build_opener
 from xml.etree import ElementTree
 
-from ferrybus.endpoints import ENDPOINTS
+from ferrybus.endpoints.objects.azure_blob import AzureBlobEndpoint
+from ferrybus.endpoints.objects.s3 import S3Endpoint
 from tests.support.servers import free_port, require_program, skip_or_fail, wait_for_port, wait_until
 from tests.support.world import Folder
 
@@ -133,11 +134,14 @@ def meddling(bucket, meddle):
             server.shutdown()
 
 
+def _installed(type):
+    kind = {"s3": S3Endpoint, "azure_blob": AzureBlobEndpoint}[type]
+    return kind if kind.extra.is_installed else skip_or_fail(f"the extra {kind.extra.name} is not installed")
+
+
 def endpoint_for(bucket, **changes):
     """A setting of None is left out."""
-    if not importlib.util.find_spec("obstore"):
-        skip_or_fail("obstore is not installed")
-    kind = ENDPOINTS.load(bucket.type, Path())
+    kind = _installed(bucket.type)
     values = {key: value for key, value in (bucket.settings | changes).items() if value is not None}
     return kind(kind.settings_model().parse(values, Path()))
 
@@ -170,8 +174,7 @@ class Prefix(Folder):
 @contextmanager
 def object_store(type, folder, *options):
     """Starts the stand-in for an endpoint type, and gives a function that makes a new bucket in it."""
-    if not importlib.util.find_spec("obstore"):
-        skip_or_fail("obstore is not installed")
+    _installed(type)
     port = str(free_port())
     if type == "s3":
         if not importlib.util.find_spec("moto"):

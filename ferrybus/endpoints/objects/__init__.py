@@ -1,1 +1,1 @@
-"""The `s3` and `azure_blob` endpoints, on obstore, which loads only when a store is needed."""
+"""The `s3` and `azure_blob` endpoints."""

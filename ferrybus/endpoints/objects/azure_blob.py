@@ -5,17 +5,20 @@ import hmac
 import math
 import os
 from contextlib import suppress
-from email.utils import formatdate
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from email.utils import formatdate, parsedate_to_datetime
+from typing import Annotated, NamedTuple, Self
 from urllib.parse import quote, unquote, urlencode, urlsplit
+from xml.etree.ElementTree import Element
 
 from pydantic import Field, model_validator
 
+from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.entra import EntraSettings
 from ferrybus.endpoints.errors import EndpointError
-from ferrybus.endpoints.objects.changes import Change
 from ferrybus.endpoints.objects.endpoint import ObjectStoreEndpoint
+from ferrybus.endpoints.objects.listings import Page, object_entry, parsed, text_of
 from ferrybus.endpoints.objects.refusals import Refusals
+from ferrybus.endpoints.objects.requests import Request
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings, ServiceUrl, one_word, service_url
 from ferrybus.endpoints.objects.uploads import Upload
 from ferrybus.endpoints.tokens import Token
@@ -24,11 +27,8 @@ from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.secrets import Secret
 
-if TYPE_CHECKING:
-    from obstore.store import AzureCredential, AzureStore
-
 _LOGINS = ("connection_string", "account_key", "sas_token", "credential")
-_API_VERSION = "2023-11-03"  # as obstore's
+_API_VERSION = "2023-11-03"
 # What a Shared Key signature covers, in this order.
 _SIGNED_HEADERS = (
     *("content-encoding", "content-language", "content-length", "content-md5", "content-type", "date"),
@@ -76,7 +76,7 @@ class AzureBlobEndpoint(ObjectStoreEndpoint[_Login]):
     """A container in Azure Blob Storage."""
 
     settings: AzureBlobSettings
-    extra = Extra("azure-blob", "obstore")
+    extra = Extra("azure-blob", "azure.identity")
     most_parts = 50_000
     variables = "AZURE"
 
@@ -107,34 +107,21 @@ class AzureBlobEndpoint(ObjectStoreEndpoint[_Login]):
         token = await identity.fetch_token("https://storage.azure.com/.default", self.settings.timeout)
         return Token(_Login(bearer_token=token.value), token.expires)
 
-    def open_store(self, login: _Login, options: dict[str, Any]) -> "AzureStore":
-        from obstore.store import AzureStore
+    async def list_page(self, prefix: str, start: str | None, most: int | None) -> Page:
+        asked = {"prefix": prefix, "marker": start, "maxresults": most}
+        query = {"restype": "container", "comp": "list", "delimiter": "/"}
+        query |= {name: str(value) for name, value in asked.items() if value}
+        with parsed((await self.send(Request("GET", "", query))).content, "EnumerationResults") as page:
+            return Page([_entry(each) for each in page.iterfind("{*}Blobs/*")], text_of(page, "NextMarker"))
 
-        def credential() -> "AzureCredential":
-            if login.bearer_token:
-                return {"token": login.bearer_token, "expires_at": None}
-            if login.account_key:
-                return {"access_key": login.account_key, "expires_at": None}
-            return {"sas_token": login.sas_token, "expires_at": None}
-
-        return AzureStore(
-            self.settings.container,
-            account_name=self.settings.account,
-            endpoint=self.settings.service,
-            use_emulator=False,
-            skip_signature=False,
-            credential_provider=credential,
-            **options,
-        )
-
-    def sign(self, login: _Login, change: Change) -> tuple[str, dict[str, str]]:
-        url = f"{self.address}/{quote(change.key)}"
-        headers = change.all_headers() | {"x-ms-date": formatdate(usegmt=True), "x-ms-version": _API_VERSION}
+    def sign(self, login: _Login, request: Request) -> tuple[str, dict[str, str]]:
+        url = f"{self.address}/{quote(request.key)}".removesuffix("/")
+        headers = request.all_headers() | {"x-ms-date": formatdate(usegmt=True), "x-ms-version": _API_VERSION}
         if login.bearer_token:
             headers["authorization"] = f"Bearer {login.bearer_token}"
         elif login.account_key:
-            headers["authorization"] = self._shared_key(login.account_key, change, url, headers)
-        query = "&".join(filter(None, [urlencode(change.query), login.sas_token]))
+            headers["authorization"] = self._shared_key(login.account_key, request, url, headers)
+        query = "&".join(filter(None, [urlencode(request.query, quote_via=quote), login.sas_token]))
         return f"{url}?{query}" if query else url, headers
 
     def headers_of_new_object(self) -> dict[str, str]:
@@ -146,15 +133,15 @@ class AzureBlobEndpoint(ObjectStoreEndpoint[_Login]):
     def upload(self, key: str) -> Upload:
         return _BlockUpload(self, key)
 
-    def _shared_key(self, account_key: str, change: Change, url: str, headers: dict[str, str]) -> str:
+    def _shared_key(self, account_key: str, request: Request, url: str, headers: dict[str, str]) -> str:
         account = self.settings.account
-        signed = headers if change.body else headers | {"content-length": ""}
+        signed = headers if request.body else headers | {"content-length": ""}
         lines = [
-            change.method,
+            request.method,
             *(signed.get(name, "") for name in _SIGNED_HEADERS),
             *(f"{name}:{value}" for name, value in sorted(headers.items()) if name.startswith("x-ms-")),
             f"/{account}{urlsplit(url).path}",
-            *(f"{name}:{value}" for name, value in sorted(change.query.items())),
+            *(f"{name}:{value}" for name, value in sorted(request.query.items())),
         ]
         signature = hmac.digest(base64.b64decode(account_key), "\n".join(lines).encode(), "sha256")
         return f"SharedKey {account}:{base64.b64encode(signature).decode()}"
@@ -202,18 +189,31 @@ class _BlockUpload(Upload):
 
     async def put_part(self, number: int, content: bytes) -> str:
         block = base64.b64encode(os.urandom(16)).decode()  # another writer's blocks share the blob
-        change = Change("PUT", self._key, {"comp": "block", "blockid": block}, body=content)
-        await self._container.send(change, repeatable=True)
+        request = Request("PUT", self._key, {"comp": "block", "blockid": block}, body=content)
+        await self._container.send(request, repeatable=True)
         return block
 
     async def complete(self, parts: list[str], condition: dict[str, str]) -> None:
         # Only an uncommitted block is taken, so a repeat of this request stores nothing.
         listed = "".join(f"<Uncommitted>{block}</Uncommitted>" for block in parts)
         body = f'<?xml version="1.0" encoding="utf-8"?><BlockList>{listed}</BlockList>'.encode()
-        change = Change(
+        request = Request(
             "PUT", self._key, {"comp": "blocklist"}, self._container.content_type() | condition, body
         )
-        await self._container.send(change, repeatable=True)
+        await self._container.send(request, repeatable=True)
+
+
+def _entry(item: Element) -> Entry:
+    name = text_of(item, "Name")
+    if item.find("{*}Name[@Encoded='true']") is not None:  # it holds a character that XML cannot
+        name = unquote(name)
+    size, modified, etag, kind = (
+        item.findtext(f"{{*}}Properties/{{*}}{each}", "")
+        for each in ("Content-Length", "Last-Modified", "Etag", "ResourceType")
+    )
+    if item.tag.endswith("BlobPrefix") or kind == "directory":  # as a hierarchical namespace has them
+        return Entry(name, kind="folder")
+    return object_entry(name, size, parsedate_to_datetime(modified), etag)
 
 
 def _account_key(key: str, value: str) -> str:

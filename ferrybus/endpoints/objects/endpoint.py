@@ -6,8 +6,8 @@ import posixpath
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace as changed
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, from_root
@@ -22,9 +22,9 @@ from ferrybus.endpoints.errors import (
     Unreachable,
     Unsupported,
 )
-from ferrybus.endpoints.objects.changes import IDLE_SECONDS, Change, Sender, with_tries
-from ferrybus.endpoints.objects.exiting import outwait_threads_at_exit
-from ferrybus.endpoints.objects.refusals import Refusals, StaleToken
+from ferrybus.endpoints.objects.listings import Page, entry_of_headers, name_below
+from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals, StaleToken
+from ferrybus.endpoints.objects.requests import Request, Sender, with_tries
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings
 from ferrybus.endpoints.objects.uploads import PART, Upload, fill, put_parts
 from ferrybus.endpoints.recovery import without_secrets
@@ -34,10 +34,6 @@ from ferrybus.foundation.tls import client_context, read_authorities
 
 if TYPE_CHECKING:
     import httpx
-    from obstore import ObjectMeta
-    from obstore.store import AzureStore, S3Store
-
-    Store = AzureStore | S3Store
 
 Login = TypeVar("Login")
 
@@ -48,18 +44,17 @@ _ABORT_SECONDS = 5
 
 
 class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
-    """obstore lists and reads. What changes the bucket is a `Change`, signed by the subclass."""
+    """The subclass signs each `Request`, and speaks its service's form of listings and uploads in parts."""
 
     settings: ObjectStoreSettings
     atomic_write = True
     login_pause = 10  # a refused key or token locks no account
     most_parts: ClassVar[int]
-    variables: ClassVar[str]  # how the names of obstore's environment variables begin
+    variables: ClassVar[str]  # how the names of its environment variables begin
 
     def __init__(self, settings: ObjectStoreSettings) -> None:
         super().__init__(settings)
         self._login = TokenCache(self.log_in)
-        self._reader: tuple[Login, Store] | None = None
         self._sender: Sender | None = None
         self._large_upload = asyncio.Lock()  # one at a time, which bounds the memory
         self._refusal: str | None = None
@@ -72,11 +67,11 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
     async def log_in(self) -> Token[Login]: ...
 
     @abstractmethod
-    def open_store(self, login: Login, options: dict[str, Any]) -> "Store":
-        """obstore fills in from the environment whatever it is not told, so tell it all that matters."""
+    async def list_page(self, prefix: str, start: str | None, most: int | None) -> Page:
+        """The objects and folders right below `prefix`. `start` is the last page's `next`."""
 
     @abstractmethod
-    def sign(self, login: Login, change: Change) -> tuple[str, dict[str, str]]:
+    def sign(self, login: Login, request: Request) -> tuple[str, dict[str, str]]:
         """The URL and all headers."""
 
     @abstractmethod
@@ -84,6 +79,9 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
 
     @abstractmethod
     def upload(self, key: str) -> Upload: ...
+
+    def headers_of_read(self) -> dict[str, str]:
+        return {}
 
     async def before_delete(self, key: str, revision: str | None) -> None:
         """Raise what the service would not say of the delete itself."""
@@ -95,40 +93,40 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         return from_root(path)
 
     def check(self) -> None:
-        self._certificates()
+        if self.settings.ca_file:
+            read_authorities(self.settings.ca_file)
 
     async def close(self) -> None:
-        sender, self._sender, self._reader = self._sender, None, None
+        sender, self._sender = self._sender, None
         if sender:
             await sender.close()
 
     async def list(self, folder: str) -> Sequence[Entry]:
         prefix = "" if folder == "/" else f"{self.key_of(folder)}/"
-        async with self.asking() as store:
-            found = await store.list_with_delimiter_async(prefix or None)
-        names = (path.removeprefix(prefix) for path in found["common_prefixes"])
-        entries = {name: Entry(name, kind="folder") for name in names if name}
-        for meta in found["objects"]:
-            # Placeholders are the folder's own key, and an empty object named like a subfolder.
-            entry = _entry(meta)
-            if entry.name and meta["path"].startswith(prefix) and (entry.size or entry.name not in entries):
-                entries[entry.name] = entry
+        entries: dict[str, Entry] = {}
+        async for entry in self._listed(prefix):
+            name = name_below(prefix, entry.name)
+            # An empty object that is named like a subfolder is its placeholder.
+            if name and (
+                entry.size or name not in entries or (entry.kind == "folder" and not entries[name].size)
+            ):
+                entries[name] = changed(entry, name=name)
         return tuple(entries.values())
 
     async def stat(self, path: str) -> Entry:
         if path == "/":
-            await self._holds_anything(None)
+            await self._holds_anything("")
             return Entry("", kind="folder")
         key = self.key_of(path)
         with suppress(Missing):
             return await self.head(key)
         # The answer to HEAD has no body, so only another request tells a missing key from a missing bucket.
         try:
-            if await self._holds_anything(key):
+            if await self._holds_anything(f"{key}/"):
                 return Entry(posixpath.basename(key), kind="folder")
         except Denied:
-            async with self.asking() as store:
-                return _entry((await store.get_async(key)).meta)
+            async with self._exchange(Request("GET", key, headers=self.headers_of_read())) as reply:
+                return entry_of_headers(key, reply.headers)
         raise Missing("no such object")
 
     async def read(
@@ -137,10 +135,13 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         key = self.key_of(path)
         if offset and offset >= ((await self.stat(path)).size or 0):
             return
-        async with self.asking() as store:
-            reply = await store.get_async(key, options={"range": {"offset": offset}} if offset else None)
-            async for chunk in reply.stream(min_chunk_size=_MIB // 4):
-                yield bytes(chunk)
+        headers = self.headers_of_read() | ({"range": f"bytes={offset}-"} if offset else {})
+        async with self._exchange(Request("GET", key, headers=headers)) as reply:
+            has_end = "content-length" in reply.headers or "transfer-encoding" in reply.headers
+            if reply.status_code != (206 if offset else 200) or not has_end:
+                raise Passing(OTHER_SERVICE)
+            async for chunk in reply.aiter_raw(_MIB // 4):  # an object's own Content-Encoding is not undone
+                yield chunk
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         key, buffer = self.key_of(path), bytearray()
@@ -155,13 +156,13 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
     async def remove(self, path: str) -> None:
         key = self.key_of(path)
         await self.before_delete(key, None)
-        await self.send(Change("DELETE", key))
+        await self.send(Request("DELETE", key))
 
     async def remove_revision(self, path: str, revision: str) -> None:
         key = self.key_of(path)
         await self.before_delete(key, revision)
         try:
-            await self.send(Change("DELETE", key, headers={"if-match": f'"{revision}"'}))
+            await self.send(Request("DELETE", key, headers={"if-match": f'"{revision}"'}))
         except Exists:
             raise Replaced("a newer object has taken its name") from None
         except Unsupported:  # a look-alike of S3. The look just before is all that it allows.
@@ -178,25 +179,11 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         return key
 
     async def head(self, key: str) -> Entry:
-        async with self.asking() as store:
-            return _entry(await store.head_async(key))
+        reply = await self.send(Request("HEAD", key, headers=self.headers_of_read()))
+        return entry_of_headers(key, reply.headers)
 
-    @asynccontextmanager
-    async def asking(self) -> AsyncIterator["Store"]:
-        """The store, with its errors sorted."""
-        from obstore.exceptions import BaseError
-
-        async with self._logged_in() as login:
-            try:
-                if not self._reader or self._reader[0] is not login:
-                    outwait_threads_at_exit()
-                    self._reader = login, self.open_store(login, self._options())
-                yield self._reader[1]
-            except (BaseError, FileNotFoundError) as error:
-                raise self.refusals.of_obstore(error) from None
-
-    async def send(self, change: Change, *, repeatable: bool = False) -> "httpx.Response":
-        return await with_tries(lambda: self._send_once(change), repeatable=repeatable)
+    async def send(self, request: Request, *, repeatable: bool = False) -> "httpx.Response":
+        return await with_tries(lambda: self._send_once(request), repeatable=repeatable)
 
     def variable(self, name: str) -> str | None:
         return os.environ.get(f"{self.variables}_{name}")
@@ -214,17 +201,28 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
             self._sender = Sender(settings.service, trust, proxy, settings.timeout)
         return self._sender
 
-    async def _send_once(self, change: Change) -> "httpx.Response":
-        async with self._logged_in() as login:
-            if len(change.body) > _MIB:
-                url, headers = await asyncio.to_thread(self.sign, login, change)
-            else:
-                url, headers = self.sign(login, change)
-            reply = await self._connected().send(change, url, headers)
-            code = re.search(rb"<Code>(\w{1,60})</Code>", reply.content)
-            if code or not reply.is_success:
-                raise self.refusals.of_answer(reply.status_code, code[1].decode() if code else "")
+    async def _send_once(self, request: Request) -> "httpx.Response":
+        async with self._exchange(request) as reply:
+            if _code_in(await reply.aread()):  # which can follow a good status
+                raise await self._refusal_in(request, reply)
             return reply
+
+    @asynccontextmanager
+    async def _exchange(self, request: Request) -> AsyncIterator["httpx.Response"]:
+        async with self._logged_in() as login:
+            if len(request.body) > _MIB:
+                url, headers = await asyncio.to_thread(self.sign, login, request)
+            else:
+                url, headers = self.sign(login, request)
+            async with self._connected().send(request, url, headers) as reply:
+                if not reply.is_success:
+                    raise await self._refusal_in(request, reply)
+                yield reply
+
+    async def _refusal_in(self, request: Request, reply: "httpx.Response") -> EndpointError:
+        if (request.method, reply.status_code) == ("HEAD", 404):
+            return Missing("no such object")
+        return self.refusals.of_answer(reply.status_code, _code_in(await reply.aread()))
 
     @asynccontextmanager
     async def _logged_in(self) -> AsyncIterator[Login]:
@@ -242,24 +240,24 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
             self._refusal = str(error)
             raise
 
-    def _options(self) -> dict[str, Any]:
-        client = {
-            "allow_http": self.address.startswith("http://"),
-            "allow_invalid_certificates": False,
-            "connect_timeout": timedelta(seconds=self.settings.timeout),
-            "read_timeout": timedelta(seconds=self.settings.timeout),
-            "timeout": timedelta(days=365),  # for a whole request; it cannot be turned off
-            "pool_idle_timeout": timedelta(seconds=IDLE_SECONDS),
-        }
-        trusted = {"root_certificate": pem} if (pem := self._certificates()) else {}
-        return {"client_options": client | trusted, "retry_config": {"max_retries": 0}}
+    async def _listed(self, prefix: str, page_size: int | None = None) -> AsyncGenerator[Entry, None]:
+        start = None
+        while True:  # a page may be empty, and yet not the last
+            page = await self.list_page(prefix, start, page_size)
+            for entry in page.entries:
+                yield entry
+            if not page.next:
+                return
+            if page.next == start:
+                raise Passing(OTHER_SERVICE)
+            start = page.next
 
-    async def _holds_anything(self, prefix: str | None) -> bool:
-        async with self.asking() as store:
-            return bool(await anext(store.list(prefix, chunk_size=1), None))
+    async def _holds_anything(self, prefix: str) -> bool:
+        async with aclosing(self._listed(prefix, 1)) as entries:
+            return await anext(entries, None) is not None
 
     async def _put(self, key: str, content: bytearray, condition: dict[str, str]) -> int:
-        await self.send(Change("PUT", key, headers=self.headers_of_new_object() | condition, body=content))
+        await self.send(Request("PUT", key, headers=self.headers_of_new_object() | condition, body=content))
         return len(content)
 
     async def _put_in_parts(
@@ -297,15 +295,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
                 await with_tries(lambda: self.head(key), repeatable=True)
                 raise Exists("the name is taken")
 
-    def _certificates(self) -> bytes | None:
-        return read_authorities(self.settings.ca_file).encode() if self.settings.ca_file else None
 
-
-def _entry(meta: "ObjectMeta") -> Entry:
-    # HEAD has whole seconds and a quoted ETag. A listing may have neither, and the two must agree.
-    return Entry(
-        posixpath.basename(meta["path"]),
-        meta["size"],
-        int(meta["last_modified"].timestamp()) * 10**9,
-        revision=meta["e_tag"] and meta["e_tag"].strip('"'),
-    )
+def _code_in(body: bytes) -> str:
+    found = re.search(rb"<Code>([\w.]{1,60})</Code>", body)
+    return found[1].decode() if found else ""

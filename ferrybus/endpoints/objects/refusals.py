@@ -1,10 +1,9 @@
-"""What an object store's refusals, and the errors of obstore and httpx, mean.
+"""What an object store's refusals, and the errors of httpx, mean.
 
 Their text can hold a signed URL or a server's echo of a request, so only a status and a code are taken from it.
 """
 
 import os
-import re
 import ssl
 from dataclasses import dataclass
 
@@ -18,7 +17,6 @@ from ferrybus.endpoints.errors import (
     Unreachable,
     Unsupported,
 )
-from ferrybus.foundation.text import printable
 
 _BAD_LOGIN = {
     "AuthenticationFailed",
@@ -30,7 +28,7 @@ _BAD_LOGIN = {
 _STALE_TOKEN = {"ExpiredToken", "TokenRefreshRequired"}
 _NOT_RECEIVED = {"BadDigest", "IncompleteBody", "Md5Mismatch", "RequestTimeout"}
 _WRONG_REGION = {"AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect"}
-_THROTTLED = {"ServerBusy", "SlowDown"}
+_THROTTLED = {"KMS.ThrottlingException", "ServerBusy", "SlowDown", "ThrottlingException"}
 _TOO_SLOW = "no answer came in time. If the service is only slow, raise 'timeout'."
 _BROKE_OFF = "the connection broke off, or the answer could not be read"
 OTHER_SERVICE = "the answer is not that of this kind of object store. Check 'url'."
@@ -49,27 +47,6 @@ class Refusals:
     noun: str  # the key that names the bucket or container
     login: str  # the keys that log in
     renews: bool  # whether the login is a token, of which there may be a newer one
-
-    def of_obstore(self, error: Exception) -> EndpointError:
-        from obstore.exceptions import InvalidPathError
-
-        summary, _, detail = str(error).rpartition("\n\nDebug source:")
-        if isinstance(error, InvalidPathError):
-            key = "".join(re.findall(r'Path (".*?") ?(?::|contained)', summary, re.DOTALL)[:1])
-            return EndpointError(
-                f"the key {printable(key)} has an empty part, a part of dots or a control character, which"
-                " stops the whole listing. Rename or remove it."
-            )
-        # The debug part escapes keys and bodies, so that neither can pass for one of its lines.
-        status = re.search(r'^ *(?:status: |code: ")(\d{3})"?,$', detail, re.MULTILINE)
-        code = "".join(re.findall(r'^ *".*?<Code>(\w{1,60})</Code>', detail, re.MULTILINE)[:1])
-        if "BareRedirect" in detail:
-            return self.of_answer(301, code)
-        if "container does not exist" in detail:
-            return self.of_answer(404, "ContainerNotFound")
-        if isinstance(error, FileNotFoundError):
-            return self.of_answer(404, code or "NoSuchKey")
-        return self.of_answer(int(status[1]), code) if status else _unanswered_read(detail)
 
     def of_answer(self, status: int, code: str) -> EndpointError:
         answer, noun, login = f"HTTP {status} {code}".strip(), self.noun, self.login
@@ -113,12 +90,13 @@ class Refusals:
         return EndpointError(f"the service refused ({answer})")
 
 
-def unanswered_change(error: Exception) -> EndpointError:
+def unanswered(error: Exception) -> EndpointError:
     import httpx
 
     cause = _system_error(error)
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return _untrusted(cause.verify_message)
+        why = cause.verify_message
+        return LoginFailed(f"the server's certificate was refused ({why}). Check 'url' and 'ca_file'.")
     if isinstance(error, httpx.ConnectTimeout):
         return _no_connection("no answer came in time")
     if isinstance(error, httpx.ProxyError):
@@ -134,24 +112,6 @@ def _system_error(error: BaseException | None) -> OSError | None:
     if error is None or (isinstance(error, OSError) and error.errno):
         return error
     return _system_error(error.__cause__ or error.__context__)
-
-
-def _unanswered_read(detail: str) -> EndpointError:
-    timed_out = re.search(r"kind: Timeout|TimedOut", detail)
-    if problem := re.search(r"InvalidCertificate\(\s*(?:Other\(\s*OtherError\(\s*)?(\w+)", detail):
-        return _untrusted(problem[1])
-    if re.search(r"^ *(?:kind: )?Connect,$", detail, re.MULTILINE):
-        said = re.search(r'(?:message|error): "([\w :,-]{1,100})"', detail)
-        return _no_connection(
-            "no answer came in time" if timed_out else said[1] if said else "TLS could not be set up"
-        )
-    if timed_out:
-        return Passing(_TOO_SLOW)
-    return Passing(OTHER_SERVICE if re.search(r"Invalid\w+Response|Metadata|Header", detail) else _BROKE_OFF)
-
-
-def _untrusted(why: str) -> LoginFailed:
-    return LoginFailed(f"the server's certificate was refused ({why}). Check 'url' and 'ca_file'.")
 
 
 def _no_connection(why: str) -> Unreachable:

@@ -7,15 +7,18 @@ import html
 import math
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from urllib.parse import quote, urlencode
+from datetime import datetime
+from typing import Annotated, Literal, Self
+from urllib.parse import quote, unquote_plus, urlencode
 
 from pydantic import Field, model_validator
 
-from ferrybus.endpoints.errors import Denied, Missing, Passing, Replaced
-from ferrybus.endpoints.objects.changes import Change
+from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Replaced
 from ferrybus.endpoints.objects.endpoint import ObjectStoreEndpoint
+from ferrybus.endpoints.objects.listings import Page, object_entry, parsed, text_of
 from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals
+from ferrybus.endpoints.objects.requests import Request
 from ferrybus.endpoints.objects.settings import AwsKeys, ObjectStoreSettings, ServiceUrl, one_word
 from ferrybus.endpoints.objects.uploads import Upload
 from ferrybus.endpoints.tokens import Token
@@ -23,11 +26,8 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.secrets import Secret
 
-if TYPE_CHECKING:
-    from obstore.store import S3Credential, S3Store
-
 _ENCRYPTION = "x-amz-server-side-encryption"
-# obstore's environment variables, without AWS_, and the headers that they give a new object.
+# Environment variables, without AWS_, and the headers that they give a new object.
 _OBJECT_HEADERS = {
     "SERVER_SIDE_ENCRYPTION": _ENCRYPTION,
     "SSE_KMS_KEY_ID": f"{_ENCRYPTION}-aws-kms-key-id",
@@ -107,39 +107,39 @@ class S3Endpoint(ObjectStoreEndpoint[AwsKeys]):
         )
         return Token(keys, math.inf)
 
-    def open_store(self, login: AwsKeys, options: dict[str, Any]) -> "S3Store":
-        from obstore.store import S3Store
+    async def list_page(self, prefix: str, start: str | None, most: int | None) -> Page:
+        asked = {"prefix": prefix, "continuation-token": start, "max-keys": most}
+        query = {"list-type": "2", "delimiter": "/", "encoding-type": "url"}
+        query |= {name: str(value) for name, value in asked.items() if value}
+        with parsed((await self.send(Request("GET", "", query))).content, "ListBucketResult") as page:
+            decode = unquote_plus if text_of(page, "EncodingType") == "url" else str
+            folders = [decode(text_of(each, "Prefix")) for each in page.iterfind("{*}CommonPrefixes")]
+            objects = [
+                object_entry(
+                    decode(text_of(each, "Key")),
+                    text_of(each, "Size"),
+                    datetime.fromisoformat(text_of(each, "LastModified")),
+                    text_of(each, "ETag"),
+                )
+                for each in page.iterfind("{*}Contents")
+            ]
+            following = text_of(page, "NextContinuationToken")
+            if text_of(page, "IsTruncated") == "true" and not following:
+                raise EndpointError("the service lists only a part of the folder, as it lacks ListObjectsV2")
+            return Page([Entry(name, kind="folder") for name in folders] + objects, following)
 
-        keys: S3Credential = {
-            "access_key_id": login.access_key,
-            "secret_access_key": login.secret_key,
-            "token": login.token,
-            "expires_at": None,
-        }
-        return S3Store(
-            self.settings.bucket,
-            region=self._region,
-            endpoint=self.settings.service,
-            aws_endpoint_url_s3=self.settings.service,
-            virtual_hosted_style_request=False,
-            s3_express=False,
-            skip_signature=False,
-            credential_provider=lambda: keys,
-            **options,
-        )
-
-    def sign(self, login: AwsKeys, change: Change) -> tuple[str, dict[str, str]]:
+    def sign(self, login: AwsKeys, request: Request) -> tuple[str, dict[str, str]]:
         from botocore.auth import S3SigV4Auth
         from botocore.awsrequest import AWSRequest
 
-        url = f"{self.settings.service}/{self.settings.bucket}/{quote(change.key)}"
-        url += f"?{urlencode(change.query, quote_via=quote)}" if change.query else ""
-        headers = change.all_headers()
+        url = f"{self.settings.service}/{self.settings.bucket}/{quote(request.key)}".removesuffix("/")
+        url += f"?{urlencode(request.query, quote_via=quote)}" if request.query else ""
+        headers = request.all_headers()
         if (self.variable("REQUEST_PAYER") or "").lower() in ("true", "1", "yes", "y", "on", "requester"):
             headers["x-amz-request-payer"] = "requester"
-        request = AWSRequest(change.method, url, headers, change.body)
-        S3SigV4Auth(login, "s3", self._region).add_auth(request)
-        return url, dict(request.headers.items())
+        signed = AWSRequest(request.method, url, headers, request.body)
+        S3SigV4Auth(login, "s3", self._region).add_auth(signed)
+        return url, dict(signed.headers.items())
 
     def headers_of_new_object(self) -> dict[str, str]:
         headers = {
@@ -148,6 +148,9 @@ class S3Endpoint(ObjectStoreEndpoint[AwsKeys]):
         if customer_key := self.customer_key_headers():
             del headers[_ENCRYPTION]
         return headers | customer_key
+
+    def headers_of_read(self) -> dict[str, str]:
+        return self.customer_key_headers()
 
     def customer_key_headers(self) -> dict[str, str]:
         key = self.variable("SSE_CUSTOMER_KEY_BASE64")
@@ -178,16 +181,16 @@ class _MultipartUpload(Upload):
         self._id: dict[str, str] = {}
 
     async def begin(self) -> None:
-        change = Change("POST", self._key, {"uploads": ""}, self._bucket.headers_of_new_object())
-        reply = await self._bucket.send(change, repeatable=True)
+        request = Request("POST", self._key, {"uploads": ""}, self._bucket.headers_of_new_object())
+        reply = await self._bucket.send(request, repeatable=True)
         if not (found := re.search("<UploadId>([^<]+)</UploadId>", reply.text)):
             raise Passing(OTHER_SERVICE)
         self._id = {"uploadId": html.unescape(found[1])}
 
     async def put_part(self, number: int, content: bytes) -> str:
         query = {"partNumber": str(number)} | self._id
-        change = Change("PUT", self._key, query, self._bucket.customer_key_headers(), content)
-        return str((await self._bucket.send(change, repeatable=True)).headers.get("etag", ""))
+        request = Request("PUT", self._key, query, self._bucket.customer_key_headers(), content)
+        return str((await self._bucket.send(request, repeatable=True)).headers.get("etag", ""))
 
     async def complete(self, parts: list[str], condition: dict[str, str]) -> None:
         listed = "".join(
@@ -196,10 +199,10 @@ class _MultipartUpload(Upload):
         )
         body = f"<CompleteMultipartUpload>{listed}</CompleteMultipartUpload>".encode()
         headers = {"content-type": "application/xml"} | self._bucket.customer_key_headers() | condition
-        reply = await self._bucket.send(Change("POST", self._key, self._id, headers, body), repeatable=True)
+        reply = await self._bucket.send(Request("POST", self._key, self._id, headers, body), repeatable=True)
         if "<CompleteMultipartUploadResult" not in reply.text:  # the status comes before the outcome
             raise Passing("the service did not say whether it has stored the object")
 
     async def abort(self) -> None:
         if self._id:
-            await self._bucket.send(Change("DELETE", self._key, self._id))
+            await self._bucket.send(Request("DELETE", self._key, self._id))

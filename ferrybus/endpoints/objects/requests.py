@@ -1,17 +1,17 @@
-"""Requests that change a bucket. obstore can put no condition on a delete or on an upload in parts, and repeats
-either every request or none, so these are sent from here."""
+"""Requests to an object store. They are sent from here, and not by a storage library, so that each has its own
+condition and its own rule for repeats, and so that `ca_file` means what it does everywhere else."""
 
 import asyncio
 import base64
 import hashlib
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from ferrybus.endpoints.errors import EndpointError, Passing, Unreachable
-from ferrybus.endpoints.objects.refusals import SendAgain, unanswered_change
+from ferrybus.endpoints.objects.refusals import SendAgain, unanswered
 from ferrybus.foundation.waiting import back_off
 
 if TYPE_CHECKING:
@@ -21,14 +21,13 @@ T = TypeVar("T")
 
 TRIES = 5
 FIRST_PAUSE = 0.2
-IDLE_SECONDS = (
-    3  # A put on a connection that the server is just closing would end in doubt. Servers wait 5 s.
-)
+# A put on a connection that the server is just closing would end in doubt. Servers wait 5 s.
+_IDLE_SECONDS = 3
 _SLICE = 2**18  # the timeout is for each, so that it measures progress
 
 
 @dataclass(frozen=True)
-class Change:
+class Request:
     method: str
     key: str
     query: Mapping[str, str] = field(default_factory=dict)
@@ -37,7 +36,7 @@ class Change:
 
     def all_headers(self) -> dict[str, str]:
         """The checksum guards the bytes on their way, and a bucket with Object Lock demands one."""
-        if self.method == "DELETE":
+        if self.method not in ("PUT", "POST"):
             return dict(self.headers)
         md5 = base64.b64encode(hashlib.md5(self.body, usedforsecurity=False).digest()).decode()
         checksum = {"content-md5": md5} if self.body or self.method == "PUT" else {}
@@ -61,45 +60,42 @@ class Sender:
             self._transport = httpx.AsyncHTTPTransport(
                 verify=trust,
                 proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
-                limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
+                limits=httpx.Limits(keepalive_expiry=_IDLE_SECONDS),
             )
         except (ValueError, ImportError, httpx.InvalidURL):  # which may quote the proxy's password
             raise Unreachable(
                 "the environment's proxy cannot be used. Name one as http://HOST:PORT."
             ) from None
 
-    async def send(self, change: Change, url: str, headers: Mapping[str, str]) -> "httpx.Response":
+    @asynccontextmanager
+    async def send(
+        self, request: Request, url: str, headers: Mapping[str, str]
+    ) -> AsyncIterator["httpx.Response"]:
+        """The reply's body is yet to be read."""
         import httpx
 
         async def slices() -> AsyncIterator[bytes]:
-            for start in range(0, len(change.body), _SLICE):
-                yield bytes(change.body[start : start + _SLICE])
+            for start in range(0, len(request.body), _SLICE):
+                yield bytes(request.body[start : start + _SLICE])
 
-        request = httpx.Request(
-            change.method,
+        message = httpx.Request(
+            request.method,
             url,
             headers=headers,
-            content=slices() if change.body else None,
+            content=slices() if request.body else None,
             extensions={"timeout": self._timeout},
         )
         try:
-            async with aclosing(await self._transport.handle_async_request(request)) as reply:
-                await reply.aread()
-        except httpx.TransportError as error:
-            raise unanswered_change(error) from None
-        return reply
+            async with aclosing(await self._transport.handle_async_request(message)) as reply:
+                yield reply
+        except httpx.RequestError as error:
+            raise unanswered(error) from None
 
     async def peer_certificate(self, url: str) -> bytes | None:
-        import httpx
-
-        request = httpx.Request("HEAD", url, extensions={"timeout": self._timeout})
-        try:
-            async with aclosing(await self._transport.handle_async_request(request)) as reply:
-                tls = reply.extensions["network_stream"].get_extra_info("ssl_object")
-                certificate: bytes | None = tls and tls.getpeercert(True)
-                return certificate
-        except httpx.TransportError as error:
-            raise unanswered_change(error) from None
+        async with self.send(Request("HEAD", ""), url, {}) as reply:
+            tls = reply.extensions["network_stream"].get_extra_info("ssl_object")
+            certificate: bytes | None = tls and tls.getpeercert(True)
+            return certificate
 
     async def close(self) -> None:
         await self._transport.aclose()
