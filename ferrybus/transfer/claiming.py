@@ -64,6 +64,8 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
             server_clock(run, pickup, source)
     claimed = await source.find(path)
     if claimed is None:
+        if path != pickup.path and source.is_remote:
+            raise _out_of_sight(source, path)
         raise LookAgain(f"{source.show(path)} went away while it was being claimed")
     if syncing:
         await syncing
@@ -100,15 +102,24 @@ async def claim_before_reading(run: Run, pickup: Pickup) -> None:
     source, path = run.source_of(pickup), _claim_path(run, pickup, run.hidden.early_claim)
     await dispose_of_marker(run, pickup, source, run.after_for(pickup).get("path"))
     before = await source.peek(pickup.path)
+    is_ours = False
     with suppress(Missing):
         if await source.peek(path) is None and await _rename_if_possible(source, pickup.path, path) != path:
             raise FerrybusError(f"{source.show(pickup.path)} cannot be renamed, which 'claim_first' needs.")
+        is_ours = True
     entry = await source.find(path)
     if entry is None:
-        raise SourceChanged("someone else took it first")
+        raise _out_of_sight(source, path) if is_ours else SourceChanged("someone else took it first")
     await source.sync_folder(pickup.folder)
     was_as_listed = before is not None and Version.of(before) == pickup.version
     await record_early_claim(run, pickup, path, entry, may_have_new_time=was_as_listed and source.is_remote)
+
+
+def _out_of_sight(source: Connection, path: str) -> FerrybusError:
+    return FerrybusError(
+        f"it was renamed to {source.show(path)}, which cannot be found. If the server hides names that start"
+        " with a dot, ask its owner to show them, and to look for this file."
+    )
 
 
 async def record_early_claim(

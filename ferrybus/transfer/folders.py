@@ -92,7 +92,7 @@ class Folders:
             try:
                 await once(self._probes, key, lambda: self._open(destination, folder, with_witness=True))
                 await folder.require_other_than_source()
-            except Denied:
+            except (Denied, Missing):
                 if (
                     destination.settings.if_exists == "skip"
                 ):  # comparing it with itself would delete the only copy
@@ -171,8 +171,8 @@ class Folders:
             try:
                 with suppress(Exists):
                     await connection.write_empty(witness)
-            except Denied as error:
-                raise Denied(
+            except (Denied, Missing) as error:  # a server may deny hidden names as it hides them
+                raise type(error)(
                     f"{error}. If only hidden names are refused, set 'temp_name' or 'publish: direct'."
                 ) from error
             folder.place_check = run.on_the_side(self._refuse_same_place(connection, witness))

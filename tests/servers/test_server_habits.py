@@ -87,6 +87,27 @@ def test_a_server_that_lists_no_hidden_files_is_left_no_claim(project, tmp_path,
     assert contents(server.home / "box") == {}
 
 
+@pytest.mark.parametrize("claim_first", [False, True])
+def test_a_claim_that_the_server_hides_altogether_is_named(project, tmp_path, claim_first):
+    hiding = (r"HideFiles ^\.", "<Limit SIZE>", "IgnoreHidden on", "</Limit>")
+    with daemons.Proftpd(tmp_path / "server", "<Directory /*>", *hiding, "</Directory>") as server:
+        (server.home / "a.csv").write_text("payment")
+        outcome = run(project, server.connection, source={"path": ".", "claim_first": claim_first})
+    (claim,) = contents(server.home)
+    assert outcome.code == 1
+    assert f"{claim}, which cannot be found" in outcome.err
+
+
+def test_a_server_that_knows_no_hidden_names_gets_files_as_the_error_advises(project, tmp_path):
+    hiding = (r"HideFiles ^\.", "<Limit ALL>", "IgnoreHidden on", "</Limit>")
+    with daemons.ProftpdSftp(tmp_path / "server", "<Directory /*>", *hiding, "</Directory>") as server:
+        project.write("in/a.csv")
+        assert "set 'temp_name'" in run(project, server.connection, destination={"path": "."}).err
+        destination = {"path": ".", "temp_name": "%SourceFileName%.part"}
+        assert run(project, server.connection, destination=destination).code == 0
+    assert contents(server.home) == {"a.csv": b"content"}
+
+
 def test_a_source_is_moved_to_a_folder_that_is_not_there_yet(project, server):
     project.write("in/a.csv")
     assert run(project, server.connection, destination={"path": "moved"}).code == 0
