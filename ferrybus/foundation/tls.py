@@ -17,8 +17,9 @@ def read_authorities(path: CaFile) -> str:
             content = file.read()
     except OSError as error:
         raise SettingError("ca_file", f"cannot read {path}: {describe(error)}.") from None
-    if b"-----BEGIN" in content:
-        pem = "".join(f"{line.strip()}\n" for line in content.decode("ascii", "ignore").splitlines())
+    text = content.replace(b"\0", b"").decode("ascii", "ignore")  # PowerShell saves text as UTF-16
+    if "-----BEGIN" in text:
+        pem = "".join(f"{line.strip()}\n" for line in text.splitlines())
     else:
         pem = ssl.DER_cert_to_PEM_cert(content)
     try:

@@ -39,7 +39,7 @@ def bucket_at(url, ca_file):
     )
 
 
-@pytest.mark.parametrize("form", ["PEM", "DER", "PEM from Windows"])
+@pytest.mark.parametrize("form", ["PEM", "DER", "PEM from Windows", "UTF-16"])
 @pytest.mark.parametrize("trusted", ["root", "intermediate", "server"])
 def test_a_private_authority_is_trusted_in_every_form_by_every_client(tmp_path, form, trusted):
     """Like many, it has no key identifiers or key usage, which Python demands by default since 3.13."""
@@ -48,7 +48,7 @@ def test_a_private_authority_is_trusted_in_every_form_by_every_client(tmp_path, 
     server = Certificate(tmp_path, "server", intermediate)
     Path(server.file).write_text((own := Path(server.file).read_text()) + Path(intermediate.file).read_text())
     pem = own if trusted == "server" else (tmp_path / f"{trusted}.pem").read_text()
-    saved = {"DER": ssl.PEM_cert_to_DER_cert(pem), "PEM": pem.encode()}
+    saved = {"DER": ssl.PEM_cert_to_DER_cert(pem), "PEM": pem.encode(), "UTF-16": pem.encode("utf-16")}
     path = tmp_path / "ca.cer"
     path.write_bytes(saved.get(form, f"\ufeffBag Attributes: Å\n{pem}".replace("\n", "\r\n").encode()))
 

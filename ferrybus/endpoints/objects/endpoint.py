@@ -138,7 +138,8 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         headers = self.headers_of_read() | ({"range": f"bytes={offset}-"} if offset else {})
         async with self._exchange(Request("GET", key, headers=headers)) as reply:
             has_end = "content-length" in reply.headers or "transfer-encoding" in reply.headers
-            if reply.status_code != (206 if offset else 200) or not has_end:
+            starts_right = reply.headers.get("content-range", "bytes 0-").startswith(f"bytes {offset}-")
+            if not (starts_right and has_end):
                 raise Passing(OTHER_SERVICE)
             async for chunk in reply.aiter_raw(_MIB // 4):  # an object's own Content-Encoding is not undone
                 yield chunk
