@@ -1,12 +1,28 @@
 """The wall clock, in one place so that tests can move it."""
 
+import time
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 TOLERANCE = timedelta(seconds=60)  # between machines' clocks, and for small corrections
 
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def uptime() -> float:
+    """Seconds on a clock that nobody can set. Readings can be compared if they have the same `boot_id`."""
+    return time.monotonic()
+
+
+@cache
+def boot_id() -> str | None:
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return file.read().strip()
+    except OSError:
+        return None
 
 
 def is_ahead(stored: datetime) -> bool:

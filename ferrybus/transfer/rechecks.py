@@ -56,7 +56,11 @@ async def plan_recheck(run: Run, pickup: Pickup, path: str, end: RecheckEnd) -> 
         left = period if is_open or (entry and not Version.of(entry).looks_like(pickup.version)) else 0
     else:
         left = 0
-    return Recheck(now + min(left, period), end, pickup.reading.size, pickup.has_gone) if left > 0 else None
+    if (left := min(left, period)) <= 0:
+        return None
+    return Recheck(
+        now + left, end, pickup.reading.size, pickup.has_gone, clock.boot_id(), clock.uptime() + left
+    )
 
 
 async def _age(run: Run, pickup: Pickup, source: Connection, *, ask_server: bool) -> float:
@@ -141,11 +145,11 @@ def pending_rechecks(run: Run) -> list[Remembered]:
 
 async def find_late_writes(run: Run, listing: Listing) -> list[Candidate]:
     """The files that were written to after they were read. Each comes with its hold."""
-    ledger, source, now = run.journal.ledger, run.transfer.source.connection, clock.now().timestamp()
+    ledger, source = run.journal.ledger, run.transfer.source.connection
     files = [each for each in pending_rechecks(run) if each.address == source.address]
-    unlisted = sorted((each for each in files if not listing.covers(each.path)), key=_due_at, reverse=True)
+    unlisted = sorted((each for each in files if not listing.covers(each.path)), key=_time_left, reverse=True)
     await look_also_at(
-        listing, [each.path for at, each in enumerate(unlisted) if at < _MOST_LOOKS or _due_at(each) <= now]
+        listing, [each.path for at, each in enumerate(unlisted) if at < _MOST_LOOKS or _time_left(each) <= 0]
     )
     found = {}
     for file in files:
@@ -199,14 +203,14 @@ async def _judge(run: Run, file: Remembered, entry: Entry) -> dict[Hold, str]:
 def _was_archived_again(run: Run, file: Remembered) -> bool:
     """Someone took it out of the archive, and a later file has its name there."""
     return any(each.archive == file.path for each in run.journal.ledger.pickups.values()) or any(
-        each.path == file.path and _due_at(each) > _due_at(file) for each in pending_rechecks(run)
+        each.path == file.path and each.id != file.id and _time_left(each) > _time_left(file)
+        for each in pending_rechecks(run)
     )
 
 
 async def finish_rechecks(run: Run) -> None:
     """After a survey, which has held those that grew."""
-    now = clock.now().timestamp()
-    due = [each for each in pending_rechecks(run) if _due_at(each) <= now]
+    due = [each for each in pending_rechecks(run) if _time_left(each) <= 0]
     for start in range(0, len(due), LOOKS_AT_ONCE):
         run.check_stop()
         await side_by_side(_finish(run, each) for each in due[start : start + LOOKS_AT_ONCE])
@@ -246,6 +250,8 @@ async def _finish(run: Run, file: Remembered) -> None:
     return await journal.record(file, "file.rechecked", f"nothing more was written{outcome}", effect="close")
 
 
-def _due_at(file: Remembered) -> float:
+def _time_left(file: Remembered) -> float:
     assert file.recheck
-    return file.recheck.due_at
+    if file.recheck.boot_id and file.recheck.boot_id == clock.boot_id():
+        return file.recheck.due_uptime - clock.uptime()
+    return file.recheck.due_at - clock.now().timestamp()

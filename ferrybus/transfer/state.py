@@ -257,6 +257,8 @@ class Recheck(NamedTuple):
     end: RecheckEnd
     size: int  # as it was read
     has_gone: bool
+    boot_id: str | None = None
+    due_uptime: float = 0  # which counts in place of `due_at` on that boot, since the clock may be set
 
 
 class Remembered(NamedTuple):

@@ -21,8 +21,13 @@ HEAD, TAIL = b"h" * 1000, b"t" * 9000
 
 @pytest.fixture
 def skip_ahead(monkeypatch):
-    real = clock.now
-    return lambda **span: monkeypatch.setattr(clock, "now", lambda: real() + timedelta(**span))
+    now, uptime = clock.now, clock.uptime
+
+    def skip(**span):
+        monkeypatch.setattr(clock, "now", lambda: now() + timedelta(**span))
+        monkeypatch.setattr(clock, "uptime", lambda: uptime() + timedelta(**span).total_seconds())
+
+    return skip
 
 
 @pytest.fixture(params=["sftp", "sftp -P rename,posix-rename", "another user's file"])
