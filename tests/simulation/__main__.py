@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from tests.simulation.clock import simulated_time
-from tests.simulation.product import parsing_once
+from tests.simulation.product import shortcuts
 from tests.soak.troubles import keep_mounts_private
 
 CANNOT_MOUNT = 3
@@ -28,7 +28,7 @@ def main():
     gc.set_threshold(
         50_000
     )  # each command leaves much garbage, and looking for it often takes a tenth of the time
-    with simulated_time(), parsing_once():
+    with simulated_time(), shortcuts():
         return _replay(options.replay) if options.replay else _search(options)
 
 

@@ -105,13 +105,17 @@ def simulated_time():
 def _translating(stat):
     def translated(*arguments, **keywords):
         status = stat(*arguments, **keywords)
-        rest = {name: getattr(status, name) for name in ("st_blksize", "st_blocks", "st_rdev")}
-        seconds = []
-        for name in ("st_atime", "st_mtime", "st_ctime"):
-            stamp = CLOCK.translate(getattr(status, f"{name}_ns"))
-            rest[name], rest[f"{name}_ns"] = stamp / SECOND, stamp
-            seconds.append(stamp // SECOND)
-        return os.stat_result((*status[:7], *seconds), rest)
+        modified, changed = CLOCK.translate(status.st_mtime_ns), CLOCK.translate(status.st_ctime_ns)
+        times = (modified, modified, changed)  # nothing reads the time of access
+        return os.stat_result(
+            (
+                *status[:7],
+                *(modified // SECOND, modified // SECOND, changed // SECOND),
+                *(modified / SECOND, modified / SECOND, changed / SECOND),
+                *times,
+                *(status.st_blksize, status.st_blocks, status.st_rdev),
+            )
+        )
 
     return translated
 

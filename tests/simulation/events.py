@@ -156,6 +156,11 @@ def housekeeping(world, routine):
     world.ferrybus("run", f"housekeeping:{routine}")
 
 
+@kind(0.5, "housekeeping", routine=["log", "content", "archives"], nth=[1, 2, 3, 4])
+def killed_housekeeping(world, routine, nth):
+    world.kill_after_commit(nth, "run", f"housekeeping:{routine}")
+
+
 # The receiver
 
 
@@ -188,6 +193,15 @@ def disconnect(world, side, member):
     if not (world.is_running and side == "state"):  # `umount` refuses while the log is open
         for volume in _volumes(world, side, member):
             volume.disconnect()
+
+
+@kind(1, "outages", interrupts=True, member=[0, 1])
+def unmount_on_server(world, member):
+    """Only at the source. At a destination, no client can tell that its upload lands under a bare mount point."""
+    for volume in _volumes(world, "source", member):
+        volume.disconnect(bare=True)
+    if world.configuration.source != "local":
+        world.oracle.note_bare_server()
 
 
 @kind(4, "outages", interrupts=True)
@@ -228,7 +242,7 @@ def wait_long(world, hours):
 @kind(1, "clock", interrupts=True, hours=[-10, 10, -1, 1, -9 * 24, 9 * 24])
 def set_clock(world, hours):
     CLOCK.jump(hours * HOUR)
-    world.oracle.note_clock_jump()
+    world.oracle.note_clock_jump(hours)
 
 
 # The operator
@@ -237,6 +251,11 @@ def set_clock(world, hours):
 @kind(3, "decisions", held=["release", "release", "drop", "discard"], failed=["leave", "discard"])
 def settle(world, held, failed):
     world.operator.settle(held=held, failed=failed)
+
+
+@kind(1, "decisions")
+def send_after_all(world):
+    world.operator.send_after_all()
 
 
 @kind(1, "pauses")
@@ -263,6 +282,9 @@ EDITS = [
     {"pace": "order: name"},
     {"pace": ""},
     {"retain": True},
+    {"keep_modified": True},
+    {"spool": True},
+    {"spool": False},
 ]
 
 
@@ -288,6 +310,17 @@ def restore(world, resume):
     world.operator.restore()
     if resume:
         world.operator.resume()
+
+
+@kind(0.5, "restores")
+def run_with_empty_log(world):
+    """The log has 0 bytes for one run, and is then put back."""
+    if world.state_is_there:
+        began = CLOCK.wall
+        with world.emptied_log():
+            world.ferrybus("run", world.operator.name)
+        world.receiver.look()
+        world.oracle.check_arrivals(began)
 
 
 @kind(0.7, "restores")

@@ -17,6 +17,7 @@ class Operator:
         self._oracle = world.oracle
         self.name, self._id, self._renames = "job", None, 0
         self._backup = None  # its file, and its time
+        self._discarded = []  # what `status` said of each, and its documents
         self.write_configuration()
 
     def write_configuration(self):
@@ -105,6 +106,15 @@ class Operator:
                     self._discard(concern, documents)
         return concerns
 
+    def send_after_all(self):
+        """They take back the last discard, if the receiver has nothing of that file."""
+        if not (self._discarded and self._world.state_is_there):
+            return
+        concern, documents = self._discarded.pop()
+        is_unsent = not any(map(self._oracle.has_begun_to_arrive, documents))
+        if is_unsent and documents and self._resolve(concern, "--resend"):
+            self._oracle.note_release(documents, _reasons(concern))
+
     def _ask_the_receiver(self, concern):
         world, documents = self._world, self._documents(concern["id"])
         events = self._trace(concern["id"])
@@ -123,8 +133,7 @@ class Operator:
                     self._oracle.note_resend(documents, [volume])
 
     def _decide_on_held(self, concern, wish):
-        documents, detail = self._documents(concern["id"]), concern["detail"]
-        reasons = {name for name, words in _HOLDS.items() if words in detail}
+        documents, reasons = self._documents(concern["id"]), _reasons(concern)
         if "unknown" in reasons and documents and all(map(self._oracle.has_arrived, documents)):
             wish = "drop"
         if wish == "discard":
@@ -139,6 +148,7 @@ class Operator:
 
     def _discard(self, concern, documents):
         if self._resolve(concern, "--discard"):
+            self._discarded.append((concern, documents))
             self._oracle.note_refusal(documents)
 
     def _resolve(self, concern, *decision):
@@ -164,6 +174,10 @@ class Operator:
             if read := [each for each in named if each.hashes & hashes]:
                 return read
         return [each for each in named if each.begun_at < self._oracle.last_run_ended]
+
+
+def _reasons(concern):
+    return {name for name, words in _HOLDS.items() if words in concern["detail"]}
 
 
 # How `status` words each reason for a hold.

@@ -35,6 +35,10 @@ class Dossier:
     seen_at: float | None = None  # when a run that could take notes first listed it
     found: tuple[float, float] | None = None  # when such a run first saw it ready: the true time, and its own
     went_in_part: bool = False
+    was_archived_in_part: bool = False
+    is_out_of_sight: bool = False  # if a part of it goes, nothing tells a run to look for more
+    may_be_half_appended: bool = False
+    was_unfound_at_a_jump: bool = False
     was_named: bool = False  # by `status` or by an error
     is_refused: bool = False  # a person has said that it is not to go
     may_be_refused: bool = False  # they said so of a file that may have been this one
@@ -52,10 +56,33 @@ class Oracle:
         self._first_sent = {}  # when, by text
         self._judged = 0  # arrivals
         self._jumped_at = 0
+        self._visits = {}  # when a run first came while each dated folder was the source
+        self._may_miss_a_last_look = False
         self.is_paused = False
         self.last_run_ended = 0
 
     # What has happened
+
+    def note_start(self):
+        """Excused: a producer stands still on a server for so long that its file is taken for finished.
+
+        So it seems, too, if our clock is a day ahead of the server's.
+        """
+        is_far_ahead = CLOCK.wall - CLOCK.steady > DAY - HOUR
+        for each in self._world.producer.open_documents:
+            if is_far_ahead or CLOCK.steady - each.written_at > LONGEST_UNSEEN_PAUSE - MINUTE:
+                self._dossiers[each].is_out_of_sight = True
+
+    def note_visit(self, folder):
+        if not self.is_paused:
+            self._visits.setdefault(folder, CLOCK.steady)
+
+    def note_cut_append(self):
+        for each in self._documents:
+            self._dossiers[each].may_be_half_appended = True
+
+    def note_bare_server(self):
+        self._may_miss_a_last_look = True
 
     def note_listing(self, volume, folder, at):
         for document in self._documents:
@@ -74,8 +101,12 @@ class Oracle:
     def note_status(self, concerns):
         self._note_mention(str(concerns))
 
-    def note_clock_jump(self):
+    def note_clock_jump(self, hours):
         self._jumped_at = CLOCK.steady
+        self._may_miss_a_last_look |= hours < 0
+        self.note_start()  # a run may be under way
+        for each in self._documents:
+            self._dossiers[each].was_unfound_at_a_jump |= not self._dossiers[each].found
 
     def note_release(self, documents, reasons):
         for each in documents:
@@ -96,10 +127,12 @@ class Oracle:
                 self._allow_again(key)
 
     def note_restore(self, made_at):
-        """Excused: a restored log does not know what runs have seen since, nor which content they have sent."""
+        """Excused: a restored log does not know what runs have seen, sent or archived since."""
         self.is_paused = True
+        self._visits = {folder: at for folder, at in self._visits.items() if at < made_at}
         for document in self._documents:
             dossier = self._dossiers[document]
+            dossier.is_out_of_sight |= dossier.was_archived_in_part and self.last_run_ended > made_at
             if (dossier.seen_at or 0) > made_at:
                 dossier.seen_at = None
             if dossier.found and dossier.found[0] > made_at:
@@ -111,6 +144,9 @@ class Oracle:
             1 if document.text == document.number else 2
         )  # only what has arrived is repeated, and only once
         return all(self._received[key] >= times for key in self._expected(document))
+
+    def has_begun_to_arrive(self, document):
+        return any(self._received[key] for key in self._expected(document))
 
     # The checks
 
@@ -132,7 +168,8 @@ class Oracle:
             raise Violation("unasked", f"{arrivals[0].name} has been delivered by {cause}")
 
     def check_nothing_is_lost(self):
-        owed = [each for each in self._owed() if not self._dossiers[each].went_in_part]
+        """Even a file that is not to go must still be there."""
+        owed = [each for each in self._documents if not (self._may_be_gone(each) or self.has_arrived(each))]
         if not owed:
             return
         sources = [self._world.volumes[each].path for each in self._configuration.sources]
@@ -164,11 +201,15 @@ class Oracle:
             return
         empty = [each for each in self._documents if _EMPTY in each.hashes]
         waited = [each for each in empty if arrival.at - each.begun_at > LONGEST_EMPTY_WAIT]
-        if self._can_tell_open_files or not (waited or self._jumped_at):
+        # Excused: a new file looks old if our clock is ahead of the server's. The rest must still be reported.
+        looks_old = CLOCK.wall > CLOCK.steady + MINUTE or any(
+            each.begun_at < self._jumped_at for each in empty
+        )
+        if self._can_tell_open_files or not (waited or looks_old):
             raise Violation("empty", f"{arrival.name} has arrived before its producer wrote to it")
         for each in empty:
-            if each.longest_pause or each.file:
-                self._dossiers[each].went_in_part = True
+            if each.file or not self.has_arrived(each):
+                self._note_part(each)
 
     def _check_whole(self, document, arrival):
         if self._configuration.if_exists == "append":  # which a kill or a full disk may cut anywhere
@@ -179,10 +220,14 @@ class Oracle:
             raise Violation("unfinished", f"{document} went while its producer was writing it")
         if is_part:
             # Excused, where a pause looks like the end: the part goes, and goes again with the rest.
-            self._dossiers[document].went_in_part = True
+            self._note_part(document)
             for record in arrival.records:
                 if record.text == document.text:
                     self._allowed_again[arrival.volume, record] += 1
+
+    def _note_part(self, document):
+        self._dossiers[document].went_in_part = True
+        self._dossiers[document].was_archived_in_part = self._configuration.after not in ("delete", "keep")
 
     def _check_once(self, arrival, record):
         key = (arrival.volume, record)
@@ -206,19 +251,22 @@ class Oracle:
             raise Violation("refused", f"{copies[-1]} went though a person had said no")
         if self._is_left_out(copies[0]):
             raise Violation("excluded", f"{copies[0]} went though `match` leaves it out")
-        # Excused: an append that has begun must be completed, or the receiver's file would end in half a record.
-        begun_append = self._configuration.if_exists == "append" and self._world.has_cut_a_run_short
-        if not begun_append and all(self._is_late(each, run_began) for each in copies):
+        if copies[0].is_bad:
+            raise Violation("bad", f"{copies[0]} went though a step refuses it")
+        if all(self._is_late(each, run_began) for each in copies):
             raise Violation("late", f"{copies[-1]} went after `not_after`, and nobody released it")
 
     def _is_late(self, document, now):
         limit, dossier = self._configuration.not_after, self._dossiers[document]
-        # Excused: once the clock has been set, nobody can say how late it is.
-        if not limit or "late" in dossier.waived or document.listed or self._jumped_at >= document.begun_at:
+        if not limit or "late" in dossier.waived or document.listed:
+            return False
+        # Excused: an append that has begun must be completed, or the receiver's file would end in half a record.
+        if dossier.may_be_half_appended:
             return False
         if limit == "2d":
-            return now - document.modified > 2 * DAY + MINUTE and not self._jumped_at
-        if not dossier.found:
+            return now - document.modified > 2 * DAY + MINUTE
+        # Excused: a killed run may have found it before the clock was set, and so on another day.
+        if not dossier.found or dossier.was_unfound_at_a_jump:
             return False
         day = datetime.fromtimestamp(dossier.found[1], UTC).date()
         return now > datetime.combine(day, time.fromisoformat(limit), UTC).timestamp()
@@ -226,24 +274,32 @@ class Oracle:
     def _owed(self):
         return [each for each in self._documents if not (self._is_excused(each) or self.has_arrived(each))]
 
-    def _is_excused(self, document):
+    def _may_be_gone(self, document):
         dossier = self._dossiers[document]
-        if dossier.may_be_refused or self._is_left_out(document):
-            return True
-        if document.is_bad and self._configuration.step.startswith("inspect"):
+        # The rest of a file that went in part may not have been written yet. The last check looks for it.
+        return dossier.may_be_refused or document.is_destroyed or dossier.went_in_part
+
+    def _is_excused(self, document):
+        """From arriving."""
+        dossier = self._dossiers[document]
+        if dossier.may_be_refused or self._is_left_out(document) or document.is_bad:
             return True
         # Excused: the producer has destroyed its own file.
         if document.is_destroyed:
             return True
-        # Excused: no run looked into that day's folder while the file was there.
-        if self._configuration.dated_source and not dossier.seen_at:
+        # Excused: no run came on its day. Or the last look at that day's folder may have come before the clock was
+        # set back to it, or while its server showed a bare mount point.
+        is_due_a_look = document.folder in self._visits and not self._may_miss_a_last_look
+        if self._configuration.dated_source and not (dossier.seen_at or is_due_a_look):
             return True
         # Excused: no manifest lists it, so it belongs to no set.
         if self._configuration.bundle == "set by manifest" and not document.announced_at:
             return True
-        # Excused: the producer stood still on a server for so long that its file was taken for finished.
-        pause = max(document.longest_pause, CLOCK.steady - document.written_at if document.file else 0)
-        return dossier.went_in_part and (pause > LONGEST_UNSEEN_PAUSE or self._jumped_at > document.begun_at)
+        # Excused: a person has said no to a file of its set.
+        manifests = [each for each in self._documents if each is document or document in each.listed]
+        if any(self._dossiers[file].may_be_refused for each in manifests for file in each.listed):
+            return True
+        return dossier.went_in_part and dossier.is_out_of_sight
 
     def _is_left_out(self, document):
         return self._configuration.exclude and document.name.startswith("payroll")

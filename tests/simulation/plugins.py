@@ -49,6 +49,9 @@ class Server(FolderEndpoint):
         )
         return Entry(posixpath.basename(path), status.st_size, modified, kind)
 
+    async def real_path(self, folder):
+        return "/" + os.path.relpath(self._real(folder).resolve(strict=True), self._real("/"))
+
     async def read(self, path, *, offset=0, size=None):
         if content := self._real(path).read_bytes()[offset:]:
             yield content
@@ -82,6 +85,8 @@ class Server(FolderEndpoint):
 
     def _real(self, path) -> Path:
         volume = self.volumes[self.settings.volume]
+        if volume.is_bare:
+            return volume.mount_point.parent / path.lstrip("/")
         if not volume.is_reachable:
             raise Unreachable("the server does not answer")
         return volume.path.parent / path.lstrip("/")

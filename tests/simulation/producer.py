@@ -18,12 +18,11 @@ class Document:
     folder: str  # the source's folder on that day, within the volume
     name: str  # with its subfolder
     begun_at: float
-    modified: float = 0  # by this machine's clock
+    modified: float = 0  # as the source shows it
     content: bytes = b""
     hashes: set = field(default_factory=set)  # of each length that it has had
     file: BinaryIO | None = None  # while it is open
     written_at: float = 0
-    longest_pause: float = 0
     closed_at: float | None = None
     announced_at: float | None = None  # when it was whole, and had the marker or manifest that it needs
     is_destroyed: bool = False  # the producer has replaced or removed it
@@ -67,7 +66,7 @@ class Producer:
         with draft.open("wb", buffering=0) as document.file:
             self._write(document, content)
         if age:
-            document.modified -= age
+            document.modified = CLOCK.wall - age
             os.utime(draft, (document.modified, document.modified))
         draft.rename(self._place(document))
         document.file, document.closed_at = None, CLOCK.steady
@@ -89,7 +88,7 @@ class Producer:
         document.file, document.closed_at = None, CLOCK.steady
 
     def withdraw(self, volume, name):
-        path = self._volumes[volume].path / self._folder() / name
+        path = self._volumes[volume].path / self.folder() / name
         if not self._is_open(path) and path.exists():
             self._note_destruction(path)
             path.unlink()
@@ -126,7 +125,7 @@ class Producer:
         for volume in self._configuration.sources:
             # A manifest can name only what lies in its own folder or below.
             listed = tuple(
-                each for each in documents if (each.volume, each.folder) == (volume, self._folder())
+                each for each in documents if (each.volume, each.folder) == (volume, self.folder())
             )
             if listed:
                 announced += [*listed, self.put(volume, "set.lst", listed=listed)]
@@ -138,7 +137,7 @@ class Producer:
             self._configuration.bundle == "set by manifest"
         ):  # a manifest cannot tell two files of one name apart
             name = name.replace(".", f"{number}.")
-        document = Document(number, like.text if like else number, volume, self._folder(), name, CLOCK.steady)
+        document = Document(number, like.text if like else number, volume, self.folder(), name, CLOCK.steady)
         path = self._place(document)
         if self._is_open(path):
             return None
@@ -152,9 +151,8 @@ class Producer:
         document.file.write(content)
         document.content += content
         document.hashes.add(hashlib.sha256(document.content).hexdigest())
-        if document.written_at:
-            document.longest_pause = max(document.longest_pause, CLOCK.steady - document.written_at)
-        document.written_at, document.modified = CLOCK.steady, CLOCK.wall
+        document.written_at = CLOCK.steady
+        document.modified = CLOCK.wall if self._configuration.source == "local" else CLOCK.steady
 
     def _note_destruction(self, path):
         for each in self.documents:
@@ -168,7 +166,7 @@ class Producer:
     def _is_open(self, path):
         return any(self._place(each) == path for each in self.open_documents)
 
-    def _folder(self):
+    def folder(self):
         inbox = self._configuration.inbox
         return f"{inbox}/{CLOCK.now():%Y-%m-%d}" if self._configuration.dated_source else inbox
 

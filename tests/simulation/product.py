@@ -27,10 +27,11 @@ KILLED = Outcome(-signal.SIGKILL, "", "")
 
 
 @contextmanager
-def parsing_once():
-    """Parsing the same YAML and building the same argument parser for each command would take a third of the time."""
+def shortcuts():
+    """Half of the time would go on parsing the same YAML, building the same parser, and polling for a cancel."""
     from ferrybus.cli import main
     from ferrybus.foundation import yaml_file
+    from ferrybus.routines import controls
 
     yaml, build_parser = yaml_file.YAML, main.build_parser
     parsed = lru_cache(8)(lambda content, **options: list(yaml(**options).parse(content)))
@@ -42,6 +43,7 @@ def parsing_once():
     with (
         mock.patch.object(yaml_file, "YAML", remembering_yaml),
         mock.patch.object(main, "build_parser", lambda words: parser_for(words[0])),
+        mock.patch.object(controls, "_CANCEL_POLL", 60),
     ):
         yield
 

@@ -18,6 +18,7 @@ class Volume(SmallDisk):
         super().__init__(path)
         self.mount_point = mount_point
         self.is_reachable = self.is_full = False
+        self.is_bare = False  # its server answers, and shows the empty mount point
         mount_point.mkdir(parents=True)
 
     def connect(self):
@@ -25,12 +26,12 @@ class Volume(SmallDisk):
             _require(
                 _LIBC.mount(bytes(self.path), bytes(self.mount_point), None, ctypes.c_ulong(_MS_BIND), None)
             )
-        self.is_reachable = True
+        self.is_reachable, self.is_bare = True, False
 
-    def disconnect(self):
+    def disconnect(self, *, bare=False):
         if self.is_reachable:
             _require(_LIBC.umount2(bytes(self.mount_point), _MNT_DETACH))
-        self.is_reachable = False
+        self.is_reachable, self.is_bare = False, bare
 
     def fill(self, spare_blocks):
         super().fill(spare_blocks)

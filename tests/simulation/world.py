@@ -1,5 +1,7 @@
 """All that surrounds one transfer, for the length of one story."""
 
+import itertools
+import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -41,7 +43,8 @@ class World:
         self.configuration, self.root, self.volumes, self.narrate = configuration, root, volumes, narrate
         self.site = root / "site"
         self.state = self.site / ("mnt/state/ferrybus" if configuration.state_on_volume else ".ferrybus")
-        self.is_running = self.has_cut_a_run_short = False
+        self.is_running = False
+        self._open_appends = 0  # of this run: those that have begun and not ended
         self.ferrybus = Product(self.site / "ferrybus.yaml", narrate)
         self.producer = Producer(configuration, volumes)
         self.receiver = Receiver(configuration, volumes)
@@ -70,7 +73,9 @@ class World:
     def run(self, moment=None, nth=1, interruption=None):
         """`ferrybus run`. At the `nth` `moment` the `interruption` happens, or else the process is killed."""
         began, listings, count = CLOCK.wall, [], 0
-        could_take_notes = self.state_is_there
+        could_take_notes, folder = self.state_is_there, self.producer.folder()
+        self._open_appends = 0
+        self.oracle.note_start()
 
         def work(act):
             def on_moment(each):
@@ -78,6 +83,7 @@ class World:
                 CLOCK.advance(TICK)
                 if each.when == "after" and each.verb in ("rename", "append", "write"):
                     self.receiver.look()
+                self._open_appends += each.matches("before append") - each.matches("after append")
                 if each.matches("after list"):
                     listings.extend((name, each.subject, CLOCK.steady) for name in self._reachable_sources())
                 if moment and each.matches(moment) and (count := count + 1) == nth:
@@ -96,21 +102,41 @@ class World:
             outcome, observed = self.ferrybus.in_fork(
                 lambda die: work(lambda each: die()), self._observations
             )
-            CLOCK.history, self.receiver.arrivals, self.receiver.known = observed
+            CLOCK.history, self.receiver.arrivals, self.receiver.known, self._open_appends = observed
         else:
             outcome = work(interrupt)
         if outcome == KILLED:
             self.narrate("  (killed)")
-        self.has_cut_a_run_short |= outcome.code != 0
+        if self._open_appends:
+            self.oracle.note_cut_append()
         self.receiver.look()
         self.oracle.last_run_ended = CLOCK.steady
         self.oracle.check_arrivals(began)
         self.oracle.note_errors(outcome.err)
         if outcome != KILLED and could_take_notes and self.state_is_there:
+            self.oracle.note_visit(folder)
             for listing in listings:
                 self.oracle.note_listing(*listing)
         self.oracle.check_nothing_is_lost()
         return outcome
+
+    def kill_after_commit(self, nth, *command):
+        def work(die):
+            commits = itertools.count(1)
+            with watching(lambda each: each.matches("after commit") and next(commits) == nth and die()):
+                return self.ferrybus(*command)
+
+        _, CLOCK.history = self.ferrybus.in_fork(work, lambda: CLOCK.history)
+
+    @contextmanager
+    def emptied_log(self):
+        aside = self.state.with_name("aside")
+        self.state.rename(aside)
+        shutil.copytree(aside, self.state, ignore=shutil.ignore_patterns("log.sqlite*"))
+        (self.state / "log.sqlite").touch()
+        yield
+        shutil.rmtree(self.state)
+        aside.rename(self.state)
 
     def calm_down(self):
         """Every outage ends, the producers finish, and the operator settles what is left."""
@@ -139,4 +165,4 @@ class World:
         return [name for name in self.configuration.sources if self.volumes[name].is_reachable]
 
     def _observations(self):
-        return CLOCK.history, self.receiver.arrivals, self.receiver.known
+        return CLOCK.history, self.receiver.arrivals, self.receiver.known, self._open_appends
