@@ -37,7 +37,7 @@ class OAuth2Settings(Settings):
             "refresh_token": self.refresh_token and self.refresh_token.reveal().strip(),
             "scope": self.scope,
         }
-        url = httpx.URL(self.token_url)
+        url = httpx.URL(self.token_url.strip())
         is_tls = url.scheme == "https"  # a proxy would see plain http whole, so that goes direct
         trust = is_tls and client_context(self.ca_file)
         try:
@@ -48,7 +48,8 @@ class OAuth2Settings(Settings):
                 reply = await client.post(url, data={key: value for key, value in form.items() if value})
         except (httpx.HTTPError, TimeoutError) as error:
             why = "no answer came in time" if isinstance(error, TimeoutError) else describe(error)
-            raise Unreachable(f"no token came from {url.host}: {why}. Check 'token_url'.") from None
+            keys = "'token_url' and the 'ca_file' beside it" if "CERTIFICATE_VERIFY" in why else "'token_url'"
+            raise Unreachable(f"no token came from {url.host}: {why}. Check {keys}.") from None
         try:
             answer = dict(reply.json())
         except (ValueError, TypeError):

@@ -59,4 +59,10 @@ def protected_url(text: str) -> str:
         parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
     ):
         raise ValueError("write an address that starts with https://. Only loopback may use http://.")
+    try:
+        is_whole = parts.port != 0 and text.isprintable()
+    except ValueError:
+        is_whole = False
+    if not is_whole:
+        raise ValueError("write the address on one line, with a port from 1 to 65535 or none.")
     return text

@@ -65,7 +65,7 @@ async def _try_mail_server(smtp: SmtpConfig) -> Finding:
     try:
         return Finding("smtp", True, await session.probe())
     except FerrybusError as error:
-        return Finding("smtp", False, str(error))
+        return Finding("smtp", False, str(error).removeprefix("smtp: "))
     finally:
         await session.close()
 

@@ -69,6 +69,14 @@ def test_mail_waits_for_a_token_and_no_secret_is_shown(site, with_token, issuer,
     assert len(site.monitor()) == 1
 
 
+def test_an_untrusted_token_endpoint_names_its_own_ca_file(site, with_token, gmail):
+    del gmail["ca_file"]
+    with_token(oauth2=gmail)
+    said = site.ferrybus("check", "--connect").out
+    assert "FAILED  smtp: no token came" in said
+    assert "the 'ca_file' beside it" in said
+
+
 def test_an_entra_application_logs_in_to_microsoft_365(site, with_token, issuer, monkeypatch):
     pytest.importorskip("azure.identity.aio")
     monkeypatch.setenv("AZURE_AUTHORITY_HOST", issuer.url)
@@ -130,6 +138,7 @@ def test_the_greeting_has_a_full_name_or_an_address(
         ({"tls": "none"}, "in the clear"),
         ({"user": "bus", "password": "secret"}, "Keep one way"),
         ({"oauth2": {"client_id": "app", "token_url": "http://login.example.com/token"}}, "https://"),
+        ({"oauth2": {"client_id": "app", "token_url": "https://127.0.0.1:x/token"}}, "a port from 1"),
     ],
 )
 def test_a_token_login_that_is_unsafe_or_ambiguous_is_refused(site, gmail, changes, said):
