@@ -151,6 +151,16 @@ class TestWhereLaterVersionsDiffer:
             with pytest.raises(StepError, match=r"line 3 of main\.xsl, .* Use format-number"):
                 transform(step, f"<n>{number}</n>")
 
+    def test_an_instruction_keeps_its_own_prefix_for_a_namespace(self, tmp_path, top):
+        own = 'xmlns:q="urn:d"'
+        write(tmp_path / "lib.xsl", sheet(top=f'<xsl:output {own} cdata-section-elements="q:o"/>'))
+        body = f'<xsl:attribute name="x"><xsl:copy-of {own} select="count(//q:b)"/></xsl:attribute>'
+        body += each("*/*", f'<xsl:sort {own} lang="sv" select="count(self::q:b)"/>{value("name()")}')
+        body += f"""<xsl:number {own} value="count(//q:b)" format="{{count(//q:b)}}."/>"""
+        payload, root = '<a xmlns="urn:d"><b/><c/></a>', 'version="1.0" xmlns="urn:d"'
+        made = result(tmp_path, f"<o>{body}</o>", IMPORT + top, payload, root)
+        assert made == '<o xmlns="urn:d" x="1"><![CDATA[cb1.]]></o>'
+
     def test_a_pattern_with_the_currency_sign_is_refused(self, tmp_path, top):
         with pytest.raises(SettingError, match="line 3: a pattern may not hold ¤"):
             xslt(tmp_path, sheet(value("format-number(1, '¤0')"), top))

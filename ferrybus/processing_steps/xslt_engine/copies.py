@@ -1,5 +1,6 @@
 """A copy of one file of a sheet, to be changed before an engine gets it."""
 
+import re
 from collections.abc import Mapping
 from copy import deepcopy
 from xml.sax.saxutils import quoteattr
@@ -7,6 +8,8 @@ from xml.sax.saxutils import quoteattr
 from lxml import etree
 
 from ferrybus.foundation.xml import Element, parse_xml
+
+_PLACEHOLDER = re.compile(rb" ferrybus-xmlns-([^=]*)=")
 
 
 class SheetCopy:
@@ -18,7 +21,7 @@ class SheetCopy:
         """For each line of the copy, the user's line. `serialized` fills it."""
 
     def serialized(self) -> bytes:
-        content = etree.tostring(self.root, encoding="utf-8")
+        content = serialize(self.root)
         lines = {element: written.sourceline for written, element in self.pairs}
         moved = zip(parse_xml(content).iter("*"), self.root.iter("*"), strict=True)
         self.lines = {new.sourceline or 0: line for new, old in moved if (line := lines.get(old))}
@@ -32,4 +35,25 @@ def append_element(parent: Element, tag: str, namespaces: Mapping[str | None, st
     )
     parent.append(element := parse_xml(f"<a {' '.join(declarations)}/>".encode()))
     element.tag = tag
+    restore_prefixes(element, namespaces)
     return element
+
+
+def restore_prefixes(moved: Element, namespaces: Mapping[str | None, str]) -> None:
+    """lxml drops a declaration if the new place has the namespace under any prefix, but expressions need their own."""
+    kept = moved.nsmap
+    for prefix, name in namespaces.items():
+        if kept.get(prefix) != name and prefix != moved.prefix:
+            declare(moved, prefix, name)
+
+
+def declare(element: Element, prefix: str | None, name: str) -> None:
+    """lxml cannot add a declaration to an element, so an attribute stands for it until `serialize`."""
+    element.set(f"ferrybus-xmlns-{prefix or ''}", name)
+
+
+def serialize(root: Element) -> bytes:
+    return _PLACEHOLDER.sub(
+        lambda found: b" xmlns:%b=" % found[1] if found[1] else b" xmlns=",
+        etree.tostring(root, encoding="utf-8"),
+    )

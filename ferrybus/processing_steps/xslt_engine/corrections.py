@@ -11,7 +11,7 @@ from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.base import StepError
 from ferrybus.processing_steps.xslt_engine.collation import collation_for, is_collated, written_collation
-from ferrybus.processing_steps.xslt_engine.copies import SheetCopy, append_element
+from ferrybus.processing_steps.xslt_engine.copies import SheetCopy, append_element, declare
 from ferrybus.processing_steps.xslt_engine.sheet import (
     EXSLT_COMMON,
     EXSLT_FUNCTIONS,
@@ -41,7 +41,6 @@ _FOLLOWING = re.compile(
 _OWN = "urn:ferrybus:xslt"
 _OUTER = {XSL + name for name in ("template", "element", "copy")}
 _HALF_A_DOCTYPE = re.compile(r'((?:<\?xml[^>]*>\n)?)<!DOCTYPE \S+ PUBLIC "[^"]*" "">\n')
-_PLACEHOLDER = re.compile(rb" ferrybus-xmlns-([^=]*)=")
 _BLANK = " \t\r\n"
 _CHILD_OR_ATTRIBUTE = re.compile(
     r"(@?(\w[\w.-]*:)?(\w[\w.-]*|\*)|(node|text|comment|processing-instruction)\(\))(\[[^][]*\])*"
@@ -67,9 +66,7 @@ class Corrected:
                         _sort_by_key(element)
             add_guards(sheet, copy)
         self._complete(self._copies[sheet.path])
-        self.files = {
-            path: _PLACEHOLDER.sub(_as_declaration, copy.serialized()) for path, copy in self._copies.items()
-        }
+        self.files = {path: copy.serialized() for path, copy in self._copies.items()}
 
     def line(self, path: Path, line: int) -> int:
         """Where a line of the copy stands in the user's file."""
@@ -159,21 +156,14 @@ def _declare_namespaces(written: Element, element: Element) -> None:
     own = {cast(tuple[str, str], declaration)[0] or None for _, declaration in declarations}
     for prefix, name in parent.nsmap.items():
         if name not in excluded and prefix not in own and given.get(prefix) != name:
-            element.set(f"ferrybus-xmlns-{prefix or ''}", name)  # lxml would drop a repeated declaration
-
-
-def _as_declaration(placeholder: re.Match[bytes]) -> bytes:
-    return b" xmlns:%b=" % placeholder[1] if placeholder[1] else b" xmlns="
+            declare(element, prefix, name)
 
 
 def _sort_by_key(sort: Element) -> None:
-    parent = sort.getparent()
-    assert parent is not None
-    parent.replace(sort, keyed := append_element(parent, f"{XSL}sort", {**sort.nsmap, "ferrybus-own": _OWN}))
-    keyed.tail = sort.tail
-    keyed.attrib.update({name: text for name, text in sort.items() if name in ("order", "data-type")})
+    declare(sort, "ferrybus-own", _OWN)
     how = (template_as_expression(sort.get(name, "")) for name in ("lang", "case-order", "data-type"))
-    keyed.set("select", f"ferrybus-own:sort-key(string({sort.get('select', '.')}), {', '.join(how)})")
+    sort.set("select", f"ferrybus-own:sort-key(string({sort.get('select', '.')}), {', '.join(how)})")
+    etree.strip_attributes(sort, "lang", "case-order")
 
 
 def _sort_key(_: object, text: str, lang: str, case_order: str, data_type: str) -> str:

@@ -7,7 +7,7 @@ from lxml import etree
 
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element
-from ferrybus.processing_steps.xslt_engine.copies import SheetCopy, append_element
+from ferrybus.processing_steps.xslt_engine.copies import SheetCopy, declare, restore_prefixes
 from ferrybus.processing_steps.xslt_engine.sheet import (
     EXSLT_COMMON,
     XSL,
@@ -85,30 +85,27 @@ def _guard_text(written: Element, element: Element, variable: str) -> None:
     children = list(element)
     content = etree.SubElement(element, f"{XSL}variable", name=variable)
     content.text, element.text = element.text, None
+    scopes = [(each, each.nsmap) for child in children for each in child.iter("*")]
     content.extend(children)
-    guard = append_element(element, f"{XSL}if", {"ferrybus-exsl": EXSLT_COMMON})
+    for each, namespaces in scopes:
+        restore_prefixes(each, namespaces)
+    guard = etree.SubElement(element, f"{XSL}if")
+    declare(guard, "ferrybus-exsl", EXSLT_COMMON)
     guard.set("test", f"ferrybus-exsl:node-set(${variable})/node()[not(self::text())]")
     _stop(guard, written, f"xsl:{name_of(written)[1]} may hold only text. Take the text with xsl:value-of.")
     etree.SubElement(element, f"{XSL}value-of", select=f"${variable}")
 
 
 def _guard_number(written: Element, element: Element, variable: str) -> None:
-    """The instruction itself becomes the variable, so that the expression keeps its namespaces."""
-    parent = element.getparent()
-    assert parent is not None
+    value = element.makeelement(f"{XSL}variable", name=variable, select=f"number({element.get('value')})")
+    element.addprevious(value)
+    restore_prefixes(value, written.nsmap)
     fit = f"${variable} >= 0.5 and ${variable} < 1 div 0"
     if written.get("format", "1") == "1":  # which writes 0 as prescribed
         fit += f" or ${variable} = 0"
-    guard = etree.SubElement(parent, f"{XSL}if", test=f"not({fit})")
+    element.addprevious(guard := element.makeelement(f"{XSL}if", test=f"not({fit})"))
     _stop(guard, written, "the value of xsl:number is not 1 or more. Use format-number().")
-    value, number = element.get("value"), append_element(parent, f"{XSL}number", element.nsmap)
-    number.attrib.update(dict(element.items()) | {"value": f"${variable}"})
-    number.tail, element.tail = element.tail, None
-    element.addnext(number)
-    element.addnext(guard)
-    element.clear()
-    element.tag = f"{XSL}variable"
-    element.attrib.update({"name": variable, "select": f"number({value})"})
+    element.set("value", f"${variable}")
 
 
 def _stop(guard: Element, written: Element, cause: str) -> None:

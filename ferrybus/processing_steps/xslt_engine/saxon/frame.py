@@ -10,7 +10,7 @@ from xml.sax.saxutils import quoteattr
 from lxml import etree
 
 from ferrybus.foundation.xml import Element, parse_xml
-from ferrybus.processing_steps.xslt_engine.copies import append_element
+from ferrybus.processing_steps.xslt_engine.copies import append_element, serialize
 from ferrybus.processing_steps.xslt_engine.saxon.program import OWN, WANTED
 from ferrybus.processing_steps.xslt_engine.sheet import XSL, XSL_NAMESPACE
 
@@ -107,7 +107,7 @@ def build_frame(
         etree.SubElement(root, f"{XSL}output", AS_UTF_8 | ({"name": name} if name else {}))
     for number, instruction in enumerate(writers):
         _add_writer(root, number, instruction)
-    return etree.tostring(root)
+    return serialize(root)
 
 
 def _add_writer(root: Element, number: int, instruction: Element) -> None:
