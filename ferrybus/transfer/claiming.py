@@ -1,6 +1,5 @@
 """Step 6: take the delivered file away from under its name, so that no newcomer can be mistaken for it."""
 
-import posixpath
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from copy import copy
@@ -17,6 +16,7 @@ from ferrybus.transfer.archiving import dispose_of_marker, free_archive_path
 from ferrybus.transfer.context import LookAgain, Run
 from ferrybus.transfer.hidden_names import FIRST_CLAIM
 from ferrybus.transfer.intake import caught
+from ferrybus.transfer.listing import join
 from ferrybus.transfer.reading import SourceChanged, SourceReader, is_same_file
 from ferrybus.transfer.rechecks import hold_if_grown, server_clock
 from ferrybus.transfer.retaining import retain_if_needed
@@ -249,4 +249,4 @@ async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bo
 
 
 def _claim_path(run: Run, pickup: Pickup, attempt: str) -> str:
-    return posixpath.join(pickup.folder, run.hidden.claim(pickup.id, attempt, pickup.file_name))
+    return join(pickup.folder, run.hidden.claim(pickup.id, attempt, pickup.file_name))

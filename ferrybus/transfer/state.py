@@ -325,11 +325,7 @@ def apply(pickup: Pickup, event: Event) -> None:
         _apply_to_delivery(pickup.delivery(data["delivery"]), event)
     match event.type:
         case "file.queued" | "file.found":
-            pickup.source, pickup.path, pickup.version = (
-                data["source"],
-                data["path"],
-                Version(*data["version"]),
-            )
+            _place(pickup, data)
             pickup.marker = data["marker"] and Marker(data["marker"][0], Version(*data["marker"][1]))
             pickup.naming = data["naming"] and Naming(**data["naming"])
             pickup.envelope = Envelope(**data["envelope"]) if "envelope" in data else NO_ENVELOPE
@@ -350,11 +346,7 @@ def apply(pickup: Pickup, event: Event) -> None:
                 for each in pickup.deliveries.values():
                     each.state = each.state if each.done else "discarded"
         case "file.relocated":
-            pickup.source, pickup.path, pickup.version = (
-                data["source"],
-                data["path"],
-                Version(*data["version"]),
-            )
+            _place(pickup, data)
         case "file.in_doubt":
             pickup.plan_is_final, pickup.error = pickup.planned, ""
         case "file.spooled":
@@ -407,6 +399,11 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.vanished = None
         case "file.vanished":
             pickup.vanished, pickup.error = event.time, ""
+
+
+def _place(pickup: Pickup, data: Mapping[str, Any]) -> None:
+    pickup.source, pickup.version = data["source"], Version(*data["version"])
+    pickup.path = data["path"].removeprefix("./")  # as a listing has it; before format 3, claims had that
 
 
 def _holds_in(data: Mapping[str, Any]) -> Mapping[Hold, str]:

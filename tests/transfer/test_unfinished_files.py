@@ -12,7 +12,8 @@ from ferrybus.endpoints import Unreachable, file
 from ferrybus.foundation import clock
 from ferrybus.transfer.resolution import resolve
 from tests.support.acts import failing, once
-from tests.support.world import LONG_AGO
+from tests.support.sshd import Sshd
+from tests.support.world import LONG_AGO, Folder
 from tests.transfer.scenarios import OTHER, PAYMENT
 
 QUIET = {"quiet_for": "10ms"}
@@ -104,6 +105,29 @@ def test_later_bytes_survive_and_an_error_says_that_a_part_went(blind_world, aft
         skip_ahead(hours=2)
         assert world.run().state == "empty"
         assert world.received() == Counter([("a", HEAD), ("a", HEAD + TAIL + TAIL)])
+        world.assert_tidy()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{}, {"claim_first": True}, {"after": {"move_to": "sent"}}, {"after": {"rename_to": "*.done"}}],
+    ids=str,
+)
+def test_a_source_in_the_home_folder_is_rechecked_like_any_other(world, tmp_path, skip_ahead, source):
+    with Sshd(tmp_path) as server:
+        world.source = Folder(server.home, {"type": "sftp", **server.settings, "path": "."})
+        world.configure(QUIET | {"match": "?"} | source, retries=0).eager_receiver = True
+        world.source.put("b", OTHER, modified=None)
+        with producing(world) as producer:
+            world.run(failing("before list /destination", Unreachable("down"), always=True))
+            assert (len(world.run().delivered), world.run().state) == (2, "empty")
+            producer.write(TAIL)
+        assert len(world.run().held) == 1
+        world.resolve("release")
+        world.run()
+        skip_ahead(hours=2)
+        world.run()
+        assert world.received() == Counter([("a", HEAD), ("a", HEAD + TAIL), ("b", OTHER)])
         world.assert_tidy()
 
 
