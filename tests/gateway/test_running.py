@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import os
 import signal
 import socket
@@ -13,9 +14,10 @@ from select import select
 
 import pytest
 
+from ferrybus.bus.event_types import EVENT_TYPES
 from ferrybus.bus.http_link import open_client
 from ferrybus.service.accounts.tokens import revoke_token
-from ferrybus.service.gateway import board
+from ferrybus.service.gateway import board, vetting
 from ferrybus.service.gateway.agent import Agent
 from ferrybus.service.gateway.assigning import gateways, watch_on_gateway
 from ferrybus.service.gateway.board import SEEN
@@ -108,6 +110,29 @@ transfers:
     assert {each.headers["gateway"] for each in await farm.log.read(types=["file.delivered"])} == {"edge"}
     assert [each.state for each in await gateways(farm.log)] == ["serving"]
     assert (await asyncio.to_thread(farm.project.ferrybus, "verify")).code == 0
+
+
+@pytest.mark.anyio
+async def test_a_gateway_holds_a_file_that_has_grown_since_it_went(farm, tmp_path):
+    with Sshd(tmp_path / "sshd") as server:
+        source = {"type": "sftp", **server.settings, "path": ".", "after": "delete", "quiet_for": "10ms"}
+        transfer = {"needs": "dmz", "source": source, "destination": {"type": "file", "path": "out"}}
+        farm.configure(json.dumps({"transfers": {"t": transfer}}))
+        farm.gateway((await farm.token())[1])
+        with (server.home / "a").open("wb", buffering=0) as producer:
+            producer.write(b"the head")
+            assert (await farm.perform("t")).state == "succeeded"
+            producer.write(b" and the tail")
+        assert (await farm.perform("t")).state == "failed"
+    (held,) = await farm.log.read(types=["file.held"])
+    assert "only a part of it went" in held.message
+
+
+def test_a_gateway_may_write_every_event_that_a_run_does():
+    code = "".join(path.read_text() for path in Path(vetting.__file__).parents[2].glob("transfer/*.py"))
+    written = {name for name in EVENT_TYPES if f'"{name}"' in code} - {"content.downloaded"}  # by `fetch`
+    assert "file.summarised" in written
+    assert written <= vetting._TRANSFER_TYPES
 
 
 @pytest.mark.anyio

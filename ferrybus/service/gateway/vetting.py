@@ -15,7 +15,7 @@ from ferrybus.service.gateway.board import Reach, Work
 from ferrybus.service.gateway.shapes import is_readable
 
 MEMBER = r"(?:@\w[\w .-]{0,59})?"
-_NUMBERS = (range(1000, 1100), range(2000, 2312), range(2313, 2400), range(3000, 3100), range(4000, 5004))
+_NUMBERS = (range(1000, 1100), range(2000, 2400), range(3000, 3100), range(4000, 5004))
 _TRANSFER_TYPES = {
     name for name, each in EVENT_TYPES.items() if any(each.event_id in span for span in _NUMBERS)
 }
