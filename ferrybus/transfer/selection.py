@@ -28,7 +28,15 @@ def check_glob(glob: str) -> str:
         raise ValueError("a glob is for names only. Put the folder in 'path', or set 'subfolders: true'.")
     if re.search(r"[,;|]\s*\*|\{.*,.*\}", glob):
         raise ValueError("""write several globs as a list, such as ["*.xml", "*.csv"].""")
+    if glob.startswith("!"):
+        _require_one_exclusion(glob)
     return check_macros(glob, RUN_MACROS)
+
+
+def _require_one_exclusion(glob: str) -> None:
+    """One that matches nothing would send the very files that it was to keep back."""
+    if re.search(r"[,;|]", re.sub(r"\[[^\]]+\]", "", glob)):
+        raise ValueError("write several globs as a list. For a , ; or | in a name, put it in brackets: [,]")
 
 
 def check_mask(mask: str) -> str:
@@ -57,12 +65,13 @@ def mask_regex(mask: str) -> str:
 def check_exclusion(glob: str) -> str:
     if glob.startswith("!"):
         raise ValueError("this already leaves the names out. Remove the '!'.")
+    _require_one_exclusion(glob)
     return check_glob(glob)
 
 
 def selector(globs: Sequence[str] | None, mask: str | None, values: MacroValues) -> Selector:
     """A glob that starts with `!` leaves names out, wherever it stands in the list."""
-    left_out = excluder([glob[1:].lstrip() for glob in globs or () if glob.startswith("!")], values)
+    left_out = excluder([glob[1:] for glob in globs or () if glob.startswith("!")], values)
     if mask is None:
         wanted = [glob for glob in globs or () if not glob.startswith("!")] or ["*"]
         tests = [_glob_selector(_composed(expand(glob, values, escape_glob))) for glob in wanted]
@@ -78,7 +87,7 @@ def selector(globs: Sequence[str] | None, mask: str | None, values: MacroValues)
 def excluder(globs: Sequence[str], values: MacroValues) -> Selector:
     if not globs:
         return lambda name: False
-    expanded = [_composed(expand(glob, values, escape_glob)) for glob in globs]
+    expanded = [_composed(expand(glob.strip(), values, escape_glob)) for glob in globs]
     regex = re.compile(
         "|".join(f"{fnmatch.translate(each)}|{re.escape(each)}\\Z" for each in expanded), _ANY_CASE
     )

@@ -10,6 +10,7 @@ import pytest
 
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation import clock
+from ferrybus.foundation.errors import ConfigError
 from ferrybus.service.housekeeping.restoring import _hold_unfinished_files
 from tests.support.acts import once
 from tests.support.victim import KILLED
@@ -203,6 +204,7 @@ def test_a_kept_file_that_went_after_the_backup_does_not_go_again(world):
         {"match": ["!PAYROLL*", "!*.txt"]},
         {"match": "*.csv", "exclude": "payroll*"},
         {"mask": "*.csv", "exclude": ["payroll*"]},
+        {"exclude": [" payroll* ", "*.txt", "a[,]b"]},
     ],
     ids=str,
 )
@@ -211,6 +213,12 @@ def test_a_name_that_is_left_out_is_not_sent(world, source):
         world.source.put(name, PAYMENT)
     world.configure(source).run()
     assert world.destination.names() == ["a.csv"]
+
+
+@pytest.mark.parametrize("source", [{"exclude": "payroll*, tmp*"}, {"match": "!a.csv;b.csv"}], ids=str)
+def test_several_exclusions_in_one_text_are_refused(world, source):
+    with pytest.raises(ConfigError, match="write several globs as a list"):
+        world.configure(source).run()
 
 
 def test_a_file_of_an_earlier_day_is_not_sent_once_it_is_excluded(world, set_time):
