@@ -15,6 +15,8 @@ def state_guarantee(transfer: Transfer) -> str:
         condition = "the producer writes each marker last"
     elif source.quiet_for:
         condition = f"the producer never pauses for {source.quiet_for:g} s within a file"
+        if not transfer.source.connection.is_remote:
+            condition += ", unless it is seen to have that open"
     else:
         condition = "files appear whole in the source"
     return f"{'; '.join(promises)}; provided that {condition}"
