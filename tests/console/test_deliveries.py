@@ -14,6 +14,7 @@ from ferrybus.console.areas.transfers import deliveries as area
 from ferrybus.console.charts import period_edges
 from ferrybus.foundation import clock
 from ferrybus.log_addins.transfer_view import tables
+from ferrybus.service.renames import Names
 from tests.console.test_transfers import files, get, work
 from tests.support.console import open_console
 from tests.support.project import project
@@ -209,3 +210,46 @@ async def test_a_view_that_the_release_stored_opens_whole(project):
         ]
         assert replayed["steps"][-1]["type"] == "file.replayed"
         assert resent["file"]["state"] == "requeued"
+
+
+async def test_a_rename_hides_no_delivery(site, project):
+    admin = await site.client()
+
+    async def rename(kind, old, new):
+        item = (await admin.get(f"/api/configuration/{kind}/{old}")).json()
+        edit = {"name": old, "revision": item["revision"], "value": item["value"], "new_name": new}
+        assert (await admin.post(f"/api/configuration/{kind}", json=edit | {"save": True})).json()["saved"]
+        site.reload()
+        await (await Names.load(site.log, site.config.written)).record()
+
+    await (await Names.load(site.log, site.config.written)).record()
+    project.write("orders/bad.txt", b"\xff")
+    await work(site, "Orders", by="ann")
+    failed = (await files(site, admin, state="failed"))["bad.txt"]["id"]
+    await rename("transfers", "Orders", "Sales")
+    await rename("connections", "Acme", "Zenith")
+    project.write("orders/bad.txt", "mended")
+    await work(site, "Sales", by="ann")
+
+    sent = ["out-a.txt", "out-bad.txt", "out-Älä.txt"]
+    for name in ("sales", "Orders"):
+        assert names(await listed(site, transfer=name, state="delivered")) == sent
+        assert len((await get(site, admin, "/api/transfers/batches", transfer=name)).json()["batches"]) == 3
+    for name in ("zenith", "Acme"):
+        assert names(await listed(site, partner=name, state="delivered")) == project.names("acme/Sent")
+    assert set(await files(site, admin, transfer="Sales", partner="Zenith")) == {
+        "a.txt",
+        "bad.txt",
+        "Älä.txt",
+    }
+    page = (await admin.get(f"/transfers/files/{failed}")).text
+    assert "another file in its place, which was delivered" in page
+    assert '"/routines/Sales">Sales</a>, then called Orders' in page
+    assert (await admin.get("/api/routines/Orders")).json()["routine"]["name"] == "Sales"
+
+    text = (project / "ferrybus.yaml").read_text()
+    project.write(
+        "ferrybus.yaml", text.replace("connections:", "connections:\n  Acme: {type: file, path: other}")
+    )
+    site.reload()
+    assert names(await listed(site, partner="Zenith", state="delivered")) == ["out-bad.txt"]

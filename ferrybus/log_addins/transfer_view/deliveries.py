@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 
 from ferrybus.foundation.clock import timestamp
 from ferrybus.log_addins.transfer_view.projection import rows
-from ferrybus.log_addins.transfer_view.reading import Row, Search, View
+from ferrybus.log_addins.transfer_view.reading import Row, Search, View, among
 from ferrybus.log_addins.transfer_view.typed_name import Condition, TypedName
 
 
@@ -16,6 +16,7 @@ class DeliverySearch(Search):
     """Its `name` is as TypedName takes it, and its `before` is a row's `cursor`."""
 
     partner: str | None = None
+    partner_aliases: Sequence[str] = ()
 
 
 def find_deliveries(view: View, search: DeliverySearch) -> list[Row]:
@@ -60,11 +61,11 @@ def sum_deliveries(view: View, search: DeliverySearch, edges: Sequence[datetime]
 def _filters(view: View, search: DeliverySearch) -> list[Condition]:
     """All but those on time."""
     equal = {
-        "transfer": view.spelling("files", "transfer", search.transfer),
-        "partner": view.spelling("partners", "name", search.partner),
-        "state": search.state,
+        "transfer": view.names("files", "transfer", search.transfer, search.transfer_aliases),
+        "partner": view.names("partners", "name", search.partner, search.partner_aliases),
+        "state": (search.state,) if search.state else (),
     }
-    conditions: list[Condition] = [(f"{column} = ?", (value,)) for column, value in equal.items() if value]
+    conditions: list[Condition] = [(among(column, some), some) for column, some in equal.items() if some]
     return conditions + ([_named(TypedName(view, search.name))] if search.name else [])
 
 

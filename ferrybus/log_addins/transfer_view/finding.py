@@ -1,19 +1,22 @@
 """What the console asks of the view: files by a part of their name, and all that is known of one file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ferrybus.foundation.clock import timestamp
 from ferrybus.log_addins.transfer_view.projection import rows
-from ferrybus.log_addins.transfer_view.reading import Row, Search, View
+from ferrybus.log_addins.transfer_view.reading import Row, Search, View, among
 from ferrybus.log_addins.transfer_view.typed_name import TypedName
 
 GIVEN_UP = ("abandoned", "discarded", "requeued", "rejected", "dead_lettered")
 _FEW = 20_000
 _STEPS_AT_EACH_END = 100
 _NEXT_NAMESAKES = 200
+# The streams show that two files are of one transfer, even if that was renamed between them.
 _NAMESAKES = """SELECT later.* FROM files AS own
 CROSS JOIN names ON names.name = casefold(own.name) AND names.file > own.number
-CROSS JOIN files AS later ON later.number = names.file WHERE own.id = ? AND later.transfer = own.transfer"""
+CROSS JOIN files AS later ON later.number = names.file
+WHERE own.id = ? AND (later.transfer = own.transfer OR replace(later.stream, later.id, own.id) = own.stream)"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +24,7 @@ class FileSearch(Search):
     """Its `name` is as TypedName takes it. Its `batch` is any that tried it."""
 
     partner: str | None = None
+    partner_aliases: Sequence[str] = ()
     bundle: str | None = None
     replay_of: str | None = None
 
@@ -29,33 +33,39 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     """Newest first. It walks one index backwards, so it stops at a full page and never sorts a large result."""
     conditions: dict[str, tuple[object, ...]] = {}
     typed = TypedName(view, search.name) if search.name else None
-    partner = view.spelling("partners", "name", search.partner)
-    lists = {("batch_files", "batch"): search.batch, ("partners", "name"): partner}
-    lists = {key: value for key, value in lists.items() if value}
-    own = {
-        "transfer = ?": view.spelling("files", "transfer", search.transfer),
+    partners = view.names("partners", "name", search.partner, search.partner_aliases)
+    transfers = view.names("files", "transfer", search.transfer, search.transfer_aliases)
+    lists = {
+        ("batch_files", "batch"): (search.batch,) if search.batch else (),
+        ("partners", "name"): partners,
+    }
+    lists = {key: some for key, some in lists.items() if some}
+    single = {
         "state = ?": search.state,
         "bundled_in = ?": search.bundle,
         "replay_of = ?": search.replay_of,
         "found >= ?": search.since and timestamp(search.since),
         "found < ?": search.until and timestamp(search.until),
     }
+    own = {among("transfer", transfers): transfers} if transfers else {}
+    own |= {test: (value,) for test, value in single.items() if value}
     by_name, listed = False, next(iter(lists), None)
-    if listed and _are_few(view, listed[0], f"{listed[1]} = ?", lists[listed]):
+    if listed and _are_few(view, listed[0], among(listed[1], lists[listed]), lists[listed]):
         way = listed
-    elif any(value and _are_few(view, "files", test, value) for test, value in own.items()):
+    elif any(_are_few(view, "files", test, some) for test, some in own.items()):
         way = None
     else:
         by_name = typed is not None and not typed.is_path
         way = None if by_name else listed
     if way:
         table, column = way
-        conditions[f"lead.{column} = ?"] = (lists.pop((table, column)),)
+        wanted = lists.pop(way)
+        conditions[among(f"lead.{column}", wanted)] = wanted
         lead = f"{table} AS lead"
     else:
         lead = "names AS lead INDEXED BY names_by_file" if by_name else ""
-    for (table, column), value in lists.items():
-        conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {column} = ? AND file = number)"] = (value,)
+    for (table, column), some in lists.items():
+        conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {among(column, some)} AND file = number)"] = some
     if typed and typed.is_path:
         (source, values), (delivered, more) = typed.fits_source("files"), typed.fits_delivery("own")
         within = f"EXISTS (SELECT 1 FROM deliveries AS own WHERE own.file = number AND {delivered})"
@@ -64,11 +74,10 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
         test, values = typed.fits_names("lead" if by_name else "own")
         within = f"EXISTS (SELECT 1 FROM names AS own WHERE own.file = number AND {test})"
         conditions[test if by_name else within] = values
-    after_page = "(found, number) < (SELECT found, number FROM files WHERE id = ?)"
-    plain = own | {
-        "lead.file < (SELECT number FROM files WHERE id = ?)" if lead else after_page: search.before,
-    }
-    conditions |= {condition: (value,) for condition, value in plain.items() if value}
+    conditions |= own
+    if search.before:
+        key, of_last = ("lead.file", "number") if lead else ("(found, number)", "found, number")
+        conditions[f"{key} < (SELECT {of_last} FROM files WHERE id = ?)"] = (search.before,)
     tables = f"{lead} CROSS JOIN files ON number = lead.file" if lead else "files"
     order = "GROUP BY lead.file ORDER BY lead.file DESC" if lead else "ORDER BY found DESC, number DESC"
     query = f"SELECT files.* FROM {tables} WHERE {' AND '.join(conditions) or 1} {order} LIMIT ?"
@@ -76,9 +85,9 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     return [view.with_deliveries(file) for file in found]
 
 
-def _are_few(view: View, table: str, test: str, value: object) -> bool:
+def _are_few(view: View, table: str, test: str, values: Sequence[str]) -> bool:
     """Whether to start from those rows, and not from the names."""
-    return not rows(view.database, f"SELECT 1 FROM {table} WHERE {test} LIMIT 1 OFFSET {_FEW}", value)
+    return not rows(view.database, f"SELECT 1 FROM {table} WHERE {test} LIMIT 1 OFFSET {_FEW}", *values)
 
 
 def find_file(view: View, file_id: str) -> Row | None:

@@ -1,7 +1,7 @@
 """Searching the view, a page at a time and newest first. It never writes."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,6 +20,7 @@ Row = dict[str, Any]
 @dataclass(frozen=True, kw_only=True)
 class Search:
     transfer: str | None = None
+    transfer_aliases: Sequence[str] = ()  # rows keep the name that it had at their time
     state: str | None = None
     name: str | None = None  # a glob in any letter case; for a file also its id, or a SHA-256
     batch: str | None = None
@@ -41,9 +42,12 @@ class View:
     def is_upgraded(self) -> bool:
         return tables.format_of(self.database) == tables.FORMAT
 
-    def spelling(self, table: str, column: str, typed: str | None) -> str | None:
-        """A transfer's or a system's name as the view has it, if it was typed in another letter case."""
-        if not typed or rows(self.database, f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1", typed):
+    def names(self, table: str, column: str, typed: str | None, aliases: Sequence[str]) -> tuple[str, ...]:
+        """Those of a transfer or a system. What was typed may be in another letter case than the view has."""
+        return tuple({self._spelling(table, column, typed), *aliases}) if typed else ()
+
+    def _spelling(self, table: str, column: str, typed: str) -> str:
+        if rows(self.database, f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1", typed):
             return typed
         known = (each for (each,) in self.database.execute(f"SELECT DISTINCT {column} FROM {table}") if each)
         return next((each for each in known if each.casefold() == typed.casefold()), typed)
@@ -79,8 +83,9 @@ class View:
     def _newest(self, table: str, time: str, search: Search, own: dict[str, object]) -> list[Row]:
         # A name or a batch narrows it far more than these two, and "+" keeps SQLite off their indexes.
         hint = "+" if search.name or search.batch else ""
+        transfers = self.names(table, "transfer", search.transfer, search.transfer_aliases)
         conditions = own | {
-            f"{hint}transfer = ?": self.spelling(table, "transfer", search.transfer),
+            among(f"{hint}transfer", transfers): transfers or None,
             f"{hint}state = ?": search.state,
             f"{time} >= ?": search.since and timestamp(search.since),
             f"{time} < ?": search.until and timestamp(search.until),
@@ -111,6 +116,10 @@ def open_view(folder: Path, addin: str, log_id: str) -> Iterator[View | None]:
         database.create_function("casefold", 1, lambda text: text and text.casefold(), deterministic=True)
         database.execute("BEGIN")
         yield View(database) if tables.is_view_of(database, log_id) else None
+
+
+def among(column: str, values: Sequence[object]) -> str:
+    return f"{column} IN ({', '.join('?' * len(values))})"
 
 
 def as_glob(pattern: str) -> str:

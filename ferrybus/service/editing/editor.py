@@ -19,6 +19,7 @@ from ferrybus.service.config import Config
 from ferrybus.service.config_versions import keep_version, read_version, record_edit
 from ferrybus.service.editing.child import ask
 from ferrybus.service.editing.drafts import Draft, Edit, draft_of
+from ferrybus.service.editing.former_names import marks_of_rename
 from ferrybus.service.editing.hiding import with_stand_ins
 from ferrybus.service.editing.proposals import Proposal, propose_edit, propose_return
 from ferrybus.service.editing.review import Difference, Mistake, differences, explain
@@ -157,4 +158,8 @@ class Editor:
         await asyncio.to_thread(write, snapshot.files, self._in_force().state, proposal)
         data = proposal.record | {"by": by, "files": [snapshot.name_of(each) for each in proposal.changes]}
         event = Event(type="config.edited", message=printable(f"{by} {proposal.summary}"), data=data)
-        await record_edit(self._storage.log, after, event, proposal.summary)
+        log = self._storage.log
+        await record_edit(log, after, event, proposal.summary)
+        if data.get("kind") == "connections" and (old := proposal.record.get("former_name")):
+            marks = await marks_of_rename(log, old, proposal.record["name"], snapshot.items("connections"))
+            await log.append([], marks=marks)

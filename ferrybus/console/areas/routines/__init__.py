@@ -13,6 +13,7 @@ from ferrybus.console.rendering import page
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.routines import cancelling, controls, history, records
 from ferrybus.routines.definition import Routine
+from ferrybus.routines.names import present_name
 from ferrybus.service.housekeeping import PREFIX
 from ferrybus.service.nodes import list_nodes
 
@@ -69,6 +70,9 @@ async def get_routine(
     name: str,
     before: Annotated[int | None, Query(ge=0, lt=2**63, description="For `older` runs.")] = None,
 ) -> standing.RoutineDetails:
+    """A former name, as in an old mail's link, gives the routine that has been renamed."""
+    if name not in console.config.routines:
+        name = await present_name(console.log, name)
     return await standing.details(console, _routine(console, name), before)
 
 

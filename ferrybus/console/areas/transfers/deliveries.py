@@ -53,7 +53,7 @@ Filters = Annotated[DeliveryQuery, Query()]
 @api.get("/transfers/deliveries")
 async def list_deliveries(console: TheConsole, caller: MayRead, query: Filters) -> Deliveries:
     """Newest first. `totals` and `periods` count all that match, on whichever page they are."""
-    search = DeliverySearch(**query.terms("deliveries"))
+    search = DeliverySearch(**await query.terms(console, "deliveries"))
 
     def read(view: View) -> tuple[list[Row], Totals, list[Period]]:
         return find_deliveries(view, search), *_sums(view, search)
@@ -90,7 +90,7 @@ def _sums(view: View, search: DeliverySearch) -> tuple[Totals, list[Period]]:
 @api.get("/transfers/deliveries/export", response_class=StreamingResponse)
 async def export_deliveries(console: TheConsole, caller: MayRead, query: Filters) -> Response:
     """All that match, newest first, as CSV."""
-    search = replace(DeliverySearch(**query.terms("deliveries")), limit=_EXPORTED_AT_ONCE)
+    search = replace(DeliverySearch(**await query.terms(console, "deliveries")), limit=_EXPORTED_AT_ONCE)
 
     async def after(cursor: str | None) -> tuple[bytes, str | None]:
         question = partial(_exported, search=replace(search, before=cursor))

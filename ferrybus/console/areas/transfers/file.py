@@ -28,6 +28,7 @@ from ferrybus.log_addins.transfer_view.finding import (
 )
 from ferrybus.log_addins.transfer_view.reading import View
 from ferrybus.log_addins.transfer_view.tables import OPEN_STATES
+from ferrybus.routines.names import present_name
 from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.transfer_replay import read_record
 from ferrybus.service.decisions import runs_by_itself
@@ -134,8 +135,10 @@ async def show_file(console: TheConsole, caller: MayRead, id: str) -> Story:
 @pages.get("/transfers/files/{id}")
 async def file_page(request: Request, console: TheConsole, caller: MayRead, id: str) -> Response:
     story, config = await show_file(console, caller, id), console.config
-    starts_run = story.file.transfer in config.transfers and not runs_by_itself(config, story.file.transfer)
-    return page(request, "transfers/file.html", story=story, starts_run=starts_run, label_of=label_of)
+    transfer = await present_name(console.log, story.file.transfer)
+    starts_run = transfer in config.transfers and not runs_by_itself(config, transfer)
+    values = {"story": story, "transfer": transfer, "starts_run": starts_run, "label_of": label_of}
+    return page(request, "transfers/file.html", **values)
 
 
 @api.get("/transfers/files/{id}/content", response_class=StreamingResponse)

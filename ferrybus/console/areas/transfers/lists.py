@@ -1,5 +1,6 @@
 """Searching batches and files, a page at a time."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.areas.transfers.models import Batch, Batches, File, Files
-from ferrybus.console.context import NotFound, TheConsole
+from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import label_of, landscape_of, name_behind
 from ferrybus.console.times import in_zone
@@ -18,6 +19,8 @@ from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.log_addins.transfer_view.finding import FileSearch, find_files
 from ferrybus.log_addins.transfer_view.reading import Row, Search
 from ferrybus.log_addins.transfer_view.tables import STATES, state_named
+from ferrybus.routines.names import all_names, present_name
+from ferrybus.service.editing.former_names import connection_names
 
 pages, api = APIRouter(), APIRouter()
 _HOURS = {"hour": 1, "day": 24, "week": 7 * 24, "month": 30 * 24}
@@ -59,14 +62,22 @@ class BatchQuery(BaseModel):
         times = {"since": self.since, "until": self.until}
         return self.model_copy(update={key: time and in_zone(time) for key, time in times.items()})
 
-    def terms(self, table: str) -> dict[str, Any]:
+    async def terms(self, console: Console, table: str) -> dict[str, Any]:
         """With one row more than is shown, which tells whether there is another page."""
         if self.state and self.state not in STATES[table]:
             raise UsageError(f"{table} have no state '{self.state}'. {suggest(self.state, STATES[table])}")
         lately = self.within and clock.now() - timedelta(hours=_HOURS[self.within])
         since, until = (each and each.replace(tzinfo=each.tzinfo or UTC) for each in (self.since, self.until))
         since = max(filter(None, [since, lately]), default=None)
-        return self.model_dump(exclude={"within"}) | {"since": since, "until": until, "limit": self.limit + 1}
+        terms = self.model_dump(exclude={"within"}) | {
+            "since": since,
+            "until": until,
+            "limit": self.limit + 1,
+        }
+        if self.transfer:
+            name = await present_name(console.log, _as_configured(self.transfer, console.config.transfers))
+            terms["transfer_aliases"] = await all_names(console.log, name)
+        return terms
 
 
 class NameQuery(BatchQuery):
@@ -75,8 +86,12 @@ class NameQuery(BatchQuery):
         None, description="The source or a receiver: a connection's name, or else its address."
     )
 
-    def terms(self, table: str) -> dict[str, Any]:
-        return super().terms(table) | {"partner": self.partner and name_behind(self.partner)}
+    async def terms(self, console: Console, table: str) -> dict[str, Any]:
+        terms, known = await super().terms(console, table), console.config.connections
+        if self.partner:
+            name = terms["partner"] = _as_configured(name_behind(self.partner), known)
+            terms["partner_aliases"] = await connection_names(console.log, name, known)
+        return terms
 
 
 class FileQuery(NameQuery):
@@ -84,11 +99,16 @@ class FileQuery(NameQuery):
     bundle: Text = Field(None, description="The id of the archive or set that the files went in.")
 
 
+def _as_configured(typed: str, names: Collection[str]) -> str:
+    alike = (each for each in names if each.casefold() == typed.casefold())
+    return typed if typed in names else next(alike, typed)
+
+
 @api.get("/transfers/batches")
 async def list_batches(
     console: TheConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
 ) -> Batches:
-    search = Search(**query.terms("batches"))
+    search = Search(**await query.terms(console, "batches"))
     rows, progress = await ask_view(console, lambda view: view.batches(search), list[Row]())
     following = rows[-2]["id"] if len(rows) > query.limit else None
     return Batches(batches=[Batch(**row) for row in rows[: query.limit]], next=following, view=progress)
@@ -105,7 +125,7 @@ async def show_batch(console: TheConsole, caller: MayRead, id: str) -> Batch:
 
 @api.get("/transfers/files")
 async def list_files(console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]) -> Files:
-    search = FileSearch(**query.terms("files"))
+    search = FileSearch(**await query.terms(console, "files"))
     rows, progress = await ask_view(console, lambda view: find_files(view, search), list[Row]())
     following = rows[-2]["id"] if len(rows) > query.limit else None
     return Files(files=[File(**row) for row in rows[: query.limit]], next=following, view=progress)
