@@ -88,9 +88,12 @@ def test_a_partner_is_taken_on_without_leaving_the_browser(project, tmp_path):
         shown = fingerprint(server.host_key_files["ed25519"])
         expect(tab.locator("#trial pre")).to_have_text(shown)
         assert "Accepted" not in server.log
+        assert "add this line" not in tab.inner_text("#trial")
         tab.click("#trust")
         expect(tab.locator("#trial .good")).to_contain_text("lists 0 items")
         expect(field(tab, "host_key")).to_have_value(shown)
+        field(tab, "path").fill(".")
+        expect(tab.locator("#trial")).to_be_empty()
         save(tab)
 
         page.evaluate("dispatchEvent(new Event('focus'))")

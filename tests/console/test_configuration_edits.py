@@ -8,6 +8,7 @@ import pytest
 from ferrybus.service.editing import saving
 from tests.support.console import open_console
 from tests.support.project import project  # noqa: F401
+from tests.support.smtp import MailServer
 from tests.support.sshd import Sshd, fingerprint
 
 pytestmark = pytest.mark.anyio
@@ -210,3 +211,22 @@ async def test_a_trial_is_recorded_and_needs_what_saving_needs(admin, project, t
     assert (event.data["by"], event.data["name"]) == ("admin", "bank")
     assert event.data["addresses"] == ["127.0.0.1", f"sftp://127.0.0.1:{server.port}"]
     assert "bank-secret" not in f"{event}{trial}"
+
+
+async def test_a_trial_contacts_only_its_own_item(admin, project, tmp_path):
+    server = MailServer(tmp_path).start()
+    try:
+        project.write(
+            "more.yaml", MORE.replace("host: 127.0.0.1,", f"host: 127.0.0.1, port: {server.port}, tls: none,")
+        )
+        folder = {"new_name": "here", "value": {"type": "file", "path": "."}}
+        trial = (await edit(admin, "connections", None, "/trial", **folder)).json()["trial"]
+        assert ([each["subject"] for each in trial["findings"]], server.greetings) == (["here"], [])
+        smtp = await read(admin, "smtp", "smtp")
+        trial = (await edit(admin, "smtp", smtp, "/trial", value=smtp["value"])).json()["trial"]
+        assert [(each["subject"], each["ok"]) for each in trial["findings"]] == [("smtp", True)]
+        assert (bool(server.greetings), server.mails) == (True, [])
+    finally:
+        server.stop()
+    tried = await admin.site.log.read(types=["config.tried"], limit=9)
+    assert tried[-1].data["addresses"] == ["smtp://127.0.0.1"]

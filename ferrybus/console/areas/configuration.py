@@ -229,7 +229,10 @@ async def draft(_: MayConfigure, editor: TheEditor, kind: Kind, body: DraftReque
 
 @api.post("/{kind}/trial", response_model=Tried)
 async def try_out(
-    caller: MayConfigure, editor: TheEditor, kind: Literal["connections", "transfers"], body: DraftRequest
+    caller: MayConfigure,
+    editor: TheEditor,
+    kind: Literal["connections", "transfers", "smtp"],
+    body: DraftRequest,
 ) -> Response:
     """Logs in with unsaved settings, and makes a transfer's dry run. A `config.tried` event records it."""
     tried = await editor.try_out(Edit(kind, **body.model_dump()), caller.name)

@@ -8,7 +8,8 @@
   const [url, list] = [`/api/configuration/${kind}`, `/configuration/${kind}`];
   const names = JSON.parse(editor.dataset.names);
   const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
-  const changed = () => editor.toggleAttribute("data-unsaved", true);
+  let edits = 0; // a trial speaks only for the settings that it was made with
+  const changed = () => (edits++, byId("trial").replaceChildren(), editor.toggleAttribute("data-unsaved", true));
   let read = JSON.parse(editor.dataset.item); // null for a new item
   let { view } = editor.dataset;
   let form;
@@ -148,8 +149,10 @@
   async function tryOut() {
     byId("trial").replaceChildren();
     const request = read || view === "yaml" || byId("name").value.trim() ? {} : { new_name: "unnamed" };
+    const before = edits;
     const answer = await whileBusy(byId("try"), "Trying…", () => send("/trial", request));
     if (!answer) return;
+    if (edits !== before) return byId("trial").replaceChildren(notice("warn", "The settings have changed during the test. Try them again."));
     const trust = ({ field, fingerprint }) => changeValue((value) => withSet(value, field, fingerprint)).then(tryOut, showRefusal);
     byId("trial").replaceChildren(drawTrial(answer.trial, trust));
     byId("trial").scrollIntoView({ block: "center" });

@@ -1,4 +1,4 @@
-"""Trying an unsaved connection or transfer: `check --connect` and `run --dry-run` for that one item."""
+"""Trying an unsaved connection, transfer or mail server: `check --connect` and `run --dry-run` for that one item."""
 
 import asyncio
 import re
@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.validation import find_values
 from ferrybus.service.config import Config, EndpointConfig
@@ -44,12 +45,16 @@ class Trial:
 
 async def try_item(config: Config, kind: str, name: str, record: dict[str, Any]) -> Trial:
     """It may send stored secrets to the item's servers, so those are in the log before any is contacted."""
-    alone = replace(config, **{"transfers": {}, "connections": {}, kind: _only(config, kind, name)})
+    nothing: dict[str, Any] = {"transfers": {}, "connections": {}, "smtp": None}
+    alone = replace(config, **nothing | {kind: _only(config, kind, name)})
     endpoints = [
         *alone.connections.values(),
         *(x for each in alone.transfers.values() for x in each.endpoints),
     ]
-    addresses = sorted({address for each in endpoints for address in _addresses(each)})
+    systems = [(each.connect().address, each.settings) for each in endpoints]
+    if alone.smtp:
+        systems.append((f"smtp://{alone.smtp.settings.host}", alone.smtp.settings))
+    addresses = sorted({address for each in systems for address in _addresses(*each)})
     message = f"{record['by']} tried {title(kind, name)} without saving it, at {', '.join(addresses[:10])}"
     trial = Trial()
     async with open_storage(config.home, create=True) as storage:
@@ -61,6 +66,7 @@ async def try_item(config: Config, kind: str, name: str, record: dict[str, Any])
                     trial.findings.append(finding)
                 if kind == "connections":
                     trial.identity = _identity(endpoints[0], trial.findings[0])
+                    trial.findings = [_for_the_form(name, trial.findings[0], trial.identity)]
                 elif any(each.ok for each in trial.findings if each.subject.startswith(f"{name} source")):
                     await _dry_run(config, storage, name, trial)
         except TimeoutError:
@@ -74,6 +80,8 @@ async def try_item(config: Config, kind: str, name: str, record: dict[str, Any])
 
 
 def _only(config: Config, kind: str, name: str) -> Any:
+    if kind == "smtp":
+        return config.smtp
     if kind == "connections":
         if name not in config.connections:
             raise FerrybusError("this connection only holds data, so there is nothing to log in to.")
@@ -86,10 +94,10 @@ def _only(config: Config, kind: str, name: str) -> Any:
     return {name: config.transfers[name]}
 
 
-def _addresses(endpoint: EndpointConfig) -> Iterator[str]:
+def _addresses(own: str, settings: Settings) -> Iterator[str]:
     """The system's own, and those of proxies, jump hosts and token services. None has a user or a query."""
-    yield _bare(endpoint.connect().address) or "this machine"
-    for location, text in find_values(str, endpoint.settings):
+    yield _bare(own) or "this machine"
+    for location, text in find_values(str, settings):
         if "://" in text or (location[-1] == "host" and len(location) > 1):
             yield _bare(text)
 
@@ -109,6 +117,14 @@ def _identity(endpoint: EndpointConfig, finding: Finding) -> Identity | None:
         if is_named and all(pin.split()[-1] in finding.detail for pin in jump.host_key):
             return Identity(["jump_hosts", index, found[1]], found[2])
     return Identity([found[1]], found[2])
+
+
+def _for_the_form(name: str, finding: Finding, identity: Identity | None) -> Finding:
+    """A button takes the place of the last sentence on a host key, which says what line to add."""
+    detail = finding.detail.removeprefix(f"{name}: ").removeprefix("cannot list .: ")
+    if identity and identity.field[-1] == "host_key":
+        detail = detail.rpartition(". ")[0] + "."
+    return Finding(name, finding.ok, detail)
 
 
 async def _dry_run(config: Config, storage: Storage, name: str, trial: Trial) -> None:
