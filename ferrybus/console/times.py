@@ -7,9 +7,7 @@ from datetime import datetime
 from markupsafe import Markup
 
 from ferrybus.foundation import clock
-from ferrybus.foundation.text import count
-
-_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
+from ferrybus.foundation.text import rough_duration
 
 
 def zone_name() -> str:
@@ -51,6 +49,5 @@ def time_element(moment: datetime | str | None, style: str = "") -> Markup:
 
 def _from_now(moment: datetime) -> str:
     seconds = (moment - clock.now()).total_seconds()
-    unit, size = next((each for each in _UNITS if abs(seconds) >= 1.5 * each[1]), ("second", 1))
-    span = count(round(abs(seconds) / size), unit)
+    span = rough_duration(abs(seconds))
     return f"in {span}" if seconds > 0 else f"{span} ago"

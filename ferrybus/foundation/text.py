@@ -18,6 +18,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def rough_duration(seconds: float) -> str:
+    units = (("day", 86400), ("hour", 3600), ("minute", 60))
+    unit, size = next((each for each in units if seconds >= 1.5 * each[1]), ("second", 1))
+    return count(round(seconds / size), unit)
+
+
 def byte_size(size: int) -> str:
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if size >= scale:

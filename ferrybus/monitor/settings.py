@@ -107,7 +107,7 @@ class SmtpSettings(Settings):
 
 class MonitorSettings(Settings):
     filter: Annotated[str, AfterValidator(_filter)] = 'EntryType = "Error"'
-    """Which events are mailed. An empty filter takes all."""
+    """Which events are mailed. `true` takes all."""
     to: Recipients
     """The recipients: a list, or one text with `;` between them."""
     subject: str | None = None

@@ -1,12 +1,13 @@
 """Files that must not go without a person's word, such as late ones (`not_after`) and repeats (`duplicates`)."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.text import rough_duration
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.journal import Journal
 from ferrybus.transfer.ledger import Sent, stream_name
@@ -54,9 +55,7 @@ def why_late(run: Run, pickup: Pickup) -> str | None:
         return f"it is late: not_after was {deadline:%Y-%m-%d %H:%M}" if late else None
     modified = pickup.version.modified_ns
     age = now.timestamp() - min(found.timestamp(), float("inf") if modified is None else modified / 1e9)
-    return (
-        f"it is late: {timedelta(seconds=round(age))} old, which is past not_after" if age > limit else None
-    )
+    return f"it is late: {rough_duration(age)} old, which is past not_after" if age > limit else None
 
 
 def _why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:
@@ -66,7 +65,7 @@ def _why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:
         return None
     sent, rival = ledger.sent.get(sha256), run.on_their_way.get(sha256)
     if sent and sent.pickup != pickup.id and (clock.now() - sent.time).total_seconds() < period:
-        return f"it has the same content as {sent.name}, sent {sent.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        return f"it has the same content as {sent.name}, sent {sent.time.astimezone():%Y-%m-%d %H:%M %Z}"
     is_open = rival and rival is not pickup and rival.id in ledger.pickups
     if rival and is_open and not (rival.set_aside or rival.held or (rival.vanished and rival.untouched)):
         return f"it has the same content as {rival.name}, which is on its way"

@@ -144,7 +144,7 @@ async def restore_in_place(config: Config, sequences: Mapping[str, int]) -> Rest
 
 
 async def _hold_everything(log: LogStore, restored: Restored, transfer_ids: Iterable[str]) -> None:
-    reason = f"restored from a backup of {restored.time:%Y-%m-%d %H:%M} UTC; what went since could go again"
+    reason = f"restored from a backup of {restored.time.astimezone():%Y-%m-%d %H:%M %Z}; what went since could go again"
     for name in restored.paused:
         if not await controls.paused(log, name):
             await controls.pause(log, name, current_user(), reason)
