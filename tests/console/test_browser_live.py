@@ -1,6 +1,7 @@
 # ruff: noqa: F811
 """A page is current or says that it is not, also behind TLS and a proxy."""
 
+import json
 import signal
 from contextlib import ExitStack
 from datetime import datetime, timedelta
@@ -147,4 +148,35 @@ def test_the_console_works_behind(front, project, monkeypatch):
         page.context.clear_cookies()
         page.click("text=Log out")
         expect(page.locator("h1")).to_have_text("Log in")
+    served.stop()
+
+
+def test_long_names_push_nothing_off_a_phones_screen(project):
+    name = "Nordic_Wholesale_Cooperative_Production_SFTP_Gateway_Primary"
+    tasks = {name: {"type": "transfer", "transfer": name}}
+    source = {"type": "file", "path": "in", "after": "keep", "quiet_for": 0}
+    config = {
+        "connections": {name: {"type": "file", "path": "out"}},
+        "groups": {"all": [name]},
+        "transfers": {name: {"source": source, "destination": {"connection": name}}},
+        "routines": {name.lower()[::-1]: {"tasks": tasks}},
+        "addins": {name: {"type": "jsonl", "path": "events.jsonl"}},
+    }
+    (routine,) = config["routines"]
+    project.write("ferrybus.yaml", json.dumps(config))
+    project.write(f"in/{name * 3}")
+    project.write(f"out/{name * 3}", "in the way")
+    assert project.ferrybus("run", routine).code == 1
+    served = ServedConsole(project)
+    with served.page(width=390) as page:
+        page.goto(f"/routines/{routine}")
+        run = page.get_attribute("a[href*='/runs/']", "href")
+        lists = ("/connections", "/transfers/deliveries", "/system", "/configuration/transfers")
+        for path in ("/", run, f"/routines/{name}", *lists, "/configuration/groups/all"):
+            assert page.goto(path).ok
+            expect(page.locator("text=Loading the form")).to_have_count(0)
+            too_wide = page.locator("html, .tabs, .scroll:has(table)").evaluate_all(
+                "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.innerText)"
+            )
+            assert too_wide == [], path
     served.stop()
