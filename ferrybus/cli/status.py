@@ -39,10 +39,12 @@ async def _status(options: Namespace) -> int:
         _show_addin(addin, as_json=options.json)
     for monitor in found.monitors:
         show_monitor(monitor, as_json=options.json)
+    if found.unconfirmed:
+        _show_unconfirmed(found.unconfirmed, as_json=options.json)
     backlog = Backlog(found.mails, found.outage)
     backlog.show(as_json=options.json)
     faults = found.has_faults or backlog.is_fault
-    if not (found.concerns or found.routines or faults or options.json):
+    if not (found.concerns or found.routines or found.unconfirmed or faults or options.json):
         output.say("Nothing needs attention.")
     return FAILED if faults else DONE
 
@@ -98,6 +100,16 @@ def _show_input(event: Event, *, as_json: bool) -> None:
         output.say_json(facts | {"since": event.time})
     else:
         output.say(event.message, "error")
+
+
+def _show_unconfirmed(accounts: str, *, as_json: bool) -> None:
+    if as_json:
+        output.say_json({"state": "unconfirmed", "detail": accounts})
+    else:
+        output.say(f"unconfirmed: {accounts}")
+        output.say(
+            "  Since the restore, none works without `ferrybus user confirm` or `ferrybus token confirm`."
+        )
 
 
 def _show_addin(addin: Standing, *, as_json: bool) -> None:

@@ -1,16 +1,18 @@
 """What needs attention, each with the page on which it is settled."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from pydantic import BaseModel
 
+from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.monitor.links import file_page, routine_page
 from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.attention import Attention
 from ferrybus.service.config import Config
+from ferrybus.transfer.attention import Concern
 from ferrybus.transfer.definition import split_id
 
 _LAGGING = timedelta(minutes=5)
@@ -29,7 +31,20 @@ class Alert(BaseModel):
 
 def alerts(found: Attention, config: Config) -> list[Alert]:
     """Faults first."""
-    every = [*_of_transfers(found, config), *_of_service(found)]
+    of_transfers = _of_transfers(found.concerns, found.missed, config)
+    return _by_urgency([*of_transfers, *_of_routines(found, config), *_of_service(found)])
+
+
+def alerts_of_transfer(
+    name: str, concerns: Iterable[Concern], missed: Iterable[Event], config: Config
+) -> list[Alert]:
+    own = (each for each in concerns if split_id(each.transfer)[0] == config.transfers[name].id)
+    return _by_urgency(
+        _of_transfers(own, (each for each in missed if each.headers["transfer"] == name), config)
+    )
+
+
+def _by_urgency(every: Iterable[Alert]) -> list[Alert]:
     return sorted(every, key=lambda each: (not each.is_fault, each.state not in _FIRST))
 
 
@@ -48,9 +63,9 @@ def _alert(
     )
 
 
-def _of_transfers(found: Attention, config: Config) -> Iterator[Alert]:
+def _of_transfers(concerns: Iterable[Concern], missed: Iterable[Event], config: Config) -> Iterator[Alert]:
     names = {each.id: name for name, each in config.transfers.items()}
-    for each in found.concerns:
+    for each in concerns:
         if each.state not in ("unfinished", "set_aside"):
             transfer_id, member = split_id(each.transfer)
             name = names.get(transfer_id, transfer_id)
@@ -58,9 +73,12 @@ def _of_transfers(found: Attention, config: Config) -> Iterator[Alert]:
             link = file_page(each.id) if each.id else routine_page(name)
             place = label if each.name else "transfer"
             yield _alert(state, each.name or label, place, each.detail, each.since, link, fault=each.is_fault)
-    for event in found.missed:
+    for event in missed:
         name = event.headers["transfer"]
         yield _alert("missing", name, "deadline", event.message, event.time, routine_page(name))
+
+
+def _of_routines(found: Attention, config: Config) -> Iterator[Alert]:
     for run in found.routines:
         if run.state in ("failed", "paused", "unfinished", "unplaced", "retrying"):
             link = routine_page(run.routine, run.run_id if run.state == "failed" else None)
@@ -72,6 +90,9 @@ def _of_transfers(found: Attention, config: Config) -> Iterator[Alert]:
 def _of_service(found: Attention) -> Iterator[Alert]:
     if event := found.refusal:
         yield _alert("refused", "Configuration", "", event.message, event.time, "/configuration")
+    if found.unconfirmed:
+        detail = "since the restore, none works until an admin confirms it"
+        yield _alert("unconfirmed", found.unconfirmed, "", detail, None, "/access", fault=False)
     for node in found.lost_nodes:
         detail = f"process {node.pid} on {node.host} has stopped reporting"
         yield _alert(node.state, node.name, "node", detail, datetime.fromisoformat(node.seen), "/system")

@@ -11,6 +11,7 @@ from ferrybus.foundation import clock
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
 from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
+from ferrybus.service.accounts.confirming import unconfirmed
 from ferrybus.service.cluster.placing import unplaced
 from ferrybus.service.config_versions import refused_config
 from ferrybus.service.deadline_watch import missed_deadlines
@@ -37,6 +38,7 @@ class Attention:
     lost_nodes: Sequence[NodeReport]
     lost_gateways: Sequence[GatewayReport]
     deaths: Sequence[Event]  # the latest of each worker
+    unconfirmed: str  # how many users and tokens wait since a restore
 
     @property
     def has_faults(self) -> bool:
@@ -71,6 +73,7 @@ async def gather(
         lost_nodes=[each for each in await list_nodes(log) if not each.is_alive],
         lost_gateways=[each for each in await gateways(log) if not each.is_alive],
         deaths=await _recent_deaths(log),
+        unconfirmed=await unconfirmed(log),
     )
 
 

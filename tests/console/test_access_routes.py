@@ -34,6 +34,7 @@ ACCESS = [
         GET /transfers, GET /transfers/batches/{id}, GET /transfers/files, GET /transfers/files/{id},
         GET /api/transfers/batches, GET /api/transfers/batches/{id},
         GET /api/transfers/files, GET /api/transfers/files/{id},
+        GET /transfers/deliveries, GET /api/transfers/deliveries, GET /api/transfers/deliveries/export,
         GET /routines, GET /routines/{name}, GET /routines/{name}/runs/{run_id},
         GET /api/routines, GET /api/routines/{name}, GET /api/routines/{name}/runs/{run_id},
         GET /events, GET /events/{position}, GET /api/events, GET /api/events/export, GET /api/events/{position},
@@ -69,6 +70,7 @@ ACCESS = [
         """
         GET /access, GET /api/users, POST /api/users, DELETE /api/users/{name},
         PUT /api/users/{name}/role, PUT /api/users/{name}/password,
+        POST /api/users/{name}/confirm, POST /api/tokens/{id}/confirm,
         GET /api/tokens, POST /api/tokens, POST /api/tokens/gateway, DELETE /api/tokens/{id}
         """,
     ),

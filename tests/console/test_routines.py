@@ -1,12 +1,20 @@
 import asyncio
+import os
+import time
+from datetime import datetime, timedelta
 
 import pytest
 
 from ferrybus.console.areas.routines.drawing import draw
+from ferrybus.console.concerns import recent_concerns
+from ferrybus.foundation import clock
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import Executor
 from ferrybus.routines.history import TaskStory
+from ferrybus.routines.progress import Progress
+from ferrybus.routines.records import SCHEDULES
 from ferrybus.routines.tasks.base import TaskResult
+from tests.console.test_transfers import work
 from tests.support.console import open_console
 from tests.support.project import config, project  # noqa: F401
 
@@ -122,3 +130,28 @@ async def test_a_task_is_drawn_to_the_right_of_all_that_it_waits_for():
     boxes = {box.task.name: box for box in graph.boxes}
     assert all(boxes[name].x > boxes[each].x for name, after in order.items() for each in after)
     assert len({(box.x, box.y) for box in graph.boxes}) == len(graph.arrows) == 5
+
+
+async def test_a_transfers_page_names_what_needs_attention(site):
+    site.project.configure(source="marker: '*.done'", extra="not_after: 1d")
+    site.reload()
+    for name in ("waits.txt", "late.txt"):
+        os.utime(site.project.write(f"in/{name}"), (time.time() - 5 * 86400,) * 2)
+    site.project.write("in/late.done")
+    await work(site, by="ann")
+    viewer = await site.client("viewer")
+    await recent_concerns(site.log, wait=True)
+    held, waiting = (await viewer.get("/api/routines/t")).json()["alerts"]
+    assert held["detail"] == "it is late: 5 days old, which is past not_after"
+    assert "waits.txt" in waiting["detail"]
+    assert f'<a href="{held["link"]}">late.txt</a>' in (await viewer.get("/routines/t")).text
+
+
+async def test_a_retry_is_the_next_run_everywhere(site):
+    now = clock.now()
+    progress = Progress(now, retry_at=(retry := now + timedelta(microseconds=1)))
+    await site.log.append([], marks={f"{SCHEDULES}nightly": progress.as_mark()})
+    viewer = await site.client("viewer")
+    own, overview = [(await viewer.get(f"/api/{each}")).json() for each in ("routines/nightly", "overview")]
+    times = [own["routine"]["next_run"], own["next_runs"][0], overview["next_runs"][0]["due"]]
+    assert set(map(datetime.fromisoformat, times)) == {retry}

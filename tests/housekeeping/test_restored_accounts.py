@@ -64,3 +64,22 @@ def test_accounts_work_again_only_once_they_are_confirmed(site, capsys, monkeypa
     assert asyncio.run(what_works(restored, secrets)) == {"token", "gateway"}
     restored.ferrybus("user", "confirm", "dana")
     assert asyncio.run(what_works(restored, secrets)) == {"token", "gateway", "owned", "password"}
+
+
+def test_waiting_accounts_are_named_and_an_admin_confirms_them_in_the_console(site):
+    site.set_up("")
+    secrets = asyncio.run(make_accounts(site))
+    site.ok("restore", "--in-place")
+    assert "unconfirmed: 1 user and 3 tokens" in site.ferrybus("status").out
+
+    async def confirm():
+        async with open_console(site) as console:
+            admin, narrow = await console.client(), await console.with_token("administer", name="narrow")
+            assert '"/access">1 user and 3 tokens' in (await admin.get("/")).text
+            addresses = re.findall(r'"POST (\S+/confirm)"', (await admin.get("/access")).text)
+            assert [(await narrow.post(each)).status_code for each in addresses] == [403] * 4
+            assert [(await admin.post(each)).status_code for each in addresses] == [200] * 4
+
+    asyncio.run(confirm())
+    assert asyncio.run(what_works(site, secrets)) == {"token", "gateway", "owned", "password"}
+    assert "unconfirmed" not in site.ferrybus("status").out

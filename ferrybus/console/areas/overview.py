@@ -84,7 +84,8 @@ async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> 
     found = await gather(log, names, concerns.found)
     every = alerts(found, config)
     paused = {each.routine for each in found.routines if each.state == "paused"}
-    due = await in_thread(lambda: _due_times(config))
+    retries = {each.routine: each.retry_at for each in found.routines if each.retry_at}
+    due = await in_thread(lambda: _due_times(config)) | retries
     soonest = sorted((time, name) for name, time in due.items() if time and name not in paused)[:_MOST_RUNS]
     return Overview(
         transfers=len(config.transfers),
@@ -94,7 +95,7 @@ async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> 
         alerts=every[:_MOST_ALERTS],
         complete=concerns.complete,
         next_runs=[
-            NextRun(name=name, due=time, schedule=schedule.describe())
+            NextRun(name=name, due=time, schedule="a retry" if name in retries else schedule.describe())
             for time, name in soonest
             if (schedule := config.routines[name].schedule)
         ],

@@ -3,6 +3,7 @@
 import secrets
 
 from ferrybus.bus.store import LogStore
+from ferrybus.foundation.text import count
 from ferrybus.service.accounts import tokens, users
 from ferrybus.service.accounts.first_login import SETUP_CODE
 from ferrybus.service.accounts.records import changing
@@ -17,6 +18,15 @@ async def suspend_all(log: LogStore, by: str) -> int:
             tokens.put(change, token.model_copy(update={"is_confirmed": False}))
         number, change.marks[SETUP_CODE] = len(change.marks), None
     return number
+
+
+async def unconfirmed(log: LogStore) -> str:
+    """Such as `2 users and 1 token`, or empty if none waits."""
+    waiting = {
+        "user": sum(not each.is_confirmed for each in await users.all_users(log)),
+        "token": sum(not each.is_confirmed for each in await tokens.all_tokens(log)),
+    }
+    return " and ".join(count(number, noun) for noun, number in waiting.items() if number)
 
 
 async def confirm_users(log: LogStore, name: str | None, by: str) -> list[str]:

@@ -9,7 +9,7 @@ from ferrybus.console.access.callers import Caller, MayAdminister
 from ferrybus.console.areas.accounts.login import AccessOutcome, Credentials, Name, Password
 from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.service.accounts import removal, tokens, users
+from ferrybus.service.accounts import confirming, removal, tokens, users
 from ferrybus.service.accounts.listing import ListedToken, ListedUser, list_tokens, list_users
 from ferrybus.service.accounts.passwords import hash_password
 from ferrybus.service.accounts.roles import RANKS, Role, Scope, scopes_of
@@ -96,6 +96,15 @@ async def set_password(
     return AccessOutcome(message=f"{user.name} has a new password.")
 
 
+@api.post("/users/{name}/confirm")
+async def confirm_user(console: TheConsole, caller: MayAdminister, name: str) -> AccessOutcome:
+    """Lets them log in again after a restore."""
+    user = await users.require_user(console.log, name)
+    _refuse_if_above(caller, user.role)
+    await confirming.confirm_users(console.log, user.name, caller.name)
+    return AccessOutcome(message=f"{user.name} is confirmed as {user.role}.")
+
+
 @api.delete("/users/{name}")
 async def remove_user(
     console: TheConsole, caller: MayAdminister, name: str, given: Succession | None = None
@@ -139,6 +148,16 @@ async def create_gateway_token(
         console.log, given.name, caller.name, capabilities, given.expires
     )
     return IssuedToken(id=token.id, token=secret, scopes=token.scopes, expires=token.expires)
+
+
+@api.post("/tokens/{id}/confirm")
+async def confirm_token(console: TheConsole, caller: MayAdminister, id: str) -> AccessOutcome:
+    """Makes it work again after a restore. That takes the scopes that making it would."""
+    token = await tokens.require_token(console.log, id)
+    if not caller.scopes.issuperset(["configure"] if token.capabilities else token.scopes):
+        raise HTTPException(403, "Only someone who could make this token can confirm it.")
+    await confirming.confirm_tokens(console.log, token.id, caller.name)
+    return AccessOutcome(message=f"The token {token.name} is confirmed.")
 
 
 @api.delete("/tokens/{id}")

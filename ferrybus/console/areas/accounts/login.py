@@ -102,7 +102,8 @@ async def log_in(
     if not user.is_confirmed:
         await record_failure(request, console, user.name, "not confirmed since the restore")
         raise HTTPException(
-            401, "The state was restored from a backup. Ask an admin to run `ferrybus user confirm`."
+            401,
+            "The state was restored from a backup. An admin must confirm you: `ferrybus user confirm`.",
         )
     await let_in(request, response, console, user)
     return AccessOutcome(message="")

@@ -7,6 +7,7 @@ from typing import Literal
 
 from cronsim import CronSim
 
+from ferrybus.console.alerts import Alert, alerts_of_transfer
 from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import Console
 from ferrybus.foundation import clock
@@ -15,12 +16,14 @@ from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
 from ferrybus.routines.definition import Routine
 from ferrybus.routines.schedules.rule import Rule
 from ferrybus.routines.schedules.wording import describe
+from ferrybus.service.deadline_watch import missed_deadlines
 from ferrybus.service.housekeeping import PREFIX
 from ferrybus.transfer.definition import split_id
 
 _LISTED = 100
 _PAST_RUNS = 20
 _NEXT_RUNS = 5
+_ALERTS = 10
 # Of several, the first is shown.
 _FIRST_STATES = ("running", "unfinished", "paused", "queued", "failed", "retrying")
 
@@ -70,6 +73,8 @@ class RoutineDetails:
     older: int | None
     batches: list[history.Ending]
     pauses: list[history.PauseChange]
+    alerts: list[Alert]  # the first of a transfer's
+    alert_count: int
 
 
 async def listing(console: Console, part: str, start: int) -> RoutineList:
@@ -105,9 +110,13 @@ async def details(console: Console, routine: Routine, before: int | None) -> Rou
     story = await history.story_of(log, name, shown[0]) if shown else None
     states = {task.name: task.state for task in story.tasks} if story else {}
     unknown = summary.state if len(routine.nodes) == 1 else "not_run"
+    alerts = []
+    if routine.is_transfer:
+        found, missed = (await recent_concerns(log)).found, await missed_deadlines(log)
+        alerts = alerts_of_transfer(name, found, missed, console.config)
     return RoutineDetails(
         summary,
-        [] if summary.paused else _next_runs(routine, _NEXT_RUNS),
+        _next_runs(routine, concerns, _NEXT_RUNS),
         [
             history.TaskStory(task, node.settings.after, states.get(task, unknown))
             for task, node in routine.nodes.items()
@@ -118,6 +127,8 @@ async def details(console: Console, routine: Routine, before: int | None) -> Rou
         runs[_PAST_RUNS - 1].position if len(runs) > _PAST_RUNS else None,
         await history.past_batches(log, name, _PAST_RUNS) if routine.is_transfer else [],
         await history.pause_changes(log, name, _PAST_RUNS),
+        alerts[:_ALERTS],
+        len(alerts),
     )
 
 
@@ -137,7 +148,6 @@ async def _summary(console: Console, routine: Routine, concerns: Sequence[Routin
     name, transfer = routine.name, console.config.transfers.get(routine.name)
     is_continuous = transfer is not None and transfer.settings.continuous
     is_paused = any(each.state == "paused" for each in concerns)
-    retries = [each.retry_at for each in concerns if each.retry_at]
     last = await _last_run(console, routine)
     if concerns:
         first = min(concerns, key=lambda each: _FIRST_STATES.index(each.state))
@@ -157,7 +167,7 @@ async def _summary(console: Console, routine: Routine, concerns: Sequence[Routin
         else "continuous"
         if is_continuous
         else "on request",
-        None if is_paused else next(iter([*retries, *_next_runs(routine, 1)]), None),
+        next(iter(_next_runs(routine, concerns, 1)), None),
         last,
     )
 
@@ -182,8 +192,10 @@ def _in_words(rule: Rule) -> str:
     return words[0].lower() + words[1:] + text.removeprefix(written)
 
 
-def _next_runs(routine: Routine, count: int) -> list[datetime]:
+def _next_runs(routine: Routine, concerns: Sequence[RoutineConcern], count: int) -> list[datetime]:
+    if any(each.state == "paused" for each in concerns):
+        return []
     times = [clock.now()]
     while routine.schedule and len(times) <= count and (due := routine.schedule.next_after(times[-1])):
         times.append(due)
-    return times[1:]
+    return [*(each.retry_at for each in concerns if each.retry_at), *times[1:]][:count]
