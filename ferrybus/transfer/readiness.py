@@ -25,6 +25,18 @@ async def find_unfinished(run: Run, candidates: Sequence[Candidate]) -> set[str]
     return unfinished
 
 
+async def find_open_despite_marker(run: Run, candidates: Sequence[Candidate]) -> set[str]:
+    """A marker that seems much newer than an open file may be an old one, from before the clock was set back."""
+    source, unfinished = run.transfer.source.connection, set()
+    for each in candidates:
+        marked, written = each.marker and each.marker.version.modified_ns, each.entry.modified_ns
+        is_doubtful = marked and written and (marked - written) / 1e9 > clock.TOLERANCE.total_seconds()
+        if is_doubtful and not each.pickup and await source.is_being_written(each.path):
+            each.is_unfinished = True
+            unfinished.add(each.path)
+    return unfinished
+
+
 def waited(run: Run, candidate: Candidate, *, by_its_time: bool = True) -> float:
     """Seconds since it was written. A server's clock may be ahead, so our own first sight of it counts too."""
     now, modified = clock.now().timestamp(), candidate.entry.modified_ns

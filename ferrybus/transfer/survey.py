@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from ferrybus.endpoints import EndpointError
+from ferrybus.foundation import clock
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import folder_of, why_unsafe
 from ferrybus.foundation.text import count
@@ -27,7 +28,7 @@ from ferrybus.transfer.listing import (
     respell_archives,
 )
 from ferrybus.transfer.markers import find_markers, marker_path, markers_in, spent_markers
-from ferrybus.transfer.readiness import find_unfinished
+from ferrybus.transfer.readiness import find_open_despite_marker, find_unfinished
 from ferrybus.transfer.rechecks import find_late_writes, pending_rechecks
 from ferrybus.transfer.recognition import Candidate, is_followed, recognise
 from ferrybus.transfer.selection import marker_selector
@@ -92,7 +93,9 @@ async def survey(
     else:
         restless = await _watch(run, [each for each in unproved if wait and each.path not in unmarked])
     still = [each for each in unproved if not (baseline or each.path in unmarked or each.path in restless)]
-    restless |= (unfinished := await find_unfinished(run, still))
+    unfinished = await find_unfinished(run, still)
+    unfinished |= set() if baseline else await find_open_despite_marker(run, candidates)
+    restless |= unfinished
     if lookout:
         lookout.look_again_at(unfinished)
     restless |= {path for path, beside in unread.items() if beside.path in restless}
@@ -148,11 +151,14 @@ def _hold_after_restore(
     """Each older file is held once it is ready, which for a watch is never at its first look."""
     memory, ready = run.journal.memory, {each.path for each in whole}
     assert memory.restored_at
+    latest = (
+        clock.now() + clock.TOLERANCE
+    ).timestamp()  # a time in the future does not show a file to be new
     older = [
         each
         for each in candidates
         if not (each.sent_as or each.pickup)
-        and (each.entry.changed_ns or each.entry.modified_ns or 0) / 1e9 <= memory.restored_at
+        and not memory.restored_at < (each.entry.changed_ns or each.entry.modified_ns or 0) / 1e9 <= latest
     ]
     reason = "it was in the source when the log was restored, and may have been sent or discarded before"
     for each in older:
