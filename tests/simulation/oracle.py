@@ -39,6 +39,7 @@ class Dossier:
     is_out_of_sight: bool = False  # if a part of it goes, nothing tells a run to look for more
     may_be_half_appended: bool = False
     was_unfound_at_a_jump: bool = False
+    misdated: float | None = None  # its time, if that lay in the future at a restore
     was_named: bool = False  # by `status` or by an error
     is_refused: bool = False  # a person has said that it is not to go
     may_be_refused: bool = False  # they said so of a file that may have been this one
@@ -72,6 +73,11 @@ class Oracle:
         for each in self._world.producer.open_documents:
             if is_far_ahead or CLOCK.steady - each.written_at > LONGEST_UNSEEN_PAUSE - MINUTE:
                 self._dossiers[each].is_out_of_sight = True
+        # Excused: a file from before a restore has a time after it, and the clock has come round to that time.
+        for each, dossier in self._dossiers.items():
+            if dossier.misdated and dossier.misdated < CLOCK.wall + 2 * MINUTE:
+                dossier.misdated, dossier.is_refused = None, False
+                self.note_resend([each], None)
 
     def note_visit(self, folder):
         if not self.is_paused:
@@ -133,6 +139,8 @@ class Oracle:
         for document in self._documents:
             dossier = self._dossiers[document]
             dossier.is_out_of_sight |= dossier.was_archived_in_part and self.last_run_ended > made_at
+            if (dated := max(document.changed, document.modified)) > CLOCK.wall:
+                dossier.misdated = dated
             if (dossier.seen_at or 0) > made_at:
                 dossier.seen_at = None
             if dossier.found and dossier.found[0] > made_at:
@@ -193,7 +201,11 @@ class Oracle:
             raise Violation("stranded", f"{document} has not been delivered, and `status` does not name it")
         for document in self._documents:
             dossier = self._dossiers[document]
-            if dossier.went_in_part and not (dossier.was_named or self._is_excused(document)):
+            # Excused: the whole has arrived too, but so much later that it passed for the next day's file.
+            took_half_a_day = (document.closed_at or 0) - document.begun_at > DAY / 2 - MINUTE
+            if dossier.went_in_part and not (
+                dossier.was_named or took_half_a_day or self._is_excused(document)
+            ):
                 raise Violation("partial", f"a part of {document} went, and no error says so")
 
     def _check_not_empty(self, arrival):

@@ -19,6 +19,7 @@ class Document:
     name: str  # with its subfolder
     begun_at: float
     modified: float = 0  # as the source shows it
+    changed: float = 0  # the same, before the producer gave it an old time
     content: bytes = b""
     hashes: set = field(default_factory=set)  # of each length that it has had
     file: BinaryIO | None = None  # while it is open
@@ -152,7 +153,8 @@ class Producer:
         document.content += content
         document.hashes.add(hashlib.sha256(document.content).hexdigest())
         document.written_at = CLOCK.steady
-        document.modified = CLOCK.wall if self._configuration.source == "local" else CLOCK.steady
+        document.changed = CLOCK.wall if self._configuration.source == "local" else CLOCK.steady
+        document.modified = document.changed
 
     def _note_destruction(self, path):
         for each in self.documents:

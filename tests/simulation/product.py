@@ -6,9 +6,8 @@ import os
 import pickle
 import random
 import signal
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from functools import lru_cache
-from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -28,24 +27,33 @@ KILLED = Outcome(-signal.SIGKILL, "", "")
 
 @contextmanager
 def shortcuts():
-    """Half of the time would go on parsing the same YAML, building the same parser, and polling for a cancel."""
+    """Most of the time would go on reading the same configuration, building the same parser and polling for a cancel.
+
+    Enter it before the commands' modules are imported, as they bind these functions.
+    """
     from ferrybus.cli import main
-    from ferrybus.foundation import yaml_file
     from ferrybus.routines import controls
+    from ferrybus.service import checks, loading
 
-    yaml, build_parser = yaml_file.YAML, main.build_parser
-    parsed = lru_cache(8)(lambda content, **options: list(yaml(**options).parse(content)))
+    build_parser = main.build_parser
     parser_for = lru_cache(lambda command: build_parser([command]))
-
-    def remembering_yaml(**options):
-        return SimpleNamespace(parse=lambda content: iter(parsed(content, **options)))
-
-    with (
-        mock.patch.object(yaml_file, "YAML", remembering_yaml),
-        mock.patch.object(main, "build_parser", lambda words: parser_for(words[0])),
-        mock.patch.object(controls, "_CANCEL_POLL", 60),
-    ):
+    readers = [(checks, "load_config"), (loading, "read_names"), (loading, "read_home")]
+    with ExitStack() as stack:
+        for module, name in readers:
+            stack.enter_context(mock.patch.object(module, name, _once_per_version(getattr(module, name))))
+        stack.enter_context(mock.patch.object(main, "build_parser", lambda words: parser_for(words[0])))
+        stack.enter_context(mock.patch.object(controls, "_CANCEL_POLL", 60))
         yield
+
+
+def _once_per_version(read):
+    """As under `serve`, where one reading serves many runs."""
+
+    @lru_cache(8)
+    def remembered(path, content, options):
+        return read(path, **json.loads(options))
+
+    return lambda path, **options: remembered(path, path.read_bytes(), json.dumps(options))
 
 
 class Product:
