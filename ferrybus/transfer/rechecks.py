@@ -51,11 +51,12 @@ async def plan_recheck(run: Run, pickup: Pickup, path: str, end: RecheckEnd) -> 
     is_open = await source.is_being_written(path)
     if is_open is None:
         left = period - await _age(run, pickup, source, ask_server=end != "keep")
-    elif is_open or end == "delete":  # a writer may have come and gone since the claim was checked
-        entry = await source.peek(path)
-        left = period if is_open or (entry and not Version.of(entry).looks_like(pickup.version)) else 0
     else:
-        left = 0
+        left = period if is_open else 0
+    # A writer may have come and gone since the claim was checked, or in the hours since another run read it.
+    if left <= 0 and ((is_open is False and end == "delete") or pickup.id not in run.read_at):
+        entry = await source.peek(path)
+        left = period if entry and not Version.of(entry).looks_like(pickup.version) else 0
     if (left := min(left, period)) <= 0:
         return None
     return Recheck(
@@ -193,9 +194,10 @@ async def _judge(run: Run, file: Remembered, entry: Entry) -> dict[Hold, str]:
         is_part = later <= _LONGEST_UPLOAD and await _has_grown(
             source, file.path, entry, recheck.size, file.sha256
         )
-    if is_part:
+    is_on_record = _is_on_record(run, file.path, entry)
+    if is_part and not is_on_record:
         return partial_hold(file.id, recheck.size, "went" if recheck.has_gone else None)
-    if recheck.end != "keep":
+    if is_on_record or recheck.end != "keep":
         await journal.record(file, "file.forgotten", "another file has taken its place", effect="close")
     return {}
 

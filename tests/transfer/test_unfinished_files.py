@@ -13,6 +13,7 @@ from ferrybus.foundation import clock
 from ferrybus.transfer.resolution import resolve
 from tests.support.acts import failing, once
 from tests.support.sshd import Sshd
+from tests.support.victim import KILLED
 from tests.support.world import LONG_AGO, Folder
 from tests.transfer.scenarios import OTHER, PAYMENT
 
@@ -165,7 +166,9 @@ def test_a_later_file_in_the_place_of_an_archived_one_is_no_alarm(new_world, ski
     assert [world.run().state for _ in range(2)] == ["succeeded", "empty"]
 
 
-@pytest.mark.parametrize("stored", [{"spool": True}, {"batch": {"name": "all.zip"}}], ids=str)
+@pytest.mark.parametrize(
+    "stored", [{"spool": True}, {"spool": True, "after": "keep"}, {"batch": {"name": "all.zip"}}], ids=str
+)
 def test_a_file_that_grows_while_a_stored_part_waits_is_held_once(new_world, stored):
     world = new_world("sftp>file").configure(QUIET | stored, {"if_exists": "number"}, retries=0)
     down = failing("before list /destination", Unreachable("down"), always=True)
@@ -177,7 +180,7 @@ def test_a_file_that_grows_while_a_stored_part_waits_is_held_once(new_world, sto
     assert world.run(down).held == [held]
     world.with_storage(lambda storage: resolve(storage.log, held["id"], "release"))
     assert [world.run(down).held for _ in range(2)] == [[], []]
-    world.run()
+    assert [world.run().state for _ in range(2)] == ["succeeded", "empty"]
     assert (len(world.events("file.held")), len(world.destination.names())) == (1, 2)
 
 
@@ -208,6 +211,28 @@ def test_a_file_that_awaits_its_recheck_does_not_alarm_another_transfer(new_worl
     skip_ahead(days=3)
     world.run()
     assert (len(world.source.hidden()), world.concerns()) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("after", "moment"),
+    [
+        ("delete", "after commit file.claimed"),
+        ("keep", "after commit file.delivered"),
+        ({"rename_to": "*.done"}, "after commit file.claimed"),
+        ({"rename_to": "*.done"}, "before commit file.disposed"),
+    ],
+    ids=str,
+)
+def test_what_is_written_between_a_kill_and_a_much_later_run_is_held(
+    new_world, nursery, skip_ahead, after, moment
+):
+    world = new_world("sftp>file").configure(QUIET | {"after": after, "match": "a"}, {"if_exists": "number"})
+    with producing(world) as producer:
+        assert nursery.run(world, moment) == KILLED
+        producer.write(TAIL)
+    skip_ahead(days=2)
+    assert [len(world.run().held) for _ in range(2)] == [1, 1]
+    assert (list(world.source.files().values()), world.destination.names()) == ([HEAD + TAIL], ["a"])
 
 
 def test_a_recent_file_is_deleted_once_it_is_old_enough(blind_world, skip_ahead):
