@@ -37,7 +37,7 @@ def lay_out_files(site, store):
 
 def standing(site):
     lines = site.ferrybus("status", "--json").json
-    return {(each["state"], each.get("transfer") or each["routine"]): each.get("id") for each in lines}
+    return {(each["state"], each.get("transfer") or each.get("routine")): each.get("id") for each in lines}
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -3,7 +3,7 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
@@ -78,3 +78,14 @@ def set_time(monkeypatch):
         monkeypatch.setattr(clock, "now", lambda: datetime.fromisoformat(text).astimezone(UTC))
 
     return set_time
+
+
+@pytest.fixture
+def skip_ahead(monkeypatch):
+    now, uptime = clock.now, clock.uptime
+
+    def skip(**span):
+        monkeypatch.setattr(clock, "now", lambda: now() + timedelta(**span))
+        monkeypatch.setattr(clock, "uptime", lambda: uptime() + timedelta(**span).total_seconds())
+
+    return skip

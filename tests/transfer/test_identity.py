@@ -29,8 +29,8 @@ from tests.transfer.test_continuous import until, watched
     ],
     ids=str,
 )
-def test_a_server_whose_rename_sets_a_new_time_causes_no_repeat(new_world, monkeypatch, source):
-    world, rename, real = new_world("sftp>file").configure(source), Connection.rename, clock.now
+def test_a_server_whose_rename_sets_a_new_time_causes_no_repeat(new_world, monkeypatch, skip_ahead, source):
+    world, rename = new_world("sftp>file").configure(source), Connection.rename
 
     async def by_copying(self, old, new, **options):
         await rename(self, old, new, **options)
@@ -40,7 +40,7 @@ def test_a_server_whose_rename_sets_a_new_time_causes_no_repeat(new_world, monke
     world.source.put("a", PAYMENT, modified=time.time() - 60)
     world.eager_receiver = True
     assert [world.run().state for _ in range(3)] == ["succeeded", "empty", "empty"]
-    monkeypatch.setattr(clock, "now", lambda: real() + timedelta(hours=2))
+    skip_ahead(hours=2)
     assert world.run().state == "empty"
     assert world.received() == Counter([("a", PAYMENT)])
     world.assert_tidy()

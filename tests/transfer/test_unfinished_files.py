@@ -4,12 +4,10 @@ import os
 import tempfile
 import time
 from collections import Counter
-from datetime import timedelta
 
 import pytest
 
 from ferrybus.endpoints import Unreachable, file
-from ferrybus.foundation import clock
 from ferrybus.transfer.resolution import resolve
 from tests.support.acts import failing, once
 from tests.support.sshd import Sshd
@@ -19,17 +17,6 @@ from tests.transfer.scenarios import OTHER, PAYMENT
 
 QUIET = {"quiet_for": "10ms"}
 HEAD, TAIL = b"h" * 1000, b"t" * 9000
-
-
-@pytest.fixture
-def skip_ahead(monkeypatch):
-    now, uptime = clock.now, clock.uptime
-
-    def skip(**span):
-        monkeypatch.setattr(clock, "now", lambda: now() + timedelta(**span))
-        monkeypatch.setattr(clock, "uptime", lambda: uptime() + timedelta(**span).total_seconds())
-
-    return skip
 
 
 @pytest.fixture(params=["sftp", "sftp -P rename,posix-rename", "another user's file"])
