@@ -47,6 +47,10 @@ def _parse():
 def _search(options):
     from tests.simulation.story import LENGTH, Story
 
+    def report():
+        played = f"{stories * LENGTH} events in {stories} stories"
+        print(f"{played}, {failures} failed, {_cpu_time():.0f} s of CPU", flush=True)
+
     stories = failures = 0
     while stories * LENGTH < options.events and (options.keep_going or not failures):
         seed, stories = options.seed + stories, stories + 1
@@ -58,7 +62,9 @@ def _search(options):
                 print(f"  {story.configuration}")
             else:
                 _show_shrunk(story, failure)
-    print(f"{stories * LENGTH} events in {stories} stories, {failures} failed, {_cpu_time():.0f} s of CPU")
+        if stories % 100 == 0 and stories * LENGTH < options.events:
+            report()
+    report()
     return 1 if failures else 0
 
 

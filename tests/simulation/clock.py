@@ -7,6 +7,7 @@ translated, as it is read, into the simulated time at which it was made.
 import asyncio
 import os
 import selectors
+import tempfile
 import threading
 import time
 from bisect import bisect_right
@@ -28,7 +29,8 @@ class Clock:
     """`steady` is the true time, which servers keep. `wall` is this machine's, which can be set. Both are seconds."""
 
     def __init__(self):
-        self._probe = os.memfd_create("clock")
+        self._file = tempfile.TemporaryFile(dir="/dev/shm" if os.path.isdir("/dev/shm") else None)  # noqa: SIM115
+        self._probe = self._file.fileno()
         self.begin()
 
     def begin(self):
