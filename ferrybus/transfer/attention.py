@@ -65,7 +65,7 @@ def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
             yield replace(concern, since=since, failures=pickup.failures, retry_at=retry_time(pickup))
     for file in ledger.remembered.values():
         if told := describe_open(file):
-            yield _concern(transfer, file.id, file.name, told)
+            yield replace(_concern(transfer, file.id, file.name, told), state="set_aside")
 
 
 def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:

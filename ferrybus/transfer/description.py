@@ -64,7 +64,7 @@ _ON_DOUBT = (
 )
 _ON_HOLD = (
     Choice("release", "Send it all the same"),
-    Choice("drop", "Clear it away unsent"),
+    Choice("drop", "Delete or archive it unsent, as 'after' says"),
     Choice("discard", "Leave it in the source, unsent"),
 )
 _SET_ASIDE = (Choice("discard", "Stop trying, and leave it in the source"),)
@@ -87,6 +87,8 @@ def describe_open(file: Pickup | Remembered) -> Description | None:
     if isinstance(file, Remembered):
         if file.why != "set_aside" or file.vanished:
             return None
+        if file.ending:
+            return replace(describe(file.ending), advice="It was then set aside, and stays in the source.")
         choices = [Choice("resend", "Send it after all")]
         return replace(describe("discarded"), advice="It stays in the source.", choices=choices)
     if file.vanished or (file.bundled_in and not file.complete):
@@ -110,7 +112,7 @@ def describe_open(file: Pickup | Remembered) -> Description | None:
 
 
 def _state_of(pickup: Pickup) -> tuple[str, str]:
-    """With its cause. For a file that is complete, it is how it ended."""
+    """With its cause."""
     if members := {each.member: each.reason for each in pickup.in_doubt if each.member}:
         return "in_doubt", "; ".join([*map(": ".join, members.items()), *filter(None, [pickup.error])])
     if pickup.in_doubt:
@@ -118,14 +120,15 @@ def _state_of(pickup: Pickup) -> tuple[str, str]:
     if pickup.held:
         return "held", pickup.held
     if pickup.complete:
-        return _ending_of(pickup), pickup.rejected
+        return ending_of(pickup), pickup.rejected
     blocked = next((each.in_the_way for each in pickup.deliveries.values() if each.in_the_way), None)
     if blocked and pickup.failed_at != pickup.last_seen:
         return "blocked", blocked["why"]
     return "failed" if pickup.error else "pending", pickup.error
 
 
-def _ending_of(pickup: Pickup) -> str:
+def ending_of(pickup: Pickup) -> str:
+    """The state of a file that is complete."""
     states = {each.state for each in pickup.deliveries.values()}
     if pickup.rejected:
         return "rejected"

@@ -10,6 +10,7 @@ from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.transfer.archiving import archive
 from ferrybus.transfer.claiming import is_sent_file, record_replaced
 from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.description import ending_of
 from ferrybus.transfer.rechecks import plan_recheck
 from ferrybus.transfer.rejecting import write_reason
 from ferrybus.transfer.retaining import retain_if_needed
@@ -68,7 +69,8 @@ async def keep(run: Run, pickup: Pickup) -> None:
     await retain_if_needed(run, pickup, None)
     file = _remembered(pickup, pickup.name, pickup.claim or pickup.path, pickup.version)
     if pickup.set_aside and not pickup.claim:
-        message, file = "set aside: it is not sent unless it changes", file._replace(why="set_aside")
+        message, ending = "set aside: it is not sent unless it changes", ending_of(pickup)
+        file = file._replace(why="set_aside", ending=ending if ending in ("partial", "delivered") else "")
     else:
         message = "the source is kept, and not sent again unless it changes"
         if pickup.has_gone and not pickup.set_aside:

@@ -98,6 +98,11 @@ async def _refuse_if_it_has_gone(log: LogStore, transfer_id: str, file: Remember
             f"{file.name} has already gone to {', '.join(members)}, and would go there again. To send it to the "
             "whole group all the same, write it anew in the source."
         )
+    if file.ending or Record(story).of_type("file.delivered"):
+        raise UsageError(
+            f"{file.name} has already gone, wholly or in part, and that would go again. To send it all the same, "
+            "write it anew in the source."
+        )
 
 
 def _on_member(

@@ -275,6 +275,7 @@ class Remembered(NamedTuple):
     vanished: str | None = None
     checksum_file: Version | None = None
     recheck: Recheck | None = None
+    ending: str = ""  # `partial` or `delivered`, if it was set aside after that
 
     def as_data(self) -> dict[str, Any]:
         return {"remember": self._asdict()}

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import shutil
+import zipfile
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from ferrybus.bus.store import LogError
+from ferrybus.endpoints import Passing
 from ferrybus.foundation import clock
 from ferrybus.transfer.attention import find_concerns
 from tests.console.test_transfers import FILES, get, work
@@ -226,3 +228,24 @@ async def test_replays_and_downloads_are_on_the_timeline_and_a_failed_replay_bar
         second = await client.post(f"{FILES}/{id}/replay", json={"reason": "again"})
         assert (second.status_code, told["unfinished_replay"] in second.json()["error"]) == (409, True)
         assert await work(site) is None
+
+
+@pytest.mark.parametrize("state", ["partial", "delivered"])
+async def test_a_file_that_went_before_it_was_set_aside_says_so_and_does_not_go_again(project, state):
+    project.configure(extra="retries: 0\nsteps: [{type: unzip}]")
+    with zipfile.ZipFile(project / "in/a.zip", "w") as archive:
+        for name in ("one", "two"):
+            archive.writestr(name, name)
+    if state == "partial":
+        project.write("out/two", "in the way")
+    async with open_console(project, background=True) as site:
+        with acts.watching(acts.failing("before rename a.zip>", Passing("it is away"), always=True)):
+            await run(site)
+        client = await site.client("operator")
+        assert (await decide(client, await account(site, client), "discard")).is_success
+        await run(site)
+        (concern,) = await find_concerns(site.log)
+        told = (await get(site, client, f"{FILES}/{concern.id}")).json()
+        assert (concern.state, concern.verdict) == ("set_aside", told["verdict"])
+        assert (told["file"]["state"], told["choices"], "not sent" in told["verdict"]) == (state, {}, False)
+        assert "has already gone" in (await decide(client, told, "resend")).text
