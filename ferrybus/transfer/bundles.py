@@ -35,6 +35,8 @@ def opening(run: Run, bundle: Pickup, files: int, failures: int = 0) -> Event:
     assert bundle.naming
     data: dict[str, Any] = {"source": bundle.source, "path": "", "version": bundle.version, "marker": None}
     data |= {"naming": bundle.naming._asdict(), "bundle": bundle.bundle, "failures": failures}
+    if only := run.transfer.destinations.get(""):
+        data["destination"] = only.connection.label
     return run.journal.file_event(bundle, "file.found", f"a {bundle.bundle} of {count(files, 'file')}", data)
 
 

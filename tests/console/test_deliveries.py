@@ -253,3 +253,17 @@ async def test_a_rename_hides_no_delivery(site, project):
     )
     site.reload()
     assert names(await listed(site, partner="Zenith", state="delivered")) == ["out-bad.txt"]
+
+
+async def test_an_archive_that_fails_is_listed_for_its_receiver(site, project):
+    project.write("zipped/z.txt")
+    await work(site, "zipped", by="ann")  # its name is taken
+    assert names(await listed(site, partner="Acme", state="failed")) == ["all.zip"]
+
+
+async def test_a_group_stands_for_its_members(site):
+    found = await listed(site, partner="BOTH", transfer="prices")
+    assert {(each["partner"], each["state"]) for each in found["deliveries"]} == {
+        ("Acme", "delivered"),
+        ("bank", "failed"),
+    }

@@ -115,7 +115,7 @@ def apply(file: File, event: Event, time: str) -> None:
         _apply_to_delivery(file.delivery(data["delivery"]), event, time)
     match event.type:
         case "file.found" if data.get("bundle"):
-            file.bundle = data["bundle"]
+            file.bundle, file.destination = data["bundle"], data.get("destination")
         case "file.bundled":
             file.bundled_in, file.verdict, file.error = data["bundle_id"], "bundled", None
             file.deliveries = {key: Delivery(key) for key in data["deliveries"]}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Query, Request, Response
@@ -89,8 +90,11 @@ class NameQuery(BatchQuery):
     async def terms(self, console: Console, table: str) -> dict[str, Any]:
         terms, known = await super().terms(console, table), console.config.connections
         if self.partner:
-            name = terms["partner"] = _as_configured(name_behind(self.partner), known)
-            terms["partner_aliases"] = await connection_names(console.log, name, known)
+            ends = chain(*(await landscape_of(console.config)).routes.values())
+            groups = {end.name: end.members for end in ends if end.is_group}
+            name = terms["partner"] = _as_configured(name_behind(self.partner), [*known, *groups])
+            systems = [await connection_names(console.log, each, known) for each in groups.get(name, [name])]
+            terms["partner_aliases"] = list(chain(*systems))
         return terms
 
 
