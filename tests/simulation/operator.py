@@ -93,7 +93,7 @@ class Operator:
         concerns = self.status()
         for concern in concerns:
             if concern["state"] == "waiting":
-                self._world.producer.announce(again=True)
+                self._ask_the_producer(concern)
             elif not concern.get("id"):
                 continue
             elif concern["state"] == "in_doubt":
@@ -114,6 +114,13 @@ class Operator:
         is_unsent = not any(map(self._oracle.has_begun_to_arrive, documents))
         if is_unsent and documents and self._resolve(concern, "--resend"):
             self._oracle.note_release(documents, _reasons(concern))
+
+    def _ask_the_producer(self, concern):
+        producer = self._world.producer
+        producer.announce(again=True)
+        for each in producer.documents:
+            if f"the set {each.name} " in concern["detail"] and self._oracle.lists_an_unwanted_file(each):
+                producer.take_back(each)
 
     def _ask_the_receiver(self, concern):
         world, documents = self._world, self._documents(concern["id"])

@@ -73,6 +73,10 @@ class Oracle:
         for each in self._world.producer.open_documents:
             if is_far_ahead or CLOCK.steady - each.written_at > LONGEST_UNSEEN_PAUSE - MINUTE:
                 self._dossiers[each].is_out_of_sight = True
+                if self._configuration.if_exists == "append" and not (
+                    each.content or self._can_tell_open_files
+                ):
+                    self._note_part(each)  # the receiver cannot see that nothing is appended
         # Excused: a file from before a restore has a time after it, and the clock has come round to that time.
         for each, dossier in self._dossiers.items():
             if dossier.misdated and dossier.misdated < CLOCK.wall + 2 * MINUTE:
@@ -152,6 +156,9 @@ class Oracle:
             1 if document.text == document.number else 2
         )  # only what has arrived is repeated, and only once
         return all(self._received[key] >= times for key in self._expected(document))
+
+    def lists_an_unwanted_file(self, manifest):
+        return any(self._dossiers[each].may_be_refused or self._is_left_out(each) for each in manifest.listed)
 
     def has_begun_to_arrive(self, document):
         return any(self._received[key] for key in self._expected(document))
@@ -307,9 +314,9 @@ class Oracle:
         # Excused: no manifest lists it, so it belongs to no set.
         if self._configuration.bundle == "set by manifest" and not document.announced_at:
             return True
-        # Excused: a person has said no to a file of its set.
+        # Excused: its set cannot be whole.
         manifests = [each for each in self._documents if each is document or document in each.listed]
-        if any(self._dossiers[file].may_be_refused for each in manifests for file in each.listed):
+        if any(map(self.lists_an_unwanted_file, manifests)):
             return True
         return dossier.went_in_part and dossier.is_out_of_sight
 

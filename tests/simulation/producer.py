@@ -89,10 +89,10 @@ class Producer:
         document.file, document.closed_at = None, CLOCK.steady
 
     def withdraw(self, volume, name):
-        path = self._volumes[volume].path / self.folder() / name
-        if not self._is_open(path) and path.exists():
-            self._note_destruction(path)
-            path.unlink()
+        self._remove(self._volumes[volume].path / self.folder() / name)
+
+    def take_back(self, document):
+        self._remove(self._place(document))
 
     def announce(self, *, again=False):
         """Writes the markers or manifests that whole files lack. `again` is for when `status` asks for them."""
@@ -108,6 +108,11 @@ class Producer:
     def close(self):
         for each in self.open_documents:
             each.file.close()
+
+    def _remove(self, path):
+        if not self._is_open(path) and path.exists():
+            self._note_destruction(path)
+            path.unlink()
 
     def _write_marker(self, document):
         path = self._place(document)
