@@ -188,5 +188,7 @@ def _continues(transfer: Transfer, old: Ledger) -> bool:
     }
     paths = [each.path for each in old.pickups.values()] + [each.path for each in old.remembered.values()]
     same_source = any(path_below(root, path) for root in roots for path in paths)
+    watched = [each.path for each in old.remembered.values() if each.recheck]
+    same_archive = any(path_below(root, path) for root in source.archive_folders for path in watched)
     remembers_content = transfer.settings.duplicates is not None and bool(old.sent)
-    return same_source or remembers_content or (transfer.uses_sequence and old.sequence > 0)
+    return same_source or same_archive or remembers_content or (transfer.uses_sequence and old.sequence > 0)
