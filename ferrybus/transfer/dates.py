@@ -7,7 +7,7 @@ from datetime import datetime
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.listing import Listing, changes_with_time, expansion
-from ferrybus.transfer.recognition import FORGET_AFTER, Candidate
+from ferrybus.transfer.recognition import FORGET_AFTER, FORGET_UNSEEN_AFTER, Candidate
 
 
 async def note_present_date(run: Run) -> None:
@@ -48,7 +48,9 @@ def note_dates(run: Run, listing: Listing, found: Sequence[Candidate], left: Seq
         time, had_files = before.get(expansion(source, scope.macros), (scope.macros.time.isoformat(), False))
         # Where files were waiting and none is to be seen, the storage may be away.
         is_hidden = had_files and not any(scope.takes(each.path) for each in found)
-        is_hidden &= abs(run.macros.time - scope.macros.time) < FORGET_AFTER
+        is_hidden &= abs(run.macros.time - scope.macros.time) < (
+            FORGET_AFTER if found else FORGET_UNSEEN_AFTER
+        )
         has_files = is_hidden or bool(listing.problems) or any(scope.takes(each.path) for each in left)
         if has_files or scope is today:
             memory.dates[time] = has_files

@@ -19,7 +19,7 @@ from ferrybus.transfer.version import Version
 
 # A file that has left may come back. While its folder shows no other file, the storage itself may be away.
 FORGET_AFTER = timedelta(days=7)
-_FORGET_UNSEEN_AFTER = timedelta(days=400)
+FORGET_UNSEEN_AFTER = timedelta(days=400)
 EVENTS_AT_ONCE = 1000  # in a commit, for a folder of any size
 
 
@@ -223,7 +223,7 @@ async def _forget_if_long_gone(
     is_there = not listing.failed_at(file.path) and (
         folder in in_use if folder in listing.folders else in_use
     )
-    if clock.now() - since <= (FORGET_AFTER if is_there else _FORGET_UNSEEN_AFTER):
+    if clock.now() - since <= (FORGET_AFTER if is_there else FORGET_UNSEEN_AFTER):
         return []
     source = run.transfer.source.connection
     # With a path such as in/%Day%, it may only be out of sight until next month.
