@@ -140,14 +140,9 @@ def _lock_name(name: str) -> str:
 
 
 def require_not_lost(folder: Path) -> None:
-    """The lock files tell a log that was emptied or deleted from one whose making is under way, or was cut off."""
-    path, locks = folder / LOG_FILE, folder / LOCKS_FOLDER
-    was_whole = os.path.exists(locks / _RIGHT_OF_WAY)
-    if not os.path.exists(path):
-        is_lost = was_whole
-    else:
-        is_lost = not os.path.getsize(path) and (was_whole or not os.path.exists(locks / _lock_name("")))
-    if is_lost:
+    """A lock file tells a log that was emptied or deleted from one whose making is under way, or was cut off."""
+    path, was_whole = folder / LOG_FILE, os.path.exists(folder / LOCKS_FOLDER / _RIGHT_OF_WAY)
+    if was_whole and not (os.path.exists(path) and os.path.getsize(path)):
         raise lost_log(folder)
 
 
