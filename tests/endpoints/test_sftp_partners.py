@@ -101,7 +101,7 @@ async def test_nothing_is_appended_after_a_failed_write(partner, sftp):
 
     here = Scratch(sftp(partner(FailsOnce, server_version="OpenSSH_9.9")), "/")
     await here.put("a", b"0")
-    with refused(EndpointError):
+    with refused(NoSpace):
         await here.endpoint.append("a", pieces(b"1", b"2", b"3"))
     assert await here.get("a") == b"01"
 

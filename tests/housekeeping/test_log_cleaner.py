@@ -110,7 +110,7 @@ def test_the_copy_of_a_discarded_file_goes_90_days_after_it_is_settled(site):
     site.ferrybus("run", "t")
     (site / "in/a").unlink()
     kept = []
-    for days in (1, 8, 89, 2):
+    for days in (1, 401, 89, 2):  # a file that leaves an empty folder is remembered for 400 days
         site.wait(days=days)
         site.ferrybus("run", "t")
         site.clean("content", "log")

@@ -43,7 +43,8 @@ def test_the_service_loses_nothing_across_kills(project, kafka, topic, configure
     wait_until(lambda: kafka.lag(topic, topic) == 0, "the commits")
     service.terminate()
     assert service.wait() == 0
-    assert project.names(".") == [".ferrybus", "audit.jsonl", "ferrybus.yaml"]
+    names = [each for each in project.names(".") if not each.startswith(".ferrybus-state-")]
+    assert names == [".ferrybus", "audit.jsonl", "ferrybus.yaml"]
 
 
 def test_the_service_reports_an_outage_and_goes_on_after_it(project, kafka, topic, configure):

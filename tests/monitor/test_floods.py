@@ -83,7 +83,7 @@ def test_a_held_file_is_mailed_at_once_whatever_is_known(site):
         site.ferrybus("run", "t")
     assert titles(site) == ["t needs a decision"] * 5
     assert "5 files held" in site.mails[-1].subject
-    assert "ferrybus resolve" in site.mails[-1].text
+    assert "ferrybus release" in site.mails[-1].text
 
 
 def test_a_failed_step_and_its_file_are_one_row(site):

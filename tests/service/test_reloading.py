@@ -96,6 +96,7 @@ def test_continuous_transfers_are_restarted_obey_pause_and_follow_a_reload_only_
     project.write("a/2.txt")
     eventually((project / "out/2.txt").exists)
 
+    eventually(lambda: pids().get("a") not in (None, first["a"]))  # or its absence below would prove nothing
     assert project.ferrybus("pause", "a").code == 0
     second = eventually(lambda: pids().get("b") not in (None, first["b"]) and pids())
     eventually(lambda: pids() == {"b": second["b"]})
