@@ -53,7 +53,7 @@ def why_late(run: Run, pickup: Pickup) -> str | None:
         deadline = datetime.combine(run.transfer.local(found).date(), limit)
         late = now.replace(tzinfo=None) > deadline
         return f"it is late: not_after was {deadline:%Y-%m-%d %H:%M}" if late else None
-    modified = pickup.version.modified_ns
+    modified = pickup.first_modified_ns or pickup.version.modified_ns
     age = now.timestamp() - min(found.timestamp(), float("inf") if modified is None else modified / 1e9)
     return f"it is late: {rough_duration(age)} old, which is past not_after" if age > limit else None
 

@@ -191,6 +191,7 @@ class Pickup:
     error: str = ""
     failed_at: datetime | None = None
     lone_tries: int = 0  # begun with no other file in flight, and never through its steps
+    first_modified_ns: int | None = None  # before it was moved, at which some servers set a new time
     position: int = field(default=0, compare=False)  # of its first event, if it was read from the log
 
     @property
@@ -347,6 +348,7 @@ def apply(pickup: Pickup, event: Event) -> None:
                 for each in pickup.deliveries.values():
                     each.state = each.state if each.done else "discarded"
         case "file.relocated":
+            pickup.first_modified_ns = pickup.first_modified_ns or pickup.version.modified_ns
             _place(pickup, data)
         case "file.in_doubt":
             pickup.plan_is_final, pickup.error = pickup.planned, ""
