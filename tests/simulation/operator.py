@@ -94,6 +94,8 @@ class Operator:
         for concern in concerns:
             if concern["state"] == "waiting":
                 self._ask_the_producer(concern)
+            elif "ferrybus adopt-state" in concern["detail"]:  # it has replaced the original, by a restore
+                self._ferrybus("adopt-state")
             elif not concern.get("id"):
                 continue
             elif concern["state"] == "in_doubt":
