@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Generic, TypeVar
 
+from ferrybus.foundation.waiting import shielded
+
 T = TypeVar("T")
 
 WORTH_A_THREAD = 256 * 1024
@@ -15,7 +17,7 @@ async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> 
     """Run `work` in a thread. If cancelled, wait for it first, so that clean-up cannot overtake it."""
     future = asyncio.get_running_loop().run_in_executor(executor, work)
     try:
-        return await asyncio.shield(future)
+        return await shielded(future)
     except asyncio.CancelledError:
         await asyncio.gather(future, return_exceptions=True)
         raise

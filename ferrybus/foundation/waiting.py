@@ -2,12 +2,25 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 def back_off(failures_before: int, first: float, longest: float) -> float:
     """Seconds that double with each failure."""
     return float(min(first * 2 ** min(failures_before, 10), longest))
+
+
+async def shielded(future: asyncio.Future[T]) -> T:
+    """As `asyncio.shield`, which since Python 3.14 logs a traceback if the future fails after we were cancelled."""
+    if not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            future.add_done_callback(lambda _: future.cancelled() or future.exception())
+            raise
+    return future.result()
 
 
 async def wait_for_stop(stop: asyncio.Event, seconds: float | None) -> None:

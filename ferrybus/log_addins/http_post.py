@@ -21,6 +21,7 @@ from ferrybus.endpoints.proxy import ProxySettings, connect_through, host_and_po
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.tls import client_context
+from ferrybus.foundation.waiting import shielded
 from ferrybus.log_addins.base import Unavailable
 
 _LONGEST_ANSWER = 64 * 1024  # it is read only so that the connection can be used again
@@ -126,7 +127,7 @@ class Poster:
         with socket.socket(fileno=os.dup(connection.sock.fileno())) as handle:
             exchange = asyncio.ensure_future(asyncio.to_thread(_exchange, connection, target, body))
             try:
-                return await asyncio.wait_for(asyncio.shield(exchange), self._timeout)
+                return await asyncio.wait_for(shielded(exchange), self._timeout)
             except BaseException:
                 with suppress(OSError):
                     handle.shutdown(socket.SHUT_RDWR)

@@ -33,6 +33,7 @@ from ferrybus.bus.store import (
     Superseded,
 )
 from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.waiting import shielded
 
 # Seconds.
 _TO_RECONNECT = 0.5  # what a holder on another machine gets, since a reset connection looks like a death
@@ -273,7 +274,7 @@ class PostgresStore(LogStore):
         )
         outcome = asyncio.wrap_future(work)
         try:
-            return await asyncio.shield(outcome)
+            return await shielded(outcome)
         except asyncio.CancelledError:
             # Let it end if it can, so that clean-up does not overtake it, but do not sit out an outage.
             deadline.at = min(deadline.at, Deadline.after(_AFTER_CANCELLING).at)

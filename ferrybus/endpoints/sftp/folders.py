@@ -28,6 +28,7 @@ from ferrybus.endpoints.sftp.streams import was_synced
 from ferrybus.endpoints.sftp.stripes import Stripes
 from ferrybus.endpoints.sftp.view import View, entry_of
 from ferrybus.foundation.text import printable
+from ferrybus.foundation.waiting import shielded
 
 
 class Folders:
@@ -132,7 +133,7 @@ class Folders:
         try:
             # In a task of its own, so that the folder is closed even if the caller is cancelled.
             if name in self.view.readable and (
-                synced := await asyncio.shield(self.session.start(self._open_sync_and_close(name)))
+                synced := await shielded(self.session.start(self._open_sync_and_close(name)))
             ):
                 opened = True
                 return await was_synced(synced)

@@ -11,6 +11,7 @@ from ferrybus.endpoints.sftp.channel import Channel
 from ferrybus.endpoints.sftp.session import Session
 from ferrybus.endpoints.sftp.settings import MOST_FILES
 from ferrybus.endpoints.sftp.streams import OpenFile
+from ferrybus.foundation.waiting import shielded
 
 _OPEN_FILES = 64  # unless the server states its limit
 _PATIENCE = 3  # closes to wait for before a refusal is taken to have another cause
@@ -83,7 +84,7 @@ class Handles:
         channel.open_files += 1
         opening = channel.open(path, flags, mode)
         try:
-            await asyncio.shield(opening)
+            await shielded(opening)
         except BaseException:
             opening.add_done_callback(partial(self._give_up, channel))
             raise

@@ -12,6 +12,7 @@ import asyncssh
 from ferrybus.endpoints.errors import Passing
 from ferrybus.endpoints.sftp.channel import Channel
 from ferrybus.endpoints.sftp.reach import Reach
+from ferrybus.foundation.waiting import shielded
 
 T = TypeVar("T")
 _Read = tuple[int, int, float, asyncio.Future[memoryview]]  # from where, how much, when asked, and the answer
@@ -73,7 +74,7 @@ class OpenFile:
                 first, piece_size = offset, session.piece_size()
                 while not blocks or (ahead and ahead[0][3].done() and offset - first < piece_size):
                     start, length, asked_at, answer = ahead[0]
-                    blocks.append(block := await asyncio.shield(answer))
+                    blocks.append(block := await shielded(answer))
                     ahead.popleft()
                     session.buffered -= length
                     offset += len(block)
@@ -116,7 +117,7 @@ class OpenFile:
             start = 0
             while start < len(chunk):
                 while sent and (sent[0].done() or len(sent) >= depth or not session.has_room()):
-                    await asyncio.shield(sent.popleft())
+                    await shielded(sent.popleft())
                 length = min(len(chunk) - start, self.block_size())
                 sent.append(self.send_block(memoryview(chunk)[start : start + length], offset))
                 start += length
@@ -125,7 +126,7 @@ class OpenFile:
         # OpenSSH answers in order, so its sync and close can follow the writes without waiting for them.
         if not session.openssh or depth == 1:
             while sent:
-                await asyncio.shield(sent.popleft())
+                await shielded(sent.popleft())
         return await self.finish(sent)
 
     async def finish(self, sent: Iterable[asyncio.Future[None]]) -> int | None:
@@ -135,11 +136,11 @@ class OpenFile:
         closed = self.close()
         if described:  # the last to be answered, so that one wait does for all
             with suppress(asyncssh.SFTPError, Passing):
-                await asyncio.shield(closed)
+                await shielded(closed)
         for answer in sent:
-            await asyncio.shield(answer)
+            await shielded(answer)
         await was_synced(synced)
-        await asyncio.shield(closed)
+        await shielded(closed)
         with suppress(asyncssh.SFTPError):
             return (await described).size if described else None
         return None
@@ -188,7 +189,7 @@ async def was_synced(answer: asyncio.Future[None] | None) -> bool:
     if answer is None:
         return False
     try:
-        await asyncio.shield(answer)
+        await shielded(answer)
     except _CANNOT_SYNC:
         return False
     except asyncssh.SFTPError as error:

@@ -16,6 +16,7 @@ from ferrybus.endpoints.sftp.connect import reason_of
 from ferrybus.endpoints.sftp.session import Session
 from ferrybus.endpoints.sftp.settings import STRIPE_SPAN
 from ferrybus.endpoints.sftp.streams import OpenFile
+from ferrybus.foundation.waiting import shielded
 
 _WINDOW = 2 * 2**20
 
@@ -45,7 +46,7 @@ class Stripes:
                     while sent and (
                         sent[0][1].done() or offset + length - sent[0][0] > span or not session.has_room()
                     ):
-                        await asyncio.shield(sent.popleft()[1])
+                        await shielded(sent.popleft()[1])
                     least_busy = min((file, *self._spares), key=lambda each: each.waiting)
                     sent.append((offset, least_busy.send_block(rest[:length], offset)))
                     rest, offset = rest[length:], offset + length
@@ -53,9 +54,9 @@ class Stripes:
             # Each handle is synced, since not every file system shares what was written between them.
             endings = [session.start(spare.finish(())) for spare in self._spares]
             for _, answer in sent:
-                await asyncio.shield(answer)
+                await shielded(answer)
             for ending in endings:
-                await asyncio.shield(ending)
+                await shielded(ending)
         except asyncssh.SFTPError as error:
             if not self._spares:
                 raise

@@ -18,6 +18,7 @@ from ferrybus.endpoints.sftp.answers import Attributes
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import Session
 from ferrybus.foundation.text import printable
+from ferrybus.foundation.waiting import shielded
 
 Kind = Literal["file", "folder", "other"]
 
@@ -39,7 +40,7 @@ class View:
     async def list(self, folder: str) -> Sequence[Entry]:
         try:
             # In a task of its own, so that the folder is closed even if the caller is cancelled.
-            entries = await asyncio.shield(self.session.start(self._scan(self.encode(folder))))
+            entries = await shielded(self.session.start(self._scan(self.encode(folder))))
         except SFTPError as error:
             if isinstance(error, NO_SUCH) and (found := await self.look(folder)):
                 if found.kind != "folder":
