@@ -246,6 +246,9 @@ class Oracle:
 
     def _note_part(self, document):
         self._dossiers[document].went_in_part = True
+        # Excused from the error, but not from arriving: such a file may be meant to grow, and replaces its part.
+        if (self._configuration.after, self._configuration.if_exists) == ("keep", "overwrite"):
+            self._dossiers[document].was_named = True
         self._dossiers[document].was_archived_in_part = self._configuration.after not in ("delete", "keep")
 
     def _check_once(self, arrival, record):
