@@ -20,7 +20,7 @@ from ferrybus.bus.postgres.link import Link
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer.collecting import run_parts
+from ferrybus.transfer.group_run import run_parts
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 

@@ -17,13 +17,13 @@ from ferrybus.routines.tasks.transfer_replay import for_members
 from ferrybus.service.checks import load_config
 from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer.definition import Transfer
-from ferrybus.transfer.replaying import (
+from ferrybus.transfer.actions.replay import (
     Replay,
     fetch_retained,
     find_record,
     prepare_replay,
 )
+from ferrybus.transfer.definition import Transfer
 
 
 def fetch(options: Namespace) -> int:

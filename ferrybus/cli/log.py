@@ -14,9 +14,12 @@ from ferrybus.foundation.text import count
 from ferrybus.service import decisions
 from ferrybus.service.loading import read_config, read_home
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer import invariants, resolution, shares, story
+from ferrybus.transfer import mounts
+from ferrybus.transfer.actions import resolve as resolution
+from ferrybus.transfer.actions import trace as story
+from ferrybus.transfer.actions import verify as invariants
+from ferrybus.transfer.actions.description import Decision
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.description import Decision
 
 
 def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Callable[[Namespace], int]:
@@ -84,7 +87,7 @@ async def _decide(
 
 @_with_storage
 async def forget_mounts(options: Namespace, storage: Storage) -> int:
-    if not (points := await shares.forget_mounts(storage.log, options.name)):
+    if not (points := await mounts.forget_mounts(storage.log, options.name)):
         raise UsageError(
             f"no mounts are remembered for '{options.name}'. Name the transfer as the error does."
         )

@@ -22,13 +22,13 @@ from ferrybus.service.config import Config
 from ferrybus.service.renames import Names
 from ferrybus.service.state_copies import require_own_work
 from ferrybus.service.storage import open_storage, refuse_renamed_transfers
-from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.context import Storage
+from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.report import Observer, RunResult
 
 if TYPE_CHECKING:
     from ferrybus.service.monitoring import Monitoring
-    from ferrybus.transfer.replaying import Replay
+    from ferrybus.transfer.actions.replay import Replay
 
 _CATCH_UP_SECONDS = 5.0
 _ALWAYS_SHOWN = {
@@ -169,7 +169,7 @@ async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:
-    from ferrybus.transfer.preview import preview_parts
+    from ferrybus.transfer.actions.dry_run import preview_parts
 
     parts = config.parts(options.name)
     async with open_storage(config.home, create=False) as storage:

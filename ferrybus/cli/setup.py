@@ -20,7 +20,7 @@ from ferrybus.service.housekeeping import settings_of
 from ferrybus.service.housekeeping.settings import ExpirySettings
 from ferrybus.service.schema import json_schema
 from ferrybus.service.storage import check_against_log
-from ferrybus.transfer.guarantee import state_guarantee
+from ferrybus.transfer.actions.guarantee import state_guarantee
 
 
 def init(options: Namespace) -> int:

@@ -14,7 +14,7 @@ from ferrybus.routines.attention import RoutineConcern
 from ferrybus.service.attention import gather
 from ferrybus.service.loading import read_home, read_names
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer.attention import Concern
+from ferrybus.transfer.actions.status import Concern
 
 
 def status(options: Namespace) -> int:

@@ -12,7 +12,7 @@ from ferrybus.monitor.links import file_page, routine_page
 from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.attention import Attention
 from ferrybus.service.config import Config
-from ferrybus.transfer.attention import Concern
+from ferrybus.transfer.actions.status import Concern
 from ferrybus.transfer.definition import split_id
 
 _LAGGING = timedelta(minutes=5)

@@ -14,8 +14,8 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.console.right_of_way import give_way
-from ferrybus.transfer.attention import Concern, concerns_in
-from ferrybus.transfer.ledger import STREAMS, Ledger
+from ferrybus.transfer.actions.status import Concern, concerns_in
+from ferrybus.transfer.record.ledger import STREAMS, Ledger
 
 _PATIENCE = 0.1  # seconds
 _PAGE = 100  # each is decoded on the event loop

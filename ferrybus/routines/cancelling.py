@@ -10,8 +10,8 @@ from ferrybus.bus.store import LeaseHeld, LogStore
 from ferrybus.routines import controls, records
 from ferrybus.routines.execution import abandon
 from ferrybus.routines.records import RunRecord
-from ferrybus.transfer import ledger
 from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.record import ledger
 
 _SHORTEST_ID = 6
 

@@ -10,7 +10,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.text import count, printable
 from ferrybus.routines.deadlines import Expectation
 from ferrybus.transfer.definition import join_id, split_id
-from ferrybus.transfer.ledger import STREAMS
+from ferrybus.transfer.record.ledger import STREAMS
 
 PREFIX = "deadline/"  # of marks, streams and event ids
 DELIVERY_TYPES = ("file.delivered", "file.resolved")

@@ -17,7 +17,7 @@ from ferrybus.service.config_versions import refused_config
 from ferrybus.service.deadline_watch import missed_deadlines
 from ferrybus.service.gateway.assigning import GatewayReport, gateways
 from ferrybus.service.nodes import NodeReport, list_nodes
-from ferrybus.transfer.attention import Concern, find_concerns
+from ferrybus.transfer.actions.status import Concern, find_concerns
 
 # A worker that died is started again by itself, and no event says that it has stayed up.
 _DEATH_IS_NEWS = timedelta(minutes=10)

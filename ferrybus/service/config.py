@@ -28,8 +28,8 @@ from ferrybus.service.config_files import ConfigFiles, texts_in
 from ferrybus.service.home import Home, LogUrl
 from ferrybus.service.settings import ServiceSettings
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
+from ferrybus.transfer.record.state import EndpointRecord
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
-from ferrybus.transfer.state import EndpointRecord
 
 if TYPE_CHECKING:
     from ferrybus.log_addins import Addin

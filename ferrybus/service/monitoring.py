@@ -22,9 +22,9 @@ from ferrybus.monitor.problems import Condition
 from ferrybus.monitor.watcher import Watcher
 from ferrybus.routines import records
 from ferrybus.service.config import Config
-from ferrybus.transfer.attention import concerns_in
+from ferrybus.transfer.actions.status import concerns_in
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.ledger import Ledger
+from ferrybus.transfer.record.ledger import Ledger
 
 PATIENCE = 45.0  # for another process's turn; longer than a lease, so a frozen one is taken over
 GATHER_SECONDS = 1.0  # so that events which come together share a mail, and a busy log costs few passes

@@ -10,7 +10,7 @@ from glob import escape as escape_glob
 from ferrybus.foundation.macros import MacroValues, expand
 from ferrybus.foundation.names import split_extension
 from ferrybus.transfer.definition import Source
-from ferrybus.transfer.selection import mask_regex
+from ferrybus.transfer.source.selection import mask_regex
 
 # An outline is a name with these two wildcards. It fits at least every name that its pattern does.
 _ONE, _RUN = "\0", "/"

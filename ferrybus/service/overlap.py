@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ferrybus.foundation.macros import MacroValues, expand
 from ferrybus.foundation.names import folder_of, path_below, split_extension
 from ferrybus.transfer.definition import Side, Source
-from ferrybus.transfer.listing import marker_name
+from ferrybus.transfer.source.listing import marker_name
 
 _ANY = "\0"  # in an example: any one character
 _MOST_EXAMPLES = 32

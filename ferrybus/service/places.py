@@ -15,7 +15,7 @@ from ferrybus.service.elsewhere import Elsewhere
 from ferrybus.service.neighbours import neighbours
 from ferrybus.service.overlap import common_file, common_marker, reaches, real_place, takes
 from ferrybus.transfer.definition import Transfer
-from ferrybus.transfer.state import Naming
+from ferrybus.transfer.record.state import Naming
 
 
 def example_macros(transfer: Transfer) -> MacroValues:

@@ -17,9 +17,9 @@ from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines import controls, records
 from ferrybus.routines.names import NAMES, Identity
 from ferrybus.service.nodes import is_watched
-from ferrybus.transfer import ledger
 from ferrybus.transfer.definition import join_id, split_id
-from ferrybus.transfer.memory import memory_mark, transfers_with_memory
+from ferrybus.transfer.record import ledger
+from ferrybus.transfer.record.memory import memory_mark, transfers_with_memory
 
 _ESSENCE = {"transfers": "source", "routines": "tasks"}  # by which an item without an id is recognised
 _NAMES_KEPT = 10

@@ -17,9 +17,9 @@ from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.service.config import Config
 from ferrybus.service.home import Home
 from ferrybus.transfer.definition import Transfer
-from ferrybus.transfer.journal import open_journal
-from ferrybus.transfer.ledger import Ledger, stream_name
-from ferrybus.transfer.turns import TransferBusy
+from ferrybus.transfer.record.journal import open_journal
+from ferrybus.transfer.record.lease import TransferBusy
+from ferrybus.transfer.record.ledger import Ledger, stream_name
 
 _PLACES = "place/"  # marks, by a transfer's id: the `place` of its state, and `since` when
 _SHOWN = 3

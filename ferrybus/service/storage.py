@@ -22,8 +22,8 @@ from ferrybus.service.renames import Names
 from ferrybus.service.state_copies import require_own_work
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, split_id
-from ferrybus.transfer.ledger import Ledger, transfers_with_open_streams
-from ferrybus.transfer.listing import changes_with_time
+from ferrybus.transfer.record.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.source.listing import changes_with_time
 
 _NOT_RENAMED = "not-renamed/"  # marks: the configuration under which a transfer last passed that check
 

@@ -24,12 +24,12 @@ from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
-from ferrybus.transfer.journal import Journal
-from ferrybus.transfer.ledger import spool_holder, stream_name
 from ferrybus.transfer.members import Members
+from ferrybus.transfer.record.journal import Journal
+from ferrybus.transfer.record.ledger import spool_holder, stream_name
+from ferrybus.transfer.record.state import Delivery, EndpointRecord, Naming, Pickup
+from ferrybus.transfer.record.version import Reading
 from ferrybus.transfer.report import Observer
-from ferrybus.transfer.state import Delivery, EndpointRecord, Naming, Pickup
-from ferrybus.transfer.version import Reading
 
 T = TypeVar("T")
 

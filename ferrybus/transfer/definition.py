@@ -13,9 +13,9 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder, macros_in
 from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.processing_steps import Step
-from ferrybus.transfer.selection import Selector, excluder, marker_selector, selector
+from ferrybus.transfer.record.state import EndpointRecord, Naming
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
-from ferrybus.transfer.state import EndpointRecord, Naming
+from ferrybus.transfer.source.selection import Selector, excluder, marker_selector, selector
 
 MEMBERS_AT_ONCE = 16
 SMALL_FILE = 64 * 1024

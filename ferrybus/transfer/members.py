@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from ferrybus.endpoints import LoginFailed, Unreachable
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer.definition import Transfer
-from ferrybus.transfer.state import Pickup
+from ferrybus.transfer.record.state import Pickup
 
 
 class Members:

@@ -6,7 +6,7 @@ from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.text import count
 from ferrybus.transfer.definition import Destination, Source
-from ferrybus.transfer.listing import list_source
+from ferrybus.transfer.source.listing import list_source
 
 
 async def probe_source(source: Source, macros: MacroValues) -> str:

@@ -24,19 +24,21 @@ from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
-from ferrybus.transfer import bundles, delivery, fan_out, payload, queue_source
-from ferrybus.transfer.claiming import claim, claim_before_reading
+from ferrybus.transfer.content import bundles, payload
+from ferrybus.transfer.content.plans import needs_plan, plan
+from ferrybus.transfer.content.reading import SourceReader
+from ferrybus.transfer.content.retaining import retain_deliveries
+from ferrybus.transfer.content.steps import processed
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.disposal import dispose, keep
-from ferrybus.transfer.fan_out import Faults
-from ferrybus.transfer.folders import Folders
-from ferrybus.transfer.holding import Held, remember_content
-from ferrybus.transfer.pipeline import processed
-from ferrybus.transfer.planning import needs_plan, plan
-from ferrybus.transfer.reading import SourceReader
-from ferrybus.transfer.retaining import retain_deliveries
-from ferrybus.transfer.shipment import Shipment
-from ferrybus.transfer.state import ONLY_DELIVERY, Delivery, Pickup
+from ferrybus.transfer.destination import delivery, fan_out
+from ferrybus.transfer.destination.fan_out import Faults
+from ferrybus.transfer.destination.folders import Folders
+from ferrybus.transfer.destination.shipment import Shipment
+from ferrybus.transfer.holds import Held, remember_content
+from ferrybus.transfer.record.state import ONLY_DELIVERY, Delivery, Pickup
+from ferrybus.transfer.source import queue as queue_source
+from ferrybus.transfer.source.claiming import claim, claim_before_reading
+from ferrybus.transfer.source.disposal import dispose, keep
 
 
 async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready: bool) -> None:

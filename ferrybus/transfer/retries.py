@@ -11,9 +11,9 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.dispatch.throttle import is_shortage
+from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.report import RunResult
-from ferrybus.transfer.state import Pickup
-from ferrybus.transfer.throttle import is_shortage
 
 T = TypeVar("T")
 

@@ -17,29 +17,29 @@ from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.waiting import wait_for_stop
-from ferrybus.transfer.carrier import Carrier
+from ferrybus.transfer.content.retaining import release_expired
 from ferrybus.transfer.context import Names, Run, Storage
-from ferrybus.transfer.dates import note_present_date
 from ferrybus.transfer.definition import Transfer
-from ferrybus.transfer.folders import Folders
-from ferrybus.transfer.holding import forget_old_content
-from ferrybus.transfer.intake import record_as_sent
-from ferrybus.transfer.journal import open_journal
-from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.destination.folders import Folders
+from ferrybus.transfer.dispatch.carrier import Carrier
+from ferrybus.transfer.holds import forget_old_content
+from ferrybus.transfer.mounts import expect_mounts
 from ferrybus.transfer.probing import probe_destination
-from ferrybus.transfer.queue_source import batches, dead_letter_hopeless
-from ferrybus.transfer.rechecks import finish_rechecks
+from ferrybus.transfer.record.journal import open_journal
+from ferrybus.transfer.record.lease import patience_for
+from ferrybus.transfer.record.ledger import stream_name
+from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.report import Observer, RunResult
-from ferrybus.transfer.retaining import release_expired
 from ferrybus.transfer.retries import next_useful_run, with_retries
-from ferrybus.transfer.shares import expect_mounts
-from ferrybus.transfer.state import Pickup
-from ferrybus.transfer.survey import Survey, survey
-from ferrybus.transfer.turns import patience_for
+from ferrybus.transfer.source.dates import note_present_date
+from ferrybus.transfer.source.intake import record_as_sent
+from ferrybus.transfer.source.queue import batches, dead_letter_hopeless
+from ferrybus.transfer.source.rechecks import finish_rechecks
+from ferrybus.transfer.source.survey import Survey, survey
 
 if TYPE_CHECKING:
-    from ferrybus.transfer.replaying import Replay
-    from ferrybus.transfer.vigil import Vigil
+    from ferrybus.transfer.actions.replay import Replay
+    from ferrybus.transfer.continuous.watch_state import Vigil
 
 # How long a stopped run may take to finish what is staged. After that it is cut off, which is as safe as a kill.
 STOP_GRACE = 10.0
@@ -196,13 +196,13 @@ async def _work(
         if carrier.halted:
             pass
         elif replay:
-            from ferrybus.transfer.replaying import open_replay
+            from ferrybus.transfer.actions.replay import open_replay
 
             await carrier.resume([await open_replay(run, replay)])
         elif isinstance(source, QueueConnection):
             await _drain_queue(run, result, carrier, source, vigil)
         elif vigil and vigil.lookout:
-            from ferrybus.transfer.latecomers import take_as_they_come
+            from ferrybus.transfer.continuous.new_arrivals import take_as_they_come
 
             await take_as_they_come(run, result, carrier, vigil, vigil.lookout)
         else:
@@ -238,7 +238,7 @@ async def _take_from_folder(run: Run, result: RunResult, carrier: Carrier, *, ba
     if baseline:
         await record_as_sent(run, found.ready)
     elif found.ready:
-        from ferrybus.transfer.packing import send_found  # most polls find nothing
+        from ferrybus.transfer.dispatch.packing import send_found  # most polls find nothing
 
         await send_found(run, carrier, found)
 

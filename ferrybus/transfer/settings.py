@@ -30,7 +30,7 @@ from ferrybus.foundation.settings import (
     Size,
     TimeZone,
 )
-from ferrybus.transfer.selection import check_exclusion, check_glob, check_mask
+from ferrybus.transfer.source.selection import check_exclusion, check_glob, check_mask
 
 _NAME_PARTS = frozenset({"SourceFileName", "SourceFileExtension"})
 _AFTER = "keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}"

@@ -13,8 +13,8 @@ from ferrybus.foundation import clock
 from ferrybus.log_addins import AddinContext, Unavailable
 from ferrybus.log_addins.transfer_view import TransferView, TransferViewSettings
 from ferrybus.log_addins.transfer_view.reading import Search, open_view
+from ferrybus.transfer.actions.resolve import resolve
 from ferrybus.transfer.report import Observer
-from ferrybus.transfer.resolution import resolve
 from tests.support.servers import free_port
 from tests.support.sshd import Sshd
 from tests.support.world import World

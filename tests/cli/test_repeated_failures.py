@@ -12,9 +12,9 @@ from ferrybus.foundation import clock
 from ferrybus.service.gateway.shapes import is_readable
 from ferrybus.service.loading import read_home
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer.ledger import Ledger
-from ferrybus.transfer.snapshots import as_plain
-from ferrybus.transfer.state import SUMMARY, Pickup, fold
+from ferrybus.transfer.record.ledger import Ledger
+from ferrybus.transfer.record.snapshots import as_plain
+from ferrybus.transfer.record.state import SUMMARY, Pickup, fold
 
 CRASHING = """
 import os

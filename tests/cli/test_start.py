@@ -16,8 +16,8 @@ HEAVY = """
     ferrybus.console ferrybus.routines.schedules ferrybus.service.cluster ferrybus.service.housekeeping
     ferrybus.foundation.xml ferrybus.service.monitoring ferrybus.service.serving ferrybus.service.workers
     ferrybus.log_addins ferrybus.monitor ferrybus.service.console_settings ferrybus.service.inputs
-    ferrybus.routines.tasks.transfer_replay ferrybus.transfer.preview ctypes importlib.metadata
-    ferrybus.transfer.lookout ferrybus.transfer.protocol ferrybus.transfer.replaying tempfile
+    ferrybus.routines.tasks.transfer_replay ferrybus.transfer.actions.dry_run ctypes importlib.metadata
+    ferrybus.transfer.continuous.folder_watcher ferrybus.transfer.protocol ferrybus.transfer.actions.replay tempfile
 """
 WATCHED_RUN = """
 import gc, sys

@@ -12,7 +12,7 @@ import pytest
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Passing
 from ferrybus.foundation import clock
-from ferrybus.transfer.attention import find_concerns
+from ferrybus.transfer.actions.status import find_concerns
 from tests.console.test_transfers import FILES, get, work
 from tests.support import acts
 from tests.support.console import open_console

@@ -9,8 +9,8 @@ from ferrybus.console import concerns, right_of_way
 from ferrybus.console.areas import configuration
 from ferrybus.foundation import clock
 from ferrybus.service.editing import document, snapshot
-from ferrybus.transfer.attention import find_concerns
-from ferrybus.transfer.collecting import run_parts
+from ferrybus.transfer.actions.status import find_concerns
+from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.run import run_transfer
 from tests.support.console import open_console
 from tests.support.project import project  # noqa: F401

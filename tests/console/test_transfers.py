@@ -14,7 +14,7 @@ from ferrybus.routines import controls
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import Executor
 from ferrybus.service.performing import Performer
-from ferrybus.transfer.invariants import verify
+from ferrybus.transfer.actions.verify import verify
 from tests.support import acts
 from tests.support.console import open_console
 from tests.support.project import project, transfer

@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from unittest import mock
 
 from ferrybus.endpoints.file import FileEndpoint
-from ferrybus.transfer.attention import find_concerns
-from ferrybus.transfer.invariants import verify
+from ferrybus.transfer.actions.status import find_concerns
+from ferrybus.transfer.actions.verify import verify
 from tests.support.world import Folder, World
 from tests.transfer.bundle_scenarios import sha256sum, zipped
 from tests.transfer.scenarios import OTHER, PAYMENT

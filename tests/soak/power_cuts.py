@@ -11,7 +11,7 @@ from ferrybus.foundation import disk
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import Home, open_storage
-from ferrybus.transfer.collecting import run_parts
+from ferrybus.transfer.group_run import run_parts
 from tests.soak import deliveries
 from tests.soak.fake_disk import FakeDisk, steady_change_times
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import Home, open_storage
-from ferrybus.transfer.attention import find_concerns
-from ferrybus.transfer.collecting import run_parts
-from ferrybus.transfer.invariants import verify
-from ferrybus.transfer.resolution import resolve
+from ferrybus.transfer.actions.resolve import resolve
+from ferrybus.transfer.actions.status import find_concerns
+from ferrybus.transfer.actions.verify import verify
+from ferrybus.transfer.group_run import run_parts
 from tests.support.acts import watching
 
 LONG_AGO = 1_600_000_000

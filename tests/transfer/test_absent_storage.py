@@ -8,7 +8,7 @@ import pytest
 
 from ferrybus.endpoints import Unreachable
 from ferrybus.endpoints.mounts import Table
-from ferrybus.transfer.shares import forget_mounts
+from ferrybus.transfer.mounts import forget_mounts
 from tests.support.acts import failing, once
 from tests.support.mounts import Share
 from tests.support.project import project  # noqa: F401

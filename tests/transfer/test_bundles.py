@@ -6,8 +6,8 @@ import os
 import pytest
 
 from ferrybus.foundation.errors import ConfigError
-from ferrybus.transfer.manifests import BadManifest, read_manifest
-from ferrybus.transfer.story import trace
+from ferrybus.transfer.actions.trace import trace
+from ferrybus.transfer.source.manifests import BadManifest, read_manifest
 from tests.support.servers import wait_until
 from tests.support.world import LONG_AGO, Folder
 from tests.transfer import bundle_scenarios as scenarios

@@ -16,8 +16,8 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import ConfigError, Stopped, UsageError
 from ferrybus.processing_steps.xslt_engine.detached import run_detached
 from ferrybus.service.housekeeping.restoring import _hold_unfinished_files
-from ferrybus.transfer.replaying import fetch_retained, find_record, prepare_replay
-from ferrybus.transfer.resolution import resolve
+from ferrybus.transfer.actions.replay import fetch_retained, find_record, prepare_replay
+from ferrybus.transfer.actions.resolve import resolve
 from tests.support.servers import wait_until
 from tests.transfer.bundle_scenarios import unzipped
 from tests.transfer.scenarios import OTHER, PAYMENT

@@ -21,9 +21,10 @@ from ferrybus.bus.sqlite_store import SqliteStore
 from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.foundation import clock
 from ferrybus.service.checks import load_config
-from ferrybus.transfer import retries, vigil, watching
-from ferrybus.transfer.collecting import run_parts
-from ferrybus.transfer.ledger import Ledger
+from ferrybus.transfer import retries
+from ferrybus.transfer.continuous import watch_state, watching
+from ferrybus.transfer.group_run import run_parts
+from ferrybus.transfer.record.ledger import Ledger
 from tests.support.broker import Broker
 from tests.support.ftp_servers import AioftpServer
 from tests.support.servers import free_port, wait_until
@@ -38,7 +39,7 @@ import asyncio, sys
 from pathlib import Path
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import open_storage
-from ferrybus.transfer.watching import watch
+from ferrybus.transfer.continuous.watching import watch
 
 async def main(config):
     async with open_storage(config.home, create=True) as storage:
@@ -51,8 +52,8 @@ asyncio.run(main(load_config(Path(sys.argv[1]))))
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(watching, "TICK", 0.02)
-    monkeypatch.setattr(vigil, "FIRST_PAUSE", 0.02)
-    monkeypatch.setattr(vigil, "LONGEST_PAUSE", 0.05)
+    monkeypatch.setattr(watch_state, "FIRST_PAUSE", 0.02)
+    monkeypatch.setattr(watch_state, "LONGEST_PAUSE", 0.05)
     monkeypatch.setattr(retries, "_FIRST_BACKOFF", 0.2)
 
 

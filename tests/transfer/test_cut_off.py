@@ -8,7 +8,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.file import FileEndpoint, FileSettings
 from ferrybus.service.checks import load_config
 from ferrybus.transfer import run
-from ferrybus.transfer.collecting import run_parts
+from ferrybus.transfer.group_run import run_parts
 
 
 @pytest.mark.parametrize(

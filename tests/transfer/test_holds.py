@@ -7,7 +7,7 @@ import pytest
 
 from ferrybus.endpoints import Unreachable
 from ferrybus.foundation.errors import UsageError
-from ferrybus.transfer.resolution import resolve
+from ferrybus.transfer.actions.resolve import resolve
 from tests.support.acts import failing
 from tests.support.project import project  # noqa: F401
 from tests.transfer.scenarios import OTHER, PAYMENT

@@ -13,9 +13,9 @@ from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.service.checks import load_config
-from ferrybus.transfer import intake
-from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.definition import SMALL_FILE
+from ferrybus.transfer.group_run import run_parts
+from ferrybus.transfer.source import intake
 
 
 @pytest.mark.anyio

@@ -12,7 +12,7 @@ from ferrybus.cli.main import execute
 from ferrybus.endpoints import Denied, Passing
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
-from ferrybus.transfer.turns import TransferBusy
+from ferrybus.transfer.record.lease import TransferBusy
 from tests.support.acts import failing, once
 from tests.support.victim import FROZEN, KILLED
 from tests.support.world import Folder

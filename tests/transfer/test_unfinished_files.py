@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from ferrybus.endpoints import Unreachable, file
-from ferrybus.transfer.resolution import resolve
+from ferrybus.transfer.actions.resolve import resolve
 from tests.support.acts import failing, once
 from tests.support.sshd import Sshd
 from tests.support.victim import KILLED

@@ -13,8 +13,8 @@ from ferrybus.cli.main import DONE, FAILED
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.service.checks import load_config
 from ferrybus.service.storage import open_storage
+from ferrybus.transfer.actions.trace import trace
 from ferrybus.transfer.run import run_transfer
-from ferrybus.transfer.story import trace
 
 _ORDER = "order-1001.xml"
 

@@ -12,8 +12,8 @@ from ferrybus.foundation import clock
 from ferrybus.service.config import Config
 from ferrybus.service.deadline_watch import check_deadlines
 from ferrybus.service.housekeeping.statistics import bring_up_to_date
-from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.context import Storage
+from ferrybus.transfer.group_run import run_parts
 
 OPEN_SHOPS = ("airport", "centre")
 _ARTICLES = ("Crème brûlée", "Smörgåsbröd", "Rye bread", "Oat biscuits", "Apple tart", "Cinnamon buns")

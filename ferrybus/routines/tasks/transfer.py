@@ -8,11 +8,11 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
-from ferrybus.transfer.collecting import run_parts
 from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.group_run import run_parts
+from ferrybus.transfer.record.lease import TransferBusy
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.run import STOP_GRACE
-from ferrybus.transfer.turns import TransferBusy
 
 _BUSY_PAUSE = 0.2
 

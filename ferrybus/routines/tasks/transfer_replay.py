@@ -7,13 +7,13 @@ from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
-from ferrybus.transfer.collecting import names_in_use
+from ferrybus.transfer.actions.replay import Record, Replay, open_replay, prepare_replay
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Transfer, split_id
-from ferrybus.transfer.journal import open_journal
-from ferrybus.transfer.replaying import Record, Replay, open_replay, prepare_replay
+from ferrybus.transfer.group_run import names_in_use
+from ferrybus.transfer.record.journal import open_journal
+from ferrybus.transfer.record.lease import TransferBusy, patience_for, take_turn
 from ferrybus.transfer.run import run_transfer
-from ferrybus.transfer.turns import TransferBusy, patience_for, take_turn
 
 _BUSY_PAUSE = 0.5
 

@@ -19,7 +19,7 @@ from ferrybus.service.config import Config
 from ferrybus.service.generation import Generations
 from ferrybus.service.nodes import key_of, list_nodes
 from ferrybus.service.parts import Part
-from ferrybus.transfer.ledger import stream_name
+from ferrybus.transfer.record.ledger import stream_name
 
 RECOVERY = "recovery"  # who asks for a run that finishes what another has left open
 _ROLLOUT = 12  # times `failover_after`: for so long, a node with another configuration may be restarting

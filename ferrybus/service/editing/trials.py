@@ -16,8 +16,8 @@ from ferrybus.service.config import Config, EndpointConfig
 from ferrybus.service.connecting import Finding, try_connections
 from ferrybus.service.editing.kinds import title
 from ferrybus.service.storage import open_storage
+from ferrybus.transfer.actions.dry_run import preview_parts
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.preview import preview_parts
 from ferrybus.transfer.report import Observer
 
 MOST_SECONDS = 45

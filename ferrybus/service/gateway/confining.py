@@ -14,8 +14,8 @@ from ferrybus.service.gateway import board
 from ferrybus.service.gateway.board import LEASES, Work
 from ferrybus.service.gateway.shapes import can_open_its_stream
 from ferrybus.service.gateway.vetting import MEMBER, OutOfReach, vetted
-from ferrybus.transfer.ledger import lease_name
-from ferrybus.transfer.memory import Memory
+from ferrybus.transfer.record.ledger import lease_name
+from ferrybus.transfer.record.memory import Memory
 
 _LONGEST_LEASE = 60.0
 _LAST_POSITION = 2**62

@@ -6,9 +6,9 @@ from types import NoneType
 from typing import Any
 
 from ferrybus.bus.events import Event
-from ferrybus.transfer.ledger import UNREADABLE, Ledger
-from ferrybus.transfer.state import OPENING_EVENTS, Pickup, apply
-from ferrybus.transfer.version import Version
+from ferrybus.transfer.record.ledger import UNREADABLE, Ledger
+from ferrybus.transfer.record.state import OPENING_EVENTS, Pickup, apply
+from ferrybus.transfer.record.version import Version
 
 _OF_A_FILE = ("name", "source_name", "size", "sha256")
 _REQUIRED = {

@@ -30,7 +30,7 @@ from ferrybus.service.housekeeping.room import has_room
 from ferrybus.service.housekeeping.settings import StateBackupSettings
 from ferrybus.service.loading import read_names
 from ferrybus.service.performing import Performer
-from ferrybus.transfer.shares import require_mounted
+from ferrybus.transfer.mounts import require_mounted
 
 MANIFEST, FORMAT = "backup.json", 2  # 2 may lack the log, and is written only then
 # Files of these kinds are part of the configuration if it names them. Others may be data, or keys.

@@ -10,8 +10,8 @@ from ferrybus.service.housekeeping.pins import PINNING, pin_stories
 from ferrybus.service.housekeeping.reading import own_turn
 from ferrybus.service.housekeeping.settings import ContentCleanerSettings
 from ferrybus.service.performing import Performer
+from ferrybus.transfer.content.retaining import expired_holders
 from ferrybus.transfer.context import Storage
-from ferrybus.transfer.retaining import expired_holders
 
 
 async def run(performer: Performer, settings: ContentCleanerSettings, context: TaskContext) -> TaskResult:

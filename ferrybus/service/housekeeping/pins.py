@@ -6,7 +6,7 @@ A file that keeps failing has a summary, before which the log would otherwise be
 
 from ferrybus.bus.store import PINS, Lease, LogStore, Mark
 from ferrybus.service.housekeeping.reading import pages, place
-from ferrybus.transfer.state import SUMMARY
+from ferrybus.transfer.record.state import SUMMARY
 
 PINNING = "housekeeping/pins"  # the mark of how far it has come, and the lease for changing pins
 

@@ -30,9 +30,9 @@ from ferrybus.service.housekeeping.backup_file import BadBackup
 from ferrybus.service.nodes import list_nodes
 from ferrybus.service.storage import Home, open_storage
 from ferrybus.transfer.definition import split_id
-from ferrybus.transfer.holding import held_event
-from ferrybus.transfer.journal import open_journal
-from ferrybus.transfer.ledger import stream_name, transfers_with_open_streams
+from ferrybus.transfer.holds import held_event
+from ferrybus.transfer.record.journal import open_journal
+from ferrybus.transfer.record.ledger import stream_name, transfers_with_open_streams
 
 _MOST_EVENTS_A_SECOND = 50_000
 _LARGEST_MANIFEST = 2**24

@@ -71,7 +71,7 @@ def _warm_up(config: Config, routines: Collection[str]) -> None:
             with suppress(Exception):
                 each.step.check()  # it reads its stylesheet now, and keeps it
     libraries = {name for plugin in used for name in _libraries_of(plugin)}
-    libraries |= {"ferrybus.transfer.packing", "ferrybus.transfer.protocol"}
+    libraries |= {"ferrybus.transfer.dispatch.packing", "ferrybus.transfer.protocol"}
     if config.home.log:
         libraries |= {"ferrybus.bus.postgres.store", "ferrybus.service.shared_storage"}
     for name in libraries:

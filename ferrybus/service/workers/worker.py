@@ -17,8 +17,8 @@ from ferrybus.service.config import Config
 from ferrybus.service.performing import Performer
 from ferrybus.service.storage import open_storage
 from ferrybus.service.workers.channel import Channel
+from ferrybus.transfer.continuous.watching import watch
 from ferrybus.transfer.report import Observer
-from ferrybus.transfer.watching import watch
 
 
 class _Relay(Observer):

@@ -14,8 +14,8 @@ from ferrybus.foundation.text import printable
 from ferrybus.monitor.outbox import turn
 from ferrybus.routines import controls
 from ferrybus.service import decisions
-from ferrybus.transfer import resolution
-from ferrybus.transfer.description import Decision
+from ferrybus.transfer.actions import resolve as resolution
+from ferrybus.transfer.actions.description import Decision
 
 api = APIRouter()
 Member = Annotated[

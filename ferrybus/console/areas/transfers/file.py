@@ -32,9 +32,9 @@ from ferrybus.routines.names import present_name
 from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.transfer_replay import read_record
 from ferrybus.service.decisions import runs_by_itself
-from ferrybus.transfer.description import Description, describe, describe_open
-from ferrybus.transfer.replaying import fetch_retained
-from ferrybus.transfer.state import fold
+from ferrybus.transfer.actions.description import Description, describe, describe_open
+from ferrybus.transfer.actions.replay import fetch_retained
+from ferrybus.transfer.record.state import fold
 
 pages, api = APIRouter(), APIRouter()
 _RELATED = 20

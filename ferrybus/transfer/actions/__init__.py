@@ -1,0 +1,1 @@
+"""What people do: status, trace, resolve, replay, a dry run and verify."""

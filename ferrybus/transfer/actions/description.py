@@ -1,0 +1,155 @@
+"""How a file stands, and what a person can decide about it: the words of `status`, the console, its API and mail."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from ferrybus.transfer.record.state import Delivery, Pickup, Remembered
+
+Decision = Literal["delivered", "resend", "discard", "release", "drop"]
+
+
+class Choice(NamedTuple):
+    decision: Decision
+    meaning: str
+
+
+@dataclass(frozen=True)
+class Description:
+    state: str
+    outcome: str  # goes on from "It"
+    advice: str = ""  # what happens next
+    cause: str = ""
+    choices: Sequence[Choice] = ()
+    member_choices: Mapping[str, Sequence[Choice]] = field(default_factory=dict)  # of the destination's group
+    awaits_run: bool = False
+
+    @property
+    def verdict(self) -> str:
+        return f"It {self.outcome}."
+
+
+_WORDS = {
+    "pending": ("is on its way", "If no run is at work, the next one finishes it."),
+    "delivered": ("was delivered", ""),
+    "failed": ("has not gone", "The next run tries again."),
+    "in_doubt": (
+        "may or may not have arrived",
+        "It is not sent again by itself. Ask the receiver, then decide.",
+    ),
+    "held": ("is held back, and has not gone", "It waits until someone decides."),
+    "blocked": ("has not gone: another file has its name there", "It goes once that file is gone."),
+    "skipped": ("was not sent: the destination has it already, or there was nothing to send", ""),
+    "discarded": ("was set aside, and is not sent", ""),
+    "partial": ("has made only some of its deliveries", "Someone gave the rest up."),
+    "abandoned": ("did not go: it was gone or replaced before it could be sent", ""),
+    "dead_lettered": ("did not go, and is in the dead-letter queue", ""),
+    "baseline": ("was not sent: it was there at the start, and was recorded as sent", ""),
+    "rejected": ("was rejected, and did not go", "Correct it, and put it in the source again."),
+    "requeued": (
+        "is to be sent after all",
+        "The next run takes it up as a new file, if it is still in the source.",
+    ),
+    "unknown": ("has an unknown end", "The log was cleaned of it while this console was not running."),
+}
+_AWAITING_A_RUN = ("pending", "failed", "blocked", "requeued")
+_HELD_AS = {
+    "partial": "is held back: a part of it was taken before it was finished",
+    "unknown": "is held back, and may have gone before",
+}
+_ON_DOUBT = (
+    Choice("delivered", "The receiver has it"),
+    Choice("resend", "The receiver does not have it, so send it again"),
+    Choice("discard", "Do not send it"),
+)
+_ON_HOLD = (
+    Choice("release", "Send it all the same"),
+    Choice("drop", "Delete or archive it unsent, as 'after' says"),
+    Choice("discard", "Leave it in the source, unsent"),
+)
+_SET_ASIDE = (Choice("discard", "Stop trying, and leave it in the source"),)
+_GIVE_UP = (Choice("discard", "Stop trying this member"),)
+
+
+def describe(state: str, cause: str = "", arrivals: Sequence[str] = (), deliveries: int = 0) -> Description:
+    """`arrivals` has the receiver of each of its `deliveries` that went, or an empty text for one without a name."""
+    outcome, advice = _WORDS[state]
+    if state == "delivered" and (places := sorted(set(arrivals) - {""})):
+        outcome += f" to {len(places):,} systems" if len(places) > 3 else f" to {', '.join(places)}"
+    elif state != "delivered" and 0 < len(arrivals) < deliveries:
+        rest = "Others may or may not have arrived" if state == "in_doubt" else "The rest have not gone"
+        outcome = f"has made {len(arrivals):,} of its {deliveries:,} deliveries. {rest}"
+    return Description(state, outcome, advice, cause, awaits_run=state in _AWAITING_A_RUN)
+
+
+def describe_open(file: Pickup | Remembered) -> Description | None:
+    """None if nothing is to be done about it: it is through or out of sight, or its bundle speaks for it."""
+    if isinstance(file, Remembered):
+        if file.why != "set_aside" or file.vanished:
+            return None
+        if file.ending:
+            return replace(describe(file.ending), advice="It was then set aside, and stays in the source.")
+        choices = [Choice("resend", "Send it after all")]
+        return replace(describe("discarded"), advice="It stays in the source.", choices=choices)
+    if file.vanished or (file.bundled_in and not file.complete):
+        return None
+    state, cause = _state_of(file)
+    arrivals = [_receiver(each) for each in file.deliveries.values() if each.state == "delivered"]
+    told = describe(state, cause, arrivals, len(file.deliveries))
+    if state == "held":
+        return replace(
+            told, outcome=next(filter(None, map(_HELD_AS.get, file.holds)), told.outcome), choices=_ON_HOLD
+        )
+    if file.complete and file.error:
+        outcome = f"{told.outcome}, but its source has not been cleared away"
+        advice = "It is not sent again. The next run tries to clear the source away."
+        return Description("failed", outcome, advice, file.error, _SET_ASIDE, awaits_run=True)
+    if file.complete:
+        return replace(
+            told, advice="If no run is at work, the next one deals with its source.", awaits_run=True
+        )
+    return told if state == "pending" else _with_choices(told, file)
+
+
+def _state_of(pickup: Pickup) -> tuple[str, str]:
+    """With its cause."""
+    if members := {each.member: each.reason for each in pickup.in_doubt if each.member}:
+        return "in_doubt", "; ".join([*map(": ".join, members.items()), *filter(None, [pickup.error])])
+    if pickup.in_doubt:
+        return "in_doubt", pickup.in_doubt[0].reason
+    if pickup.held:
+        return "held", pickup.held
+    if pickup.complete:
+        return ending_of(pickup), pickup.rejected
+    blocked = next((each.in_the_way for each in pickup.deliveries.values() if each.in_the_way), None)
+    if blocked and pickup.failed_at != pickup.last_seen:
+        return "blocked", blocked["why"]
+    return "failed" if pickup.error else "pending", pickup.error
+
+
+def ending_of(pickup: Pickup) -> str:
+    """The state of a file that is complete."""
+    states = {each.state for each in pickup.deliveries.values()}
+    if pickup.rejected:
+        return "rejected"
+    if "discarded" in states:
+        return "partial" if len(states) > 1 else "discarded"
+    if "delivered" in states or pickup.carried or (pickup.claim and not pickup.planned):
+        return "delivered"
+    is_dropped = pickup.waived and not states
+    return "discarded" if pickup.set_aside or is_dropped else "skipped"
+
+
+def _with_choices(told: Description, pickup: Pickup) -> Description:
+    """A receiver that may have the file is asked about it, even if the fault is another than doubt."""
+    due = [each for each in pickup.deliveries.values() if not each.done]
+    unclear = {each.member for each in due if each.state == "in_doubt" or (each.unsettled and pickup.error)}
+    members = {each.member: _ON_DOUBT if each.member in unclear else _GIVE_UP for each in due if each.member}
+    if members:
+        return replace(told, choices=() if unclear else _SET_ASIDE, member_choices=members)
+    return replace(told, choices=_ON_DOUBT if unclear else _SET_ASIDE)
+
+
+def _receiver(delivery: Delivery) -> str:
+    endpoint = delivery.staged.endpoint if delivery.staged else {}
+    return delivery.member or endpoint.get("connection") or ""

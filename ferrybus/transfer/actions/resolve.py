@@ -1,0 +1,173 @@
+"""A person's decision on a file that ferrybus cannot settle. The next run carries it out."""
+
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.users import current_user
+from ferrybus.transfer.actions.description import Decision
+from ferrybus.transfer.actions.replay import Record
+from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.record.journal import Journal, open_journal
+from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
+from ferrybus.transfer.record.state import Pickup, Remembered
+
+# Only a held file takes these two, so neither can settle a doubt by mistake.
+_FOR_HELD_FILES: dict[Decision, Decision] = {"release": "resend", "drop": "delivered"}
+_SHORTEST_ID = 4
+_PATIENCE = 15.0  # seconds; outlasts the quiet_for of an ordinary poll
+
+
+async def resolve(
+    log: LogStore, file_id: str, decision: Decision, reason: str = "", member: str | None = None, by: str = ""
+) -> tuple[str, Event]:
+    """Returns the transfer's id, and the event that says what will happen. `by` is by default this process's user."""
+    transfer_id, pickup_id = await _locate(log, file_id)
+    name, source_member = split_id(transfer_id)
+    headers = {"transfer": name} | ({"member": source_member} if source_member else {})
+    async with open_journal(log, transfer_id, headers, patience=_PATIENCE) as journal:
+        file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
+        if file is None:
+            raise UsageError(f"{file_id} has just been settled by a run.")
+        if isinstance(file, Pickup) and file.bundled_in and not file.complete:
+            raise UsageError(
+                f"{file.name} goes with others. Decide for them all: ferrybus resolve {file.bundled_in} --{decision}"
+            )
+        if decision in _FOR_HELD_FILES:
+            _require_held(file)
+            decision = _FOR_HELD_FILES[decision]
+        data = {"decision": decision, "by": by or current_user(), "reason": reason}
+        if member is not None:
+            events = _on_member(journal, file, member, decision, data)
+        elif isinstance(file, Remembered):
+            events = _on_remembered(journal, file, decision, data)
+            await _refuse_if_it_has_gone(log, transfer_id, file)
+        else:
+            events = _on_pickup(journal, file, decision, data)
+        await journal.commit(*events)
+    return name, events[0]
+
+
+async def held_files(log: LogStore, transfer_id: str) -> list[str]:
+    """Their ids. With a group as the source, of every member."""
+    parts = [each async for each in transfers_with_open_streams(log, transfer_id)]
+    ledgers = [await Ledger.load(log, each) for each in parts if transfer_id in (each, split_id(each)[0])]
+    pickups = (each for ledger in ledgers for each in ledger.pickups.values())
+    return [each.id for each in pickups if each.held and not (each.vanished or each.in_doubt)]
+
+
+def _require_held(file: Pickup | Remembered) -> None:
+    if isinstance(file, Pickup) and file.in_doubt:
+        raise UsageError(f"{file.name} is in doubt. Ask the receiver, then use `ferrybus resolve {file.id}`.")
+    if not (isinstance(file, Pickup) and file.held):
+        raise UsageError(f"{file.name} is not held. `ferrybus status` shows what is.")
+
+
+async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:
+    found = []
+    async for transfer_id in transfers_with_open_streams(log):
+        streams = await log.open_streams(stream_name(transfer_id, "file", file_id), limit=2)
+        found += [(transfer_id, each.rpartition("/")[2]) for each in streams]
+    if len(found) != 1 or len(file_id) < _SHORTEST_ID:
+        problem = "no open file has" if not found else "give more of"
+        raise UsageError(f"{problem} the id '{file_id}'. `ferrybus status` shows the ids.")
+    return found[0]
+
+
+def _on_remembered(
+    journal: Journal, file: Remembered, decision: Decision, data: dict[str, str]
+) -> list[Event]:
+    if decision != "resend" or file.why == "delivered":
+        raise UsageError(f"{file.name} is already settled. To send it again, write it anew in the source.")
+    message = f"{data['by']} says that it is to be sent as a new file"
+    return [journal.file_event(file, "file.forgotten", message, data, effect="close")]
+
+
+async def _refuse_if_it_has_gone(log: LogStore, transfer_id: str, file: Remembered) -> None:
+    """As a new file it would go again, to all."""
+    story = [event async for event in log.read_all(stream=stream_name(transfer_id, "file", file.id))]
+    if paths := [
+        path for each in Record(story).of_type("file.set_aside") for path in each.data.get("paths", ())
+    ]:
+        raise UsageError(
+            f"{file.name} had already gone to {paths[0]} when its batch or set was set aside. To send it again all "
+            "the same, write it anew in the source."
+        )
+    plans = Record(story).deliveries().values() if Record(story).of_type("file.planned") else ()
+    if members := sorted({each.destination for each in plans if each.destination}):
+        raise UsageError(
+            f"{file.name} has already gone to {', '.join(members)}, and would go there again. To send it to the "
+            "whole group all the same, write it anew in the source."
+        )
+    if file.ending or Record(story).of_type("file.delivered"):
+        raise UsageError(
+            f"{file.name} has already gone, wholly or in part, and that would go again. To send it all the same, "
+            "write it anew in the source."
+        )
+
+
+def _on_member(
+    journal: Journal, file: Pickup | Remembered, member: str, decision: Decision, data: dict[str, str]
+) -> list[Event]:
+    """The other members' deliveries stay as they are."""
+    due = (
+        [each for each in file.deliveries.values() if each.planned and not each.done]
+        if isinstance(file, Pickup)
+        else []
+    )
+    chosen = [each for each in due if each.member == member]
+    if not chosen:
+        waiting = ", ".join(dict.fromkeys(each.member for each in due if each.member))
+        advice = f"Name one of: {waiting}." if waiting else "Leave --member out."
+        raise UsageError(f"{file.name} has no open delivery to '{member}'. {advice}")
+    if decision != "discard":
+        has_failed = isinstance(file, Pickup) and bool(file.error)  # else the next run finds out for itself
+        chosen = [each for each in chosen if each.state == "in_doubt" or (each.unsettled and has_failed)]
+    if not chosen:
+        raise UsageError(
+            f"{file.name} is not in doubt at '{member}': every run tries it; --discard stops that."
+        )
+    what = {"delivered": "it arrived at", "resend": "it must go again to", "discard": "it is not to go to"}
+    message = f"{data['by']} says that {what[decision]} {member}"
+    return [
+        journal.file_event(file, "file.resolved", message, data | {"delivery": each.key}) for each in chosen
+    ]
+
+
+def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[str, str]) -> list[Event]:
+    # A staged file that has failed may be bound for a server that is gone for good.
+    unclear = pickup.in_doubt or [
+        each for each in pickup.deliveries.values() if each.unsettled and pickup.error
+    ]
+    # An answer from one receiver must not settle what concerns another.
+    touched = (
+        [each for each in pickup.deliveries.values() if not each.done] if decision == "discard" else unclear
+    )
+    if unclear and len(members := dict.fromkeys(each.member for each in touched)) > 1:
+        raise UsageError(
+            f"{pickup.name} is open for {', '.join(members)}. Decide for each, with --member NAME."
+        )
+    blocked = any(each.in_the_way for each in pickup.deliveries.values())
+    if decision == "discard" and (unclear or blocked or pickup.error or pickup.held):
+        what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"
+        message = f"{data['by']} sets it aside: {what}; the source stays"
+        return [journal.file_event(pickup, "file.set_aside", message, data)]
+    if pickup.held and not unclear:
+        what = "to send it all the same" if decision == "resend" else "that the receiver does not need it"
+        return [journal.file_event(pickup, "file.released", f"{data['by']} says {what}", data)]
+    if not unclear:
+        state = (
+            "has failed, and every run tries it again; --discard stops that"
+            if pickup.error
+            else "is on its way"
+        )
+        raise UsageError(f"{pickup.name} is not in doubt: it {state}.")
+    if decision == "delivered":
+        message = f"{data['by']} says that it arrived"
+    elif pickup.spooled or pickup.planned:
+        message = f"{data['by']} says to send it again"
+    else:
+        message = f"{data['by']} says to send it again, which needs the source to be still there"
+    return [
+        journal.file_event(pickup, "file.resolved", message, data | {"delivery": each.key})
+        for each in unclear
+    ]

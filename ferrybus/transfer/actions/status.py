@@ -1,0 +1,85 @@
+"""What needs a person's attention, from the open streams alone."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import islice
+from typing import Literal
+
+from ferrybus.bus.store import LogStore
+from ferrybus.foundation.text import count
+from ferrybus.transfer.actions.description import Choice, Description, describe_open
+from ferrybus.transfer.record.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.retries import retry_time
+
+State = Literal["in_doubt", "held", "failed", "skipped", "waiting", "unfinished", "set_aside"]
+# What `status` calls a file's state. Any other has nothing wrong, and waits for a run.
+_STATES: dict[str, State] = {
+    "in_doubt": "in_doubt",
+    "held": "held",
+    "failed": "failed",
+    "blocked": "skipped",
+    "discarded": "set_aside",
+}
+_MEMBERS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Concern:
+    transfer: str
+    state: State
+    detail: str
+    advice: str  # a line for what happens next, and one for each command that decides otherwise
+    id: str | None = None  # of the pickup; None if it concerns the whole transfer
+    name: str | None = None
+    since: datetime | None = None
+    failures: int = 0
+    retry_at: datetime | None = None
+    verdict: str | None = None  # on a file, as its page has it
+
+    @property
+    def is_fault(self) -> bool:
+        return self.state in ("in_doubt", "held", "failed")
+
+
+async def find_concerns(log: LogStore) -> list[Concern]:
+    concerns: list[Concern] = []
+    async for transfer_id in transfers_with_open_streams(log):
+        concerns += concerns_in(transfer_id, await Ledger.load(log, transfer_id))
+    return sorted(concerns, key=lambda each: not each.is_fault)
+
+
+def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
+    if trouble := ledger.trouble:
+        yield Concern(
+            transfer, "failed", trouble.data["error"], "The next run tries again.", since=trouble.time
+        )
+    if waiting := ledger.waiting:
+        advice = "Each goes once it is ready."
+        yield Concern(transfer, "waiting", waiting.message, advice, since=waiting.time)
+    for pickup in ledger.pickups.values():
+        if told := describe_open(pickup):
+            since = pickup.failed_at if told.state == "failed" else pickup.last_seen
+            concern = _concern(transfer, pickup.id, pickup.name, told)
+            yield replace(concern, since=since, failures=pickup.failures, retry_at=retry_time(pickup))
+    for file in ledger.remembered.values():
+        if told := describe_open(file):
+            yield replace(_concern(transfer, file.id, file.name, told), state="set_aside")
+
+
+def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
+    lines = [told.advice]
+    for member, choices in islice(told.member_choices.items(), _MEMBERS_SHOWN):
+        lines += [_command(id, each, f" --member {shlex.quote(member)}") for each in choices]
+    if (more := len(told.member_choices) - _MEMBERS_SHOWN) > 0:
+        lines.append(f"The same goes for {count(more, 'more member')}.")
+    lines += [_command(id, each) for each in told.choices]
+    state, detail = _STATES.get(told.state, "unfinished"), told.cause or told.verdict
+    return Concern(transfer, state, detail, "\n".join(lines), id, name, verdict=told.verdict)
+
+
+def _command(id: str, choice: Choice, member: str = "") -> str:
+    if choice.decision in ("release", "drop"):
+        return f"{choice.meaning}: ferrybus {choice.decision} {id}"
+    return f"{choice.meaning}: ferrybus resolve {id}{member} --{choice.decision}"

@@ -1,0 +1,1 @@
+"""A file's bytes: reading them, taking them through the steps, and storing them."""

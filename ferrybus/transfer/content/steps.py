@@ -1,0 +1,170 @@
+"""Taking a file through a transfer's steps."""
+
+import json
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from dataclasses import replace
+from functools import partial
+from pathlib import PureWindowsPath
+from typing import TypeVar
+
+from ferrybus.foundation.errors import FerrybusError, Stopped
+from ferrybus.foundation.names import UnsafeName, require_safe_name, why_unsafe
+from ferrybus.foundation.redaction import explain
+from ferrybus.foundation.text import byte_size, count
+from ferrybus.foundation.threads import in_thread
+from ferrybus.processing_steps import STEPS, BadContent, File, Output, Step, StepContext, StepError
+from ferrybus.transfer.content.payload import read_held
+from ferrybus.transfer.content.reading import SourceReader
+from ferrybus.transfer.content.retaining import retain_for_step
+from ferrybus.transfer.content.scratch import Scratch
+from ferrybus.transfer.context import FileFault, Run, Unfit
+from ferrybus.transfer.dispatch.throttle import is_shortage
+from ferrybus.transfer.holds import hold_if_due
+from ferrybus.transfer.record.state import Pickup
+
+# Apart from the threads that move bytes, so that slow steps cannot stall those. A thread starts only when
+# needed, and each file in flight can have one, so that no file waits for another's step.
+_STEP_THREADS = ThreadPoolExecutor(4096, thread_name_prefix="step")
+_OUTPUTS_ON_RECORD = 100
+_ALL = slice(None)
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def processed(
+    run: Run,
+    pickup: Pickup,
+    reader: SourceReader,
+    steps: slice = _ALL,
+    inspect: Callable[[File], None] | None = None,
+) -> AsyncIterator[list[File]]:
+    """The outputs of the last step. No step sees a file until all of it is here and proved unchanged."""
+    async with AsyncExitStack() as stack:
+        scratch = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop)))
+        file = await scratch.take(pickup.file_name, reader.chunks())
+        # A manifest may well be the same each day.
+        if not run.transfer.source.is_manifest(pickup.file_name, run.macros):
+            hold_if_due(run, pickup, file.sha256, file.size, reader.facts())
+        try:
+            if inspect:
+                await in_step_thread(partial(inspect, file))
+            files = await stack.enter_async_context(through_steps(run, pickup, file, scratch, steps))
+        except Unfit as fault:
+            fault.add(pickup, reader.reading)
+            raise
+        yield files
+
+
+@asynccontextmanager
+async def through_steps(
+    run: Run, pickup: Pickup, first: File, holder: Scratch, steps: slice
+) -> AsyncIterator[list[File]]:
+    """`holder` has the first file, and is closed as soon as no output needs it."""
+    with ExitStack() as stack:
+        in_use, files = [holder], [first]
+        for number, (step_type, step) in list(enumerate(run.transfer.steps, start=1))[steps]:
+            scratch, outputs = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop))), []
+            for index, file in enumerate(files):
+                outputs += await _run_step(run, pickup, (number, index), step_type, step, file, scratch)
+            if not {file.opener for file in files} & {file.opener for file in outputs}:
+                while in_use:
+                    in_use.pop().close()
+            in_use.append(scratch)
+            files = outputs
+        yield files
+
+
+async def in_step_thread(work: Callable[[], T]) -> T:
+    return await in_thread(work, _STEP_THREADS)
+
+
+async def _run_step(
+    run: Run, pickup: Pickup, place: tuple[int, int], step_type: str, step: Step, file: File, scratch: Scratch
+) -> list[File]:
+    number, index = place
+    macros = replace(run.macros_for(pickup), file_name=file.name)
+    if run.mounts:
+        for folder in step.local_folders(macros):
+            run.mounts.require(folder)
+    key = f"{pickup.id}s{number}f{index}"
+    context = StepContext(
+        macros,
+        key,
+        check_stop=run.check_stop,
+        scratch=run.storage.scratch,
+        checksum=pickup.checksum,
+        mode=pickup.mode,
+    )
+    facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
+    started = time.monotonic()
+    try:
+        outputs = await in_step_thread(partial(_process, step, file, context, scratch))
+        details = json.loads(json.dumps(context.details, default=str, allow_nan=False))
+    except Exception as error:
+        if isinstance(error, Stopped) or run.stop.is_set():
+            raise Stopped("the run was stopped") from error
+        problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
+        if is_shortage(error):  # no fault of the file's or the step's, and the next try may have room
+            raise FerrybusError(problem) from error
+        await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
+        raise _kind_of(error, step_type)(problem) from error
+    for kept, period in context.to_retain:
+        await retain_for_step(run, pickup, read_held(run, kept), period)
+    made = [
+        {"name": each.name, "size": each.size, "sha256": each.sha256, "encoding": each.encoding}
+        for each in outputs[:_OUTPUTS_ON_RECORD]
+    ]
+    if outputs == [file]:
+        outcome = f"wrote {details['path']}" if "path" in details else "passed it on"
+    else:
+        outcome = f"made {byte_size(outputs[0].size) if len(outputs) == 1 else count(len(outputs), 'file')}"
+    seconds = round(time.monotonic() - started, 3)
+    data = facts | {"outputs": made, "output_count": len(outputs), "seconds": seconds, "details": details}
+    await run.journal.record(pickup, "step.completed", f"step {number} ({step_type}) {outcome}", data)
+    return outputs
+
+
+def _kind_of(error: Exception, step_type: str) -> type[FerrybusError]:
+    """A FileFault counts towards `dead_letter_after`, and trouble with keys or the machine must not empty a queue.
+
+    Of another's step that cannot be told: libraries raise OSError for bad input too, as gzip does.
+    """
+    if isinstance(error, StepError):
+        return Unfit if isinstance(error, BadContent) else FileFault
+    if step_type not in STEPS.built_in or isinstance(error, UnsafeName):
+        return FileFault
+    return FerrybusError if isinstance(error, FerrybusError | OSError) else FileFault
+
+
+def _process(step: Step, file: File, context: StepContext, scratch: Scratch) -> list[File]:
+    results: object = step.process(file, context)
+    if isinstance(results, File | Output):
+        results = [results]
+    # A forgotten `return` must not pass for "no outputs": the source would be disposed of, unsent.
+    if not isinstance(results, Iterable) or isinstance(results, bytes | str):
+        raise StepError(f"process() returned {type(results).__name__}. Yield the file, or an Output.")
+    outputs = []
+    for result in results:
+        if isinstance(result, Output):
+            content = result.content
+            for chunk in [content] if isinstance(content, bytes | bytearray | str) else content:
+                if isinstance(chunk, str):
+                    raise StepError("an Output's content is text. Encode it to bytes.")
+                scratch.write(chunk)
+            folder = "/".join(filter(None, (file.folder, result.folder)))
+            result = scratch.finish(result.name, result.encoding, folder)
+        if not isinstance(result, File):
+            raise StepError(f"process() gave {type(result).__name__}. Yield the file, or an Output.")
+        require_safe_name(result.name)
+        _require_safe_folder(result.folder)
+        outputs.append(result)
+    return outputs
+
+
+def _require_safe_folder(folder: str) -> None:
+    if folder and (PureWindowsPath(folder).drive or any(map(why_unsafe, folder.split("/")))):
+        raise StepError(f"'{folder}' is not a plain relative folder, such as a/b.")

@@ -1,0 +1,247 @@
+"""A continuous transfer. Each source is watched without a lease, and gets an ordinary run when there is work."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+
+from ferrybus.bus.store import Lease, LogError, LogStore
+from ferrybus.bus.writer import LEASE_SECONDS
+from ferrybus.endpoints import Passing
+from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.waiting import back_off, wait_for_stop
+from ferrybus.transfer.context import Names, Storage
+from ferrybus.transfer.continuous import watch_state
+from ferrybus.transfer.continuous.folder_watcher import Lookout
+from ferrybus.transfer.continuous.notifying import Notifier
+from ferrybus.transfer.definition import Transfer, split_id
+from ferrybus.transfer.group_run import clear_former_members, names_in_use
+from ferrybus.transfer.record.lease import TransferBusy, is_wanted, take_turn
+from ferrybus.transfer.report import Observer
+from ferrybus.transfer.run import run_transfer
+from ferrybus.transfer.source.queue import has_room
+
+TICK = 1.0  # between looks at the log for people's decisions
+_DECISIONS = ("file.resolved", "file.released", "file.set_aside", "file.forgotten", "file.replayed")
+_SHORTEST_RECEIVE = 0.25  # for a queue that says at once that it is empty
+_TURN = 0.1
+
+
+async def watch(
+    parts: Callable[[], Sequence[Transfer]],
+    storage: Storage,
+    stop: asyncio.Event,
+    observer: Observer | None = None,
+) -> None:
+    """Send each file as it becomes ready, until `stop`. `parts` makes new endpoints each time it is called."""
+    observer, members = observer or Observer(), parts()
+    group = _Group(storage.log, members[0])
+    watches = [_Watch(each, group, storage, stop, observer) for each in members]
+    lookouts = [each.vigil.lookout for each in watches if each.vigil.lookout and each.vigil.lookout.is_local]
+    notifier = Notifier(lookouts, observer, subfolders=members[0].source.settings.subfolders)
+    try:
+        await clear_former_members(storage.log, members)
+        position = await _last_position(storage.log)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(notifier.run())
+            running = [tasks.create_task(each.run(notifier)) for each in watches]
+            while not stop.is_set():
+                await wait_for_stop(stop, TICK)
+                with suppress(LogError):  # the next run reports it
+                    position = await _pass_on_decisions(storage.log, position, watches)
+                await _renew_logins(parts, watches)
+            notifier.close()
+            for each, task in zip(watches, running, strict=True):
+                if not each.is_in_a_run:  # a run ends by itself
+                    task.cancel()
+    finally:
+        connections = {connection for each in members for connection in each.connections}
+        await asyncio.gather(*(each.endpoint.close() for each in connections), return_exceptions=True)
+
+
+class _Watch:
+    """Of one source."""
+
+    def __init__(
+        self, part: Transfer, group: "_Group", storage: Storage, stop: asyncio.Event, observer: Observer
+    ) -> None:
+        self.part, self._group, self._log, self._stop, self._observer = (
+            part,
+            group,
+            storage.log,
+            stop,
+            observer,
+        )
+        self._wake = asyncio.Event()
+        self.vigil = watch_state.Vigil(None if part.source.is_queue else Lookout(part, self._wake))
+        self.is_in_a_run = False
+        self._run = partial(
+            run_transfer, part, storage, observer=observer, stop=stop, honour_backoff=True, vigil=self.vigil
+        )
+        self._failures = 0  # of the source, in a row
+        self._told: str | None = None  # the source's fault that a run has been given
+
+    def prompt(self) -> None:
+        self.vigil.due_at = 0.0
+        self._wake.set()
+
+    async def run(self, notifier: Notifier) -> None:
+        lookout, source, log_failures = self.vigil.lookout, self.part.source.connection, 0
+        while not self._stop.is_set():
+            if lookout:
+                has_work = await self._look(lookout)
+                notifier.follow(lookout)
+            else:
+                assert isinstance(source, QueueConnection)
+                has_work = await self._receive(source)
+            if not self._is_worth_a_run(has_work, lookout.fault if lookout else self.vigil.fault):
+                continue
+            try:
+                await self._run_in_turn()
+                log_failures = 0
+            except FerrybusError as error:  # of the log or the state folder, so it cannot be recorded
+                self._observer.note(f"{self.part.label}: {error}")
+                await wait_for_stop(
+                    self._stop, back_off(log_failures, watch_state.FIRST_PAUSE, watch_state.LONGEST_PAUSE)
+                )
+                log_failures += 1
+                self.prompt()
+            if self.vigil.broke and not self._failures:
+                await self._sleep(self.vigil.due_at - time.monotonic())
+
+    def _is_worth_a_run(self, has_work: bool, fault: FerrybusError | None) -> bool:
+        if fault is None:
+            if self._told:
+                self.vigil.due_at = 0.0  # to record that it has cleared
+            self._failures, self._told = 0, None
+            return has_work or time.monotonic() >= self.vigil.full_run_at
+        self._failures += 1
+        if isinstance(fault, Passing) and self._failures <= self.part.settings.retries:
+            return False
+        is_news, self._told = str(fault) != self._told, str(fault)
+        return is_news or time.monotonic() >= self.vigil.due_at
+
+    async def _look(self, lookout: Lookout) -> bool:
+        if lookout.fault:
+            longest = (
+                lookout.poll_every if lookout.is_local else max(lookout.poll_every, watch_state.LONGEST_PAUSE)
+            )
+            await self._sleep(back_off(max(0, self._failures - 1), watch_state.FIRST_PAUSE, longest))
+            await lookout.look()
+        else:
+            await lookout.step(0 if lookout.ripe else self.vigil.full_run_at)
+        return bool(lookout.ripe)
+
+    async def _receive(self, queue: QueueConnection) -> bool:
+        """What comes stays locked until it is settled, so a failing message is not counted again and again."""
+        state = self.vigil
+        if state.fault:
+            await self._sleep(
+                back_off(self._failures - 1, watch_state.FIRST_PAUSE, watch_state.LONGEST_PAUSE)
+            )
+        elif time.monotonic() >= state.due_at:
+            return False
+        elif state.halted or not has_room(queue):
+            await self._sleep(state.due_at - time.monotonic())
+            return False
+        began, state.fault = time.monotonic(), None
+        try:
+            if await queue.receive(self.part.files_in_flight):
+                return True
+        except FerrybusError as fault:
+            state.fault = fault
+        await self._sleep(began + _SHORTEST_RECEIVE - time.monotonic())
+        return False
+
+    async def _sleep(self, seconds: float) -> None:
+        """Only a prompt cuts it short: a busy folder must not undo a back-off."""
+        until, due_at = time.monotonic() + seconds, self.vigil.due_at
+        while (left := until - time.monotonic()) > 0 and self.vigil.due_at == due_at:
+            if self._stop.is_set():
+                return
+            self._wake.clear()
+            await wait_for_stop(self._wake, left)
+
+    async def _run_in_turn(self) -> None:
+        while not self._stop.is_set():
+            if not await is_wanted(self._log, self.part.id):
+                self.is_in_a_run = True
+                try:
+                    with suppress(TransferBusy):
+                        async with self._group.seat() as names:
+                            if not self._stop.is_set():
+                                await self._run(names=names)
+                        return
+                finally:
+                    self.is_in_a_run = False
+                    for connection in self.part.connections:
+                        connection.forget_folders()
+            await wait_for_stop(self._stop, _TURN)
+
+
+class _Group:
+    """The lease of a source group is held while any member runs, as their names in use are known only here."""
+
+    def __init__(self, log: LogStore, first: Transfer) -> None:
+        self._log, self._id, self._applies = log, split_id(first.id)[0], bool(first.member)
+        self._seats, self._door = asyncio.Semaphore(first.members_at_once), asyncio.Lock()
+        self._stack, self._runs = AsyncExitStack(), 0
+        self._lease: Lease | None = None
+        self._names = Names()
+
+    @asynccontextmanager
+    async def seat(self) -> AsyncIterator[Names | None]:
+        if not self._applies:
+            yield None
+            return
+        async with self._seats:
+            async with self._door:
+                await (self._join() if self._runs else self._open())
+                self._runs += 1
+            try:
+                yield self._names
+            finally:
+                async with self._door:
+                    self._runs -= 1
+                    if not self._runs:
+                        await self._stack.aclose()
+
+    async def _open(self) -> None:
+        async with AsyncExitStack() as stack:
+            lease = (await stack.enter_async_context(take_turn(self._log, self._id))).lease
+            if self._names.lost_track or not self._lease or self._lease.epoch + 1 != lease.epoch:
+                self._names, _ = await names_in_use(self._log, self._id)
+            self._lease, self._stack = lease, stack.pop_all()
+
+    async def _join(self) -> None:
+        assert self._lease
+        if self._names.lost_track:
+            raise TransferBusy("the other members must finish first")
+        await self._log.renew(self._lease, LEASE_SECONDS)  # a superseded watch starts no more members
+
+
+async def _last_position(log: LogStore) -> int:
+    return max((event.position for event in await log.read(limit=1, from_end=True)), default=0)
+
+
+async def _pass_on_decisions(log: LogStore, after: int, watches: Sequence[_Watch]) -> int:
+    if (last := await _last_position(log)) != after:
+        events = log.read_all(after=after, types=_DECISIONS)
+        concerned = {event.stream.split("/")[1] async for event in events if event.stream}
+        for each in watches:
+            if each.part.id in concerned:
+                each.prompt()
+    return last
+
+
+async def _renew_logins(parts: Callable[[], Sequence[Transfer]], watches: Sequence[_Watch]) -> None:
+    """An endpoint tries a refused login only once, so each new one is one more try."""
+    fresh: Sequence[Transfer] = ()
+    for number, each in enumerate(watches):
+        for place, connection in enumerate(each.part.connections):
+            if connection.may_log_in_again:
+                fresh = fresh or parts()
+                await connection.start_over(fresh[number].connections[place])
+                each.prompt()

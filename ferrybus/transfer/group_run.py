@@ -1,0 +1,139 @@
+"""Running a transfer whose source may be a group.
+
+Each member is collected by a run of its own, with its own streams and lease. The runs share the destination's
+connection and the record of names in use, so files of one name meet as if they had come one by one.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.writer import LEASE_SECONDS
+from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.transfer.context import Names, Storage
+from ferrybus.transfer.definition import Transfer, split_id
+from ferrybus.transfer.record.journal import open_journal
+from ferrybus.transfer.record.lease import TransferBusy, patience_for, take_turn
+from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
+from ferrybus.transfer.report import Observer, RunResult
+from ferrybus.transfer.run import run_transfer
+
+if TYPE_CHECKING:
+    from ferrybus.transfer.actions.replay import Replay
+
+
+async def run_parts(
+    parts: Sequence[Transfer],
+    storage: Storage,
+    *,
+    observer: Observer | None = None,
+    stop: asyncio.Event | None = None,
+    baseline: bool = False,
+    honour_backoff: bool = False,
+    replay: Replay | None = None,
+) -> RunResult:
+    """Like `run_transfer`, for all that `Config.parts` gives, with one result."""
+    first, stop, started = parts[0], stop or asyncio.Event(), time.monotonic()
+
+    async def run(part: Transfer, names: Names | None, *, recover_only: bool = False) -> RunResult:
+        return await run_transfer(
+            part,
+            storage,
+            observer=observer,
+            stop=stop,
+            baseline=baseline,
+            honour_backoff=honour_backoff,
+            replay=replay,
+            names=names,
+            recover_only=recover_only,
+        )
+
+    await clear_former_members(storage.log, parts)
+    if not first.member:
+        return await run(first, None)
+    if replay:
+        parts = [each for each in parts if each.id == replay.record.transfer_id]
+    total, group_id, passed_over = RunResult(first.name, str(uuid.uuid4())), split_id(first.id)[0], []
+    async with AsyncExitStack() as stack:
+        writer = await stack.enter_async_context(take_turn(storage.log, group_id, patience_for(first)))
+        for destination in first.destinations.values():
+            stack.push_async_callback(destination.connection.endpoint.close)
+        names, unsettled = await names_in_use(storage.log, group_id)
+
+        async def collect(part: Transfer, *, recover_only: bool = False) -> None:
+            limit = part.settings.time_limit
+            left = limit and round(started + limit - time.monotonic(), 1)
+            if stop.is_set() or (left is not None and left <= 0):
+                passed_over.extend([] if recover_only else [part.member])
+                return
+            await storage.log.renew(writer.lease, LEASE_SECONDS)  # a superseded run starts no more members
+            part = replace(part, settings=part.settings.model_copy(update={"time_limit": left}))
+            try:
+                result = await run(part, names, recover_only=recover_only)
+            except (LogError, UsageError):
+                raise
+            except FerrybusError as error:
+                result = RunResult(part.name, "", errors=[str(error)])
+                (observer or Observer()).note(str(error))
+            total.add(part.member, result, only_successes=recover_only)  # faults show again in the full run
+
+        # Names that a kill left in use are freed first, or other members' files would find them so.
+        recovering = [each for each in parts if each.id in unsettled]
+        await _side_by_side(recovering, lambda part: collect(part, recover_only=True))
+        await _side_by_side(parts, collect)
+    if passed_over:
+        total.errors.append(f"stopped before {', '.join(passed_over)}; they go with the next run")
+        (observer or Observer()).note(total.errors[-1])
+    total.seconds = time.monotonic() - started
+    return total
+
+
+async def clear_former_members(log: LogStore, parts: Sequence[Transfer]) -> None:
+    """No run will come to say that their trouble is over, so `status` would fail for ever. Their files stay."""
+    group_id = split_id(parts[0].id)[0]
+    known = {group_id} | {each async for each in transfers_with_open_streams(log, f"{group_id}@")}
+    for former in sorted(known - {each.id for each in parts}):
+        if await log.open_streams(stream := stream_name(former, "health")):
+            member = split_id(former)[1]
+            headers = {"transfer": parts[0].name} | ({"member": member} if member else {})
+            with suppress(TransferBusy):
+                async with open_journal(log, former, headers) as journal:
+                    message = f"cleared: {member or 'its former connection'} is no longer a source"
+                    await journal.commit(
+                        journal.event("transfer.recovered", message, stream=stream, effect="close")
+                    )
+
+
+async def names_in_use(log: LogStore, group_id: str) -> tuple[Names, set[str]]:
+    """Also of members that have left the group. With the ids of those that use any."""
+    names, users = Names(), set()
+    async for transfer_id in transfers_with_open_streams(log):
+        if split_id(transfer_id)[0] == group_id:
+            for pickup in (await Ledger.load(log, transfer_id)).pickups.values():
+                for delivery in pickup.deliveries.values():
+                    if delivery.names_in_use:
+                        names.note(transfer_id, pickup, delivery)
+                        users.add(transfer_id)
+    return names, users
+
+
+async def _side_by_side(parts: Sequence[Transfer], act: Callable[[Transfer], Awaitable[None]]) -> None:
+    waiting, fatal = iter(parts), list[Exception]()
+
+    async def work() -> None:
+        while not fatal and (part := next(waiting, None)):
+            try:
+                await act(part)
+            except Exception as error:
+                fatal.append(error)
+
+    await asyncio.gather(*(work() for _ in range(parts[0].members_at_once if parts else 0)))
+    if fatal:
+        raise fatal[0]

@@ -1,0 +1,122 @@
+"""A queue as the source. Receiving takes the place of step 1, and settling that of steps 6 and 7."""
+
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from ferrybus.endpoints import EndpointError, Message
+from ferrybus.endpoints.queue_connection import QueueConnection, entry_of, path_of
+from ferrybus.foundation import clock
+from ferrybus.foundation.names import why_unsafe
+from ferrybus.transfer.content.retaining import retain_if_needed
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.record.state import Envelope, Pickup
+from ferrybus.transfer.retries import with_retries
+from ferrybus.transfer.source.recognition import FORGET_AFTER, Candidate
+from ferrybus.transfer.source.survey import Survey
+
+# A failed message stays locked, and in memory, until the run ends. Else it would come straight back.
+_MOST_HELD_BYTES = 32 * 2**20
+_MOST_HELD = 1000
+# Far longer than any lock. A message that has not come back by then has expired, or gone to someone else.
+_GIVE_UP_AFTER = timedelta(hours=1)
+
+
+async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
+    """Until the queue is empty. Each batch is to be carried before the next is asked for.
+
+    The first is what a watch already holds.
+    """
+    known = _open_pickups(run, queue)
+    seen: set[str] = set()
+    at_hand = dict(queue.held)
+    while at_hand or has_room(queue):
+        run.check_stop()
+        messages = at_hand or await with_retries(run, lambda: queue.receive(run.transfer.files_in_flight))
+        at_hand = {}
+        if not messages:
+            await _forget_absent(run, [each for path, each in known.items() if path not in seen])
+            return
+        batch = Survey()
+        seen.update(path for path in messages if path in known)
+        open_now = _open_pickups(run, queue)
+        for path, message in messages.items():
+            pickup = open_now.get(path)
+            if pickup is None or pickup.needs_source:
+                batch.ready.append(candidate_for(message, pickup))
+            elif pickup.complete:
+                batch.returned.append(pickup)
+            elif message.session:
+                batch.blocked_sessions.add(message.session)
+        yield batch
+
+
+def has_room(queue: QueueConnection) -> bool:
+    held = queue.held.values()
+    return len(held) < _MOST_HELD and sum(len(each.body) for each in held) < _MOST_HELD_BYTES
+
+
+def _open_pickups(run: Run, queue: QueueConnection) -> dict[str, Pickup]:
+    pickups = run.journal.ledger.pickups.values()
+    return {each.path: each for each in pickups if each.source["address"] == queue.address}
+
+
+def candidate_for(message: Message, pickup: Pickup | None = None) -> Candidate:
+    envelope = Envelope(dict(message.headers), message.session, dict(message.metadata))
+    refusal = why_unsafe(message.name)
+    return Candidate(
+        message.name, path_of(message), entry_of(message), refusal, pickup=pickup, envelope=envelope
+    )
+
+
+async def settle(run: Run, pickup: Pickup, queue: QueueConnection) -> None:
+    """If the message is not at hand, its stream stays open, so that it is known when it comes again."""
+    await retain_if_needed(run, pickup, pickup.path if pickup.path in queue.held else None)
+    if pickup.set_aside:
+        settled = await queue.settle(
+            pickup.path, "dead_letter", "set aside with `ferrybus resolve --discard`"
+        )
+        action = "dead-lettered"
+    else:
+        settled, action = await queue.settle(pickup.path, "complete"), "completed"
+    if settled:
+        await run.journal.record(
+            pickup, "file.disposed", f"the message is {action}", {"action": action}, effect="close"
+        )
+    elif not pickup.vanished:
+        await run.journal.record(pickup, "file.vanished", f"the message will be {action} if it comes again")
+
+
+async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
+    """Only for faults of the message itself. A destination that is down must not empty the queue."""
+    limit = run.transfer.source.settings.dead_letter_after
+    for pickup in [each for each in run.journal.ledger.pickups.values() if each.path in queue.held]:
+        hopeless = pickup.own_faults >= limit or (pickup.error and why_unsafe(pickup.name))
+        try:
+            moved = (
+                hopeless and pickup.untouched and await queue.settle(pickup.path, "dead_letter", pickup.error)
+            )
+        except EndpointError as refusal:  # as in a dead-letter queue. The messages behind it must still go.
+            await run.report("folder.failed", str(refusal), "error", error=str(refusal))
+            continue
+        if moved:
+            message, data = f"moved to the dead-letter queue: {pickup.error}", {"error": pickup.error}
+            await run.journal.record(
+                pickup, "file.dead_lettered", message, data, level="error", effect="close"
+            )
+
+
+async def _forget_absent(run: Run, absent: list[Pickup]) -> None:
+    now, events = clock.now(), []
+    for pickup in absent:
+        if pickup.id not in run.journal.ledger.pickups:
+            continue
+        if pickup.vanished and now - pickup.vanished > FORGET_AFTER:
+            events.append(
+                run.journal.file_event(pickup, "file.forgotten", "it has not come again", effect="close")
+            )
+        elif pickup.needs_source and now - pickup.last_seen > _GIVE_UP_AFTER:
+            message = "not sent: the queue no longer offers it. Look in the dead-letter queue"
+            events.append(
+                run.journal.file_event(pickup, "file.abandoned", message, level="error", effect="close")
+            )
+    await run.journal.commit(*events)
