@@ -17,7 +17,7 @@ from types import SimpleNamespace
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from ferrybus.bus.events import Event, new_event_id
-from ferrybus.service.checks import load_config
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.service.housekeeping.statistics import bring_up_to_date
 from ferrybus.transfer.group_run import run_parts
 from tests.support.console import open_console

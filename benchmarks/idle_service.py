@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
 
 TRANSFERS = 1000
 IDLE_SECONDS = 30

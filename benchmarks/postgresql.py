@@ -18,8 +18,8 @@ import psycopg
 from ferrybus.bus.events import Event
 from ferrybus.bus.postgres.link import Link
 from ferrybus.bus.postgres.store import PostgresStore
-from ferrybus.service.checks import load_config
-from ferrybus.service.storage import open_storage
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.group_run import run_parts
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres

@@ -13,6 +13,13 @@ from typing import Annotated, Any, Literal
 from pydantic import WithJsonSchema
 from pydantic.fields import FieldInfo
 
+from ferrybus.config.catalogue import REGISTRIES
+from ferrybus.config.model import InputSettings, RootSettings
+from ferrybus.config.sections.console import ConsoleSettings
+from ferrybus.config.sections.groups import GroupSettings
+from ferrybus.config.sections.housekeeping import HousekeepingSettings
+from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
@@ -21,13 +28,6 @@ from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
-from ferrybus.service.catalogue import REGISTRIES
-from ferrybus.service.config import InputSettings, RootSettings
-from ferrybus.service.console_settings import ConsoleSettings
-from ferrybus.service.groups import GroupSettings
-from ferrybus.service.housekeeping import HousekeepingSettings
-from ferrybus.service.settings import ServiceSettings
-from ferrybus.service.transfer_loading import ConnectionSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
 PAGE = Path(__file__).with_name("reference.md")

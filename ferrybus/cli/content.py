@@ -10,13 +10,13 @@ from dataclasses import replace
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.cli.run import carry_out
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.loading import read_config, read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import byte_size
 from ferrybus.foundation.users import current_user
 from ferrybus.routines.tasks.transfer_replay import for_members
-from ferrybus.service.checks import load_config
-from ferrybus.service.loading import read_config, read_home
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.replay import (
     Replay,
     fetch_retained,

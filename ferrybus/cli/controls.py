@@ -6,14 +6,14 @@ from contextlib import suppress
 
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.loading import read_home, read_names, read_written
+from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.users import current_user
 from ferrybus.routines import cancelling, controls
-from ferrybus.service.housekeeping import PREFIX
-from ferrybus.service.loading import read_home, read_names, read_written
-from ferrybus.service.nodes import is_watched
-from ferrybus.service.renames import Names, RenameRefused
-from ferrybus.service.storage import open_storage
+from ferrybus.service.cluster.node_reports import is_watched
+from ferrybus.service.storage.opening import open_storage
+from ferrybus.service.storage.renames import Names, RenameRefused
 
 _CANCEL_SECONDS = 20.0  # longer than any built-in task's grace
 

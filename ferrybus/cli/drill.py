@@ -9,8 +9,8 @@ from typing import Any
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.text import count
-from ferrybus.service.checks import load_config
 from ferrybus.service.drill.abilities import Abilities
 from ferrybus.service.drill.conducting import Report, conduct
 from ferrybus.service.drill.judging import HARMS, Verdict, in_words

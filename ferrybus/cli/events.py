@@ -10,9 +10,9 @@ from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
+from ferrybus.config.loading import read_home
 from ferrybus.foundation.text import count
-from ferrybus.service.loading import read_home
-from ferrybus.service.storage import log_exists, open_storage
+from ferrybus.service.storage.opening import log_exists, open_storage
 
 _POLL_SECONDS = 0.1
 

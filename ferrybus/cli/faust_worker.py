@@ -6,8 +6,8 @@ from argparse import Namespace
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.cli.signals import stop_on_signal
-from ferrybus.service.checks import load_config
-from ferrybus.service.faust_worker import Worker
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.service.inputs.faust_worker import Worker
 
 
 def faust(options: Namespace) -> int:

@@ -9,11 +9,11 @@ from functools import wraps
 from ferrybus.bus.store import LogError
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.loading import read_config, read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
 from ferrybus.service import decisions
-from ferrybus.service.loading import read_config, read_home
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer import mounts
 from ferrybus.transfer.actions import resolve as resolution
 from ferrybus.transfer.actions import trace as story

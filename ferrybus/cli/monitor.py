@@ -10,17 +10,17 @@ from ferrybus.bus.events import Event
 from ferrybus.cli import output
 from ferrybus.cli.mail_status import Backlog
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.loading import read_home
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.users import current_user
 from ferrybus.monitor import outbox
 from ferrybus.monitor.passes import Outcome
-from ferrybus.service.checks import load_config
-from ferrybus.service.config import Config
-from ferrybus.service.deadline_watch import check_deadlines, describe_miss
-from ferrybus.service.loading import read_home
-from ferrybus.service.monitoring import PATIENCE, Monitoring, Round
-from ferrybus.service.storage import open_storage
+from ferrybus.service.serve.deadlines import check_deadlines, describe_miss
+from ferrybus.service.serve.monitors import PATIENCE, Monitoring, Round
+from ferrybus.service.storage.opening import open_storage
 
 if TYPE_CHECKING:
     from ferrybus.monitor.message import Draft

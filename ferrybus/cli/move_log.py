@@ -7,9 +7,9 @@ from dataclasses import asdict
 from ferrybus.bus.postgres.address import Address
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
+from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
-from ferrybus.service.loading import read_home
 
 
 def move_log(options: Namespace) -> int:
@@ -19,7 +19,7 @@ def move_log(options: Namespace) -> int:
             "the configuration has no 'log'. Add the database there: log: postgresql://HOST/DATABASE"
         )
     Address.parse(url := home.log.reveal())  # first, as it says what to do if psycopg is missing
-    from ferrybus.service.moving import move
+    from ferrybus.service.storage.moving import move
 
     moved = asyncio.run(move(home, url))
     if options.json:

@@ -12,22 +12,22 @@ from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED, begin_collecting_garbage
 from ferrybus.cli.signals import stop_on_signal
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.routines.records import drop_retry
-from ferrybus.service.checks import load_config
-from ferrybus.service.config import Config
-from ferrybus.service.renames import Names
-from ferrybus.service.state_copies import require_own_work
-from ferrybus.service.storage import open_storage, refuse_renamed_transfers
+from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
+from ferrybus.service.storage.renames import Names
+from ferrybus.service.storage.state_copies import require_own_work
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.report import Observer, RunResult
 
 if TYPE_CHECKING:
-    from ferrybus.service.monitoring import Monitoring
+    from ferrybus.service.serve.monitors import Monitoring
     from ferrybus.transfer.actions.replay import Replay
 
 _CATCH_UP_SECONDS = 5.0
@@ -141,7 +141,7 @@ async def _catch_up_addins(config: Config, log: LogStore) -> None:
     for problem in (*config.warnings, *config.mail_warnings):
         output.complain(f"warning: {problem}", "warning")
     if config.addins:
-        from ferrybus.service.addin_running import catch_up
+        from ferrybus.service.serve.addins import catch_up
 
         for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
             output.complain(f"warning: addin {name}: {trouble}", "warning")
@@ -150,7 +150,7 @@ async def _catch_up_addins(config: Config, log: LogStore) -> None:
 async def _begin_monitors(config: Config, storage: Storage) -> "Monitoring | None":
     if not (config.monitors or config.smtp):
         return None
-    from ferrybus.service.monitoring import Monitoring
+    from ferrybus.service.serve.monitors import Monitoring
 
     await (monitoring := Monitoring(config, storage)).begin()
     return monitoring

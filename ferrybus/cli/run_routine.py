@@ -8,13 +8,13 @@ from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.cli.run import Lines, running
 from ferrybus.cli.signals import stop_on_signal
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
 from ferrybus.foundation.users import current_user
 from ferrybus.routines.definition import Routine, RunRequest
 from ferrybus.routines.execution import Executor
 from ferrybus.routines.records import RunRecord
-from ferrybus.service.config import Config
 from ferrybus.service.workers.pool import Workers
 
 

@@ -5,10 +5,10 @@ from datetime import date, datetime
 
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.routines.schedules.times import Zone, instant_of, local
-from ferrybus.service.checks import load_config
 
 
 def schedule(options: Namespace) -> int:

@@ -7,11 +7,11 @@ from argparse import Namespace
 
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.loading import read_names, read_state_folder
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.references import MAX_FILE_BYTES, UnresolvedReference
 from ferrybus.foundation.text import count
 from ferrybus.foundation.vault import KEY_NAME, Vault
-from ferrybus.service.loading import read_names, read_state_folder
 
 
 def secret(options: Namespace) -> int:

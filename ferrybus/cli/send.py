@@ -10,9 +10,9 @@ from ferrybus.bus.client import LogClient
 from ferrybus.bus.client.cutting import fitting_event
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
+from ferrybus.config.home import Home
+from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
-from ferrybus.service.home import Home
-from ferrybus.service.loading import read_home
 
 
 def log(options: Namespace) -> int:
@@ -44,7 +44,7 @@ def _address(home: Home) -> str:
 
 
 async def _require_own_log(home: Home) -> None:
-    from ferrybus.service.storage import open_storage
+    from ferrybus.service.storage.opening import open_storage
 
     async with open_storage(home, create=False):
         pass

@@ -15,6 +15,10 @@ from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
+from ferrybus.config.checks.cross_checks import load_config, load_for_service
+from ferrybus.config.model import Config
+from ferrybus.config.sections.console import Address
+from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.server import ConsoleServer
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import count
@@ -22,14 +26,10 @@ from ferrybus.foundation.users import current_user
 from ferrybus.log_addins import records
 from ferrybus.service.accounts import first_login
 from ferrybus.service.accounts.users import has_users
-from ferrybus.service.addin_running import catch_up
-from ferrybus.service.checks import load_config, load_for_service
 from ferrybus.service.cluster.arriving import despite_outage
-from ferrybus.service.config import Config
-from ferrybus.service.console_settings import Address
-from ferrybus.service.housekeeping import PREFIX
-from ferrybus.service.serving import Service, sparing
-from ferrybus.service.storage import open_storage
+from ferrybus.service.serve.addins import catch_up
+from ferrybus.service.serve.serving import Service, sparing
+from ferrybus.service.storage.opening import open_storage
 
 _NEWS = (
     "leader.changed",

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.catalogue import installed_types
+from ferrybus.config.checks.connecting import try_connections
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.checks.expiry import Notice, find_expiring, find_expiring_servers
+from ferrybus.config.model import Config
+from ferrybus.config.schema import json_schema
+from ferrybus.config.sections.housekeeping import settings_of
+from ferrybus.config.sections.housekeeping_settings import ExpirySettings
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.text import count
-from ferrybus.service.catalogue import installed_types
-from ferrybus.service.checks import load_config
-from ferrybus.service.config import Config
-from ferrybus.service.connecting import try_connections
-from ferrybus.service.expiry import Notice, find_expiring, find_expiring_servers
-from ferrybus.service.housekeeping import settings_of
-from ferrybus.service.housekeeping.settings import ExpirySettings
-from ferrybus.service.schema import json_schema
-from ferrybus.service.storage import check_against_log
+from ferrybus.service.storage.opening import check_against_log
 from ferrybus.transfer.actions.guarantee import state_guarantee
 
 

@@ -10,14 +10,14 @@ from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import Mark
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.home import Home
+from ferrybus.config.loading import read_home
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
-from ferrybus.service.checks import load_config
-from ferrybus.service.config import Config
-from ferrybus.service.home import Home
-from ferrybus.service.loading import read_home
-from ferrybus.service.state_copies import adoption_marks
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
+from ferrybus.service.storage.state_copies import adoption_marks
 
 
 def start_afresh(options: Namespace) -> int:

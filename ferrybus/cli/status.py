@@ -8,12 +8,12 @@ from ferrybus.bus.events import Event
 from ferrybus.cli import output
 from ferrybus.cli.mail_status import Backlog, show_monitor
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.loading import read_home, read_names
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import Standing
 from ferrybus.routines.attention import RoutineConcern
 from ferrybus.service.attention import gather
-from ferrybus.service.loading import read_home, read_names
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.status import Concern
 
 

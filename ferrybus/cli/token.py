@@ -8,13 +8,13 @@ from datetime import datetime
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
+from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.service.accounts import tokens
 from ferrybus.service.accounts.confirming import confirm_tokens
 from ferrybus.service.accounts.listing import list_tokens
-from ferrybus.service.loading import read_home
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 
 UNCONFIRMED = "  unconfirmed since the restore"
 

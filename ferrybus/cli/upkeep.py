@@ -6,14 +6,15 @@ from dataclasses import asdict
 
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.model import Config
+from ferrybus.config.sections.housekeeping import settings_of
+from ferrybus.config.sections.housekeeping_settings import StateBackupSettings
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
-from ferrybus.service.checks import load_config
-from ferrybus.service.config import Config
-from ferrybus.service.housekeeping import backup_file, restoring, settings_of
+from ferrybus.service.housekeeping import backup_file, restoring
 from ferrybus.service.housekeeping.backup import back_up, conclusion, require_storage
-from ferrybus.service.housekeeping.settings import StateBackupSettings
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 
 
 def backup(options: Namespace) -> int:

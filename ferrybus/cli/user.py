@@ -9,6 +9,7 @@ from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE
 from ferrybus.cli.token import UNCONFIRMED, check_name, confirmed, when
+from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.service.accounts import first_login, users
@@ -16,8 +17,7 @@ from ferrybus.service.accounts.confirming import confirm_users
 from ferrybus.service.accounts.listing import list_users
 from ferrybus.service.accounts.passwords import LONGEST, hash_password
 from ferrybus.service.accounts.removal import remove_user
-from ferrybus.service.loading import read_home
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 
 
 def user(options: Namespace) -> int:

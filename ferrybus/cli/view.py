@@ -10,16 +10,16 @@ from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.loading import read_config, read_home
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import ConfigError, UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.log_addins import records
 from ferrybus.log_addins.transfer_view import TransferView
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View, open_view
 from ferrybus.log_addins.transfer_view.tables import STATES, state_named
-from ferrybus.service.config import Config
 from ferrybus.service.housekeeping.statistics import bring_up_to_date, read_statistics
-from ferrybus.service.loading import read_config, read_home
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
 
 _PAGE = 1000
 _APPLIES_TO = {

@@ -13,12 +13,12 @@ from typing import Any
 from ferrybus.cli import output
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
+from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
+from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.gateway.assigning import GatewayReport, gateways
 from ferrybus.service.gateway.board import API
-from ferrybus.service.loading import read_home
-from ferrybus.service.nodes import NodeReport, list_nodes
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
 from ferrybus.transfer.report import Observer
 
 _TASKS, _MOST_TASKS = 8, 1000

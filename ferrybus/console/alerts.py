@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 from pydantic import BaseModel
 
 from ferrybus.bus.events import Event
+from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.monitor.links import file_page, routine_page
 from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.attention import Attention
-from ferrybus.service.config import Config
 from ferrybus.transfer.actions.status import Concern
 from ferrybus.transfer.definition import split_id
 

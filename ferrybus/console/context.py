@@ -10,10 +10,10 @@ from fastapi import Depends, Request
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import Tail
+from ferrybus.config.model import Config
 from ferrybus.console.event_index import EventIndex
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import printable
-from ferrybus.service.config import Config
 from ferrybus.service.editing.editor import Editor
 from ferrybus.transfer.context import Storage
 

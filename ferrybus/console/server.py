@@ -9,12 +9,12 @@ from contextlib import AsyncExitStack, suppress
 from importlib import import_module
 
 from ferrybus.bus.store import LogError
+from ferrybus.config.console_tls import load_certificate, server_context
+from ferrybus.config.sections.console import Address
 from ferrybus.foundation.errors import FerrybusError, UsageError, describe
 from ferrybus.monitor.links import announce_console
-from ferrybus.service.console_settings import Address
-from ferrybus.service.console_tls import load_certificate, server_context
-from ferrybus.service.serving import Notify, Service
-from ferrybus.service.storage import open_storage
+from ferrybus.service.serve.serving import Notify, Service
+from ferrybus.service.storage.opening import open_storage
 
 _LOOK_SECONDS = 1.0
 _WARMING_SECONDS = 2.0  # the whole service waits, so a plug-in that hangs must not hold it

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ferrybus.config.model import Config, EndpointConfig
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.threads import in_thread
 from ferrybus.log_addins.transfer_view.files import connection_name
-from ferrybus.service.config import Config, EndpointConfig
 
 _PASSWORD = re.compile(r"(://[^/:@]*):[^/]*@")
 _LOCAL = "file://"

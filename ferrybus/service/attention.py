@@ -12,11 +12,11 @@ from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
 from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
 from ferrybus.service.accounts.confirming import unconfirmed
+from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.cluster.placing import unplaced
-from ferrybus.service.config_versions import refused_config
-from ferrybus.service.deadline_watch import missed_deadlines
 from ferrybus.service.gateway.assigning import GatewayReport, gateways
-from ferrybus.service.nodes import NodeReport, list_nodes
+from ferrybus.service.serve.config_versions import refused_config
+from ferrybus.service.serve.deadlines import missed_deadlines
 from ferrybus.transfer.actions.status import Concern, find_concerns
 
 # A worker that died is started again by itself, and no event says that it has stayed up.

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
+from ferrybus.config.model import Config
 from ferrybus.monitor.outbox import turn
 from ferrybus.routines import controls
 from ferrybus.routines.records import open_runs
-from ferrybus.service.config import Config
-from ferrybus.service.nodes import list_nodes
+from ferrybus.service.cluster.node_reports import list_nodes
 
 QUEUEING = "console/queueing"  # a lease, so that two requests at once cannot both find the queue empty
 PATIENCE = 10.0

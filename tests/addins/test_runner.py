@@ -254,7 +254,7 @@ def test_an_addin_that_hangs_while_it_is_made_does_not_hold_up_a_transfer(bus, m
 
 def test_an_input_that_cannot_acknowledge_is_reported_once_and_not_as_recovering(bus, serve):
     (bus.root / "plugins/inputs.py").write_text(
-        "from ferrybus.service.inputs import Input\n"
+        "from ferrybus.config.sections.inputs import Input\n"
         "class Deaf(Input):\n"
         "    async def run(self, accept):\n"
         "        await accept([b'junk'])\n"

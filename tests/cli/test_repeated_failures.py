@@ -8,10 +8,10 @@ from datetime import timedelta
 import pytest
 
 from ferrybus.bus.events import Event
+from ferrybus.config.loading import read_home
 from ferrybus.foundation import clock
 from ferrybus.service.gateway.shapes import is_readable
-from ferrybus.service.loading import read_home
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.record.ledger import Ledger
 from ferrybus.transfer.record.snapshots import as_plain
 from ferrybus.transfer.record.state import SUMMARY, Pickup, fold

@@ -13,9 +13,9 @@ from tests.support.project import config
 HEAVY = """
     aioftp aiosmtplib asyncssh charset_normalizer cronsim cryptography fastapi holidays httpx jinja2 liquid lxml
     psutil psycopg pyrage regex rich watchfiles
-    ferrybus.console ferrybus.routines.schedules ferrybus.service.cluster ferrybus.service.housekeeping
-    ferrybus.foundation.xml ferrybus.service.monitoring ferrybus.service.serving ferrybus.service.workers
-    ferrybus.log_addins ferrybus.monitor ferrybus.service.console_settings ferrybus.service.inputs
+    ferrybus.console ferrybus.routines.schedules ferrybus.service.cluster ferrybus.config.sections.housekeeping
+    ferrybus.foundation.xml ferrybus.service.serve.monitors ferrybus.service.serve.serving ferrybus.service.workers
+    ferrybus.log_addins ferrybus.monitor ferrybus.config.sections.console ferrybus.config.sections.inputs
     ferrybus.routines.tasks.transfer_replay ferrybus.transfer.actions.dry_run ctypes importlib.metadata
     ferrybus.transfer.continuous.folder_watcher ferrybus.transfer.protocol ferrybus.transfer.actions.replay tempfile
 """

@@ -2,8 +2,8 @@
 
 import pytest
 
+from ferrybus.config.checks.cross_checks import load_for_service
 from ferrybus.foundation.errors import ConfigError
-from ferrybus.service.checks import load_for_service
 
 FAR = """
 connections:

@@ -8,13 +8,13 @@ import pytest
 from ferrybus.bus.postgres import schema
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.bus.store import LogError
+from ferrybus.config.home import Home
 from ferrybus.foundation.secrets import Secret
 from ferrybus.routines.definition import RunRequest
 from ferrybus.service.cluster.arriving import despite_outage
 from ferrybus.service.cluster.jobs import Jobs
 from ferrybus.service.cluster.membership import Membership, Standing
-from ferrybus.service.home import Home
-from ferrybus.service.nodes import keep_reporting
+from ferrybus.service.cluster.node_reports import keep_reporting
 
 pytestmark = pytest.mark.anyio
 

@@ -5,9 +5,9 @@ import signal
 
 import pytest
 
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.routines import controls
 from ferrybus.routines.records import open_runs
-from ferrybus.service.checks import load_config
 from ferrybus.service.cluster.backlog import queue_depth
 from tests.support.cluster import Cluster
 

@@ -6,10 +6,10 @@ import ssl
 import httpx
 import pytest
 
+from ferrybus.config.sections.console import Address
 from ferrybus.console.server import CannotListen, ConsoleServer
-from ferrybus.service.console_settings import Address
-from ferrybus.service.serving import Service
-from ferrybus.service.storage import open_storage
+from ferrybus.service.serve.serving import Service
+from ferrybus.service.storage.opening import open_storage
 from tests.support.certificates import Certificate
 from tests.support.project import project  # noqa: F401
 

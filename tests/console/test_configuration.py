@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from ferrybus.service.config_versions import record_version
 from ferrybus.service.editing import saving
+from ferrybus.service.serve.config_versions import record_version
 from tests.support.console import open_console
 from tests.support.project import project  # noqa: F401
 

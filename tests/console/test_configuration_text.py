@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from ferrybus.config.files import ConfigFiles
 from ferrybus.foundation.errors import UsageError
-from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.editing.document import parse
 from ferrybus.service.editing.hiding import SecretKeys, exchanged, starred, with_stand_ins
 from ferrybus.service.editing.patching import text_of, with_text, with_value

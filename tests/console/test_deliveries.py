@@ -14,7 +14,7 @@ from ferrybus.console.areas.transfers import deliveries as area
 from ferrybus.console.charts import period_edges
 from ferrybus.foundation import clock
 from ferrybus.log_addins.transfer_view import tables
-from ferrybus.service.renames import Names
+from ferrybus.service.storage.renames import Names
 from tests.console.test_transfers import files, get, work
 from tests.support.console import open_console
 from tests.support.project import project

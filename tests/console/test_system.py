@@ -11,7 +11,7 @@ from ferrybus.bus.sqlite_file import connect_privately
 from ferrybus.foundation import clock
 from ferrybus.log_addins import records
 from ferrybus.monitor import outbox
-from ferrybus.service.addin_running import catch_up
+from ferrybus.service.serve.addins import catch_up
 from tests.support.console import open_console
 from tests.support.project import config, project  # noqa: F401
 

@@ -13,7 +13,7 @@ from ferrybus.log_addins.transfer_view import finding, tables
 from ferrybus.routines import controls
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import Executor
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.actions.verify import verify
 from tests.support import acts
 from tests.support.console import open_console

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from ferrybus.config.loading import read_names
 from ferrybus.console.alerts import alerts
 from ferrybus.foundation.errors import Stopped, UsageError
 from ferrybus.service.attention import gather
@@ -12,7 +13,6 @@ from ferrybus.service.cluster.losses import Losses
 from ferrybus.service.cluster.placing import Offer, Placing
 from ferrybus.service.gateway import board, desk
 from ferrybus.service.gateway.cutting import Cut
-from ferrybus.service.loading import read_names
 
 pytestmark = pytest.mark.anyio
 

@@ -5,8 +5,8 @@ import pytest
 
 from ferrybus.cli import run_routine
 from ferrybus.foundation import clock
-from ferrybus.service.performing import Performer
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.workers.task_runner import Performer
 from tests.support.project import Project, config, project  # noqa: F401
 
 

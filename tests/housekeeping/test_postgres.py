@@ -11,11 +11,11 @@ from ferrybus.bus import sqlite_retiring
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.postgres import moving
 from ferrybus.bus.store import LogError
+from ferrybus.config.loading import read_home
 from ferrybus.foundation.vault import Vault
-from ferrybus.service import belonging
-from ferrybus.service.loading import read_home
-from ferrybus.service.shared_content import SharedContentStore
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage import belonging
+from ferrybus.service.storage.opening import open_storage
+from ferrybus.service.storage.shared_content import SharedContentStore
 from tests.housekeeping.test_released_state import unpack
 from tests.support.postgres_log import empty_log, shared_server, sql
 from tests.support.sshd import Sshd

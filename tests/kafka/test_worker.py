@@ -3,7 +3,7 @@ import pytest
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
 from ferrybus.foundation.errors import UsageError
-from ferrybus.service.faust_worker import Worker
+from ferrybus.service.inputs.faust_worker import Worker
 from tests.support.kafka import BAD_MESSAGES, by_writer, fill, filled, lines_of, reasons
 from tests.support.servers import wait_until
 

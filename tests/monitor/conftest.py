@@ -6,7 +6,7 @@ import pytest
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
 from tests.support.project import config, project  # noqa: F401
 from tests.support.smtp import MailServer
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ferrybus.service import monitoring
+from ferrybus.service.serve import monitors
 from tests.monitor.test_reporting import said, write_xml
 from tests.monitor.test_source_journald import Journal
 from tests.support.evtx_file import Record, evtx_bytes
@@ -12,7 +12,7 @@ from tests.support.evtx_file import Record, evtx_bytes
 
 @pytest.fixture(autouse=True)
 def no_time(monkeypatch):
-    monkeypatch.setattr(monitoring, "AFTER_RUN_SECONDS", 1e-9)
+    monkeypatch.setattr(monitors, "AFTER_RUN_SECONDS", 1e-9)
 
 
 def runs_to_catch_up(site):

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from ferrybus.bus.store import LogError
-from ferrybus.service import monitoring
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.serve import monitors
+from ferrybus.service.storage.opening import Home, open_storage
 from tests.support.smtp import STALL
 
 THREE = "a@example.com; Bea <b@example.com>; c@example.com"
@@ -134,7 +134,7 @@ def test_a_silent_server_does_not_fail_a_run(site):
 
 
 def test_a_run_waits_for_a_slow_server(site, monkeypatch):
-    monkeypatch.setattr(monitoring, "AFTER_RUN_SECONDS", 0.05)
+    monkeypatch.setattr(monitors, "AFTER_RUN_SECONDS", 0.05)
     site.server.on_step = lambda step: time.sleep(0.1)
     site.log("trouble")
     assert (site.ferrybus("run", "t").err, len(site.mails)) == ("", 1)
@@ -154,7 +154,7 @@ def test_a_log_that_cannot_record_a_mail_causes_no_repeat(site, monkeypatch):
 
     async def send_three_times():
         async with open_storage(Home(site.project / ".ferrybus"), create=False) as storage:
-            service = monitoring.Monitoring(site.project.load(), storage)
+            service = monitors.Monitoring(site.project.load(), storage)
             await service.watchers["errors"].look(patience=0)
             with monkeypatch.context() as patch:
                 patch.setattr(storage.log, "append", full)

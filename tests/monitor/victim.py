@@ -14,7 +14,7 @@ import ferrybus.monitor.smtp  # noqa: F401
 from ferrybus.bus.content import LocalContentStore
 from ferrybus.bus.sqlite_store import SqliteStore
 from ferrybus.cli.main import execute
-from ferrybus.service.checks import load_config
+from ferrybus.config.checks.cross_checks import load_config
 
 STEPS = {
     SqliteStore: ("acquire", "append", "release", "drop_cursor"),

@@ -6,8 +6,8 @@ from textwrap import dedent, indent
 
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import Executor
-from ferrybus.service.performing import Performer
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
+from ferrybus.service.workers.task_runner import Performer
 
 PLUGIN = """
 import asyncio

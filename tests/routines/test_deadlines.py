@@ -6,9 +6,9 @@ import pytest
 from ferrybus.bus.sqlite_store import SqliteStore
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import clock
-from ferrybus.service import deadline_watch
-from ferrybus.service.deadline_watch import check_deadlines, keep_deadlines, missed_deadlines
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.serve import deadlines
+from ferrybus.service.serve.deadlines import check_deadlines, keep_deadlines, missed_deadlines
+from ferrybus.service.storage.opening import Home, open_storage
 from tests.support.project import config
 from tests.support.smtp import MailServer
 
@@ -194,7 +194,7 @@ def test_a_check_that_dies_at_its_commit_neither_loses_nor_doubles(office, monke
 
 @pytest.mark.anyio
 async def test_the_service_and_other_checkers_report_a_miss_once_between_them(office, monkeypatch):
-    monkeypatch.setattr(deadline_watch, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(deadlines, "POLL_SECONDS", 0.01)
     office.configure(DAILY)
     loaded, stop, said = office.project.load(), asyncio.Event(), asyncio.Queue()
     async with (

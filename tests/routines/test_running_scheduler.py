@@ -10,7 +10,7 @@ from ferrybus.foundation import clock
 from ferrybus.routines import controls, scheduler
 from ferrybus.routines.attention import find_routine_concerns
 from ferrybus.routines.records import open_runs
-from ferrybus.service import storage
+from ferrybus.service.storage import opening
 from tests.routines.bench import acts, bench, until, write_routine
 from tests.support.project import config
 
@@ -200,8 +200,8 @@ async def test_a_task_runs_the_sql_of_its_version_and_a_change_makes_another(pro
 
 async def test_polls_look_at_the_other_transfers_once_for_each_version(project, monkeypatch):
     (project / "in").mkdir()
-    check = AsyncMock(wraps=storage.refuse_renamed_transfers)
-    monkeypatch.setattr(storage, "refuse_renamed_transfers", check)
+    check = AsyncMock(wraps=opening.refuse_renamed_transfers)
+    monkeypatch.setattr(opening, "refuse_renamed_transfers", check)
     for version in (1, 2):
         async with bench(project, config(source="quiet_for: 0") + f"\n# {version}") as b:
             assert [(await b.run("t")).state for _ in range(3)] == ["empty"] * 3

@@ -10,9 +10,9 @@ from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.monitor import outbox
 from ferrybus.routines.definition import Assignment
-from ferrybus.service.monitoring import Monitoring
-from ferrybus.service.performing import Performer
-from ferrybus.service.storage import open_storage
+from ferrybus.service.serve.monitors import Monitoring
+from ferrybus.service.storage.opening import open_storage
+from ferrybus.service.workers.task_runner import Performer
 from tests.routines.test_task_support import events, routine, run, shop
 from tests.support import project as support
 from tests.support.smtp import MailServer

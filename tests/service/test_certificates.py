@@ -13,9 +13,9 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 from ferrybus.bus.http_link import open_client
 from ferrybus.bus.transports.http import HttpAddress
 from ferrybus.bus.transports.kafka_address import KafkaAddress
+from ferrybus.config.sections.console import OidcSettings
 from ferrybus.console.access.oidc import Flow, SignOnFailed
-from ferrybus.service.console_settings import OidcSettings
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.support.certificates import Certificate
 from tests.support.project import project  # noqa: F401
 from tests.support.servers import free_port

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from ferrybus.service.catalogue import installed_types
-from ferrybus.service.schema import json_schema
+from ferrybus.config.catalogue import installed_types
+from ferrybus.config.schema import json_schema
 
 
 def sending(data, **destination):

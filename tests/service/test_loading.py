@@ -2,8 +2,8 @@ from textwrap import dedent
 
 import pytest
 
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.errors import ConfigError
-from ferrybus.service.checks import load_config
 from tests.support.project import config, transfer
 
 BANK = "connections:\n  bank: {type: sftp, host: 127.0.0.1, user: acme, password: '${BANK_PASSWORD}'}\n"

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import pytest
 
-from ferrybus.service import places
-from ferrybus.service.loading import read_config
-from ferrybus.service.neighbours import neighbours
-from ferrybus.service.overlap import common_file, common_marker
+from ferrybus.config.checks import places
+from ferrybus.config.checks.neighbours import neighbours
+from ferrybus.config.checks.overlap import common_file, common_marker
+from ferrybus.config.loading import read_config
 
 GLOBS = [
     "*",

@@ -8,15 +8,15 @@ from datetime import UTC, datetime
 import pytest
 
 from ferrybus.foundation.errors import UsageError
-from ferrybus.service.config_versions import (
+from ferrybus.service.serve.config_versions import (
     drop_versions,
     list_versions,
     read_version,
     record_version,
     refused_config,
 )
-from ferrybus.service.fingerprints import fingerprint
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.serve.fingerprints import fingerprint
+from ferrybus.service.storage.opening import Home, open_storage
 from tests.support.service import TASKS, Served, eventually, is_gone
 
 SLOW = "routines: {r: {tasks: {a: {type: 'mine:Wait'}, b: {type: 'mine:Say', after: {a: succeeded}}}}}\n"

@@ -7,7 +7,7 @@ import pytest
 
 from ferrybus.routines import controls, history
 from ferrybus.routines.execution import RoutineBusy
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.routines.bench import bench
 from tests.support.console import open_console
 from tests.support.mounts import Share

@@ -10,8 +10,8 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from ferrybus.service.serving import AFTER_THE_DRAIN
-from ferrybus.service.settings import ROLES, ServiceSettings
+from ferrybus.config.sections.service import ROLES, ServiceSettings
+from ferrybus.service.serve.serving import AFTER_THE_DRAIN
 from tests.support.project import COMMAND, REPOSITORY, config
 from tests.support.service import Served, eventually
 

@@ -11,7 +11,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from ferrybus.routines.progress import Progress
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.support.mounts import Share
 from tests.support.sshd import Sshd
 

@@ -32,12 +32,13 @@ def shortcuts():
     Enter it before the commands' modules are imported, as they bind these functions.
     """
     from ferrybus.cli import main
+    from ferrybus.config import loading
+    from ferrybus.config.checks import cross_checks
     from ferrybus.routines import controls
-    from ferrybus.service import checks, loading
 
     build_parser = main.build_parser
     parser_for = lru_cache(lambda command: build_parser([command]))
-    readers = [(checks, "load_config"), (loading, "read_names"), (loading, "read_home")]
+    readers = [(cross_checks, "load_config"), (loading, "read_names"), (loading, "read_home")]
     with ExitStack() as stack:
         for module, name in readers:
             stack.enter_context(mock.patch.object(module, name, _once_per_version(getattr(module, name))))

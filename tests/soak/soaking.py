@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from ferrybus.service.checks import load_config
+from ferrybus.config.checks.cross_checks import load_config
 from tests.soak.command import Command
 from tests.soak.routes import all_routes
 from tests.soak.troubles import Links, SmallDisk

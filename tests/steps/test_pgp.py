@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from ferrybus.config.checks.expiry import find_expiring, record_expiring
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.processing_steps import STEPS, BadContent, File, StepError
 from ferrybus.processing_steps.pgp import envelope
-from ferrybus.service.expiry import find_expiring, record_expiring
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.steps.running import context_for, run_step
 from tests.support import project as support
 from tests.support.gnupg import LONG_AGO, PASSPHRASE, gnupg

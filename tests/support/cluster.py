@@ -14,9 +14,9 @@ from unittest.mock import patch
 import psutil
 from anyio.from_thread import start_blocking_portal
 
-from ferrybus.service.loading import read_home
-from ferrybus.service.nodes import list_nodes
-from ferrybus.service.storage import open_storage
+from ferrybus.config.loading import read_home
+from ferrybus.service.cluster.node_reports import list_nodes
+from ferrybus.service.storage.opening import open_storage
 from tests.support.project import COMMAND
 from tests.support.relay import Relay
 from tests.support.servers import free_port

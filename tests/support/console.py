@@ -22,7 +22,7 @@ from ferrybus.console.access.identifying import derived
 from ferrybus.console.app import create_app
 from ferrybus.console.context import Console
 from ferrybus.service.accounts import sessions, tokens, users
-from ferrybus.service.storage import follow, open_storage
+from ferrybus.service.storage.opening import follow, open_storage
 
 PASSWORD = "correct horse battery"
 QUICK_HASHER = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pytest
 
 from ferrybus.cli.main import execute
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.errors import ConfigError
-from ferrybus.service.checks import load_config
 
 REPOSITORY = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("ferrybus"))

@@ -7,7 +7,7 @@ import time
 import psutil
 
 from ferrybus.routines import controls
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
 
 TASKS = """
 import ctypes, mmap, os, subprocess, threading, time

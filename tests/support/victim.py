@@ -10,7 +10,7 @@ import traceback
 from pathlib import Path
 
 from ferrybus.cli.main import execute
-from ferrybus.service.checks import load_config
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.transfer import retries
 from tests.support.acts import watching
 

@@ -8,8 +8,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from ferrybus.service.checks import load_config
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.service.storage.opening import Home, open_storage
 from ferrybus.transfer.actions.resolve import resolve
 from ferrybus.transfer.actions.status import find_concerns
 from ferrybus.transfer.actions.verify import verify

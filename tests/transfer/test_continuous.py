@@ -18,9 +18,9 @@ from functools import partial
 import pytest
 
 from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.foundation import clock
-from ferrybus.service.checks import load_config
 from ferrybus.transfer import retries
 from ferrybus.transfer.continuous import watch_state, watching
 from ferrybus.transfer.group_run import run_parts
@@ -37,8 +37,8 @@ NEVER = "1h"  # as `poll_every`: only the file system can wake the watch
 WATCH = """
 import asyncio, sys
 from pathlib import Path
-from ferrybus.service.checks import load_config
-from ferrybus.service.storage import open_storage
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.continuous.watching import watch
 
 async def main(config):

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 from ferrybus.bus.postgres.store import PostgresStore
-from ferrybus.service.loading import read_home
-from ferrybus.service.storage import open_storage
+from ferrybus.config.loading import read_home
+from ferrybus.service.storage.opening import open_storage
 from tests.support import acts, victim
 from tests.support.postgres_log import empty_log
 from tests.support.world import World

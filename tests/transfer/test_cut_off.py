@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.file import FileEndpoint, FileSettings
-from ferrybus.service.checks import load_config
 from ferrybus.transfer import run
 from ferrybus.transfer.group_run import run_parts
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints import EndpointError, Passing
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
-from ferrybus.service.checks import load_config
 from ferrybus.transfer.run import run_transfer
 from tests.support.acts import failing, once, watching
 from tests.support.servers import free_port

@@ -7,12 +7,12 @@ from functools import partial
 
 import pytest
 
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints import Unreachable
 from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.log_addins.transfer_view import files
 from ferrybus.monitor.causes import part_of
-from ferrybus.service.checks import load_config
-from ferrybus.service.storage import refuse_renamed_transfers
+from ferrybus.service.storage.opening import refuse_renamed_transfers
 from ferrybus.transfer.context import Run
 from tests.support import project as support
 from tests.support.victim import KILLED

@@ -9,10 +9,10 @@ from itertools import accumulate, islice
 
 import pytest
 
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints.file import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import clustered_ids, random_hex
-from ferrybus.service.checks import load_config
 from ferrybus.transfer.definition import SMALL_FILE
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.source import intake

@@ -10,9 +10,9 @@ from string import Template
 from ferrybus.cli import output
 from ferrybus.cli.demo.server import sftp_server
 from ferrybus.cli.main import DONE, FAILED
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.errors import UsageError, describe
-from ferrybus.service.checks import load_config
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.trace import trace
 from ferrybus.transfer.run import run_transfer
 

@@ -18,15 +18,15 @@ from string import Template
 from ferrybus.cli import output
 from ferrybus.cli.demo.server import sftp_server
 from ferrybus.cli.demo.traffic import OPEN_SHOPS, Company, live_through_a_day
+from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.sections.console import Address
 from ferrybus.console.demo import MARK
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.tls import is_loopback
 from ferrybus.routines import controls
 from ferrybus.service.accounts.passwords import hash_password
 from ferrybus.service.accounts.users import add_user
-from ferrybus.service.checks import load_config
-from ferrybus.service.console_settings import Address
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 
 _USER = "demo"
 _STOP_SECONDS = 10

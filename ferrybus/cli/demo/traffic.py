@@ -8,10 +8,10 @@ from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
+from ferrybus.config.model import Config
 from ferrybus.foundation import clock
-from ferrybus.service.config import Config
-from ferrybus.service.deadline_watch import check_deadlines
 from ferrybus.service.housekeeping.statistics import bring_up_to_date
+from ferrybus.service.serve.deadlines import check_deadlines
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.group_run import run_parts
 

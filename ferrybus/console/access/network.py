@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 
-from ferrybus.service.console_settings import Address, ConsoleSettings
+from ferrybus.config.sections.console import Address, ConsoleSettings
 
 
 def as_ip(text: str) -> IPv4Address | IPv6Address | None:

@@ -16,12 +16,12 @@ from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 from pydantic import AfterValidator, BaseModel, ValidationError
 
+from ferrybus.config.sections.console import OidcSettings
 from ferrybus.console.access.identifying import derived
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.tls import client_context, protected_url
 from ferrybus.service.accounts.roles import RANKS, Role
-from ferrybus.service.console_settings import OidcSettings
 
 # No HMAC: whoever knows the client's secret could sign with it.
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)] + [

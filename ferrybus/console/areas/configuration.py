@@ -14,13 +14,13 @@ from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import Json, page
 from ferrybus.console.times import in_zone
 from ferrybus.foundation.errors import UsageError
-from ferrybus.service.config_versions import list_versions, refused_config
 from ferrybus.service.editing.drafts import Draft, Edit
 from ferrybus.service.editing.due_times import DueTimes, due_times
 from ferrybus.service.editing.editor import Editor, Review, Tried
 from ferrybus.service.editing.items import Item, Listed, list_items, read_item
 from ferrybus.service.editing.kinds import KINDS, Kind, noun
 from ferrybus.service.editing.review import Difference
+from ferrybus.service.serve.config_versions import list_versions, refused_config
 
 pages, api = APIRouter(prefix="/configuration"), APIRouter(prefix="/configuration")
 _MOST_CHARACTERS = 500_000

@@ -10,6 +10,8 @@ from pydantic import BaseModel, Field
 
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
+from ferrybus.config.model import Config
+from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.alerts import Alert, alerts
 from ferrybus.console.charts import bars
@@ -19,8 +21,6 @@ from ferrybus.console.rendering import page
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
 from ferrybus.service.attention import gather
-from ferrybus.service.config import Config
-from ferrybus.service.housekeeping import PREFIX
 from ferrybus.service.housekeeping.statistics import Unit, bring_up_to_date, read_statistics
 
 pages, api = APIRouter(), APIRouter()

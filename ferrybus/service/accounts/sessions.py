@@ -5,10 +5,10 @@ from datetime import datetime
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore, Mark
+from ferrybus.config.sections.console import SessionSettings
 from ferrybus.foundation import clock
 from ferrybus.service.accounts.records import USED, digest, last_use, note_use, used_now
 from ferrybus.service.accounts.users import User, find_user
-from ferrybus.service.console_settings import SessionSettings
 
 SESSIONS = "access/session/"
 MOST_PER_USER = 20

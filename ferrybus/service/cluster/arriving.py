@@ -7,9 +7,9 @@ from typing import TypeVar
 
 from ferrybus.bus.postgres.address import Address
 from ferrybus.bus.store import LogError
+from ferrybus.config.home import Home
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.threads import in_thread
-from ferrybus.service.home import Home
 
 T = TypeVar("T")
 

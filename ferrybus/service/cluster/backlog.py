@@ -1,11 +1,11 @@
 """How much work waits for a node: the figure to scale on."""
 
 from ferrybus.bus.store import LogStore
+from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.routines.controls import pauses
 from ferrybus.routines.progress import Progress
 from ferrybus.routines.records import RUNS, SCHEDULES, lease_name, open_run_names
-from ferrybus.service.config import Config
 
 
 async def queue_depth(log: LogStore, config: Config) -> int:

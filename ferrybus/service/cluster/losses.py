@@ -7,9 +7,9 @@ from collections.abc import Callable
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.service.cluster.node_reports import list_nodes
 from ferrybus.service.gateway import board
 from ferrybus.service.gateway.assigning import gateways
-from ferrybus.service.nodes import list_nodes
 
 _LOOK_SECONDS = 2.0
 

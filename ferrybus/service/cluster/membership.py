@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LeaseHeld, LogError, LogStore
 from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.service.cluster.node_reports import LEADER, PULSE, NodeReport, key_of, list_nodes
 from ferrybus.service.cluster.tenure import Tenure
-from ferrybus.service.nodes import LEADER, PULSE, NodeReport, key_of, list_nodes
 
 DUTIES = frozenset({"scheduler", "addins", "monitors"})
 LOOK_SECONDS = 0.25

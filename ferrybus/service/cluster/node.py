@@ -7,18 +7,18 @@ from contextlib import suppress
 from functools import partial
 
 from ferrybus.bus.store import Lease, LogError, LogStore
+from ferrybus.config.model import Config
 from ferrybus.routines import controls
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import RoutineBusy
 from ferrybus.service.cluster.dispatching import RunQueue
 from ferrybus.service.cluster.membership import Membership, Standing
+from ferrybus.service.cluster.node_reports import key_of, list_nodes
 from ferrybus.service.cluster.placing import Offer, Placing
 from ferrybus.service.cluster.vitals import Vitals, parent_of
 from ferrybus.service.cluster.watches import Watches
-from ferrybus.service.config import Config
-from ferrybus.service.generation import Generations
-from ferrybus.service.nodes import key_of, list_nodes
-from ferrybus.service.parts import Part
+from ferrybus.service.serve.generation import Generations
+from ferrybus.service.serve.parts import Part
 from ferrybus.transfer.record.ledger import stream_name
 
 RECOVERY = "recovery"  # who asks for a run that finishes what another has left open

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LeaseHeld, LogError, LogStore
 from ferrybus.bus.writer import exclusive_writer
+from ferrybus.config.model import Config
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import pauses
 from ferrybus.routines.definition import Routine
-from ferrybus.service.config import Config
+from ferrybus.service.cluster.node_reports import key_of, list_nodes
 from ferrybus.service.gateway.assigning import gateways
-from ferrybus.service.nodes import key_of, list_nodes
 
 _UNPLACED = "unplaced/"  # streams, open while no worker can take a run; also the name of the lease
 _LOOK_SECONDS = 0.5

@@ -13,7 +13,7 @@ from ferrybus.bus.store import LeaseHeld, LogError, LogStore, Mark
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.service.cluster.membership import LOOK_SECONDS, Membership
-from ferrybus.service.nodes import list_nodes
+from ferrybus.service.cluster.node_reports import list_nodes
 
 _WATCHERS = "watcher/"  # also the name of the lease
 

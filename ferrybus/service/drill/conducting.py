@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ferrybus.config.model import Config
 from ferrybus.endpoints import EndpointError, LoginFailed, Missing
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.text import count
-from ferrybus.service.config import Config
 from ferrybus.service.drill import live_folders
 from ferrybus.service.drill.abilities import Abilities, find_abilities
 from ferrybus.service.drill.judging import Verdict, alternatives, in_words, try_settings

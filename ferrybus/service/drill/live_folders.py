@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from ferrybus.config.checks.places import example_macros
+from ferrybus.config.model import Config
 from ferrybus.endpoints import Entry
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.names import folder_of
-from ferrybus.service.config import Config
 from ferrybus.service.drill.scratch import Scratch, unless_refused
-from ferrybus.service.places import example_macros
 from ferrybus.transfer.definition import Side, Transfer
 
 LOCAL = "file://"

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ferrybus.config.model import Config, EndpointConfig
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.errors import UsageError, suggest
-from ferrybus.service.config import Config, EndpointConfig
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings
 
 SideName = Literal["source", "destination"]

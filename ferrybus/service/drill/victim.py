@@ -20,7 +20,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.service.drill.scratch import TRANSFER_ID
 from ferrybus.service.drill.target import Options, SideName
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
 from ferrybus.transfer.definition import Destination, Source, Transfer
 from ferrybus.transfer.run import run_transfer
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings

@@ -11,14 +11,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ferrybus.config.catalogue import REGISTRIES, PluginType, installed_types
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.config_bytes import as_proposed
 from ferrybus.foundation.errors import ConfigError, FerrybusError, describe
 from ferrybus.foundation.vault import UNSAVED
-from ferrybus.service.catalogue import REGISTRIES, PluginType, installed_types
-from ferrybus.service.checks import load_config
 from ferrybus.service.editing.forms import describe_forms, describe_keys
 from ferrybus.service.editing.trials import try_item
-from ferrybus.service.storage import check_against_log
+from ferrybus.service.storage.opening import check_against_log
 
 MOST_SECONDS = 60
 

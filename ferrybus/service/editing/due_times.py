@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from ferrybus.config.model import Config
+from ferrybus.config.sections.schedules import ScheduleReader
 from ferrybus.foundation.clock import now
 from ferrybus.foundation.errors import Position, Problem
 from ferrybus.foundation.yaml_file import Items, Section
-from ferrybus.service.config import Config
 from ferrybus.service.editing.drafts import as_text
-from ferrybus.service.schedule_loading import ScheduleReader
 
 _NOWHERE = Position("", 0)
 _SHOWN = 5

@@ -9,14 +9,14 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ferrybus.bus.events import Event
+from ferrybus.config.loading import read_files
+from ferrybus.config.model import Config
 from ferrybus.foundation.config_bytes import as_proposed
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.settings import local_path
 from ferrybus.foundation.text import printable
 from ferrybus.service.accounts.tokens import all_tokens
 from ferrybus.service.accounts.users import has_users
-from ferrybus.service.config import Config
-from ferrybus.service.config_versions import keep_version, read_version, record_edit
 from ferrybus.service.editing.child import ask
 from ferrybus.service.editing.drafts import Draft, Edit, draft_of
 from ferrybus.service.editing.former_names import marks_of_rename
@@ -26,7 +26,7 @@ from ferrybus.service.editing.review import Difference, Mistake, differences, ex
 from ferrybus.service.editing.saving import why_unwritable, write
 from ferrybus.service.editing.snapshot import Changed, Knowledge, Snapshot, Snapshots
 from ferrybus.service.editing.trials import Trial
-from ferrybus.service.loading import read_files
+from ferrybus.service.serve.config_versions import keep_version, read_version, record_edit
 from ferrybus.transfer.context import Storage
 
 _WARMED = 4  # of the largest files; the caches hold a few more

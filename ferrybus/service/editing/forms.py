@@ -4,6 +4,10 @@ import typing
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ferrybus.config.catalogue import PluginType
+from ferrybus.config.model import InputSettings, RootSettings
+from ferrybus.config.sections.groups import GroupSettings
+from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
@@ -12,11 +16,7 @@ from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import Condition, RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
-from ferrybus.service.catalogue import PluginType
-from ferrybus.service.config import InputSettings, RootSettings
 from ferrybus.service.editing.usage import NAMED_BY
-from ferrybus.service.groups import GroupSettings
-from ferrybus.service.transfer_loading import ConnectionSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
 Field = dict[str, Any]  # `widget` says how static/configuration.js draws it

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ferrybus.service.config import Config
+from ferrybus.config.model import Config
 from ferrybus.service.editing.drafts import Drafting, revision_of
 from ferrybus.service.editing.hiding import SecretKeys
 from ferrybus.service.editing.snapshot import Snapshot, mail_sections

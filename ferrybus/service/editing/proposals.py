@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ferrybus.config.loading import read_files
 from ferrybus.foundation.config_bytes import as_proposed
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.settings import local_path
@@ -17,7 +18,6 @@ from ferrybus.service.editing.hiding import SecretKeys, exchanged
 from ferrybus.service.editing.kinds import KINDS, title
 from ferrybus.service.editing.snapshot import Changed, Snapshot
 from ferrybus.service.editing.usage import uses_of, with_uses_renamed
-from ferrybus.service.loading import read_files
 
 _MOST_KEYS = 50  # in the record of an edit
 _KEEP_A_POSITION = ("monitors", "addins")

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from ferrybus.config.files import ConfigFiles
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.names import OWN_PREFIX
 from ferrybus.foundation.vault import Vault
-from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.editing.proposals import Proposal
 from ferrybus.service.editing.snapshot import Changed
 

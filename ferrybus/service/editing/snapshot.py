@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
+from ferrybus.config.files import PLUGINS, ConfigFiles, texts_in
+from ferrybus.config.loading import read_files
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.foundation.yaml_file import Section
-from ferrybus.service.config import Config
-from ferrybus.service.config_files import PLUGINS, ConfigFiles, texts_in
 from ferrybus.service.editing.child import ask
 from ferrybus.service.editing.document import Document, Unreadable, decode, parse
 from ferrybus.service.editing.hiding import SecretKeys
 from ferrybus.service.editing.kinds import SINGLE, noun
-from ferrybus.service.loading import read_files
 
 
 class Changed(FerrybusError):

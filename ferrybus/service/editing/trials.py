@@ -8,14 +8,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ferrybus.bus.events import Event
+from ferrybus.config.checks.connecting import Finding, try_connections
+from ferrybus.config.model import Config, EndpointConfig
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.validation import find_values
-from ferrybus.service.config import Config, EndpointConfig
-from ferrybus.service.connecting import Finding, try_connections
 from ferrybus.service.editing.kinds import title
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.dry_run import preview_parts
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.report import Observer

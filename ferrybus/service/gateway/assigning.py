@@ -14,6 +14,7 @@ from typing import Any
 
 from ferrybus.bus.events import new_event_id
 from ferrybus.bus.store import LogError, LogStore, Mark
+from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, describe
 from ferrybus.foundation.threads import in_thread
@@ -22,12 +23,11 @@ from ferrybus.routines.definition import Assignment, Begin, Node
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.accounts.records import digest
 from ferrybus.service.accounts.tokens import live_token
-from ferrybus.service.config import Config
 from ferrybus.service.gateway import board
 from ferrybus.service.gateway.board import RESULTS, SEEN, GatewayReport, Reach, Work, state_of
 from ferrybus.service.gateway.cutting import Cut
-from ferrybus.service.performing import Performer
-from ferrybus.service.storage import admit_transfer
+from ferrybus.service.storage.opening import admit_transfer
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.run import STOP_GRACE
 

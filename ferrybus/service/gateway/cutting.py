@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ferrybus.config.files import PLUGINS, ConfigFiles, texts_in
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.references import Resolved, Unresolved, resolve
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.validation import find_values
-from ferrybus.service.config import Config
-from ferrybus.service.config_files import PLUGINS, ConfigFiles, texts_in
 
 FILES = "FERRYBUS_FILES"  # on the gateway, the private folder in which the server's paths lie
 # Not `token_file`, which is the identity of the machine that it lies on.

@@ -15,7 +15,7 @@ from ferrybus.routines.tasks.base import EndState
 from ferrybus.service.gateway import board
 from ferrybus.service.gateway.admission import Visitor, end_access
 from ferrybus.service.gateway.board import RESULTS, SEEN, WORK, Work, is_fresh
-from ferrybus.service.performing import MOST_DATA
+from ferrybus.service.workers.task_runner import MOST_DATA
 from ferrybus.transfer.context import Storage
 
 _LOOK_SECONDS = 0.1

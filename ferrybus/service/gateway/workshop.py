@@ -15,9 +15,9 @@ from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from ferrybus.config.files import ConfigFiles
+from ferrybus.config.model import DEFAULT_FILE
 from ferrybus.routines.tasks.base import TaskResult
-from ferrybus.service.config import DEFAULT_FILE
-from ferrybus.service.config_files import ConfigFiles
 from ferrybus.service.gateway.cutting import FILES
 from ferrybus.service.workers.handles import NoWorker, Parent, Worker
 from ferrybus.service.workers.setup import Given, Setup

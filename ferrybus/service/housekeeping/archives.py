@@ -9,6 +9,9 @@ from functools import partial
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LogStore, Mark
 from ferrybus.bus.tail import last_position
+from ferrybus.config.model import Config
+from ferrybus.config.sections.housekeeping import settings_of
+from ferrybus.config.sections.housekeeping_settings import ArchiveCleanerSettings
 from ferrybus.endpoints import EndpointError, LoginFailed, Passing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import Replaced
@@ -18,12 +21,9 @@ from ferrybus.foundation.text import count
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps.backup import Backup
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
-from ferrybus.service.config import Config
-from ferrybus.service.housekeeping import settings_of
 from ferrybus.service.housekeeping.reading import own_turn, pages
-from ferrybus.service.housekeeping.settings import ArchiveCleanerSettings
-from ferrybus.service.performing import Performer
-from ferrybus.service.state_copies import arrival_time, is_named
+from ferrybus.service.storage.state_copies import arrival_time, is_named
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.definition import Transfer
 
 NOTING = "housekeeping/archives"  # the mark of how far the record has come, and its lease

@@ -14,6 +14,11 @@ from pathlib import Path
 from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, SUCCESSOR_FILE, try_lock
 from ferrybus.bus.sqlite_snapshot import copy_database, copy_log
 from ferrybus.bus.store import LogStore
+from ferrybus.config.files import texts_in
+from ferrybus.config.loading import read_names
+from ferrybus.config.model import DEFAULT_STATE, Config
+from ferrybus.config.sections.housekeeping import PREFIX
+from ferrybus.config.sections.housekeeping_settings import StateBackupSettings
 from ferrybus.foundation import clock, disk
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.names import OWN_PREFIX
@@ -23,13 +28,9 @@ from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import load_yaml
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
-from ferrybus.service.config import DEFAULT_STATE, Config
-from ferrybus.service.config_files import texts_in
-from ferrybus.service.housekeeping import PREFIX, backup_file
+from ferrybus.service.housekeeping import backup_file
 from ferrybus.service.housekeeping.room import has_room
-from ferrybus.service.housekeeping.settings import StateBackupSettings
-from ferrybus.service.loading import read_names
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.mounts import require_mounted
 
 MANIFEST, FORMAT = "backup.json", 2  # 2 may lack the log, and is written only then

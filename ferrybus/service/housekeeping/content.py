@@ -3,13 +3,13 @@
 from collections import Counter
 
 from ferrybus.bus.store import PAGE, PINS, LogStore, Mark
+from ferrybus.config.sections.housekeeping_settings import ContentCleanerSettings
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.housekeeping.pins import PINNING, pin_stories
 from ferrybus.service.housekeeping.reading import own_turn
-from ferrybus.service.housekeeping.settings import ContentCleanerSettings
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.content.retaining import expired_holders
 from ferrybus.transfer.context import Storage
 

@@ -1,10 +1,10 @@
 """The daily look at keys and certificates that expire soon."""
 
+from ferrybus.config.checks.expiry import record_expiring
+from ferrybus.config.sections.housekeeping_settings import ExpirySettings
 from ferrybus.foundation.text import count
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
-from ferrybus.service.expiry import record_expiring
-from ferrybus.service.housekeeping.settings import ExpirySettings
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 
 
 async def run(performer: Performer, settings: ExpirySettings, context: TaskContext) -> TaskResult:

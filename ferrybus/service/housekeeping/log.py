@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
+from ferrybus.config.sections.housekeeping_settings import LogCleanerSettings
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.routines.records import open_runs
@@ -11,8 +12,7 @@ from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.housekeeping import archives, pins, statistics, subscribers
 from ferrybus.service.housekeeping.cleanings import note_cleaning
 from ferrybus.service.housekeeping.reading import own_turn
-from ferrybus.service.housekeeping.settings import LogCleanerSettings
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 
 # Their time is when they were written, which a client's need not be.
 _LANDMARKS = ("routine.started", "run.started", "service.started")

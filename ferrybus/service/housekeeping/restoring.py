@@ -14,6 +14,8 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite_file import LOG_FILE
 from ferrybus.bus.sqlite_snapshot import prepare_restored_log
 from ferrybus.bus.store import LogStore
+from ferrybus.config.model import Config
+from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.foundation import clock, disk
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.names import OWN_PREFIX
@@ -23,12 +25,11 @@ from ferrybus.routines.deadlines_check import judge_afresh
 from ferrybus.routines.execution import abandon
 from ferrybus.routines.records import SCHEDULES, open_runs
 from ferrybus.service.accounts.confirming import suspend_all
-from ferrybus.service.config import Config
-from ferrybus.service.housekeeping import PREFIX, backup_file
+from ferrybus.service.cluster.node_reports import list_nodes
+from ferrybus.service.housekeeping import backup_file
 from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
-from ferrybus.service.nodes import list_nodes
-from ferrybus.service.storage import Home, open_storage
+from ferrybus.service.storage.opening import Home, open_storage
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.holds import held_event
 from ferrybus.transfer.record.journal import open_journal

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import PAGE, LogStore, Mark
+from ferrybus.config.sections.housekeeping_settings import StatisticsSettings
 from ferrybus.foundation import clock
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.housekeeping.reading import own_turn, pages, place
-from ferrybus.service.housekeeping.settings import StatisticsSettings
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 
 Unit = Literal["minute", "hour", "day"]
 

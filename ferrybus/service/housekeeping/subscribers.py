@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 
 from ferrybus.bus.store import LogStore, Mark
+from ferrybus.config.loading import read_names
+from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory
 from ferrybus.routines.tasks.base import TaskContext
-from ferrybus.service.config import Config
-from ferrybus.service.loading import read_names
 
 _ABSENT = "housekeeping/absent/"
 

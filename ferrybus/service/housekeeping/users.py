@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from ferrybus.bus.store import LogError, LogStore
+from ferrybus.config.sections.housekeeping_settings import UserCleanerSettings
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import count
@@ -11,8 +12,7 @@ from ferrybus.service.accounts.records import last_use
 from ferrybus.service.accounts.removal import remove_user
 from ferrybus.service.accounts.sessions import drop_ended_sessions
 from ferrybus.service.accounts.users import LastAdmin, all_users, require_user
-from ferrybus.service.housekeeping.settings import UserCleanerSettings
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 
 
 async def run(performer: Performer, settings: UserCleanerSettings, context: TaskContext) -> TaskResult:

@@ -2,12 +2,12 @@
 
 from datetime import timedelta
 
+from ferrybus.config.sections.housekeeping_settings import VersionCleanerSettings
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
-from ferrybus.service.config_versions import drop_versions
-from ferrybus.service.housekeeping.settings import VersionCleanerSettings
-from ferrybus.service.performing import Performer
+from ferrybus.service.serve.config_versions import drop_versions
+from ferrybus.service.workers.task_runner import Performer
 
 
 async def run(performer: Performer, settings: VersionCleanerSettings, context: TaskContext) -> TaskResult:

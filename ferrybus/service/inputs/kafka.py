@@ -8,11 +8,11 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from ferrybus.bus.transports.kafka_address import TOPIC
+from ferrybus.config.sections.inputs import Accept, Input
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.settings import Duration
 from ferrybus.log_addins.kafka import TopicSettings
-from ferrybus.service.inputs import Accept, Input
 
 
 def _check_name(text: str) -> str:
@@ -45,8 +45,8 @@ class KafkaInput(Input):
 
     async def run(self, accept: Accept) -> None:
         # The import takes long enough to hold up the addins.
-        await asyncio.to_thread(importlib.import_module, "ferrybus.service.faust_reader")
-        from ferrybus.service.faust_reader import open_reader
+        await asyncio.to_thread(importlib.import_module, "ferrybus.service.inputs.faust_reader")
+        from ferrybus.service.inputs.faust_reader import open_reader
 
         async with open_reader(self.settings, self.settings.group) as reader:
             while True:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ferrybus.bus.store import LogError, Superseded
+from ferrybus.config.sections.inputs import Accept, Input
 from ferrybus.endpoints.errors import Missing
 from ferrybus.endpoints.queue import Message
 from ferrybus.endpoints.servicebus import ServiceBusEndpoint, ServiceBusSettings
-from ferrybus.service.inputs import Accept, Input
 
 _MESSAGES_AT_ONCE = 32
 _RETRY_AFTER = 2  # seconds

@@ -11,8 +11,8 @@ import sys
 from contextlib import suppress
 from functools import partial
 
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import ConfigError, describe
-from ferrybus.service.config import Config
 from ferrybus.service.workers import family
 from ferrybus.service.workers.guard import ENDING_SIGNALS, guard
 from ferrybus.service.workers.preparing import prepare

@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError
+from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import Stopped, describe
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.waiting import back_off, wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import TaskResult
-from ferrybus.service.config import Config
-from ferrybus.service.performing import Performer
 from ferrybus.service.workers.guard import over_the_limit
 from ferrybus.service.workers.handles import NoWorker, Parent, Worker
 from ferrybus.service.workers.setup import Setup
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.run import STOP_GRACE

@@ -9,14 +9,14 @@ from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
+from ferrybus.config.checks.cross_checks import load_for_service
+from ferrybus.config.files import ConfigFiles
+from ferrybus.config.loading import read_config
+from ferrybus.config.model import Config
 from ferrybus.foundation.config_bytes import as_they_were
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.plugins import Plugin
 from ferrybus.foundation.secrets import DECRYPTED
-from ferrybus.service.checks import load_for_service
-from ferrybus.service.config import Config
-from ferrybus.service.config_files import ConfigFiles
-from ferrybus.service.loading import read_config
 from ferrybus.service.workers.setup import Setup
 
 
@@ -73,7 +73,7 @@ def _warm_up(config: Config, routines: Collection[str]) -> None:
     libraries = {name for plugin in used for name in _libraries_of(plugin)}
     libraries |= {"ferrybus.transfer.dispatch.packing", "ferrybus.transfer.protocol"}
     if config.home.log:
-        libraries |= {"ferrybus.bus.postgres.store", "ferrybus.service.shared_storage"}
+        libraries |= {"ferrybus.bus.postgres.store", "ferrybus.service.storage.shared"}
     for name in libraries:
         with suppress(Exception):
             import_module(name)

@@ -8,7 +8,7 @@ from typing import Any
 from ferrybus.bus.http_link import Link, open_client
 from ferrybus.bus.http_store import HttpContentStore, HttpStore
 from ferrybus.service.gateway.board import API, SILENT_AFTER
-from ferrybus.service.performing import Performer
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer
 

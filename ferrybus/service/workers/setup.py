@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ferrybus.service.config_files import ConfigFiles
+from ferrybus.config.files import ConfigFiles
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from functools import partial
 from typing import Any
 
 from ferrybus.bus.events import Event
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import describe
 from ferrybus.routines.definition import Assignment
 from ferrybus.routines.tasks.base import TaskResult
-from ferrybus.service.config import Config
-from ferrybus.service.performing import Performer
-from ferrybus.service.storage import open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.service.workers.channel import Channel
+from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.continuous.watching import watch
 from ferrybus.transfer.report import Observer
 

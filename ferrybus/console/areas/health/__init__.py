@@ -9,7 +9,7 @@ from ferrybus.bus.store import LogError
 from ferrybus.console.access.callers import MayScrape
 from ferrybus.console.context import Console, TheConsole
 from ferrybus.console.rendering import Json
-from ferrybus.service.nodes import LEADER, key_of
+from ferrybus.service.cluster.node_reports import LEADER, key_of
 
 pages, api = APIRouter(), APIRouter()
 

@@ -19,10 +19,10 @@ from ferrybus.monitor import memory, outbox
 from ferrybus.routines.attention import find_routine_concerns
 from ferrybus.routines.records import OUTCOMES
 from ferrybus.service.cluster.backlog import queue_depth
+from ferrybus.service.cluster.node_reports import list_nodes
 from ferrybus.service.cluster.placing import unplaced
-from ferrybus.service.config_versions import refused_config
-from ferrybus.service.deadline_watch import missed_deadlines
-from ferrybus.service.nodes import list_nodes
+from ferrybus.service.serve.config_versions import refused_config
+from ferrybus.service.serve.deadlines import missed_deadlines
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.access.callers import MayOperate, MayRead
 from ferrybus.console.areas.routines import standing
 from ferrybus.console.areas.routines.drawing import draw
@@ -14,8 +15,7 @@ from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.routines import cancelling, controls, history, records
 from ferrybus.routines.definition import Routine
 from ferrybus.routines.names import present_name
-from ferrybus.service.housekeeping import PREFIX
-from ferrybus.service.nodes import list_nodes
+from ferrybus.service.cluster.node_reports import list_nodes
 
 pages, api = APIRouter(), APIRouter()
 

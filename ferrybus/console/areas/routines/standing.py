@@ -7,6 +7,7 @@ from typing import Literal
 
 from cronsim import CronSim
 
+from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.alerts import Alert, alerts_of_transfer
 from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import Console
@@ -16,8 +17,7 @@ from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
 from ferrybus.routines.definition import Routine
 from ferrybus.routines.schedules.rule import Rule
 from ferrybus.routines.schedules.wording import describe
-from ferrybus.service.deadline_watch import missed_deadlines
-from ferrybus.service.housekeeping import PREFIX
+from ferrybus.service.serve.deadlines import missed_deadlines
 from ferrybus.transfer.definition import split_id
 
 _LISTED = 100

@@ -1,0 +1,1 @@
+"""From YAML files to one checked model. Start at `loading.py`."""

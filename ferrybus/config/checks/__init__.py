@@ -1,0 +1,1 @@
+"""Mistakes that no single setting shows."""

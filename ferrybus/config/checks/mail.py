@@ -1,0 +1,53 @@
+"""Mistakes in `smtp` and `monitors` that their models do not show."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ferrybus.config.model import MonitorConfig, SmtpConfig
+from ferrybus.foundation.errors import FerrybusError, Position, Problem, SettingError
+from ferrybus.foundation.plugins import Extra
+from ferrybus.foundation.references import UnresolvedReference
+from ferrybus.foundation.tls import read_authorities
+from ferrybus.foundation.yaml_file import shown_path
+
+_ENTRA = Extra("entra", "azure.identity")
+
+
+def check_smtp(smtp: SmtpConfig) -> Iterator[Problem]:
+    settings = smtp.settings
+    for key, path in (("ca_file", settings.ca_file), ("oauth2", settings.oauth2 and settings.oauth2.ca_file)):
+        try:
+            if path:
+                read_authorities(path)
+        except SettingError as error:
+            yield Problem(smtp.section.where(key), f"{key}: {error}")
+    if settings.credential and not _ENTRA.is_installed:
+        advice = f"this needs an extra. In ferrybus's folder: pip install '.[{_ENTRA.name}]'"
+        yield Problem(smtp.section.where("credential"), f"credential: {advice}")
+
+
+def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:
+    settings, section = monitor.settings, monitor.section
+    if settings.heartbeat:
+        from ferrybus.monitor.heartbeat import target_of
+
+        try:
+            with suppress(UnresolvedReference):  # reported with the other secrets
+                target_of(settings.heartbeat)
+        except SettingError as error:
+            yield Problem(section.where("heartbeat"), f"heartbeat: {error}")
+    if not settings.has_templates:
+        return
+    from ferrybus.monitor.letters import read_body
+    from ferrybus.monitor.templates import Template, TemplateError
+
+    for key in ("subject", "body_file" if settings.body_file else "body"):
+        try:
+            source = settings.subject if key == "subject" else read_body(settings)
+            Template(source or "", is_html=key != "subject")
+        except FerrybusError as error:
+            if settings.body_file and key == "body_file" and isinstance(error, TemplateError) and error.line:
+                place = Position(shown_path(settings.body_file), error.line)
+                yield Problem(place, f"column {error.column}: {error.problem}")
+            else:
+                yield Problem(section.where(key), f"{key}: {error}")

@@ -1,0 +1,36 @@
+"""Steps that are sound by themselves, but cannot work with their transfer's source."""
+
+from collections.abc import Iterator, Sequence
+
+from ferrybus.config.model import EndpointConfig, StepConfig
+from ferrybus.endpoints import QueueEndpoint
+from ferrybus.foundation.errors import Position
+from ferrybus.foundation.text import count
+from ferrybus.foundation.yaml_file import Section
+from ferrybus.transfer.settings import SourceSettings
+
+
+def misfits_of(
+    steps: Sequence[StepConfig], endpoint: EndpointConfig, source: SourceSettings, section: Section
+) -> Iterator[tuple[Position, str]]:
+    """`section` is that of the source."""
+    for_files = source.batch.steps_before([each.type for each in steps]) if source.batch else len(steps)
+    if for_files > len(steps):
+        problem = f"after_step: the transfer has {count(len(steps), 'step')}. Write at most {len(steps)}."
+        yield section["batch"].where("after_step"), problem
+    asking = [(number, each) for number, each in enumerate(steps, start=1) if each.step.checksum_file]
+    for number, each in asking:
+        if issubclass(endpoint.plugin, QueueEndpoint):
+            problem = "a queue has no checksum file beside a message. Remove this."
+        elif number > for_files:
+            problem = (
+                "this step gets the batch's archive, which has no checksum file. "
+                f"Move the step to the head of the list, or give the batch 'after_step: {number}'."
+            )
+        elif each.step.checksum_file != (first := asking[0][1].step.checksum_file):
+            problem = (
+                f"a transfer has one pattern for checksum files, and an earlier step has '{first}'. Use that."
+            )
+        else:
+            continue
+        yield each.section.where("checksum"), f"checksum: {problem}"

@@ -1,0 +1,320 @@
+"""The whole configuration as one model. What a section needs is imported only if the section is there."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NamedTuple
+
+from pydantic import Field, ValidationError
+
+from ferrybus.bus.store import FAILOVER_SECONDS
+from ferrybus.config.files import ConfigFiles, texts_in
+from ferrybus.config.home import Home, LogUrl
+from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoint
+from ferrybus.endpoints.blocking import as_async
+from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.foundation.connection_data import ConnectionData, Filled
+from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
+from ferrybus.foundation.redaction import explain
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
+from ferrybus.foundation.users import this_process
+from ferrybus.foundation.yaml_file import Section
+from ferrybus.processing_steps import Step
+from ferrybus.routines.definition import Routine
+from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
+from ferrybus.transfer.record.state import EndpointRecord
+from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
+
+if TYPE_CHECKING:
+    from ferrybus.config.sections.console import ConsoleSettings
+    from ferrybus.config.sections.inputs import Input
+    from ferrybus.log_addins import Addin
+    from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
+    from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+    from ferrybus.monitor.sources import EventSource
+    from ferrybus.routines.deadlines import Expectation
+
+DEFAULT_FILE = "ferrybus.yaml"
+DEFAULT_STATE = ".ferrybus"
+
+
+class RootSettings(Settings):
+    state: LocalPath | None = None
+    """The folder for the log and stored content, on a local disk. Default: `.ferrybus`."""
+    log: LogUrl | None = None
+    """A `postgresql://` URL, for a log that several machines share. Default: SQLite in the state folder."""
+    content: str | None = None
+    """With `log`: the connection whose `path` holds the stored content of all machines. Default: the state folder."""
+    failover_after: Annotated[Duration, Field(ge=1, le=3600)] = FAILOVER_SECONDS
+    """With `log`: how long a process may be frozen or cut off before others take over its work."""
+    include: OneOrMany[PathText] = []  # noqa: RUF012
+    """Further files with connections, transfers, routines and the other named things. Globs work."""
+
+    @property
+    def state_folder(self) -> Path:
+        return self.state or self.config_folder / DEFAULT_STATE
+
+
+@dataclass(frozen=True, eq=False)
+class EndpointConfig:
+    """A connection, or its like given in place."""
+
+    plugin: type[Endpoint]
+    type: str
+    name: str  # of the connection; empty for settings given in place
+    settings: Settings
+    base: str  # the connection's `path`, or empty
+    section: Section
+    data: ConnectionData | None = None
+    data_file: Path | None = None
+
+    def connect(self) -> Connection:
+        """Nothing touches the network until the connection is used."""
+        endpoint = as_async(self.plugin(self.settings))
+        if isinstance(endpoint, QueueEndpoint):
+            return QueueConnection(endpoint, self.type, self.name)
+        if not isinstance(endpoint, FolderEndpoint):
+            raise UsageError(
+                f"{self.type} must derive from FolderEndpoint, BlockingFolderEndpoint or QueueEndpoint."
+            )
+        return Connection(endpoint, self.type, self.name)
+
+
+class StepConfig(NamedTuple):
+    type: str
+    step: Step
+    section: Section  # with connection data filled in
+    member: str = ""  # of the source group, if the step reads its data
+
+
+@dataclass(frozen=True)
+class TransferConfig:
+    """A transfer, with its groups spelt out."""
+
+    name: str
+    settings: TransferSettings
+    sources: Mapping[str, tuple[EndpointConfig, SourceSettings]]  # by member; under "" if it is no group
+    steps: Sequence[StepConfig]  # in order, and those that read a member's data once for each member
+    destinations: Mapping[str, tuple[EndpointConfig, DestinationSettings]]  # likewise
+    members_at_once: int
+    section: Section
+
+    @property
+    def id(self) -> str:
+        return self.settings.id or self.name
+
+    @property
+    def part_ids(self) -> list[str]:
+        return [join_id(self.id, member) for member in self.sources]
+
+    @property
+    def endpoints(self) -> list[EndpointConfig]:
+        return [side[0] for side in self.sources.values()] + [side[0] for side in self.destinations.values()]
+
+
+class AddinConfig(NamedTuple):
+    name: str
+    plugin: type[Addin]
+    settings: Settings
+    general: SubscriptionSettings
+    section: Section
+
+
+class InputSettings(Settings):
+    forwarded: bool = False
+    """Also take the engine events that another ferrybus forwards. They are recorded as `log.forwarded`."""
+
+
+class InputConfig(NamedTuple):
+    name: str
+    plugin: type[Input]
+    settings: Settings
+    general: InputSettings
+    section: Section
+
+
+class ConsoleConfig(NamedTuple):
+    settings: ConsoleSettings
+    section: Section
+
+
+class SmtpConfig(NamedTuple):
+    settings: SmtpSettings
+    section: Section
+
+
+class MonitorConfig(NamedTuple):
+    settings: MonitorSettings
+    source: EventSource | None  # None for the bus
+    section: Section
+
+
+@dataclass(frozen=True)
+class Config:
+    """All that is sound in one version of the files."""
+
+    files: Sequence[Path]  # the main one first
+    home: Home
+    connections: Mapping[str, EndpointConfig]
+    transfers: Mapping[str, TransferConfig]
+    addins: Mapping[str, AddinConfig]
+    inputs: Mapping[str, InputConfig]
+    warnings: Sequence[Problem] = ()  # mistakes in addins and inputs, for a command that can do without them
+    smtp: SmtpConfig | None = None
+    monitors: Mapping[str, MonitorConfig] = field(default_factory=dict)
+    mail_warnings: Sequence[Problem] = ()  # likewise, in `smtp` and the monitors
+    routines: Mapping[str, Routine] = field(default_factory=dict)  # each transfer is one too
+    task_sections: Mapping[tuple[str, str], Section] = field(default_factory=dict)  # by routine and task
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)  # by transfer
+    service: ServiceSettings = field(default_factory=ServiceSettings)
+    written: Mapping[str, Section] = field(
+        default_factory=dict
+    )  # the named things as they stand in the files
+    as_read: ConfigFiles = field(kw_only=True)
+    written_console: ConsoleConfig | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        """A stylesheet that connection data names is part of the configuration too."""
+        for step in (step for transfer in self.transfers.values() for step in transfer.steps):
+            for key, text in texts_in(step.section):
+                if isinstance(text, Filled):
+                    self.as_read.named_by(key, text)
+
+    @property
+    def state(self) -> Path:
+        return self.home.state
+
+    @cached_property
+    def console(self) -> ConsoleSettings:
+        from ferrybus.config.sections.console import ConsoleSettings
+
+        return self.written_console.settings if self.written_console else ConsoleSettings.model_construct()
+
+    @cached_property
+    def version(self) -> str:
+        return self.as_read.version
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """For the record of a run that this process executes."""
+        return {"config_version": self.version, "executor": this_process()}
+
+    def roles(self, without: Collection[str]) -> list[str]:
+        return [role for role in self.service.roles if role not in without]
+
+    @property
+    def continuous(self) -> list[str]:
+        return [name for name, each in self.transfers.items() if each.settings.continuous]
+
+    def unattended(self, roles: Collection[str]) -> set[str]:
+        """The routines and transfers that a service with those roles starts by itself."""
+        scheduled = {name for name, each in self.routines.items() if each.schedule and "scheduler" in roles}
+        return scheduled.union(self.continuous if "continuous" in roles else ())
+
+    def transfers_of(self, routine: str) -> set[str]:
+        nodes = self.routines[routine].nodes.values() if routine in self.routines else ()
+        used = (each for node in nodes for task in node.instances.values() for each in task.references())
+        return {each.name for each in used if each.section == "transfers"}
+
+    @cached_property
+    def part_ids(self) -> frozenset[str]:
+        return frozenset(part_id for each in self.transfers.values() for part_id in each.part_ids)
+
+    @property
+    def ids_by_label(self) -> dict[str, str]:
+        """For each transfer, or each member of its source."""
+        return {
+            join_id(name, member): join_id(each.id, member)
+            for name, each in self.transfers.items()
+            for member in each.sources
+        }
+
+    @cached_property
+    def real_files(self) -> list[str]:
+        return [os.path.realpath(file) for file in self.files]
+
+    def parts(self, name: str) -> list[Transfer]:
+        """The transfer, once for each member if its source is a group. With connections of its own, for one run."""
+        if name not in self.transfers:
+            raise UsageError(f"there is no transfer '{name}'. {suggest(name, self.transfers)}")
+        config = self.transfers[name]
+        destinations = {
+            member: Destination(there.connect(), there.base, settings)
+            for member, (there, settings) in config.destinations.items()
+        }
+        parts = []
+        for member, (here, settings) in config.sources.items():
+            same = not member and "" in destinations and config.destinations[""][0] is here
+            connection = destinations[""].connection if same and here.type != "file" else here.connect()
+            source = Source(connection, here.base, settings)
+            parts.append(
+                Transfer(
+                    name,
+                    config.settings,
+                    source,
+                    [(each.type, each.step) for each in config.steps if each.member in ("", member)],
+                    destinations,
+                    self._reconnect,
+                    member,
+                    config.members_at_once,
+                    self.origin,
+                )
+            )
+        return parts
+
+    def transfer(self, name: str) -> Transfer:
+        """For a caller that cannot collect from a group."""
+        first = self.parts(name)[0]
+        if first.member:
+            raise UsageError(f"the source of '{name}' is a group, which cannot be used here.")
+        return first
+
+    def create_addin(self, name: str, log_id: str) -> Addin:
+        from ferrybus.log_addins import AddinContext, Unavailable
+
+        config = self.addins[name]
+        try:
+            addin = config.plugin(config.settings)
+        except Exception as error:
+            raise Unavailable(f"cannot set it up: {explain(error, config.settings)}") from error
+        addin.context = AddinContext(name, log_id, self.state / "addins" / name, self.connect)
+        return addin
+
+    def subscription(self, name: str, log_id: str) -> Subscription:
+        from ferrybus.log_addins.settings import Subscription
+
+        return Subscription(name, self.addins[name].general, partial(self.create_addin, name, log_id))
+
+    def connect(self, name: str) -> tuple[Connection, str]:
+        if name not in self.connections:
+            raise UsageError(f"there is no connection '{name}'. {suggest(name, self.connections)}")
+        return self.connections[name].connect(), self.connections[name].base
+
+    def _reconnect(self, record: EndpointRecord) -> Connection:
+        """What is configured comes first, because passwords and host keys may have changed since."""
+        in_place = (end for each in self.transfers.values() for end in each.endpoints)
+        for endpoint in (*self.connections.values(), *in_place):
+            if (connection := endpoint.connect()).address == record["address"]:
+                return connection
+        advice = (
+            f"it was under way with {record['address']}, which is no longer configured. Put that connection "
+            "back under 'connections' until the file is settled, or use `ferrybus resolve`."
+        )
+        if record["settings"] is None:
+            raise FerrybusError(advice)
+        folder = self.files[0].parent
+        try:
+            plugin = ENDPOINTS.load(record["type"], folder)
+            settings = plugin.settings_model().parse(record["settings"], folder)
+        except (UsageError, ValidationError) as error:
+            raise FerrybusError(advice) from error
+        endpoint = EndpointConfig(plugin, record["type"], "", settings, "", Section(Position("the log", 0)))
+        if (connection := endpoint.connect()).address != record["address"]:
+            raise FerrybusError(advice)
+        return connection

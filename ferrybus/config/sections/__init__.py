@@ -1,0 +1,1 @@
+"""The sections of a configuration: their settings, and their readers."""

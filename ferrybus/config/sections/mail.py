@@ -1,0 +1,74 @@
+"""Reading `smtp` and `monitors`. Their mistakes are kept apart, because they must not stop a transfer."""
+
+from pathlib import Path
+from typing import Any
+
+from ferrybus.config.model import MonitorConfig, SmtpConfig
+from ferrybus.config.sections.reader import SectionReader
+from ferrybus.foundation.errors import Position, Problem, describe
+from ferrybus.foundation.validation import drop_empty_values
+from ferrybus.foundation.yaml_file import Section, shown_path
+
+MAIL_KEYS = frozenset({"smtp", "monitors"})
+
+
+class MailReader(SectionReader):
+    def __init__(self, main: Path) -> None:
+        self.problems: list[Problem] = []
+        super().__init__(main.parent, self.problems)
+        self.monitors = Section(Position(shown_path(main), 1))
+        self._with_smtp = Section(self.monitors.position)  # the top level of the file that has that key
+
+    def take(self, top: Section) -> None:
+        """Those keys of one file."""
+        drop_empty_values(top, self.problems, frozenset({"monitors"}))
+        if "monitors" in top:
+            self._collect(self.monitors, self._as_section(top["monitors"], top.where("monitors"), "monitors"))
+        if top.mentions("smtp") and self._with_smtp.mentions("smtp"):
+            self._complain(
+                top.where("smtp"), f"'smtp' is also at {self._with_smtp.where('smtp')}. Remove one."
+            )
+        elif top.mentions("smtp"):
+            self._with_smtp = top
+
+    def read(self) -> tuple[SmtpConfig | None, dict[str, MonitorConfig]]:
+        monitors = {name: self._monitor(name, node) for name, node in self.monitors.items()}
+        return self._smtp(), {name: each for name, each in monitors.items() if each}
+
+    def _smtp(self) -> SmtpConfig | None:
+        top = self._with_smtp
+        if self.monitors and not top.mentions("smtp"):
+            advice = "monitors need a mail server. Add 'smtp: {host: NAME, from: ADDRESS}' at the top level."
+            self._complain(self.monitors.where(next(iter(self.monitors))), advice)
+        if "smtp" not in top:
+            return None
+        from ferrybus.monitor.settings import SmtpSettings
+
+        section = self._as_section(top["smtp"], top.where("smtp"), "smtp")
+        settings = None if section is None else self._validate(SmtpSettings, section)
+        return SmtpConfig(settings, section) if settings and section and _is_whole(section) else None
+
+    def _monitor(self, name: str, node: Any) -> MonitorConfig | None:
+        from ferrybus.monitor.settings import MonitorSettings
+        from ferrybus.monitor.sources import SOURCES
+
+        section = self._as_section(node, self.monitors.where(name), name)
+        if section is None:
+            return None
+        events, rest = section.split({"events"})
+        settings, source = self._validate(MonitorSettings, rest, ["events"]), None
+        if "events" in events:
+            own = self._as_section(events["events"], events.where("events"), "events")
+            if own is None or not (loaded := self._plugin(SOURCES, own, [])) or not _is_whole(own):
+                return None
+            try:
+                source = loaded[0](loaded[1])
+            except Exception as error:
+                self._complain(own.position, f"cannot set this up: {describe(error)}")
+                return None
+        return MonitorConfig(settings, source, section) if settings and _is_whole(section) else None
+
+
+def _is_whole(section: Section) -> bool:
+    """With the default in place of a key that lacks its value, a monitor would pass events by for good."""
+    return len(section) == len(section.positions)

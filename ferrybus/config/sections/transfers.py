@@ -1,0 +1,347 @@
+"""Reading the sections `connections`, `groups` and `transfers`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from ferrybus.config.checks.steps import misfits_of
+from ferrybus.config.files import texts_in
+from ferrybus.config.model import (
+    EndpointConfig,
+    StepConfig,
+    TransferConfig,
+)
+from ferrybus.config.sections.groups import GroupSettings
+from ferrybus.config.sections.reader import SectionReader, misspelling
+from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
+from ferrybus.foundation.connection_data import ConnectionData, DataError, fill
+from ferrybus.foundation.errors import Problem, describe, suggest
+from ferrybus.foundation.macros import as_text, check_macros
+from ferrybus.foundation.plugins import PluginError
+from ferrybus.foundation.secrets import CONNECTION
+from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings
+from ferrybus.foundation.validation import S, keys_of, validate
+from ferrybus.foundation.yaml_file import Items, Section
+from ferrybus.processing_steps import STEPS
+from ferrybus.transfer.definition import MEMBERS_AT_ONCE
+from ferrybus.transfer.settings import (
+    QUEUE_KEYS,
+    DestinationSettings,
+    SourceSettings,
+    TransferSettings,
+)
+
+_TRANSFER_PARTS = frozenset({"source", "steps", "destination", "schedule", "expect", "needs"})
+
+
+class ConnectionSettings(Settings):
+    path: Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, frozenset()))] | None = None
+    """The folder at which the paths of transfers that use this connection start."""
+    data: dict[str, Any] | None = None
+    """Values of your own, for `{CP:xpath}` to read."""
+    data_file: LocalPath | None = None
+    """An XML file, in place of `data`."""
+
+
+class TransferReader(SectionReader):
+    def __init__(
+        self, folder: Path, problems: list[Problem], named: Mapping[str, Section], *, saw_every_name: bool
+    ) -> None:
+        super().__init__(folder, problems)
+        self._named = named
+        self._saw_every_name = saw_every_name
+        self.groups: dict[str, GroupSettings | None] = {}
+        self.points: dict[str, ConnectionData | None] = {}  # the data of each connection that is sound
+        self._data_only: set[str] = set()
+
+    def read(self) -> tuple[dict[str, EndpointConfig], dict[str, TransferConfig]]:
+        """The connections and transfers that are sound."""
+        connections = {
+            name: self._connection(name, node) for name, node in self._named["connections"].items()
+        }
+        self.groups = {name: self._group(name, node) for name, node in self._named["groups"].items()}
+        transfers = {
+            name: self._transfer(name, node, connections) for name, node in self._named["transfers"].items()
+        }
+        return (
+            {name: each for name, each in connections.items() if each},
+            {name: each for name, each in transfers.items() if each},
+        )
+
+    def _connection(self, name: str, node: Any) -> EndpointConfig | None:
+        section = self._as_section(node, self._named["connections"].where(name), name)
+        if section is None:
+            return None
+        given, section = section.split({"data", "data_file"})
+        _, named = given.split({"data"})
+        if (located := self._validate(ConnectionSettings, named)) is None:
+            return None
+        try:
+            if len(given) > 1:
+                raise DataError("this cannot be used with 'data'. Remove one of them.")
+            data = ConnectionData.from_file(located.data_file) if located.data_file else None
+            data = ConnectionData.from_yaml(given["data"]) if "data" in given else data
+        except DataError as error:
+            self._complain(given.where(max(given)), f"{max(given)}: {error}")
+            return None
+        if data and not section.positions:
+            self.points[name] = data
+            self._data_only.add(name)
+            return None
+        if (section := fill(section, name, data, self._problems)) is None:
+            return None
+        general, rest = section.split({"path"})
+        settings = self._validate(ConnectionSettings, general)
+        base = as_text((settings and settings.path) or "")
+        endpoint = self._endpoint(name, rest, base, keys_of(ConnectionSettings))
+        if endpoint:
+            self.points[name] = data
+        return endpoint and replace(endpoint, data=data, data_file=located.data_file)
+
+    def _group(self, name: str, node: Any) -> GroupSettings | None:
+        position, connections = self._named["groups"].where(name), self._named["connections"]
+        if name in connections:
+            self._complain(
+                position, f"'{name}' is also a connection, at {connections.where(name)}. Rename one."
+            )
+            return None
+        if not isinstance(section := node, Section):
+            section = Section(position)
+            section.put("members", node, position)
+        group = self._validate(GroupSettings, section)
+        strangers = [each for each in (group.members if group else ()) if each not in connections]
+        for each in strangers if self._saw_every_name else ():
+            advice = "List its members here." if each in self._named["groups"] else suggest(each, connections)
+            self._complain(section.where("members"), f"there is no connection '{each}'. {advice}")
+        return None if strangers else group
+
+    def _transfer(
+        self, name: str, node: Any, connections: dict[str, EndpointConfig | None]
+    ) -> TransferConfig | None:
+        section = self._as_section(node, self._named["transfers"].where(name), name)
+        if section is None:
+            return None
+        parts, rest = section.split(_TRANSFER_PARTS)
+        settings = self._validate(TransferSettings, rest, sorted(_TRANSFER_PARTS))
+        for key in ("source", "destination"):
+            if not (parts.mentions(key) or misspelling(key, rest)):
+                self._complain(
+                    parts.position, f"'{key}' is missing. Add it, with a 'type' or 'connection' and a 'path'."
+                )
+        sources = self._members(parts, "source", SourceSettings, connections)
+        destinations = self._members(parts, "destination", DestinationSettings, connections)
+        steps = self._steps(parts)
+        if not (settings and sources and destinations and steps is not None):
+            return None
+        groups = [group for key in ("source", "destination") if (group := self._group_of(parts[key]))]
+        if len(groups) > 1:
+            self._complain(
+                parts["destination"].where("connection"),
+                "only one side of a transfer can be a group. Collect into a folder, and send from there.",
+            )
+            return None
+        member, (endpoint, source) = next(iter(sources.items()))
+        own_steps = [each for each in steps if each.member in ("", member)]
+        if misfits := list(misfits_of(own_steps, endpoint, source, parts["source"])):
+            for position, problem in misfits:
+                self._complain(position, problem)
+            return None
+        at_once = groups[0].parallel if groups else MEMBERS_AT_ONCE
+        return TransferConfig(name, settings, sources, steps, destinations, at_once, section)
+
+    def _group_of(self, side: Section) -> GroupSettings | None:
+        name = side.get("connection")
+        return self.groups.get(name) if isinstance(name, str) else None
+
+    def _members(
+        self, parts: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
+    ) -> dict[str, tuple[EndpointConfig, S]] | None:
+        """A side is read once for each member, as if it named that connection."""
+        section = self._as_section(parts[key], parts.where(key), key) if key in parts else None
+        if section is None:
+            return None
+        group, sides = self._group_of(section), {}
+        members = group.members if group else [""]
+        for member in members:
+            own = Section(section.position).over(section)
+            if member:
+                own["connection"] = member
+            if isinstance(name := own.get("connection"), str):
+                if name in self._data_only:
+                    advice = f"'{name}' holds only data, which is for tasks. Give it a 'type'."
+                    self._complain(section.where("connection"), advice)
+                    continue
+                if connection := connections.get(name):
+                    if (filled := fill(own, name, connection.data, self._problems)) is None:
+                        continue
+                    own = filled
+                elif name in self.groups or (name in connections and "{CP:" in str(list(own.values()))):
+                    continue  # its own mistake has been reported
+            endpoint, settings = self._side(own, key, model, connections)
+            if endpoint and settings:
+                sides[member] = endpoint, settings
+        return sides if len(sides) == len(members) else None
+
+    def _side(
+        self, section: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
+    ) -> tuple[EndpointConfig | None, S | None]:
+        own, rest = section.split(set(keys_of(model)))
+        side_keys = [*keys_of(model), "connection"]
+        before = len(self._problems)
+        endpoint = self._endpoint_of_side(rest, side_keys, connections)
+        hinted = " ".join(problem.message for problem in self._problems[before:])
+        if endpoint and issubclass(endpoint.plugin, QueueEndpoint):
+            own = self._for_queue(key, own)
+        elif endpoint and "dead_letter_after" in own:
+            self._complain(own.where("dead_letter_after"), "'dead_letter_after' is for queues. Remove it.")
+        found: list[Problem] = []
+        settings = validate(model, own, self._folder, found)
+        # A misspelt key has been reported with its spelling, so it is not missing too.
+        self._problems += [
+            each for each in found if f"mean {each.message.split(' is missing')[0]}?" not in hinted
+        ]
+        if endpoint and endpoint.type == "file" and not endpoint.base and not {"path", "files"} & set(own):
+            if "'path'" not in hinted and not (own.mentions("path") or own.mentions("files")):
+                self._complain(section.position, "'path' is missing. Name the folder.")
+            return None, None
+        return endpoint, settings
+
+    def _for_queue(self, side: str, section: Section) -> Section:
+        own, for_folders = section.split(QUEUE_KEYS[side])
+        for key in for_folders:
+            self._complain(for_folders.where(key), f"'{key}' is for folders, and this is a queue. Remove it.")
+        if side == "source":
+            if own.get("after", "complete") not in ("complete", "delete"):
+                self._complain(
+                    own.where("after"), "after: a delivered message is always completed. Remove this."
+                )
+            own.put("after", "delete", own.where("after"))
+        return own
+
+    def _endpoint_of_side(
+        self, section: Section, side_keys: list[str], connections: dict[str, EndpointConfig | None]
+    ) -> EndpointConfig | None:
+        if "connection" not in section:
+            if section.mentions("connection"):
+                return None
+            return self._endpoint("", section, "", side_keys)
+        name = self._text(section, "connection")
+        if name is not None and name not in connections and self._saw_every_name:
+            self._complain(
+                section.where("connection"),
+                f"there is no connection '{name}'. {suggest(name, [*connections, *self.groups])}",
+            )
+        connection = connections.get(name or "")
+        _, overrides = section.split({"connection"})
+        if connection is None or not overrides:
+            return connection
+        if overrides.get("type", connection.type) != connection.type:
+            self._complain(
+                overrides.where("type"), f"type: '{name}' is of type {connection.type}. Remove this line."
+            )
+            return None
+        changed = self._endpoint(
+            connection.name, overrides.over(connection.section), connection.base, side_keys
+        )
+        return changed and replace(changed, data=connection.data, data_file=connection.data_file)
+
+    def _endpoint(
+        self, name: str, section: Section, base: str, other_keys: list[str]
+    ) -> EndpointConfig | None:
+        outside = CONNECTION.set(name)
+        loaded = self._plugin(ENDPOINTS, section, other_keys)
+        CONNECTION.reset(outside)
+        return EndpointConfig(loaded[0], section["type"], name, loaded[1], base, section) if loaded else None
+
+    def _steps(self, parts: Section) -> list[StepConfig] | None:
+        items = parts.get("steps", Items())
+        if not isinstance(items, Items):
+            self._complain(parts.where("steps"), "steps: must be a list. Start each step with '- '.")
+            return None
+        built: list[StepConfig | None] = []
+        for item, position in zip(items, items.positions, strict=True):
+            section = self._as_section(item, position, "a step, such as '- {type: passthrough}',")
+            if section is None:
+                built.append(None)
+            elif any("{CP:" in str(getattr(text, "written", text)) for _, text in texts_in(section)):
+                built += self._steps_with_data(section, parts)
+            else:
+                built.append(self._step(section))
+        return [each for each in built if each] if all(built) else None
+
+    def _step(self, section: Section, member: str = "") -> StepConfig | None:
+        if (loaded := self._plugin(STEPS, section, [])) is None:
+            return None
+        try:
+            return StepConfig(str(section["type"]), loaded[0](loaded[1]), section, member)
+        except Exception as error:
+            self._complain(section.position, f"cannot set up this step: {describe(error)}")
+            return None
+
+    def _steps_with_data(self, section: Section, parts: Section) -> Iterator[StepConfig | None]:
+        """One for each member of a source group, or else just one."""
+        if (name := self._data_for_step(section, parts)) is None:
+            yield None
+            return
+        with suppress(PluginError):  # reported with the step's other mistakes
+            model = STEPS.load(str(section.get("type")), self._folder).settings_model()
+            section = section if "connection" in keys_of(model) else section.split({"connection"})[1]
+        group = self.groups.get(name)
+        for point in group.members if group else [name]:
+            filled = (
+                fill(section, point, self.points[point], self._problems) if point in self.points else None
+            )
+            step = filled and self._step(filled, point if group else "")
+            yield step or None
+            if filled and not step:
+                return  # the other members would most likely repeat the mistake
+
+    def _data_for_step(self, step: Section, parts: Section) -> str | None:
+        """The connection, or the source's group, that `{CP:xpath}` reads. None after a mistake."""
+        source, destination = (_connection_of(parts.get(key)) for key in ("source", "destination"))
+        known, position = self._named["connections"], step.where("connection")
+        if "connection" in step:
+            if (name := self._text(step, "connection")) is None:
+                return None
+            names = [name]
+        elif source in self.groups:
+            names = [source]
+        else:
+            names = [each for each in dict.fromkeys((source, destination)) if self._may_have_data(each)]
+        if destination in names and destination in self.groups:
+            problem = (
+                f"a step cannot read the data of the group '{destination}': steps run once, before the file is "
+                "sent to the members. Write a transfer for each member, or name another 'connection' in the step."
+            )
+        elif len(names) > 1:
+            problem = (
+                f"{{CP:...}} could read '{source}' or '{destination}'. Name one as the step's 'connection'."
+            )
+        elif not names:
+            problem = "{CP:...} finds no data on either side. Name a 'connection' with data in the step."
+        elif names[0] in self.groups and names[0] != source:
+            problem = (
+                f"connection: the group '{names[0]}' is not this transfer's source. Name one connection."
+            )
+        elif names[0] not in known and names[0] not in self.groups and self._saw_every_name:
+            problem = f"there is no connection '{names[0]}'. {suggest(names[0], known)}"
+        else:
+            return names[0]
+        self._complain(position, problem)
+        return None
+
+    def _may_have_data(self, name: str) -> bool:
+        """So may one that has a mistake of its own."""
+        group = self.groups.get(name)
+        return bool(name) and any(
+            self.points.get(each, True) for each in (group.members if group else [name])
+        )
+
+
+def _connection_of(side: object) -> str:
+    name = side.get("connection") if isinstance(side, Section) else None
+    return name if isinstance(name, str) else ""

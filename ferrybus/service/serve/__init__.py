@@ -1,0 +1,1 @@
+"""`ferrybus serve`: which parts run, and reloading them. Start at `serving.py`."""
