@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ferrybus import LogClient
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 
 IMPORT = (
     "import time; t = time.perf_counter(); from ferrybus import LogClient; print(time.perf_counter() - t)"

@@ -24,7 +24,7 @@ from urllib.parse import unquote_plus, urlencode
 
 import httpx
 
-from ferrybus.bus.sqlite_file import LogFile
+from ferrybus.bus.sqlite.file import LogFile
 from ferrybus.console.event_index import SEGMENT
 
 COMMAND = str(Path(sys.executable).with_name("ferrybus"))

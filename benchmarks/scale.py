@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ferrybus.bus.sqlite_file import LogFile
+from ferrybus.bus.sqlite.file import LogFile
 
 COMMAND = str(Path(sys.executable).with_name("ferrybus"))
 FILES_INTO_A_LOG = 3000

@@ -8,7 +8,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ferrybus.bus.sqlite_file import lost_log
+from ferrybus.bus.sqlite.file import lost_log
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import disk
 from ferrybus.foundation.names import OWN_PREFIX

@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_file import LOG_FILE, SUCCESSOR_FILE, forget_lost
+from ferrybus.bus.sqlite.file import LOG_FILE, SUCCESSOR_FILE, forget_lost
 from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import Mark
 from ferrybus.cli import output

@@ -46,7 +46,7 @@ class _Notes(Observer):
 
 
 async def _be_gateway(options: Namespace) -> None:
-    from ferrybus.bus.http_link import open_client
+    from ferrybus.bus.remote.link import open_client
     from ferrybus.service.gateway.agent import DRAIN_SECONDS, Agent
     from ferrybus.service.gateway.session import Session, token_source
     from ferrybus.service.gateway.workshop import Workshop, private_folder

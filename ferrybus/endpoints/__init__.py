@@ -24,7 +24,7 @@ ENDPOINTS: Registry[Endpoint] = Registry(
     base=Endpoint,  # type: ignore[type-abstract]
     built_in={
         "azure_blob": "ferrybus.endpoints.objects.azure_blob:AzureBlobEndpoint",
-        "file": "ferrybus.endpoints.file:FileEndpoint",
+        "file": "ferrybus.endpoints.local.endpoint:FileEndpoint",
         "ftp": "ferrybus.endpoints.ftp:FtpEndpoint",
         "s3": "ferrybus.endpoints.objects.s3:S3Endpoint",
         "servicebus": "ferrybus.endpoints.servicebus:ServiceBusEndpoint",

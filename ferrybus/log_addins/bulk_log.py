@@ -23,8 +23,8 @@ from pydantic import Field
 from ferrybus.bus.events import Event
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import EndpointError, Exists, Missing
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
 from ferrybus.endpoints.kept_connection import KeptConnection
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.names import OWN_PREFIX

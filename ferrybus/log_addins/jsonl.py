@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_format import transaction
+from ferrybus.bus.sqlite.format import transaction
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.settings import LocalPath, Settings

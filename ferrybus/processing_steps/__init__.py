@@ -11,19 +11,19 @@ STEPS: Registry[Step] = Registry(
     group="ferrybus.steps",
     base=Step,  # type: ignore[type-abstract]
     built_in={
-        "backup": "ferrybus.processing_steps.backup:Backup",
+        "backup": "ferrybus.processing_steps.backup.step:Backup",
         "bulk_log": "ferrybus.processing_steps.bulk_log:BulkLog",
         "command": "ferrybus.processing_steps.command:Command",
-        "encoding": "ferrybus.processing_steps.encoding:Encoding",
-        "gunzip": "ferrybus.processing_steps.gzip_steps:Gunzip",
-        "gzip": "ferrybus.processing_steps.gzip_steps:Gzip",
+        "encoding": "ferrybus.processing_steps.encoding.step:Encoding",
+        "gunzip": "ferrybus.processing_steps.archives.gzip_steps:Gunzip",
+        "gzip": "ferrybus.processing_steps.archives.gzip_steps:Gzip",
         "passthrough": "ferrybus.processing_steps.passthrough:Passthrough",
         "pgp_decrypt": "ferrybus.processing_steps.pgp.decrypt:PgpDecrypt",
         "pgp_encrypt": "ferrybus.processing_steps.pgp.encrypt:PgpEncrypt",
-        "unzip": "ferrybus.processing_steps.unzip:Unzip",
+        "unzip": "ferrybus.processing_steps.archives.unzip:Unzip",
         "validate": "ferrybus.processing_steps.validate:Validate",
         "xslt": "ferrybus.processing_steps.xslt:Xslt",
-        "zip": "ferrybus.processing_steps.zip_step:Zip",
+        "zip": "ferrybus.processing_steps.archives.zip_step:Zip",
     },
 )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from ferrybus.bus import wire
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.tail import Tail
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins import Addin, Unavailable, feeding, records, runner

@@ -12,7 +12,7 @@ import pytest
 from ferrybus.endpoints import LoginFailed
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import EndpointError
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
 from ferrybus.log_addins import AddinContext, Event, SettingError, Unavailable
 from ferrybus.log_addins.bulk_log import BulkLog, BulkLogSettings

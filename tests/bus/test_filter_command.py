@@ -6,7 +6,7 @@ import json
 import pytest
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import PAGE
 from tests.support import project as support
 

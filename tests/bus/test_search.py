@@ -10,8 +10,8 @@ from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.filters.narrowing import narrow
 from ferrybus.bus.filters.parser import parse
 from ferrybus.bus.search import Search
-from ferrybus.bus.sqlite_snapshot import prepare_restored_log
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.snapshot import prepare_restored_log
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import EVERYTHING
 from ferrybus.foundation import clock
 

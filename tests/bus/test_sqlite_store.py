@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
-from ferrybus.bus import sqlite_format
-from ferrybus.bus.sqlite_store import LOG_FILE, SqliteStore
+from ferrybus.bus.sqlite import format as sqlite_format
+from ferrybus.bus.sqlite.store import LOG_FILE, SqliteStore
 from ferrybus.bus.store import LeaseHeld, LogError, Superseded
 from ferrybus.bus.writer import Writer, exclusive_writer
 from tests.bus.store_suite import LogStoreSuite, event, messages
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.anyio
 CHILD = """
 import asyncio, pathlib, sys
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 
 async def main():
     print("ready", flush=True)

@@ -12,7 +12,7 @@ import pytest
 
 from ferrybus.endpoints import Passing
 from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.routines.tasks.files import Files
 from tests.support.acts import failing, once, watching
 from tests.support.sshd import Sshd

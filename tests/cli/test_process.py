@@ -14,7 +14,7 @@ from tests.support.servers import wait_until
 # It is half-way through a file until the file `go` exists.
 SLOW = """
 import asyncio, os
-from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.endpoints.local.endpoint import FileEndpoint
 
 class Slow(FileEndpoint):
     async def write(self, path, chunks, *, replace):

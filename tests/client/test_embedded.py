@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ferrybus import AsyncLogClient, Backlog, BadEvent, LogClient, LogError, UsageError
-from ferrybus.bus import sqlite_file
 from ferrybus.bus.client.batcher import MOST_EVENTS
-from ferrybus.bus.sqlite_file import LogFile, try_lock
+from ferrybus.bus.sqlite import file as sqlite_file
+from ferrybus.bus.sqlite.file import LogFile, try_lock
 from tests.client.looking import (
     allow_writes,
     eventually,

@@ -14,7 +14,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.filters import compile_filter, values
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.bus.search import Search
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.console import event_index
 from ferrybus.console.event_index import EventIndex
 from ferrybus.console.event_index.columns import fold

@@ -7,7 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.health import Health
-from ferrybus.bus.sqlite_file import connect_privately
+from ferrybus.bus.sqlite.file import connect_privately
 from ferrybus.foundation import clock
 from ferrybus.log_addins import records
 from ferrybus.monitor import outbox

@@ -9,7 +9,7 @@ from tests.support.vsftpd import Vsftpd
 BANK = {"connection": "bank"}
 BROKEN = """
 import os
-from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.endpoints.local.endpoint import FileEndpoint
 
 class Copying(FileEndpoint):
     async def rename(self, source, target, *, replace):

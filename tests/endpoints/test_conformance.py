@@ -7,7 +7,7 @@ import pytest
 
 from ferrybus.endpoints import BlockingFolderEndpoint, Entry, Exists, FolderEndpoint, Missing
 from ferrybus.endpoints.conformance import FolderEndpointConformance
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
 from ferrybus.foundation.settings import Settings
 from tests.support.partner import Files

@@ -9,7 +9,7 @@ import pytest
 from ferrybus.endpoints import BlockingFolderEndpoint, EndpointError, Entry, Exists
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.conformance import Scratch, pieces, refused
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.foundation import disk
 from ferrybus.foundation.settings import Settings
 

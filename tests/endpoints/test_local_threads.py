@@ -8,8 +8,8 @@ import threading
 import pytest
 
 from ferrybus.endpoints.conformance import Scratch, pieces
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
-from ferrybus.endpoints.file_handles import Handle
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.handles import Handle
 from ferrybus.foundation.threads import WORTH_A_THREAD
 
 pytestmark = pytest.mark.anyio

@@ -264,7 +264,7 @@ async def test_an_account_without_sftp_is_explained(sshd, sftp):
 
 COPY_64_FILES = """
 import asyncio, json, re, sys
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
 
 async def main(settings, folder):

@@ -11,8 +11,8 @@ import pytest
 from ferrybus import __version__
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.events import Event
-from ferrybus.bus.http_link import Link, Refused, open_client
-from ferrybus.bus.http_store import HttpContentStore, HttpStore
+from ferrybus.bus.remote.link import Link, Refused, open_client
+from ferrybus.bus.remote.store import HttpContentStore, HttpStore
 from ferrybus.bus.store import Cursor, Lease, Superseded
 from ferrybus.foundation import clock
 from ferrybus.service.accounts.tokens import revoke_token

@@ -5,10 +5,10 @@ import random
 import httpx
 import pytest
 
-from ferrybus.bus.http_calls import answer_call
-from ferrybus.bus.http_link import Link
-from ferrybus.bus.http_store import HttpContentStore, HttpStore
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.remote.calls import answer_call
+from ferrybus.bus.remote.link import Link
+from ferrybus.bus.remote.store import HttpContentStore, HttpStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from tests.bus.store_suite import LogStoreSuite
 
 

@@ -15,7 +15,7 @@ from select import select
 import pytest
 
 from ferrybus.bus.event_types import EVENT_TYPES
-from ferrybus.bus.http_link import open_client
+from ferrybus.bus.remote.link import open_client
 from ferrybus.service.accounts.tokens import revoke_token
 from ferrybus.service.gateway import board, vetting
 from ferrybus.service.gateway.agent import Agent

@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 from ferrybus import LogClient
-from ferrybus.bus import sqlite_retiring
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.postgres import moving
+from ferrybus.bus.sqlite import retiring
 from ferrybus.bus.store import LogError
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.vault import Vault
@@ -153,7 +153,7 @@ def test_the_released_state_moves_whole_though_each_step_is_cut_off(site, log, m
     def cut_off(*_):
         raise LogError("cut off")
 
-    steps = [(sqlite_retiring, "retire"), (sqlite_retiring, "transaction"), (SharedContentStore, "put")]
+    steps = [(retiring, "retire"), (retiring, "transaction"), (SharedContentStore, "put")]
     for owner, name in [*steps[:2], (moving.Move, "put_marks"), steps[2], (moving.Move, "finish")]:
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, cut_off)

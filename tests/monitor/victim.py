@@ -12,7 +12,7 @@ import ferrybus.cli.monitor
 import ferrybus.monitor.letters
 import ferrybus.monitor.smtp  # noqa: F401
 from ferrybus.bus.content import LocalContentStore
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.cli.main import execute
 from ferrybus.config.checks.cross_checks import load_config
 

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import clock
 from ferrybus.service.serve import deadlines

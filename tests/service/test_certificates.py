@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from ferrybus.bus.http_link import open_client
+from ferrybus.bus.remote.link import open_client
 from ferrybus.bus.transports.http import HttpAddress
 from ferrybus.bus.transports.kafka_address import KafkaAddress
 from ferrybus.config.sections.console import OidcSettings

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from ferrybus.bus.postgres.store import PostgresStore
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import LeaseHeld
 from ferrybus.console.access.throttle import Allowance
 from ferrybus.foundation import clock

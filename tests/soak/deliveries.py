@@ -5,7 +5,7 @@ import os
 from contextlib import nullcontext
 from unittest import mock
 
-from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.transfer.actions.status import find_concerns
 from ferrybus.transfer.actions.verify import verify
 from tests.support.world import Folder, World

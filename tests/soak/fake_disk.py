@@ -49,7 +49,7 @@ def steady_change_times():
         real = Entry(*arguments, **keywords)
         return replace(real, revision=real.name)
 
-    return mock.patch("ferrybus.endpoints.file.Entry", entry)
+    return mock.patch("ferrybus.endpoints.local.endpoint.Entry", entry)
 
 
 class FakeDisk:

@@ -41,7 +41,9 @@ def test_bytes_or_a_folder_that_a_kill_left_unsynced_survive_a_later_power_cut(d
         assert list(trial.cuts_after_a_kill()) == []
 
 
-@pytest.mark.parametrize("place", ["endpoints/file_handles.py", "transfer/destination/outcomes.py", "SQLite"])
+@pytest.mark.parametrize(
+    "place", ["endpoints/local/handles.py", "transfer/destination/outcomes.py", "SQLite"]
+)
 def test_a_sync_that_is_left_out_is_noticed(place):
     with trial_of(deliveries.plain) as trial:
         syncs = sorted(each for each in trial.disk.syncs if each.startswith(place))

@@ -12,7 +12,7 @@ import inflate64
 import pytest
 
 from ferrybus.processing_steps import File, StepError
-from ferrybus.processing_steps.zip_step import zip_chunks
+from ferrybus.processing_steps.archives.zip_step import zip_chunks
 from tests.steps.running import context_for, make_step, run_step
 from tests.support import project as support
 from tests.support.servers import require_program

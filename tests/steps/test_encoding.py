@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from lxml import etree
 from pydantic import ValidationError
 
-from ferrybus.processing_steps import File, StepError, encoding_input
+from ferrybus.processing_steps import File, StepError
 from ferrybus.processing_steps.base import CHUNK_SIZE
-from ferrybus.processing_steps.charsets import find_charset, label
+from ferrybus.processing_steps.encoding import decoding
+from ferrybus.processing_steps.encoding.charsets import find_charset, label
 from tests.steps.running import context_for, make_step, run_step
 
 
@@ -86,7 +87,7 @@ def test_the_result_does_not_depend_on_where_reads_end(text, source, to, size, n
         expected = text.replace("\r\n", "\n").replace("\r\x85", "\n").translate({13: 10, 0x85: 10})
         expected = expected.replace("\n", "\r\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(encoding_input, "CHUNK_SIZE", size)
+        patch.setattr(decoding, "CHUNK_SIZE", size)
         assert convert(text.encode(source), source, to, newline=newline) == expected.encode(to)
 
 

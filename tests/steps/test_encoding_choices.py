@@ -8,9 +8,10 @@ import pytest
 from pydantic import ValidationError
 
 from ferrybus.foundation.errors import SettingError
-from ferrybus.processing_steps import File, StepError, encoding_input
-from ferrybus.processing_steps.charsets import can_encode, find_charset, label
-from ferrybus.processing_steps.encoding_ebcdic import PAGES
+from ferrybus.processing_steps import File, StepError
+from ferrybus.processing_steps.encoding import decoding
+from ferrybus.processing_steps.encoding.charsets import can_encode, find_charset, label
+from ferrybus.processing_steps.encoding.ebcdic import PAGES
 from tests.steps.running import make_step, run_step
 from tests.support import project as support
 from tests.support.servers import require_program
@@ -46,7 +47,7 @@ def test_a_line_ending_that_the_target_lacks_points_to_the_setting():
 
 @pytest.mark.parametrize("size", [4, 5, 1000])
 def test_lines_become_records_and_records_lines(monkeypatch, size):
-    monkeypatch.setattr(encoding_input, "CHUNK_SIZE", size)
+    monkeypatch.setattr(decoding, "CHUNK_SIZE", size)
     records = "ab  " + "    " + "äbcd" + "EUR "
     text = "ab\r\n\na\u0308bcd\n€".encode()
     assert convert(text, "utf-8", 37, to_records=4, replacement="EUR") == records.encode("cp037")

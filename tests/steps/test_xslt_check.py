@@ -17,7 +17,7 @@ PREFIXES = (
 def test_validating_settings_does_not_import_lxml():
     code = (
         "import sys, pathlib; from ferrybus.processing_steps.xslt import Xslt, XsltSettings;"
-        "import ferrybus.processing_steps.backup, ferrybus.processing_steps.encoding;"
+        "import ferrybus.processing_steps.backup.step, ferrybus.processing_steps.encoding.step;"
         "Xslt(XsltSettings.parse({'stylesheet': 'a'}, pathlib.Path())); print('lxml' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"False"

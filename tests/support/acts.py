@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 from ferrybus.bus.content import LocalContentStore
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
 

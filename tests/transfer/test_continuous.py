@@ -17,9 +17,9 @@ from functools import partial
 
 import pytest
 
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.config.checks.cross_checks import load_config
-from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.foundation import clock
 from ferrybus.transfer import retries
 from ferrybus.transfer.continuous import watch_state, watching

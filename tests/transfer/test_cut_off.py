@@ -6,7 +6,7 @@ import pytest
 
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.transfer import run
 from ferrybus.transfer.group_run import run_parts
 

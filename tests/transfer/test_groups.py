@@ -9,7 +9,7 @@ import pytest
 
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints import Unreachable
-from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.log_addins.transfer_view import files
 from ferrybus.monitor.causes import part_of
 from ferrybus.service.storage.opening import refuse_renamed_transfers

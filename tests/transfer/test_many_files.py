@@ -10,7 +10,7 @@ from itertools import accumulate, islice
 import pytest
 
 from ferrybus.config.checks.cross_checks import load_config
-from ferrybus.endpoints.file import FileEndpoint
+from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.transfer.definition import SMALL_FILE

@@ -7,7 +7,8 @@ from collections import Counter
 
 import pytest
 
-from ferrybus.endpoints import Unreachable, file
+from ferrybus.endpoints import Unreachable
+from ferrybus.endpoints.local import endpoint as file
 from ferrybus.transfer.actions.resolve import resolve
 from tests.support.acts import failing, once
 from tests.support.sshd import Sshd

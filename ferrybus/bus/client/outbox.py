@@ -11,7 +11,7 @@ from ferrybus.bus.client.cutting import cut
 from ferrybus.bus.client.sink import THREAD_PREFIX, Backlog, Sink, SpoolFull, logger, wait_for
 from ferrybus.bus.client.spool import Spool
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_file import try_lock
+from ferrybus.bus.sqlite.file import try_lock
 from ferrybus.bus.transports import Sender
 from ferrybus.bus.wire import BadEvent
 from ferrybus.foundation.errors import describe

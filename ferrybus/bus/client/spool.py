@@ -12,8 +12,8 @@ from typing import BinaryIO, NamedTuple
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_file import connect_privately, explained, make_durable
-from ferrybus.bus.sqlite_format import transaction
+from ferrybus.bus.sqlite.file import connect_privately, explained, make_durable
+from ferrybus.bus.sqlite.format import transaction
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import UsageError
 

@@ -5,11 +5,11 @@ import sqlite3
 from collections.abc import Iterator
 from itertools import zip_longest
 
-from ferrybus.bus import sqlite_file
 from ferrybus.bus.events import Event
 from ferrybus.bus.postgres import rows, schema
 from ferrybus.bus.postgres.link import Link
 from ferrybus.bus.postgres.rows import raw, text
+from ferrybus.bus.sqlite import file as sqlite_file
 from ferrybus.bus.store import PAGE, LogError, Mark
 
 _BATCH_BYTES = 4 * 2**20

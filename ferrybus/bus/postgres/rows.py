@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_file import microseconds
+from ferrybus.bus.sqlite.file import microseconds
 from ferrybus.bus.store import INDEXED_HEADERS, LogError, Mark, Selection
 
 COLUMNS = "position, time, id, type, level, source, message, headers, data, stream, effect"

@@ -17,7 +17,7 @@ from ferrybus.bus.postgres.address import Address
 from ferrybus.bus.postgres.link import Deadline, Link, Values
 from ferrybus.bus.postgres.presence import Heartbeat, has_died, this_life
 from ferrybus.bus.postgres.rows import raw, text
-from ferrybus.bus.sqlite_file import microseconds
+from ferrybus.bus.sqlite.file import microseconds
 from ferrybus.bus.store import (
     EVERYTHING,
     FAILOVER_SECONDS,

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from ferrybus.bus.content import ContentStore
-from ferrybus.bus.http_calls import answer_call
+from ferrybus.bus.remote.calls import answer_call
 from ferrybus.console.access.callers import MayBeAnyCaller
 from ferrybus.console.access.gate import RECHECK_SECONDS
 from ferrybus.console.access.identifying import identify

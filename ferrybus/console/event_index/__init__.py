@@ -18,7 +18,7 @@ from typing import NamedTuple
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters.terms import Term
 from ferrybus.bus.search import Shortlist, Shortlister
-from ferrybus.bus.sqlite_file import try_lock
+from ferrybus.bus.sqlite.file import try_lock
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.console.event_index.columns import raw

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters import values
-from ferrybus.bus.sqlite_file import microseconds
+from ferrybus.bus.sqlite.file import microseconds
 
 EDGE = b"\xff"  # before and after each text. UTF-8 never holds it.
 END = "\0"  # among the phrases, it marks the first and the last of a message

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_file import connect_privately, microseconds
-from ferrybus.bus.sqlite_format import transaction
+from ferrybus.bus.sqlite.file import connect_privately, microseconds
+from ferrybus.bus.sqlite.format import transaction
 from ferrybus.console.event_index.columns import FOLDED, POSITIONS, Column, Mask, as_mask, columns_of, raw
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.log_addins.own_database import open_database

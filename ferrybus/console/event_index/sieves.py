@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ferrybus.bus.filters import values
 from ferrybus.bus.filters.narrowing import comparison, conjuncts, field_of, header_of
 from ferrybus.bus.filters.terms import Term
-from ferrybus.bus.sqlite_file import microseconds
+from ferrybus.bus.sqlite.file import microseconds
 from ferrybus.console.event_index import columns
 from ferrybus.console.event_index.columns import EDGE, END, Mask, as_mask, raw
 from ferrybus.console.event_index.file import Segment

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import Field
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_format import transaction
+from ferrybus.bus.sqlite.format import transaction
 from ferrybus.foundation import clock
 from ferrybus.foundation.settings import Duration, Settings
 from ferrybus.log_addins.base import Addin

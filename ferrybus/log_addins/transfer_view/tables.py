@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from ferrybus.bus.sqlite_format import transaction
+from ferrybus.bus.sqlite.format import transaction
 
 VIEW_FILE = "view.sqlite"
 FORMAT = 4  # raise it when the tables or their meaning change: a view without an upgrade is then rebuilt

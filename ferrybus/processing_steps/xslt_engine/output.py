@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ferrybus.processing_steps.base import StepError
-from ferrybus.processing_steps.charsets import MARKS, can_encode, character_name, find_charset, label
-from ferrybus.processing_steps.declarations import rename_encoding
+from ferrybus.processing_steps.encoding.charsets import MARKS, can_encode, character_name, find_charset, label
+from ferrybus.processing_steps.encoding.declarations import rename_encoding
 from ferrybus.processing_steps.xslt_engine.sheet import YES, Sheet, expanded, refusal
 
 _NOT_ELEMENTS = r"<!--.*?(?:-->|\Z)|<\?[^>]*|<!DOCTYPE[^>]*"

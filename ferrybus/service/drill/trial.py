@@ -11,7 +11,7 @@ from pathlib import Path
 from ferrybus.endpoints import Missing
 from ferrybus.endpoints.base import Ability
 from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.file import FileEndpoint, FileSettings
+from ferrybus.endpoints.local.endpoint import FileEndpoint, FileSettings
 from ferrybus.foundation.names import split_extension
 from ferrybus.service.drill.abilities import HOUR_NS, Abilities
 from ferrybus.service.drill.killing import Stage

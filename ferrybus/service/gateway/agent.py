@@ -12,7 +12,7 @@ from typing import Any
 import pyrage  # type: ignore[import-untyped]
 
 from ferrybus import __version__
-from ferrybus.bus.http_link import Refused
+from ferrybus.bus.remote.link import Refused
 from ferrybus.bus.store import LogError
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.waiting import back_off

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from ferrybus import __version__
-from ferrybus.bus.http_link import Link, Refused
+from ferrybus.bus.remote.link import Link, Refused
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.references import read_named_file
 from ferrybus.service.gateway.board import LOST_AFTER

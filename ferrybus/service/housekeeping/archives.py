@@ -19,7 +19,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.text import count
 from ferrybus.foundation.threads import in_thread
-from ferrybus.processing_steps.backup import Backup
+from ferrybus.processing_steps.backup.step import Backup
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.service.housekeeping.reading import own_turn, pages
 from ferrybus.service.storage.state_copies import arrival_time, is_named

@@ -11,8 +11,8 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, SUCCESSOR_FILE, try_lock
-from ferrybus.bus.sqlite_snapshot import copy_database, copy_log
+from ferrybus.bus.sqlite.file import LOCKS_FOLDER, LOG_FILE, SUCCESSOR_FILE, try_lock
+from ferrybus.bus.sqlite.snapshot import copy_database, copy_log
 from ferrybus.bus.store import LogStore
 from ferrybus.config.files import texts_in
 from ferrybus.config.loading import read_names

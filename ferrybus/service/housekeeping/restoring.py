@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_file import LOG_FILE
-from ferrybus.bus.sqlite_snapshot import prepare_restored_log
+from ferrybus.bus.sqlite.file import LOG_FILE
+from ferrybus.bus.sqlite.snapshot import prepare_restored_log
 from ferrybus.bus.store import LogStore
 from ferrybus.config.model import Config
 from ferrybus.config.sections.housekeeping import PREFIX

@@ -5,8 +5,8 @@ import os
 import socket
 from pathlib import Path
 
-from ferrybus.bus import sqlite_retiring
 from ferrybus.bus.content import ContentError
+from ferrybus.bus.sqlite import retiring
 from ferrybus.bus.store import LeaseHeld, LogError, LogStore, Mark
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import disk
@@ -19,7 +19,7 @@ _LABEL = "ferrybus-store-"  # an empty file in the store, followed by the log's 
 
 
 def require_no_embedded_history(state: Path) -> None:
-    if sqlite_retiring.has_history(state):
+    if retiring.has_history(state):
         raise UsageError(
             f"'log' names PostgreSQL, but {state} still has an embedded log. Without its history, files would be "
             "sent again. Stop the service and run `ferrybus move-log`, or remove 'log'."
@@ -28,7 +28,7 @@ def require_no_embedded_history(state: Path) -> None:
 
 def require_same_log(state: Path, log_id: str | None, address: str) -> None:
     """`log_id` is None for an empty database."""
-    if (known := sqlite_retiring.successor(state)) and known.log_id != log_id:
+    if (known := retiring.successor(state)) and known.log_id != log_id:
         raise LogError(
             f"{state} belongs with the log {known.log_id}, last seen in {known.address}, but {address} has "
             f"{'another' if log_id else 'none'}. Files would be sent again. Correct 'log' or restore the database. "

@@ -10,14 +10,14 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from ferrybus.bus import sqlite_retiring
 from ferrybus.bus.content import ContentError, LocalContentStore
 from ferrybus.bus.postgres import moving, schema
 from ferrybus.bus.postgres.address import Address
 from ferrybus.bus.postgres.link import Link
 from ferrybus.bus.postgres.store import PostgresStore
-from ferrybus.bus.sqlite_file import LOCKS_FOLDER, LOG_FILE, connect_privately, explained, try_lock
-from ferrybus.bus.sqlite_store import SqliteStore
+from ferrybus.bus.sqlite import retiring
+from ferrybus.bus.sqlite.file import LOCKS_FOLDER, LOG_FILE, connect_privately, explained, try_lock
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import LogStore, Mark
 from ferrybus.config.home import Home
 from ferrybus.foundation.errors import FerrybusError, UsageError
@@ -35,7 +35,7 @@ class Moved:
 
 async def move(home: Home, url: str) -> Moved:
     """It blocks, so it is for a command of its own."""
-    if not (sqlite_retiring.has_history(home.state) or sqlite_retiring.successor(home.state)):
+    if not (retiring.has_history(home.state) or retiring.successor(home.state)):
         raise UsageError(f"{home.state} has no embedded log with events, so there is nothing to move.")
     (home.state / LOCKS_FOLDER).mkdir(exist_ok=True)
     with (
@@ -46,8 +46,8 @@ async def move(home: Home, url: str) -> Moved:
             raise FerrybusError("another `ferrybus move-log` is at work. Wait for it.")
         moved, target = Moved(str(link.address)), schema.identify(link)
         belonging.require_same_log(home.state, target and target.log_id, moved.log)
-        if target and not target.is_arriving and sqlite_retiring.successor(home.state):
-            if sqlite_retiring.has_history(home.state):
+        if target and not target.is_arriving and retiring.successor(home.state):
+            if retiring.has_history(home.state):
                 raise moving.other_history(link)
             await _share_content(home, url, moved)
         else:
@@ -56,12 +56,12 @@ async def move(home: Home, url: str) -> Moved:
 
 
 async def _move_log(home: Home, link: Link, moved: Moved) -> None:
-    successor = sqlite_retiring.successor(home.state)
+    successor = retiring.successor(home.state)
     log_id = successor.log_id if successor else await _id_of_idle_log(home.state)
-    if not sqlite_retiring.is_retired(home.state):
+    if not retiring.is_retired(home.state):
         await _try_content_store(home, log_id)
         moving.claim(link, log_id)
-        sqlite_retiring.retire(home.state, sqlite_retiring.Successor(log_id, moved.log))
+        retiring.retire(home.state, retiring.Successor(log_id, moved.log))
     schema.bind(link, log_id)
     with explained("read", path := home.state / LOG_FILE), closing(connect_privately(path)) as source:
         work = moving.Move(source, link, log_id)

@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from ferrybus.bus.content import LocalContentStore
-from ferrybus.bus.sqlite_file import require_not_lost, require_not_replaced
-from ferrybus.bus.sqlite_store import LOG_FILE, SqliteStore
+from ferrybus.bus.sqlite.file import require_not_lost, require_not_replaced
+from ferrybus.bus.sqlite.store import LOG_FILE, SqliteStore
 from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import Tail

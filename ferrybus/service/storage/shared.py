@@ -3,9 +3,9 @@
 from contextlib import AsyncExitStack
 from functools import partial
 
-from ferrybus.bus import sqlite_retiring
 from ferrybus.bus.content import ContentStore, LocalContentStore
 from ferrybus.bus.postgres.address import Address
+from ferrybus.bus.sqlite import retiring
 from ferrybus.bus.store import LogStore
 from ferrybus.config.home import Home
 from ferrybus.foundation import disk
@@ -24,7 +24,7 @@ async def open_shared(
     from ferrybus.bus.postgres.store import NoLog, PostgresStore
 
     await in_thread(partial(belonging.require_no_embedded_history, home.state))
-    is_new_here = sqlite_retiring.successor(home.state) is None
+    is_new_here = retiring.successor(home.state) is None
     try:
         log = await PostgresStore.open(
             url.reveal, create=may_make and is_new_here, failover_after=home.failover_after, upgrade=create
@@ -37,8 +37,8 @@ async def open_shared(
     content = await _content(home, log, stack, create=create)
     if create and is_new_here:
         disk.make_folders(home.state, 0o700)
-        successor = sqlite_retiring.Successor(log.log_id, address)
-        await in_thread(partial(sqlite_retiring.retire, home.state, successor))
+        successor = retiring.Successor(log.log_id, address)
+        await in_thread(partial(retiring.retire, home.state, successor))
     return Storage(log, content, home.state)
 
 

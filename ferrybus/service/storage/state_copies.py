@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from ferrybus.bus.sqlite_file import LOG_FILE
+from ferrybus.bus.sqlite.file import LOG_FILE
 from ferrybus.bus.store import LogStore, Mark
 from ferrybus.config.home import Home
 from ferrybus.config.model import Config

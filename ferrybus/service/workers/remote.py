@@ -5,8 +5,8 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from ferrybus.bus.http_link import Link, open_client
-from ferrybus.bus.http_store import HttpContentStore, HttpStore
+from ferrybus.bus.remote.link import Link, open_client
+from ferrybus.bus.remote.store import HttpContentStore, HttpStore
 from ferrybus.service.gateway.board import API, SILENT_AFTER
 from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.context import Storage

@@ -23,7 +23,7 @@ from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import folder_of
-from ferrybus.processing_steps import encoding_ebcdic  # noqa: F401  a stored plan may name its codecs
+from ferrybus.processing_steps.encoding import ebcdic  # noqa: F401  a stored plan may name its codecs
 from ferrybus.transfer.content.payload import collect, digest, from_plan, window
 from ferrybus.transfer.context import NameTaken, Run
 from ferrybus.transfer.destination.outcomes import (

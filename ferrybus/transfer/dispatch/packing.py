@@ -133,7 +133,7 @@ async def _send_batch(
     with closing(Scratch(run.storage.scratch, run.check_stop)) as held:
 
         async def add(pickup: Pickup) -> None:
-            from ferrybus.processing_steps.zip_step import zip_chunks
+            from ferrybus.processing_steps.archives.zip_step import zip_chunks
 
             reader, own = SourceReader(run, pickup), []
             async with processed(run, pickup, reader, slice(run.transfer.steps_before_batch)) as files:
@@ -180,7 +180,7 @@ async def _open_batch(run: Run, files: int, number: int, earlier: Pickup | None)
 async def _seal_batch(
     run: Run, bundle: Pickup, members: list[File], parts: list[Part], held: Scratch
 ) -> None:
-    from ferrybus.processing_steps.zip_step import zip_chunks
+    from ferrybus.processing_steps.archives.zip_step import zip_chunks
 
     naming = bundle.naming
     assert naming

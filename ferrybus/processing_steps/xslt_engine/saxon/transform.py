@@ -13,7 +13,7 @@ from ferrybus.foundation.names import why_unsafe
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element, parse_xml
 from ferrybus.processing_steps.base import File, Output, StepError
-from ferrybus.processing_steps.charsets import find_charset
+from ferrybus.processing_steps.encoding.charsets import find_charset
 from ferrybus.processing_steps.xslt_engine.exponents import OF_SAXON, refuse_exponents
 from ferrybus.processing_steps.xslt_engine.inputs import PAYLOAD_URL, check_parameter, read_payload
 from ferrybus.processing_steps.xslt_engine.output import LATER_METHODS, OutputFormat, declared_formats

@@ -16,8 +16,8 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder
 from ferrybus.foundation.names import numbered, require_safe_name, search_free_number
 from ferrybus.foundation.settings import Duration, FolderPattern, NamePattern, Settings, local_path
-from ferrybus.processing_steps.backup_draft import Draft
-from ferrybus.processing_steps.backup_purge import Purger
+from ferrybus.processing_steps.backup.draft import Draft
+from ferrybus.processing_steps.backup.purge import Purger
 from ferrybus.processing_steps.base import File, Step, StepContext, StepError
 
 # A repeat looks for its copy among the newest of that name. The bound keeps a flood of one name linear.

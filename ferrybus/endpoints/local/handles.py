@@ -5,7 +5,7 @@ import os
 import stat
 
 from ferrybus.endpoints.errors import EndpointError
-from ferrybus.endpoints.file_permissions import open_with
+from ferrybus.endpoints.local.modes import open_with
 from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions
 from ferrybus.foundation import disk
 from ferrybus.foundation.headroom import room_for

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 from ferrybus.foundation.text import printable
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepError
-from ferrybus.processing_steps.charsets import MARKS, WITHOUT_ORDER, find_charset, label
-from ferrybus.processing_steps.declarations import declared_names
-from ferrybus.processing_steps.encoding_detection import hint_for
+from ferrybus.processing_steps.encoding.charsets import MARKS, WITHOUT_ORDER, find_charset, label
+from ferrybus.processing_steps.encoding.declarations import declared_names
+from ferrybus.processing_steps.encoding.detection import hint_for
 
 # One of each family in which an XML declaration can be written.
 _FAMILIES = {"utf-8": "an ASCII-based encoding", "cp037": "EBCDIC"} | {

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from ferrybus.bus.sqlite_file import LOG_FILE, SUCCESSOR_FILE, connect_privately, explained
-from ferrybus.bus.sqlite_format import RETIRED, transaction
+from ferrybus.bus.sqlite.file import LOG_FILE, SUCCESSOR_FILE, connect_privately, explained
+from ferrybus.bus.sqlite.format import RETIRED, transaction
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import disk
 

@@ -13,8 +13,8 @@ import httpx
 
 from ferrybus.bus.content import ContentError, ContentStore
 from ferrybus.bus.events import Event, Level
-from ferrybus.bus.http_calls import plain
-from ferrybus.bus.http_link import Link, Refused
+from ferrybus.bus.remote.calls import plain
+from ferrybus.bus.remote.link import Link, Refused
 from ferrybus.bus.store import (
     EVERYTHING,
     PAGE,

@@ -15,9 +15,9 @@ from pydantic import (
 
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.settings import Settings
-from ferrybus.processing_steps import declarations
 from ferrybus.processing_steps.base import File, Output, Step, StepContext
-from ferrybus.processing_steps.charsets import (
+from ferrybus.processing_steps.encoding import declarations
+from ferrybus.processing_steps.encoding.charsets import (
     MARKS,
     EncodingName,
     can_encode,
@@ -26,10 +26,10 @@ from ferrybus.processing_steps.charsets import (
     is_single_byte,
     label,
 )
-from ferrybus.processing_steps.encoding_detection import detect
-from ferrybus.processing_steps.encoding_input import TextInput
-from ferrybus.processing_steps.encoding_output import TextOutput
-from ferrybus.processing_steps.encoding_records import lines_to_records, records_to_lines
+from ferrybus.processing_steps.encoding.decoding import TextInput
+from ferrybus.processing_steps.encoding.detection import detect
+from ferrybus.processing_steps.encoding.recoding import TextOutput
+from ferrybus.processing_steps.encoding.records import lines_to_records, records_to_lines
 
 _DETECT = "detect"
 _NEWLINES = {"lf": "\n", "crlf": "\r\n", "nel": "\x85"}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from ferrybus.bus.sqlite_file import LogFile, connect_privately, explained
+from ferrybus.bus.sqlite.file import LogFile, connect_privately, explained
 
 
 def copy_log(state: Path, target: Path, at_that_moment: Callable[[], None]) -> None:

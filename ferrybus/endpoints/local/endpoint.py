@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from ferrybus.endpoints import permissions
 from ferrybus.endpoints.base import Entry, FolderEndpoint
-from ferrybus.endpoints.file_handles import Handle
-from ferrybus.endpoints.file_writers import has_writer
+from ferrybus.endpoints.local.handles import Handle
+from ferrybus.endpoints.local.writers import has_writer
 from ferrybus.foundation import disk
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.names import name_of

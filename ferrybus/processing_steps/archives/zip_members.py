@@ -9,8 +9,8 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipInfo
 
 from ferrybus.foundation.names import MAX_NAME_BYTES, OWN_PREFIX
 from ferrybus.foundation.text import printable
+from ferrybus.processing_steps.archives.deflate64 import DEFLATE64
 from ferrybus.processing_steps.base import BadContent, StepError
-from ferrybus.processing_steps.zip_deflate64 import DEFLATE64
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _UNICODE_PATH = 0x7075

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
 
-from ferrybus.processing_steps import encoding_ebcdic
+from ferrybus.processing_steps.encoding import ebcdic
 
 # UTF-32 comes first, because its little-endian mark starts like that of UTF-16.
 MARKS = {
@@ -36,7 +36,7 @@ _CODE_PAGES = {
     65000: "utf-7",
     65001: "utf-8",
 } | {28590 + part: f"iso8859-{part}" for part in (*range(1, 10), 13, 15)}
-_CODE_PAGES |= {page: codec for codec, page in encoding_ebcdic.CODECS.items()}
+_CODE_PAGES |= {page: codec for codec, page in ebcdic.CODECS.items()}
 _CODE_PAGES |= {20000 + page: f"ibm{page}" for page in (277, 278, 280, 284, 285, 297, 871, 1025)}
 _ALIASES = {
     "unicode": "utf-16-le",

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from ferrybus.processing_steps.charsets import can_encode
+from ferrybus.processing_steps.encoding.charsets import can_encode
 
 _ACCENT = "[\u0300-\u036f\u3099\u309a]"
 _ANY_ACCENT = re.compile(_ACCENT)

@@ -14,9 +14,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ferrybus.bus import sqlite_format
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite_format import supported_format
+from ferrybus.bus.sqlite import format as sqlite_format
+from ferrybus.bus.sqlite.format import supported_format
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import describe

@@ -15,12 +15,12 @@ from pydantic import AfterValidator, Field
 
 from ferrybus.foundation.settings import OneOrMany
 from ferrybus.foundation.text import count, printable
+from ferrybus.processing_steps.archives.deflate64 import DEFLATE64, read_deflate64
+from ferrybus.processing_steps.archives.unpack_limits import UnpackLimits
+from ferrybus.processing_steps.archives.zip_members import Member, member_for, refusal
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, Output, Step, StepContext, StepError
-from ferrybus.processing_steps.charsets import EncodingName, find_charset
+from ferrybus.processing_steps.encoding.charsets import EncodingName, find_charset
 from ferrybus.processing_steps.signatures import HEAD_SIZE, what_it_is
-from ferrybus.processing_steps.unpack_limits import UnpackLimits
-from ferrybus.processing_steps.zip_deflate64 import DEFLATE64, read_deflate64
-from ferrybus.processing_steps.zip_members import Member, member_for, refusal
 
 _DIRECTORY_BYTES_A_FILE = 512
 _TOTAL_ENTRIES = 4  # its place in the end record

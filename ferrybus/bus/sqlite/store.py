@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
 from ferrybus.bus.events import Event, Level
-from ferrybus.bus.sqlite_file import LOG_FILE, LogFile, explained, from_row, to_row, try_lock
-from ferrybus.bus.sqlite_pruning import Pruning
-from ferrybus.bus.sqlite_selection import conditions
+from ferrybus.bus.sqlite.file import LOG_FILE, LogFile, explained, from_row, to_row, try_lock
+from ferrybus.bus.sqlite.pruning import Pruning
+from ferrybus.bus.sqlite.selection import conditions
 from ferrybus.bus.store import (
     EVERYTHING,
     PAGE,

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.settings import NamePattern, Settings
+from ferrybus.processing_steps.archives.unpack_limits import UnpackLimits
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, Output, Step, StepContext
 from ferrybus.processing_steps.signatures import HEAD_SIZE, what_it_is
-from ferrybus.processing_steps.unpack_limits import UnpackLimits
 
 _GZIP_FRAME = 16 + zlib.MAX_WBITS  # its header has no name and no time, so a repeat gives the same bytes
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepError
-from ferrybus.processing_steps.charsets import (
+from ferrybus.processing_steps.encoding.charsets import (
     MARKS,
     WITHOUT_ORDER,
     can_encode,
@@ -16,7 +16,7 @@ from ferrybus.processing_steps.charsets import (
     is_single_byte,
     label,
 )
-from ferrybus.processing_steps.declarations import declared_names
+from ferrybus.processing_steps.encoding.declarations import declared_names
 
 _SAMPLE = 4096  # characters
 _TELLING = re.compile(r"[^\t\n\r -~]")

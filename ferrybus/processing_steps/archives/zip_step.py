@@ -13,7 +13,7 @@ from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.settings import NamePattern, Settings
 from ferrybus.foundation.text import printable
 from ferrybus.processing_steps.base import File, Output, Step, StepContext, StepError
-from ferrybus.processing_steps.charsets import can_encode
+from ferrybus.processing_steps.encoding.charsets import can_encode
 
 _EARLIEST = (1980, 1, 1, 0, 0, 0)  # that the format can hold
 _UNIX = 3

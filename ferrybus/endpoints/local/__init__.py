@@ -1,0 +1,1 @@
+"""The `file` endpoint: folders on this machine."""

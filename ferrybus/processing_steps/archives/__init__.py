@@ -1,0 +1,1 @@
+"""The steps that pack and unpack: `zip`, `unzip`, `gzip` and `gunzip`."""
