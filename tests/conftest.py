@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from tests.support.project import project  # noqa: F401
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 

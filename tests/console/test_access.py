@@ -15,7 +15,6 @@ from ferrybus.service.accounts import first_login, passwords, tokens, users
 from ferrybus.service.accounts.removal import remove_user
 from ferrybus.service.housekeeping.users import run as clean_users
 from tests.support.console import PASSWORD, QUICK_HASHER, open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -26,7 +25,7 @@ housekeeping: {users: {inactive_for: 30d, successor: heir}}
 
 
 @pytest.fixture
-async def site(project, monkeypatch):  # noqa: F811
+async def site(project, monkeypatch):
     monkeypatch.setattr(passwords, "HASHER", QUICK_HASHER)
     project.write("ferrybus.yaml", CONFIG)
     async with open_console(project) as made:

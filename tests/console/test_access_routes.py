@@ -8,7 +8,6 @@ from fastapi.routing import iter_route_contexts
 from openapi_spec_validator import validate
 
 from tests.support.console import open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -89,7 +88,7 @@ BODIES = {"PUT /api/account/password": {"current": "", "password": ""}}
 
 
 @pytest.fixture
-async def site(project):  # noqa: F811
+async def site(project):
     project.configure()
     async with open_console(project) as made:
         yield made

@@ -11,7 +11,6 @@ from ferrybus.console.server import CannotListen, ConsoleServer
 from ferrybus.service.serve.serving import Service
 from ferrybus.service.storage.opening import open_storage
 from tests.support.certificates import Certificate
-from tests.support.project import project  # noqa: F401
 
 
 @pytest.mark.parametrize(
@@ -26,12 +25,12 @@ from tests.support.project import project  # noqa: F401
         ("{oidc: {issuer: 'https://a.example', client_id: a, roles: {admin: a}}}", "Add 'url'"),
     ],
 )
-def test_a_mistake_in_the_section_is_named(project, text, message):  # noqa: F811
+def test_a_mistake_in_the_section_is_named(project, text, message):
     assert message in project.mistake(f"console: {text}")
 
 
 @pytest.mark.anyio
-async def test_a_taken_address_is_an_error_only_if_it_was_asked_for(project):  # noqa: F811
+async def test_a_taken_address_is_an_error_only_if_it_was_asked_for(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address, said = Address(*taken.getsockname()), []
         config = project.load("console: {editing: false}")
@@ -51,7 +50,7 @@ async def test_a_taken_address_is_an_error_only_if_it_was_asked_for(project):  #
                     await server.bind()
 
 
-def test_the_service_serves_tls_and_stops_with_a_request_under_way(project):  # noqa: F811
+def test_the_service_serves_tls_and_stops_with_a_request_under_way(project):
     certificate = Certificate(project.folder, "bus")
     project.write("ferrybus.yaml", "console: {tls: {certificate: bus.pem, key: bus.key}}")
     token = project.ferrybus("token", "create", "robot").out.strip()
@@ -77,7 +76,7 @@ def test_the_service_serves_tls_and_stops_with_a_request_under_way(project):  # 
     assert (service.returncode, out, "Traceback" in err) == (0, "", False)
 
 
-def test_a_terminal_gets_the_setup_link(project):  # noqa: F811
+def test_a_terminal_gets_the_setup_link(project):
     project.write("ferrybus.yaml", "service: {roles: console}")
     ours, its = pty.openpty()
     project.start("serve", "--listen", "127.0.0.1:0", stdout=its)

@@ -9,7 +9,6 @@ from joserfc.jwk import ECKey, OctKey
 from ferrybus.service.accounts.users import all_users
 from tests.support.console import open_console
 from tests.support.oidc_provider import CLIENT_SECRET, Provider
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +24,7 @@ def provider(monkeypatch):
 
 
 @pytest.fixture
-async def site(project, provider):  # noqa: F811
+async def site(project, provider):
     text = f"""
     console:
       url: http://127.0.0.1:8642
@@ -66,7 +65,7 @@ async def test_the_role_follows_the_provider_and_losing_it_ends_the_sessions(sit
 
 
 @pytest.mark.parametrize("overage", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
-async def test_a_token_with_too_many_groups_to_list_demotes_nobody(project, provider, overage):  # noqa: F811
+async def test_a_token_with_too_many_groups_to_list_demotes_nobody(project, provider, overage):
     oidc = {"issuer": provider.url, "client_id": "bus", "client_secret": CLIENT_SECRET}
     console = {"url": "http://127.0.0.1:8642", "oidc": oidc | {"roles": {"admin": "bosses"}}}
     project.write("ferrybus.yaml", json.dumps({"console": console}))

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import json
 import os
 import signal
@@ -9,7 +8,6 @@ from urllib.parse import urlencode
 from playwright.sync_api import expect
 
 from tests.support.console import ServedConsole, browser_page
-from tests.support.project import project  # noqa: F401
 from tests.support.service import eventually
 
 MARKUP = """"'><img src=x id=planted onerror=alert(1)>"""

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 """An admin's jobs in the forms, from start to end."""
 
 import getpass
@@ -7,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.console import ServedConsole, log_in
-from tests.support.project import project  # noqa: F401
 from tests.support.sshd import Sshd, fingerprint
 
 CONFIG = """\

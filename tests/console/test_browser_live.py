@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 """A page is current or says that it is not, also behind TLS and a proxy."""
 
 import json
@@ -14,7 +13,6 @@ from playwright.sync_api import expect
 from tests.support.certificates import Certificate
 from tests.support.console import ServedConsole, log_in
 from tests.support.nginx import nginx
-from tests.support.project import project  # noqa: F401
 from tests.support.servers import free_port
 from tests.support.service import eventually
 

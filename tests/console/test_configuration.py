@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import codecs
 import os
 
@@ -7,7 +6,6 @@ import pytest
 from ferrybus.service.editing import saving
 from ferrybus.service.serve.config_versions import record_version
 from tests.support.console import open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 

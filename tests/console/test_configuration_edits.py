@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 """Edits beside other edits, edits that reach other items, and trying an edit out."""
 
 import getpass
@@ -7,7 +6,6 @@ import pytest
 
 from ferrybus.service.editing import saving
 from tests.support.console import open_console
-from tests.support.project import project  # noqa: F401
 from tests.support.smtp import MailServer
 from tests.support.sshd import Sshd, fingerprint
 

@@ -23,7 +23,6 @@ from ferrybus.foundation.errors import FerrybusError
 from ferrybus.service.housekeeping.cleanings import note_cleaning
 from tests.support.console import open_console
 from tests.support.postgres_log import empty_log, sql
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -315,7 +314,7 @@ async def test_a_missing_or_damaged_index_hides_nothing_and_is_built_anew(bench,
     await bench.recovers()
 
 
-async def test_the_console_builds_the_index_follows_the_cleaner_and_no_backup_holds_it(project, monkeypatch):  # noqa: F811
+async def test_the_console_builds_the_index_follows_the_cleaner_and_no_backup_holds_it(project, monkeypatch):
     monkeypatch.setattr(event_index, "_IDLE_SECONDS", 0.01)
     project.configure()
     old = clock.now() - timedelta(days=99)

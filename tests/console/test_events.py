@@ -9,7 +9,6 @@ from ferrybus.bus import search, wire
 from ferrybus.bus.events import Event
 from ferrybus.console.areas import events as area
 from tests.support.console import open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -17,7 +16,7 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 @pytest.fixture
-async def site(project):  # noqa: F811
+async def site(project):
     project.configure()
     async with open_console(project) as opened:
         yield opened

@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 import asyncio
 from datetime import timedelta
 from unittest.mock import AsyncMock
@@ -13,7 +12,6 @@ from ferrybus.transfer.actions.status import find_concerns
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.run import run_transfer
 from tests.support.console import open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 

@@ -4,7 +4,6 @@ import pytest
 
 from ferrybus.service.gateway import board
 from tests.support.console import open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -28,7 +27,7 @@ PAGES = [
 ]
 
 
-async def test_markup_stays_text(project):  # noqa: F811
+async def test_markup_stays_text(project):
     project.write("ferrybus.yaml", CONFIG)
     async with open_console(project) as site:
         seen = {"name": "edge", "token": "", "state": "serving", "version": MARKUP, "capabilities": [MARKUP]}

@@ -9,7 +9,6 @@ import pytest
 from ferrybus.console import times
 from ferrybus.foundation import clock
 from tests.support.console import open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
@@ -55,7 +54,7 @@ def test_relative_times(seconds, text, monkeypatch):
     assert times.time_element(clock.now() + timedelta(seconds=seconds), "relative").striptags() == text
 
 
-async def test_a_time_copied_from_a_list_works_in_a_filter(project, zone):  # noqa: F811
+async def test_a_time_copied_from_a_list_works_in_a_filter(project, zone):
     zone("Asia/Kolkata")
     project.configure()
     async with open_console(project) as site:

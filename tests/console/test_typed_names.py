@@ -1,4 +1,3 @@
-# ruff: noqa: F811
 """Names as people have them, in accounts and in the search for events."""
 
 import pytest
@@ -6,7 +5,6 @@ import pytest
 from ferrybus.bus.events import Event
 from ferrybus.service.accounts import users
 from tests.support.console import PASSWORD, open_console
-from tests.support.project import project  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 

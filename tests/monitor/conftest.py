@@ -7,14 +7,14 @@ import pytest
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.service.storage.opening import Home, open_storage
-from tests.support.project import config, project  # noqa: F401
+from tests.support.project import config
 from tests.support.smtp import MailServer
 
 
 class Site:
     """A project with the transfer `t`, a mail server and a clock that can be moved on."""
 
-    def __init__(self, project, server):  # noqa: F811
+    def __init__(self, project, server):
         self.project, self.server, self.ferrybus = project, server, project.ferrybus
         self.offset = timedelta()
         (project / "in").mkdir()
@@ -71,7 +71,7 @@ class Site:
 
 
 @pytest.fixture
-def site(project, tmp_path, monkeypatch):  # noqa: F811
+def site(project, tmp_path, monkeypatch):
     made = Site(project, MailServer(tmp_path).start())
     monkeypatch.setattr(clock, "now", lambda: datetime.now(UTC) + made.offset)
     made.configure()

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ferrybus.service.serve import monitors
+from tests.monitor.sources.test_journald import Journal
 from tests.monitor.test_reporting import said, write_xml
-from tests.monitor.test_source_journald import Journal
 from tests.support.evtx_file import Record, evtx_bytes
 
 

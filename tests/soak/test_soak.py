@@ -3,12 +3,12 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.soak.__main__ import CANNOT_MOUNT
 from tests.soak.routes import Route
+from tests.support.project import REPOSITORY
 from tests.support.servers import require_program, skip_or_fail
 
 
@@ -16,7 +16,7 @@ def test_random_kills_dropped_connections_and_full_disks_lose_and_double_nothing
     require_program("sshd", "openssh-server")
     require_program("vsftpd", "vsftpd")
     command = [sys.executable, "-m", "tests.soak", "--count", "30", "--seed", "2"]
-    soak = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+    soak = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
     if soak.returncode == CANNOT_MOUNT:
         skip_or_fail(soak.stderr)
     assert soak.returncode == 0, soak.stdout + soak.stderr

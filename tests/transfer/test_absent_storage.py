@@ -11,7 +11,6 @@ from ferrybus.endpoints.mounts import Table
 from ferrybus.transfer.mounts import forget_mounts
 from tests.support.acts import failing, once
 from tests.support.mounts import Share
-from tests.support.project import project  # noqa: F401
 from tests.support.world import Folder
 from tests.transfer.scenarios import OTHER, PAYMENT
 
@@ -110,7 +109,7 @@ def test_a_share_below_the_source_holds_up_no_other_folder(world, share_at):
     assert world.destination.names() == ["south/a"]
 
 
-def test_a_share_that_is_gone_for_good_is_forgotten_on_request(project):  # noqa: F811
+def test_a_share_that_is_gone_for_good_is_forgotten_on_request(project):
     project.configure()
     with Share(project / "out", project / "store"):
         project.ferrybus("run", "t")

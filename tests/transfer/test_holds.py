@@ -9,7 +9,6 @@ from ferrybus.endpoints import Unreachable
 from ferrybus.foundation.errors import UsageError
 from ferrybus.transfer.actions.resolve import resolve
 from tests.support.acts import failing
-from tests.support.project import project  # noqa: F401
 from tests.transfer.scenarios import OTHER, PAYMENT
 
 CUT_OFF = {"not_after": "15:30", "timezone": "UTC"}
@@ -118,7 +117,7 @@ def test_the_verbs_of_held_files_take_no_other(world, decision):
         world.resolve(decision)
 
 
-def test_held_files_are_released_and_dropped_by_command(project):  # noqa: F811
+def test_held_files_are_released_and_dropped_by_command(project):
     project.configure(extra="duplicates: 1d\norder: name", after="{move_to: sent}")
     for name in "abcd":
         project.write(f"in/{name}", PAYMENT)

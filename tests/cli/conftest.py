@@ -1,1 +1,0 @@
-from tests.support.project import project  # noqa: F401

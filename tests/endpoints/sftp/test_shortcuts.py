@@ -1,0 +1,242 @@
+"""What is sent ahead to OpenSSH, and what rests on asyncssh's internals. An upgrade must fail here first."""
+
+import asyncio
+import random
+import re
+import signal
+import time
+from types import SimpleNamespace
+
+import asyncssh
+import pytest
+
+from ferrybus.endpoints import LoginFailed, Missing, Passing, Unreachable
+from ferrybus.endpoints.conformance import Scratch
+from ferrybus.endpoints.sftp import connect, shortcuts, wire
+from ferrybus.endpoints.sftp.reach import Reach
+from tests.endpoints.sftp.test_stripes import logs, wrapped
+from tests.support.partner import Doorman, Files
+from tests.support.relay import Relay
+from tests.support.sshd import make_key
+
+pytestmark = pytest.mark.anyio
+MIB = 2**20
+DATA = random.Random(1).randbytes(3 * MIB + 5)
+TALKATIVE = ["LogLevel DEBUG1"]
+
+
+def methods(server):
+    return re.findall(r"userauth-request for user .* method (none|publickey|password)", server.log)
+
+
+def channel_of(endpoint):
+    return endpoint._folders.view.channel
+
+
+def folder_requests(tmp_path):
+    return re.findall(r'^(open|fsync|close) "in"', logs(tmp_path)[0], re.MULTILINE)
+
+
+async def there_and_back(endpoint):
+    here = Scratch(endpoint, ".")
+    await here.put("a", DATA)
+    return await here.get("a")
+
+
+def test_the_installed_asyncssh_has_been_checked():
+    assert asyncssh.__version__ in shortcuts.CHECKED_RELEASES, "see ferrybus/endpoints/sftp/shortcuts.py"
+
+
+async def test_another_release_of_asyncssh_goes_the_usual_way(sshd, sftp, monkeypatch):
+    monkeypatch.setattr(asyncssh, "__version__", "99.0.0")
+    server = sshd(extra_config=TALKATIVE)
+    assert await there_and_back(sftp(server)) == DATA
+    assert methods(server) == ["none", "publickey", "publickey"]
+
+
+@pytest.mark.parametrize(("kind", "is_recent"), [("ed25519", True), ("rsa", False)])
+async def test_a_lone_key_takes_one_request_and_sftp_is_greeted_early(
+    sshd, sftp, tmp_path, monkeypatch, kind, is_recent
+):
+    server = sshd(extra_config=[*TALKATIVE, "MaxAuthTries 1"])
+    server.authorized_keys.write_text(make_key(tmp_path / "key", kind, "-b", "2048"))
+    monkeypatch.delattr(wire, "send_ahead_of_window" if is_recent else "start_sftp_unconfirmed")
+    if not is_recent:
+        monkeypatch.setattr(wire, "has_foreseeable_channel", lambda _: False)
+    endpoint = sftp(server, key_file="key")
+    assert await endpoint.list(".") == []
+    assert methods(server) == ["publickey"]
+    assert channel_of(endpoint).wire.greeted_early
+
+
+@pytest.mark.parametrize("settings", [{"password": "secret"}, {"in_order": True}])
+async def test_with_a_choice_of_logins_or_a_weak_server_it_asks_first(sshd, sftp, settings):
+    server = sshd(extra_config=TALKATIVE)
+    await sftp(server, **settings).list(".")
+    assert methods(server) == ["none", "publickey", "publickey"]
+
+
+@pytest.mark.parametrize(("passwords", "then"), [("no", []), ("yes", ["none"])])
+async def test_a_refused_key_is_offered_once(sshd, sftp, passwords, then):
+    server = sshd(extra_config=[*TALKATIVE, f"PasswordAuthentication {passwords}"])
+    server.authorized_keys.write_text("")
+    with pytest.raises(LoginFailed, match="refused the login"):
+        await sftp(server).list(".")
+    assert methods(server) == ["publickey", *then]
+
+
+async def test_after_one_hasty_start_has_failed_each_try_takes_one_login(sshd, sftp):
+    server = sshd(extra_config=["MaxSessions 0"])
+    endpoint = sftp(server)
+    for _ in range(3):
+        with pytest.raises(Unreachable, match="SFTP did not start"):
+            await endpoint.list(".")
+    assert server.log.count("Accepted publickey") == 4
+
+
+class TakesAnyKey(Doorman):
+    def public_key_auth_supported(self):
+        return True
+
+    def validate_public_key(self, user, key):
+        self.partner.offered.append(self.partner.connections.index(self.connection))
+        return True
+
+
+async def test_another_server_is_sent_nothing_ahead(partner, sftp, tmp_path):
+    server = partner(doorman=TakesAnyKey)
+    make_key(tmp_path / "key")
+    endpoint = sftp(server, password=None, key_file="key")
+    await endpoint.list(".")
+    assert server.offered == [0, 0]  # the question, then the signature
+    assert not channel_of(endpoint).wire.greeted_early
+
+
+class TouchyDoorman(TakesAnyKey):
+    def validate_public_key(self, user, key):
+        self.partner.connections[0].abort()
+        return super().validate_public_key(user, key)
+
+
+class TouchyFiles(Files):
+    def __init__(self, channel):
+        super().__init__(channel)
+        self.partner.connections[0].abort()
+
+
+@pytest.mark.parametrize(
+    "habit", [{"doorman": TouchyDoorman}, {"doorman": TakesAnyKey, "files": TouchyFiles}]
+)
+async def test_a_namesake_that_hangs_up_on_haste_gets_a_second_connection(partner, sftp, tmp_path, habit):
+    server = partner(**habit, server_version="OpenSSH_9")
+    make_key(tmp_path / "key")
+    endpoint = sftp(server, password=None, key_file="key")
+    assert await endpoint.list(".") == []
+    assert len(server.connections) == 2
+    assert not channel_of(endpoint).wire.greeted_early
+
+
+async def test_a_folder_sync_needs_no_answer_midway_and_opens_the_folder_anew(sshd, sftp, tmp_path):
+    server = sshd(subsystem=wrapped(tmp_path))
+    (server.home / "in").mkdir()
+    endpoint = sftp(server)
+    await endpoint.list("in")
+    assert await endpoint.sync_folder("in")
+    server.signal_sessions(signal.SIGSTOP)
+    syncs = asyncio.gather(endpoint.sync_folder("in"), endpoint.sync_folder("in"))
+    async with asyncio.timeout(30):
+        while channel_of(endpoint).wire.waiting < 6:
+            await asyncio.sleep(0)
+    server.signal_sessions(signal.SIGCONT)
+    assert await syncs == [True, True]
+    (server.home / "in").rename(server.home / "gone")
+    with pytest.raises(Missing):
+        await endpoint.sync_folder("in")
+    assert folder_requests(tmp_path) == ["open", "fsync", "close"] * 3 + ["open", "open"]
+
+
+async def test_a_handle_that_was_wrongly_foreseen_is_not_believed(sshd, sftp, tmp_path):
+    server = sshd(subsystem=wrapped(tmp_path))
+    (server.home / "in/below").mkdir(parents=True)
+    endpoint = sftp(server)
+    await endpoint.stat(".")
+    channel_of(endpoint).next_handle = b"\0\0\0\7"
+    assert [entry.name for entry in await endpoint.list("in")] == ["below"]
+    channel_of(endpoint).next_handle = b"\0\0\0\7"
+    assert await endpoint.sync_folder("in")
+    assert folder_requests(tmp_path)[:4] == ["open", "close", "open", "fsync"]
+
+
+async def test_syncs_and_listings_among_uploads_never_touch_their_handles(sshd, sftp):
+    server, dice = sshd(), random.Random(2)
+    here = Scratch(sftp(server), ".")
+
+    async def lane(number):
+        for turn in range(20):
+            await here.put(name := f"{number}-{turn}", name.encode() * 500)
+            assert await dice.choice([here.endpoint.sync_folder, here.endpoint.list])(".")
+
+    await asyncio.gather(*map(lane, range(6)))
+    assert [path.read_text() == path.name * 500 for path in server.home.iterdir()] == [True] * 120
+
+
+@pytest.mark.parametrize("asker", ["server", "client"])
+async def test_keys_are_changed_in_the_middle_of_transfers(sshd, sftp, monkeypatch, asker):
+    limit = ["RekeyLimit 256K"] if asker == "server" else []
+    if asker == "client":
+        monkeypatch.setitem(connect._NOTHING_AMBIENT, "rekey_bytes", 2**18)
+    server = sshd(extra_config=[*TALKATIVE, *limit])
+    here = Scratch(sftp(server), ".")
+    await here.put("a", DATA)
+    after_upload = server.log.count("NEWKEYS received")
+    assert await here.get("a") == DATA
+    assert 1 < after_upload < server.log.count("NEWKEYS received")
+
+
+async def test_a_server_that_insists_on_compression_gets_it(partner, sftp):
+    assert await there_and_back(sftp(partner(compression_algs=["zlib@openssh.com"]))) == DATA
+
+
+async def test_answers_may_come_in_crumbs(sshd, sftp, monkeypatch):
+    monkeypatch.setitem(connect._NOTHING_AMBIENT, "max_pktsize", 3)
+    here = Scratch(sftp(sshd()), ".")
+    await here.put("a", DATA[:7000])
+    assert await here.contents() == {"a": DATA[:7000]}
+
+
+async def test_a_flipped_bit_on_the_way_ends_the_connection(sshd, sftp):
+    class Faulty(Relay):
+        async def _pipe(self, reader, writer):
+            carried = 0
+            while data := bytearray(await reader.read(MIB)):
+                if carried <= MIB < carried + len(data):
+                    data[MIB - carried] ^= 1
+                carried += len(data)
+                writer.write(data)
+
+    server, received = sshd(), bytearray()
+    (server.home / "a").write_bytes(DATA)
+
+    async def download(endpoint):
+        async for piece in endpoint.read("a", size=len(DATA)):
+            received.extend(piece)
+
+    async with Faulty(server.port) as link:
+        with pytest.raises(Passing, match=r"MAC verification failed|Max packet size"):
+            await download(sftp(server, port=link.port))
+    assert DATA.startswith(received)
+
+
+def test_one_download_at_a_time_goes_beyond_the_budget_while_answers_are_prompt():
+    one, other = sessions = [SimpleNamespace(round_trip=60, extra_budget=0) for _ in range(2)]
+    first, second = map(Reach, sessions)
+    for _ in range(100):
+        first.note(MIB, time.monotonic())
+        second.note(MIB, time.monotonic())
+    assert (one.extra_budget, other.extra_budget) == (24 * MIB, 0)
+    for _ in range(24):
+        first.note(MIB, time.monotonic() - 600)
+    second.note(MIB, time.monotonic())
+    assert (one.extra_budget, other.extra_budget) == (0, MIB)
+    second.give_up()
+    assert other.extra_budget == 0
