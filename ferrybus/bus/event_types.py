@@ -13,6 +13,56 @@ class EventType(NamedTuple):
     meaning: str
 
 
+class FileEvent:
+    """The types of a file's events. Plain strings, not an enum, so that they reach JSON and SQL as they are."""
+
+    QUEUED = "file.queued"
+    FOUND = "file.found"
+    PROGRESSED = "file.progressed"
+    SPOOLED = "file.spooled"
+    PLANNED = "file.planned"
+    RELOCATED = "file.relocated"
+    RECOGNISED = "file.recognised"
+    BUNDLED = "file.bundled"
+    UPLOADING = "file.uploading"
+    RESUMED = "file.resumed"
+    STAGED = "file.staged"
+    DELIVERED = "file.delivered"
+    SKIPPED = "file.skipped"
+    CLEARING = "file.clearing"
+    WITHDRAWING = "file.withdrawing"
+    WITHDRAWN = "file.withdrawn"
+    REPUBLISHED = "file.republished"
+    TIME_NOT_SET = "file.time_not_set"
+    REPLAYED = "file.replayed"
+    CARRIED = "file.carried"
+    CLAIMING = "file.claiming"
+    CLAIMED = "file.claimed"
+    RETAINED = "file.retained"
+    ARCHIVING = "file.archiving"
+    DISPOSED = "file.disposed"
+    KEPT = "file.kept"
+    VANISHED = "file.vanished"
+    FORGOTTEN = "file.forgotten"
+    RECHECKED = "file.rechecked"
+    RETURNED = "file.returned"
+    FAILED = "file.failed"
+    RETRYING = "file.retrying"
+    POSTPONED = "file.postponed"
+    BLOCKED = "file.blocked"
+    HELD = "file.held"
+    RELEASED = "file.released"
+    IN_DOUBT = "file.in_doubt"
+    RESOLVED = "file.resolved"
+    SET_ASIDE = "file.set_aside"
+    ABANDONED = "file.abandoned"
+    DEAD_LETTERED = "file.dead_lettered"
+    REJECTED = "file.rejected"
+    SUMMARISED = "file.summarised"
+    ISOLATED = "file.isolated"
+    MISSING = "file.missing"
+
+
 _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (1000, "run.started", "A run has begun, and has something to do or to report."),
     (1001, "run.finished", "A run has ended. `data` has its counts."),
@@ -40,67 +90,67 @@ _TABLE: tuple[tuple[int | None, str, str], ...] = (
     (1204, "task.skipped", "The tasks before it did not end as its `after` asks."),
     (1205, "task.message", "A task has written a line of its own."),
     (1300, "schedule.missed", "A due time passed while the service was not running."),
-    (2000, "file.queued", "A source file waits for its turn."),
-    (2001, "file.found", "A source file has been taken up."),
-    (2002, "file.progressed", "More of a large file has been read."),
-    (2003, "file.spooled", "A copy of the source is stored until the file is delivered."),
-    (2004, "file.planned", "The outputs and their names are fixed."),
-    (2005, "file.relocated", "The source file now lies under another path."),
-    (2006, "file.recognised", "A file that looked changed is the one that was sent."),
-    (2007, "file.bundled", "A source file's bytes are stored as part of a batch or a set."),
-    (2100, "file.uploading", "An upload has begun."),
-    (2101, "file.resumed", "An upload goes on from where it broke off."),
-    (2102, "file.staged", "The file is about to be published."),
-    (2103, "file.delivered", "The destination has the file."),
-    (2104, "file.skipped", "The name was taken, and `if_exists` is `skip`."),
-    (2105, "file.clearing", "An unfinished upload is being removed."),
-    (2106, "file.withdrawing", "A staged file is being given up."),
-    (2107, "file.withdrawn", "An attempt is over, and published nothing."),
-    (2108, "file.republished", "The destination undid a rename, and it was made again."),
-    (2109, "file.time_not_set", "The destination did not keep the modification time."),
-    (2110, "file.replayed", "Stored content was sent again."),
+    (2000, FileEvent.QUEUED, "A source file waits for its turn."),
+    (2001, FileEvent.FOUND, "A source file has been taken up."),
+    (2002, FileEvent.PROGRESSED, "More of a large file has been read."),
+    (2003, FileEvent.SPOOLED, "A copy of the source is stored until the file is delivered."),
+    (2004, FileEvent.PLANNED, "The outputs and their names are fixed."),
+    (2005, FileEvent.RELOCATED, "The source file now lies under another path."),
+    (2006, FileEvent.RECOGNISED, "A file that looked changed is the one that was sent."),
+    (2007, FileEvent.BUNDLED, "A source file's bytes are stored as part of a batch or a set."),
+    (2100, FileEvent.UPLOADING, "An upload has begun."),
+    (2101, FileEvent.RESUMED, "An upload goes on from where it broke off."),
+    (2102, FileEvent.STAGED, "The file is about to be published."),
+    (2103, FileEvent.DELIVERED, "The destination has the file."),
+    (2104, FileEvent.SKIPPED, "The name was taken, and `if_exists` is `skip`."),
+    (2105, FileEvent.CLEARING, "An unfinished upload is being removed."),
+    (2106, FileEvent.WITHDRAWING, "A staged file is being given up."),
+    (2107, FileEvent.WITHDRAWN, "An attempt is over, and published nothing."),
+    (2108, FileEvent.REPUBLISHED, "The destination undid a rename, and it was made again."),
+    (2109, FileEvent.TIME_NOT_SET, "The destination did not keep the modification time."),
+    (2110, FileEvent.REPLAYED, "Stored content was sent again."),
     (
         2111,
-        "file.carried",
+        FileEvent.CARRIED,
         "The batch or set that holds this source file has been delivered. `data` has the `paths`.",
     ),
-    (2200, "file.claiming", "The source is about to be renamed to a claim."),
-    (2201, "file.claimed", "The claim is the file that was sent."),
-    (2202, "file.retained", "A copy of the file is kept in the content store."),
-    (2203, "file.archiving", "The source is about to be archived."),
-    (2204, "file.disposed", "The source has been cleared away."),
-    (2205, "file.kept", "The source stays, and is remembered so that it is not sent again."),
-    (2206, "file.vanished", "The source went out of sight by someone else's hand."),
-    (2207, "file.forgotten", "A file is no longer remembered."),
+    (2200, FileEvent.CLAIMING, "The source is about to be renamed to a claim."),
+    (2201, FileEvent.CLAIMED, "The claim is the file that was sent."),
+    (2202, FileEvent.RETAINED, "A copy of the file is kept in the content store."),
+    (2203, FileEvent.ARCHIVING, "The source is about to be archived."),
+    (2204, FileEvent.DISPOSED, "The source has been cleared away."),
+    (2205, FileEvent.KEPT, "The source stays, and is remembered so that it is not sent again."),
+    (2206, FileEvent.VANISHED, "The source went out of sight by someone else's hand."),
+    (2207, FileEvent.FORGOTTEN, "A file is no longer remembered."),
     (
         2208,
-        "file.rechecked",
+        FileEvent.RECHECKED,
         "Nothing more was written to a file that may still have been open when it went.",
     ),
     (
         2209,
-        "file.returned",
+        FileEvent.RETURNED,
         "A file that was gone before it could be sent is back, in the state in which it left.",
     ),
-    (2300, "file.failed", "A file failed. A later run tries again."),
-    (2301, "file.retrying", "A passing fault is being retried within the run."),
-    (2302, "file.postponed", "The source changed, so it is not sent this time."),
-    (2303, "file.blocked", "The name is taken by what may be another file, so the source stays."),
-    (2304, "file.held", "A file is held back until someone decides."),
-    (2305, "file.released", "Someone has let a held file go."),
-    (2306, "file.in_doubt", "It cannot be known whether the receiver has the file."),
-    (2307, "file.resolved", "A doubt has been settled, or a group's member given up."),
-    (2308, "file.set_aside", "Someone has decided that a file is not to be sent."),
-    (2309, "file.abandoned", "The source was gone or replaced before it could be sent."),
-    (2310, "file.dead_lettered", "A message that kept failing went to the dead-letter queue."),
-    (2311, "file.rejected", "A file's content is wrong, and its source is moved to `reject_to`."),
+    (2300, FileEvent.FAILED, "A file failed. A later run tries again."),
+    (2301, FileEvent.RETRYING, "A passing fault is being retried within the run."),
+    (2302, FileEvent.POSTPONED, "The source changed, so it is not sent this time."),
+    (2303, FileEvent.BLOCKED, "The name is taken by what may be another file, so the source stays."),
+    (2304, FileEvent.HELD, "A file is held back until someone decides."),
+    (2305, FileEvent.RELEASED, "Someone has let a held file go."),
+    (2306, FileEvent.IN_DOUBT, "It cannot be known whether the receiver has the file."),
+    (2307, FileEvent.RESOLVED, "A doubt has been settled, or a group's member given up."),
+    (2308, FileEvent.SET_ASIDE, "Someone has decided that a file is not to be sent."),
+    (2309, FileEvent.ABANDONED, "The source was gone or replaced before it could be sent."),
+    (2310, FileEvent.DEAD_LETTERED, "A message that kept failing went to the dead-letter queue."),
+    (2311, FileEvent.REJECTED, "A file's content is wrong, and its source is moved to `reject_to`."),
     (
         2312,
-        "file.summarised",
+        FileEvent.SUMMARISED,
         "The state of a file that keeps failing, so that a run need not read its whole story.",
     ),
-    (2313, "file.isolated", "A file goes through its steps alone, because an earlier run ended abruptly."),
-    (2400, "file.missing", "Too few files had come by a deadline."),
+    (2313, FileEvent.ISOLATED, "A file goes through its steps alone, because an earlier run ended abruptly."),
+    (2400, FileEvent.MISSING, "Too few files had come by a deadline."),
     (
         2401,
         "deadline.settled",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.foundation import clock
 from ferrybus.foundation.randomness import random_hex
 
@@ -58,4 +59,4 @@ class Event:
 
 
 # Events about a file's stored copy that lie outside its stream, each with the key of the file's id in `data`.
-COPY_USES = {"file.replayed": "of", "content.downloaded": "file"}
+COPY_USES = {FileEvent.REPLAYED: "of", "content.downloaded": "file"}

@@ -19,6 +19,7 @@ from ferrybus.routines.tasks.transfer_replay import for_members
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.replay import (
     Replay,
+    ReplayFeed,
     fetch_retained,
     find_record,
     prepare_replay,
@@ -75,7 +76,7 @@ def replay(options: Namespace) -> int:
     if options.dry_run:
         _show(transfer, prepared, as_json=options.json)
         return DONE
-    return asyncio.run(carry_out(config, names[0], options, replay=prepared))
+    return asyncio.run(carry_out(config, names[0], options, replay=ReplayFeed(prepared)))
 
 
 async def _prepare(options: Namespace) -> Replay:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TextIO
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.foundation.errors import FerrybusError, Problem, describe
 from ferrybus.foundation.text import count, printable
@@ -54,7 +55,7 @@ def show_story(story: Sequence[Event]) -> None:
         time = event.time.astimezone().strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
         say(f"  {time}  {event.type:15} {event.message.removeprefix(f'{name}: ')}", event.level)
     for event in story:
-        if event.type == "file.delivered":
+        if event.type == FileEvent.DELIVERED:
             say(f"  SHA-256 of {event.data['name']}: {event.data['sha256']}")
 
 

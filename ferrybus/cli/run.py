@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import TYPE_CHECKING
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
@@ -23,17 +24,17 @@ from ferrybus.service.storage.opening import open_storage, refuse_renamed_transf
 from ferrybus.service.storage.renames import Names
 from ferrybus.service.storage.state_copies import require_own_work
 from ferrybus.transfer.context import Storage
+from ferrybus.transfer.feeds import Baseline, Feed
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.report import Observer, RunResult
 
 if TYPE_CHECKING:
     from ferrybus.service.serve.monitors import Monitoring
-    from ferrybus.transfer.actions.replay import Replay
 
 _CATCH_UP_SECONDS = 5.0
 _ALWAYS_SHOWN = {
-    "file.delivered",
-    "file.skipped",
+    FileEvent.DELIVERED,
+    FileEvent.SKIPPED,
     "source.empty",
     "task.finished",
     "task.skipped",
@@ -91,7 +92,7 @@ def _require_needs(config: Config, name: str) -> None:
         )
 
 
-async def carry_out(config: Config, name: str, options: Namespace, *, replay: "Replay | None" = None) -> int:
+async def carry_out(config: Config, name: str, options: Namespace, *, replay: Feed | None = None) -> int:
     _require_needs(config, name)
     parts, stop = config.parts(name), stop_on_signal()
 
@@ -108,9 +109,8 @@ async def carry_out(config: Config, name: str, options: Namespace, *, replay: "R
                     storage,
                     observer=observer,
                     stop=stop,
-                    baseline=options.baseline,
+                    feed=replay or (Baseline() if options.baseline else None),
                     honour_backoff=options.backoff,
-                    replay=replay,
                 )
         if not (replay or result.retry_at or stop.is_set()):
             await drop_retry(storage.log, name)

@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Collection
 from contextlib import AsyncExitStack, suppress
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
@@ -55,7 +56,14 @@ _NEWS = (
     "transfer.recovered",
     "worker.died",
 )
-_FAILURES = ("file.failed", "file.held", "file.in_doubt", "run.failed", "task.failed", "routine.finished")
+_FAILURES = (
+    FileEvent.FAILED,
+    FileEvent.HELD,
+    FileEvent.IN_DOUBT,
+    "run.failed",
+    "task.failed",
+    "routine.finished",
+)
 _OPEN_FILES = 65536
 _ANSWER_SECONDS = 10.0
 

@@ -1,7 +1,8 @@
 """File names: which are safe, and how a taken one is numbered."""
 
 import os
-from collections.abc import Generator
+import posixpath
+from collections.abc import Awaitable, Callable, Generator
 
 from ferrybus.foundation.errors import FerrybusError
 
@@ -77,6 +78,19 @@ def search_free_number() -> Generator[int, bool, int]:
         else:
             free = middle
     return free
+
+
+async def free_path(path: str, is_taken: Callable[[str], Awaitable[object]]) -> str:
+    """`path` itself, or the same with a number."""
+    folder, name = posixpath.split(path)
+    search = search_free_number()
+    number = next(search)
+    while True:
+        taken = bool(await is_taken(posixpath.join(folder, numbered(name, number))))
+        try:
+            number = search.send(taken)
+        except StopIteration as found:
+            return posixpath.join(folder, numbered(name, found.value))
 
 
 def path_below(root: str, path: str) -> str | None:

@@ -5,24 +5,24 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from ferrybus.bus.event_types import EXTERNAL_TYPE
+from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.wire import FORWARDED_TYPE, OUTSIDE_TYPES
 from ferrybus.foundation.text import printable
 
-URGENT = frozenset({"file.in_doubt", "file.held"})
-MISSING = "file.missing"  # news each time, and no sign that its transfer is failing
+URGENT = frozenset({FileEvent.IN_DOUBT, FileEvent.HELD})
+MISSING = FileEvent.MISSING  # news each time, and no sign that its transfer is failing
 _OWN_NOUNS = ("mail.", "monitor.")
 # What one lasting fault writes again and again.
 _RECURRING = frozenset(
     {
         "addin.failing",
         "addin.set_aside",
-        "file.blocked",
-        "file.failed",
-        "file.postponed",
-        "file.retrying",
-        "file.time_not_set",
+        FileEvent.BLOCKED,
+        FileEvent.FAILED,
+        FileEvent.POSTPONED,
+        FileEvent.RETRYING,
+        FileEvent.TIME_NOT_SET,
         "folder.failed",
         "folder.foreign_files",
         "input.failing",
@@ -90,7 +90,7 @@ def cause_of(event: Event) -> str | None:
         text = text.replace(spaced, "0")
     words = [word for word in text.split() if not (_VARYING.search(word) or word.strip("'\":,.()") == name)]
     # The file fails for the very reason that its step did.
-    kind = "file.failed" if event.type == "step.failed" else event.type
+    kind = FileEvent.FAILED if event.type == "step.failed" else event.type
     if kind.startswith("task."):  # shop17 is not shop18, although numbers count for nothing in the text
         words += [event.headers.get("task", ""), event.headers.get("member", "")]
     return hashlib.sha256(" ".join([kind, *words]).encode(errors="replace")).hexdigest()[:12]

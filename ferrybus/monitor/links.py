@@ -2,7 +2,7 @@
 
 from urllib.parse import quote, urlencode
 
-from ferrybus.bus.event_types import EXTERNAL_TYPE
+from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.monitor.causes import file_of, part_of
@@ -10,10 +10,10 @@ from ferrybus.monitor.causes import file_of, part_of
 SYSTEM_PAGE = "/system"
 _ADDRESS = "console/address"  # a mark
 _LISTED_AS = {
-    "file.failed": "failed",
+    FileEvent.FAILED: "failed",
     "step.failed": "failed",
-    "file.held": "held",
-    "file.in_doubt": "in_doubt",
+    FileEvent.HELD: "held",
+    FileEvent.IN_DOUBT: "in_doubt",
 }
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
-from ferrybus.bus.event_types import EXTERNAL_TYPE
+from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters import event_fields
 from ferrybus.foundation.text import count, printable
@@ -19,7 +19,7 @@ _LONGEST_GIST = 90
 _FAULTS = {"in_doubt": "in doubt", "held": "held", "failed": "failed"}
 _ORDER = ("unreadable", "failing", "still failing", "recovered", "clean")
 _NOUNS = {"error": "error", "warning": "warning", "info": "event"}
-_LABELS = {"file.in_doubt": "In doubt", "file.held": "Held", MISSING: "Missing"}
+_LABELS = {FileEvent.IN_DOUBT: "In doubt", FileEvent.HELD: "Held", MISSING: "Missing"}
 _ENTRY_LABELS = {"Information": "Info", "SuccessAudit": "Success audit", "FailureAudit": "Failure audit"}
 
 

@@ -10,6 +10,7 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Cursor, Lease, LogStore, Mark
 from ferrybus.bus.tail import last_position
@@ -39,7 +40,7 @@ class Findings:
 
     @property
     def missing(self) -> list[Event]:
-        return [event for event in self.events if event.type == "file.missing"]
+        return [event for event in self.events if event.type == FileEvent.MISSING]
 
 
 async def survey(log: LogStore, expected: Sequence[Expected]) -> Findings:

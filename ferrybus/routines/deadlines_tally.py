@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count, printable
@@ -13,7 +14,7 @@ from ferrybus.transfer.definition import join_id, split_id
 from ferrybus.transfer.record.ledger import STREAMS
 
 PREFIX = "deadline/"  # of marks, streams and event ids
-DELIVERY_TYPES = ("file.delivered", "file.resolved")
+DELIVERY_TYPES = (FileEvent.DELIVERED, FileEvent.RESOLVED)
 _PUNCTUAL_SHARE = 0.25  # of a period, at its end
 
 
@@ -43,7 +44,7 @@ def delivery_of(event: Event) -> tuple[str, str] | None:
     """The transfer's id and the member, if the event says that a file has arrived."""
     if event.type not in DELIVERY_TYPES or not (event.stream or "").startswith(STREAMS):
         return None
-    if event.type == "file.resolved" and event.data["decision"] != "delivered":
+    if event.type == FileEvent.RESOLVED and event.data["decision"] != "delivered":
         return None
     transfer_id, member = split_id(str(event.stream).split("/")[1])
     return transfer_id, member or event.data["delivery"].partition(":")[2]
@@ -128,7 +129,7 @@ class Tally:
         message = f"{what} delivered{f' for {member}' if member else ''} by {when}"
         return Event(
             id=f"{stream}/{clock.timestamp(due)}",
-            type="file.missing",
+            type=FileEvent.MISSING,
             level="error",
             message=message + f"; {wanted:,} were expected" * (wanted > 1 and not delivered),
             headers=_headers(self.expected.name, member),

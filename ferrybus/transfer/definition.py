@@ -206,6 +206,11 @@ class Transfer:
         return join_id(self.name, self.member)
 
     @property
+    def destination_label(self) -> str | None:
+        """None for a group."""
+        return only.connection.label if (only := self.destinations.get("")) else None
+
+    @property
     def fans_out(self) -> bool:
         """Whether the destination is a group, even one of a single member."""
         return "" not in self.destinations

@@ -4,29 +4,25 @@ Each member is collected by a run of its own, with its own streams and lease. Th
 connection and the record of names in use, so files of one name meet as if they had come one by one.
 """
 
-from __future__ import annotations
-
 import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.writer import LEASE_SECONDS
 from ferrybus.foundation.errors import FerrybusError, UsageError
-from ferrybus.transfer.context import Names, Storage
+from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, split_id
+from ferrybus.transfer.feeds import Feed, RecoveryOnly
+from ferrybus.transfer.names_in_use import NamesInUse
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.lease import TransferBusy, patience_for, take_turn
 from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.run import run_transfer
-
-if TYPE_CHECKING:
-    from ferrybus.transfer.actions.replay import Replay
 
 
 async def run_parts(
@@ -35,31 +31,27 @@ async def run_parts(
     *,
     observer: Observer | None = None,
     stop: asyncio.Event | None = None,
-    baseline: bool = False,
+    feed: Feed | None = None,
     honour_backoff: bool = False,
-    replay: Replay | None = None,
 ) -> RunResult:
     """Like `run_transfer`, for all that `Config.parts` gives, with one result."""
     first, stop, started = parts[0], stop or asyncio.Event(), time.monotonic()
 
-    async def run(part: Transfer, names: Names | None, *, recover_only: bool = False) -> RunResult:
+    async def run(part: Transfer, names: NamesInUse | None, *, recover_only: bool = False) -> RunResult:
         return await run_transfer(
             part,
             storage,
             observer=observer,
             stop=stop,
-            baseline=baseline,
+            feed=RecoveryOnly() if recover_only else feed,
             honour_backoff=honour_backoff,
-            replay=replay,
             names=names,
-            recover_only=recover_only,
         )
 
     await clear_former_members(storage.log, parts)
     if not first.member:
         return await run(first, None)
-    if replay:
-        parts = [each for each in parts if each.id == replay.record.transfer_id]
+    parts = [each for each in parts if feed is None or feed.concerns(each)]
     total, group_id, passed_over = RunResult(first.name, str(uuid.uuid4())), split_id(first.id)[0], []
     async with AsyncExitStack() as stack:
         writer = await stack.enter_async_context(take_turn(storage.log, group_id, patience_for(first)))
@@ -111,9 +103,9 @@ async def clear_former_members(log: LogStore, parts: Sequence[Transfer]) -> None
                     )
 
 
-async def names_in_use(log: LogStore, group_id: str) -> tuple[Names, set[str]]:
+async def names_in_use(log: LogStore, group_id: str) -> tuple[NamesInUse, set[str]]:
     """Also of members that have left the group. With the ids of those that use any."""
-    names, users = Names(), set()
+    names, users = NamesInUse(), set()
     async for transfer_id in transfers_with_open_streams(log):
         if split_id(transfer_id)[0] == group_id:
             for pickup in (await Ledger.load(log, transfer_id)).pickups.values():

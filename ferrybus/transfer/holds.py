@@ -1,43 +1,24 @@
 """Files that must not go without a person's word, such as late ones (`not_after`) and repeats (`duplicates`)."""
 
-from collections.abc import Mapping
 from datetime import datetime, time, timedelta
-from typing import Any
 
-from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import rough_duration
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.record.journal import Journal
+from ferrybus.transfer.faults import Held
+from ferrybus.transfer.record.fact import SourceRead
 from ferrybus.transfer.record.ledger import Sent, stream_name
 from ferrybus.transfer.record.state import Hold, Pickup
 
 
-class Held(FerrybusError):
-    def __init__(self, holds: Mapping[Hold, str], facts: Mapping[str, Any]) -> None:
-        super().__init__("; ".join(holds.values()))
-        self.holds = holds
-        self.facts = {key: facts[key] for key in ("reading", "after") if key in facts}
-
-
-def held_event(
-    journal: Journal, pickup: Pickup, holds: Mapping[Hold, str], facts: Mapping[str, Any] | None = None
-) -> Event:
-    reason = "; ".join({**pickup.holds, **holds}.values())
-    message = f"held: {reason}. To send it: ferrybus release {pickup.id}"
-    data = {"reason": reason, "holds": holds, **(facts or {})}
-    return journal.file_event(pickup, "file.held", message, data, level="error")
-
-
-def hold_if_due(run: Run, pickup: Pickup, sha256: str, size: int, facts: Mapping[str, Any]) -> None:
+def hold_if_due(run: Run, pickup: Pickup, sha256: str, size: int, read: SourceRead) -> None:
     """With every reason, since a release waives only those that a person was shown."""
     reasons: dict[Hold, str | None] = {
         "late": why_late(run, pickup),
         "repeat": _why_repeat(run, pickup, sha256, size),
     }
     if holds := {kind: reason for kind, reason in reasons.items() if reason}:
-        raise Held(holds, facts)
+        raise Held(holds, read)
     if run.transfer.settings.duplicates:  # of two files in flight together, only one goes
         run.on_their_way[sha256] = pickup
 
@@ -76,7 +57,7 @@ async def remember_content(run: Run, pickup: Pickup) -> None:
     """Before the pickup's stream closes, since until then the open stream is the memory."""
     reading, journal = pickup.reading, run.journal
     delivered = pickup.carried or any(each.state == "delivered" for each in pickup.deliveries.values())
-    if run.transfer.settings.duplicates is None or reading is None or not delivered:
+    if reading is None or not delivered:
         return
     known = journal.ledger.sent.get(reading.sha256)
     if known is None or known.pickup != pickup.id:

@@ -1,176 +1,265 @@
 """The delivery protocol for one source file, top to bottom. docs/guarantees.md gives the reasons.
 
-1. Ready     survey.py     size and time stood still, or the marker exists
-2. Witness   folders.py    one empty hidden file in the destination folder
-3. Stage     by_rename.py  upload under a hidden name, check, sync
-4. Publish   by_rename.py  commit `file.staged`, then rename       (or in_place.py, by_message.py)
-5. Deliver   outcomes.py   sync, commit `file.delivered`
-6. Claim     claiming.py   rename the source, check it, commit `file.claimed`
-7. Dispose   disposal.py   delete or archive the claim, commit `file.disposed`
+    step        act                                      then commit
+    1. Ready    see that the file is finished            file.found
+    2. Witness  put one empty hidden file in the folder
+    3. Stage    upload under a hidden name, check, sync  file.staged
+    4. Publish  rename
+    5. Deliver  sync                                     file.delivered
+    6. Claim    rename the source, and check it          file.claimed
+    7. Dispose  delete or archive the claim              file.disposed
 
-For a queue as the source, queue_source.py takes the place of steps 1, 6 and 7. For a batch or a set,
-steps 2 to 5 are those of a bundle (packing.py, bundles.py), and then each file takes steps 6 and 7.
+`source/`, `content/` and `destination/` act and report. This module decides what comes next, and commits.
 
-Recovery is no separate path. `advance` starts from whatever the log says, so the first try, a retry after a
-lost reply and the run after a kill are all the same call.
+Recovery is no separate path. `advance` starts from the phase that the log gives, so the first try, a retry after
+a lost reply and the run after a kill are all the same call.
 """
 
-from collections.abc import Awaitable, Callable, Container, Iterable
+from collections.abc import Container, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.store import LogError
-from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
-from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.names import name_of
 from ferrybus.transfer.content import bundles, payload
 from ferrybus.transfer.content.plans import needs_plan, plan
 from ferrybus.transfer.content.reading import SourceReader
-from ferrybus.transfer.content.retaining import retain_deliveries
+from ferrybus.transfer.content.retaining import retain_deliveries, retain_if_needed
 from ferrybus.transfer.content.steps import processed
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.destination import delivery, fan_out
+from ferrybus.transfer.destination import fan_out, uploading
+from ferrybus.transfer.destination.by_message import ByMessage
+from ferrybus.transfer.destination.by_rename import ByRename
 from ferrybus.transfer.destination.fan_out import Faults
 from ferrybus.transfer.destination.folders import Folders
+from ferrybus.transfer.destination.in_place import InPlace
+from ferrybus.transfer.destination.leftovers import publish_if_back
+from ferrybus.transfer.destination.publisher import Publisher
 from ferrybus.transfer.destination.shipment import Shipment
-from ferrybus.transfer.holds import Held, remember_content
-from ferrybus.transfer.record.state import ONLY_DELIVERY, Delivery, Pickup
-from ferrybus.transfer.source import queue as queue_source
-from ferrybus.transfer.source.claiming import claim, claim_before_reading
-from ferrybus.transfer.source.disposal import dispose, keep
+from ferrybus.transfer.destination.staging import (
+    compare_for_skip,
+    is_all_blocked,
+    is_still_blocked,
+    reserving,
+    staging,
+)
+from ferrybus.transfer.faults import Held
+from ferrybus.transfer.hidden_names import FIRST_CLAIM
+from ferrybus.transfer.holds import remember_content, why_late
+from ferrybus.transfer.record.delivery_events import (
+    file_delivered,
+    file_in_doubt,
+    file_resolved,
+    file_staged,
+    file_withdrawing,
+    file_withdrawn,
+)
+from ferrybus.transfer.record.disposal_events import (
+    Disposal,
+    file_claimed,
+    file_claiming,
+    file_disposed,
+    file_vanished,
+)
+from ferrybus.transfer.record.fact import SourceRead
+from ferrybus.transfer.record.state import ONLY_DELIVERY, Delivery, Method, Pickup, Staged
+from ferrybus.transfer.recovery import Finding, decide
+from ferrybus.transfer.source import claiming, disposal, intake, queue
+from ferrybus.transfer.source.archiving import free_archive_path
+from ferrybus.transfer.source.recognition import Candidate
+
+_PUBLISHERS: dict[Method, type[Publisher]] = {
+    "rename": ByRename,
+    "direct": InPlace,
+    "append": InPlace,
+    "message": ByMessage,
+}
+
+
+async def take_up(run: Run, ready: Sequence[Candidate], *, with_sequence: bool = True) -> list[Pickup]:
+    """Step 1 ends here: each file that a survey has found ready gets its names, and `file.found`."""
+    found = [intake.find(run, each, with_sequence=with_sequence) for each in ready]
+    await run.journal.commit(*(fact for _, facts in found for fact in facts))
+    return [intake.as_listed(run, pickup, each) for each, (pickup, _) in zip(ready, found, strict=True)]
 
 
 async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready: bool) -> None:
     """Take a pickup as far as it can go. Only a survey can say that its source is ready to be read."""
-    was_complete = pickup.complete
-    faults = await _recover(run, pickup)
+    was_delivered = pickup.complete
+    begun = [each for each in pickup.deliveries.values() if each.upload or each.staged]
+    faults = await fan_out.for_each(run, pickup, begun, partial(_recover, run, pickup)) if begun else {}
     if pickup.held and not faults:
         return
-    if pickup.untouched and not faults:
-        if (pickup.needs_source and not source_is_ready) or await _all_blocked(run, pickup):
+    if pickup.phase == "found" and not faults:
+        if (pickup.needs_source and not source_is_ready) or await is_all_blocked(run, pickup):
             return
-        try:
-            await _start(run, folders, pickup)
-        except Held:
-            if pickup.source.get("queue") and not pickup.spooled:
-                await SourceReader(run, pickup).spool()  # the broker gives up before a person decides
-            raise
+        await _send_from_source(run, folders, pickup)
     elif pickup.planned:
-        faults = await _send_planned(run, folders, pickup, failed=faults) | faults
+        faults = await _send_from_plan(run, folders, pickup, failed=faults) | faults
     fan_out.raise_any(faults)
     if pickup.complete:
-        await _finish(run, pickup, first_try=not was_complete)
+        await _clear_away(run, pickup, first_try=not was_delivered)
 
 
-async def _recover(run: Run, pickup: Pickup) -> Faults:
-    async def recover(deliveries: list[Delivery]) -> list[Exception]:
-        return await _each(deliveries, partial(delivery.recover, run, pickup))
-
-    begun = [each for each in pickup.deliveries.values() if each.upload or each.staged]
-    return await fan_out.for_each_member(run, pickup, begun, recover) if begun else {}
-
-
-async def _all_blocked(run: Run, pickup: Pickup) -> bool:
-    blocked = []
-
-    async def look(deliveries: list[Delivery]) -> list[Exception]:
-        blocked.extend([each for each in deliveries if await delivery.is_still_blocked(run, each)])
-        return []
-
-    if not pickup.deliveries or not all(each.in_the_way for each in pickup.deliveries.values()):
-        return False
-    faults = await fan_out.for_each_member(run, pickup, pickup.deliveries.values(), look)
-    if "" in faults:
-        raise faults[""]
-    return len(blocked) == len(pickup.deliveries)
-
-
-async def _start(run: Run, folders: Folders, pickup: Pickup) -> None:
-    """Steps 2 to 5, from the source."""
+async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
+    """Read the file and take it through its steps. One output goes straight on. Several are stored first."""
     run.check_stop()
     transfer = run.transfer
     if pickup.needs_source and transfer.source.settings.claim_first:
-        await claim_before_reading(run, pickup)
+        await claiming.claim_before_reading(run, pickup)
     reader = SourceReader(run, pickup)
     if transfer.source.settings.spool and not pickup.spooled:
         await reader.spool()
-    async with AsyncExitStack() as stack:
-        if transfer.fetches_first:
-            files = await stack.enter_async_context(processed(run, pickup, reader))
-            outputs = [payload.from_step(run, pickup, file) for file in files]
-        else:
-            outputs = [payload.from_source(pickup, reader)]
-        if not (pickup.planned or needs_plan(run, outputs)):
-            (destination,) = transfer.destinations.values()
-            only = pickup.delivery(ONLY_DELIVERY)
-            await delivery.send(Shipment(run, pickup, only, destination, outputs[0], reader.facts), folders)
-            return
-        await plan(run, pickup, reader, outputs)
-    fan_out.raise_any(await _send_planned(run, folders, pickup, failed=()))
+    try:
+        async with AsyncExitStack() as stack:
+            if transfer.fetches_first:
+                files = await stack.enter_async_context(processed(run, pickup, reader))
+                outputs = [payload.from_step(run, pickup, file) for file in files]
+            else:
+                outputs = [payload.from_source(pickup, reader)]
+            if not (pickup.planned or needs_plan(run, outputs)):
+                (destination,), only = transfer.destinations.values(), pickup.delivery(ONLY_DELIVERY)
+                await _deliver(Shipment(run, pickup, only, destination, outputs[0], reader), folders)
+                return
+            await run.journal.commit(*await plan(run, pickup, reader, outputs))
+        fan_out.raise_any(await _send_from_plan(run, folders, pickup, failed=()))
+    except Held:
+        if pickup.source.get("queue") and not pickup.spooled:
+            await SourceReader(run, pickup).spool()  # the broker gives up before a person decides
+        raise
 
 
-async def _send_planned(run: Run, folders: Folders, pickup: Pickup, *, failed: Container[str]) -> Faults:
-    """Steps 2 to 5, from the content store. Destinations go side by side, and each gets its files in order."""
+async def _send_from_plan(run: Run, folders: Folders, pickup: Pickup, *, failed: Container[str]) -> Faults:
+    """Send the stored outputs. Destinations go side by side, and each gets its files in order."""
 
-    async def send(each: Delivery) -> None:
-        assert each.planned
-        run.check_stop()
-        if await delivery.is_still_blocked(run, each):
-            return
-        destination = run.transfer.destinations.get(each.planned.destination)
-        if destination is None:
-            raise FerrybusError(
-                "this destination of it is no longer configured. Put it back, or give it up: "
-                f"ferrybus resolve {pickup.id} --discard --member '{each.member}'"
-            )
-        stored = payload.from_plan(run, pickup, each.planned)
-        await delivery.send(Shipment(run, pickup, each, destination, stored, dict), folders)
-
-    strict = run.transfer.settings.on_error == "stop" or pickup.bundle == "set"
-
-    async def work_through(queue: list[Delivery]) -> list[Exception]:
-        faults: list[Exception] = []
-        for each in queue:
-            if each.member and not each.done:  # a member's tries start here, and not at `advance`
-                faults += await _each([each], partial(delivery.recover, run, pickup))
-            if each.state == "pending" and (each.upload is None or each.upload.resumable):
-                faults += await _each([each], send)
-            if (strict and not each.done) or (faults and isinstance(faults[-1], Passing | LoginFailed)):
-                break
-        return faults
+    async def send(delivery: Delivery) -> None:
+        if delivery.member and not delivery.done:  # a member's tries start here, and not at `advance`
+            await _recover(run, pickup, delivery)
+        if delivery.state == "pending" and (delivery.upload is None or delivery.upload.resumable):
+            run.check_stop()
+            if not await is_still_blocked(run, delivery):
+                await _deliver(Shipment.from_plan(run, pickup, delivery), folders)
 
     due = [
         each
         for each in pickup.deliveries.values()
         if each.planned and not each.done and not (each.member and each.member in failed)
     ]
-    return await fan_out.for_each_member(run, pickup, due, work_through)
+    is_strict = run.transfer.settings.on_error == "stop" or pickup.bundle == "set"
+    return await fan_out.for_each(run, pickup, due, send, order="strict" if is_strict else "until_outage")
 
 
-async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
-    """Steps 6 and 7."""
-    await remember_content(run, pickup)
-    await retain_deliveries(run, pickup)
+async def _deliver(shipment: Shipment, folders: Folders) -> None:
+    """Steps 2 to 5 for one output and one destination."""
+    run, pickup, delivery = shipment.run, shipment.pickup, shipment.delivery
+    async with reserving(shipment, folders) as place:
+        if place and place.existing and shipment.destination.settings.if_exists == "skip":
+            await run.journal.commit(await compare_for_skip(shipment, place.path, place.existing))
+            return
+        async with await staging(shipment, place, folders) as staged:  # steps 2 and 3
+            await _commit_staged(run, pickup, delivery, staged, shipment.source_read)
+        await _settle(run, pickup, delivery, Finding("staged"))  # steps 4 and 5
+
+
+async def _commit_staged(
+    run: Run, pickup: Pickup, delivery: Delivery, staged: Staged, read: SourceRead | None = None
+) -> None:
+    """Before this commit a kill leaves only hidden files, which the next run removes. After it, see `_recover`."""
+    if late := why_late(run, pickup):
+        raise Held({"late": late}, read)
+    where = run.destination_at(staged.endpoint).show(staged.path)
+    await run.journal.commit(file_staged(pickup, delivery, staged, where, read))
+
+
+async def _recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
+    """Settle what an earlier try began. Afterwards the delivery is done, in doubt, or pending again."""
+    # A run that was superseded while it lived may wake, and go on writing into the file that it has open.
+    if delivery.upload and (pickup.held or run.journal.contested or not delivery.upload.resumable):
+        await uploading.clear(run, pickup, delivery)
+    if (staged := delivery.staged) and delivery.state == "delivered" and not pickup.claim:
+        await publish_if_back(run, pickup, staged)
+    if staged and delivery.unsettled:
+        async with run.turn_for(pickup, delivery, staged.endpoint["address"], staged.path):
+            publisher = _PUBLISHERS[staged.method](run, pickup, delivery)
+            found = await (publisher.take_back() if delivery.state == "withdrawing" else publisher.look())
+            await _settle(run, pickup, delivery, found)
+
+
+async def _settle(run: Run, pickup: Pickup, delivery: Delivery, found: Finding) -> None:
+    """Steps 4 and 5: follow the table in `recovery.py` until the delivery is no longer staged."""
+    commit, refusal = run.journal.commit, None
+    while delivery.staged and delivery.unsettled:
+        publisher = _PUBLISHERS[delivery.staged.method](run, pickup, delivery)
+        late, refusal = why_late(run, pickup), refusal or found.refusal
+        match decide(delivery.staged.method, found.what, late=bool(late)):
+            case "publish":
+                found = await publisher.publish(found)
+            case "deliver":
+                await publisher.finish(found)
+                await commit(
+                    file_delivered(pickup, delivery, publisher.where, inferred=found.what == "witness")
+                )
+            case "renumber":
+                assert isinstance(publisher, ByRename)
+                await _commit_staged(run, pickup, delivery, await publisher.under_next_number())
+                found = Finding("staged" if found.never_published else "temporary")
+            case "withdraw":  # on record first, or the file's absence would later pass for a delivery
+                why = found.why or str(late)
+                await commit(file_withdrawing(pickup, delivery, why, never_published=found.never_published))
+                found = await publisher.take_back()
+            case "start_afresh":
+                await commit(file_withdrawn(pickup, delivery))
+            case "doubt":
+                why = f"{found.why}, and {late}" if found.what == "repeatable" else found.why
+                await _doubt(run, pickup, delivery, why)
+    if refusal and delivery.state != "in_doubt":
+        raise refusal
+
+
+async def _doubt(run: Run, pickup: Pickup, delivery: Delivery, reason: str) -> None:
+    """Say so, and keep the file. A copy is stored too, because the producer may reuse the name meanwhile."""
+    if delivery.staged and (marker := delivery.staged.marker):
+        reason += f"; its marker {name_of(marker)} may be missing, and --delivered does not write it"
+    if not (pickup.planned or pickup.spooled):
+        try:
+            await SourceReader(run, pickup).spool()
+        except LogError:
+            raise
+        except FerrybusError as error:
+            run.check_stop()
+            reason += f"; no copy of the source could be stored: {error}"
+    resends = run.transfer.settings.in_doubt == "resend"
+    facts = [file_in_doubt(pickup, delivery, reason, needs_a_person=not resends)]
+    if resends:
+        facts.append(file_resolved(pickup, delivery, "sending it again, as 'in_doubt: resend' says", None))
+    await run.journal.commit(*facts)
+
+
+async def _clear_away(run: Run, pickup: Pickup, *, first_try: bool) -> None:
+    """Steps 6 and 7, or what takes their place. `first_try` says that this try committed the last delivery."""
+    commit, settings = run.journal.commit, run.transfer.settings
+    if settings.duplicates is not None:
+        await remember_content(run, pickup)
+    if settings.retain:
+        await retain_deliveries(run, pickup)
     if not (pickup.after or pickup.bundle or pickup.replays):  # it was held and dropped, and never read
         pickup.after = run.after_for(pickup)
-    keeps = pickup.set_aside or (pickup.after and pickup.after["action"] == "keep")
     if pickup.replays:
-        await run.journal.record(
-            pickup, "file.disposed", "the replay is over", {"action": "replayed"}, effect="close"
-        )
-    elif pickup.bundle:
-        await bundles.close(run, pickup)
-    elif pickup.source.get("queue") and isinstance(queue := run.source_of(pickup), QueueConnection):
-        await queue_source.settle(run, pickup, queue)
-    elif keeps:
-        await keep(run, pickup)
-    elif pickup.claim:
-        await dispose(run, pickup, just_claimed=False)
-    else:
-        await claim(run, pickup, first_try=first_try)
-        if pickup.claim:
-            await dispose(run, pickup, just_claimed=True)
+        await commit(file_disposed(pickup, "replayed", "the replay is over"))
+    elif pickup.bundle:  # each of its files now takes steps 6 and 7
+        await commit(*await bundles.close(run, pickup))
+        run.to_clear_away += [run.journal.ledger.pickups[each] for each in pickup.parts]
+    elif pickup.source.get("queue") and isinstance(source := run.source_of(pickup), QueueConnection):
+        await commit(*await queue.settle(run, pickup, source))
+    elif pickup.set_aside or (pickup.after and pickup.after["action"] == "keep"):
+        await commit(await disposal.keep(run, pickup))
+    elif pickup.phase == "claimed":
+        await _dispose(run, pickup, just_claimed=False)
+    elif await _claim(run, pickup, first_try=first_try):
+        await _dispose(run, pickup, just_claimed=True)
     if (pickup.planned or pickup.spooled) and (
         pickup.vanished or pickup.id not in run.journal.ledger.pickups
     ):
@@ -178,16 +267,62 @@ async def _finish(run: Run, pickup: Pickup, *, first_try: bool) -> None:
             await run.storage.content.release(run.spool_of(pickup.id))
 
 
-async def _each(
-    deliveries: Iterable[Delivery], act: Callable[[Delivery], Awaitable[None]]
-) -> list[Exception]:
-    """One delivery's fault does not hold up the others."""
-    faults: list[Exception] = []
-    for each in list(deliveries):
-        try:
-            await act(each)
-        except (LogError, Stopped, UsageError):
-            raise
-        except FerrybusError as fault:
-            faults.append(fault)
-    return faults
+async def _claim(run: Run, pickup: Pickup, *, first_try: bool) -> bool:
+    """Step 6. False if the source is gone, or is a newer file by now."""
+    source = run.source_of(pickup)
+    # Source first, claims second: a rename by a run that woke late cannot slip between the two looks.
+    entry = await source.find(pickup.path)
+    claim = None if first_try else await claiming.find_earlier(run, pickup)
+    if claim is None and entry and claiming.looks_unchanged(pickup, entry):
+        attempt = FIRST_CLAIM  # only the first try may use this name without a commit of its own
+        if not first_try:
+            attempt = run.hidden.new_attempt()
+            await run.journal.commit(
+                file_claiming(pickup, attempt, await claiming.read_if_unread(run, pickup))
+            )
+        claim = await claiming.claim(run, pickup, entry, attempt)
+    elif claim is None:
+        await claiming.remove_marker(run, pickup)  # or it would release the next file
+    await retain_if_needed(run, pickup, claim.sent if claim else None)
+    if claim and claim.sent:
+        await run.journal.commit(file_claimed(pickup, claim.sent, await free_archive_path(pickup, source)))
+    elif claim or entry:
+        await _end_as_replaced(run, pickup, claim.newer if claim else [pickup.path])
+    elif pickup.spooled and run.transfer.source.settings.spool:
+        await run.journal.commit(
+            file_disposed(pickup, "fetched", "the server removed the source when it was fetched")
+        )
+    elif not pickup.vanished:  # a share that is not mounted looks just the same, and the file would come back
+        await run.journal.commit(file_vanished(pickup, "the source is gone, and not by our hand"))
+    return pickup.phase == "claimed"
+
+
+async def _dispose(run: Run, pickup: Pickup, *, just_claimed: bool) -> None:
+    """Step 7. It touches only the claim. Whatever now lies under the source's name is a new file."""
+    assert pickup.claim
+    source = run.source_of(pickup)
+    entry = None if just_claimed else await source.find(pickup.claim)
+    # Where the source cannot rename, the claim is the source's own name, and only a check protects it.
+    if (
+        entry
+        and pickup.claim == pickup.path
+        and not await claiming.is_sent_file(run, pickup, pickup.path, entry)
+    ):
+        await retain_if_needed(run, pickup, None)
+        await _end_as_replaced(run, pickup, [pickup.path])
+        return
+    left = await disposal.remove_or_archive(run, pickup, entry, is_there=just_claimed or entry is not None)
+    if pickup.archive:
+        action: Disposal = "rejected" if pickup.rejected else "archived"
+        message = f"the source is moved to {source.show(pickup.archive)}"
+    else:
+        action, message = "deleted", "the source is deleted"
+        message += " by a later run, in case it is still being written" if left else ""
+    await run.journal.commit(file_disposed(pickup, action, message, left))
+
+
+async def _end_as_replaced(run: Run, pickup: Pickup, newer: Sequence[str]) -> None:
+    """The files at the paths `newer` stay where they are, and go as source files of their own."""
+    message = "the source has been replaced by a newer file, which goes on its own"
+    opening = await claiming.take_up_newer(run, pickup, newer)
+    await run.journal.commit(file_disposed(pickup, "replaced", message), *opening)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 
 
@@ -55,13 +56,13 @@ class RunResult:
         data = event.data
         self.system_failed |= event.type in ("run.failed", "folder.failed")
         match event.type:
-            case "file.delivered":
+            case FileEvent.DELIVERED:
                 self.delivered.append(_facts(event, "path", "size", "sha256"))
-            case "file.skipped" | "file.blocked":
+            case FileEvent.SKIPPED | FileEvent.BLOCKED:
                 self.skipped.append(_facts(event))
-            case "file.failed":
+            case FileEvent.FAILED:
                 self.failed.append(_facts(event, "error"))
-            case "file.disposed" | "file.kept":
+            case FileEvent.DISPOSED | FileEvent.KEPT:
                 self.finished += data.get("action") != "unbundled"
             case _ if event.level == "error" and "pickup" not in event.headers:
                 self.errors.append(data.get("error", event.message))

@@ -10,9 +10,10 @@ from ferrybus.endpoints.errors import Overreached
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import back_off
-from ferrybus.transfer.context import LookAgain, Run
-from ferrybus.transfer.dispatch.throttle import is_shortage
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.faults import LookAgain, is_shortage
 from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.record.trouble_events import file_retrying
 from ferrybus.transfer.report import RunResult
 
 T = TypeVar("T")
@@ -79,7 +80,7 @@ async def pause_after(run: Run, fault: Exception, earlier_pauses: int, pickup: P
     seconds, error = back_off(earlier_pauses, FIRST_PAUSE, _LONGEST_PAUSE), describe(fault)
     message = f"trying again in {seconds:g} s: {error}"
     if pickup:
-        await run.journal.record(pickup, "file.retrying", message, {"error": error}, level="warning")
+        await run.journal.commit(file_retrying(pickup, message, error))
     else:
         run.observer.note(message)
     await run.pause(seconds)

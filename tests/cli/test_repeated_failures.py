@@ -7,14 +7,16 @@ from datetime import timedelta
 
 import pytest
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.config.loading import read_home
 from ferrybus.foundation import clock
 from ferrybus.service.gateway.shapes import is_readable
 from ferrybus.service.storage.opening import open_storage
+from ferrybus.transfer.record.fold import fold
 from ferrybus.transfer.record.ledger import Ledger
 from ferrybus.transfer.record.snapshots import as_plain
-from ferrybus.transfer.record.state import SUMMARY, Pickup, fold
+from ferrybus.transfer.record.state import Pickup
 
 CRASHING = """
 import os
@@ -90,7 +92,7 @@ def test_cleaning_the_log_keeps_the_beginning_of_a_file_that_still_fails(project
         for routine in ("housekeeping:log", "housekeeping:content"):
             assert project.ferrybus("run", routine).code == 0
     (story,) = read_log(project)[2]
-    assert (story[0].type, any(each.type == SUMMARY for each in story)) == ("file.found", True)
+    assert (story[0].type, any(each.type == FileEvent.SUMMARISED for each in story)) == ("file.found", True)
     blocker.unlink()
     assert project.ferrybus("run", "t").code == 0
 
@@ -98,7 +100,9 @@ def test_cleaning_the_log_keeps_the_beginning_of_a_file_that_still_fails(project
 def test_a_stored_summary_is_still_read():
     """If this fails, a field was renamed that logs hold under its old name."""
     with open(os.path.join(os.path.dirname(__file__), "stored_summary.json")) as file:
-        event = Event(type=SUMMARY, message="", effect="snapshot", data={"summary": json.load(file)})
+        event = Event(
+            type=FileEvent.SUMMARISED, message="", effect="snapshot", data={"summary": json.load(file)}
+        )
     pickup = fold([event])
     assert isinstance(pickup, Pickup)
     assert (pickup.failures, pickup.reading.size, pickup.deliveries["1"].planned.name) == (4, 7, "a")

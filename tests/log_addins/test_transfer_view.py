@@ -14,6 +14,7 @@ from ferrybus.log_addins import AddinContext, Unavailable
 from ferrybus.log_addins.transfer_view import TransferView, TransferViewSettings
 from ferrybus.log_addins.transfer_view.reading import Search, open_view
 from ferrybus.transfer.actions.resolve import resolve
+from ferrybus.transfer.feeds import Baseline
 from ferrybus.transfer.report import Observer
 from tests.support.servers import free_port
 from tests.support.sshd import Sshd
@@ -132,7 +133,7 @@ def test_skipped_blocked_discarded_and_abandoned_files_are_told_apart(world):
 def test_a_baseline_and_a_kept_file_are_told_apart_even_after_pruning(world):
     world.configure(source={"after": "keep"})
     world.source.put("old", b"old")
-    world.run(baseline=True)
+    world.run(feed=Baseline())
     world.send("new")
     expected = [("new", "delivered", "kept", 5), ("old", "baseline", "kept", 3)]
     assert [pick(each, "name", "state", "source", "size") for each in world.find()] == expected

@@ -10,6 +10,7 @@ from ferrybus.endpoints import Denied, Passing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation import clock, disk
 from ferrybus.foundation.errors import ConfigError, UsageError
+from ferrybus.transfer.feeds import Baseline
 from tests.support.acts import failing, once
 from tests.support.sshd import Sshd
 from tests.support.victim import KILLED
@@ -172,7 +173,7 @@ def test_a_baseline_is_not_cut_short_by_a_file_without_a_marker(world):
     world.configure({"marker": "*.done", "after": "keep"}, on_error="stop")
     for name in ("a.txt", "b.txt", "b.done"):
         world.source.put(name, PAYMENT, LONG_AGO + 0.5)
-    world.run(baseline=True)
+    world.run(feed=Baseline())
     world.source.put("a.done", b"")
     world.run()
     assert world.destination.names() == ["a.txt"]

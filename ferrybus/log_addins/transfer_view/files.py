@@ -5,22 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.endpoints.connection import show_place
 
 _DONE = ("delivered", "skipped", "discarded")
 _DELIVERY_STATES = {
-    "file.uploading": "pending",
-    "file.staged": "staged",
-    "file.withdrawing": "staged",
-    "file.withdrawn": "pending",
-    "file.in_doubt": "in_doubt",
-    "file.delivered": "delivered",
-    "file.skipped": "skipped",
-    "file.blocked": "blocked",
+    FileEvent.UPLOADING: "pending",
+    FileEvent.STAGED: "staged",
+    FileEvent.WITHDRAWING: "staged",
+    FileEvent.WITHDRAWN: "pending",
+    FileEvent.IN_DOUBT: "in_doubt",
+    FileEvent.DELIVERED: "delivered",
+    FileEvent.SKIPPED: "skipped",
+    FileEvent.BLOCKED: "blocked",
 }
 _REMEMBERED_AS = {"delivered": "delivered", "baseline": "baseline", "set_aside": "discarded"}
-_HOUSEKEEPING = ("file.recognised", "file.rechecked", "file.vanished", "file.forgotten")
+_HOUSEKEEPING = (FileEvent.RECOGNISED, FileEvent.RECHECKED, FileEvent.VANISHED, FileEvent.FORGOTTEN)
 
 
 @dataclass
@@ -114,21 +115,21 @@ def apply(file: File, event: Event, time: str) -> None:
     if "delivery" in data:
         _apply_to_delivery(file.delivery(data["delivery"]), event, time)
     match event.type:
-        case "file.found" if data.get("bundle"):
+        case FileEvent.FOUND if data.get("bundle"):
             file.bundle, file.destination = data["bundle"], data.get("destination")
-        case "file.bundled":
+        case FileEvent.BUNDLED:
             file.bundled_in, file.verdict, file.error = data["bundle_id"], "bundled", None
             file.deliveries = {key: Delivery(key) for key in data["deliveries"]}
-        case "file.carried":
+        case FileEvent.CARRIED:
             file.verdict = None if file.deliveries else "skipped"
-        case "file.rejected":
+        case FileEvent.REJECTED:
             file.verdict, file.error = "rejected", data["reason"]
-        case "file.failed" if file.verdict == "rejected":
+        case FileEvent.FAILED if file.verdict == "rejected":
             file.failures += 1
-        case "file.queued" | "file.found":
+        case FileEvent.QUEUED | FileEvent.FOUND:
             file.connection, file.path = connection_name(data["source"]), data["path"]
             file.size, file.destination = data["size"], data.get("destination")
-        case "file.planned":
+        case FileEvent.PLANNED:
             file.deliveries = {
                 key: Delivery(key, name=each["name"], size=each["size"], sha256=each["sha256"])
                 for key, each in data["plan"].items()
@@ -137,42 +138,42 @@ def apply(file: File, event: Event, time: str) -> None:
             if file.bundle:  # it has no reading, and an earlier try's fault is over
                 outputs = {key.partition(":")[0]: each["size"] for key, each in data["plan"].items()}
                 file.size, file.error = sum(outputs.values()), None
-        case "file.replayed":
+        case FileEvent.REPLAYED:
             file.replay_of, file.connection, file.path = data["of"], None, None
-        case "file.failed":
+        case FileEvent.FAILED:
             file.error, file.failures = data["error"], file.failures + 1
-        case "file.in_doubt":
+        case FileEvent.IN_DOUBT:
             file.error = data["reason"]
-        case "file.resolved" if _others_lack_it(file, data["delivery"]):
+        case FileEvent.RESOLVED if _others_lack_it(file, data["delivery"]):
             pass
-        case "file.delivered" | "file.skipped" | "file.blocked" | "file.resolved":
+        case FileEvent.DELIVERED | FileEvent.SKIPPED | FileEvent.BLOCKED | FileEvent.RESOLVED:
             file.error = next((file.error for d in file.deliveries.values() if d.state == "in_doubt"), None)
-        case "file.held":
+        case FileEvent.HELD:
             file.verdict, file.error = "held", data["reason"]
-        case "file.released" if data["decision"] != "delivered":
+        case FileEvent.RELEASED if data["decision"] != "delivered":
             file.verdict = file.error = None
-        case "file.released" | "file.set_aside":
+        case FileEvent.RELEASED | FileEvent.SET_ASIDE:
             file.verdict, file.error = "discarded", None
             for each in file.deliveries.values():
                 each.state = each.state if each.state in _DONE else "discarded"
-        case "file.abandoned":
+        case FileEvent.ABANDONED:
             file.absence, file.error = event.message, file.error or event.message
-        case "file.returned":
+        case FileEvent.RETURNED:
             file.absence, file.error = None, None if file.error == file.absence else file.error
-        case "file.dead_lettered":
+        case FileEvent.DEAD_LETTERED:
             file.verdict, file.error = "dead_lettered", file.error or event.message
-        case "file.forgotten" if "decision" in data:
+        case FileEvent.FORGOTTEN if "decision" in data:
             file.verdict, file.source, file.updated = "requeued", None, time
-        case "file.forgotten" if file.source == "kept":
+        case FileEvent.FORGOTTEN if file.source == "kept":
             file.source = "replaced"
-        case "file.vanished" | "file.recognised" if file.source in ("archived", "rejected", "deleted"):
+        case FileEvent.VANISHED | FileEvent.RECOGNISED if file.source in ("archived", "rejected", "deleted"):
             pass
-        case "file.disposed" | "file.kept" | "file.vanished":
+        case FileEvent.DISPOSED | FileEvent.KEPT | FileEvent.VANISHED:
             file.source = data.get("action") or event.type.removeprefix("file.")
             file.moved_to = data.get("path")
             file.verdict = file.verdict or "skipped"
             file.error = file.error if file.verdict == "rejected" else None
-        case "file.recognised":
+        case FileEvent.RECOGNISED:
             file.source = "kept"
 
 
@@ -187,7 +188,7 @@ def _others_lack_it(file: File, key: str) -> bool:
 def _apply_to_delivery(delivery: Delivery, event: Event, time: str) -> None:
     data = event.data
     delivery.state = _DELIVERY_STATES.get(event.type, delivery.state)
-    if event.type == "file.resolved":
+    if event.type == FileEvent.RESOLVED:
         delivery.state = {"delivered": "delivered", "discard": "discarded"}.get(data["decision"], "pending")
     if endpoint := data.get("endpoint") or data.get("upload", {}).get("endpoint"):
         delivery.connection = connection_name(endpoint)

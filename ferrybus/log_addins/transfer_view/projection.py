@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrybus.bus import wire
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
@@ -14,19 +15,19 @@ from ferrybus.log_addins.transfer_view.tables import LIST_DELIVERIES
 
 _COUNTS = ("state", "delivered", "bytes", "skipped", "failed", "in_doubt", "held", "waiting")
 _COUNTED_AS = {
-    "file.delivered": "delivered",
-    "file.skipped": "skipped",
-    "file.blocked": "skipped",
-    "file.failed": "failed",
-    "file.in_doubt": "in_doubt",
-    "file.held": "held",
-    "file.rejected": "failed",
+    FileEvent.DELIVERED: "delivered",
+    FileEvent.SKIPPED: "skipped",
+    FileEvent.BLOCKED: "skipped",
+    FileEvent.FAILED: "failed",
+    FileEvent.IN_DOUBT: "in_doubt",
+    FileEvent.HELD: "held",
+    FileEvent.REJECTED: "failed",
 }
-_FAILURES = ("file.failed", "run.failed")
+_FAILURES = (FileEvent.FAILED, "run.failed")
 _NO_SYSTEM = ("replay", "bundle")
-_NO_STEP = ("file.progressed", "file.summarised")
+_NO_STEP = (FileEvent.PROGRESSED, FileEvent.SUMMARISED)
 _LONGEST_STEP = 2000
-_FAREWELLS = ("file.vanished", "file.forgotten")
+_FAREWELLS = (FileEvent.VANISHED, FileEvent.FORGOTTEN)
 
 
 def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
@@ -50,13 +51,13 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
             if file.verdict == "bundled" and (bundle := _find(view, files, file.bundled_in)):
                 file.follow(bundle)
             apply(file, event, time)
-            is_new = file.number is None and event.type in ("file.found", "file.queued")
+            is_new = file.number is None and event.type in (FileEvent.FOUND, FileEvent.QUEUED)
             if is_new and event.data["source"]["type"] not in _NO_SYSTEM:
                 _count_use(view, event.data["source"], time, picked_up=1)
             if file.number is None or event.data.keys() & {"path", "paths", "reading", "remember"}:
                 file.number = file.number or _save(view, file)
                 _index(view, file)
-            if event.type == "file.failed" and event.data["connection"]:
+            if event.type == FileEvent.FAILED and event.data["connection"]:
                 _note_partner(view, file, event.data["connection"])
             if event.type not in _NO_STEP:
                 steps.append((file.number, event.position, time, event.type, event.level, _step(file, event)))
@@ -164,9 +165,9 @@ def _note_in_batch(view: sqlite3.Connection, event: Event, time: str) -> None:
 
 def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file: File | None) -> None:
     data = event.data
-    if event.type in ("folder.opened", "file.staged"):
+    if event.type in ("folder.opened", FileEvent.STAGED):
         _introduce(view, data["endpoint"])
-    elif event.type == "file.delivered" and file:
+    elif event.type == FileEvent.DELIVERED and file:
         record = {"address": data["address"], "connection": file.delivery(data["delivery"]).connection}
         _count_use(view, record, time, delivered=1, size=data["size"])
     elif event.type == "run.finished":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, time
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.foundation import clock
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.waiting import wait_for_stop
@@ -74,7 +75,7 @@ class TransferTask(Task):
 
     async def _did_work_before(self, context: TaskContext) -> bool:
         """Else a kill just after the last file would skip the tasks that follow a success."""
-        log, types = context.facilities.storage.log, ("file.delivered", "file.skipped")
+        log, types = context.facilities.storage.log, (FileEvent.DELIVERED, FileEvent.SKIPPED)
         async for event in log.read_all(after=context.since, types=types):
             if event.headers.get("transfer") == self.settings.transfer:
                 return True

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.waiting import wait_for_stop
@@ -10,6 +11,7 @@ from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.transfer.actions.replay import Record, Replay, open_replay, prepare_replay
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Transfer, split_id
+from ferrybus.transfer.feeds import RecoveryOnly
 from ferrybus.transfer.group_run import names_in_use
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.lease import TransferBusy, patience_for, take_turn
@@ -85,7 +87,9 @@ async def _put_on_record(
 
 
 async def _on_record(context: TaskContext) -> str:
-    async for event in context.facilities.storage.log.read_all(after=context.since, types=["file.replayed"]):
+    async for event in context.facilities.storage.log.read_all(
+        after=context.since, types=[FileEvent.REPLAYED]
+    ):
         if event.stream and event.headers.get("request") == context.run_id:
             return event.stream
     return ""
@@ -107,5 +111,5 @@ async def _send(context: TaskContext, part: Transfer) -> None:
             observer=facilities.observer,
             stop=context.cancellation.event,
             names=names,
-            recover_only=True,
+            feed=RecoveryOnly(),
         )

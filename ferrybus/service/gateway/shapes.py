@@ -5,18 +5,21 @@ from collections.abc import Mapping
 from types import NoneType
 from typing import Any
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
+from ferrybus.transfer.record.fold import apply
+from ferrybus.transfer.record.intake_events import OPENING_EVENTS
 from ferrybus.transfer.record.ledger import UNREADABLE, Ledger
-from ferrybus.transfer.record.state import OPENING_EVENTS, Pickup, apply
+from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.record.version import Version
 
 _OF_A_FILE = ("name", "source_name", "size", "sha256")
 _REQUIRED = {
     "run.finished": ("state",),
     "transfer.failing": ("error",),
-    "file.delivered": ("delivery",),
-    "file.resolved": ("delivery", "decision"),
-    "file.disposed": ("action",),
+    FileEvent.DELIVERED: ("delivery",),
+    FileEvent.RESOLVED: ("delivery", "decision"),
+    FileEvent.DISPOSED: ("action",),
 }
 _TEXTS = ("name", "source_name", "delivery", "decision", "action", "state", "error", "path", "purpose")
 _KINDS: dict[str, Any] = dict.fromkeys(_TEXTS, str) | {
@@ -32,11 +35,11 @@ def is_readable(event: Event) -> bool:
     of_a_file = event.type.startswith("file.")
     if not {*_REQUIRED.get(event.type, ()), *(_OF_A_FILE if of_a_file else ())} <= data.keys():
         return False
-    if of_a_file and event.type != "file.republished" and not {"pickup", "file"} <= headers.keys():
+    if of_a_file and event.type != FileEvent.REPUBLISHED and not {"pickup", "file"} <= headers.keys():
         return False
     if event.type.startswith("run.") and "run" not in headers:
         return False
-    if ("decision" in data and event.type != "file.resolved") or not _has_right_kinds(data):
+    if ("decision" in data and event.type != FileEvent.RESOLVED) or not _has_right_kinds(data):
         return False
     try:
         _fold(event)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from ferrybus.bus.event_types import EVENT_TYPES
+from ferrybus.bus.event_types import EVENT_TYPES, FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
@@ -55,7 +55,7 @@ def vetted(event: Event, work: Work, lease: str | None) -> Event:
         headers = own | {"transfer": reach.transfer}
     else:
         raise OutOfReach(f"an event of type {event.type}")
-    if event.type == "file.retained":  # the console and `fetch` follow these
+    if event.type == FileEvent.RETAINED:  # the console and `fetch` follow these
         check_holder(reach, event.data.get("holder"))
         for each in hashes if isinstance(hashes := event.data.get("hashes"), list) else [None]:
             check_sha256(each)

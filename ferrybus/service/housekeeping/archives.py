@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import AsyncExitStack
 from functools import partial
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LogStore, Mark
 from ferrybus.bus.tail import last_position
@@ -63,7 +64,7 @@ async def note_archived_files(log: LogStore, config: Config, lease: Lease) -> in
     if not ages:
         return await last_position(log)
     done = mark["position"] if set(ages) <= set(mark["transfers"]) else 0
-    async for events, reached in pages(log, done, ("file.disposed",)):
+    async for events, reached in pages(log, done, (FileEvent.DISPOSED,)):
         done = reached
         marks: dict[str, Mark | None] = {}
         for event in events:
@@ -92,7 +93,7 @@ def _ages(config: Config) -> dict[str, float]:
 async def _record(log: LogStore, disposal: Event) -> Mark | None:
     """None if pruning has taken the start of its story."""
     for found in await log.read(
-        stream=disposal.stream, types=("file.found", "file.relocated"), limit=1, from_end=True
+        stream=disposal.stream, types=(FileEvent.FOUND, FileEvent.RELOCATED), limit=1, from_end=True
     ):
         return {
             "transfer": str(disposal.stream).split("/")[1],

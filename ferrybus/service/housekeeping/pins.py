@@ -4,9 +4,9 @@
 A file that keeps failing has a summary, before which the log would otherwise be cut.
 """
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.store import PINS, Lease, LogStore, Mark
 from ferrybus.service.housekeeping.reading import pages, place
-from ferrybus.transfer.record.state import SUMMARY
 
 PINNING = "housekeeping/pins"  # the mark of how far it has come, and the lease for changing pins
 
@@ -14,15 +14,15 @@ PINNING = "housekeeping/pins"  # the mark of how far it has come, and the lease 
 async def pin_stories(log: LogStore, lease: Lease) -> int:
     """Returns the position up to which that is done."""
     async for events, done in pages(
-        log, await place(log, PINNING), ("file.retained", "file.set_aside", SUMMARY)
+        log, await place(log, PINNING), (FileEvent.RETAINED, FileEvent.SET_ASIDE, FileEvent.SUMMARISED)
     ):
         pins: dict[str, Mark] = {}
         for event in events:
             name = f"{PINS}{event.stream}"
             pin = pins.get(name) or await log.mark(name) or {"copies": {}}
-            if event.type == "file.set_aside":
+            if event.type == FileEvent.SET_ASIDE:
                 pins[name] = {**pin, "set_aside": True}
-            elif event.type == SUMMARY:
+            elif event.type == FileEvent.SUMMARISED:
                 pins[name] = {**pin, "summarised": True}
             else:
                 holder = event.data["holder"]

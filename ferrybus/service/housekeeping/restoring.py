@@ -31,9 +31,9 @@ from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
 from ferrybus.service.storage.opening import Home, open_storage
 from ferrybus.transfer.definition import split_id
-from ferrybus.transfer.holds import held_event
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.ledger import stream_name, transfers_with_open_streams
+from ferrybus.transfer.record.trouble_events import file_held
 
 _MOST_EVENTS_A_SECOND = 50_000
 _LARGEST_MANIFEST = 2**24
@@ -166,7 +166,7 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
     reason = "it was unfinished when the backup was made, and may have been sent since"
     async with open_journal(log, transfer_id, headers) as journal:
         events = [
-            held_event(journal, each, {"unknown": reason})
+            file_held(each, {"unknown": reason})
             for each in journal.ledger.pickups.values()
             if not (each.complete or len(each.in_doubt) == len(each.deliveries) > 0)
             and not each.bundled_in  # its batch or set is held for it
@@ -176,7 +176,7 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
             clock.now().timestamp()
         )  # the next survey holds the files that had no record
         await journal.save_memory()
-    return sum(not journal.ledger.pickups[each.headers["pickup"]].vanished for each in events)
+    return sum(not journal.ledger.pickups[each.file.id].vanished for each in events)
 
 
 async def _advance_sequences(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import PAGE, LogStore, Mark
 from ferrybus.config.sections.housekeeping_settings import StatisticsSettings
@@ -17,8 +18,8 @@ Unit = Literal["minute", "hour", "day"]
 _PLACE = "housekeeping/statistics"  # also the name of the lease
 _EXPIRED = "housekeeping/statistics-expired"
 _COUNTS = "statistics/"  # then UNIT/TRANSFER/PAGE; the sum of all transfers has the empty name
-_FAILURES = ("file.failed", "file.in_doubt", "run.failed")
-_TYPES = ("file.delivered", "file.resolved", *_FAILURES)
+_FAILURES = (FileEvent.FAILED, FileEvent.IN_DOUBT, "run.failed")
+_TYPES = (FileEvent.DELIVERED, FileEvent.RESOLVED, *_FAILURES)
 # How much of an ISO time names a page and a period. A mark is a page: an hour's minutes, a day's hours, a month's days.
 _LENGTHS: dict[Unit, tuple[int, int]] = {"minute": (13, 16), "hour": (10, 13), "day": (7, 10)}
 _START = "0000-01-01T00:00"
@@ -71,7 +72,7 @@ async def _added(log: LogStore, events: Sequence[Event]) -> dict[str, Mark]:
     for event in events:
         if event.type in _FAILURES:
             amounts = [0, 0, 1]
-        elif event.type == "file.delivered" or event.data["decision"] == "delivered":
+        elif event.type == FileEvent.DELIVERED or event.data["decision"] == "delivered":
             amounts = [1, event.data["size"] or 0, 0]
         else:
             continue

@@ -3,17 +3,24 @@
 import os
 import posixpath
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ferrybus.bus.content import ContentError
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
-from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.users import current_user
 from ferrybus.transfer.actions.trace import trace
 from ferrybus.transfer.context import Run, Storage
+from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.dispatch.carrier import Carrier
+from ferrybus.transfer.feeds import Feed
+from ferrybus.transfer.record.fold import fold
+from ferrybus.transfer.record.intake_events import file_found, file_planned, file_replayed
 from ferrybus.transfer.record.state import Naming, Pickup, Planned
-from ferrybus.transfer.record.version import Version
+from ferrybus.transfer.report import RunResult
 
 _NO_SOURCE = {"address": "replay://", "type": "replay", "connection": "", "settings": None}
 _ADVICE = "Set 'retain' on the transfer, or add a last step 'bulk_log', to keep what is delivered."
@@ -42,22 +49,22 @@ class Record(NamedTuple):
     @property
     def hashes(self) -> list[str]:
         return list(
-            dict.fromkeys(each for event in self.of_type("file.retained") for each in event.data["hashes"])
+            dict.fromkeys(each for event in self.of_type(FileEvent.RETAINED) for each in event.data["hashes"])
         )
 
     @property
     def naming(self) -> Naming:
-        return Naming(**self.of_type("file.found")[-1].data["naming"])
+        return Naming(**self.of_type(FileEvent.FOUND)[-1].data["naming"])
 
     def deliveries(self) -> dict[str, Planned]:
         """What arrived, as it was before the destination's `name` was applied."""
-        resolved = [each for each in self.of_type("file.resolved") if each.data["decision"] == "delivered"]
-        keys = [event.data["delivery"] for event in self.of_type("file.delivered") + resolved]
-        if plans := self.of_type("file.planned"):
+        resolved = [each for each in self.of_type(FileEvent.RESOLVED) if each.data["decision"] == "delivered"]
+        keys = [event.data["delivery"] for event in self.of_type(FileEvent.DELIVERED) + resolved]
+        if plans := self.of_type(FileEvent.PLANNED):
             return {key: Planned(**plans[-1].data["plan"][key]) for key in keys}
         if not keys:
             return {}
-        staged = self.of_type("file.staged")[-1].data
+        staged = self.of_type(FileEvent.STAGED)[-1].data
         outputs = (each for step in reversed(self.of_type("step.completed")) for each in step.data["outputs"])
         last: dict[str, Any] = next(outputs, {"name": posixpath.basename(self.name), "encoding": None})
         facts = (last["name"], staged["size"], staged["sha256"], last["encoding"])
@@ -76,7 +83,7 @@ class Replay(NamedTuple):
 async def find_record(storage: Storage, key: str) -> Record:
     """By id, name or hash, as `trace` takes them."""
     found = [Record(story) for story in await trace(storage.log, key) if "pickup" in story[0].headers]
-    found = [each for each in found if each.id == key or not each.of_type("file.replayed")]
+    found = [each for each in found if each.id == key or not each.of_type(FileEvent.REPLAYED)]
     if not found:
         raise UsageError(f"the log has no file '{key}'. `ferrybus trace` shows the ids.")
     if len(found) > 1:
@@ -129,37 +136,49 @@ async def prepare_replay(storage: Storage, record: Record, reason: str, by: str 
     return Replay(record, plan, holders, reason, by or current_user())
 
 
+class ReplayFeed(Feed):
+    """A run that sends retained bytes in place of the source's files."""
+
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+
+    def concerns(self, part: Transfer) -> bool:
+        return part.id == self._replay.record.transfer_id
+
+    async def begin(self, run: Run) -> None:
+        """No member is put off."""
+
+    async def supply(self, run: Run, result: RunResult, carrier: Carrier) -> None:
+        if carrier.halted:
+            raise FerrybusError(
+                "not replayed: 'on_error: stop' lets nothing overtake a file that has not gone."
+            )
+        await carrier.resume([await open_replay(run, self._replay)])
+
+    def shows_health(self, run: Run, result: RunResult) -> bool:
+        return False
+
+
 async def open_replay(run: Run, replay: Replay) -> Pickup:
     """A pickup of its own, with no source and a plan that is final. From here on it is like any other."""
-    record, first = replay.record, replay.record.of_type("file.found")[-1].data
-    if waiting := next(
-        (each for each in run.journal.ledger.pickups.values() if each.replays == record.id), None
-    ):
+    record, pickups = replay.record, run.journal.ledger.pickups
+    if waiting := next((each for each in pickups.values() if each.replays == record.id), None):
         raise UsageError(f"an earlier replay of it ({waiting.id}) is unfinished. See `ferrybus status`.")
-    pickup = Pickup(os.urandom(8).hex(), record.name, _NO_SOURCE, "", Version(*first["version"]))
+    original = fold([found := record.of_type(FileEvent.FOUND)[-1]])
+    assert isinstance(original, Pickup)
+    pickup = replace(original, id=os.urandom(8).hex(), source=_NO_SOURCE, path="", marker=None)
     for sha256, holder in replay.holders.items():
         await run.storage.content.share(holder, sha256, run.spool_of(pickup.id))
-    plan = {key: each._asdict() for key, each in replay.plan.items()}
     await run.journal.commit(
-        run.journal.file_event(
-            pickup,
-            "file.found",
-            f"taken from the copy of {record.id}",
-            {**first, "source": _NO_SOURCE, "path": "", "marker": None},
-        ),
-        run.journal.file_event(pickup, "file.planned", "to be delivered again", {"plan": plan}),
-        run.journal.file_event(
-            pickup,
-            "file.replayed",
-            f"{replay.by} replays it: {replay.reason}",
-            {"of": record.id, "by": replay.by, "reason": replay.reason},
-        ),
+        file_found(pickup, f"taken from the copy of {record.id}", found.data.get("destination")),
+        file_planned(pickup, "to be delivered again", replay.plan),
+        file_replayed(pickup, record.id, replay.by, replay.reason),
     )
-    return run.journal.ledger.pickups[pickup.id]
+    return pickups[pickup.id]
 
 
 def _refuse_if_bundled(record: Record) -> None:
-    for tie in record.of_type("file.bundled"):
+    for tie in record.of_type(FileEvent.BUNDLED):
         raise UsageError(
             f"{record.name} is part of a batch or set, which is kept and replayed as a whole. "
             f"Give its id, {tie.data['bundle_id']}."
@@ -169,7 +188,7 @@ def _refuse_if_bundled(record: Record) -> None:
 async def _holder_of(storage: Storage, record: Record, sha256: str) -> str:
     """One whose copy is there and whole."""
     problem = f"the delivered bytes of {record.name} were not retained. {_ADVICE}"
-    for event in record.of_type("file.retained"):
+    for event in record.of_type(FileEvent.RETAINED):
         if sha256 in event.data["hashes"]:
             try:
                 async for _ in storage.content.read(event.data["holder"], sha256):

@@ -1,5 +1,6 @@
 """A person's decision on a file that ferrybus cannot settle. The next run carries it out."""
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
@@ -7,9 +8,13 @@ from ferrybus.foundation.users import current_user
 from ferrybus.transfer.actions.description import Decision
 from ferrybus.transfer.actions.replay import Record
 from ferrybus.transfer.definition import split_id
-from ferrybus.transfer.record.journal import Journal, open_journal
+from ferrybus.transfer.record.delivery_events import file_resolved
+from ferrybus.transfer.record.disposal_events import file_forgotten
+from ferrybus.transfer.record.fact import Fact, Ruling
+from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
 from ferrybus.transfer.record.state import Pickup, Remembered
+from ferrybus.transfer.record.trouble_events import file_released, file_set_aside
 
 # Only a held file takes these two, so neither can settle a doubt by mistake.
 _FOR_HELD_FILES: dict[Decision, Decision] = {"release": "resend", "drop": "delivered"}
@@ -35,16 +40,15 @@ async def resolve(
         if decision in _FOR_HELD_FILES:
             _require_held(file)
             decision = _FOR_HELD_FILES[decision]
-        data = {"decision": decision, "by": by or current_user(), "reason": reason}
+        ruling = Ruling(decision, by or current_user(), reason)
         if member is not None:
-            events = _on_member(journal, file, member, decision, data)
+            facts = _on_member(file, member, ruling)
         elif isinstance(file, Remembered):
-            events = _on_remembered(journal, file, decision, data)
+            facts = _on_remembered(file, ruling)
             await _refuse_if_it_has_gone(log, transfer_id, file)
         else:
-            events = _on_pickup(journal, file, decision, data)
-        await journal.commit(*events)
-    return name, events[0]
+            facts = _on_pickup(file, ruling)
+        return name, (await journal.commit(*facts))[0]
 
 
 async def held_files(log: LogStore, transfer_id: str) -> list[str]:
@@ -73,41 +77,37 @@ async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:
     return found[0]
 
 
-def _on_remembered(
-    journal: Journal, file: Remembered, decision: Decision, data: dict[str, str]
-) -> list[Event]:
-    if decision != "resend" or file.why == "delivered":
+def _on_remembered(file: Remembered, ruling: Ruling) -> list[Fact]:
+    if ruling.decision != "resend" or file.why == "delivered":
         raise UsageError(f"{file.name} is already settled. To send it again, write it anew in the source.")
-    message = f"{data['by']} says that it is to be sent as a new file"
-    return [journal.file_event(file, "file.forgotten", message, data, effect="close")]
+    message = f"{ruling.by} says that it is to be sent as a new file"
+    return [file_forgotten(file, message, ruling=ruling)]
 
 
 async def _refuse_if_it_has_gone(log: LogStore, transfer_id: str, file: Remembered) -> None:
     """As a new file it would go again, to all."""
     story = [event async for event in log.read_all(stream=stream_name(transfer_id, "file", file.id))]
     if paths := [
-        path for each in Record(story).of_type("file.set_aside") for path in each.data.get("paths", ())
+        path for each in Record(story).of_type(FileEvent.SET_ASIDE) for path in each.data.get("paths", ())
     ]:
         raise UsageError(
             f"{file.name} had already gone to {paths[0]} when its batch or set was set aside. To send it again all "
             "the same, write it anew in the source."
         )
-    plans = Record(story).deliveries().values() if Record(story).of_type("file.planned") else ()
+    plans = Record(story).deliveries().values() if Record(story).of_type(FileEvent.PLANNED) else ()
     if members := sorted({each.destination for each in plans if each.destination}):
         raise UsageError(
             f"{file.name} has already gone to {', '.join(members)}, and would go there again. To send it to the "
             "whole group all the same, write it anew in the source."
         )
-    if file.ending or Record(story).of_type("file.delivered"):
+    if file.ending or Record(story).of_type(FileEvent.DELIVERED):
         raise UsageError(
             f"{file.name} has already gone, wholly or in part, and that would go again. To send it all the same, "
             "write it anew in the source."
         )
 
 
-def _on_member(
-    journal: Journal, file: Pickup | Remembered, member: str, decision: Decision, data: dict[str, str]
-) -> list[Event]:
+def _on_member(file: Pickup | Remembered, member: str, ruling: Ruling) -> list[Fact]:
     """The other members' deliveries stay as they are."""
     due = (
         [each for each in file.deliveries.values() if each.planned and not each.done]
@@ -119,21 +119,21 @@ def _on_member(
         waiting = ", ".join(dict.fromkeys(each.member for each in due if each.member))
         advice = f"Name one of: {waiting}." if waiting else "Leave --member out."
         raise UsageError(f"{file.name} has no open delivery to '{member}'. {advice}")
-    if decision != "discard":
-        has_failed = isinstance(file, Pickup) and bool(file.error)  # else the next run finds out for itself
+    assert isinstance(file, Pickup)
+    if (decision := ruling.decision) != "discard":
+        has_failed = bool(file.error)  # else the next run finds out for itself
         chosen = [each for each in chosen if each.state == "in_doubt" or (each.unsettled and has_failed)]
     if not chosen:
         raise UsageError(
             f"{file.name} is not in doubt at '{member}': every run tries it; --discard stops that."
         )
     what = {"delivered": "it arrived at", "resend": "it must go again to", "discard": "it is not to go to"}
-    message = f"{data['by']} says that {what[decision]} {member}"
-    return [
-        journal.file_event(file, "file.resolved", message, data | {"delivery": each.key}) for each in chosen
-    ]
+    message = f"{ruling.by} says that {what[decision]} {member}"
+    return [file_resolved(file, each, message, ruling) for each in chosen]
 
 
-def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[str, str]) -> list[Event]:
+def _on_pickup(pickup: Pickup, ruling: Ruling) -> list[Fact]:
+    decision = ruling.decision
     # A staged file that has failed may be bound for a server that is gone for good.
     unclear = pickup.in_doubt or [
         each for each in pickup.deliveries.values() if each.unsettled and pickup.error
@@ -149,11 +149,10 @@ def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[
     blocked = any(each.in_the_way for each in pickup.deliveries.values())
     if decision == "discard" and (unclear or blocked or pickup.error or pickup.held):
         what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"
-        message = f"{data['by']} sets it aside: {what}; the source stays"
-        return [journal.file_event(pickup, "file.set_aside", message, data)]
+        message = f"{ruling.by} sets it aside: {what}; the source stays"
+        return [file_set_aside(pickup, message, ruling)]
     if pickup.held and not unclear:
-        what = "to send it all the same" if decision == "resend" else "that the receiver does not need it"
-        return [journal.file_event(pickup, "file.released", f"{data['by']} says {what}", data)]
+        return [file_released(pickup, ruling)]
     if not unclear:
         state = (
             "has failed, and every run tries it again; --discard stops that"
@@ -162,12 +161,9 @@ def _on_pickup(journal: Journal, pickup: Pickup, decision: Decision, data: dict[
         )
         raise UsageError(f"{pickup.name} is not in doubt: it {state}.")
     if decision == "delivered":
-        message = f"{data['by']} says that it arrived"
+        message = f"{ruling.by} says that it arrived"
     elif pickup.spooled or pickup.planned:
-        message = f"{data['by']} says to send it again"
+        message = f"{ruling.by} says to send it again"
     else:
-        message = f"{data['by']} says to send it again, which needs the source to be still there"
-    return [
-        journal.file_event(pickup, "file.resolved", message, data | {"delivery": each.key})
-        for each in unclear
-    ]
+        message = f"{ruling.by} says to send it again, which needs the source to be still there"
+    return [file_resolved(pickup, each, message, ruling) for each in unclear]

@@ -6,13 +6,21 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.bus.store import LogStore
 
 # Between them, these events carry every name that a file has had.
-_NAMING_EVENTS = ("file.found", "file.queued", "file.kept", "file.staged", "file.skipped", "file.republished")
+_NAMING_EVENTS = (
+    FileEvent.FOUND,
+    FileEvent.QUEUED,
+    FileEvent.KEPT,
+    FileEvent.STAGED,
+    FileEvent.SKIPPED,
+    FileEvent.REPUBLISHED,
+)
 # Pruning may leave only one of these of a file that is remembered.
-_SNAPSHOTS = ("file.recognised", "file.vanished", "file.disposed")
+_SNAPSHOTS = (FileEvent.RECOGNISED, FileEvent.VANISHED, FileEvent.DISPOSED)
 
 
 async def trace(log: LogStore, name: str) -> list[list[Event]]:

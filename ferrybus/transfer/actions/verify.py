@@ -4,23 +4,32 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from ferrybus.bus.content import ContentError
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.transfer.context import Storage
+from ferrybus.transfer.record.fold import apply, fold
+from ferrybus.transfer.record.intake_events import OPENING_EVENTS
 from ferrybus.transfer.record.ledger import STREAMS, UNREADABLE, spool_holder
-from ferrybus.transfer.record.state import OPENING_EVENTS, SUMMARY, Pickup, apply, fold
+from ferrybus.transfer.record.state import Pickup
 
 # The states that a delivery may be in when each of these events comes.
 _ALLOWED = {
-    "file.uploading": {"pending"},
-    "file.staged": {"pending", "staged"},
-    "file.skipped": {"pending"},
-    "file.delivered": {"staged"},
-    "file.withdrawing": {"staged"},
-    "file.withdrawn": {"pending", "staged", "withdrawing"},
-    "file.in_doubt": {"staged", "withdrawing"},
-    "file.resolved": {"staged", "withdrawing", "in_doubt"},
+    FileEvent.UPLOADING: {"pending"},
+    FileEvent.STAGED: {"pending", "staged"},
+    FileEvent.SKIPPED: {"pending"},
+    FileEvent.DELIVERED: {"staged"},
+    FileEvent.WITHDRAWING: {"staged"},
+    FileEvent.WITHDRAWN: {"pending", "staged", "withdrawing"},
+    FileEvent.IN_DOUBT: {"staged", "withdrawing"},
+    FileEvent.RESOLVED: {"staged", "withdrawing", "in_doubt"},
 }
-_ONLY_WHEN_COMPLETE = {"file.claiming", "file.claimed", "file.archiving", "file.disposed", "file.vanished"}
+_ONLY_WHEN_COMPLETE = {
+    FileEvent.CLAIMING,
+    FileEvent.CLAIMED,
+    FileEvent.ARCHIVING,
+    FileEvent.DISPOSED,
+    FileEvent.VANISHED,
+}
 
 
 @dataclass
@@ -66,14 +75,14 @@ def _follow(pickups: dict[str, Pickup | None], stream: str, event: Event) -> str
     if pickup:
         problem = _objection(pickup, event)
         apply(pickup, event)
-    elif event.type in (*OPENING_EVENTS, SUMMARY) and stream not in pickups:
+    elif event.type in (*OPENING_EVENTS, FileEvent.SUMMARISED) and stream not in pickups:
         opened = fold([event])
         pickups[stream] = opened if isinstance(opened, Pickup) else None
     elif event.effect == "add" or (stream not in pickups and event.effect == "close"):
         problem = "its file is not on its way"
     if event.effect == "snapshot":
         fold([event])
-        pickups[stream] = pickups.get(stream) if event.type == SUMMARY else None
+        pickups[stream] = pickups.get(stream) if event.type == FileEvent.SUMMARISED else None
     elif event.effect == "close":
         pickups.pop(stream, None)
     return problem
@@ -93,18 +102,18 @@ def _objection(pickup: Pickup, event: Event) -> str | None:
             and (data["attempt"], data["sha256"]) != (staged.attempt, staged.sha256)
         ):
             return "it is not the file that was staged"
-    resumes_disposal = event.type == "file.claimed" and "reading" in data and not pickup.deliveries
+    resumes_disposal = event.type == FileEvent.CLAIMED and "reading" in data and not pickup.deliveries
     if event.type in _ONLY_WHEN_COMPLETE and not (pickup.complete or resumes_disposal):
         return "the file had not been delivered"
     if (
-        event.type == "file.disposed"
+        event.type == FileEvent.DISPOSED
         and data["action"] in ("deleted", "archived", "rejected")
         and not pickup.claim
     ):
         return "the source had not been claimed"
-    if event.type in ("file.abandoned", "file.bundled", "file.rejected") and not pickup.untouched:
+    if event.type in (FileEvent.ABANDONED, FileEvent.BUNDLED, FileEvent.REJECTED) and not pickup.untouched:
         return "a delivery was under way"
-    if event.type == "file.carried" and data["bundle_id"] != pickup.bundled_in:
+    if event.type == FileEvent.CARRIED and data["bundle_id"] != pickup.bundled_in:
         return "it was not in that batch or set"
     return None
 

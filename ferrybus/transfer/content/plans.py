@@ -8,13 +8,14 @@ stored bytes too, to complete what a crash cut short.
 import uuid
 from collections.abc import Sequence
 from contextlib import aclosing
-from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.text import count
 from ferrybus.transfer.content.payload import Payload
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.record.fact import Fact
+from ferrybus.transfer.record.intake_events import file_planned
 from ferrybus.transfer.record.ledger import stream_name
 from ferrybus.transfer.record.state import Pickup, Planned
 
@@ -25,14 +26,16 @@ def needs_plan(run: Run, outputs: Sequence[Payload]) -> bool:
     )
 
 
-async def plan(run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]) -> None:
+async def plan(
+    run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]
+) -> list[Event | Fact]:
+    """Store the outputs. Commit what it returns at once."""
     stored = [await store(run, pickup, output) for output in outputs]
     named, advance = name_outputs(run, pickup, stored)
     message = (
         f"stored {count(len(stored), 'output')} to deliver" if stored else "the steps left nothing to deliver"
     )
-    data = {"plan": deliveries_of(run, named)} | reader.facts()
-    await run.journal.commit(*advance, run.journal.file_event(pickup, "file.planned", message, data))
+    return [*advance, file_planned(pickup, message, deliveries_of(run, named), reader.read)]
 
 
 async def store(run: Run, pickup: Pickup, output: Payload) -> Planned:
@@ -59,9 +62,9 @@ def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[l
     ], advance
 
 
-def deliveries_of(run: Run, outputs: Sequence[Planned]) -> dict[str, dict[str, Any]]:
+def deliveries_of(run: Run, outputs: Sequence[Planned]) -> dict[str, Planned]:
     return {
-        f"{number}{key and ':' + key}": output._replace(destination=key)._asdict()
+        f"{number}{key and ':' + key}": output._replace(destination=key)
         for number, output in enumerate(outputs, start=1)
         for key in run.transfer.destinations
     }

@@ -5,14 +5,16 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ferrybus.endpoints import Denied, Entry, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.text import byte_size
 from ferrybus.foundation.threads import WORTH_A_THREAD, Meanwhile
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.faults import SourceChanged
+from ferrybus.transfer.record.fact import SourceRead
+from ferrybus.transfer.record.intake_events import file_progressed, file_spooled
 from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.record.version import Reading, Version
 
@@ -32,10 +34,6 @@ class WrongHead(FerrybusError):
     pass
 
 
-class SourceChanged(FerrybusError):
-    """The producer is not done with the file after all. That is no failure: it goes later, whole."""
-
-
 class SourceReader:
     """One try's access to a pickup's bytes."""
 
@@ -46,10 +44,10 @@ class SourceReader:
         # Resolved before anything is sent, so that a name which cannot be archived fails early.
         self._after = run.after_for(pickup) if pickup.untouched or not pickup.after else pickup.after
 
-    def facts(self) -> dict[str, Any]:
-        """For the first event that depends on the reading."""
+    @property
+    def read(self) -> SourceRead:
         assert self.reading, "the source has been read to its end"
-        return {"reading": self.reading._asdict(), "after": self._after, "mode": self._pickup.mode}
+        return SourceRead(self.reading, self._after, self._pickup.mode)
 
     def chunks(self, head: Head | None = None) -> AsyncGenerator[bytes, None]:
         if self._pickup.spooled and self.reading:
@@ -63,7 +61,7 @@ class SourceReader:
             sha256 = await run.storage.content.put(run.spool_of(pickup.id), chunks)
         if not pickup.untouched and pickup.reading and sha256 != pickup.reading.sha256:
             raise SourceChanged("it has been replaced")
-        await run.journal.record(pickup, "file.spooled", "stored a copy", self.facts() | {"sha256": sha256})
+        await run.journal.commit(file_spooled(pickup, self.read))
 
     async def _read_source(self, head: Head | None = None) -> AsyncGenerator[bytes, None]:
         run, pickup, version = self._run, self._pickup, self._pickup.version
@@ -72,9 +70,9 @@ class SourceReader:
         # One short wait saves hashing a kept file at every poll, and lets a download be resumed.
         if self._after["action"] == "keep" or (long_download and run.transfer.source.settings.quiet_for):
             await run.pause_until_listed_for(version.tick, pickup)
-        started = run.read_at[pickup.id] = time.monotonic()
+        started = run.times.read_at[pickup.id] = time.monotonic()
         # The time was already set when it was listed, so it is at least this old by the server's own clock.
-        settled = version.modified_ns is not None and 0 < run.listed(pickup) <= started - version.tick
+        settled = version.modified_ns is not None and 0 < run.times.listed(pickup) <= started - version.tick
         run.observer.started(pickup.id, pickup.name, version.size, sending=run.transfer.streams)
         digest, size = hashlib.sha256(), 0
         checkpoint = (head.size if head else 0) + RESUME_FROM // 2
@@ -96,8 +94,7 @@ class SourceReader:
                     raise WrongHead("the bytes that are there differ from those that were read")
                 if is_checkpoint:
                     checkpoint = size + max(RESUME_FROM // 2, size // 4)
-                    data = {"offset": size, "sha256_so_far": digest.hexdigest()}
-                    await run.journal.record(pickup, "file.progressed", f"{byte_size(size)} read", data)
+                    await run.journal.commit(file_progressed(pickup, size, digest.hexdigest()))
                 run.observer.moved(pickup.id, len(chunk))
                 yield chunk
         except Missing:

@@ -8,6 +8,7 @@ from ferrybus.bus.content import ContentStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.record.disposal_events import file_retained
 from ferrybus.transfer.record.state import Pickup
 
 _UNTIL = "until-"
@@ -21,7 +22,7 @@ async def retain_deliveries(run: Run, pickup: Pickup) -> None:
         for each in pickup.deliveries.values()
         if each.planned and each.state == "delivered"
     }
-    if period and hashes and not (pickup.replays or pickup.vanished or "retain" in pickup.retained):
+    if hashes and not (pickup.replays or pickup.vanished or "retain" in pickup.retained):
         await _copy_from_spool(run, pickup, sorted(hashes), "retain", None if period is True else period)
 
 
@@ -83,7 +84,4 @@ async def _copy_from_spool(
 
 async def _record(run: Run, pickup: Pickup, holder: str, hashes: Sequence[str], purpose: str) -> None:
     if hashes:
-        data = {"holder": holder, "hashes": hashes, "purpose": purpose}
-        await run.journal.record(
-            pickup, "file.retained", f"a copy is retained: ferrybus fetch {pickup.id}", data
-        )
+        await run.journal.commit(file_retained(pickup, holder, hashes, purpose))

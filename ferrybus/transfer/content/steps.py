@@ -20,9 +20,10 @@ from ferrybus.transfer.content.payload import read_held
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.retaining import retain_for_step
 from ferrybus.transfer.content.scratch import Scratch
-from ferrybus.transfer.context import FileFault, Run, Unfit
-from ferrybus.transfer.dispatch.throttle import is_shortage
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.faults import FileFault, Unfit, is_shortage
 from ferrybus.transfer.holds import hold_if_due
+from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.state import Pickup
 
 # Apart from the threads that move bytes, so that slow steps cannot stall those. A thread starts only when
@@ -48,7 +49,7 @@ async def processed(
         file = await scratch.take(pickup.file_name, reader.chunks())
         # A manifest may well be the same each day.
         if not run.transfer.source.is_manifest(pickup.file_name, run.macros):
-            hold_if_due(run, pickup, file.sha256, file.size, reader.facts())
+            hold_if_due(run, pickup, file.sha256, file.size, reader.read)
         try:
             if inspect:
                 await in_step_thread(partial(inspect, file))
@@ -110,7 +111,7 @@ async def _run_step(
         problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
         if is_shortage(error):  # no fault of the file's or the step's, and the next try may have room
             raise FerrybusError(problem) from error
-        await run.journal.record(pickup, "step.failed", problem, facts | {"error": problem}, level="error")
+        await run.journal.commit(Fact(pickup, "step.failed", problem, facts | {"error": problem}, "error"))
         raise _kind_of(error, step_type)(problem) from error
     for kept, period in context.to_retain:
         await retain_for_step(run, pickup, read_held(run, kept), period)
@@ -124,7 +125,7 @@ async def _run_step(
         outcome = f"made {byte_size(outputs[0].size) if len(outputs) == 1 else count(len(outputs), 'file')}"
     seconds = round(time.monotonic() - started, 3)
     data = facts | {"outputs": made, "output_count": len(outputs), "seconds": seconds, "details": details}
-    await run.journal.record(pickup, "step.completed", f"step {number} ({step_type}) {outcome}", data)
+    await run.journal.commit(Fact(pickup, "step.completed", f"step {number} ({step_type}) {outcome}", data))
     return outputs
 
 

@@ -42,7 +42,7 @@ class Sighting(NamedTuple):
     since: float  # on the monotonic clock, as all times here
 
 
-class Lookout:
+class FolderWatcher:
     def __init__(self, transfer: Transfer, wake: asyncio.Event) -> None:
         self._transfer, self._source = transfer, transfer.source
         settings = transfer.source.settings

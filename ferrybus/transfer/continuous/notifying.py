@@ -1,4 +1,4 @@
-"""Letting the file system wake the lookouts of local folders. Their polls make up for whatever it misses."""
+"""Letting the file system wake the watchers of local folders. Their polls make up for whatever it misses."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from itertools import count
 
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import back_off, wait_for_stop
-from ferrybus.transfer.continuous.folder_watcher import Lookout
+from ferrybus.transfer.continuous.folder_watcher import FolderWatcher
 from ferrybus.transfer.report import Observer
 
 # The library wakes at each step, so a shorter one costs idle time. A burst is handed over after the longer.
@@ -19,8 +19,8 @@ _BURST_MS = 40
 class Notifier:
     """One for all members, since the system allows each user only a few watchers."""
 
-    def __init__(self, lookouts: Sequence[Lookout], observer: Observer, *, subfolders: bool) -> None:
-        self._lookouts = lookouts
+    def __init__(self, watchers: Sequence[FolderWatcher], observer: Observer, *, subfolders: bool) -> None:
+        self._watchers = watchers
         self._observer = observer
         self._subfolders = subfolders
         self._watched: dict[str, str | None] = {}
@@ -32,9 +32,9 @@ class Notifier:
         self._closed = True
         self._outdated.set()
 
-    def follow(self, lookout: Lookout) -> None:
+    def follow(self, watcher: FolderWatcher) -> None:
         """Its folders may have come into being, been replaced, or changed with the date."""
-        if not lookout.roots.items() <= self._watched.items():
+        if not watcher.roots.items() <= self._watched.items():
             self._outdated.set()
 
     async def run(self) -> None:
@@ -44,7 +44,7 @@ class Notifier:
             if self._closed:
                 return
             self._outdated = asyncio.Event()
-            self._watched = {root: key for each in self._lookouts for root, key in each.roots.items()}
+            self._watched = {root: key for each in self._watchers for root, key in each.roots.items()}
             try:
                 await self._listen()
                 failures = count()
@@ -52,8 +52,8 @@ class Notifier:
                 self._observer.note(
                     f"only polling for now, as the folders cannot be watched: {describe(error)}"
                 )
-                for lookout in self._lookouts:
-                    lookout.look_soon()
+                for watcher in self._watchers:
+                    watcher.look_soon()
                 await wait_for_stop(self._outdated, back_off(next(failures), 1, 60))
                 self._outdated.set()
 
@@ -73,12 +73,12 @@ class Notifier:
             force_polling=False,
             ignore_permission_denied=True,
         )
-        for lookout in self._lookouts:  # they come to it once the watch is set, so nothing falls in between
-            lookout.look_soon()
+        for watcher in self._watchers:  # they come to it once the watch is set, so nothing falls in between
+            watcher.look_soon()
         async with aclosing(changes):
             async for batch in changes:
-                for lookout in self._lookouts:
-                    lookout.touch(path for _, path in batch)
+                for watcher in self._watchers:
+                    watcher.touch(path for _, path in batch)
                 for change, path in batch:
                     if change == Change.deleted:  # its successor may well get the same inode
                         self._watched.pop(path, None)

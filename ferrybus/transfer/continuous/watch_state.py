@@ -3,12 +3,13 @@
 import math
 import time
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.continuous.folder_watcher import Lookout
+from ferrybus.transfer.continuous.folder_watcher import FolderWatcher
 from ferrybus.transfer.record.journal import Journal
 from ferrybus.transfer.record.lease import is_wanted
 from ferrybus.transfer.report import RunResult
@@ -23,14 +24,14 @@ _MOST_FILES_IN_A_RUN = 10_000  # a run keeps a little of each in memory
 _LONGEST_OVERDUE = 60.0  # for so long may new files keep a run going that stands in the way of a full one
 
 
-class Vigil:
-    def __init__(self, lookout: Lookout | None) -> None:
-        self.lookout = lookout  # a queue has none
+class WatchState:
+    def __init__(self, watcher: FolderWatcher | None) -> None:
+        self.watcher = watcher  # a queue has none
         self.due_at = 0.0  # of the next full run, on the monotonic clock
         self.fault: FerrybusError | None = None  # of the last wait on a queue
         self.broke = False  # the last run failed as a whole
         self.halted = False  # it left files untried
-        self.is_full = True  # this run does not rely on the lookout alone
+        self.is_full = True  # this run does not rely on the watcher alone
         self._journal: Journal | None = None
         self._errors: set[str] = set()
         self._repeats: list[str] = []
@@ -40,7 +41,7 @@ class Vigil:
 
     @property
     def full_run_at(self) -> float:
-        return min(self.due_at, self.lookout.survey_at if self.lookout else math.inf)
+        return min(self.due_at, self.watcher.survey_at if self.watcher else math.inf)
 
     def hand_over(self) -> Journal | None:
         """Only a run that comes to its end gives it back."""
@@ -55,13 +56,15 @@ class Vigil:
         self.broke, self.halted, self._repeats = False, False, []
         self._errors = self._errors | {ledger.trouble.data["error"]} if ledger.trouble else set()
         run.is_repeat = self._is_repeat
-        if lookout := self.lookout:
+        if watcher := self.watcher:
             tell = run.journal.listener
 
             def listen(event: Event) -> None:
-                if event.type == "file.claimed" and (pickup := ledger.pickups.get(event.headers["pickup"])):
+                if event.type == FileEvent.CLAIMED and (
+                    pickup := ledger.pickups.get(event.headers["pickup"])
+                ):
                     for path in (pickup.path, *([pickup.marker.path] if pickup.marker else [])):
-                        lookout.forget(path)
+                        watcher.forget(path)
                 tell(event)
 
             run.journal.listener = listen
@@ -82,7 +85,7 @@ class Vigil:
     async def should_end(self, run: Run, result: RunResult) -> bool:
         """Whether a run that could go on taking new files must make way."""
         now = time.monotonic()
-        left_over = self.lookout is None or self.lookout.ripe or now >= self.full_run_at
+        left_over = self.watcher is None or self.watcher.ripe or now >= self.full_run_at
         waits = left_over or any(each.error for each in run.journal.ledger.pickups.values())
         return (
             len(result.delivered) + len(result.failed) + len(result.skipped) >= _MOST_FILES_IN_A_RUN
@@ -103,16 +106,16 @@ class Vigil:
                 is_open = True
         if pending_rechecks(run):
             pauses.append(LONGEST_PAUSE)
-        if self.lookout and any(list(run.journal.memory.dates.values())[:-1]):  # it watches only today's
-            pauses.append(self.lookout.poll_every)
+        if self.watcher and any(list(run.journal.memory.dates.values())[:-1]):  # it watches only today's
+            pauses.append(self.watcher.poll_every)
         if is_open:
             pauses.append(0 if run.out_of_time else back_off(self._rounds, FIRST_PAUSE, LONGEST_PAUSE))
         self._rounds = self._rounds + 1 if is_open else 0
         self.due_at = min(self.due_at, time.monotonic() + min(pauses))
-        if self.lookout and self.is_full and (self.broke or self.halted):
+        if self.watcher and self.is_full and (self.broke or self.halted):
             # It may not have come to the survey. The next full run finds these files all the same.
-            self.lookout.survey_at = math.inf
-            self.lookout.ripe.clear()
+            self.watcher.survey_at = math.inf
+            self.watcher.ripe.clear()
 
     def _is_repeat(self, error: str) -> bool:
         if error in self._errors or len(self._errors) >= _MOST_ERRORS:

@@ -6,25 +6,34 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.store import Lease, LogError, LogStore
 from ferrybus.bus.writer import LEASE_SECONDS
 from ferrybus.endpoints import Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import back_off, wait_for_stop
-from ferrybus.transfer.context import Names, Storage
+from ferrybus.transfer.context import Storage
 from ferrybus.transfer.continuous import watch_state
-from ferrybus.transfer.continuous.folder_watcher import Lookout
+from ferrybus.transfer.continuous.feed import WatchFeed
+from ferrybus.transfer.continuous.folder_watcher import FolderWatcher
 from ferrybus.transfer.continuous.notifying import Notifier
 from ferrybus.transfer.definition import Transfer, split_id
 from ferrybus.transfer.group_run import clear_former_members, names_in_use
+from ferrybus.transfer.names_in_use import NamesInUse
 from ferrybus.transfer.record.lease import TransferBusy, is_wanted, take_turn
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.run import run_transfer
 from ferrybus.transfer.source.queue import has_room
 
 TICK = 1.0  # between looks at the log for people's decisions
-_DECISIONS = ("file.resolved", "file.released", "file.set_aside", "file.forgotten", "file.replayed")
+_DECISIONS = (
+    FileEvent.RESOLVED,
+    FileEvent.RELEASED,
+    FileEvent.SET_ASIDE,
+    FileEvent.FORGOTTEN,
+    FileEvent.REPLAYED,
+)
 _SHORTEST_RECEIVE = 0.25  # for a queue that says at once that it is empty
 _TURN = 0.1
 
@@ -39,8 +48,8 @@ async def watch(
     observer, members = observer or Observer(), parts()
     group = _Group(storage.log, members[0])
     watches = [_Watch(each, group, storage, stop, observer) for each in members]
-    lookouts = [each.vigil.lookout for each in watches if each.vigil.lookout and each.vigil.lookout.is_local]
-    notifier = Notifier(lookouts, observer, subfolders=members[0].source.settings.subfolders)
+    watchers = [each.state.watcher for each in watches if each.state.watcher and each.state.watcher.is_local]
+    notifier = Notifier(watchers, observer, subfolders=members[0].source.settings.subfolders)
     try:
         await clear_former_members(storage.log, members)
         position = await _last_position(storage.log)
@@ -75,28 +84,34 @@ class _Watch:
             observer,
         )
         self._wake = asyncio.Event()
-        self.vigil = watch_state.Vigil(None if part.source.is_queue else Lookout(part, self._wake))
+        self.state = watch_state.WatchState(None if part.source.is_queue else FolderWatcher(part, self._wake))
         self.is_in_a_run = False
         self._run = partial(
-            run_transfer, part, storage, observer=observer, stop=stop, honour_backoff=True, vigil=self.vigil
+            run_transfer,
+            part,
+            storage,
+            observer=observer,
+            stop=stop,
+            honour_backoff=True,
+            feed=WatchFeed(self.state),
         )
         self._failures = 0  # of the source, in a row
         self._told: str | None = None  # the source's fault that a run has been given
 
     def prompt(self) -> None:
-        self.vigil.due_at = 0.0
+        self.state.due_at = 0.0
         self._wake.set()
 
     async def run(self, notifier: Notifier) -> None:
-        lookout, source, log_failures = self.vigil.lookout, self.part.source.connection, 0
+        watcher, source, log_failures = self.state.watcher, self.part.source.connection, 0
         while not self._stop.is_set():
-            if lookout:
-                has_work = await self._look(lookout)
-                notifier.follow(lookout)
+            if watcher:
+                has_work = await self._look(watcher)
+                notifier.follow(watcher)
             else:
                 assert isinstance(source, QueueConnection)
                 has_work = await self._receive(source)
-            if not self._is_worth_a_run(has_work, lookout.fault if lookout else self.vigil.fault):
+            if not self._is_worth_a_run(has_work, watcher.fault if watcher else self.state.fault):
                 continue
             try:
                 await self._run_in_turn()
@@ -108,35 +123,35 @@ class _Watch:
                 )
                 log_failures += 1
                 self.prompt()
-            if self.vigil.broke and not self._failures:
-                await self._sleep(self.vigil.due_at - time.monotonic())
+            if self.state.broke and not self._failures:
+                await self._sleep(self.state.due_at - time.monotonic())
 
     def _is_worth_a_run(self, has_work: bool, fault: FerrybusError | None) -> bool:
         if fault is None:
             if self._told:
-                self.vigil.due_at = 0.0  # to record that it has cleared
+                self.state.due_at = 0.0  # to record that it has cleared
             self._failures, self._told = 0, None
-            return has_work or time.monotonic() >= self.vigil.full_run_at
+            return has_work or time.monotonic() >= self.state.full_run_at
         self._failures += 1
         if isinstance(fault, Passing) and self._failures <= self.part.settings.retries:
             return False
         is_news, self._told = str(fault) != self._told, str(fault)
-        return is_news or time.monotonic() >= self.vigil.due_at
+        return is_news or time.monotonic() >= self.state.due_at
 
-    async def _look(self, lookout: Lookout) -> bool:
-        if lookout.fault:
+    async def _look(self, watcher: FolderWatcher) -> bool:
+        if watcher.fault:
             longest = (
-                lookout.poll_every if lookout.is_local else max(lookout.poll_every, watch_state.LONGEST_PAUSE)
+                watcher.poll_every if watcher.is_local else max(watcher.poll_every, watch_state.LONGEST_PAUSE)
             )
             await self._sleep(back_off(max(0, self._failures - 1), watch_state.FIRST_PAUSE, longest))
-            await lookout.look()
+            await watcher.look()
         else:
-            await lookout.step(0 if lookout.ripe else self.vigil.full_run_at)
-        return bool(lookout.ripe)
+            await watcher.step(0 if watcher.ripe else self.state.full_run_at)
+        return bool(watcher.ripe)
 
     async def _receive(self, queue: QueueConnection) -> bool:
         """What comes stays locked until it is settled, so a failing message is not counted again and again."""
-        state = self.vigil
+        state = self.state
         if state.fault:
             await self._sleep(
                 back_off(self._failures - 1, watch_state.FIRST_PAUSE, watch_state.LONGEST_PAUSE)
@@ -157,8 +172,8 @@ class _Watch:
 
     async def _sleep(self, seconds: float) -> None:
         """Only a prompt cuts it short: a busy folder must not undo a back-off."""
-        until, due_at = time.monotonic() + seconds, self.vigil.due_at
-        while (left := until - time.monotonic()) > 0 and self.vigil.due_at == due_at:
+        until, due_at = time.monotonic() + seconds, self.state.due_at
+        while (left := until - time.monotonic()) > 0 and self.state.due_at == due_at:
             if self._stop.is_set():
                 return
             self._wake.clear()
@@ -189,10 +204,10 @@ class _Group:
         self._seats, self._door = asyncio.Semaphore(first.members_at_once), asyncio.Lock()
         self._stack, self._runs = AsyncExitStack(), 0
         self._lease: Lease | None = None
-        self._names = Names()
+        self._names = NamesInUse()
 
     @asynccontextmanager
-    async def seat(self) -> AsyncIterator[Names | None]:
+    async def seat(self) -> AsyncIterator[NamesInUse | None]:
         if not self._applies:
             yield None
             return

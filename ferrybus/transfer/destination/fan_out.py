@@ -1,26 +1,31 @@
 """One file's deliveries to the members of a group: side by side, and each with its own tries."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Literal
 
 from ferrybus.bus.store import LogError
+from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.grouping import side_by_side
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.holds import Held
+from ferrybus.transfer.faults import Held
 from ferrybus.transfer.members import name_failures
 from ferrybus.transfer.record.state import Delivery, Pickup
 from ferrybus.transfer.retries import with_retries
 
 Faults = dict[str, Exception]  # the first of each member; under "" for a destination that is no group
+# After a fault, a member's other deliveries go on; or not after an outage; or none overtakes one that is open.
+Order = Literal["any", "until_outage", "strict"]
 
 
-async def for_each_member(
+async def for_each(
     run: Run,
     pickup: Pickup,
     deliveries: Iterable[Delivery],
-    act: Callable[[list[Delivery]], Awaitable[list[Exception]]],
+    act: Callable[[Delivery], Awaitable[None]],
+    order: Order = "any",
 ) -> Faults:
-    """`act` gets one member's deliveries, and gives their faults."""
+    """Members go side by side, and each one's deliveries in turn."""
     queues: dict[str, list[Delivery]] = {}
     for each in deliveries:
         if each.done or each.member not in run.members.put_off:
@@ -30,8 +35,7 @@ async def for_each_member(
     async def serve(member: str) -> None:
         async def try_once() -> None:
             async with run.members.turn(member):
-                if found := await act(queues[member]):
-                    raise found[0]
+                await _in_turn(queues[member], act, order)
 
         try:
             await (with_retries(run, try_once, pickup) if member else try_once())
@@ -43,6 +47,23 @@ async def for_each_member(
 
     await side_by_side(map(serve, queues))
     return faults
+
+
+async def _in_turn(queue: list[Delivery], act: Callable[[Delivery], Awaitable[None]], order: Order) -> None:
+    faults: list[FerrybusError] = []
+    for each in queue:
+        try:
+            await act(each)
+        except (LogError, Stopped, UsageError):
+            raise
+        except FerrybusError as fault:
+            faults.append(fault)
+            if order != "any" and isinstance(fault, Passing | LoginFailed):
+                break
+        if order == "strict" and not each.done:
+            break
+    if faults:
+        raise faults[0]
 
 
 def raise_any(faults: Faults) -> None:

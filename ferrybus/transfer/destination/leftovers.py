@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Denied, Exists, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
@@ -61,9 +62,9 @@ async def publish_if_back(run: Run, pickup: Pickup, staged: Staged) -> None:
     if temp is None or hidden_names.parse(posixpath.basename(temp)):
         return
     connection = run.destination_at(staged.endpoint)
-    async with run.lock_for(address, temp):
+    async with run.names.lock_for(address, temp):
         with suppress(Denied, Missing):
-            ours = not run.user_of(address, temp) and await connection.peek(temp)
+            ours = not run.names.user_of(address, temp) and await connection.peek(temp)
             if ours and await connection.sha256(temp) == staged.sha256:
                 names = {"name": posixpath.basename(staged.path), "source_name": pickup.name}
                 await _publish_again(run, connection, staged._asdict() | names, temp)
@@ -114,9 +115,9 @@ def _is_in_use(run: Run, hidden: hidden_names.HiddenName) -> bool:
 def _staged_and_delivered(story: Sequence[Event], attempt: str, name: str) -> Event | None:
     """The event that staged the temporary file `name`, if the log says that it was published."""
     ours = {event.type: event for event in story if event.data.get("attempt") == attempt}
-    if "file.delivered" not in ours:
+    if FileEvent.DELIVERED not in ours:
         return None
-    staged = ours["file.staged"]
+    staged = ours[FileEvent.STAGED]
     temporary = (staged.data.get(key) or "" for key in ("temp", "marker_temp"))
     return staged if name in map(posixpath.basename, temporary) else None
 
@@ -127,7 +128,7 @@ async def _publish_again(run: Run, connection: Connection, data: Mapping[str, An
     final = data["marker"] if is_marker else data["path"]
     facts = {key: data[key] for key in ("name", "source_name", "size", "sha256")}
     message = f"{data['source_name']}: the server forgot a rename; publishing {connection.show(final)} again"
-    await run.report("file.republished", message, "warning", path=final, **facts)
+    await run.report(FileEvent.REPUBLISHED, message, "warning", path=final, **facts)
     try:
         try:
             await connection.rename(temp, final)

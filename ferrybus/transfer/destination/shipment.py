@@ -2,20 +2,21 @@
 
 import math
 import posixpath
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 from ferrybus.endpoints import EndpointError, Missing, Passing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.macros import MacroValues, expand_name
-from ferrybus.transfer.content.payload import Payload
+from ferrybus.transfer.content.payload import Payload, from_plan
+from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
-from ferrybus.transfer.destination.outcomes import Attempt
+from ferrybus.transfer.record.delivery_events import file_time_not_set
+from ferrybus.transfer.record.fact import SourceRead
 from ferrybus.transfer.record.state import Delivery, Method, Pickup, Staged
 
 _LONG_AGO_NS = 315_705_600 * 10**9  # early in 1980, which FAT can still hold
@@ -27,8 +28,23 @@ class Shipment(NamedTuple):
     delivery: Delivery
     destination: Destination
     payload: Payload
-    facts: Callable[[], dict[str, Any]]  # about the source, unless the log has them already
+    reader: SourceReader | None = None  # unless the log already has what reading the source has shown
     replaces: str | None = None  # the path of the file that it overwrites
+
+    @classmethod
+    def from_plan(cls, run: Run, pickup: Pickup, delivery: Delivery) -> Self:
+        assert delivery.planned
+        destination = run.transfer.destinations.get(delivery.planned.destination)
+        if destination is None:
+            raise FerrybusError(
+                "this destination of it is no longer configured. Put it back, or give it up: "
+                f"ferrybus resolve {pickup.id} --discard --member '{delivery.member}'"
+            )
+        return cls(run, pickup, delivery, destination, from_plan(run, pickup, delivery.planned))
+
+    @property
+    def source_read(self) -> SourceRead | None:
+        return self.reader.read if self.reader else None
 
     @property
     def macros(self) -> MacroValues:
@@ -77,33 +93,6 @@ class Shipment(NamedTuple):
         staged = Staged(method, endpoint, path, size, sha256, settings.if_exists, attempt)
         return staged._replace(marker=self.marker_path(path), check_size=settings.check_size)
 
-    def attempt(self, staged: Staged) -> Attempt:
-        return Attempt(self.run, self.pickup, self.delivery, staged)
-
-    async def keep_modified(self, path: str, witness: str | None = None) -> None:
-        modified = self.pickup.version.modified_ns
-        if not self.destination.settings.keep_modified or modified is None:
-            return
-        try:
-            if witness:
-                await self._age_witness(witness, modified)
-            await self.destination.connection.set_modified(path, modified)
-        except Passing:
-            raise
-        except EndpointError as refusal:
-            message = f"goes without its modification time: {refusal}"
-            await self.run.journal.record(self.pickup, "file.time_not_set", message, level="warning")
-
-    async def _age_witness(self, witness: str, modified_ns: int) -> None:
-        """A job that clears old files must not take a temporary file and leave its witness."""
-        connection, times = self.destination.connection, self.run.witness_times
-        async with self.run.lock_for(connection.address, witness):
-            if modified_ns < times.get(witness, math.inf):
-                oldest = min(modified_ns, _LONG_AGO_NS)
-                with suppress(Missing):  # then it proves nothing
-                    await connection.set_modified(witness, oldest)
-                times[witness] = oldest
-
     def _named_after(self, path: str, pattern: str, folder: str, *, whole: bool = False) -> str:
         name = posixpath.basename(path)
         values = replace(self.macros, file_name=name.replace(".", "-") if whole else name)
@@ -113,6 +102,32 @@ class Shipment(NamedTuple):
                 f"the pattern '{pattern}' gives the file's own name, {name}. Change the pattern."
             )
         return derived
+
+
+async def keep_modified(
+    run: Run, pickup: Pickup, destination: Destination, path: str, witness: str | None = None
+) -> None:
+    modified = pickup.version.modified_ns
+    if not destination.settings.keep_modified or modified is None:
+        return
+    try:
+        if witness:
+            await _age_witness(run, destination.connection, witness, modified)
+        await destination.connection.set_modified(path, modified)
+    except Passing:
+        raise
+    except EndpointError as refusal:
+        await run.journal.commit(file_time_not_set(pickup, str(refusal)))
+
+
+async def _age_witness(run: Run, connection: Connection, witness: str, modified_ns: int) -> None:
+    """A job that clears old files must not take a temporary file and leave its witness."""
+    async with run.names.lock_for(connection.address, witness):
+        if modified_ns < run.witness_times.get(witness, math.inf):
+            oldest = min(modified_ns, _LONG_AGO_NS)
+            with suppress(Missing):  # then it proves nothing
+                await connection.set_modified(witness, oldest)
+            run.witness_times[witness] = oldest
 
 
 async def require_size(connection: Connection, path: str, size: int, stored: int | None) -> None:

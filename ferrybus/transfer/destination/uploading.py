@@ -10,11 +10,17 @@ from ferrybus.endpoints import Denied, Exists, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import folder_of
-from ferrybus.foundation.text import byte_size
 from ferrybus.transfer.content.payload import digest, window
 from ferrybus.transfer.content.reading import RESUME_FROM, Head, WrongHead
-from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.shipment import Shipment
+from ferrybus.transfer.faults import LookAgain
+from ferrybus.transfer.record.delivery_events import (
+    file_clearing,
+    file_resumed,
+    file_uploading,
+    file_withdrawn,
+)
 from ferrybus.transfer.record.state import Delivery, Pickup, Upload
 
 _DIFFERENT = "the bytes that are there differ from the file's"
@@ -43,11 +49,8 @@ async def begin(shipment: Shipment, paths: list[str], witness: str | None, *, li
             )
     old = earlier.paths[0] if earlier else None
     entry = await connection.peek(old) if old else None
-    data = {
-        "delivery": delivery.key,
-        "upload": Upload(connection.record(), paths, witness, resumable)._asdict(),
-    }
-    await run.journal.record(pickup, "file.uploading", f"uploading as {paths[0]}", data)
+    upload = Upload(connection.record(), paths, witness, resumable)
+    await run.journal.commit(file_uploading(pickup, delivery, upload))
     if old and entry and entry.size and entry.size <= size:
         # It gets a name of this attempt's, so that no clean-up by an older run can hit it.
         with suppress(Missing, Denied, Unsupported):
@@ -85,7 +88,7 @@ async def clear(run: Run, pickup: Pickup, delivery: Delivery) -> None:
     assert delivery.upload
     upload = delivery.upload
     # A commit first: the name may by now be in use by a run that has superseded this one.
-    await run.journal.record(pickup, "file.clearing", "removing an unfinished upload")
+    await run.journal.commit(file_clearing(pickup))
     try:
         for path in upload.paths:
             with suppress(Denied, Unsupported):
@@ -93,11 +96,7 @@ async def clear(run: Run, pickup: Pickup, delivery: Delivery) -> None:
     except FerrybusError:
         if not upload.resumable:  # else a sweep finds it by its name
             raise
-    await record_cleared(run, pickup, delivery)
-
-
-async def record_cleared(run: Run, pickup: Pickup, delivery: Delivery) -> None:
-    await run.journal.record(pickup, "file.withdrawn", "nothing was published", {"delivery": delivery.key})
+    await run.journal.commit(file_withdrawn(pickup, delivery))
 
 
 def _is_beside(earlier: Upload, connection: Connection, temp: str) -> bool:
@@ -137,8 +136,7 @@ async def _resume(shipment: Shipment, connection: Connection, temp: str, present
             async with aclosing(connection.read(temp, offset=gapless, size=present)) as tail:
                 matched, surplus = await _up_to_first_gap(tail, surplus, chunks)
             present = gapless + matched
-        message = f"resuming after {byte_size(present)}, which were checked"
-        await run.journal.record(pickup, "file.resumed", message, {"offset": present})
+        await run.journal.commit(file_resumed(pickup, present))
         return await connection.resume(temp, present, rest(), permissions=shipment.permissions())
 
 

@@ -8,23 +8,23 @@ from dataclasses import replace
 from functools import partial
 
 from ferrybus.bus.store import LogError
-from ferrybus.endpoints import LoginFailed, Unreachable
+from ferrybus.endpoints import EndpointError, LoginFailed, Unreachable
 from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.foundation import clock, headroom
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import UnsafeName
-from ferrybus.transfer.content.reading import SourceChanged
-from ferrybus.transfer.context import FileFault, LookAgain, Run, Unfit
+from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import SMALL_FILE
 from ferrybus.transfer.destination.folders import Folders
 from ferrybus.transfer.dispatch.isolation import Fatal, Item, Suspects
-from ferrybus.transfer.dispatch.throttle import Throttle, is_shortage, most_open_files
-from ferrybus.transfer.holds import Held, held_event
+from ferrybus.transfer.dispatch.throttle import Throttle, most_open_files
+from ferrybus.transfer.faults import FileFault, Held, LookAgain, SourceChanged, Unfit, is_shortage
+from ferrybus.transfer.protocol import advance, take_up
 from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.record.trouble_events import file_failed, file_held, file_postponed
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.retries import pause_after, retry_time, with_retries
-from ferrybus.transfer.source.intake import take_in
 from ferrybus.transfer.source.recognition import Candidate
 from ferrybus.transfer.source.rejecting import rejections
 from ferrybus.transfer.source.sets import FileSet
@@ -64,6 +64,14 @@ class Carrier:
         await self.clear_away()
         self._out_of_reach = False  # that may have been a server which new files no longer go to
 
+    async def catch_up_after(self, sending: Awaitable[None]) -> None:
+        try:
+            await sending
+        except EndpointError:  # what is stored can go without the source
+            await self.catch_up()
+            raise
+        await self.catch_up()
+
     async def catch_up(self) -> None:
         """Serve the members that were put off. A file that failed for others has this try's outcome instead."""
         members, self._run.members.put_off = self._run.members.put_off, set()
@@ -95,7 +103,7 @@ class Carrier:
             if session in blocked:
                 self._result.waiting += 1
                 return
-            pickup = await take_in(run, candidate)
+            (pickup,) = await take_up(run, [candidate])
             if run.members.put_off and not candidate.refusal:
                 self._found_ready.add(pickup.id)
             await self.carry(pickup, source_is_ready=True, refusal=candidate.refusal)
@@ -132,8 +140,6 @@ class Carrier:
         return True
 
     async def carry(self, pickup: Pickup, *, source_is_ready: bool, refusal: str | None = None) -> None:
-        from ferrybus.transfer.protocol import advance  # most polls find nothing
-
         async def try_once() -> None:
             if refusal:
                 raise UnsafeName(refusal)
@@ -157,17 +163,15 @@ class Carrier:
         except Stopped:
             self._result.waiting += 1
         except Held as hold:
-            await run.journal.commit(held_event(run.journal, pickup, hold.holds, hold.facts))
+            await run.journal.commit(file_held(pickup, hold.holds, hold.read))
         except SourceChanged as change:
             self._result.waiting += 1
             self._barred |= run.transfer.in_order
-            await run.journal.record(
-                pickup, "file.postponed", f"not sent this time: {change}", level="warning"
-            )
+            await run.journal.commit(file_postponed(pickup, str(change)))
         except Exception as error:
             await self._fail(pickup, error)
         finally:
-            run.read_at.pop(pickup.id, None)
+            run.times.read_at.pop(pickup.id, None)
         self._barred |= self._strict and bool(pickup.in_doubt or pickup.held)
         return succeeded
 
@@ -207,15 +211,12 @@ class Carrier:
         if pickup.complete:
             outcome = "rejected" if pickup.rejected else "delivered"
             problem = f"{outcome}, but the source could not be cleared away: {problem}"
-        data = {
-            "error": problem,
-            "own_fault": isinstance(error, FileFault | UnsafeName),
-            "connection": connection_at_fault(error),
-        } | ({"fatal": True} if isinstance(error, Fatal) else {})
-        await run.journal.commit(
-            run.journal.file_event(pickup, "file.failed", problem, data, level="error"), *rejected
+        is_own, connection = isinstance(error, FileFault | UnsafeName), connection_at_fault(error)
+        failure = file_failed(
+            pickup, problem, own_fault=is_own, connection=connection, fatal=isinstance(error, Fatal)
         )
-        run.to_clear_away += [run.journal.ledger.pickups[each.headers["pickup"]] for each in rejected]
+        await run.journal.commit(failure, *rejected)
+        run.to_clear_away += [run.journal.ledger.pickups[each.file.id] for each in rejected]
 
     async def in_lanes(
         self, files: Sequence[Item], carry: Callable[[Item], Awaitable[None]], *, despite_halt: bool = False

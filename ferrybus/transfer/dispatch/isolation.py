@@ -6,8 +6,10 @@ After a run has died, the files that it had in their steps go one at a time, eac
 from collections.abc import Sequence
 from typing import TypeVar
 
-from ferrybus.transfer.context import FileFault, Run
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.faults import FileFault
 from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.record.trouble_events import file_isolated
 from ferrybus.transfer.source.recognition import Candidate
 from ferrybus.transfer.source.sets import FileSet
 
@@ -48,12 +50,7 @@ class Suspects:
         journal, has_died = self._run.journal, self._after_a_death and pickup.lone_tries
         if has_died and pickup.lone_tries >= _DEATHS:
             raise Fatal(_CAUSE)
-        if has_died:
-            await journal.record(
-                pickup, "file.isolated", f"one more try: {_CAUSE}", {"error": _CAUSE}, level="warning"
-            )
-        else:
-            await journal.record(pickup, "file.isolated", "it goes alone, as an earlier run ended abruptly")
+        await journal.commit(file_isolated(pickup, _CAUSE if has_died else None))
 
     def _suspicion(self, file: Pickup | Candidate | FileSet) -> int:
         """Its lone tries, or -1 if it is no suspect."""

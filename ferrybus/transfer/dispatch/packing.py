@@ -15,14 +15,18 @@ from ferrybus.processing_steps.checksums import require_match
 from ferrybus.transfer.content import payload
 from ferrybus.transfer.content.bundles import Part, new_bundle, opening, sealing
 from ferrybus.transfer.content.plans import name_outputs, store, take_sequence_numbers
-from ferrybus.transfer.content.reading import SourceChanged, SourceReader
+from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.scratch import Scratch
 from ferrybus.transfer.content.steps import in_step_thread, processed, through_steps
-from ferrybus.transfer.context import FileFault, Run, Unfit
+from ferrybus.transfer.context import Run
 from ferrybus.transfer.dispatch.carrier import Carrier
+from ferrybus.transfer.faults import FileFault, SourceChanged, Unfit
+from ferrybus.transfer.protocol import take_up
+from ferrybus.transfer.record.fact import Fact
+from ferrybus.transfer.record.intake_events import file_abandoned
 from ferrybus.transfer.record.state import Pickup, Planned
 from ferrybus.transfer.settings import BatchSettings
-from ferrybus.transfer.source.intake import queue_together, take_in_together
+from ferrybus.transfer.source.intake import queue_together
 from ferrybus.transfer.source.recognition import Candidate
 from ferrybus.transfer.source.sets import FileSet
 from ferrybus.transfer.source.survey import Survey
@@ -44,7 +48,7 @@ async def send_found(run: Run, carrier: Carrier, found: Survey) -> None:
 
 async def _send_set(run: Run, carrier: Carrier, found: FileSet) -> None:
     """Every file has passed its steps before the first one goes."""
-    pickups = await take_in_together(run, found.files, with_sequence=True)
+    pickups = await take_up(run, found.files)
     bundle = new_bundle("set", found.name, run.new_naming(0))
     outputs: list[Planned] = []
     parts: list[Part] = []
@@ -63,7 +67,7 @@ async def _send_set(run: Run, carrier: Carrier, found: FileSet) -> None:
                     await payload.digest((again := SourceReader(run, other)).chunks())
                     fault.add(other, again.reading)
             raise
-        parts.append(Part(pickup, reader.facts(), range(len(outputs), len(outputs) + len(stored))))
+        parts.append(Part(pickup, reader.read, range(len(outputs), len(outputs) + len(stored))))
         outputs.extend(stored)
 
     if all(carrier.may_try(each) and not each.held for each in pickups):
@@ -106,7 +110,9 @@ async def _send_batches(run: Run, carrier: Carrier, candidates: Sequence[Candida
             carrier.leave(files)
         elif not await _send_batch(run, carrier, files, number, stale):
             return
-    await journal.commit(*(_giving_up(run, each, "none of its files is left to send") for each in stale))
+    await journal.commit(
+        *(file_abandoned(each, "not sent: none of its files is left to send") for each in stale)
+    )
 
 
 def _split(candidates: Sequence[Candidate], settings: BatchSettings) -> Iterator[list[Candidate]]:
@@ -127,7 +133,7 @@ async def _send_batch(
     run: Run, carrier: Carrier, candidates: Sequence[Candidate], number: int, stale: list[Pickup]
 ) -> bool:
     """A file that fails stays out, and the others go. False if the archive itself could not be made."""
-    pickups = await take_in_together(run, candidates, with_sequence=False)
+    pickups = await take_up(run, candidates, with_sequence=False)
     members: list[File] = []
     parts: list[Part] = []
     with closing(Scratch(run.storage.scratch, run.check_stop)) as held:
@@ -145,7 +151,7 @@ async def _send_batch(
                 raise FileFault(f"another file in this batch is named {clash}. It goes in the next one.")
             names.update(each.name for each in own)
             members.extend(own)
-            parts.append(Part(pickup, reader.facts(), None))
+            parts.append(Part(pickup, reader.read, None))
 
         names: set[str] = set()
         for pickup in pickups:
@@ -165,15 +171,18 @@ async def _send_batch(
 async def _open_batch(run: Run, files: int, number: int, earlier: Pickup | None) -> Pickup:
     settings = run.transfer.source.settings.batch
     assert settings
+    events: Sequence[Event | Fact]
     if earlier and earlier.naming:
-        sequence, events = earlier.naming.sequence, [_giving_up(run, earlier, "a new batch takes its place")]
+        sequence = earlier.naming.sequence
+        events = [file_abandoned(earlier, "not sent: a new batch takes its place")]
     else:
         (sequence,), events = take_sequence_numbers(run, 1)
     naming = run.new_naming(sequence)
     name = expand_name(settings.name, run.transfer.macros(naming))
     is_unique = macros_in(settings.name) & {"Sequence", "Guid"}
     bundle = new_bundle("batch", name if is_unique else numbered(name, number), naming)
-    await run.journal.commit(*events, opening(run, bundle, files, earlier.failures if earlier else 0))
+    bundle.failures = earlier.failures if earlier else 0
+    await run.journal.commit(*events, opening(run, bundle, files))
     return run.journal.ledger.pickups[bundle.id]
 
 
@@ -201,7 +210,3 @@ async def _seal_batch(
             stored = [await store(run, bundle, payload.from_step(run, bundle, each)) for each in files]
     outputs, advance = name_outputs(run, bundle, stored)
     await run.journal.commit(*advance, *sealing(run, bundle, outputs, parts))
-
-
-def _giving_up(run: Run, bundle: Pickup, why: str) -> Event:
-    return run.journal.file_event(bundle, "file.abandoned", f"not sent: {why}", effect="close")

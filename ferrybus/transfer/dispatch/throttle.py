@@ -1,26 +1,14 @@
 """How many files of a run are in flight. When they run short of something that they share, fewer are."""
 
 import asyncio
-import errno
 import resource
 from collections.abc import Callable
 
-from ferrybus.endpoints.errors import NoSpace
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.text import count
 
-_SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _OWN_DESCRIPTORS = 32  # for the log, locks, connections and imports
 _DESCRIPTORS_FOR_A_FILE = 3
-
-
-def is_shortage(error: BaseException | None) -> bool:
-    """Of disk space, descriptors or memory: other files in flight may be what took them."""
-    while error:
-        if isinstance(error, NoSpace | MemoryError) or getattr(error, "errno", None) in _SHORTAGES:
-            return True
-        error = error.__cause__
-    return False
 
 
 def most_open_files() -> int:

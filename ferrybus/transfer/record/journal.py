@@ -4,14 +4,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager
 from typing import Any
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Effect, Event, Level
 from ferrybus.bus.store import LogStore, Mark
 from ferrybus.foundation.text import printable
+from ferrybus.transfer.record.fact import Fact
+from ferrybus.transfer.record.fold import apply, fold
+from ferrybus.transfer.record.intake_events import OPENING_EVENTS, file_summarised
 from ferrybus.transfer.record.lease import take_turn
 from ferrybus.transfer.record.ledger import Ledger, stream_name
 from ferrybus.transfer.record.memory import Memory, memory_mark
-from ferrybus.transfer.record.snapshots import as_plain
-from ferrybus.transfer.record.state import OPENING_EVENTS, SUMMARY, Pickup, Remembered, Workspace, apply, fold
+from ferrybus.transfer.record.state import Pickup, Remembered, Workspace
 
 _MOST_SUMMARIES = 1000  # in a run
 
@@ -40,7 +43,7 @@ class Journal:
         self._headers = headers
         # Made now, while the ledger is exactly what the log says. They too go with the first commit.
         longest = sorted(ledger.long_streams, key=ledger.long_streams.__getitem__)[-_MOST_SUMMARIES:]
-        self._summaries = [self._summary(ledger.pickups[each]) for each in longest]
+        self._summaries = [self._event_of(file_summarised(ledger.pickups[each])) for each in longest]
 
     def event(
         self,
@@ -62,59 +65,38 @@ class Journal:
             effect=effect,
         )
 
-    def file_event(
-        self,
-        file: Pickup | Remembered,
-        type: str,
-        message: str,
-        data: Mapping[str, Any] | None = None,
-        *,
-        level: Level = "info",
-        effect: Effect = "add",
-    ) -> Event:
-        sha256 = file.sha256 if isinstance(file, Remembered) else file.reading and file.reading.sha256
-        facts = {"name": file.name, "source_name": file.name, "size": file.version.size, "sha256": sha256}
-        return Event(
-            type=type,
-            message=printable(f"{file.name}: {message}"),
-            level=level,
-            headers={**self._headers, "file": file.name, "pickup": file.id},
-            data={**facts, **data} if data else facts,
-            stream=stream_name(self.transfer_id, "file", file.id),
-            effect=effect,
-        )
-
-    async def record(
-        self,
-        file: Pickup | Remembered,
-        type: str,
-        message: str,
-        data: Mapping[str, Any] | None = None,
-        *,
-        level: Level = "info",
-        effect: Effect = "add",
-    ) -> None:
-        await self.commit(self.file_event(file, type, message, data, level=level, effect=effect))
-
-    async def commit(self, *events: Event) -> None:
-        if not events:
-            return
-        self._require_open_streams(events)
-        events = (*self.preface, *self._summaries, *events)
+    async def commit(self, *news: Event | Fact) -> list[Event]:
+        """All or nothing. Returns the events that they have become."""
+        if not news:
+            return []
+        own = [self._event_of(each) if isinstance(each, Fact) else each for each in news]
+        self._require_open_streams(own)
+        events = (*self.preface, *self._summaries, *own)
         self.preface, self._summaries, self.used = [], [], True
         await self._write(*events)
         for event in events:
             self._follow(event)
             self.listener(event)
+        return own
 
     async def save_memory(self) -> None:
         if (mark := self.memory.as_mark()) != self._saved:
             await self._write_mark(mark)
             self._saved = mark
 
-    def _summary(self, pickup: Pickup) -> Event:
-        data = {"summary": as_plain(pickup)}
-        return self.file_event(pickup, SUMMARY, "its state so far is summarised", data, effect="snapshot")
+    def _event_of(self, fact: Fact) -> Event:
+        file = fact.file
+        sha256 = file.sha256 if isinstance(file, Remembered) else file.reading and file.reading.sha256
+        usual = {"name": file.name, "source_name": file.name, "size": file.version.size, "sha256": sha256}
+        return Event(
+            type=fact.type,
+            message=printable(f"{file.name}: {fact.message}"),
+            level=fact.level,
+            headers={**self._headers, "file": file.name, "pickup": file.id},
+            data={**usual, **fact.data},
+            stream=stream_name(self.transfer_id, "file", file.id),
+            effect=fact.effect,
+        )
 
     def _require_open_streams(self, events: Sequence[Event]) -> None:
         """Adding to a stream that has ended would open it again without its beginning, which no run could read."""
@@ -128,7 +110,7 @@ class Journal:
     def _follow(self, event: Event) -> None:
         ledger = self.ledger
         if pickup_id := event.headers.get("pickup"):
-            if (event.effect == "add" or event.type == SUMMARY) and pickup_id in ledger.pickups:
+            if (event.effect == "add" or event.type == FileEvent.SUMMARISED) and pickup_id in ledger.pickups:
                 apply(ledger.pickups[pickup_id], event)
                 return
             ledger.pickups.pop(pickup_id, None)

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple, Self, get_args
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.foundation.garbage import fewer_collections
-from ferrybus.transfer.record.state import Pickup, Remembered, Workspace, fold
+from ferrybus.transfer.record.fold import fold
+from ferrybus.transfer.record.state import Pickup, Remembered, Workspace
 
 STREAMS = "transfer/"
 _LONG_STREAM = 10  # events. A stream grows with each failure, until a summary takes the place of them

@@ -1,28 +1,30 @@
-"""What the log says: open streams, folded by pure functions into what a run must know."""
+"""What a run must know of a file. `fold.py` works it out from the log."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
-from ferrybus.bus.events import Event
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import folder_of, name_of
 from ferrybus.processing_steps.base import Checksum
-from ferrybus.transfer.record.snapshots import from_plain
 from ferrybus.transfer.record.version import Reading, Version
 
 EndpointRecord = Mapping[str, Any]  # see Connection.record
 DeliveryState = Literal["pending", "staged", "withdrawing", "in_doubt", "delivered", "skipped", "discarded"]
 # Past `not_after`; a repeat under `duplicates`; a part of it has gone; it may have gone, but the log cannot say.
 Hold = Literal["late", "repeat", "partial", "unknown"]
+Phase = Literal[
+    "found",  # nothing of it can have reached anyone, so it may start over
+    "bundled",  # a batch or a set carries its bytes
+    "sending",  # something of it is staged, in doubt or delivered, and more is open
+    "delivered",  # or skipped, rejected or given up: only the source is left to deal with
+    "claimed",  # the source has been renamed and checked
+]
 Method = Literal["rename", "direct", "append", "message"]
 # What becomes of a file that has not grown: it is deleted, or stays where the source does or does not take it.
 RecheckEnd = Literal["delete", "forget", "remember", "keep"]
 ONLY_DELIVERY = "1"
-OPENING_EVENTS = ("file.queued", "file.found")
-SUMMARY = "file.summarised"  # a snapshot of a pickup that is still on its way
 
 
 class Naming(NamedTuple):
@@ -222,21 +224,28 @@ class Pickup:
         return self.after.get("path") if self.after else None
 
     @property
+    def phase(self) -> Phase:
+        deliveries = self.deliveries.values()
+        if (deliveries or self.planned or self.set_aside or self.claim) and all(
+            each.done for each in deliveries
+        ):
+            return "claimed" if self.claim else "delivered"
+        if self.bundled_in:
+            return "bundled"
+        has_begun = self.plan_is_final or any(each.state != "pending" for each in deliveries)
+        return "sending" if has_begun else "found"
+
+    @property
     def untouched(self) -> bool:
-        """Nothing of it can have reached anyone, so it may start over."""
-        if self.complete or self.plan_is_final or self.bundled_in:
-            return False
-        return not self.deliveries or all(each.state == "pending" for each in self.deliveries.values())
+        return self.phase == "found"
+
+    @property
+    def complete(self) -> bool:
+        return self.phase in ("delivered", "claimed")
 
     @property
     def needs_source(self) -> bool:
         return self.untouched and not self.spooled
-
-    @property
-    def complete(self) -> bool:
-        """Only the source is left to deal with."""
-        known = self.deliveries or self.planned or self.set_aside or self.claim
-        return bool(known) and all(each.done for each in self.deliveries.values())
 
     @property
     def has_untraceable_upload(self) -> bool:
@@ -246,6 +255,9 @@ class Pickup:
     @property
     def in_doubt(self) -> list[Delivery]:
         return [each for each in self.deliveries.values() if each.state == "in_doubt"]
+
+    def clear_failures(self) -> None:
+        self.failures, self.error, self.failed_at = 0, "", None
 
     def delivery(self, key: str) -> Delivery:
         return self.deliveries.get(key) or self.deliveries.setdefault(key, Delivery(key))
@@ -278,9 +290,6 @@ class Remembered(NamedTuple):
     recheck: Recheck | None = None
     ending: str = ""  # `partial` or `delivered`, if it was set aside after that
 
-    def as_data(self) -> dict[str, Any]:
-        return {"remember": self._asdict()}
-
 
 class Workspace(NamedTuple):
     """A destination folder in which a run may have left hidden files."""
@@ -289,161 +298,3 @@ class Workspace(NamedTuple):
     endpoint: EndpointRecord
     path: str
     witness: str | None
-
-
-def fold(events: Sequence[Event]) -> Pickup | Remembered:
-    first = events[0]
-    if first.effect == "snapshot" and first.type != SUMMARY:
-        facts = first.data["remember"]
-        versions = {
-            key: Version(*facts[key]) for key in ("version", "marker", "checksum_file") if facts.get(key)
-        }
-        alike = {key: sys.intern(facts[key]) for key in ("address", "why")}  # there may be 100,000 of them
-        recheck = {"recheck": Recheck(*facts["recheck"])} if facts.get("recheck") else {}
-        return Remembered(**facts | versions | alike | recheck)
-    data = first.data
-    if first.type == SUMMARY:
-        pickup: Pickup = from_plain(Pickup, data["summary"])
-    else:
-        pickup = Pickup(
-            first.headers["pickup"], data["source_name"], data["source"], data["path"], Version(0, 0)
-        )
-        pickup.found_at, pickup.position = first.time, first.position
-    for event in events:
-        apply(pickup, event)
-    return pickup
-
-
-def apply(pickup: Pickup, event: Event) -> None:
-    if event.type == SUMMARY:
-        return
-    data, pickup.last_seen = event.data, event.time
-    if "reading" in data or event.type == "step.failed":
-        pickup.lone_tries = 0
-    if "reading" in data:
-        pickup.reading, pickup.after = Reading(**data["reading"]), data["after"]
-        pickup.mode = data.get("mode", pickup.mode)
-    if "delivery" in data:
-        _apply_to_delivery(pickup.delivery(data["delivery"]), event)
-    match event.type:
-        case "file.queued" | "file.found":
-            _place(pickup, data)
-            pickup.marker = data["marker"] and Marker(data["marker"][0], Version(*data["marker"][1]))
-            pickup.naming = data["naming"] and Naming(**data["naming"])
-            pickup.envelope = Envelope(**data["envelope"]) if "envelope" in data else NO_ENVELOPE
-            pickup.bundle, pickup.failures = data.get("bundle", ""), data.get("failures", pickup.failures)
-            if beside := data.get("checksum_file"):
-                pickup.checksum_file = Marker(beside[0], Version(*beside[1]))
-                pickup.checksum = Checksum(*data["checksum"])
-        case "file.progressed":
-            pickup.checkpoints.append((data["offset"], data["sha256_so_far"]))
-        case "file.postponed":
-            pickup.postponed = True
-        case "file.held":
-            pickup.holds, pickup.error = {**pickup.holds, **_holds_in(data)}, ""
-        case "file.released":
-            pickup.holds, pickup.waived = {}, pickup.waived.union(pickup.holds)
-            if data["decision"] == "delivered":
-                pickup.planned = True  # nothing more to deliver, even if that is nothing at all
-                for each in pickup.deliveries.values():
-                    each.state = each.state if each.done else "discarded"
-        case "file.relocated":
-            pickup.first_modified_ns = pickup.first_modified_ns or pickup.version.modified_ns
-            _place(pickup, data)
-        case "file.in_doubt":
-            pickup.plan_is_final, pickup.error = pickup.planned, ""
-        case "file.spooled":
-            pickup.spooled = True
-        case "file.planned":
-            pickup.planned = True
-            pickup.deliveries = {
-                key: Delivery(key, planned=Planned(**each)) for key, each in data["plan"].items()
-            }
-            if "parts" in data:
-                pickup.parts, pickup.plan_is_final = data["parts"], True
-                pickup.waived = frozenset(data.get("waived", ()))
-        case "file.bundled":
-            pickup.bundled_in, pickup.bundled_as = data["bundle_id"], data["deliveries"]
-            pickup.planned, pickup.deliveries = False, {}
-            pickup.failures, pickup.error, pickup.failed_at = 0, "", None
-        case "file.carried":
-            pickup.planned, pickup.carried = True, bool(data["paths"])
-        case "file.rejected":
-            pickup.rejected, pickup.planned, pickup.deliveries = data["reason"], True, {}
-            pickup.failures, pickup.error, pickup.failed_at, pickup.holds = 0, "", None, {}
-        case "file.isolated":
-            pickup.lone_tries, pickup.error = pickup.lone_tries + 1, data.get("error", pickup.error)
-        case "file.failed":
-            pickup.lone_tries = int(data.get("fatal", False))
-            pickup.own_faults += data["own_fault"]
-            pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
-        case "file.resolved" if _others_lack_it(pickup, pickup.delivery(data["delivery"]).member):
-            pickup.failures = 0  # ends the back-off; the error stays, for it may be theirs
-        case "file.delivered" | "file.resolved":
-            pickup.failures, pickup.error, pickup.failed_at = 0, "", None
-        case "file.set_aside":
-            pickup.set_aside, pickup.error, pickup.holds = True, "", {}
-            pickup.carried |= bool(data.get("paths"))
-            for each in pickup.deliveries.values():
-                each.state, each.upload = each.state if each.done else "discarded", None
-        case "file.retained":
-            pickup.retained.add(data["purpose"])
-        case "file.replayed":
-            pickup.replays, pickup.plan_is_final = data["of"], True
-            pickup.waived = frozenset(get_args(Hold))
-        case "file.claiming":
-            pickup.claim_attempts.append(data["attempt"])
-            pickup.vanished = None
-        case "file.claimed" | "file.archiving":
-            pickup.claim, pickup.archive, pickup.vanished = data["claim"], data["archive"], None
-        case "file.abandoned":
-            pickup.vanished, pickup.planned, pickup.deliveries = event.time, False, {}
-        case "file.returned":
-            pickup.vanished = None
-        case "file.vanished":
-            pickup.vanished, pickup.error = event.time, ""
-
-
-def _place(pickup: Pickup, data: Mapping[str, Any]) -> None:
-    pickup.source, pickup.version = data["source"], Version(*data["version"])
-    pickup.path = data["path"].removeprefix("./")  # as a listing has it; before format 3, claims had that
-
-
-def _holds_in(data: Mapping[str, Any]) -> Mapping[Hold, str]:
-    if "holds" in data:
-        return dict(data["holds"])
-    reason: str = data["reason"]  # before format 3, only the wording tells the kind
-    if reason.startswith("it is late"):
-        return {"late": reason}
-    return {"repeat" if reason.startswith("it has the same content") else "unknown": reason}
-
-
-def _others_lack_it(pickup: Pickup, member: str) -> bool:
-    return any(each.member != member and not each.done for each in pickup.deliveries.values())
-
-
-def _apply_to_delivery(delivery: Delivery, event: Event) -> None:
-    data = event.data
-    delivery.in_the_way = data.get("in_the_way")
-    match event.type:
-        case "file.uploading":
-            delivery.upload = Upload(**data["upload"])
-        case "file.staged":
-            delivery.state, delivery.upload = "staged", None
-            delivery.staged = Staged(**{key: data[key] for key in data.keys() & Staged._fields})
-        case "file.withdrawing":
-            delivery.state, delivery.never_published = "withdrawing", data["never_published"]
-        case "file.withdrawn":
-            delivery.state, delivery.staged, delivery.upload = "pending", None, None
-        case "file.in_doubt":
-            delivery.state, delivery.reason = "in_doubt", data["reason"]
-        case "file.delivered":
-            delivery.state, delivery.inferred = "delivered", data["inferred"]
-        case "file.skipped":
-            delivery.state, delivery.upload = "skipped", None
-        case "file.resolved" if data["decision"] == "delivered":
-            delivery.state, delivery.inferred = "delivered", True
-        case "file.resolved" if data["decision"] == "discard":
-            delivery.state, delivery.upload = "discarded", None
-        case "file.resolved":
-            delivery.state, delivery.staged = "pending", None

@@ -8,11 +8,13 @@ from ferrybus.endpoints import EndpointError, Exists, LoginFailed, Missing, Pass
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import Replaced
 from ferrybus.endpoints.permissions import Permissions
-from ferrybus.foundation.names import folder_of
+from ferrybus.foundation.names import folder_of, free_path
 from ferrybus.transfer.content.payload import from_step
 from ferrybus.transfer.content.scratch import Scratch
-from ferrybus.transfer.context import LookAgain, Run, free_path
+from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.shipment import require_size
+from ferrybus.transfer.faults import LookAgain
+from ferrybus.transfer.record.disposal_events import file_archiving
 from ferrybus.transfer.record.state import Marker, Pickup
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.source.rejecting import reason_path
@@ -33,8 +35,7 @@ async def archive(run: Run, pickup: Pickup, source: Connection) -> bool:
     try:
         return await _move_or_copy(run, pickup, source, pickup.claim, pickup.archive)
     except Exists as error:
-        data = {"claim": pickup.claim, "archive": await free_archive_path(pickup, source)}
-        await run.journal.record(pickup, "file.archiving", f"archiving as {data['archive']}", data)
+        await run.journal.commit(file_archiving(pickup, await free_archive_path(pickup, source)))
         raise LookAgain(str(error)) from error
 
 
@@ -52,7 +53,7 @@ async def _dispose_beside(
 ) -> None:
     path = file.path
     # Files that share a marker take turns, so that only one of them finds it.
-    async with run.lock_for(source.address, path):
+    async with run.names.lock_for(source.address, path):
         entry = await source.find(path)
         if entry is None or Version.of(entry) != file.version:
             return

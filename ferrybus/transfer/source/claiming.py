@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from copy import copy
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
 from ferrybus.endpoints import Denied, Entry, Missing, Unsupported
 from ferrybus.endpoints.connection import Connection
@@ -12,45 +12,34 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import name_of
 from ferrybus.transfer import hidden_names
-from ferrybus.transfer.content.reading import SourceChanged, SourceReader, is_same_file
-from ferrybus.transfer.content.retaining import retain_if_needed
-from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.content.reading import SourceReader, is_same_file
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.faults import LookAgain, SourceChanged
 from ferrybus.transfer.hidden_names import FIRST_CLAIM
+from ferrybus.transfer.record.fact import Fact, SourceRead
+from ferrybus.transfer.record.intake_events import file_relocated
 from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.record.version import Version
-from ferrybus.transfer.source.archiving import dispose_of_marker, free_archive_path
+from ferrybus.transfer.source.archiving import dispose_of_marker
 from ferrybus.transfer.source.intake import caught
 from ferrybus.transfer.source.listing import join
 from ferrybus.transfer.source.rechecks import hold_if_grown, server_clock
 
 
-def claim_paths(run: Run, pickup: Pickup) -> list[str]:
-    """Every name that any run may have given to this source."""
-    return [_claim_path(run, pickup, attempt) for attempt in (FIRST_CLAIM, *pickup.claim_attempts)]
+class Claim(NamedTuple):
+    sent: str | None  # where the file that was sent lies now
+    newer: Sequence[str] = ()  # or else the claims that hold newer files
 
 
-async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
-    """Ends with `file.claimed`, unless the file is gone or replaced.
+def looks_unchanged(pickup: Pickup, entry: Entry) -> bool:
+    return entry.kind == "file" and Version.of(entry).looks_like(pickup.version)
 
-    `first_try` says that this try committed the pickup's last delivery. Only that one may use the first
-    claim name without a commit of its own.
-    """
+
+async def claim(run: Run, pickup: Pickup, entry: Entry, attempt: str) -> Claim:
+    """Rename the source, which `entry` has just shown, and see what the rename has caught."""
     source = run.source_of(pickup)
-    entry = await source.find(pickup.path)
-    # Source first, claims second: a rename by a run that woke late cannot slip between the two looks.
-    if not first_try and await _adopt_earlier_claim(run, pickup, source):
-        return
-    if entry is None or entry.kind != "file" or not Version.of(entry).looks_like(pickup.version):
-        await _dispose_of_marker(run, pickup, source)  # or it would release the next file
-        await (record_replaced if entry else _record_vanished)(run, pickup)
-        return
-    attempt = FIRST_CLAIM
-    if not first_try:
-        attempt = run.hidden.new_attempt()
-        data = {"attempt": attempt} | await _read_if_unread(run, pickup)
-        await run.journal.record(pickup, "file.claiming", "claiming the source", data)
     # Before the file: once the name is free, the producer may write the next file and its marker.
-    await _dispose_of_marker(run, pickup, source)
+    await remove_marker(run, pickup)
     try:
         path = await _rename_if_possible(source, pickup.path, _claim_path(run, pickup, attempt))
     except Missing as error:
@@ -73,16 +62,30 @@ async def claim(run: Run, pickup: Pickup, *, first_try: bool) -> None:
     known = (
         pickup.version._replace(revision=claimed.revision) if Version.of(entry) == pickup.version else None
     )
-    if await is_sent_file(run, pickup, path, claimed, known):
-        await _record_claimed(run, pickup, source, path, synced=bool(syncing))
-    elif first_try or not await _adopt_earlier_claim(run, pickup, source):
-        await record_replaced(run, pickup, [path])
+    if not await is_sent_file(run, pickup, path, claimed, known):
+        earlier = None if attempt == FIRST_CLAIM else await find_earlier(run, pickup)
+        return earlier or Claim(None, [path])
+    if not syncing:
+        await source.sync_folder(pickup.folder)
+    return Claim(path)
 
 
-async def _read_if_unread(run: Run, pickup: Pickup) -> dict[str, Any]:
+async def find_earlier(run: Run, pickup: Pickup) -> Claim | None:
+    """What lies under the names that any run may have given to this source."""
+    source = run.source_of(pickup)
+    paths = [_claim_path(run, pickup, attempt) for attempt in (FIRST_CLAIM, *pickup.claim_attempts)]
+    found = [(path, entry) for path in paths if (entry := await source.find(path))]
+    for path, entry in found:
+        if await is_sent_file(run, pickup, path, entry):
+            await source.sync_folder(pickup.folder)
+            return Claim(path)
+    return Claim(None, [path for path, _ in found]) if found else None
+
+
+async def read_if_unread(run: Run, pickup: Pickup) -> SourceRead | None:
     """A held file may be dropped unread. Its hash must be on record, since the claim may give it a new time."""
     if pickup.reading:
-        return {}
+        return None
     reader = SourceReader(run, pickup)
     try:
         async with aclosing(reader.chunks()) as chunks:
@@ -91,8 +94,8 @@ async def _read_if_unread(run: Run, pickup: Pickup) -> dict[str, Any]:
     except SourceChanged as error:
         raise LookAgain(str(error)) from error
     except Denied:
-        return {}
-    return reader.facts()
+        return None
+    return reader.read
 
 
 async def claim_before_reading(run: Run, pickup: Pickup) -> None:
@@ -130,8 +133,7 @@ async def record_early_claim(
         may_have_new_time or entry.modified_ns == pickup.version.modified_ns
     )
     version = Version.of(entry) if is_same else pickup.version
-    data = {"source": pickup.source, "path": path, "version": version}
-    await run.journal.record(pickup, "file.relocated", "claimed before reading", data)
+    await run.journal.commit(file_relocated(pickup, "claimed before reading", pickup.source, path, version))
 
 
 async def is_sent_file(
@@ -152,22 +154,19 @@ async def is_sent_file(
     )
 
 
-async def record_replaced(run: Run, pickup: Pickup, claims: Sequence[str] = ()) -> None:
-    """`claims` hold newer files. They stay where they are, and go on record as source files of their own."""
-    await retain_if_needed(run, pickup, None)
-    message = "the source has been replaced by a newer file, which goes on its own"
-    closing = run.journal.file_event(pickup, "file.disposed", message, {"action": "replaced"}, effect="close")
+async def take_up_newer(run: Run, pickup: Pickup, paths: Sequence[str]) -> list[Fact]:
+    """A newer file under a claim's name needs a stream now, as does one that is the sent file grown longer."""
     source, newer = run.source_of(pickup), []
-    for path in claims or [pickup.path]:
+    for path in paths:
         holds = await hold_if_grown(run, pickup, path, await source.peek(path))
         if holds or path != pickup.path:
             newer += caught(run, pickup, path, holds)
-    await run.journal.commit(closing, *newer)
+    return newer
 
 
-async def _dispose_of_marker(run: Run, pickup: Pickup, source: Connection) -> None:
+async def remove_marker(run: Run, pickup: Pickup) -> None:
     """After its own early claim the marker has gone, and one that looks the same is the next file's."""
-    name = hidden_names.parse(name_of(pickup.path))
+    source, name = run.source_of(pickup), hidden_names.parse(name_of(pickup.path))
     if not (name and name.pickup == pickup.id and name.attempt.startswith(hidden_names.EARLY_CLAIM)):
         await dispose_of_marker(
             run, await _with_finished_marker(pickup, source), source, pickup.archive_wanted
@@ -191,17 +190,6 @@ async def _with_finished_marker(pickup: Pickup, source: Connection) -> Pickup:
     return pickup
 
 
-async def _adopt_earlier_claim(run: Run, pickup: Pickup, source: Connection) -> bool:
-    found = [(path, entry) for path in claim_paths(run, pickup) if (entry := await source.find(path))]
-    for path, entry in found:
-        if await is_sent_file(run, pickup, path, entry):
-            await _record_claimed(run, pickup, source, path)
-            return True
-    if found:
-        await record_replaced(run, pickup, [path for path, _ in found])
-    return bool(found)
-
-
 async def _rename_if_possible(source: Connection, path: str, claim_path: str) -> str:
     # OpenSSH's plain rename is link, then unlink, which destroys a file that arrives in between.
     for replace in (True, False):
@@ -209,26 +197,6 @@ async def _rename_if_possible(source: Connection, path: str, claim_path: str) ->
             await source.rename(path, claim_path, replace=replace)
             return claim_path
     return path
-
-
-async def _record_claimed(
-    run: Run, pickup: Pickup, source: Connection, path: str, *, synced: bool = False
-) -> None:
-    if not synced:
-        await source.sync_folder(pickup.folder)
-    await retain_if_needed(run, pickup, path)
-    data = {"claim": path, "archive": await free_archive_path(pickup, source)}
-    await run.journal.record(pickup, "file.claimed", "the source is still the file that was sent", data)
-
-
-async def _record_vanished(run: Run, pickup: Pickup) -> None:
-    await retain_if_needed(run, pickup, None)
-    if pickup.spooled and run.transfer.source.settings.spool:
-        message = "the server removed the source when it was fetched"
-        await run.journal.record(pickup, "file.disposed", message, {"action": "fetched"}, effect="close")
-    elif not pickup.vanished:
-        # The stream stays open: a share that is not mounted looks just the same, and the file would come back.
-        await run.journal.record(pickup, "file.vanished", "the source is gone, and not by our hand")
 
 
 async def _outwait_tick(run: Run, pickup: Pickup) -> None:
@@ -242,7 +210,7 @@ async def _outwait_tick(run: Run, pickup: Pickup) -> None:
 
 
 async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bool:
-    read_at, modified = run.read_at.get(pickup.id), pickup.version.modified_ns
+    read_at, modified = run.times.read_at.get(pickup.id), pickup.version.modified_ns
     if read_at is None or modified is None:
         return False
     return modified / 1e9 + pickup.version.tick < read_at + await server_clock(run, pickup, source)

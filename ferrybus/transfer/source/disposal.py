@@ -1,7 +1,6 @@
 """Step 7: delete or archive the claim, or remember a file that stays."""
 
 import posixpath
-from typing import Any
 
 from ferrybus.endpoints import Entry
 from ferrybus.endpoints.connection import Connection
@@ -9,53 +8,38 @@ from ferrybus.endpoints.errors import Replaced
 from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.transfer.actions.description import ending_of
 from ferrybus.transfer.content.retaining import retain_if_needed
-from ferrybus.transfer.context import LookAgain, Run
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.faults import LookAgain
+from ferrybus.transfer.record.disposal_events import file_kept
+from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.state import Pickup, Remembered
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.source.archiving import archive
-from ferrybus.transfer.source.claiming import is_sent_file, record_replaced
 from ferrybus.transfer.source.rechecks import plan_recheck
 from ferrybus.transfer.source.rejecting import write_reason
 
 
-async def dispose(run: Run, pickup: Pickup, *, just_claimed: bool) -> None:
-    """Touches only the claim. Whatever now lies under the source's name is a new file."""
-    assert pickup.claim
+async def remove_or_archive(
+    run: Run, pickup: Pickup, entry: Entry | None, *, is_there: bool
+) -> Remembered | None:
+    """Returns what must still be remembered of the claim, or of its archived copy."""
     source = run.source_of(pickup)
-    entry = None if just_claimed else await source.find(pickup.claim)
-    # Where the source cannot rename, the claim is the source's own name, and only a check protects it.
-    if entry and pickup.claim == pickup.path and not await is_sent_file(run, pickup, pickup.path, entry):
-        await record_replaced(run, pickup)
-        return
     try:
-        left = await _clear_away(run, pickup, source, entry, is_there=just_claimed or entry is not None)
+        left = await _clear_away(run, pickup, source, entry) if is_there else None
     except Replaced as error:
         raise LookAgain(str(error)) from error
     await source.sync_folder(pickup.folder)
-    if pickup.archive:
-        if pickup.rejected:
-            await write_reason(run, pickup, source)
-        left = left or await _remember_archived(run, pickup, source, pickup.archive)
-        message = f"the source is moved to {source.show(pickup.archive)}"
-        data: dict[str, Any] = {
-            "action": "rejected" if pickup.rejected else "archived",
-            "path": pickup.archive,
-        }
-    else:
-        message = "the source is deleted" + (
-            " by a later run, in case it is still being written" if left else ""
-        )
-        data = {"action": "deleted"}
-    data |= left.as_data() if left else {}
-    await run.journal.record(pickup, "file.disposed", message, data, effect="snapshot" if left else "close")
+    if not pickup.archive:
+        return left
+    if pickup.rejected:
+        await write_reason(run, pickup, source)
+    return left or await _remember_archived(run, pickup, source, pickup.archive)
 
 
-async def _clear_away(
-    run: Run, pickup: Pickup, source: Connection, entry: Entry | None, *, is_there: bool
-) -> Remembered | None:
+async def _clear_away(run: Run, pickup: Pickup, source: Connection, entry: Entry | None) -> Remembered | None:
     """Returns the claim, if it has to stay for now."""
     assert pickup.claim
-    if not is_there or (pickup.archive and await archive(run, pickup, source)):
+    if pickup.archive and await archive(run, pickup, source):
         return None
     # One record cannot be both of the claim and of an archived copy that the source would take again.
     in_reach = pickup.archive and run.transfer.source.would_take(pickup.archive, run.macros)
@@ -65,7 +49,7 @@ async def _clear_away(
     return None
 
 
-async def keep(run: Run, pickup: Pickup) -> None:
+async def keep(run: Run, pickup: Pickup) -> Fact:
     await retain_if_needed(run, pickup, None)
     file = _remembered(pickup, pickup.name, pickup.claim or pickup.path, pickup.version)
     if pickup.set_aside and not pickup.claim:
@@ -75,7 +59,7 @@ async def keep(run: Run, pickup: Pickup) -> None:
         message = "the source is kept, and not sent again unless it changes"
         if pickup.has_gone and not pickup.set_aside:
             file = file._replace(recheck=await plan_recheck(run, pickup, file.path, "keep"))
-    await run.journal.record(pickup, "file.kept", message, file.as_data(), effect="snapshot")
+    return file_kept(file, message)
 
 
 async def _remember_archived(run: Run, pickup: Pickup, source: Connection, path: str) -> Remembered | None:

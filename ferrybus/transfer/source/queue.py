@@ -9,6 +9,15 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.names import why_unsafe
 from ferrybus.transfer.content.retaining import retain_if_needed
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.record.disposal_events import (
+    Disposal,
+    file_dead_lettered,
+    file_disposed,
+    file_forgotten,
+    file_vanished,
+)
+from ferrybus.transfer.record.fact import Fact
+from ferrybus.transfer.record.intake_events import file_abandoned
 from ferrybus.transfer.record.state import Envelope, Pickup
 from ferrybus.transfer.retries import with_retries
 from ferrybus.transfer.source.recognition import FORGET_AFTER, Candidate
@@ -68,22 +77,21 @@ def candidate_for(message: Message, pickup: Pickup | None = None) -> Candidate:
     )
 
 
-async def settle(run: Run, pickup: Pickup, queue: QueueConnection) -> None:
+async def settle(run: Run, pickup: Pickup, queue: QueueConnection) -> list[Fact]:
     """If the message is not at hand, its stream stays open, so that it is known when it comes again."""
     await retain_if_needed(run, pickup, pickup.path if pickup.path in queue.held else None)
     if pickup.set_aside:
         settled = await queue.settle(
             pickup.path, "dead_letter", "set aside with `ferrybus resolve --discard`"
         )
-        action = "dead-lettered"
+        action: Disposal = "dead-lettered"
     else:
         settled, action = await queue.settle(pickup.path, "complete"), "completed"
     if settled:
-        await run.journal.record(
-            pickup, "file.disposed", f"the message is {action}", {"action": action}, effect="close"
-        )
-    elif not pickup.vanished:
-        await run.journal.record(pickup, "file.vanished", f"the message will be {action} if it comes again")
+        return [file_disposed(pickup, action, f"the message is {action}")]
+    return (
+        [] if pickup.vanished else [file_vanished(pickup, f"the message will be {action} if it comes again")]
+    )
 
 
 async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
@@ -99,10 +107,7 @@ async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
             await run.report("folder.failed", str(refusal), "error", error=str(refusal))
             continue
         if moved:
-            message, data = f"moved to the dead-letter queue: {pickup.error}", {"error": pickup.error}
-            await run.journal.record(
-                pickup, "file.dead_lettered", message, data, level="error", effect="close"
-            )
+            await run.journal.commit(file_dead_lettered(pickup))
 
 
 async def _forget_absent(run: Run, absent: list[Pickup]) -> None:
@@ -111,12 +116,8 @@ async def _forget_absent(run: Run, absent: list[Pickup]) -> None:
         if pickup.id not in run.journal.ledger.pickups:
             continue
         if pickup.vanished and now - pickup.vanished > FORGET_AFTER:
-            events.append(
-                run.journal.file_event(pickup, "file.forgotten", "it has not come again", effect="close")
-            )
+            events.append(file_forgotten(pickup, "it has not come again"))
         elif pickup.needs_source and now - pickup.last_seen > _GIVE_UP_AFTER:
             message = "not sent: the queue no longer offers it. Look in the dead-letter queue"
-            events.append(
-                run.journal.file_event(pickup, "file.abandoned", message, level="error", effect="close")
-            )
+            events.append(file_abandoned(pickup, message, "error"))
     await run.journal.commit(*events)

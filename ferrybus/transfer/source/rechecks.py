@@ -17,6 +17,7 @@ from ferrybus.foundation.names import folder_of
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.content.payload import digest, window
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.record.disposal_events import file_forgotten, file_rechecked, file_recognised
 from ferrybus.transfer.record.state import Hold, Pickup, Recheck, RecheckEnd, Remembered
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.source.listing import LOOKS_AT_ONCE, Listing, look_also_at
@@ -54,7 +55,7 @@ async def plan_recheck(run: Run, pickup: Pickup, path: str, end: RecheckEnd) -> 
     else:
         left = period if is_open else 0
     # A writer may have come and gone since the claim was checked, or in the hours since another run read it.
-    if left <= 0 and ((is_open is False and end == "delete") or pickup.id not in run.read_at):
+    if left <= 0 and ((is_open is False and end == "delete") or pickup.id not in run.times.read_at):
         entry = await source.peek(path)
         left = period if entry and not Version.of(entry).looks_like(pickup.version) else 0
     if (left := min(left, period)) <= 0:
@@ -85,7 +86,7 @@ def server_clock(run: Run, pickup: Pickup, source: Connection) -> asyncio.Task[f
         known = folder and folder.modified_ns
         return known / 1e9 - time.monotonic() if known else float("-inf")
 
-    return once(run.server_clock, pickup.folder, read_clock)
+    return once(run.times.server_clock, pickup.folder, read_clock)
 
 
 async def _has_grown(source: Connection, path: str, entry: Entry, size: int, sha256: str | None) -> bool:
@@ -180,8 +181,9 @@ async def _judge(run: Run, file: Remembered, entry: Entry) -> dict[Hold, str]:
     with suppress(Missing, Denied):
         if was_renamed and entry.size == file.version.size:
             if await source.sha256(file.path) == file.sha256:
-                same = file._replace(version=Version.of(entry)).as_data()
-                await journal.record(file, "file.recognised", "it is unchanged", same, effect="snapshot")
+                await journal.commit(
+                    file_recognised(file._replace(version=Version.of(entry)), "it is unchanged")
+                )
                 return {}
             has_more = True  # its producer set the size first
     later = _seconds_newer(entry, file.version)
@@ -198,7 +200,7 @@ async def _judge(run: Run, file: Remembered, entry: Entry) -> dict[Hold, str]:
     if is_part and not is_on_record:
         return partial_hold(file.id, recheck.size, "went" if recheck.has_gone else None)
     if is_on_record or recheck.end != "keep":
-        await journal.record(file, "file.forgotten", "another file has taken its place", effect="close")
+        await journal.commit(file_forgotten(file, "another file has taken its place"))
     return {}
 
 
@@ -242,14 +244,12 @@ async def _finish(run: Run, file: Remembered) -> None:
                 return await run.report("folder.failed", message, "error", error=message)
     elif file.recheck.end == "delete":
         message = f"its source is left at {file.path}, on a system that is no longer this transfer's source"
-        return await journal.record(file, "file.forgotten", message, level="warning", effect="close")
-    if stays:
-        kept = file._replace(recheck=None).as_data()
-        return await journal.record(
-            file, "file.rechecked", "nothing more was written", kept, effect="snapshot"
-        )
-    outcome = ", and the source is deleted" if file.recheck.end == "delete" else ""
-    return await journal.record(file, "file.rechecked", f"nothing more was written{outcome}", effect="close")
+        await journal.commit(file_forgotten(file, message, "warning"))
+        return None
+    is_deleted = file.recheck.end == "delete" and not stays
+    message = "nothing more was written" + (", and the source is deleted" if is_deleted else "")
+    await journal.commit(file_rechecked(file, message, stays=stays))
+    return None
 
 
 def _time_left(file: Remembered) -> float:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from ferrybus.bus.events import Event
 from ferrybus.endpoints import Denied, Entry, Missing
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import folder_of
@@ -13,6 +12,9 @@ from ferrybus.processing_steps.base import Checksum
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.content.reading import is_same_file
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.record.disposal_events import file_forgotten, file_recognised, file_vanished
+from ferrybus.transfer.record.fact import Fact
+from ferrybus.transfer.record.intake_events import file_abandoned, file_relocated, file_returned
 from ferrybus.transfer.record.state import NO_ENVELOPE, Envelope, Hold, Marker, Pickup, Remembered
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.source.listing import Listing, changes_with_time
@@ -150,7 +152,7 @@ async def _is_same(run: Run, file: Pickup | Remembered, candidate: Candidate) ->
         return True  # it cannot be sent now anyway; the next listing will tell
 
 
-def _link_to_earlier(run: Run, candidate: Candidate, earlier: Sequence[Pickup | Remembered]) -> list[Event]:
+def _link_to_earlier(run: Run, candidate: Candidate, earlier: Sequence[Pickup | Remembered]) -> list[Fact]:
     """A file that comes back is in the state in which it left."""
     version, events = Version.of(candidate.entry), []
     for file in earlier:
@@ -159,11 +161,10 @@ def _link_to_earlier(run: Run, candidate: Candidate, earlier: Sequence[Pickup | 
         elif not file.needs_source:
             continue
         elif file.vanished and not (file.version.looks_like(version) or file.is_partial):
-            message = "another file has taken its place"
-            events.append(run.journal.file_event(file, "file.forgotten", message, effect="close"))
+            events.append(file_forgotten(file, "another file has taken its place"))
         else:
             if file.vanished:
-                events.append(run.journal.file_event(file, "file.returned", "the source offers it again"))
+                events.append(file_returned(file))
             in_place = (_address(file), file.path) == (run.transfer.source.connection.address, candidate.path)
             if in_place and file.version == version:
                 candidate.pickup = file
@@ -174,33 +175,25 @@ def _link_to_earlier(run: Run, candidate: Candidate, earlier: Sequence[Pickup | 
 
 def _note_presence(
     run: Run, file: Pickup | Remembered, candidate: Candidate, returned: list[Pickup]
-) -> list[Event]:
+) -> list[Fact]:
     source, version = run.transfer.source.connection, Version.of(candidate.entry)
     if isinstance(file, Remembered):
         now = file._replace(address=source.address, path=candidate.path, version=version, vanished=None)
         message = "it is the same file as before, and is not sent again"
-        return (
-            []
-            if now == file
-            else [run.journal.file_event(file, "file.recognised", message, now.as_data(), effect="snapshot")]
-        )
+        return [] if now == file else [file_recognised(now, message)]
     if file.vanished:
         returned.append(file)
     if (_address(file), file.path) == (source.address, candidate.path) or file.claim:
         return []
-    data = {"source": source.record(), "path": candidate.path, "version": version}
-    return [
-        run.journal.file_event(file, "file.relocated", f"it now lies at {source.show(candidate.path)}", data)
-    ]
+    message = f"it now lies at {source.show(candidate.path)}"
+    return [file_relocated(file, message, source.record(), candidate.path, version)]
 
 
-def _note_absence(run: Run, listing: Listing, file: Remembered, moving: bool) -> list[Event]:
+def _note_absence(run: Run, listing: Listing, file: Remembered, moving: bool) -> list[Fact]:
     here = _address(file) == run.transfer.source.connection.address
     if _is_listed(run, listing, file) or not (moving or (here and listing.covers(file.path))):
         return []  # it may be there, though this source no longer selects it
-    data = file._replace(vanished=clock.now().isoformat()).as_data()
-    message = "it is out of the source's sight"
-    return [run.journal.file_event(file, "file.vanished", message, data, effect="snapshot")]
+    return [file_vanished(file._replace(vanished=clock.now().isoformat()), "it is out of the source's sight")]
 
 
 def _folders_in_use(candidates: Sequence[Candidate]) -> set[str]:
@@ -214,7 +207,7 @@ def _folders_in_use(candidates: Sequence[Candidate]) -> set[str]:
 
 async def _forget_if_long_gone(
     run: Run, listing: Listing, file: Pickup | Remembered, in_use: set[str]
-) -> list[Event]:
+) -> list[Fact]:
     assert file.vanished
     since = file.vanished if isinstance(file.vanished, datetime) else datetime.fromisoformat(file.vanished)
     folder = folder_of(file.path)
@@ -232,7 +225,7 @@ async def _forget_if_long_gone(
         listing.entry(file.path) or (not listing.covers(file.path) and await source.peek(file.path))
     ):
         return []
-    return [run.journal.file_event(file, "file.forgotten", "it has long been gone", effect="close")]
+    return [file_forgotten(file, "it has long been gone")]
 
 
 def _out_of_sight(run: Run, listing: Listing, pickup: Pickup) -> Candidate | None:
@@ -244,9 +237,8 @@ def _out_of_sight(run: Run, listing: Listing, pickup: Pickup) -> Candidate | Non
     return Candidate(pickup.name, pickup.path, entry)
 
 
-def _abandon(run: Run, listing: Listing, pickup: Pickup) -> list[Event]:
+def _abandon(run: Run, listing: Listing, pickup: Pickup) -> list[Fact]:
     """Its stream stays open: a server whose disk is not mounted looks just the same."""
     if listing.failed_at(pickup.path) or pickup.has_untraceable_upload:
         return []
-    message = "not sent: the source no longer offers it"
-    return [run.journal.file_event(pickup, "file.abandoned", message, level="warning")]
+    return [file_abandoned(pickup, "not sent: the source no longer offers it", "warning", may_return=True)]

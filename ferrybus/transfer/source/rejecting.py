@@ -2,23 +2,24 @@
 
 import posixpath
 from contextlib import aclosing, suppress
-from typing import Any
 
-from ferrybus.bus.events import Event, Level
 from ferrybus.endpoints import Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
-from ferrybus.foundation.names import MAX_NAME_BYTES, shorten
+from ferrybus.foundation.names import MAX_NAME_BYTES, free_path, shorten
 from ferrybus.foundation.text import printable
 from ferrybus.processing_steps import File
 from ferrybus.transfer.content.payload import read_held
-from ferrybus.transfer.context import Run, Unfit, free_path
+from ferrybus.transfer.context import Run
+from ferrybus.transfer.faults import Unfit
+from ferrybus.transfer.record.fact import Fact, SourceRead
 from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.record.trouble_events import file_rejected
 
 _REASON = ".reason.txt"
 
 
-def rejections(run: Run, pickup: Pickup, fault: Unfit) -> list[Event]:
+def rejections(run: Run, pickup: Pickup, fault: Unfit) -> list[Fact]:
     """For the file, and for the rest of its set."""
     source, events = run.transfer.source, []
     if source.settings.reject_to is None or pickup.bundle or pickup.source.get("queue"):
@@ -27,15 +28,9 @@ def rejections(run: Run, pickup: Pickup, fault: Unfit) -> list[Event]:
         values = run.macros_for(file)
         path = source.locate(source.settings.reject_to, values, posixpath.dirname(file.name), file.file_name)
         reason = str(fault) if file is pickup else f"{pickup.name}, of the same set, is rejected: {fault}"
-        data: dict[str, Any] = {
-            "reason": reason,
-            "reading": reading._asdict(),
-            "after": {"action": "archive", "path": path},
-        }
-        data["mode"] = file.mode
-        message = f"rejected, and to be moved to {source.connection.show(posixpath.dirname(path))}: {reason}"
-        level: Level = "error" if file is pickup else "warning"
-        events.append(run.journal.file_event(file, "file.rejected", message, data, level=level))
+        read = SourceRead(reading, {"action": "archive", "path": path}, file.mode)
+        where = source.connection.show(posixpath.dirname(path))
+        events.append(file_rejected(file, reason, where, read, "error" if file is pickup else "warning"))
     return events
 
 

@@ -3,12 +3,14 @@
 import posixpath
 from contextlib import suppress
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.endpoints import Denied, Entry, Missing
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.leftovers import story_of
 from ferrybus.transfer.hidden_names import HiddenName
-from ferrybus.transfer.record.state import Pickup, Remembered, fold
+from ferrybus.transfer.record.fold import fold
+from ferrybus.transfer.record.state import Pickup, Remembered
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.source.claiming import record_early_claim
 from ferrybus.transfer.source.rechecks import partial_hold
@@ -41,7 +43,7 @@ async def stray_claim(
     )
     candidate = Candidate(source_name, path, entry, stray=True)
     claimed = next(
-        (e for e in story if e.type == "file.claimed" and e.data["claim"].endswith(entry.name)), None
+        (e for e in story if e.type == FileEvent.CLAIMED and e.data["claim"].endswith(entry.name)), None
     )
     if claimed:  # the log has this very claim as checked, so the server forgot that it was removed
         sent = fold([event for event in story if event.position <= claimed.position])
@@ -51,7 +53,10 @@ async def stray_claim(
                 candidate.holds = partial_hold(sent.id, sent.reading.size, "went" if sent.has_gone else None)
         candidate.sent_as = None if candidate.holds else sent
     elif (
-        owner or not story or story[0].effect == "snapshot" or any(e.type == "file.set_aside" for e in story)
+        owner
+        or not story
+        or story[0].effect == "snapshot"
+        or any(e.type == FileEvent.SET_ASIDE for e in story)
     ):
         # The log was restored or cleaned since the claim, or a person ended the story before the claim was in it.
         candidate.holds = {"unknown": _UNKNOWN}

@@ -1,14 +1,11 @@
 """Step 1: which files in the source are new, and which of those are ready."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from ferrybus.endpoints import EndpointError
 from ferrybus.foundation import clock
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import folder_of, why_unsafe
@@ -37,13 +34,6 @@ from ferrybus.transfer.source.sets import FileSet, describe_wait, find_sets
 from ferrybus.transfer.source.stray_claims import stray_claim
 from ferrybus.transfer.source.waiting import report_waiting
 
-if TYPE_CHECKING:
-    from ferrybus.transfer.continuous.folder_watcher import Lookout
-
-
-class SourceDown(EndpointError):
-    """The lookout has just tried, so the run does not try again."""
-
 
 @dataclass
 class Survey:
@@ -69,13 +59,44 @@ class Survey:
         ]
 
 
+class Look(NamedTuple):
+    """One listing of the source, as far as it is judged."""
+
+    began: float  # on the monotonic clock
+    listing: Listing
+    candidates: list[Candidate]
+    unproved: list[Candidate]  # nothing vouches for these
+    unmarked: set[str]  # the paths that lack a marker or a checksum file
+    lacks_checksum_files: bool
+
+
+class Stillness:
+    """Tells which files have not stood still for `quiet_for`. This one waits, and looks again."""
+
+    sees_checksum_files = True
+
+    async def find_restless(self, run: Run, look: Look) -> set[str]:
+        """Only our own clock is used, so the server's may be wrong."""
+        files = [each for each in look.unproved if each.path not in look.unmarked]
+        quiet_for = run.transfer.source.settings.quiet_for
+        if not (files and quiet_for):
+            return set()
+        if quiet_for >= 1:
+            run.observer.note(
+                f"waiting {quiet_for:g} s to see that {count(len(files), 'file')} will not change"
+            )
+        await run.pause_until_listed_for(quiet_for)
+        again = await _look(run)
+        return {each.path for each in files if again.entry(each.path) != each.entry}
+
+    def note_unfinished(self, paths: set[str]) -> None:
+        """These stand still, but their producers are not done."""
+
+
 async def survey(
-    run: Run, *, wait: bool = True, baseline: bool = False, lookout: Lookout | None = None
+    run: Run, *, wait: bool = True, baseline: bool = False, stillness: Stillness | None = None
 ) -> Survey:
-    """With a `lookout`, which has been watching, it waits for nothing."""
-    began = time.monotonic()
-    if lookout and lookout.fault:
-        raise SourceDown(str(lookout.fault)) from lookout.fault
+    began, stillness = time.monotonic(), stillness or Stillness()
     with fewer_collections():
         listing, candidates = await _find_new(run, result := Survey())
     _sort(run, candidates)
@@ -83,21 +104,17 @@ async def survey(
     unread, lacking = find_checksum_files(run, listing, candidates)
     unmarked = {each.path for each in unreleased + lacking}
     unproved = [each for each in candidates if not (each.pickup or each.refusal or each.is_vouched_for)]
-    unproved += _unproved_checksum_files(run, candidates, unread, lookout)
-    if lookout:
-        restless = lookout.surveyed(listing, began, [each.path for each in unproved]) - unmarked
-        for each in candidates:
-            each.seen_at = lookout.since(each.path)
-        if lacking and run.transfer.source.settings.files:  # it watches only the named files
-            lookout.survey_at = began + lookout.poll_every
-    else:
-        restless = await _watch(run, [each for each in unproved if wait and each.path not in unmarked])
+    if stillness.sees_checksum_files:
+        # One that is not the marker too must stand still, or half of it could condemn a good file.
+        markers = {each.marker.path for each in candidates if each.marker}
+        unproved += [each for each in unread.values() if each.path not in markers]
+    look = Look(began, listing, candidates, unproved, unmarked, bool(lacking))
+    restless = await stillness.find_restless(run, look) if wait else set()
     still = [each for each in unproved if not (baseline or each.path in unmarked or each.path in restless)]
     unfinished = await find_unfinished(run, still)
     unfinished |= set() if baseline else await find_open_despite_marker(run, candidates)
     restless |= unfinished
-    if lookout:
-        lookout.look_again_at(unfinished)
+    stillness.note_unfinished(unfinished)
     restless |= {path for path, beside in unread.items() if beside.path in restless}
     restless -= {beside.path for beside in unread.values()}
     for each in candidates if wait else ():
@@ -136,7 +153,7 @@ async def _find_new(run: Run, result: Survey) -> tuple[Listing, list[Candidate]]
     has_files = any(each.kind == "file" for _, each in listing.entries())
     if has_files and await respell_archives(source):
         listing = await _look_after_markers(run)
-    run.listed_at = time.monotonic()
+    run.times.listed_at = time.monotonic()
     result.problems = list(listing.problems.values())
     result.missing = [path for path in listing.scopes[0].named if listing.entry(path) is None]
     await queue_together(run, await find_late_writes(run, listing), "it has grown since it was read")
@@ -173,16 +190,6 @@ async def _put_on_record(run: Run, whole: list[Candidate]) -> None:
     new = [each for each in whole if not (each.sent_as or each.pickup)]
     is_due = run.transfer.settings.not_after is not None or changes_with_time(run.transfer.source)
     await queue_together(run, [each for each in new if is_due or each.holds], "it waits for its turn")
-
-
-def _unproved_checksum_files(
-    run: Run, candidates: list[Candidate], unread: dict[str, Candidate], lookout: Lookout | None
-) -> list[Candidate]:
-    """One that is not the marker too must stand still, or half of it could condemn a good file."""
-    if lookout and run.transfer.source.settings.files:
-        return []
-    markers = {each.marker.path for each in candidates if each.marker}
-    return [each for each in unread.values() if each.path not in markers]
 
 
 async def _keep_whole_sets(
@@ -264,17 +271,3 @@ def _sort(run: Run, candidates: list[Candidate]) -> None:
         candidates.sort(key=lambda each: (each.name, not each.stray))
     if order in ("oldest", "newest"):
         candidates.sort(key=lambda each: each.entry.modified_ns or 0, reverse=order == "newest")
-
-
-async def _watch(run: Run, candidates: list[Candidate]) -> set[str]:
-    """The paths that changed between two looks. Only our own clock is used, so the server's may be wrong."""
-    quiet_for = run.transfer.source.settings.quiet_for
-    if not (candidates and quiet_for):
-        return set()
-    if quiet_for >= 1:
-        run.observer.note(
-            f"waiting {quiet_for:g} s to see that {count(len(candidates), 'file')} will not change"
-        )
-    await run.pause_until_listed_for(quiet_for)
-    again = await _look(run)
-    return {each.path for each in candidates if again.entry(each.path) != each.entry}

@@ -14,6 +14,7 @@ from ferrybus.log_addins.transfer_view import files
 from ferrybus.monitor.causes import part_of
 from ferrybus.service.storage.opening import refuse_renamed_transfers
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.feeds import Baseline
 from tests.support import project as support
 from tests.support.victim import KILLED
 from tests.transfer.scenarios import OTHER, PAYMENT
@@ -354,7 +355,7 @@ def test_a_member_can_leave_a_source_folder_that_it_shared_with_others(world):
     for name in ("a-sales", "b-sales"):
         world.source.put(name, PAYMENT)
     share(["a", "b"])
-    world.run(baseline=True)
+    world.run(feed=Baseline())
     share(["a"])
     assert world.run().state == "empty"
 
@@ -365,7 +366,7 @@ def test_a_plain_source_and_a_group_do_not_resend_each_others_kept_files(world, 
     world.source.put("a/sales", PAYMENT)
     for name, before, after in (("one", plain, grouped), ("two", grouped, plain)):
         before(id=name)
-        world.run(baseline=True)
+        world.run(feed=Baseline())
         after(id=name)
         assert "would be sent again" in command(project, world, "run", "job").err
 

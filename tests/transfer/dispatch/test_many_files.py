@@ -14,6 +14,7 @@ from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.transfer.definition import SMALL_FILE
+from ferrybus.transfer.feeds import Baseline
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.source import intake
 
@@ -112,7 +113,7 @@ def test_a_baseline_of_several_commits_covers_every_file(world, monkeypatch):
     monkeypatch.setattr(intake, "EVENTS_AT_ONCE", 2)
     for name in "abcde":
         world.source.put(name, b"old")
-    assert world.run(baseline=True).finished == 5
+    assert world.run(feed=Baseline()).finished == 5
     assert world.run().state == "empty"
 
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from ferrybus.foundation import clock
+from ferrybus.transfer.feeds import Baseline
 from tests.support.acts import once
 from tests.support.world import LONG_AGO, Folder
 from tests.transfer.scenarios import OTHER, PAYMENT
@@ -253,7 +254,7 @@ def test_65000_files_cost_one_listing_and_no_request_for_a_skipped_one(any_world
 
 def test_a_baseline_records_what_is_there_and_touches_nothing(any_world):
     any_world.source.put("old.txt", PAYMENT)
-    any_world.run(baseline=True)
+    any_world.run(feed=Baseline())
     any_world.source.put("new.txt", PAYMENT)
     any_world.run()
     assert (any_world.source.names(), any_world.destination.names()) == (["old.txt"], ["new.txt"])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import PAGE, LogStore, Mark
 from ferrybus.bus.tail import last_position
@@ -9,8 +10,8 @@ from ferrybus.service.housekeeping.reading import own_turn, place
 
 _PLACE = "totals-place"  # also the name of the lease
 _TOTALS = "totals/"  # then the name of a transfer or routine
-_FAILURES = ("file.failed", "file.in_doubt", "run.failed")
-_TYPES = ("file.delivered", "file.resolved", "run.finished", "routine.finished", *_FAILURES)
+_FAILURES = (FileEvent.FAILED, FileEvent.IN_DOUBT, "run.failed")
+_TYPES = (FileEvent.DELIVERED, FileEvent.RESOLVED, "run.finished", "routine.finished", *_FAILURES)
 NOTHING: Mark = {"files": 0, "bytes": 0, "failures": 0, "delivered_at": 0, "succeeded_at": 0}
 
 
@@ -38,7 +39,7 @@ async def _count(log: LogStore) -> None:
 def _add(total: dict[str, Any], event: Event) -> None:
     if event.type in _FAILURES:
         total["failures"] += 1
-    elif event.type == "file.delivered" or event.data.get("decision") == "delivered":
+    elif event.type == FileEvent.DELIVERED or event.data.get("decision") == "delivered":
         total["files"] += 1
         total["bytes"] += event.data["size"] or 0
         total["delivered_at"] = event.time.timestamp()

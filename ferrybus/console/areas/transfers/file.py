@@ -10,6 +10,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.console.access.callers import MayFetchContent, MayRead
 from ferrybus.console.areas.transfers.models import Copy, File, Step, Story
 from ferrybus.console.context import Console, NotFound, TheConsole
@@ -34,7 +35,7 @@ from ferrybus.routines.tasks.transfer_replay import read_record
 from ferrybus.service.decisions import runs_by_itself
 from ferrybus.transfer.actions.description import Description, describe, describe_open
 from ferrybus.transfer.actions.replay import fetch_retained
-from ferrybus.transfer.record.state import fold
+from ferrybus.transfer.record.fold import fold
 
 pages, api = APIRouter(), APIRouter()
 _RELATED = 20
@@ -169,7 +170,7 @@ async def _copies(console: Console, file: File, stream: str) -> list[Copy]:
     names = {each.sha256: each.name for each in file.deliveries if each.name}
     delivered = {each.sha256 for each in file.deliveries if each.state == "delivered"}
     copies = {}
-    for event in await console.log.read(stream=stream, types=["file.retained"]):
+    for event in await console.log.read(stream=stream, types=[FileEvent.RETAINED]):
         if await console.storage.content.has(event.data["holder"]):
             for sha256 in event.data["hashes"]:
                 name = names.get(sha256) or posixpath.basename(file.name)
