@@ -12,12 +12,12 @@ import pytest
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.macros import ALL_MACROS
-from tests.support import project as support
 from tests.support.certificates import Certificate
 from tests.support.gnupg import gnupg
 from tests.support.project import COMMAND, REPOSITORY, config
 
 DOCS = REPOSITORY / "docs"
+PAGES = {path.stem: path for path in [REPOSITORY / "README.md", *sorted(DOCS.glob("*/*.md"))]}
 PLUGINS = REPOSITORY / "examples/own-plugins"
 PATH = f"{Path(COMMAND).parent}:/usr/bin:/bin"
 SOURCE = "source: {type: file, path: in, after: delete}\n"
@@ -43,11 +43,10 @@ FILES = {
     **dict.fromkeys(("book.sh", "convert.py"), "#!/bin/sh\n"),
     "keys/known_hosts": "",
 }
-project = support.project  # the fixture
 
 
 def page(name):
-    return (DOCS / f"{name}.md").read_text(encoding="utf-8")
+    return PAGES[name].read_text(encoding="utf-8")
 
 
 def blocks(name, language):
@@ -55,7 +54,7 @@ def blocks(name, language):
 
 
 def test_the_reference_is_current():
-    assert page("reference") == runpy.run_path(DOCS / "make_reference.py")["render"](), "run: make reference"
+    assert page("settings") == runpy.run_path(DOCS / "make_reference.py")["render"](), "run: make reference"
 
 
 def completed(text):
@@ -95,10 +94,10 @@ def provide_for(text, project, monkeypatch):
 
 
 def configurations():
-    for name in ("../README", *sorted(path.stem for path in DOCS.glob("*.md"))):
+    for name in PAGES:
         for number, text in enumerate(blocks(name, "yaml"), 1):
             if not text.startswith("scrape_configs:") and text != blocks("tasks", "yaml")[0]:
-                yield pytest.param(text, id=f"{Path(name).name}-{number}")
+                yield pytest.param(text, id=f"{name}-{number}")
 
 
 @pytest.mark.parametrize("text", list(configurations()))
@@ -147,12 +146,12 @@ def test_every_command_is_listed(project):
 
 
 def test_the_readme_leads_to_every_page():
-    table = page("../README").split("## Documentation")[1]
-    assert set(re.findall(r"\(docs/([\w-]+\.md)", table)) == {path.name for path in DOCS.glob("*.md")}
+    table = page("README").split("## Documentation")[1]
+    assert {DOCS / each for each in re.findall(r"\(docs/([\w/-]+\.md)", table)} == set(DOCS.rglob("*.md"))
 
 
 def test_every_link_between_pages_leads_somewhere():
-    for path in [*REPOSITORY.glob("*.md"), *DOCS.glob("*.md"), REPOSITORY / "examples/README.md"]:
+    for path in [*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md"), REPOSITORY / "examples/README.md"]:
         for target, anchor in re.findall(
             r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")
         ):

@@ -3,7 +3,7 @@
 # Each message is a few lines of UTF-8 text. It reaches the host as 80-byte EBCDIC records, and leaves the queue
 # only then. A message with a longer line, or a character that the code page lacks, is not sent.
 #
-# The files go to a z/OS UNIX folder, where they can be renamed into place. For data sets, see docs/ftp.md.
+# The files go to a z/OS UNIX folder, where they can be renamed into place. For data sets, see docs/how-to/ftp.md.
 
 connections:
   orders: {type: servicebus, connection_string: "${ORDERS_BUS}", queue: orders, wait: "${ORDERS_WAIT:-5s}"}

@@ -1,6 +1,6 @@
 """Every built-in type of event, with the number that filters call EventID.
 
-Users' filters hold these numbers, so one is never changed or used again. docs/events.md shows the table.
+Users' filters hold these numbers, so one is never changed or used again. docs/reference/events.md shows the table.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The delivery protocol for one source file, top to bottom. docs/guarantees.md gives the reasons.
+"""The delivery protocol for one source file, top to bottom. docs/concepts/guarantees.md gives the reasons.
 
     step        act                                      then commit
     1. Ready    see that the file is finished            file.found

@@ -32,7 +32,9 @@ def test_the_scan_sees_new_verbs_and_new_nouns():
 
 def test_every_type_in_the_source_is_in_the_table():
     used = {name for path in (REPOSITORY / "ferrybus").rglob("*.py") for name in types_in(path.read_bytes())}
-    assert used - set(EVENT_TYPES) == set(), "add them to ferrybus/bus/event_types.py and docs/events.md"
+    assert used - set(EVENT_TYPES) == set(), (
+        "add them to ferrybus/bus/event_types.py and docs/reference/events.md"
+    )
 
 
 def test_no_two_types_share_a_number():
@@ -41,7 +43,7 @@ def test_no_two_types_share_a_number():
 
 
 def test_the_page_shows_the_table():
-    page = (REPOSITORY / "docs/events.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs/reference/events.md").read_text(encoding="utf-8")
     rows = [
         f"| {each.event_id or 'its own'} | `{name}` | {each.meaning} |" for name, each in EVENT_TYPES.items()
     ]

@@ -17,7 +17,7 @@ HEAVY = """
     ferrybus.foundation.xml ferrybus.service.serve.monitors ferrybus.service.serve.serving ferrybus.service.workers
     ferrybus.log_addins ferrybus.monitor ferrybus.config.sections.console ferrybus.config.sections.inputs
     ferrybus.routines.tasks.transfer_replay ferrybus.transfer.actions.dry_run ctypes importlib.metadata
-    ferrybus.transfer.continuous.folder_watcher ferrybus.transfer.protocol ferrybus.transfer.actions.replay tempfile
+    ferrybus.transfer.continuous.folder_watcher ferrybus.transfer.actions.replay tempfile
 """
 WATCHED_RUN = """
 import gc, sys

@@ -77,7 +77,7 @@ def test_skip_names_and_sets_aside_the_event_that_fails(project, hook, mode):
 
 
 def test_the_manuals_first_addin_writes_each_event_once_when_one_fails(project):
-    manual = (REPOSITORY / "docs/addins.md").read_text()
+    manual = (REPOSITORY / "docs/how-to/addins.md").read_text()
     code, settings = (re.search(f"```{kind}\n(.*?)```", manual, re.DOTALL)[1] for kind in ("python", "yaml"))
     project.write(
         "plugins/errors.py",

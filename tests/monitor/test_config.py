@@ -101,6 +101,6 @@ def test_the_schema_knows_these_sections(project):
 
 
 def test_the_yaml_on_the_page_is_valid(project):
-    page = (REPOSITORY / "docs/monitor.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs/how-to/monitor.md").read_text(encoding="utf-8")
     blocks = re.findall(r"^```yaml\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
     assert [list(project.load(text).monitors) for text in blocks] == [["errors"], ["billing"]]

@@ -134,7 +134,7 @@ def _spelt_for(at: Token, term: Term, kind: Kind) -> Term:
             return constant(kind, name)
     advice = suggest(term.value[:100], _NAMES[kind])
     if kind is Kind.EVENT_TYPE and ("*" in term.value or advice.startswith("Use")):
-        advice = 'docs/events.md lists them. For a family, write Type.StartsWith("file.").'
+        advice = 'docs/reference/events.md lists them. For a family, write Type.StartsWith("file.").'
     raise FilterError(at.position, f"{quoted(term.value)} is not {kind}. {advice}")
 
 

@@ -232,7 +232,7 @@ def test_a_mistyped_connection_string_creates_nothing_and_shows_no_secret(projec
 
 def test_the_examples_on_the_client_page_run(project, program):
     project.write("ferrybus.yaml", "addins: {}")
-    examples = re.findall(r"(?ms)^```python\n(.*?)^```", (REPOSITORY / "docs/client.md").read_text())
+    examples = re.findall(r"(?ms)^```python\n(.*?)^```", (REPOSITORY / "docs/how-to/client.md").read_text())
     for code in examples:
         output_of(program(code))
     assert len(logged(project / ".ferrybus")) == len(examples) == 3

@@ -228,7 +228,7 @@ def test_loading_filters_needs_no_heavy_library():
 
 
 def test_the_page_has_working_examples_and_every_name():
-    page = (REPOSITORY / "docs/filters.md").read_text(encoding="utf-8")
+    page = (REPOSITORY / "docs/reference/filters.md").read_text(encoding="utf-8")
     examples = lines(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1])
     assert [compile_filter(each)(FAILURE) for each in examples] == [True, True, False, False, False, False]
     assert str(refusal('EntryType = "Eror"')) in page

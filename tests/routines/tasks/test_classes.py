@@ -115,9 +115,9 @@ def test_a_class_gets_connection_data_as_it_is_and_no_secret_stays_in_a_key_of_i
 
 def test_the_docs_show_the_example():
     example = REPOSITORY / "examples/nightly-routine"
-    (shown,) = re.findall(r"```py\n(.*?)```", (REPOSITORY / "docs/plugins.md").read_text(), re.DOTALL)
+    (shown,) = re.findall(r"```py\n(.*?)```", (REPOSITORY / "docs/how-to/plugins.md").read_text(), re.DOTALL)
     assert shown == (example / "plugins/manifest.py").read_text()
     (shown,) = re.findall(
-        r"```yaml\n(routines:.*?)```", (REPOSITORY / "docs/tasks.md").read_text(), re.DOTALL
+        r"```yaml\n(routines:.*?)```", (REPOSITORY / "docs/reference/tasks.md").read_text(), re.DOTALL
     )
     assert shown in (example / "ferrybus.yaml").read_text()
