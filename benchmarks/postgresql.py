@@ -16,7 +16,7 @@ from unittest import mock
 import psycopg
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.postgres.link import Link
+from ferrybus.bus.postgres.link import DatabaseLink
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.service.storage.opening import open_storage
@@ -84,7 +84,9 @@ async def measure_runs(url, folder):
         await run_parts(config.parts("t"), storage)
         for label, has_file in (("idle poll", False), ("one file", True)):
             before, started = ask(url, USAGE), time.perf_counter()
-            with mock.patch.object(Link, "run", autospec=True, side_effect=Link.run) as statements:
+            with mock.patch.object(
+                DatabaseLink, "run", autospec=True, side_effect=DatabaseLink.run
+            ) as statements:
                 for number in range(RUNS):
                     if has_file:
                         (folder / f"in/{number}.txt").write_text("payment")

@@ -9,7 +9,7 @@ from ferrybus.bus.store import LogError, LogStore
 from ferrybus.cli import output
 from ferrybus.foundation.text import count
 from ferrybus.monitor import outbox
-from ferrybus.monitor.memory import Standing
+from ferrybus.monitor.memory import MonitorStatus
 from ferrybus.monitor.trouble import trouble_of
 
 _MOST_SHOWN = 10
@@ -66,7 +66,7 @@ async def summary(log: LogStore) -> str | None:
     return f"{stuck[-1]} ({count(len(stuck), 'mail')}; see `ferrybus status`)" if stuck else None
 
 
-def show_monitor(monitor: Standing, *, as_json: bool) -> None:
+def show_monitor(monitor: MonitorStatus, *, as_json: bool) -> None:
     if as_json:
         output.say_json(asdict(monitor))
         return

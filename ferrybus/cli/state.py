@@ -63,10 +63,10 @@ def _has_log(home: Home) -> bool:
 
     from ferrybus.bus.postgres import schema
     from ferrybus.bus.postgres.address import Address
-    from ferrybus.bus.postgres.link import Link
+    from ferrybus.bus.postgres.link import DatabaseLink
 
     address = Address.parse(home.log.reveal())
-    with closing(Link(lambda: address)) as link:
+    with closing(DatabaseLink(lambda: address)) as link:
         return schema.identify(link) is not None
 
 

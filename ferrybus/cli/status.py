@@ -10,7 +10,7 @@ from ferrybus.cli.mail_status import Backlog, show_monitor
 from ferrybus.cli.main import DONE, FAILED
 from ferrybus.config.loading import read_home, read_names
 from ferrybus.foundation.text import count
-from ferrybus.log_addins.records import Standing
+from ferrybus.log_addins.records import AddinStatus
 from ferrybus.routines.attention import RoutineConcern
 from ferrybus.service.attention import gather
 from ferrybus.service.storage.opening import open_storage
@@ -112,7 +112,7 @@ def _show_unconfirmed(accounts: str, *, as_json: bool) -> None:
         )
 
 
-def _show_addin(addin: Standing, *, as_json: bool) -> None:
+def _show_addin(addin: AddinStatus, *, as_json: bool) -> None:
     if as_json:
         output.say_json(asdict(addin))
         return

@@ -48,7 +48,7 @@ class _Notes(Observer):
 async def _be_gateway(options: Namespace) -> None:
     from ferrybus.bus.remote.link import open_client
     from ferrybus.service.gateway.agent import DRAIN_SECONDS, Agent
-    from ferrybus.service.gateway.session import Session, token_source
+    from ferrybus.service.gateway.session import GatewaySession, token_source
     from ferrybus.service.gateway.workshop import Workshop, private_folder
 
     folder, room = (
@@ -62,7 +62,7 @@ async def _be_gateway(options: Namespace) -> None:
     server = {"url": options.server, "ca_file": options.ca_file and os.path.abspath(options.ca_file)}
     async with aclosing(open_client(server["url"], server["ca_file"], API)) as client:
         read_token = token_source(Path(options.token_file) if options.token_file else None)
-        session = Session(client, read_token, output.complain)
+        session = GatewaySession(client, read_token, output.complain)
         stop = stop_on_signal(lambda: DRAIN_SECONDS + 30)
         with private_folder() as private:
             await Agent(

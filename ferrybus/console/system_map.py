@@ -21,7 +21,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Link:
+class Arrow:
     source: Place
     destination: Place
     transfer: str
@@ -58,7 +58,7 @@ def worst(healths: Iterable[str]) -> str:
     return min(healths, key=HEALTHS.index, default="unused")
 
 
-def draw(links: Sequence[Link]) -> Drawing:
+def draw(links: Sequence[Arrow]) -> Drawing:
     left = _ranked([(each.source, each.health) for each in links])
     right = _ranked([(each.destination, each.health) for each in links])
     height = ROW * min(max(len(left), len(right)), _MOST_BOXES)
@@ -104,7 +104,7 @@ def _boxes(places: Sequence[Place], height: int, pull: dict[str, float]) -> dict
     return {each[0]: Box(*each, height * (row + 0.5) / len(facts)) for row, each in enumerate(facts)}
 
 
-def _line(start: float, end: float, links: Sequence[Link]) -> Line:
+def _line(start: float, end: float, links: Sequence[Arrow]) -> Line:
     health, only = worst(each.health for each in links), links[0].transfer if len(links) == 1 else None
     failing = sum(each.health == "failing" for each in links)
     label = only or count(len(links), "transfer") + (f", {failing:,} failing" if failing else "")

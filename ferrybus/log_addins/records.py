@@ -95,7 +95,7 @@ class StuckAt:
 
 
 @dataclass(frozen=True)
-class Standing:
+class AddinStatus:
     addin: str
     state: Literal["current", "behind", "failing"]
     position: int
@@ -110,7 +110,7 @@ class Standing:
         return bool(self.error or self.set_aside)
 
 
-async def standing(log: LogStore, name: str) -> Standing:
+async def standing(log: LogStore, name: str) -> AddinStatus:
     position = (await log.cursors()).get(key_of(name), 0)
     unread = await log.read(after=position, limit=1)
     lag = await last_position(log) - unread[0].position + 1 if unread else 0
@@ -121,6 +121,6 @@ async def standing(log: LogStore, name: str) -> Standing:
     stuck, stuck_at = await log.mark(stuck_mark(name)) if error else None, None
     if stuck and unread and stuck["position"] == (event := unread[0]).position:
         error, stuck_at = stuck["error"], StuckAt(event.position, event.type, event.message[:500])
-    return Standing(
+    return AddinStatus(
         name, state, position, lag, unread[0].time if unread else None, set_aside, error, stuck_at
     )

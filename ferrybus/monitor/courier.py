@@ -18,7 +18,7 @@ from ferrybus.monitor.outbox import Mail, Outage
 from ferrybus.monitor.settings import SmtpSettings
 
 if TYPE_CHECKING:
-    from ferrybus.monitor.smtp import Result, Session
+    from ferrybus.monitor.smtp import Result, SmtpSession
 
 FIRST_PAUSE = 2.0
 _LONGEST_PAUSE = 900.0
@@ -52,10 +52,10 @@ class Courier:
         wait, deadline, done = await self.next_attempt(), time.monotonic() + seconds, list[Mail]()
         if wait == math.inf or (wait and not at_once):
             return done
-        from ferrybus.monitor.smtp import Session, Unusable
+        from ferrybus.monitor.smtp import SmtpSession, Unusable
 
         async with outbox.turn(self.log, outbox.LEASE, patience) as lease:
-            session, outage = Session(self.settings), await outbox.outage(self.log)
+            session, outage = SmtpSession(self.settings), await outbox.outage(self.log)
             if outage and _wait(outage.retry_at) and not at_once:
                 return done
             mails = [self._readdressed(mail) for mail in await outbox.waiting(self.log)]
@@ -122,7 +122,7 @@ class Courier:
             mail, to=to, refused={key: why for key, why in mail.refused.items() if key in to}, retry_at=0
         )
 
-    async def _attempt(self, mail: Mail, session: "Session") -> Event:
+    async def _attempt(self, mail: Mail, session: "SmtpSession") -> Event:
         from ferrybus.monitor.message import address
 
         deferred: dict[str, str] = {}

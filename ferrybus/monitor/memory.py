@@ -107,7 +107,7 @@ class Memory:
 
 
 @dataclass(frozen=True)
-class Standing:
+class MonitorStatus:
     monitor: str
     state: str  # new, current, behind or failing
     last_mail: datetime | None  # when the server took it
@@ -116,14 +116,14 @@ class Standing:
     error: str | None
 
 
-async def standing(log: LogStore, name: str) -> Standing:
+async def standing(log: LogStore, name: str) -> MonitorStatus:
     memory, cursors = await Memory.load(log, name), await log.cursors()
     notes, position = memory.notes, cursors.get(key_of(name))
     unread = [] if position is None else await log.read(after=max(position, cursors.get(read_mark(name), 0)))
     since = next((event.time for event in unread if not is_about_mail(event)), None)
     error = notes.error or notes.template_error
     has_run = position is not None or notes.source is not None
-    return Standing(
+    return MonitorStatus(
         name,
         "failing" if error else "behind" if since else "current" if has_run else "new",
         await outbox.last_sent(log, key_of(name)) if notes.mailed_at else None,

@@ -48,7 +48,7 @@ class Result:
     refused: dict[str, str] = field(default_factory=dict)
 
 
-class Session:
+class SmtpSession:
     def __init__(self, settings: SmtpSettings) -> None:
         self._settings = settings
         self._client: smtp.SMTP | None = None

@@ -18,8 +18,8 @@ from ferrybus.foundation import clock
 from ferrybus.routines.deadlines_tally import (
     DELIVERY_TYPES,
     PREFIX,
+    DeadlineCount,
     Expected,
-    Standing,
     Tally,
     delivery_of,
     settled,
@@ -48,14 +48,14 @@ async def survey(log: LogStore, expected: Sequence[Expected]) -> Findings:
     now = clock.now()
     cursor, marks = (await log.cursors()).get(KEY), await log.marks(PREFIX)
     found = Findings(max(await last_position(log), cursor or 0))
-    standings = {name.removeprefix(PREFIX): Standing(**deepcopy(mark)) for name, mark in marks.items()}
+    standings = {name.removeprefix(PREFIX): DeadlineCount(**deepcopy(mark)) for name, mark in marks.items()}
     tallies, fresh = {}, {}
     for each in expected:
         standing = standings.pop(each.id, None)
         if not (standing and cursor is not None and _still_holds(standing, each)):
             terms = (each.expectation.deadlines.fingerprint, each.expectation.at_least, clock.timestamp(now))
             counts, owed = dict.fromkeys(each.members, 0), standing.owed if standing else {}
-            standing = Standing(each.name, *terms, counts, owed)
+            standing = DeadlineCount(each.name, *terms, counts, owed)
             fresh[each.id] = each.expectation.deadlines.last_until(now, now - _LONGEST_PERIOD) or now
         tallies[each.id] = Tally(each, standing, found.events)
     if tallies and cursor is not None:
@@ -112,7 +112,7 @@ async def unmet(log: LogStore) -> list[Event]:
     return [event for stream, event in misses.items() if owed[stream] > 0]
 
 
-def _still_holds(standing: Standing, expected: Expected) -> bool:
+def _still_holds(standing: DeadlineCount, expected: Expected) -> bool:
     is_believable = not clock.is_ahead(datetime.fromisoformat(standing.since))
     return is_believable and standing.fingerprint == expected.expectation.deadlines.fingerprint
 

@@ -26,7 +26,7 @@ class Expected(NamedTuple):
 
 
 @dataclass
-class Standing:
+class DeadlineCount:
     """What a mark holds."""
 
     name: str
@@ -55,7 +55,7 @@ def stream_of(transfer_id: str, member: str) -> str:
     return PREFIX + join_id(transfer_id, member)
 
 
-def settled(transfer_id: str, standing: Standing, member: str, message: str) -> Event:
+def settled(transfer_id: str, standing: DeadlineCount, member: str, message: str) -> Event:
     del standing.owed[member]
     return Event(
         type="deadline.settled",
@@ -67,7 +67,7 @@ def settled(transfer_id: str, standing: Standing, member: str, message: str) -> 
 
 
 class Tally:
-    def __init__(self, expected: Expected, standing: Standing, events: list[Event]) -> None:
+    def __init__(self, expected: Expected, standing: DeadlineCount, events: list[Event]) -> None:
         """What is to be recorded goes into `events`."""
         self.expected, self.standing, self._events = expected, standing, events
         self.due = expected.expectation.deadlines.next_after(datetime.fromisoformat(standing.since))

@@ -31,8 +31,8 @@ class Attention:
     missed: Sequence[Event]
     refusal: Event | None
     failing_inputs: Sequence[Event]
-    addins: Sequence[records.Standing]
-    monitors: Sequence[memory.Standing]
+    addins: Sequence[records.AddinStatus]
+    monitors: Sequence[memory.MonitorStatus]
     mails: Sequence[outbox.Mail]
     outage: outbox.Outage | None
     lost_nodes: Sequence[NodeReport]

@@ -71,7 +71,7 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(watched(), *args, **options)
 
 
-class Link:
+class DatabaseLink:
     """For one thread at a time. `greeting` runs on each new connection."""
 
     def __init__(self, locate: Callable[[], Address], greeting: str = "") -> None:
@@ -182,6 +182,6 @@ def _disown_all() -> None:
         link.disown()
 
 
-_links: WeakSet[Link] = WeakSet()
+_links: WeakSet[DatabaseLink] = WeakSet()
 _parents_connections: list[_Connection] = []  # never finalized in a child
 os.register_at_fork(after_in_child=_disown_all)

@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.postgres import rows, schema
-from ferrybus.bus.postgres.link import Link
+from ferrybus.bus.postgres.link import DatabaseLink
 from ferrybus.bus.postgres.rows import raw, text
 from ferrybus.bus.sqlite import file as sqlite_file
 from ferrybus.bus.store import PAGE, LogError, Mark
@@ -29,13 +29,13 @@ WITH claimed AS (
 ) SELECT 1 FROM claimed"""
 
 
-def claim(link: Link, log_id: str) -> None:
+def claim(link: DatabaseLink, log_id: str) -> None:
     schema.set_up(link, schema.identify(link))
     if not link.run("write to", f"SET ferrybus.format = {schema.FORMAT}; {_CLAIM}", {"id": log_id}):
         raise other_history(link)
 
 
-def other_history(link: Link) -> LogError:
+def other_history(link: DatabaseLink) -> LogError:
     return LogError(
         f"{link.address} is in use, or has a history of its own, and two logs cannot be merged. Name an empty "
         "database in 'log'. Nothing was moved."
@@ -45,7 +45,7 @@ def other_history(link: Link) -> LogError:
 class Move:
     """`source` is retired, so it holds still, and a repeat goes on where the last try ended."""
 
-    def __init__(self, source: sqlite3.Connection, link: Link, log_id: str) -> None:
+    def __init__(self, source: sqlite3.Connection, link: DatabaseLink, log_id: str) -> None:
         self._source, self._link, self._log_id = source, link, log_id
 
     def copy(self) -> None:

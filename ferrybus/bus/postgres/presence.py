@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
 
-from ferrybus.bus.postgres.link import Deadline, Link
+from ferrybus.bus.postgres.link import DatabaseLink, Deadline
 from ferrybus.foundation.errors import FerrybusError
 
 _BEATS = 5  # within the time after which silence costs the leases
@@ -15,7 +15,7 @@ _BEATS = 5  # within the time after which silence costs the leases
 class Background(ABC):
     """A thread with a connection of its own, so that neither a long query nor a busy event loop delays it."""
 
-    def __init__(self, link: Link, name: str) -> None:
+    def __init__(self, link: DatabaseLink, name: str) -> None:
         self._link = link
         self._deadline = Deadline(float("inf"))
         self._wake, self._waker = os.pipe()
@@ -45,7 +45,7 @@ class Background(ABC):
 
 
 class Heartbeat(Background):
-    def __init__(self, link: Link, client: int, failover_after: float) -> None:
+    def __init__(self, link: DatabaseLink, client: int, failover_after: float) -> None:
         self._client, self._failover_after = client, failover_after
         super().__init__(link, "log-heartbeat")
 

@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import NamedTuple
 
-from ferrybus.bus.postgres.link import Deadline, Link
+from ferrybus.bus.postgres.link import DatabaseLink, Deadline
 from ferrybus.bus.store import LogError
 
 FORMAT = 2  # format_N.sql leads from N - 1 to N
@@ -28,7 +28,7 @@ class Identity(NamedTuple):
     is_arriving: bool
 
 
-def identify(link: Link) -> Identity | None:
+def identify(link: DatabaseLink) -> Identity | None:
     """None if the database has no log. Only reads, so what it refuses stays as it was."""
     tables = {name for (name,) in link.run("open", _TABLES, deadline=Deadline.after(_OPENING_SECONDS))}
     if "identity" not in tables:
@@ -44,7 +44,7 @@ def identify(link: Link) -> Identity | None:
     return found
 
 
-def set_up(link: Link, found: Identity | None) -> Identity:
+def set_up(link: DatabaseLink, found: Identity | None) -> Identity:
     while found is None or found.format < FORMAT:
         number = found.format + 1 if found else 1
         script = files(__package__).joinpath(f"format_{number}.sql").read_text()
@@ -54,7 +54,7 @@ def set_up(link: Link, found: Identity | None) -> Identity:
     return found
 
 
-def bind(link: Link, log_id: str) -> None:
+def bind(link: DatabaseLink, log_id: str) -> None:
     """From now on, the link works with this log in this format, or not at all."""
     if not log_id.isalnum():
         raise LogError(f"the id of the log {link.address} is damaged. Restore the database from a backup.")
@@ -64,7 +64,7 @@ def bind(link: Link, log_id: str) -> None:
     link.run("open", link.greeting)
 
 
-def enter(link: Link, *, create: bool, upgrade: bool) -> str | None:
+def enter(link: DatabaseLink, *, create: bool, upgrade: bool) -> str | None:
     """Bind the link to its database's log, and give the id. None if there is no log, and none is to be made."""
     found = identify(link)
     if not create and found is None:

@@ -6,7 +6,7 @@ from ferrybus.bus.client.sink import Sink
 from ferrybus.bus.events import Event
 from ferrybus.bus.postgres import rows, schema
 from ferrybus.bus.postgres.address import Address
-from ferrybus.bus.postgres.link import Link
+from ferrybus.bus.postgres.link import DatabaseLink
 from ferrybus.bus.store import LogError
 from ferrybus.bus.transports import Sender, TransportDown
 
@@ -14,7 +14,7 @@ from ferrybus.bus.transports import Sender, TransportDown
 class PostgresLog(Sink):
     def __init__(self, address: Address, *, create: bool) -> None:
         self.address = str(address)
-        self._link, self._create = Link(lambda: address), create
+        self._link, self._create = DatabaseLink(lambda: address), create
         self._log_id: str | None = None
 
     def open(self) -> None:

@@ -14,7 +14,7 @@ from typing import Any, Self
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.postgres import link, rows, schema
 from ferrybus.bus.postgres.address import Address
-from ferrybus.bus.postgres.link import Deadline, Link, Values
+from ferrybus.bus.postgres.link import DatabaseLink, Deadline, Values
 from ferrybus.bus.postgres.presence import Heartbeat, has_died, this_life
 from ferrybus.bus.postgres.rows import raw, text
 from ferrybus.bus.sqlite.file import microseconds
@@ -66,7 +66,7 @@ class PostgresStore(LogStore):
 
     def __init__(self, locate: Callable[[], Address], failover_after: float) -> None:
         self._locate, self._failover_after = locate, failover_after
-        self._link = Link(locate)
+        self._link = DatabaseLink(locate)
         self._executor = ThreadPoolExecutor(1, thread_name_prefix="log")
         self._client = secrets.randbits(63)
         self._writes = itertools.count(1)
@@ -105,8 +105,8 @@ class PostgresStore(LogStore):
         """Without user and password."""
         return str(self._link.address)
 
-    def another_link(self, greeting: str) -> Link:
-        return Link(self._locate, f"{self._link.greeting}; {greeting}")
+    def another_link(self, greeting: str) -> DatabaseLink:
+        return DatabaseLink(self._locate, f"{self._link.greeting}; {greeting}")
 
     async def append(
         self,

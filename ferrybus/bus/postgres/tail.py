@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from ferrybus.bus.postgres.link import Deadline, Link
+from ferrybus.bus.postgres.link import DatabaseLink, Deadline
 from ferrybus.bus.postgres.presence import Background
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.bus.tail import Tail
@@ -32,7 +32,7 @@ class NotifiedTail(Tail):
 
 
 class _Listener(Background):
-    def __init__(self, link: Link, tell: Callable[[int], None]) -> None:
+    def __init__(self, link: DatabaseLink, tell: Callable[[int], None]) -> None:
         self._tell = tell
         super().__init__(link, "log-listener")
 

@@ -46,7 +46,7 @@ def open_client(url: str, ca_file: str | None, path: str) -> httpx.AsyncClient:
     )
 
 
-class Link:
+class ApiLink:
     def __init__(self, client: httpx.AsyncClient, token: Callable[[], str], patience: float = 0) -> None:
         """A passing fault is tried again for `patience` seconds."""
         self._client, self._token, self._patience = client, token, patience

@@ -14,7 +14,7 @@ import httpx
 from ferrybus.bus.content import ContentError, ContentStore
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.remote.calls import plain
-from ferrybus.bus.remote.link import Link, Refused
+from ferrybus.bus.remote.link import ApiLink, Refused
 from ferrybus.bus.store import (
     EVERYTHING,
     PAGE,
@@ -35,7 +35,7 @@ _READS = 3
 
 
 class HttpStore(LogStore):
-    def __init__(self, link: Link, log_id: str) -> None:
+    def __init__(self, link: ApiLink, log_id: str) -> None:
         self._link, self._log_id = link, log_id
 
     @property
@@ -113,7 +113,7 @@ class HttpStore(LogStore):
 
 
 class HttpContentStore(ContentStore):
-    def __init__(self, link: Link, scratch: Path) -> None:
+    def __init__(self, link: ApiLink, scratch: Path) -> None:
         self._link, self._scratch = link, scratch
 
     async def put(self, holder: str, chunks: AsyncIterator[bytes]) -> str:

@@ -76,10 +76,10 @@ async def server_expiries(config: Config) -> list[tuple[Owner, Expiry]]:
         if issubclass(each.plugin, ShowsCertificate)
     ]
     if config.smtp and config.smtp.settings.tls != "none":
-        from ferrybus.monitor.smtp import Session
+        from ferrybus.monitor.smtp import SmtpSession
 
         settings = config.smtp.settings
-        visits.append(visit(Owner("section", "smtp"), settings, Session(settings).peer_certificate))
+        visits.append(visit(Owner("section", "smtp"), settings, SmtpSession(settings).peer_certificate))
     return [found for found in await asyncio.gather(*visits) if found]
 
 

@@ -59,9 +59,9 @@ async def try_connections(config: Config) -> AsyncIterator[Finding]:
 
 
 async def _try_mail_server(smtp: SmtpConfig) -> Finding:
-    from ferrybus.monitor.smtp import Session
+    from ferrybus.monitor.smtp import SmtpSession
 
-    session = Session(smtp.settings)
+    session = SmtpSession(smtp.settings)
     try:
         return Finding("smtp", True, await session.probe())
     except FerrybusError as error:

@@ -11,7 +11,7 @@ from ferrybus.console.access.callers import MayRead
 from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.console.system_map import HEALTHS, Link, Place, draw, worst
+from ferrybus.console.system_map import HEALTHS, Arrow, Place, draw, worst
 from ferrybus.console.systems import End, label_of, landscape_of, without_secrets
 from ferrybus.console.view import Progress, ask_view
 from ferrybus.foundation.text import count
@@ -124,7 +124,7 @@ async def connections_page(
     found = await list_connections(console, caller, name) if name.strip() else whole
     places = _places(whole)
     links = [
-        Link(places[each.source], places[each.destination], each.transfer, each.health)
+        Arrow(places[each.source], places[each.destination], each.transfer, each.health)
         for each in found.routes
     ]
     values = {"name": name, "start": start, "rows": _ROWS, "label_of": label_of}

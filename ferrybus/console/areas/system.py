@@ -59,10 +59,10 @@ class WaitingMail:
 class System:
     nodes: list[NodeReport]
     gateways: list[GatewayReport]
-    addins: list[records.Standing]
+    addins: list[records.AddinStatus]
     set_aside: list[SetAside]  # the first of each addin
     inputs: list[InputStanding]
-    monitors: list[memory.Standing]
+    monitors: list[memory.MonitorStatus]
     mail: list[WaitingMail]  # the oldest
     mail_waiting: int
 

@@ -12,10 +12,10 @@ from ferrybus.endpoints.ftp.view import View
 from ferrybus.foundation.names import folder_of
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 
-async def rename(session: "Session", view: View, source: str, target: str, *, replace: bool) -> None:
+async def rename(session: "FtpSession", view: View, source: str, target: str, *, replace: bool) -> None:
     if not replace and await view.is_taken(session, target):
         raise Exists("the name is taken")
     old, new = await session.place(source), await session.place(target)
@@ -33,7 +33,7 @@ def is_renamed(replies: Sequence[Reply]) -> bool:
 
 
 async def require_renamed(
-    session: "Session", view: View, replies: Sequence[Reply], source: str, target: str, *, replace: bool
+    session: "FtpSession", view: View, replies: Sequence[Reply], source: str, target: str, *, replace: bool
 ) -> None:
     """By the replies to RNFR and RNTO."""
     if replies[0].code != 350:
@@ -43,7 +43,7 @@ async def require_renamed(
 
 
 async def _why_not_renamed(
-    session: "Session", view: View, reply: Reply, source: str, target: str, replace: bool
+    session: "FtpSession", view: View, reply: Reply, source: str, target: str, replace: bool
 ) -> EndpointError:
     if isinstance(error := await view.why_refused(session, reply, source), Missing):
         return error
@@ -56,12 +56,12 @@ async def _why_not_renamed(
     return await view.why_refused(session, reply, folder_of(target))
 
 
-async def remove(session: "Session", view: View, path: str) -> None:
+async def remove(session: "FtpSession", view: View, path: str) -> None:
     if not (reply := await session.ask("DELE", await session.place(path))).ok:
         raise await view.why_refused(session, reply, path)
 
 
-async def make_folder(session: "Session", path: str) -> None:
+async def make_folder(session: "FtpSession", path: str) -> None:
     path = posixpath.normpath(path)
     if not (refusal := await session.enter(path)):
         return
@@ -74,7 +74,7 @@ async def make_folder(session: "Session", path: str) -> None:
         raise by_code(reply)
 
 
-async def set_modified(session: "Session", view: View, path: str, modified_ns: int) -> None:
+async def set_modified(session: "FtpSession", view: View, path: str, modified_ns: int) -> None:
     if "MFMT" not in session.server.features and not session.server.is_vsftpd:
         raise Unsupported("the server cannot set times")
     moment = datetime.fromtimestamp(modified_ns // 10**9, UTC).strftime("%Y%m%d%H%M%S")

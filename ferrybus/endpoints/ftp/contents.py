@@ -15,7 +15,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.text import byte_size, printable
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 LONGEST_LISTING = 32 * 2**20
 _DAY = 86400  # more than any time zone explains
@@ -27,7 +27,7 @@ class _Incomplete(EndpointError):
 
 
 async def read_folder(
-    session: "Session", wanted: Wanted = lambda _: True, only: str | None = None
+    session: "FtpSession", wanted: Wanted = lambda _: True, only: str | None = None
 ) -> list[Entry]:
     """All entries, or just the one that is named `only`. Only `wanted` ones are worth requests of their own."""
     if "MLSD" not in session.server.unknown:
@@ -43,7 +43,7 @@ async def read_folder(
     return entries
 
 
-async def folder_time(session: "Session") -> int | None:
+async def folder_time(session: "FtpSession") -> int | None:
     """When the folder changed, and never later than the truth. It shows the server's clock, without which a
     file is fetched a second time before it is deleted. vsftpd gives it only in a listing."""
     if not (session.server.is_vsftpd and session.server.newest_ns):
@@ -62,7 +62,7 @@ async def folder_time(session: "Session") -> int | None:
     return None
 
 
-async def fetch_lines(session: "Session", verb: str, argument: str = "") -> list[str]:
+async def fetch_lines(session: "FtpSession", verb: str, argument: str = "") -> list[str]:
     if verb != "MLSD" and not session.server.is_vsftpd:
         await session.set_type("A")
     received = bytearray()
@@ -95,7 +95,7 @@ def _chosen(entries: Sequence[Entry], only: str | None) -> list[Entry]:
     return list({each.name: each for each in wanted}.values())
 
 
-async def _by_mlsd(session: "Session") -> list[Entry]:
+async def _by_mlsd(session: "FtpSession") -> list[Entry]:
     entries = []
     for line in await fetch_lines(session, "MLSD"):
         if not (entry := listings.parse_facts(line, session.name_of)):
@@ -104,7 +104,7 @@ async def _by_mlsd(session: "Session") -> list[Entry]:
     return entries
 
 
-async def _by_list(session: "Session", only: str | None) -> list[Entry]:
+async def _by_list(session: "FtpSession", only: str | None) -> list[Entry]:
     pattern = ""
     if only and session.server.is_vsftpd:  # a wider pattern, since a folder's own name would list its content
         pattern = re.split(r"[*?{}\[\]\\]", session.spell(only))[0] + "*"
@@ -123,13 +123,13 @@ async def _by_list(session: "Session", only: str | None) -> list[Entry]:
     return entries
 
 
-async def _by_nlst(session: "Session", known: dict[str, Entry]) -> list[Entry]:
+async def _by_nlst(session: "FtpSession", known: dict[str, Entry]) -> list[Entry]:
     names = [session.name_of(line.removeprefix("./")) for line in await _with_hidden(session, "NLST", "")]
     folders = [entry for entry in known.values() if entry.kind == "folder" and entry.name[:1] != " "]
     return folders + [known.get(name) or Entry(name) for name in names]  # some leave folders out of NLST
 
 
-async def _with_hidden(session: "Session", verb: str, pattern: str) -> list[str]:
+async def _with_hidden(session: "FtpSession", verb: str, pattern: str) -> list[str]:
     """A server that does not know `-a` takes it for a name, and refuses or finds nothing."""
     if session.server.is_vsftpd:
         return await fetch_lines(session, verb, f"-a {pattern}".rstrip())
@@ -142,7 +142,7 @@ async def _with_hidden(session: "Session", verb: str, pattern: str) -> list[str]
     return await fetch_lines(session, verb)
 
 
-async def _completed(session: "Session", entries: list[Entry], wanted: Wanted) -> list[Entry]:
+async def _completed(session: "FtpSession", entries: list[Entry], wanted: Wanted) -> list[Entry]:
     """Add what LIST and NLST do not tell."""
     files = {
         index: session.spell(listings.shield(entry.name))
@@ -165,7 +165,7 @@ async def _completed(session: "Session", entries: list[Entry], wanted: Wanted) -
     return entries
 
 
-async def _ask_each(session: "Session", verb: str, names: dict[int, str]) -> dict[int, str]:
+async def _ask_each(session: "FtpSession", verb: str, names: dict[int, str]) -> dict[int, str]:
     """The answers that the server gave. The first question goes alone, in case it does not know the command."""
     answers = {}
     for indexes in (list(names)[:1], list(names)[1:]):

@@ -8,12 +8,12 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.errors import EndpointError, Passing, Unreachable, Unsupported
-from ferrybus.endpoints.ftp.link import Link, reason_of
+from ferrybus.endpoints.ftp.link import FtpLink, reason_of
 from ferrybus.endpoints.ftp.replies import Reply, by_code
 from ferrybus.foundation.grouping import in_background
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 _GRACE = 2  # seconds for the server to say how a broken transfer ended
 
@@ -35,7 +35,7 @@ class Unconfirmed(Passing):
 
 @asynccontextmanager
 async def transfer(
-    session: "Session", verb: str, argument: str = "", offset: int = 0
+    session: "FtpSession", verb: str, argument: str = "", offset: int = 0
 ) -> AsyncIterator["Transfer"]:
     """Leaving it without `finish` breaks the transfer off."""
     with ExitStack() as sockets:
@@ -51,9 +51,9 @@ async def transfer(
 
 
 class Transfer:
-    _link: Link
+    _link: FtpLink
 
-    def __init__(self, session: "Session", sockets: ExitStack, argument: str) -> None:
+    def __init__(self, session: "FtpSession", sockets: ExitStack, argument: str) -> None:
         self._session = session
         self._sockets = sockets
         self._argument = argument
@@ -181,7 +181,7 @@ class Transfer:
             if port := self._port_in(reply):
                 try:
                     host = session.settings.host if session.settings.route else _peer(session)
-                    self._link = await Link.connect(session.settings, host, port)
+                    self._link = await FtpLink.connect(session.settings, host, port)
                 except (OSError, Unreachable) as error:
                     reason = reason_of(error) if isinstance(error, OSError) else error
                     problem = f"cannot open a data connection to port {port}: {reason}"
@@ -225,7 +225,7 @@ class Transfer:
     async def _join(self, listener: socket.socket | None, *, sending: bool) -> None:
         session, control = self._session, self._session.link
         if listener:
-            self._link = Link(await _accept(session, listener), session.settings.timeout)
+            self._link = FtpLink(await _accept(session, listener), session.settings.timeout)
             self._sockets.callback(self._link.close)
         self._link.reset_on_close(True)
         if not control.tls:
@@ -241,11 +241,11 @@ class Transfer:
             self._empty = True  # some servers skip the handshake when they have nothing to send
 
 
-def _peer(session: "Session") -> str:
+def _peer(session: "FtpSession") -> str:
     return str(session.link.socket.getpeername()[0])
 
 
-def _bind(session: "Session") -> socket.socket:
+def _bind(session: "FtpSession") -> socket.socket:
     control, ports = session.link.socket, session.settings.active_ports
     first, last = map(int, (ports or "0-0").split("-"))
     # Taking turns, because the server cannot use the same pair of ports again at once.
@@ -257,7 +257,7 @@ def _bind(session: "Session") -> socket.socket:
     raise Unreachable("no port is free to listen on. Widen 'active_ports'")
 
 
-async def _accept(session: "Session", listener: socket.socket) -> socket.socket:
+async def _accept(session: "FtpSession", listener: socket.socket) -> socket.socket:
     """Only the server may take or give a file."""
     try:
         async with asyncio.timeout(session.settings.timeout):

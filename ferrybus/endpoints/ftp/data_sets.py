@@ -12,17 +12,17 @@ from ferrybus.endpoints.ftp.replies import by_code
 from ferrybus.endpoints.ftp.view import View
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 
 class DataSetView(View):
-    async def list(self, session: "Session", folder: str, wanted: Wanted) -> Sequence[Entry]:
+    async def list(self, session: "FtpSession", folder: str, wanted: Wanted) -> Sequence[Entry]:
         if refusal := await session.enter(folder):
             raise by_code(refusal)
         names = (session.name_of(line.strip()) for line in await fetch_lines(session, "NLST"))
         return [Entry(name) for name in dict.fromkeys(names)]
 
-    async def stat(self, session: "Session", path: str) -> Entry:
+    async def stat(self, session: "FtpSession", path: str) -> Entry:
         name = await session.place(path)
         try:
             found = await fetch_lines(session, "NLST", name)
@@ -34,10 +34,10 @@ class DataSetView(View):
             raise Missing("no such data set")
         return Entry(posixpath.basename(path))
 
-    async def size(self, session: "Session", path: str) -> int | None:
+    async def size(self, session: "FtpSession", path: str) -> int | None:
         return None
 
-    async def is_taken(self, session: "Session", path: str) -> bool:
+    async def is_taken(self, session: "FtpSession", path: str) -> bool:
         with suppress(Missing, Denied):
             await self.stat(session, path)
             return True

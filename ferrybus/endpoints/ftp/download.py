@@ -13,7 +13,7 @@ from ferrybus.endpoints.ftp.spool import Spool
 from ferrybus.endpoints.ftp.view import View
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 PATIENCE = 2.0  # seconds for which a reader that has stopped may keep a session that others wait for
 
@@ -86,7 +86,7 @@ async def _fetch(pool: Pool, view: View, path: str, offset: int) -> AsyncGenerat
             raise await view.why_refused(session, refusal.reply, path) from None
 
 
-async def _retrieve(session: "Session", path: str, offset: int) -> AsyncGenerator[bytes, None]:
+async def _retrieve(session: "FtpSession", path: str, offset: int) -> AsyncGenerator[bytes, None]:
     is_text = session.settings.transfer_type == "ascii"
     argument = await session.place(path)
     await session.set_type("A" if is_text else "I")

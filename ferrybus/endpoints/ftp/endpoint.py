@@ -26,7 +26,7 @@ from ferrybus.foundation.references import UnresolvedReference
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.login import Login
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 
 class FtpEndpoint(FolderEndpoint):
@@ -182,7 +182,7 @@ class FtpEndpoint(FolderEndpoint):
         is_usual = "MLST" in server.unknown and "MDTM" not in server.unknown
         return await self._together.ask(*commands) if is_usual else ()
 
-    async def _log_in(self, alone: bool) -> "Session":
+    async def _log_in(self, alone: bool) -> "FtpSession":
         from ferrybus.endpoints.ftp.login import Login
 
         self._login = self._login or Login(self.settings)

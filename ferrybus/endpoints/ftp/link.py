@@ -29,7 +29,7 @@ class Untrusted(Passing):
     """The certificate did not pass. The text says why."""
 
 
-class Link:
+class FtpLink:
     def __init__(self, connected: socket.socket, timeout: float) -> None:
         self.socket = connected
         self.tls: ssl.SSLObject | None = None

@@ -6,9 +6,9 @@ import ssl
 from contextlib import suppress
 
 from ferrybus.endpoints.errors import EndpointError, LoginFailed, Passing, Unreachable
-from ferrybus.endpoints.ftp.link import Link, Untrusted, reason_of
+from ferrybus.endpoints.ftp.link import FtpLink, Untrusted, reason_of
 from ferrybus.endpoints.ftp.listings import breaks_command
-from ferrybus.endpoints.ftp.session import Server, Session
+from ferrybus.endpoints.ftp.session import FtpSession, Server
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.endpoints.ftp.tls import fingerprint_of, make_context, unverified_context
 from ferrybus.endpoints.proxy import host_and_port
@@ -38,7 +38,7 @@ class Login:
         """Once a login has succeeded."""
         return self._server
 
-    async def open(self, *, alone: bool) -> Session:
+    async def open(self, *, alone: bool) -> FtpSession:
         """`alone` says that we have no other session. Raises Unreachable or LoginFailed."""
         for pause in _PAUSES if alone else ():
             with suppress(_Crowded):
@@ -51,7 +51,7 @@ class Login:
                 f"{error}. If source and destination are both on this server, let them share one named connection."
             ) from None
 
-    async def _open(self) -> Session:
+    async def _open(self) -> FtpSession:
         settings = self._settings
         try:
             answers = self._answers()
@@ -90,16 +90,16 @@ class Login:
             verb: text.encode(errors="surrogateescape").decode("latin-1") for verb, text in answers.items()
         }
 
-    async def _connect(self, context: ssl.SSLContext | None) -> Session:
+    async def _connect(self, context: ssl.SSLContext | None) -> FtpSession:
         """Up to the point where the login would be sent."""
         settings = self._settings
         try:
-            link = await Link.connect(settings, settings.host, settings.control_port)
+            link = await FtpLink.connect(settings, settings.host, settings.control_port)
         except OSError as error:
             raise Unreachable(
                 f"cannot connect to {self._where}: {reason_of(error)}. Check 'host' and 'port'."
             ) from None
-        session = Session(settings, self._server or Server(), link)
+        session = FtpSession(settings, self._server or Server(), link)
         try:
             if context and settings.tls == "implicit":
                 await self._secure(link, context)
@@ -118,7 +118,7 @@ class Login:
             raise
         return session
 
-    async def _secure(self, link: Link, context: ssl.SSLContext) -> None:
+    async def _secure(self, link: FtpLink, context: ssl.SSLContext) -> None:
         settings = self._settings
         try:
             if not await link.secure(context, settings.host):
@@ -134,7 +134,7 @@ class Login:
                 error, f"{advice}It may want a 'client_cert', or 'tls_1_3: false'."
             ) from None
 
-    async def _hear_greeting(self, session: Session) -> None:
+    async def _hear_greeting(self, session: FtpSession) -> None:
         session.owed = 1
         if (reply := await session.reply()).code == 120:  # "wait a moment"
             reply = await session.reply()
@@ -177,7 +177,7 @@ class Login:
             f" fingerprint, paste this line{instead}:  fingerprint: {fingerprint_of(certificate)}"
         )
 
-    async def _identify(self, session: Session, answers: dict[str, str]) -> None:
+    async def _identify(self, session: FtpSession, answers: dict[str, str]) -> None:
         secrets = [text for verb, text in answers.items() if verb != "USER" and text]
 
         def censored(problem: object) -> str:
@@ -208,7 +208,7 @@ class Login:
                     keys = "'tls'"
                 raise LoginFailed(f"{self._where} refused the login, saying {censored(reply)}. Check {keys}.")
 
-    async def _prepare(self, session: Session) -> None:
+    async def _prepare(self, session: FtpSession) -> None:
         settings, server = self._settings, session.server
         if self._context:
             await session.ask("PBSZ", "0")
@@ -229,7 +229,7 @@ class Login:
         self._server = server
 
 
-async def _learn(session: Session) -> None:
+async def _learn(session: FtpSession) -> None:
     server = session.server
     if (reply := await session.ask("FEAT")).ok:
         server.features = {line.split()[0].upper() for line in reply.lines if line.strip()}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ferrybus.endpoints.errors import EndpointError, LoginFailed, Passing, Unreachable, classify
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 _FRESH = 5  # seconds of silence after which a session must prove that it lives
 
@@ -22,15 +22,15 @@ _feeding: ContextVar[tuple["Pool", Callable[[], Awaitable[None]]] | None] = Cont
 
 class Pool:
     def __init__(
-        self, log_in: Callable[[bool], Awaitable["Session"]], *, limit: int, keep_alive: float
+        self, log_in: Callable[[bool], Awaitable["FtpSession"]], *, limit: int, keep_alive: float
     ) -> None:
         """`log_in` is told whether there is no other session."""
         self._log_in = log_in
         self._limit = limit
         self._keep_alive = keep_alive
-        self._all: set[Session] = set()
-        self._idle: list[Session] = []
-        self._waiters: deque[asyncio.Future[Session]] = deque()
+        self._all: set[FtpSession] = set()
+        self._idle: list[FtpSession] = []
+        self._waiters: deque[asyncio.Future[FtpSession]] = deque()
         self._opening: asyncio.Task[None] | None = None
         self._tending: asyncio.Task[None] | None = None
         self._refusal: str | None = None
@@ -51,7 +51,7 @@ class Pool:
         return feeding[1] if feeding and feeding[0] is self else None
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator["Session"]:
+    async def session(self) -> AsyncIterator["FtpSession"]:
         """One that is alive as far as can be known, so that a failure to get it means that nothing was sent."""
         while True:
             session = await self._take()
@@ -92,7 +92,7 @@ class Pool:
             task.cancel()
         await asyncio.gather(*map(_quit, idle), *tasks, return_exceptions=True)
 
-    async def _take(self) -> "Session":
+    async def _take(self) -> "FtpSession":
         if not self._idle and (let_go := self._let_go):
             self._grow()
             if self._opening:
@@ -103,7 +103,7 @@ class Pool:
             return self._idle.pop()
         if self._refusal:
             raise LoginFailed(self._refusal)
-        waiter: asyncio.Future[Session] = asyncio.get_running_loop().create_future()
+        waiter: asyncio.Future[FtpSession] = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
         self._grow()
         try:
@@ -135,7 +135,7 @@ class Pool:
         if self.is_wanted:
             self._grow()
 
-    def _give_back(self, session: "Session") -> None:
+    def _give_back(self, session: "FtpSession") -> None:
         if session.lost or session.owed or session not in self._all:
             return self._discard(session)
         while self._waiters:
@@ -143,7 +143,7 @@ class Pool:
                 return waiter.set_result(session)
         return self._idle.append(session)
 
-    def _discard(self, *sessions: "Session") -> None:
+    def _discard(self, *sessions: "FtpSession") -> None:
         for session in sessions:
             session.link.close()
             self._all.discard(session)
@@ -168,7 +168,7 @@ class Pool:
                     self._give_back(session)
 
 
-async def _quit(session: "Session") -> None:
+async def _quit(session: "FtpSession") -> None:
     try:
         with suppress(Passing, TimeoutError):
             async with asyncio.timeout(1):

@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 import aioftp
 
 from ferrybus.endpoints.errors import EndpointError, Passing
-from ferrybus.endpoints.ftp.link import Link
+from ferrybus.endpoints.ftp.link import FtpLink
 from ferrybus.endpoints.ftp.listings import breaks_command, shield
 from ferrybus.endpoints.ftp.replies import Reply
 from ferrybus.endpoints.ftp.settings import FtpSettings
@@ -43,7 +43,7 @@ class Server:
 class _Client(aioftp.BaseClient):
     """aioftp on our own connection. Latin-1 lets every byte through."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: FtpLink) -> None:
         super().__init__(encoding="latin-1")
         self._stream = cast(aioftp.ThrottleStreamIO, link)
 
@@ -62,8 +62,8 @@ class _Client(aioftp.BaseClient):
         return code, lines
 
 
-class Session:
-    def __init__(self, settings: FtpSettings, server: Server, link: Link) -> None:
+class FtpSession:
+    def __init__(self, settings: FtpSettings, server: Server, link: FtpLink) -> None:
         self.settings = settings
         self.server = server
         self.link = link

@@ -11,7 +11,7 @@ from ferrybus.endpoints.ftp.replies import Reply
 from ferrybus.foundation.grouping import Grouper
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 Commands = tuple[tuple[str, str], ...]  # verbs with their paths
 
@@ -54,7 +54,7 @@ class Together:
             request.replies = [next(replies) for _ in commands]
 
 
-async def _spelt(session: "Session", commands: Commands) -> list[tuple[str, str]]:
+async def _spelt(session: "FtpSession", commands: Commands) -> list[tuple[str, str]]:
     try:
         return [(verb, await session.place(path)) for verb, path in commands]
     except Passing:

@@ -14,7 +14,7 @@ from ferrybus.endpoints.ftp.view import View
 from ferrybus.foundation.names import OWN_PREFIX, folder_of, name_of
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 _SMALL = 64 * 1024  # a larger file gains nothing by waiting, and a kill meanwhile would waste its upload
 
@@ -23,7 +23,7 @@ class Upload:
     """One write. Its chunks may come from a read on the same pool, which would wait for ever if writes held
     all sessions. Then it ends its transfer early, sets the rest aside, and adds that in a second transfer."""
 
-    _session: "Session"
+    _session: "FtpSession"
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ from ferrybus.endpoints.ftp.replies import ABSENT, DENIED, Reply, by_code
 from ferrybus.foundation.names import folder_of
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.ftp.session import Session
+    from ferrybus.endpoints.ftp.session import FtpSession
 
 _MOST_FOLDERS = 10_000
 
@@ -24,7 +24,7 @@ class View:
         self._answering: set[str] = set()
         """Folders in which the server has answered a question about a file, so that its "no" means something."""
 
-    async def list(self, session: "Session", folder: str, wanted: Wanted) -> Sequence[Entry]:
+    async def list(self, session: "FtpSession", folder: str, wanted: Wanted) -> Sequence[Entry]:
         await self._enter(session, folder)
         entries = await read_folder(session, wanted)
         # NLST does not mark folders. They have no size, and can be entered.
@@ -33,7 +33,7 @@ class View:
                 entries[index] = await self._with_kind(session, folder, entry)
         return entries
 
-    async def stat(self, session: "Session", path: str) -> Entry:
+    async def stat(self, session: "FtpSession", path: str) -> Entry:
         path = posixpath.normpath(path)
         folder, name = folder_of(path), posixpath.basename(path)
         if isinstance(answer := await self._ask_about(session, path), Entry):
@@ -59,12 +59,12 @@ class View:
             raise Missing("no such file or folder")
         return found
 
-    async def size(self, session: "Session", path: str) -> int | None:
+    async def size(self, session: "FtpSession", path: str) -> int | None:
         """If one question gives it."""
         answer = await self._ask_about(session, path, timed=False)
         return answer.size if isinstance(answer, Entry) else None
 
-    async def is_taken(self, session: "Session", path: str) -> bool:
+    async def is_taken(self, session: "FtpSession", path: str) -> bool:
         """The look before STOR or RNTO, which would replace. An account that cannot look goes ahead."""
         if isinstance(answer := await self._ask_about(session, path, timed=False), Entry):
             return True
@@ -74,13 +74,13 @@ class View:
             return await self._look_up(session, path) is not None
         return False
 
-    async def learn_from(self, session: "Session", path: str) -> None:
+    async def learn_from(self, session: "FtpSession", path: str) -> None:
         """Ask about a file that is known to be there, so that later looks in its folder need no listing."""
         if folder_of(path) not in self._answering:
             with suppress(EndpointError):
                 await self.size(session, path)
 
-    async def why_refused(self, session: "Session", reply: Reply, path: str) -> EndpointError:
+    async def why_refused(self, session: "FtpSession", reply: Reply, path: str) -> EndpointError:
         """For a command that needs `path` to exist. Servers differ in their code for one that does not."""
         try:
             await self.stat(session, path)
@@ -90,7 +90,7 @@ class View:
             pass
         return by_code(reply)
 
-    async def _ask_about(self, session: "Session", path: str, *, timed: bool = True) -> Entry | Reply:
+    async def _ask_about(self, session: "FtpSession", path: str, *, timed: bool = True) -> Entry | Reply:
         name, unknown = posixpath.basename(path), session.server.unknown
         if "MLST" not in unknown:
             reply = await session.ask("MLST", await session.place(path))
@@ -105,7 +105,7 @@ class View:
             raise Passing(f"the server said {reply}")
         return entry or reply
 
-    async def _ask_size(self, session: "Session", path: str, *, timed: bool = True) -> Sequence[Reply]:
+    async def _ask_size(self, session: "FtpSession", path: str, *, timed: bool = True) -> Sequence[Reply]:
         argument = await session.place(path)
         await session.set_type("I")  # in ASCII mode SIZE is refused, or counts other bytes
         verbs = ["SIZE", "MDTM"] if timed and "MDTM" not in session.server.unknown else ["SIZE"]
@@ -123,13 +123,13 @@ class View:
             self._answering.clear()  # it costs each folder still in use one more listing
         self._answering.add(folder_of(path))
 
-    async def _look_up(self, session: "Session", path: str) -> Entry | None:
+    async def _look_up(self, session: "FtpSession", path: str) -> Entry | None:
         await self._enter(session, folder_of(path))
         for entry in await read_folder(session, only=posixpath.basename(path)):
             return await self._with_kind(session, folder_of(path), entry)
         return None
 
-    async def _enter(self, session: "Session", folder: str) -> None:
+    async def _enter(self, session: "FtpSession", folder: str) -> None:
         folder = posixpath.normpath(folder)
         if not (refusal := await session.enter(folder)):
             return
@@ -141,7 +141,7 @@ class View:
                 raise EndpointError(f"{folder} is a file, not a folder")
         raise by_code(refusal)
 
-    async def _with_kind(self, session: "Session", folder: str, entry: Entry) -> Entry:
+    async def _with_kind(self, session: "FtpSession", folder: str, entry: Entry) -> Entry:
         if entry.kind != "file" or entry.size is not None or "/" in entry.name or breaks_command(entry.name):
             return entry
         is_folder = not await session.enter(posixpath.join(folder, entry.name))

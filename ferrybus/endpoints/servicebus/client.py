@@ -7,7 +7,7 @@ from azure.servicebus.aio import ServiceBusSender
 
 from ferrybus.endpoints.errors import EndpointError
 from ferrybus.endpoints.queue import Message
-from ferrybus.endpoints.servicebus.link import Account, Link
+from ferrybus.endpoints.servicebus.link import Account, AmqpLink
 from ferrybus.endpoints.servicebus.messages import incoming, outgoing
 from ferrybus.endpoints.servicebus.settings import ServiceBusSettings
 from ferrybus.endpoints.servicebus.sources import PlainSource, SessionSource
@@ -23,7 +23,7 @@ class Client:
         self._settings = settings
         self.account = Account(settings, target)
         self.source = (SessionSource if settings.sessions else PlainSource)(self.account)
-        self._sending = Link(self.account, self.account.sender)
+        self._sending = AmqpLink(self.account, self.account.sender)
 
     async def receive(self, limit: int) -> list[Message]:
         return [incoming(message, self._settings) for message in await self.source.receive(limit)]

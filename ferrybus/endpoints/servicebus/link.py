@@ -105,7 +105,7 @@ def _socket_of(handler: Any) -> asyncio.WriteTransport | None:
     return None
 
 
-class Link(Generic[Handler]):
+class AmqpLink(Generic[Handler]):
     """One request at a time. After a fault the next request opens a new link, unless this held a session."""
 
     def __init__(self, account: Account, make: Callable[[], Handler], *, reopens: bool = True) -> None:

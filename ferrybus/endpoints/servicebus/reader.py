@@ -12,7 +12,7 @@ from azure.servicebus.aio import ServiceBusReceiver
 from ferrybus.endpoints.errors import EndpointError, Missing
 from ferrybus.endpoints.queue import Outcome
 from ferrybus.endpoints.servicebus.faults import lock_lost
-from ferrybus.endpoints.servicebus.link import Account, Link
+from ferrybus.endpoints.servicebus.link import Account, AmqpLink
 from ferrybus.endpoints.servicebus.messages import identify
 from ferrybus.foundation.text import printable
 
@@ -23,7 +23,7 @@ _LONGEST_REASON = 1000
 
 class Reader:
     def __init__(self, account: Account) -> None:
-        self.link = Link(account, account.receiver, reopens=not account.settings.sessions)
+        self.link = AmqpLink(account, account.receiver, reopens=not account.settings.sessions)
         self.locked: dict[str, ServiceBusReceivedMessage] = {}
         self._settings = account.settings
         self._locked_until: dict[str, datetime | None] = {}

@@ -13,7 +13,7 @@ from ferrybus.endpoints.sftp.extensions import is_openssh
 from ferrybus.endpoints.sftp.wire import Bytes, Wire, failed
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.sftp.session import Session
+    from ferrybus.endpoints.sftp.session import SftpSession
 
 T = TypeVar("T")
 Names = list[Name]
@@ -29,7 +29,7 @@ def _string(value: bytes) -> bytes:
 
 
 class Channel:
-    def __init__(self, session: "Session", wire: Wire, extensions: dict[bytes, bytes]) -> None:
+    def __init__(self, session: "SftpSession", wire: Wire, extensions: dict[bytes, bytes]) -> None:
         self.session = session
         self.wire = wire
         self.open_files = 0
@@ -44,7 +44,7 @@ class Channel:
         self.limits = self._extended(b"limits@openssh.com", b"1", answers.LIMITS)
 
     @classmethod
-    async def start(cls, session: "Session", connection: asyncssh.SSHClientConnection) -> Self:
+    async def start(cls, session: "SftpSession", connection: asyncssh.SSHClientConnection) -> Self:
         wire = Wire(session)
         return cls(session, wire, await wire.start(connection))
 

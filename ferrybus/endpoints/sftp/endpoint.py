@@ -138,11 +138,11 @@ class SftpEndpoint(FolderEndpoint):
     async def _connect(self) -> "Folders":
         from ferrybus.endpoints.sftp.connect import TooHasty
         from ferrybus.endpoints.sftp.folders import Folders
-        from ferrybus.endpoints.sftp.session import Session
+        from ferrybus.endpoints.sftp.session import SftpSession
 
         self._cautious |= bool(self._folders and self._folders.session.choked)
         try:
-            session = await Session.open(self.settings, cautious=self._cautious, hurry=self._may_hurry)
+            session = await SftpSession.open(self.settings, cautious=self._cautious, hurry=self._may_hurry)
         except TooHasty:
             self._may_hurry = False  # or each later try would take two logins as well
             return await self._connect()

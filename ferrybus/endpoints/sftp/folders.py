@@ -23,7 +23,7 @@ from ferrybus.endpoints.sftp.causes import (
 )
 from ferrybus.endpoints.sftp.handles import Handles
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
-from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.endpoints.sftp.streams import was_synced
 from ferrybus.endpoints.sftp.stripes import Stripes
 from ferrybus.endpoints.sftp.view import View, entry_of
@@ -32,7 +32,7 @@ from ferrybus.foundation.waiting import shielded
 
 
 class Folders:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: SftpSession) -> None:
         self.session = session
         self.view = View(session)
         self._handles = Handles(session)

@@ -8,7 +8,7 @@ from functools import partial
 import asyncssh
 
 from ferrybus.endpoints.sftp.channel import Channel
-from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.endpoints.sftp.settings import MOST_FILES
 from ferrybus.endpoints.sftp.streams import OpenFile
 from ferrybus.foundation.waiting import shielded
@@ -18,7 +18,7 @@ _PATIENCE = 3  # closes to wait for before a refusal is taken to have another ca
 
 
 class Handles:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: SftpSession) -> None:
         self._session = session
         limit = session.settings.max_open_files
         # Apart, because a writer that holds the last place may be waiting for a reader.

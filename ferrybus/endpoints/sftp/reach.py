@@ -3,7 +3,7 @@
 import threading
 import time
 
-from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.session import SftpSession
 
 _MOST = 24 * 2**20
 _PROMPT = 2  # round trips; an answer that takes longer has queued, at the link or for its reader
@@ -13,7 +13,7 @@ _ONE_AT_A_TIME = threading.Lock()  # in the process, so that memory does not gro
 class Reach:
     """One download's addition to the budget. It grows while answers come promptly, and else shrinks."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: SftpSession) -> None:
         self._session = session
         self._is_ours = False
 

@@ -29,7 +29,7 @@ _FEW_REQUESTS = 32
 _TICKS = 10  # in one `timeout`
 
 
-class Session:
+class SftpSession:
     def __init__(
         self,
         settings: SftpSettings,

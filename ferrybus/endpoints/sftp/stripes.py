@@ -13,7 +13,7 @@ import asyncssh
 
 from ferrybus.endpoints.sftp.channel import Channel
 from ferrybus.endpoints.sftp.connect import reason_of
-from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.endpoints.sftp.settings import STRIPE_SPAN
 from ferrybus.endpoints.sftp.streams import OpenFile
 from ferrybus.foundation.waiting import shielded
@@ -24,7 +24,7 @@ _WINDOW = 2 * 2**20
 class Stripes:
     """The file, opened once more on each spare channel. Until then, and if that fails, it has its own alone."""
 
-    def __init__(self, session: Session, file: OpenFile, path: bytes) -> None:
+    def __init__(self, session: SftpSession, file: OpenFile, path: bytes) -> None:
         self._session = session
         self._file = file
         self._path = path

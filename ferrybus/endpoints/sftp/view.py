@@ -16,7 +16,7 @@ from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, U
 from ferrybus.endpoints.permissions import shown_mode
 from ferrybus.endpoints.sftp.answers import Attributes
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
-from ferrybus.endpoints.sftp.session import Session
+from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.waiting import shielded
 
@@ -30,7 +30,7 @@ _MOST_REMEMBERED = 1000
 
 
 class View:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: SftpSession) -> None:
         self.session = session
         self.channel = session.channels[0]
         self._encoding = session.settings.name_encoding

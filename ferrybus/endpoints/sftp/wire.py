@@ -25,7 +25,7 @@ from ferrybus.endpoints.sftp.shortcuts import (
 )
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.sftp.session import Session
+    from ferrybus.endpoints.sftp.session import SftpSession
 
 T = TypeVar("T")
 Bytes = bytes | memoryview
@@ -42,7 +42,7 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     _channel: asyncssh.SSHClientChannel[bytes]
 
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: "SftpSession") -> None:
         self._session = session
         self._loop = asyncio.get_running_loop()
         self._greeting: asyncio.Future[dict[bytes, bytes]] = self._loop.create_future()

@@ -34,7 +34,7 @@ from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany
 from ferrybus.foundation.text import printable
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.sftp_paramiko.client import Client, File
+    from ferrybus.endpoints.sftp_paramiko.client import Client, RemoteFile
 
 _KINDS: dict[int, Literal["file", "folder"]] = {0: "file", stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
 
@@ -204,10 +204,10 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
             with suppress(Missing):
                 client.chmod(path, wanted.exact)
 
-    def _open(self, path: str, *flags: str, mode: int | None = None) -> "File":
-        from ferrybus.endpoints.sftp_paramiko.client import File
+    def _open(self, path: str, *flags: str, mode: int | None = None) -> "RemoteFile":
+        from ferrybus.endpoints.sftp_paramiko.client import RemoteFile
 
-        return File(self._connected(), _utf8(path), *flags, mode=mode)
+        return RemoteFile(self._connected(), _utf8(path), *flags, mode=mode)
 
     def _look(self, path: str) -> Entry | None:
         try:

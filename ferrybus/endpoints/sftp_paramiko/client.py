@@ -94,7 +94,7 @@ class Client(paramiko.SFTPClient):  # type: ignore[misc]
             raise _REFUSALS.get(code, EndpointError)(f"the server refused, saying '{text}'")
 
 
-class File:
+class RemoteFile:
     """One request at a time. paramiko's own files drop errors on pipelined writes and on closing."""
 
     def __init__(self, client: Client, path: str, *flags: str, mode: int | None = None) -> None:

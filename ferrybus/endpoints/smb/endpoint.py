@@ -16,7 +16,7 @@ from ferrybus.foundation.plugins import Extra
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.smb.handles import Handle, Purpose
-    from ferrybus.endpoints.smb.session import Session
+    from ferrybus.endpoints.smb.session import SmbSession
 
 
 class SmbEndpoint(BlockingFolderEndpoint):
@@ -28,7 +28,7 @@ class SmbEndpoint(BlockingFolderEndpoint):
 
     def __init__(self, settings: SmbSettings) -> None:
         super().__init__(settings)
-        self._session: Session | None = None
+        self._session: SmbSession | None = None
         self._connecting = threading.Lock()
         self._failure: EndpointError | None = None
 
@@ -113,8 +113,8 @@ class SmbEndpoint(BlockingFolderEndpoint):
 
         return open_for(purpose, self._connected(), path)
 
-    def _connected(self) -> "Session":
-        from ferrybus.endpoints.smb.session import Session
+    def _connected(self) -> "SmbSession":
+        from ferrybus.endpoints.smb.session import SmbSession
 
         earlier = self._failure
         with self._connecting:
@@ -124,7 +124,7 @@ class SmbEndpoint(BlockingFolderEndpoint):
             if self._failure and (self._failure is not earlier or isinstance(self._failure, LoginFailed)):
                 raise type(self._failure)(str(self._failure))
             try:
-                self._session = Session(self.settings, self.threads)
+                self._session = SmbSession(self.settings, self.threads)
             except (LoginFailed, Unreachable) as error:
                 self._failure = error
                 raise

@@ -30,7 +30,7 @@ from smbprotocol.open import ShareAccess as Share
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import EndpointError, Passing, Unsupported
 from ferrybus.endpoints.smb.names import windows_path
-from ferrybus.endpoints.smb.session import Session
+from ferrybus.endpoints.smb.session import SmbSession
 
 Purpose = Literal["look", "list", "read", "create", "replace", "extend", "move", "touch", "make", "sync"]
 
@@ -60,7 +60,7 @@ _LISTED = struct.Struct("<I20xQQQ8xIII")  # FILE_FULL_DIR_INFORMATION, up to the
 
 
 class Handle:
-    def __init__(self, session: Session, opened: Any) -> None:
+    def __init__(self, session: SmbSession, opened: Any) -> None:
         self._session = session
         self._open = opened
 
@@ -160,7 +160,7 @@ class Handle:
 
 
 @contextmanager
-def open_for(purpose: Purpose, session: Session, path: str) -> Iterator[Handle]:
+def open_for(purpose: Purpose, session: SmbSession, path: str) -> Iterator[Handle]:
     name = windows_path(path)
     if session.tree.is_dfs_share:  # there a path begins with the server and the share
         name = f"{session.tree.share_name}\\{name}".strip("\\")

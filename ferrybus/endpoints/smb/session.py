@@ -43,7 +43,7 @@ class _Connection(Connection):  # type: ignore[misc]
         super().verify_signature(header, session_id, force or must_be_signed)
 
 
-class Session:
+class SmbSession:
     def __init__(self, settings: SmbSettings, threads: int) -> None:
         self._settings = settings
         self.connection = _Connection(uuid.uuid4(), settings.host, settings.port, require_signing=True)

@@ -38,7 +38,7 @@ class Delivery:
 
 
 @dataclass
-class File:
+class FileRow:
     id: str
     transfer: str
     name: str
@@ -87,7 +87,7 @@ class File:
     def delivery(self, key: str) -> Delivery:
         return self.deliveries.setdefault(key, Delivery(key))
 
-    def follow(self, bundle: "File") -> None:
+    def follow(self, bundle: "FileRow") -> None:
         """Until its batch or set is through, a file has no events of its own, and shares that one's fate."""
         self.deliveries = {
             key: replace(bundle.deliveries.get(key, own)) for key, own in self.deliveries.items()
@@ -102,7 +102,7 @@ def connection_name(record: Mapping[str, Any]) -> str:
     return record.get("connection") or show_place(address, "").removesuffix("/~/") or address
 
 
-def apply(file: File, event: Event, time: str) -> None:
+def apply(file: FileRow, event: Event, time: str) -> None:
     data, file.stream = event.data, event.stream or file.stream
     if event.type not in _HOUSEKEEPING:
         file.updated, file.batch = time, event.headers.get("run", file.batch)
@@ -177,7 +177,7 @@ def apply(file: File, event: Event, time: str) -> None:
             file.source = "kept"
 
 
-def _others_lack_it(file: File, key: str) -> bool:
+def _others_lack_it(file: FileRow, key: str) -> bool:
     """In a group, a delivery's key is OUTPUT:MEMBER."""
     member = key.partition(":")[2]
     return any(

@@ -10,7 +10,7 @@ from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
-from ferrybus.log_addins.transfer_view.files import Delivery, File, apply, connection_name
+from ferrybus.log_addins.transfer_view.files import Delivery, FileRow, apply, connection_name
 from ferrybus.log_addins.transfer_view.tables import LIST_DELIVERIES
 
 _COUNTS = ("state", "delivered", "bytes", "skipped", "failed", "in_doubt", "held", "waiting")
@@ -31,7 +31,7 @@ _FAREWELLS = (FileEvent.VANISHED, FileEvent.FORGOTTEN)
 
 
 def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
-    files: dict[str, File] = {}  # each is loaded and saved once, however many events it has
+    files: dict[str, FileRow] = {}  # each is loaded and saved once, however many events it has
     steps: list[tuple[object, ...]] = []
     worked_on: set[tuple[str | None, int | None]] = set()
     for event in events:
@@ -75,12 +75,12 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
     view.executemany("INSERT OR IGNORE INTO batch_files VALUES (?, ?)", worked_on)
 
 
-def _step(file: File, event: Event) -> str:
+def _step(file: FileRow, event: Event) -> str:
     why = f" ({event.data['reason']})" if "decision" in event.data and event.data.get("reason") else ""
     return printable(event.message + why).removeprefix(f"{printable(file.name)}: ")[:_LONGEST_STEP]
 
 
-def _pass_on(view: sqlite3.Connection, bundle: File) -> None:
+def _pass_on(view: sqlite3.Connection, bundle: FileRow) -> None:
     for row in rows(view, "SELECT * FROM files WHERE bundled_in = ? AND verdict = 'bundled'", bundle.id):
         file = _from_row(view, row)
         file.follow(bundle)
@@ -88,13 +88,15 @@ def _pass_on(view: sqlite3.Connection, bundle: File) -> None:
         _index(view, file)
 
 
-def _load(view: sqlite3.Connection, event: Event, time: str) -> File:
+def _load(view: sqlite3.Connection, event: Event, time: str) -> FileRow:
     pickup = event.headers["pickup"]
     known = _find(view, {}, pickup)
-    return known or File(pickup, event.headers["transfer"], event.headers["file"], found=time, updated=time)
+    return known or FileRow(
+        pickup, event.headers["transfer"], event.headers["file"], found=time, updated=time
+    )
 
 
-def _find(view: sqlite3.Connection, loaded: Mapping[str, File], pickup: str | None) -> File | None:
+def _find(view: sqlite3.Connection, loaded: Mapping[str, FileRow], pickup: str | None) -> FileRow | None:
     if pickup and pickup in loaded:
         return loaded[pickup]
     return next(
@@ -102,16 +104,16 @@ def _find(view: sqlite3.Connection, loaded: Mapping[str, File], pickup: str | No
     )
 
 
-def _from_row(view: sqlite3.Connection, row: dict[str, Any]) -> File:
+def _from_row(view: sqlite3.Connection, row: dict[str, Any]) -> FileRow:
     del row["state"]
-    file = File(**row)
+    file = FileRow(**row)
     for each in rows(view, "SELECT * FROM deliveries WHERE file = ?", file.number):
         del each["file"]
         file.deliveries[each["key"]] = Delivery(**each)
     return file
 
 
-def _save(view: sqlite3.Connection, file: File) -> int:
+def _save(view: sqlite3.Connection, file: FileRow) -> int:
     row = vars(file) | {"state": file.state}
     del row["deliveries"]
     number = _replace(view, "files", row)
@@ -128,11 +130,11 @@ def list_deliveries(view: sqlite3.Connection, number: int) -> None:
     view.execute(f"{LIST_DELIVERIES} AND number = ?", (number,))
 
 
-def _note_partner(view: sqlite3.Connection, file: File, name: str) -> None:
+def _note_partner(view: sqlite3.Connection, file: FileRow, name: str) -> None:
     _run(view, "INSERT OR IGNORE INTO partners VALUES (?, ?)", name, file.number)
 
 
-def _index(view: sqlite3.Connection, file: File) -> None:
+def _index(view: sqlite3.Connection, file: FileRow) -> None:
     """It stays findable by every name and hash that it has had."""
     number, deliveries = file.number, file.deliveries.values()
     own = {file.name, posixpath.basename(file.name)}
@@ -163,7 +165,7 @@ def _note_in_batch(view: sqlite3.Connection, event: Event, time: str) -> None:
         update("error = coalesce(error, ?)", event.message)
 
 
-def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file: File | None) -> None:
+def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file: FileRow | None) -> None:
     data = event.data
     if event.type in ("folder.opened", FileEvent.STAGED):
         _introduce(view, data["endpoint"])

@@ -19,7 +19,7 @@ _MOST_TURNS = 3
 
 
 @dataclass(frozen=True)
-class Standing:
+class NodeState:
     state: str  # as in NodeReport
     roles: Collection[str]
     preferred: Sequence[str]
@@ -31,7 +31,7 @@ class Membership:
         log: LogStore,
         name: str,
         failover_after: float,
-        standing: Callable[[], Standing],
+        standing: Callable[[], NodeState],
         changed: Callable[[], None],
         notify: Callable[[str], None],
     ) -> None:

@@ -12,7 +12,7 @@ from ferrybus.routines import controls
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import RoutineBusy
 from ferrybus.service.cluster.dispatching import RunQueue
-from ferrybus.service.cluster.membership import Membership, Standing
+from ferrybus.service.cluster.membership import Membership, NodeState
 from ferrybus.service.cluster.node_reports import key_of, list_nodes
 from ferrybus.service.cluster.placing import Offer, Placing
 from ferrybus.service.cluster.vitals import Vitals, parent_of
@@ -130,12 +130,12 @@ class ClusterNode(LoneNode):
         if "scheduler" in self._offer().roles:
             yield "queue", Part("scheduler", self._queue.run, patience=None)
 
-    def _standing(self) -> Standing:
+    def _standing(self) -> NodeState:
         if not self._member.is_present or any(
             each.config_version != self._config.version for each in self._member.others
         ):
             self._mixed_at = time.monotonic()
-        return Standing(self.state, self._offer().roles, self._config.service.leaders)
+        return NodeState(self.state, self._offer().roles, self._config.service.leaders)
 
     def _watchable(self) -> list[str]:
         state = self.state

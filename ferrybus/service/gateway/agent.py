@@ -18,7 +18,7 @@ from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.waiting import back_off
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.gateway import board
-from ferrybus.service.gateway.session import Session
+from ferrybus.service.gateway.session import GatewaySession
 from ferrybus.service.gateway.workshop import Workshop
 
 DRAIN_SECONDS = 60.0  # then what still runs is asked to stop
@@ -37,7 +37,12 @@ class _Held:
 
 class Agent:
     def __init__(
-        self, session: Session, workshop: Workshop, room: int, stop: asyncio.Event, say: Callable[[str], None]
+        self,
+        session: GatewaySession,
+        workshop: Workshop,
+        room: int,
+        stop: asyncio.Event,
+        say: Callable[[str], None],
     ) -> None:
         self._session, self._workshop, self._room, self._stop, self._say = session, workshop, room, stop, say
         self._identity = pyrage.x25519.Identity.generate()

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 
 from ferrybus import __version__
-from ferrybus.bus.remote.link import Link, Refused
+from ferrybus.bus.remote.link import ApiLink, Refused
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.references import read_named_file
 from ferrybus.service.gateway.board import LOST_AFTER
@@ -39,13 +39,13 @@ def token_source(file: Path | None) -> Callable[[], str]:
     return read
 
 
-class Session:
+class GatewaySession:
     def __init__(
         self, client: httpx.AsyncClient, read_token: Callable[[], str], say: Callable[[str], None]
     ) -> None:
         self._access_token = ""
-        self._link = Link(client, lambda: self._access_token)
-        self.patient_link = Link(client, lambda: self._access_token, LOST_AFTER)
+        self._link = ApiLink(client, lambda: self._access_token)
+        self.patient_link = ApiLink(client, lambda: self._access_token, LOST_AFTER)
         self._client, self._read_token, self._say = client, read_token, say
         self._token = self._last_read = read_token()
         self._instance = os.urandom(8).hex()
@@ -85,7 +85,7 @@ class Session:
         self._last_read = token
 
     async def _log_in(self, token: str) -> None:
-        answer = await Link(self._client, lambda: token).call(
+        answer = await ApiLink(self._client, lambda: token).call(
             "login", version=__version__, instance=self._instance
         )
         self._token, self._access_token = token, answer["access_token"]

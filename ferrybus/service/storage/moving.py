@@ -13,7 +13,7 @@ from pathlib import Path
 from ferrybus.bus.content import ContentError, LocalContentStore
 from ferrybus.bus.postgres import moving, schema
 from ferrybus.bus.postgres.address import Address
-from ferrybus.bus.postgres.link import Link
+from ferrybus.bus.postgres.link import DatabaseLink
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.bus.sqlite import retiring
 from ferrybus.bus.sqlite.file import LOCKS_FOLDER, LOG_FILE, connect_privately, explained, try_lock
@@ -40,7 +40,7 @@ async def move(home: Home, url: str) -> Moved:
     (home.state / LOCKS_FOLDER).mkdir(exist_ok=True)
     with (
         (home.state / LOCKS_FOLDER / "move").open("ab") as lock,
-        closing(Link(lambda: Address.parse(url))) as link,
+        closing(DatabaseLink(lambda: Address.parse(url))) as link,
     ):
         if not try_lock(lock, fcntl.LOCK_EX):
             raise FerrybusError("another `ferrybus move-log` is at work. Wait for it.")
@@ -55,7 +55,7 @@ async def move(home: Home, url: str) -> Moved:
     return moved
 
 
-async def _move_log(home: Home, link: Link, moved: Moved) -> None:
+async def _move_log(home: Home, link: DatabaseLink, moved: Moved) -> None:
     successor = retiring.successor(home.state)
     log_id = successor.log_id if successor else await _id_of_idle_log(home.state)
     if not retiring.is_retired(home.state):

@@ -5,7 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from ferrybus.bus.remote.link import Link, open_client
+from ferrybus.bus.remote.link import ApiLink, open_client
 from ferrybus.bus.remote.store import HttpContentStore, HttpStore
 from ferrybus.service.gateway.board import API, SILENT_AFTER
 from ferrybus.service.workers.task_runner import Performer
@@ -16,7 +16,7 @@ from ferrybus.transfer.definition import Transfer
 @asynccontextmanager
 async def open_remote(server: Mapping[str, Any], folder: Path) -> AsyncIterator[Storage]:
     async with aclosing(open_client(server["url"], server["ca_file"], f"{API}run/")) as client:
-        link = Link(client, lambda: server["key"], SILENT_AFTER)
+        link = ApiLink(client, lambda: server["key"], SILENT_AFTER)
         yield Storage(HttpStore(link, server["log_id"]), HttpContentStore(link, folder), folder)
 
 

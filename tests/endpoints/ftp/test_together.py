@@ -6,7 +6,7 @@ import pytest
 
 from ferrybus.endpoints import Denied, EndpointError, Missing, Unreachable
 from ferrybus.endpoints.ftp import pool
-from ferrybus.endpoints.ftp.session import Session
+from ferrybus.endpoints.ftp.session import FtpSession
 from tests.support.ftp_client import *  # noqa: F403
 from tests.support.ftp_client import put
 
@@ -15,13 +15,13 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 def flights(monkeypatch):
-    seen, ask_all = [], Session.ask_all
+    seen, ask_all = [], FtpSession.ask_all
 
     async def noting(self, questions):
         seen.append([verb for verb, _ in questions])
         return await ask_all(self, questions)
 
-    monkeypatch.setattr(Session, "ask_all", noting)
+    monkeypatch.setattr(FtpSession, "ask_all", noting)
     return seen
 
 
@@ -76,7 +76,7 @@ async def test_a_removal_is_sent_once_and_not_at_all_if_it_was_cancelled(vsftpd,
 async def test_a_flight_that_is_testing_its_session_does_not_log_in_after_a_close(vsftpd, ftp, monkeypatch):
     server = vsftpd()
     endpoint = await logged_in(server, ftp, "a")
-    is_alive = Session.is_alive
+    is_alive = FtpSession.is_alive
 
     async def closed_meanwhile(self):
         monkeypatch.undo()
@@ -84,7 +84,7 @@ async def test_a_flight_that_is_testing_its_session_does_not_log_in_after_a_clos
         return await is_alive(self)
 
     monkeypatch.setattr(pool, "_FRESH", 0)
-    monkeypatch.setattr(Session, "is_alive", closed_meanwhile)
+    monkeypatch.setattr(FtpSession, "is_alive", closed_meanwhile)
     with pytest.raises(Unreachable, match="closed"):
         await endpoint.remove("a")
     assert (len(server.commands("USER")), server.commands("DELE")) == (1, [])

@@ -13,7 +13,7 @@ from ferrybus.foundation.secrets import Secret
 from ferrybus.routines.definition import RunRequest
 from ferrybus.service.cluster.arriving import despite_outage
 from ferrybus.service.cluster.jobs import Jobs
-from ferrybus.service.cluster.membership import Membership, Standing
+from ferrybus.service.cluster.membership import Membership, NodeState
 from ferrybus.service.cluster.node_reports import keep_reporting
 
 pytestmark = pytest.mark.anyio
@@ -85,7 +85,7 @@ async def test_the_lead_passes_in_the_order_of_preference_and_is_never_snatched(
     members, stops = {}, {}
 
     def start(name):
-        standing = Standing("serving", ["scheduler"], ["c", "b"])
+        standing = NodeState("serving", ["scheduler"], ["c", "b"])
         report = {
             "state": "serving",
             "roles": ["scheduler"],

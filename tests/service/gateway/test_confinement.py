@@ -11,7 +11,7 @@ import pytest
 from ferrybus import __version__
 from ferrybus.bus.content import ContentError
 from ferrybus.bus.events import Event
-from ferrybus.bus.remote.link import Link, Refused, open_client
+from ferrybus.bus.remote.link import ApiLink, Refused, open_client
 from ferrybus.bus.remote.store import HttpContentStore, HttpStore
 from ferrybus.bus.store import Cursor, Lease, Superseded
 from ferrybus.foundation import clock
@@ -53,10 +53,10 @@ class Played:
         self.client, self.holding = open_client(farm.url, None, API), []
 
     async def log_in(self, version=__version__):
-        answer = await Link(self.client, lambda: self.secret).call(
+        answer = await ApiLink(self.client, lambda: self.secret).call(
             "login", version=version, instance="0" * 16
         )
-        self.link = Link(self.client, lambda: answer["access_token"])
+        self.link = ApiLink(self.client, lambda: answer["access_token"])
         return answer
 
     async def poll(self):
@@ -77,7 +77,7 @@ class Played:
         (self.id,) = await self.farm.until(self.poll)
         sealed = await self.link.send("GET", f"orders/{self.id}")
         self.order = json.loads(pyrage.decrypt(sealed.content, [self.identity]))
-        link = Link(self.run_client, lambda: self.order["key"])
+        link = ApiLink(self.run_client, lambda: self.order["key"])
         self.log, self.content = HttpStore(link, ""), HttpContentStore(link, self.farm.dmz)
         return self
 

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from ferrybus.bus.remote.calls import answer_call
-from ferrybus.bus.remote.link import Link
+from ferrybus.bus.remote.link import ApiLink
 from ferrybus.bus.remote.store import HttpContentStore, HttpStore
 from ferrybus.bus.sqlite.store import SqliteStore
 from tests.bus.store_suite import LogStoreSuite
@@ -25,7 +25,7 @@ class TestUnrestricted(LogStoreSuite):
 
         async def connect():
             client = httpx.AsyncClient(transport=httpx.MockTransport(answer), base_url="http://127.0.0.1")
-            return HttpStore(Link(client, str), behind.log_id)
+            return HttpStore(ApiLink(client, str), behind.log_id)
 
         yield connect
         await behind.close()
@@ -42,5 +42,7 @@ async def test_a_copy_whose_download_breaks_off_still_comes_whole(tmp_path):
 
     transport = httpx.MockTransport(lambda request: httpx.Response(200, content=body(ends.pop(0))))
     async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
-        chunks = HttpContentStore(Link(client, str), tmp_path).read("h", hashlib.sha256(content).hexdigest())
+        chunks = HttpContentStore(ApiLink(client, str), tmp_path).read(
+            "h", hashlib.sha256(content).hexdigest()
+        )
         assert b"".join([each async for each in chunks]) == content

@@ -21,7 +21,7 @@ from ferrybus.service.gateway import board, vetting
 from ferrybus.service.gateway.agent import Agent
 from ferrybus.service.gateway.assigning import gateways, watch_on_gateway
 from ferrybus.service.gateway.board import SEEN
-from ferrybus.service.gateway.session import Session
+from ferrybus.service.gateway.session import GatewaySession
 from ferrybus.service.gateway.workshop import Workshop
 from ferrybus.transfer.report import Observer
 from tests.support.certificates import Certificate
@@ -187,7 +187,7 @@ async def test_a_gateway_that_has_lost_the_server_kills_its_work(farm, tmp_path,
         workshop = Workshop(farm.dmz, tmp_path / "private", {"url": farm.url, "ca_file": None}, Observer())
         farm.start(
             Agent(
-                Session(client, lambda: secret, said.append), workshop, 1, asyncio.Event(), said.append
+                GatewaySession(client, lambda: secret, said.append), workshop, 1, asyncio.Event(), said.append
             ).run()
         )
         farm.perform("r", "hang")

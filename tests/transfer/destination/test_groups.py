@@ -387,7 +387,7 @@ def test_the_view_tells_a_file_that_only_some_members_got(world, project, dead):
     (failure,) = world.run().failed
     for member, state in (("b", "failed"), ("c", "partial")):
         command(project, world, "resolve", failure["id"], "--discard", "--member", member)
-        file = files.File(failure["id"], "job", "prices", "", "")
+        file = files.FileRow(failure["id"], "job", "prices", "", "")
         for event in world.events():
             if "pickup" in event.headers:
                 files.apply(file, event, "")
