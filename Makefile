@@ -2,14 +2,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+# More processes than two cores, as many tests wait for a server.
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench reference pins compiled
+.PHONY: demo test test-slow test-all lint bench reference pins compiled
 
 demo: $(READY)-demo
 	@$(BIN)/ferrybus demo
 
 test: compiled
-	$(BIN)/pytest --numprocesses 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: compiled
+	$(PYTEST) -m slow $(ARGS)
+
+test-all: compiled
+	$(PYTEST) $(ARGS)
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -5,6 +7,31 @@ from tests.support.project import project  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+
+SLOW_TIMEOUT = 1200  # the longest needs a minute of one core, and a busy machine gives it far less
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem():
+    """Marks the cases of a `slow_except` test as slow, apart from those that it names."""
+    made = yield
+    cases = [each for each in made if isinstance(each, pytest.Function)] if isinstance(made, list) else []
+    if cases and (mark := cases[0].get_closest_marker("slow_except")):
+        unknown = set(mark.args) - {case.callspec.id for case in cases}
+        assert not unknown, f"{cases[0].originalname} has no case {unknown}"
+        for case in cases:
+            if case.callspec.id not in mark.args:
+                case.add_marker("slow")
+    return made
+
+
+def pytest_collection_finish(session):
+    for item in session.items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(SLOW_TIMEOUT))
+    # All that was imported lives to the end. Each full collection would search it again.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -40,6 +40,7 @@ def test_the_wheel_holds_only_the_package_and_runs_the_demo(tmp_path):
     assert_demo_runs(wheel, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_install_from_a_git_url_runs_the_demo(tmp_path):
     if not (REPOSITORY / ".git").exists():
         pytest.skip("this is not a git checkout")

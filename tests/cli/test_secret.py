@@ -132,6 +132,7 @@ def test_a_short_public_key_is_refused(project, put):
     assert "at least 3072 bits" in put(b"x", "password").err
 
 
+@pytest.mark.slow
 def test_a_rotation_that_is_killed_between_any_two_files_loses_no_value(project, put, pair):
     vault = Vault(project.folder, project / ".ferrybus")
     for step in (3, 5, 7):  # each file takes two syncs: the private key, the public one, then two values

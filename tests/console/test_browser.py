@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.console import ServedConsole, browser_page
@@ -99,6 +100,7 @@ def test_a_failed_file_is_found_sent_and_replayed_and_its_markup_stays_text(proj
     served.stop()
 
 
+@pytest.mark.slow
 def test_the_demos_link_opens_every_section_on_its_failures_and_ctrl_c_cleans_up(project):
     (scratch := project / "scratch").mkdir()
     demo = project.start("demo", "--serve", env=os.environ | {"TMPDIR": str(scratch)})
@@ -130,6 +132,7 @@ def test_the_demos_link_opens_every_section_on_its_failures_and_ctrl_c_cleans_up
     assert (demo.returncode, complaints, project.names("scratch")) == (0, "", [])
 
 
+@pytest.mark.slow
 def test_a_scheduled_routine_made_in_the_form_comes_into_force(project):
     project.write("ferrybus.yaml", "# ours\n")
     served = ServedConsole(project)

@@ -110,6 +110,7 @@ def test_a_partner_is_taken_on_without_leaving_the_browser(project, tmp_path):
     assert "weekdays: [mon, wed]\n" in text
 
 
+@pytest.mark.slow
 def test_typed_work_outlasts_switches_a_conflict_and_an_ended_session(project):
     path = project.write("ferrybus.yaml", CONFIG)
     password = "Ab1${XY:-q}\"z'z$&9"

@@ -82,6 +82,7 @@ def test_a_page_stays_live_while_it_is_used_and_says_when_it_is_not(project):
         refreshed(page, lambda: "does not answer. This page is as of 20" in page.inner_text("#stale"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("front", ["tls", "nginx"])
 def test_the_console_works_behind(front, project, monkeypatch):
     """With the browser in another zone than the service, and a session that ends."""

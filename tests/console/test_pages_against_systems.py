@@ -66,6 +66,7 @@ def resolve(page, choice):
         page.click("dialog[open] button.primary")
 
 
+@pytest.mark.slow
 def test_pages_agree_with_the_folders_and_with_status_before_and_after_a_restart(project):
     project.write(
         "ferrybus.yaml",
@@ -163,6 +164,7 @@ def queue(folder):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("system", [ftp, s3, queue])
 def test_pages_agree_with_a_partners_system_in_both_directions(project, tmp_path, system):
     with system(tmp_path) as partner:
@@ -218,6 +220,7 @@ transfers:
 """
 
 
+@pytest.mark.slow
 def test_two_nodes_show_the_same_and_one_goes_on_without_the_other(tmp_path):
     with Postgres() as postgres, Cluster(tmp_path, postgres, CLUSTER, consoles=True) as cluster:
         (tmp_path / "in").mkdir()

@@ -12,6 +12,7 @@ from tests.support.servers import wait_until
 from tests.support.smtp import STALL
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tls", "source"), [("none", "xml"), ("starttls", "bus")])
 def test_a_kill_at_any_step_loses_nothing_and_repeats_at_most_one_mail(site, use_server, tls, source):
     server = use_server(tls)

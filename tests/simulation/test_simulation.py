@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.simulation.__main__ import CANNOT_MOUNT
 from tests.support.servers import skip_or_fail
 
@@ -19,6 +21,7 @@ def simulate(*arguments, sabotage=None):
     return done.returncode, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_in_random_stories_every_file_is_delivered_once_or_visibly_is_not():
     code, output = simulate("--events", 1500)
     assert code == 0, output
@@ -32,8 +35,9 @@ def test_the_stories_that_once_failed_pass():
     assert output.count(": passed") == len(stories) > 0
 
 
+@pytest.mark.slow
 def test_a_fault_is_found_and_shrunk_to_a_story_that_replays(tmp_path):
-    blind = "from ferrybus.endpoints import file_writers\nfile_writers._is_local = lambda *_: False"
+    blind = "from ferrybus.endpoints.local import writers\nwriters._is_local = lambda *_: False"
     code, output = simulate("--events", 1500, sabotage=blind)
     assert code == 1, output
     story = output.splitlines()[1:-1]

@@ -15,6 +15,7 @@ from tests.transfer.scenarios import name_of
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fake disk needs /proc and /dev/shm")
 
 
+@pytest.mark.slow_except("plain")
 @pytest.mark.parametrize(
     "delivery",
     [
@@ -35,6 +36,7 @@ def test_a_power_cut_at_any_step_loses_and_doubles_nothing(delivery):
     assert trial.recoveries > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delivery", [deliveries.append, deliveries.archive, deliveries.backup], ids=name_of)
 def test_bytes_or_a_folder_that_a_kill_left_unsynced_survive_a_later_power_cut(delivery):
     with trial_of(delivery) as trial:

@@ -12,6 +12,7 @@ from tests.support.project import REPOSITORY
 from tests.support.servers import require_program, skip_or_fail
 
 
+@pytest.mark.slow
 def test_random_kills_dropped_connections_and_full_disks_lose_and_double_nothing():
     require_program("sshd", "openssh-server")
     require_program("vsftpd", "vsftpd")

@@ -1,9 +1,12 @@
 """What every test server needs."""
 
+import atexit
 import os
 import shutil
 import socket
+import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -21,9 +24,36 @@ def skip_or_fail(reason):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port on which nothing listens, and which neither the kernel nor another test will be given."""
+    with _allocating:
+        return next(_ports)
+
+
+def _own_ports():
+    """Each block belongs to the process that holds the UDP port of its first number."""
+    for first in _BLOCKS:
+        guard = socket.socket(type=socket.SOCK_DGRAM)
+        atexit.register(guard.close)
+        if not _binds(guard, first):
+            guard.close()
+            continue
+        for port in range(first, first + _BLOCKS.step):
+            with socket.socket() as probe:
+                is_free = _binds(probe, port)
+            if is_free:
+                yield port
+    raise OSError("the ports for tests are used up")
+
+
+def _binds(unbound, port):
+    with suppress(OSError):
+        unbound.bind(("127.0.0.1", port))
+        return True
+    return False
+
+
+_BLOCKS = range(20_000, 32_000, 100)  # below the ports that kernels hand out
+_ports, _allocating = _own_ports(), threading.Lock()
 
 
 def wait_until(condition, what, seconds=30):

@@ -1,6 +1,7 @@
 """Real processes to kill. They are forked from one that has done the imports, so each starts in milliseconds."""
 
 import asyncio
+import gc
 import os
 import pickle
 import signal
@@ -75,6 +76,7 @@ def _warm_up(world, seen):
 
         for connection in load_config(world.config).parts("job")[0].connections:
             asyncio.run(connection.endpoint.close())
+        gc.freeze()  # or each victim's collector would touch, and so copy, all of it
 
 
 def _serve():

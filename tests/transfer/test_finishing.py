@@ -287,6 +287,7 @@ def test_a_stop_breaks_off_an_upload_and_leaves_nothing_behind(any_world):
     any_world.assert_each_arrived_once()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="the peak is read from /proc")
 def test_a_gibibyte_passes_an_encoding_step_in_under_150_mebibytes(tmp_path):
     world = World(tmp_path).configure(steps=[{"type": "encoding", "from": "utf-8", "to": "iso-8859-1"}])

@@ -80,6 +80,7 @@ def write_under_fire(project, program, connection, *, writers, rounds, each_roun
     return numbers_by_source(audit), {name: list(range(rounds * each_round)) for name in names}
 
 
+@pytest.mark.slow
 def test_an_addin_has_each_event_once_and_in_order_however_the_service_is_killed(project, program):
     state = configure(project, addins=AUDIT)
     found, sent = write_under_fire(project, program, state, writers=4, rounds=5, each_round=1000)
@@ -87,6 +88,7 @@ def test_an_addin_has_each_event_once_and_in_order_however_the_service_is_killed
     assert project.ferrybus("verify").code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sessions", [False, True])
 def test_nothing_is_lost_through_the_broker_however_the_service_is_killed(project, program, broker, sessions):
     broker.create_queue("events", sessions=sessions, lock_duration=1.5, max_delivery_count=100)

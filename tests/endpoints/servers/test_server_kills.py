@@ -67,10 +67,12 @@ def storm(project, server, kills, seed):
     assert project.ferrybus("status").code == project.ferrybus("verify").code == 0
 
 
+@pytest.mark.slow
 def test_files_go_there_and_back_once_through_kills(project, server):
     storm(project, server, KILLS, seed=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "side"),
     [

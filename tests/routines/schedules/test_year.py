@@ -104,6 +104,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow_except("Europe/Helsinki")
 @pytest.mark.parametrize("zone", ZONES)
 def test_a_year_of_due_times_matches_a_watched_clock(zone):
     calendars = {"target": Calendar("target", [holidays_of("TARGET")], ())}

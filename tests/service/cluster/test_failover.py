@@ -120,6 +120,7 @@ def farm(postgres, tmp_path_factory):
         yield farm
 
 
+@pytest.mark.slow
 def test_a_gateway_behind_nginx_gets_what_no_node_can_do(farm, tmp_path):
     cluster = farm.cluster
     make = [COMMAND, "token", "create", "edge", "--gateway", "--capability", "dmz"]

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import pytest
+
 from ferrybus.service.accounts.tokens import create_gateway_token
 from tests.support.cluster import Cluster, Flow
 from tests.support.project import COMMAND
@@ -18,6 +20,7 @@ transfers:
 """
 
 
+@pytest.mark.slow
 def test_a_gateways_continuous_transfer_flows_on_while_a_lost_node_is_reported(postgres, tmp_path):
     with Cluster(tmp_path, postgres, CONFIG, consoles=True) as cluster, Flow(tmp_path / "dmz") as flow:
         leader = cluster.add("a")

@@ -1,6 +1,7 @@
 import signal
 
 import asyncssh
+import pytest
 
 from tests.support.partner import Files, Partner
 from tests.support.sshd import Sshd
@@ -62,6 +63,7 @@ def test_a_server_that_denies_renames_fails_and_the_advised_settings_have_been_t
     assert not list((server.home / "scratch").iterdir())
 
 
+@pytest.mark.slow
 def test_a_remote_source_is_killed_around_its_claim_and_delete_within_one_login(project, configure, tmp_path):
     with Vsftpd(tmp_path / "ftp", tls="none") as server:
         configure({"type": "ftp", **server.settings}, source=BANK)
@@ -99,6 +101,7 @@ def test_the_scratch_file_of_an_append_is_named_too_if_it_stays(project, configu
     assert any("-trial-" in path for path in left)
 
 
+@pytest.mark.slow
 def test_an_endpoint_whose_rename_leaves_the_old_name_is_caught_doubling(project, configure):
     project.write("plugins/broken.py", BROKEN)
     configure(destination={"type": "broken:Copying"})

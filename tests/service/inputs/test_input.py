@@ -20,6 +20,7 @@ def new_input(project):
     return KafkaInput(project.load().inputs["in"].settings)
 
 
+@pytest.mark.slow
 def test_the_service_loses_nothing_across_kills(project, kafka, topic, configure):
     configure(AUDIT)
     audit = project / "audit.jsonl"

@@ -57,6 +57,7 @@ def says(worker, text):
     return any(text in line for line in worker.stderr)
 
 
+@pytest.mark.slow
 def test_a_worker_loses_nothing_across_kills(project, kafka, topic, configure, seen):
     configure(OUT)
     fill(kafka, topic, range(50))

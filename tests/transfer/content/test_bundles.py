@@ -38,6 +38,7 @@ def names(files):
     return [each["name"] for each in files]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -53,6 +54,7 @@ def test_a_kill_at_any_step_delivers_each_part_once(nursery, new_world, scenario
     kill_at_each_step(nursery, new_world, scenario, exit_code=int(scenario is scenarios.rejection))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", [scenarios.batch, scenarios.rejection], ids=name_of)
 def test_a_lost_reply_at_any_operation_delivers_each_part_once(new_world, scenario):
     fail_each_operation(new_world, scenario, "reply_lost")

@@ -401,6 +401,7 @@ def test_a_queue_is_read_on_a_kept_link_and_a_failing_message_stays_locked(new_w
     assert (world.source.names(), types(world)["file.delivered"]) == ([], 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["file>file", "sftp>sftp", "queue"])
 def test_kills_beside_a_live_producer_and_receiver_lose_and_double_nothing(new_world, request, route):
     if route == "queue":

@@ -13,6 +13,7 @@ CASES = [("file>file", scenario, fault) for scenario in scenarios.ALL for fault 
 ]
 
 
+@pytest.mark.slow_except("file>file-plain-reply_lost")
 @pytest.mark.parametrize(("route", "scenario", "fault"), CASES, ids=name_of)
 def test_a_fault_at_any_operation_loses_and_doubles_nothing(new_world, route, scenario, fault):
     fail_each_operation(lambda: new_world(route), scenario, fault)

@@ -34,6 +34,7 @@ def route(tmp_path_factory):
         yield lambda text: tuple(map(end, text.split(">")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ends_of", "scenario"),
     [
@@ -50,6 +51,7 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(nursery, new_world, route,
     kill_at_each_step(nursery, lambda: new_world(route(ends_of)), scenario)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["reply_lost", "refused"])
 def test_a_fault_at_any_operation_loses_and_doubles_nothing(new_world, route, fault):
     fail_each_operation(lambda: new_world(route("ftp>ftp")), scenarios.plain, fault)

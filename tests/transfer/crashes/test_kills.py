@@ -31,11 +31,13 @@ DOUBLE = [
 ]
 
 
+@pytest.mark.slow_except("file>file-plain")
 @pytest.mark.parametrize(("route", "scenario"), SINGLE, ids=name_of)
 def test_a_kill_at_any_step_loses_and_doubles_nothing(nursery, new_world, route, scenario):
     kill_at_each_step(nursery, lambda: new_world(route), scenario)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("route", "scenario"), DOUBLE, ids=name_of)
 def test_a_second_kill_during_recovery_loses_and_doubles_nothing(nursery, new_world, route, scenario):
     pairs = 0
@@ -59,6 +61,7 @@ def test_a_second_kill_during_recovery_loses_and_doubles_nothing(nursery, new_wo
                 break
 
 
+@pytest.mark.slow_except("False-file>file-plain")
 @pytest.mark.parametrize(
     ("route", "scenario"),
     [

@@ -45,10 +45,12 @@ def sweep(request, new_world, in_bucket):
     return lambda: new_world((Folder, in_bucket)), to_a_bucket
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_loses_and_doubles_nothing(nursery, sweep):
     kill_at_each_step(nursery, *sweep)
 
 
+@pytest.mark.slow
 def test_a_lost_reply_at_any_operation_loses_and_doubles_nothing(sweep):
     fail_each_operation(*sweep, "reply_lost")
 

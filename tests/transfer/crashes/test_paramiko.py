@@ -27,10 +27,12 @@ def one_file(world):
     return world.assert_each_arrived_once
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_loses_and_doubles_nothing(nursery, new_world, route):
     kill_at_each_step(nursery, lambda: new_world(route), scenarios.plain)
 
 
+@pytest.mark.slow
 def test_a_lost_reply_at_any_operation_loses_and_doubles_nothing(new_world, route):
     fail_each_operation(lambda: new_world((Folder, route[1])), one_file, "reply_lost")
 

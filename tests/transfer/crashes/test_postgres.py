@@ -7,6 +7,8 @@ import subprocess
 import sys
 from contextlib import closing
 
+import pytest
+
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.config.loading import read_home
 from ferrybus.service.storage.opening import open_storage
@@ -52,6 +54,7 @@ class Nursery(victim.Nursery):
         self._process = subprocess.Popen(command, cwd=REPOSITORY, stdin=-1, stdout=-1)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_loses_and_doubles_nothing(tmp_path):
     folders = (tmp_path / str(number) for number in itertools.count())
     with closing(Nursery()) as nursery:

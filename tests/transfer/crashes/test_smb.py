@@ -27,6 +27,7 @@ def on_share():
         yield make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("as_source", "scenario"), [(True, scenarios.plain), (False, scenarios.append)], ids=name_of
 )
@@ -34,5 +35,6 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(nursery, new_world, on_sha
     kill_at_each_step(nursery, lambda: new_world((on_share if as_source else Folder, on_share)), scenario)
 
 
+@pytest.mark.slow
 def test_a_lost_reply_at_any_operation_loses_and_doubles_nothing(new_world, on_share):
     fail_each_operation(lambda: new_world((on_share, on_share)), scenarios.plain, "reply_lost")

@@ -54,6 +54,7 @@ def test_subfolders_are_found_though_their_names_do_not_match(new_world, serve, 
     assert world.destination.files() == {"sub/a.xml": PAYMENT}
 
 
+@pytest.mark.slow
 def test_an_append_in_ascii_mode_is_made_once_wherever_it_is_killed(nursery, new_world, serve, tmp_path):
     server = serve(Vsftpd(tmp_path, "none"), transfer_type="ascii")  # it stores CRLF, so sizes differ
     old = b"old\r\n" * 20

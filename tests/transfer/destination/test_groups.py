@@ -74,6 +74,7 @@ def collected(world, if_exists="number"):
     return check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scenario",
     [fanned_out, collected, partial(collected, if_exists="append")],
@@ -83,11 +84,13 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(nursery, new_world, scenar
     kill_at_each_step(nursery, new_world, scenario)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", [fanned_out, collected])
 def test_a_lost_reply_at_any_step_loses_and_doubles_nothing(new_world, scenario):
     fail_each_operation(new_world, scenario, "reply_lost")
 
 
+@pytest.mark.slow
 def test_a_price_list_reaches_200_shops_once_through_kills_and_three_outages(nursery, world, dead):
     down = dict.fromkeys(["shop150", "shop7", "shop99"], dead)
     regroup(world, "destination", SHOPS, down=down)
@@ -105,6 +108,7 @@ def test_a_price_list_reaches_200_shops_once_through_kills_and_three_outages(nur
     world.assert_each_arrived_once([(f"{shop}/prices", PAYMENT) for shop in SHOPS])
 
 
+@pytest.mark.slow
 def test_files_of_one_name_from_200_shops_each_arrive_once_through_kills(nursery, world):
     regroup(world, "source", SHOPS, destination={"if_exists": "number"})
     contents = [PAYMENT if number % 2 else shop.encode() for number, shop in enumerate(SHOPS)]

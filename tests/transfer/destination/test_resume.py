@@ -124,6 +124,7 @@ def test_the_part_is_removed_when_the_source_is_taken_back(world, cut_after):
     world.assert_each_arrived_once([])
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_resuming_loses_nothing(new_world, nursery):
     for step in range(1, 12):
         world = new_world()

@@ -241,6 +241,7 @@ def test_a_files_name_cannot_steer_it_out_of_a_folder_made_of_macros(world):
     assert not (world.root / "...txt").exists()
 
 
+@pytest.mark.slow
 def test_65000_files_cost_one_listing_and_no_request_for_a_skipped_one(any_world):
     any_world.configure(source={"match": "*.xml"}).source.put("a.xml", PAYMENT)
     for number in range(65_000):

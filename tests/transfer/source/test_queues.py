@@ -59,6 +59,7 @@ def deduplicating(queue):
     return queue({"duplicate_window": "10m"}, duplicate_window=600)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_reading_a_queue_loses_and_doubles_nothing(nursery, new_world, queue):
     def scenario(world):
         world.eager_receiver = True
@@ -69,6 +70,7 @@ def test_a_kill_at_any_step_of_reading_a_queue_loses_and_doubles_nothing(nursery
     kill_at_each_step(nursery, lambda: new_world((queue(), Folder)), scenario)
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_sending_loses_and_doubles_nothing(nursery, new_world, deduplicating):
     def scenario(world):
         world.eager_receiver = True
