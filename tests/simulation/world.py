@@ -115,8 +115,9 @@ class World:
         self.oracle.note_errors(outcome.err)
         if outcome != KILLED and could_take_notes and self.state_is_there:
             self.oracle.note_visit(folder)
-            for listing in listings:
-                self.oracle.note_listing(*listing)
+            first_at = {}
+            for volume, listed, at in listings:
+                self.oracle.note_listing(volume, listed, at, first_at.setdefault((volume, listed), at))
         self.oracle.check_nothing_is_lost()
         return outcome
 
