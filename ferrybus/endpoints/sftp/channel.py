@@ -2,7 +2,7 @@
 
 import struct
 from asyncio import Future
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TypeVar
 
 import asyncssh
 from asyncssh import SFTPAttrs, SFTPVFSAttrs, constants
@@ -11,9 +11,6 @@ from ferrybus.endpoints.sftp import answers
 from ferrybus.endpoints.sftp.answers import ATTRIBUTES, DONE, HANDLE, NUMBER, Attributes, Expected, Name
 from ferrybus.endpoints.sftp.extensions import is_openssh
 from ferrybus.endpoints.sftp.wire import Bytes, Wire, failed
-
-if TYPE_CHECKING:
-    from ferrybus.endpoints.sftp.session import SftpSession
 
 T = TypeVar("T")
 Names = list[Name]
@@ -29,24 +26,18 @@ def _string(value: bytes) -> bytes:
 
 
 class Channel:
-    def __init__(self, session: "SftpSession", wire: Wire, extensions: dict[bytes, bytes]) -> None:
-        self.session = session
+    def __init__(self, wire: Wire, extensions: dict[bytes, bytes], *, may_foresee: bool) -> None:
         self.wire = wire
         self.open_files = 0
         self._extensions = extensions
         self.openssh = is_openssh(extensions)
-        self._foresees = wire.greeted_early and self.openssh and b"fsync@openssh.com" in extensions
+        self._foresees = may_foresee and self.openssh and b"fsync@openssh.com" in extensions
         self.next_handle = _FIRST_HANDLE if self._foresees else None
         """OpenSSH gives out the handle that was closed last, so requests on it can follow the open at once.
 
         It is free, as nothing was opened since. So if the open's answer differs, they have touched nothing.
         """
         self.limits = self._extended(b"limits@openssh.com", b"1", answers.LIMITS)
-
-    @classmethod
-    async def start(cls, session: "SftpSession", connection: asyncssh.SSHClientConnection) -> Self:
-        wire = Wire(session)
-        return cls(session, wire, await wire.start(connection))
 
     @property
     def longest_block(self) -> int:

@@ -40,18 +40,14 @@ _NOTHING_AMBIENT: dict[str, Any] = {
 _WINDOW = 64 * 2**20  # renewed when half is used; what is asked for limits the memory
 
 
-class TooHasty(Exception):
-    """The login failed after something was sent ahead. It is worth a try without `hurry`."""
-
-
-async def connect(settings: SftpSettings, *, hurry: bool) -> list[asyncssh.SSHClientConnection]:
+async def connect(settings: SftpSettings) -> list[asyncssh.SSHClientConnection]:
     """The connections to the jump hosts and, last, to the server. Raises Unreachable or LoginFailed."""
     chain: list[asyncssh.SSHClientConnection] = []
     async with AsyncExitStack() as on_failure:
         for host in (*settings.jump_hosts, settings):
             where = ("" if host is settings else "the jump host ") + host_and_port(host.host, host.port)
             try:
-                chain.append(await _log_in(host, settings, chain[-1] if chain else None, hurry))
+                chain.append(await _log_in(host, settings, chain[-1] if chain else None))
             except (UsageError, ValueError) as error:
                 raise LoginFailed(f"cannot log in to {where}: {error}") from None
             except TimeoutError:
@@ -65,7 +61,6 @@ async def connect(settings: SftpSettings, *, hurry: bool) -> list[asyncssh.SSHCl
                     f"cannot connect to {where}{way}: {reason_of(error)}. Check 'host' and 'port'."
                 ) from None
             on_failure.callback(chain[-1].abort)
-            _stop_padding(chain[-1])
         on_failure.pop_all()
     return chain
 
@@ -80,20 +75,8 @@ def reason_of(error: BaseException) -> str:
     return describe(error)
 
 
-def _stop_padding(connection: asyncssh.SSHClientConnection) -> None:
-    """asyncssh puts an empty packet before every other, which doubles the system calls and the calls of the
-    cipher. Only CBC needs that, against a guess of the next packet's IV, and OpenSSH's client sends none."""
-    send = connection.send_packet
-
-    def send_unless_empty(kind: int, *parts: bytes, **options: Any) -> None:
-        if kind != asyncssh.constants.MSG_IGNORE or "cbc" in connection.get_extra_info("send_cipher", "cbc"):
-            send(kind, *parts, **options)
-
-    connection.send_packet = send_unless_empty  # type: ignore[method-assign, assignment]
-
-
 async def _log_in(
-    host: SshHost, settings: SftpSettings, jump: asyncssh.SSHClientConnection | None, hurry: bool
+    host: SshHost, settings: SftpSettings, jump: asyncssh.SSHClientConnection | None
 ) -> asyncssh.SSHClientConnection:
     trust = await asyncio.to_thread(HostTrust, host)
     key = await asyncio.to_thread(private_key, host)
@@ -101,7 +84,7 @@ async def _log_in(
     # Without answers, both methods would carry the same password, and the plain one is the surer.
     methods = "keyboard-interactive,password" if host.answers else "password,keyboard-interactive"
     while True:
-        login = Login(host, trust, key, hurry=hurry)
+        login = Login(host, trust, key)
         refused_before = len(trust.refused)
         route: dict[str, Any] = {"tunnel": jump}
         if not jump and settings.proxy and settings.proxy.applies_to(host.host):
@@ -139,12 +122,6 @@ async def _log_in(
             # Some servers hang up instead of saying no.
             if login.secret_sent or "authentication fail" in str(error).lower():
                 raise LoginFailed(f"{login.refusal()} It hung up: {reason_of(error)}") from None
-            if login.hurried:
-                raise TooHasty from None
-            raise
-        except TimeoutError:
-            if login.hurried:
-                raise TooHasty from None
             raise
 
 

@@ -32,7 +32,6 @@ class SftpEndpoint(FolderEndpoint):
         self._connecting: asyncio.Task[Folders] | None = None
         self._refusal: str | None = None
         self._cautious = False
-        self._may_hurry = True
         self._trial = OffsetTrial(self)
 
     @property
@@ -136,17 +135,11 @@ class SftpEndpoint(FolderEndpoint):
         return attempt.result()
 
     async def _connect(self) -> "Folders":
-        from ferrybus.endpoints.sftp.connect import TooHasty
         from ferrybus.endpoints.sftp.folders import Folders
         from ferrybus.endpoints.sftp.session import SftpSession
 
         self._cautious |= bool(self._folders and self._folders.session.choked)
-        try:
-            session = await SftpSession.open(self.settings, cautious=self._cautious, hurry=self._may_hurry)
-        except TooHasty:
-            self._may_hurry = False  # or each later try would take two logins as well
-            return await self._connect()
-        self._folders = Folders(session)
+        self._folders = Folders(await SftpSession.open(self.settings, cautious=self._cautious))
         return self._folders
 
     def _attempt_ended(self, attempt: "asyncio.Task[Folders]") -> None:

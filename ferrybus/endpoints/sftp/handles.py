@@ -98,7 +98,7 @@ class Handles:
 
     def _hold(self, channel: Channel, handle: bytes) -> OpenFile:
         self._held += 1
-        return OpenFile(channel, handle, partial(self._closed, channel))
+        return OpenFile(self._session, channel, handle, partial(self._closed, channel))
 
     def _closed(self, channel: Channel) -> None:
         channel.open_files -= 1

@@ -10,10 +10,8 @@ from contextlib import suppress
 import asyncssh
 from asyncssh.public_key import load_default_keypairs
 
-from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.host_keys import HostTrust
 from ferrybus.endpoints.sftp.settings import SshHost
-from ferrybus.endpoints.sftp.shortcuts import KeyFirst
 from ferrybus.foundation.errors import SettingError, describe
 from ferrybus.foundation.text import printable
 
@@ -77,7 +75,7 @@ def hasten_acknowledgements(connection: asyncssh.SSHClientConnection) -> None:
 class Login(asyncssh.SSHClient):
     """Answers the server's questions during one attempt to connect."""
 
-    def __init__(self, host: SshHost, trust: HostTrust, key: asyncssh.SSHKey | None, *, hurry: bool) -> None:
+    def __init__(self, host: SshHost, trust: HostTrust, key: asyncssh.SSHKey | None) -> None:
         self._host = host
         self._trust = trust
         self._key = key
@@ -88,20 +86,9 @@ class Login(asyncssh.SSHClient):
         self._dialogues = 0
         self._hint = ""
         self.secret_sent = False
-        # With more to choose from, only the server can say what it wants first.
-        others = host.password or host.answers or host.uses_default_keys or host.legacy_algorithms
-        self._hurry = hurry and key is not None and not others and shortcuts.are_possible()
-        self._key_first: KeyFirst | None = None
-
-    @property
-    def hurried(self) -> bool:
-        return bool(self._key_first and self._key_first.was_sent)
 
     def connection_made(self, conn: asyncssh.SSHClientConnection) -> None:
         self._connection = conn
-        if self._hurry:
-            is_rsa = self._key is not None and self._key.algorithm == _RSA
-            self._key_first = KeyFirst(conn, offers=2 if is_rsa else 1)
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._agent:

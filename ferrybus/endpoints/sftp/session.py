@@ -9,9 +9,8 @@ from typing import Any, Self, TypeVar
 import asyncssh
 
 from ferrybus.endpoints.errors import Overreached, Passing, Unreachable
-from ferrybus.endpoints.sftp import shortcuts
 from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
-from ferrybus.endpoints.sftp.connect import TooHasty, connect, reason_of
+from ferrybus.endpoints.sftp.connect import connect, reason_of
 from ferrybus.endpoints.sftp.login import hasten_acknowledgements
 from ferrybus.endpoints.sftp.settings import SftpSettings
 from ferrybus.endpoints.sftp.wire import Wire
@@ -31,21 +30,14 @@ _TICKS = 10  # in one `timeout`
 
 class SftpSession:
     def __init__(
-        self,
-        settings: SftpSettings,
-        chain: list[asyncssh.SSHClientConnection],
-        *,
-        cautious: bool,
-        hurry: bool,
+        self, settings: SftpSettings, chain: list[asyncssh.SSHClientConnection], *, cautious: bool
     ) -> None:
         self.settings = settings
         self._chain = chain
         is_sshd = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
         self.openssh = False
         """Whether the SFTP program is OpenSSH's, whichever SSH server has started it."""
-        self.may_hurry = hurry and is_sshd and shortcuts.are_possible()
-        """Whether to send ahead what the protocols would have us wait with."""
-        self.hurried = False
+        self._may_foresee = is_sshd and not (cautious or settings.in_order or settings.max_open_files)
         self._cautious = cautious
         self.max_requests = settings.max_requests or (1 if cautious else _FEW_REQUESTS)
         self.channels: list[Channel] = []
@@ -73,18 +65,12 @@ class SftpSession:
         self._brisk = False
 
     @classmethod
-    async def open(cls, settings: SftpSettings, *, cautious: bool, hurry: bool) -> Self:
-        """With `hurry`, it may raise TooHasty."""
-        # An answer to a prompt may be good for only one login.
-        has_answers = any(host.answers for host in (settings, *settings.jump_hosts))
-        hurry = hurry and not (cautious or settings.in_order or settings.max_open_files or has_answers)
-        session = cls(settings, await connect(settings, hurry=hurry), cautious=cautious, hurry=hurry)
+    async def open(cls, settings: SftpSettings, *, cautious: bool) -> Self:
+        session = cls(settings, await connect(settings), cautious=cautious)
         try:
             await session._open_channels()
-        except BaseException as error:
+        except BaseException:
             session.drop("it could not be set up")
-            if session.hurried and isinstance(error, Unreachable):
-                raise TooHasty from None
             raise
         return session
 
@@ -94,7 +80,7 @@ class SftpSession:
         for _ in range(self.settings.channels or 1):
             try:
                 async with asyncio.timeout(self.settings.timeout):
-                    self.channels.append(await Channel.start(self, self._chain[-1]))
+                    self.channels.append(await self._start_channel())
             except (OSError, asyncssh.Error) as error:
                 if self.channels and not self._chain[-1].is_closed():
                     break
@@ -112,6 +98,10 @@ class SftpSession:
             self.max_requests = self.settings.max_requests or usual
         self._watcher = asyncio.create_task(self._watch_progress())
 
+    async def _start_channel(self) -> Channel:
+        wire = Wire(self)
+        return Channel(wire, await wire.start(self._chain[-1]), may_foresee=self._may_foresee)
+
     async def spare_channels(self) -> list[Channel]:
         await asyncio.wait([self.add_spares()])
         return self._spares
@@ -122,7 +112,7 @@ class SftpSession:
         async def add() -> None:
             with suppress(OSError, asyncssh.Error):
                 async with asyncio.timeout(self.settings.timeout):
-                    self._spares.append(await Channel.start(self, self._chain[-1]))
+                    self._spares.append(await self._start_channel())
 
         async def add_all() -> None:
             await asyncio.gather(*(add() for _ in range(_SPARE_CHANNELS)))

@@ -12,6 +12,7 @@ import asyncssh
 from ferrybus.endpoints.errors import Passing
 from ferrybus.endpoints.sftp.channel import Channel
 from ferrybus.endpoints.sftp.reach import Reach
+from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.foundation.waiting import shielded
 
 T = TypeVar("T")
@@ -26,9 +27,11 @@ class SyncFailed(asyncssh.SFTPError):
 
 
 class OpenFile:
-    def __init__(self, channel: Channel, handle: bytes, on_close: Callable[[], None]) -> None:
+    def __init__(
+        self, session: SftpSession, channel: Channel, handle: bytes, on_close: Callable[[], None]
+    ) -> None:
         self._channel = channel
-        self._session = channel.session
+        self._session = session
         self._handle = handle
         self._on_close = on_close
         self._closing: asyncio.Future[None] | None = None

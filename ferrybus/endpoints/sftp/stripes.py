@@ -86,7 +86,9 @@ class Stripes:
         if self._ended:
             return
         with suppress(asyncssh.SFTPError):  # Windows, for one, lets a file have only one writer
-            spare = OpenFile(channel, await channel.open(path, asyncssh.FXF_WRITE), lambda: None)
+            spare = OpenFile(
+                self._session, channel, await channel.open(path, asyncssh.FXF_WRITE), lambda: None
+            )
             if self._ended:
                 spare.close()
             else:

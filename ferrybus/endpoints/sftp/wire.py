@@ -7,8 +7,7 @@ that is under way. Here, all requests of one turn of the event loop leave togeth
 import asyncio
 import struct
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import asyncssh
 from asyncssh import SFTPBadMessage, SFTPError
@@ -17,15 +16,6 @@ from asyncssh.packet import PacketDecodeError, SSHPacket
 
 from ferrybus.endpoints.sftp.answers import NUMBER, VERSION, Expected, outcome
 from ferrybus.endpoints.sftp.connect import reason_of
-from ferrybus.endpoints.sftp.shortcuts import (
-    has_foreseeable_channel,
-    has_no_window,
-    send_ahead_of_window,
-    start_sftp_unconfirmed,
-)
-
-if TYPE_CHECKING:
-    from ferrybus.endpoints.sftp.session import SftpSession
 
 T = TypeVar("T")
 Bytes = bytes | memoryview
@@ -37,12 +27,24 @@ _MOST_FRAGMENTS = 1024
 _INIT = _HEADER.pack(5, FXP_INIT, VERSION)
 
 
+class Owner(Protocol):
+    """What a wire needs of the session that it belongs to."""
+
+    lost: str | None
+    max_requests: int
+    round_trip: float
+
+    def progress(self, moved: int) -> None: ...
+    def fault(self) -> Exception: ...
+    def drop(self, reason: str) -> Exception: ...
+
+
 class Wire(asyncssh.SSHClientSession[bytes]):
     """Requests leave in the order in which they were made, even if nobody waits for the answer any more."""
 
     _channel: asyncssh.SSHClientChannel[bytes]
 
-    def __init__(self, session: "SftpSession") -> None:
+    def __init__(self, session: Owner) -> None:
         self._session = session
         self._loop = asyncio.get_running_loop()
         self._greeting: asyncio.Future[dict[bytes, bytes]] = self._loop.create_future()
@@ -55,7 +57,6 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._fragments: list[Bytes] = []  # of an answer that has begun to arrive
         self._missing = 0
         self._asked_at = 0.0  # when the oldest request was made, if it had the channel to itself
-        self.greeted_early = False
 
     @property
     def waiting(self) -> int:
@@ -64,11 +65,8 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     async def start(self, connection: asyncssh.SSHClientConnection) -> dict[bytes, bytes]:
         """The extensions that the server offers, with their versions. Raises SFTPError."""
-        if self._session.may_hurry and has_foreseeable_channel(connection):
-            self._greet_early(start_sftp_unconfirmed, connection)
         await connection.create_session(lambda: self, subsystem="sftp", encoding=None)
-        if not self.greeted_early:
-            self._send((_INIT,))
+        self._send((_INIT,))
         return await self._greeting
 
     def request(
@@ -102,8 +100,6 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
-        if self._session.may_hurry and not self.greeted_early and has_no_window(chan):
-            self._greet_early(send_ahead_of_window, chan)
 
     def data_received(self, data: Bytes, datatype: asyncssh.DataType) -> None:
         if datatype is not None or self._session.lost:
@@ -145,11 +141,6 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._end(reason_of(exc) if exc else "")
-
-    def _greet_early(self, send: Callable[[T, bytes], None], over: T) -> None:
-        """Behind the request that asyncssh makes in this turn of the loop."""
-        self.greeted_early = self._session.hurried = True
-        self._loop.call_soon(send, over, _INIT)
 
     def _send(self, packet: tuple[Bytes, ...]) -> None:
         if not self._outgoing:

@@ -1,4 +1,4 @@
-"""What is sent ahead to OpenSSH, and what rests on asyncssh's internals. An upgrade must fail here first."""
+"""The SSH channel under SFTP, and the requests that OpenSSH gets before it has answered the last."""
 
 import asyncio
 import random
@@ -7,15 +7,13 @@ import signal
 import time
 from types import SimpleNamespace
 
-import asyncssh
 import pytest
 
 from ferrybus.endpoints import LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.conformance import Scratch
-from ferrybus.endpoints.sftp import connect, shortcuts, wire
+from ferrybus.endpoints.sftp import connect
 from ferrybus.endpoints.sftp.reach import Reach
 from tests.endpoints.sftp.test_stripes import logs, wrapped
-from tests.support.partner import Doorman, Files
 from tests.support.relay import Relay
 from tests.support.sshd import make_key
 
@@ -43,97 +41,43 @@ async def there_and_back(endpoint):
     return await here.get("a")
 
 
-def test_the_installed_asyncssh_has_been_checked():
-    assert asyncssh.__version__ in shortcuts.CHECKED_RELEASES, "see ferrybus/endpoints/sftp/shortcuts.py"
-
-
-async def test_another_release_of_asyncssh_goes_the_usual_way(sshd, sftp, monkeypatch):
-    monkeypatch.setattr(asyncssh, "__version__", "99.0.0")
-    server = sshd(extra_config=TALKATIVE)
-    assert await there_and_back(sftp(server)) == DATA
-    assert methods(server) == ["none", "publickey", "publickey"]
-
-
-@pytest.mark.parametrize(("kind", "is_recent"), [("ed25519", True), ("rsa", False)])
-async def test_a_lone_key_takes_one_request_and_sftp_is_greeted_early(
-    sshd, sftp, tmp_path, monkeypatch, kind, is_recent
-):
+@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
+async def test_a_lone_key_gets_in_where_only_one_try_is_allowed(sshd, sftp, tmp_path, kind):
     server = sshd(extra_config=[*TALKATIVE, "MaxAuthTries 1"])
     server.authorized_keys.write_text(make_key(tmp_path / "key", kind, "-b", "2048"))
-    monkeypatch.delattr(wire, "send_ahead_of_window" if is_recent else "start_sftp_unconfirmed")
-    if not is_recent:
-        monkeypatch.setattr(wire, "has_foreseeable_channel", lambda _: False)
-    endpoint = sftp(server, key_file="key")
-    assert await endpoint.list(".") == []
-    assert methods(server) == ["publickey"]
-    assert channel_of(endpoint).wire.greeted_early
+    assert await sftp(server, key_file="key").list(".") == []
+    assert methods(server) == ["none", "publickey", "publickey"]  # the question, then the signature
 
 
-@pytest.mark.parametrize("settings", [{"password": "secret"}, {"in_order": True}])
-async def test_with_a_choice_of_logins_or_a_weak_server_it_asks_first(sshd, sftp, settings):
-    server = sshd(extra_config=TALKATIVE)
-    await sftp(server, **settings).list(".")
-    assert methods(server) == ["none", "publickey", "publickey"]
-
-
-@pytest.mark.parametrize(("passwords", "then"), [("no", []), ("yes", ["none"])])
-async def test_a_refused_key_is_offered_once(sshd, sftp, passwords, then):
+@pytest.mark.parametrize("passwords", ["no", "yes"])
+async def test_a_refused_key_is_offered_once(sshd, sftp, passwords):
     server = sshd(extra_config=[*TALKATIVE, f"PasswordAuthentication {passwords}"])
     server.authorized_keys.write_text("")
     with pytest.raises(LoginFailed, match="refused the login"):
         await sftp(server).list(".")
-    assert methods(server) == ["publickey", *then]
+    assert methods(server) == ["none", "publickey"]
 
 
-async def test_after_one_hasty_start_has_failed_each_try_takes_one_login(sshd, sftp):
+async def test_where_sftp_does_not_start_each_try_takes_one_login(sshd, sftp):
     server = sshd(extra_config=["MaxSessions 0"])
     endpoint = sftp(server)
     for _ in range(3):
         with pytest.raises(Unreachable, match="SFTP did not start"):
             await endpoint.list(".")
-    assert server.log.count("Accepted publickey") == 4
+    assert server.log.count("Accepted publickey") == 3
 
 
-class TakesAnyKey(Doorman):
-    def public_key_auth_supported(self):
-        return True
-
-    def validate_public_key(self, user, key):
-        self.partner.offered.append(self.partner.connections.index(self.connection))
-        return True
-
-
-async def test_another_server_is_sent_nothing_ahead(partner, sftp, tmp_path):
-    server = partner(doorman=TakesAnyKey)
-    make_key(tmp_path / "key")
-    endpoint = sftp(server, password=None, key_file="key")
+@pytest.mark.parametrize("settings", [{"max_open_files": 5}, {"in_order": True}])
+async def test_a_weak_server_gets_no_request_on_a_foreseen_handle(sshd, sftp, settings):
+    endpoint = sftp(sshd(), **settings)
     await endpoint.list(".")
-    assert server.offered == [0, 0]  # the question, then the signature
-    assert not channel_of(endpoint).wire.greeted_early
+    assert channel_of(endpoint).next_handle is None
 
 
-class TouchyDoorman(TakesAnyKey):
-    def validate_public_key(self, user, key):
-        self.partner.connections[0].abort()
-        return super().validate_public_key(user, key)
-
-
-class TouchyFiles(Files):
-    def __init__(self, channel):
-        super().__init__(channel)
-        self.partner.connections[0].abort()
-
-
-@pytest.mark.parametrize(
-    "habit", [{"doorman": TouchyDoorman}, {"doorman": TakesAnyKey, "files": TouchyFiles}]
-)
-async def test_a_namesake_that_hangs_up_on_haste_gets_a_second_connection(partner, sftp, tmp_path, habit):
-    server = partner(**habit, server_version="OpenSSH_9")
-    make_key(tmp_path / "key")
-    endpoint = sftp(server, password=None, key_file="key")
-    assert await endpoint.list(".") == []
-    assert len(server.connections) == 2
-    assert not channel_of(endpoint).wire.greeted_early
+async def test_nor_does_a_server_that_only_has_the_name_of_openssh(partner, sftp):
+    endpoint = sftp(partner(server_version="OpenSSH_9"))
+    await endpoint.list(".")
+    assert channel_of(endpoint).next_handle is None
 
 
 async def test_a_folder_sync_needs_no_answer_midway_and_opens_the_folder_anew(sshd, sftp, tmp_path):
