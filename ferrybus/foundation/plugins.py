@@ -14,10 +14,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ferrybus.foundation.config_bytes import is_kept
 from ferrybus.foundation.errors import UsageError, describe, suggest
+from ferrybus.foundation.kept_modules import KeptLoader
 from ferrybus.foundation.settings import Settings
-
-foreign_modules: set[str] = set()
-"""Those that this process has loaded for types that are not built in."""
 
 
 class PluginError(UsageError):
@@ -132,8 +130,6 @@ class Registry(Generic[P]):
 
 
 def _import(module_name: str, plugins_folder: Path) -> ModuleType:
-    if not module_name.startswith("ferrybus."):
-        foreign_modules.add(module_name)
     if plugins_folder.is_dir() and str(plugins_folder) not in sys.path:
         sys.path.append(str(plugins_folder))  # last, so that plugins/csv.py cannot hide the standard module
     path = plugins_folder / f"{module_name}.py"
@@ -141,7 +137,9 @@ def _import(module_name: str, plugins_folder: Path) -> ModuleType:
         return importlib.import_module(module_name)
     private_name = f"ferrybus_plugin_{abs(hash(path)):x}_{module_name}"
     if private_name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(private_name, path)
+        spec = importlib.util.spec_from_file_location(
+            private_name, path, loader=KeptLoader(private_name, str(path))
+        )
         if not (spec and spec.loader):
             raise ImportError(f"{path} is not a module")
         sys.modules[private_name] = module = importlib.util.module_from_spec(spec)

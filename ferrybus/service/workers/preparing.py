@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
-from importlib.machinery import SourceFileLoader
-from typing import Any
 
 from ferrybus.config.checks.cross_checks import load_for_service
 from ferrybus.config.files import ConfigFiles
@@ -15,6 +13,7 @@ from ferrybus.config.loading import read_config
 from ferrybus.config.model import Config
 from ferrybus.foundation.config_bytes import as_they_were
 from ferrybus.foundation.errors import ConfigError, Problem
+from ferrybus.foundation.kept_modules import keep_modules
 from ferrybus.foundation.plugins import Plugin
 from ferrybus.foundation.secrets import DECRYPTED
 from ferrybus.service.workers.setup import Setup
@@ -34,7 +33,7 @@ def prepare(setup: Setup) -> Config:
     config = (
         None if files.contents else load_for_service(files.main, setup.without, files, setup.capabilities)
     )
-    _keep_modules_as_read(files)
+    keep_modules(files.contents)
     with as_they_were(files.values | files.contents):
         config = config or read_config(files.main, problems, _Recorded(files.main, globs=files.globs))
         if problems:
@@ -45,18 +44,6 @@ def prepare(setup: Setup) -> Config:
         vars(config)["version"] = setup.given.version
     _ = config.version, config.part_ids  # worked out here, and not in each worker
     return config
-
-
-def _keep_modules_as_read(files: ConfigFiles) -> None:
-    """For good, since a task may import a module of plugins/ only when it runs."""
-    original = SourceFileLoader.get_code
-
-    def get_code(loader: SourceFileLoader, name: str) -> Any:
-        if (source := files.contents.get(loader.path)) is None:
-            return original(loader, name)
-        return loader.source_to_code(source, loader.path)
-
-    SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
 
 def _warm_up(config: Config, routines: Collection[str]) -> None:
