@@ -8,7 +8,7 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.cli.run import carry_out
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.loading import read_config, read_home

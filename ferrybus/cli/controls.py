@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.loading import read_home, read_names, read_written
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest

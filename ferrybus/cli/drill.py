@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.text import count

@@ -9,7 +9,7 @@ from ferrybus.bus.search import Search
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.text import count
 from ferrybus.service.storage.opening import log_exists, open_storage

@@ -4,7 +4,7 @@ import asyncio
 from argparse import Namespace
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.service.inputs.faust_worker import Worker

@@ -8,7 +8,7 @@ from functools import wraps
 
 from ferrybus.bus.store import LogError
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.loading import read_config, read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count

@@ -1,20 +1,19 @@
-"""The `ferrybus` command, and its exit codes."""
+"""The `ferrybus` command."""
 
 import argparse
-import gc
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NoReturn
 
+from ferrybus.cli import output
+from ferrybus.cli.exit_codes import FAILED, MISTAKE
 from ferrybus.cli.grammar import build_parser
 from ferrybus.foundation.errors import ConfigError, FerrybusError, UsageError, describe
 
-DONE, FAILED, MISTAKE = 0, 1, 2
+_WORK_IS_NOT_OUTPUT = ("run", "resolve", "replay", "serve")  # these succeed even if their lines are lost
 
 
 def main() -> NoReturn:
@@ -23,58 +22,23 @@ def main() -> NoReturn:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
         getattr(sys, name).reconfigure(errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch folders are cleared away
-    gc.disable()  # until the command is loaded
-    options = _parse(sys.argv[1:])
-    from ferrybus.cli import shortcuts
-    from ferrybus.cli.shortcuts.compiling import compiling_sparingly
-
-    shortcuts.take_at_start()
-    code = _perform(options, importing=compiling_sparingly if options.command == "run" else nullcontext)
-    shortcuts.take_at_exit(code, is_run=options.command == "run")
-    sys.exit(code)
-
-
-def begin_collecting_garbage() -> None:
-    """What the imports made lives to the end. Searching it for garbage, again at exit, slows a short command."""
-    if not gc.isenabled():
-        gc.freeze()
-        gc.enable()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # they would be shown every setting
+    sys.exit(execute(sys.argv[1:]))
 
 
 def execute(arguments: list[str]) -> int:
-    """A command, in a process that is not the command's own."""
-    return _perform(_parse(arguments), importing=nullcontext)
-
-
-def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = build_parser(arguments)
+    """Carry out a command line, and return its exit code."""
+    parser = build_parser()
     options = parser.parse_args(
         arguments, argparse.Namespace(config=Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml"))
     )
     if options.command is None:
         parser.print_help(sys.stderr)
-    return options
-
-
-def _perform(options: argparse.Namespace, *, importing: Callable[[], AbstractContextManager[None]]) -> int:
-    if options.command is None:
         return MISTAKE
-    from ferrybus.cli import output
-
-    # Each command is imported on use, so that none pays for the libraries of the others.
     module, _, function = options.handler.partition(":")
     try:
-        with importing():
-            command = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)
-        if options.command != "run":  # which does it once the configuration has loaded its plug-ins
-            begin_collecting_garbage()
-        code: int = command(options)
-        if output.lost and options.command not in (
-            "run",
-            "resolve",
-            "replay",
-            "serve",
-        ):  # their work is not what they print
+        code: int = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)(options)
+        if output.lost and options.command not in _WORK_IS_NOT_OUTPUT:
             raise output.lost.pop()
         return code
     except ConfigError as error:

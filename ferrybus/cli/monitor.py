@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event
 from ferrybus.cli import output
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.mail_status import Backlog
-from ferrybus.cli.main import DONE, FAILED
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.loading import read_home
 from ferrybus.config.model import Config

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from ferrybus.bus.postgres.address import Address
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count

@@ -13,7 +13,7 @@ from rich.progress import (
 )
 from rich.table import Column
 
-from ferrybus.cli.run import Lines
+from ferrybus.cli.running import Lines
 from ferrybus.foundation.text import printable
 
 _OWN_BAR_FROM = 4 * 2**20  # a smaller file is done before anyone could read its name

@@ -3,70 +3,31 @@
 import asyncio
 import sys
 from argparse import Namespace
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from ferrybus.bus.event_types import FileEvent
-from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED, begin_collecting_garbage
+from ferrybus.cli.exit_codes import DONE, FAILED
+from ferrybus.cli.running import Lines, running
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.model import Config
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
+from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
-from ferrybus.routines.controls import on_cancel, paused
+from ferrybus.routines.controls import on_cancel
 from ferrybus.routines.records import drop_retry
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
-from ferrybus.service.storage.renames import Names
 from ferrybus.service.storage.state_copies import require_own_work
-from ferrybus.transfer.context import Storage
 from ferrybus.transfer.feeds import Baseline, Feed
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.report import Observer, RunResult
-
-if TYPE_CHECKING:
-    from ferrybus.service.serve.monitors import Monitoring
-
-_CATCH_UP_SECONDS = 5.0
-_ALWAYS_SHOWN = {
-    FileEvent.DELIVERED,
-    FileEvent.SKIPPED,
-    "source.empty",
-    "task.finished",
-    "task.skipped",
-    "task.message",
-}
-_SAID_OTHERWISE = {"step.failed", "run.finished", "routine.finished"}  # by file.failed, and by the summary
-
-
-class Lines(Observer):
-    """One line for each outcome. Trouble goes to standard error."""
-
-    def __init__(self, *, verbose: bool = False, as_json: bool = False) -> None:
-        self._verbose = verbose
-        self._as_json = as_json
-
-    def event(self, event: Event) -> None:
-        if event.level != "info":
-            if self._verbose or event.type not in _SAID_OTHERWISE:
-                output.complain(f"{event.level}: {event.message}", event.level)
-        elif not self._as_json and (self._verbose or event.type in _ALWAYS_SHOWN):
-            output.say(event.message)
-
-    def note(self, text: str) -> None:
-        # Standard error is for trouble: cron mails it.
-        (output.complain if self._as_json else output.say)(text)
 
 
 def run(options: Namespace) -> int:
     if options.dry_run and options.baseline:
         raise UsageError("use --dry-run alone to see what --baseline would record.")
     config = load_config(options.config, only=[options.name])
-    begin_collecting_garbage()
     if options.name not in config.routines:
         raise UsageError(
             f"there is no transfer or routine '{options.name}'. {suggest(options.name, config.routines)}"
@@ -116,56 +77,6 @@ async def carry_out(config: Config, name: str, options: Namespace, *, replay: Fe
             await drop_retry(storage.log, name)
         _show_result(result, options)
     return FAILED if result.state == "failed" else DONE
-
-
-@asynccontextmanager
-async def running(
-    config: Config, name: str, options: Namespace, stop: asyncio.Event
-) -> AsyncIterator[Storage]:
-    """What goes before and after a run by hand."""
-    async with open_storage(config.home, create=True) as storage:
-        await refuse_renamed_transfers(config, storage.log, config.transfers.keys() & {name})
-        await (await Names.load(storage.log, config.written)).record()
-        if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
-            raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
-        monitoring = await _begin_monitors(config, storage)
-        yield storage
-        if not stop.is_set():
-            await _catch_up_addins(config, storage.log)
-        if monitoring and not stop.is_set():
-            await _send_mail(monitoring, storage.log)
-
-
-async def _catch_up_addins(config: Config, log: LogStore) -> None:
-    """Their trouble is shown, but never changes the exit code."""
-    for problem in (*config.warnings, *config.mail_warnings):
-        output.complain(f"warning: {problem}", "warning")
-    if config.addins:
-        from ferrybus.service.serve.addins import catch_up
-
-        for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
-            output.complain(f"warning: addin {name}: {trouble}", "warning")
-
-
-async def _begin_monitors(config: Config, storage: Storage) -> "Monitoring | None":
-    if not (config.monitors or config.smtp):
-        return None
-    from ferrybus.service.serve.monitors import Monitoring
-
-    await (monitoring := Monitoring(config, storage)).begin()
-    return monitoring
-
-
-async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
-    """Like an addin's, this trouble never changes the exit code."""
-    from ferrybus.cli.mail_status import summary
-
-    result = await monitoring.once(list(monitoring.watchers), after_run=True)
-    for name, outcome in result.outcomes.items():
-        if outcome.trouble:
-            output.complain(f"warning: monitor {name}: {outcome.trouble}", "warning")
-    if trouble := result.trouble or await summary(log):
-        output.complain(f"warning: mail waits: {trouble}", "warning")
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:

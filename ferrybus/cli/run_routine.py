@@ -5,8 +5,8 @@ from argparse import Namespace
 from graphlib import TopologicalSorter
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
-from ferrybus.cli.run import Lines, running
+from ferrybus.cli.exit_codes import DONE, FAILED
+from ferrybus.cli.running import Lines, running
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import UsageError

@@ -4,7 +4,7 @@ from argparse import Namespace
 from datetime import date, datetime
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError, suggest

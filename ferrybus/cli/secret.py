@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.loading import read_names, read_state_folder
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.references import MAX_FILE_BYTES, UnresolvedReference

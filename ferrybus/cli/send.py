@@ -9,7 +9,7 @@ from ferrybus.bus import wire
 from ferrybus.bus.client import LogClient
 from ferrybus.bus.client.cutting import fitting_event
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.home import Home
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError

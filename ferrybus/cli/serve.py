@@ -14,7 +14,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.checks.cross_checks import load_config, load_for_service
 from ferrybus.config.model import Config

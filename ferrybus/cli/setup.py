@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.catalogue import installed_types
 from ferrybus.config.checks.connecting import try_connections
 from ferrybus.config.checks.cross_checks import load_config

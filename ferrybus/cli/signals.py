@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from ferrybus.cli import output
-from ferrybus.cli.main import FAILED
+from ferrybus.cli.exit_codes import FAILED
 
 _LAST_RESORT = 15.0  # seconds; a plug-in's thread cannot be interrupted
 

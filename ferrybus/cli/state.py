@@ -9,7 +9,7 @@ from ferrybus.bus.sqlite.file import LOG_FILE, SUCCESSOR_FILE, forget_lost
 from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import Mark
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.home import Home
 from ferrybus.config.loading import read_home

@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from ferrybus.bus.events import Event
 from ferrybus.cli import output
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.mail_status import Backlog, show_monitor
-from ferrybus.cli.main import DONE, FAILED
 from ferrybus.config.loading import read_home, read_names
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import AddinStatus

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user

@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.model import Config
 from ferrybus.config.sections.housekeeping import settings_of

@@ -7,7 +7,7 @@ from argparse import Namespace
 
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE
+from ferrybus.cli.exit_codes import DONE
 from ferrybus.cli.token import UNCONFIRMED, check_name, confirmed, when
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError

@@ -9,7 +9,7 @@ from datetime import datetime
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.loading import read_config, read_home
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import ConfigError, UsageError, suggest

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrybus.cli import output
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError

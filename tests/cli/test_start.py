@@ -1,23 +1,17 @@
-"""What keeps the start of a command quick."""
+"""How a command starts and ends."""
 
-import ctypes.util
 import subprocess
 import sys
+from textwrap import dedent
 
 import pytest
 
 from ferrybus.cli.main import execute
-from ferrybus.cli.shortcuts import asyncssh_import
 from tests.support.project import config
 
 HEAVY = """
-    aioftp aiosmtplib asyncssh charset_normalizer cronsim cryptography fastapi holidays httpx jinja2 liquid lxml
-    psutil psycopg pyrage regex rich watchfiles
-    ferrybus.console ferrybus.routines.schedules ferrybus.service.cluster ferrybus.config.sections.housekeeping
-    ferrybus.foundation.xml ferrybus.service.serve.monitors ferrybus.service.serve.serving ferrybus.service.workers
-    ferrybus.log_addins ferrybus.monitor ferrybus.config.sections.console ferrybus.config.sections.inputs
-    ferrybus.routines.tasks.transfer_replay ferrybus.transfer.actions.dry_run ctypes importlib.metadata
-    ferrybus.transfer.continuous.folder_watcher ferrybus.transfer.actions.replay tempfile
+    aioftp aiokafka aiosmtplib argon2 asyncssh azure botocore charset_normalizer cryptography fastapi faust holidays
+    httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol uvicorn watchfiles
 """
 WATCHED_RUN = """
 import gc, sys
@@ -27,6 +21,18 @@ try:
     main()
 finally:
     print(gc.isenabled(), *sys.modules)
+"""
+CARELESS_STEP = """
+    import atexit
+    from ferrybus.processing_steps import Step
+
+    notes = open("notes.txt", "w")
+    atexit.register(notes.write, " and bye")
+
+    class Careless(Step):
+        def process(self, file, context):
+            notes.write(file.name)
+            yield file
 """
 
 
@@ -47,26 +53,21 @@ def test_a_run_of_one_transfer_still_checks_housekeeping(project):
     assert "errors: write 1d or more" in outcome.err
 
 
-def test_help_lists_the_commands_that_were_not_named(capsys):
+def test_help_lists_the_commands(capsys):
     with pytest.raises(SystemExit):
         execute(["--help"])
     assert "check the log's invariants" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("known", "library_path", "searched"),
-    [
-        ("libc.so.6 libnettle.so.8", "", ["nettle"]),
-        ("libc.so.6 libnettle.so.8", "/opt/lib", ["oqs", "nettle"]),
-        ("", "", ["oqs", "nettle"]),
-    ],
-)
-def test_only_a_library_that_cannot_be_there_is_not_searched_for(monkeypatch, known, library_path, searched):
-    asked = []
-    monkeypatch.setattr(ctypes.util, "find_library", asked.append)
-    monkeypatch.setattr(asyncssh_import, "_known_to_loader", known.encode)
-    monkeypatch.setenv("LD_LIBRARY_PATH", library_path)
-    asyncssh_import.shorten_search()
-    for name in ("oqs", "nettle", "magic"):
-        ctypes.util.find_library(name)
-    assert asked == [*searched, "magic"]  # a plug-in's library may be where only Python's search finds it
+def test_a_run_closes_the_log(project):
+    project.configure(source="if_none: error")
+    assert project.start("run", "t").wait() == 1
+    assert [name for name in project.names(".ferrybus") if name.startswith("log")] == ["log.sqlite"]
+
+
+def test_a_file_that_a_plug_in_leaves_open_is_still_written(project):
+    project.configure(extra="steps: [{type: 'mine:Careless'}]")
+    project.write("plugins/mine.py", dedent(CARELESS_STEP))
+    project.write("in/a.txt")
+    assert project.start("run", "t").wait() == 0
+    assert (project / "notes.txt").read_text() == "a.txt and bye"

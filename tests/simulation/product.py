@@ -36,13 +36,11 @@ def shortcuts():
     from ferrybus.config.checks import cross_checks
     from ferrybus.routines import controls
 
-    build_parser = main.build_parser
-    parser_for = lru_cache(lambda command: build_parser([command]))
     readers = [(cross_checks, "load_config"), (loading, "read_names"), (loading, "read_home")]
     with ExitStack() as stack:
         for module, name in readers:
             stack.enter_context(mock.patch.object(module, name, _once_per_version(getattr(module, name))))
-        stack.enter_context(mock.patch.object(main, "build_parser", lambda words: parser_for(words[0])))
+        stack.enter_context(mock.patch.object(main, "build_parser", lru_cache(main.build_parser)))
         stack.enter_context(mock.patch.object(controls, "_CANCEL_POLL", 60))
         yield
 

@@ -9,7 +9,7 @@ from string import Template
 
 from ferrybus.cli import output
 from ferrybus.cli.demo.server import sftp_server
-from ferrybus.cli.main import DONE, FAILED
+from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.service.storage.opening import open_storage

@@ -1,0 +1,102 @@
+"""What a run by hand prints, and what goes before and after it, for transfers and routines alike."""
+
+import asyncio
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+from ferrybus.bus.event_types import FileEvent
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
+from ferrybus.cli import output
+from ferrybus.config.model import Config
+from ferrybus.foundation.errors import FerrybusError
+from ferrybus.routines.controls import paused
+from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
+from ferrybus.service.storage.renames import Names
+from ferrybus.transfer.context import Storage
+from ferrybus.transfer.report import Observer
+
+if TYPE_CHECKING:
+    from ferrybus.service.serve.monitors import Monitoring
+
+_CATCH_UP_SECONDS = 5.0
+_ALWAYS_SHOWN = {
+    FileEvent.DELIVERED,
+    FileEvent.SKIPPED,
+    "source.empty",
+    "task.finished",
+    "task.skipped",
+    "task.message",
+}
+_SAID_OTHERWISE = {"step.failed", "run.finished", "routine.finished"}  # by file.failed, and by the summary
+
+
+class Lines(Observer):
+    """One line for each outcome. Trouble goes to standard error."""
+
+    def __init__(self, *, verbose: bool = False, as_json: bool = False) -> None:
+        self._verbose = verbose
+        self._as_json = as_json
+
+    def event(self, event: Event) -> None:
+        if event.level != "info":
+            if self._verbose or event.type not in _SAID_OTHERWISE:
+                output.complain(f"{event.level}: {event.message}", event.level)
+        elif not self._as_json and (self._verbose or event.type in _ALWAYS_SHOWN):
+            output.say(event.message)
+
+    def note(self, text: str) -> None:
+        # Standard error is for trouble: cron mails it.
+        (output.complain if self._as_json else output.say)(text)
+
+
+@asynccontextmanager
+async def running(
+    config: Config, name: str, options: Namespace, stop: asyncio.Event
+) -> AsyncIterator[Storage]:
+    """What goes before and after a run by hand."""
+    async with open_storage(config.home, create=True) as storage:
+        await refuse_renamed_transfers(config, storage.log, config.transfers.keys() & {name})
+        await (await Names.load(storage.log, config.written)).record()
+        if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
+            raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
+        monitoring = await _begin_monitors(config, storage)
+        yield storage
+        if not stop.is_set():
+            await _catch_up_addins(config, storage.log)
+        if monitoring and not stop.is_set():
+            await _send_mail(monitoring, storage.log)
+
+
+async def _catch_up_addins(config: Config, log: LogStore) -> None:
+    """Their trouble is shown, but never changes the exit code."""
+    for problem in (*config.warnings, *config.mail_warnings):
+        output.complain(f"warning: {problem}", "warning")
+    if config.addins:
+        from ferrybus.service.serve.addins import catch_up
+
+        for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
+            output.complain(f"warning: addin {name}: {trouble}", "warning")
+
+
+async def _begin_monitors(config: Config, storage: Storage) -> "Monitoring | None":
+    if not (config.monitors or config.smtp):
+        return None
+    from ferrybus.service.serve.monitors import Monitoring
+
+    await (monitoring := Monitoring(config, storage)).begin()
+    return monitoring
+
+
+async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
+    """Like an addin's, this trouble never changes the exit code."""
+    from ferrybus.cli.mail_status import summary
+
+    result = await monitoring.once(list(monitoring.watchers), after_run=True)
+    for name, outcome in result.outcomes.items():
+        if outcome.trouble:
+            output.complain(f"warning: monitor {name}: {outcome.trouble}", "warning")
+    if trouble := result.trouble or await summary(log):
+        output.complain(f"warning: mail waits: {trouble}", "warning")
