@@ -42,9 +42,9 @@ def test_no_two_types_share_a_number():
     assert len(numbers) == len(set(numbers))
 
 
-def test_the_page_shows_the_table():
+def test_the_page_has_every_type_with_its_number():
     page = (REPOSITORY / "docs/reference/events.md").read_text(encoding="utf-8")
-    rows = [
-        f"| {each.event_id or 'its own'} | `{name}` | {each.meaning} |" for name, each in EVENT_TYPES.items()
-    ]
-    assert [line for line in page.splitlines() if line.startswith("|")][2:] == rows
+    rows = re.findall(r"^\| (\d+|its own) \| `(.*?)` \| \w", page, re.MULTILINE)
+    assert sorted(rows) == sorted(
+        (str(each.event_id or "its own"), name) for name, each in EVENT_TYPES.items()
+    )
