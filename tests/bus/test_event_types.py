@@ -44,7 +44,7 @@ def test_no_two_types_share_a_number():
 
 def test_the_page_has_every_type_with_its_number():
     page = (REPOSITORY / "docs/reference/events.md").read_text(encoding="utf-8")
-    rows = re.findall(r"^\| (\d+|its own) \| `(.*?)` \| \w", page, re.MULTILINE)
+    rows = re.findall(r"^\| (\d+|its own) \| `(.*?)` \| [^|]", page, re.MULTILINE)
     assert sorted(rows) == sorted(
         (str(each.event_id or "its own"), name) for name, each in EVENT_TYPES.items()
     )
