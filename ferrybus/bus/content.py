@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
@@ -127,6 +128,4 @@ class LocalContentStore(ContentStore):
         return bool(await self.holders(holder))
 
     async def release(self, holder: str) -> None:
-        import shutil  # most runs store nothing
-
         await in_thread(partial(shutil.rmtree, self._root / holder, ignore_errors=True))

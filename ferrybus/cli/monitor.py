@@ -4,7 +4,6 @@ import asyncio
 from argparse import Namespace
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event
 from ferrybus.cli import output
@@ -17,13 +16,11 @@ from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.users import current_user
 from ferrybus.monitor import outbox
+from ferrybus.monitor.message import Draft
 from ferrybus.monitor.passes import Outcome
 from ferrybus.service.serve.deadlines import check_deadlines, describe_miss
 from ferrybus.service.serve.monitors import PATIENCE, Monitoring, Round
 from ferrybus.service.storage.opening import open_storage
-
-if TYPE_CHECKING:
-    from ferrybus.monitor.message import Draft
 
 
 def monitor(options: Namespace) -> int:
@@ -135,7 +132,7 @@ def _show_mail(mail: outbox.Mail, state: str, *, as_json: bool) -> None:
         output.say(f"{state}: {mail.subject}")
 
 
-def _show_draft(name: str, to: list[str], draft: "Draft", *, as_json: bool) -> None:
+def _show_draft(name: str, to: list[str], draft: Draft, *, as_json: bool) -> None:
     if as_json:
         attachments = [{"name": each.name, "size": len(each.content)} for each in draft.attachments]
         output.say_json({"monitor": name, "to": to, **vars(draft), "attachments": attachments})

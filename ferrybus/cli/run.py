@@ -19,6 +19,7 @@ from ferrybus.routines.controls import on_cancel
 from ferrybus.routines.records import drop_retry
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
 from ferrybus.service.storage.state_copies import require_own_work
+from ferrybus.transfer.actions.dry_run import preview_parts
 from ferrybus.transfer.feeds import Baseline, Feed
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.report import Observer, RunResult
@@ -80,8 +81,6 @@ async def carry_out(config: Config, name: str, options: Namespace, *, replay: Fe
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:
-    from ferrybus.transfer.actions.dry_run import preview_parts
-
     parts = config.parts(options.name)
     async with open_storage(config.home, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, [options.name])

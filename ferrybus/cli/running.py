@@ -4,22 +4,21 @@ import asyncio
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
+from ferrybus.cli.mail_status import summary
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.routines.controls import paused
+from ferrybus.service.serve.addins import catch_up
+from ferrybus.service.serve.monitors import Monitoring
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
 from ferrybus.service.storage.renames import Names
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.report import Observer
-
-if TYPE_CHECKING:
-    from ferrybus.service.serve.monitors import Monitoring
 
 _CATCH_UP_SECONDS = 5.0
 _ALWAYS_SHOWN = {
@@ -75,25 +74,19 @@ async def _catch_up_addins(config: Config, log: LogStore) -> None:
     for problem in (*config.warnings, *config.mail_warnings):
         output.complain(f"warning: {problem}", "warning")
     if config.addins:
-        from ferrybus.service.serve.addins import catch_up
-
         for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
             output.complain(f"warning: addin {name}: {trouble}", "warning")
 
 
-async def _begin_monitors(config: Config, storage: Storage) -> "Monitoring | None":
+async def _begin_monitors(config: Config, storage: Storage) -> Monitoring | None:
     if not (config.monitors or config.smtp):
         return None
-    from ferrybus.service.serve.monitors import Monitoring
-
     await (monitoring := Monitoring(config, storage)).begin()
     return monitoring
 
 
-async def _send_mail(monitoring: "Monitoring", log: LogStore) -> None:
+async def _send_mail(monitoring: Monitoring, log: LogStore) -> None:
     """Like an addin's, this trouble never changes the exit code."""
-    from ferrybus.cli.mail_status import summary
-
     result = await monitoring.once(list(monitoring.watchers), after_run=True)
     for name, outcome in result.outcomes.items():
         if outcome.trouble:

@@ -13,6 +13,7 @@ from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.home import Home
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
+from ferrybus.service.storage.opening import open_storage
 
 
 def log(options: Namespace) -> int:
@@ -44,8 +45,6 @@ def _address(home: Home) -> str:
 
 
 async def _require_own_log(home: Home) -> None:
-    from ferrybus.service.storage.opening import open_storage
-
     async with open_storage(home, create=False):
         pass
 

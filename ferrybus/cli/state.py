@@ -2,9 +2,11 @@
 
 import asyncio
 from argparse import Namespace
+from contextlib import closing
 from dataclasses import replace
 
 from ferrybus.bus.events import Event
+from ferrybus.bus.postgres.address import Address
 from ferrybus.bus.sqlite.file import LOG_FILE, SUCCESSOR_FILE, forget_lost
 from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import Mark
@@ -59,10 +61,7 @@ async def _adopt(config: Config, options: Namespace) -> None:
 def _has_log(home: Home) -> bool:
     if home.log is None:
         return (path := home.state / LOG_FILE).exists() and path.stat().st_size > 0
-    from contextlib import closing
-
     from ferrybus.bus.postgres import schema
-    from ferrybus.bus.postgres.address import Address
     from ferrybus.bus.postgres.link import DatabaseLink
 
     address = Address.parse(home.log.reveal())

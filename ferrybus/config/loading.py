@@ -19,6 +19,9 @@ from ferrybus.config.model import (
     InputSettings,
     RootSettings,
 )
+from ferrybus.config.sections.console import ConsoleSettings
+from ferrybus.config.sections.housekeeping import read_housekeeping
+from ferrybus.config.sections.inputs import INPUTS
 from ferrybus.config.sections.mail import MAIL_KEYS, MailReader
 from ferrybus.config.sections.reader import SectionReader
 from ferrybus.config.sections.routines import RoutineReader
@@ -34,6 +37,8 @@ from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.validation import S, drop_empty_values, keys_of, locate, unknown_key, validate
 from ferrybus.foundation.vault import Vault
 from ferrybus.foundation.yaml_file import Section, load_yaml, shown_path
+from ferrybus.log_addins import ADDINS
+from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.routines.definition import Routine
 
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs")
@@ -95,8 +100,6 @@ def _read_config(
 
 def read_names(path: Path) -> dict[str, list[str]]:
     """The names in each section, whatever is wrong with their settings."""
-    from ferrybus.config.sections.housekeeping import read_housekeeping
-
     loader = _Loader(_require_file(path), [])
     loader.read_file(loader.main)
     names = {
@@ -257,25 +260,18 @@ class _Loader(SectionReader):
     def console(self) -> ConsoleConfig | None:
         if not (section := self._single_section("console")):
             return None
-        from ferrybus.config.sections.console import ConsoleSettings
-
         settings = self._validate(ConsoleSettings, section)
         return ConsoleConfig(settings, section) if settings else None
 
     def addins(self) -> dict[str, AddinConfig]:
         if not self.named["addins"]:
             return {}
-        from ferrybus.log_addins import ADDINS
-        from ferrybus.log_addins.settings import SubscriptionSettings
-
         found = self._service_parts("addins", ADDINS, SubscriptionSettings)
         return {name: AddinConfig(name, *parts) for name, parts in found}
 
     def inputs(self) -> dict[str, InputConfig]:
         if not self.named["inputs"]:
             return {}
-        from ferrybus.config.sections.inputs import INPUTS
-
         found = self._service_parts("inputs", INPUTS, InputSettings)
         return {name: InputConfig(name, *parts) for name, parts in found}
 
@@ -283,8 +279,6 @@ class _Loader(SectionReader):
         section = self._single_section("housekeeping")
         if section is None and only and self.named["transfers"].keys() >= set(only):
             return {}  # spares a transfer's start its imports, and those of schedules
-        from ferrybus.config.sections.housekeeping import read_housekeeping
-
         return read_housekeeping(section, self._folder, self._problems, self.named["calendars"])
 
     def _single_section(self, key: str) -> Section | None:

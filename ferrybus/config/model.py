@@ -1,19 +1,19 @@
-"""The whole configuration as one model. What a section needs is imported only if the section is there."""
-
-from __future__ import annotations
+"""The whole configuration as one model."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field, ValidationError
 
 from ferrybus.bus.store import FAILOVER_SECONDS
 from ferrybus.config.files import ConfigFiles, texts_in
 from ferrybus.config.home import Home, LogUrl
+from ferrybus.config.sections.console import ConsoleSettings
+from ferrybus.config.sections.inputs import Input
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoint
 from ferrybus.endpoints.blocking import as_async
@@ -25,20 +25,16 @@ from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
 from ferrybus.foundation.users import this_process
 from ferrybus.foundation.yaml_file import Section
+from ferrybus.log_addins import Addin, AddinContext, Unavailable
+from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
+from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
+from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
 from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
 from ferrybus.transfer.record.state import EndpointRecord
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
-
-if TYPE_CHECKING:
-    from ferrybus.config.sections.console import ConsoleSettings
-    from ferrybus.config.sections.inputs import Input
-    from ferrybus.log_addins import Addin
-    from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
-    from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
-    from ferrybus.monitor.sources import EventSource
-    from ferrybus.routines.deadlines import Expectation
 
 DEFAULT_FILE = "ferrybus.yaml"
 DEFAULT_STATE = ".ferrybus"
@@ -192,8 +188,6 @@ class Config:
 
     @cached_property
     def console(self) -> ConsoleSettings:
-        from ferrybus.config.sections.console import ConsoleSettings
-
         return self.written_console.settings if self.written_console else ConsoleSettings.model_construct()
 
     @cached_property
@@ -276,8 +270,6 @@ class Config:
         return first
 
     def create_addin(self, name: str, log_id: str) -> Addin:
-        from ferrybus.log_addins import AddinContext, Unavailable
-
         config = self.addins[name]
         try:
             addin = config.plugin(config.settings)
@@ -287,8 +279,6 @@ class Config:
         return addin
 
     def subscription(self, name: str, log_id: str) -> Subscription:
-        from ferrybus.log_addins.settings import Subscription
-
         return Subscription(name, self.addins[name].general, partial(self.create_addin, name, log_id))
 
     def connect(self, name: str) -> tuple[Connection, str]:

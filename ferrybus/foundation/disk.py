@@ -1,5 +1,6 @@
 """Durable acts on the local disk."""
 
+import ctypes
 import errno
 import os
 import sys
@@ -114,8 +115,6 @@ def _rename_exclusively(source: str, target: str) -> bool:
 @cache
 def _exclusive_rename() -> Callable[[bytes, bytes], int] | None:
     """It returns 0, or the number of the error."""
-    import ctypes
-
     libc = ctypes.CDLL(None, use_errno=True)
     if sys.platform == "darwin":
         return lambda old, new: int(libc.renamex_np(old, new, _RENAME_EXCL) and ctypes.get_errno())

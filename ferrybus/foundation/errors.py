@@ -1,6 +1,7 @@
 """Errors that are meant for people: each says what failed, where, and what to do next."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import NamedTuple, Self
 
 from ferrybus.foundation.local_names import EVERY_NAME_FITS, why_unspellable
@@ -60,8 +61,6 @@ class SettingError(UsageError, ValueError):
 
 def closest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
     """The choice that `word` may be a misspelling of."""
-    from difflib import get_close_matches  # only a mistake needs it
-
     return next(iter(get_close_matches(word, choices, n=1, cutoff=likeness)), None)
 
 

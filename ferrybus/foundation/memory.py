@@ -1,5 +1,6 @@
 """One budget for all work in this process that holds a whole document in memory."""
 
+import ctypes
 import os
 import threading
 from collections import deque
@@ -89,7 +90,5 @@ def _of_this_machine() -> int:
 
 def _return_freed_memory() -> None:
     """glibc keeps what a thread has freed for that thread, and the next file is in another."""
-    import ctypes
-
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -74,8 +75,6 @@ class Registry(Generic[P]):
 
     def installed(self) -> dict[str, str]:
         """Every type that has a name, with its `module:Class`."""
-        from importlib.metadata import entry_points  # slow to import, and most runs need only built-ins
-
         return {point.name: point.value for point in entry_points(group=self.group)} | dict(self.built_in)
 
     def load(self, name: str, config_folder: Path) -> type[P]:

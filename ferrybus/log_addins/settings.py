@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from ferrybus.bus.filters import compile_filter
 from ferrybus.foundation.settings import Duration, Settings
 from ferrybus.log_addins.base import Addin
 
 
 def _check_filter(text: str) -> str:
-    from ferrybus.bus.filters import compile_filter
-
     compile_filter(text)
     return text
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Cursor, Lease, LogStore
@@ -18,9 +17,7 @@ from ferrybus.monitor.causes import MISSING, URGENT, cause_of, is_engines, part_
 from ferrybus.monitor.memory import key_of, read_mark
 from ferrybus.monitor.passes import Monitor, Pass
 from ferrybus.monitor.problems import Condition, Problem
-
-if TYPE_CHECKING:
-    from ferrybus.monitor.report import State
+from ferrybus.monitor.report import State
 
 URGENT_INTERVAL = 10.0  # in `serve`; a whole batch can fall into doubt, file by file
 _WITH_CONDITION = ("transfer", "routine")
@@ -140,9 +137,7 @@ class BusPass:
             known[problem.id] = await self._monitor.condition_of(problem.kind, problem.id)
         return known[problem.id]
 
-    async def _states(self) -> list["State"]:
-        from ferrybus.monitor.report import State
-
+    async def _states(self) -> list[State]:
         states = []
         for key, each in self._problems.items():
             recovered = each.has_recovered(self._pause, self._now)

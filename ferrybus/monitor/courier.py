@@ -14,6 +14,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.monitor import outbox
+from ferrybus.monitor.message import address
 from ferrybus.monitor.outbox import Mail, Outage
 from ferrybus.monitor.settings import SmtpSettings
 
@@ -123,8 +124,6 @@ class Courier:
         )
 
     async def _attempt(self, mail: Mail, session: "SmtpSession") -> Event:
-        from ferrybus.monitor.message import address
-
         deferred: dict[str, str] = {}
         mail.accepted += [each for each in self._unrecorded.get(mail.id, ()) if each not in mail.accepted]
         if mail.pending:

@@ -9,7 +9,6 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from ferrybus.bus.content import ContentStore
 from ferrybus.bus.events import Event, Level, new_event_id
@@ -18,10 +17,8 @@ from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.threads import in_thread
+from ferrybus.monitor.message import Draft, compose
 from ferrybus.monitor.settings import split_mailbox
-
-if TYPE_CHECKING:
-    from ferrybus.monitor.message import Draft
 
 LEASE = "outbox"
 OUTAGE = "outbox/health"  # open while the server cannot be used at all
@@ -87,9 +84,7 @@ async def fetch(content: ContentStore, holder: str, sha256: str) -> bytes:
     return b"".join([chunk async for chunk in content.read(holder, sha256)])
 
 
-async def prepare(content: ContentStore, owner: str, draft: "Draft", sender: str, to: Sequence[str]) -> Event:
-    from ferrybus.monitor.message import compose
-
+async def prepare(content: ContentStore, owner: str, draft: Draft, sender: str, to: Sequence[str]) -> Event:
     id, now = new_event_id(), clock.now()
     message_id = f"<{id}@{split_mailbox(sender)[1].rpartition('@')[2]}>"
     composed = await in_thread(lambda: compose(draft, message_id, now))

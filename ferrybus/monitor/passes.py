@@ -6,7 +6,6 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ferrybus.bus.content import ContentStore
 from ferrybus.bus.events import Event
@@ -14,17 +13,15 @@ from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
-from ferrybus.monitor import links, outbox
+from ferrybus.monitor import letters, links, outbox
 from ferrybus.monitor.causes import is_about_mail
+from ferrybus.monitor.digest import Digest
 from ferrybus.monitor.memory import Memory, key_of
+from ferrybus.monitor.message import Draft
 from ferrybus.monitor.problems import Condition
+from ferrybus.monitor.report import Report, State
 from ferrybus.monitor.settings import MonitorSettings
 from ferrybus.monitor.sources import EventSource
-
-if TYPE_CHECKING:
-    from ferrybus.monitor.digest import Digest
-    from ferrybus.monitor.message import Draft
-    from ferrybus.monitor.report import State
 
 _MOST_IN_OUTAGE, _IN_OUTAGE_INTERVAL = 5, 3600.0  # or the end of a long outage would bring a flood
 
@@ -55,7 +52,7 @@ class Pass:
     """Without a lease it is a dry run: each mail is given to `show`, and nothing is written."""
 
     def __init__(
-        self, monitor: Monitor, memory: Memory, lease: Lease | None, show: Callable[["Draft"], None] | None
+        self, monitor: Monitor, memory: Memory, lease: Lease | None, show: Callable[[Draft], None] | None
     ) -> None:
         self.monitor, self.memory, self.lease = monitor, memory, lease
         self.now = clock.now()
@@ -82,11 +79,9 @@ class Pass:
         return True
 
     async def report(
-        self, found: AsyncGenerator[tuple[Event, bool], None], states: Sequence["State"] = ()
+        self, found: AsyncGenerator[tuple[Event, bool], None], states: Sequence[State] = ()
     ) -> None:
         """Write as many mails as the events fill. Each comes with whether it is a repeat."""
-        from ferrybus.monitor.digest import Digest
-
         settings, part = self.monitor.settings, 0
         digest = Digest(settings.max_events)
         try:
@@ -105,9 +100,7 @@ class Pass:
         if notices and (settings.has_templates or not digest.total):
             await self.notify(notices)
 
-    async def notify(self, states: Sequence["State"]) -> None:
-        from ferrybus.monitor.digest import Digest
-
+    async def notify(self, states: Sequence[State]) -> None:
         await self._write(Digest(0), states, 0)
 
     def note_backlog(self) -> None:
@@ -119,10 +112,7 @@ class Pass:
             await self.monitor.log.append(events, lease=self.lease, cursor=cursor)
         self.events = []
 
-    async def _write(self, digest: "Digest", states: Sequence["State"], part: int) -> None:
-        from ferrybus.monitor import letters
-        from ferrybus.monitor.report import Report
-
+    async def _write(self, digest: Digest, states: Sequence[State], part: int) -> None:
         monitor, notes, source = self.monitor, self.memory.notes, self.monitor.source
         about = (
             monitor.name,

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ferrybus.bus.filters import compile_filter
 from ferrybus.endpoints.entra import EntraSettings
 from ferrybus.endpoints.oauth2 import OAuth2Settings
 from ferrybus.foundation.errors import SettingError
@@ -46,8 +47,6 @@ def _recipients(texts: list[str]) -> list[str]:
 
 
 def _filter(text: str) -> str:
-    from ferrybus.bus.filters import compile_filter
-
     compile_filter(text)
     return text
 

@@ -22,6 +22,7 @@ from ferrybus.monitor.held import Held, is_lost, mail_held, note_mailed
 from ferrybus.monitor.memory import Notes, key_of, read_mark
 from ferrybus.monitor.passes import Pass
 from ferrybus.monitor.problems import Condition
+from ferrybus.monitor.report import State
 from ferrybus.monitor.sources import EventSource
 from ferrybus.monitor.sources.external import is_notice, notice
 
@@ -151,8 +152,6 @@ class SourcePass:
                 await in_thread(events.close, thread)
 
     async def _complain(self, error: str) -> None:
-        from ferrybus.monitor.report import State
-
         this, notes = self._pass, self._pass.memory.notes
         if not notes.error:
             notes.error = error

@@ -6,15 +6,13 @@ import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ferrybus.foundation.settings import Duration, OneOrMany, Settings, TimeZone
+from ferrybus.routines.schedules import Schedule
 from ferrybus.routines.tasks.base import Task, TaskResult
-
-if TYPE_CHECKING:
-    from ferrybus.routines.schedules import Schedule
 
 Condition = Literal["succeeded", "empty", "failed", "always"]
 MOST_TASKS = 1000
@@ -102,7 +100,7 @@ class Routine:
     name: str
     settings: RoutineSettings
     nodes: Mapping[str, Node]
-    schedule: "Schedule | None" = None
+    schedule: Schedule | None = None
     is_transfer: bool = False
     """A transfer standing alone. Its own events are the record of its runs, so an idle poll writes none."""
     is_quiet: bool = False

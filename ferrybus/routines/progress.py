@@ -1,17 +1,13 @@
 """How far a routine's schedule has come, and when it is next due. Nothing here does I/O."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from ferrybus.bus.store import Mark
 from ferrybus.foundation import clock
 from ferrybus.foundation.waiting import back_off
-
-if TYPE_CHECKING:
-    from ferrybus.routines.schedules import Schedule
+from ferrybus.routines.schedules import Schedule
 
 FIRST_RETRY, _LONGEST_RETRY = 30.0, 3600.0
 # A set time that fired so far ahead of the present was not today's work, and must not be left out when it comes.

@@ -8,9 +8,13 @@ from importlib import import_module
 from pathlib import Path
 
 from ferrybus.bus.client.embedded import EmbeddedLog, configured_state, is_state_folder, require_embedded
+from ferrybus.bus.client.outbox import Outbox
 from ferrybus.bus.client.sink import Sink
 from ferrybus.bus.postgres.address import SCHEME, Address
 from ferrybus.bus.transports import Sender
+from ferrybus.bus.transports.http import HttpAddress, HttpSender
+from ferrybus.bus.transports.kafka_address import KafkaAddress
+from ferrybus.bus.transports.servicebus import ServiceBusSender
 from ferrybus.foundation.errors import UsageError
 
 _FORMS = "Give a state folder, postgresql://HOST/DATABASE, https://HOST:PORT, Endpoint=sb://...;EntityPath=... or kafka://HOST:PORT/TOPIC."
@@ -33,8 +37,6 @@ def open_sink(
     if not broker and (token or ca_file):
         raise UsageError("token= and ca_file= are only for an address that starts with https://.")
     if broker := broker or _broker(text) or (_spooled_database(text, create=create) if spool else None):
-        from ferrybus.bus.client.outbox import Outbox
-
         return Outbox(*broker, spool=spool, limit=spool_limit, linger=linger)
     if SCHEME.match(text):
         return _database(text, create=create)
@@ -77,8 +79,6 @@ def _service(
 ) -> tuple[str, Callable[[], Sender]] | None:
     if not re.match(r"(?i)https?://", text):
         return None
-    from ferrybus.bus.transports.http import HttpAddress, HttpSender
-
     address = HttpAddress.parse(text, token, ca_file)
     return address.url, partial(HttpSender, address)
 
@@ -86,12 +86,9 @@ def _service(
 def _broker(text: str) -> tuple[str, Callable[[], Sender]] | None:
     """Its address without secrets, and what makes a sender."""
     if re.search(r"(?i)\bendpoint\s*=\s*sb://", text):
-        from ferrybus.bus.transports.servicebus import ServiceBusSender
-
         return ServiceBusSender(text).address, partial(ServiceBusSender, text)
     if text.lower().startswith("kafka://"):
         from ferrybus.bus.transports.kafka import KafkaSender
-        from ferrybus.bus.transports.kafka_address import KafkaAddress
 
         KafkaSender(text)  # refuses a bad address now
         import_module(

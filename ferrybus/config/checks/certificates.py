@@ -15,6 +15,7 @@ from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.tls import read_authorities
 from ferrybus.foundation.validation import find_values
+from ferrybus.log_addins.kafka import TopicSettings
 from ferrybus.processing_steps.expiring import Expiry
 
 if TYPE_CHECKING:
@@ -119,8 +120,6 @@ def _judge(owner: Owner, settings: Settings, shown: bytes) -> Expiry | None:
 
 
 def _files(settings: Settings) -> Iterator[tuple[str, Path]]:
-    from ferrybus.log_addins.kafka import TopicSettings
-
     files = [(str(location[-1]), path) for location, path in find_values(Path, settings)]
     if isinstance(settings, TopicSettings):
         with suppress(FerrybusError):

@@ -14,6 +14,7 @@ from ferrybus.config.checks.places import (
     check_spelling,
     example_macros,
 )
+from ferrybus.config.console_tls import check_certificates
 from ferrybus.config.files import FILE_KEYS, ConfigFiles
 from ferrybus.config.loading import read_config, read_names
 from ferrybus.config.model import AddinConfig, Config, EndpointConfig, TransferConfig
@@ -203,8 +204,6 @@ def _check_service(config: Config) -> Iterator[Problem]:
 def _check_console(config: Config) -> Iterator[Problem]:
     if not config.written_console:
         return
-    from ferrybus.config.console_tls import check_certificates
-
     settings, section = config.written_console
     unresolved = list(_check_secrets(settings, section))
     yield from unresolved

@@ -9,6 +9,8 @@ from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.tls import read_authorities
 from ferrybus.foundation.yaml_file import shown_path
+from ferrybus.monitor.heartbeat import target_of
+from ferrybus.monitor.letters import read_body
 
 _ENTRA = Extra("entra", "azure.identity")
 
@@ -29,8 +31,6 @@ def check_smtp(smtp: SmtpConfig) -> Iterator[Problem]:
 def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:
     settings, section = monitor.settings, monitor.section
     if settings.heartbeat:
-        from ferrybus.monitor.heartbeat import target_of
-
         try:
             with suppress(UnresolvedReference):  # reported with the other secrets
                 target_of(settings.heartbeat)
@@ -38,7 +38,6 @@ def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:
             yield Problem(section.where("heartbeat"), f"heartbeat: {error}")
     if not settings.has_templates:
         return
-    from ferrybus.monitor.letters import read_body
     from ferrybus.monitor.templates import Template, TemplateError
 
     for key in ("subject", "body_file" if settings.body_file else "body"):

@@ -8,6 +8,8 @@ from ferrybus.config.sections.reader import SectionReader
 from ferrybus.foundation.errors import Position, Problem, describe
 from ferrybus.foundation.validation import drop_empty_values
 from ferrybus.foundation.yaml_file import Section, shown_path
+from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.monitor.sources import SOURCES
 
 MAIL_KEYS = frozenset({"smtp", "monitors"})
 
@@ -42,16 +44,11 @@ class MailReader(SectionReader):
             self._complain(self.monitors.where(next(iter(self.monitors))), advice)
         if "smtp" not in top:
             return None
-        from ferrybus.monitor.settings import SmtpSettings
-
         section = self._as_section(top["smtp"], top.where("smtp"), "smtp")
         settings = None if section is None else self._validate(SmtpSettings, section)
         return SmtpConfig(settings, section) if settings and section and _is_whole(section) else None
 
     def _monitor(self, name: str, node: Any) -> MonitorConfig | None:
-        from ferrybus.monitor.settings import MonitorSettings
-        from ferrybus.monitor.sources import SOURCES
-
         section = self._as_section(node, self.monitors.where(name), name)
         if section is None:
             return None

@@ -1,12 +1,10 @@
 """Reading the section `routines`, and what makes each transfer a routine of one task."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ferrybus.config.model import TransferConfig
 from ferrybus.config.sections.groups import GroupSettings
@@ -17,6 +15,7 @@ from ferrybus.foundation.errors import Problem, describe, suggest
 from ferrybus.foundation.secrets import CONNECTION
 from ferrybus.foundation.validation import keys_of
 from ferrybus.foundation.yaml_file import Section
+from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import (
     MOST_TASKS,
     NeedsSettings,
@@ -25,12 +24,9 @@ from ferrybus.routines.definition import (
     RoutineSettings,
     TaskSettings,
 )
+from ferrybus.routines.schedules import Schedule
 from ferrybus.routines.tasks import TASKS, Task
 from ferrybus.routines.tasks.transfer import TransferTask, TransferTaskSettings
-
-if TYPE_CHECKING:
-    from ferrybus.routines.deadlines import Expectation
-    from ferrybus.routines.schedules import Schedule
 
 _PARTS = frozenset({"schedule", "tasks"})
 

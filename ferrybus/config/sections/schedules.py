@@ -1,20 +1,17 @@
-"""Reading `calendars`, and what stands under `schedule` and `expect`. Only their use imports them."""
-
-from __future__ import annotations
+"""Reading `calendars`, and what stands under `schedule` and `expect`."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ferrybus.config.sections.reader import SectionReader
 from ferrybus.foundation.errors import Position, Problem, SettingError
 from ferrybus.foundation.yaml_file import Items, Section
-
-if TYPE_CHECKING:
-    from ferrybus.routines.deadlines import Expectation
-    from ferrybus.routines.schedules import Schedule
-    from ferrybus.routines.schedules.calendars import Calendar
-    from ferrybus.routines.schedules.rule import Rule
+from ferrybus.routines.deadlines import Expectation, ExpectSettings
+from ferrybus.routines.schedules import CalendarSettings, Schedule, ScheduleSettings
+from ferrybus.routines.schedules.calendars import Calendar, holidays_of
+from ferrybus.routines.schedules.rule import Rule
+from ferrybus.routines.schedules.wording import describe
 
 T = TypeVar("T")
 
@@ -27,8 +24,6 @@ class ScheduleReader(SectionReader):
         }
 
     def schedule(self, node: Any, position: Position, default_zone: str | None) -> Schedule | None:
-        from ferrybus.routines.schedules import Schedule
-
         if node == []:
             self._complain(position, "schedule: this is empty. Give it a rule, or remove it.")
             return None
@@ -39,8 +34,6 @@ class ScheduleReader(SectionReader):
     def expectation(
         self, node: Any, position: Position, schedule: Schedule | None, default_zone: str | None
     ) -> Expectation | None:
-        from ferrybus.routines.deadlines import Expectation, ExpectSettings
-
         section = self._mapping(node, position, "expect", '{by: "07:00", at_least: 1}')
         if section is None or not (settings := self._validate(ExpectSettings, section)):
             return None
@@ -53,10 +46,6 @@ class ScheduleReader(SectionReader):
         return found
 
     def _rule(self, node: Any, position: Position, default_zone: str | None) -> Rule | None:
-        from ferrybus.routines.schedules import ScheduleSettings
-        from ferrybus.routines.schedules.rule import Rule
-        from ferrybus.routines.schedules.wording import describe
-
         section = self._mapping(
             node, position, "schedule", '{at: "06:30"}, {every: 5m} or {cron: "0 2 * * *"}'
         )
@@ -70,9 +59,6 @@ class ScheduleReader(SectionReader):
 
     def _calendar(self, name: str, node: Any, position: Position) -> Calendar:
         """An empty one after a mistake, so that its users are not blamed too."""
-        from ferrybus.routines.schedules import CalendarSettings
-        from ferrybus.routines.schedules.calendars import Calendar, holidays_of
-
         section = self._mapping(node, position, name, "{country: FI, dates: [2027-12-31]}")
         if section is None or not (settings := self._validate(CalendarSettings, section)):
             return Calendar(name, (), ())

@@ -5,6 +5,7 @@ import asyncio
 import base64
 import hashlib
 import ssl
+import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
@@ -47,8 +48,6 @@ class Sender:
     """httpx's transport without its client, which would write signed URLs to Python's log."""
 
     def __init__(self, service: str, trust: ssl.SSLContext | bool, proxy: str | None, timeout: float) -> None:
-        import urllib.request
-
         import httpx
 
         url = httpx.URL(service)

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Extra
@@ -10,11 +9,9 @@ from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.base import File, Output, StepError
 from ferrybus.processing_steps.xslt_engine.departures import Departure, departures_in
 from ferrybus.processing_steps.xslt_engine.inspection import inspect_sheet
+from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
 from ferrybus.processing_steps.xslt_engine.sheet import Sheet, refusal, version_of
 from ferrybus.processing_steps.xslt_engine.transform import COMPILING, Transform
-
-if TYPE_CHECKING:
-    from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
 
 SAXON = Extra("saxon", "saxonche")
 _INSTALL = f"needs an extra. In ferrybus's folder: pip install '.[{SAXON.name}]'"
@@ -42,7 +39,7 @@ class Engine:
             raise StepError(str(error)) from None
         return saxon.run(file, parameters, check_stop)
 
-    def _choose(self) -> "Transform | SaxonTransform":
+    def _choose(self) -> Transform | SaxonTransform:
         if (later := self._sheet.later_root()) is not None:
             if not SAXON.is_installed:
                 raise refusal(later, f"this is XSLT {version_of(later)}, which {_INSTALL}")
@@ -53,7 +50,7 @@ class Engine:
             return self._instead_of_libxslt(*found)
         return Transform(self._sheet)
 
-    def _instead_of_libxslt(self, element: Element, what: str) -> "SaxonTransform":
+    def _instead_of_libxslt(self, element: Element, what: str) -> SaxonTransform:
         if not SAXON.is_installed:
             raise refusal(element, f"{what} runs rightly only on Saxon, which {_INSTALL}")
         try:
@@ -61,9 +58,7 @@ class Engine:
         except SettingError as error:
             raise refusal(element, f"{what} runs rightly only on Saxon, which refuses {error}") from None
 
-    def _on_saxon(self) -> "SaxonTransform":
-        from ferrybus.processing_steps.xslt_engine.saxon.transform import SaxonTransform
-
+    def _on_saxon(self) -> SaxonTransform:
         with self._lock:
             self._saxon = self._saxon or SaxonTransform(
                 self._sheet, timeout=self._timeout, memory=self._memory

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, WrapValidator, model_validator
 
@@ -16,13 +16,12 @@ from ferrybus.foundation.macros import RUN_MACRO, expand
 from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.settings import LocalPath, Settings
 from ferrybus.foundation.threads import in_thread
-from ferrybus.monitor import outbox
+from ferrybus.monitor import markup, outbox
+from ferrybus.monitor.message import Draft
+from ferrybus.monitor.report import readable
 from ferrybus.monitor.settings import Recipients
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
 from ferrybus.routines.tasks.values import TextPattern, shown
-
-if TYPE_CHECKING:
-    from ferrybus.monitor.message import Draft
 
 _PATIENCE = 120.0  # for the other mail tasks of the routine
 _SPLICED = "ferrybus_spliced"
@@ -136,11 +135,8 @@ class MailTask(Task):
         text = read_named_file(given, "the template") if key == "body_file" else given
         return _Template(text, is_html=key != "subject")
 
-    def _write(self, context: TaskContext) -> tuple["Draft", list[str]]:
+    def _write(self, context: TaskContext) -> tuple[Draft, list[str]]:
         """A template that fails must not silence a warning, so our own words stand in for it."""
-        from ferrybus.monitor import markup
-        from ferrybus.monitor.message import Draft
-
         variables, failures = self._variables(context), []
         subject, text, html = _default_subject(context), _default_body(context), None
         try:
@@ -171,8 +167,6 @@ class MailTask(Task):
 
 
 def _readable(value: Any) -> Any:
-    from ferrybus.monitor.report import readable
-
     if isinstance(value, dict):
         return {key: _readable(each) for key, each in value.items()}
     if isinstance(value, list):

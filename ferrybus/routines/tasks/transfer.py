@@ -9,6 +9,7 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
+from ferrybus.routines.tasks.transfer_replay import replay_once
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.record.lease import TransferBusy
@@ -41,8 +42,6 @@ class TransferTask(Task):
         async with on_cancel(log, name, None, clock.now(), lambda by: stop.request()):
             while not (pause := await paused(log, name)):  # which may begin while it waits for its turn
                 if context.replay:
-                    from ferrybus.routines.tasks.transfer_replay import replay_once
-
                     return await replay_once(context, context.replay)
                 try:
                     return await self._run(context)

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ferrybus.bus.content import LocalContentStore
 from ferrybus.bus.sqlite.file import require_not_lost, require_not_replaced
@@ -19,6 +20,7 @@ from ferrybus.config.model import Config, TransferConfig
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.service.storage.renames import Names
+from ferrybus.service.storage.shared import open_shared
 from ferrybus.service.storage.state_copies import require_own_work
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, split_id
@@ -51,16 +53,12 @@ async def open_storage(home: Home, *, create: bool) -> AsyncIterator[Storage]:
         elif note and storage and create:
             note.write(storage.log.log_id)
         if storage is None:
-            from tempfile import TemporaryDirectory  # a run never needs it
-
             storage = await _open_embedded(Path(stack.enter_context(TemporaryDirectory())), stack)
         yield storage
 
 
 async def _open_own(home: Home, stack: AsyncExitStack, *, may_make: bool, upgrade: bool) -> Storage | None:
     if home.log:
-        from ferrybus.service.storage.shared import open_shared
-
         return await open_shared(home, home.log, stack, create=upgrade, may_make=may_make)
     require_not_replaced(home.state)
     require_not_lost(home.state)

@@ -15,6 +15,7 @@ from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines import controls, records
+from ferrybus.routines.deadlines_tally import stream_of
 from ferrybus.routines.names import NAMES, Identity
 from ferrybus.service.cluster.node_reports import is_watched
 from ferrybus.transfer.definition import join_id, split_id
@@ -131,8 +132,6 @@ class Names:
 
     async def _why_owing(self, rename: Rename) -> str | None:
         """A deadline is kept under the id."""
-        from ferrybus.routines.deadlines_tally import stream_of  # which loads the schedules
-
         stream = stream_of(rename.before.id, "")
         missed = await self._log.open_streams(stream) if rename.leases else {}
         is_owing = any(split_id(each)[0] == stream for each in missed)

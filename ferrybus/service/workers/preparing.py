@@ -58,9 +58,8 @@ def _warm_up(config: Config, routines: Collection[str]) -> None:
             with suppress(Exception):
                 each.step.check()  # it reads its stylesheet now, and keeps it
     libraries = {name for plugin in used for name in _libraries_of(plugin)}
-    libraries |= {"ferrybus.transfer.dispatch.packing", "ferrybus.transfer.protocol"}
     if config.home.log:
-        libraries |= {"ferrybus.bus.postgres.store", "ferrybus.service.storage.shared"}
+        libraries.add("ferrybus.bus.postgres.store")
     for name in libraries:
         with suppress(Exception):
             import_module(name)

@@ -23,6 +23,7 @@ from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import Cancellation, EndState, Task, TaskContext, TaskResult
 from ferrybus.service.storage.opening import admit_transfer
+from ferrybus.service.workers.monitor_task import run_monitors
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.report import Observer
@@ -97,8 +98,6 @@ class Performer:
         return self.config.connect(name)
 
     async def run_monitors(self, names: Sequence[str]) -> TaskResult:
-        from ferrybus.service.workers.monitor_task import run_monitors
-
         return await run_monitors(self.config, self.storage, names)
 
 

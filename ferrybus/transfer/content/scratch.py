@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import tempfile
 import threading
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager, nullcontext, suppress
@@ -22,8 +23,6 @@ class Scratch:
     """Files one after another in one temporary file, so that a step's 10,000 outputs need one handle."""
 
     def __init__(self, folder: Path, check_stop: Callable[[], None]) -> None:
-        import tempfile  # a run without steps never needs it
-
         self._folder = folder
         self._check_stop = check_stop
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(folder))  # noqa: SIM115

@@ -10,6 +10,7 @@ from operator import and_
 from ferrybus.bus.events import Event
 from ferrybus.foundation.macros import expand_name, macros_in
 from ferrybus.foundation.names import numbered
+from ferrybus.processing_steps.archives.zip_step import zip_chunks
 from ferrybus.processing_steps.base import BadContent, File
 from ferrybus.processing_steps.checksums import require_match
 from ferrybus.transfer.content import payload
@@ -139,8 +140,6 @@ async def _send_batch(
     with closing(Scratch(run.storage.scratch, run.check_stop)) as held:
 
         async def add(pickup: Pickup) -> None:
-            from ferrybus.processing_steps.archives.zip_step import zip_chunks
-
             reader, own = SourceReader(run, pickup), []
             async with processed(run, pickup, reader, slice(run.transfer.steps_before_batch)) as files:
                 for each in files:
@@ -189,8 +188,6 @@ async def _open_batch(run: Run, files: int, number: int, earlier: Pickup | None)
 async def _seal_batch(
     run: Run, bundle: Pickup, members: list[File], parts: list[Part], held: Scratch
 ) -> None:
-    from ferrybus.processing_steps.archives.zip_step import zip_chunks
-
     naming = bundle.naming
     assert naming
     modes = [part.pickup.mode for part in parts if part.pickup.mode is not None]
