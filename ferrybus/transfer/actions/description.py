@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from ferrybus.transfer.record.state import Delivery, Pickup, Remembered
+from ferrybus.transfer.record.state import Delivery, Pickup, Remembered, ending_of
 
 Decision = Literal["delivered", "resend", "discard", "release", "drop"]
 
@@ -125,19 +125,6 @@ def _state_of(pickup: Pickup) -> tuple[str, str]:
     if blocked and pickup.failed_at != pickup.last_seen:
         return "blocked", blocked["why"]
     return "failed" if pickup.error else "pending", pickup.error
-
-
-def ending_of(pickup: Pickup) -> str:
-    """The state of a file that is complete."""
-    states = {each.state for each in pickup.deliveries.values()}
-    if pickup.rejected:
-        return "rejected"
-    if "discarded" in states:
-        return "partial" if len(states) > 1 else "discarded"
-    if "delivered" in states or pickup.carried or (pickup.claim and not pickup.planned):
-        return "delivered"
-    is_dropped = pickup.waived and not states
-    return "discarded" if pickup.set_aside or is_dropped else "skipped"
 
 
 def _with_choices(told: Description, pickup: Pickup) -> Description:

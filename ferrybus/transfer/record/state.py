@@ -263,6 +263,19 @@ class Pickup:
         return self.deliveries.get(key) or self.deliveries.setdefault(key, Delivery(key))
 
 
+def ending_of(pickup: Pickup) -> str:
+    """The state of a file that is complete."""
+    states = {each.state for each in pickup.deliveries.values()}
+    if pickup.rejected:
+        return "rejected"
+    if "discarded" in states:
+        return "partial" if len(states) > 1 else "discarded"
+    if "delivered" in states or pickup.carried or (pickup.claim and not pickup.planned):
+        return "delivered"
+    is_dropped = pickup.waived and not states
+    return "discarded" if pickup.set_aside or is_dropped else "skipped"
+
+
 class Recheck(NamedTuple):
     """Its producer may still have it open."""
 

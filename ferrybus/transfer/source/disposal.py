@@ -6,13 +6,12 @@ from ferrybus.endpoints import Entry
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import Replaced
 from ferrybus.foundation.names import folder_of, path_below
-from ferrybus.transfer.actions.description import ending_of
 from ferrybus.transfer.content.retaining import retain_if_needed
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.faults import LookAgain
 from ferrybus.transfer.record.disposal_events import file_kept
 from ferrybus.transfer.record.fact import Fact
-from ferrybus.transfer.record.state import Pickup, Remembered
+from ferrybus.transfer.record.state import Pickup, Remembered, ending_of
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.source.archiving import archive
 from ferrybus.transfer.source.rechecks import plan_recheck
