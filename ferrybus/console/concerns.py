@@ -8,12 +8,11 @@ import asyncio
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
-from ferrybus.console.right_of_way import give_way
+from ferrybus.console.right_of_way import RightOfWay
 from ferrybus.transfer.actions.status import Concern, concerns_in
 from ferrybus.transfer.record.ledger import STREAMS, Ledger
 
@@ -26,60 +25,59 @@ class Concerns(NamedTuple):
     complete: bool  # otherwise the search goes on, and a later call has more
 
 
-class _Known:
-    def __init__(self) -> None:
-        self.by_stream: dict[str, list[Concern]] = {}
-        self.position: int | None = None
-        self.looking: asyncio.Task[None] | None = None
-        self.began = 0.0
+class KnownConcerns:
+    def __init__(self, log: LogStore, right_of_way: RightOfWay) -> None:
+        self._log, self._right_of_way = log, right_of_way
+        self._by_stream: dict[str, list[Concern]] = {}
+        self._position: int | None = None
+        self._looking: asyncio.Task[None] | None = None
+        self._began = 0.0
 
-    async def look(self, log: LogStore) -> None:
-        if self.position is None:
+    async def recent(self, *, wait: bool = False) -> Concerns:
+        """Faults first. Without `wait`, it gives what is known once a search has taken a moment."""
+        if self._looking is None or self._looking.done():
+            self._looking, self._began = asyncio.create_task(self._look()), time.monotonic()
+        looking = self._looking
+        await asyncio.wait([looking], timeout=None if wait else self._began + _PATIENCE - time.monotonic())
+        if looking.done():
+            looking.result()
+        found = (each for concerns in self._by_stream.values() for each in concerns)
+        return Concerns(sorted(found, key=lambda each: not each.is_fault), looking.done())
+
+    async def stop_looking(self) -> None:
+        """Before the log is closed."""
+        if self._looking:
+            self._looking.cancel()
+            await asyncio.gather(self._looking, return_exceptions=True)
+
+    async def _look(self) -> None:
+        log = self._log
+        if self._position is None:
             head, stream = await last_position(log), ""
-            self.by_stream.clear()
+            self._by_stream.clear()
             while page := await log.open_streams(STREAMS, after=stream, limit=_PAGE):
                 for stream, events in page.items():
                     self._take_in(stream, events)
                 if len(page) == _PAGE:
-                    await give_way(log)
-            self.position = head
+                    await self._right_of_way.give_way()
+            self._position = head
         may_be_pruned = False
-        while events := await log.read(after=self.position, limit=_PAGE):
+        while events := await log.read(after=self._position, limit=_PAGE):
             streams = {each.stream for each in events if each.stream and each.stream.startswith(STREAMS)}
-            if not may_be_pruned and events[-1].position - self.position > len(events):
-                may_be_pruned, streams = True, streams | set(self.by_stream)  # with the event that closed one
+            if not may_be_pruned and events[-1].position - self._position > len(events):
+                may_be_pruned, streams = (
+                    True,
+                    streams | set(self._by_stream),
+                )  # with the event that closed one
             for stream in sorted(streams):
                 self._take_in(stream, (await log.open_streams(stream, limit=1)).get(stream, []))
-            self.position = events[-1].position
+            self._position = events[-1].position
             if len(events) < _PAGE:
                 return
 
     def _take_in(self, stream: str, events: list[Event]) -> None:
         ledger = Ledger.of_stream(stream, events) if events else Ledger()
         if found := list(concerns_in(stream.split("/")[1], ledger)):
-            self.by_stream[stream] = found
+            self._by_stream[stream] = found
         else:
-            self.by_stream.pop(stream, None)
-
-
-_known: WeakKeyDictionary[LogStore, _Known] = WeakKeyDictionary()
-
-
-async def recent_concerns(log: LogStore, *, wait: bool = False) -> Concerns:
-    """Faults first. Without `wait`, it gives what is known once a search has taken a moment."""
-    known = _known.setdefault(log, _Known())
-    if known.looking is None or known.looking.done():
-        known.looking, known.began = asyncio.create_task(known.look(log)), time.monotonic()
-    looking = known.looking
-    await asyncio.wait([looking], timeout=None if wait else known.began + _PATIENCE - time.monotonic())
-    if looking.done():
-        looking.result()
-    found = (each for concerns in known.by_stream.values() for each in concerns)
-    return Concerns(sorted(found, key=lambda each: not each.is_fault), looking.done())
-
-
-async def stop_looking(log: LogStore) -> None:
-    """Before the log is closed."""
-    if (known := _known.get(log)) and known.looking:
-        known.looking.cancel()
-        await asyncio.gather(known.looking, return_exceptions=True)
+            self._by_stream.pop(stream, None)

@@ -1,7 +1,7 @@
 """What every route works with."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -11,7 +11,12 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import Tail
 from ferrybus.config.model import Config
+from ferrybus.console.concerns import KnownConcerns
 from ferrybus.console.event_index import EventIndex
+from ferrybus.console.right_of_way import RightOfWay
+from ferrybus.console.systems import Landscapes
+from ferrybus.console.timetable import Timetable
+from ferrybus.console.view import ConsoleView
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.service.editing.editor import Editor
@@ -24,13 +29,16 @@ class NotFound(UsageError):
 
 @dataclass(frozen=True)
 class Console:
-    """It keeps nothing that another node would need: that is in the log."""
+    """It keeps nothing that another node would need: that is in the log. Its caches can all be worked out again."""
 
     storage: Storage  # with a connection of its own, so that a slow search cannot hold up the scheduler
     in_force: Callable[[], Config]
     node: str
     tail: Tail
     reload: Callable[[], None] = lambda: None  # has the service read its files now
+    right_of_way: RightOfWay = field(default_factory=RightOfWay)
+    landscapes: Landscapes = field(default_factory=Landscapes)
+    timetable: Timetable = field(default_factory=Timetable)
 
     @property
     def log(self) -> LogStore:
@@ -42,12 +50,19 @@ class Console:
 
     @cached_property
     def editor(self) -> Editor:
-        """It holds only what can be worked out again."""
         return Editor(self.storage, self.in_force)
 
     @cached_property
     def event_index(self) -> EventIndex:
-        return EventIndex(self.log, self.config.state)
+        return EventIndex(self.log, self.config.state, self.right_of_way)
+
+    @cached_property
+    def concerns(self) -> KnownConcerns:
+        return KnownConcerns(self.log, self.right_of_way)
+
+    @cached_property
+    def view(self) -> ConsoleView:
+        return ConsoleView(self.log, self.in_force, self.right_of_way)
 
     async def record(
         self, by: str, type: str, message: str, data: Mapping[str, Any] | None = None, level: Level = "info"

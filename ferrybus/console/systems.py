@@ -36,9 +36,6 @@ class Landscape:
     routes: Mapping[str, tuple[End, End]]  # by transfer
 
 
-_latest: list[tuple[Config, Landscape]] = []
-
-
 def without_secrets(address: str) -> str:
     return _PASSWORD.sub(r"\1@", address).partition("?")[0]
 
@@ -51,11 +48,15 @@ def name_behind(label: str) -> str:
     return _LOCAL if label.casefold() == LOCAL_LABEL.casefold() else label
 
 
-async def landscape_of(config: Config) -> Landscape:
-    if not (_latest and _latest[0][0] is config):
-        found = await in_thread(lambda: _survey(config))
-        _latest[:] = [(config, found)]
-    return _latest[0][1]
+class Landscapes:
+    """Keeps that of the latest configuration."""
+
+    _latest: tuple[Config, Landscape] | None = None
+
+    async def of(self, config: Config) -> Landscape:
+        if not (self._latest and self._latest[0] is config):
+            self._latest = config, await in_thread(lambda: _survey(config))
+        return self._latest[1]
 
 
 def _survey(config: Config) -> Landscape:

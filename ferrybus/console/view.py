@@ -11,16 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
-from ferrybus.console.context import Console
-from ferrybus.console.right_of_way import give_way
+from ferrybus.config.model import Config
+from ferrybus.console.right_of_way import RightOfWay
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.threads import in_thread
@@ -47,85 +45,73 @@ class Progress(BaseModel):
     error: str | None
 
 
-class _Keeper:
-    def __init__(self) -> None:
-        self.position, self.error = 0, ""
-        self.wanted, self.moved = asyncio.Event(), asyncio.Event()
+class ConsoleView:
+    def __init__(self, log: LogStore, in_force: Callable[[], Config], right_of_way: RightOfWay) -> None:
+        self._log, self._in_force, self._right_of_way = log, in_force, right_of_way
+        self._folder = in_force().state / "addins" / _NAME
+        self._position, self._error = 0, ""
+        self._wanted, self._moved = asyncio.Event(), asyncio.Event()
 
-    @classmethod
-    def of(cls, console: Console) -> "_Keeper":
-        return _keepers.setdefault(console.log, cls())
+    async def ask(self, question: Callable[[View], T], unbuilt: T) -> tuple[T, Progress]:
+        """`question` runs in a thread."""
+        head = await last_position(self._log)
+        if 0 < head - self._position <= _PAGE:
+            self._wanted.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE):
+                    while self._position < head:
+                        await self._moved.wait()
 
-    def reach(self, position: int) -> None:
-        self.position, self.error = position, ""
-        self.moved.set()
-        self.moved = asyncio.Event()
+        def ask() -> tuple[T, int]:
+            with open_view(self._folder, _NAME, self._log.log_id) as view:
+                return (question(view), view.position) if view and view.is_upgraded else (unbuilt, 0)
 
+        answer, position = await in_thread(ask)
+        building = head - position > (_NOTICEABLE if position else 0)
+        percent = min(100 * position // head, 100) if head else 100
+        return answer, Progress(building=building, percent=percent, error=self._error or None)
 
-_keepers: WeakKeyDictionary[LogStore, _Keeper] = WeakKeyDictionary()
+    async def keep_up(self) -> None:
+        """Until it is cancelled."""
+        addin = TransferView(TransferViewSettings.model_validate({}))
+        addin.context = AddinContext(_NAME, self._log.log_id, self._folder, self._in_force().connect)
+        with ThreadPoolExecutor(1, "view") as thread:
+            while True:
+                try:
+                    await self._follow(addin, thread)
+                except Exception as error:  # the pages say so, and the rest of the service goes on
+                    if self._error != (trouble := describe(error)):
+                        logging.getLogger(__name__).warning("the console's list of files: %s", trouble)
+                    self._error = trouble
+                    if isinstance(error, Unavailable) and "is damaged" in trouble:
+                        await in_thread(partial(addin.rewind, 0), thread)
+                finally:
+                    await in_thread(addin.close, thread)
+                await asyncio.sleep(_AFTER_TROUBLE)
 
-
-async def keep_view(console: Console) -> None:
-    """Until it is cancelled."""
-    keeper, addin = _Keeper.of(console), TransferView(TransferViewSettings.model_validate({}))
-    addin.context = AddinContext(_NAME, console.log.log_id, _folder(console), console.config.connect)
-    with ThreadPoolExecutor(1, "view") as thread:
+    async def _follow(self, addin: TransferView, thread: ThreadPoolExecutor) -> None:
+        position = await in_thread(addin.resume_after, thread)
+        for last in await self._log.read(limit=1, from_end=True):
+            # Cleaning cannot have taken what came after a fresh event, so an older log has been put back.
+            if last.position < position and clock.now() - last.time < _FRESH:
+                await in_thread(partial(addin.rewind, 0), thread)
+        self._reach(await in_thread(addin.resume_after, thread))
+        has_caught_up = False
         while True:
-            try:
-                await _follow(console.log, addin, keeper, thread)
-            except Exception as error:  # the pages say so, and the rest of the service goes on
-                if describe(error) != keeper.error:
-                    logging.getLogger(__name__).warning("the console's list of files: %s", describe(error))
-                keeper.error = describe(error)
-                if isinstance(error, Unavailable) and "is damaged" in keeper.error:
-                    await in_thread(partial(addin.rewind, 0), thread)
-            finally:
-                await in_thread(addin.close, thread)
-            await asyncio.sleep(_AFTER_TROUBLE)
+            self._wanted.clear()
+            if events := await self._log.read(after=self._position, limit=_PAGE):
+                await in_thread(partial(addin.handle, events), thread)
+                self._reach(events[-1].position)
+            if len(events) == _PAGE:
+                await self._right_of_way.give_way()
+                continue
+            for file_id, stream in () if has_caught_up else await in_thread(addin.unsettled, thread):
+                if not await self._log.read(stream=stream, limit=1):
+                    await in_thread(partial(addin.lose_track_of, file_id), thread)
+            has_caught_up = True
+            await wait_for_stop(self._wanted, _IDLE_SECONDS)
 
-
-async def _follow(log: LogStore, addin: TransferView, keeper: _Keeper, thread: ThreadPoolExecutor) -> None:
-    position = await in_thread(addin.resume_after, thread)
-    for last in await log.read(limit=1, from_end=True):
-        # Cleaning cannot have taken what came after a fresh event, so an older log has been put back.
-        if last.position < position and clock.now() - last.time < _FRESH:
-            await in_thread(partial(addin.rewind, 0), thread)
-    keeper.reach(await in_thread(addin.resume_after, thread))
-    has_caught_up = False
-    while True:
-        keeper.wanted.clear()
-        if events := await log.read(after=keeper.position, limit=_PAGE):
-            await in_thread(partial(addin.handle, events), thread)
-            keeper.reach(events[-1].position)
-        if len(events) == _PAGE:
-            await give_way(log)
-            continue
-        for file_id, stream in () if has_caught_up else await in_thread(addin.unsettled, thread):
-            if not await log.read(stream=stream, limit=1):
-                await in_thread(partial(addin.lose_track_of, file_id), thread)
-        has_caught_up = True
-        await wait_for_stop(keeper.wanted, _IDLE_SECONDS)
-
-
-async def ask_view(console: Console, question: Callable[[View], T], unbuilt: T) -> tuple[T, Progress]:
-    """`question` runs in a thread."""
-    keeper, head = _Keeper.of(console), await last_position(console.log)
-    if 0 < head - keeper.position <= _PAGE:
-        keeper.wanted.set()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                while keeper.position < head:
-                    await keeper.moved.wait()
-
-    def ask() -> tuple[T, int]:
-        with open_view(_folder(console), _NAME, console.log.log_id) as view:
-            return (question(view), view.position) if view and view.is_upgraded else (unbuilt, 0)
-
-    answer, position = await in_thread(ask)
-    building = head - position > (_NOTICEABLE if position else 0)
-    percent = min(100 * position // head, 100) if head else 100
-    return answer, Progress(building=building, percent=percent, error=keeper.error or None)
-
-
-def _folder(console: Console) -> Path:
-    return console.config.state / "addins" / _NAME
+    def _reach(self, position: int) -> None:
+        self._position, self._error = position, ""
+        self._moved.set()
+        self._moved = asyncio.Event()

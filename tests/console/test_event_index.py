@@ -18,6 +18,7 @@ from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.console import event_index
 from ferrybus.console.event_index import EventIndex
 from ferrybus.console.event_index.columns import fold
+from ferrybus.console.right_of_way import RightOfWay
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.service.housekeeping.cleanings import note_cleaning
@@ -88,7 +89,7 @@ class Bench:
         if log_file:
             shutil.copyfile(log_file, self.folder / "log.sqlite")
         self.log = await SqliteStore.open(self.folder)
-        self.index = EventIndex(self.log, self.folder)
+        self.index = EventIndex(self.log, self.folder, RightOfWay())
 
     async def keep_a_copy(self):
         await self.open()  # which empties the journal
@@ -238,7 +239,7 @@ async def test_a_log_in_postgresql_is_indexed_across_its_gaps(tmp_path):
     bench = Bench(tmp_path)
     bench.log = await PostgresStore.open(empty_log())
     try:
-        bench.index = EventIndex(bench.log, tmp_path)
+        bench.index = EventIndex(bench.log, tmp_path, RightOfWay())
         for gap in (1, 30, 10**10):
             await bench.add(30)
             sql(f"SELECT setval('ferrybus.positions', nextval('ferrybus.positions') + {gap})")

@@ -37,7 +37,7 @@ async def test_concerns_follow_the_log_without_reading_kept_files_again(project,
                 await site.console.record("housekeeping", "log.message", "pruned")
             with monkeypatch.context() as patch:
                 patch.setattr(site.log, "open_streams", noting)
-                found, _ = await concerns.recent_concerns(site.log, wait=True)
+                found, _ = await site.console.concerns.recent(wait=True)
             assert set(found) == set(await find_concerns(site.log))
             return sorted(each.name for each in found)
 
@@ -54,17 +54,17 @@ async def test_concerns_follow_the_log_without_reading_kept_files_again(project,
 async def test_the_overview_does_not_say_that_all_is_well_before_it_knows(project, monkeypatch):
     project.configure()
     async with open_console(project) as site:
-        client, look, go_on = await site.client("viewer"), concerns._Known.look, asyncio.Event()
+        client, look, go_on = await site.client("viewer"), concerns.KnownConcerns._look, asyncio.Event()
 
         async def slowly(*arguments):
             await go_on.wait()
             await look(*arguments)
 
-        monkeypatch.setattr(concerns._Known, "look", slowly)
+        monkeypatch.setattr(concerns.KnownConcerns, "_look", slowly)
         text = (await client.get("/")).text
         assert ("still being read" in text, "Nothing needs attention" in text) == (True, False)
         go_on.set()
-        await concerns.recent_concerns(site.log, wait=True)
+        await site.console.concerns.recent(wait=True)
         assert (await client.get("/api/overview")).json()["alerts"] == []
 
 
@@ -100,7 +100,7 @@ async def test_a_transfer_has_failed_while_one_of_its_sources_is_down(project):
     async with open_console(project) as site:
         for part in site.config.parts("t"):  # the one that works ends last
             await run_transfer(part, site.storage)
-        await concerns.recent_concerns(site.log, wait=True)
+        await site.console.concerns.recent(wait=True)
         answer = await (await site.client("viewer")).get("/api/routines/t")
         assert answer.json()["routine"]["state"] == "failed"
 
@@ -110,8 +110,8 @@ async def test_long_work_waits_for_a_page_but_not_for_ever(project, monkeypatch,
     monkeypatch.setattr(right_of_way, "_MOST_SECONDS", 60 if is_answered else 0.01)
     project.configure()
     async with open_console(project) as site:
-        with right_of_way.going_first(site.log):
-            work = asyncio.create_task(right_of_way.give_way(site.log))
+        with site.console.right_of_way.going_first():
+            work = asyncio.create_task(site.console.right_of_way.give_way())
             await asyncio.sleep(0)
             assert not work.done()
             if not is_answered:

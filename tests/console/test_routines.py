@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 import pytest
 
 from ferrybus.console.areas.routines.drawing import draw
-from ferrybus.console.concerns import recent_concerns
 from ferrybus.foundation import clock
 from ferrybus.routines.definition import RunRequest
 from ferrybus.routines.execution import Executor
@@ -140,7 +139,7 @@ async def test_a_transfers_page_names_what_needs_attention(site):
     site.project.write("in/late.done")
     await work(site, by="ann")
     viewer = await site.client("viewer")
-    await recent_concerns(site.log, wait=True)
+    await site.console.concerns.recent(wait=True)
     held, waiting = (await viewer.get("/api/routines/t")).json()["alerts"]
     assert held["detail"] == "it is late: 5 days old, which is past not_after"
     assert "waits.txt" in waiting["detail"]

@@ -17,7 +17,6 @@ from ferrybus.console.access.identifying import cookie, derived, identify, same
 from ferrybus.console.access.network import check_arrival, is_from_own_page
 from ferrybus.console.context import Console
 from ferrybus.console.faults import answer_fault, is_for_programs
-from ferrybus.console.right_of_way import going_first
 from ferrybus.service.gateway.board import API as GATEWAY_API
 
 HEALTH = frozenset({"/health", "/health/leader"})
@@ -54,7 +53,7 @@ class Gate:
         if scope["type"] == "lifespan":
             await self._app(scope, receive, send)
         elif scope["type"] == "http":
-            with going_first(self._console.log) if scope["method"] == "GET" else nullcontext():
+            with self._console.right_of_way.going_first() if scope["method"] == "GET" else nullcontext():
                 await self._answer(scope, receive, send)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:

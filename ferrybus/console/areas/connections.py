@@ -8,12 +8,11 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from ferrybus.console.access.callers import MayRead
-from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.system_map import HEALTHS, Arrow, Place, draw, worst
-from ferrybus.console.systems import End, label_of, landscape_of, without_secrets
-from ferrybus.console.view import Progress, ask_view
+from ferrybus.console.systems import End, label_of, without_secrets
+from ferrybus.console.view import Progress
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View
 from ferrybus.routines.controls import pauses
@@ -58,7 +57,7 @@ class Connections(BaseModel):
 async def list_connections(console: TheConsole, caller: MayRead, name: Words = "") -> Connections:
     """The worst first. A health is failing, paused, working or unused: a system's is that of its last contact."""
     config, words = console.config, name.strip().casefold()
-    landscape, paused = await landscape_of(config), await pauses(console.log)
+    landscape, paused = await console.landscapes.of(config), await pauses(console.log)
 
     def read(view: View) -> tuple[list[Row], set[str]]:
         known_as = {
@@ -67,11 +66,9 @@ async def list_connections(console: TheConsole, caller: MayRead, name: Words = "
         have_worked = {name for name, names in known_as.items() if any(map(view.has_delivered, names))}
         return view.connections(Search(limit=-1)), have_worked
 
-    (rows, have_worked), progress = await ask_view(console, read, (list[Row](), set[str]()))
+    (rows, have_worked), progress = await console.view.ask(read, (list[Row](), set[str]()))
     used = {without_secrets(row["name"]): row for row in rows}
-    faulty = {
-        split_id(each.transfer)[0] for each in (await recent_concerns(console.log)).found if each.is_fault
-    }
+    faulty = {split_id(each.transfer)[0] for each in (await console.concerns.recent()).found if each.is_fault}
     routes, groups = [], dict[str, list[str]]()
     uses, shown = Counter[str](), set[str]()
     ends = (end.name for route in landscape.routes.values() for end in route)

@@ -10,12 +10,9 @@ from pydantic import BaseModel, Field
 
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
-from ferrybus.config.model import Config
-from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.alerts import Alert, alerts
 from ferrybus.console.charts import bars
-from ferrybus.console.concerns import recent_concerns, stop_looking
 from ferrybus.console.context import Console, TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.foundation import clock
@@ -62,17 +59,17 @@ class Overview(BaseModel):
 async def background(console: Console) -> None:
     """Housekeeping counts too, but not as often as a chart should move."""
     counted = 0
-    await in_thread(lambda: _due_times(console.config))
+    await in_thread(lambda: console.timetable.due_times(console.config))
     try:
         while True:
             with suppress(LogError):  # the pages report that themselves
                 if (head := await last_position(console.log)) > counted:
-                    await recent_concerns(console.log, wait=True)  # so that no page need wait for them
+                    await console.concerns.recent(wait=True)  # so that no page need wait for them
                     await bring_up_to_date(console.log)
                     counted = head
             await asyncio.sleep(_COUNT_EVERY)
     finally:
-        await stop_looking(console.log)
+        await console.concerns.stop_looking()
 
 
 @api.get("/overview")
@@ -80,12 +77,12 @@ async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> 
     """The first 100 alerts, faults first; the next runs; and the volume of each minute, hour or day in UTC."""
     config, log = console.config, console.log
     names = {key: getattr(config, key) for key in ("routines", "transfers", "addins", "inputs", "monitors")}
-    concerns = await recent_concerns(log)
+    concerns = await console.concerns.recent()
     found = await gather(log, names, concerns.found)
     every = alerts(found, config)
     paused = {each.routine for each in found.routines if each.state == "paused"}
     retries = {each.routine: each.retry_at for each in found.routines if each.retry_at}
-    due = await in_thread(lambda: _due_times(config)) | retries
+    due = await in_thread(lambda: console.timetable.due_times(config)) | retries
     soonest = sorted((time, name) for name, time in due.items() if time and name not in paused)[:_MOST_RUNS]
     return Overview(
         transfers=len(config.transfers),
@@ -108,22 +105,6 @@ async def overview_page(
     request: Request, console: TheConsole, caller: MayRead, span: Span = "day"
 ) -> Response:
     return page(request, "overview.html", found=await overview(console, caller, span), span=span, bars=bars)
-
-
-_planned: list[tuple[Config, datetime, dict[str, datetime | None]]] = []
-
-
-def _due_times(config: Config) -> dict[str, datetime | None]:
-    """Works out only those that have passed since the last call: a thousand schedules take a while."""
-    now = clock.now()
-    known = next((times for old, at, times in _planned if old is config and at <= now), {})
-    times = {
-        name: known[name] if name in known and (known[name] or now) >= now else each.schedule.next_after(now)
-        for name, each in config.routines.items()
-        if each.schedule and not name.startswith(PREFIX)
-    }
-    _planned[:] = [(config, now, times)]
-    return times
 
 
 async def _volume(log: LogStore, span: Span) -> list[Volume]:

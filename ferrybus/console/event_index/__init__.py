@@ -24,7 +24,7 @@ from ferrybus.bus.tail import last_position
 from ferrybus.console.event_index.columns import raw
 from ferrybus.console.event_index.file import Reader, Writer
 from ferrybus.console.event_index.sieves import Sieve, sieve_for
-from ferrybus.console.right_of_way import give_way
+from ferrybus.console.right_of_way import RightOfWay
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.threads import in_thread
@@ -51,10 +51,10 @@ class _Trusted(NamedTuple):
 
 
 class EventIndex:
-    def __init__(self, log: LogStore, state: Path) -> None:
+    def __init__(self, log: LogStore, state: Path, right_of_way: RightOfWay) -> None:
         self._log, self._path = log, state / INDEX_FOLDER / "events.sqlite"
         self._writer = Writer(self._path, log.log_id)
-        self._is_damaged = False
+        self._right_of_way, self._is_damaged = right_of_way, False
 
     def shortlister(self, term: Term) -> Shortlister | None:
         sieve = sieve_for(term)
@@ -129,7 +129,7 @@ class EventIndex:
                     yield events
                     events, names, size = [], set(), 0
             after = page[-1].position
-            await give_way(self._log)
+            await self._right_of_way.give_way()
         if events:
             yield events
 

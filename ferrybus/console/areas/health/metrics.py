@@ -11,7 +11,6 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ferrybus.console.areas.health.totals import NOTHING, totals
 from ferrybus.console.areas.system import input_standing
-from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import Console
 from ferrybus.foundation.threads import in_thread
 from ferrybus.log_addins.records import standing
@@ -79,7 +78,7 @@ async def _of_work(console: Console) -> list[Metric]:
 
 async def _of_the_present(console: Console) -> list[Metric]:
     log, config = console.log, console.config
-    files = Counter(each.state for each in (await recent_concerns(log, wait=True)).found)
+    files = Counter(each.state for each in (await console.concerns.recent(wait=True)).found)
     runs = Counter(each.state for each in await find_routine_concerns(log, config.routines))
     addins = [await standing(log, name) for name in config.addins]
     nodes, mails = await list_nodes(log), await outbox.waiting(log)

@@ -9,7 +9,6 @@ from cronsim import CronSim
 
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.alerts import Alert, alerts_of_transfer
-from ferrybus.console.concerns import recent_concerns
 from ferrybus.console.context import Console
 from ferrybus.foundation import clock
 from ferrybus.routines import history, records
@@ -112,7 +111,7 @@ async def details(console: Console, routine: Routine, before: int | None) -> Rou
     unknown = summary.state if len(routine.nodes) == 1 else "not_run"
     alerts = []
     if routine.is_transfer:
-        found, missed = (await recent_concerns(log)).found, await missed_deadlines(log)
+        found, missed = (await console.concerns.recent()).found, await missed_deadlines(log)
         alerts = alerts_of_transfer(name, found, missed, console.config)
     return RoutineDetails(
         summary,
@@ -137,7 +136,7 @@ async def _concerns(console: Console) -> dict[str, list[RoutineConcern]]:
     for each in await find_routine_concerns(console.log, console.config.routines):
         by_name.setdefault(each.routine, []).append(each)
     names = {each.id: name for name, each in console.config.transfers.items()}
-    for fault in (await recent_concerns(console.log)).found:  # such as one member that is down
+    for fault in (await console.concerns.recent()).found:  # such as one member that is down
         if fault.is_fault and not fault.id and (name := names.get(split_id(fault.transfer)[0])):
             concern = RoutineConcern(name, "failed", fault.detail, fault.advice, fault.since, None)
             by_name.setdefault(name, []).append(concern)

@@ -3,12 +3,14 @@
 from fastapi import APIRouter
 
 from ferrybus.console.areas.transfers import actions, deliveries, file, lists
-from ferrybus.console.view import keep_view as background
-
-__all__ = ["api", "background", "pages"]
+from ferrybus.console.context import Console
 
 pages, api = APIRouter(), APIRouter()
 for part in (lists, deliveries, file):
     pages.include_router(part.pages)
 for router in (lists.api, deliveries.api, file.api, actions.api):
     api.include_router(router)
+
+
+async def background(console: Console) -> None:
+    await console.view.keep_up()

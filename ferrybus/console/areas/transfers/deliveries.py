@@ -18,9 +18,8 @@ from ferrybus.console.areas.transfers.models import Deliveries, ListedDelivery, 
 from ferrybus.console.charts import bars, period_edges
 from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.console.systems import label_of, landscape_of
+from ferrybus.console.systems import label_of
 from ferrybus.console.times import in_zone, zone_name
-from ferrybus.console.view import ask_view
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.log_addins.transfer_view.deliveries import (
@@ -58,7 +57,7 @@ async def list_deliveries(console: TheConsole, caller: MayRead, query: Filters) 
     def read(view: View) -> tuple[list[Row], Totals, list[Period]]:
         return find_deliveries(view, search), *_sums(view, search)
 
-    (rows, totals, periods), progress = await ask_view(console, read, (list[Row](), Totals(), list[Period]()))
+    (rows, totals, periods), progress = await console.view.ask(read, (list[Row](), Totals(), list[Period]()))
     return Deliveries(
         deliveries=[ListedDelivery(**row) for row in rows[: query.limit]],
         next=rows[-2]["cursor"] if len(rows) > query.limit else None,
@@ -94,7 +93,7 @@ async def export_deliveries(console: TheConsole, caller: MayRead, query: Filters
 
     async def after(cursor: str | None) -> tuple[bytes, str | None]:
         question = partial(_exported, search=replace(search, before=cursor))
-        answer, progress = await ask_view(console, question, (b"", cursor))
+        answer, progress = await console.view.ask(question, (b"", cursor))
         if progress.building or progress.error:
             why = progress.error or "it is still being built from the log"
             raise FerrybusError(
@@ -133,7 +132,7 @@ async def deliveries_page(request: Request, console: TheConsole, caller: MayRead
         query=query,
         export=in_pages_zone.model_dump(mode="json", exclude_none=True, exclude={"before", "limit"}),
         states=STATES["deliveries"],
-        partners=map(label_of, (await landscape_of(console.config)).systems),
+        partners=map(label_of, (await console.landscapes.of(console.config)).systems),
         label_of=label_of,
         bars=bars,
     )

@@ -16,7 +16,7 @@ from ferrybus.console.areas.transfers.models import Copy, File, Step, Story
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import LOCAL_LABEL, label_of
-from ferrybus.console.view import Progress, ask_view
+from ferrybus.console.view import Progress
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.transfer_view.finding import (
     GIVEN_UP,
@@ -43,7 +43,7 @@ _RELATED = 20
 
 async def locate(console: Console, id: str) -> tuple[File, str, Progress]:
     """With its stream in the log."""
-    row, progress = await ask_view(console, lambda view: find_file(view, id), None)
+    row, progress = await console.view.ask(lambda view: find_file(view, id), None)
     if row is None:
         building = "The list of files is still being built. Try again in a moment."
         raise NotFound(building if progress.building else "There is no file with that id.")
@@ -103,7 +103,7 @@ def _with_successor(told: Description, successor: File) -> Description:
 @api.get("/transfers/files/{id}")
 async def show_file(console: TheConsole, caller: MayRead, id: str) -> Story:
     file, stream, progress = await locate(console, id)
-    related, _ = await ask_view(console, partial(_related, file), _Related())
+    related, _ = await console.view.ask(partial(_related, file), _Related())
     told, copies = await _described(console, file, stream), await _copies(console, file, stream)
     if related.whole:
         outcome = f"{told.outcome}, but it was only a part of the file: its producer wrote more"

@@ -12,9 +12,8 @@ from ferrybus.console.access.callers import MayRead
 from ferrybus.console.areas.transfers.models import Batch, Batches, File, Files
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.console.systems import label_of, landscape_of, name_behind
+from ferrybus.console.systems import label_of, name_behind
 from ferrybus.console.times import in_zone
-from ferrybus.console.view import ask_view
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.log_addins.transfer_view.finding import FileSearch, find_files
@@ -90,7 +89,7 @@ class NameQuery(BatchQuery):
     async def terms(self, console: Console, table: str) -> dict[str, Any]:
         terms, known = await super().terms(console, table), console.config.connections
         if self.partner:
-            ends = chain(*(await landscape_of(console.config)).routes.values())
+            ends = chain(*(await console.landscapes.of(console.config)).routes.values())
             groups = {end.name: end.members for end in ends if end.is_group}
             name = terms["partner"] = _as_configured(name_behind(self.partner), [*known, *groups])
             systems = [await connection_names(console.log, each, known) for each in groups.get(name, [name])]
@@ -113,7 +112,7 @@ async def list_batches(
     console: TheConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
 ) -> Batches:
     search = Search(**await query.terms(console, "batches"))
-    rows, progress = await ask_view(console, lambda view: view.batches(search), list[Row]())
+    rows, progress = await console.view.ask(lambda view: view.batches(search), list[Row]())
     following = rows[-2]["id"] if len(rows) > query.limit else None
     return Batches(batches=[Batch(**row) for row in rows[: query.limit]], next=following, view=progress)
 
@@ -121,7 +120,7 @@ async def list_batches(
 @api.get("/transfers/batches/{id}")
 async def show_batch(console: TheConsole, caller: MayRead, id: str) -> Batch:
     """Its files are at /api/transfers/files?batch=ID."""
-    rows, progress = await ask_view(console, lambda view: view.batches(Search(batch=id)), list[Row]())
+    rows, progress = await console.view.ask(lambda view: view.batches(Search(batch=id)), list[Row]())
     if not rows:
         raise NotFound("The list is still being built." if progress.building else "There is no such batch.")
     return Batch(**rows[0])
@@ -130,7 +129,7 @@ async def show_batch(console: TheConsole, caller: MayRead, id: str) -> Batch:
 @api.get("/transfers/files")
 async def list_files(console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]) -> Files:
     search = FileSearch(**await query.terms(console, "files"))
-    rows, progress = await ask_view(console, lambda view: find_files(view, search), list[Row]())
+    rows, progress = await console.view.ask(lambda view: find_files(view, search), list[Row]())
     following = rows[-2]["id"] if len(rows) > query.limit else None
     return Files(files=[File(**row) for row in rows[: query.limit]], next=following, view=progress)
 
@@ -157,6 +156,6 @@ async def files_page(
     request: Request, console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]
 ) -> Response:
     found = await list_files(console, caller, query.typed_on_page())
-    partners = map(label_of, (await landscape_of(console.config)).systems)
+    partners = map(label_of, (await console.landscapes.of(console.config)).systems)
     values = {"query": query, "states": STATES["files"], "partners": partners, "label_of": label_of}
     return page(request, "transfers/files.html", found=found, **values)
