@@ -8,6 +8,7 @@ temporary folder; delete that folder after a change of format.
 
 import hashlib
 import html
+import os
 import random
 import re
 import shutil
@@ -23,9 +24,10 @@ from pathlib import Path
 from urllib.parse import unquote_plus, urlencode
 
 import httpx
+import psutil
 
 from ferrybus.bus.sqlite.file import LogFile
-from ferrybus.console.event_index import SEGMENT
+from ferrybus.console.event_index import BATCH
 
 COMMAND = str(Path(sys.executable).with_name("ferrybus"))
 TRANSFERS, DAYS, LIMIT_MS, REPEATS = 1000, 25, 200, 5
@@ -183,6 +185,7 @@ def served(folder):
         try:
             url = next(line for line in process.stdout if line.startswith("console at ")).split()[-1]
             with httpx.Client(base_url=url, headers=headers, timeout=600, trust_env=False) as client:
+                client.cpu_seconds = lambda: sum(psutil.Process(process.pid).cpu_times()[:2])
                 yield client
         finally:
             process.terminate()
@@ -221,9 +224,11 @@ def progress(response):
 def report(client, address):
     """Returns whether it was slow or failed, and the first answer."""
     first, requests, response = timed(client, address)
+    before = client.cpu_seconds()
     median = statistics.median(timed(client, address)[0] for _ in range(REPEATS))
+    cpu = (client.cpu_seconds() - before) * 1000 / REPEATS
     is_miss = max(first, median) > LIMIT_MS or response.is_error
-    figures = f"{first:6.0f}  {median:6.0f}  {requests:8}  {response.status_code:6}"
+    figures = f"{first:6.0f}  {median:6.0f}  {cpu:6.0f}  {requests:8}  {response.status_code:6}"
     print(f"{figures}  {'MISS ' * is_miss}{unquote_plus(address)[:130]}", flush=True)
     return is_miss, response
 
@@ -246,7 +251,7 @@ def wait_until_built(client):
     started = time.monotonic()
     while (
         float(re.search(r"(?m)^ferrybus_search_index_lag_events (.*)", client.get("/metrics").text)[1])
-        > SEGMENT
+        > BATCH
     ):
         time.sleep(1)
     print(f"the search index was ready after {time.monotonic() - started:.0f} s")
@@ -271,14 +276,14 @@ def main(events="1000000"):
     print(
         f"{left:,} events; the log has {log.stat().st_size / 1e6:.0f} MB, the index {index.stat().st_size / 1e6:.0f} MB"
     )
-    print(" first  median  requests  status  (ms)")
+    print(f" first  median     CPU  requests  status  (ms; the load is {os.getloadavg()[0]:.1f})")
     with served(folder) as client:
         misses = measure(client)
     print("as the very first request after a start:")
     for address in AFTER_A_START:
         with served(folder) as client:
             misses += report(client, address)[0]
-    print(f"{misses} failed or took over {LIMIT_MS} ms")
+    print(f"{misses} failed or took over {LIMIT_MS} ms; the load is {os.getloadavg()[0]:.1f}")
     return bool(misses)
 
 

@@ -5,6 +5,7 @@ import sys
 import tarfile
 from contextlib import closing
 from datetime import timedelta
+from itertools import cycle
 from random import Random
 
 import pytest
@@ -17,7 +18,7 @@ from ferrybus.bus.search import Search
 from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.console import event_index
 from ferrybus.console.event_index import EventIndex
-from ferrybus.console.event_index.columns import fold
+from ferrybus.console.event_index.trigrams import MESSAGE, fold, spell
 from ferrybus.console.right_of_way import RightOfWay
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
@@ -42,6 +43,8 @@ OTHER_CONDITIONS = [
     "Message.Length > 3",
     'FileName In ("a", null)',
 ]
+# FTS5 stores a trigram without the start that it shares with the one before, so look for an end.
+SECRET, TRACE = "~~~ " + "".join(map(chr, range(0x4E00, 0x5600))), spell(MESSAGE, b"~~").encode()[1:]
 SOON = dict.fromkeys(("info", "warning"), clock.now() + timedelta(days=9))
 
 
@@ -118,13 +121,15 @@ class Bench:
         """Searches are right before the index has caught up, and after."""
         await self.finds_what_filters_take()
         await self.index.catch_up()
-        assert await self.index.unindexed() < event_index.SEGMENT
+        assert await self.index.unindexed() < event_index.BATCH
         await self.finds_what_filters_take()
 
 
 @pytest.fixture(autouse=True)
 def _small_parts(monkeypatch):
-    monkeypatch.setattr(event_index, "SEGMENT", 20)
+    monkeypatch.setattr(event_index, "BATCH", 20)
+    monkeypatch.setattr(event_index, "_PAGE", 10)
+    monkeypatch.setattr(event_index.file, "PART_EVENTS", 40)
     monkeypatch.setattr(search, "_AT_ONCE", 30)
     monkeypatch.setattr(search, "_SPAN", 50)
 
@@ -133,8 +138,9 @@ def _small_parts(monkeypatch):
 async def bench(tmp_path):
     made = Bench(tmp_path / "state")
     await made.open()
-    await made.add(90)
+    await made.add(80)
     await made.index.catch_up()
+    await made.add(10)
     yield made
     await made.log.close()
 
@@ -149,11 +155,33 @@ def test_folding_hides_no_letter_from_tolower_or_toupper():
     assert fold(letters) == "".join(map(fold, letters))
 
 
-@pytest.mark.parametrize("seconds", [0, 9])
-async def test_a_search_with_the_index_finds_exactly_what_the_filter_takes(bench, monkeypatch, seconds):
-    monkeypatch.setattr(event_index, "_STEP_SECONDS", seconds)
+async def test_a_search_with_the_index_finds_exactly_what_the_filter_takes(bench):
     assert await bench.index.unindexed() == 10
-    await bench.finds_what_filters_take(250 if seconds else 20)
+    await bench.finds_what_filters_take(250)
+
+
+async def test_filters_too_deep_or_too_long_for_fts5_find_the_same(bench):
+    deep = 'Message.Contains("a")'
+    for joint in ("And", "Or") * 20:
+        deep = f'Message.Contains("{"b" if joint == "Or" else "1"}") {joint} ({deep})'
+    names = ", ".join(f'"name of file {number}"' for number in range(400))
+    for text in (deep, f'FileName In ({names}, "a")'):
+        found = await Search(bench.log, text, bench.index).some(100)
+        assert found.events == list(filter(compile_filter(text), await bench.log.read())) != []
+    assert await bench.index.unindexed() == 10
+
+
+async def test_an_event_is_found_from_either_side_of_its_time(bench):
+    years = [1, 1969, 1970, 2001, 2106, 2107, 9998]
+    times = [clock.now().replace(year, 2, 3) for year in years]
+    times += [clock.now() + timedelta(seconds=sign * 3**power) for sign in (1, -1) for power in range(14)]
+    await bench.log.append([Event(type="log.message", message="", time=each) for each in times])
+    await bench.index.catch_up()
+    events = await bench.log.read()
+    for time, side in zip(times[1:], cycle(["<=", ">="])):
+        text = f'TimeGenerated {side} DateTime.Parse("{time.isoformat()}")'
+        found = await Search(bench.log, text, bench.index).some(1000)
+        assert found.events == list(filter(compile_filter(text), events)), text
 
 
 @pytest.mark.parametrize(
@@ -165,6 +193,8 @@ async def test_a_search_with_the_index_finds_exactly_what_the_filter_takes(bench
         'Source = "billing" And Message.Length > 0',
         'Headers.ContainsKey("batch")',
         "TimeGenerated < DateTime(2001, 1, 1)",
+        'Message.Contains("N")',
+        'FileName.Contains("ml")',
     ],
 )
 async def test_only_the_events_that_may_match_are_read(bench, monkeypatch, text):
@@ -184,16 +214,19 @@ async def test_only_the_events_that_may_match_are_read(bench, monkeypatch, text)
     assert [each.id for each in found.events] == [each.id for each in tested] == [wanted.id]
 
 
-async def test_large_events_make_short_segments(bench, monkeypatch):
-    monkeypatch.setattr(event_index, "_SEGMENT_CHARACTERS", 60)
+async def test_large_events_make_short_batches(bench, monkeypatch):
+    monkeypatch.setattr(event_index, "_BATCH_CHARACTERS", 60)
     await bench.add(20)
+    sizes, add = [], event_index.IndexFile.add
+    monkeypatch.setattr(
+        event_index.IndexFile, "add", lambda *given: sizes.append(len(given[1])) or add(*given)
+    )
     await bench.recovers()
-    with closing(sqlite3.connect(bench.file)) as database:
-        assert database.execute("SELECT max(events) FROM segments WHERE last > 80").fetchone()[0] < 10
+    assert max(sizes) < event_index.BATCH
 
 
-async def test_short_segments_do_not_have_events_read_again(bench, monkeypatch):
-    monkeypatch.setattr(event_index, "_SEGMENT_CHARACTERS", 60)
+async def test_short_batches_do_not_have_events_read_again(bench, monkeypatch):
+    monkeypatch.setattr(event_index, "_BATCH_CHARACTERS", 60)
     await bench.add(40)
     read, pages = bench.log.read, []
 
@@ -252,21 +285,37 @@ async def test_a_log_in_postgresql_is_indexed_across_its_gaps(tmp_path):
 
 
 async def test_the_text_of_cleaned_events_leaves_the_index(bench):
-    await bench.log.append([Event(type="log.message", message=f"{n} secret " * 500) for n in range(20)])
+    await bench.log.append([Event(type="log.message", message=f"{n} {SECRET}") for n in range(20)])
     await bench.add(30)
     await bench.index.catch_up()
     before = bench.file.read_bytes()
     await bench.clean(up_to=115)
     await bench.recovers()
-    assert b"secret" in before
-    assert not any(b"secret" in each.read_bytes() for each in bench.file.parent.iterdir())
+    assert TRACE in before
+    assert not any(TRACE in each.read_bytes() for each in bench.file.parent.iterdir())
     assert bench.file.stat().st_size < len(before)
+
+
+async def test_a_cleaning_leaves_the_later_parts_alone(bench):
+    await bench.clean(up_to=30)
+    assert await bench.index.unindexed() == 50
+    await bench.recovers()
+
+
+async def test_an_index_in_an_earlier_format_is_replaced(bench):
+    bench.file.unlink()
+    with closing(sqlite3.connect(bench.file)) as database, database:
+        database.execute("CREATE TABLE about (format, log_id, cleaning_id, cleaned_to)")
+        database.execute("INSERT INTO about VALUES ('2, Unicode 14.0.0', ?, '', 0)", [bench.log.log_id])
+        database.execute("CREATE TABLE segments (last, last_id, events, earliest, latest)")
+    await bench.recovers()
+    assert b"segments" not in bench.file.read_bytes()
 
 
 async def test_a_cleaning_that_the_index_did_not_finish_following_loses_nothing(bench, monkeypatch):
     await bench.clean(up_to=50)
     with monkeypatch.context() as patch:
-        patch.setattr(event_index.Writer, "add", lambda *_: 1 / 0)
+        patch.setattr(event_index.IndexFile, "add", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             await bench.index.catch_up()
     await bench.recovers()
@@ -304,7 +353,7 @@ async def test_another_log_gets_another_index(bench, tmp_path):
         lambda content: b"",
         lambda content: b"not a database" * 99,
         lambda content: content[: len(content) // 2],
-        lambda content: content.replace(b'"warning"', b'"w@rning"'),
+        lambda content: content.replace(b"CREATE TABLE parts", b"CREATE T@BLE parts"),
     ],
 )
 async def test_a_missing_or_damaged_index_hides_nothing_and_is_built_anew(bench, damage):
@@ -321,17 +370,19 @@ async def test_the_console_builds_the_index_follows_the_cleaner_and_no_backup_ho
     old = clock.now() - timedelta(days=99)
     async with open_console(project, background=True) as site:
         client, file = await site.client("admin"), site.config.state / "search-index/events.sqlite"
-        await site.log.append([Event(type="log.message", message=f"stale {n}", time=old) for n in range(60)])
+        await site.log.append(
+            [Event(type="log.message", message=f"{SECRET} {n}", time=old) for n in range(60)]
+        )
         await site.log.append([Event(type="log.message", message=f"Fresh {n}") for n in range(60)])
         while await site.console.event_index.unindexed() >= 20:
             await asyncio.sleep(0.01)
-        assert b"stale" in file.read_bytes()
+        assert TRACE in file.read_bytes()
         found = await client.get("/api/events", params={"filter": 'Message.ToLower() = "fresh 7"'})
         assert [each["message"] for each in found.json()["events"]] == ["Fresh 7"]
         for chore in ("backup", "log"):
             await asyncio.to_thread(project.start("run", f"housekeeping:{chore}").communicate)
         async with asyncio.timeout(30):
-            while not file.exists() or b"stale" in file.read_bytes():
+            while not file.exists() or TRACE in file.read_bytes():
                 await asyncio.sleep(0.01)
     with tarfile.open(next(site.config.state.glob("backups/*.tar.gz"))) as backup:
         assert not [name for name in backup.getnames() if "events.sqlite" in name]

@@ -1,170 +1,144 @@
-"""The index's file. All of it blocks."""
+"""The index's file. All of it blocks.
+
+Each stretch of the log has an FTS5 table of its own, called a part. So a cleaning drops whole tables, which leaves no
+trace of their text, and one step of a search takes no longer in a larger log.
+"""
 
 import sqlite3
 import unicodedata
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite.file import connect_privately, microseconds
+from ferrybus.bus.sqlite.file import connect_privately
 from ferrybus.bus.sqlite.format import transaction
-from ferrybus.console.event_index.columns import FOLDED, POSITIONS, Column, Mask, as_mask, columns_of, raw
+from ferrybus.console.event_index.trigrams import document, kind_of, raw
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.log_addins.own_database import open_database
+from ferrybus.foundation.randomness import random_hex
 from ferrybus.service.housekeeping.cleanings import Cleaning
 from ferrybus.service.housekeeping.room import has_room
 
+PART_EVENTS = 2**17
+
 # Raise the number when the tables or their meaning change: the index is then built anew. Unicode decides the folding.
-_FORMAT = f"2, Unicode {unicodedata.unidata_version}"
-
-# A segment has all events after the segment before it, up to its own `last`.
+_FORMAT = f"3, Unicode {unicodedata.unidata_version}"
 _SCHEMA = """
-CREATE TABLE about (format TEXT, log_id TEXT, cleaning_id TEXT, cleaned_to INTEGER);
-CREATE TABLE segments (last INTEGER PRIMARY KEY, last_id BLOB, events INTEGER, earliest INTEGER, latest INTEGER);
-CREATE TABLE columns (segment INTEGER, name BLOB, checksum INTEGER, starts BLOB, codes BLOB, texts BLOB);
-CREATE UNIQUE INDEX columns_by_name ON columns (segment, name)"""
+CREATE TABLE about (format TEXT, log_id TEXT, last INTEGER, last_id BLOB);
+CREATE TABLE parts (name TEXT UNIQUE, after INT, last INT, events INT, cleaning_id TEXT, cleaned_to INT);
+CREATE TABLE kinds (part TEXT, kind BLOB, PRIMARY KEY (part, kind)) WITHOUT ROWID"""
+_GROW_PART = """INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)
+ON CONFLICT (name) DO UPDATE SET last = excluded.last, events = events + excluded.events"""
+_FTS5 = "fts5(text, content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1')"
 
 
-class Standing(NamedTuple):
+class Part(NamedTuple):
+    name: str
+    after: int
     last: int
-    last_id: bytes
-    cleaning: Cleaning  # the last that it has followed
+    cleaning: Cleaning  # the log's last, when the part was begun
 
 
-@dataclass
-class Segment:
-    database: sqlite3.Connection
-    last: int
-    events: int
-    earliest: int
-    latest: int
-    _read: dict[tuple[str, bool], Column] = field(default_factory=dict)
+class Vocabulary(NamedTuple):
+    """What occurs in one part. By default nothing does."""
 
-    @property
-    def everything(self) -> Mask:
-        return as_mask(b"\1" * self.events)
+    rows: Callable[[str, list[str]], Iterable[Any]] = lambda query, values: ()
+    part: str = ""
 
-    def positions(self, mask: Mask) -> list[int]:
-        flags = mask.to_bytes(self.events, "little")
-        return list(compress(self.column(POSITIONS).numbers(), flags)) if mask else []
+    def kinds(self) -> list[bytes]:
+        return [kind for (kind,) in self.rows("SELECT kind FROM kinds WHERE part = ?", [self.part])]
 
-    def column(self, name: str, *, folded: bool = False) -> Column:
-        """Empty for a header that no event has."""
-        if (name, folded) not in self._read:
-            found = self._stored(FOLDED + name) if folded else None
-            self._read[name, folded] = found or self._stored(name) or Column(b"")
-        return self._read[name, folded]
-
-    def _stored(self, name: str) -> Column | None:
-        query = "SELECT checksum, texts, starts, codes FROM columns WHERE segment = ? AND name = ?"
-        for checksum, *parts in self.database.execute(query, (self.last, raw(name))):
-            # SQLite does not notice damage within a value, and a search would then miss events.
-            if not all(isinstance(part, bytes) for part in parts) or _checksum(parts) != checksum:
-                raise sqlite3.DatabaseError("a checksum is wrong")
-            return Column(*parts)
-        return None
+    def trigrams(self, start: str) -> Iterator[str]:
+        """Those that begin so. It skips from one to the next, since a list would count the events of each."""
+        query, least = f"SELECT term FROM {self.part}_terms WHERE term >= ? LIMIT 1", start
+        while found := [term for (term,) in self.rows(query, [least]) if term.startswith(start)]:
+            yield found[0]
+            least = found[0] + "\1"
 
 
-class Reader:
-    """The file as it is at one moment."""
-
+class IndexFile:
     def __init__(self, path: Path, log_id: str) -> None:
-        address = f"{path.absolute().as_uri()}?mode=ro"
-        self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
-        self._log_id = log_id
+        self.path, self._log_id = path, log_id
 
-    def close(self) -> None:
-        self._database.close()
+    def contents(self) -> tuple[int, bytes, list[Part]]:
+        """The position and id of the newest event, and the parts. Nothing, of another log or format."""
+        with self._reading("about") as database:
+            about = database and database.execute("SELECT * FROM about").fetchone()
+            if not (database and about and about[:2] == (_FORMAT, self._log_id)):
+                return 0, b"", []
+            rows = database.execute("SELECT * FROM parts ORDER BY after")
+            return about[2], about[3], [Part(row[0], row[1], row[2], Cleaning(*row[4:])) for row in rows]
 
-    def standing(self) -> Standing | None:
-        """None if it is empty, of another log or in another format."""
-        self._database.execute("BEGIN")
-        if self._database.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
-            return None
-        about = self._database.execute("SELECT * FROM about").fetchone()
-        if about is None or about[:2] != (_FORMAT, self._log_id):
-            return None
-        newest = self._database.execute("SELECT last, last_id FROM segments ORDER BY last DESC").fetchone()
-        return Standing(newest[0], newest[1], Cleaning(*about[2:])) if newest else None
+    def matches(
+        self, part: Part, query: Callable[[Vocabulary], str], low: int, high: int, backwards: bool, most: int
+    ) -> list[int] | None:
+        """Positions between these two. None if the query is empty, or the part has gone."""
+        with self._reading(part.name) as database:
+            if not (database and (text := query(Vocabulary(database.execute, part.name)))):
+                return None
+            select = f"SELECT rowid FROM {part.name}(?) WHERE rowid > ? AND rowid < ? ORDER BY rowid"
+            rows = database.execute(f"{select} {'DESC' * backwards} LIMIT ?", (text, low, high, most))
+            return [row[0] for row in rows]
 
-    def end_of_segment(self, position: int) -> int:
-        """Of the one that reaches that far, or else of the newest."""
-        query = "SELECT coalesce(min(last) FILTER (WHERE last >= ?), max(last)) FROM segments"
-        return int(self._database.execute(query, (position,)).fetchone()[0])
+    def add(self, events: Sequence[Event], after: int, last: int, cleaning: Cleaning) -> None:
+        """`events` are all that the log has in that stretch."""
+        if not has_room(self.path.parent):
+            raise FerrybusError("its disk is nearly full, and transfers need the rest.")
+        kinds = list(map(kind_of, events))
+        rows = [(event.position, document(event, kind)) for event, kind in zip(events, kinds, strict=True)]
+        with self._changing() as database:
+            query = "SELECT name FROM parts WHERE last = ? AND events < ?"
+            (name,) = database.execute(query, (after, PART_EVENTS)).fetchone() or (f"p{random_hex()}",)
+            database.execute(f"CREATE VIRTUAL TABLE IF NOT EXISTS {name} USING {_FTS5}")
+            database.execute(
+                f"CREATE VIRTUAL TABLE IF NOT EXISTS {name}_terms USING fts5vocab({name}, instance)"
+            )
+            database.execute(_GROW_PART, (name, after, last, len(events), *cleaning))
+            database.executemany(
+                "INSERT OR IGNORE INTO kinds VALUES (?, ?)", [(name, each) for each in {*kinds}]
+            )
+            database.executemany(f"INSERT INTO {name} (rowid, text) VALUES (?, ?)", rows)
+            if not database.execute(query, (last, PART_EVENTS)).fetchone():  # it is full
+                database.execute(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
+            for event in events[-1:]:
+                newest = event.position, raw(event.id), event.position
+                database.execute("UPDATE about SET last = ?, last_id = ? WHERE last < ?", newest)
 
-    def segments(self, low: int, high: int, *, backwards: bool) -> Iterator[Segment]:
-        """Those for the positions between these two."""
-        query = (
-            "SELECT last, events, earliest, latest FROM segments WHERE last > ? AND last <= ? ORDER BY last"
-        )
-        ends = low, self.end_of_segment(high - 1)
-        for row in self._database.execute(query + " DESC" * backwards, ends):
-            yield Segment(self._database, *row)
-
-
-class Writer:
-    def __init__(self, path: Path, log_id: str) -> None:
-        self._path, self._log_id = path, log_id
-
-    def create(self, cleaning: Cleaning) -> None:
-        with closing(connect_privately(self._path)) as database:
-            for setting in ("page_size = 16384", "auto_vacuum = FULL", "journal_mode = WAL"):  # in this order
-                database.execute(f"PRAGMA {setting}")
-            with transaction(database):
-                for statement in _SCHEMA.split(";"):
-                    database.execute(statement)
-                database.execute("INSERT INTO about VALUES (?, ?, ?, ?)", (_FORMAT, self._log_id, *cleaning))
+    def drop(self, part: Part) -> None:
+        with self._changing() as database:
+            database.execute("DELETE FROM parts WHERE name = ?", [part.name])
+            database.execute("DELETE FROM kinds WHERE part = ?", [part.name])
+            database.execute(f"DROP TABLE {part.name}_terms")
+            database.execute(f"DROP TABLE {part.name}")
 
     def discard(self) -> None:
         for suffix in ("", "-wal", "-shm"):
-            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+            Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
-    def add(self, events: Sequence[Event]) -> None:
-        if not has_room(self._path.parent):
-            raise FerrybusError(
-                "its disk is nearly full, and transfers need the rest. Searches are slower meanwhile."
-            )
-        last, times = events[-1], [microseconds(each.time) for each in events]
-        rows = [
-            (last.position, raw(name), _checksum(column), column.starts, column.codes, column.texts)
-            for name, column in columns_of(events)
-        ]
-        with self._changing() as database:
-            segment = last.position, raw(last.id), len(events), min(times), max(times)
-            database.execute("INSERT INTO segments VALUES (?, ?, ?, ?, ?)", segment)
-            database.executemany("INSERT INTO columns VALUES (?, ?, ?, ?, ?, ?)", rows)
-
-    def clear_up_to(self, position: int) -> None:
-        """The index is then as of no cleaning, and so in doubt that far, until `have_followed`."""
-        with self._changing() as database:
-            database.execute("UPDATE about SET cleaning_id = 'unfinished', cleaned_to = ?", (position,))
-            query = "SELECT last FROM segments WHERE last <= ? ORDER BY last"
-            segments = database.execute(query, (position,)).fetchall()
-        for segment in segments:  # all at once, the journal would take as much room again
-            with self._changing() as database:
-                database.execute("DELETE FROM segments WHERE last = ?", segment)
-                database.execute("DELETE FROM columns WHERE segment = ?", segment)
-
-    def have_followed(self, cleaning: Cleaning) -> None:
-        with self._changing() as database:
-            database.execute("UPDATE about SET cleaning_id = ?, cleaned_to = ?", cleaning)
+    @contextmanager
+    def _reading(self, table: str) -> Iterator[sqlite3.Connection | None]:
+        """The file as it is at one moment, if it has that table."""
+        with closing(sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            database.execute("BEGIN")
+            has_it = database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchone()
+            yield database if has_it else None
 
     @contextmanager
     def _changing(self) -> Iterator[sqlite3.Connection]:
-        with closing(open_database(self._path)) as database:
-            database.execute("PRAGMA secure_delete = ON")  # the text of cleaned events must not linger
+        is_new = not self.path.exists()
+        with closing(connect_privately(self.path)) as database:
+            # The text of cleaned events must linger neither in the file nor in its journal.
+            for setting in (
+                "auto_vacuum = FULL",
+                "journal_mode = WAL",
+                "secure_delete = ON",
+            ):  # in this order
+                database.execute(f"PRAGMA {setting}")
             with transaction(database):
+                if is_new:
+                    for statement in _SCHEMA.split(";"):
+                        database.execute(statement)
+                    database.execute("INSERT INTO about VALUES (?, ?, 0, '')", (_FORMAT, self._log_id))
                 yield database
-            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # nor in the journal
-
-
-def _checksum(parts: Sequence[bytes]) -> int:
-    checksum = 0
-    for part in parts:
-        checksum = zlib.crc32(part, checksum)
-    return checksum
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
