@@ -1,26 +1,35 @@
 """The `webhook` addin: CloudEvents 1.0 over HTTP."""
 
+import asyncio
 import re
+import socket
+import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import quote
 
 from pydantic import AfterValidator, Field
 
+from ferrybus import __version__
 from ferrybus.bus.events import Event
-from ferrybus.endpoints.proxy import ProxySettings
+from ferrybus.endpoints import Endpoint
+from ferrybus.endpoints.errors import EndpointError, LoginFailed
+from ferrybus.endpoints.proxy import ProxySettings, connect_through
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.http_link import HttpLink, NoAnswer, Target, connect_directly
 from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, Settings
 from ferrybus.foundation.text import printable
-from ferrybus.foundation.tls import read_authorities
+from ferrybus.foundation.tls import client_context, read_authorities
 from ferrybus.log_addins.base import Addin, CannotHandle, Unavailable
-from ferrybus.log_addins.http_post import Poster, Target
 from ferrybus.log_addins.portable_json import portable_json
+
+T = TypeVar("T")
 
 _MEDIA_TYPES = {"structured": "application/cloudevents+json", "batch": "application/cloudevents-batch+json"}
 _OWN_HEADERS = {"connection", "content-length", "content-type", "transfer-encoding"}
@@ -74,7 +83,8 @@ class Webhook(Addin):
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
-        self._poster = Poster(self.settings.timeout, self.settings.ca_file, self.settings.proxy)
+        self._link = self._new_link()
+        self._proxy_refusal, self._refused_at = "", 0.0
         self._accepted: OrderedDict[str, None] = OrderedDict()
 
     @property
@@ -103,26 +113,53 @@ class Webhook(Addin):
 
     async def peer_certificate(self) -> bytes | None:
         target = self._target()
-        return await self._poster.peer_certificate(target) if target.secure else None
+        return await self._ask(partial(self._link.peer_certificate, target)) if target.secure else None
 
     def rewind(self, position: int) -> None:
         self._accepted.clear()
 
     def close(self) -> None:
-        self._poster.close()
+        self._link.close()
 
     def _target(self) -> Target:
         headers = {name: value.reveal() for name, value in self.settings.headers.items()}
         headers["Content-Type"] = f"{_MEDIA_TYPES[self.settings.mode]}; charset=utf-8"
-        return Target.parse(self.settings.url.reveal(), headers)
+        return Target.parse(self.settings.url.reveal(), {"user-agent": f"ferrybus/{__version__}", **headers})
 
     async def _send(self, target: Target, events: Sequence[Event], content: object) -> None:
-        status = await self._poster.post(target, portable_json(content))
+        status, _ = await self._ask(partial(self._link.request, "POST", target, portable_json(content)))
         if not 200 <= status < 300:
             raise (CannotHandle if status in _EVENT_REFUSED else Unavailable)(_explain(status))
         self._accepted.update(dict.fromkeys(event.id for event in events))
         while len(self._accepted) > _IDS_REMEMBERED:
             self._accepted.popitem(last=False)
+
+    async def _ask(self, request: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(request)
+        except NoAnswer as error:
+            settings = " and ".join(map(repr, error.settings))
+            raise Unavailable(f"cannot post to the receiver: {error}. Check {settings}.") from None
+        except asyncio.CancelledError:
+            self._link.abort()
+            self._link = self._new_link()
+            raise
+
+    def _new_link(self) -> HttpLink:
+        return HttpLink(self.settings.timeout, partial(client_context, self.settings.ca_file), self._connect)
+
+    def _connect(self, target: Target, timeout: float) -> socket.socket:
+        if not ((proxy := self.settings.proxy) and proxy.applies_to(target.host)):
+            return connect_directly(target, timeout)
+        if self._proxy_refusal and time.monotonic() < self._refused_at + Endpoint.login_pause:
+            raise Unavailable(self._proxy_refusal)
+        try:
+            return asyncio.run(connect_through(proxy, target.host, target.port, timeout))
+        except EndpointError as error:
+            problem = str(error).replace(target.authority, "the receiver", 1)
+            if isinstance(error, LoginFailed):
+                self._proxy_refusal, self._refused_at = problem, time.monotonic()
+        raise Unavailable(problem)  # out here, so that it is chained to nothing
 
 
 def as_cloud_event(event: Event) -> dict[str, Any]:

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import select
@@ -217,6 +218,32 @@ async def test_an_endless_answer_is_not_read(receiver, webhook):
 async def test_a_silent_or_trickling_server_times_out(receiver, webhook, piece):
     addin = webhook(receiver(endless(b"HTTP/1.1 200 ", piece, 0.01)).url, timeout="200ms")
     await fails(addin, Unavailable, "did not answer in 0.2 s")
+
+
+async def test_a_cancelled_post_hangs_up_and_the_next_one_works(receiver, webhook):
+    asked, hung_up = threading.Event(), threading.Event()
+
+    def silence(handler):
+        asked.set()
+        endless(b"", b"", 60)(handler)
+        hung_up.set()
+
+    server = receiver(204, silence)
+    addin = webhook(server.url)
+    posting = asyncio.create_task(addin.handle(EVENTS))
+    assert await asyncio.to_thread(asked.wait, 20)
+    posting.cancel()
+    assert await asyncio.to_thread(hung_up.wait, 20)
+    await addin.handle(EVENTS)
+    assert server.ids() == [*IDS[:2], *IDS[1:]]
+
+
+async def test_an_interim_answer_is_passed_over(receiver, webhook):
+    server = receiver(
+        lambda handler: (handler.wfile.write(b"HTTP/1.1 103 Hints\r\n\r\n"), handler.reply(200))
+    )
+    await webhook(server.url).handle(EVENTS)
+    assert (server.ids(), server.connections()) == (IDS, 1)
 
 
 async def test_other_faults_are_explained_without_the_address(receiver, webhook):

@@ -1,6 +1,5 @@
-"""Sending events to a service's /api/events. `http.client` follows no redirect, so the token goes nowhere else."""
+"""Sending events to a service's /api/events. No redirect is followed, so the token goes nowhere else."""
 
-import http.client
 import json
 import os
 import re
@@ -8,19 +7,19 @@ import ssl
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, cast
 from urllib.parse import unquote, urlsplit
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
 from ferrybus.bus.transports import Sender, TransportDown
-from ferrybus.foundation.errors import SettingError, UsageError, describe
+from ferrybus.foundation.errors import SettingError, UsageError
+from ferrybus.foundation.http_link import HttpLink, NoAnswer, Target
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.tls import client_context, is_loopback
 
 _ROUTE = "/api/events"
 _TIMEOUT = 30
-_LONGEST_ANSWER = 2**20
 _WRONG = "the address is wrong. Write https://HOST:PORT, and if need be ?token=...&ca_file=... after it."
 
 
@@ -28,9 +27,7 @@ _WRONG = "the address is wrong. Write https://HOST:PORT, and if need be ?token=.
 class HttpAddress:
     """No error quotes the text: in a mistyped one, any part may be the token."""
 
-    host: str
-    port: int
-    path: str
+    target: Target
     tls: ssl.SSLContext | None
     token: str = field(repr=False)
 
@@ -57,12 +54,12 @@ class HttpAddress:
             )
         ca_file = ca_file or unquote(options.get("ca_file", "")) or os.environ.get("FERRYBUS_CA_FILE") or None
         path = parts.path.rstrip("/").removesuffix(_ROUTE).removesuffix("/api") + _ROUTE
-        return cls(host, port, path, _context(ca_file) if is_tls else None, token)
+        headers = {"authorization": f"Bearer {token}", "content-type": "application/x-ndjson"}
+        return cls(Target(is_tls, host, port, path, headers), _context(ca_file) if is_tls else None, token)
 
     @property
     def url(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'https' if self.tls else 'http'}://{host}:{self.port}{self.path}"
+        return f"{self.target.scheme}://{self.target.authority}{self.target.path}"
 
 
 def _context(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:
@@ -77,32 +74,21 @@ class HttpSender(Sender):
         self._address = address
 
     def send(self, events: Sequence[Event]) -> None:
-        host, port, tls = self._address.host, self._address.port, self._address.tls
-        connection = (
-            http.client.HTTPSConnection(host, port, timeout=_TIMEOUT, context=tls)
-            if tls
-            else http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
-        )
         try:
-            with closing(connection):
+            with closing(HttpLink(_TIMEOUT, lambda: cast(ssl.SSLContext, self._address.tls))) as link:
                 for body in wire.pack(events):
-                    self._post(connection, body)
-        except ssl.SSLCertVerificationError as error:
-            advice = "Check the host's name, or name its authority with 'ca_file'."
-            raise self._down(f"its certificate is not trusted ({error.verify_message}). {advice}") from None
-        except (OSError, http.client.HTTPException) as error:
-            raise self._down(describe(error)) from None
+                    self._post(link, body)
+        except NoAnswer as error:
+            advice = " Check the host's name, or name its authority with 'ca_file'."
+            raise self._down(f"{error}.{advice if 'ca_file' in error.settings else ''}") from None
 
     def close(self) -> None:
-        """No connection outlasts a `send`."""
+        """No connection outlasts a `send`, so a forked child inherits none."""
 
-    def _post(self, connection: http.client.HTTPConnection, body: bytes) -> None:
-        headers = {"Authorization": f"Bearer {self._address.token}", "Content-Type": "application/x-ndjson"}
-        connection.request("POST", self._address.path, body, headers)
-        response = connection.getresponse()
-        status, answer = response.status, {}
+    def _post(self, link: HttpLink, body: bytes) -> None:
+        (status, content), answer = link.request("POST", self._address.target, body), {}
         with suppress(ValueError, TypeError):
-            answer = dict(json.loads(response.read(_LONGEST_ANSWER)))
+            answer = dict(json.loads(content))
         if status == 200 and answer.get("accepted") == body.count(b"\n"):  # a proxy's login page is a 200 too
             return
         if status == 413:

@@ -1,5 +1,7 @@
 import json
 import ssl
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -83,6 +85,14 @@ def test_the_token_comes_from_the_address_or_else_the_environment(front, form, m
         assert log.wait_until_delivered(20)
         assert repr(log) == f"<LogClient for https://{front.place}/api/events>"
     assert front.seen == {("/api/events", "Bearer hunter2")}
+
+
+def test_sending_loads_no_heavy_library(front):
+    code = "import sys, ferrybus; log = ferrybus.LogClient(sys.argv[1]); log.send('a')\n"
+    code += "assert log.wait_until_delivered(20); log.close(); print(*sys.modules)"
+    address = f"https://{front.place}?token=hunter2&ca_file={front.ca_file}"
+    loaded = subprocess.check_output([sys.executable, "-c", code, address], text=True).split()
+    assert not {"pydantic", "asyncio"} & set(loaded)
 
 
 def test_a_server_that_is_not_trusted_gets_no_token(front):
