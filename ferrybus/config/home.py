@@ -4,16 +4,14 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from ferrybus.bus.postgres.address import FORM, SCHEME, Address
 from ferrybus.bus.store import FAILOVER_SECONDS
+from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.foundation.references import Resolved, Unresolved
 from ferrybus.foundation.secrets import Secret
-
-if TYPE_CHECKING:
-    from ferrybus.config.model import EndpointConfig
 
 _PASSWORD = re.compile(r"(?<=:)(\$\{[^}]*\}|\{ECP:[^}]*\})(?=@)")
 
@@ -47,7 +45,7 @@ class Home:
 
     state: Path  # this machine's own folder
     log: Secret | None = None  # the URL of PostgreSQL; None for the embedded log
-    content: "EndpointConfig | None" = None  # None for the state folder
+    content: EndpointConfig | None = None  # None for the state folder
     failover_after: float = FAILOVER_SECONDS
     config_file: Path | None = None  # beside which it is noted that the state has a log
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
 
+from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import ConfigFiles
 from ferrybus.config.home import Home
 from ferrybus.config.model import (
@@ -14,7 +15,6 @@ from ferrybus.config.model import (
     AddinConfig,
     Config,
     ConsoleConfig,
-    EndpointConfig,
     InputConfig,
     InputSettings,
     RootSettings,

@@ -10,16 +10,15 @@ from typing import Annotated, NamedTuple
 from pydantic import Field, ValidationError
 
 from ferrybus.bus.store import FAILOVER_SECONDS
+from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import ConfigFiles, texts_in
 from ferrybus.config.home import Home, LogUrl
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.inputs import Input
 from ferrybus.config.sections.service import ServiceSettings
-from ferrybus.endpoints import ENDPOINTS, Endpoint, FolderEndpoint, QueueEndpoint
-from ferrybus.endpoints.blocking import as_async
+from ferrybus.endpoints import ENDPOINTS
 from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.queue_connection import QueueConnection
-from ferrybus.foundation.connection_data import ConnectionData, Filled
+from ferrybus.foundation.connection_data import Filled
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
@@ -55,31 +54,6 @@ class RootSettings(Settings):
     @property
     def state_folder(self) -> Path:
         return self.state or self.config_folder / DEFAULT_STATE
-
-
-@dataclass(frozen=True, eq=False)
-class EndpointConfig:
-    """A connection, or its like given in place."""
-
-    plugin: type[Endpoint]
-    type: str
-    name: str  # of the connection; empty for settings given in place
-    settings: Settings
-    base: str  # the connection's `path`, or empty
-    section: Section
-    data: ConnectionData | None = None
-    data_file: Path | None = None
-
-    def connect(self) -> Connection:
-        """Nothing touches the network until the connection is used."""
-        endpoint = as_async(self.plugin(self.settings))
-        if isinstance(endpoint, QueueEndpoint):
-            return QueueConnection(endpoint, self.type, self.name)
-        if not isinstance(endpoint, FolderEndpoint):
-            raise UsageError(
-                f"{self.type} must derive from FolderEndpoint, BlockingFolderEndpoint or QueueEndpoint."
-            )
-        return Connection(endpoint, self.type, self.name)
 
 
 class StepConfig(NamedTuple):

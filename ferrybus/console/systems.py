@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ferrybus.config.model import Config, EndpointConfig
+from ferrybus.config.endpoint import EndpointConfig
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.threads import in_thread
 from ferrybus.log_addins.transfer_view.files import connection_name

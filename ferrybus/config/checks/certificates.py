@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 
 from ferrybus.config.checks.elsewhere import Elsewhere
-from ferrybus.config.model import AddinConfig, Config, EndpointConfig
+from ferrybus.config.endpoint import EndpointConfig
+from ferrybus.config.model import AddinConfig, Config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.settings import Settings

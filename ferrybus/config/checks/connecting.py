@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ferrybus.config.checks.places import example_macros
-from ferrybus.config.model import Config, EndpointConfig, SmtpConfig
+from ferrybus.config.endpoint import EndpointConfig
+from ferrybus.config.model import Config, SmtpConfig
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, SettingError

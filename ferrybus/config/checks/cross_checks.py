@@ -15,9 +15,10 @@ from ferrybus.config.checks.places import (
     example_macros,
 )
 from ferrybus.config.console_tls import check_certificates
+from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import FILE_KEYS, ConfigFiles
 from ferrybus.config.loading import read_config, read_names
-from ferrybus.config.model import AddinConfig, Config, EndpointConfig, TransferConfig
+from ferrybus.config.model import AddinConfig, Config, TransferConfig
 from ferrybus.config.sections.groups import check_members
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.endpoints.connection import Connection

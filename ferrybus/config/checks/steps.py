@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ferrybus.config.model import EndpointConfig, StepConfig
+from ferrybus.config.endpoint import EndpointConfig
+from ferrybus.config.model import StepConfig
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.errors import Position
 from ferrybus.foundation.text import count

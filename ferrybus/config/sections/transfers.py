@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from ferrybus.config.checks.steps import misfits_of
+from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import texts_in
 from ferrybus.config.model import (
-    EndpointConfig,
     StepConfig,
     TransferConfig,
 )

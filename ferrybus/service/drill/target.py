@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ferrybus.config.model import Config, EndpointConfig
+from ferrybus.config.endpoint import EndpointConfig
+from ferrybus.config.model import Config
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from ferrybus.bus.events import Event
 from ferrybus.config.checks.connecting import Finding, try_connections
-from ferrybus.config.model import Config, EndpointConfig
+from ferrybus.config.endpoint import EndpointConfig
+from ferrybus.config.model import Config
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.text import printable

@@ -11,7 +11,7 @@ from functools import partial
 from urllib.parse import quote, unquote
 
 from ferrybus.bus.content import ContentError, ContentStore
-from ferrybus.config.model import EndpointConfig
+from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import EndpointError, Exists, Missing

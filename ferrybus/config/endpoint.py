@@ -1,0 +1,38 @@
+"""An endpoint as the configuration describes it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ferrybus.endpoints import Endpoint, FolderEndpoint, QueueEndpoint
+from ferrybus.endpoints.blocking import as_async
+from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.foundation.connection_data import ConnectionData
+from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.yaml_file import Section
+
+
+@dataclass(frozen=True, eq=False)
+class EndpointConfig:
+    """A connection, or its like given in place."""
+
+    plugin: type[Endpoint]
+    type: str
+    name: str  # of the connection; empty for settings given in place
+    settings: Settings
+    base: str  # the connection's `path`, or empty
+    section: Section
+    data: ConnectionData | None = None
+    data_file: Path | None = None
+
+    def connect(self) -> Connection:
+        """Nothing touches the network until the connection is used."""
+        endpoint = as_async(self.plugin(self.settings))
+        if isinstance(endpoint, QueueEndpoint):
+            return QueueConnection(endpoint, self.type, self.name)
+        if not isinstance(endpoint, FolderEndpoint):
+            raise UsageError(
+                f"{self.type} must derive from FolderEndpoint, BlockingFolderEndpoint or QueueEndpoint."
+            )
+        return Connection(endpoint, self.type, self.name)
