@@ -53,8 +53,8 @@ def check_mask(mask: str) -> str:
 def mask_regex(mask: str) -> str:
     """A regular expression to `search` names with."""
     if mask.startswith(_REGEX_PREFIX):
-        regex = mask.removeprefix(_REGEX_PREFIX)
-        return re.sub(r"\(\?<(?=\w)", "(?P<", regex).replace(r"\z", r"\Z")  # .NET's spellings
+        regex = re.sub(r"\A\(\?-i\)(.*)", r"(?-i:\1)", mask.removeprefix(_REGEX_PREFIX))  # .NET's spellings
+        return re.sub(r"\(\?<(?=\w)", "(?P<", regex).replace(r"\z", r"\Z")
     wildcards = {".": r"\.", "*": ".*", "?": ".+", "(?i)": ""}
     # An escape such as \., a class such as [.-] and a group such as (?!x) already say what they mean.
     signs = r"\\.|\[[^\]]+\]|\(\?(?:[:=!]|<[=!]|i\))|[.*?]"

@@ -22,6 +22,7 @@ OWN = ".ferrybus-1.tmp"
         ("(?i)(?!draft)*.(?:xml|csv)", ["a.xml", "b.CSV"], ["draft1.xml", "a.txt"]),
         (r"<regex>\d+.x", ["a12_xb"], ["ax"]),
         (r"<regex>^(?<stem>a)\.txt\z", ["A.txt"], ["a.txt2"]),
+        ("<regex>(?-i)^(FILE|DATA)_1|x", ["FILE_1", "DATA_1", "x"], ["file_1", "X"]),
         ("*_%Date%.xml", ["a_2008-08-26.xml"], ["a_2008-08-25.xml"]),
         ("%TransferGroupName%*", ["R[1](a"], ["R1a"]),
         ("*", [".hidden", "a.tmp"], [OWN]),
