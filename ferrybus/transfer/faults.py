@@ -55,3 +55,8 @@ def is_shortage(error: BaseException | None) -> bool:
             return True
         error = error.__cause__
     return False
+
+
+def caused_by(cause: Exception, error: FerrybusError) -> FerrybusError:
+    error.__cause__ = cause
+    return error

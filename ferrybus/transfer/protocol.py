@@ -25,7 +25,7 @@ from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import name_of
 from ferrybus.transfer.content import bundles, payload
-from ferrybus.transfer.content.plans import needs_plan, plan
+from ferrybus.transfer.content.plans import plan
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.retaining import retain_deliveries, retain_if_needed
 from ferrybus.transfer.content.steps import processed
@@ -99,7 +99,8 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
         await _send_from_source(run, folders, pickup)
     elif pickup.planned:
         faults = await _send_from_plan(run, folders, pickup, failed=faults) | faults
-    fan_out.raise_any(faults)
+    if faults:
+        raise fan_out.as_one(faults)
     if pickup.complete:
         await _clear_away(run, pickup, first_try=not was_delivered)
 
@@ -120,12 +121,14 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
                 outputs = [payload.from_step(run, pickup, file) for file in files]
             else:
                 outputs = [payload.from_source(pickup, reader)]
-            if not (pickup.planned or needs_plan(run, outputs)):
+            is_single = len(outputs) == 1 and not (outputs[0].folder or transfer.fans_out)
+            if is_single and not (pickup.planned or transfer.stores_outputs):
                 (destination,), only = transfer.destinations.values(), pickup.delivery(ONLY_DELIVERY)
                 await _deliver(Shipment(run, pickup, only, destination, outputs[0], reader), folders)
                 return
             await run.journal.commit(*await plan(run, pickup, reader, outputs))
-        fan_out.raise_any(await _send_from_plan(run, folders, pickup, failed=()))
+        if faults := await _send_from_plan(run, folders, pickup, failed=()):
+            raise fan_out.as_one(faults)
     except Held:
         if pickup.source.get("queue") and not pickup.spooled:
             await SourceReader(run, pickup).spool()  # the broker gives up before a person decides

@@ -2,7 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from ferrybus.endpoints import EndpointError
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer.record.state import Method
 
@@ -51,8 +50,3 @@ def decide(method: Method, found: Found, *, late: bool) -> Action:
             return "start_afresh"
         case "unclear":
             return "doubt"
-
-
-def caused_by(refusal: EndpointError, error: FerrybusError) -> FerrybusError:
-    error.__cause__ = refusal
-    return error

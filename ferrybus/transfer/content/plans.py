@@ -20,12 +20,6 @@ from ferrybus.transfer.record.ledger import stream_name
 from ferrybus.transfer.record.state import Pickup, Planned
 
 
-def needs_plan(run: Run, outputs: Sequence[Payload]) -> bool:
-    return (
-        len(outputs) != 1 or bool(outputs[0].folder) or run.transfer.fans_out or run.transfer.stores_outputs
-    )
-
-
 async def plan(
     run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]
 ) -> list[Event | Fact]:

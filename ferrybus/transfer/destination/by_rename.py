@@ -12,10 +12,10 @@ from ferrybus.transfer.destination import uploading
 from ferrybus.transfer.destination.folders import Folder
 from ferrybus.transfer.destination.publisher import Publisher
 from ferrybus.transfer.destination.shipment import Shipment, keep_modified, require_size
-from ferrybus.transfer.faults import NameTaken
+from ferrybus.transfer.faults import NameTaken, caused_by
 from ferrybus.transfer.record.delivery_events import file_withdrawn
 from ferrybus.transfer.record.state import Staged
-from ferrybus.transfer.recovery import Finding, caused_by
+from ferrybus.transfer.recovery import Finding
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.grouping import side_by_side
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.faults import Held
+from ferrybus.transfer.faults import Held, caused_by
 from ferrybus.transfer.members import name_failures
 from ferrybus.transfer.record.state import Delivery, Pickup
 from ferrybus.transfer.retries import with_retries
@@ -66,10 +66,9 @@ async def _in_turn(queue: list[Delivery], act: Callable[[Delivery], Awaitable[No
         raise faults[0]
 
 
-def raise_any(faults: Faults) -> None:
+def as_one(faults: Faults) -> Exception:
     """Members have had their tries, so their faults become one that is not tried again."""
     for member, fault in faults.items():
         if not member or isinstance(fault, Held):
-            raise fault
-    if faults:
-        raise FerrybusError(name_failures(faults)) from faults[min(faults)]
+            return fault
+    return caused_by(faults[min(faults)], FerrybusError(name_failures(faults)))

@@ -29,10 +29,10 @@ from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.destination.publisher import Publisher
 from ferrybus.transfer.destination.shipment import Shipment, keep_modified, require_size
-from ferrybus.transfer.faults import NameTaken
+from ferrybus.transfer.faults import NameTaken, caused_by
 from ferrybus.transfer.record.state import Planned, Staged
 from ferrybus.transfer.record.version import Version
-from ferrybus.transfer.recovery import Finding, caused_by
+from ferrybus.transfer.recovery import Finding
 
 _LINE_BREAKS = {"none": "", "lf": "\n", "crlf": "\r\n", "nel": "\x85"}
 

@@ -22,8 +22,7 @@ def find_checksum_files(
 ) -> tuple[dict[str, Candidate], list[Candidate]]:
     """The checksum files that are yet to be read, by their file's path; and the files that lack one."""
     source = run.transfer.source
-    if source.checksum_file is None:
-        return {}, []
+    assert source.checksum_file
     any_case = {join(folder, entry.name).casefold(): entry for folder, entry in listing.entries()}
     unread, lacking = {}, []
     for each in candidates:

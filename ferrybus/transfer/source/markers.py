@@ -39,7 +39,7 @@ def spent_markers(run: Run) -> set[tuple[str, Version]]:
 
 def find_markers(run: Run, listing: Listing, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Give each candidate its marker, and return those that still lack one."""
-    if run.transfer.source.settings.marker is None or not candidates:
+    if not candidates:
         return []
     spent = spent_markers(run)
     any_case = {join(folder, entry.name).casefold(): (folder, entry) for folder, entry in listing.entries()}

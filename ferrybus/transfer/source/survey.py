@@ -96,31 +96,13 @@ class Stillness:
 async def survey(
     run: Run, *, wait: bool = True, baseline: bool = False, stillness: Stillness | None = None
 ) -> Survey:
-    began, stillness = time.monotonic(), stillness or Stillness()
+    began = time.monotonic()
     with fewer_collections():
         listing, candidates = await _find_new(run, result := Survey())
     _sort(run, candidates)
-    unreleased = find_markers(run, listing, candidates)
-    unread, lacking = find_checksum_files(run, listing, candidates)
-    unmarked = {each.path for each in unreleased + lacking}
-    unproved = [each for each in candidates if not (each.pickup or each.refusal or each.is_vouched_for)]
-    if stillness.sees_checksum_files:
-        # One that is not the marker too must stand still, or half of it could condemn a good file.
-        markers = {each.marker.path for each in candidates if each.marker}
-        unproved += [each for each in unread.values() if each.path not in markers]
-    look = Look(began, listing, candidates, unproved, unmarked, bool(lacking))
-    restless = await stillness.find_restless(run, look) if wait else set()
-    still = [each for each in unproved if not (baseline or each.path in unmarked or each.path in restless)]
-    unfinished = await find_unfinished(run, still)
-    unfinished |= set() if baseline else await find_open_despite_marker(run, candidates)
-    restless |= unfinished
-    stillness.note_unfinished(unfinished)
-    restless |= {path for path, beside in unread.items() if beside.path in restless}
-    restless -= {beside.path for beside in unread.values()}
-    for each in candidates if wait else ():
-        is_due = each.path in unread and each.path not in unmarked and each.path not in restless
-        if is_due and not await read_checksum_file(run, each, unread[each.path]):
-            unmarked.add(each.path)
+    unmarked, restless = await _find_unready(
+        run, listing, candidates, began, stillness or Stillness(), wait=wait, baseline=baseline
+    )
     whole = [each for each in candidates if each.path not in unmarked and each.path not in restless]
     if baseline:
         run.journal.memory.restored_at = None
@@ -144,6 +126,42 @@ async def survey(
     await run.journal.save_memory()
     result.waiting = len(candidates) - len(result.ready)
     return result
+
+
+async def _find_unready(
+    run: Run,
+    listing: Listing,
+    candidates: list[Candidate],
+    began: float,
+    stillness: Stillness,
+    *,
+    wait: bool,
+    baseline: bool,
+) -> tuple[set[str], set[str]]:
+    """The paths that lack a marker or a checksum file, and those that may still be being written."""
+    source = run.transfer.source
+    unreleased = find_markers(run, listing, candidates) if source.settings.marker else []
+    unread, lacking = find_checksum_files(run, listing, candidates) if source.checksum_file else ({}, [])
+    unmarked = {each.path for each in unreleased + lacking}
+    unproved = [each for each in candidates if not (each.pickup or each.refusal or each.is_vouched_for)]
+    if stillness.sees_checksum_files:
+        # One that is not the marker too must stand still, or half of it could condemn a good file.
+        markers = {each.marker.path for each in candidates if each.marker}
+        unproved += [each for each in unread.values() if each.path not in markers]
+    look = Look(began, listing, candidates, unproved, unmarked, bool(lacking))
+    restless = await stillness.find_restless(run, look) if wait else set()
+    still = [each for each in unproved if not (baseline or each.path in unmarked or each.path in restless)]
+    unfinished = await find_unfinished(run, still)
+    unfinished |= set() if baseline else await find_open_despite_marker(run, candidates)
+    restless |= unfinished
+    stillness.note_unfinished(unfinished)
+    restless |= {path for path, beside in unread.items() if beside.path in restless}
+    restless -= {beside.path for beside in unread.values()}
+    for each in candidates if wait else ():
+        is_due = each.path in unread and each.path not in unmarked and each.path not in restless
+        if is_due and not await read_checksum_file(run, each, unread[each.path]):
+            unmarked.add(each.path)
+    return unmarked, restless
 
 
 async def _find_new(run: Run, result: Survey) -> tuple[Listing, list[Candidate]]:
@@ -207,7 +225,7 @@ async def _keep_whole_sets(
 async def _look_after_markers(run: Run) -> Listing:
     """A listing takes time. Only one that began after a marker was seen is sure to show all of its files."""
     listing = await _look(run)
-    if first := markers_in(listing):
+    if run.transfer.source.settings.marker and (first := markers_in(listing)):
         spent = spent_markers(run)
         if any((folder_of(each.path), each.version) not in spent for each in first):
             listing = await _look(run)
