@@ -1,4 +1,4 @@
-"""Where a run's new files come from. Recovery, carrying and tidying up are the same for every run."""
+"""Where a run's new files come from. Recovering and sending them are the same for every run."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -23,7 +23,7 @@ from ferrybus.transfer.source.survey import Survey, survey
 class Feed:
     """The ordinary one: it looks at the source once, or empties the queue."""
 
-    is_lasting = False  # more runs follow on the same connections, so a stop or a mistake is nothing special
+    is_lasting = False  # True for a watch: connections stay open, and a stop is its normal end
 
     def concerns(self, part: Transfer) -> bool:
         """Whether this member of a source group gets a run."""
@@ -81,8 +81,7 @@ class Baseline(Feed):
 
 
 class RecoveryOnly(Feed):
-    async def supply(self, run: Run, result: RunResult, carrier: Carrier) -> None:
-        pass
+    """The run ends once it has finished what earlier runs left open."""
 
     def shows_health(self, run: Run, result: RunResult) -> bool:
         return False

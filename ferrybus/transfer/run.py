@@ -17,7 +17,7 @@ from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.destination.folders import Folders
 from ferrybus.transfer.dispatch.carrier import Carrier
-from ferrybus.transfer.feeds import Feed
+from ferrybus.transfer.feeds import Feed, RecoveryOnly
 from ferrybus.transfer.holds import forget_old_content
 from ferrybus.transfer.mounts import expect_mounts
 from ferrybus.transfer.names_in_use import NamesInUse
@@ -95,6 +95,8 @@ async def _work(run: Run, result: RunResult, feed: Feed, *, honour_backoff: bool
     try:
         await carrier.resume(unfinished(run))
         await folders.tidy()
+        if isinstance(feed, RecoveryOnly):  # a replay may follow, and need a copy that is due to expire
+            return
         await feed.supply(run, result, carrier)
     except Stopped:
         pass

@@ -9,6 +9,7 @@ import pytest
 from ferrybus.cli.main import execute
 from ferrybus.endpoints import Passing
 from ferrybus.foundation import clock
+from ferrybus.transfer.feeds import RecoveryOnly
 from tests.support.acts import failing, watching
 from tests.transfer.own_steps import with_steps
 from tests.transfer.scenarios import OTHER, PAYMENT
@@ -109,6 +110,14 @@ def test_a_second_replay_is_refused_while_the_first_is_unfinished(world):
     world.resolve("discard")
     world.run()
     world.assert_tidy()
+
+
+def test_the_recovery_that_goes_before_a_replay_expires_no_copy(world, monkeypatch):
+    deliver(world, retain="2d")
+    later = clock.now() + timedelta(days=4)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    world.run(feed=RecoveryOnly())
+    assert world.stored("retained") == [PAYMENT]
 
 
 def test_copies_expire_after_their_period_and_not_before(world, monkeypatch):
