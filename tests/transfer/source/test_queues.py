@@ -1,5 +1,6 @@
 """Transfers from and to a queue: the unmodified Service Bus SDK, over the wire to the test broker."""
 
+import shutil
 import uuid
 from datetime import timedelta
 
@@ -114,6 +115,18 @@ def test_a_cut_off_send_that_the_broker_would_not_drop_is_in_doubt(
     monkeypatch.setattr(clock, "now", lambda: later)
     assert len(world.run().in_doubt) == 1
     world.resolve("delivered")
+    world.drain()
+    world.assert_each_arrived_once()
+
+
+def test_a_message_whose_stored_bytes_are_lost_is_not_in_doubt_and_goes_once(new_world, queue):
+    def lose_stored_bytes():
+        shutil.rmtree(world.state / "content" / "spool")
+
+    world = new_world((Folder, queue()))
+    world.will_produce("a.txt", PAYMENT)
+    result = world.run(once("after commit file.staged", lose_stored_bytes))
+    assert (len(result.failed), result.in_doubt, world.destination.names()) == (1, [], [])
     world.drain()
     world.assert_each_arrived_once()
 
