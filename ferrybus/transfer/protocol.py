@@ -2,7 +2,7 @@
 
     step        act                                      then commit
     1. Ready    see that the file is finished            file.found
-    2. Witness  put one empty hidden file in the folder
+    2. Witness  put one empty hidden file in the folder  (folder.opened goes first)
     3. Stage    upload under a hidden name, check, sync  file.staged
     4. Publish  rename
     5. Deliver  sync                                     file.delivered
@@ -11,8 +11,18 @@
 
 `source/`, `content/` and `destination/` act and report. This module decides what comes next, and commits.
 
-Recovery is no separate path. `advance` starts from the phase that the log gives, so the first try, a retry after
-a lost reply and the run after a kill are all the same call.
+A `Pickup` is one source file as the log has it, and each commit updates it. Its phase goes from found through
+sending and delivered to claimed. It has a `Delivery` for each output and destination. A plain file has one, and
+passes `take_up`, `advance`, `_send_from_source`, `_deliver`, `_settle`, `_clear_away`, `_claim` and `_dispose`.
+docs/concepts/glossary.md has the other words.
+
+The first try, a retry after a lost reply and the run after a kill all call `advance`. It goes on from the
+last commit:
+
+    file.found      `_send_from_source` starts over
+    file.staged     `_recover` looks at the destination, and `_settle` acts on what it finds
+    file.delivered  `_claim` first looks for a claim that an earlier try made
+    file.claimed    `_dispose` removes the claim, if it is still there
 """
 
 from collections.abc import Container, Sequence
@@ -87,7 +97,7 @@ async def take_up(run: Run, ready: Sequence[Candidate], *, with_sequence: bool =
 
 
 async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready: bool) -> None:
-    """Take a pickup as far as it can go. Only a survey can say that its source is ready to be read."""
+    """Take a pickup as far as it can go. Its source is read only if this run's survey has found it ready."""
     was_delivered = pickup.complete
     begun = [each for each in pickup.deliveries.values() if each.upload or each.staged]
     faults = await fan_out.for_each(run, pickup, begun, partial(_recover, run, pickup)) if begun else {}
@@ -131,7 +141,7 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
             raise fan_out.as_one(faults)
     except Held:
         if pickup.source.get("queue") and not pickup.spooled:
-            await SourceReader(run, pickup).spool()  # the broker gives up before a person decides
+            await SourceReader(run, pickup).spool()  # the broker may dead-letter it before a person decides
         raise
 
 
@@ -139,7 +149,7 @@ async def _send_from_plan(run: Run, folders: Folders, pickup: Pickup, *, failed:
     """Send the stored outputs. Destinations go side by side, and each gets its files in order."""
 
     async def send(delivery: Delivery) -> None:
-        if delivery.member and not delivery.done:  # a member's tries start here, and not at `advance`
+        if delivery.member and not delivery.done:  # a group's member is retried from here, not from `advance`
             await _recover(run, pickup, delivery)
         if delivery.state == "pending" and (delivery.upload is None or delivery.upload.resumable):
             run.check_stop()
@@ -192,7 +202,10 @@ async def _recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
 
 
 async def _settle(run: Run, pickup: Pickup, delivery: Delivery, found: Finding) -> None:
-    """Steps 4 and 5: follow the table in `recovery.py` until the delivery is no longer staged."""
+    """Steps 4 and 5: act on each finding as `recovery.decide` says, until the delivery is no longer staged.
+
+    On a first try it finds "staged" and publishes, and then finds "published" and delivers.
+    """
     commit, refusal = run.journal.commit, None
     while delivery.staged and delivery.unsettled:
         publisher = _PUBLISHERS[delivery.staged.method](run, pickup, delivery)
@@ -223,7 +236,7 @@ async def _settle(run: Run, pickup: Pickup, delivery: Delivery, found: Finding) 
 
 
 async def _doubt(run: Run, pickup: Pickup, delivery: Delivery, reason: str) -> None:
-    """Say so, and keep the file. A copy is stored too, because the producer may reuse the name meanwhile."""
+    """Record the doubt. The source stays, and a copy is stored, because the producer may reuse the name."""
     if delivery.staged and (marker := delivery.staged.marker):
         reason += f"; its marker {name_of(marker)} may be missing, and --delivered does not write it"
     if not (pickup.planned or pickup.spooled):
@@ -273,11 +286,11 @@ async def _clear_away(run: Run, pickup: Pickup, *, first_try: bool) -> None:
 async def _claim(run: Run, pickup: Pickup, *, first_try: bool) -> bool:
     """Step 6. False if the source is gone, or is a newer file by now."""
     source = run.source_of(pickup)
-    # Source first, claims second: a rename by a run that woke late cannot slip between the two looks.
+    # In this order: if a superseded run renames the source meanwhile, one of the two looks still finds it.
     entry = await source.find(pickup.path)
     claim = None if first_try else await claiming.find_earlier(run, pickup)
     if claim is None and entry and claiming.looks_unchanged(pickup, entry):
-        attempt = FIRST_CLAIM  # only the first try may use this name without a commit of its own
+        attempt = FIRST_CLAIM  # recovery knows this name; a later try takes a new one, and commits it first
         if not first_try:
             attempt = run.hidden.new_attempt()
             await run.journal.commit(

@@ -1,4 +1,4 @@
-"""What to do with a delivery that the log has as staged. A pure function of that, and of what was found."""
+"""What to do with a delivery that the log has as staged: a pure function of what was found at the destination."""
 
 from typing import Literal, NamedTuple
 

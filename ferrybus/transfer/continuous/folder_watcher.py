@@ -1,6 +1,6 @@
 """Watching a source folder between runs and during them: what has changed, and since when it has stood still.
 
-It needs no lease and knows nothing of the log. It only says when a run is worth while; the run decides.
+It needs no lease and knows nothing of the log. It only says when a run is worthwhile; the run decides.
 """
 
 import asyncio

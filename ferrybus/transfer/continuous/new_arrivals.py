@@ -1,7 +1,7 @@
 """A watched folder's run: files that become ready while others are under way join it.
 
 A survey also settles what became of the files that the log knows, so it cannot run beside deliveries. A
-new arrival needs none: it is a file under a name that neither the log nor this run has any business with.
+new arrival needs none: it is a file under a name that neither the log nor this run is using.
 """
 
 import asyncio
@@ -71,17 +71,17 @@ async def take_as_they_come(run: Run, result: RunResult, carrier: Carrier, state
             await carrier.resume(found.returned)
             await finish_rechecks(run)
         else:
-            found = await arrivals.new_arrivals()
+            found = await arrivals.find_ready()
         result.waiting += found.waiting
         if run.transfer.takes_files_singly:
             await queue_together(run, found.shared_markers())
-            await arrivals.keep_open_during(carrier.send(found.ready))
+            await arrivals.admit_during(carrier.send(found.ready))
         else:
-            await arrivals.keep_open_during(send_found(run, carrier, found))
+            await arrivals.admit_during(send_found(run, carrier, found))
     except EndpointError:  # what is stored can go without the source
         await carrier.catch_up()
         raise
-    await arrivals.keep_open_during(carrier.catch_up())
+    await arrivals.admit_during(carrier.catch_up())
 
 
 class _Arrivals:
@@ -98,9 +98,9 @@ class _Arrivals:
     def admits_all(self) -> bool:
         if self._has_markers or self._needs_survey or self._watcher.fault or self._watcher.survey_at == 0:
             return False
-        return len(self._strangers(self._watcher.ripe)) == len(self._watcher.ripe)
+        return len(self._new_among(self._watcher.ripe)) == len(self._watcher.ripe)
 
-    async def keep_open_during(self, work: Coroutine[Any, Any, None]) -> None:
+    async def admit_during(self, work: Coroutine[Any, Any, None]) -> None:
         run, watcher, tasks = self._run, self._watcher, set[asyncio.Task[None]]()
 
         async def start(batch: Coroutine[Any, Any, None]) -> None:
@@ -114,9 +114,9 @@ class _Arrivals:
                 tasks -= {each for each in tasks if each.done() and not each.exception()}
                 if not tasks or any(each.done() for each in tasks):
                     break
-                is_shut = self._needs_survey or self._carrier.halted
-                if watcher.ripe and not (is_shut or await self._state.should_end(run, self._result)):
-                    found = await self.new_arrivals()
+                admits_none = self._needs_survey or self._carrier.halted
+                if watcher.ripe and not (admits_none or await self._state.should_end(run, self._result)):
+                    found = await self.find_ready()
                     if found.ready:
                         await queue_together(run, found.shared_markers())
                         await start(self._carrier.send(found.ready))
@@ -131,12 +131,12 @@ class _Arrivals:
             if outcome:
                 raise outcome
 
-    async def new_arrivals(self) -> Survey:
+    async def find_ready(self) -> Survey:
         """Names are checked before the last look, so a file that has just been delivered cannot seem new."""
         watcher = self._watcher
         if self._has_markers:
             ready = await self._released()
-        elif paths := self._strangers(watcher.ripe):
+        elif paths := self._new_among(watcher.ripe):
             await watcher.look_at(paths)
             paths = set() if watcher.fault else paths & watcher.ripe
             watcher.ripe -= paths
@@ -153,7 +153,7 @@ class _Arrivals:
         """Files that share a marker go together, so one that must wait for a survey keeps the others back."""
         run, watcher = self._run, self._watcher
         spoken_for = {each.marker.path.casefold() for each in self._open_files() if each.marker}
-        free = self._strangers(set(watcher.known))
+        free = self._new_among(set(watcher.known))
         before = dict(watcher.known)
         await watcher.look()
         if watcher.fault:
@@ -178,7 +178,7 @@ class _Arrivals:
         spoken_for.update(marker for each, marker in marked if not each.is_vouched_for)
         return [each for each, marker in marked if marker not in spoken_for]
 
-    def _strangers(self, paths: set[str]) -> set[str]:
+    def _new_among(self, paths: set[str]) -> set[str]:
         ledger, carrier = self._run.journal.ledger, self._carrier
         names = {path: self._name(path) for path in paths if folder_of(path) in self._watcher.folders}
         busy = {each.name for each in self._open_files()}

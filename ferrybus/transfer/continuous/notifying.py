@@ -17,7 +17,7 @@ _BURST_MS = 40
 
 
 class Notifier:
-    """One for all members, since the system allows each user only a few watchers."""
+    """One for all members, since the system allows each user only a few inotify instances."""
 
     def __init__(self, watchers: Sequence[FolderWatcher], observer: Observer, *, subfolders: bool) -> None:
         self._watchers = watchers
@@ -73,7 +73,7 @@ class Notifier:
             force_polling=False,
             ignore_permission_denied=True,
         )
-        for watcher in self._watchers:  # they come to it once the watch is set, so nothing falls in between
+        for watcher in self._watchers:  # they look once notifications are on, so no change is missed
             watcher.look_soon()
         async with aclosing(changes):
             async for batch in changes:

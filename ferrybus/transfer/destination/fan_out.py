@@ -14,7 +14,7 @@ from ferrybus.transfer.record.state import Delivery, Pickup
 from ferrybus.transfer.retries import with_retries
 
 Faults = dict[str, Exception]  # the first of each member; under "" for a destination that is no group
-# After a fault, a member's other deliveries go on; or not after an outage; or none overtakes one that is open.
+# When a member's remaining deliveries wait: never; after an outage; or behind any that is not done.
 Order = Literal["any", "until_outage", "strict"]
 
 

@@ -41,7 +41,7 @@ class Folder:
     place_check: asyncio.Task[None] | None = None  # nothing may be staged here until it has passed
 
     async def find(self, path: str) -> Entry | None:
-        """Asks the server only about names that were seen. The rename itself guards against newcomers."""
+        """Asks the server only about names that were seen. The rename itself guards against later ones."""
         name = name_of(path)
         if self.names is not None and not self.shared and name.casefold() not in self.names:
             return None

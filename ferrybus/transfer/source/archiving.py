@@ -26,7 +26,7 @@ async def free_archive_path(pickup: Pickup, source: Connection) -> str | None:
 
 
 async def archive(run: Run, pickup: Pickup, source: Connection) -> bool:
-    """Move the claim to the recorded path, or record another if a stranger has taken that one.
+    """Move the claim to the recorded path, or record another if another file has taken that one.
 
     False if it had to be copied, and is still there.
     """

@@ -1,4 +1,4 @@
-"""Step 6: take the delivered file away from under its name, so that no newcomer can be mistaken for it."""
+"""Step 6: take the delivered file away from under its name, so that no newer file can be mistaken for it."""
 
 from collections.abc import Sequence
 from contextlib import aclosing, suppress

@@ -90,7 +90,7 @@ def _by_marker(run: Run, candidates: Sequence[Candidate], usable: set[str]) -> l
 
 
 def _place(file: Candidate | Remembered) -> str:
-    """Its path before any claim. NamesInUse alone would mix up the folders of two dates."""
+    """Its path before any claim. Names alone would mix up the folders of two dates."""
     return posixpath.join(posixpath.dirname(file.path), posixpath.basename(file.name))
 
 
