@@ -22,8 +22,7 @@ from ferrybus.log_addins.kafka import TopicSettings
 from ferrybus.service.inputs.kafka import KafkaInputSettings
 
 if TYPE_CHECKING:
-    from ferrybus.service.inputs.faust_app import Message, Place
-    from ferrybus.service.inputs.faust_reader import Reader
+    from ferrybus.service.inputs.faust_reader import Message, Place, Reader
 
 Notify = Callable[[str, Level], None]
 
@@ -74,10 +73,11 @@ class Worker:
 
         # No log's id: that tells the addin that positions mean nothing here.
         await self._host.start(lambda: self._config.create_addin(self._name, ""))
+        timeout, letters = self._settings.session_timeout, self._settings.dead_letter_topic
         while not stop.is_set():
             self._taken.clear()
             try:
-                async with open_reader(self._settings, self.group) as self._reader:
+                async with open_reader(self.address, self.group, timeout, letters) as self._reader:
                     await self._follow(stop)
             except TransportDown as error:
                 self._report("Kafka", str(error))

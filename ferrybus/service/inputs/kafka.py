@@ -48,7 +48,10 @@ class KafkaInput(Input):
         await asyncio.to_thread(importlib.import_module, "ferrybus.service.inputs.faust_reader")
         from ferrybus.service.inputs.faust_reader import open_reader
 
-        async with open_reader(self.settings, self.settings.group) as reader:
+        own = self.settings
+        async with open_reader(
+            own.address(), own.group, own.session_timeout, own.dead_letter_topic
+        ) as reader:
             while True:
                 messages = await reader.take()
                 async with reader.keeping_partitions:
