@@ -2,20 +2,17 @@
 
 import asyncio
 import inspect
-import queue
-import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.redaction import explain
+from ferrybus.foundation.threads import DaemonThread, has_ended
 from ferrybus.log_addins.base import Addin, Unavailable
 
 _CLOSE_SECONDS = 2.0
-_Job = tuple[Callable[[], Any], Future[Any]]
 
 
 class Overdue(Unavailable):
@@ -33,10 +30,9 @@ class AddinHost:
     def __init__(self, time_limit: float) -> None:
         self.time_limit = time_limit
         self._done_late: set[str] = set()  # ids, from a call that succeeded after its time limit
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._overdue: tuple[Future[Any], set[str]] | None = None  # with the ids of its events
-        # A daemon, because a call that never returns must not keep the process from ending.
-        threading.Thread(target=self._serve, name="addin", daemon=True).start()
+        self._thread = DaemonThread("addin")
+        self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)  # of that thread
 
     async def start(self, create: Callable[[], Addin]) -> None:
         """The constructor runs in the addin's thread too: it may block, or open what is tied to a thread."""
@@ -65,11 +61,11 @@ class AddinHost:
         return position
 
     async def close(self) -> None:
-        closed: Future[Any] = Future()
-        self._jobs.put((lambda: self._addin.close(), closed))
-        self._jobs.put(None)
+        closed = self._thread.submit(partial(self._finish, lambda: self._addin.close()))
+        self._thread.submit(self._runner.close)
+        self._thread.close()
         if self._overdue is None:
-            await _has_ended(closed, _CLOSE_SECONDS)
+            await has_ended(closed, _CLOSE_SECONDS)
 
     def _set_up(self, create: Callable[[], Addin]) -> None:
         self._addin = addin = create()
@@ -87,34 +83,23 @@ class AddinHost:
         if self._overdue is None:
             return
         call, ids = self._overdue
-        if not await _has_ended(call, self.time_limit):
+        if not await has_ended(call, self.time_limit):
             raise Unavailable("an earlier call has still not returned")
         self._overdue = None
         if not call.exception():
             self._done_late |= ids
 
     async def _call(self, work: Callable[[], Any], ids: set[str] | None = None) -> Any:
-        call: Future[Any] = Future()
+        call = self._thread.submit(partial(self._finish, work))
         self._overdue = call, ids or set()
-        self._jobs.put((work, call))
-        if not await _has_ended(call, self.time_limit):
+        if not await has_ended(call, self.time_limit):
             raise Overdue(self.time_limit)
         self._overdue = None
         return call.result()
 
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            while job := self._jobs.get():
-                work, call = job
-                try:
-                    result = work()
-                    call.set_result(
-                        runner.run(self._bounded(result)) if inspect.isawaitable(result) else result
-                    )
-                except Exception as error:
-                    call.set_exception(error)
-                except BaseException as error:  # such as sys.exit() in an addin
-                    call.set_exception(RuntimeError(f"it raised {type(error).__name__}"))
+    def _finish(self, work: Callable[[], Any]) -> Any:
+        result = work()
+        return self._runner.run(self._bounded(result)) if inspect.isawaitable(result) else result
 
     async def _bounded(self, work: Awaitable[Any]) -> Any:
         try:
@@ -124,17 +109,3 @@ class AddinHost:
             if limit.expired():
                 raise Overdue(self.time_limit) from None
             raise
-
-
-async def _has_ended(call: Future[Any], seconds: float) -> bool:
-    loop, ended = asyncio.get_running_loop(), asyncio.Event()
-
-    def wake(_: object) -> None:
-        with suppress(RuntimeError):  # the loop has closed since
-            loop.call_soon_threadsafe(ended.set)
-
-    call.add_done_callback(wake)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await ended.wait()
-    return call.done()

@@ -1,17 +1,16 @@
 """Work that cannot be interrupted, in threads that a stop and the end of the process need not wait for."""
 
 import os
-import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
-from functools import partial
-from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from ferrybus.foundation.threads import DaemonThread
 
 T = TypeVar("T")
 
 _LOOK_EVERY = 0.05
-_idle: list[SimpleQueue[tuple[Callable[[], Any], Future[Any]]]] = []  # kept for the sheets they have compiled
+_idle: list[DaemonThread] = []  # kept for the sheets they have compiled
 _left_behind: dict[Hashable, Future[Any]] = {}
 
 
@@ -20,11 +19,17 @@ def run_detached(work: Callable[[], T], key: Hashable, check_stop: Callable[[], 
     if earlier := _left_behind.get(key):
         _wait_for(earlier, check_stop)
     try:
-        inbox = _idle.pop()
+        thread = _idle.pop()
     except IndexError:
-        inbox = SimpleQueue()
-        threading.Thread(target=_serve, args=[inbox], name="xslt", daemon=True).start()
-    inbox.put((work, future := Future[T]()))
+        thread = DaemonThread("xslt")
+
+    def work_and_rest() -> T:
+        try:
+            return work()
+        finally:
+            _idle.append(thread)  # before the answer, so that the next file finds this thread
+
+    future = thread.submit(work_and_rest)
     try:
         _wait_for(future, check_stop)
     except Exception:
@@ -37,18 +42,6 @@ def run_detached(work: Callable[[], T], key: Hashable, check_stop: Callable[[], 
 def _wait_for(future: Future[Any], check_stop: Callable[[], None]) -> None:
     while wait([future], _LOOK_EVERY).not_done:
         check_stop()
-
-
-def _serve(inbox: SimpleQueue[tuple[Callable[[], Any], Future[Any]]]) -> None:
-    while True:
-        work, future = inbox.get()
-        try:
-            answer = partial(future.set_result, work())
-        except BaseException as error:
-            answer = partial(future.set_exception, error)
-        _idle.append(inbox)  # before the answer, so that the next file finds this thread
-        answer()
-        del work, future, answer
 
 
 def _forget_the_parents() -> None:

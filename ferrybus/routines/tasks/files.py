@@ -14,6 +14,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import Permissions
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.threads import DaemonThread
 
 T = TypeVar("T")
 MOST_BYTES = 64 * 2**20
@@ -41,7 +42,7 @@ def wait_for(
 def _loop_for_files() -> asyncio.AbstractEventLoop:
     """Endpoints need their loop's thread pool. That of a task's loop can be full of callers who wait for them."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="files", daemon=True).start()
+    DaemonThread("files").submit(loop.run_forever)
     return loop
 
 
