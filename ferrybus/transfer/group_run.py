@@ -8,19 +8,18 @@ import asyncio
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from ferrybus.bus.store import LogError, LogStore
-from ferrybus.bus.writer import LEASE_SECONDS
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer, split_id
 from ferrybus.transfer.feeds import Feed, RecoveryOnly
-from ferrybus.transfer.names_in_use import NamesInUse
+from ferrybus.transfer.group_lease import GroupLease
 from ferrybus.transfer.record.journal import open_journal
-from ferrybus.transfer.record.lease import TransferBusy, patience_for, take_turn
-from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
+from ferrybus.transfer.record.lease import TransferBusy
+from ferrybus.transfer.record.ledger import stream_name, transfers_with_open_streams
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.run import run_transfer
 
@@ -36,8 +35,9 @@ async def run_parts(
 ) -> RunResult:
     """Like `run_transfer`, for all that `Config.parts` gives, with one result."""
     first, stop, started = parts[0], stop or asyncio.Event(), time.monotonic()
+    group = GroupLease(storage.log, first)
 
-    async def run(part: Transfer, names: NamesInUse | None, *, recover_only: bool = False) -> RunResult:
+    async def run(part: Transfer, *, recover_only: bool = False) -> RunResult:
         return await run_transfer(
             part,
             storage,
@@ -45,19 +45,15 @@ async def run_parts(
             stop=stop,
             feed=RecoveryOnly() if recover_only else feed,
             honour_backoff=honour_backoff,
-            names=names,
+            names=group.names,
         )
 
     await clear_former_members(storage.log, parts)
     if not first.member:
-        return await run(first, None)
+        return await run(first)
     parts = [each for each in parts if feed is None or feed.concerns(each)]
-    total, group_id, passed_over = RunResult(first.name, str(uuid.uuid4())), split_id(first.id)[0], []
-    async with AsyncExitStack() as stack:
-        writer = await stack.enter_async_context(take_turn(storage.log, group_id, patience_for(first)))
-        for destination in first.destinations.values():
-            stack.push_async_callback(destination.connection.endpoint.close)
-        names, unsettled = await names_in_use(storage.log, group_id)
+    total, passed_over = RunResult(first.name, str(uuid.uuid4())), []
+    async with group.for_one_run():
 
         async def collect(part: Transfer, *, recover_only: bool = False) -> None:
             limit = part.settings.time_limit
@@ -65,10 +61,10 @@ async def run_parts(
             if stop.is_set() or (left is not None and left <= 0):
                 passed_over.extend([] if recover_only else [part.member])
                 return
-            await storage.log.renew(writer.lease, LEASE_SECONDS)  # a superseded run starts no more members
+            await group.renew()
             part = replace(part, settings=part.settings.model_copy(update={"time_limit": left}))
             try:
-                result = await run(part, names, recover_only=recover_only)
+                result = await run(part, recover_only=recover_only)
             except (LogError, UsageError):
                 raise
             except FerrybusError as error:
@@ -77,7 +73,7 @@ async def run_parts(
             total.add(part.member, result, only_successes=recover_only)  # faults show again in the full run
 
         # Names that a kill left in use are freed first, or other members' files would find them so.
-        recovering = [each for each in parts if each.id in unsettled]
+        recovering = [each for each in parts if each.id in group.unsettled]
         await _side_by_side(recovering, lambda part: collect(part, recover_only=True))
         await _side_by_side(parts, collect)
     if passed_over:
@@ -101,19 +97,6 @@ async def clear_former_members(log: LogStore, parts: Sequence[Transfer]) -> None
                     await journal.commit(
                         journal.event("transfer.recovered", message, stream=stream, effect="close")
                     )
-
-
-async def names_in_use(log: LogStore, group_id: str) -> tuple[NamesInUse, set[str]]:
-    """Also of members that have left the group. With the ids of those that use any."""
-    names, users = NamesInUse(), set()
-    async for transfer_id in transfers_with_open_streams(log):
-        if split_id(transfer_id)[0] == group_id:
-            for pickup in (await Ledger.load(log, transfer_id)).pickups.values():
-                for delivery in pickup.deliveries.values():
-                    if delivery.names_in_use:
-                        names.note(transfer_id, pickup, delivery)
-                        users.add(transfer_id)
-    return names, users
 
 
 async def _side_by_side(parts: Sequence[Transfer], act: Callable[[Transfer], Awaitable[None]]) -> None:

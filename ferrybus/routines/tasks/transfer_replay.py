@@ -1,7 +1,6 @@
 """A replay as a queued run. However often the run is cut off and continued, the file goes once."""
 
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.store import LogStore
@@ -10,11 +9,11 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
 from ferrybus.transfer.actions.replay import Record, Replay, open_replay, prepare_replay
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.definition import Transfer, split_id
+from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.feeds import RecoveryOnly
-from ferrybus.transfer.group_run import names_in_use
+from ferrybus.transfer.group_lease import GroupLease
 from ferrybus.transfer.record.journal import open_journal
-from ferrybus.transfer.record.lease import TransferBusy, patience_for, take_turn
+from ferrybus.transfer.record.lease import TransferBusy, patience_for
 from ferrybus.transfer.run import run_transfer
 
 _BUSY_PAUSE = 0.5
@@ -97,19 +96,14 @@ async def _on_record(context: TaskContext) -> str:
 
 async def _send(context: TaskContext, part: Transfer) -> None:
     """It takes no new files from the source: they may not be due for hours."""
-    facilities, names = context.facilities, None
-    async with AsyncExitStack() as stack:
-        if part.member:  # the members of a source group share the destination, and its names
-            log, group_id = facilities.storage.log, split_id(part.id)[0]
-            await stack.enter_async_context(take_turn(log, group_id, patience_for(part)))
-            for destination in part.destinations.values():
-                stack.push_async_callback(destination.connection.endpoint.close)
-            names, _ = await names_in_use(log, group_id)
+    facilities = context.facilities
+    group = GroupLease(facilities.storage.log, part)
+    async with group.for_one_run():
         await run_transfer(
             part,
             facilities.storage,
             observer=facilities.observer,
             stop=context.cancellation.event,
-            names=names,
+            names=group.names,
             feed=RecoveryOnly(),
         )

@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from ferrybus.bus.event_types import FileEvent
-from ferrybus.bus.store import Lease, LogError, LogStore
-from ferrybus.bus.writer import LEASE_SECONDS
+from ferrybus.bus.store import LogError, LogStore
 from ferrybus.endpoints import Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
@@ -18,10 +17,10 @@ from ferrybus.transfer.continuous import watch_state
 from ferrybus.transfer.continuous.feed import WatchFeed
 from ferrybus.transfer.continuous.folder_watcher import FolderWatcher
 from ferrybus.transfer.continuous.notifying import Notifier
-from ferrybus.transfer.definition import Transfer, split_id
-from ferrybus.transfer.group_run import clear_former_members, names_in_use
-from ferrybus.transfer.names_in_use import NamesInUse
-from ferrybus.transfer.record.lease import TransferBusy, is_wanted, take_turn
+from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.group_lease import GroupLease
+from ferrybus.transfer.group_run import clear_former_members
+from ferrybus.transfer.record.lease import TransferBusy, is_wanted
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.run import run_transfer
 from ferrybus.transfer.source.queue import has_room
@@ -46,8 +45,8 @@ async def watch(
 ) -> None:
     """Send each file as it becomes ready, until `stop`. `parts` makes new endpoints each time it is called."""
     observer, members = observer or Observer(), parts()
-    group = _Group(storage.log, members[0])
-    watches = [_Watch(each, group, storage, stop, observer) for each in members]
+    group, seats = GroupLease(storage.log, members[0]), asyncio.Semaphore(members[0].members_at_once)
+    watches = [_Watch(each, group, seats, storage, stop, observer) for each in members]
     watchers = [each.state.watcher for each in watches if each.state.watcher and each.state.watcher.is_local]
     notifier = Notifier(watchers, observer, subfolders=members[0].source.settings.subfolders)
     try:
@@ -74,15 +73,16 @@ class _Watch:
     """Of one source."""
 
     def __init__(
-        self, part: Transfer, group: "_Group", storage: Storage, stop: asyncio.Event, observer: Observer
+        self,
+        part: Transfer,
+        group: GroupLease,
+        seats: asyncio.Semaphore,
+        storage: Storage,
+        stop: asyncio.Event,
+        observer: Observer,
     ) -> None:
-        self.part, self._group, self._log, self._stop, self._observer = (
-            part,
-            group,
-            storage.log,
-            stop,
-            observer,
-        )
+        self.part, self._group, self._seats = part, group, seats
+        self._log, self._stop, self._observer = storage.log, stop, observer
         self._wake = asyncio.Event()
         self.state = watch_state.WatchState(None if part.source.is_queue else FolderWatcher(part, self._wake))
         self.is_in_a_run = False
@@ -185,56 +185,15 @@ class _Watch:
                 self.is_in_a_run = True
                 try:
                     with suppress(TransferBusy):
-                        async with self._group.seat() as names:
+                        async with self._seats, self._group.held():
                             if not self._stop.is_set():
-                                await self._run(names=names)
+                                await self._run(names=self._group.names)
                         return
                 finally:
                     self.is_in_a_run = False
                     for connection in self.part.connections:
                         connection.forget_folders()
             await wait_for_stop(self._stop, _TURN)
-
-
-class _Group:
-    """The lease of a source group is held while any member runs, as their names in use are known only here."""
-
-    def __init__(self, log: LogStore, first: Transfer) -> None:
-        self._log, self._id, self._applies = log, split_id(first.id)[0], bool(first.member)
-        self._seats, self._door = asyncio.Semaphore(first.members_at_once), asyncio.Lock()
-        self._stack, self._runs = AsyncExitStack(), 0
-        self._lease: Lease | None = None
-        self._names = NamesInUse()
-
-    @asynccontextmanager
-    async def seat(self) -> AsyncIterator[NamesInUse | None]:
-        if not self._applies:
-            yield None
-            return
-        async with self._seats:
-            async with self._door:
-                await (self._join() if self._runs else self._open())
-                self._runs += 1
-            try:
-                yield self._names
-            finally:
-                async with self._door:
-                    self._runs -= 1
-                    if not self._runs:
-                        await self._stack.aclose()
-
-    async def _open(self) -> None:
-        async with AsyncExitStack() as stack:
-            lease = (await stack.enter_async_context(take_turn(self._log, self._id))).lease
-            if self._names.lost_track or not self._lease or self._lease.epoch + 1 != lease.epoch:
-                self._names, _ = await names_in_use(self._log, self._id)
-            self._lease, self._stack = lease, stack.pop_all()
-
-    async def _join(self) -> None:
-        assert self._lease
-        if self._names.lost_track:
-            raise TransferBusy("the other members must finish first")
-        await self._log.renew(self._lease, LEASE_SECONDS)  # a superseded watch starts no more members
 
 
 async def _last_position(log: LogStore) -> int:
