@@ -1,6 +1,6 @@
 """Running another program without a shell. This is blocking code, for a thread.
 
-Each runs under a small keeper process (`program_keeper.py`), because only another process can end the program's
+Each runs under a small keeper process (`process_tree.py`), because only another process can end the program's
 tree after this one has been killed.
 """
 
@@ -15,10 +15,12 @@ import subprocess
 import sys
 import termios
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from ferrybus.foundation import process_tree
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.program_files import find_program
 
@@ -28,7 +30,6 @@ _CHUNK = 2**16
 _PIPE_BYTES = 2**20  # the most that a pipe can hold
 _LOOK_EVERY = 0.1
 _SHORTEST_SECRET = 4
-_KEEPER = str(Path(__file__).with_name("program_keeper.py"))
 _HANDED_ON = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ", "TMPDIR"})
 
 
@@ -65,6 +66,62 @@ class Tail:
         return text.replace("\r\n", "\n").strip()[-TAIL_BYTES - 1 :]
 
 
+class KeptProcess:
+    """A process under a keeper, in a session of its own, which Ctrl-C does not reach. `close` kills its tree.
+
+    `command` begins with a full path. `options` are those of `Popen` for the folder and the three streams.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        path: str = "",
+        grace: float = 0,
+        **options: Any,
+    ) -> None:
+        self._name = command[0]
+        variables = {str(name): str(value) for name, value in environment.items()}
+        order = marshal.dumps((path or command[0], list(map(str, command)), variables, grace))
+        needed = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")  # to start, and to encode names as we do
+        self.control, theirs = socket.socketpair()
+        """A byte sent here asks for TERM, and KILL after `grace`. It can be read once there is an outcome."""
+        with theirs:
+            self.keeper = subprocess.Popen(
+                [sys.executable, "-I", "-S", process_tree.__file__, str(theirs.fileno()), str(os.getpid())],
+                bufsize=0,
+                env={name: os.environ[name] for name in needed if name in os.environ},
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                **options,
+            )
+        with suppress(ConnectionError):  # `outcome` tells of it
+            self.control.sendall(len(order).to_bytes(4) + order)
+
+    def outcome(self, within: float | None = None) -> int | None:
+        """The exit code, or None if it is still running after that many seconds. Raises Stopped if it was cut off."""
+        self.control.settimeout(within)
+        try:
+            outcome = marshal.loads(self.control.recv(4096))
+        except TimeoutError:
+            return None
+        except (EOFError, ConnectionError):
+            raise Stopped(
+                f"the process that watched {self._name} died, so its outcome is not known"
+            ) from None
+        if isinstance(outcome, str):
+            raise FerrybusError(f"cannot start {self._name}: {outcome}.")
+        code, is_cut_off = outcome
+        if is_cut_off:  # even if it then says 0: that tells only of its clean-up
+            raise Stopped("stopped on request")
+        return int(code)
+
+    def close(self) -> None:
+        with self.keeper, self.control, suppress(OSError):
+            self.control.shutdown(socket.SHUT_RDWR)
+
+
 @dataclass
 class Program:
     """One run of a program. `code`, `error_output` and `left_input` hold its outcome afterwards."""
@@ -97,46 +154,23 @@ class Program:
         if self.should_stop():
             raise Stopped("stopped on request")
         path = find_program(self.command, self.folder, self.environment.get("PATH", os.defpath))
-        environment = {str(name): str(value) for name, value in self.environment.items()}
-        order = marshal.dumps((path, list(map(str, self.command)), environment, self.grace))
-        control, theirs = socket.socketpair()
         # We hold the reading end too, to see afterwards what the program left in the pipe.
         reading, writing = os.pipe()
-        with control, io.FileIO(reading) as unread, io.FileIO(writing, "w") as stdin:
-            with theirs:
-                keeper = self._start_keeper(theirs.fileno(), reading)
-            with keeper:
-                try:
-                    control.sendall(len(order).to_bytes(4) + order)
-                    yield from self._pump(keeper, control, stdin, iter(feed))
-                    self.left_input |= any(fcntl.ioctl(unread, termios.FIONREAD, bytes(4)))
-                finally:
-                    with suppress(OSError):
-                        control.shutdown(socket.SHUT_RDWR)
+        options = {"cwd": self.folder, "stdin": reading, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with (
+            io.FileIO(reading) as unread,
+            io.FileIO(writing, "w") as stdin,
+            closing(
+                KeptProcess(self.command, self.environment, path=path, grace=self.grace, **options)
+            ) as kept,
+        ):
+            yield from self._pump(kept, stdin, iter(feed))
+            self.code = kept.outcome() or 0
+            self.left_input |= any(fcntl.ioctl(unread, termios.FIONREAD, bytes(4)))
 
-    def _start_keeper(self, control: int, stdin: int) -> "subprocess.Popen[bytes]":
-        needed = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")  # to start, and to encode names as we do
-        return subprocess.Popen(
-            [sys.executable, "-I", "-S", _KEEPER, str(control), str(os.getpid())],
-            bufsize=0,
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=self.folder,
-            env={name: os.environ[name] for name in needed if name in os.environ},
-            pass_fds=[control],
-            start_new_session=True,
-        )
-
-    def _pump(
-        self,
-        keeper: "subprocess.Popen[bytes]",
-        control: socket.socket,
-        stdin: io.FileIO,
-        feed: Iterator[bytes],
-    ) -> Iterator[bytes]:
+    def _pump(self, kept: KeptProcess, stdin: io.FileIO, feed: Iterator[bytes]) -> Iterator[bytes]:
         """It goes on until the keeper reports, not until the pipes close: a daemon may hold those for ever."""
-        stdout, stderr = keeper.stdout, keeper.stderr
+        stdout, stderr, control = kept.keeper.stdout, kept.keeper.stderr, kept.control
         assert stdout and stderr  # noqa: PT018
         for pipe in (stdin, stdout, stderr):
             os.set_blocking(pipe.fileno(), False)
@@ -156,7 +190,7 @@ class Program:
                     else:
                         selector.unregister(stdin)
                         stdin.close()
-                for pipe in (stdout, stderr):
+                for pipe in (stderr, stdout):
                     chunk = pipe.read(_CHUNK) if pipe in ready else None
                     if chunk == b"":
                         selector.unregister(pipe)
@@ -168,14 +202,3 @@ class Program:
         self.error_output.add(stderr.read(_PIPE_BYTES) or b"")
         if rest := stdout.read(_PIPE_BYTES):
             yield rest
-        self._conclude(control.recv(4096))
-
-    def _conclude(self, report: bytes) -> None:
-        if not report:
-            raise Stopped(f"the process that watched {self.command[0]} died, so its outcome is not known")
-        outcome = marshal.loads(report)
-        if isinstance(outcome, str):
-            raise FerrybusError(f"cannot start {self.command[0]}: {outcome}.")
-        self.code, is_cut_off = outcome
-        if is_cut_off:  # even if it then says 0: that tells only of its clean-up
-            raise Stopped("stopped on request")

@@ -2,17 +2,17 @@
 
 import os
 import pickle
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from typing import TypeVar
-
-import psutil
 
 from ferrybus.foundation import memory
 from ferrybus.foundation.errors import describe
+from ferrybus.foundation.process_tree import descendants
+from ferrybus.foundation.programs import KeptProcess
+from ferrybus.foundation.resident_memory import hold_more_than
 from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import StepContext, StepError
 
@@ -33,12 +33,8 @@ def run_in_child(work: Callable[[], T], context: StepContext) -> T:
         del work
         question.seek(0)
         command = [sys.executable, "-c", _START, *sys.path]
-        # In a session of its own, since Ctrl-C must stop the run and not fail the file.
-        with subprocess.Popen(command, stdin=question, stdout=answer, start_new_session=True) as child:
-            try:
-                _watch(child, context.check_stop)
-            finally:
-                child.kill()
+        with closing(KeptProcess(command, os.environ, stdin=question, stdout=answer)) as child:
+            _watch(child, context.check_stop)
         answer.seek(0)
         result: T | StepError = pickle.load(answer)
     if isinstance(result, StepError):
@@ -46,26 +42,18 @@ def run_in_child(work: Callable[[], T], context: StepContext) -> T:
     return result
 
 
-def _watch(child: "subprocess.Popen[bytes]", check_stop: Callable[[], None]) -> None:
-    own = psutil.Process()
-    while child.poll() is None:
+def _watch(child: KeptProcess, check_stop: Callable[[], None]) -> None:
+    code = None
+    while code is None:
         check_stop()
-        if sum(map(_resident, [own, *own.children(recursive=True)])) > memory.limit() * _SHARE_OF_THE_LIMIT:
+        if hold_more_than(memory.limit() * _SHARE_OF_THE_LIMIT, [os.getpid(), *descendants()]):
             raise StepError(
                 f"this file needs more than the {byte_size(memory.limit())} of memory that there is for it. "
                 "Raise 'memory_limit' under 'service' if the machine has more, or have the file split."
             )
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_LOOK_EVERY)
-    if child.returncode:
+        code = child.outcome(_LOOK_EVERY)
+    if code:
         raise StepError("its process ended without an answer, as it does when memory or disk space runs out.")
-
-
-def _resident(process: psutil.Process) -> int:
-    try:
-        return int(process.memory_info().rss)
-    except psutil.Error:
-        return 0
 
 
 def _serve() -> None:

@@ -3,13 +3,14 @@
 import json
 import os
 import re
-import selectors
-import subprocess
+import shutil
+import time
 from collections.abc import Iterator, Sequence
-from tempfile import TemporaryFile
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
-from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.errors import FerrybusError, Stopped
+from ferrybus.foundation.programs import Program
 from ferrybus.foundation.text import byte_size, printable
 
 Entry = dict[str, Any]
@@ -31,38 +32,23 @@ PERMISSION_HINT = "Add ferrybus's user to the group systemd-journal, or let it r
 
 
 class Journalctl:
-    """One run of the program. Use it in a `with`, which ends the process."""
+    """One run of the program, which begins with `entries`."""
 
     def __init__(self, arguments: Sequence[str], timeout: float) -> None:
-        self._arguments = arguments
-        self._timeout = timeout
+        if not shutil.which("journalctl"):
+            raise FerrybusError("there is no journalctl. Install systemd, and put journalctl on the PATH.")
+        self._timeout, self._heard_at = timeout, time.monotonic()
+        command, environment = ["journalctl", "--no-pager", *arguments], os.environ | _ENVIRONMENT
+        self._program = Program(command, Path(), environment, should_stop=self._is_stalled, grace=0)
+        self._output = self._program.stream()
 
-    def __enter__(self) -> "Journalctl":
-        self._errors = TemporaryFile()
-        try:
-            self._process = subprocess.Popen(
-                ["journalctl", "--no-pager", *self._arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=self._errors,
-                env=os.environ | _ENVIRONMENT,
-            )
-        except OSError as error:
-            self._errors.close()
-            raise FerrybusError(
-                f"{describe(error)}. Install systemd, and put journalctl on the PATH."
-            ) from None
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._errors, self._process:
-            self._process.kill()
+    def close(self) -> None:
+        self._output.close()
 
     def entries(self) -> Iterator[Entry]:
-        assert self._process.stdout
         line = bytearray()
         salvaged: Entry = {}  # of an entry that is too long to hold
-        for block in self._blocks(self._process.stdout):
+        for block in self._blocks():
             for piece in block.splitlines(keepends=True):
                 line += piece
                 if salvaged or len(line) > MAX_ENTRY_BYTES:
@@ -73,28 +59,25 @@ class Journalctl:
                     if salvaged or line.startswith(b"{"):  # not "-- No entries --"
                         yield salvaged or json.loads(line.decode(errors="replace"))
                     line, salvaged = bytearray(), {}
+
+    def _blocks(self) -> Iterator[bytes]:
         try:
-            self._process.wait(self._timeout)
-        except subprocess.TimeoutExpired:
-            raise self._stalled() from None
-
-    def _blocks(self, output: IO[bytes]) -> Iterator[bytes]:
-        with selectors.DefaultSelector() as selector:
-            selector.register(output, selectors.EVENT_READ)
-            while selector.select(self._timeout):
-                if not (block := os.read(output.fileno(), 2**16)):
-                    return
+            for block in self._output:
                 yield block
-        raise self._stalled()
+                self._heard_at = time.monotonic()
+        except Stopped:
+            if self._is_stalled():
+                raise FerrybusError(
+                    f"journalctl gave nothing for {self._timeout:g} s. If it is just slow, raise 'timeout'."
+                ) from None
+            raise
 
-    def _stalled(self) -> FerrybusError:
-        return FerrybusError(
-            f"journalctl gave nothing for {self._timeout:g} s. If it is just slow, raise 'timeout'."
-        )
+    def _is_stalled(self) -> bool:
+        return time.monotonic() - self._heard_at > self._timeout
 
     def warnings(self) -> str:
         """What it said beside the entries. Raises if they cannot be taken for the whole journal."""
-        said = printable(" ".join(os.pread(self._errors.fileno(), 2000, 0).decode(errors="replace").split()))
+        said = printable(" ".join(str(self._program.error_output).split()))
         # With some of these it ends in success, having shown nothing or only the user's own entries.
         if re.search("not seeing messages|insufficient permissions|Permission denied", said):
             raise FerrybusError(f"permission is lacking. {PERMISSION_HINT}")
@@ -102,6 +85,6 @@ class Journalctl:
             raise FerrybusError("there are no journal files. Check 'directory', or that journald runs.")
         if "filter for units: No data available" in said:  # no unit that fits a pattern has logged yet
             return ""
-        if self._process.returncode:
-            raise FerrybusError(f"journalctl ended with code {self._process.returncode}. {said}".rstrip())
+        if self._program.code:
+            raise FerrybusError(f"journalctl ended with code {self._program.code}. {said}".rstrip())
         return said

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Self
 
@@ -102,7 +102,7 @@ class _JournalScan(Scan):
     def _read(self) -> Iterator[Event]:
         self._require_access()
         memory, deadline = dict(self._memory), min(self.deadline, time.monotonic() + LONGEST_PASS)
-        with Journalctl(self._arguments(), self._settings.timeout) as journalctl:
+        with closing(Journalctl(self._arguments(), self._settings.timeout)) as journalctl:
             for entry in self._after_cursor(journalctl.entries()):
                 if self._cursor_is_gone and self._skips_entries(entry):
                     yield notice(
@@ -122,7 +122,7 @@ class _JournalScan(Scan):
 
     def _require_access(self) -> None:
         """With JSON output, journalctl keeps quiet about files that it may not read, or finding none."""
-        with Journalctl(["--lines=0", *self._place()], self._settings.timeout) as journalctl:
+        with closing(Journalctl(["--lines=0", *self._place()], self._settings.timeout)) as journalctl:
             list(journalctl.entries())
             journalctl.warnings()
         if folder := self._settings.directory:  # members of some groups are not told even then

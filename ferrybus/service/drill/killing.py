@@ -5,22 +5,23 @@ import multiprocessing
 import os
 import posixpath
 import signal
-import subprocess
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection as Pipe
+from subprocess import DEVNULL
 from typing import Any
 
 from ferrybus.endpoints import LoginFailed, Missing, Passing
 from ferrybus.endpoints.errors import classify
 from ferrybus.foundation.errors import FerrybusError, Stopped
+from ferrybus.foundation.programs import KeptProcess
 from ferrybus.service.drill.scratch import Scratch
 from ferrybus.service.drill.target import MARKER_SUFFIX, SideName
 from ferrybus.service.drill.victim import Ending, Job, Request
 
-_NURSERY = "import sys; from ferrybus.service.drill.victim import Pipe, serve; serve(Pipe(int(sys.argv[1])))"
+_NURSERY = "from ferrybus.service.drill.victim import Pipe, serve; serve(Pipe(0))"
 _CHANGES = {
     "write": "writing",
     "append": "appending to",
@@ -32,22 +33,14 @@ _CHANGES = {
 
 @contextmanager
 def nursery() -> Iterator[Pipe]:
-    """The way to the process that forks victims. Its session is its own, because Ctrl-C is for the drill."""
+    """The way to the process that forks victims."""
     ours, theirs = multiprocessing.Pipe()
     with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _NURSERY, str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
+        process = KeptProcess(
+            [sys.executable, "-P", "-c", _NURSERY], os.environ, stdin=theirs, stdout=DEVNULL
         )
-    with ours, process:
-        try:
-            yield ours
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+    with ours, closing(process):
+        yield ours
 
 
 @dataclass

@@ -4,8 +4,8 @@ import asyncio
 import json
 import os
 import pickle
-import signal
 import sys
+import threading
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,7 +14,9 @@ from typing import Any
 from ferrybus.config.catalogue import REGISTRIES, PluginType, installed_types
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.config_bytes import as_proposed
-from ferrybus.foundation.errors import ConfigError, FerrybusError, describe
+from ferrybus.foundation.errors import ConfigError, FerrybusError, Stopped, describe
+from ferrybus.foundation.programs import Program
+from ferrybus.foundation.threads import in_daemon_thread
 from ferrybus.foundation.vault import UNSAVED
 from ferrybus.service.editing.forms import describe_forms, describe_keys
 from ferrybus.service.editing.trials import try_item
@@ -25,27 +27,20 @@ MOST_SECONDS = 60
 
 async def ask(job: str, *arguments: object) -> Any:
     """The arguments go through a pipe, since they may hold passwords."""
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-B", "-m", __name__, job),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    command, given_up = [sys.executable, "-P", "-B", "-m", __name__, job], threading.Event()
+    program = Program(command, Path(), os.environ, should_stop=given_up.is_set, grace=0)
     try:
         async with asyncio.timeout(MOST_SECONDS):
-            answer, _ = await process.communicate(pickle.dumps(arguments))
-        return json.loads(answer)
-    except (TimeoutError, ValueError):
+            return json.loads(
+                await in_daemon_thread(lambda: b"".join(program.stream([pickle.dumps(arguments)])))
+            )
+    except (TimeoutError, ValueError, Stopped):
         raise FerrybusError(
             f"reading the configuration crashed, or took over {MOST_SECONDS} s. Run `ferrybus check`, and look at "
             "what the plug-ins do when they are imported."
         ) from None
     finally:
-        if process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+        given_up.set()
 
 
 def _describe(folder: Path, named: list[str]) -> dict[str, Any]:
@@ -82,7 +77,6 @@ def _check(
 
 
 if __name__ == "__main__":
-    signal.alarm(2 * MOST_SECONDS)  # in case the service is killed meanwhile
     with os.fdopen(os.dup(1), "w") as answers:
         os.dup2(2, 1)  # a plug-in may print
         given = pickle.load(sys.stdin.buffer)

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import select
 import signal
 import socket
 from collections.abc import Callable
@@ -10,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ferrybus.foundation import memory
+from ferrybus.foundation.process_tree import Supervisor, descendants, describe_end, die_with_parent
+from ferrybus.foundation.resident_memory import hold_more_than
 from ferrybus.foundation.text import byte_size
-from ferrybus.service.workers import family
 from ferrybus.service.workers.channel import encode
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -23,13 +23,11 @@ _ROOM_FOR_STACKS = 4 * 2**30
 def guard(
     core: socket.socket, workers_line: socket.socket, work: Callable[[], None], memory_limit: int
 ) -> None:
-    family.adopt_orphans()
-    alarm, own_pid = family.ChildAlarm(), os.getpid()
+    tree, own_pid = Supervisor(), os.getpid()
 
     def become_worker() -> None:
-        family.die_with_parent()
+        die_with_parent()
         if os.getppid() == own_pid:
-            alarm.close()
             core.close()
             os.setsid()
             for number in ENDING_SIGNALS:
@@ -38,14 +36,14 @@ def guard(
             memory.set_limit(memory_limit)
             work()
 
-    worker = family.fork(become_worker)
+    worker = tree.fork(become_worker)
     workers_line.close()
     try:
-        cause = _watch(worker, core, alarm, memory_limit)
+        cause = _watch(worker, core, tree, memory_limit)
     finally:
         with suppress(OSError):
             os.killpg(worker, signal.SIGKILL)
-        family.kill_descendants()
+        tree.kill()
     with suppress(OSError):
         core.sendall(encode({"ended": cause}))
 
@@ -54,14 +52,14 @@ def over_the_limit(limit: int) -> str:
     return f"went over the memory_limit of {byte_size(limit)}. If it needs more, raise that under 'service'"
 
 
-def _watch(worker: int, core: socket.socket, alarm: family.ChildAlarm, memory_limit: int) -> str:
+def _watch(worker: int, core: socket.socket, tree: Supervisor, memory_limit: int) -> str:
     while True:
-        readable = select.select([core.fileno(), alarm.fileno()], [], [], _LOOK_SECONDS)[0]
-        if (code := alarm.reap().get(worker)) is not None:
-            return family.describe_end(code)
-        if core.fileno() in readable:  # it has let go, or is dead
+        has_let_go = tree.wait(_LOOK_SECONDS, core.fileno())  # or it is dead
+        if worker in tree.ended:
+            return describe_end(tree.ended[worker])
+        if has_let_go:
             return "was stopped"
-        if family.holds_more_than(memory_limit):
+        if hold_more_than(memory_limit, descendants()):
             return over_the_limit(memory_limit)
 
 

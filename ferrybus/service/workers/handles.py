@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.foundation.process_tree import describe_end
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.workers.channel import Channel
-from ferrybus.service.workers.family import describe_end
 from ferrybus.service.workers.setup import Answer, Setup
 from ferrybus.transfer.report import Observer
 

@@ -4,7 +4,6 @@ import gc
 import io
 import os
 import pickle
-import select
 import signal
 import socket
 import sys
@@ -13,7 +12,7 @@ from functools import partial
 
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import ConfigError, describe
-from ferrybus.service.workers import family
+from ferrybus.foundation.process_tree import Supervisor, die_with_parent
 from ferrybus.service.workers.guard import ENDING_SIGNALS, guard
 from ferrybus.service.workers.preparing import prepare
 from ferrybus.service.workers.setup import Answer, Setup
@@ -24,7 +23,7 @@ def main(core: socket.socket) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
-    family.die_with_parent()  # in case a plug-in's import hangs
+    die_with_parent()  # in case a plug-in's import hangs
     with core.makefile("rb") as lines:
         setup: Setup = pickle.load(lines)
     sys.path[:] = setup.import_path
@@ -35,7 +34,7 @@ def main(core: socket.socket) -> None:
         mistakes = list(map(str, error.problems))
     except Exception as error:
         mistakes = [describe(error)]
-    family.die_with_parent(wanted=False)
+    die_with_parent(wanted=False)
     answer = pickle.dumps(Answer(setup.files, mistakes))
     core.sendall(len(answer).to_bytes(8) + answer)
     if config:
@@ -46,28 +45,27 @@ def _fork_on_request(config: Config, core: socket.socket) -> None:
     """Until the core lets go, and the last guard has ended."""
     for number in ENDING_SIGNALS:  # it is the core that decides; and unlike SIG_IGN, no program inherits this
         signal.signal(number, lambda *_: None)
-    family.adopt_orphans()
-    alarm, guards, is_wanted = family.ChildAlarm(), set[int](), True
+    tree, guards, is_wanted = Supervisor(), set[int](), True
     sys.stdout.flush()
     gc.freeze()  # else each fork's collector would touch, and so copy, every page
 
     def become_guard(guards_line: socket.socket, workers_line: socket.socket) -> None:
-        alarm.close()
         core.close()
         guard(guards_line, workers_line, partial(work, config, workers_line), config.service.memory_limit)
 
     while is_wanted or guards:
-        readable = select.select([alarm.fileno(), *([core.fileno()] if is_wanted else [])], [], [])[0]
-        ended = alarm.reap()
-        guards -= ended.keys()
-        if any(ended.values()):  # a guard was killed, and what it guarded is ours now
-            family.kill_descendants(sparing=guards)
-        if core.fileno() in readable:
+        has_request = tree.wait(None, core.fileno() if is_wanted else None)
+        while tree.ended:
+            pid, code = tree.ended.popitem()
+            guards.discard(pid)
+            if code:  # a guard was killed, and what it guarded is ours now
+                tree.kill(sparing=guards)
+        if has_request:
             lines = _receive_lines(core)
             is_wanted = bool(lines)
             if lines:
                 with lines[0], lines[1], suppress(OSError):  # the core sees them close
-                    guards.add(family.fork(partial(become_guard, *lines)))
+                    guards.add(tree.fork(partial(become_guard, *lines)))
 
 
 def _receive_lines(core: socket.socket) -> list[socket.socket]:
@@ -80,8 +78,8 @@ def _receive_lines(core: socket.socket) -> list[socket.socket]:
 
 
 if __name__ == "__main__":
-    with socket.socket(fileno=int(sys.argv[1])) as inherited:
-        line = inherited.dup()  # to a number low enough for `select`
+    line = socket.socket(fileno=int(sys.argv[1]))
+    line.set_inheritable(False)
     with suppress(EOFError, ConnectionError):  # the core has gone
         main(line)
     os._exit(0)

@@ -2,16 +2,16 @@
 
 import atexit
 import os
-import subprocess
 import sys
 import threading
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing import Pipe
+from subprocess import DEVNULL
 from typing import Any
 
+from ferrybus.foundation.programs import KeptProcess
 from ferrybus.processing_steps.base import StepError
 from ferrybus.processing_steps.xslt_engine.saxon import program
 
@@ -25,18 +25,12 @@ class Process:
         self.has_sheet = False
         self.is_worth_keeping = True
         self._connection, theirs = Pipe()
+        command = [sys.executable, "-I", "-S", program.__file__]
+        environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+            "LC_ALL": "C.UTF-8"
+        }
         with theirs:
-            self._watcher = subprocess.Popen(
-                [sys.executable, "-I", "-S", program.__file__, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env={name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-                | {"LC_ALL": "C.UTF-8"},
-                start_new_session=True,  # Ctrl-C must stop the run, and not fail the file
-            )
-        _started.add(self)
+            self._kept = KeptProcess(command, environment, stdin=theirs, stdout=DEVNULL, stderr=DEVNULL)
         self._connection.send((sys.path, memory))
 
     @property
@@ -57,17 +51,11 @@ class Process:
             ) from None
         return answer
 
-    def let_go(self) -> None:
-        self._connection.close()
-        assert self._watcher.stdin
-        self._watcher.stdin.close()
-
     def end(self) -> None:
-        self.let_go()
-        self._watcher.wait()
+        self._connection.close()
+        self._kept.close()
 
 
-_started = weakref.WeakSet[Process]()
 _idle: list[Process] = []
 _lock = threading.Lock()
 
@@ -116,11 +104,9 @@ def end_idle() -> None:
 
 
 def _forget_the_parents() -> None:
-    """A forked child must neither talk to them nor keep them alive."""
+    """A forked child must neither talk to them nor end them."""
     global _lock
     _lock = threading.Lock()
-    for process in _started:
-        process.let_go()
     _idle.clear()
 
 

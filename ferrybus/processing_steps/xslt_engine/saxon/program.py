@@ -6,7 +6,6 @@ It is run as a script and imports nothing of ferrybus, so that it starts quickly
 import json
 import os
 import resource
-import signal
 import sys
 import tempfile
 from importlib import import_module
@@ -121,15 +120,5 @@ def _serve(connection: Connection) -> None:
             connection.send(answer | {"report": report.read(2**16).decode(errors="replace")})
 
 
-def _main(descriptor: int) -> None:
-    """Busy Saxon notices nothing, so a watcher ends it once standard input closes, as when ferrybus is killed."""
-    if not (worker := os.fork()):
-        _serve(Connection(descriptor))
-    os.close(descriptor)
-    sys.stdin.buffer.read()
-    os.kill(worker, signal.SIGKILL)
-    os.waitpid(worker, 0)
-
-
 if __name__ == "__main__":
-    _main(int(sys.argv[1]))
+    _serve(Connection(0))  # standard input is a socket
