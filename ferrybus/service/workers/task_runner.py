@@ -3,10 +3,7 @@
 import asyncio
 import inspect
 import json
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextvars import copy_context
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, get_args
@@ -19,6 +16,7 @@ from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.redaction import explain, redact
 from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.threads import in_daemon_thread
 from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import Cancellation, EndState, Task, TaskContext, TaskResult
@@ -106,27 +104,10 @@ async def _execute(task: Task, context: TaskContext) -> TaskResult:
         if inspect.iscoroutinefunction(task.execute):
             returned = await task.execute(context)
         else:
-            returned = await _in_own_thread(lambda: task.execute(context))
+            returned = await in_daemon_thread(lambda: task.execute(context))
         return _checked(returned, task)
     except (Exception, SystemExit) as error:
         return TaskResult("failed", explain(error, task.settings), interrupted=isinstance(error, Stopped))
-
-
-def _in_own_thread(work: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """Not a pool's: that would keep the process from ending for as long as the task hangs."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        future.set_running_or_notify_cancel()
-        try:
-            future.set_result(work())
-        except (StopIteration, SystemExit, KeyboardInterrupt) as error:  # a future cannot carry these
-            future.set_exception(FerrybusError(f"it raised {error!r}"))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=[run], name="task", daemon=True).start()
-    return asyncio.wrap_future(future)
 
 
 def _checked(returned: object, task: Task) -> TaskResult:
