@@ -12,7 +12,6 @@ from ferrybus.bus.client.outbox import Outbox
 from ferrybus.bus.client.sink import Sink
 from ferrybus.bus.postgres.address import SCHEME, Address
 from ferrybus.bus.transports import Sender
-from ferrybus.bus.transports.http import HttpAddress, HttpSender
 from ferrybus.bus.transports.kafka_address import KafkaAddress
 from ferrybus.bus.transports.servicebus import ServiceBusSender
 from ferrybus.foundation.errors import UsageError
@@ -79,6 +78,8 @@ def _service(
 ) -> tuple[str, Callable[[], Sender]] | None:
     if not re.match(r"(?i)https?://", text):
         return None
+    from ferrybus.bus.transports.http import HttpAddress, HttpSender
+
     address = HttpAddress.parse(text, token, ca_file)
     return address.url, partial(HttpSender, address)
 

@@ -9,7 +9,6 @@ from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.tls import read_authorities
 from ferrybus.foundation.yaml_file import shown_path
-from ferrybus.monitor.heartbeat import target_of
 from ferrybus.monitor.letters import read_body
 
 _ENTRA = Extra("entra", "azure.identity")
@@ -31,6 +30,8 @@ def check_smtp(smtp: SmtpConfig) -> Iterator[Problem]:
 def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:
     settings, section = monitor.settings, monitor.section
     if settings.heartbeat:
+        from ferrybus.monitor.heartbeat import target_of
+
         try:
             with suppress(UnresolvedReference):  # reported with the other secrets
                 target_of(settings.heartbeat)

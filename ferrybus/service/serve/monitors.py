@@ -17,7 +17,6 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.monitor import outbox
 from ferrybus.monitor.bus_pass import URGENT_INTERVAL
 from ferrybus.monitor.courier import Courier
-from ferrybus.monitor.heartbeat import beat
 from ferrybus.monitor.memory import key_of
 from ferrybus.monitor.passes import Monitor, Outcome
 from ferrybus.monitor.problems import Condition
@@ -104,6 +103,8 @@ class Monitoring:
         owners = {mail.owner for mail in await outbox.waiting(self._log)}
         if key_of(name) in owners or (owners and await outbox.outage(self._log)):
             return False
+        from ferrybus.monitor.heartbeat import beat
+
         try:
             await beat(url)
         except FerrybusError as error:
