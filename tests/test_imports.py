@@ -1,7 +1,10 @@
 """What others may import from ferrybus, and what its own modules may import from each other."""
 
 import re
+from graphlib import TopologicalSorter
 from importlib import import_module
+
+import grimp
 
 import ferrybus
 from tests.support.project import REPOSITORY
@@ -29,3 +32,11 @@ def test_the_manual_and_the_examples_import_only_public_names():
     shown = {(module, name) for module, names in imports for name in names.split(", ")}
     assert ("ferrybus", "LogClient") in shown
     assert shown - public_names() == set()
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside a function or under TYPE_CHECKING count too. A CycleError names the circle."""
+    graph = grimp.build_graph("ferrybus", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    order = list(TopologicalSorter(imports).static_order())
+    assert order.index("ferrybus.cli.grammar") < order.index("ferrybus.cli.main")

@@ -18,6 +18,7 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.gateway.assigning import GatewayReport, gateways
 from ferrybus.service.gateway.board import API
+from ferrybus.service.gateway.workshop import Workshop, private_folder
 from ferrybus.service.storage.opening import Home, open_storage
 from ferrybus.transfer.report import Observer
 
@@ -49,7 +50,6 @@ async def _be_gateway(options: Namespace) -> None:
     from ferrybus.bus.remote.link import open_client
     from ferrybus.service.gateway.agent import DRAIN_SECONDS, Agent
     from ferrybus.service.gateway.session import GatewaySession, token_source
-    from ferrybus.service.gateway.workshop import Workshop, private_folder
 
     folder, room = (
         Path(os.path.abspath(options.folder or ".")),
