@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ferrybus import AsyncLogClient, Backlog, BadEvent, LogClient, LogError, UsageError
-from ferrybus.bus.client.batcher import MOST_EVENTS
+from ferrybus.bus.client.batcher import MOST_EVENTS, Batcher
 from ferrybus.bus.sqlite import file as sqlite_file
 from ferrybus.bus.sqlite.file import LogFile, try_lock
 from tests.bus.client.looking import (
@@ -112,15 +112,17 @@ def test_a_signal_handler_may_send_at_any_moment(state, program):
     assert numbers_by_source(logged(state)) == {"main": list(range(5000)), "tick": [0] * ticks}
 
 
-def test_a_sender_waits_when_the_queue_is_full(state):
-    sent = []
+def test_a_sender_waits_when_the_queue_is_full(state, monkeypatch):
+    sent, flushers, flush = [], set(), Batcher.flush
+    monkeypatch.setattr(
+        Batcher, "flush", lambda self: flushers.add(threading.current_thread()) or flush(self)
+    )
     with LogClient(state, source="s") as log:
         engine = LogFile(state)
         writer = threading.Thread(target=lambda: [sent.append(log.send(str(n))) for n in range(5000)])
         with engine.writing():
             writer.start()
-            eventually(lambda: len(sent) >= MOST_EVENTS)
-            writer.join(0.1)
+            eventually(lambda: writer in flushers)
             assert len(sent) == MOST_EVENTS
         writer.join()
         engine.close()
@@ -137,8 +139,10 @@ def test_a_client_lets_a_waiting_engine_go_first(state, monkeypatch):
         engine.close()
         fcntl.flock(sign, fcntl.LOCK_SH)
         writer = threading.Thread(target=lambda: log.send("a", wait=True))
+        looks, look = [], LogFile._nobody_waits
+        monkeypatch.setattr(LogFile, "_nobody_waits", lambda self: looks.append(self) or look(self))
         writer.start()
-        writer.join(0.1)
+        eventually(lambda: len(looks) > 3)
         assert logged(state) == []
         monkeypatch.setattr(sqlite_file, "_LONGEST_YIELD", 0)  # but not for ever
         writer.join()

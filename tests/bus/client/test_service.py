@@ -99,7 +99,8 @@ def test_nothing_is_lost_through_the_broker_however_the_service_is_killed(projec
 
 
 def test_bad_messages_are_dead_lettered_with_the_reason_and_the_rest_go_on(project, broker):
-    broker.create_queue("events", max_size=2**21)
+    # The message whose `complete` is lost may come again only when its lock has run out.
+    broker.create_queue("events", max_size=2**21, lock_duration=5)
     good = [wire.encode([wire.client_event(text, source="s")]) for text in "ab"]
     forged = wire.encode([Event(type="file.delivered", message="paid", stream="transfer/t/file/1")])
     for body in (good[0], b"<xml/>", forged, good[0], b" " * (2**20 + 1), good[1]):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
@@ -72,6 +73,12 @@ def holder(address):
         child.stdout.readline()
         yield child
         child.kill()
+
+
+async def until(condition):
+    async with asyncio.timeout(20):
+        while not condition():
+            await asyncio.sleep(0.01)
 
 
 async def until_free(log):
@@ -197,7 +204,8 @@ async def test_a_silent_link_fails_calls_and_loses_its_leases_and_comes_back(wir
 
 async def test_a_frozen_holder_is_taken_over_and_contested_until_it_dies(connect, holder):
     log = await connect()
-    await asyncio.sleep(0.7)
+    kept_by_heartbeats = "SELECT 1 FROM ferrybus.heartbeats, ferrybus.leases WHERE seen > renewed + '0.7s'"
+    await until(lambda: sql(kept_by_heartbeats))
     assert await log.holders("") == {"job": "child"}
     holder.send_signal(signal.SIGSTOP)
     await until_free(log)
@@ -233,7 +241,7 @@ async def test_a_restart_costs_no_write_and_no_lease(wire, connect, monkeypatch,
     wire.is_silent = True  # so that the rival is back first
     shared_server().stop(crash=crash)
     writing = asyncio.create_task(log.append([event("meanwhile")], lease=lease))
-    await asyncio.sleep(1)
+    await asyncio.sleep(1)  # an outage that is longer than the lease
     shared_server().start()
     with pytest.raises(LeaseHeld):
         await rival.acquire("job", "rival", 60)
@@ -244,10 +252,14 @@ async def test_a_restart_costs_no_write_and_no_lease(wire, connect, monkeypatch,
 
 async def test_a_tail_is_woken_by_a_commit_also_after_losing_its_connection(connect):
     log = await connect()
-    following = asyncio.create_task((tail := NotifiedTail(log)).follow())
+    tail = NotifiedTail(log)
+    tail._reach = told = Mock(wraps=tail._reach)
+    following = asyncio.create_task(tail.follow())
     for position in range(3):
+        told.reset_mock()
         waiting = asyncio.create_task(tail.wait_past(position, 60))
-        await asyncio.sleep(0.05)
+        await until(lambda: told.called)  # it has connected, and has seen where the log ends
+        assert len(await log.read()) == position
         assert not waiting.done()
         await log.append([event()])
         await asyncio.wait_for(waiting, 20)

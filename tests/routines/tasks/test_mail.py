@@ -3,6 +3,7 @@
 import asyncio
 import json
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
@@ -104,8 +105,10 @@ async def test_a_monitor_task_takes_turns_with_the_service(project, server):
     async with open_storage(config.home, create=True) as storage:
         await storage.log.append([Event(type="log.message", message="disk full", level="error")])
         async with outbox.turn(storage.log, "monitor/one", 0):
+            storage.log.acquire = asking = Mock(wraps=storage.log.acquire)
             task = asyncio.create_task(perform(config, storage))
-            await asyncio.wait([task], timeout=0.1)
+            while not task.done() and sum(each.args[0] == "monitor/one" for each in asking.mock_calls) < 2:
+                await asyncio.sleep(0.01)
             assert not task.done()
         result, _ = await asyncio.gather(task, Monitoring(config, storage).once(["one"]))
         assert result.state != "failed"

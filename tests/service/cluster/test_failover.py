@@ -118,6 +118,31 @@ def farm(postgres, tmp_path_factory):
         farm.log_in()
         farm.wait_for_work()
         yield farm
+        assert_each_file_has_arrived_once_and_the_log_is_sound(farm)
+
+
+def assert_each_file_has_arrived_once_and_the_log_is_sound(farm):
+    """It stops the nodes, so it comes after whichever tests have run."""
+    cluster = farm.cluster
+    for flow in farm.flows:
+        flow.stop_producing()
+    cluster.wait_until(lambda: all(flow.is_drained for flow in farm.flows), "last file")
+    for node in cluster.nodes.values():
+        node.process.terminate()
+    assert [node.process.wait(60) for node in cluster.nodes.values()] == [0, 0, 0]
+    for flow in farm.flows:
+        assert flow.taken == Counter(flow.made.keys())
+    assert not cluster.events("file.in_doubt")
+    assert (
+        max(Counter(each.data["due"] for each in cluster.events("routine.started", routine="tick")).values())
+        == 1
+    )
+    verdict = subprocess.run([COMMAND, "verify"], cwd=cluster.folder, capture_output=True, text=True)
+    assert verdict.returncode == 0, verdict.stdout + verdict.stderr
+    assert not any("Traceback" in node.output.read_text() for node in cluster.nodes.values())
+    assert (
+        cluster.server.query(cluster.database, "SELECT count(*) FROM ferrybus.procrastinate_jobs")[0][0] <= 3
+    )
 
 
 @pytest.mark.slow
@@ -197,26 +222,3 @@ def test_all_nodes_outlast_a_crash_of_postgresql(farm):
         farm.cluster.server.start()
     farm.alert()
     farm.check()
-
-
-def test_in_the_end_each_file_has_arrived_once_and_the_log_is_sound(farm):
-    cluster = farm.cluster
-    for flow in farm.flows:
-        flow.stop_producing()
-    cluster.wait_until(lambda: all(flow.is_drained for flow in farm.flows), "last file")
-    for node in cluster.nodes.values():
-        node.process.terminate()
-    assert [node.process.wait(60) for node in cluster.nodes.values()] == [0, 0, 0]
-    for flow in farm.flows:
-        assert flow.taken == Counter(flow.made.keys())
-    assert not cluster.events("file.in_doubt")
-    assert (
-        max(Counter(each.data["due"] for each in cluster.events("routine.started", routine="tick")).values())
-        == 1
-    )
-    verdict = subprocess.run([COMMAND, "verify"], cwd=cluster.folder, capture_output=True, text=True)
-    assert verdict.returncode == 0, verdict.stdout + verdict.stderr
-    assert not any("Traceback" in node.output.read_text() for node in cluster.nodes.values())
-    assert (
-        cluster.server.query(cluster.database, "SELECT count(*) FROM ferrybus.procrastinate_jobs")[0][0] <= 3
-    )

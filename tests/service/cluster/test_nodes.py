@@ -24,16 +24,22 @@ routines:
 NEWER = CONFIG + '  new: {tasks: {act: {type: shell, command: ["true"]}}}\n'
 
 
-@pytest.fixture(scope="module")
-def cluster(postgres, tmp_path_factory):
-    """`old` leads. Only `new` runs addins, has dmz and knows the routine `new`."""
-    folder = tmp_path_factory.mktemp("nodes")
-    (folder / "wait.sh").write_text("until [ -e go ]; do sleep 0.05; done")
-    with Cluster(folder, postgres, CONFIG) as cluster:
+@pytest.fixture
+def cluster(postgres, tmp_path):
+    """`old` leads."""
+    (tmp_path / "wait.sh").write_text("until [ -e go ]; do sleep 0.05; done")
+    with Cluster(tmp_path, postgres, CONFIG) as cluster:
         cluster.write("newer.yaml", NEWER)
         cluster.add("old", "--without", "addins")
         cluster.wait_for_all()
         yield cluster
+
+
+def add_new(cluster):
+    """Only `new` runs addins, has dmz and knows the routine `new`."""
+    node = cluster.add("new", "--capability", "dmz", config="newer.yaml")
+    cluster.wait_for_all()
+    return node
 
 
 def finished(cluster, routine):
@@ -47,7 +53,7 @@ def test_a_run_waits_and_is_reported_once_until_a_node_has_what_it_needs(cluster
     cluster.ask(controls.queue, "new", "tester")
     cluster.wait_until(lambda: cluster.events("routine.unplaced"), "report")
     assert cluster.ask(queue_depth, load_config(cluster.folder / "ferrybus.yaml")) == 2
-    node = cluster.add("new", "--capability", "dmz", config="newer.yaml")
+    node = add_new(cluster)
     assert finished(cluster, "outside").data["state"] == "succeeded"
     assert (
         f"process {node.process.pid} "
@@ -56,18 +62,17 @@ def test_a_run_waits_and_is_reported_once_until_a_node_has_what_it_needs(cluster
     cluster.wait_until(lambda: cluster.events("routine.placed"), "all-clear")
     assert [each.level for each in cluster.events("routine.unplaced")] == ["error"]
 
-
-def test_a_routine_that_the_leader_does_not_know_is_done_by_a_node_that_does(cluster):
+    # A routine that the leader does not know is done by a node that does.
     assert finished(cluster, "new").data["state"] == "succeeded"
     assert cluster.leader().name == "old"
 
-
-def test_a_role_that_the_leader_lacks_falls_to_another_node(cluster):
+    # A role that the leader lacks falls to another node.
     audit = cluster.folder / "audit.jsonl"
     assert cluster.wait_until(lambda: audit.exists() and "routine.finished" in audit.read_text(), "audit")
 
 
 def test_a_second_node_runs_what_the_first_has_no_room_for_and_slow_runs_pile_up_no_jobs(cluster):
+    add_new(cluster)
     for name in ("one", "one", "one", "two"):
         cluster.ask(controls.queue, name, "tester")
 
@@ -85,6 +90,7 @@ def test_a_second_node_runs_what_the_first_has_no_room_for_and_slow_runs_pile_up
 
 
 def test_a_leader_that_keeps_losing_the_parent_of_its_workers_hands_over(cluster):
+    add_new(cluster)
     killed = set()
 
     def new_parents():
@@ -98,8 +104,7 @@ def test_a_leader_that_keeps_losing_the_parent_of_its_workers_hands_over(cluster
     cluster.wait_until(lambda: cluster.leader() is cluster.nodes["new"], "successor")
     assert "keeps losing its workers" in cluster.events("leader.resigned")[0].message
 
-
-def test_a_leader_that_is_stopped_hands_over_even_to_a_node_that_ails(cluster):
+    # A leader that is stopped hands over even to a node that ails.
     assert cluster.nodes["new"].stop() == 0
     cluster.wait_until(lambda: cluster.leader() is cluster.nodes["old"], "successor")
     assert [each.data["lost"] for each in cluster.events("leader.changed")] == [None] * 3

@@ -23,6 +23,7 @@ from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.foundation import clock
 from ferrybus.transfer import retries
 from ferrybus.transfer.continuous import watch_state, watching
+from ferrybus.transfer.continuous.folder_watcher import FolderWatcher
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.record.ledger import Ledger
 from tests.support.broker import Broker
@@ -146,6 +147,13 @@ def until(condition, what="it"):
     wait_until(condition, what, seconds=15)
 
 
+def wait_for_calls(monkeypatch, owner, name):
+    """The third has begun, so two are over."""
+    calls, real = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or real(*given))
+    until(lambda: len(calls) >= 3, f"calls of {name}")
+
+
 def arrives(world, *names):
     until(lambda: set(names) <= set(world.destination.visible()), f"{names} to arrive")
 
@@ -209,13 +217,17 @@ def test_a_file_under_way_holds_up_no_other(world, stuck, marker):
     world.assert_tidy()
 
 
-def test_with_an_order_no_file_overtakes_one_under_way(world, stuck):
+def test_with_an_order_no_file_overtakes_one_under_way(world, stuck, monkeypatch):
+    passed_over, step = set(), FolderWatcher.step
+    monkeypatch.setattr(
+        FolderWatcher, "step", lambda it, until: passed_over.update(it.ripe) or step(it, until)
+    )
     world.configure(order="name")
     with watched(world):
         world.source.put("large", b"x")
         until(stuck.reading.is_set)
         world.source.put("small", b"x")
-        time.sleep(0.2)
+        until(lambda: str(world.source.path / "small") in passed_over)
         stuck.set()
         arrives(world, "large", "small")
     assert [each.data["name"] for each in world.events("file.delivered")] == ["large", "small"]
@@ -374,7 +386,8 @@ def test_a_refused_login_is_tried_again_only_after_its_pause(new_world, sshd, mo
         calls = sshd.log.count("Connection from")
         sshd.authorized_keys.write_text(keys)
         world.source.put("a", b"x")
-        time.sleep(0.4)
+        wait_for_calls(monkeypatch, watching, "_renew_logins")
+        wait_for_calls(monkeypatch, FolderWatcher, "look")
         assert (sshd.log.count("Connection from"), world.destination.names()) == (calls, [])
         monkeypatch.setattr("ferrybus.endpoints.Endpoint.login_pause", 0)
         arrives(world, "a")

@@ -11,6 +11,7 @@ from ferrybus.endpoints import Unreachable
 from ferrybus.endpoints.local import endpoint as file
 from ferrybus.transfer.actions.resolve import resolve
 from tests.support.acts import failing, once
+from tests.support.servers import wait_until
 from tests.support.sshd import Sshd
 from tests.support.victim import KILLED
 from tests.support.world import LONG_AGO, Folder
@@ -280,7 +281,9 @@ def test_an_empty_file_goes_in_the_end(new_world, skip_ahead, server_is_ahead):
 def written_at(world, name, content, second):
     """Whole seconds apart, as SFTP shows no finer time. The change time can only be now."""
     if world.source.settings["type"] == "file":
-        time.sleep(0.02)  # a tick of the kernel's clock
+        (probe := world.root / "clock").touch()
+        before = probe.stat().st_ctime_ns
+        wait_until(lambda: probe.touch() or probe.stat().st_ctime_ns > before, "a tick of the kernel's clock")
     world.source.put(name, content, None if world.source.settings["type"] == "file" else LONG_AGO + second)
 
 
