@@ -177,7 +177,7 @@ class FolderWatcher:
         quiet_for = self._source.settings.quiet_for
         quiet_at = {path: self.known[path].since + quiet_for for path in unproved}
         self._ripening = {path: at for path, at in quiet_at.items() if quiet_for and at > began}
-        self._extra -= selected
+        self._extra -= set(filter(listing.scopes[0].takes, selected))  # our own looks know only today
         self.ripe.clear()
         self.survey_at = began if listing.new_markers else math.inf
         return set(self._ripening)

@@ -482,3 +482,17 @@ def test_a_file_that_came_just_before_midnight_still_goes(world, monkeypatch, ca
         world.source.put(name.format(day=15), b"y", modified=None)
         arrives(world, "14.csv", "15.csv")
     assert types(world)["file.delivered"] == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "pattern", "name"),
+    [("path", "{source}/%Day%", "{day}/{day}.csv"), ("match", "%Day%.csv", "{day}.csv")],
+)
+def test_yesterdays_file_goes_once_it_has_stood_still(world, set_time, key, pattern, name):
+    source = {key: pattern.format(source=world.source.path), "poll_every": NEVER, "quiet_for": "100ms"}
+    set_time("2027-03-14T23:59Z")
+    world.configure(source, timezone="UTC").run()
+    world.source.put(name.format(day=14), b"x", modified=None)
+    set_time("2027-03-15T00:01Z")
+    with watched(world):
+        arrives(world, "14.csv")
