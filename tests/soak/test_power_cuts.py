@@ -44,7 +44,7 @@ def test_bytes_or_a_folder_that_a_kill_left_unsynced_survive_a_later_power_cut(d
 
 
 @pytest.mark.parametrize(
-    "place", ["endpoints/local/handles.py", "transfer/destination/outcomes.py", "SQLite"]
+    "place", ["endpoints/local/handles.py", "transfer/destination/publisher.py", "SQLite"]
 )
 def test_a_sync_that_is_left_out_is_noticed(place):
     with trial_of(deliveries.plain) as trial:

@@ -91,7 +91,8 @@ def browser_page(url, name=None, password=PASSWORD, *, width=1360, height=900, *
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        # Without a graphics card it would emulate one, at great cost.
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
         try:
             size = {"width": width, "height": height}
             page = browser.new_context(base_url=url, viewport=size, **options).new_page()

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import os
+import re
 import signal
 import socket
 import socketserver
@@ -14,7 +15,7 @@ from select import select
 
 import pytest
 
-from ferrybus.bus.event_types import EVENT_TYPES
+from ferrybus.bus.event_types import EVENT_TYPES, FileEvent
 from ferrybus.bus.remote.link import open_client
 from ferrybus.service.accounts.tokens import revoke_token
 from ferrybus.service.gateway import board, vetting
@@ -129,8 +130,9 @@ async def test_a_gateway_holds_a_file_that_has_grown_since_it_went(farm, tmp_pat
 
 
 def test_a_gateway_may_write_every_event_that_a_run_does():
-    code = "".join(path.read_text() for path in Path(vetting.__file__).parents[2].glob("transfer/*.py"))
+    code = "".join(path.read_text() for path in Path(vetting.__file__).parents[2].glob("transfer/**/*.py"))
     written = {name for name in EVENT_TYPES if f'"{name}"' in code} - {"content.downloaded"}  # by `fetch`
+    written |= {getattr(FileEvent, name) for name in re.findall(r"FileEvent\.(\w+)", code)}
     assert "file.summarised" in written
     assert written <= vetting._TRANSFER_TYPES
 
