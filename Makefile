@@ -31,7 +31,7 @@ bench: compiled
 
 # As an installation would. Python may be set not to keep bytecode, and then every start compiles anew.
 compiled: $(READY)-dev
-	@$(BIN)/python -m compileall -q ferrybus
+	@$(BIN)/python -m compileall -q ferrybus tests/support tests/simulation tests/soak -x node_modules
 
 reference: $(READY)-dev
 	$(BIN)/python docs/make_reference.py

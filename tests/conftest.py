@@ -1,4 +1,6 @@
 import gc
+import sys
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -29,9 +31,16 @@ def pytest_collection_finish(session):
     for item in session.items:
         if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.timeout(SLOW_TIMEOUT))
-    # All that was imported lives to the end. Each full collection would search it again.
-    gc.collect()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Every process imports all tests. Keep their bytecode, and do not search what they import for garbage."""
+    gc.set_threshold(10_000)
+    with mock.patch.object(sys, "dont_write_bytecode", False):
+        found = yield
     gc.freeze()
+    return found
 
 
 @pytest.fixture

@@ -43,6 +43,7 @@ def read_log(project):
     return asyncio.run(read())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "parts",
     [{}, {"extra": "retain: true\nsteps: [{type: passthrough}]"}, {"source": "batch: {name: a}"}],
@@ -80,6 +81,7 @@ def test_the_rest_of_a_failing_set_is_summarised_too(project):
     assert read_log(project)[1] <= 12
 
 
+@pytest.mark.slow
 def test_cleaning_the_log_keeps_the_beginning_of_a_file_that_still_fails(project, monkeypatch):
     project.configure(extra="retain: true")
     project.write("in/a")
@@ -108,6 +110,7 @@ def test_a_stored_summary_is_still_read():
     assert (pickup.failures, pickup.reading.size, pickup.deliveries["1"].planned.name) == (4, 7, "a")
 
 
+@pytest.mark.slow_except("any-b")
 @pytest.mark.parametrize(("order", "left"), [("any", "b"), ("name", "bcd")])
 def test_a_file_that_kills_the_process_fails_as_that_file_and_the_others_go(project, order, left):
     project.write("plugins/crash.py", CRASHING)

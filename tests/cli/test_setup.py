@@ -90,6 +90,7 @@ def test_plugins_lists_the_built_in_types(project):
     assert len(project.ferrybus("plugins").out.splitlines()) == len(listed)
 
 
+@pytest.mark.slow
 def test_the_schema_accepts_what_ferrybus_does_and_rejects_typos(project):
     (schema,) = project.ferrybus("schema", "--json").json
     assert json.loads(project.ferrybus("schema").out) == schema

@@ -113,6 +113,7 @@ def test_a_group_that_cannot_work_is_refused(project, text, complaint):
     assert complaint in project.mistake(text)
 
 
+@pytest.mark.slow
 def test_members_may_overwrite_their_own_files_and_the_schema_knows_groups(project):
     import jsonschema
 

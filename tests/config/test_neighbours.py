@@ -46,6 +46,7 @@ def write(project, sources):
     return project.write("ferrybus.yaml", json.dumps({"transfers": transfers}))
 
 
+@pytest.mark.slow
 def test_no_pair_that_competes_is_ruled_out(project):
     choose = random.Random(1).choice
     selections = (

@@ -106,6 +106,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.slow_except("syntax", "validator")
 @pytest.mark.parametrize(("code", "cause"), BROKEN.values(), ids=BROKEN)
 def test_a_broken_plug_in_is_a_mistake_of_only_those_who_use_it(project, code, cause):
     project.write("plugins/mine.py", code)

@@ -125,6 +125,7 @@ async def test_each_route_lets_in_exactly_those_who_are_listed(site):
     assert {name: (await stranger.get(f"/static/{name}")).status_code for name in files} == files
 
 
+@pytest.mark.slow
 async def test_the_description_is_valid_and_gives_each_api_routes_scope(site):
     document = (await (await site.client("viewer")).get("/api/openapi.json")).json()
     validate(document)

@@ -51,6 +51,7 @@ def switch(page, view):
     expect(page.locator(f"a[data-view={view}]")).to_have_attribute("aria-current", "page")
 
 
+@pytest.mark.slow
 def test_a_partner_is_taken_on_without_leaving_the_browser(project, tmp_path):
     assert project.ferrybus("init").code == 0
     starter = (project / "ferrybus.yaml").read_text()

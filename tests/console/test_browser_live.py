@@ -27,6 +27,7 @@ def refreshed(page, holds):
     eventually(lambda: page.evaluate("document.dispatchEvent(new Event('visibilitychange'))") and holds())
 
 
+@pytest.mark.slow
 def test_a_page_stays_live_while_it_is_used_and_says_when_it_is_not(project):
     project.configure()
     served = ServedConsole(project)
@@ -150,6 +151,7 @@ def test_the_console_works_behind(front, project, monkeypatch):
     served.stop()
 
 
+@pytest.mark.slow
 def test_long_names_push_nothing_off_a_phones_screen(project):
     name = "Nordic_Wholesale_Cooperative_Production_SFTP_Gateway_Primary"
     tasks = {name: {"type": "transfer", "transfer": name}}

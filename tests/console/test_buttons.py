@@ -47,6 +47,7 @@ def hook():
         server.shutdown()
 
 
+@pytest.mark.slow_except("structured")
 @pytest.mark.parametrize("mode", ["structured", "batch"])
 def test_skip_names_and_sets_aside_the_event_that_fails(project, hook, mode):
     url, numbers = f"http://127.0.0.1:{hook.server_port}/", list(map(str, range(1, 31)))
@@ -76,6 +77,7 @@ def test_skip_names_and_sets_aside_the_event_that_fails(project, hook, mode):
     assert sorted(hook.taken, key=int) == numbers
 
 
+@pytest.mark.slow
 def test_the_manuals_first_addin_writes_each_event_once_when_one_fails(project):
     manual = (REPOSITORY / "docs/how-to/addins.md").read_text()
     code, settings = (re.search(f"```{kind}\n(.*?)```", manual, re.DOTALL)[1] for kind in ("python", "yaml"))
@@ -92,6 +94,7 @@ def test_the_manuals_first_addin_writes_each_event_once_when_one_fails(project):
     assert re.findall(r": (\d) ", Path("errors.txt").read_text()) == ["1", "2", "4", "5"]
 
 
+@pytest.mark.slow
 def test_retry_sends_waiting_mail_at_once_and_only_then_is_there_a_last_mail(project, tmp_path):
     server = MailServer(tmp_path, "starttls", login=("bus", "right")).start()
     smtp = server.settings | {"ca_file": str(server.settings["ca_file"])}
@@ -130,6 +133,7 @@ def test_retry_sends_waiting_mail_at_once_and_only_then_is_there_a_last_mail(pro
         server.stop()
 
 
+@pytest.mark.slow
 def test_trying_again_uses_the_stylesheet_that_was_just_saved(project):
     sheet = '<stylesheet version="1.0" xmlns="http://www.w3.org/1999/XSL/Transform">'
     sheet += '<template match="/">{}</template></stylesheet>'
@@ -148,6 +152,7 @@ def test_trying_again_uses_the_stylesheet_that_was_just_saved(project):
     assert b"<new" in project.files("out")["a.xml"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["", "schedule: {cron: '0 0 29 2 *'}"])
 def test_a_decision_to_send_starts_a_run_unless_a_schedule_will(project, schedule):
     project.configure(extra=schedule)

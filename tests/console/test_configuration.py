@@ -69,6 +69,7 @@ async def test_a_password_in_a_broken_file_is_never_shown_and_outlasts_the_repai
         assert not any("hunter2" in each.text for each in (*shown, refused, saved))
 
 
+@pytest.mark.slow
 async def test_a_new_secret_waits_for_the_save_and_going_back_has_the_old_one(project):
     project.write("ferrybus.yaml", CONFIG)
     project.write("parts/old.yaml", "groups: {old: [bank]}\n")
@@ -100,6 +101,7 @@ async def test_a_new_secret_waits_for_the_save_and_going_back_has_the_old_one(pr
         )
 
 
+@pytest.mark.slow
 async def test_a_renamed_transfer_does_not_send_its_kept_files_again(project):
     project.write("ferrybus.yaml", CONFIG)
     project.write("in/a.txt")

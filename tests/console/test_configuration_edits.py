@@ -63,6 +63,7 @@ async def edit(admin, kind, item, path="", **body):
     return await admin.post(f"{API}/{kind}{path}", json=where | body)
 
 
+@pytest.mark.slow
 async def test_a_save_of_another_item_is_no_conflict_and_shifts_no_password(admin):
     bank, first = await read(admin, "connections", "bank"), await read(admin, "connections", "first")
     assert bank["value"]["password"] == first["value"]["password"] == "•••1•••"

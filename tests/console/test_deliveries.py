@@ -212,6 +212,7 @@ async def test_a_view_that_the_release_stored_opens_whole(project):
         assert resent["file"]["state"] == "requeued"
 
 
+@pytest.mark.slow
 async def test_a_rename_hides_no_delivery(site, project):
     admin = await site.client()
 

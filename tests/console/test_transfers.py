@@ -187,6 +187,7 @@ async def test_stored_content_is_only_a_download_and_is_recorded(project):
         assert (await client.get(f"{url}/content?sha256=../x")).status_code == 404
 
 
+@pytest.mark.slow
 async def test_a_replay_goes_once_whichever_commit_is_the_last(project, monkeypatch):
     project.configure(extra="retain: 1d", destination="if_exists: number")
     project.write("in/a.txt")

@@ -9,6 +9,7 @@ from tests.support.console import PASSWORD, open_console
 pytestmark = pytest.mark.anyio
 
 
+@pytest.mark.slow
 async def test_user_names_of_any_script_and_with_an_apostrophe(project):
     project.configure()
     async with open_console(project) as site:

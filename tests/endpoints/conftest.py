@@ -8,6 +8,12 @@ from tests.support.partner import Partner
 from tests.support.sshd import Sshd
 
 
+def pytest_itemcollected(item):
+    """This test is inherited, so it cannot be marked where it stands. Over a network it takes seconds."""
+    if item.name.startswith("test_many_files_can_be_copied_at_once") and item.cls.__name__ != "TestFile":
+        item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """No test here may see the keys, agent or known hosts of whoever runs it."""

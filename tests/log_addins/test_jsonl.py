@@ -86,6 +86,7 @@ def test_each_event_is_one_line_of_a_private_file(tmp_path):
     assert (tmp_path / "out/audit.jsonl").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("rotated", [False, True])
 def test_a_kill_at_any_point_loses_repeats_and_tears_nothing(tmp_path, rotated):
     for point in count():

@@ -228,6 +228,7 @@ def test_under_serve_a_failing_or_hanging_addin_holds_up_nobody_and_later_catche
     assert bus.events("service.stopped")
 
 
+@pytest.mark.slow
 def test_a_second_service_takes_an_addin_over_only_when_the_first_dies(bus, serve):
     first = serve()
     bus.send("1")

@@ -2,6 +2,8 @@ import socket
 from datetime import timedelta
 from itertools import pairwise, product
 
+import pytest
+
 from ferrybus.bus.events import Event
 from tests.monitor.test_reporting import said
 
@@ -16,6 +18,7 @@ def failure(message, type="run.failed"):
     return Event(type=type, level="error", message=message, headers={"transfer": "t"})
 
 
+@pytest.mark.slow
 def test_200_files_failing_over_ten_polls_cause_three_mails_that_report_every_failure(site):
     for poll in range(10):
         site.block(*NAMES[poll * 20 : poll * 20 + 20])
@@ -32,6 +35,7 @@ def test_200_files_failing_over_ten_polls_cause_three_mails_that_report_every_fa
     assert len(failures) == 1100
 
 
+@pytest.mark.slow
 def test_reminders_slow_down_to_one_a_day(site):
     site.block("a.txt")
     site.ferrybus("run", "t")
@@ -136,6 +140,7 @@ def test_a_transfer_with_an_id_is_followed_to_its_recovery(site):
     assert titles(site) == ["t is failing", "t has recovered"]
 
 
+@pytest.mark.slow
 def test_the_end_of_a_long_outage_brings_few_mails_and_every_event(site):
     site.server.answers = {"MAIL": "451 busy"}
     for name in NAMES[:20]:
@@ -148,6 +153,7 @@ def test_the_end_of_a_long_outage_brings_few_mails_and_every_event(site):
     assert said(mails) == NAMES[:20]
 
 
+@pytest.mark.slow
 def test_a_routine_that_fails_each_minute_slows_down_and_is_followed_to_its_recovery(site):
     task = "{type: shell, script: 'echo try $$; test -e mended', in_core: true}"
     with (site.project / "ferrybus.yaml").open("a") as file:

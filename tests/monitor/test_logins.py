@@ -77,6 +77,7 @@ def test_an_untrusted_token_endpoint_names_its_own_ca_file(site, with_token, gma
     assert "the 'ca_file' beside it" in said
 
 
+@pytest.mark.slow
 def test_an_entra_application_logs_in_to_microsoft_365(site, with_token, issuer, monkeypatch):
     pytest.importorskip("azure.identity.aio")
     monkeypatch.setenv("AZURE_AUTHORITY_HOST", issuer.url)

@@ -17,6 +17,7 @@ def recipients(site):
     return [[each.split("@")[0] for each in mail.recipients] for mail in site.mails]
 
 
+@pytest.mark.slow_except("starttls")
 @with_and_without_tls
 def test_mail_outlasts_a_server_that_is_down_stalls_and_defers(site, use_server, tls):
     server = use_server(tls)

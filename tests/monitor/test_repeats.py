@@ -111,6 +111,7 @@ def test_a_crowd_of_new_kinds_takes_bounded_memory_and_does_not_push_out_a_lasti
     assert minutes_with_mail(lambda _: [client("down", 6)], [6], repeats) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("say", [write_xml, lambda site, *messages: site.log(*messages)], ids=["xml", "bus"])
 def test_lasting_repeats_go_with_news_or_in_a_reminder_and_each_once(site, say):
     slow_down(site, say)

@@ -30,6 +30,7 @@ def signed(gpg, *options, by="bank", text=TEXT):
     return gpg("-u", f"={by}", *(options or ["--sign"]), feed=text)
 
 
+@pytest.mark.slow_except("lines")
 @pytest.mark.parametrize(
     ("data", "flag", "compression"),
     [(TEXT, b"t", "none"), (LINES, b"u", "zip"), (b"\r\r", b"t", "zlib"), (LARGE, b"t", "bzip2")],
@@ -68,6 +69,7 @@ FIRST_PASSES = {
 }
 
 
+@pytest.mark.slow_except("binary")
 @pytest.mark.parametrize("way", FIRST_PASSES)
 def test_a_file_signed_and_then_encrypted_is_unwrapped_and_verified(gpg, way):
     sign, data = FIRST_PASSES[way]

@@ -251,6 +251,7 @@ def test_a_computed_number_is_never_delivered_with_an_exponent(tmp_path):
     assert transform(xslt(tmp_path, ECHO), "<a>1.5e+09</a>") == b"1.5e+09"
 
 
+@pytest.mark.slow
 def test_files_at_once_get_their_own_results_and_messages(tmp_path):
     write(tmp_path / "unit.xml", "<u>€</u>")
     body = f'<xsl:if test="a mod 2"><xsl:message terminate="yes">{value("a")}</xsl:message></xsl:if>'

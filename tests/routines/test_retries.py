@@ -56,6 +56,7 @@ async def test_a_file_goes_once_the_partner_is_back(project, time, partner_is_do
         assert (project.names("in"), await b.events("schedule.missed")) == (["b"], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("extra", "last"),
     [

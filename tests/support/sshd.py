@@ -9,13 +9,22 @@ from pathlib import Path
 
 from tests.support.servers import free_port, require_program, wait_for_port, wait_until
 
+_rsa_pairs = {}  # they take long to make, so files of one name get the same
+
 
 def make_key(path, kind="ed25519", *options):
     """Create a key pair, and return the public key's line."""
     keygen = require_program("ssh-keygen", "openssh-client")
-    if not path.exists():
+    public, recipe = Path(f"{path}.pub"), (path.name, kind, *options)
+    if not path.exists() and recipe in _rsa_pairs:
+        path.touch(0o600)
+        path.write_bytes(_rsa_pairs[recipe][0])
+        public.write_bytes(_rsa_pairs[recipe][1])
+    elif not path.exists():
         subprocess.run([keygen, "-q", "-t", kind, "-N", "", *options, "-f", path], check=True)
-    return Path(f"{path}.pub").read_text().strip()
+        if kind == "rsa":
+            _rsa_pairs[recipe] = path.read_bytes(), public.read_bytes()
+    return public.read_text().strip()
 
 
 def fingerprint(path, digest="sha256"):

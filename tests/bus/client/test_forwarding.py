@@ -13,6 +13,7 @@ from ferrybus.endpoints.servicebus import ServiceBusEndpoint
 from tests.bus.client.looking import at_broker, eventually, logged, messages, sql
 
 
+@pytest.mark.slow
 def test_a_bus_that_reads_what_it_forwards_comes_to_rest(project, broker):
     own = {"bus": {"type": "servicebus", **broker.settings(queue="events")}}
     project.write("ferrybus.yaml", json.dumps({"addins": own, "inputs": own}))
@@ -30,6 +31,7 @@ def test_a_bus_that_reads_what_it_forwards_comes_to_rest(project, broker):
     assert (len(logged(state, "input.rejected")), messages(logged(state))) == (1, ["a"])
 
 
+@pytest.mark.slow
 def test_the_refusal_of_a_clients_message_is_forwarded_and_can_be_taken_in(project, broker):
     broker.create_queue("onward")
     broker.put("events", b"<xml/>")

@@ -144,6 +144,7 @@ def test_an_incomplete_connection_string_is_refused_without_being_shown(rest, ca
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.slow_except("lose_reply")
 @pytest.mark.parametrize("fault", ["lose_request", "lose_reply", "com.microsoft:server-busy", "deaf", "mute"])
 def test_a_sender_gives_up_on_a_bad_broker_and_works_again_afterwards(broker, fault):
     first, second = (wire.client_event(text, source="s") for text in "ab")

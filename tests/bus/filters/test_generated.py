@@ -5,6 +5,7 @@ from fractions import Fraction
 from math import trunc
 from typing import Any, NamedTuple
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,6 +47,7 @@ def compiles(text):
     return False
 
 
+@pytest.mark.slow
 @given(st.text() | st.lists(st.sampled_from(WORDS) | st.text(max_size=2), max_size=12).map(" ".join))
 def test_any_text_gives_a_filter_or_a_filter_error(text):
     compiles(text)

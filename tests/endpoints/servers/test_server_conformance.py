@@ -28,6 +28,7 @@ class TestFirstClient(OnServer):
         return not isinstance(self._server, daemons.PureFtpd) or (name == name.strip() and "\\" not in name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "server",
     [kind for kind in daemons.ALL if kind.type == "sftp"],

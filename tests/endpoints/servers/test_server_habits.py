@@ -108,6 +108,7 @@ def test_a_server_that_knows_no_hidden_names_gets_files_as_the_error_advises(pro
     assert contents(server.home) == {"a.csv": b"content"}
 
 
+@pytest.mark.slow_except("Proftpd", "JailedOpenssh")
 def test_a_source_is_moved_to_a_folder_that_is_not_there_yet(project, server):
     project.write("in/a.csv")
     assert run(project, server.connection, destination={"path": "moved"}).code == 0

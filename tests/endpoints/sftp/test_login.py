@@ -278,6 +278,7 @@ async def test_signing_in_with_sha1_is_opt_in(sshd, sftp, tmp_path):
     assert await works(sftp(server, key_file="rsa", legacy_algorithms=True))
 
 
+@pytest.mark.slow_except("rsa-sha2-512")
 @pytest.mark.parametrize("signature", ["rsa-sha2-256", "rsa-sha2-512"])
 async def test_an_rsa_key_logs_in_whichever_signature_the_server_takes(sshd, sftp, home, signature):
     server = sshd(extra_config=[f"PubkeyAcceptedAlgorithms {signature}"])

@@ -155,6 +155,7 @@ async def test_a_write_that_fails_among_many_is_reported(sshd, sftp, tmp_path, s
     assert await here.put("b", b"1") == 1
 
 
+@pytest.mark.slow
 async def test_a_listing_of_65000_files_has_their_attributes(sshd, sftp):
     server = sshd(deny="stat,lstat")
     for number in range(65_000):
@@ -282,6 +283,7 @@ asyncio.run(main(*sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="it reads Linux's figure for peak memory")
 def test_64_files_at_once_stay_within_the_memory_limit(sshd):
     server = sshd(deny="fsync")

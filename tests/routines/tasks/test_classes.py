@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.routines.tasks.test_support import events, run, shop
 from tests.support import project as support
 from tests.support.project import REPOSITORY
@@ -70,6 +72,7 @@ class Crowd(Task):
 """
 
 
+@pytest.mark.slow
 def test_a_group_of_200_keeps_to_its_limit_and_three_fail_alone(project):
     project.write("plugins/own.py", OWN)
     shops = {f"s{number}": {"data": {"number": number}} for number in range(200)}

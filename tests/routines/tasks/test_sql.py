@@ -51,6 +51,7 @@ def database(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.slow_except("postgresql")
 def test_parameters_take_data_macros_and_results_as_text(project, database):
     name = "O'Neil A/S'); DROP TABLE sales; -- 5% %Date% :amount"
     parameters = {"name": "{CP:/name}", "amount": {"result": "a.data.rows.0.n"}, "by": "%TransferName%"}
@@ -73,6 +74,7 @@ def test_a_failing_statement_undoes_those_before_it(project, database):
     database.query("CREATE TABLE more (a text)")
 
 
+@pytest.mark.slow_except("sqlite")
 def test_end_states_follow_the_rows(project, database):
     states = {
         "SELECT * FROM sales WHERE amount = 0": "empty",
@@ -86,6 +88,7 @@ def test_end_states_follow_the_rows(project, database):
     assert found["t4"]["data"] == {"rows": [{"shop": "b"}], "row_count": 1, "changed": 1}
 
 
+@pytest.mark.slow_except("sqlite")
 def test_only_the_first_rows_are_kept(project, database):
     many = COUNTING.format(" WHERE i < 5000")
     wide = database.task(f"{many} SELECT '{'x' * 1000}' AS x FROM n")
@@ -94,6 +97,7 @@ def test_only_the_first_rows_are_kept(project, database):
     assert 40 < len(found["b"]["data"]["rows"]) < 100
 
 
+@pytest.mark.slow_except("sqlite")
 def test_a_time_limit_interrupts_the_statement(project, database):
     sql = ["INSERT INTO sales VALUES ('a', 1)", f"{COUNTING.format('')} SELECT count(*) FROM n"]
     assert "time_limit" in run(project, t=database.task(sql, time_limit="200ms"))["t"]["detail"]
@@ -144,6 +148,7 @@ def test_errors_hold_no_password_and_an_unknown_certificate_is_refused(project, 
     assert server.password not in logged
 
 
+@pytest.mark.slow
 def test_the_statement_of_a_killed_ferrybus_ends(project, postgresql):
     project.write("ferrybus.yaml", routine(t=postgresql.task("SELECT pg_sleep(600)")))
     process, sleeping = (

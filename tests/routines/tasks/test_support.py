@@ -32,6 +32,7 @@ def run(project, head="", **tasks):
     return {each["headers"]["task"]: each["data"] for each in events(project, "task.finished", "task.failed")}
 
 
+@pytest.mark.slow_except("name")
 @pytest.mark.parametrize("key", ["name", "path", "match", "mask", "other"])
 def test_data_reaches_a_variable_of_any_name_unchanged(project, key):
     value = "A/S 5% *[x] %Date% ${HOME}"

@@ -21,7 +21,7 @@ from tests.support.servers import free_port
 from tests.support.smtp import MailServer
 
 CONFIG = """
-failover_after: 2s
+failover_after: 4s
 service: {leaders: [a, b, c]}
 console: {url: "https://127.0.0.1:%(port)s", trusted_proxies: 127.0.0.1}
 smtp: %(smtp)s
@@ -165,6 +165,7 @@ def test_a_gateway_behind_nginx_gets_what_no_node_can_do(farm, tmp_path):
     assert "<td>edge</td>" in farm.browser.get("/system").text
 
 
+@pytest.mark.slow
 def test_a_killed_leader_is_replaced_and_does_not_unseat_its_successor(farm):
     old = farm.cluster.leader()
     farm.alert()
@@ -197,6 +198,7 @@ def test_a_leader_that_wakes_after_the_takeover_harms_nothing(farm):
     assert new is not old
 
 
+@pytest.mark.slow
 def test_a_leader_that_is_cut_off_is_replaced_and_comes_back_by_itself(farm):
     old = farm.cluster.leader()
     farm.alert()
@@ -211,13 +213,13 @@ def test_a_leader_that_is_cut_off_is_replaced_and_comes_back_by_itself(farm):
     farm.check()
 
 
+@pytest.mark.slow
 def test_all_nodes_outlast_a_crash_of_postgresql(farm):
     farm.alert()
     farm.cluster.server.stop(crash=True)
     try:
-        assert (
-            farm.answers(farm.cluster.nodes["a"], "/health") == 503
-        )  # which takes longer than failover_after
+        for _ in range(2):  # which together take longer than failover_after
+            assert farm.answers(farm.cluster.nodes["a"], "/health") == 503
     finally:
         farm.cluster.server.start()
     farm.alert()

@@ -40,6 +40,7 @@ def test_by_hand_it_runs_on_a_machine_that_does(project):
     assert (project.ferrybus("run", "t").code, project.names("out")) == (0, ["a.txt"])
 
 
+@pytest.mark.slow
 def test_status_shows_a_run_that_nobody_can_take_until_a_second_service_takes_it(project):
     project.write("in/a.txt")
     first = Served(project, CONFIG)

@@ -71,6 +71,7 @@ def test_a_run_waits_and_is_reported_once_until_a_node_has_what_it_needs(cluster
     assert cluster.wait_until(lambda: audit.exists() and "routine.finished" in audit.read_text(), "audit")
 
 
+@pytest.mark.slow
 def test_a_second_node_runs_what_the_first_has_no_room_for_and_slow_runs_pile_up_no_jobs(cluster):
     add_new(cluster)
     for name in ("one", "one", "one", "two"):
@@ -89,6 +90,7 @@ def test_a_second_node_runs_what_the_first_has_no_room_for_and_slow_runs_pile_up
     cluster.wait_until(lambda: cluster.server.query(cluster.database, leftovers) == [(0,)], "empty queue")
 
 
+@pytest.mark.slow
 def test_a_leader_that_keeps_losing_the_parent_of_its_workers_hands_over(cluster):
     add_new(cluster)
     killed = set()

@@ -1,5 +1,7 @@
 """A pause holds on every node."""
 
+import pytest
+
 from ferrybus.routines import controls
 from tests.support.cluster import Cluster
 
@@ -11,6 +13,7 @@ routines:
 """
 
 
+@pytest.mark.slow
 def test_no_node_starts_a_queued_run_until_the_pause_ends(postgres, tmp_path):
     (tmp_path / "wait.sh").write_text("until [ -e go ]; do sleep 0.05; done")
     with Cluster(tmp_path, postgres, CONFIG) as cluster:

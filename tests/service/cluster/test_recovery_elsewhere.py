@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from ferrybus.routines import controls
 from tests.support.cluster import Cluster
 from tests.support.project import transfer
@@ -22,6 +24,7 @@ class Hold(Step):
 EXTRA = 'steps: [{type: "hold:Hold"}]\nschedule: {cron: "0 0 29 2 *"}'
 
 
+@pytest.mark.slow
 def test_it_is_finished_at_once_when_its_node_and_then_its_worker_is_killed(postgres, tmp_path):
     for name, text in {"plugins/hold.py": HOLD, "in/a.txt": "payment"}.items():
         (tmp_path / name).parent.mkdir()

@@ -47,6 +47,7 @@ def test_a_local_destination_keeps_the_guarantee_and_nothing_real_is_touched(pro
     assert not list((tmp_path / "temp").glob(".ferrybus-drill-*"))
 
 
+@pytest.mark.slow
 def test_a_server_that_denies_renames_fails_and_the_advised_settings_have_been_tried(
     project, configure, tmp_path
 ):
@@ -112,6 +113,7 @@ def test_an_endpoint_whose_rename_leaves_the_old_name_is_caught_doubling(project
     assert report["advice"] == {"publish": "direct"}
 
 
+@pytest.mark.slow
 def test_a_later_drill_clears_what_a_killed_one_left_and_cleans_up_after_ctrl_c(project, configure):
     def interrupt(number):
         process = project.start("drill", "t", "--path", "scratch")

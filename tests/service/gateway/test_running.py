@@ -72,6 +72,7 @@ async def ended(process):
     return (await asyncio.to_thread(process.communicate, timeout=60))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_each_file_arrives_once_though_the_gateway_is_killed_in_mid_transfer(farm):
     farm.configure("""
@@ -113,6 +114,7 @@ transfers:
     assert (await asyncio.to_thread(farm.project.ferrybus, "verify")).code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_a_gateway_holds_a_file_that_has_grown_since_it_went(farm, tmp_path):
     with Sshd(tmp_path / "sshd") as server:
@@ -214,6 +216,7 @@ class Tunnel(socketserver.StreamRequestHandler):
                 ends[end].sendall(data)
 
 
+@pytest.mark.slow
 def test_a_service_sends_through_a_gateway_that_calls_it_by_https_through_a_proxy(project, tmp_path):
     authority = Certificate(tmp_path, "authority")
     own = Certificate(tmp_path, "server", authority)

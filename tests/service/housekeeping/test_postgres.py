@@ -142,6 +142,7 @@ def test_a_copy_that_differs_stays_closed_and_is_made_anew(site, log, monkeypatc
     site.ok("move-log")
 
 
+@pytest.mark.slow
 def test_the_released_state_moves_whole_though_each_step_is_cut_off(site, log, monkeypatch):
     unpack(site, 1)
     shutil.copytree(site / ".ferrybus", site / "untouched")

@@ -58,6 +58,7 @@ def released(site, request):
     return site
 
 
+@pytest.mark.slow_except("sqlite")
 def test_all_that_was_open_is_finished_once(released):
     waiting = {("held", "held"), ("paused", "paused"), ("missing", "awaited")}
     assert standing(released).keys() >= waiting

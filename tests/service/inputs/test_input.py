@@ -48,6 +48,7 @@ def test_the_service_loses_nothing_across_kills(project, kafka, topic, configure
     assert names == [".ferrybus", "audit.jsonl", "ferrybus.yaml"]
 
 
+@pytest.mark.slow
 def test_the_service_reports_an_outage_and_goes_on_after_it(project, kafka, topic, configure):
     configure(AUDIT)
     audit, outage = project / "audit.jsonl", kafka.outage()

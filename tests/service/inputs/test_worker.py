@@ -73,6 +73,7 @@ def test_a_worker_loses_nothing_across_kills(project, kafka, topic, configure, s
     assert project.names(".") == ["ferrybus.yaml", "plugins", "seen.jsonl"]
 
 
+@pytest.mark.slow
 def test_outages_of_the_addin_and_the_broker_set_nothing_aside(project, kafka, topic, dead, configure, seen):
     configure(OUT)
     outage, down = kafka.outage(), project.write("down")
@@ -113,6 +114,7 @@ def test_forwarded_events_reach_a_built_in_addin_as_they_were(project, kafka, to
     assert wait_until(lambda: lines_of(project / "audit.jsonl"), "the event") == [event.as_json()]
 
 
+@pytest.mark.slow
 def test_two_workers_share_the_partitions_and_one_takes_over(project, kafka, topic, configure, seen):
     configure(OUT)
     project.write("plugins/mine.py", RECORDER + SLOW_LEADER)

@@ -30,6 +30,7 @@ def continuous(name, to="out"):
     )
 
 
+@pytest.mark.slow
 def test_a_run_under_way_finishes_on_its_version_and_the_next_takes_the_changed_plug_in(project):
     service = Served(project, SLOW)
     service.queue("r")
@@ -73,6 +74,7 @@ def test_a_bad_configuration_leaves_the_old_in_force_until_it_is_mended(project)
     assert "hunter22" not in str(service.events()) + service.stop()
 
 
+@pytest.mark.slow
 def test_continuous_transfers_are_restarted_obey_pause_and_follow_a_reload_only_if_changed(project):
     for name in "ab":
         (project / name).mkdir()

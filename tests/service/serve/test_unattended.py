@@ -10,6 +10,8 @@ import os
 import time
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from ferrybus.routines.progress import Progress
 from ferrybus.service.storage.opening import open_storage
 from tests.support.mounts import Share
@@ -61,6 +63,7 @@ def prepare(project, partner):
         project.write("ferrybus.yaml", text + HASTE)
 
 
+@pytest.mark.slow
 def test_every_file_arrives_whole_and_once(project, tmp_path):
     def wait_for(condition):
         deadline = time.monotonic() + 60 + 10 * OUTAGE

@@ -115,6 +115,7 @@ async def test_a_node_with_the_old_configuration_neither_runs_nor_pauses_the_old
         assert list(await controls.pauses(b.log)) == ["new"]
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("keeps_id", [False, True])
 def test_a_transfer_that_is_renamed_while_it_waits_for_a_file_sends_it_once(project, keeps_id):
     def text(name, extra=""):
@@ -164,6 +165,7 @@ def test_what_a_transfer_remembers_is_not_lost_by_a_rename(project, parts):
     assert list(on_log(project, controls.pauses)) == ["old"]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 async def test_the_console_refuses_to_rename_a_routine_with_an_open_run(project):
     project.write("ferrybus.yaml", routine("old"))

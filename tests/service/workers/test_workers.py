@@ -72,6 +72,7 @@ def test_nothing_of_a_task_outlives_a_kill_of_its_worker_its_guard_or_the_core(p
     assert (listed.code, "dead" in listed.out) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_killed_parent_returns_with_the_version_in_force_though_the_files_are_bad(project):
     project.write("shop.xml", "<shop><id>7</id></shop>")
     project.write("folder.txt", "out")
@@ -93,6 +94,7 @@ def test_a_killed_parent_returns_with_the_version_in_force_though_the_files_are_
     assert service.events("routine.started")[0].data["config_version"] == parent["config_version"]
 
 
+@pytest.mark.slow
 def test_transfers_that_wait_do_not_hold_up_the_others_due_with_them(project):
     names = [f"t{number}" for number in range(min(2 * os.cpu_count() + 2, 40))]
     for name in names:

@@ -55,6 +55,7 @@ def test_a_lost_reply_at_any_operation_loses_and_doubles_nothing(sweep):
     fail_each_operation(*sweep, "reply_lost")
 
 
+@pytest.mark.slow
 def test_an_object_that_is_still_there_after_a_kill_is_no_doubt(nursery, new_world, in_bucket):
     world = new_world((Folder, in_bucket))
     world.will_produce("a.txt", PAYMENT)
@@ -65,6 +66,7 @@ def test_an_object_that_is_still_there_after_a_kill_is_no_doubt(nursery, new_wor
     world.assert_each_arrived_once()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", [PAYMENT, OTHER])
 def test_the_next_object_of_that_name_survives_a_kill_just_after_the_delete(
     nursery, new_world, in_bucket, second
@@ -76,6 +78,7 @@ def test_the_next_object_of_that_name_survives_a_kill_just_after_the_delete(
     world.assert_each_arrived_once()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("after", ["delete", {"move_to": "done"}])
 def test_an_object_that_is_replaced_as_the_delete_is_on_its_way_goes_too(new_world, in_bucket, after):
     world, newcomers = new_world((in_bucket, Folder)), [OTHER]
@@ -93,6 +96,7 @@ def test_an_object_that_is_replaced_as_the_delete_is_on_its_way_goes_too(new_wor
     assert (world.destination.files(), world.source.names(), world.concerns()) == ({"a.txt": OTHER}, [], [])
 
 
+@pytest.mark.slow
 def test_someone_elses_empty_object_is_not_taken_for_our_unfinished_one(nursery, new_world, in_bucket):
     world = new_world((Folder, in_bucket))
     world.will_produce("a.txt", PAYMENT)

@@ -21,6 +21,7 @@ ON_ANOTHER_CHANNEL = {
 }
 
 
+@pytest.mark.slow_except("hangs up")
 @pytest.mark.parametrize("habit", ON_ANOTHER_CHANNEL)
 def test_a_large_file_arrives_in_one_run(new_world, tmp_path, monkeypatch, habit):
     write = Stripes.write

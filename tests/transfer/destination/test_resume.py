@@ -59,6 +59,7 @@ def test_an_upload_goes_on_in_the_next_run(new_world, cut_after, route, steps):
     assert offsets(world)[0] > MIB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "found"),
     [(3 * MIB, bytes(32768)), (3 * MIB, b"rot"), (5, bytes(32768))],
@@ -87,6 +88,7 @@ def test_an_upload_goes_on_within_the_run(world, cut_after):
     assert offsets(world) == [9 * MIB]
 
 
+@pytest.mark.slow_except("5")
 @pytest.mark.parametrize("damage", [None, 5, 9 * MIB - 5])
 def test_a_download_does_not_fetch_its_beginning_again_unless_that_is_damaged(
     new_world, cut_after, monkeypatch, damage

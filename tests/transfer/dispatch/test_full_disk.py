@@ -31,6 +31,7 @@ def in_namespace():
     return command
 
 
+@pytest.mark.slow_except("destination-{}-False", ".ferrybus-{}-True")
 @pytest.mark.parametrize(
     ("full", "transfer", "log_is_full"),
     [
@@ -74,6 +75,7 @@ exit $code
 MANY = {f"f{number}": CONTENT[: 2**19 + number] for number in range(24)}
 
 
+@pytest.mark.slow_except("destination-{}")
 @pytest.mark.parametrize(
     ("small", "transfer"),
     [
@@ -99,6 +101,7 @@ def test_with_little_space_fewer_files_go_at_a_time_and_all_arrive(tmp_path, in_
     assert (Folder(tmp_path / "taken").files(), world.source.names()) == (MANY, [])
 
 
+@pytest.mark.slow_except("{}")
 @pytest.mark.parametrize(
     "transfer",
     [

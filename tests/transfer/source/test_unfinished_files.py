@@ -69,6 +69,7 @@ def test_a_writer_that_opens_the_file_during_its_delivery_loses_nothing(world):
     assert list(world.source.files().values()) == [HEAD + TAIL]
 
 
+@pytest.mark.slow_except("sftp-delete", "another user's file-delete", "sftp -P rename,posix-rename-delete")
 @pytest.mark.parametrize(
     "after", ["delete", "keep", {"move_to": "sent"}, {"rename_to": "*.done"}, "far"], ids=str
 )
@@ -287,6 +288,9 @@ def written_at(world, name, content, second):
     world.source.put(name, content, None if world.source.settings["type"] == "file" else LONG_AGO + second)
 
 
+@pytest.mark.slow_except(
+    "file>file-files-keep", "file>file-set-a failed run", "sftp>sftp-files-no run at all"
+)
 @pytest.mark.parametrize("left_by", ["a failed run", "keep", "no run at all"])
 @pytest.mark.parametrize("extra", [{}, {"set": {"by": "marker"}}], ids=["files", "set"])
 def test_a_marker_proves_nothing_for_a_file_written_after_it(any_world, left_by, extra):
