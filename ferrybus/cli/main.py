@@ -1,11 +1,14 @@
 """The `ferrybus` command."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import NoReturn
 
 from ferrybus.cli import output
@@ -23,10 +26,20 @@ def main() -> NoReturn:
         getattr(sys, name).reconfigure(errors="backslashreplace", line_buffering=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch folders are cleared away
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # they would be shown every setting
-    sys.exit(execute(sys.argv[1:]))
+    sys.exit(execute(sys.argv[1:], _load_for_good))
 
 
-def execute(arguments: list[str]) -> int:
+def _load_for_good(module: str) -> ModuleType:
+    """What imports make lives as long as the process, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def execute(arguments: list[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
     """Carry out a command line, and return its exit code."""
     parser = build_parser()
     options = parser.parse_args(
@@ -37,7 +50,7 @@ def execute(arguments: list[str]) -> int:
         return MISTAKE
     module, _, function = options.handler.partition(":")
     try:
-        code: int = getattr(importlib.import_module(f"ferrybus.cli.{module}"), function)(options)
+        code: int = getattr(load(f"ferrybus.cli.{module}"), function)(options)
         if output.lost and options.command not in _WORK_IS_NOT_OUTPUT:
             raise output.lost.pop()
         return code
