@@ -95,13 +95,13 @@ class Oracle:
         self._may_miss_a_last_look = True
 
     def note_listing(self, volume, folder, at, first_at):
-        """A run cannot find a file ready that came after its first listing, at `first_at`."""
+        """A run cannot find a file ready if it or its marker came after the first listing, at `first_at`."""
         for document in self._documents:
             dossier = self._dossiers[document]
             lies_in = posixpath.normpath(f"/{volume}/{posixpath.dirname(document.path)}")
             if document.volume == volume and folder.endswith(lies_in) and document.begun_at < at:
                 dossier.seen_at = dossier.seen_at or CLOCK.steady
-                if (document.announced_at or first_at) < first_at:
+                if max(document.announced_at or first_at, document.marked_at) < first_at:
                     dossier.found = dossier.found or (CLOCK.steady, CLOCK.wall)
 
     def note_errors(self, text):

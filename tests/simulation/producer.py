@@ -26,6 +26,7 @@ class Document:
     written_at: float = 0
     closed_at: float | None = None
     announced_at: float | None = None  # when it was whole, and had the marker or manifest that it needs
+    marked_at: float = 0  # when a marker that it shares was last written
     is_destroyed: bool = False  # the producer has replaced or removed it
     listed: tuple = ()  # the documents of a manifest
 
@@ -120,6 +121,9 @@ class Producer:
             if any(self._place(each).parent == path.parent for each in self.open_documents):
                 return False  # it would vouch for that one too
             path.with_name("READY").write_bytes(b"")
+            for each in self.documents:
+                if (each.volume, each.folder) == (document.volume, document.folder):
+                    each.marked_at = CLOCK.steady
         else:
             path.with_suffix(".done").write_bytes(b"")
         # A server shows whole seconds, so no tool could tell that a file begun in the same second came later.
