@@ -23,6 +23,7 @@ from ferrybus.transfer.source.survey import Survey, survey
 class Feed:
     """The ordinary one: it looks at the source once, or empties the queue."""
 
+    is_baseline = False
     is_lasting = False  # True for a watch: connections stay open, and a stop is its normal end
 
     def concerns(self, part: Transfer) -> bool:
@@ -54,30 +55,29 @@ class Feed:
         pass
 
     async def _take_from_folder(self, run: Run, result: RunResult, carrier: Carrier) -> None:
-        found = await with_retries(run, lambda: survey(run))
+        found = await with_retries(
+            run, lambda: survey(run, wait=not self.is_baseline, baseline=self.is_baseline)
+        )
         result.waiting += found.waiting
-        await _report_findings(run, found, is_empty=not (found.ready or result.finished or result.failed))
+        has_news = found.ready or result.finished or result.failed or self.is_baseline
+        await _report_findings(run, found, is_empty=not has_news)
         await carrier.resume(found.returned)
         await finish_rechecks(run)  # before a new file can be archived in the place of one of them
-        if found.ready:
+        if self.is_baseline:
+            await record_as_sent(run, found.ready)
+        elif found.ready:
             await send_found(run, carrier, found)
 
 
 class Baseline(Feed):
     """For `run --baseline`: the source's files are recorded as sent."""
 
+    is_baseline = True
+
     def turn(self, transfer: Transfer) -> tuple[float, Journal | None]:
         if transfer.source.is_queue:
             raise UsageError("--baseline is for folders: a queue holds only what has not been taken.")
         return super().turn(transfer)
-
-    async def _take_from_folder(self, run: Run, result: RunResult, carrier: Carrier) -> None:
-        found = await with_retries(run, lambda: survey(run, wait=False, baseline=True))
-        result.waiting += found.waiting
-        await _report_findings(run, found, is_empty=False)
-        await carrier.resume(found.returned)
-        await finish_rechecks(run)
-        await record_as_sent(run, found.ready)
 
 
 class RecoveryOnly(Feed):

@@ -57,10 +57,7 @@ class Carrier:
         return self._barred or self._out_of_reach
 
     async def resume(self, pickups: Sequence[Pickup]) -> None:
-        async def carry(pickup: Pickup) -> None:
-            await self.carry(pickup, source_is_ready=False)
-
-        await self.in_lanes(pickups, carry)
+        await self.in_lanes(pickups, partial(self.carry, source_is_ready=False))
         await self.clear_away()
         self._out_of_reach = False  # that may have been a server which new files no longer go to
 
