@@ -13,8 +13,8 @@ from tests.support.servers import require_program
 
 _PEERS = ("rclone", "lftp", "sftp")
 HEADER = (
-    f"| work | ferrybus | {' | '.join(_PEERS)} | ratio | target | ferrybus's CPU | its memory |\n"
-    f"| --- |{' ---: |' * (len(_PEERS) + 5)}"
+    f"| work | ferrybus | {' | '.join(_PEERS)} | ratio | ferrybus's CPU | its memory |\n"
+    f"| --- |{' ---: |' * (len(_PEERS) + 4)}"
 )
 LEGEND = (
     "Seconds for the whole process, as medians. The ratio is ferrybus's time over the fastest peer's. Memory is the"
@@ -38,15 +38,12 @@ def line(row, results, repeats):
     if "python" in finished:
         cells[0] += f" ({finished['python']:.3f} bare)"
     ratio = cpu = memory = ""
-    target = f"{row.target:g}"
     if ours := finished.pop("ferrybus", None):
         cpu = f"{median(sample.cpu_seconds for sample in results['ferrybus']):.2f}"
         memory = f"{max(sample.peak_bytes for sample in results['ferrybus']) / MIB:.0f} MiB"
         if finished:
-            share = ours / min(finished.values())
-            ratio = f"{share:.2f}"
-            target += ", met" if share <= row.target else ", missed"
-    return f"| {' | '.join([row.title, *cells, ratio, target, cpu, memory])} |"
+            ratio = f"{ours / min(finished.values()):.2f}"
+    return f"| {' | '.join([row.title, *cells, ratio, cpu, memory])} |"
 
 
 def cell(samples, repeats):

@@ -19,7 +19,6 @@ class Row:
     title: str
     files: int
     size: int
-    target: float  # for ferrybus's time over the fastest peer's
     peers: tuple[str, ...]
 
     @property
@@ -37,17 +36,17 @@ ROWS = [
     *(
         Row(work, direction, f"{title}, {direction}", *rest)
         for work, title, *rest in (
-            ("sftp-far-small", "SFTP, 40 ms, 300 files of 4 KiB", 300, 4 * KIB, 0.5, _SFTP_PEERS),
-            ("sftp-far-large", "SFTP, 40 ms, one of 64 MiB", 1, 64 * MIB, 0.8, _SFTP_PEERS),
-            ("sftp-near-small", "SFTP, loopback, 2,000 files of 4 KiB", 2000, 4 * KIB, 1.2, _SFTP_PEERS),
-            ("sftp-near-large", "SFTP, loopback, one of 256 MiB", 1, 256 * MIB, 1.2, _SFTP_PEERS),
-            ("ftps-small", "FTPS, loopback, 300 files of 4 KiB", 300, 4 * KIB, 2.5, _FTPS_PEERS),
-            ("ftps-large", "FTPS, loopback, one of 256 MiB", 1, 256 * MIB, 1.2, _FTPS_PEERS),
+            ("sftp-far-small", "SFTP, 40 ms, 300 files of 4 KiB", 300, 4 * KIB, _SFTP_PEERS),
+            ("sftp-far-large", "SFTP, 40 ms, one of 64 MiB", 1, 64 * MIB, _SFTP_PEERS),
+            ("sftp-near-small", "SFTP, loopback, 2,000 files of 4 KiB", 2000, 4 * KIB, _SFTP_PEERS),
+            ("sftp-near-large", "SFTP, loopback, one of 256 MiB", 1, 256 * MIB, _SFTP_PEERS),
+            ("ftps-small", "FTPS, loopback, 300 files of 4 KiB", 300, 4 * KIB, _FTPS_PEERS),
+            ("ftps-large", "FTPS, loopback, one of 256 MiB", 1, 256 * MIB, _FTPS_PEERS),
         )
         for direction in ("up", "down")
     ),
-    Row("local", "", "local, 5,000 files of 4 KiB, against `rclone copy`", 5000, 4 * KIB, 2.5, ("rclone",)),
-    Row("empty", "", "an empty local folder, against `python -c pass`", 0, 0, 15, ("python",)),
+    Row("local", "", "local, 5,000 files of 4 KiB, against `rclone copy`", 5000, 4 * KIB, ("rclone",)),
+    Row("empty", "", "an empty local folder, against `python -c pass`", 0, 0, ("python",)),
 ]
 
 
