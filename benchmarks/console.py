@@ -78,6 +78,7 @@ FILTERS = (
     # Each word or condition is common, but no event has the whole.
     'Message.StartsWith("deleted")',
     'Message.Contains("source is the file")',
+    'Message.Contains("file that was still")',
     'EntryType = "Error" And Message.Contains("deleted")',
     'Message.Contains("found") And Message.Contains("deleted")',
     'FileName.Contains("order") And Headers["task"] = "book"',

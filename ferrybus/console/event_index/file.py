@@ -23,14 +23,15 @@ from ferrybus.service.housekeeping.room import has_room
 PART_EVENTS = 2**17
 
 # Raise the number when the tables or their meaning change: the index is then built anew. Unicode decides the folding.
-_FORMAT = f"3, Unicode {unicodedata.unidata_version}"
+_FORMAT = f"4, Unicode {unicodedata.unidata_version}"
 _SCHEMA = """
 CREATE TABLE about (format TEXT, log_id TEXT, last INTEGER, last_id BLOB);
 CREATE TABLE parts (name TEXT UNIQUE, after INT, last INT, events INT, cleaning_id TEXT, cleaned_to INT);
 CREATE TABLE kinds (part TEXT, kind BLOB, PRIMARY KEY (part, kind)) WITHOUT ROWID"""
 _GROW_PART = """INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)
 ON CONFLICT (name) DO UPDATE SET last = excluded.last, events = events + excluded.events"""
-_FTS5 = "fts5(text, content='', columnsize=0, detail=none, tokenize='trigram case_sensitive 1')"
+# detail=none would take a third of the room, but then a text matches wherever its trigrams occur in any order.
+_FTS5 = "fts5(text, content='', columnsize=0, tokenize='trigram case_sensitive 1')"
 
 
 class Part(NamedTuple):

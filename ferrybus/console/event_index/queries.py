@@ -23,8 +23,9 @@ _EDGES = {  # before the text, and after it
     **dict.fromkeys(("=", "equals"), (EDGE, EDGE)),
 }
 _DEEPEST = 12  # FTS5's parser has a small stack
-_LONGEST = 20_000  # characters of a query. Each trigram costs a look-up and some memory.
-_MOST_TRIGRAMS = 64  # for one text
+_LONGEST = 5000  # characters of a query. Each trigram costs a look-up and some memory.
+_LONGEST_PHRASE = 500
+_MOST_TRIGRAMS = 64  # that stand in for a shorter text
 
 
 def query_for(term: Term, known: Vocabulary, depth: int = 0) -> str:
@@ -60,7 +61,7 @@ def _of_text(key: str, subject: Term, text: object, known: Vocabulary) -> str:
     if len(spelt) < 3:
         found = list(islice(known.trigrams(spelt), _MOST_TRIGRAMS))
         return _any_of(found) if len(found) < _MOST_TRIGRAMS else ANYTHING  # then it is common anyway
-    return _all_of(spelt[at : at + 3] for at in range(0, len(spelt) - 2, len(spelt) // _MOST_TRIGRAMS + 1))
+    return spelt[:_LONGEST_PHRASE]
 
 
 def _all_of(queries: Iterable[str]) -> str:

@@ -1,8 +1,8 @@
 """An event as the text that FTS5 indexes.
 
-FTS5 is told only which trigrams an event has, not where, which keeps the index small. To tell the fields apart, each
-is spelt in an alphabet of its own, with one letter for each byte. So FTS5 never sees a NUL, a quote or a lone
-surrogate. Two headers or kinds may by chance be spelt alike, which only adds events for the filter to refuse.
+FTS5 finds any run of three letters or more. Headers have any names, so fields cannot be columns: each is spelt in an
+alphabet of its own, with one letter for each byte. So FTS5 never sees a NUL, a quote or a lone surrogate. Two headers
+or kinds may by chance be spelt alike, which only adds events for the filter to refuse.
 """
 
 import json
