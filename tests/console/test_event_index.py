@@ -205,8 +205,8 @@ async def test_only_the_events_that_may_match_are_read(bench, monkeypatch, text)
         headers={"file": "a.xml", "batch": ""},
         time=clock.now().replace(2000, 1, 1),
     )
-    await bench.log.append([wanted])
-    await bench.add(9)
+    await bench.log.append([wanted, Event(type="file.found", message="The Ädle: he nädle, he n")])
+    await bench.add(8)
     await bench.index.catch_up()
     tested, test = [], Search._test
     monkeypatch.setattr(Search, "_test", lambda self, events: tested.extend(events) or test(self, events))
