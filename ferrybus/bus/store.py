@@ -65,6 +65,19 @@ class Selection:
 EVERYTHING = Selection()
 
 
+@dataclass(frozen=True)
+class Query:
+    """What one `LogStore.read` asks for."""
+
+    after: int
+    before: int | None
+    limit: int
+    stream: str | None
+    types: Sequence[str]
+    where: Selection
+    from_end: bool
+
+
 class LogStore(ABC):
     serves_many_machines = True
 
@@ -89,7 +102,6 @@ class LogStore(ABC):
         `marks` replace those of their names, and None removes one.
         """
 
-    @abstractmethod
     async def read(
         self,
         *,
@@ -106,6 +118,10 @@ class LogStore(ABC):
         It is quick for a stream, for types, for warnings and errors, and for the `routine.finished` or
         `run.finished` events with one `routine` or `transfer` header. Else it may look at every position.
         """
+        return await self._read(Query(after, before, limit, stream, types, where, from_end))
+
+    @abstractmethod
+    async def _read(self, query: Query) -> list[Event]: ...
 
     @abstractmethod
     async def open_streams(

@@ -19,7 +19,6 @@ from ferrybus.bus.postgres.presence import Heartbeat, has_died, this_life
 from ferrybus.bus.postgres.rows import raw, text
 from ferrybus.bus.sqlite.file import microseconds
 from ferrybus.bus.store import (
-    EVERYTHING,
     FAILOVER_SECONDS,
     PAGE,
     PINS,
@@ -29,7 +28,7 @@ from ferrybus.bus.store import (
     LogError,
     LogStore,
     Mark,
-    Selection,
+    Query,
     Superseded,
 )
 from ferrybus.foundation.threads import in_thread
@@ -132,21 +131,13 @@ class PostgresStore(LogStore):
         with _fenced(lease):
             await self._write("SELECT ferrybus.append(%s, %s, %s, %s, %s, %s, %s)", *packed, *fence, *number)
 
-    async def read(
-        self,
-        *,
-        after: int = 0,
-        before: int | None = None,
-        limit: int = PAGE,
-        stream: str | None = None,
-        types: Sequence[str] = (),
-        where: Selection = EVERYTHING,
-        from_end: bool = False,
-    ) -> list[Event]:
-        tests = [("position > %s", after), *rows.conditions(stream, types, where)]
-        tests += [("position < %s", before)] if before is not None else []
-        found = await self._call("read", *rows.selecting(tests, types, limit, from_end=from_end))
-        return [rows.from_row(row) for row in (reversed(found) if from_end else found)]
+    async def _read(self, query: Query) -> list[Event]:
+        tests = [("position > %s", query.after), *rows.conditions(query.stream, query.types, query.where)]
+        tests += [("position < %s", query.before)] if query.before is not None else []
+        found = await self._call(
+            "read", *rows.selecting(tests, query.types, query.limit, from_end=query.from_end)
+        )
+        return [rows.from_row(row) for row in (reversed(found) if query.from_end else found)]
 
     async def open_streams(
         self, prefix: str, *, after: str = "", limit: int = PAGE

@@ -12,7 +12,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import LeaseHeld, LogStore, Superseded
 from ferrybus.foundation.errors import UsageError
 
-CALLS = LogStore.__abstractmethods__ - {"log_id", "close"}
+CALLS = LogStore.__abstractmethods__ - {"log_id", "close", "_read"} | {"read"}
 
 
 def plain(value: Any) -> Any:

@@ -16,7 +16,6 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.remote.calls import plain
 from ferrybus.bus.remote.link import ApiLink, Refused
 from ferrybus.bus.store import (
-    EVERYTHING,
     PAGE,
     Cursor,
     Lease,
@@ -24,7 +23,7 @@ from ferrybus.bus.store import (
     LogError,
     LogStore,
     Mark,
-    Selection,
+    Query,
     Superseded,
 )
 from ferrybus.foundation.errors import describe
@@ -52,20 +51,8 @@ class HttpStore(LogStore):
     ) -> None:
         await self._call("append", events=events, lease=lease, cursor=cursor, marks=marks)
 
-    async def read(
-        self,
-        *,
-        after: int = 0,
-        before: int | None = None,
-        limit: int = PAGE,
-        stream: str | None = None,
-        types: Sequence[str] = (),
-        where: Selection = EVERYTHING,
-        from_end: bool = False,
-    ) -> list[Event]:
-        span = {"after": after, "before": before, "limit": limit, "from_end": from_end}
-        found = await self._call("read", stream=stream, types=types, where=where, **span)
-        return list(map(Event.from_json, found))
+    async def _read(self, query: Query) -> list[Event]:
+        return list(map(Event.from_json, await self._call("read", **vars(query))))
 
     async def open_streams(
         self, prefix: str, *, after: str = "", limit: int = PAGE

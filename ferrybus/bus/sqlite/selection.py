@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ferrybus.bus.sqlite.file import microseconds
-from ferrybus.bus.store import INDEXED_HEADERS, Selection
+from ferrybus.bus.store import INDEXED_HEADERS, Query
 
 
-def conditions(
-    after: int, before: int | None, stream: str | None, types: Sequence[str], where: Selection
-) -> Iterator[tuple[Any, ...]]:
+def conditions(query: Query) -> Iterator[tuple[Any, ...]]:
     """Each is SQL, followed by its values. A `+` keeps SQLite from the index that would find more rows."""
-    yield "position > ?", after
-    if before is not None:
-        yield "position < ?", before
+    stream, types, where = query.stream, query.types, query.where
+    yield "position > ?", query.after
+    if query.before is not None:
+        yield "position < ?", query.before
     if where.positions:
         yield _among("position", where.positions)
     if stream is not None:

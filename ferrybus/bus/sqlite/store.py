@@ -14,7 +14,6 @@ from ferrybus.bus.sqlite.file import LOG_FILE, LogFile, explained, from_row, to_
 from ferrybus.bus.sqlite.pruning import Pruning
 from ferrybus.bus.sqlite.selection import conditions
 from ferrybus.bus.store import (
-    EVERYTHING,
     PAGE,
     Cursor,
     Lease,
@@ -22,7 +21,7 @@ from ferrybus.bus.store import (
     LogError,
     LogStore,
     Mark,
-    Selection,
+    Query,
     Superseded,
 )
 from ferrybus.bus.writer import LEASE_SECONDS
@@ -98,23 +97,13 @@ class SqliteStore(LogStore):
 
         await self._write(insert)
 
-    async def read(
-        self,
-        *,
-        after: int = 0,
-        before: int | None = None,
-        limit: int = PAGE,
-        stream: str | None = None,
-        types: Sequence[str] = (),
-        where: Selection = EVERYTHING,
-        from_end: bool = False,
-    ) -> list[Event]:
-        tests = list(conditions(after, before, stream, types, where))
-        query = f"SELECT * FROM events WHERE {' AND '.join(test for test, *_ in tests)}"
-        query += f" ORDER BY position {'DESC' if from_end else 'ASC'} LIMIT ?"
+    async def _read(self, query: Query) -> list[Event]:
+        tests = list(conditions(query))
+        sql = f"SELECT * FROM events WHERE {' AND '.join(test for test, *_ in tests)}"
+        sql += f" ORDER BY position {'DESC' if query.from_end else 'ASC'} LIMIT ?"
         values = [value for _, *own in tests for value in own]
-        rows = await self._select(query, *values, limit)
-        return [from_row(row) for row in (reversed(rows) if from_end else rows)]
+        rows = await self._select(sql, *values, query.limit)
+        return [from_row(row) for row in (reversed(rows) if query.from_end else rows)]
 
     async def open_streams(
         self, prefix: str, *, after: str = "", limit: int = PAGE

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from ferrybus.bus.events import Event, Level
-from ferrybus.bus.store import EVERYTHING, PAGE, Cursor, Lease, LogStore, Mark, Selection, Superseded
+from ferrybus.bus.store import EVERYTHING, PAGE, Cursor, Lease, LogStore, Mark, Query, Selection, Superseded
 from ferrybus.bus.tail import last_position
 from ferrybus.routines.controls import cancel_mark
 from ferrybus.service.gateway import board
@@ -74,29 +74,22 @@ class ConfinedLog(LogStore):
     async def _is_repeat(self, event: Event) -> bool:
         return any([each.id == event.id async for each in self._log.read_all(stream=event.stream)])
 
-    async def read(
-        self,
-        *,
-        after: int = 0,
-        before: int | None = None,
-        limit: int = PAGE,
-        stream: str | None = None,
-        types: Sequence[str] = (),
-        where: Selection = EVERYTHING,
-        from_end: bool = False,
-    ) -> list[Event]:
-        if (stream, bool(types), limit, from_end) == (
-            None,
-            False,
-            1,
-            True,
-        ):  # a watch asks how far the log is
+    async def _read(self, query: Query) -> list[Event]:
+        stream, types = query.stream, query.types
+        if stream is None and not types and query.limit == 1 and query.from_end:
+            # A watch asks how far the log is.
             return [Event(type="log.message", message="", position=await last_position(self._log))]
         is_own = stream.startswith(self._streams) if stream else bool(self._transfer and types)
-        if not is_own or before or from_end or where != EVERYTHING or len(types) > _MOST_TYPES:
+        if (
+            not is_own
+            or query.before
+            or query.from_end
+            or query.where != EVERYTHING
+            or len(types) > _MOST_TYPES
+        ):
             raise OutOfReach(f"reading {stream or 'the log'}")
         where = EVERYTHING if stream else Selection(headers=(("transfer", self._transfer),))
-        found, after, limit = list[Event](), min(max(after, 0), _LAST_POSITION), _page(limit)
+        found, after, limit = list[Event](), min(max(query.after, 0), _LAST_POSITION), _page(query.limit)
         while len(found) < limit:  # a client may have used that header too
             page = await self._log.read(after=after, limit=limit, stream=stream, types=types, where=where)
             found += [each for each in page if (each.stream or "").startswith(self._streams)]
