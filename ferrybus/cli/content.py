@@ -27,15 +27,11 @@ from ferrybus.transfer.actions.replay import (
 from ferrybus.transfer.definition import Transfer
 
 
-def fetch(options: Namespace) -> int:
+async def fetch(options: Namespace) -> int:
     if options.output is None and sys.stdout.isatty():
         raise UsageError("a file's bytes can upset a terminal. Give -o FILE, or pipe the output.")
     if options.output and os.path.lexists(options.output):
         raise UsageError(f"{options.output} exists already. Choose another name.")
-    return asyncio.run(_fetch(options))
-
-
-async def _fetch(options: Namespace) -> int:
     async with open_storage(read_home(options.config), create=False) as storage:
         record = await find_record(storage, options.id)
         by_hash = options.id if options.id in record.hashes else None
@@ -92,9 +88,6 @@ def _show(transfer: Transfer, prepared: Replay, *, as_json: bool) -> None:
         place = destination.connection.show(
             posixpath.join(*destination.target(macros, posixpath.dirname(record.name)))
         )
-        if as_json:
-            output.say_json(
-                {"source_name": record.name, "destination": place, "size": each.size, "sha256": each.sha256}
-            )
-        else:
-            output.say(f"{record.name} -> {place} ({byte_size(each.size)}); nothing was sent")
+        facts = {"source_name": record.name, "destination": place, "size": each.size, "sha256": each.sha256}
+        line = f"{record.name} -> {place} ({byte_size(each.size)}); nothing was sent"
+        output.answer(facts, line, as_json=as_json)

@@ -1,6 +1,5 @@
 """The commands that read or settle the log: `trace`, `resolve`, `release`, `drop`, `forget-mounts` and `verify`."""
 
-import asyncio
 from argparse import Namespace
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict
@@ -22,14 +21,13 @@ from ferrybus.transfer.actions.description import Decision
 from ferrybus.transfer.context import Storage
 
 
-def _with_storage(command: Callable[[Namespace, Storage], Awaitable[int]]) -> Callable[[Namespace], int]:
+def _with_storage(
+    command: Callable[[Namespace, Storage], Awaitable[int]],
+) -> Callable[[Namespace], Awaitable[int]]:
     @wraps(command)
-    def start(options: Namespace) -> int:
-        async def opened() -> int:
-            async with open_storage(read_home(options.config), create=False) as storage:
-                return await command(options, storage)
-
-        return asyncio.run(opened())
+    async def start(options: Namespace) -> int:
+        async with open_storage(read_home(options.config), create=False) as storage:
+            return await command(options, storage)
 
     return start
 

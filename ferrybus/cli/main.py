@@ -1,6 +1,7 @@
 """The `ferrybus` command."""
 
 import argparse
+import asyncio
 import gc
 import importlib
 import os
@@ -40,7 +41,7 @@ def _load_for_good(module: str) -> ModuleType:
 
 
 def execute(arguments: list[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
-    """Carry out a command line, and return its exit code."""
+    """Carry out a command line, and return its exit code. A command may be a coroutine function."""
     parser = build_parser()
     options = parser.parse_args(
         arguments, argparse.Namespace(config=Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml"))
@@ -50,7 +51,8 @@ def execute(arguments: list[str], load: Callable[[str], ModuleType] = importlib.
         return MISTAKE
     module, _, function = options.handler.partition(":")
     try:
-        code: int = getattr(load(f"ferrybus.cli.{module}"), function)(options)
+        outcome = getattr(load(f"ferrybus.cli.{module}"), function)(options)
+        code: int = asyncio.run(outcome) if asyncio.iscoroutine(outcome) else outcome
         if output.lost and options.command not in _WORK_IS_NOT_OUTPUT:
             raise output.lost.pop()
         return code

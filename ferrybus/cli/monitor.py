@@ -12,7 +12,7 @@ from ferrybus.cli.mail_status import Backlog
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.loading import read_home
 from ferrybus.config.model import Config
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.users import current_user
 from ferrybus.monitor import outbox
@@ -25,8 +25,8 @@ from ferrybus.service.storage.opening import open_storage
 
 def monitor(options: Namespace) -> int:
     config = load_config(options.config, only=(), with_mail=True)
-    if options.name and options.name not in config.monitors:
-        raise UsageError(f"there is no monitor '{options.name}'. {suggest(options.name, config.monitors)}")
+    if options.name:
+        require_known("monitor", options.name, config.monitors)
     names = [options.name] if options.name else list(config.monitors)
     if not (names or config.expectations or options.json):
         output.say(f"{options.config} has no monitors.")
@@ -94,10 +94,8 @@ async def _settle(config: Config, options: Namespace) -> int:
 
 def _show_misses(config: Config, misses: list[Event], verb: str, *, as_json: bool) -> None:
     for each in misses:
-        if as_json:
-            output.say_json({"type": each.type, **each.headers, **each.data, "message": each.message})
-        else:
-            output.say(f"{verb}: {describe_miss(each)}", "error")
+        facts = {"type": each.type, **each.headers, **each.data, "message": each.message}
+        output.answer(facts, f"{verb}: {describe_miss(each)}", "error", as_json=as_json)
     if config.expectations and not (misses or as_json):
         output.say("deadlines: none missed since the last check")
 
@@ -125,11 +123,8 @@ def _show_sent(result: Round, *, as_json: bool) -> None:
 
 
 def _show_mail(mail: outbox.Mail, state: str, *, as_json: bool) -> None:
-    if as_json:
-        facts = {"subject": mail.subject, "to": mail.to, "message_id": mail.message_id}
-        output.say_json({"mail": mail.id, "state": state} | facts)
-    else:
-        output.say(f"{state}: {mail.subject}")
+    facts = {"subject": mail.subject, "to": mail.to, "message_id": mail.message_id}
+    output.answer({"mail": mail.id, "state": state} | facts, f"{state}: {mail.subject}", as_json=as_json)
 
 
 def _show_draft(name: str, to: list[str], draft: Draft, *, as_json: bool) -> None:

@@ -33,6 +33,11 @@ def say_json(value: Mapping[str, Any]) -> bool:
     )
 
 
+def answer(facts: Mapping[str, Any], text: str, level: str = "info", *, as_json: bool) -> bool:
+    """One line: the facts for a program, or the text for a person."""
+    return say_json(facts) if as_json else say(text, level)
+
+
 def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 

@@ -13,7 +13,7 @@ from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.model import Config
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.routines.controls import on_cancel
 from ferrybus.routines.records import drop_retry
@@ -29,10 +29,7 @@ def run(options: Namespace) -> int:
     if options.dry_run and options.baseline:
         raise UsageError("use --dry-run alone to see what --baseline would record.")
     config = load_config(options.config, only=[options.name])
-    if options.name not in config.routines:
-        raise UsageError(
-            f"there is no transfer or routine '{options.name}'. {suggest(options.name, config.routines)}"
-        )
+    require_known("transfer or routine", options.name, config.routines)
     if options.name in config.transfers or not options.dry_run:  # a routine's plan touches nothing
         _require_needs(config, options.name)
     if options.name not in config.transfers:
@@ -88,11 +85,9 @@ async def _dry_run(config: Config, options: Namespace) -> int:
     for fault in faults:
         output.complain(f"error: {fault}", "error")
     for file in files:
-        if options.json:
-            output.say_json(file)
-        else:
-            member = f"{file['member']}: " if "member" in file else ""
-            output.say(f"{member}{file['source_name']} -> {file['error'] or ', '.join(file['destinations'])}")
+        member = f"{file['member']}: " if "member" in file else ""
+        line = f"{member}{file['source_name']} -> {file['error'] or ', '.join(file['destinations'])}"
+        output.answer(file, line, as_json=options.json)
     if not options.json:
         size = byte_size(sum(file["size"] or 0 for file in files))
         output.say(f"{options.name}: would take {count(len(files), 'file')}, {size}; nothing was changed")

@@ -7,14 +7,13 @@ from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.routines.schedules.times import Zone, instant_of, local
 
 
 def schedule(options: Namespace) -> int:
     config, name = load_config(options.config, only=()), options.name
-    if name not in config.routines:
-        raise UsageError(f"there is no transfer or routine '{name}'. {suggest(name, config.routines)}")
+    require_known("transfer or routine", name, config.routines)
     if not (found := config.routines[name].schedule):
         raise UsageError(f"'{name}' has no schedule. Add one, such as 'schedule: {{at: \"06:30\"}}'.")
     moment = clock.now() if options.after is None else _moment(options.after, found.rules[0].zone)
@@ -22,9 +21,7 @@ def schedule(options: Namespace) -> int:
         if not (due := found.next_after(moment)):
             output.complain(f"{name} is not due after {moment.isoformat(timespec='seconds')}.")
             break
-        if not (
-            output.say_json({"name": name, "time": due}) if options.json else output.say(due.isoformat())
-        ):
+        if not output.answer({"name": name, "time": due}, due.isoformat(), as_json=options.json):
             break
         moment = due
     return DONE

@@ -8,7 +8,7 @@ from argparse import Namespace
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.loading import read_names, read_state_folder
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.foundation.references import MAX_FILE_BYTES, UnresolvedReference
 from ferrybus.foundation.text import count
 from ferrybus.foundation.vault import KEY_NAME, Vault
@@ -51,10 +51,7 @@ def _name(options: Namespace) -> str:
         raise UsageError("a KEY has up to 60 letters, digits, dots, dashes and underscores.")
     if options.connection is None:
         return str(options.key)
-    if options.connection not in (known := read_names(options.config)["connections"]):
-        raise UsageError(
-            f"there is no connection '{options.connection}'. {suggest(options.connection, known)}"
-        )
+    require_known("connection", options.connection, read_names(options.config)["connections"])
     return f"{options.connection}/{options.key}"
 
 
@@ -89,8 +86,6 @@ def _list(vault: Vault, *, as_json: bool) -> int:
         except UnresolvedReference:
             key_id, state, code = None, "damaged", FAILED
         connection, _, key = name.rpartition("/")
-        if as_json:
-            output.say_json({"key": key, "connection": connection or None, "key_id": key_id, "state": state})
-        else:
-            output.say(f"{name}: {state}")
+        facts = {"key": key, "connection": connection or None, "key_id": key_id, "state": state}
+        output.answer(facts, f"{name}: {state}", as_json=as_json)
     return code

@@ -21,7 +21,7 @@ from ferrybus.config.model import Config
 from ferrybus.config.sections.console import Address
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.server import ConsoleServer
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.foundation.text import count
 from ferrybus.foundation.users import current_user
 from ferrybus.log_addins import records
@@ -154,8 +154,7 @@ async def _show_news(log: LogStore, position: int) -> None:
 
 def addin(options: Namespace) -> int:
     config = load_config(options.config, only=(), with_service=True)
-    if options.name not in config.addins:
-        raise UsageError(f"there is no addin '{options.name}'. {suggest(options.name, config.addins)}")
+    require_known("addin", options.name, config.addins)
     if options.action in ("run", "aside") and options.position is not None:
         raise UsageError(f"'{options.action}' takes no position.")
     return asyncio.run(_addin(config, options))

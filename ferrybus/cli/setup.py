@@ -46,10 +46,8 @@ def check(options: Namespace) -> int:
     asyncio.run(check_against_log(config))
     for name in config.transfers:
         guarantee = "; or, for other members, ".join(dict.fromkeys(map(state_guarantee, config.parts(name))))
-        if options.json:
-            output.say_json({"transfer": name, "guarantee": guarantee})
-        else:
-            output.say(f"{name}: {guarantee}")
+        facts = {"transfer": name, "guarantee": guarantee}
+        output.answer(facts, f"{name}: {guarantee}", as_json=options.json)
     if not options.json:
         own = {routine for routine, _ in config.task_sections}
         for routine in config.routines.values():
@@ -79,11 +77,9 @@ def _show_expiring(notices: list[Notice], *, as_json: bool) -> int:
 async def _connect(config: Config, *, as_json: bool) -> int:
     code = DONE
     async for finding in try_connections(config):
-        if as_json:
-            output.say_json(asdict(finding))
-        else:
-            verdict = "ok" if finding.ok else "FAILED"
-            output.say(f"{verdict:6}  {finding.subject}: {finding.detail}", "info" if finding.ok else "error")
+        verdict = "ok" if finding.ok else "FAILED"
+        line = f"{verdict:6}  {finding.subject}: {finding.detail}"
+        output.answer(asdict(finding), line, "info" if finding.ok else "error", as_json=as_json)
         code = code if finding.ok else FAILED
     return code
 
@@ -99,9 +95,7 @@ def plugins(options: Namespace) -> int:
     types = installed_types(options.config.absolute().parent)
     width = max(len(each.name) for each in types)
     for each in types:
-        if options.json:
-            output.say_json({"kind": each.kind, "type": each.name, "about": each.about, "error": each.error})
-        else:
-            line = f"{each.kind:8}  {each.name:{width}}  {each.error or each.about}"
-            output.say(line, "warning" if each.error else "info")
+        line = f"{each.kind:8}  {each.name:{width}}  {each.error or each.about}"
+        facts = {"kind": each.kind, "type": each.name, "about": each.about, "error": each.error}
+        output.answer(facts, line, "warning" if each.error else "info", as_json=options.json)
     return DONE

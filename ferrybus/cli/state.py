@@ -22,12 +22,8 @@ from ferrybus.service.storage.opening import open_storage
 from ferrybus.service.storage.state_copies import adoption_marks
 
 
-def start_afresh(options: Namespace) -> int:
-    asyncio.run(_start_afresh(read_home(options.config), options))
-    return DONE
-
-
-async def _start_afresh(home: Home, options: Namespace) -> None:
+async def start_afresh(options: Namespace) -> int:
+    home = read_home(options.config)
     if _has_log(home):
         raise UsageError(
             f"{home.state} has a log, and nothing was changed. To go on with it: ferrybus adopt-state. To be rid "
@@ -41,6 +37,7 @@ async def _start_afresh(home: Home, options: Namespace) -> None:
     output.complain(
         "Files that lie in a source go again. `ferrybus run NAME --baseline` records them as sent."
     )
+    return DONE
 
 
 def adopt_state(options: Namespace) -> int:
@@ -79,4 +76,4 @@ async def _record(
         )
         await storage.log.append([event], marks=marks)
         StateNote(options.config, home.state).write(storage.log.log_id)
-    output.say_json(event.as_json()) if options.json else output.say(event.message)
+    output.answer(event.as_json(), event.message, as_json=options.json)

@@ -1,6 +1,5 @@
 """`ferrybus status`."""
 
-import asyncio
 from argparse import Namespace
 from dataclasses import asdict
 
@@ -17,11 +16,7 @@ from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.status import Concern
 
 
-def status(options: Namespace) -> int:
-    return asyncio.run(_status(options))
-
-
-async def _status(options: Namespace) -> int:
+async def status(options: Namespace) -> int:
     names = read_names(options.config)
     async with open_storage(read_home(options.config), create=False) as storage:
         found = await gather(storage.log, names)
@@ -69,10 +64,8 @@ def _show_concern(concern: Concern, *, as_json: bool) -> None:
 
 
 def _show_refusal(event: Event, *, as_json: bool) -> None:
-    if as_json:
-        output.say_json({"state": "config_refused", "mistakes": event.data["mistakes"], "since": event.time})
-    else:
-        output.say(event.message, "error")
+    facts = {"state": "config_refused", "mistakes": event.data["mistakes"], "since": event.time}
+    output.answer(facts, event.message, "error", as_json=as_json)
 
 
 def _show_miss(event: Event, *, as_json: bool) -> None:
@@ -95,11 +88,8 @@ def _show_routine(concern: RoutineConcern, *, as_json: bool) -> None:
 
 
 def _show_input(event: Event, *, as_json: bool) -> None:
-    if as_json:
-        facts = {"input": event.headers["input"], "state": "failing", "error": event.data["error"]}
-        output.say_json(facts | {"since": event.time})
-    else:
-        output.say(event.message, "error")
+    facts = {"input": event.headers["input"], "state": "failing", "error": event.data["error"]}
+    output.answer(facts | {"since": event.time}, event.message, "error", as_json=as_json)
 
 
 def _show_unconfirmed(accounts: str, *, as_json: bool) -> None:

@@ -1,6 +1,5 @@
 """`ferrybus token`."""
 
-import asyncio
 from argparse import Namespace
 from collections.abc import Collection
 from datetime import datetime
@@ -33,7 +32,7 @@ def confirmed(names: list[str]) -> str:
     return f"confirmed {', '.join(names)}" if names else "nothing had to be confirmed"
 
 
-def token(options: Namespace) -> int:
+async def token(options: Namespace) -> int:
     check_name(options, nameless=("list",))
     if options.action != "create" and (options.role or options.scope or options.expires or options.owner):
         raise UsageError("--role, --scope, --expires and --owner are only for 'create'.")
@@ -41,11 +40,6 @@ def token(options: Namespace) -> int:
         raise UsageError("--capability is only for 'create --gateway', and --gateway only for 'create'.")
     if options.gateway and (options.role or options.scope or options.owner):
         raise UsageError("a gateway's token has no role, scope or owner. Give it a --capability.")
-    asyncio.run(_token(options))
-    return DONE
-
-
-async def _token(options: Namespace) -> None:
     async with open_storage(read_home(options.config), create=options.action == "create") as storage:
         if options.action == "create":
             await _create(storage.log, options)
@@ -56,6 +50,7 @@ async def _token(options: Namespace) -> None:
             output.complain(f"revoked the token {revoked.name} ({revoked.id})")
         else:
             await _list(storage.log, as_json=options.json)
+    return DONE
 
 
 async def _create(log: LogStore, options: Namespace) -> None:

@@ -33,10 +33,7 @@ def backup(options: Namespace) -> int:
     result = conclusion(
         config, settings, back_up(config, settings, asyncio.run(_prepare(config, settings)), lambda: None)
     )
-    if options.json:
-        output.say_json(result.data)
-    else:
-        output.say(result.message)
+    output.answer(result.data, result.message, as_json=options.json)
     return DONE
 
 
@@ -52,12 +49,8 @@ def restore(options: Namespace) -> int:
         raise UsageError("name a backup, or give --in-place without --to and --key.")
     if options.to is None and not options.in_place:
         time = restoring.inspect(options.archive, options.key)["time"]
-        if options.json:
-            output.say_json({"time": time})
-        else:
-            output.say(
-                f"The backup of {time[:16]} UTC is whole. Nothing was written: --to FOLDER restores it."
-            )
+        line = f"The backup of {time[:16]} UTC is whole. Nothing was written: --to FOLDER restores it."
+        output.answer({"time": time}, line, as_json=options.json)
         return DONE
     sequences = dict(map(_sequence, options.sequence))
     restored = asyncio.run(

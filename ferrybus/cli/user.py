@@ -38,7 +38,7 @@ def user(options: Namespace) -> int:
                 await _list(storage.log, as_json=options.json)
             else:
                 done = await _change(storage.log, options, password)
-                output.say_json({"message": done}) if options.json else output.say(done)
+                output.answer({"message": done}, done, as_json=options.json)
 
     asyncio.run(run())
     return DONE
@@ -80,8 +80,5 @@ async def _change(log: LogStore, options: Namespace, password: str) -> str:
 
 async def _list(log: LogStore, *, as_json: bool) -> None:
     for each in await list_users(log):
-        if as_json:
-            output.say_json(each.model_dump())
-        else:
-            line = f"{each.name}  {each.role}  {each.login}  last active: {when(each.last_active)}"
-            output.say(line + UNCONFIRMED * (not each.is_confirmed))
+        line = f"{each.name}  {each.role}  {each.login}  last active: {when(each.last_active)}"
+        output.answer(each.model_dump(), line + UNCONFIRMED * (not each.is_confirmed), as_json=as_json)

@@ -1,6 +1,5 @@
 """`ferrybus worker`."""
 
-import asyncio
 import os
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
@@ -19,19 +18,20 @@ from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.gateway.assigning import GatewayReport, gateways
 from ferrybus.service.gateway.board import API
 from ferrybus.service.gateway.workshop import Workshop, private_folder
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.report import Observer
 
 _TASKS, _MOST_TASKS = 8, 1000
 
 
-def worker(options: Namespace) -> int:
+async def worker(options: Namespace) -> int:
     if (options.action == "list") == bool(options.server):
         raise UsageError("write `ferrybus worker list`, or `ferrybus worker --server URL` to be a gateway.")
     if options.server:
-        asyncio.run(_be_gateway(options))
+        await _be_gateway(options)
         return DONE
-    nodes, remote = asyncio.run(_reports(read_home(options.config)))
+    async with open_storage(read_home(options.config), create=False) as storage:
+        nodes, remote = await list_nodes(storage.log), await gateways(storage.log)
     for node in nodes:
         output.say_json({"kind": "node", **asdict(node)}) if options.json else _show_node(node)
     for each in remote:
@@ -68,11 +68,6 @@ async def _be_gateway(options: Namespace) -> None:
             await Agent(
                 session, Workshop(folder, private, server, _Notes()), room, stop, output.complain
             ).run()
-
-
-async def _reports(home: Home) -> tuple[list[NodeReport], list[GatewayReport]]:
-    async with open_storage(home, create=False) as storage:
-        return await list_nodes(storage.log), await gateways(storage.log)
 
 
 def _state(report: NodeReport | GatewayReport) -> str:

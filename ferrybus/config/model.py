@@ -19,7 +19,7 @@ from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.endpoints import ENDPOINTS
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.connection_data import Filled
-from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, suggest
+from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, require_known
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
 from ferrybus.foundation.users import this_process
@@ -209,8 +209,7 @@ class Config:
 
     def parts(self, name: str) -> list[Transfer]:
         """The transfer, once for each member if its source is a group. With connections of its own, for one run."""
-        if name not in self.transfers:
-            raise UsageError(f"there is no transfer '{name}'. {suggest(name, self.transfers)}")
+        require_known("transfer", name, self.transfers)
         config = self.transfers[name]
         destinations = {
             member: Destination(there.connect(), there.base, settings)
@@ -256,8 +255,7 @@ class Config:
         return Subscription(name, self.addins[name].general, partial(self.create_addin, name, log_id))
 
     def connect(self, name: str) -> tuple[Connection, str]:
-        if name not in self.connections:
-            raise UsageError(f"there is no connection '{name}'. {suggest(name, self.connections)}")
+        require_known("connection", name, self.connections)
         return self.connections[name].connect(), self.connections[name].base
 
     def _reconnect(self, record: EndpointRecord) -> Connection:

@@ -1,6 +1,6 @@
 """Errors that are meant for people: each says what failed, where, and what to do next."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import NamedTuple, Self
 
@@ -70,6 +70,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if (close := closest(word.casefold(), by_folded)) is not None:
         return f"Did you mean '{by_folded[close]}'?"
     return f"Use one of: {', '.join(by_folded.values())}." if by_folded else "There are none."
+
+
+def require_known(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise UsageError(f"there is no {kind} '{name}'. {suggest(name, known)}")
 
 
 def describe(error: BaseException) -> str:

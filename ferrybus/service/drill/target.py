@@ -8,7 +8,7 @@ from typing import Any, Literal
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import Config
 from ferrybus.endpoints import QueueEndpoint
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings
 
 SideName = Literal["source", "destination"]
@@ -30,8 +30,7 @@ class Target:
 
 
 def choose_target(config: Config, name: str, side: SideName | None, member: str | None) -> Target:
-    if name not in config.transfers:
-        raise UsageError(f"there is no transfer '{name}'. {suggest(name, config.transfers)}")
+    require_known("transfer", name, config.transfers)
     transfer = config.transfers[name]
     sides: dict[SideName, Mapping[str, tuple[EndpointConfig, SourceSettings | DestinationSettings]]] = {
         "destination": transfer.destinations,

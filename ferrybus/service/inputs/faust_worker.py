@@ -13,7 +13,7 @@ from ferrybus.bus.events import Event, Level
 from ferrybus.bus.filters import compile_filter
 from ferrybus.bus.transports import TransportDown
 from ferrybus.config.model import Config
-from ferrybus.foundation.errors import UsageError, suggest
+from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.foundation.waiting import wait_for_stop, wait_for_work
 from ferrybus.log_addins import Addin
 from ferrybus.log_addins.feeding import LOOK_AHEAD, Feeder
@@ -157,10 +157,8 @@ class Worker:
 
 
 def _require_suitable(config: Config, addin_name: str, input_name: str) -> KafkaInputSettings:
-    if addin_name not in config.addins:
-        raise UsageError(f"there is no addin '{addin_name}'. {suggest(addin_name, config.addins)}")
-    if input_name not in config.inputs:
-        raise UsageError(f"there is no input '{input_name}'. {suggest(input_name, config.inputs)}")
+    require_known("addin", addin_name, config.addins)
+    require_known("input", input_name, config.inputs)
     addin, settings = config.addins[addin_name], config.inputs[input_name].settings
     if not isinstance(settings, KafkaInputSettings):
         raise UsageError(f"a worker reads a Kafka topic, and the input '{input_name}' is of another type.")
