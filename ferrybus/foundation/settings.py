@@ -184,7 +184,7 @@ def _from_config_folder(value: object, info: ValidationInfo) -> object:
     return path
 
 
-def _as_list(value: object) -> object:
+def as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -194,7 +194,7 @@ LocalPath = Annotated[Path, BeforeValidator(_from_config_folder)]
 FolderPattern = Annotated[PathText, AfterValidator(_no_wildcard), AfterValidator(check_macros)]
 PathPattern = Annotated[str, AfterValidator(_plain_path), AfterValidator(_name_pattern)]
 NamePattern = Annotated[PathPattern, AfterValidator(_no_folder)]
-OneOrMany = Annotated[list[T], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+OneOrMany = Annotated[list[T], BeforeValidator(as_list, json_schema_input_type=str | list[str])]
 """A list of texts that may be written without brackets when it has one item."""
 
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from ferrybus.endpoints.proxy import HostName, Port, ProxySettings
 from ferrybus.endpoints.sftp.fingerprints import parse_pin
 from ferrybus.foundation.secrets import Secret
-from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings, as_list
 
 STRIPE_SPAN = 8 * 2**20  # at most, from an upload's first unanswered byte to the last one sent
 MOST_FILES = 512  # in flight: on a long link, small files spend their time waiting for answers
@@ -23,7 +23,7 @@ def _name_encoding(name: str) -> str:
     return name
 
 
-class SshHost(Settings):
+class SshLogin(Settings):
     host: HostName
     """The server's name or address."""
     port: Port = 22
@@ -38,14 +38,17 @@ class SshHost(Settings):
     """The text of a private key, in place of `key_file`."""
     passphrase: Secret | None = None
     """Unlocks the private key."""
-    answers: dict[str, Secret] = Field(default_factory=dict)
-    """For keyboard-interactive login: a part of each prompt, in any letter case, and its answer."""
-    default_keys: bool | None = None
-    """Whether to offer the SSH agent's keys and `~/.ssh/id_*`. By default, only if no other login is set."""
     host_key: OneOrMany[Annotated[str, AfterValidator(parse_pin)]] = Field(default_factory=list)
     """The server's identity: one or several SHA-256 or MD5 fingerprints, or public key lines."""
     known_hosts: LocalPath | None = None
     """Where to look the server up if there is no `host_key`. The default is `~/.ssh/known_hosts`."""
+
+
+class SshHost(SshLogin):
+    answers: dict[str, Secret] = Field(default_factory=dict)
+    """For keyboard-interactive login: a part of each prompt, in any letter case, and its answer."""
+    default_keys: bool | None = None
+    """Whether to offer the SSH agent's keys and `~/.ssh/id_*`. By default, only if no other login is set."""
     legacy_algorithms: bool = False
     """Also allow SHA-1, CBC, DSA and other weak algorithms, for a server that has nothing better."""
 
@@ -56,10 +59,6 @@ class SshHost(Settings):
         return self.default_keys
 
 
-def _as_hosts(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
 class SftpSettings(SshHost):
     timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long to wait for a connection, and for any progress. It does not limit a transfer that moves."""
@@ -68,7 +67,7 @@ class SftpSettings(SshHost):
     name_encoding: Annotated[str, AfterValidator(_name_encoding)] = "utf-8"
     """The encoding of file names on the server."""
     jump_hosts: Annotated[
-        list[SshHost], BeforeValidator(_as_hosts, json_schema_input_type=SshHost | list[SshHost])
+        list[SshHost], BeforeValidator(as_list, json_schema_input_type=SshHost | list[SshHost])
     ] = Field(default_factory=list)
     """SSH servers to go through, nearest first. Each has its own login and host key."""
     proxy: ProxySettings | None = None

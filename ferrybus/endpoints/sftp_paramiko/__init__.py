@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from ferrybus.endpoints import (
     BlockingFolderEndpoint,
@@ -19,18 +19,16 @@ from ferrybus.endpoints import (
     Passing,
     Secret,
     SettingError,
-    Settings,
     Unsupported,
     permissions,
 )
 from ferrybus.endpoints.offset_trial import Operation
-from ferrybus.endpoints.proxy import HostName, Port
 from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
-from ferrybus.endpoints.sftp.fingerprints import parse_pin
+from ferrybus.endpoints.sftp.settings import SshLogin
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.plugins import Extra
-from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany
+from ferrybus.foundation.settings import Duration, LocalPath
 from ferrybus.foundation.text import printable
 
 if TYPE_CHECKING:
@@ -39,25 +37,11 @@ if TYPE_CHECKING:
 _KINDS: dict[int, Literal["file", "folder"]] = {0: "file", stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
 
 
-class ParamikoSettings(Settings):
-    host: HostName
-    """The server's name or address."""
-    port: Port = 22
-    """The server's port."""
-    user: Annotated[str, Field(min_length=1)]
-    """The account to log in to."""
+class ParamikoSettings(SshLogin):
     password: Secret | None = None
     """The account's password. It also answers a lone keyboard-interactive prompt."""
     key_file: LocalPath | None = None
     """A private Ed25519, ECDSA or RSA key in OpenSSH, PEM or PKCS#8 format."""
-    key: Secret | None = None
-    """The text of a private key, in place of `key_file`."""
-    passphrase: Secret | None = None
-    """Unlocks the private key."""
-    host_key: OneOrMany[Annotated[str, AfterValidator(parse_pin)]] = Field(default_factory=list)
-    """The server's identity, written as for `sftp`."""
-    known_hosts: LocalPath | None = None
-    """Where to look the server up if there is no `host_key`. The default is `~/.ssh/known_hosts`."""
     timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long to wait for a connection, and for each answer."""
     trust_append: bool = False
