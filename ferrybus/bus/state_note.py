@@ -49,12 +49,7 @@ class StateNote:
             draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}")
             try:
                 disk.make_folders(path.parent, 0o700)
-                with draft.open("xb") as file:
-                    file.write(os.fsencode(text))
-                    file.flush()
-                    disk.sync(file.fileno())
-                draft.replace(path)
-                disk.sync_folder(path.parent)
+                disk.write_whole(path, draft, os.fsencode(text))
                 return
             except OSError:
                 with suppress(OSError):

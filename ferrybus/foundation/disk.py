@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
+from pathlib import Path
 
 _LOOK_AND_RENAME = threading.Lock()
 _AT_FDCWD = -100
@@ -71,6 +72,16 @@ def make_folders(path: str | os.PathLike[str], mode: int = 0o777) -> None:
         if not os.path.isdir(path):
             raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), os.fspath(path)) from None
     sync_folder(parent)
+
+
+def write_whole(path: Path, draft: Path, content: bytes, mode: int = 0o666) -> None:
+    """By way of a `draft` that must not exist. After a power cut, `path` is as it was or has all of `content`."""
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(content)
+        file.flush()
+        sync(file.fileno())
+    os.replace(draft, path)
+    sync_folder(path.parent)
 
 
 def rename_without_replacing(source: str, target: str) -> None:

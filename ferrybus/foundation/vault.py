@@ -197,9 +197,4 @@ def _read(path: Path) -> bytes:
 def _write(path: Path, content: bytes, mode: int) -> None:
     draft = path.with_name(".draft")  # one name, so that the next write clears what a kill left
     draft.unlink(missing_ok=True)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        file.write(content)
-        file.flush()
-        disk.sync(file.fileno())
-    os.replace(draft, path)
-    disk.sync_folder(path.parent)
+    disk.write_whole(path, draft, content, mode)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite.file import microseconds
-from ferrybus.bus.store import INDEXED_HEADERS, LogError, Mark, Selection
+from ferrybus.bus.store import INDEXED_HEADERS, LogError, Mark, Query
 
 COLUMNS = "position, time, id, type, level, source, message, headers, data, stream, effect"
 
@@ -79,8 +79,12 @@ def from_row(row: Sequence[Any]) -> Event:
         ) from None
 
 
-def conditions(stream: str | None, types: Sequence[str], where: Selection) -> Iterator[tuple[Any, ...]]:
+def _conditions(query: Query) -> Iterator[tuple[Any, ...]]:
     """Each is SQL, followed by its values."""
+    stream, types, where = query.stream, query.types, query.where
+    yield "position > %s", query.after
+    if query.before is not None:
+        yield "position < %s", query.before
     if stream is not None:
         yield "ferrybus.head(stream) = ferrybus.head(%s) AND stream = %s", raw(stream), raw(stream)
     if where.positions:
@@ -106,12 +110,11 @@ def conditions(stream: str | None, types: Sequence[str], where: Selection) -> It
         yield "strpos(headers, %s) > 0", json.dumps(part)[1:-1]
 
 
-def selecting(
-    tests: Sequence[tuple[Any, ...]], types: Sequence[str], limit: int, *, from_end: bool
-) -> tuple[str, list[object]]:
+def selecting(query: Query) -> tuple[str, list[object]]:
     """One branch a type, since only then does the index of types give events in order."""
-    order = f"ORDER BY position {'DESC' if from_end else 'ASC'} LIMIT {int(limit)}"
-    branches = [[*tests, ("type = %s", raw(each))] for each in dict.fromkeys(types)] or [[*tests]]
+    order = f"ORDER BY position {'DESC' if query.from_end else 'ASC'} LIMIT {int(query.limit)}"
+    tests = list(_conditions(query))
+    branches = [[*tests, ("type = %s", raw(each))] for each in dict.fromkeys(query.types)] or [[*tests]]
     union = " UNION ALL ".join(
         f"(SELECT {COLUMNS} FROM ferrybus.events WHERE {' AND '.join(test for test, *_ in branch)} {order})"
         for branch in branches

@@ -132,11 +132,7 @@ class PostgresStore(LogStore):
             await self._write("SELECT ferrybus.append(%s, %s, %s, %s, %s, %s, %s)", *packed, *fence, *number)
 
     async def _read(self, query: Query) -> list[Event]:
-        tests = [("position > %s", query.after), *rows.conditions(query.stream, query.types, query.where)]
-        tests += [("position < %s", query.before)] if query.before is not None else []
-        found = await self._call(
-            "read", *rows.selecting(tests, query.types, query.limit, from_end=query.from_end)
-        )
+        found = await self._call("read", *rows.selecting(query))
         return [rows.from_row(row) for row in (reversed(found) if query.from_end else found)]
 
     async def open_streams(

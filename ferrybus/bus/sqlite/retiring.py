@@ -12,8 +12,6 @@ from ferrybus.bus.sqlite.format import RETIRED, transaction
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import disk
 
-__all__ = ["SUCCESSOR_FILE", "Successor", "has_history", "is_retired", "retire", "successor"]
-
 
 class Successor(NamedTuple):
     log_id: str
@@ -35,7 +33,9 @@ def has_history(state: Path) -> bool:
     if not (path := state / LOG_FILE).exists():
         return False
     with explained("open", path), closing(connect_privately(path)) as database:
-        return _has_history(database)
+        return 0 < _format(database) < RETIRED and any(
+            database.execute("SELECT 1 FROM sqlite_sequence WHERE seq > 0").fetchall()
+        )
 
 
 def is_retired(state: Path) -> bool:
@@ -50,23 +50,12 @@ def retire(state: Path, by: Successor) -> None:
     with explained("retire", path := state / LOG_FILE):
         disk.make_folders(state, 0o700)
         draft = state / f"{SUCCESSOR_FILE}.{os.urandom(4).hex()}.partial"
-        with draft.open("x") as file:
-            json.dump(by._asdict(), file)
-            file.flush()
-            disk.sync(file.fileno())
-        draft.replace(state / SUCCESSOR_FILE)
-        disk.sync_folder(state)
+        disk.write_whole(state / SUCCESSOR_FILE, draft, json.dumps(by._asdict()).encode())
         if path.exists():
             with closing(connect_privately(path)) as database:
                 database.execute("PRAGMA synchronous = FULL")
                 with transaction(database):
                     database.execute(f"PRAGMA user_version = {RETIRED + _format(database) % RETIRED}")
-
-
-def _has_history(database: sqlite3.Connection) -> bool:
-    return 0 < _format(database) < RETIRED and any(
-        database.execute("SELECT 1 FROM sqlite_sequence WHERE seq > 0").fetchall()
-    )
 
 
 def _format(database: sqlite3.Connection) -> int:

@@ -8,6 +8,7 @@ from functools import partial
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.tail import last_position
 from ferrybus.endpoints import Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
@@ -51,7 +52,7 @@ async def watch(
     notifier = Notifier(watchers, observer, subfolders=members[0].source.settings.subfolders)
     try:
         await clear_former_members(storage.log, members)
-        position = await _last_position(storage.log)
+        position = await last_position(storage.log)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(notifier.run())
             running = [tasks.create_task(each.run(notifier)) for each in watches]
@@ -196,12 +197,8 @@ class _Watch:
             await wait_for_stop(self._stop, _TURN)
 
 
-async def _last_position(log: LogStore) -> int:
-    return max((event.position for event in await log.read(limit=1, from_end=True)), default=0)
-
-
 async def _pass_on_decisions(log: LogStore, after: int, watches: Sequence[_Watch]) -> int:
-    if (last := await _last_position(log)) != after:
+    if (last := await last_position(log)) != after:
         events = log.read_all(after=after, types=_DECISIONS)
         concerned = {event.stream.split("/")[1] async for event in events if event.stream}
         for each in watches:

@@ -113,7 +113,7 @@ async def recognise(
         elif isinstance(file, Remembered):
             events += _note_absence(run, listing, file, moving)
         elif file.needs_source:
-            events += _abandon(run, listing, file)
+            events += _abandon(listing, file)
     for start in range(0, len(events), EVENTS_AT_ONCE):
         await run.journal.commit(*events[start : start + EVENTS_AT_ONCE])
     return new
@@ -237,7 +237,7 @@ def _out_of_sight(run: Run, listing: Listing, pickup: Pickup) -> Candidate | Non
     return Candidate(pickup.name, pickup.path, entry)
 
 
-def _abandon(run: Run, listing: Listing, pickup: Pickup) -> list[Fact]:
+def _abandon(listing: Listing, pickup: Pickup) -> list[Fact]:
     """Its stream stays open: a server whose disk is not mounted looks just the same."""
     if listing.failed_at(pickup.path) or pickup.has_untraceable_upload:
         return []
