@@ -15,7 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.config.home import Home
+from ferrybus.service.storage.opening import open_storage
 
 TRANSFERS = 1000
 IDLE_SECONDS = 30

@@ -10,6 +10,7 @@ from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
+from ferrybus.config.home import Home
 from ferrybus.config.loading import read_config, read_home
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import ConfigError, UsageError, suggest
@@ -19,7 +20,7 @@ from ferrybus.log_addins.transfer_view import TransferView
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View, open_view
 from ferrybus.log_addins.transfer_view.tables import STATES, state_named
 from ferrybus.service.housekeeping.statistics import bring_up_to_date, read_statistics
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 
 _PAGE = 1000
 _APPLIES_TO = {

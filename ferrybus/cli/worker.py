@@ -15,8 +15,8 @@ from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.loading import read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
-from ferrybus.service.gateway.assigning import GatewayReport, gateways
-from ferrybus.service.gateway.board import API
+from ferrybus.service.gateway.assigning import gateways
+from ferrybus.service.gateway.board import API, GatewayReport
 from ferrybus.service.gateway.workshop import Workshop, private_folder
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.report import Observer

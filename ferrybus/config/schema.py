@@ -9,7 +9,7 @@ from ferrybus.config.catalogue import PluginType
 from ferrybus.config.model import InputSettings, RootSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
-from ferrybus.config.sections.housekeeping import HousekeepingSettings
+from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.foundation.settings import Settings

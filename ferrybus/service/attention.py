@@ -14,7 +14,8 @@ from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
 from ferrybus.service.accounts.confirming import unconfirmed
 from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.cluster.placing import unplaced
-from ferrybus.service.gateway.assigning import GatewayReport, gateways
+from ferrybus.service.gateway.assigning import gateways
+from ferrybus.service.gateway.board import GatewayReport
 from ferrybus.service.serve.config_versions import refused_config
 from ferrybus.service.serve.deadlines import missed_deadlines
 from ferrybus.transfer.actions.status import Concern, find_concerns

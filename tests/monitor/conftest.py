@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ferrybus.bus.events import Event
+from ferrybus.config.home import Home
 from ferrybus.foundation import clock
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.support.project import config
 from tests.support.smtp import MailServer
 

@@ -5,8 +5,9 @@ import time
 import pytest
 
 from ferrybus.bus.store import LogError
+from ferrybus.config.home import Home
 from ferrybus.service.serve import monitors
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.support.smtp import STALL
 
 THREE = "a@example.com; Bea <b@example.com>; c@example.com"

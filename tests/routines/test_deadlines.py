@@ -5,10 +5,11 @@ import pytest
 
 from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import LogError
+from ferrybus.config.home import Home
 from ferrybus.foundation import clock
 from ferrybus.service.serve import deadlines
 from ferrybus.service.serve.deadlines import check_deadlines, keep_deadlines, missed_deadlines
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.support.project import config
 from tests.support.smtp import MailServer
 

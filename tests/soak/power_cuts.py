@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.home import Home
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.group_run import run_parts
 from tests.soak import deliveries
 from tests.soak.fake_disk import FakeDisk, steady_change_times

@@ -6,8 +6,9 @@ import time
 
 import psutil
 
+from ferrybus.config.home import Home
 from ferrybus.routines import controls
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 
 TASKS = """
 import ctypes, mmap, os, subprocess, threading, time

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ferrybus.config.checks.cross_checks import load_config
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.config.home import Home
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.resolve import resolve
 from ferrybus.transfer.actions.status import find_concerns
 from ferrybus.transfer.actions.verify import verify

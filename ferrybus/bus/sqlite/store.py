@@ -28,8 +28,6 @@ from ferrybus.bus.writer import LEASE_SECONDS
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
 
-__all__ = ["LOG_FILE", "SqliteStore"]
-
 T = TypeVar("T")
 
 _LAST_CHARACTER = "\U0010ffff"

@@ -17,8 +17,6 @@ from ferrybus.routines.definition import Node, Routine, RoutineSettings, TaskSet
 from ferrybus.routines.schedules import Schedule, ScheduleSettings
 from ferrybus.routines.tasks.base import Task, TaskContext, TaskResult
 
-__all__ = ["PREFIX", "HousekeepingSettings", "read_housekeeping", "settings_of"]
-
 PREFIX = "housekeeping:"  # no user's name can hold a colon
 
 

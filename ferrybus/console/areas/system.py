@@ -17,7 +17,8 @@ from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
 from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
-from ferrybus.service.gateway.assigning import GatewayReport, gateways
+from ferrybus.service.gateway.assigning import gateways
+from ferrybus.service.gateway.board import GatewayReport
 from ferrybus.service.serve.monitors import Monitoring
 
 pages, api = APIRouter(), APIRouter()

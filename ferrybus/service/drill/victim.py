@@ -14,13 +14,14 @@ from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from ferrybus.config.home import Home
 from ferrybus.endpoints import Entry, FolderEndpoint, Settings
 from ferrybus.endpoints.base import Ability
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.service.drill.scratch import TRANSFER_ID
 from ferrybus.service.drill.target import Options, SideName
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.definition import Destination, Source, Transfer
 from ferrybus.transfer.run import run_transfer
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings

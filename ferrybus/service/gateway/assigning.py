@@ -31,8 +31,6 @@ from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.run import STOP_GRACE
 
-__all__ = ["GatewayReport", "gateways", "perform_on_gateway", "stays_on_node", "watch_on_gateway"]
-
 _OFFER_SECONDS = 2.0  # then another gateway may get it
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 0.5
 _SHOWN = {"kind", "doing", "since", "config_version"}

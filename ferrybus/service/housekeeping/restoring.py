@@ -14,6 +14,7 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite.file import LOG_FILE
 from ferrybus.bus.sqlite.snapshot import prepare_restored_log
 from ferrybus.bus.store import LogStore
+from ferrybus.config.home import Home
 from ferrybus.config.model import Config
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.foundation import clock, disk
@@ -29,7 +30,7 @@ from ferrybus.service.cluster.node_reports import list_nodes
 from ferrybus.service.housekeeping import backup_file
 from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.ledger import stream_name, transfers_with_open_streams

@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ferrybus.bus.content import LocalContentStore
-from ferrybus.bus.sqlite.file import require_not_lost, require_not_replaced
-from ferrybus.bus.sqlite.store import LOG_FILE, SqliteStore
+from ferrybus.bus.sqlite.file import LOG_FILE, require_not_lost, require_not_replaced
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.state_note import StateNote
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import Tail
@@ -28,17 +28,6 @@ from ferrybus.transfer.record.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.source.listing import changes_with_time
 
 _NOT_RENAMED = "not-renamed/"  # marks: the configuration under which a transfer last passed that check
-
-
-__all__ = [
-    "Home",
-    "admit_transfer",
-    "check_against_log",
-    "follow",
-    "log_exists",
-    "open_storage",
-    "refuse_renamed_transfers",
-]
 
 
 @asynccontextmanager

@@ -9,7 +9,8 @@ from functools import partial
 import pytest
 
 from ferrybus.bus.sqlite import format as sqlite_format
-from ferrybus.bus.sqlite.store import LOG_FILE, SqliteStore
+from ferrybus.bus.sqlite.file import LOG_FILE
+from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import LeaseHeld, LogError, Superseded
 from ferrybus.bus.writer import Writer, exclusive_writer
 from tests.bus.store_suite import LogStoreSuite, event, messages

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ferrybus.cli import run_routine
+from ferrybus.config.home import Home
 from ferrybus.foundation import clock
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from ferrybus.service.workers.task_runner import Performer
 from tests.support.project import Project, config
 

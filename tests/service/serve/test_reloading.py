@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from ferrybus.config.home import Home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.service.serve.config_versions import (
     drop_versions,
@@ -16,7 +17,7 @@ from ferrybus.service.serve.config_versions import (
     refused_config,
 )
 from ferrybus.service.serve.fingerprints import fingerprint
-from ferrybus.service.storage.opening import Home, open_storage
+from ferrybus.service.storage.opening import open_storage
 from tests.support.service import TASKS, Served, eventually, is_gone
 
 SLOW = "routines: {r: {tasks: {a: {type: 'mine:Wait'}, b: {type: 'mine:Say', after: {a: succeeded}}}}}\n"
