@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ferrybus.endpoints.errors import Missing, Unsupported
+from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.foundation.plugins import Plugin
 
 Ability = Literal["rename", "remove", "append", "resume"]
@@ -44,6 +45,9 @@ class Endpoint(Plugin, ABC):
     Servers commonly lock an account after three to five failures within a quarter or half of an hour.
     """
 
+    records_settings = False
+    """True if the settings may go in the log, once their `Secret` values are only references."""
+
     @property
     @abstractmethod
     def address(self) -> str:
@@ -67,7 +71,7 @@ class Endpoint(Plugin, ABC):
 
     def settings_for_recovery(self) -> dict[str, Any] | None:
         """Settings without secrets, for the log, to reach this address once the configuration drops it."""
-        return None
+        return without_secrets(self.settings) if self.records_settings else None
 
     async def close(self) -> None:
         """Let go of connections. Never raises, and never waits long."""

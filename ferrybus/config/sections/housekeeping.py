@@ -38,13 +38,11 @@ _SCHEDULES = {
 
 
 class Chore(Task):
+    repeatable = True
+
     def __init__(self, name: str, settings: Settings) -> None:
         super().__init__(settings)
         self._name = name
-
-    @property
-    def repeatable(self) -> bool:
-        return True
 
     async def execute(self, context: TaskContext) -> TaskResult:
         module = import_module(f"ferrybus.service.housekeeping.{self._name}")

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.base import Ability, Entry, FolderEndpoint, Wanted
 from ferrybus.endpoints.errors import EndpointError, Unsupported
@@ -20,7 +20,6 @@ from ferrybus.endpoints.ftp.upload import Upload
 from ferrybus.endpoints.ftp.view import View
 from ferrybus.endpoints.offset_trial import OffsetTrial
 from ferrybus.endpoints.proxy import host_and_port
-from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.references import UnresolvedReference
 
@@ -33,6 +32,7 @@ class FtpEndpoint(FolderEndpoint):
     """A folder on an FTP server, with or without TLS."""
 
     settings: FtpSettings
+    records_settings = True
 
     def __init__(self, settings: FtpSettings) -> None:
         super().__init__(settings)
@@ -56,9 +56,6 @@ class FtpEndpoint(FolderEndpoint):
     def small_files_in_flight(self) -> int:
         """They take turns at the sessions, and share commits and syncs meanwhile."""
         return 16 * self.settings.sessions
-
-    def settings_for_recovery(self) -> dict[str, Any] | None:
-        return without_secrets(self.settings)
 
     def can(self, operation: Ability) -> bool:
         return {"rename": not self.settings.data_sets, "resume": self.exact_sizes}.get(operation, True)

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace as changed
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint, from_root
 from ferrybus.endpoints.errors import (
@@ -27,7 +27,6 @@ from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals, StaleTo
 from ferrybus.endpoints.objects.requests import Request, Sender, with_tries
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings
 from ferrybus.endpoints.objects.uploads import PART, Upload, fill, put_parts
-from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.tokens import Token, TokenCache
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.tls import client_context, read_authorities
@@ -47,6 +46,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
     """The subclass signs each `Request`, and speaks its service's form of listings and uploads in parts."""
 
     settings: ObjectStoreSettings
+    records_settings = True
     atomic_write = True
     login_pause = 10  # a refused key or token locks no account
     most_parts: ClassVar[int]
@@ -85,9 +85,6 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
 
     async def before_delete(self, key: str, revision: str | None) -> None:
         """Raise what the service would not say of the delete itself."""
-
-    def settings_for_recovery(self) -> dict[str, Any] | None:
-        return without_secrets(self.settings)
 
     def absolute(self, path: str) -> str:
         return from_root(path)

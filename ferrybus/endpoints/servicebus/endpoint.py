@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from ferrybus.endpoints.errors import LoginFailed
 from ferrybus.endpoints.queue import Message, Outcome, QueueEndpoint
-from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.servicebus.settings import ServiceBusSettings
 from ferrybus.endpoints.servicebus.target import find_target
 from ferrybus.foundation.errors import SettingError, UsageError
@@ -23,6 +22,7 @@ class ServiceBusEndpoint(QueueEndpoint):
     """A queue, topic or subscription of Azure Service Bus."""
 
     settings: ServiceBusSettings
+    records_settings = True
     extra = Extra("servicebus", "azure.servicebus")
     login_pause = 10  # a refused key or token locks no account
 
@@ -54,9 +54,6 @@ class ServiceBusEndpoint(QueueEndpoint):
     @property
     def files_in_flight(self) -> int:
         return self._within_memory(8)
-
-    def settings_for_recovery(self) -> dict[str, Any] | None:
-        return without_secrets(self.settings)
 
     def check(self) -> None:
         with suppress(UnresolvedReference):  # a secret need not have a value until it is used

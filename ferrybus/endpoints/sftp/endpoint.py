@@ -4,13 +4,12 @@ import asyncio
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.errors import LoginFailed, Unreachable
 from ferrybus.endpoints.offset_trial import OffsetTrial
 from ferrybus.endpoints.proxy import host_and_port
-from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.sftp.settings import MOST_FILES, STRIPE_SPAN, SftpSettings
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.references import UnresolvedReference
@@ -23,6 +22,7 @@ class SftpEndpoint(FolderEndpoint):
     """A folder on an SFTP server."""
 
     settings: SftpSettings
+    records_settings = True
     gap_span = STRIPE_SPAN
     sets_modes = True
 
@@ -41,9 +41,6 @@ class SftpEndpoint(FolderEndpoint):
     @property
     def files_in_flight(self) -> int:
         return min(MOST_FILES, self.settings.max_open_files or MOST_FILES)
-
-    def settings_for_recovery(self) -> dict[str, Any] | None:
-        return without_secrets(self.settings)
 
     def absolute(self, path: str) -> str:
         """A relative path starts in the account's home folder, which SFTP does not call `~`."""

@@ -23,7 +23,6 @@ from ferrybus.endpoints import (
     permissions,
 )
 from ferrybus.endpoints.offset_trial import Operation
-from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.sftp import SftpEndpoint, SftpSettings
 from ferrybus.endpoints.sftp.settings import SshLogin
 from ferrybus.foundation.errors import UsageError
@@ -52,6 +51,7 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
     """A folder on an SFTP server, by a second client that sends one request at a time."""
 
     settings: ParamikoSettings
+    records_settings = True
     extra = Extra("paramiko", "paramiko")
     sets_modes = True
 
@@ -68,9 +68,6 @@ class ParamikoEndpoint(BlockingFolderEndpoint):
 
     def absolute(self, path: str) -> str:
         return self._twin.absolute(path)
-
-    def settings_for_recovery(self) -> dict[str, Any] | None:
-        return without_secrets(self.settings)
 
     def check(self) -> None:
         if not (self.settings.password or self.settings.key_file or self.settings.key):

@@ -4,13 +4,12 @@ import posixpath
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.base import Entry, from_root
 from ferrybus.endpoints.blocking import BlockingFolderEndpoint
 from ferrybus.endpoints.errors import EndpointError, LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.proxy import host_and_port
-from ferrybus.endpoints.recovery import without_secrets
 from ferrybus.endpoints.smb.settings import SmbSettings
 from ferrybus.foundation.plugins import Extra
 
@@ -23,6 +22,7 @@ class SmbEndpoint(BlockingFolderEndpoint):
     """A folder in a Windows or Samba share."""
 
     settings: SmbSettings
+    records_settings = True
     extra = Extra("smb", "smbprotocol")
     threads = 4
 
@@ -37,9 +37,6 @@ class SmbEndpoint(BlockingFolderEndpoint):
         settings = self.settings
         account = settings.account.replace("\\", ";")
         return f"smb://{account}@{host_and_port(settings.host, settings.port)}/{settings.share}".lower()
-
-    def settings_for_recovery(self) -> dict[str, Any] | None:
-        return without_secrets(self.settings)
 
     async def real_path(self, folder: str) -> str:
         return folder.lower()  # a share ignores letter case

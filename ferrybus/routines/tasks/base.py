@@ -135,10 +135,8 @@ class Task(Plugin, ABC):
     grace: ClassVar[float] = 5.0
     """Seconds from cancellation until its worker is killed."""
 
-    @property
-    def repeatable(self) -> bool:
-        """Whether running it again after an attempt that was cut off can do no harm."""
-        return False
+    repeatable = False
+    """Whether running it again after an attempt that was cut off can do no harm."""
 
     @abstractmethod
     def execute(self, context: TaskContext) -> TaskResult | Awaitable[TaskResult | None] | None:

@@ -97,10 +97,7 @@ class MailTask(Task):
     """Puts one mail in the outbox."""
 
     settings: MailSettings
-
-    @property
-    def repeatable(self) -> bool:
-        return True
+    repeatable = True
 
     def references(self) -> Iterable[Reference]:
         return [Reference("to", "smtp")]

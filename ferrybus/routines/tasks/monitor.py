@@ -18,10 +18,7 @@ class MonitorTask(Task):
     """Checks the deadlines and runs monitors once. It is `empty` if there was nothing to report."""
 
     settings: MonitorTaskSettings
-
-    @property
-    def repeatable(self) -> bool:
-        return True
+    repeatable = True
 
     def references(self) -> Iterable[Reference]:
         return [Reference("monitors", "monitors", name) for name in self.settings.monitors]

@@ -28,11 +28,8 @@ class TransferTask(Task):
     """Runs a transfer. It is `empty` if there were no files."""
 
     settings: TransferTaskSettings
+    repeatable = True
     grace = STOP_GRACE + 2
-
-    @property
-    def repeatable(self) -> bool:
-        return True
 
     def references(self) -> Iterable[Reference]:
         return [Reference("transfer", "transfers", self.settings.transfer)]
