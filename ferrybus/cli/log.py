@@ -75,7 +75,7 @@ async def _decide(
         for id in ids:
             transfer_id, event = await resolution.resolve(storage.log, id, decision, options.reason, member)
             by_transfer[transfer_id] = event
-            output.show_event(event, as_json=True) if options.json else output.say(f"{event.message}.")
+            output.answer(event.as_json(), f"{event.message}.", as_json=options.json)
     finally:
         for event in by_transfer.values():
             sequel = await decisions.follow_up(storage.log, lambda: read_config(options.config, []), event)

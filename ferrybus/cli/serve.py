@@ -177,7 +177,7 @@ async def _addin(config: Config, options: Namespace) -> int:
         troubles = await catch_up(config, log, [name], None)
         answer = await records.answer_to(log, request, _ANSWER_SECONDS) if request else None
     if answer:
-        output.show_event(answer, as_json=True) if options.json else output.say(answer.message, answer.level)
+        output.answer(answer.as_json(), answer.message, answer.level, as_json=options.json)
     elif request:
         output.complain(f"addin {name} is busy; the request is on record, and is carried out when it can be")
     for trouble in troubles.values():

@@ -72,17 +72,12 @@ async def _create(log: LogStore, options: Namespace) -> None:
 
 async def _list(log: LogStore, *, as_json: bool) -> None:
     for each in await list_tokens(log):
-        if as_json:
-            output.say_json(each.model_dump())
-        else:
-            rights = f"gateway:{','.join(each.capabilities)}" if each.capabilities else ",".join(each.scopes)
-            output.say(
-                f"{each.id}  {each.name}  {rights}  owner: {each.owner or '-'}  "
-                f"{'expired' if each.expired else 'expires'}: {when(each.expires)}  last used: {when(each.last_used)}"
-                + UNCONFIRMED
-                * (not each.is_confirmed),
-                "warning" if each.expired else "info",
-            )
+        rights = f"gateway:{','.join(each.capabilities)}" if each.capabilities else ",".join(each.scopes)
+        line = (
+            f"{each.id}  {each.name}  {rights}  owner: {each.owner or '-'}  "
+            f"{'expired' if each.expired else 'expires'}: {when(each.expires)}  last used: {when(each.last_used)}"
+        ) + UNCONFIRMED * (not each.is_confirmed)
+        output.answer(each.model_dump(), line, "warning" if each.expired else "info", as_json=as_json)
 
 
 def when(moment: datetime | None) -> str:

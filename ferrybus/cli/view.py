@@ -129,10 +129,7 @@ async def _show(config: Config, addin: str, table: str, search: Search, *, as_js
                 output.complain(f"ferrybus: the view is not built yet. {catch_up}")
                 return FAILED
             found = _pages(opened, table, search) if opened else iter(())
-            if as_json:
-                all(map(output.say_json, found))
-            else:
-                _show_table(table, found)
+            _show_table(table, found, as_json=as_json)
             # Without a filter the view knows best. With one, the cursor also passes events that it never sees.
             position = opened.position if opened else 0
             if config.addins[addin].general.filter:
@@ -147,10 +144,7 @@ async def _show_statistics(home: Home, options: Namespace) -> int:
         await bring_up_to_date(storage.log)
         periods = await read_statistics(storage.log, options.by or "hour", transfer=options.transfer)
     found = (each._asdict() for each in periods[::-1][: options.last])
-    if options.json:
-        all(map(output.say_json, found))
-    else:
-        _show_table("statistics", found)
+    _show_table("statistics", found, as_json=options.json)
     return DONE
 
 
@@ -169,7 +163,10 @@ def _pages(opened: View, table: str, search: Search) -> Iterator[Row]:
         search = replace(search, before=page[-1]["name" if table == "connections" else "id"])
 
 
-def _show_table(table: str, found: Iterator[Row]) -> None:
+def _show_table(table: str, found: Iterator[Row], *, as_json: bool) -> None:
+    if as_json:
+        all(map(output.say_json, found))
+        return
     columns = _COLUMNS[table]
     lines: list[Sequence[str]] = [[cell(row) for cell in columns.values()] for row in found]
     if not lines:

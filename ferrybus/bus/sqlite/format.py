@@ -70,6 +70,10 @@ def replaced(state: Path) -> LogError:
     )
 
 
+def format_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
 def supported_format(database: sqlite3.Connection, path: Path) -> int:
     """The log's format, 0 for an empty file. Only reads, so what it refuses stays as it was."""
     found, application, tables = database.execute(

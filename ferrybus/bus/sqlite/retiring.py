@@ -2,13 +2,12 @@
 
 import json
 import os
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from ferrybus.bus.sqlite.file import LOG_FILE, SUCCESSOR_FILE, connect_privately, explained
-from ferrybus.bus.sqlite.format import RETIRED, transaction
+from ferrybus.bus.sqlite.format import RETIRED, format_of, transaction
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import disk
 
@@ -33,7 +32,7 @@ def has_history(state: Path) -> bool:
     if not (path := state / LOG_FILE).exists():
         return False
     with explained("open", path), closing(connect_privately(path)) as database:
-        return 0 < _format(database) < RETIRED and any(
+        return 0 < format_of(database) < RETIRED and any(
             database.execute("SELECT 1 FROM sqlite_sequence WHERE seq > 0").fetchall()
         )
 
@@ -42,7 +41,7 @@ def is_retired(state: Path) -> bool:
     if not (path := state / LOG_FILE).exists():
         return False
     with explained("open", path), closing(connect_privately(path)) as database:
-        return _format(database) >= RETIRED
+        return format_of(database) >= RETIRED
 
 
 def retire(state: Path, by: Successor) -> None:
@@ -55,8 +54,4 @@ def retire(state: Path, by: Successor) -> None:
             with closing(connect_privately(path)) as database:
                 database.execute("PRAGMA synchronous = FULL")
                 with transaction(database):
-                    database.execute(f"PRAGMA user_version = {RETIRED + _format(database) % RETIRED}")
-
-
-def _format(database: sqlite3.Connection) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])
+                    database.execute(f"PRAGMA user_version = {RETIRED + format_of(database) % RETIRED}")

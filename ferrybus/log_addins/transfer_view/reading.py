@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from ferrybus.bus.sqlite.format import format_of
 from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.own_database import faults_as_unavailable
@@ -40,7 +41,7 @@ class View:
 
     @property
     def is_upgraded(self) -> bool:
-        return tables.format_of(self.database) == tables.FORMAT
+        return format_of(self.database) == tables.FORMAT
 
     def names(self, table: str, column: str, typed: str | None, aliases: Sequence[str]) -> tuple[str, ...]:
         """Those of a transfer or a system. What was typed may be in another letter case than the view has."""

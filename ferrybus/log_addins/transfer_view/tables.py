@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from ferrybus.bus.sqlite.format import transaction
+from ferrybus.bus.sqlite.format import format_of, transaction
 
 VIEW_FILE = "view.sqlite"
 FORMAT = 4  # raise it when the tables or their meaning change: a view without an upgrade is then rebuilt
@@ -146,10 +146,6 @@ def prepare(view: sqlite3.Connection, log_id: str) -> bool:
             for statement in upgrade.split(";"):
                 view.execute(statement)
         return is_view_of(view, log_id)
-
-
-def format_of(view: sqlite3.Connection) -> int:
-    return int(view.execute("PRAGMA user_version").fetchone()[0])
 
 
 def is_view_of(view: sqlite3.Connection, log_id: str) -> bool:

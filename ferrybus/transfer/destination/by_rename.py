@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, suppress
 from ferrybus.bus.store import LogError, Superseded
 from ferrybus.endpoints import Denied, EndpointError, Exists, LoginFailed, Missing, Passing, Unsupported
 from ferrybus.endpoints.permissions import Permissions
-from ferrybus.foundation.names import folder_of, free_path
+from ferrybus.foundation.names import folder_of
 from ferrybus.transfer.destination import uploading
-from ferrybus.transfer.destination.folders import Folder
+from ferrybus.transfer.destination.folders import Folder, next_free
 from ferrybus.transfer.destination.publisher import Publisher
 from ferrybus.transfer.destination.shipment import Shipment, keep_modified, require_size
 from ferrybus.transfer.faults import NameTaken, caused_by
@@ -132,15 +132,9 @@ class ByRename(Publisher):
 
     async def under_next_number(self) -> Staged:
         staged, connection = self.staged, self.connection
-
-        async def is_taken(path: str) -> object:
-            return (
-                path == staged.path
-                or self.run.names.user_of(connection.address, path)
-                or await connection.peek(path)
-            )
-
-        return staged._replace(path=await free_path(staged.path, is_taken))
+        return staged._replace(
+            path=await next_free(self.run, connection.address, staged.path, connection.peek)
+        )
 
     def _refused(self, refusal: EndpointError, *, never_published: bool) -> Finding:
         # A marker's name follows the file's, so with one it starts over.

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +13,7 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.grouping import once, side_by_side
 from ferrybus.foundation.macros import expand_name
-from ferrybus.foundation.names import folder_of, name_of
+from ferrybus.foundation.names import folder_of, free_path, name_of
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.destination.leftovers import sweep, try_to_remove
@@ -21,6 +22,15 @@ from ferrybus.transfer.record.ledger import stream_name
 from ferrybus.transfer.record.state import Pickup, Workspace
 
 _SAME_TIME_NS = 2 * 10**9  # the two ways in may show times with different precision
+
+
+async def next_free(run: Run, address: str, path: str, look: Callable[[str], Awaitable[object]]) -> str:
+    """`path` with a number: one that `look` does not find, and that no file under way is to get."""
+
+    async def is_taken(other: str) -> object:
+        return other == path or run.names.user_of(address, other) or await look(other)
+
+    return await free_path(path, is_taken)
 
 
 class SamePlace(UsageError):

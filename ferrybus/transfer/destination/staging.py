@@ -8,11 +8,10 @@ from typing import NamedTuple
 from ferrybus.endpoints import Denied, Entry
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.names import free_path
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.destination import by_message, by_rename, fan_out, in_place
-from ferrybus.transfer.destination.folders import Folder, Folders
+from ferrybus.transfer.destination.folders import Folder, Folders, next_free
 from ferrybus.transfer.destination.shipment import Shipment
 from ferrybus.transfer.faults import NameTaken
 from ferrybus.transfer.record.delivery_events import file_blocked, file_skipped
@@ -77,7 +76,7 @@ async def _choose_name(shipment: Shipment, folder: Folder, path: str) -> tuple[s
             "'if_exists' to overwrite, append, skip or number."
         )
     if existing and if_exists == "number":
-        return await _next_free(shipment.run, folder, path), None
+        return await next_free(shipment.run, folder.connection.address, path, folder.find), None
     return path, existing
 
 
@@ -166,17 +165,6 @@ def _require_older_versions_gone(shipment: Shipment) -> None:
             due = not (older.complete or older.in_doubt)
         if due and not (older.needs_source or older.held or older.bundled_in):
             raise FerrybusError(f"an older version of it ({older.id}) must go first. See `ferrybus status`.")
-
-
-async def _next_free(run: Run, folder: Folder, path: str) -> str:
-    async def is_taken(candidate: str) -> object:
-        return (
-            candidate == path
-            or run.names.user_of(folder.connection.address, candidate)
-            or await folder.find(candidate)
-        )
-
-    return await free_path(path, is_taken)
 
 
 def _fingerprint(destination: Destination) -> str:
