@@ -177,7 +177,8 @@ class FolderWatcher:
         quiet_for = self._source.settings.quiet_for
         quiet_at = {path: self.known[path].since + quiet_for for path in unproved}
         self._ripening = {path: at for path, at in quiet_at.items() if quiet_for and at > began}
-        self._extra -= set(filter(listing.scopes[0].takes, selected))  # our own looks know only today
+        today = listing.scopes[0]  # our own looks know no other date
+        self._extra -= {path for path in selected if today.takes(path)}
         self.ripe.clear()
         self.survey_at = began if listing.new_markers else math.inf
         return set(self._ripening)
