@@ -225,26 +225,22 @@ def _object(values: Mapping[str, Any]) -> str:
 
 def from_row(row: Sequence[Any]) -> Event:
     try:
-        event = _decode(row)
+        position, event_id, moment, event_type, level, source, message, headers, data, stream, effect = row
+        event = Event(
+            position=position,
+            id=event_id,
+            time=_EPOCH + timedelta(microseconds=moment),
+            type=event_type,
+            level=level,
+            source=source,
+            message=message,
+            headers=json.loads(headers),
+            data=json.loads(data),
+            stream=stream,
+            effect=effect,
+        )
         if isinstance(event.headers, dict) and isinstance(event.data, dict):
             return event
     except (ValueError, TypeError, OverflowError):
         pass
     raise LogError(f"event {row[0]} of the log is damaged. {_RESTORE}")
-
-
-def _decode(row: Sequence[Any]) -> Event:
-    position, event_id, moment, event_type, level, source, message, headers, data, stream, effect = row
-    return Event(
-        position=position,
-        id=event_id,
-        time=_EPOCH + timedelta(microseconds=moment),
-        type=event_type,
-        level=level,
-        source=source,
-        message=message,
-        headers=json.loads(headers),
-        data=json.loads(data),
-        stream=stream,
-        effect=effect,
-    )

@@ -9,8 +9,8 @@ import logging
 import socket
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Self
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any
 
 import asyncssh
 import paramiko
@@ -94,7 +94,7 @@ class Client(paramiko.SFTPClient):  # type: ignore[misc]
             raise _REFUSALS.get(code, EndpointError)(f"the server refused, saying '{text}'")
 
 
-class RemoteFile:
+class RemoteFile(AbstractContextManager["RemoteFile"]):
     """One request at a time. paramiko's own files drop errors on pipelined writes and on closing."""
 
     def __init__(self, client: Client, path: str, *flags: str, mode: int | None = None) -> None:
@@ -102,9 +102,6 @@ class RemoteFile:
         attributes.st_mode = mode
         self._client = client
         self._handle = client._request(sftp.CMD_OPEN, path, how, attributes)[1].get_binary()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, failure: object, *_: object) -> None:
         with suppress(EndpointError) if failure else _midway():

@@ -3,15 +3,14 @@
 import os
 import re
 import stat
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 from ferrybus.foundation.disk import move_without_replacing
 from ferrybus.foundation.headroom import room_for
 from ferrybus.foundation.names import OWN_PREFIX
 
 
-class Draft:
+class Draft(AbstractContextManager["Draft"]):
     """Nameless where the system allows, so that a kill leaves nothing. Elsewhere it has a hidden name made
     from `key`, which the next try removes.
     """
@@ -26,9 +25,6 @@ class Draft:
             self.descriptor = os.open(self._hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         else:
             self.descriptor = nameless
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         try:

@@ -5,9 +5,9 @@ import os
 import posixpath
 import threading
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import aclosing, suppress
+from contextlib import AbstractContextManager, aclosing, suppress
 from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.connection import Connection
@@ -49,7 +49,7 @@ def _loop_for_files() -> asyncio.AbstractEventLoop:
 os.register_at_fork(after_in_child=_loop_for_files.cache_clear)
 
 
-class Files:
+class Files(AbstractContextManager["Files"]):
     """Paths start at the connection's `path`. Nothing is logged or repeated: that is what transfers are for."""
 
     def __init__(self, connection: Connection, base: str, loop: asyncio.AbstractEventLoop) -> None:
@@ -58,9 +58,6 @@ class Files:
         self._connection, self._base, self._loop = connection, base, loop
         with _ONE_LOOP:
             self._own_loop = _loop_for_files()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._wait(self._connection.endpoint.close())
