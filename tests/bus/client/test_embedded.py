@@ -113,19 +113,26 @@ def test_a_signal_handler_may_send_at_any_moment(state, program):
 
 
 def test_a_sender_waits_when_the_queue_is_full(state, monkeypatch):
-    sent, flushers, flush = [], set(), Batcher.flush
-    monkeypatch.setattr(
-        Batcher, "flush", lambda self: flushers.add(threading.current_thread()) or flush(self)
-    )
+    sent, late, taken, offer = [], [], [], Batcher.offer
+    monkeypatch.setattr(Batcher, "offer", lambda *given: taken.append(offer(*given)) or taken[-1])
+    may_write = threading.Event()
+
+    def write():
+        for number in range(5000):
+            sent.append(log.send(str(number)))
+            late.append(may_write.is_set())
+
     with LogClient(state, source="s") as log:
         engine = LogFile(state)
-        writer = threading.Thread(target=lambda: [sent.append(log.send(str(n))) for n in range(5000)])
+        writer = threading.Thread(target=write)
         with engine.writing():
             writer.start()
-            eventually(lambda: writer in flushers)
+            eventually(lambda: False in taken)
             assert len(sent) == MOST_EVENTS
+            may_write.set()
         writer.join()
         engine.close()
+    assert late.count(False) == MOST_EVENTS
     assert [event.id for event in logged(state)] == sent
 
 

@@ -162,7 +162,7 @@ def test_a_gateway_behind_nginx_gets_what_no_node_can_do(farm, tmp_path):
             gateway.kill()
     assert end.data["state"] == "succeeded", end.message
     assert (tmp_path / "was-here").exists()
-    assert "<td>edge</td>" in farm.browser.get("/system").text
+    assert '<td class="name">edge</td>' in farm.browser.get("/system").text
 
 
 @pytest.mark.slow
