@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import shutil
 import signal
 import subprocess
 import threading
@@ -30,16 +31,17 @@ class Files:
     def __init__(self, row):
         dice, piece = random.Random(0), min(row.size, 2**20)
         self._contents = {
-            f"file-{number:05}.bin": b"".join(dice.randbytes(piece) for _ in range(row.size // piece))
+            _name(number, row.folders): b"".join(dice.randbytes(piece) for _ in range(row.size // piece))
             for number in range(row.files)
         }
         self.hashes = {name: hashlib.sha256(content).digest() for name, content in self._contents.items()}
 
     def lay_out(self, job):
         for path in (*job.source.iterdir(), *job.destination.iterdir()):
-            path.unlink()
+            (shutil.rmtree if path.is_dir() else os.unlink)(path)
         then = time.time() - _AGE
         for name, content in self._contents.items():
+            (job.source / name).parent.mkdir(exist_ok=True)
             (job.source / name).write_bytes(content)
             os.utime(job.source / name, (then, then))
         if self._contents:
@@ -47,13 +49,21 @@ class Files:
 
     def verify(self, job, *, moved):
         found = {}
-        for path in job.destination.iterdir():
+        for path in _files_in(job.destination):
             with path.open("rb") as file:
-                found[path.name] = hashlib.file_digest(file, "sha256").digest()
+                found[str(path.relative_to(job.destination))] = hashlib.file_digest(file, "sha256").digest()
         if wrong := {name for name, _ in found.items() ^ self.hashes.items()}:
             raise WrongResult(f"{len(wrong)} files are missing, wrong or left over, such as {min(wrong)}")
-        if moved and any(job.source.iterdir()):
+        if moved and any(_files_in(job.source)):
             raise WrongResult("the source is not empty")
+
+
+def _name(number, folders):
+    return (f"folder-{number % folders:03}/" if folders else "") + f"file-{number:05}.bin"
+
+
+def _files_in(folder):
+    return (path for path in folder.rglob("*") if not path.is_dir())
 
 
 def run(command, home, limit):

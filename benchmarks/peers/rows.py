@@ -20,6 +20,7 @@ class Row:
     files: int
     size: int
     peers: tuple[str, ...]
+    folders: int = 0  # over which the files are spread
 
     @property
     def name(self):
@@ -37,6 +38,7 @@ ROWS = [
         Row(work, direction, f"{title}, {direction}", *rest)
         for work, title, *rest in (
             ("sftp-far-small", "SFTP, 40 ms, 300 files of 4 KiB", 300, 4 * KIB, _SFTP_PEERS),
+            ("sftp-far-folders", "SFTP, 40 ms, 400 files in 200 folders", 400, 4 * KIB, ("lftp",), 200),
             ("sftp-far-large", "SFTP, 40 ms, one of 64 MiB", 1, 64 * MIB, _SFTP_PEERS),
             ("sftp-near-small", "SFTP, loopback, 2,000 files of 4 KiB", 2000, 4 * KIB, _SFTP_PEERS),
             ("sftp-near-large", "SFTP, loopback, one of 256 MiB", 1, 256 * MIB, _SFTP_PEERS),

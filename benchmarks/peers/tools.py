@@ -40,6 +40,7 @@ SETTINGS = {
     "lftp": {
         "sftp-far-small-up": [Lftp(files) for files in (32, 16, 64)],
         "sftp-far-small-down": [Lftp(files) for files in (64, 32, 128)],
+        "sftp-far-folders": [Lftp(files) for files in (64, 32, 16)],
         "sftp-far-large-up": [Lftp(requests=256), Lftp()],
         "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (8, 1, 4)],
         "sftp-near-small": [Lftp(files) for files in (4, 1, 2, 8)],
@@ -58,6 +59,7 @@ def settings_of(tool, row):
 
 def ferrybus(job, _setting):
     source = {"type": "file", "path": job.source, "after": "delete", "quiet_for": "0s"}
+    source["subfolders"] = bool(job.row.folders)
     destination = {"type": "file", "path": job.destination}
     config = {"transfers": {"bench": {"source": source, "destination": destination}}}
     if job.server:
