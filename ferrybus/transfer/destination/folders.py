@@ -110,12 +110,18 @@ class Folders:
 
     async def tidy(self) -> None:
         """Leave each folder that no delivery depends on. Nothing may be in flight."""
-        by_member: dict[str, list[Workspace]] = {}
+        by_member: dict[str, dict[str, list[Workspace]]] = {}
         for workspace in self._unneeded():
             member = workspace.endpoint["connection"] if self._run.transfer.fans_out else ""
             if member not in self._run.members.put_off:
-                by_member.setdefault(member, []).append(workspace)
-        await side_by_side(self._leave(member, workspaces) for member, workspaces in by_member.items())
+                by_member.setdefault(member, {}).setdefault(workspace.path, []).append(workspace)
+        await side_by_side(self._leave_all(member, list(each.values())) for member, each in by_member.items())
+
+    async def _leave_all(self, member: str, by_folder: list[list[Workspace]]) -> None:
+        """As many folders at a time as there may be files. The workspaces of one folder take turns at sweeping it."""
+        width = self._run.transfer.files_in_flight
+        for start in range(0, len(by_folder), width):
+            await side_by_side(self._leave(member, each) for each in by_folder[start : start + width])
 
     async def _leave(self, member: str, workspaces: list[Workspace]) -> None:
         for workspace in workspaces:
