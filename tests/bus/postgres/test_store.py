@@ -229,6 +229,11 @@ async def test_a_dead_holder_is_taken_over_without_waiting_for_silence(
         await log.acquire("job", "me", 60)
     holder.kill()
     holder.wait()
+    async with asyncio.timeout(
+        60
+    ):  # from elsewhere, it shows only once the server has seen the connection close
+        while is_elsewhere and await log.holders(""):
+            await asyncio.sleep(0.01)
     assert await log.holders("") == {}
     assert (await log.acquire("job", "me", 60)).contested == is_elsewhere
 
