@@ -9,7 +9,8 @@ from pathlib import Path
 
 from benchmarks.peers import measuring, report, slow_link
 from benchmarks.peers.measuring import Files, WrongResult
-from benchmarks.peers.rows import MIB, ROUND_TRIP, ROWS, set_up
+from benchmarks.peers.rows import MIB, ROWS, set_up
+from benchmarks.peers.servers import ROUND_TRIP
 from benchmarks.peers.tools import TOOLS, settings_of
 
 _PACKAGES = {
@@ -31,7 +32,7 @@ def main():
     if missing := [package for program, package in _PACKAGES.items() if not shutil.which(program)]:
         sys.exit(f"The benchmark needs Linux and these Debian packages: apt-get install {' '.join(missing)}")
     print(report.setting())
-    if any("-far-" in row.work for row in options.rows):
+    if any(row.is_far for row in options.rows):
         print(
             f"The 40 ms link is a relay that alone carries {slow_link.capacity(ROUND_TRIP) / MIB:.0f} MiB/s."
         )

@@ -10,12 +10,13 @@ from queue import SimpleQueue
 class SlowLink:
     """`with SlowLink(port, 0.04) as link:` relays `link.port` to `port`, adding that round trip."""
 
-    def __init__(self, target_port, round_trip):
+    def __init__(self, target_port, round_trip, listen_on=("127.0.0.1", 0)):
+        self._listen_on = listen_on
         self._target = ("127.0.0.1", target_port)
         self._delay = round_trip / 2
 
     def __enter__(self):
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=512)
+        self._listener = socket.create_server(self._listen_on, backlog=512)
         self.port = self._listener.getsockname()[1]
         _in_thread(self._accept)
         return self

@@ -31,6 +31,10 @@ SETTINGS = {
         "sftp-near-small-down": [f"--transfers {count}" for count in (8, 4, 16, 32)],
         "sftp-near-large-up": [f"{_BIG} 16", f"{_BIG} 128", "--sftp-concurrency 256", ""],
         "sftp-near-large-down": [f"{_BIG} 16", f"{_BIG} 16 {_ONE_STREAM}", _ONE_STREAM, ""],
+        "sftp-proftpd-far-small": [f"--transfers {count} --checkers {count}" for count in (24, 12)],
+        "sftp-proftpd-far-large-up": ["--sftp-concurrency 256", "", f"{_BIG} 128"],
+        "sftp-proftpd-far-large-down": [f"{_STREAMS} 4", f"{_STREAMS} 8", "--sftp-concurrency 256", ""],
+        "ftp-far-small": ["--transfers 4 --checkers 1"],
         "ftps-small": [f"--transfers {count}" for count in (4, 16, 32, 64)],
         # Several streams fail on vsftpd.
         "ftps-large-up": [_ONE_STREAM, f"{_ONE_STREAM} --buffer-size 0"],
@@ -45,10 +49,17 @@ SETTINGS = {
         "sftp-far-large-down": [Lftp(requests=128, streams=count) for count in (8, 1, 4)],
         "sftp-near-small": [Lftp(files) for files in (4, 1, 2, 8)],
         "sftp-near-large": [Lftp(), Lftp(requests=64), Lftp(requests=256), Lftp(requests=64, kib=64)],
+        "sftp-proftpd-far-small": [Lftp(files) for files in (24, 16)],
+        "sftp-proftpd-far-large-up": [Lftp(requests=256), Lftp()],
+        "sftp-proftpd-far-large-down": [Lftp(requests=128, streams=count) for count in (8, 1, 4)],
+        "ftp-far-small": [Lftp(4)],
         "ftps-small-up": [Lftp(files) for files in (4, 8, 16, 32)],
         "ftps-small-down": [Lftp(files) for files in (32, 16, 64)],
     },
-    "sftp": dict.fromkeys(("sftp-far-large", "sftp-near-large"), ("-R 256 -B 261120", "-R 16 -B 261120", "")),
+    "sftp": dict.fromkeys(
+        ("sftp-far-large", "sftp-near-large", "sftp-proftpd-far-large"),
+        ("-R 256 -B 261120", "-R 16 -B 261120", ""),
+    ),
 }
 
 
@@ -58,9 +69,9 @@ def settings_of(tool, row):
 
 
 def ferrybus(job, _setting):
-    source = {"type": "file", "path": job.source, "after": "delete", "quiet_for": "0s"}
+    source = {"type": "file", "path": job.paths[0], "after": "delete", "quiet_for": "0s"}
     source["subfolders"] = bool(job.row.folders)
-    destination = {"type": "file", "path": job.destination}
+    destination = {"type": "file", "path": job.paths[1]}
     config = {"transfers": {"bench": {"source": source, "destination": destination}}}
     if job.server:
         config["connections"] = {"server": job.server}
@@ -82,14 +93,16 @@ def rclone(job, setting):
     if job.row.protocol == "sftp":
         remote |= {"key_file": server["key_file"], "known_hosts_file": job.known_hosts}
         remote |= {"shell_type": "none", "disable_hashcheck": "true", "set_modtime": "false"}
+    elif job.row.protocol == "ftp":
+        remote |= {"pass": _OBSCURED_X, "concurrency": 5}  # it needs one more than it has transfers
     else:
         remote |= {"explicit_tls": "true", "pass": _OBSCURED_X}
         remote["disable_tls13"] = "true"  # its handshake with vsftpd fails under 1.3
         program = ["env", f"SSL_CERT_FILE={server['ca_file']}", *program]  # its FTP ignores --ca-cert
     config.write_text("[server]\n" + "".join(f"{key} = {value}\n" for key, value in remote.items()))
     if job.row.direction == "up":
-        return [*program, "move", job.source, f"server:{job.destination}"]
-    return [*program, "move", f"server:{job.source}", job.destination]
+        return [*program, "move", job.source, f"server:{job.remote_path}"]
+    return [*program, "move", f"server:{job.remote_path}", job.destination]
 
 
 def lftp(job, setting):
@@ -102,15 +115,17 @@ def lftp(job, setting):
             f"set sftp:size-write {setting.kib * 1024}",
         ]
     else:
-        lines = [f"set ssl:ca-file {server['ca_file']}", "set ftp:ssl-force yes"]
-        lines += ["set ftp:ssl-allow-anonymous yes", "set ftp:ssl-protect-data yes", "set ftp:sync-mode no"]
-        lines += ["set ftp:use-site-utime no", "set ftp:use-site-utime2 no", "set ftp:use-mdtm no"]
+        lines = ["set ftp:use-site-utime no", "set ftp:use-site-utime2 no", "set ftp:use-mdtm no"]
+        lines += ["set ftp:sync-mode no"]
+    if job.row.protocol == "ftps":
+        lines += [f"set ssl:ca-file {server['ca_file']}", "set ftp:ssl-force yes"]
+        lines += ["set ftp:ssl-allow-anonymous yes", "set ftp:ssl-protect-data yes"]
     options = "--reverse" if job.row.direction == "up" else f"--use-pget-n={setting.streams}"
     options += f" --Remove-source-files --no-perms --parallel={setting.files}"
     lines += [
         "set xfer:buffer-size 1048576",
         f"open -u {server['user']},x {server['type']}://{server['host']}:{server['port']}",
-        f"mirror {options} {job.source} {job.destination}",
+        f"mirror {options} {job.paths[0]} {job.paths[1]}",
     ]
     return ["lftp", "--norc", "-c", "; ".join(lines)]
 
@@ -118,7 +133,8 @@ def lftp(job, setting):
 def sftp(job, setting):
     server, batch = job.server, job.home / "sftp.batch"
     send, remove = ("put", "!rm") if job.row.direction == "up" else ("get", "rm")
-    batch.write_text(f"{send} {job.source}/* {job.destination}\n{remove} {job.source}/*\n")
+    source, destination = job.paths
+    batch.write_text(f"{send} {source}/* {destination}\n{remove} {source}/*\n")
     options = [*_ssh_options(job), *setting.split(), "-P", str(server["port"])]
     return ["sftp", "-q", "-b", batch, *options, f"{server['user']}@{server['host']}"]
 
@@ -130,7 +146,7 @@ def python(_job, _setting):
 def _ssh_options(job):
     """The default cipher and key exchange are slower than these."""
     return [
-        *("-F", "/dev/null", "-i", job.server["key_file"], "-c", "aes128-gcm@openssh.com"),
+        *("-F", "/dev/null", "-i", job.server["key_file"], "-c", "aes128-gcm@openssh.com,aes128-ctr"),
         *("-oKexAlgorithms=curve25519-sha256", "-oIdentitiesOnly=yes", "-oIdentityAgent=none"),
         *(f"-oUserKnownHostsFile={job.known_hosts}", "-oUpdateHostKeys=no"),
     ]
