@@ -1,8 +1,8 @@
 """Macros in names and folders, such as %Date% and %SourceFileName%."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from ferrybus.foundation.errors import closest, suggest
@@ -24,6 +24,7 @@ class MacroValues:
     file_name: str = ""
     guid: str = ""
     sequence: int = 0
+    values: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
 def _clock(layout: str) -> Callable[[MacroValues], str]:
@@ -75,6 +76,14 @@ _MACRO_OR_SIGN = re.compile(_MACRO_OR_PERCENT.pattern + r"|\*")
 _IN_FREE_TEXT = re.compile(r"%%([A-Za-z][A-Za-z_]{2,})%%|%([A-Za-z][A-Za-z_]{2,})%|%")
 RUN_MACRO = re.compile(f"%(?:{'|'.join(_RUN_MACROS)})%", re.IGNORECASE)
 _HALF_MACRO = "(?i)%({0})|(?<![a-z])({0})%".format("|".join(sorted(_MACROS, reverse=True)))
+
+
+def check_value_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W\d][\w-]{0,39}", name):
+        raise ValueError(
+            "name a value with up to 40 letters, digits, dashes and underscores, such as order_id."
+        )
+    return name
 
 
 def check_macros(pattern: str, allowed: frozenset[str] = ALL_MACROS) -> str:

@@ -3,9 +3,9 @@
 import hashlib
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -38,6 +38,12 @@ class File:
     opener: Callable[[], BinaryIO] = field(repr=False)
     encoding: str | None = None  # set by the step that wrote this text, with its byte order
     folder: str = ""  # see Output
+    values: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Texts by name, such as an order's number. Every file that a step makes of this one has them too."""
+
+    def with_values(self, values: Mapping[str, str]) -> "File":
+        """The same file with further values. One of the same name is replaced."""
+        return replace(self, values={**self.values, **values})
 
     def open(self) -> BinaryIO:
         """A seekable reader of its own."""

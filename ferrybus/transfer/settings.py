@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.globs import check_glob
 from ferrybus.foundation.macros import RUN_MACROS, check_macros, macros_in
 from ferrybus.foundation.settings import (
     Duration,
@@ -30,7 +31,7 @@ from ferrybus.foundation.settings import (
     Size,
     TimeZone,
 )
-from ferrybus.transfer.source.selection import check_exclusion, check_glob, check_mask
+from ferrybus.transfer.source.selection import check_exclusion, check_mask
 
 _NAME_PARTS = frozenset({"SourceFileName", "SourceFileExtension"})
 _AFTER = "keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.xslt_engine import vocabulary
@@ -39,10 +40,8 @@ class Uses:
 def uses_in(expression: str) -> Uses:
     uses = Uses()
     brackets: list[tuple[Call | None, int]] = []  # each with the start of its current argument
-    after_operand = False
-    for token in _TOKEN.finditer(expression):
+    for token, is_operator in _tokens(expression):
         name, sign = token["name"], token["sign"]
-        is_operator = after_operand and (name in _OPERATORS or sign == "*")
         if token["variable"]:
             uses.variables.append(token["variable"])
         elif token["call"] and not is_operator:
@@ -58,8 +57,40 @@ def uses_in(expression: str) -> Uses:
                 call.arguments.append(argument)
             if sign == ",":
                 brackets.append((call, token.end()))
-        after_operand = not (is_operator or token["call"]) and sign in (None, ")", "]", ".", "*")
     return uses
+
+
+def _tokens(expression: str) -> Iterator[tuple[re.Match[str], bool]]:
+    """Each with whether it is an operator, since `div` and `*` can also stand for elements."""
+    after_operand = False
+    for token in _TOKEN.finditer(expression):
+        is_operator = after_operand and (token["name"] in _OPERATORS or token["sign"] == "*")
+        yield token, is_operator
+        after_operand = not (is_operator or token["call"]) and token["sign"] in (None, ")", "]", ".", "*")
+
+
+def first_relative_name(expression: str) -> str | None:
+    """A name that starts a path outside any predicate, so that its meaning depends on the context node."""
+    depth, before = 0, ""
+    for token, is_operator in _tokens(expression):
+        if token["sign"] == "@":
+            continue
+        if token["name"] and not (token["call"] or is_operator or depth or before in ("/", ":")):
+            return token["name"]
+        depth, before = depth + (token[0] == "[") - (token[0] == "]"), token[0]
+    return None
+
+
+@lru_cache(1024)
+def in_any_namespace(expression: str) -> str:
+    """Each name of an element or attribute that has no prefix becomes a test of the local name alone."""
+    pieces, end = list[str](), 0
+    for token, is_operator in _tokens(expression):
+        name, is_axis = token["name"], expression[token.end() :].lstrip().startswith("::")
+        if name and not (":" in name or token["call"] or is_operator or is_axis):
+            pieces += expression[end : token.start()], f"*[local-name()='{name}']"
+            end = token.end()
+    return "".join([*pieces, expression[end:]])
 
 
 def expressions_in_template(text: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The bytes of one delivery, wherever they come from."""
 
 import hashlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
@@ -22,6 +22,7 @@ class Payload(NamedTuple):
     encoding: str | None = None
     folder: str = ""
     mode: int | None = None  # of the source
+    values: Mapping[str, str] = {}
 
 
 def from_source(pickup: Pickup, reader: SourceReader) -> Payload:
@@ -43,7 +44,13 @@ async def read_held(run: Run, file: File) -> AsyncGenerator[bytes, None]:
 def from_step(run: Run, pickup: Pickup, file: File) -> Payload:
     watched = partial(_with_progress, run, pickup, file.name, file.size, partial(read_held, run, file))
     return Payload(
-        file.name, watched, lambda: (file.size, file.sha256), file.encoding, file.folder, pickup.mode
+        file.name,
+        watched,
+        lambda: (file.size, file.sha256),
+        file.encoding,
+        file.folder,
+        pickup.mode,
+        file.values,
     )
 
 
@@ -57,6 +64,7 @@ def from_plan(run: Run, pickup: Pickup, planned: Planned) -> Payload:
         planned.encoding,
         planned.folder,
         planned.mode,
+        planned.values,
     )
 
 

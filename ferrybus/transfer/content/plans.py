@@ -38,7 +38,9 @@ async def store(run: Run, pickup: Pickup, output: Payload) -> Planned:
         await run.storage.content.put(run.spool_of(pickup.id), chunks)
     measured = output.measure()
     assert measured
-    return Planned("", output.name, *measured, output.encoding, "", 0, output.folder, output.mode)
+    return Planned(
+        "", output.name, *measured, output.encoding, "", 0, output.folder, output.mode, output.values
+    )
 
 
 def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[list[Planned], list[Event]]:

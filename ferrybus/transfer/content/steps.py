@@ -87,7 +87,7 @@ async def _run_step(
     run: Run, pickup: Pickup, place: tuple[int, int], step_type: str, step: Step, file: File, scratch: Scratch
 ) -> list[File]:
     number, index = place
-    macros = replace(run.macros_for(pickup), file_name=file.name)
+    macros = replace(run.macros_for(pickup), file_name=file.name, values=file.values)
     if run.mounts:
         for folder in step.local_folders(macros):
             run.mounts.require(folder)
@@ -119,7 +119,7 @@ async def _run_step(
         {"name": each.name, "size": each.size, "sha256": each.sha256, "encoding": each.encoding}
         for each in outputs[:_OUTPUTS_ON_RECORD]
     ]
-    if outputs == [file]:
+    if [replace(each, values=file.values) for each in outputs] == [file]:
         outcome = f"wrote {details['path']}" if "path" in details else "passed it on"
     else:
         outcome = f"made {byte_size(outputs[0].size) if len(outputs) == 1 else count(len(outputs), 'file')}"
@@ -157,7 +157,7 @@ def _process(step: Step, file: File, context: StepContext, scratch: Scratch) -> 
                     raise StepError("an Output's content is text. Encode it to bytes.")
                 scratch.write(chunk)
             folder = "/".join(filter(None, (file.folder, result.folder)))
-            result = scratch.finish(result.name, result.encoding, folder)
+            result = scratch.finish(result.name, result.encoding, folder).with_values(file.values)
         if not isinstance(result, File):
             raise StepError(f"process() gave {type(result).__name__}. Yield the file, or an Output.")
         require_safe_name(result.name)

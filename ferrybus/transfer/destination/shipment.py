@@ -49,9 +49,10 @@ class Shipment(NamedTuple):
     @property
     def macros(self) -> MacroValues:
         assert self.pickup.naming, "a pickup is named before any work on it"
-        values = self.run.transfer.macros(self.pickup.naming, self.payload.name)
-        planned = self.delivery.planned
-        return replace(values, guid=planned.guid, sequence=planned.sequence) if planned else values
+        macros = self.run.transfer.macros(self.pickup.naming, self.payload.name)
+        if planned := self.delivery.planned:
+            return replace(macros, guid=planned.guid, sequence=planned.sequence, values=planned.values)
+        return replace(macros, values=self.payload.values) if self.payload.values else macros
 
     def target(self) -> tuple[str, str]:
         """Folder and whole path."""

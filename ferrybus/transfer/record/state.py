@@ -53,6 +53,7 @@ class Planned(NamedTuple):
     sequence: int
     folder: str = ""  # below the source file's own subfolder
     mode: int | None = None  # of its source
+    values: Mapping[str, str] = {}
 
 
 class Staged(NamedTuple):
@@ -166,6 +167,7 @@ class Pickup:
     checksum_file: Marker | None = None
     checksum: Checksum | None = None
     naming: Naming | None = None
+    values: Mapping[str, str] = field(default_factory=dict)  # those that all its outputs share
     reading: Reading | None = None
     after: Mapping[str, str] | None = None  # action (keep, delete, archive), and path
     spooled: bool = False  # the content store has the source's bytes

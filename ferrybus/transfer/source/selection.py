@@ -2,41 +2,19 @@
 
 import fnmatch
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
-from functools import partial
 from glob import escape as escape_glob
 
+from ferrybus.foundation.globs import ANY_CASE, any_of, check_glob, composed
 from ferrybus.foundation.macros import RUN_MACROS, MacroValues, as_text, check_macros, expand
 from ferrybus.foundation.names import OWN_PREFIX
 
 _REGEX_PREFIX = "<regex>"
-_ANY_CASE = re.IGNORECASE | re.DOTALL
 # Names that editors, browsers and upload tools give to files they have not finished.
 _TEMPORARY_ENDINGS = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _HIDDEN_BEGINNINGS = (".", "~$")
-# macOS spells an accented letter as two characters, and keyboards as one.
-_composed = partial(unicodedata.normalize, "NFC")
 
 Selector = Callable[[str], bool]
-
-
-def check_glob(glob: str) -> str:
-    if not glob.removeprefix("!").strip():
-        raise ValueError("this is empty. Give it a value.")
-    if "/" in glob:
-        raise ValueError("a glob is for names only. Put the folder in 'path', or set 'subfolders: true'.")
-    if re.search(r"[,;|]\s*\*|\{.*,.*\}", glob):
-        raise ValueError("""write several globs as a list, such as ["*.xml", "*.csv"].""")
-    if glob.startswith("!"):
-        _require_one_exclusion(glob)
-    return check_macros(glob, RUN_MACROS)
-
-
-def _require_one_exclusion(glob: str) -> None:
-    """One that matches nothing would send the very files that it was to keep back."""
-    if re.search(r"[,;|]", re.sub(r"\[[^\]]+\]", "", glob)):
-        raise ValueError("write several globs as a list. For a , ; or | in a name, put it in brackets: [,]")
 
 
 def check_mask(mask: str) -> str:
@@ -65,8 +43,8 @@ def mask_regex(mask: str) -> str:
 def check_exclusion(glob: str) -> str:
     if glob.startswith("!"):
         raise ValueError("this already leaves the names out. Remove the '!'.")
-    _require_one_exclusion(glob)
-    return check_glob(glob)
+    check_glob(f"!{glob}")
+    return glob
 
 
 def selector(globs: Sequence[str] | None, mask: str | None, values: MacroValues) -> Selector:
@@ -74,34 +52,26 @@ def selector(globs: Sequence[str] | None, mask: str | None, values: MacroValues)
     left_out = excluder([glob[1:] for glob in globs or () if glob.startswith("!")], values)
     if mask is None:
         wanted = [glob for glob in globs or () if not glob.startswith("!")] or ["*"]
-        tests = [_glob_selector(_composed(expand(glob, values, escape_glob))) for glob in wanted]
+        tests = [_glob_selector(composed(expand(glob, values, escape_glob))) for glob in wanted]
     else:
-        tests = [_mask_selector(_composed(expand(mask, values, re.escape)), _composed(expand(mask, values)))]
+        tests = [_mask_selector(composed(expand(mask, values, re.escape)), composed(expand(mask, values)))]
     return lambda name: (
-        not name.startswith(OWN_PREFIX)
-        and any(test(_composed(name)) for test in tests)
-        and not left_out(name)
+        not name.startswith(OWN_PREFIX) and any(test(composed(name)) for test in tests) and not left_out(name)
     )
 
 
 def excluder(globs: Sequence[str], values: MacroValues) -> Selector:
-    if not globs:
-        return lambda name: False
-    expanded = [_composed(expand(glob.strip(), values, escape_glob)) for glob in globs]
-    regex = re.compile(
-        "|".join(f"{fnmatch.translate(each)}|{re.escape(each)}\\Z" for each in expanded), _ANY_CASE
-    )
-    return lambda name: regex.match(_composed(name)) is not None
+    return any_of([expand(glob.strip(), values, escape_glob) for glob in globs])
 
 
 def _mask_selector(mask: str, as_name: str) -> Selector:
-    regex = re.compile(mask_regex(mask), _ANY_CASE)
+    regex = re.compile(mask_regex(mask), ANY_CASE)
     return lambda name: name.lower() == as_name.lower() or regex.search(name) is not None
 
 
 def _glob_selector(glob: str) -> Selector:
     """Hidden and temporary names are taken only by a glob that spells out what makes them so."""
-    regex = re.compile(fnmatch.translate(glob), _ANY_CASE)
+    regex = re.compile(fnmatch.translate(glob), ANY_CASE)
     beginnings = tuple(text for text in _HIDDEN_BEGINNINGS if not glob.startswith(text))
     endings = tuple(text for text in _TEMPORARY_ENDINGS if not glob.lower().endswith(text))
     return lambda name: (
@@ -114,5 +84,5 @@ def _glob_selector(glob: str) -> Selector:
 def marker_selector(pattern: str) -> Selector:
     """Tells markers from the files that they release, even when that file is not there."""
     literal_parts = re.split(r"(?i)(?:%SourceFile(?:Name|Extension)%|\*)+", pattern)
-    regex = re.compile(".*".join(re.escape(as_text(part)) for part in literal_parts), _ANY_CASE)
+    regex = re.compile(".*".join(re.escape(as_text(part)) for part in literal_parts), ANY_CASE)
     return lambda name: regex.fullmatch(name) is not None

@@ -2,8 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from ferrybus.foundation.globs import check_glob
 from ferrybus.foundation.macros import MacroValues
-from ferrybus.transfer.source.selection import check_glob, check_mask, marker_selector, selector
+from ferrybus.transfer.source.selection import check_mask, marker_selector, selector
 
 VALUES = MacroValues(datetime(2008, 8, 26, tzinfo=UTC), group="R[1](")
 OWN = ".ferrybus-1.tmp"

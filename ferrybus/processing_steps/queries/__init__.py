@@ -1,0 +1,1 @@
+"""Asking a file about its content, for conditions and for the step `extract`."""

@@ -1,0 +1,116 @@
+"""A file's content as XML or as text, read once however many questions are asked of it."""
+
+import io
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field
+
+from ferrybus.foundation.memory import reserved
+from ferrybus.foundation.settings import Settings, Size
+from ferrybus.foundation.text import byte_size
+from ferrybus.processing_steps.base import BadContent, File, StepError
+from ferrybus.processing_steps.encoding.charsets import MARKS, EncodingName, find_charset
+from ferrybus.processing_steps.xml_memory import tree_size
+
+if TYPE_CHECKING:
+    from ferrybus.foundation.xml import Element
+
+UNREADABLE = "\ufffd"  # stands in a text for bytes that are not of its encoding
+_HEAD_SIZE = 4096
+_STARTS_AS_XML = re.compile(r"[\s\ufeff]*<[?!\w]")
+_STARTS_AS_HTML = re.compile(r"[\s\ufeff]*<(?:!doctype\s+)?html\b", re.IGNORECASE)
+_XML_WITHOUT_MARK = {"<?xml".encode(codec): codec for codec in (*MARKS, "cp037")}
+
+
+class Reading(Settings):
+    """How to read a file in order to look into it."""
+
+    namespaces: dict[str, str] = {}  # noqa: RUF012
+    """Prefixes for XPaths, each with its namespace. A name without a prefix matches in any namespace."""
+    encoding: EncodingName | None = None
+    """The encoding of a text that has no byte-order mark. Default: UTF-8."""
+    max_size: Annotated[Size, Field(gt=0)] = Field(default="64MiB", validate_default=True)
+    """A larger file fails if it must be read whole."""
+
+
+class Document:
+    """Use it in a `with`, which holds a share of the memory budget from the first reading on."""
+
+    def __init__(self, file: File, check_stop: Callable[[], None]) -> None:
+        self.file = file
+        self._check_stop = check_stop
+        self._budget = ExitStack()
+        self._is_reserved = False
+        self._root: Element | None = None
+        self._text: tuple[str, str] | None = None  # with its codec
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._root = self._text = None
+        self._budget.close()
+
+    def xml(self, reading: Reading) -> "Element | None":
+        """None if the file is something else. Raises BadContent if it is broken XML."""
+        if self._root is not None or not _STARTS_AS_XML.match(self._start):
+            return self._root
+        from ferrybus.foundation.xml import XmlError, parse_xml
+
+        self._reserve(reading)
+        try:
+            self._root = parse_xml(self.file.read(), encoding=self.file.encoding)
+            return self._root
+        except XmlError as error:
+            problem = str(error)
+        if _STARTS_AS_HTML.match(self._start):
+            return None
+        raise BadContent(
+            f"it is not well-formed XML: {problem}"
+        )  # out here, it keeps no half-built tree alive
+
+    def text(self, reading: Reading) -> str:
+        """Without its byte-order mark, and with \\n at the end of each line."""
+        codec = self._codec(reading.encoding)
+        if self._text is None or self._text[0] != codec:
+            self._reserve(reading)
+            with io.TextIOWrapper(self.file.open(), codec, "replace") as reader:
+                self._text = codec, reader.read().removeprefix("\ufeff")
+        return self._text[1]
+
+    def not_of_its_encoding(self, reading: Reading) -> StepError:
+        return StepError(
+            f"the file is not valid {self._codec(reading.encoding)}. Set 'encoding' to the file's own, "
+            "such as windows-1252."
+        )
+
+    @cached_property
+    def _head(self) -> bytes:
+        with self.file.open() as reader:
+            return reader.read(_HEAD_SIZE)
+
+    @cached_property
+    def _start(self) -> str:
+        declared = (codec for start, codec in _XML_WITHOUT_MARK.items() if self._head.startswith(start))
+        return self._head.decode(self._codec(next(declared, None)), "replace")
+
+    def _codec(self, encoding: str | None) -> str:
+        marked = (codec for codec, mark in MARKS.items() if self._head.startswith(mark))
+        return next(marked, None) or find_charset(self.file.encoding or encoding or "utf-8").ordered
+
+    def _reserve(self, reading: Reading) -> None:
+        """Once, and for every form that the file can take, since shares of the budget must not be nested."""
+        size = self.file.size
+        if size > reading.max_size:
+            raise StepError(
+                f"the file has {size:,} bytes, and the limit for looking into it is "
+                f"{byte_size(reading.max_size)}. Raise 'max_size' if there is memory for it."
+            )
+        if not self._is_reserved:
+            as_tree = tree_size(self.file) if _STARTS_AS_XML.match(self._start) else 0
+            self._budget.enter_context(reserved(5 * size + as_tree, self._check_stop))
+            self._is_reserved = True

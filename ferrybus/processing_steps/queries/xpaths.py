@@ -1,0 +1,51 @@
+"""XPath 1.0 in which a name without a prefix matches in any namespace. Importing this loads lxml."""
+
+from typing import Any
+
+from lxml import etree
+
+from ferrybus.foundation.errors import suggest
+from ferrybus.foundation.xml import Element
+from ferrybus.processing_steps.base import StepError
+from ferrybus.processing_steps.xslt_engine.vocabulary import FUNCTIONS
+from ferrybus.processing_steps.xslt_engine.xpath import first_relative_name, in_any_namespace, uses_in
+
+_ONLY_IN_XSLT = {
+    "current", "document", "element-available", "format-number", "function-available", "generate-id", "key",
+    "system-property", "unparsed-entity-uri",
+}  # fmt: skip
+_FUNCTIONS = {name: arguments for name, arguments in FUNCTIONS.items() if name not in _ONLY_IN_XSLT}
+
+
+def check_xpath(expression: str, namespaces: dict[str, str]) -> None:
+    """Raises ValueError. libxml2 would notice most of these mistakes only in a file that leads to them."""
+    uses = uses_in(expression)
+    if uses.variables:
+        raise ValueError(f"there is no variable ${uses.variables[0]} here. Write its value.")
+    for call in uses.calls:
+        if call.name not in _FUNCTIONS:
+            raise ValueError(f"{call.name}() is not in XPath 1.0. {suggest(call.name, sorted(_FUNCTIONS))}")
+        if len(call.arguments) not in _FUNCTIONS[call.name]:
+            raise ValueError(f"{call.name}() has the wrong number of arguments.")
+    for prefix, _, local in (name.partition(":") for name in uses.names):
+        if local and prefix != "xml" and prefix not in namespaces:
+            raise ValueError(
+                f"the prefix '{prefix}' is not defined. Remove it, as '{local}' alone matches in any namespace, "
+                "or define it under 'namespaces'."
+            )
+    try:
+        etree.XPath(expression)
+        evaluate(expression, namespaces, etree.Element("empty"))
+    except (etree.XPathError, StepError):
+        raise ValueError("this is not an XPath 1.0 expression, such as //Order/Id.") from None
+    if name := first_relative_name(expression):
+        raise ValueError(
+            f"say where '{name}' is: start its path with / for the top, or with // for anywhere."
+        )
+
+
+def evaluate(expression: str, namespaces: dict[str, str], root: Element) -> Any:
+    try:
+        return root.getroottree().xpath(in_any_namespace(expression), namespaces=namespaces)
+    except etree.XPathError as error:
+        raise StepError(f"the XPath {expression} cannot be evaluated: {error}.") from None
