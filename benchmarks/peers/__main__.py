@@ -19,6 +19,7 @@ _PACKAGES = {
     "lftp": "lftp",
     "sftp": "openssh-client",
     "/usr/sbin/sshd": "openssh-server",
+    "/usr/sbin/smbd": "samba",
     "/usr/sbin/vsftpd": "vsftpd",
 }
 _LONGEST = 60  # seconds for any one run

@@ -44,6 +44,8 @@ class Files:
             (job.source / name).parent.mkdir(exist_ok=True)
             (job.source / name).write_bytes(content)
             os.utime(job.source / name, (then, then))
+        if job.refresh:
+            job.refresh()
         if self._contents:
             os.sync()  # or a tool that syncs would pay for these writes too
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.peers.servers import openssh, proftpd, vsftpd
+from benchmarks.peers.servers import openssh, proftpd, rclone_s3, samba, vsftpd
 
 KIB, MIB = 2**10, 2**20
 
@@ -57,6 +57,10 @@ ROWS = [
     *both_ways(vsftpd, "ftp-far-small", "FTP, 40 ms, four sessions, 150 files of 4 KiB", 150, 4 * KIB, _FTP),
     *both_ways(vsftpd, "ftps-small", "FTPS, loopback, 300 files of 4 KiB", 300, 4 * KIB, _FTP),
     *both_ways(vsftpd, "ftps-large", "FTPS, loopback, one of 256 MiB", 1, 256 * MIB, _FTP),
+    *both_ways(samba, "smb-far-small", "SMB, 40 ms, 100 files of 4 KiB", 100, 4 * KIB, ("rclone",)),
+    *both_ways(samba, "smb-far-large", "SMB, 40 ms, one of 64 MiB", 1, 64 * MIB, ("rclone",)),
+    *both_ways(rclone_s3, "s3-far-small", "S3, 40 ms, 300 files of 4 KiB", 300, 4 * KIB, ("rclone",)),
+    *both_ways(rclone_s3, "s3-far-medium", "S3, 40 ms, 40 files of 2 MiB", 40, 2 * MIB, ("rclone",)),
     Row("local", "", "local, 5,000 files of 4 KiB, against `rclone copy`", 5000, 4 * KIB, ("rclone",)),
     Row("empty", "", "an empty local folder, against `python -c pass`", 0, 0, ("python",)),
 ]
@@ -73,6 +77,7 @@ class Job:
     server: dict  # as ferrybus's settings
     known_hosts: Path
     remote_path: str = ""  # the folder on the server, as a client names it
+    refresh: Callable | None = None
 
     @property
     def paths(self):
@@ -95,4 +100,4 @@ def set_up(row, folder):
         if served.host_key:
             known_hosts.write_text(f"[127.0.0.1]:{served.settings['port']} {served.host_key}")
         folders = (served.folder, destination) if row.direction == "down" else (source, served.folder)
-        yield Job(row, home, *folders, served.settings, known_hosts, served.path)
+        yield Job(row, home, *folders, served.settings, known_hosts, served.path, served.refresh)

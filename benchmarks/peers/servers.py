@@ -1,11 +1,17 @@
 """The servers that the rows name. Each is a context manager, which takes the row and a folder of its own."""
 
+import os
+import signal
+import subprocess
+from collections.abc import Callable
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.peers.slow_link import SlowLink
 from tests.support.daemons import USER, ProftpdSftp
+from tests.support.samba import Samba
+from tests.support.servers import free_port, wait_for_port
 from tests.support.sshd import Sshd, make_key
 from tests.support.vsftpd import Vsftpd
 
@@ -18,6 +24,7 @@ class Served(NamedTuple):
     folder: Path  # where the server keeps the row's files on this machine
     path: str  # that folder, as a client names it
     host_key: str = ""  # the public key's line
+    refresh: Callable | None = None  # tells it that the folder was changed behind its back
 
 
 @contextmanager
@@ -65,3 +72,28 @@ def vsftpd(row, folder):
             for port in (server.port, *_PASSIVE_PORTS):
                 stack.enter_context(SlowLink(port, ROUND_TRIP, listen_on=("127.0.0.2", port)))
         yield Served(settings, server.home, str(server.home))
+
+
+@contextmanager
+def samba(row, folder):
+    """It demands encryption. ferrybus would encrypt anyway, but rclone would not."""
+    (files := folder / "bench").mkdir(parents=True)
+    with Samba(folder, "server smb encrypt = required") as server, reached(row, server.port) as port:
+        yield Served({"type": "smb"} | server.settings | {"port": port}, files, "bench")
+
+
+@contextmanager
+def rclone_s3(row, folder):
+    """`rclone serve s3`, without TLS. It checks signatures, and needs far less CPU time than moto."""
+    (files := folder / "files").mkdir(parents=True)
+    own_port, key, secret = free_port(), "acme", "dummy-key"
+    command = ["rclone", "--config", os.devnull, "serve", "s3", folder, "--addr", f"127.0.0.1:{own_port}"]
+    command += ["--auth-key", f"{key},{secret}", "--log-file", os.devnull]
+    with subprocess.Popen(command) as server, reached(row, own_port) as port:
+        try:
+            wait_for_port(own_port, server)
+            settings = {"type": "s3", "url": f"http://127.0.0.1:{port}", "bucket": "files"}
+            settings |= {"access_key_id": key, "secret_access_key": secret}
+            yield Served(settings, files, "/", refresh=lambda: server.send_signal(signal.SIGHUP))
+        finally:
+            server.kill()

@@ -5,6 +5,7 @@ fastest when all were tried with `--tune`. The peers neither sync nor use tempor
 """
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from typing import NamedTuple
 _BIG = "--sftp-chunk-size 255k --sftp-concurrency"
 _ONE_STREAM = "--multi-thread-streams 0"
 _STREAMS = "--multi-thread-cutoff 1M --multi-thread-streams"
+_PIECES = "--multi-thread-chunk-size 4M --multi-thread-write-buffer-size 1M"
 
 
 class Lftp(NamedTuple):
@@ -39,6 +41,10 @@ SETTINGS = {
         # Several streams fail on vsftpd.
         "ftps-large-up": [_ONE_STREAM, f"{_ONE_STREAM} --buffer-size 0"],
         "ftps-large-down": [f"{_ONE_STREAM} --buffer-size 0", _ONE_STREAM],
+        "smb-far-small": [f"--transfers {count} --checkers {count}" for count in (32, 16, 64, 100)],
+        "smb-far-large": [*(f"{_STREAMS} {count} {_PIECES}" for count in (16, 8, 4)), f"{_STREAMS} 4", ""],
+        "s3-far-small": [f"--transfers {count} --checkers {count}" for count in (128, 64, 32, 300)],
+        "s3-far-medium": [f"--transfers {count} --checkers {count}" for count in (40, 16, 8)],
         "local": [f"--transfers {count}" for count in (4, 2, 16)],
     },
     "lftp": {
@@ -89,20 +95,33 @@ def rclone(job, setting):
     if not server:
         config.write_text("")
         return [*program, "copy", job.source, job.destination]
-    remote = {key: server[key] for key in ("type", "host", "port", "user")}
-    if job.row.protocol == "sftp":
+    remote = {key: server[key] for key in ("type", "host", "port", "user") if key in server}
+    path = job.remote_path
+    if job.row.protocol == "smb":
+        remote["pass"], path = _obscured(server["password"]), f"{server['share']}/{path}"
+    elif job.row.protocol == "s3":
+        remote |= {key: server[key] for key in ("access_key_id", "secret_access_key")}
+        remote |= {
+            "provider": "Rclone",
+            "endpoint": server["url"],
+            "region": "us-east-1",
+            "env_auth": "false",
+        }
+        remote |= dict.fromkeys(("no_check_bucket", "no_head", "no_head_object"), "true")
+        program, path = [*program, "--use-server-modtime"], server["bucket"]
+    elif job.row.protocol == "sftp":
         remote |= {"key_file": server["key_file"], "known_hosts_file": job.known_hosts}
         remote |= {"shell_type": "none", "disable_hashcheck": "true", "set_modtime": "false"}
     elif job.row.protocol == "ftp":
-        remote |= {"pass": _OBSCURED_X, "concurrency": 5}  # it needs one more than it has transfers
+        remote |= {"pass": _obscured("x"), "concurrency": 5}  # it needs one more than it has transfers
     else:
-        remote |= {"explicit_tls": "true", "pass": _OBSCURED_X}
+        remote |= {"explicit_tls": "true", "pass": _obscured("x")}
         remote["disable_tls13"] = "true"  # its handshake with vsftpd fails under 1.3
         program = ["env", f"SSL_CERT_FILE={server['ca_file']}", *program]  # its FTP ignores --ca-cert
     config.write_text("[server]\n" + "".join(f"{key} = {value}\n" for key, value in remote.items()))
     if job.row.direction == "up":
-        return [*program, "move", job.source, f"server:{job.remote_path}"]
-    return [*program, "move", f"server:{job.remote_path}", job.destination]
+        return [*program, "move", job.source, f"server:{path}/"]
+    return [*program, "move", f"server:{path}/", job.destination]
 
 
 def lftp(job, setting):
@@ -152,7 +171,9 @@ def _ssh_options(job):
     ]
 
 
-_OBSCURED_X = (
-    "sucrPxRYqVm48mRSmMg3xKc"  # rclone wants a password even of an anonymous login: `rclone obscure x`
-)
+def _obscured(password):
+    """As rclone stores a password. It wants one even of an anonymous login."""
+    return subprocess.check_output(["rclone", "obscure", password], text=True).strip()
+
+
 TOOLS = {tool.__name__: tool for tool in (ferrybus, rclone, lftp, sftp, python)}
