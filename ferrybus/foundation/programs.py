@@ -1,7 +1,7 @@
 """Running another program without a shell. This is blocking code, for a thread.
 
 Each runs under a small keeper process (`process_tree.py`), because only another process can end the program's
-tree after this one has been killed.
+tree after this one has been killed. A keeper takes 20 ms to start, so a caller that has its own can go without.
 """
 
 import fcntl
@@ -86,9 +86,9 @@ class KeptProcess:
         order = marshal.dumps((path or command[0], list(map(str, command)), variables, grace))
         needed = ("LD_LIBRARY_PATH", "LANG", "LC_ALL", "LC_CTYPE")  # to start, and to encode names as we do
         self.control, theirs = socket.socketpair()
-        """A byte sent here asks for TERM, and KILL after `grace`. It can be read once there is an outcome."""
+        """It can be read once there is an outcome."""
         with theirs:
-            self.keeper = subprocess.Popen(
+            self.child = subprocess.Popen(
                 [sys.executable, "-I", "-S", process_tree.__file__, str(theirs.fileno()), str(os.getpid())],
                 bufsize=0,
                 env={name: os.environ[name] for name in needed if name in os.environ},
@@ -98,6 +98,11 @@ class KeptProcess:
             )
         with suppress(ConnectionError):  # `outcome` tells of it
             self.control.sendall(len(order).to_bytes(4) + order)
+
+    def stop(self) -> None:
+        """Asks for TERM, and KILL after `grace`."""
+        with suppress(OSError):
+            self.control.send(b"!")
 
     def outcome(self, within: float | None = None) -> int | None:
         """The exit code, or None if it is still running after that many seconds. Raises Stopped if it was cut off."""
@@ -118,8 +123,31 @@ class KeptProcess:
         return int(code)
 
     def close(self) -> None:
-        with self.keeper, self.control, suppress(OSError):
+        with self.child, self.control, suppress(OSError):
             self.control.shutdown(socket.SHUT_RDWR)
+
+
+class _BareProcess:
+    """As a KeptProcess, for a program that leaves no children and may be killed at any time."""
+
+    def __init__(self, command: Sequence[str], **options: Any) -> None:
+        self._is_cut_off = False
+        self.control, theirs = socket.socketpair()  # which it holds until it ends
+        with theirs:
+            self.child = subprocess.Popen(command, bufsize=0, pass_fds=[theirs.fileno()], **options)
+
+    def stop(self) -> None:
+        self._is_cut_off = True
+        self.child.kill()
+
+    def outcome(self) -> int:
+        if self._is_cut_off:
+            raise Stopped("stopped on request")
+        return self.child.wait()
+
+    def close(self) -> None:
+        with self.child, self.control:
+            self.child.kill()
 
 
 @dataclass
@@ -132,6 +160,7 @@ class Program:
     secrets: Sequence[str] = field(default=(), repr=False)
     should_stop: Callable[[], bool] = lambda: False
     grace: float = TERM_GRACE  # from TERM to KILL
+    process_group: int | None = None  # in place of a keeper: its leader ends it if this process dies
 
     def __post_init__(self) -> None:
         self.code = 0  # negative for a signal
@@ -160,17 +189,24 @@ class Program:
         with (
             io.FileIO(reading) as unread,
             io.FileIO(writing, "w") as stdin,
-            closing(
-                KeptProcess(self.command, self.environment, path=path, grace=self.grace, **options)
-            ) as kept,
+            closing(self._start(path, options)) as kept,
         ):
             yield from self._pump(kept, stdin, iter(feed))
             self.code = kept.outcome() or 0
             self.left_input |= any(fcntl.ioctl(unread, termios.FIONREAD, bytes(4)))
 
-    def _pump(self, kept: KeptProcess, stdin: io.FileIO, feed: Iterator[bytes]) -> Iterator[bytes]:
+    def _start(self, path: str, options: dict[str, Any]) -> KeptProcess | _BareProcess:
+        if self.process_group is None:
+            return KeptProcess(self.command, self.environment, path=path, grace=self.grace, **options)
+        return _BareProcess(
+            self.command, executable=path, env=self.environment, process_group=self.process_group, **options
+        )
+
+    def _pump(
+        self, kept: KeptProcess | _BareProcess, stdin: io.FileIO, feed: Iterator[bytes]
+    ) -> Iterator[bytes]:
         """It goes on until the keeper reports, not until the pipes close: a daemon may hold those for ever."""
-        stdout, stderr, control = kept.keeper.stdout, kept.keeper.stderr, kept.control
+        stdout, stderr, control = kept.child.stdout, kept.child.stderr, kept.control
         assert stdout and stderr  # noqa: PT018
         for pipe in (stdin, stdout, stderr):
             os.set_blocking(pipe.fileno(), False)
@@ -181,8 +217,7 @@ class Program:
                 selector.register(source, selectors.EVENT_READ)
             while control not in (ready := {key.fileobj for key, _ in selector.select(_LOOK_EVERY)}):
                 if not is_told and (is_told := self.should_stop()):
-                    with suppress(OSError):
-                        control.send(b"!")
+                    kept.stop()
                 if stdin in ready:
                     unsent = unsent or memoryview(next(feed, b""))
                     if unsent:

@@ -3,18 +3,21 @@
 import hashlib
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple, TypeVar
 
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.memory import reserved
 from ferrybus.foundation.plugins import Plugin
+from ferrybus.processing_steps.shared import Shared
 
 CHUNK_SIZE = 256 * 1024
+
+T = TypeVar("T")
 
 
 class StepError(FerrybusError):
@@ -77,9 +80,12 @@ class Output:
 
 
 class Checksum(NamedTuple):
+    """What a checksum file says of its file. A detached signature counts as one."""
+
     file_name: str  # of the checksum file
-    digest: str  # in lower-case hex; empty if there is a problem
+    digest: str  # in lower-case hex; empty if there is a problem or a signature
     problem: str = ""
+    signature: str = ""  # in Base64
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,14 @@ class StepContext:
     mode: int | None = None
     """The source file's permission bits, if its system shows them. Create copies of it with no more than these."""
 
+    of_the_run: Shared | None = None
+
+    def shared(
+        self, key: Hashable, make: Callable[[], AbstractContextManager[T]]
+    ) -> AbstractContextManager[T]:
+        """Gives what `make()` gives. That is entered once for all files with an equal key, and left as the run ends."""
+        return nullcontext(self.of_the_run.get(key, make)) if self.of_the_run else make()
+
     def memory(self, size: int) -> AbstractContextManager[None]:
         """Put work that holds about `size` bytes inside this `with`, and do not nest it.
 
@@ -127,6 +141,12 @@ class Step(Plugin, ABC):
     `process` is plain blocking code. It runs in a thread, for several files at once, so keep a file's
     state out of `self`. After a crash it can run again for the same file, so it must be safe to repeat.
     """
+
+    only_computes: ClassVar[bool] = False
+    """It waits for no disk or server, so it gets only a few small files at a time."""
+
+    checksum_kind: ClassVar[Literal["checksum", "signature"]] = "checksum"
+    """What its `checksum_file` holds. It is also the name of the setting."""
 
     @abstractmethod
     def process(self, file: File, context: StepContext) -> Iterable[File | Output]:

@@ -285,7 +285,7 @@ from pathlib import Path
 from ferrybus.processing_steps.pgp.key_files import read_keys
 from ferrybus.processing_steps.pgp.keys import SIGNING, keyring
 with keyring([(SIGNING, read_keys("key", Path(sys.argv[1])))]) as (gpg, keys):
-    print(gpg._home, flush=True)
+    print(gpg.home.folder, flush=True)
     sys.stdin.read()
 """
 

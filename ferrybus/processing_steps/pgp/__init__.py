@@ -1,1 +1,1 @@
-"""The OpenPGP steps. GnuPG does the cryptography, in a keyring that lasts for one file."""
+"""The OpenPGP steps. GnuPG does the cryptography, in a keyring that lasts for one run."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from copy import copy
+from functools import partial
 from itertools import chain
 from typing import Annotated, Self
 
@@ -12,13 +12,13 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, OneOrMany, Size
-from ferrybus.processing_steps.base import File, Output, StepContext, StepError
+from ferrybus.processing_steps.base import File, Output, StepContext
 from ferrybus.processing_steps.pgp.envelope import encrypted_packets
 from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
-from ferrybus.processing_steps.pgp.keys import DECRYPTION, SIGNER, Key, Role, keyring, try_passphrase
+from ferrybus.processing_steps.pgp.keys import DECRYPTION, SIGNER, Key, Role
 from ferrybus.processing_steps.pgp.plaintext import Plaintext, chunks_of
-from ferrybus.processing_steps.pgp.second_pass import HEAD_SIZE, is_signed_message, read_signed_message
+from ferrybus.processing_steps.pgp.signed_message import HEAD_SIZE, is_signed_message, read_signed_message
 from ferrybus.processing_steps.pgp.step import PgpSettings, PgpStep
 from ferrybus.processing_steps.pgp.verdict import good_signer, require_decrypted, require_signer
 
@@ -76,7 +76,7 @@ class PgpDecrypt(PgpStep):
             yield Output(name, _closing_after(content, stack.pop_all()))
 
     def _open(self, file: File, context: StepContext, stack: ExitStack) -> tuple[str, Iterator[bytes]]:
-        gpg, keys = stack.enter_context(keyring(self.key_sources(), context.check_stop))
+        gpg, keys = stack.enter_context(self.gpg_for(context))
         plaintext = Plaintext(self.settings.max_size, context, stack)
         signers, name = [key for key in keys if key.role is SIGNER], _without_ending(file.name)
         rest = stack.enter_context(closing(self._decrypted(gpg, keys, file, plaintext)))
@@ -85,7 +85,7 @@ class PgpDecrypt(PgpStep):
             head += chunk
         if not is_signed_message(head):
             return name, self._verified(chain([head], rest), gpg, signers, context)
-        message, inner = plaintext.spooled(chain([head], rest)), copy(gpg)
+        message, inner = plaintext.spooled(chain([head], rest)), gpg.another()
         data = plaintext.spooled(read_signed_message(inner, message, plaintext))
         if good_signer(gpg, signers) and not good_signer(inner, signers):
             # The sender vouches for a file that someone else has signed.
@@ -106,15 +106,8 @@ class PgpDecrypt(PgpStep):
                 for _ in packets:  # a fault in what gpg left unread names the cause best
                     pass
 
-        def judge() -> None:
-            try:
-                require_decrypted(gpg, own)
-            except StepError:
-                for key in () if gpg.said("DECRYPTION_KEY") else own:
-                    try_passphrase(gpg, key, passphrase)
-                raise
-
-        return plaintext.exact(gpg, output(gpg), judge, packets=output(copy(gpg), "--unwrap"))
+        judge = partial(require_decrypted, gpg, own)
+        return plaintext.exact(gpg, output(gpg), judge, packets=output(gpg.another(), "--unwrap"))
 
     def _verified(
         self, content: Iterator[bytes], gpg: Gpg, signers: list[Key], context: StepContext

@@ -10,7 +10,7 @@ from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, OneOrMany
 from ferrybus.processing_steps.base import File, Output, StepContext
 from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
-from ferrybus.processing_steps.pgp.keys import RECIPIENT, SIGNING, Role, keyring, try_passphrase
+from ferrybus.processing_steps.pgp.keys import RECIPIENT, SIGNING, Role
 from ferrybus.processing_steps.pgp.step import PgpSettings, PgpStep
 
 
@@ -61,7 +61,7 @@ class PgpEncrypt(PgpStep):
 
     def _encrypted(self, file: File, context: StepContext) -> Iterator[bytes]:
         settings = self.settings
-        with keyring(self.key_sources(), context.check_stop) as (gpg, keys):
+        with self.gpg_for(context) as (gpg, keys):
             for key in keys:
                 key.require_alive()
             recipients = [key.fingerprint for key in keys if key.role is RECIPIENT]
@@ -77,8 +77,5 @@ class PgpEncrypt(PgpStep):
                 passphrase=settings.passphrase,
             )
             if gpg.code or not gpg.said("END_ENCRYPTION") or len(gpg.said("SIG_CREATED")) < len(own):
-                complaint = gpg.complaint
-                for key in own:
-                    try_passphrase(gpg, key, settings.passphrase)
-                raise FerrybusError(f"gpg cannot encrypt with {', '.join(map(str, keys))}: {complaint}")
+                raise FerrybusError(f"gpg cannot encrypt with {', '.join(map(str, keys))}: {gpg.complaint}")
         context.details.update(recipients=recipients, signed_by=[key.fingerprint for key in own])

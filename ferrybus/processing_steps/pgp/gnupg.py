@@ -2,16 +2,20 @@
 
 import itertools
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.programs import Program, plain_environment
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.text import printable
 from ferrybus.processing_steps.base import StepError
+from ferrybus.processing_steps.pgp.home import Home
 
 _ALWAYS = (
     *("--no-options", "--batch", "--no-tty", "--quiet", "--no-random-seed-file", "--disable-dirmngr"),
@@ -24,17 +28,23 @@ _BAD_PASSPHRASE, _NO_PASSPHRASE = 11, 177  # of libgpg-error
 
 
 class Gpg:
-    """`status`, `code` and `complaint` tell of the latest call."""
+    """`status`, `code`, `complaint` and `left_input` tell of the latest call."""
 
-    def __init__(self, home: Path, check_stop: Callable[[], None]) -> None:
+    def __init__(self, home: Home, check_stop: Callable[[], None]) -> None:
         if not all(map(shutil.which, ("gpg", "gpgconf"))):
             raise FerrybusError(
                 "GnuPG is not on the PATH. Install version 2.2 or later (Debian: gpg and gpg-agent)."
             )
-        self._home, self._check_stop, self._status_file = home, check_stop, home / "status"
+        self.home, self._check_stop = home, check_stop
         self._deadline = 0.0
         self.status: list[list[str]] = []
-        self.code, self.complaint = 0, ""
+        self.code, self.complaint, self.left_input = 0, "", False
+
+    def another(self, check_stop: Callable[[], None] | None = None) -> Self:
+        """With the same keys, for calls of its own."""
+        other = copy(self)
+        other._check_stop = check_stop or self._check_stop
+        return other
 
     def said(self, *keywords: str) -> list[list[str]]:
         """The arguments of each status line of these kinds."""
@@ -51,36 +61,41 @@ class Gpg:
     def stream(
         self, *arguments: str, feed: Iterable[bytes], passphrase: Secret | None = None
     ) -> Generator[bytes, None, None]:
+        """From the first chunk on, `status` has what gpg said before that chunk."""
         phrase = passphrase.reveal() if passphrase else ""
         if "\n" in phrase:
             raise FerrybusError("the passphrase has more than one line. Give only the passphrase.")
-        self._status_file.write_bytes(b"")
-        places = ("--homedir", str(self._home), "--status-file", str(self._status_file))
-        program = Program(
-            ["gpg", *places, *_ALWAYS, "--passphrase-fd", "0", *arguments],  # the first line of its input
-            self._home,
-            plain_environment() | {"LC_ALL": "C"},
-            [phrase],
-            self._should_stop,
-        )
-        self._deadline = time.monotonic() + _FREE_SECONDS
         first_line = phrase.encode(errors="surrogateescape") + b"\n"
-        try:
-            with closing(program.stream(itertools.chain([first_line], self._earning(feed)))) as output:
-                yield from self._earning(output)
-        except Stopped:
-            if self._is_runaway():
-                raise StepError(
-                    "gpg was stopped: it worked on and on without a result. Check the file."
-                ) from None
-            raise
-        self.read_status()
-        self.code = program.code
+        with tempfile.NamedTemporaryFile(dir=self.home.folder) as status_file:
+            self._status_file = Path(status_file.name)
+            places = ("--homedir", str(self.home.folder), "--status-file", status_file.name)
+            program = Program(
+                ["gpg", *places, *_ALWAYS, "--passphrase-fd", "0", *arguments],  # the first line of its input
+                self.home.folder,
+                plain_environment() | {"LC_ALL": "C"},
+                [phrase],
+                self._should_stop,
+                process_group=self.home.process_group,
+            )
+            self._deadline = time.monotonic() + _FREE_SECONDS
+            try:
+                with closing(program.stream(itertools.chain([first_line], self._earning(feed)))) as output:
+                    for number, chunk in enumerate(self._earning(output)):
+                        if not number:
+                            self._read_status()
+                        yield chunk
+            except Stopped:
+                if self._is_runaway():
+                    raise StepError(
+                        "gpg was stopped: it worked on and on without a result. Check the file."
+                    ) from None
+                raise
+            self._read_status()
+        self.code, self.left_input = program.code, program.left_input
         words = str(program.error_output).replace("gpg: ", "").splitlines()[-4:]
         self.complaint = printable("; ".join(map(str.strip, words))) or f"it {program.ending}"
 
-    def read_status(self) -> None:
-        """What gpg has said so far."""
+    def _read_status(self) -> None:
         lines = self._status_file.read_bytes().decode(errors="replace").split("\n")
         self.status = [line.split(" ")[1:] for line in lines if line.startswith("[GNUPG:] ")]
 

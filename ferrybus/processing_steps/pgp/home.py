@@ -7,23 +7,37 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ferrybus.foundation.programs import plain_environment
 
 _PREFIX = "ferrybus-pgp-"
 _MEMORY = Path("/dev/shm")
 # It waits for the end of its input, which comes when we close the pipe or die.
-_JANITOR = """read -r _
+_JANITOR = """trap '' HUP TERM
+read -r _
+kill -TERM 0
 gpgconf --homedir "$1" --kill gpg-agent
 gpgconf --homedir "$1" --remove-socketdir
 rm -rf -- "$1"
 """
 # The agent protects a key anew at its first use. Its default cost for that buys nothing in a folder so brief.
-_AGENT_SETTINGS = "s2k-count 65536\ndisable-scdaemon\nno-allow-external-cache\n"
+# It remembers no passphrase, and its locked memory must do for many files at once.
+_AGENT_SETTINGS = """s2k-count 65536
+default-cache-ttl 0
+auto-expand-secmem
+disable-scdaemon
+no-allow-external-cache
+"""
+
+
+class Home(NamedTuple):
+    folder: Path
+    process_group: int  # the janitor's, which ends any gpg that is left in it
 
 
 @contextmanager
-def temporary_home() -> Iterator[Path]:
+def temporary_home() -> Iterator[Home]:
     # Not in the state folder: keys should reach no disk or backup, and a socket's path must be short.
     parent = _MEMORY if os.access(_MEMORY, os.W_OK) else Path(tempfile.gettempdir())
     _clear_abandoned(parent)
@@ -31,9 +45,9 @@ def temporary_home() -> Iterator[Path]:
     while lock is None:  # another process may take a new folder for an abandoned one
         home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
         lock = _lock(home)
-    with _start_janitor(home, lock):
+    with _start_janitor(home, lock) as janitor:
         (home / "gpg-agent.conf").write_text(_AGENT_SETTINGS)
-        yield home
+        yield Home(home, janitor.pid)
 
 
 def _clear_abandoned(parent: Path) -> None:
@@ -69,7 +83,7 @@ def _start_janitor(home: Path, lock: int) -> "subprocess.Popen[bytes]":
             stderr=subprocess.DEVNULL,
             env=plain_environment(),
             pass_fds=[lock],
-            start_new_session=True,
+            process_group=0,
         )
     finally:
         os.close(lock)

@@ -80,7 +80,9 @@ class Key:
 
 @contextmanager
 def keyring(
-    sources: Sequence[tuple[Role, KeySource]], check_stop: Callable[[], None] = lambda: None
+    sources: Sequence[tuple[Role, KeySource]],
+    passphrase: Secret | None = None,
+    check_stop: Callable[[], None] = lambda: None,
 ) -> Iterator[tuple[Gpg, list[Key]]]:
     """A gpg that knows these keys and no others."""
     with temporary_home() as home:
@@ -92,10 +94,13 @@ def keyring(
             if not key.fit_parts:
                 problem = f"{key} has no key or subkey that can {key.role.use}. Export it with its subkeys."
                 raise SettingError(key.source.setting, problem)
+            if key.role.is_private:
+                _try_passphrase(gpg, key, passphrase)
         yield gpg, keys
 
 
-def try_passphrase(gpg: Gpg, key: Key, passphrase: Secret | None) -> None:
+def _try_passphrase(gpg: Gpg, key: Key, passphrase: Secret | None) -> None:
+    """The agent rewrites a key at its first use, so this also keeps files from racing to be first."""
     gpg.call("--dry-run", "--passwd", key.fingerprint, passphrase=passphrase)
     if gpg.lacked_passphrase:
         if passphrase:

@@ -38,7 +38,6 @@ class Plaintext:
         """`judge` is called once gpg has given all its `output`. The message's `packets` are read only for text."""
         with closing(output), closing(packets):
             first = next(output, b"")
-            gpg.read_status()
             content = self.limited(chain([first], output))
             if not any(line[0] in _TEXT_FORMATS for line in gpg.said("PLAINTEXT")):
                 yield from content

@@ -1,24 +1,19 @@
-"""What the two steps share."""
+"""What the OpenPGP steps share."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
-from ferrybus.processing_steps.base import Step
+from ferrybus.processing_steps.base import Step, StepContext
 from ferrybus.processing_steps.expiring import Expiry
+from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.key_files import KeySource
-from ferrybus.processing_steps.pgp.keys import (
-    DECRYPTION,
-    NEVER,
-    SIGNER,
-    Key,
-    Role,
-    keyring,
-    try_passphrase,
-)
+from ferrybus.processing_steps.pgp.keys import DECRYPTION, NEVER, SIGNER, Key, Role, keyring
 
 _ONE_IS_ENOUGH = (SIGNER, DECRYPTION)
 
@@ -29,7 +24,7 @@ class PgpSettings(Settings):
 
 
 class PgpStep(Step):
-    settings: PgpSettings
+    only_computes = True
 
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
@@ -38,6 +33,18 @@ class PgpStep(Step):
     @abstractmethod
     def key_sources(self) -> list[tuple[Role, KeySource]]:
         """Read afresh, so that a replaced key needs no restart."""
+
+    @property
+    def passphrase(self) -> Secret | None:
+        return self.settings.passphrase if isinstance(self.settings, PgpSettings) else None
+
+    @contextmanager
+    def gpg_for(self, context: StepContext) -> Iterator[tuple[Gpg, list[Key]]]:
+        """The files of a run share a keyring, for as long as the keys stay the same."""
+        sources = self.key_sources()
+        make = partial(keyring, sources, self.passphrase, context.check_stop)
+        with context.shared(self._identity(sources), make) as (gpg, keys):
+            yield gpg.another(context.check_stop), keys
 
     def check(self) -> None:
         """Expiry is no mistake in the configuration: the date must not keep the whole service from starting."""
@@ -54,12 +61,11 @@ class PgpStep(Step):
                 yield key.expiry
 
     def _keys(self) -> Sequence[Key]:
-        sources, passphrase = self.key_sources(), self.settings.passphrase
-        read = (sources, passphrase and passphrase.reveal())
-        if read != self._last_read[0]:
-            with keyring(sources) as (gpg, keys):
-                for key in keys:
-                    if key.role.is_private:
-                        try_passphrase(gpg, key, passphrase)
-            self._last_read = (read, keys)
+        sources = self.key_sources()
+        if (identity := self._identity(sources)) != self._last_read[0]:
+            with keyring(sources, self.passphrase) as (_, keys):
+                self._last_read = (identity, keys)
         return self._last_read[1]
+
+    def _identity(self, sources: Sequence[tuple[Role, KeySource]]) -> tuple[object, ...]:
+        return (*sources, self.passphrase and self.passphrase.reveal())
