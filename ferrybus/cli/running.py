@@ -3,18 +3,16 @@
 import asyncio
 from argparse import Namespace
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
-from ferrybus.cli.mail_status import summary
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.routines.controls import paused
 from ferrybus.service.serve.addins import catch_up
-from ferrybus.service.serve.monitors import Monitoring
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
 from ferrybus.service.storage.renames import Names
 from ferrybus.transfer.context import Storage
@@ -56,17 +54,18 @@ async def running(
     config: Config, name: str, options: Namespace, stop: asyncio.Event
 ) -> AsyncIterator[Storage]:
     """What goes before and after a run by hand."""
-    async with open_storage(config.home, create=True) as storage:
+    async with open_storage(config.home, create=True) as storage, AsyncExitStack() as afterwards:
         await refuse_renamed_transfers(config, storage.log, config.transfers.keys() & {name})
         await (await Names.load(storage.log, config.written)).record()
         if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
             raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
-        monitoring = await _begin_monitors(config, storage)
+        if config.monitors or config.smtp:
+            from ferrybus.cli.monitored_run import monitored  # it loads all that writes and sends mail
+
+            await afterwards.enter_async_context(monitored(config, storage, stop))
         yield storage
         if not stop.is_set():
             await _catch_up_addins(config, storage.log)
-        if monitoring and not stop.is_set():
-            await _send_mail(monitoring, storage.log)
 
 
 async def _catch_up_addins(config: Config, log: LogStore) -> None:
@@ -76,20 +75,3 @@ async def _catch_up_addins(config: Config, log: LogStore) -> None:
     if config.addins:
         for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
             output.complain(f"warning: addin {name}: {trouble}", "warning")
-
-
-async def _begin_monitors(config: Config, storage: Storage) -> Monitoring | None:
-    if not (config.monitors or config.smtp):
-        return None
-    await (monitoring := Monitoring(config, storage)).begin()
-    return monitoring
-
-
-async def _send_mail(monitoring: Monitoring, log: LogStore) -> None:
-    """Like an addin's, this trouble never changes the exit code."""
-    result = await monitoring.once(list(monitoring.watchers), after_run=True)
-    for name, outcome in result.outcomes.items():
-        if outcome.trouble:
-            output.complain(f"warning: monitor {name}: {outcome.trouble}", "warning")
-    if trouble := result.trouble or await summary(log):
-        output.complain(f"warning: mail waits: {trouble}", "warning")

@@ -7,7 +7,6 @@ from typing import Any
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters import event_fields
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.text import count, printable
 from ferrybus.monitor import layout, links, markup
 from ferrybus.monitor.message import Draft
@@ -27,10 +26,6 @@ class _Moment(datetime):
         return self.isoformat(" ")[:19]
 
 
-def read_body(settings: MonitorSettings) -> str | None:
-    return read_named_file(settings.body_file, "the template") if settings.body_file else settings.body
-
-
 def write(report: Report, settings: MonitorSettings, *, newest_first: bool) -> tuple[Draft, str | None]:
     """Also returns why a template could not be used. A notice without events is always in our words."""
     digest, wording = report.digest, word(report)
@@ -45,7 +40,7 @@ def write(report: Report, settings: MonitorSettings, *, newest_first: bool) -> t
         except FerrybusError as error:
             failures.append(f"The template for the subject failed, so this is the default one: {error}")
         try:
-            if (source := read_body(settings)) is not None:
+            if (source := settings.read_body()) is not None:
                 html = Template(source, is_html=True).render(variables)
                 if not html.strip():
                     raise FerrybusError("it gave no text.")

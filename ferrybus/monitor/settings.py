@@ -9,6 +9,7 @@ from ferrybus.bus.filters import compile_filter
 from ferrybus.endpoints.entra import EntraSettings
 from ferrybus.endpoints.oauth2 import OAuth2Settings
 from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
 from ferrybus.foundation.text import printable
@@ -137,3 +138,6 @@ class MonitorSettings(Settings):
     @property
     def has_templates(self) -> bool:
         return not (self.subject is None and self.body is None and self.body_file is None)
+
+    def read_body(self) -> str | None:
+        return read_named_file(self.body_file, "the template") if self.body_file else self.body

@@ -10,8 +10,9 @@ from ferrybus.cli.main import execute
 from tests.support.project import config
 
 HEAVY = """
-    aioftp aiokafka aiosmtplib argon2 asyncssh azure botocore charset_normalizer cryptography fastapi faust holidays
-    httpcore httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol uvicorn watchfiles
+    aioftp aiokafka aiosmtplib argon2 asyncssh azure botocore charset_normalizer cryptography email.policy fastapi faust
+    holidays httpcore httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol
+    uvicorn watchfiles
 """
 WATCHED_RUN = """
 import gc, sys

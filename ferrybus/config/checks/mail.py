@@ -9,7 +9,6 @@ from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.references import UnresolvedReference
 from ferrybus.foundation.tls import read_authorities
 from ferrybus.foundation.yaml_file import shown_path
-from ferrybus.monitor.letters import read_body
 
 _ENTRA = Extra("entra", "azure.identity")
 
@@ -43,7 +42,7 @@ def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:
 
     for key in ("subject", "body_file" if settings.body_file else "body"):
         try:
-            source = settings.subject if key == "subject" else read_body(settings)
+            source = settings.subject if key == "subject" else settings.read_body()
             Template(source or "", is_html=key != "subject")
         except FerrybusError as error:
             if settings.body_file and key == "body_file" and isinstance(error, TemplateError) and error.line:
