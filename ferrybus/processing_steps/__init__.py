@@ -20,6 +20,8 @@ STEPS: Registry[Step] = Registry(
         "passthrough": "ferrybus.processing_steps.passthrough:Passthrough",
         "pgp_decrypt": "ferrybus.processing_steps.pgp.decrypt:PgpDecrypt",
         "pgp_encrypt": "ferrybus.processing_steps.pgp.encrypt:PgpEncrypt",
+        "pgp_sign": "ferrybus.processing_steps.pgp.sign:PgpSign",
+        "pgp_verify": "ferrybus.processing_steps.pgp.verify:PgpVerify",
         "unzip": "ferrybus.processing_steps.archives.unzip:Unzip",
         "validate": "ferrybus.processing_steps.validate:Validate",
         "xslt": "ferrybus.processing_steps.xslt:Xslt",

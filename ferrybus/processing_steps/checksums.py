@@ -1,5 +1,6 @@
 """Checksums as tools write them: sha256sum and its kin, BSD, OpenSSL, certutil, PowerShell, or a bare hash."""
 
+import base64
 import codecs
 import hashlib
 import re
@@ -7,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ferrybus.foundation.macros import check_macros, macros_in
 from ferrybus.processing_steps.base import BadContent, Checksum, File
 
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
@@ -20,11 +22,25 @@ _FORMS = (  # compiled on first use, as that takes 2 ms and every run imports th
 )
 _SPACED_PAIRS = r"[0-9a-fA-F]{2}(?: [0-9a-fA-F]{2}){15,}"  # certutil before Windows 10
 _LONGEST_LINE = 5000
+_LARGEST_SIGNATURE = 32 * 1024  # it goes on record with its file
 
 
 class Listed(NamedTuple):
     digest: str
     name: str  # may be empty
+
+
+def one_for_each_file(pattern: str) -> str:
+    """Validates the name pattern of a checksum file or a signature."""
+    check_macros(pattern, frozenset({"SourceFileName", "SourceFileExtension"}))
+    if "*" not in pattern and "SourceFileName" not in macros_in(pattern):
+        raise ValueError(
+            "name it after its file, as in '*.sha256' or '*.sig'. For one list of many files, write "
+            f"'set: {{manifest: {pattern}}}' on the source."
+        )
+    if not pattern.lower().replace("%sourcefilename%", "").replace("%sourcefileextension%", "").strip("*"):
+        raise ValueError("this is the file's own name. Add to it, as in '*.sha256' or '*.sig'.")
+    return pattern
 
 
 def lines_of(content: bytes) -> Iterator[tuple[int, str]]:
@@ -77,6 +93,12 @@ def checksum_for(name: str, file_name: str, content: bytes) -> Checksum:
     if len(strongest) > 1:
         return Checksum(file_name, "", f"has several hashes, and does not say which is that of {name}")
     return Checksum(file_name, strongest.pop())
+
+
+def signature_in(file_name: str, content: bytes) -> Checksum:
+    if len(content) > _LARGEST_SIGNATURE:
+        return Checksum(file_name, "", "is over 32 KiB, so it is no detached signature")
+    return Checksum(file_name, "", signature=base64.b64encode(content).decode())
 
 
 def require_match(file: File, checksum: Checksum) -> str:

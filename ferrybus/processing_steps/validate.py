@@ -2,15 +2,14 @@
 
 import threading
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import AfterValidator, model_validator
 
 from ferrybus.foundation.errors import FerrybusError, SettingError
-from ferrybus.foundation.macros import check_macros, macros_in
 from ferrybus.foundation.settings import LocalPath, NamePattern, Settings
 from ferrybus.processing_steps.base import File, Step, StepContext
-from ferrybus.processing_steps.checksums import require_match
+from ferrybus.processing_steps.checksums import one_for_each_file, require_match
 
 if TYPE_CHECKING:
     from ferrybus.processing_steps.validate_xml import Schema
@@ -23,28 +22,9 @@ class ValidateSettings(Settings):
     xsd: LocalPath | None = None
     """An XML Schema 1.0 on this machine, which the file must follow. It may include and import local files."""
 
-    checksum: NamePattern | None = None
+    checksum: Annotated[NamePattern, AfterValidator(one_for_each_file)] | None = None
     """The checksum file beside each source file: `*.sha256` for a.sha256, or
     `%SourceFileName%%SourceFileExtension%.sha256` for a.csv.sha256. A file waits until it has come."""
-
-    @field_validator("checksum")
-    @classmethod
-    def _one_for_each_file(cls, pattern: str | None) -> str | None:
-        if pattern is not None:
-            check_macros(pattern, frozenset({"SourceFileName", "SourceFileExtension"}))
-            if "*" not in pattern and "SourceFileName" not in macros_in(pattern):
-                raise ValueError(
-                    "name it after its file, as in '*.sha256'. For one list of many files, write "
-                    f"'set: {{manifest: {pattern}}}' on the source."
-                )
-            if (
-                not pattern.lower()
-                .replace("%sourcefilename%", "")
-                .replace("%sourcefileextension%", "")
-                .strip("*")
-            ):
-                raise ValueError("this is the file's own name. Add to it, as in '*.sha256'.")
-        return pattern
 
     @model_validator(mode="after")
     def _something_to_check(self) -> Self:

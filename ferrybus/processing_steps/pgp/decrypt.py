@@ -9,20 +9,24 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from ferrybus.foundation.errors import SettingError
-from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, OneOrMany, Size
 from ferrybus.processing_steps.base import File, Output, StepContext
 from ferrybus.processing_steps.pgp.envelope import encrypted_packets
 from ferrybus.processing_steps.pgp.gnupg import Gpg
-from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
-from ferrybus.processing_steps.pgp.keys import DECRYPTION, SIGNER, Key, Role
+from ferrybus.processing_steps.pgp.key_files import read_keys
+from ferrybus.processing_steps.pgp.keys import DECRYPTION, SIGNER, Key
 from ferrybus.processing_steps.pgp.plaintext import Plaintext, chunks_of
 from ferrybus.processing_steps.pgp.signed_message import HEAD_SIZE, is_signed_message, read_signed_message
-from ferrybus.processing_steps.pgp.step import PgpSettings, PgpStep
+from ferrybus.processing_steps.pgp.step import (
+    KeySources,
+    PgpSettings,
+    PgpStep,
+    own_keys,
+    require_own_key,
+    without_ending,
+)
 from ferrybus.processing_steps.pgp.verdict import good_signer, require_decrypted, require_signer
-
-_ENDINGS = (".pgp", ".gpg", ".asc")
 
 
 class PgpDecryptSettings(PgpSettings):
@@ -43,8 +47,7 @@ class PgpDecryptSettings(PgpSettings):
 
     @model_validator(mode="after")
     def _keys_are_named(self) -> Self:
-        if bool(self.key) == bool(self.key_file):
-            raise SettingError("key_file", "give your private key as either 'key_file' or 'key'.")
+        require_own_key(self.key, self.key_file)
         if self.signers and self.allow_unsigned:
             raise SettingError(
                 "allow_unsigned", "with this, 'signers' would prove nothing. Remove one of them."
@@ -62,12 +65,10 @@ class PgpDecrypt(PgpStep):
 
     settings: PgpDecryptSettings
 
-    def key_sources(self) -> list[tuple[Role, KeySource]]:
+    def key_sources(self) -> KeySources:
         settings = self.settings
-        own = [read_keys("key", settings.key)] if settings.key else []
-        own += [read_keys("key_file", path) for path in settings.key_file]
         signers = [(SIGNER, read_keys("signers", path)) for path in settings.signers]
-        return [*signers, *((DECRYPTION, each) for each in own)]
+        return [*signers, *own_keys(DECRYPTION, settings.key, settings.key_file)]
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         """The verdict comes after the last byte. Until then the engine holds the output in a file without a name."""
@@ -78,7 +79,7 @@ class PgpDecrypt(PgpStep):
     def _open(self, file: File, context: StepContext, stack: ExitStack) -> tuple[str, Iterator[bytes]]:
         gpg, keys = stack.enter_context(self.gpg_for(context))
         plaintext = Plaintext(self.settings.max_size, context, stack)
-        signers, name = [key for key in keys if key.role is SIGNER], _without_ending(file.name)
+        signers, name = [key for key in keys if key.role is SIGNER], without_ending(file.name)
         rest = stack.enter_context(closing(self._decrypted(gpg, keys, file, plaintext)))
         head = b""
         while len(head) < HEAD_SIZE and (chunk := next(rest, None)) is not None:
@@ -90,7 +91,7 @@ class PgpDecrypt(PgpStep):
         if good_signer(gpg, signers) and not good_signer(inner, signers):
             # The sender vouches for a file that someone else has signed.
             return name, self._verified(chunks_of(message), gpg, signers, context)
-        return _without_ending(name), self._verified(chunks_of(data), inner, signers, context)
+        return without_ending(name), self._verified(chunks_of(data), inner, signers, context)
 
     def _decrypted(
         self, gpg: Gpg, keys: list[Key], file: File, plaintext: Plaintext
@@ -120,8 +121,3 @@ class PgpDecrypt(PgpStep):
 def _closing_after(content: Iterator[bytes], stack: ExitStack) -> Iterator[bytes]:
     with stack:
         yield from content
-
-
-def _without_ending(name: str) -> str:
-    stem, ending = split_extension(name)
-    return stem if ending.lower() in _ENDINGS and stem.strip(".") else name

@@ -9,9 +9,9 @@ from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, OneOrMany
 from ferrybus.processing_steps.base import File, Output, StepContext
-from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
-from ferrybus.processing_steps.pgp.keys import RECIPIENT, SIGNING, Role
-from ferrybus.processing_steps.pgp.step import PgpSettings, PgpStep
+from ferrybus.processing_steps.pgp.key_files import read_keys
+from ferrybus.processing_steps.pgp.keys import RECIPIENT, SIGNING
+from ferrybus.processing_steps.pgp.step import KeySources, PgpSettings, PgpStep
 
 
 class PgpEncryptSettings(PgpSettings):
@@ -47,7 +47,7 @@ class PgpEncrypt(PgpStep):
 
     settings: PgpEncryptSettings
 
-    def key_sources(self) -> list[tuple[Role, KeySource]]:
+    def key_sources(self) -> KeySources:
         sources = [(RECIPIENT, read_keys("recipients", path)) for path in self.settings.recipients]
         if own := self.settings.sign_key or self.settings.sign_key_file:
             sources.append(

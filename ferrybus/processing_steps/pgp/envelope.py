@@ -7,6 +7,7 @@ import binascii
 import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent
@@ -27,11 +28,12 @@ from ferrybus.processing_steps.pgp.packets import (
 
 _FOR_A_KEY, _FOR_A_PASSWORD, _UNPROTECTED = 1, 3, 9
 _PROTECTED = (18, 20)  # the second is GnuPG's OCB packet
-_NOT_ENCRYPTED = (SIGNATURE, ONE_PASS_SIGNATURE, COMPRESSED, LITERAL)
+ENCRYPTED = (_FOR_A_KEY, _FOR_A_PASSWORD, _UNPROTECTED, *_PROTECTED)
+NOT_ENCRYPTED = (SIGNATURE, ONE_PASS_SIGNATURE, COMPRESSED, LITERAL)
 _MOST_SESSION_KEYS = 1000
-_START = re.compile(rb"\s*-----BEGIN PGP (MESSAGE|SIGNED MESSAGE)-----\s*?[\r\n]")
+_START = re.compile(rb"\s*-----BEGIN PGP (MESSAGE|SIGNATURE|SIGNED MESSAGE)-----\s*?[\r\n]")
 _HEADERS = re.compile(rb"(?:\s*[\w-]+:[^\r\n]*)*")
-_END = re.compile(rb"={0,2}(?:=[A-Za-z0-9+/]{4})?-----ENDPGPMESSAGE-----")
+_END = re.compile(rb"={0,2}(?:=[A-Za-z0-9+/]{4})?-----ENDPGP(?:MESSAGE|SIGNATURE)-----")
 _IN_THE_CLEAR = "the message is not encrypted, though it may be signed. Ask the sender to encrypt it."
 _BAD_ARMOUR = "the message's armour is damaged. Ask for it again."
 
@@ -59,13 +61,24 @@ def encrypted_packets(file: BinaryIO) -> Iterator[bytes]:
     raise BadContent(f"the message has {_MOST_SESSION_KEYS} recipients or more. Ask for one with fewer.")
 
 
+def detached_signatures(file: BinaryIO) -> bytes:
+    """In binary. Empty unless the file holds whole signatures and nothing else."""
+    source, signatures = Bytes(without_armour(file)), bytearray()
+    with suppress(BadContent):
+        while (first := source.next_byte()) and tag_of(first) == SIGNATURE:
+            signatures += b"".join(_packet(first, source))
+        if not (first.strip(PADDING) or any(chunk.strip(PADDING) for chunk in source.rest())):
+            return bytes(signatures)
+    return b""
+
+
 def _why_refused(tag: int | None) -> str:
     if tag == _UNPROTECTED:
         return (
             "the message has no integrity protection (MDC), so it may have been altered. "
             "Ask the sender to switch that on."
         )
-    return _IN_THE_CLEAR if tag in _NOT_ENCRYPTED else NO_MESSAGE
+    return _IN_THE_CLEAR if tag in NOT_ENCRYPTED else NO_MESSAGE
 
 
 def _packet(first: bytes, source: Bytes) -> Iterator[bytes]:
@@ -92,7 +105,7 @@ def without_armour(file: BinaryIO) -> Iterator[bytes]:
     if not (start := _START.match(head)):
         yield head
         yield from chunks
-    elif start[1] != b"MESSAGE":
+    elif start[1] == b"SIGNED MESSAGE":
         raise BadContent(_IN_THE_CLEAR)
     else:
         try:

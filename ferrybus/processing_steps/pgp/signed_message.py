@@ -1,15 +1,19 @@
-"""A file that was signed first, and encrypted in a second pass: its plaintext is a message again."""
+"""A message that is signed but not encrypted. It may be a file, or the plaintext of an encrypted message."""
 
 import io
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import BinaryIO
 
 from ferrybus.processing_steps.base import BadContent
-from ferrybus.processing_steps.pgp.envelope import without_armour
+from ferrybus.processing_steps.pgp.envelope import (
+    ENCRYPTED,
+    NOT_ENCRYPTED,
+    detached_signatures,
+    without_armour,
+)
 from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.packets import (
     APPENDED,
@@ -19,8 +23,10 @@ from ferrybus.processing_steps.pgp.packets import (
     PADDING,
     SIGNATURE,
     packets_in,
+    tag_of,
 )
 from ferrybus.processing_steps.pgp.plaintext import Chunks, Plaintext, chunks_of
+from ferrybus.processing_steps.pgp.signed_text import require_short_lines
 from ferrybus.processing_steps.pgp.verdict import require_unwrapped
 
 HEAD_SIZE = 2**20 + 2**19  # bzip2 gives nothing before it has a whole block, and armour adds a third
@@ -51,10 +57,30 @@ def is_signed_message(head: bytes) -> bool:
     return False
 
 
-def read_signed_message(gpg: Gpg, message: BinaryIO, plaintext: Plaintext) -> Iterator[bytes]:
+def require_signed_message(message: BinaryIO) -> None:
+    """Says what else it is. One that only starts like a signed message is left for `read_signed_message` to fault."""
+    if _CLEARTEXT.match(head := message.read(HEAD_SIZE)):
+        return
+    message.seek(0)
+    start = next(filter(None, without_armour(message)), b"\0")
+    if tag_of(start) in ENCRYPTED:
+        raise BadContent("the file seems to be encrypted. Use 'pgp_decrypt', which verifies too.")
+    if detached_signatures(io.BytesIO(head)):
+        raise BadContent(
+            "this is a detached signature. Name its ending in the step's 'signature', as in '.sig'."
+        )
+    if tag_of(start) not in (*NOT_ENCRYPTED, MARKER):
+        raise BadContent(
+            "the file does not start as a signed OpenPGP message. If its signature comes in another file, "
+            "name that in the step's 'signature'."
+        )
+
+
+def read_signed_message(gpg: Gpg, message: BinaryIO, plaintext: Plaintext) -> Chunks:
     """Its data. Afterwards `gpg` tells who has signed."""
     output = partial(gpg.stream, "--output", "-", "--verify")
     if start := _CLEARTEXT.match(next(chunks_of(message))):
+        require_short_lines(message)
         _require_nothing_after_signature(message)
         yield from plaintext.limited(output(feed=chunks_of(message, start.end())))
         require_unwrapped(gpg)
@@ -71,11 +97,9 @@ def read_signed_message(gpg: Gpg, message: BinaryIO, plaintext: Plaintext) -> It
 
 def _require_nothing_after_signature(message: BinaryIO) -> None:
     message.seek(0)
-    is_at_start, lines = True, iter(partial(message.readline, 2**16), b"")
-    for line in lines:
-        if is_at_start and line.rstrip(PADDING) == _CLEARTEXT_END:
-            if any(rest.strip(PADDING) for rest in lines):
+    for line in message:
+        if line.rstrip(PADDING) == _CLEARTEXT_END:
+            if any(rest.strip(PADDING) for rest in message):
                 raise BadContent(APPENDED)
             return
-        is_at_start = line.endswith(b"\n")
-    raise BadContent("the signed text within has no end. Ask for it again.")
+    raise BadContent("the signed text has no end. Ask for it again.")

@@ -4,18 +4,24 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ferrybus.foundation import clock
+from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.processing_steps.base import Step, StepContext
 from ferrybus.processing_steps.expiring import Expiry
 from ferrybus.processing_steps.pgp.gnupg import Gpg
-from ferrybus.processing_steps.pgp.key_files import KeySource
+from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
 from ferrybus.processing_steps.pgp.keys import DECRYPTION, NEVER, SIGNER, Key, Role, keyring
 
 _ONE_IS_ENOUGH = (SIGNER, DECRYPTION)
+_ENDINGS = (".pgp", ".gpg", ".asc")
+
+KeySources = list[tuple[Role, KeySource]]
 
 
 class PgpSettings(Settings):
@@ -31,7 +37,7 @@ class PgpStep(Step):
         self._last_read: tuple[object, list[Key]] = (None, [])
 
     @abstractmethod
-    def key_sources(self) -> list[tuple[Role, KeySource]]:
+    def key_sources(self) -> KeySources:
         """Read afresh, so that a replaced key needs no restart."""
 
     @property
@@ -67,5 +73,21 @@ class PgpStep(Step):
                 self._last_read = (identity, keys)
         return self._last_read[1]
 
-    def _identity(self, sources: Sequence[tuple[Role, KeySource]]) -> tuple[object, ...]:
+    def _identity(self, sources: KeySources) -> tuple[object, ...]:
         return (*sources, self.passphrase and self.passphrase.reveal())
+
+
+def require_own_key(key: Secret | None, key_file: Sequence[Path]) -> None:
+    if bool(key) == bool(key_file):
+        raise SettingError("key_file", "give your private key as either 'key_file' or 'key'.")
+
+
+def own_keys(role: Role, key: Secret | None, key_file: Sequence[Path]) -> KeySources:
+    if key:
+        return [(role, read_keys("key", key))]
+    return [(role, read_keys("key_file", path)) for path in key_file]
+
+
+def without_ending(name: str, *more_endings: str) -> str:
+    stem, ending = split_extension(name)
+    return stem if ending.lower() in (*_ENDINGS, *more_endings) and stem.strip(".") else name

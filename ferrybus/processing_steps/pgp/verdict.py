@@ -1,4 +1,4 @@
-"""Whether what gpg decrypted may be believed. Its exit code alone says too little: an unsigned message gives 0."""
+"""Whether what gpg has read may be believed. Its exit code alone says too little: an unsigned message gives 0."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,9 +44,24 @@ def require_decrypted(gpg: Gpg, own: Sequence[Key]) -> None:
 
 def require_unwrapped(gpg: Gpg) -> None:
     """For a message that is only signed."""
+    if gpg.said("NODATA") and not _signatures(gpg):
+        raise BadContent("the message is not signed. Ask the sender to sign it.")
     if not _is_whole(gpg):
         kind = BadContent if gpg.code >= 0 else StepError
-        raise kind(f"the signed message within is damaged (gpg: {gpg.complaint}). Ask for it again.")
+        raise kind(f"the signed message is damaged (gpg: {gpg.complaint}). Ask for it again.")
+
+
+def require_checked(gpg: Gpg, signature_name: str) -> None:
+    """For a detached signature. gpg reads no data for one that is of something else, such as a key."""
+    if not _is_sound(gpg) or gpg.left_input or not _signatures(gpg):
+        kind = BadContent if gpg.code >= 0 else StepError
+        raise kind(
+            f"{signature_name} is damaged, or no signature of a file (gpg: {gpg.complaint}). Ask for it again."
+        )
+
+
+def is_signed_as_text(gpg: Gpg) -> bool:
+    return any(each.is_of_text for each in _signatures(gpg))
 
 
 def is_signed_as_binary(gpg: Gpg) -> bool:
@@ -57,6 +72,10 @@ def _is_whole(gpg: Gpg) -> bool:
     places = [line[0] for line in gpg.said("ERROR")]
     if len(gpg.said("PLAINTEXT")) > 1 or "proc_pkt.plaintext" in places:
         raise BadContent("the message holds more than one plaintext. Ask for one in each file.")
+    return _is_sound(gpg) and bool(gpg.said("PLAINTEXT"))
+
+
+def _is_sound(gpg: Gpg) -> bool:
     for signature in _signatures(gpg):
         if signature.outcome == "BADSIG":
             raise BadContent(
@@ -64,7 +83,7 @@ def _is_whole(gpg: Gpg) -> bool:
             )
     # gpg also fails for a signature that it cannot accept, which is for `require_signer` to judge.
     is_excused = gpg.code > 0 and any(each.outcome != "GOODSIG" for each in _signatures(gpg))
-    return bool(gpg.said("PLAINTEXT")) and not gpg.said(*_FAULTS) and (is_excused or not gpg.code)
+    return not gpg.said(*_FAULTS) and (is_excused or not gpg.code)
 
 
 def good_signer(gpg: Gpg, signers: Sequence[Key]) -> Key | None:
@@ -72,7 +91,7 @@ def good_signer(gpg: Gpg, signers: Sequence[Key]) -> Key | None:
     return next((key for key in signers if key.fingerprint in good), None)
 
 
-def require_signer(gpg: Gpg, signers: Sequence[Key]) -> Key:
+def require_signer(gpg: Gpg, signers: Sequence[Key], what: str = "the message") -> Key:
     """One good signature is enough, since a sender who changes keys may sign with both."""
     if signer := good_signer(gpg, signers):
         return signer
@@ -83,12 +102,12 @@ def require_signer(gpg: Gpg, signers: Sequence[Key]) -> Key:
                 why = _WHY_NOT.get(each.outcome, f"but that cannot be verified (gpg: {gpg.complaint})")
                 by = key if each.key_id[-16:] == key.parts[0].id else f"the subkey {each.key_id} of {key}"
                 kind = BadContent if each.outcome in ("REVKEYSIG", "EXPSIG") else StepError
-                raise kind(f"the message is signed by {by}, {why}.")
+                raise kind(f"{what} is signed by {by}, {why}.")
     expected = " or ".join(map(str, signers))
     if not signatures:
-        raise BadContent(f"the message is not signed. Ask the sender to sign it with {expected}.")
+        raise BadContent(f"{what} is not signed. Ask the sender to sign it with {expected}.")
     raise StepError(
-        f"the message is signed by {', '.join(each.key_id for each in signatures)}, not by {expected}. "
+        f"{what} is signed by {', '.join(each.key_id for each in signatures)}, not by {expected}. "
         "If the sender confirms a new key, add it to 'signers'."
     )
 

@@ -1,4 +1,4 @@
-"""The checksum file beside a source file. What it says goes on record with the file, so it is read once."""
+"""The checksum file or signature beside a source file. It goes on record with the file, so it is read once."""
 
 import posixpath
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from contextlib import aclosing
 from ferrybus.endpoints import Denied, Entry, Missing
 from ferrybus.foundation.names import folder_of
 from ferrybus.processing_steps.base import Checksum
-from ferrybus.processing_steps.checksums import checksum_for
+from ferrybus.processing_steps.checksums import checksum_for, signature_in
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.state import Marker, Remembered
 from ferrybus.transfer.record.version import Version
@@ -15,6 +15,10 @@ from ferrybus.transfer.source.listing import Listing, join, marker_name
 from ferrybus.transfer.source.recognition import Candidate
 
 _LARGEST = 2**20
+
+
+def checksum_kind(run: Run) -> str:
+    return next((step.checksum_kind for _, step in run.transfer.steps if step.checksum_file), "checksum")
 
 
 def find_checksum_files(
@@ -55,7 +59,11 @@ async def read_checksum_file(run: Run, candidate: Candidate, beside: Candidate) 
         await run.report("folder.failed", str(refusal), "error", error=str(refusal))
         return False
     if content is None:
-        candidate.checksum = Checksum(beside.name, "", "is over 1 MiB, so it is no checksum file")
+        candidate.checksum = Checksum(
+            beside.name, "", f"is over 1 MiB, so it is no {checksum_kind(run)} file"
+        )
+    elif content and checksum_kind(run) == "signature":
+        candidate.checksum = signature_in(beside.name, content)
     elif content:
         candidate.checksum = checksum_for(posixpath.basename(candidate.name), beside.name, content)
     else:

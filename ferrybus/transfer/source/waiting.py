@@ -7,6 +7,7 @@ from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
+from ferrybus.transfer.source.checksum_files import checksum_kind
 from ferrybus.transfer.source.readiness import waited
 from ferrybus.transfer.source.recognition import Candidate
 
@@ -96,7 +97,7 @@ def _awaited(run: Run) -> str:
     source = run.transfer.source
     needs = {
         "marker": source.settings.marker,
-        "checksum file": source.checksum_file,
+        f"{checksum_kind(run)} file": source.checksum_file,
         "whole set": source.settings.set,
     }
     return " or ".join(name for name, needed in needs.items() if needed)
