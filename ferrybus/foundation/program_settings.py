@@ -9,15 +9,13 @@ from typing import TypeVar
 from pydantic import ValidationInfo
 
 from ferrybus.foundation.connection_data import Filled, pieces_of
-from ferrybus.foundation.macros import ALL_MACROS, PLAIN_PERCENT, free_text_pattern
+from ferrybus.foundation.macros import IN_FREE_TEXT, PLAIN_PERCENT, check_macros, free_text_pattern
 from ferrybus.foundation.program_files import SHELLS
 from ferrybus.foundation.references import Resolved, Unresolved
 from ferrybus.foundation.secrets import Secret
 
 T = TypeVar("T")
 
-ANY_MACRO = re.compile(f"%(?:{'|'.join(sorted(ALL_MACROS))})%", re.IGNORECASE)
-_PERCENTS = re.compile(r"%%[A-Za-z][A-Za-z_]{2,}%%|%[A-Za-z][A-Za-z_]{2,}%|%")
 THROUGH_ENV = "Put it in a variable under 'env', and write \"$NAME\" in the script."
 _QUOTED = re.compile(r"'[^']*'|\"[^\"$`]*\"")
 _SHELL_SIGN = re.compile(r"[|&;<>()$`*?\[\n\\]|(?<!\S)#|(?<=\s)~|^\w+=")
@@ -92,10 +90,10 @@ def text_pattern(text: str, macro: re.Pattern[str]) -> str:
     """For `expand`, with the macros that `macro` finds. A % in connection data opens none."""
 
     def convert(found: re.Match[str]) -> str:
-        return found[0] if macro.fullmatch(found[0]) else free_text_pattern(found[0])
+        return check_macros(found[0]) if macro.fullmatch(found[0]) else free_text_pattern(found[0])
 
     return "".join(
-        piece.replace("%", PLAIN_PERCENT) if index % 2 else _PERCENTS.sub(convert, piece)
+        piece.replace("%", PLAIN_PERCENT) if index % 2 else IN_FREE_TEXT.sub(convert, piece)
         for index, piece in enumerate(pieces_of(text))
     )
 

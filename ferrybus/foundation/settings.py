@@ -24,7 +24,7 @@ from ferrybus.foundation import pasted_secrets
 from ferrybus.foundation.docstrings import attribute_docstring
 from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.local_names import why_unspellable
-from ferrybus.foundation.macros import check_macros
+from ferrybus.foundation.macros import check_macros, parts_of
 
 T = TypeVar("T")
 
@@ -154,6 +154,8 @@ def _no_shell_variable(text: str) -> str:
 def _name_pattern(text: str) -> str:
     if text.rpartition("/")[2] in ("", ".", ".."):
         raise ValueError("this is a folder, not a name. End it in a name, or in * for the source's name.")
+    if "\0" in parts_of(text)[-1]:
+        raise ValueError("a name cannot hold a folder. Write the folder's date as a macro of its own.")
     if "?" in text:
         raise ValueError("a name cannot hold '?'. Use * for the source's name, or a macro.")
     if text.count("*") > 1:

@@ -1,5 +1,6 @@
 """The `command` step."""
 
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,9 +11,18 @@ from typing import IO, Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from ferrybus.foundation.errors import FerrybusError, SettingError, Stopped
-from ferrybus.foundation.macros import MacroValues, as_text, expand, expand_name, macros_in
+from ferrybus.foundation.macros import (
+    ANY_MACRO,
+    MacroValues,
+    as_text,
+    expand,
+    expand_name,
+    macros_in,
+    parts_of,
+    values_in,
+)
 from ferrybus.foundation.program_files import find_program
-from ferrybus.foundation.program_settings import ANY_MACRO, command_line, pattern_or_secret, variable_names
+from ferrybus.foundation.program_settings import command_line, pattern_or_secret, variable_names
 from ferrybus.foundation.programs import Program, plain_environment
 from ferrybus.foundation.references import Resolved
 from ferrybus.foundation.secrets import Secret
@@ -144,14 +154,26 @@ class Command(Step):
         arguments: list[str] = []
         for pattern in self.settings.command:
             text = _text(pattern, macros)
-            is_from_macro = isinstance(pattern, str) and not pattern.startswith("-")
+            is_from_macro = isinstance(pattern, str) and not re.match(r"(?i)-(?!-?%Value:)", pattern)
             if is_from_macro and text.startswith("-") and "--" not in arguments:
                 raise StepError(
                     f"'{printable(text)}' would be taken for an option of {arguments[0]}. "
                     "Rename the file, or put -- before that argument."
                 )
+            if isinstance(pattern, str) and len(parts_of(pattern)) > 1:
+                _require_no_folders(pattern, macros)
             arguments.append(text)
         return arguments
+
+
+def _require_no_folders(pattern: str, macros: MacroValues) -> None:
+    """An argument with a slash of its own is likely a path. Only the program knows, so the value is not changed."""
+    for name in values_in(pattern):
+        if "/" in (value := macros.values[name]) or not value.strip("."):
+            raise StepError(
+                f"the value '{printable(value)}' would change the path in '{as_text(pattern)}'. "
+                "Pass it as an argument of its own, or in 'env'."
+            )
 
 
 def _read_and_close(output: IO[bytes]) -> Iterator[bytes]:

@@ -7,10 +7,11 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.globs import any_of, check_glob, composed
-from ferrybus.foundation.macros import check_macros, check_value_name
+from ferrybus.foundation.macros import check_macros
 from ferrybus.foundation.settings import OneOrMany, Size
+from ferrybus.foundation.values import check_value_name
 from ferrybus.processing_steps.base import File
-from ferrybus.processing_steps.queries.document import UNREADABLE, Document, Reading
+from ferrybus.processing_steps.queries.document import Document, Reading
 
 _TESTS = ("match", "xpath", "regex", "value", "larger_than")
 
@@ -69,7 +70,7 @@ class Condition(Reading):
             and self._takes_name(file.name)
             and self._takes_values(file)
             and self._finds_xpath(document)
-            and self._finds_regex(document)
+            and (self.regex is None or document.contains(self.regex, self))
         )
 
     def _takes_name(self, name: str) -> bool:
@@ -90,19 +91,6 @@ class Condition(Reading):
 
         root = document.xml(self)
         return root is not None and bool(evaluate(f"boolean({self.xpath})", self.namespaces, root))
-
-    def _finds_regex(self, document: Document) -> bool:
-        if self.regex is None:
-            return True
-        from ferrybus.processing_steps.queries.regexes import matches
-
-        text = document.text(self)
-        if next(matches(self.regex, text), None):
-            return True
-        # What it looks for may be there in another encoding. A file with a NUL is no text at all.
-        if not self.regex.isascii() and UNREADABLE in text and "\0" not in text:
-            raise document.not_of_its_encoding(self)
-        return False
 
 
 def which_hold(

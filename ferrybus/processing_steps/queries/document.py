@@ -1,11 +1,11 @@
-"""A file's content as XML or as text, read once however many questions are asked of it."""
+"""A file's content as XML, JSON or text, read once however many questions are asked of it."""
 
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field
 
@@ -23,6 +23,8 @@ UNREADABLE = "\ufffd"  # stands in a text for bytes that are not of its encoding
 _HEAD_SIZE = 4096
 _STARTS_AS_XML = re.compile(r"[\s\ufeff]*<[?!\w]")
 _STARTS_AS_HTML = re.compile(r"[\s\ufeff]*<(?:!doctype\s+)?html\b", re.IGNORECASE)
+_STARTS_AS_JSON = re.compile(r"[\s\ufeff]*[\[{]")
+_JSON_AS_OBJECTS = 30  # times its size, for a file of short numbers
 _XML_WITHOUT_MARK = {"<?xml".encode(codec): codec for codec in (*MARKS, "cp037")}
 
 
@@ -46,13 +48,14 @@ class Document:
         self._budget = ExitStack()
         self._is_reserved = False
         self._root: Element | None = None
+        self._json: list[Any] | None = None
         self._text: tuple[str, str] | None = None  # with its codec
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._root = self._text = None
+        self._root = self._json = self._text = None
         self._budget.close()
 
     def xml(self, reading: Reading) -> "Element | None":
@@ -73,6 +76,14 @@ class Document:
             f"it is not well-formed XML: {problem}"
         )  # out here, it keeps no half-built tree alive
 
+    def json(self, reading: Reading) -> list[Any]:
+        """One item, or one for each of JSON Lines, or none for another kind of file. Raises BadContent."""
+        if self._json is None:
+            from ferrybus.processing_steps.queries.json_paths import parse_json
+
+            self._json = parse_json(self.text(reading)) if _STARTS_AS_JSON.match(self._start) else []
+        return self._json
+
     def text(self, reading: Reading) -> str:
         """Without its byte-order mark, and with \\n at the end of each line."""
         codec = self._codec(reading.encoding)
@@ -81,6 +92,26 @@ class Document:
             with io.TextIOWrapper(self.file.open(), codec, "replace") as reader:
                 self._text = codec, reader.read().removeprefix("\ufeff")
         return self._text[1]
+
+    def contains(self, pattern: str, reading: Reading) -> bool:
+        return next(self._matches(pattern, reading), None) is not None
+
+    def captures(self, pattern: str, reading: Reading) -> Iterator[str]:
+        """The first group of each match. One that touches an unreadable character may have been cut short by it."""
+        for start, end in self._matches(pattern, reading):
+            text = self.text(reading)
+            if UNREADABLE in text[max(start - 1, 0) : end + 1]:
+                raise self.not_of_its_encoding(reading)
+            yield text[start:end]
+
+    def _matches(self, pattern: str, reading: Reading) -> Iterator[tuple[int, int]]:
+        from ferrybus.processing_steps.queries.regexes import spans
+
+        text = self.text(reading)
+        yield from spans(pattern, text)
+        # What it looks for may be there in another encoding. A file with a NUL is no text at all.
+        if not pattern.isascii() and UNREADABLE in text and "\0" not in text:
+            raise self.not_of_its_encoding(reading)
 
     def not_of_its_encoding(self, reading: Reading) -> StepError:
         return StepError(
@@ -112,5 +143,6 @@ class Document:
             )
         if not self._is_reserved:
             as_tree = tree_size(self.file) if _STARTS_AS_XML.match(self._start) else 0
+            as_tree += _JSON_AS_OBJECTS * size if _STARTS_AS_JSON.match(self._start) else 0
             self._budget.enter_context(reserved(5 * size + as_tree, self._check_stop))
             self._is_reserved = True

@@ -25,10 +25,13 @@ def compiled(pattern: str) -> "regex.Pattern[str]":
         raise ValueError(f"this is not a regular expression: {getattr(error, 'msg', error)}.") from None
 
 
-def matches(pattern: str, text: str) -> Iterator["regex.Match[str]"]:
+def spans(pattern: str, text: str) -> Iterator[tuple[int, int]]:
+    """For each match: the place of the first group that took part in it, or of all of it if there are no groups."""
     seconds, started = _SECONDS + len(text) / _CHARACTERS_A_SECOND, time.monotonic()
     try:
-        yield from compiled(pattern).finditer(text, timeout=seconds, concurrent=True)
+        for found in compiled(pattern).finditer(text, timeout=seconds, concurrent=True):
+            groups = found.regs[1:] or found.regs
+            yield next((span for span in groups if span[0] >= 0), (found.end(), found.end()))
     except TimeoutError:
         raise StepError(
             f"the regular expression '{pattern}' was stopped after {time.monotonic() - started:.0f} s. "

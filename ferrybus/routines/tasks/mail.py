@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, WrapValidator, model_validator
 
 from ferrybus.foundation.connection_data import pieces_of
 from ferrybus.foundation.errors import FerrybusError, SettingError
-from ferrybus.foundation.macros import RUN_MACRO, expand
+from ferrybus.foundation.macros import RUN_MACRO, check_macros, expand
 from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.settings import LocalPath, Settings
 from ferrybus.foundation.threads import in_thread
@@ -79,6 +79,10 @@ class _Template:
         self._spliced: list[tuple[str, bool]] = []
 
         def splice(found: re.Match[str]) -> str:
+            try:
+                check_macros(found[0])
+            except ValueError as error:
+                raise FerrybusError(str(error)) from None
             self._spliced.append((next(data), False) if found[0] == _HOLE else (found[0], True))
             return f"{{{{ {_SPLICED}[{len(self._spliced) - 1}] }}}}"
 
