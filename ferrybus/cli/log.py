@@ -34,7 +34,7 @@ def _with_storage(
 
 @_with_storage
 async def trace(options: Namespace, storage: Storage) -> int:
-    stories = await story.trace(storage.log, options.name)
+    stories = await story.trace(storage.log, options.name, or_any_value=True)
     if not stories:
         output.complain(f"the log has no file called '{options.name}'. A glob works too, in quotes: '*part*'")
         return FAILED

@@ -15,6 +15,7 @@ STEPS: Registry[Step] = Registry(
         "bulk_log": "ferrybus.processing_steps.bulk_log:BulkLog",
         "command": "ferrybus.processing_steps.command:Command",
         "encoding": "ferrybus.processing_steps.encoding.step:Encoding",
+        "extract": "ferrybus.processing_steps.extract:Extract",
         "gunzip": "ferrybus.processing_steps.archives.gzip_steps:Gunzip",
         "gzip": "ferrybus.processing_steps.archives.gzip_steps:Gzip",
         "passthrough": "ferrybus.processing_steps.passthrough:Passthrough",

@@ -3,7 +3,7 @@
 import hashlib
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -159,6 +159,11 @@ class Step(Plugin, ABC):
     def checksum_file(self) -> str | None:
         """The name pattern of a file that must lie beside each source file. It is not sent, but cleared away too."""
         return None
+
+    @property
+    def value_names(self) -> Collection[str]:
+        """The values that it can add with `File.with_values`, so that `check` knows each %Value:name%."""
+        return ()
 
     def local_folders(self, macros: MacroValues) -> list[str]:
         """The absolute folders that this step writes in, so that `check` can keep a source out of them."""

@@ -21,6 +21,7 @@ def delete_before(view: sqlite3.Connection, day: str) -> None:
             ("delivery_list", "file"),
             ("partners", "file"),
             ("batch_files", "file"),
+            ("file_values", "file"),
             ("steps", "file"),
             ("files", "number"),
         ):

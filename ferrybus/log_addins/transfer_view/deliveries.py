@@ -70,7 +70,10 @@ def _filters(view: View, search: DeliverySearch) -> list[Condition]:
 
 
 def _named(typed: TypedName) -> Condition:
-    """By its own name, by its source's, or by that of a file in it."""
+    """By its own name, by its source's, by that of a file in it, or by a value."""
+    by_value, of_value = typed.deliveries_by_value()
+    if typed.is_value:
+        return f"(file, key) IN (SELECT * FROM ({by_value}))", of_value
     (source, values), (delivered, more) = typed.fits_source("own"), typed.fits_delivery("sent")
     conditions = [(f"({source} OR {delivered})", values + more)]
     if not typed.is_path:  # it is far quicker to read only the names
@@ -80,7 +83,7 @@ def _named(typed: TypedName) -> Condition:
     named = f"""SELECT coalesce(bundle.number, own.number), coalesce(sent.key, '') FROM files AS own
     LEFT JOIN deliveries AS sent ON sent.file = own.number LEFT JOIN files AS bundle ON bundle.id = own.bundled_in
     WHERE {where}"""
-    return f"(+file, +key) IN ({named})", values
+    return f"(+file, +key) IN ({by_value} UNION {named})", of_value + values
 
 
 def _all(conditions: Sequence[Condition]) -> Condition:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ferrybus.foundation.clock import timestamp
 from ferrybus.log_addins.transfer_view.projection import rows
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View, among
-from ferrybus.log_addins.transfer_view.typed_name import TypedName
+from ferrybus.log_addins.transfer_view.typed_name import Condition, TypedName
 
 GIVEN_UP = ("abandoned", "discarded", "requeued", "rejected", "dead_lettered")
 _FEW = 20_000
@@ -50,7 +50,9 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     own = {among("transfer", transfers): transfers} if transfers else {}
     own |= {test: (value,) for test, value in single.items() if value}
     by_name, listed = False, next(iter(lists), None)
-    if listed and _are_few(view, listed[0], among(listed[1], lists[listed]), lists[listed]):
+    if typed and typed.is_value:
+        way = None
+    elif listed and _are_few(view, listed[0], among(listed[1], lists[listed]), lists[listed]):
         way = listed
     elif any(_are_few(view, "files", test, some) for test, some in own.items()):
         way = None
@@ -66,14 +68,9 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
         lead = "names AS lead INDEXED BY names_by_file" if by_name else ""
     for (table, column), some in lists.items():
         conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {among(column, some)} AND file = number)"] = some
-    if typed and typed.is_path:
-        (source, values), (delivered, more) = typed.fits_source("files"), typed.fits_delivery("own")
-        within = f"EXISTS (SELECT 1 FROM deliveries AS own WHERE own.file = number AND {delivered})"
-        conditions[f"({source} OR {within})"] = values + more
-    elif typed:
-        test, values = typed.fits_names("lead" if by_name else "own")
-        within = f"EXISTS (SELECT 1 FROM names AS own WHERE own.file = number AND {test})"
-        conditions[test if by_name else within] = values
+    if typed:
+        test, values = _fits(typed, by_name=by_name)
+        conditions[test] = values
     conditions |= own
     if search.before:
         key, of_last = ("lead.file", "number") if lead else ("(found, number)", "found, number")
@@ -83,6 +80,20 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     query = f"SELECT files.* FROM {tables} WHERE {' AND '.join(conditions) or 1} {order} LIMIT ?"
     found = rows(view.database, query, *(each for some in conditions.values() for each in some), search.limit)
     return [view.with_deliveries(file) for file in found]
+
+
+def _fits(typed: TypedName, *, by_name: bool) -> Condition:
+    if typed.is_value:
+        return typed.fits_value("number")
+    if typed.is_path:
+        (source, values), (delivered, more) = typed.fits_source("files"), typed.fits_delivery("own")
+        test = f"{source} OR EXISTS (SELECT 1 FROM deliveries AS own WHERE own.file = number AND {delivered})"
+        values += more
+    else:
+        test, values = typed.fits_names("lead" if by_name else "own")
+        test = test if by_name else f"EXISTS (SELECT 1 FROM names AS own WHERE own.file = number AND {test})"
+    by_value, more = typed.fits_value("+lead.file" if by_name else "+number")
+    return f"({test} OR {by_value})", values + more
 
 
 def _are_few(view: View, table: str, test: str, values: Sequence[str]) -> bool:

@@ -12,6 +12,7 @@ from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.transfer_view.files import Delivery, FileRow, apply, connection_name
 from ferrybus.log_addins.transfer_view.tables import LIST_DELIVERIES
+from ferrybus.log_addins.transfer_view.values import note_values
 
 _COUNTS = ("state", "delivered", "bytes", "skipped", "failed", "in_doubt", "held", "waiting")
 _COUNTED_AS = {
@@ -59,6 +60,7 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
                 _index(view, file)
             if event.type == FileEvent.FAILED and event.data["connection"]:
                 _note_partner(view, file, event.data["connection"])
+            note_values(view, file.number, event)
             if event.type not in _NO_STEP:
                 steps.append((file.number, event.position, time, event.type, event.level, _step(file, event)))
             worked_on.add((file.batch, file.number))

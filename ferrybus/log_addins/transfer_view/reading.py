@@ -14,6 +14,7 @@ from ferrybus.foundation.text import printable
 from ferrybus.log_addins.own_database import faults_as_unavailable
 from ferrybus.log_addins.transfer_view import tables
 from ferrybus.log_addins.transfer_view.projection import rows
+from ferrybus.log_addins.transfer_view.values import values_of
 
 Row = dict[str, Any]
 
@@ -79,7 +80,11 @@ class View:
     def with_deliveries(self, file: Row) -> Row:
         found = rows(self.database, "SELECT * FROM deliveries WHERE file = ?", file["number"])
         deliveries = [_without(each, "file") | {"inferred": bool(each["inferred"])} for each in found]
-        return _without(file, "number", "verdict", "stream", "absence") | {"deliveries": deliveries}
+        own = {
+            "deliveries": deliveries,
+            "values": values_of(self.database, file["number"]) if self.is_upgraded else {},
+        }
+        return _without(file, "number", "verdict", "stream", "absence") | own
 
     def _newest(self, table: str, time: str, search: Search, own: dict[str, object]) -> list[Row]:
         # A name or a batch narrows it far more than these two, and "+" keeps SQLite off their indexes.

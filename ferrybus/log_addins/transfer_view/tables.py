@@ -125,6 +125,12 @@ CREATE TABLE delivery_list (
 ) WITHOUT ROWID;
 {LIST_DELIVERIES};
 CREATE INDEX delivery_list_by_file ON delivery_list (file, key);
+
+CREATE TABLE file_values (
+    file INTEGER, delivery TEXT, name TEXT, text TEXT, folded TEXT, position INTEGER,
+    PRIMARY KEY (file, delivery, name, text)
+) WITHOUT ROWID;
+CREATE INDEX file_values_by_text ON file_values (folded);
 PRAGMA user_version = 4
 """
 _UPGRADES = {2: _FROM_2_TO_3, 3: _FROM_3_TO_4}

@@ -4,7 +4,9 @@ import re
 import unicodedata
 
 from ferrybus.foundation.text import printable
+from ferrybus.foundation.values import named_value
 from ferrybus.log_addins.transfer_view.reading import View, as_glob
+from ferrybus.log_addins.transfer_view.values import folded
 
 Condition = tuple[str, tuple[object, ...]]  # with its values
 
@@ -13,7 +15,10 @@ _MESSAGE = re.compile(r"sb://\S+ \((.+)\)")
 
 
 class TypedName:
-    """A part of a name, a glob, or the start of a hash or an id. With a slash, it is matched against paths."""
+    """A part of a name, a glob, or the start of a hash or an id. With a slash, it is matched against paths.
+
+    It also finds a whole value. `order=17` finds only values, if any file has that one.
+    """
 
     def __init__(self, view: View, text: str) -> None:
         typed, text = text, _without_system(view, text)
@@ -21,6 +26,34 @@ class TypedName:
         self._spellings = {printable(unicodedata.normalize(form, text)).casefold() for form in ("NFC", "NFD")}
         self._start = f"{text.lower()}*" if _ID_OR_HASH.fullmatch(text.lower()) else None
         self._fold = "lower" if text.isascii() else "casefold"  # SQLite's own is several times as fast
+        name, value = named_value(typed) or ("", typed)
+        test = "folded GLOB ?" if set(value) & set("*?") else "folded = ?"
+        self._value: Condition = (
+            (f"{test} AND name = ?", (folded(value), name)) if name else (test, (folded(value),))
+        )
+        query = f"SELECT 1 FROM file_values WHERE {self._value[0]} LIMIT 1"
+        self._has_values = view.database.execute(query, self._value[1]).fetchone() is not None
+        self.is_value = bool(name) and self._has_values
+
+    def fits_value(self, file: str) -> Condition:
+        """For a column with a file's number."""
+        test, values = self._value
+        return (
+            (f"{file} IN (SELECT file FROM file_values WHERE {test})", values)
+            if self._has_values
+            else ("0", ())
+        )
+
+    def deliveries_by_value(self) -> Condition:
+        """A query for files and keys. Each part of a file has its own values, and an archive has its files'."""
+        test, values = self._value
+        query = f"""SELECT file, delivery FROM file_values WHERE {test} AND delivery != ''
+        UNION SELECT coalesce(bundle.number, own.number), coalesce(sent.key, '')
+        FROM (SELECT file FROM file_values WHERE {test}) AS found
+        CROSS JOIN files AS own ON own.number = found.file LEFT JOIN files AS bundle ON bundle.id = own.bundled_in
+        LEFT JOIN deliveries AS sent ON sent.file = own.number
+        WHERE NOT EXISTS (SELECT 1 FROM file_values WHERE file = own.number AND delivery > '')"""
+        return query, values * 2
 
     def fits_names(self, names: str) -> Condition:
         """For a row of the table `names`, whose letter case is folded already."""
@@ -44,12 +77,12 @@ class TypedName:
             tests += [(f"{table}.{key} GLOB ?", self._start) for key in keys]
         return _any(tests)
 
-    def _tests(self, folded: str) -> list[tuple[str, str]]:
+    def _tests(self, column: str) -> list[tuple[str, str]]:
         globs = [as_glob(each) for each in self._spellings if set(each) & set("*?[")]
         if self.is_path:  # it may leave out the first folders
             globs = [f"*{each}" for each in globs]
-        parts = [(f"instr({folded}, ?)", each) for each in self._spellings]
-        return parts + [(f"{folded} GLOB ?", each) for each in globs]
+        parts = [(f"instr({column}, ?)", each) for each in self._spellings]
+        return parts + [(f"{column} GLOB ?", each) for each in globs]
 
 
 def _any(tests: list[tuple[str, str]]) -> Condition:

@@ -1,5 +1,8 @@
 """XPath 1.0 in which a name without a prefix matches in any namespace. Importing this loads lxml."""
 
+import math
+from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from lxml import etree
@@ -15,6 +18,7 @@ _ONLY_IN_XSLT = {
     "system-property", "unparsed-entity-uri",
 }  # fmt: skip
 _FUNCTIONS = {name: arguments for name, arguments in FUNCTIONS.items() if name not in _ONLY_IN_XSLT}
+_TEXT_OF = etree.XPath("string()")
 
 
 def check_xpath(expression: str, namespaces: dict[str, str]) -> None:
@@ -49,3 +53,17 @@ def evaluate(expression: str, namespaces: dict[str, str], root: Element) -> Any:
         return root.getroottree().xpath(in_any_namespace(expression), namespaces=namespaces)
     except etree.XPathError as error:
         raise StepError(f"the XPath {expression} cannot be evaluated: {error}.") from None
+
+
+def texts_at(expression: str, namespaces: dict[str, str], root: Element) -> Iterator[str]:
+    found = evaluate(expression, namespaces, root)
+    for each in found if isinstance(found, list) else [found]:
+        if isinstance(each, bool):
+            yield str(each).lower()
+        elif isinstance(each, float):
+            if math.isfinite(each):  # the last digits of a sum are noise
+                yield f"{Decimal(f'{each + 0:.15g}'):f}"
+        elif isinstance(each, tuple):  # a namespace, with its prefix
+            yield each[1]
+        else:
+            yield str(_TEXT_OF(each) if isinstance(each, Element) else each)

@@ -1,4 +1,4 @@
-"""A file's whole story, by any of its names."""
+"""A file's whole story, by any of its names or values."""
 
 import fnmatch
 import posixpath
@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import COPY_USES, Event
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.store import LogStore, Selection
+from ferrybus.foundation.globs import any_of
+from ferrybus.foundation.values import named_value
 
 # Between them, these events carry every name that a file has had.
 _NAMING_EVENTS = (
@@ -23,10 +25,15 @@ _NAMING_EVENTS = (
 _SNAPSHOTS = (FileEvent.RECOGNISED, FileEvent.VANISHED, FileEvent.DISPOSED)
 
 
-async def trace(log: LogStore, name: str) -> list[list[Event]]:
-    """One list of events for each pickup whose id, hash, source name or delivered name matches `name`."""
+async def trace(log: LogStore, name: str, *, or_any_value: bool = False) -> list[list[Event]]:
+    """One list of events for each pickup whose id, hash, source name or delivered name matches `name`.
+
+    With `order=17` it is those that have this value, if there are any.
+    """
+    if (named := named_value(name)) and (stories := await _by_value(log, *named)):
+        return list(stories.values())
     glob = re.compile(fnmatch.translate(name), re.IGNORECASE)
-    stories: dict[str, list[Event]] = {}
+    stories = await _by_value(log, "", name) if or_any_value else {}
     async for event in log.read_all(types=_NAMING_EVENTS + _SNAPSHOTS):
         data = event.data
         names = [
@@ -42,6 +49,23 @@ async def trace(log: LogStore, name: str) -> list[list[Event]]:
             elif event.stream and event.stream not in stories:
                 stories[event.stream] = [each async for each in log.read_all(stream=event.stream)]
     return sorted(stories.values(), key=lambda story: story[0].position)
+
+
+async def _by_value(log: LogStore, name: str, text: str) -> dict[str, list[Event]]:
+    """In any letter case. The store sifts the steps' messages by what has no case, which spares decoding them."""
+    start, *rest = re.split(r"[^\d !-@]", text) if "[" not in text else [""]
+    pieces = (part for each in (f"{name}={start}", *rest) for part in re.split("[*?]", each) if part)
+    where, fits = Selection(in_message=tuple(dict.fromkeys(pieces))), any_of([text])
+    stories: dict[str, list[Event]] = {}
+    after = 0
+    while page := await log.read(after=after, types=["step.completed"], where=where):
+        after = page[-1].position
+        for event in page:
+            values = event.data.get("values", {}).items()
+            is_it = any(name in ("", key) and fits(value) for key, value in values)
+            if is_it and event.stream and event.stream not in stories:
+                stories[event.stream] = [each async for each in log.read_all(stream=event.stream)]
+    return stories
 
 
 async def with_uses(log: LogStore, stories: Sequence[Sequence[Event]]) -> list[list[Event]]:

@@ -81,7 +81,9 @@ class BatchQuery(BaseModel):
 
 
 class NameQuery(BatchQuery):
-    name: Text = Field(None, description="A part of a name or a path, a glob, a SHA-256 or an id.")
+    name: Text = Field(
+        None, description="A part of a name or a path, a glob, a SHA-256, an id, or a value such as order=17."
+    )
     partner: Text = Field(
         None, description="The source or a receiver: a connection's name, or else its address."
     )

@@ -61,6 +61,9 @@ class File(BaseModel):
     bundle: str | None
     bundled_in: str | None
     moved_to: str | None
+    values: dict[str, list[str]] = Field(
+        description="By name. The parts of a file can have several: up to 50."
+    )
     deliveries: list[Delivery]
 
 
