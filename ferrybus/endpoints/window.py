@@ -26,7 +26,8 @@ class Window:
     def __init__(self, start: int, most: int, *, limit: int | None = None) -> None:
         self.start = self.width = limit or start
         self.most = limit or most
-        self._quickest = math.inf
+        self.quickest = math.inf
+        """The shortest time that an answer has taken."""
         self._overloaded_at = -math.inf
         self._held = 0
         self._waiters: deque[asyncio.Future[None]] = deque()
@@ -34,9 +35,9 @@ class Window:
     def answered(self, asked_at: float, under_way: int | None = None) -> None:
         """`asked_at` is by `time.monotonic`. `under_way` includes this request, and is by default the places held."""
         now = time.monotonic()
-        if (seconds := now - asked_at) < self._quickest:
-            self._quickest = seconds
-        if seconds > self._quickest + _QUEUEING:
+        if (seconds := now - asked_at) < self.quickest:
+            self.quickest = seconds
+        if seconds > self.quickest + _QUEUEING:
             self.width -= self.width > self.start
         elif (
             self.width < self.most

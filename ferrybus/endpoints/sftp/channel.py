@@ -31,8 +31,8 @@ class Channel:
         self.open_files = 0
         self._extensions = extensions
         self.openssh = is_openssh(extensions)
-        self._foresees = may_foresee and self.openssh and b"fsync@openssh.com" in extensions
-        self.next_handle = _FIRST_HANDLE if self._foresees else None
+        self.foresees = may_foresee and self.openssh and b"fsync@openssh.com" in extensions
+        self.next_handle = _FIRST_HANDLE if self.foresees else None
         """OpenSSH gives out the handle that was closed last, so requests on it can follow the open at once.
 
         It is free, as nothing was opened since. So if the open's answer differs, they have touched nothing.
@@ -47,7 +47,7 @@ class Channel:
         return max(SMALL_BLOCK, min(limits.max_read_len, limits.max_write_len))
 
     def stop_foreseeing(self) -> None:
-        self._foresees, self.next_handle = False, None
+        self.foresees, self.next_handle = False, None
 
     def open(self, path: bytes, flags: int, mode: int | None = None) -> Future[bytes]:
         self.next_handle = None
@@ -71,7 +71,7 @@ class Channel:
         return self.wire.request(constants.FXP_FSTAT, ATTRIBUTES, _string(handle))
 
     def close(self, handle: bytes) -> Future[None]:
-        if self._foresees:
+        if self.foresees:
             self.next_handle = handle
         return self.wire.request(constants.FXP_CLOSE, DONE, _string(handle))
 

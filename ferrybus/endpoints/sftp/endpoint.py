@@ -31,7 +31,7 @@ class SftpEndpoint(FolderEndpoint):
         self._folders: Folders | None = None
         self._connecting: asyncio.Task[Folders] | None = None
         self._refusal: str | None = None
-        self._cautious = False
+        self._cautious = self._steady = False
         self._trial = OffsetTrial(self)
 
     @property
@@ -136,7 +136,10 @@ class SftpEndpoint(FolderEndpoint):
         from ferrybus.endpoints.sftp.session import SftpSession
 
         self._cautious |= bool(self._folders and self._folders.session.choked)
-        self._folders = Folders(await SftpSession.open(self.settings, cautious=self._cautious))
+        self._steady |= bool(self._folders and self._folders.session.too_wide)
+        self._folders = Folders(
+            await SftpSession.open(self.settings, cautious=self._cautious, steady=self._steady)
+        )
         return self._folders
 
     def _attempt_ended(self, attempt: "asyncio.Task[Folders]") -> None:

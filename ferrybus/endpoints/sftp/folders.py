@@ -1,6 +1,5 @@
 """Reading and changing files, on one session."""
 
-import asyncio
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
@@ -21,26 +20,32 @@ from ferrybus.endpoints.sftp.causes import (
     why_not_stored,
     why_taken,
 )
+from ferrybus.endpoints.sftp.foreseen import in_one_go, peek_small, read_small, write_small
 from ferrybus.endpoints.sftp.handles import Handles
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.endpoints.sftp.streams import was_synced
 from ferrybus.endpoints.sftp.stripes import Stripes
 from ferrybus.endpoints.sftp.view import View, entry_of
+from ferrybus.foundation.grouping import Grouper
+from ferrybus.foundation.names import OWN_PREFIX, name_of
 from ferrybus.foundation.text import printable
-from ferrybus.foundation.waiting import shielded
 
 
 class Folders:
     def __init__(self, session: SftpSession) -> None:
         self.session = session
-        self.view = View(session)
         self._handles = Handles(session)
+        self.view = View(session, self._handles)
+        self._parent_syncs: dict[str, Grouper[None, bool]] = {}
 
     async def read(self, path: str, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
-        opened = False
+        opened, name = False, self.view.encode(path)
+        if not offset and (content := await read_small(self.session, name, size)):
+            yield content
+            return
         try:
-            async with self._handles.open(self.view.encode(path), FXF_READ) as file:
+            async with self._handles.open(name, FXF_READ) as file:
                 opened = True
                 async with aclosing(file.read(offset, size)) as pieces:
                     async for piece in pieces:
@@ -107,14 +112,30 @@ class Folders:
             raise by_code(error) from None
 
     async def make_folder(self, path: str) -> None:
+        parent = posixpath.dirname(path) or "."
+        try:
+            await self.view.channel.mkdir(self.view.encode(path))  # mostly it is all that is missing
+        except SFTPError:
+            if not await self._make_unless_there(path, parent):
+                return
+        self.view.note_readable(self.view.encode(path))
+        # Folders that are made side by side share a sync.
+        syncs = self._parent_syncs.setdefault(
+            parent, Grouper(lambda _: self.sync_folder(parent), droppable=True)
+        )
+        try:
+            await syncs.submit(None)
+        finally:
+            self._parent_syncs.pop(parent, None)
+
+    async def _make_unless_there(self, path: str, parent: str) -> bool:
         try:
             attrs = await self.view.channel.stat(self.view.encode(path))
             if entry_of("", attrs, b"dr").kind == "folder":  # also if the server does not tell the kind
-                return
+                return False
             raise EndpointError(f"{printable(path)} is not a folder")
         except SFTPError as error:
             hidden = isinstance(error, (*DENIED, asyncssh.SFTPOpUnsupported))
-        parent = posixpath.dirname(path) or "."
         if parent != path:
             await self.make_folder(parent)
         try:
@@ -122,21 +143,21 @@ class Folders:
         except SFTPError as error:
             # An account that cannot look cannot tell whether the folder is there. Writing to it will.
             if hidden or ((found := await self.view.look(path)) and found.kind == "folder"):
-                return
+                return False
             raise await why_not_stored(self.view, error, path) from None
-        await self.sync_folder(parent)
+        return True
 
     async def sync_folder(self, path: str) -> bool:
         if not (self.session.openssh and self.session.settings.sync):
             return False
         opened, name = False, self.view.encode(path)
         try:
-            # In a task of its own, so that the folder is closed even if the caller is cancelled.
+            channel = self.view.channel
             if name in self.view.readable and (
-                synced := await shielded(self.session.start(self._open_sync_and_close(name)))
+                done := await in_one_go(channel, name, FXF_READ, channel.fsync)
             ):
                 opened = True
-                return await was_synced(synced)
+                return await was_synced(done[0])
             async with self._handles.open(name, FXF_READ) as folder:
                 opened = True
                 self.view.note_readable(name)
@@ -147,19 +168,6 @@ class Folders:
             if isinstance(error, NO_SUCH):
                 raise by_code(error) from None
             return False
-
-    async def _open_sync_and_close(self, folder: bytes) -> asyncio.Future[None] | None:
-        """All in one round trip, where the handle can be foreseen. Returns the sync's answer if it was."""
-        channel = self.view.channel
-        if not (foreseen := channel.next_handle):
-            return None
-        opening, synced, _ = channel.open(folder, FXF_READ), channel.fsync(foreseen), channel.close(foreseen)
-        with suppress(SFTPError):
-            if (handle := await opening) == foreseen:
-                return synced
-            channel.close(handle)
-        channel.stop_foreseeing()
-        return None
 
     async def set_modified(self, path: str, modified_ns: int) -> None:
         seconds = modified_ns // 10**9
@@ -173,7 +181,21 @@ class Folders:
         opened, wanted = False, permissions.requested.get()
         if striped and self.session.spares_pay:
             self.session.add_spares()  # they take three round trips
+        # Elsewhere the open must come before the first chunk, since a refusal then shows that nothing was written.
+        is_own = flags & FXF_EXCL and name_of(path).startswith(OWN_PREFIX)
+        content = None
+        if is_own and self.view.channel.foresees and not striped:
+            content, chunks = await peek_small(chunks)
         try:
+            if content is not None and (
+                sent := await write_small(
+                    self.session, self.view.encode(path), flags, wanted.on_a_server, content
+                )
+            ):
+                opened = True
+                size = await sent.outcome()
+                await modes.apply(self.view, path, wanted)
+                return size
             async with self._handles.open(self.view.encode(path), flags, wanted.on_a_server) as file:
                 opened = True
                 if striped and self.session.spares_pay:

@@ -1,19 +1,25 @@
 """Opening and closing files within what the server can hold open."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import TypeVar
 
 import asyncssh
 
 from ferrybus.endpoints.sftp.channel import Channel
+from ferrybus.endpoints.sftp.refusals import NO_SUCH
 from ferrybus.endpoints.sftp.session import SftpSession
-from ferrybus.endpoints.sftp.settings import MOST_FILES
+from ferrybus.endpoints.sftp.settings import FEW_FILES, MOST_FILES
 from ferrybus.endpoints.sftp.streams import OpenFile
+from ferrybus.endpoints.window import Window
 from ferrybus.foundation.waiting import shielded
 
-_OPEN_FILES = 64  # unless the server states its limit
+T = TypeVar("T")
+
+_MORE_FILES = 256  # unless the server states its limit
 _PATIENCE = 3  # closes to wait for before a refusal is taken to have another cause
 
 
@@ -21,28 +27,30 @@ class Handles:
     def __init__(self, session: SftpSession) -> None:
         self._session = session
         limit = session.settings.max_open_files
+        # OpenSSH's "Failure" is not tried again, so it gets more only if it says that it has room.
+        most = _MORE_FILES if session.may_widen and not session.openssh else FEW_FILES
         # Apart, because a writer that holds the last place may be waiting for a reader.
-        self._reading = asyncio.Semaphore(limit or _OPEN_FILES)
-        self._writing = asyncio.Semaphore(limit or _OPEN_FILES)
+        self._reading = Window(FEW_FILES, most, limit=limit)
+        self._writing = Window(FEW_FILES, most, limit=limit)
         self._held = 0
         self._next_close = asyncio.Event()
         self._turned_away = asyncio.Lock()
-        if not limit:
-            session.channels[0].limits.add_done_callback(self._widen)
+        if not limit and (session.openssh or session.may_widen):
+            session.channels[0].limits.add_done_callback(self._take_stated_limit)
 
-    def _widen(self, limits: asyncio.Future[asyncssh.SFTPLimits]) -> None:
-        stated = 0 if limits.exception() else limits.result().max_open_handles
-        # A third each, which leaves some for listings.
-        for _ in range(min(MOST_FILES, stated // 3) - _OPEN_FILES):
-            self._reading.release()
-            self._writing.release()
+    def _take_stated_limit(self, limits: asyncio.Future[asyncssh.SFTPLimits]) -> None:
+        if stated := 0 if limits.exception() else limits.result().max_open_handles:
+            for window in (self._reading, self._writing):  # a third each, which leaves some for listings
+                window.settle_at(max(FEW_FILES, min(MOST_FILES, stated // 3)))
 
     @asynccontextmanager
     async def open(self, path: bytes, flags: int, mode: int | None = None) -> AsyncIterator[OpenFile]:
         session = self._session
         writing = flags & asyncssh.FXF_WRITE
-        async with self._writing if writing else self._reading:
-            file = await self._open_when_there_is_room(path, flags, mode)
+        async with (window := self._writing if writing else self._reading):
+            asked_at = time.monotonic()
+            file = await self.when_there_is_room(partial(self._open, path, flags, mode))
+            window.answered(asked_at)
             try:
                 yield file
             finally:
@@ -55,29 +63,46 @@ class Handles:
                 ):
                     await asyncio.wait([closed])
 
-    async def _open_when_there_is_room(self, path: bytes, flags: int, mode: int | None) -> OpenFile:
+    async def when_there_is_room(self, opening: Callable[[], Awaitable[T]]) -> T:
         """A server that is out of handles says only "Failure". So while others are open, wait for a close."""
         if self._session.openssh:
-            return await self._open(path, flags, mode)
-        if not self._turned_away.locked():
-            closed = self._next_close
-            try:
-                return await self._open(path, flags, mode)
-            except asyncssh.SFTPFailure:
-                if not (self._held or closed.is_set()):
-                    raise
+            return await opening()
+        asked_at = time.monotonic()
+        if self._turned_away.locked():
+            return await self._open_in_turn(opening)
+        closed = self._next_close
+        try:
+            return await opening()
+        except asyncssh.SFTPError as error:
+            if not (self._may_lack_room(error) and (self._held or closed.is_set())):
+                raise
+        opened = await self._open_in_turn(opening)
+        for window in (self._reading, self._writing):
+            if window.width > window.start:
+                window.overloaded(asked_at)
+        return opened
+
+    async def _open_in_turn(self, opening: Callable[[], Awaitable[T]]) -> T:
         async with self._turned_away:
             for _ in range(_PATIENCE):
                 closed = self._next_close
                 try:
-                    return await self._open(path, flags, mode)
-                except asyncssh.SFTPFailure:
+                    return await opening()
+                except asyncssh.SFTPError as error:
+                    if not self._may_lack_room(error):
+                        raise
                     if self._held:
                         with suppress(TimeoutError):
                             await asyncio.wait_for(closed.wait(), self._session.settings.timeout)
                     if not closed.is_set():
                         raise
-            return await self._open(path, flags, mode)
+            return await opening()
+
+    def _may_lack_room(self, error: asyncssh.SFTPError) -> bool:
+        """Beyond the usual number of files, a server may have other words for it."""
+        return isinstance(error, asyncssh.SFTPFailure) or (
+            self._held > FEW_FILES and not isinstance(error, NO_SUCH)
+        )
 
     async def _open(self, path: bytes, flags: int, mode: int | None) -> OpenFile:
         channel = self._session.channel(writing=bool(flags & asyncssh.FXF_WRITE))

@@ -1,7 +1,6 @@
 """One login: its channels, its limits, and the watch on its progress."""
 
 import asyncio
-import math
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, Self, TypeVar
@@ -12,8 +11,9 @@ from ferrybus.endpoints.errors import Overreached, Passing, Unreachable
 from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 from ferrybus.endpoints.sftp.connect import connect, reason_of
 from ferrybus.endpoints.sftp.login import hasten_acknowledgements
-from ferrybus.endpoints.sftp.settings import SftpSettings
+from ferrybus.endpoints.sftp.settings import FEW_FILES, MOST_FILES, SftpSettings
 from ferrybus.endpoints.sftp.wire import Wire
+from ferrybus.endpoints.window import Window
 from ferrybus.foundation.grouping import in_background
 
 T = TypeVar("T")
@@ -24,14 +24,21 @@ _BUDGET = 8 * 2**20  # for all files together, beyond the one block that each ma
 _SPARE_CHANNELS = 3  # with the first, they hold the budget
 _FAR = 0.005  # seconds for a round trip, from which one channel is the limit
 _MANY_REQUESTS, _FEWER_REQUESTS = 2048, 256  # on OpenSSH
-_FEW_REQUESTS = 32
+_FEW_REQUESTS = 32  # which any other server is first given
 _TICKS = 10  # in one `timeout`
+_TICKS_WHEN_WIDE = 2
 
 
 class SftpSession:
     def __init__(
-        self, settings: SftpSettings, chain: list[asyncssh.SSHClientConnection], *, cautious: bool
+        self,
+        settings: SftpSettings,
+        chain: list[asyncssh.SSHClientConnection],
+        *,
+        cautious: bool,
+        steady: bool,
     ) -> None:
+        """`cautious` follows a session that `choked`, and `steady` one that was `too_wide`."""
         self.settings = settings
         self._chain = chain
         is_sshd = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
@@ -39,7 +46,13 @@ class SftpSession:
         """Whether the SFTP program is OpenSSH's, whichever SSH server has started it."""
         self._may_foresee = is_sshd and not (cautious or settings.in_order or settings.max_open_files)
         self._cautious = cautious
-        self.max_requests = settings.max_requests or (1 if cautious else _FEW_REQUESTS)
+        self.may_widen = not (cautious or steady or settings.in_order)
+        self.window = Window(
+            _FEW_REQUESTS,
+            MOST_FILES if self.may_widen else _FEW_REQUESTS,
+            limit=settings.max_requests or (1 if cautious else None),
+        )
+        """For the requests on each channel."""
         self.channels: list[Channel] = []
         self._may_add_spares = is_sshd and not (
             cautious
@@ -48,11 +61,11 @@ class SftpSession:
             or settings.max_requests
             or settings.max_open_files
         )
-        self.round_trip = math.inf
-        """The shortest time that an answer has taken."""
         self.lost: str | None = None
         self.choked = False
         """Whether it stalled with several requests outstanding, or failed over spare channels."""
+        self.too_wide = False
+        """Whether it was lost while it had more under way than a server is first given."""
         self._overreached = False
         self.buffered = 0
         self.extra_budget = 0
@@ -65,8 +78,8 @@ class SftpSession:
         self._brisk = False
 
     @classmethod
-    async def open(cls, settings: SftpSettings, *, cautious: bool) -> Self:
-        session = cls(settings, await connect(settings), cautious=cautious)
+    async def open(cls, settings: SftpSettings, *, cautious: bool, steady: bool) -> Self:
+        session = cls(settings, await connect(settings), cautious=cautious, steady=steady)
         try:
             await session._open_channels()
         except BaseException:
@@ -95,7 +108,7 @@ class SftpSession:
         if self.channels[0].openssh:
             self.openssh = True
             usual = _FEWER_REQUESTS if self._cautious else _MANY_REQUESTS
-            self.max_requests = self.settings.max_requests or usual
+            self.window.settle_at(self.settings.max_requests or usual)
         self._watcher = asyncio.create_task(self._watch_progress())
 
     async def _start_channel(self) -> Channel:
@@ -119,6 +132,19 @@ class SftpSession:
 
         self._adding_spares = self._adding_spares or asyncio.create_task(add_all())
         return self._adding_spares
+
+    @property
+    def round_trip(self) -> float:
+        return self.window.quickest
+
+    @property
+    def _is_wide(self) -> bool:
+        has_many_files = (
+            not self.openssh and not self.settings.max_open_files and self._open_files() > FEW_FILES
+        )
+        return self.may_widen and (
+            has_many_files or any(each.waiting > self.window.start for each in self._wires())
+        )
 
     @property
     def is_far(self) -> bool:
@@ -186,6 +212,8 @@ class SftpSession:
             # Some servers hang up instead of refusing a channel, at once or when it is used.
             if overreached or (self._adding_spares and (self._open_files() or not self._spares)):
                 self.choked = self._overreached = True
+            elif self._is_wide:
+                self.too_wide = self._overreached = True
             for connection in reversed(self._chain):
                 connection.abort()
             for wire in self._wires():
@@ -203,6 +231,7 @@ class SftpSession:
                 for connection in reversed(self._chain):
                     connection.close()
                     await connection.wait_closed()
+        self.may_widen = False  # what is cut off now is no fault of the server's
         self.drop("the connection was closed")
 
     async def _watch_progress(self) -> None:
@@ -211,6 +240,9 @@ class SftpSession:
             await asyncio.sleep(self.settings.timeout / _TICKS)
             self._idle_ticks = self._idle_ticks + 1 if self.waiting else 0
             self._brisk, self._moved = self._moved >= _LARGE_BLOCK, 0
+            if self._idle_ticks > _TICKS_WHEN_WIDE and self._is_wide:
+                self.drop(f"the server stalled over many requests. Set 'max_requests: {_FEW_REQUESTS}'.")
+                return
         self.choked = self.waiting > 1
         advice = ", or lower 'max_requests'" if self.choked else ""
         self.drop(

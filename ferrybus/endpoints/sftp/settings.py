@@ -10,6 +10,7 @@ from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings, as_list
 
 STRIPE_SPAN = 8 * 2**20  # at most, from an upload's first unanswered byte to the last one sent
+FEW_FILES = 64  # open at once, which any server is first given
 MOST_FILES = 512  # in flight: on a long link, small files spend their time waiting for answers
 
 
@@ -73,10 +74,11 @@ class SftpSettings(SshHost):
     proxy: ProxySettings | None = None
     """A SOCKS5 or HTTP proxy for reaching the server, or the first jump host."""
     max_requests: Annotated[int, Field(ge=1)] | None = None
-    """How many requests may await an answer on a channel. The default is 2,048 on OpenSSH, else 32."""
+    """How many requests may await an answer on a channel. The default is 2,048 on OpenSSH. Other servers get 32,
+    and up to 512 while they answer promptly."""
     max_open_files: Annotated[int, Field(ge=1)] | None = None
-    """How many files may be open for reading, and how many for writing. The default is 64, or up to 512 where
-    the server states a limit that allows it."""
+    """How many files may be open for reading, and how many for writing. The default is 64, and up to 256 while
+    the server answers promptly. A server that states its limit gets up to 512."""
     in_order: bool = False
     """Send a file's next read or write only when the last is answered, for a server that mixes them up."""
     channels: Annotated[int, Field(ge=1, le=16)] | None = None

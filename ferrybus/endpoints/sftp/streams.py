@@ -5,11 +5,12 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import asyncssh
 
 from ferrybus.endpoints.errors import Passing
+from ferrybus.endpoints.sftp.answers import Attributes
 from ferrybus.endpoints.sftp.channel import Channel
 from ferrybus.endpoints.sftp.reach import Reach
 from ferrybus.endpoints.sftp.session import SftpSession
@@ -24,6 +25,25 @@ _CANNOT_SYNC = (asyncssh.SFTPOpUnsupported, asyncssh.SFTPPermissionDenied, async
 
 class SyncFailed(asyncssh.SFTPError):
     pass
+
+
+class Ending(NamedTuple):
+    """The answers that an upload still waits for."""
+
+    sent: Iterable[asyncio.Future[None]]
+    synced: asyncio.Future[None] | None
+    described: asyncio.Future[Attributes] | None
+    closed: asyncio.Future[None]
+
+    async def outcome(self) -> int | None:
+        """The file's size, if that was asked."""
+        for answer in self.sent:
+            await shielded(answer)
+        await was_synced(self.synced)
+        await shielded(self.closed)
+        with suppress(asyncssh.SFTPError):
+            return (await self.described).size if self.described else None
+        return None
 
 
 class OpenFile:
@@ -51,7 +71,7 @@ class OpenFile:
         planned, reach = offset, Reach(session)
         served: int | None = None  # what this server gives at a time, if that is less than we ask
         # Another server first shows how much it gives, so that short reads do not make us jump back.
-        depth = session.max_requests if session.openssh and size is not None else 1
+        depth = session.window.most if session.openssh and size is not None else 1
 
         def request(start: int, length: int) -> _Read:
             session.buffered += length
@@ -94,8 +114,8 @@ class OpenFile:
                             ahead.appendleft(request(offset, start + length - offset))
                         else:
                             planned = offset
-                    elif depth < session.max_requests:
-                        depth += 1
+                    elif depth < session.window.width:
+                        depth = depth + 1 if size is None else session.window.width
                     elif session.is_far and session.openssh:
                         reach.note(length, asked_at)
                     if size is not None and offset > size:
@@ -114,7 +134,7 @@ class OpenFile:
     async def write(self, chunks: AsyncIterator[bytes], offset: int, *, one_by_one: bool) -> int | None:
         """Write, sync and close. Returns the file's size where the server's word on it can be trusted."""
         session = self._session
-        depth = 1 if one_by_one or session.settings.in_order else session.max_requests
+        depth = 1 if one_by_one or session.settings.in_order else session.window.most
         sent: deque[asyncio.Future[None]] = deque()
         async for chunk in chunks:
             start = 0
@@ -140,13 +160,7 @@ class OpenFile:
         if described:  # the last to be answered, so that one wait does for all
             with suppress(asyncssh.SFTPError, Passing):
                 await shielded(closed)
-        for answer in sent:
-            await shielded(answer)
-        await was_synced(synced)
-        await shielded(closed)
-        with suppress(asyncssh.SFTPError):
-            return (await described).size if described else None
-        return None
+        return await Ending(sent, synced, described, closed).outcome()
 
     def send_block(self, block: memoryview, offset: int) -> asyncio.Future[None]:
         session, length = self._session, len(block)

@@ -6,6 +6,7 @@ import stat
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import asyncssh
@@ -15,6 +16,7 @@ from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
 from ferrybus.endpoints.permissions import shown_mode
 from ferrybus.endpoints.sftp.answers import Attributes
+from ferrybus.endpoints.sftp.handles import Handles
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.foundation.text import printable
@@ -30,7 +32,8 @@ _MOST_REMEMBERED = 1000
 
 
 class View:
-    def __init__(self, session: SftpSession) -> None:
+    def __init__(self, session: SftpSession, handles: Handles) -> None:
+        self._handles = handles
         self.session = session
         self.channel = session.channels[0]
         self._encoding = session.settings.name_encoding
@@ -59,7 +62,8 @@ class View:
         # OpenSSH answers in order, so pages can be asked for ahead, and nothing can overtake the close.
         in_order = self.session.openssh and not self.session.settings.in_order
         ahead = _FIRST_PAGES if in_order else 1
-        foreseen, opening = self.channel.next_handle, self.channel.opendir(folder)
+        foreseen, opendir = self.channel.next_handle, partial(self.channel.opendir, folder)
+        opening = opendir() if foreseen else self._handles.when_there_is_room(opendir)
         pages = deque(self.channel.readdir(foreseen) for _ in range(ahead)) if foreseen else deque()
         if (handle := await opening) != foreseen:
             pages.clear()

@@ -6,6 +6,7 @@ that is under way. Here, all requests of one turn of the event loop leave togeth
 
 import asyncio
 import struct
+import time
 from collections import deque
 from typing import Any, Protocol, TypeVar
 
@@ -16,6 +17,7 @@ from asyncssh.packet import PacketDecodeError, SSHPacket
 
 from ferrybus.endpoints.sftp.answers import NUMBER, VERSION, Expected, outcome
 from ferrybus.endpoints.sftp.connect import reason_of
+from ferrybus.endpoints.window import Window
 
 T = TypeVar("T")
 Bytes = bytes | memoryview
@@ -31,8 +33,7 @@ class Owner(Protocol):
     """What a wire needs of the session that it belongs to."""
 
     lost: str | None
-    max_requests: int
-    round_trip: float
+    window: Window
 
     def progress(self, moved: int) -> None: ...
     def fault(self) -> Exception: ...
@@ -51,22 +52,21 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         self._is_up = False
         self._number = 0
         self._unanswered: dict[int, tuple[asyncio.Future[Any], Expected[Any], int]] = {}  # with its size
-        self._held_back: deque[tuple[Bytes, ...]] = deque()  # beyond `max_requests`
+        self._sent_at: dict[int, float] = {}  # those that the server has
+        self._held_back: deque[tuple[int, tuple[Bytes, ...]]] = deque()  # beyond the window
         self._outgoing: deque[Bytes] = deque()
         self._is_paused = False
         self._fragments: list[Bytes] = []  # of an answer that has begun to arrive
         self._missing = 0
-        self._asked_at = 0.0  # when the oldest request was made, if it had the channel to itself
 
     @property
     def waiting(self) -> int:
         """Requests that the server has, and has not answered."""
-        return len(self._unanswered) - len(self._held_back)
+        return len(self._sent_at)
 
     async def start(self, connection: asyncssh.SSHClientConnection) -> dict[bytes, bytes]:
         """The extensions that the server offers, with their versions. Raises SFTPError."""
         await connection.create_session(lambda: self, subsystem="sftp", encoding=None)
-        self._send((_INIT,))
         return await self._greeting
 
     def request(
@@ -78,11 +78,10 @@ class Wire(asyncssh.SSHClientSession[bytes]):
         size = len(fields) + len(block)
         self._number = number = (self._number + 1) % 2**32
         packet = (_HEADER.pack(size + 5, type, number) + fields, block)
-        if not self._unanswered:
-            self._asked_at = self._loop.time()
-        if self._held_back or len(self._unanswered) >= self._session.max_requests:
-            self._held_back.append(packet)
+        if self._held_back or len(self._sent_at) >= self._session.window.width:
+            self._held_back.append((number, packet))
         else:
+            self._sent_at[number] = time.monotonic()
             self._send(packet)
         answer: asyncio.Future[T] = asyncio.Future(loop=self._loop)
         self._unanswered[number] = answer, expected, size
@@ -90,6 +89,7 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def abandon(self) -> None:
         unanswered, self._unanswered = self.unanswered(), {}
+        self._sent_at.clear()
         self._held_back.clear()
         self._outgoing.clear()
         for answer in unanswered:
@@ -100,6 +100,7 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
         self._channel = chan
+        self._send((_INIT,))  # it leaves right behind the request for SFTP, as it does with OpenSSH's client
 
     def data_received(self, data: Bytes, datatype: asyncssh.DataType) -> None:
         if datatype is not None or self._session.lost:
@@ -169,16 +170,17 @@ class Wire(asyncssh.SSHClientSession[bytes]):
 
     def _take_answer(self, packet: memoryview) -> None:
         length, type, number = _HEADER.unpack_from(packet)
-        if (request := self._unanswered.get(number)) is None:
+        if number not in self._sent_at:
             raise SFTPBadMessage("the server answered a request that was not made")
-        answer, expected, size = request
+        answer, expected, size = self._unanswered[number]
         result = outcome(packet[_HEADER.size :], type, expected)
+        window = self._session.window
+        window.answered(self._sent_at.pop(number), len(self._unanswered))
         del self._unanswered[number]
-        if self._held_back:
-            self._send(self._held_back.popleft())
-        if self._asked_at:
-            self._session.round_trip = min(self._session.round_trip, self._loop.time() - self._asked_at)
-            self._asked_at = 0.0
+        while self._held_back and len(self._sent_at) < window.width:
+            number, held = self._held_back.popleft()
+            self._sent_at[number] = time.monotonic()
+            self._send(held)
         self._session.progress(max(length, size))
         if isinstance(result, SFTPError):
             _fail(answer, result)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ferrybus.endpoints import LoginFailed, Missing, Passing, Unreachable
+from ferrybus.endpoints import Denied, Exists, LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.conformance import Scratch
 from ferrybus.endpoints.sftp import connect
 from ferrybus.endpoints.sftp.reach import Reach
@@ -20,6 +20,7 @@ from tests.support.sshd import make_key
 pytestmark = pytest.mark.anyio
 MIB = 2**20
 DATA = random.Random(1).randbytes(3 * MIB + 5)
+HIDDEN = ".ferrybus-a.tmp"
 TALKATIVE = ["LogLevel DEBUG1"]
 
 
@@ -111,13 +112,53 @@ async def test_a_handle_that_was_wrongly_foreseen_is_not_believed(sshd, sftp, tm
     assert folder_requests(tmp_path)[:4] == ["open", "close", "open", "fsync"]
 
 
+async def test_a_small_hidden_file_needs_no_answer_midway_and_nor_does_reading_it(sshd, sftp):
+    server = sshd()
+    here = Scratch(sftp(server), ".")
+    await here.endpoint.stat(".")
+    for work, requests in ((here.put(HIDDEN, b"ab", b"c"), 5), (here.get(HIDDEN, size=3), 4)):
+        server.signal_sessions(signal.SIGSTOP)
+        working = asyncio.create_task(work)
+        async with asyncio.timeout(30):
+            while channel_of(here.endpoint).wire.waiting < requests:
+                await asyncio.sleep(0)
+        server.signal_sessions(signal.SIGCONT)
+        result = await working
+    assert result == (server.home / HIDDEN).read_bytes() == b"abc"
+
+
+@pytest.mark.parametrize("size", [0, 3, 32 * 1024, 32 * 1024 + 1, 100_000])
+@pytest.mark.parametrize("foreseen", [b"\0\0\0\0", b"\0\0\0\7"], ids=["rightly", "wrongly"])
+async def test_a_hidden_file_is_written_once_and_read_whole_whatever_was_foreseen(sshd, sftp, size, foreseen):
+    server, content = sshd(), DATA[:size]
+    here = Scratch(sftp(server), ".")
+    await here.endpoint.stat(".")
+    channel_of(here.endpoint).next_handle = foreseen
+    await here.put(HIDDEN, content[:2], content[2:])
+    with pytest.raises(Exists):
+        await here.put(HIDDEN, b"other")
+    assert (server.home / HIDDEN).read_bytes() == content
+    for listed in (size, 1, size + 1):
+        assert await here.get(HIDDEN, size=listed) == content
+    with pytest.raises(Missing):
+        await here.get("absent", size=3)
+
+
+@pytest.mark.parametrize("denied", ["write", "open"])
+async def test_a_refusal_within_one_round_trip_is_heard(sshd, sftp, denied):
+    with pytest.raises(Denied):
+        await Scratch(sftp(sshd(deny=denied)), ".").put(HIDDEN, b"abc")
+
+
 async def test_syncs_and_listings_among_uploads_never_touch_their_handles(sshd, sftp):
     server, dice = sshd(), random.Random(2)
     here = Scratch(sftp(server), ".")
 
     async def lane(number):
         for turn in range(20):
-            await here.put(name := f"{number}-{turn}", name.encode() * 500)
+            name = f"{dice.choice(['', HIDDEN])}{number}-{turn}"
+            await here.put(name, name.encode() * 500)
+            assert await here.get(name, size=len(name) * 500) == name.encode() * 500
             assert await dice.choice([here.endpoint.sync_folder, here.endpoint.list])(".")
 
     await asyncio.gather(*map(lane, range(6)))

@@ -8,7 +8,8 @@ import pytest
 
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Passing
 from ferrybus.endpoints.conformance import Scratch, pieces, refused
-from ferrybus.endpoints.errors import NoSpace
+from ferrybus.endpoints.errors import NoSpace, Overreached
+from ferrybus.endpoints.sftp.handles import Handles
 from tests.support.partner import Files
 
 pytestmark = pytest.mark.anyio
@@ -310,3 +311,67 @@ async def test_an_open_that_is_cancelled_leaves_no_handle(partner, sftp):
         while server.counts["open"]:
             await asyncio.sleep(0.005)
     assert writing.cancelled()
+
+
+def with_handles(most, beyond):
+    """A server that counts its open files, and does `beyond` when it is asked for too many."""
+
+    class Limited(Files):
+        held = 0
+
+        def open(self, *arguments):
+            if self.held >= most:
+                beyond(self)
+            file = super().open(*arguments)
+            self.held += 1
+            self.partner.counts["peak"] = max(self.partner.counts["peak"], self.held)
+            return file
+
+        def close(self, file):
+            self.held -= 1
+            super().close(file)
+
+    return Limited
+
+
+async def put_many(endpoint, prefix=""):
+    here, names = Scratch(endpoint, "/"), [f"{prefix}{number}" for number in range(200)]
+    await endpoint.stat("/")
+    return await asyncio.gather(*(here.put(name, b"1") for name in names), return_exceptions=True)
+
+
+@pytest.fixture
+def always_prompt(monkeypatch):
+    monkeypatch.setattr(Handles, "_take_stated_limit", lambda *_: None)  # few servers state one
+    monkeypatch.setattr("ferrybus.endpoints.window._QUEUEING", 60)
+
+
+@pytest.mark.usefixtures("always_prompt")
+@pytest.mark.parametrize(("settings", "peaks"), [({}, range(65, 201)), ({"max_open_files": 70}, range(71))])
+async def test_a_server_that_copes_gets_more_files_unless_the_user_sets_a_limit(
+    partner, sftp, settings, peaks
+):
+    server = partner(with_handles(1000, None))
+    await put_many(sftp(server, sync=False, **settings))
+    assert len(list(server.folder.iterdir())) == 200
+    assert server.counts["peak"] in peaks
+
+
+@pytest.mark.usefixtures("always_prompt")
+@pytest.mark.parametrize("refusal", [asyncssh.SFTPFailure, asyncssh.SFTPPermissionDenied])
+async def test_no_file_fails_because_the_window_has_outgrown_the_servers_handles(partner, sftp, refusal):
+    def refuse(_):
+        raise refusal("too many")
+
+    server = partner(with_handles(80, refuse))
+    assert not any(isinstance(each, Exception) for each in await put_many(sftp(server, sync=False)))
+    assert (server.counts["peak"], len(list(server.folder.iterdir()))) == (80, 200)
+
+
+@pytest.mark.usefixtures("always_prompt")
+async def test_a_server_that_hangs_up_on_many_files_then_gets_few_and_it_costs_no_retry(partner, sftp):
+    server = partner(with_handles(80, lambda files: files.connection.abort()))
+    endpoint = sftp(server, sync=False)
+    assert {type(each) for each in await put_many(endpoint) if isinstance(each, Exception)} == {Overreached}
+    assert not any(isinstance(each, Exception) for each in await put_many(endpoint, "again"))
+    assert len(list(server.folder.glob("again*"))) == 200
