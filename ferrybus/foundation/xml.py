@@ -1,8 +1,9 @@
 """The one way to read XML: nothing is fetched, and entities cannot blow up. Importing this loads lxml."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NoReturn
 from xml.parsers import expat
 
@@ -44,7 +45,8 @@ def safe_parser(resolver: etree.Resolver | None = None, **options: Any) -> etree
 
     `resolver` answers every request for another document. It must never return None.
     """
-    parser: etree.XMLParser = etree.XMLParser(
+    kind: Any = etree.XMLPullParser if "events" in options else etree.XMLParser
+    parser: etree.XMLParser = kind(
         resolve_entities="internal",
         attribute_defaults=True,
         no_network=True,
@@ -83,13 +85,35 @@ def parse_xml(content: bytes, *, url: str | None = None, encoding: str | None = 
             f"line 1, column {wide.start(1) + 1}: the file declares {wide[1].decode()} "
             "but is not saved in it. Correct the declaration."
         )
+    raise _refusal(fault)
+
+
+def stream_xml(chunks: Callable[[], Iterable[bytes]], **options: Any) -> Iterator[list[tuple[str, Element]]]:
+    """For each chunk, the `events` of lxml's pull parser. The tree grows unless the caller prunes it.
+
+    Only the end of the stream shows that the document is well-formed.
+    """
+    parser: Any = safe_parser(remove_comments=True, remove_pis=True, **options)
+    root = None
+    for chunk in chain(chunks(), [None]):
+        with suppress(etree.XMLSyntaxError):  # the log has the cause
+            root = parser.close() if chunk is None else parser.feed(chunk)
+        fault = first_fault(parser.feed_error_log)
+        if fault or (chunk is None and root is None):
+            raise _refusal(fault)
+        yield list(parser.read_events())
+    if parser.feed_error_log.filter_from_errors():
+        check_again(chunks(), options.get("encoding"))
+
+
+def _refusal(fault: Any) -> XmlError:
     if fault is None:
-        raise XmlError("line 1, column 1: the file holds no element.")
+        return XmlError("line 1, column 1: the file holds no element.")
     cause = printable(fault.message.strip().partition("\n")[0].rstrip(".")[:200])
     if "amplification" in cause:
         cause = "its entities expand to many times the size of the file. Write the text out instead"
     hint = _HINTS.get(fault.type_name, "")
-    raise XmlError(f"line {fault.line}, column {fault.column}: {cause}. {hint}".rstrip())
+    return XmlError(f"line {fault.line}, column {fault.column}: {cause}. {hint}".rstrip())
 
 
 def check_again(chunks: Iterable[bytes], encoding: str | None = None) -> None:

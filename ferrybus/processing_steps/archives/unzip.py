@@ -56,7 +56,7 @@ class Unzip(Step):
     settings: UnzipSettings
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
-        with file.open() as reader, self._open(reader) as archive:
+        with file.open() as reader, open_archive(reader, self.settings.max_files) as archive:
             members = self._choose(self._members(archive), context)
             self.settings.require_within(sum(member.entry.file_size for member in members), file.size)
             for member in members:
@@ -64,30 +64,7 @@ class Unzip(Step):
             _require_distinct(members)
             for member in members:
                 folder, _, name = member.path.rpartition("/")
-                yield Output(name, _content(archive, member), folder=folder)
-
-    def _open(self, reader: BinaryIO) -> zipfile.ZipFile:
-        head = reader.read(HEAD_SIZE)
-        try:
-            archive = zipfile.ZipFile(_ShortReads(reader, self.settings.max_files))
-        except _DAMAGE as error:
-            _raise_if_ours(error)
-            if not head.startswith(b"PK"):
-                raise BadContent(f"this is not a zip archive. {what_it_is(head)}") from None
-            cause = "" if "not a zip" in str(error) else f" ({error})"
-            raise BadContent(
-                f"the archive is cut short, damaged or one part of a split one{cause}. {_AGAIN}"
-            ) from None
-        # An archive that is cut short just after a zip among its members would pass for that zip.
-        if head.startswith(b"PK\3\4") and all(entry.header_offset for entry in archive.infolist()):
-            raise BadContent(f"the archive is cut short, or joined to another. {_AGAIN}")
-        # zipfile does not compare the count, and one wrong length in the directory hides the entries after it.
-        stated = zipfile._EndRecData(reader)[_TOTAL_ENTRIES]  # type: ignore[attr-defined]
-        if (stated - len(archive.infolist())) % 2**16:  # old tools let the count wrap round
-            raise BadContent(
-                f"the archive's directory is damaged: it should list {stated:,} entries. {_AGAIN}"
-            )
-        return archive
+                yield Output(name, member_content(archive, member), folder=folder)
 
     def _members(self, archive: zipfile.ZipFile) -> list[Member]:
         if len(archive.infolist()) > self.settings.max_files:
@@ -117,6 +94,28 @@ class Unzip(Step):
         raise BadContent(f"{problem}. If that is normal, set the step's 'if_none: ignore'.")
 
 
+def open_archive(reader: BinaryIO, max_files: int) -> zipfile.ZipFile:
+    head = reader.read(HEAD_SIZE)
+    try:
+        archive = zipfile.ZipFile(_ShortReads(reader, max_files))
+    except _DAMAGE as error:
+        _raise_if_ours(error)
+        if not head.startswith(b"PK"):
+            raise BadContent(f"this is not a zip archive. {what_it_is(head)}") from None
+        cause = "" if "not a zip" in str(error) else f" ({error})"
+        raise BadContent(
+            f"the archive is cut short, damaged or one part of a split one{cause}. {_AGAIN}"
+        ) from None
+    # An archive that is cut short just after a zip among its members would pass for that zip.
+    if head.startswith(b"PK\3\4") and all(entry.header_offset for entry in archive.infolist()):
+        raise BadContent(f"the archive is cut short, or joined to another. {_AGAIN}")
+    # zipfile does not compare the count, and one wrong length in the directory hides the entries after it.
+    stated = zipfile._EndRecData(reader)[_TOTAL_ENTRIES]  # type: ignore[attr-defined]
+    if (stated - len(archive.infolist())) % 2**16:  # old tools let the count wrap round
+        raise BadContent(f"the archive's directory is damaged: it should list {stated:,} entries. {_AGAIN}")
+    return archive
+
+
 def _require_distinct(members: list[Member]) -> None:
     paths = Counter(member.path for member in members)
     for path, times in paths.items():
@@ -127,7 +126,7 @@ def _require_distinct(members: list[Member]) -> None:
                 raise refusal(path, "is both a file and a folder. Ask the sender to rename one.")
 
 
-def _content(archive: zipfile.ZipFile, member: Member) -> Iterator[bytes]:
+def member_content(archive: zipfile.ZipFile, member: Member) -> Iterator[bytes]:
     """zipfile stops at the size that the directory states, so the limits hold even if that is a lie."""
     size = 0
     try:

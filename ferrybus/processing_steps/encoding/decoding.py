@@ -17,9 +17,10 @@ _FAMILIES = {"utf-8": "an ASCII-based encoding", "cp037": "EBCDIC"} | {
 
 
 class TextInput:
-    """Raises StepError if the file's mark, or the step before, contradicts `name`."""
+    """Raises StepError if the file's mark, or the step before, contradicts `name`, which `setting` holds."""
 
-    def __init__(self, file: File, name: str) -> None:
+    def __init__(self, file: File, name: str, setting: str = "from") -> None:
+        self._setting = setting
         self._file = file
         self._name = name
         self._charset = find_charset(name)
@@ -35,8 +36,8 @@ class TextInput:
             written = find_charset(written).codec
             if not self._charset.agrees_with(written):
                 raise StepError(
-                    f"the step before wrote this file in {written}, but 'from' is {self._name}. "
-                    f"Set 'from: {written}', or change that step."
+                    f"the step before wrote this file in {written}, but '{self._setting}' is {self._name}. "
+                    f"Set '{self._setting}: {written}', or change that step."
                 )
             codec = written if codec in WITHOUT_ORDER else codec
         marks = [marked for marked, mark in MARKS.items() if head.startswith(mark)]
@@ -44,12 +45,12 @@ class TextInput:
             return fitting[0]
         if marks:
             raise BadContent(
-                f"the file starts with the byte-order mark of {marks[0]}, but 'from' is {self._name}. "
-                f"Set 'from: {marks[0]}', or have the file saved as {self._name}."
+                f"the file starts with the byte-order mark of {marks[0]}, but '{self._setting}' is {self._name}. "
+                f"Set '{self._setting}: {marks[0]}', or have the file saved as {self._name}."
             )
         if codec in WITHOUT_ORDER and head:
             raise StepError(
-                f"the file has no byte-order mark, and 'from: {self._name}' does not give the order. "
+                f"the file has no byte-order mark, and '{self._setting}: {self._name}' does not give the order. "
                 f"Write {codec}le or {codec}be."
             )
         return find_charset(codec).ordered
@@ -100,10 +101,11 @@ class TextInput:
                 except UnicodeDecodeError as error:
                     found = error.object[error.start : error.end].hex(" ").upper()
                     problem = (
-                        f"the file is not valid {self._name} (it has {found}). Check the setting 'from'."
+                        f"the file is not valid {self._name} (it has {found}). "
+                        f"Check the setting '{self._setting}'."
                     )
                     if not chunk:
-                        problem = "the file ends within a character. It is cut short, or 'from' is wrong."
+                        problem = f"the file ends within a character. It is cut short, or '{self._setting}' is wrong."
                     else:
                         problem += hint_for(chunk, [self.codec])
                     raise self._error_at(start + error.start, problem) from None

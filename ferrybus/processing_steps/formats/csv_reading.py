@@ -1,0 +1,115 @@
+"""Reading CSV, on Python's parser in its strict mode."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from ferrybus.processing_steps.base import BadContent, StepError
+from ferrybus.processing_steps.encoding.decoding import TextInput
+from ferrybus.processing_steps.formats.limits import MAX_RECORD, record_too_long
+from ferrybus.processing_steps.formats.settings import SEPARATOR_NAMES, CsvReading
+from ferrybus.processing_steps.formats.tables import Batch, Row, Table, find_table
+from ferrybus.processing_steps.formats.text import line_blocks
+
+_USUAL_SEPARATORS = ("comma", "semicolon", "tab", "pipe")
+_SAMPLE_LINES = 200
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*[\r\n]*', re.I)
+_OPEN_QUOTE = "unexpected end of data"
+
+Blocks = Iterator[tuple[int, list[str]]]
+
+
+def read_csv(text: TextInput, settings: CsvReading) -> Table:
+    sample = list(islice(chain.from_iterable(lines for _, lines in line_blocks(text.pieces())), 1))
+    stated = _SEP_LINE.fullmatch(sample[0]) if sample else None
+    first = settings.header_row or (2 if stated else 1)
+    sample = _sample(_blocks_from(text, first))
+    dialect: dict[str, Any] = {
+        "strict": True,
+        "quoting": csv.QUOTE_MINIMAL if settings.quotes else csv.QUOTE_NONE,
+    }
+    separator = settings.separator or (stated[1] if stated else _find_separator(sample, dialect, settings))
+    # As people type it: "name, price". Elsewhere a space belongs to its value.
+    top = next((line for line in sample if separator in line), "")
+    is_spaced = separator != " " and 0 < top.count(separator) == top.count(separator + " ")
+    dialect |= {"delimiter": separator, "skipinitialspace": is_spaced and not settings.columns}
+    return find_table(_batches(_blocks_from(text, first), dialect), settings, "line", padded=False)
+
+
+def _blocks_from(text: TextInput, first: int) -> Blocks:
+    for number, lines in line_blocks(text.pieces()):
+        if number + len(lines) > first:
+            yield max(number, first), lines[max(0, first - number) :]
+
+
+def _sample(blocks: Blocks) -> list[str]:
+    sample: list[str] = []
+    for _, lines in islice(blocks, 4):
+        sample += lines[: _SAMPLE_LINES - len(sample)]
+        if len(sample) == _SAMPLE_LINES:
+            break
+    return sample
+
+
+def _find_separator(sample: list[str], dialect: dict[str, Any], settings: CsvReading) -> str:
+    """The one that gives the most rows one width. csv.Sniffer would guess where this one asks."""
+    scores = {}
+    for name in _USUAL_SEPARATORS:
+        widths: list[int] = []
+        try:
+            reader = csv.reader(sample, delimiter=SEPARATOR_NAMES[name], skipinitialspace=True, **dialect)
+            widths.extend(len(row) for row in reader if any(map(str.strip, row)))
+        except csv.Error:
+            pass  # the rows before the fault still count
+        # A header is the first row to hold the separator, and the decimal commas below it cannot outvote it.
+        split = [width for width in widths if width > 1]
+        if split and (not settings.header_row or widths[0] > 1):
+            scores[name] = max(Counter(split).values())
+    best = [name for name, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1:
+        raise StepError(f"the separator may be a {' or a '.join(best)}. Set 'separator'.")
+    if best:
+        return SEPARATOR_NAMES[best[0]]
+    # One column, or a fault in the first row that the parser should report.
+    return next((char for char in ",;\t|" if sample and char in sample[0].rpartition('"')[2]), ",")
+
+
+def _batches(blocks: Blocks, dialect: dict[str, Any]) -> Iterator[Batch]:
+    held: list[str] = []  # the lines of a row whose quotes are still open
+    start = 0
+    for number, block in blocks:
+        first, lines = number - len(held), held + block
+        reader = csv.reader(lines, **dialect)
+        rows: list[Row] = []
+        numbers = []
+        start, fault = first, ""
+        try:
+            for row in reader:
+                rows.append(row)
+                numbers.append(start)
+                start = first + reader.line_num
+        except csv.Error as error:
+            fault = str(error)
+        yield Batch(rows, numbers)
+        if fault not in ("", _OPEN_QUOTE):
+            raise _explained(fault, start)
+        held = lines[start - first :]
+        if sum(map(len, held)) > MAX_RECORD:
+            raise record_too_long(f"line {start}")
+    if held:
+        raise _explained(_OPEN_QUOTE, start)
+
+
+def _explained(fault: str, line: int) -> StepError:
+    if "field limit" in fault:
+        return StepError(
+            f"line {line}: a field is longer than the limit of {csv.field_size_limit():,} characters, "
+            "or its quote is never closed."
+        )
+    cause = "a quote is never closed. The file may be cut short"
+    if fault != _OPEN_QUOTE:
+        cause = "text follows a closing quote. A quote within a value must be doubled"
+    return BadContent(f"line {line}: {cause}. If the file does not quote its values, set 'quotes: false'.")
