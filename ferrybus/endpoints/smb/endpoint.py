@@ -1,35 +1,34 @@
 """The endpoint: each operation opens a path, acts on it and closes it."""
 
+import asyncio
 import posixpath
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import aclosing
 from typing import TYPE_CHECKING
 
-from ferrybus.endpoints.base import Entry, from_root
-from ferrybus.endpoints.blocking import BlockingFolderEndpoint
+from ferrybus.endpoints.base import Entry, FolderEndpoint, from_root
 from ferrybus.endpoints.errors import EndpointError, LoginFailed, Missing, Passing, Unreachable
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.endpoints.smb.settings import SmbSettings
 from ferrybus.foundation.plugins import Extra
+from ferrybus.foundation.threads import in_thread
 
 if TYPE_CHECKING:
+    from ferrybus.endpoints.smb.channel import Channel
     from ferrybus.endpoints.smb.handles import Handle, Purpose
-    from ferrybus.endpoints.smb.session import SmbSession
 
 
-class SmbEndpoint(BlockingFolderEndpoint):
+class SmbEndpoint(FolderEndpoint):
     """A folder in a Windows or Samba share."""
 
     settings: SmbSettings
     records_settings = True
     extra = Extra("smb", "smbprotocol")
-    threads = 4
 
     def __init__(self, settings: SmbSettings) -> None:
         super().__init__(settings)
-        self._session: SmbSession | None = None
-        self._connecting = threading.Lock()
+        self._channel: Channel | None = None
+        self._connecting = asyncio.Lock()
         self._failure: EndpointError | None = None
 
     @property
@@ -38,91 +37,121 @@ class SmbEndpoint(BlockingFolderEndpoint):
         account = settings.account.replace("\\", ";")
         return f"smb://{account}@{host_and_port(settings.host, settings.port)}/{settings.share}".lower()
 
+    @property
+    def files_in_flight(self) -> int:
+        return 32
+
+    @property
+    def small_files_in_flight(self) -> int:
+        return 128
+
     async def real_path(self, folder: str) -> str:
         return folder.lower()  # a share ignores letter case
 
     def absolute(self, path: str) -> str:
         return from_root(path)
 
-    def disconnect(self) -> None:
-        if self._session:
-            self._session.close()
+    async def close(self) -> None:
+        if self._channel:
+            await self._channel.close()
 
-    def list(self, folder: str) -> Iterable[Entry]:
-        with self._open("list", folder) as handle:
-            return tuple(handle.entries())
+    async def list(self, folder: str) -> Sequence[Entry]:
+        async with await self._handle("list", folder) as handle:
+            return await handle.entries()
 
-    def stat(self, path: str) -> Entry:
-        with self._open("look", path) as handle:
+    async def stat(self, path: str) -> Entry:
+        async with await self._handle("look", path) as handle:
+            await handle.ask(closing=True)
             return handle.entry(posixpath.basename(path))
 
-    def read(self, path: str, *, offset: int = 0, size: int | None = None) -> Iterator[bytes]:
-        with self._open("read", path) as handle:
-            yield from handle.read(offset)
-
-    def write(self, path: str, chunks: Iterator[bytes], *, replace: bool) -> None:
-        with self._open("replace" if replace else "create", path) as handle:
-            handle.write(chunks, 0)
-
-    def append(self, path: str, chunks: Iterator[bytes]) -> None:
-        with self._open("extend", path) as handle:
-            handle.write(chunks, handle.size)
-
-    def resume(self, path: str, offset: int, chunks: Iterator[bytes]) -> None:
-        with self._open("extend", path) as handle:
-            handle.write(chunks, offset)
-
-    def rename(self, source: str, target: str, *, replace: bool) -> None:
-        with self._open("move", source) as handle:
-            handle.rename(target, replace)
-
-    def remove(self, path: str) -> None:
-        with self._open("move", path) as handle:
-            handle.delete_on_close()
-
-    def make_folder(self, path: str) -> None:
-        try:
-            with self._open("make", path):
+    async def read(
+        self, path: str, *, offset: int = 0, size: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        if size is not None:
+            async with await self._handle("read", path) as handle:
+                whole = await handle.read_at_once(offset, size)
+            if whole is not None:
+                if whole:
+                    yield whole
                 return
+        async with await self._handle("read", path) as handle, aclosing(handle.read(offset)) as blocks:
+            async for block in blocks:
+                yield block
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
+        async with await self._handle("replace" if replace else "create", path) as handle:
+            return await handle.write(chunks, 0)
+
+    async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        async with await self._handle("extend", path) as handle:
+            await handle.write(chunks, None)
+
+    async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
+        async with await self._handle("extend", path) as handle:
+            return await handle.write(chunks, offset)
+
+    async def rename(self, source: str, target: str, *, replace: bool) -> None:
+        async with await self._handle("move", source) as handle:
+            await handle.rename(target, replace)
+
+    async def remove(self, path: str) -> None:
+        async with await self._handle("move", path) as handle:
+            await handle.delete()
+
+    async def make_folder(self, path: str) -> None:
+        try:
+            await self._make_last_folder(path)
         except Missing:
             if path == "/":
                 raise
-        self.make_folder(posixpath.dirname(path))
-        with self._open("make", path):
-            pass
+            await self.make_folder(posixpath.dirname(path))
+            await self._make_last_folder(path)
 
-    def sync_folder(self, path: str) -> bool:
+    async def sync_folder(self, path: str) -> bool:
         try:
-            with self._open("sync", path) as handle:
-                handle.flush()
+            async with await self._handle("sync", path) as handle:
+                await handle.flush()
         except (Missing, Passing, LoginFailed):
             raise
         except EndpointError:
             return False
         return True
 
-    def set_modified(self, path: str, modified_ns: int) -> None:
-        with self._open("touch", path) as handle:
-            handle.set_modified(modified_ns)
+    async def set_modified(self, path: str, modified_ns: int) -> None:
+        async with await self._handle("touch", path) as handle:
+            await handle.set_modified(modified_ns)
 
-    def _open(self, purpose: "Purpose", path: str) -> AbstractContextManager["Handle"]:
-        from ferrybus.endpoints.smb.handles import open_for
+    async def _make_last_folder(self, path: str) -> None:
+        async with await self._handle("make", path) as handle:
+            await handle.ask(closing=True)
 
-        return open_for(purpose, self._connected(), path)
+    async def _handle(self, purpose: "Purpose", path: str) -> "Handle":
+        from ferrybus.endpoints.smb.handles import Handle
 
-    def _connected(self) -> "SmbSession":
-        from ferrybus.endpoints.smb.session import SmbSession
+        return Handle(await self._connected(), purpose, path)
 
+    async def _connected(self) -> "Channel":
         earlier = self._failure
-        with self._connecting:
-            if self._session and not self._session.lost:
-                return self._session
+        async with self._connecting:
+            if self._channel and not self._channel.lost:
+                return self._channel
             # A refused login stands. Any other failure is shared only by those who waited for that attempt.
             if self._failure and (self._failure is not earlier or isinstance(self._failure, LoginFailed)):
                 raise type(self._failure)(str(self._failure))
-            try:
-                self._session = SmbSession(self.settings, self.threads)
-            except (LoginFailed, Unreachable) as error:
-                self._failure = error
-                raise
-            return self._session
+            await self.close()
+            await in_thread(self._connect)
+            assert self._channel
+            self._channel.ask_for_credits()
+            return self._channel
+
+    def _connect(self) -> None:
+        """It keeps the outcome itself, in case its caller is cancelled."""
+        from ferrybus.endpoints.smb.channel import Channel
+        from ferrybus.endpoints.smb.session import SmbSession
+
+        compounds = not self._channel or self._channel.takes_compounds
+        try:
+            self._channel = Channel(SmbSession(self.settings), takes_compounds=compounds)
+        except (LoginFailed, Unreachable) as error:
+            self._failure = error
+            raise

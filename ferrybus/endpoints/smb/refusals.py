@@ -59,6 +59,8 @@ _MEANINGS: dict[int, tuple[type[EndpointError], str]] = {
 }
 
 SESSION_ENDED = {0xC00000C9, 0xC0000203, 0xC000035C}  # the share, or the session, is deleted or expired
+SHORT_OF_RESOURCES = {0xC000009A, 0xC0000205}
+BROKEN_COMPOUND = {0xC00000E5, 0xC0000120}  # an internal error, or cancelled
 
 
 def by_status(status: int) -> EndpointError:

@@ -6,10 +6,12 @@ DFS referrals to any host with the same password.
 """
 
 import logging
+import socket
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from smbprotocol.connection import Connection
 from smbprotocol.exceptions import SMBConnectionClosed, SMBException, SMBResponseException
@@ -25,8 +27,9 @@ from ferrybus.foundation.references import UnresolvedReference
 
 logging.getLogger("smbprotocol").addHandler(logging.NullHandler())  # its faults reach us as exceptions
 
-_CREDIT = 64 * 1024  # the bytes that one of the server's credits pays for
-_LARGEST_BLOCK = 512 * 1024
+CREDIT = 64 * 1024  # the bytes that one of the server's credits pays for
+_MORE_CREDITS = 64
+_ASK_AGAIN = 0.01  # seconds, when no more were granted
 _PENDING = 0x103
 
 
@@ -43,8 +46,18 @@ class _Connection(Connection):  # type: ignore[misc]
         super().verify_signature(header, session_id, force or must_be_signed)
 
 
+class Answer(NamedTuple):
+    status: int
+    body: bytes = b""
+
+    def checked(self) -> bytes:
+        if self.status:
+            raise by_status(self.status)
+        return self.body
+
+
 class SmbSession:
-    def __init__(self, settings: SmbSettings, threads: int) -> None:
+    def __init__(self, settings: SmbSettings) -> None:
         self._settings = settings
         self.connection = _Connection(uuid.uuid4(), settings.host, settings.port, require_signing=True)
         self.connection.seconds = settings.timeout
@@ -54,16 +67,12 @@ class SmbSession:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def credits(self) -> int:
+        """What the server lets us send now. A request costs one for each 64 KiB that it moves."""
         window = self.connection.sequence_window
-        affordable = (
-            (window["high"] - window["low"]) // threads if self.connection.supports_multi_credit else 1
-        )
-        self.block: int = min(
-            _LARGEST_BLOCK,
-            max(affordable, 1) * _CREDIT,
-            self.connection.max_read_size,
-            self.connection.max_write_size,
-        )
+        return int(window["high"] - window["low"])
 
     @property
     def lost(self) -> bool:
@@ -73,6 +82,40 @@ class SmbSession:
         """The server closes our files and ends the login when the connection goes."""
         with suppress(Exception):
             self.connection.disconnect(close=False)
+
+    def send(self, requests: Sequence[Any], size: int, more_credits: int) -> list[Any]:
+        """From one thread only. It waits until the credits suffice."""
+        connection, ids = self.connection, (self.tree.session.session_id, self.tree.tree_connect_id)
+        cost = len(requests) + max(0, size - 1) // CREDIT
+        with self.asking():
+            self._await_credits(cost)
+            if len(requests) > 1:
+                return list(connection.send_compound(requests, *ids, related=True))
+            return [connection.send(requests[0], *ids, credit_request=cost + max(0, more_credits))]
+
+    def answer_to(self, sent: Any) -> Answer:
+        with self.asking():
+            try:
+                return Answer(0, self.connection.receive(sent)["data"].get_value())
+            except SMBResponseException as error:
+                if error.status in SESSION_ENDED:
+                    raise
+                return Answer(error.status)
+
+    def _await_credits(self, cost: int) -> None:
+        """The last credit is kept for asking for more. Answers bring them back too."""
+        deadline = time.monotonic() + self._settings.timeout
+        while self.credits <= cost and not self.lost:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            if (
+                self.credits
+                and self.connection.echo(self.tree.session.session_id, credit_request=_MORE_CREDITS) > 1
+            ):
+                continue
+            if self.credits == cost:  # a server may never grant more than one
+                return
+            time.sleep(_ASK_AGAIN)
 
     @contextmanager
     def asking(self) -> Iterator[None]:
@@ -90,7 +133,9 @@ class SmbSession:
     def _connect(self) -> None:
         try:
             self.connection.connect(timeout=self._settings.timeout)
-            self.connection.transport._sock.settimeout(self._settings.timeout)  # or a send could hang
+            link = self.connection.transport._sock
+            link.settimeout(self._settings.timeout)  # or a send could hang
+            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or one would wait for the one before
         except Exception as error:  # whatever else listens there can break the parser in any way
             where = host_and_port(self._settings.host, self._settings.port)
             raise Unreachable(
