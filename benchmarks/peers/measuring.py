@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from benchmarks.peers.feeds import Feed
+
 _AGE = 3600
 
 
@@ -26,19 +28,20 @@ class WrongResult(Exception):
 
 
 class Files:
-    """A row's files. They are random, so that nothing gains by compressing."""
+    """A row's files. Unless it has steps, they are random, so that nothing gains by compressing."""
 
     def __init__(self, row):
-        dice, piece = random.Random(0), min(row.size, 2**20)
-        self._contents = {
-            _name(number, row.folders): b"".join(dice.randbytes(piece) for _ in range(row.size // piece))
-            for number in range(row.files)
-        }
-        self.hashes = {name: hashlib.sha256(content).digest() for name, content in self._contents.items()}
+        self._feed, self._contents, self.hashes = row.feed or Feed(), {}, {}
+        for name, content, result in row.feed.files(row) if row.feed else _random_files(row):
+            self._contents[name] = content
+            self.hashes[name + self._feed.ending] = hashlib.sha256(result).digest()
 
     def lay_out(self, job):
         for path in (*job.source.iterdir(), *job.destination.iterdir()):
             (shutil.rmtree if path.is_dir() else os.unlink)(path)
+        for name in self._feed.copies:
+            shutil.rmtree(job.home / name, ignore_errors=True)
+            (job.home / name).mkdir()
         then = time.time() - _AGE
         for name, content in self._contents.items():
             (job.source / name).parent.mkdir(exist_ok=True)
@@ -50,14 +53,24 @@ class Files:
             os.sync()  # or a tool that syncs would pay for these writes too
 
     def verify(self, job, *, moved):
-        found = {}
-        for path in _files_in(job.destination):
-            with path.open("rb") as file:
-                found[str(path.relative_to(job.destination))] = hashlib.file_digest(file, "sha256").digest()
+        found = {
+            str(path.relative_to(job.destination)): hashlib.sha256(self._feed.opened(path)).digest()
+            for path in _files_in(job.destination)
+        }
         if wrong := {name for name, _ in found.items() ^ self.hashes.items()}:
             raise WrongResult(f"{len(wrong)} files are missing, wrong or left over, such as {min(wrong)}")
-        if moved and any(_files_in(job.source)):
+        if (moved or job.row.feed) and any(_files_in(job.source)):
             raise WrongResult("the source is not empty")
+        for name in self._feed.copies:
+            if {path.name: path.read_bytes() for path in _files_in(job.home / name)} != self._contents:
+                raise WrongResult(f"the {name} does not hold exactly the source's files")
+
+
+def _random_files(row):
+    dice, piece = random.Random(0), min(row.size, 2**20)
+    for number in range(row.files):
+        content = b"".join(dice.randbytes(piece) for _ in range(row.size // piece))
+        yield _name(number, row.folders), content, content
 
 
 def _name(number, folders):

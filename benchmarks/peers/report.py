@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.peers.rows import MIB
 from tests.support.servers import require_program
 
-_PEERS = ("rclone", "lftp", "sftp")
+_PEERS = ("rclone", "lftp", "sftp", "script")
 HEADER = (
     f"| work | ferrybus | {' | '.join(_PEERS)} | ratio | ferrybus's CPU | its memory |\n"
     f"| --- |{' ---: |' * (len(_PEERS) + 4)}"

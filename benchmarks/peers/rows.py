@@ -1,10 +1,11 @@
 """The work that is measured."""
 
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.peers.feeds import Feed, Gzip, Orders, Payments
 from benchmarks.peers.servers import openssh, proftpd, rclone_s3, samba, vsftpd
 
 KIB, MIB = 2**10, 2**20
@@ -20,6 +21,7 @@ class Row:
     peers: tuple[str, ...]
     folders: int = 0  # over which the files are spread
     server: Callable | None = None  # from `servers`
+    feed: Feed | None = None  # if it has steps
 
     @property
     def name(self):
@@ -36,6 +38,10 @@ class Row:
 
 def both_ways(server, work, title, *rest, **more):
     return [Row(work, way, f"{title}, {way}", *rest, server=server, **more) for way in ("up", "down")]
+
+
+def with_steps(feed, work, title, files, size=4 * KIB, server=None):
+    return Row(work, "up" if server else "", title, files, size, ("script",), server=server, feed=feed)
 
 
 # The first to run sets the limit for the others, so it should be a fast one.
@@ -61,6 +67,22 @@ ROWS = [
     *both_ways(samba, "smb-far-large", "SMB, 40 ms, one of 64 MiB", 1, 64 * MIB, ("rclone",)),
     *both_ways(rclone_s3, "s3-far-small", "S3, 40 ms, 300 files of 4 KiB", 300, 4 * KIB, ("rclone",)),
     *both_ways(rclone_s3, "s3-far-medium", "S3, 40 ms, 40 files of 2 MiB", 40, 2 * MIB, ("rclone",)),
+    with_steps(
+        Orders("backup", "archive"),
+        "sftp-far-orders",
+        "1,000 orders: backup, XSLT, encoding, SFTP at 40 ms, archive",
+        1000,
+        server=openssh,
+    ),
+    with_steps(
+        Payments(),
+        "sftp-far-payments",
+        "200 payments: validate, sign and encrypt, SFTP at 40 ms, archive",
+        200,
+        server=openssh,
+    ),
+    with_steps(Orders(), "xslt", "local, 2,000 files through XSLT and encoding", 2000),
+    with_steps(Gzip(), "gzip", "local, gzip of 100 MB of CSV", 1, size=10**8),
     Row("local", "", "local, 5,000 files of 4 KiB, against `rclone copy`", 5000, 4 * KIB, ("rclone",)),
     Row("empty", "", "an empty local folder, against `python -c pass`", 0, 0, ("python",)),
 ]
@@ -89,6 +111,12 @@ class Job:
 
 @contextmanager
 def set_up(row, folder):
+    with _with_server(row, folder) as job, row.feed.set_up(job.home) if row.feed else nullcontext():
+        yield job
+
+
+@contextmanager
+def _with_server(row, folder):
     home, source, destination = (folder / name for name in ("home", "source", "destination"))
     for each in (home, source, destination):
         each.mkdir(parents=True)

@@ -5,8 +5,10 @@ fastest when all were tried with `--tune`. The peers neither sync nor use tempor
 """
 
 import json
+import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,6 +64,10 @@ SETTINGS = {
         "ftps-small-up": [Lftp(files) for files in (4, 8, 16, 32)],
         "ftps-small-down": [Lftp(files) for files in (32, 16, 64)],
     },
+    "script": {
+        "sftp-far-orders": [Lftp(files) for files in (64, 32, 96)],
+        "sftp-far-payments": [Lftp(files) for files in (32, 16, 64)],
+    },
     "sftp": dict.fromkeys(
         ("sftp-far-large", "sftp-near-large", "sftp-proftpd-far-large"),
         ("-R 256 -B 261120", "-R 16 -B 261120", ""),
@@ -79,6 +85,9 @@ def ferrybus(job, _setting):
     source["subfolders"] = bool(job.row.folders)
     destination = {"type": "file", "path": job.paths[1]}
     config = {"transfers": {"bench": {"source": source, "destination": destination}}}
+    if feed := job.row.feed:
+        config["transfers"]["bench"]["steps"] = feed.steps(job)
+        source["after"] = {"move_to": job.home / "archive"} if "archive" in feed.copies else "delete"
     if job.server:
         config["connections"] = {"server": job.server}
         remote = destination if job.row.direction == "up" else source
@@ -158,6 +167,16 @@ def sftp(job, setting):
     return ["sftp", "-q", "-b", batch, *options, f"{server['user']}@{server['host']}"]
 
 
+def script(job, setting):
+    """For a row with steps. `setting` is that of lftp, which sends the results if there is a server."""
+    feed, outbox = job.row.feed, job.home / "outbox" if job.server else job.destination
+    lines = ["set -e", f"mkdir -p {outbox}", f"cd {job.source}", *feed.script(job, outbox)]
+    if job.server:
+        lines.append(shlex.join(lftp(replace(job, source=outbox), setting)))
+    lines.append(f"mv -t {job.home}/archive *" if "archive" in feed.copies else "rm *")
+    return ["bash", "-c", "\n".join(lines)]
+
+
 def python(_job, _setting):
     return [sys.executable, "-c", "pass"]
 
@@ -176,4 +195,4 @@ def _obscured(password):
     return subprocess.check_output(["rclone", "obscure", password], text=True).strip()
 
 
-TOOLS = {tool.__name__: tool for tool in (ferrybus, rclone, lftp, sftp, python)}
+TOOLS = {tool.__name__: tool for tool in (ferrybus, rclone, lftp, sftp, script, python)}
