@@ -28,6 +28,7 @@ from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
+from ferrybus.transfer.routes import RouteSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
 PAGE = Path(__file__).parent / "reference/settings.md"
@@ -50,10 +51,12 @@ _GENERAL = (
     (
         "Transfer",
         TransferSettings,
-        "Also `source`, `destination`, the list `steps`, `schedule`, `expect`, and `needs` as in a routine.",
+        "Also `source`, `destination` or `routes`, the list `steps`, `schedule`, `expect`, and `needs` as in a "
+        "routine.",
     ),
     ("Source", SourceSettings, _ENDPOINT),
     ("Destination", DestinationSettings, _ENDPOINT),
+    ("Route", RouteSettings, "One of a transfer's `routes`. Also `destination` and the list `steps`."),
     ("Schedule", ScheduleSettings, "One of these, or a list of them."),
     ("Expect", ExpectSettings, "A transfer's deadline."),
     ("Calendar", CalendarSettings, "Days on which a schedule does not run."),

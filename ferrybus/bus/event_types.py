@@ -32,6 +32,7 @@ class FileEvent:
     RELOCATED = _declare(2005, "file.relocated", "The source file now lies under another path.")
     RECOGNISED = _declare(2006, "file.recognised", "A file that looked changed is the one that was sent.")
     BUNDLED = _declare(2007, "file.bundled", "A source file's bytes are stored as part of a batch or a set.")
+    PREPARED = _declare(2008, "file.prepared", "The outputs of a route's own steps are stored.")
     UPLOADING = _declare(2100, "file.uploading", "An upload has begun.")
     RESUMED = _declare(2101, "file.resumed", "An upload goes on from where it broke off.")
     STAGED = _declare(2102, "file.staged", "The file is about to be published.")

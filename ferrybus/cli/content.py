@@ -68,7 +68,7 @@ def replay(options: Namespace) -> int:
     (transfer,) = (each for each in config.parts(names[0]) if each.id == transfer_id)
     prepared, gone = for_members(prepared, transfer, options.member)
     if gone:
-        output.complain(f"warning: not replayed to {', '.join(gone)}: no longer in the group", "warning")
+        output.complain(f"warning: not replayed to {', '.join(gone)}: no longer configured", "warning")
     if options.dry_run:
         _show(transfer, prepared, as_json=options.json)
         return DONE

@@ -115,7 +115,13 @@ def _declare_runs(command: _Commands) -> None:
         decisions.add_argument(
             f"--{decision}", dest="decision", action="store_const", const=decision, help=about
         )
-    add("--member", metavar="NAME", help="decide only for this member of the destination's group")
+    add(
+        "--route",
+        "--member",
+        dest="member",
+        metavar="NAME",
+        help="decide only for this route or member of a group",
+    )
     add("--reason", metavar="TEXT", default="", help="recorded in the log")
 
     for verb, about in (
@@ -141,7 +147,7 @@ def _declare_runs(command: _Commands) -> None:
     command.parser("replay").set_defaults(baseline=False, backoff=False, verbose=False)
     add("id", metavar="ID", help="the file's id, name or SHA-256")
     add("--reason", metavar="TEXT", default="", help="recorded in the log; required")
-    add("--member", metavar="NAME", help="only to this member of the destination's group")
+    add("--route", "--member", dest="member", metavar="NAME", help="only to this route or member of a group")
     add("--even-if-paused", action="store_true", help="send it although the transfer is paused")
     add("--dry-run", action="store_true", help="check the copy and show where it would go")
 
@@ -263,7 +269,7 @@ def _declare_upkeep(command: _Commands) -> None:
     add("--path", metavar="SCRATCH", required=True, help="an empty folder there, apart from every live one")
     about = "the side to drill (default: the remote one, else the destination)"
     add("--side", choices=("source", "destination"), help=about)
-    add("--member", metavar="NAME", help="the member to drill, if that side is a group")
+    add("--route", "--member", dest="member", metavar="NAME", help="the route or member of a group to drill")
 
     command("move-log", "move_log:move_log", "move the embedded log into the PostgreSQL that 'log' names")
 

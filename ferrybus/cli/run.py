@@ -86,7 +86,13 @@ async def _dry_run(config: Config, options: Namespace) -> int:
         output.complain(f"error: {fault}", "error")
     for file in files:
         member = f"{file['member']}: " if "member" in file else ""
-        line = f"{member}{file['source_name']} -> {file['error'] or ', '.join(file['destinations'])}"
+        routed = [
+            f"{each['destination']} ({'' if each['certain'] else 'perhaps '}{each['route']})"
+            for each in file.get("routes", ())
+        ]
+        line = (
+            f"{member}{file['source_name']} -> {file['error'] or ', '.join(routed or file['destinations'])}"
+        )
         output.answer(file, line, as_json=options.json)
     if not options.json:
         size = byte_size(sum(file["size"] or 0 for file in files))

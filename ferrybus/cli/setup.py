@@ -44,10 +44,13 @@ def init(options: Namespace) -> int:
 def check(options: Namespace) -> int:
     config = load_config(options.config)
     asyncio.run(check_against_log(config))
-    for name in config.transfers:
-        guarantee = "; or, for other members, ".join(dict.fromkeys(map(state_guarantee, config.parts(name))))
-        facts = {"transfer": name, "guarantee": guarantee}
-        output.answer(facts, f"{name}: {guarantee}", as_json=options.json)
+    for name, transfer in config.transfers.items():
+        parts = config.parts(name)
+        for route in transfer.routes:
+            promises = dict.fromkeys(state_guarantee(each, route) for each in parts)
+            guarantee = "; or, for other members, ".join(promises)
+            facts = {"transfer": name} | ({"route": route} if route else {}) | {"guarantee": guarantee}
+            output.answer(facts, f"{name}{route and f', route {route}'}: {guarantee}", as_json=options.json)
     if not options.json:
         own = {routine for routine, _ in config.task_sections}
         for routine in config.routines.values():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -31,8 +31,9 @@ from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
-from ferrybus.transfer.definition import Destination, Source, Transfer, join_id
+from ferrybus.transfer.definition import Destination, Source, Steps, Transfer, join_id
 from ferrybus.transfer.record.state import EndpointRecord
+from ferrybus.transfer.routes import Route, join_key
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
 DEFAULT_FILE = "ferrybus.yaml"
@@ -60,7 +61,26 @@ class StepConfig(NamedTuple):
     type: str
     step: Step
     section: Section  # with connection data filled in
-    member: str = ""  # of the source group, if the step reads its data
+    member: str = ""  # of the group whose data the step reads
+
+
+def steps_for(steps: Sequence[StepConfig], member: str) -> Steps:
+    return [(each.type, each.step) for each in steps if each.member in ("", member)]
+
+
+@dataclass(frozen=True)
+class RouteConfig:
+    """One of `routes`, or under no name a plain `destination`."""
+
+    route: Route
+    steps: Sequence[StepConfig]
+    destinations: Mapping[str, tuple[EndpointConfig, DestinationSettings]]  # by member; under "" if no group
+    section: Section  # the one that has `destination`
+
+    def destination(self, member: str, connection: Connection) -> Destination:
+        endpoint, settings = self.destinations[member]
+        steps, read_data = steps_for(self.steps, member), any(each.member for each in self.steps)
+        return Destination(connection, endpoint.base, settings, self.route, member, steps, read_data)
 
 
 @dataclass(frozen=True)
@@ -71,9 +91,27 @@ class TransferConfig:
     settings: TransferSettings
     sources: Mapping[str, tuple[EndpointConfig, SourceSettings]]  # by member; under "" if it is no group
     steps: Sequence[StepConfig]  # in order, and those that read a member's data once for each member
-    destinations: Mapping[str, tuple[EndpointConfig, DestinationSettings]]  # likewise
-    members_at_once: int
+    routes: Mapping[str, RouteConfig]  # a plain `destination` is the only one, under ""
+    members_at_once: int  # of the source's group
     section: Section
+
+    @cached_property
+    def destinations(self) -> dict[str, tuple[EndpointConfig, DestinationSettings]]:
+        """Those of all routes, by the keys that they have in the log."""
+        return {
+            join_key(name, member): side
+            for name, route in self.routes.items()
+            for member, side in route.destinations.items()
+        }
+
+    @property
+    def all_steps(self) -> list[StepConfig]:
+        """With those of the routes."""
+        return [*self.steps, *(step for route in self.routes.values() for step in route.steps)]
+
+    def section_of(self, destination: Destination) -> Section:
+        section: Section = self.routes[destination.route.name].section["destination"]
+        return section
 
     @property
     def id(self) -> str:
@@ -151,7 +189,7 @@ class Config:
 
     def __post_init__(self) -> None:
         """A stylesheet that connection data names is part of the configuration too."""
-        for step in (step for transfer in self.transfers.values() for step in transfer.steps):
+        for step in (step for transfer in self.transfers.values() for step in transfer.all_steps):
             for key, text in texts_in(step.section):
                 if isinstance(text, Filled):
                     self.as_read.named_by(key, text)
@@ -211,22 +249,33 @@ class Config:
         """The transfer, once for each member if its source is a group. With connections of its own, for one run."""
         require_known("transfer", name, self.transfers)
         config = self.transfers[name]
-        destinations = {
-            member: Destination(there.connect(), there.base, settings)
-            for member, (there, settings) in config.destinations.items()
-        }
+        shared: dict[EndpointConfig, Connection] = {}
+
+        def connect(endpoint: EndpointConfig, member: str) -> Connection:
+            """One login serves every side that names a connection. A group's members hang up by themselves."""
+            if member or endpoint.type == "file":
+                return endpoint.connect()
+            return shared.get(endpoint) or shared.setdefault(endpoint, endpoint.connect())
+
+        made = [
+            each.destination(member, connect(there, member))
+            for each in config.routes.values()
+            for member, (there, _) in each.destinations.items()
+        ]
         parts = []
         for member, (here, settings) in config.sources.items():
-            same = not member and "" in destinations and config.destinations[""][0] is here
-            connection = destinations[""].connection if same and here.type != "file" else here.connect()
-            source = Source(connection, here.base, settings)
+            if member:  # then the routes' steps may read its data
+                made = [
+                    replace(each, steps=steps_for(config.routes[each.route.name].steps, member))
+                    for each in made
+                ]
             parts.append(
                 Transfer(
                     name,
                     config.settings,
-                    source,
-                    [(each.type, each.step) for each in config.steps if each.member in ("", member)],
-                    destinations,
+                    Source(connect(here, member), here.base, settings),
+                    steps_for(config.steps, member),
+                    {each.key: each for each in made},
                     self._reconnect,
                     member,
                     config.members_at_once,

@@ -18,6 +18,7 @@ from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
+from ferrybus.transfer.routes import RouteSettings
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
 Schema = dict[str, Any]
@@ -30,6 +31,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         ConnectionSettings,
         GroupSettings,
         TransferSettings,
+        RouteSettings,
         SourceSettings,
         DestinationSettings,
         SubscriptionSettings,
@@ -96,17 +98,26 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         name: _extended(of(type(field.default)), {"schedule": schedule})
         for name, field in HousekeepingSettings.model_fields.items()
     }
-    parts = {
-        "schedule": schedule,
-        "expect": of(ExpectSettings),
-        "source": side(SourceSettings),
+    onward = {
         "steps": {
             "type": ["array", "null"],
             "items": by_type("step", typed | {"properties": {"connection": {"type": "string"}}}),
         },
         "destination": side(DestinationSettings),
     }
-    transfer = _extended(of(TransferSettings), parts) | {"required": ["source", "destination"]}
+    parts = {
+        "schedule": schedule,
+        "expect": of(ExpectSettings),
+        "source": side(SourceSettings),
+        **onward,
+        "routes": {
+            "type": "object",
+            "minProperties": 1,
+            "additionalProperties": _extended(of(RouteSettings), onward) | {"required": ["destination"]},
+        },
+    }
+    one_way = {"required": ["source"], "oneOf": [{"required": ["destination"]}, {"required": ["routes"]}]}
+    transfer = _extended(of(TransferSettings), parts) | one_way
     named = {
         "connections": {
             "type": ["object", "null"],

@@ -12,6 +12,7 @@ from ferrybus.foundation.text import count, printable
 from ferrybus.routines.deadlines import Expectation
 from ferrybus.transfer.definition import join_id, split_id
 from ferrybus.transfer.record.ledger import STREAMS
+from ferrybus.transfer.routes import join_key
 
 PREFIX = "deadline/"  # of marks, streams and event ids
 DELIVERY_TYPES = (FileEvent.DELIVERED, FileEvent.RESOLVED)
@@ -21,7 +22,7 @@ _PUNCTUAL_SHARE = 0.25  # of a period, at its end
 class Expected(NamedTuple):
     id: str
     name: str
-    members: Sequence[str]  # of the group on either side, or one empty name
+    members: Sequence[str]  # each route, with each member of the group on either side; or one empty name
     expectation: Expectation
 
 
@@ -47,7 +48,7 @@ def delivery_of(event: Event) -> tuple[str, str] | None:
     if event.type == FileEvent.RESOLVED and event.data["decision"] != "delivered":
         return None
     transfer_id, member = split_id(str(event.stream).split("/")[1])
-    return transfer_id, member or event.data["delivery"].partition(":")[2]
+    return transfer_id, join_key(member, event.data["delivery"].partition(":")[2])
 
 
 def stream_of(transfer_id: str, member: str) -> str:

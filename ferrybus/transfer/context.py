@@ -15,18 +15,18 @@ from ferrybus.bus.events import Level
 from ferrybus.bus.store import LogStore
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.mounts import ExpectedMounts
-from ferrybus.foundation.errors import Stopped
+from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.grouping import in_background
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.foundation.waiting import wait_for_stop
-from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.definition import Destination, Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
 from ferrybus.transfer.members import Members
 from ferrybus.transfer.names_in_use import NamesInUse
 from ferrybus.transfer.record.journal import Journal
 from ferrybus.transfer.record.ledger import spool_holder, stream_name
-from ferrybus.transfer.record.state import Delivery, EndpointRecord, Naming, Pickup
+from ferrybus.transfer.record.state import Delivery, EndpointRecord, Naming, Pickup, option_for
 from ferrybus.transfer.report import Observer
 
 T = TypeVar("T")
@@ -89,6 +89,10 @@ class Run:
         self.times = SourceTimes()
         self._on_the_side: set[asyncio.Task[Any]] = set()
         self._other_connections: dict[str, Connection] = {}
+        self._named_connections = {
+            (each.connection.name, each.connection.address): each.connection
+            for each in transfer.destinations.values()
+        }
         self.names = names or NamesInUse()
         self.names.renew(transfer.id, journal.ledger.pickups.values())
         self.is_repeat: Callable[[str], bool] = lambda error: False  # then it is not recorded again
@@ -111,10 +115,18 @@ class Run:
         source = self.transfer.source.connection
         return source if source.address == pickup.source["address"] else self._former(pickup.source)
 
+    def destination_of(self, pickup: Pickup, delivery: Delivery) -> Destination:
+        if destination := self.transfer.destinations.get(delivery.member):
+            return destination
+        what = f"'{delivery.member}'" if delivery.member else "its destination"
+        raise FerrybusError(
+            f"it is owed to {what}, which is no longer configured. Put it back, or give it up: "
+            f"ferrybus resolve {pickup.id} --discard {option_for(delivery)}"
+        )
+
     def destination_at(self, record: EndpointRecord) -> Connection:
-        member = self.transfer.destinations.get(record["connection"])  # several may be on one server
-        if member and member.connection.address == record["address"]:
-            return member.connection
+        if named := self._named_connections.get((record["connection"], record["address"])):
+            return named  # several may be on one server
         for destination in self.transfer.destinations.values():
             if destination.connection.address == record["address"]:
                 return destination.connection

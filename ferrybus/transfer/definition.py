@@ -1,6 +1,7 @@
 """A transfer as it is configured, with its plug-ins loaded."""
 
 import posixpath
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -14,13 +15,15 @@ from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, 
 from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.processing_steps import Step
 from ferrybus.transfer.record.state import EndpointRecord, Naming
+from ferrybus.transfer.routes import MEMBERS_AT_ONCE, Route, join_key
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.source.selection import Selector, excluder, marker_selector, selector
 
-MEMBERS_AT_ONCE = 16
 SMALL_FILE = 64 * 1024
 _COSTLY_FILES = 64  # each may hold buffers, scratch files and a thread
 _FILES_TO_A_GROUP = 8  # each is open once for every member at work
+
+Steps = Sequence[tuple[str, Step]]  # each with its `type`
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,33 @@ class Destination(Side):
     """Where files go, and under which names."""
 
     settings: DestinationSettings
+    route: Route = field(default_factory=Route)
+    member: str = ""  # of its group
+    steps: Steps = ()  # the route's
+    steps_read_data: bool = False  # of a group's member
+
+    @property
+    def key(self) -> str:
+        return join_key(self.route.name, self.member)
+
+    @property
+    def shares_steps(self) -> bool:
+        """Whether they give the same for every member, and so need to run only once."""
+        return not (self.steps_read_data or self.steps_use_sequence)
+
+    @cached_property
+    def steps_use_sequence(self) -> bool:
+        return _has_sequence([step.settings for _, step in self.steps])
+
+    @cached_property
+    def uses_sequence(self) -> bool:
+        return self.steps_use_sequence or _has_sequence(self.settings)
+
+    @property
+    def place(self) -> str:
+        """Where its files go, with the macros left in."""
+        folder = posixpath.join(self.base, self.settings.path)
+        return f"{self.connection.address} {posixpath.normpath(folder)} {self.settings.name}"
 
     @property
     def is_direct(self) -> bool:
@@ -174,12 +204,14 @@ class Transfer:
     name: str
     settings: TransferSettings
     source: Source
-    steps: Sequence[tuple[str, Step]]  # each with its `type`
-    destinations: Mapping[str, Destination]  # by a key that outlasts edits of the configuration
+    steps: Steps  # those before the routes
+    destinations: Mapping[
+        str, Destination
+    ]  # of all routes, by a key that outlasts edits of the configuration
     reconnect: Callable[[EndpointRecord], Connection]
     """Reaches a system that the log names and this transfer no longer does, or raises FerrybusError."""
     member: str = ""  # of the source's group: this is the part of the transfer that collects from it
-    members_at_once: int = MEMBERS_AT_ONCE
+    members_at_once: int = MEMBERS_AT_ONCE  # of the source's group
     origin: Mapping[str, str] = field(default_factory=dict)
     """For the record of each run: the configuration's version, and who runs it."""
 
@@ -207,13 +239,27 @@ class Transfer:
 
     @property
     def destination_label(self) -> str | None:
-        """None for a group."""
+        """None for a group, and for routes."""
         return only.connection.label if (only := self.destinations.get("")) else None
 
     @property
     def fans_out(self) -> bool:
-        """Whether the destination is a group, even one of a single member."""
+        """Whether it has routes or its destination is a group, even one of a single member."""
         return "" not in self.destinations
+
+    @cached_property
+    def routes(self) -> list[Route]:
+        return list(dict.fromkeys(each.route for each in self.destinations.values()))
+
+    @cached_property
+    def has_routes(self) -> bool:
+        return bool(self.routes[0].name)
+
+    @cached_property
+    def all_steps(self) -> list[Step]:
+        """With those of the routes."""
+        lists = [self.steps, *(each.steps for each in self.destinations.values())]
+        return list({id(step): step for steps in lists for _, step in steps}.values())
 
     @property
     def connections(self) -> list[Connection]:
@@ -222,7 +268,7 @@ class Transfer:
     def local_folders(self, values: MacroValues) -> list[str]:
         """All that it reads or writes on this machine lies below these."""
         source, settings = self.source, self.source.settings
-        folders = [folder for _, step in self.steps for folder in step.local_folders(values)]
+        folders = [folder for step in self.all_steps for folder in step.local_folders(values)]
         if not source.connection.is_remote:
             named = [posixpath.dirname(posixpath.join(settings.path, each)) for each in settings.files or ()]
             folders += [*map(source.locate_fixed, named or [settings.path]), *source.archive_folders]
@@ -237,7 +283,7 @@ class Transfer:
         # A server that is on both sides may allow only one thing at a time.
         shared = any(each.connection is self.source.connection for each in self.destinations.values())
         may_hold = self.settings.not_after is not None or self.settings.duplicates is not None
-        return bool(self.steps) or self.source.bundles or shared or may_hold
+        return bool(self.steps) or self.has_routes or self.source.bundles or shared or may_hold
 
     @cached_property
     def streams(self) -> bool:
@@ -255,9 +301,7 @@ class Transfer:
     @property
     def files_in_flight(self) -> int:
         """Of any size."""
-        return self.settings.parallel or min(
-            self._suits_endpoints, _FILES_TO_A_GROUP if self.fans_out else _COSTLY_FILES
-        )
+        return self.settings.parallel or min(self._suits_endpoints, self._suits_destinations)
 
     @property
     def small_files_in_flight(self) -> int:
@@ -270,11 +314,18 @@ class Transfer:
     def _suits_endpoints(self) -> int:
         return min(each.endpoint.files_in_flight for each in self.connections)
 
+    @property
+    def _suits_destinations(self) -> int:
+        if any(each.member for each in self.destinations.values()):
+            return _FILES_TO_A_GROUP
+        return max(_FILES_TO_A_GROUP, _COSTLY_FILES // len(self.destinations))
+
     @cached_property
     def uses_sequence(self) -> bool:
-        destinations = [each.settings for each in self.destinations.values()]
-        settings = [self.source.settings, *destinations, *(step.settings for _, step in self.steps)]
-        return "%sequence%" in repr(settings).lower()
+        """Whether it counts all its files. A route counts for itself."""
+        plain = () if self.has_routes else self.destinations.values()
+        own = [self.source.settings, *(step.settings for _, step in self.steps)]
+        return _has_sequence(own) or any(each.uses_sequence for each in plain)
 
     def now(self) -> datetime:
         return self.local(clock.now())
@@ -293,6 +344,10 @@ class Transfer:
             guid=naming.guid,
             sequence=naming.sequence,
         )
+
+
+def _has_sequence(settings: object) -> bool:
+    return re.search(r"(?i)%sequence[%:]", repr(settings)) is not None
 
 
 def join_id(transfer_id: str, member: str) -> str:

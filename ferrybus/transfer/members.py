@@ -1,4 +1,4 @@
-"""The members of a destination group during one run: how many are at work, and which are down."""
+"""A transfer's routes and their members during one run: how many are at work, and which are down."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -12,11 +12,17 @@ from ferrybus.transfer.record.state import Pickup
 
 
 class Members:
+    """A member here is any destination's key, so also a route whose destination is no group."""
+
     def __init__(self, transfer: Transfer) -> None:
         self._destinations = transfer.destinations
         self._applies = transfer.fans_out
-        self._crowded = len(transfer.destinations) > transfer.members_at_once
-        self._seats = asyncio.Semaphore(transfer.members_at_once)
+        sizes = Counter(each.route for each in transfer.destinations.values())
+        self._seats = {  # only for groups that have more members than may be at work
+            route: asyncio.Semaphore(route.members_at_once)
+            for route, size in sizes.items()
+            if size > route.members_at_once
+        }
         self._doors: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._users = Counter[str]()
         self._down: dict[str, str] = {}
@@ -26,7 +32,11 @@ class Members:
     def put_off_failing(self, pickups: Iterable[Pickup]) -> None:
         """Or, for as long as a member is down, each run would wait for it before anyone got a new file."""
         due = [(pickup, each) for pickup in pickups for each in pickup.deliveries.values() if not each.done]
-        failing = {each.member for pickup, each in due if pickup.error and each.state != "in_doubt"}
+        failing = {
+            each.member
+            for pickup, each in due
+            if pickup.error and each.state != "in_doubt" and not each.awaits_steps
+        }
         # A file that starts over forgets its uploads, so those must be cleared first.
         failing -= {each.member for pickup, each in due if each.upload and pickup.untouched}
         if self._applies and not failing.issuperset(self._destinations):
@@ -35,13 +45,14 @@ class Members:
     @asynccontextmanager
     async def turn(self, member: str) -> AsyncIterator[None]:
         """Files that want one member share its seat. The last to leave hangs up, if seats are scarce."""
-        if not self._applies:
+        self._require_up(member)
+        destination = self._destinations.get(member)
+        if not (destination and (seats := self._seats.get(destination.route))):
             yield
             return
-        self._require_up(member)
         async with self._doors[member]:
             if not self._users[member]:
-                await self._seats.acquire()
+                await seats.acquire()
             self._users[member] += 1
         try:
             self._require_up(member)
@@ -51,10 +62,9 @@ class Members:
                 self._users[member] -= 1
                 if not self._users[member]:
                     try:
-                        if self._crowded and member in self._destinations:
-                            await self._destinations[member].connection.endpoint.close()
+                        await destination.connection.endpoint.close()
                     finally:
-                        self._seats.release()
+                        seats.release()
 
     def note_failure(self, member: str, fault: Exception) -> None:
         """A member that is out of reach is not called again in this run."""

@@ -12,9 +12,9 @@
 `source/`, `content/` and `destination/` act and report. This module decides what comes next, and commits.
 
 A `Pickup` is one source file as the log has it, and each commit updates it. Its phase goes from found through
-sending and delivered to claimed. It has a `Delivery` for each output and destination. A plain file has one, and
-passes `take_up`, `advance`, `_send_from_source`, `_deliver`, `_settle`, `_clear_away`, `_claim` and `_dispose`.
-docs/concepts/glossary.md has the other words.
+sending and delivered to claimed. It has a `Delivery` for each output and each destination of its routes.
+A plain file has one, and passes `take_up`, `advance`, `_send_from_source`, `_deliver`, `_settle`, `_clear_away`,
+`_claim` and `_dispose`. docs/concepts/glossary.md has the other words.
 
 The first try, a retry after a lost reply and the run after a kill all call `advance`. It goes on from the
 last commit:
@@ -38,12 +38,13 @@ from ferrybus.transfer.content import bundles, payload
 from ferrybus.transfer.content.plans import plan
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.retaining import retain_deliveries, retain_if_needed
+from ferrybus.transfer.content.routing import Preparer, routes_of
 from ferrybus.transfer.content.steps import processed
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination import fan_out, uploading
 from ferrybus.transfer.destination.by_message import ByMessage
 from ferrybus.transfer.destination.by_rename import ByRename
-from ferrybus.transfer.destination.fan_out import Faults
+from ferrybus.transfer.destination.fan_out import Faults, Order
 from ferrybus.transfer.destination.folders import Folders
 from ferrybus.transfer.destination.in_place import InPlace
 from ferrybus.transfer.destination.leftovers import publish_if_back
@@ -110,7 +111,7 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
     elif pickup.planned:
         faults = await _send_from_plan(run, folders, pickup, failed=faults) | faults
     if faults:
-        raise fan_out.as_one(faults)
+        raise fan_out.as_one(pickup, faults)
     if pickup.complete:
         await _clear_away(run, pickup, first_try=not was_delivered)
 
@@ -129,16 +130,17 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
             if transfer.fetches_first:
                 files = await stack.enter_async_context(processed(run, pickup, reader))
                 outputs = [payload.from_step(run, pickup, file) for file in files]
+                routes = await routes_of(run, pickup, reader, files)
             else:
-                outputs = [payload.from_source(pickup, reader)]
+                outputs, routes = [payload.from_source(pickup, reader)], [transfer.routes]
             is_single = len(outputs) == 1 and not (outputs[0].folder or transfer.fans_out)
             if is_single and not (pickup.planned or transfer.stores_outputs):
                 (destination,), only = transfer.destinations.values(), pickup.delivery(ONLY_DELIVERY)
                 await _deliver(Shipment(run, pickup, only, destination, outputs[0], reader), folders)
                 return
-            await run.journal.commit(*await plan(run, pickup, reader, outputs))
+            await run.journal.commit(*await plan(run, pickup, reader, outputs, routes))
         if faults := await _send_from_plan(run, folders, pickup, failed=()):
-            raise fan_out.as_one(faults)
+            raise fan_out.as_one(pickup, faults)
     except Held:
         if pickup.source.get("queue") and not pickup.spooled:
             await SourceReader(run, pickup).spool()  # the broker may dead-letter it before a person decides
@@ -146,10 +148,12 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
 
 
 async def _send_from_plan(run: Run, folders: Folders, pickup: Pickup, *, failed: Container[str]) -> Faults:
-    """Send the stored outputs. Destinations go side by side, and each gets its files in order."""
+    """Send the stored outputs. Destinations go side by side, each through its route's steps and then in order."""
 
     async def send(delivery: Delivery) -> None:
-        if delivery.member and not delivery.done:  # a group's member is retried from here, not from `advance`
+        if (
+            delivery.member and not delivery.done
+        ):  # a route or a member is retried from here, not from `advance`
             await _recover(run, pickup, delivery)
         if delivery.state == "pending" and (delivery.upload is None or delivery.upload.resumable):
             run.check_stop()
@@ -162,7 +166,8 @@ async def _send_from_plan(run: Run, folders: Folders, pickup: Pickup, *, failed:
         if each.planned and not each.done and not (each.member and each.member in failed)
     ]
     is_strict = run.transfer.settings.on_error == "stop" or pickup.bundle == "set"
-    return await fan_out.for_each(run, pickup, due, send, order="strict" if is_strict else "until_outage")
+    order: Order = "strict" if is_strict else "until_outage"
+    return await fan_out.for_each(run, pickup, due, send, order, Preparer(run, pickup).prepare)
 
 
 async def _deliver(shipment: Shipment, folders: Folders) -> None:

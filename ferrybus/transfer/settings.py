@@ -249,6 +249,11 @@ class DestinationSettings(Settings):
         return self
 
 
+class SequenceSettings(Settings):
+    start: int = Field(1, ge=1, le=10**15)
+    """The first number, for a sequence that another tool began. A count that is already past it goes on."""
+
+
 class TransferSettings(Settings):
     id: Annotated[str, AfterValidator(check_identifier)] | None = None
     """The transfer's name in the log. Default: its name. When you rename a transfer, put the old name here."""
@@ -271,6 +276,8 @@ class TransferSettings(Settings):
     """Hold a file whose content this transfer has sent within this period, such as 7d."""
     retain: bool | Annotated[Duration, Field(gt=0)] = False
     """Keep what is delivered in the content store, for `fetch` and `replay`: `true`, or for a time such as 90d."""
+    sequence: SequenceSettings | None = None
+    """Where %Sequence% begins."""
     parallel: int | None = Field(None, ge=1, le=256)
     """Files in flight. Default: what suits both endpoints."""
     retries: int = Field(3, ge=0, le=100)

@@ -122,7 +122,7 @@ def _checked(
             continue
     for each in chosen:
         is_far = elsewhere.has("transfers", each.name)
-        for step in each.steps:
+        for step in each.all_steps:
             problems += _check_plugin(step.step, step.section, is_far=is_far)
         problems += check_home_folders(each)
         if each.name in transfers:
@@ -307,8 +307,8 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
         source.endpoint.can("rename") or source.endpoint.atomic_write
     ):
         yield Problem(section.where("after"), f"after: {source.type} cannot rename. Use 'delete' or 'keep'.")
-    section = config.section["destination"]
     for member, destination in transfer.destinations.items():
+        section = config.section_of(destination)
         yield from _check_queue_use(
             destination.connection, "destination", config.destinations[member][0].section
         )

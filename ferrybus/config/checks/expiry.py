@@ -54,7 +54,7 @@ async def record_expiring(config: Config, log: LogStore, within: float) -> list[
 def _notices_of_steps(config: Config, horizon: datetime) -> Iterator[Notice]:
     for name, transfer in config.transfers.items():
         owner = Owner("transfer", name)
-        for each in transfer.steps:
+        for each in transfer.all_steps:
             if not isinstance(each.step, Expiring):
                 continue
             try:

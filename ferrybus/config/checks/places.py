@@ -7,6 +7,7 @@ from pathlib import Path
 from ferrybus.config.checks.elsewhere import Elsewhere
 from ferrybus.config.checks.neighbours import neighbours
 from ferrybus.config.checks.overlap import common_file, common_marker, reaches, real_place, takes
+from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import Config, TransferConfig
 from ferrybus.foundation.errors import Problem
 from ferrybus.foundation.local_names import EVERY_NAME_FITS, why_unspellable
@@ -14,8 +15,10 @@ from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import folder_of
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.validation import find_values, locate
+from ferrybus.foundation.yaml_file import Section
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.record.state import Naming
+from ferrybus.transfer.settings import DestinationSettings, SourceSettings
 
 
 def example_macros(transfer: Transfer) -> MacroValues:
@@ -40,7 +43,7 @@ def check_places(
         )
         if feeds_source or is_in_reach(real_place(destination, folder)):
             yield Problem(
-                own.section["destination"].where("path"),
+                own.section_of(destination).where("path"),
                 f"the destination {destination.connection.show(folder)} is the same place as the source, or is "
                 "one of its subfolders. Choose another folder.",
             )
@@ -48,12 +51,12 @@ def check_places(
             place = real_place(destination, destination.locate(temp, values))
             if listed and is_in_reach(place):
                 yield Problem(
-                    own.section["destination"].where("temp_path"),
+                    own.section_of(destination).where("temp_path"),
                     "the source could take the temporary files in this folder. Choose another.",
                 )
     if source.connection.is_remote:
         return
-    for step in own.steps:
+    for step in own.all_steps:
         for folder in step.step.local_folders(values):
             if listed and is_in_reach(real_place(source, folder)):
                 yield Problem(
@@ -81,7 +84,7 @@ def _files_named_by(own: TransferConfig, member: str) -> list[Path]:
     """Keys, secrets, stylesheets and the like."""
     endpoints = [own.sources[member][0], *(endpoint for endpoint, _ in own.destinations.values())]
     settings = [each.settings for each in endpoints]
-    settings += [each.step.settings for each in own.steps]
+    settings += [each.step.settings for each in own.all_steps]
     secret_files = [secret.file for _, secret in find_values(Secret, settings) if secret.file]
     data_files = [each.data_file for each in endpoints if each.data_file]
     return [*secret_files, *data_files, *(path for _, path in find_values(Path, settings))]
@@ -99,7 +102,7 @@ def check_copies(own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
         folder = folder_of(after["path"])
         if real_place(source, folder) in targets:
             yield Problem(own.section["source"].where("after"), f"after: {folder} {advice}")
-    for step in own.steps:
+    for step in own.all_steps:
         for folder in step.step.local_folders(values):
             if ("file://", os.path.realpath(folder)) in targets:
                 yield Problem(step.section.where("path"), f"{folder} {advice}")
@@ -107,36 +110,43 @@ def check_copies(own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
 
 def check_home_folders(own: TransferConfig) -> Iterator[Problem]:
     """A path that starts at another folder would take a leading ~ for a folder of that name."""
-    paths: list[tuple[str, str, str | None]] = []
-    for endpoint, source in own.sources.values():
-        paths += [("source", "after", source.after.rename_to)]
-        paths += [("source", "files", file) for file in source.files or ()]
+    paths: list[tuple[Section, str, str | None]] = []
+    for section, endpoint, side in _sides(own):
+        if isinstance(side, SourceSettings):
+            paths += [(section, "after", side.after.rename_to)]
+            paths += [(section, "files", file) for file in side.files or ()]
+            below_base = {"path": side.path, "after": side.after.move_to}
+        else:
+            below_base = {"path": side.path, "temp_path": side.temp_path}
         if endpoint.base:
-            paths += [("source", "path", source.path), ("source", "after", source.after.move_to)]
-    for endpoint, destination in own.destinations.values():
-        if endpoint.base:
-            paths += [("destination", "path", destination.path)]
-            paths += [("destination", "temp_path", destination.temp_path)]
-    for side, key, path in paths:
+            paths += [(section, key, path) for key, path in below_base.items()]
+    for section, key, path in paths:
         if path and path.partition("/")[0] == "~":
             message = f"{key}: this starts at another folder, so ~ has no meaning here. Write the full path."
-            yield Problem(own.section[side].where(key), message)
+            yield Problem(section.where(key), message)
+
+
+def _sides(
+    own: TransferConfig,
+) -> Iterator[tuple[Section, EndpointConfig, SourceSettings | DestinationSettings]]:
+    yield from ((own.section["source"], *each) for each in own.sources.values())
+    for route in own.routes.values():
+        yield from ((route.section["destination"], *each) for each in route.destinations.values())
 
 
 def check_spelling(own: TransferConfig) -> Iterator[Problem]:
     """A local path with such a letter could not be opened, and a pattern would match nothing."""
     if EVERY_NAME_FITS:
         return
-    for side, members in (("source", own.sources), ("destination", own.destinations)):
-        for endpoint, settings in members.values():
-            if endpoint.type != "file":
-                continue
-            if why := why_unspellable(endpoint.base):
-                yield Problem(endpoint.section.where("path"), f"path: {why}")
-            for location, text in find_values(str, settings):
-                if why := why_unspellable(text):
-                    position, key = locate(own.section[side], location)
-                    yield Problem(position, f"{key}: {why}")
+    for section, endpoint, settings in _sides(own):
+        if endpoint.type != "file":
+            continue
+        if why := why_unspellable(endpoint.base):
+            yield Problem(endpoint.section.where("path"), f"path: {why}")
+        for location, text in find_values(str, settings):
+            if why := why_unspellable(text):
+                position, key = locate(section, location)
+                yield Problem(position, f"{key}: {why}")
 
 
 def check_overlaps(

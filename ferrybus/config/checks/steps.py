@@ -1,9 +1,9 @@
-"""Steps that are sound by themselves, but cannot work with their transfer's source."""
+"""Steps and routes that are sound by themselves, but cannot work with their transfer's source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ferrybus.config.endpoint import EndpointConfig
-from ferrybus.config.model import StepConfig
+from ferrybus.config.model import RouteConfig, StepConfig
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.errors import Position
 from ferrybus.foundation.text import count
@@ -35,3 +35,26 @@ def misfits_of(
         else:
             continue
         yield each.section.where("checksum"), f"checksum: {problem}"
+
+
+def misfits_in(routes: Mapping[str, RouteConfig], source: SourceSettings) -> Iterator[tuple[Position, str]]:
+    for each in routes.values():
+        when, where = each.route.settings.when, each.section.where("when")
+        if when and source.batch:
+            yield (
+                where,
+                (
+                    "when: a batch is one archive of many files, so a condition cannot choose among them. Remove it, "
+                    "or write a transfer for each kind of file."
+                ),
+            )
+        elif when == "otherwise" and not any(other.route.condition for other in routes.values()):
+            yield where, "when: no other route has a condition, so 'otherwise' means every file. Remove it."
+        for step in each.steps:
+            if step.step.checksum_file:
+                yield (
+                    step.section.where("checksum"),
+                    (
+                        "checksum: a checksum file is the source file's. Move this step to the transfer's 'steps'."
+                    ),
+                )

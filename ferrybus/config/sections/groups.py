@@ -1,5 +1,6 @@
 """Groups of connections: their settings, and the mistakes that only a group can make."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
@@ -12,7 +13,8 @@ from ferrybus.config.model import TransferConfig
 from ferrybus.foundation.errors import Problem, SettingError
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.settings import OneOrMany, Settings
-from ferrybus.transfer.definition import MEMBERS_AT_ONCE, Destination, Transfer
+from ferrybus.transfer.definition import Destination, Transfer
+from ferrybus.transfer.routes import MEMBERS_AT_ONCE
 
 
 class GroupSettings(Settings):
@@ -32,20 +34,15 @@ class GroupSettings(Settings):
 
 
 def check_members(own: TransferConfig, parts: Sequence[Transfer]) -> Iterator[Problem]:
-    first, where = parts[0], own.section["destination"].where("name")
+    first = parts[0]
     if first.fans_out:
-        values = example_macros(first)
-        for one, other in _clashes({key: _target(each, values) for key, each in first.destinations.items()}):
-            yield Problem(
-                where,
-                f"the members '{one}' and '{other}' would get their files in the same place. Give them different "
-                "paths, or put {CP:...} in 'path' or 'name'.",
-            )
+        yield from _check_destinations(own, first)
     if not first.member:
         return
-    if any(each.uses_sequence for each in parts):
+    counting = [each for part in parts for each in part.destinations.values() if each.uses_sequence]
+    if counting or any(each.uses_sequence for each in parts):
         yield Problem(
-            where,
+            own.section_of([*counting, *first.destinations.values()][0]).where("name"),
             "each member of a source group would count %Sequence% for itself. Use %Guid% or 'if_exists: number'.",
         )
     if own.settings.duplicates is not None:
@@ -53,22 +50,53 @@ def check_members(own: TransferConfig, parts: Sequence[Transfer]) -> Iterator[Pr
             own.section.where("duplicates"),
             "duplicates: this cannot see a repeat from another member of a source group. Remove it.",
         )
-    (destination,) = first.destinations.values()
-    if destination.settings.if_exists == "overwrite":
-        values = example_macros(first)
-        targets = {
-            each.member: _target(
-                destination, replace(values, source_connection=each.member, guid=f"{number}")
-            )
-            for number, each in enumerate(parts)
-        }
-        for one, other in _clashes(targets):
+    for destination in first.destinations.values():
+        if destination.settings.if_exists == "overwrite":
+            values = example_macros(first)
+            targets = {
+                each.member: _target(
+                    destination, replace(values, source_connection=each.member, guid=f"{number}")
+                )
+                for number, each in enumerate(parts)
+            }
+            for one, other in _clashes(targets):
+                yield Problem(
+                    own.section_of(destination).where("name"),
+                    f"files of one name from '{one}' and '{other}' would overwrite each other. Put "
+                    "%SourceConnection% in 'path' or 'name', or change 'if_exists'.",
+                )
+                break
+
+
+def _check_destinations(own: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
+    values, at_place = example_macros(transfer), defaultdict[str, list[Destination]](list)
+    for other in transfer.destinations.values():
+        earlier = at_place[_target(other, values)]
+        one = next((each for each in earlier if _get_the_same(own, each, other)), None)
+        earlier.append(other)
+        if one and one.route is other.route:
             yield Problem(
-                where,
-                f"files of one name from '{one}' and '{other}' would overwrite each other. Put %SourceConnection% "
-                "in 'path' or 'name', or change 'if_exists'.",
+                own.section_of(other).where("name"),
+                f"the members '{one.member}' and '{other.member}' would get their files in the same place. Give "
+                "them different paths, or put {CP:...} in 'path' or 'name'.",
             )
-            break
+        elif one:
+            yield Problem(
+                own.section_of(other).where("name"),
+                f"the routes '{one.key}' and '{other.key}' would both deliver a file to the same place. Give them "
+                "different paths, names or conditions.",
+            )
+
+
+def _get_the_same(own: TransferConfig, one: Destination, other: Destination) -> bool:
+    """Whether some file is sure to reach both under one name. Of different conditions or steps that cannot be told."""
+    if one.route is other.route:
+        return True
+    whens = one.route.settings.when, other.route.settings.when
+    steps, other_steps = (
+        [step.section for step in own.routes[each.route.name].steps] for each in (one, other)
+    )
+    return (None in whens or whens[0] == whens[1]) and steps == other_steps
 
 
 def _target(destination: Destination, values: MacroValues) -> str:

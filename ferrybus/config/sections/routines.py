@@ -82,6 +82,11 @@ class RoutineReader(SectionReader):
             wanted = self._schedules.expectation(section["expect"], section.where("expect"), schedule, zone)
             if wanted and transfer:
                 self._found.expectations[name] = wanted
+                for route in (each for each in wanted.routes if each not in transfer.routes):
+                    advice = "Remove this." if "" in transfer.routes else suggest(route, transfer.routes)
+                    self._complain(
+                        section["expect"].where("routes"), f"there is no route '{route}'. {advice}"
+                    )
         if transfer is None:
             return
         if schedule and transfer.settings.continuous:

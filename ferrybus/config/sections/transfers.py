@@ -1,33 +1,31 @@
 """Reading the sections `connections`, `groups` and `transfers`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from ferrybus.config.checks.steps import misfits_of
+from ferrybus.config.checks.steps import misfits_in, misfits_of
 from ferrybus.config.endpoint import EndpointConfig
-from ferrybus.config.files import texts_in
 from ferrybus.config.model import (
-    StepConfig,
+    RouteConfig,
     TransferConfig,
 )
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.reader import SectionReader, misspelling
+from ferrybus.config.sections.steps import Sides, StepReader
 from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
 from ferrybus.foundation.connection_data import ConnectionData, DataError, fill
-from ferrybus.foundation.errors import Problem, describe, suggest
+from ferrybus.foundation.errors import Problem, suggest
 from ferrybus.foundation.macros import as_text, check_macros
-from ferrybus.foundation.plugins import PluginError
 from ferrybus.foundation.secrets import CONNECTION
 from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings
 from ferrybus.foundation.validation import S, keys_of, validate
-from ferrybus.foundation.yaml_file import Items, Section
-from ferrybus.processing_steps import STEPS
-from ferrybus.transfer.definition import MEMBERS_AT_ONCE
+from ferrybus.foundation.yaml_file import Section
+from ferrybus.processing_steps.conditions import Condition
+from ferrybus.transfer.routes import MEMBERS_AT_ONCE, Route, RouteSettings
 from ferrybus.transfer.settings import (
     QUEUE_KEYS,
     DestinationSettings,
@@ -35,7 +33,8 @@ from ferrybus.transfer.settings import (
     TransferSettings,
 )
 
-_TRANSFER_PARTS = frozenset({"source", "steps", "destination", "schedule", "expect", "needs"})
+_TRANSFER_PARTS = frozenset({"source", "steps", "destination", "routes", "schedule", "expect", "needs"})
+_ROUTE_PARTS = frozenset({"when", "steps", "destination"})
 
 
 class ConnectionSettings(Settings):
@@ -57,13 +56,16 @@ class TransferReader(SectionReader):
         self.groups: dict[str, GroupSettings | None] = {}
         self.points: dict[str, ConnectionData | None] = {}  # the data of each connection that is sound
         self._data_only: set[str] = set()
+        self._steps = StepReader(
+            folder, problems, named["connections"], self.groups, self.points, saw_every_name=saw_every_name
+        )
 
     def read(self) -> tuple[dict[str, EndpointConfig], dict[str, TransferConfig]]:
         """The connections and transfers that are sound."""
         connections = {
             name: self._connection(name, node) for name, node in self._named["connections"].items()
         }
-        self.groups = {name: self._group(name, node) for name, node in self._named["groups"].items()}
+        self.groups |= {name: self._group(name, node) for name, node in self._named["groups"].items()}
         transfers = {
             name: self._transfer(name, node, connections) for name, node in self._named["transfers"].items()
         }
@@ -127,31 +129,96 @@ class TransferReader(SectionReader):
             return None
         parts, rest = section.split(_TRANSFER_PARTS)
         settings = self._validate(TransferSettings, rest, sorted(_TRANSFER_PARTS))
-        for key in ("source", "destination"):
+        if parts.mentions("routes") and parts.mentions("destination"):
+            self._complain(
+                parts.where("destination"),
+                "with 'routes', each route has its own 'destination'. Move it into one.",
+            )
+            return None
+        has_routes = parts.mentions("routes") or misspelling("routes", rest)
+        self._require_sides(parts, rest, ["source"] if has_routes else ["source", "destination"])
+        sources = self._members(parts, "source", SourceSettings, connections)
+        routes = self._routes(parts, connections) if has_routes else self._only_route(section, connections)
+        steps = self._steps.read(parts, Sides(parts.get("source"), parts.get("destination")))
+        if not (settings and sources and routes and steps is not None):
+            return None
+        member, (endpoint, source) = next(iter(sources.items()))
+        for each in routes.values() if member else ():
+            if "" not in each.destinations:
+                self._complain(
+                    each.section["destination"].where("connection"),
+                    "only one side of a transfer can be a group. Collect into a folder, and send from there.",
+                )
+                return None
+        own_steps = [each for each in steps if each.member in ("", member)]
+        if misfits := [
+            *misfits_of(own_steps, endpoint, source, parts["source"]),
+            *misfits_in(routes, source),
+        ]:
+            for position, problem in misfits:
+                self._complain(position, problem)
+            return None
+        return TransferConfig(name, settings, sources, steps, routes, self._at_once(parts["source"]), section)
+
+    def _only_route(
+        self, transfer: Section, connections: dict[str, EndpointConfig | None]
+    ) -> dict[str, RouteConfig] | None:
+        if destinations := self._members(transfer, "destination", DestinationSettings, connections):
+            route = Route(members_at_once=self._at_once(transfer["destination"]))
+            return {"": RouteConfig(route, (), destinations, transfer)}
+        return None
+
+    def _routes(
+        self, parts: Section, connections: dict[str, EndpointConfig | None]
+    ) -> dict[str, RouteConfig] | None:
+        written = (
+            self._as_section(parts["routes"], parts.where("routes"), "routes") if "routes" in parts else None
+        )
+        if written is None:
+            return None
+        if not written.positions:
+            self._complain(parts.where("routes"), "routes: there are none. Add one, or write 'destination'.")
+        self._collect(named := Section(written.position), written)
+        routes = {name: self._route(name, named, parts, connections) for name in named}
+        sound = {name: each for name, each in routes.items() if each}
+        return sound if len(sound) == len(written.positions) else None
+
+    def _route(
+        self, name: str, named: Section, transfer: Section, connections: dict[str, EndpointConfig | None]
+    ) -> RouteConfig | None:
+        section = self._as_section(named[name], named.where(name), f"the route '{name}'")
+        if section is None:
+            return None
+        parts, rest = section.split(_ROUTE_PARTS)
+        settings = self._validate(RouteSettings, rest, sorted(_ROUTE_PARTS))
+        # Apart from the rest, so that a mistake in a condition is not also reported as no `otherwise`.
+        when = parts.get("when")
+        if isinstance(when, Section):
+            when = self._validate(Condition, when)
+        elif when not in (None, "otherwise"):
+            self._complain(
+                parts.where("when"), """when: write a condition, such as {match: "*.xml"}, or 'otherwise'."""
+            )
+            when = None
+        self._require_sides(parts, rest, ["destination"])
+        destinations = self._members(parts, "destination", DestinationSettings, connections)
+        steps = self._steps.read(
+            parts, Sides(transfer.get("source"), parts.get("destination"), of_route=True)
+        )
+        if not (settings and destinations) or steps is None or (parts.mentions("when") and when is None):
+            return None
+        route = Route(name, settings.model_copy(update={"when": when}), self._at_once(parts["destination"]))
+        return RouteConfig(route, steps, destinations, section)
+
+    def _require_sides(self, parts: Section, rest: Section, keys: list[str]) -> None:
+        for key in keys:
             if not (parts.mentions(key) or misspelling(key, rest)):
                 self._complain(
                     parts.position, f"'{key}' is missing. Add it, with a 'type' or 'connection' and a 'path'."
                 )
-        sources = self._members(parts, "source", SourceSettings, connections)
-        destinations = self._members(parts, "destination", DestinationSettings, connections)
-        steps = self._steps(parts)
-        if not (settings and sources and destinations and steps is not None):
-            return None
-        groups = [group for key in ("source", "destination") if (group := self._group_of(parts[key]))]
-        if len(groups) > 1:
-            self._complain(
-                parts["destination"].where("connection"),
-                "only one side of a transfer can be a group. Collect into a folder, and send from there.",
-            )
-            return None
-        member, (endpoint, source) = next(iter(sources.items()))
-        own_steps = [each for each in steps if each.member in ("", member)]
-        if misfits := list(misfits_of(own_steps, endpoint, source, parts["source"])):
-            for position, problem in misfits:
-                self._complain(position, problem)
-            return None
-        at_once = groups[0].parallel if groups else MEMBERS_AT_ONCE
-        return TransferConfig(name, settings, sources, steps, destinations, at_once, section)
+
+    def _at_once(self, side: Section) -> int:
+        return group.parallel if (group := self._group_of(side)) else MEMBERS_AT_ONCE
 
     def _group_of(self, side: Section) -> GroupSettings | None:
         name = side.get("connection")
@@ -256,92 +323,3 @@ class TransferReader(SectionReader):
         loaded = self._plugin(ENDPOINTS, section, other_keys)
         CONNECTION.reset(outside)
         return EndpointConfig(loaded[0], section["type"], name, loaded[1], base, section) if loaded else None
-
-    def _steps(self, parts: Section) -> list[StepConfig] | None:
-        items = parts.get("steps", Items())
-        if not isinstance(items, Items):
-            self._complain(parts.where("steps"), "steps: must be a list. Start each step with '- '.")
-            return None
-        built: list[StepConfig | None] = []
-        for item, position in zip(items, items.positions, strict=True):
-            section = self._as_section(item, position, "a step, such as '- {type: passthrough}',")
-            if section is None:
-                built.append(None)
-            elif any("{CP:" in str(getattr(text, "written", text)) for _, text in texts_in(section)):
-                built += self._steps_with_data(section, parts)
-            else:
-                built.append(self._step(section))
-        return [each for each in built if each] if all(built) else None
-
-    def _step(self, section: Section, member: str = "") -> StepConfig | None:
-        if (loaded := self._plugin(STEPS, section, [])) is None:
-            return None
-        try:
-            return StepConfig(str(section["type"]), loaded[0](loaded[1]), section, member)
-        except Exception as error:
-            self._complain(section.position, f"cannot set up this step: {describe(error)}")
-            return None
-
-    def _steps_with_data(self, section: Section, parts: Section) -> Iterator[StepConfig | None]:
-        """One for each member of a source group, or else just one."""
-        if (name := self._data_for_step(section, parts)) is None:
-            yield None
-            return
-        with suppress(PluginError):  # reported with the step's other mistakes
-            model = STEPS.load(str(section.get("type")), self._folder).settings_model()
-            section = section if "connection" in keys_of(model) else section.split({"connection"})[1]
-        group = self.groups.get(name)
-        for point in group.members if group else [name]:
-            filled = (
-                fill(section, point, self.points[point], self._problems) if point in self.points else None
-            )
-            step = filled and self._step(filled, point if group else "")
-            yield step or None
-            if filled and not step:
-                return  # the other members would most likely repeat the mistake
-
-    def _data_for_step(self, step: Section, parts: Section) -> str | None:
-        """The connection, or the source's group, that `{CP:xpath}` reads. None after a mistake."""
-        source, destination = (_connection_of(parts.get(key)) for key in ("source", "destination"))
-        known, position = self._named["connections"], step.where("connection")
-        if "connection" in step:
-            if (name := self._text(step, "connection")) is None:
-                return None
-            names = [name]
-        elif source in self.groups:
-            names = [source]
-        else:
-            names = [each for each in dict.fromkeys((source, destination)) if self._may_have_data(each)]
-        if destination in names and destination in self.groups:
-            problem = (
-                f"a step cannot read the data of the group '{destination}': steps run once, before the file is "
-                "sent to the members. Write a transfer for each member, or name another 'connection' in the step."
-            )
-        elif len(names) > 1:
-            problem = (
-                f"{{CP:...}} could read '{source}' or '{destination}'. Name one as the step's 'connection'."
-            )
-        elif not names:
-            problem = "{CP:...} finds no data on either side. Name a 'connection' with data in the step."
-        elif names[0] in self.groups and names[0] != source:
-            problem = (
-                f"connection: the group '{names[0]}' is not this transfer's source. Name one connection."
-            )
-        elif names[0] not in known and names[0] not in self.groups and self._saw_every_name:
-            problem = f"there is no connection '{names[0]}'. {suggest(names[0], known)}"
-        else:
-            return names[0]
-        self._complain(position, problem)
-        return None
-
-    def _may_have_data(self, name: str) -> bool:
-        """So may one that has a mistake of its own."""
-        group = self.groups.get(name)
-        return bool(name) and any(
-            self.points.get(each, True) for each in (group.members if group else [name])
-        )
-
-
-def _connection_of(side: object) -> str:
-    name = side.get("connection") if isinstance(side, Section) else None
-    return name if isinstance(name, str) else ""

@@ -1,7 +1,7 @@
 """What an event means for a file's row. Pruning may have taken the start of its story, so nothing is assumed."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -89,11 +89,18 @@ class FileRow:
 
     def follow(self, bundle: "FileRow") -> None:
         """Until its batch or set is through, a file has no events of its own, and shares that one's fate."""
-        self.deliveries = {
-            key: replace(bundle.deliveries.get(key, own)) for key, own in self.deliveries.items()
-        }
+        keys: Iterable[str] = self.deliveries
+        if bundle.deliveries and not self.deliveries.keys() <= bundle.deliveries.keys():
+            outputs = set(map(_output_of, keys))
+            keys = [key for key in bundle.deliveries if _output_of(key) in outputs]
+        self.deliveries = {key: replace(bundle.deliveries.get(key) or self.deliveries[key]) for key in keys}
         is_through = all(each.state in _DONE for each in self.deliveries.values())
         self.error, self.updated = None if is_through else bundle.error, max(self.updated, bundle.updated)
+
+
+def _output_of(key: str) -> str:
+    """A route's steps may make the deliveries 2.1:ROUTE and 2.2:ROUTE of 2:ROUTE."""
+    return key.partition(":")[0].partition(".")[0]
 
 
 def connection_name(record: Mapping[str, Any]) -> str:
@@ -130,14 +137,17 @@ def apply(file: FileRow, event: Event, time: str) -> None:
             file.connection, file.path = connection_name(data["source"]), data["path"]
             file.size, file.destination = data["size"], data.get("destination")
         case FileEvent.PLANNED:
-            file.deliveries = {
-                key: Delivery(key, name=each["name"], size=each["size"], sha256=each["sha256"])
-                for key, each in data["plan"].items()
-            }
+            file.deliveries = _planned(data)
             file.verdict = None if file.deliveries else "skipped"
             if file.bundle:  # it has no reading, and an earlier try's fault is over
                 outputs = {key.partition(":")[0]: each["size"] for key, each in data["plan"].items()}
                 file.size, file.error = sum(outputs.values()), None
+        case FileEvent.PREPARED:
+            others = {
+                key: each for key, each in file.deliveries.items() if key.partition(":")[2] != data["route"]
+            }
+            file.deliveries = others | _planned(data)
+            file.verdict = file.verdict or (None if file.deliveries else "skipped")
         case FileEvent.REPLAYED:
             file.replay_of, file.connection, file.path = data["of"], None, None
         case FileEvent.FAILED:
@@ -175,6 +185,13 @@ def apply(file: FileRow, event: Event, time: str) -> None:
             file.error = file.error if file.verdict == "rejected" else None
         case FileEvent.RECOGNISED:
             file.source = "kept"
+
+
+def _planned(data: Mapping[str, Any]) -> dict[str, Delivery]:
+    return {
+        key: Delivery(key, name=each["name"], size=each["size"], sha256=each["sha256"])
+        for key, each in data["plan"].items()
+    }
 
 
 def _others_lack_it(file: FileRow, key: str) -> bool:

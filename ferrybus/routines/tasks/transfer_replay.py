@@ -14,6 +14,7 @@ from ferrybus.transfer.feeds import RecoveryOnly
 from ferrybus.transfer.group_lease import GroupLease
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.lease import TransferBusy, patience_for
+from ferrybus.transfer.routes import is_named_by
 from ferrybus.transfer.run import run_transfer
 
 _BUSY_PAUSE = 0.5
@@ -27,7 +28,11 @@ async def read_record(log: LogStore, stream: str) -> Record:
 
 def for_members(prepared: Replay, transfer: Transfer, member: str | None) -> tuple[Replay, list[str]]:
     """Only those that got the file then, and are still configured. With the names of those that are not."""
-    plan = {key: each for key, each in prepared.plan.items() if member in (None, each.destination)}
+    plan = {
+        key: each
+        for key, each in prepared.plan.items()
+        if member is None or is_named_by(each.destination, member)
+    }
     if not plan:
         raise UsageError(f"{prepared.record.name} was not delivered to '{member}'. See `ferrybus trace`.")
     gone = sorted({each.destination for each in plan.values()} - set(transfer.destinations))
@@ -77,7 +82,7 @@ async def _put_on_record(
         prepared = await prepare_replay(storage, record, order["reason"], order["by"])
         prepared, gone = for_members(prepared, part, order.get("member"))
         if gone:
-            await context.log_async(f"not replayed to {', '.join(gone)}: no longer in the group", "warning")
+            await context.log_async(f"not replayed to {', '.join(gone)}: no longer configured", "warning")
         context.cancellation.raise_if_requested()
         await open_replay(
             Run(context.run_id, part, storage, journal, context.facilities.observer, None), prepared

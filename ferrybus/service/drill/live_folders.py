@@ -58,7 +58,7 @@ def _folders_of(transfer: Transfer) -> Iterator[LiveFolder]:
     for side, pattern in patterns:
         if pattern and not side.is_queue:
             yield LiveFolder(side.connection.address, side.locate_fixed(pattern), role)
-    for _, step in transfer.steps:
+    for step in transfer.all_steps:
         yield from (
             LiveFolder(LOCAL, str(each), role) for each in step.local_folders(example_macros(transfer))
         )

@@ -45,6 +45,10 @@ def choose_target(config: Config, name: str, side: SideName | None, member: str 
     if len(members) == 1 and not member:
         (member,) = members
     if member is None or member not in members:
+        if side == "destination" and "" not in transfer.routes:
+            raise UsageError(
+                f"'{name}' has routes, and a drill takes one at a time. Give --route with one of: {', '.join(members)}."
+            )
         raise UsageError(
             f"the {side} of '{name}' is a group, and a drill takes one member at a time. "
             f"Give --member with one of: {', '.join(members)}."

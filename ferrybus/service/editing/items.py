@@ -55,9 +55,8 @@ def _about(config: Config, kind: str, name: str) -> str:
         return _joined(list(written["tasks"]))
     if kind == "transfers":
         steps = [each["type"] for each in written.get("steps", ())]
-        return " → ".join(
-            [_place(written["source"]), *map(_as_written, steps), _place(written["destination"])]
-        )
+        end = _joined(list(written["routes"])) if "routes" in written else _place(written["destination"])
+        return " → ".join([_place(written["source"]), *map(_as_written, steps), end])
     if kind == "groups":
         return _joined(written["members"] if isinstance(written, dict) else written)
     if kind == "calendars":

@@ -42,12 +42,11 @@ class Cut:
         self.transfer, transfer = name, self._config.transfers[name]
         self._put("transfers", name, _for_a_gateway(transfer.section))
         self._settings += [each.settings for each in transfer.endpoints]
-        self._settings += [each.step.settings for each in transfer.steps]
-        for part in (
-            transfer.section["source"],
-            transfer.section["destination"],
-            *transfer.section.get("steps", ()),
-        ):
+        self._settings += [each.step.settings for each in transfer.all_steps]
+        parts = [transfer.section["source"], *transfer.section.get("steps", ())]
+        for route in transfer.routes.values():
+            parts += [route.section["destination"], *route.section.get("steps", ())]
+        for part in parts:
             self._add_connection(part.get("connection", ""))
 
     def add_task(self, routine_name: str, task_name: str, member: str) -> None:
@@ -125,7 +124,7 @@ class Cut:
             ):  # its `${NAME}` is the shell's
                 node = {**node, "script": getattr(node["script"], "written", node["script"])}
             return {
-                name: self._rewritten(each, key if is_own else name, files, values)
+                name: self._rewritten(each, key if is_own else "" if key == "routes" else name, files, values)
                 for name, each in node.items()
             }
         if isinstance(node, list):

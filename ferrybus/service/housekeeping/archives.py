@@ -46,7 +46,7 @@ async def run(performer: Performer, settings: ArchiveCleanerSettings, context: T
         await note_archived_files(log, config, lease)
     await _clean_archives(log, config, totals, troubles)
     for name, transfer in config.transfers.items():
-        for step in (each.step for each in transfer.steps if isinstance(each.step, Backup)):
+        for step in (each.step for each in transfer.all_steps if isinstance(each.step, Backup)):
             outcome = await in_thread(partial(step.purge, name))
             totals["backups"] += int(outcome.get("purged", 0))
             troubles += [f"{name}: {outcome['purge_error']}"] if "purge_error" in outcome else []

@@ -33,8 +33,15 @@ from ferrybus.service.housekeeping.backup_file import BadBackup
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.record.journal import open_journal
-from ferrybus.transfer.record.ledger import stream_name, transfers_with_open_streams
+from ferrybus.transfer.record.ledger import (
+    Count,
+    Ledger,
+    sequence_stream,
+    stream_name,
+    transfers_with_open_streams,
+)
 from ferrybus.transfer.record.trouble_events import file_held
+from ferrybus.transfer.routes import join_key
 
 _MOST_EVENTS_A_SECOND = 50_000
 _LARGEST_MANIFEST = 2**24
@@ -183,26 +190,27 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
 async def _advance_sequences(
     log: LogStore, wanted: Mapping[str, int], ids: Mapping[str, str]
 ) -> dict[str, int]:
-    """Returns the last number used, by name, for each transfer that has any."""
-    sequences = {
-        name: events[0].data["sequence"]
+    """Returns the last number used, for each transfer or TRANSFER/ROUTE that has any."""
+    counts = {
+        join_key(name, route): count
         for name, transfer_id in ids.items()
-        for events in (await log.open_streams(stream_name(transfer_id, "sequence"))).values()
+        async for stream, events in log.all_open_streams(stream_name(transfer_id, "sequence"))
+        for route, count in Ledger.of_stream(stream, events).counters.items()
     }
-    for name, number in wanted.items():
+    for key, number in wanted.items():
+        (name, _, route), count = key.partition("/"), counts.get(key, Count())
         if name not in ids:
             raise UsageError(f"the backup has no transfer '{name}'. {suggest(name, ids)}")
-        if number < sequences.get(name, 0):
-            raise UsageError(
-                f"%Sequence% of {name} had already reached {sequences[name]}. Give at least that."
-            )
+        if number < count.last:
+            raise UsageError(f"%Sequence% of {key} had already reached {count.last}. Give at least that.")
+        places = {place: number if last == count.last else last for place, last in count.places.items()}
         event = Event(
             type="sequence.advanced",
             message=f"%Sequence% has reached {number}, says {current_user()}",
             headers={"transfer": split_id(name)[0]},
-            data={"sequence": number},
-            stream=stream_name(ids[name], "sequence"),
+            data=Count(number, places).as_data(route),
+            stream=sequence_stream(ids[name], route),
             effect="snapshot",
         )
         await log.append([event])
-    return sequences | dict(wanted)
+    return {key: each.last for key, each in counts.items()} | dict(wanted)

@@ -14,6 +14,7 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.deadlines_check import KEY, Findings, record, survey, unmet
 from ferrybus.routines.deadlines_tally import Expected
 from ferrybus.transfer.context import Storage
+from ferrybus.transfer.routes import join_key
 
 POLL_SECONDS = 30.0  # the longest that a clock that was set goes unnoticed
 _RECOUNT = 300.0  # between deadlines, counting only settles late files and lets cleaning go on
@@ -81,6 +82,14 @@ def _expected(config: Config) -> list[Expected]:
     found = []
     for name, expectation in config.expectations.items():
         transfer = config.transfers[name]
-        members = [member for member in (*transfer.sources, *transfer.destinations) if member]
-        found.append(Expected(transfer.id, name, members or [""], expectation))
+        routes = expectation.routes or [
+            key for key, each in transfer.routes.items() if each.route.settings.when != "otherwise"
+        ]
+        members = [
+            join_key(source, join_key(route, member))
+            for source in transfer.sources
+            for route in routes
+            for member in transfer.routes[route].destinations
+        ]
+        found.append(Expected(transfer.id, name, members, expectation))
     return found

@@ -236,7 +236,7 @@ class Service:
                 Part("", lambda stop: keep_deadlines(config, self._storage, stop, notify), object()),
             )
         for name in config.continuous if "continuous" in roles else ():
-            steps = (each.section for each in config.transfers[name].steps)
+            steps = (each.section for each in config.transfers[name].all_steps)
             used = (
                 of(config.written["transfers"][name].split({"expect"})[1], *steps),
                 config.service.memory_limit,

@@ -178,4 +178,6 @@ def _continues(transfer: Transfer, old: Ledger) -> bool:
     watched = [each.path for each in old.remembered.values() if each.recheck]
     same_archive = any(path_below(root, path) for root in source.archive_folders for path in watched)
     remembers_content = transfer.settings.duplicates is not None and bool(old.sent)
-    return same_source or same_archive or remembers_content or (transfer.uses_sequence and old.sequence > 0)
+    counting = {key for key, each in transfer.destinations.items() if each.uses_sequence}
+    counting |= {""} if transfer.uses_sequence else set()
+    return same_source or same_archive or remembers_content or bool(counting & old.counters.keys())

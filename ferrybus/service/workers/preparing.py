@@ -54,7 +54,7 @@ def _warm_up(config: Config, routines: Collection[str]) -> None:
         name for routine in routines for name in config.transfers_of(routine)
     } & config.transfers.keys():
         used |= {endpoint.plugin for endpoint in config.transfers[name].endpoints}
-        for each in config.transfers[name].steps:
+        for each in config.transfers[name].all_steps:
             with suppress(Exception):
                 each.step.check()  # it reads its stylesheet now, and keeps it
     libraries = {name for plugin in used for name in _libraries_of(plugin)}

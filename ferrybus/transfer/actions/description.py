@@ -21,7 +21,10 @@ class Description:
     advice: str = ""  # what happens next
     cause: str = ""
     choices: Sequence[Choice] = ()
-    member_choices: Mapping[str, Sequence[Choice]] = field(default_factory=dict)  # of the destination's group
+    member_choices: Mapping[str, Sequence[Choice]] = field(
+        default_factory=dict
+    )  # by route, or member of a group
+    by_route: bool = False
     awaits_run: bool = False
 
     @property
@@ -68,7 +71,6 @@ _ON_HOLD = (
     Choice("discard", "Leave it in the source, unsent"),
 )
 _SET_ASIDE = (Choice("discard", "Stop trying, and leave it in the source"),)
-_GIVE_UP = (Choice("discard", "Stop trying this member"),)
 
 
 def describe(state: str, cause: str = "", arrivals: Sequence[str] = (), deliveries: int = 0) -> Description:
@@ -131,9 +133,11 @@ def _with_choices(told: Description, pickup: Pickup) -> Description:
     """A receiver that may have the file is asked about it, even if the fault is another than doubt."""
     due = [each for each in pickup.deliveries.values() if not each.done]
     unclear = {each.member for each in due if each.state == "in_doubt" or (each.unsettled and pickup.error)}
-    members = {each.member: _ON_DOUBT if each.member in unclear else _GIVE_UP for each in due if each.member}
+    by_route = any(each.planned and each.planned.is_routed for each in due)
+    give_up = (Choice("discard", f"Stop trying this {'route' if by_route else 'member'}"),)
+    members = {each.member: _ON_DOUBT if each.member in unclear else give_up for each in due if each.member}
     if members:
-        return replace(told, choices=() if unclear else _SET_ASIDE, member_choices=members)
+        return replace(told, choices=() if unclear else _SET_ASIDE, member_choices=members, by_route=by_route)
     return replace(told, choices=_ON_DOUBT if unclear else _SET_ASIDE)
 
 

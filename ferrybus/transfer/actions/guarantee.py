@@ -4,10 +4,11 @@ from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.transfer.definition import Destination, Transfer
 
 
-def state_guarantee(transfer: Transfer) -> str:
+def state_guarantee(transfer: Transfer, route: str = "") -> str:
     resends = transfer.settings.in_doubt == "resend"
     doubt = "is sent again, so the receiver may get it twice" if resends else "is held in doubt"
-    promises = dict.fromkeys(_promise(each, doubt, resends) for each in transfer.destinations.values())
+    destinations = (each for each in transfer.destinations.values() if each.route.name == route)
+    promises = dict.fromkeys(_promise(each, doubt, resends) for each in destinations)
     source = transfer.source.settings
     if transfer.source.is_queue:
         condition = "nobody else reads the queue"

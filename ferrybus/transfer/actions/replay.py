@@ -61,7 +61,10 @@ class Record(NamedTuple):
         resolved = [each for each in self.of_type(FileEvent.RESOLVED) if each.data["decision"] == "delivered"]
         keys = [event.data["delivery"] for event in self.of_type(FileEvent.DELIVERED) + resolved]
         if plans := self.of_type(FileEvent.PLANNED):
-            return {key: Planned(**plans[-1].data["plan"][key]) for key in keys}
+            events = [plans[-1], *self.of_type(FileEvent.PREPARED)]
+            latest = (event for event in events if event.position >= plans[-1].position)
+            plan = {key: each for event in latest for key, each in event.data["plan"].items()}
+            return {key: Planned(**plan[key]) for key in keys}
         if not keys:
             return {}
         staged = self.of_type(FileEvent.STAGED)[-1].data
@@ -166,7 +169,7 @@ async def open_replay(run: Run, replay: Replay) -> Pickup:
         raise UsageError(f"an earlier replay of it ({waiting.id}) is unfinished. See `ferrybus status`.")
     original = fold([found := record.of_type(FileEvent.FOUND)[-1]])
     assert isinstance(original, Pickup)
-    pickup = replace(original, id=os.urandom(8).hex(), source=_NO_SOURCE, path="", marker=None)
+    pickup = replace(original, id=os.urandom(8).hex(), source=_NO_SOURCE, path="", marker=None, numbers={})
     for sha256, holder in replay.holders.items():
         await run.storage.content.share(holder, sha256, run.spool_of(pickup.id))
     await run.journal.commit(

@@ -13,8 +13,9 @@ from ferrybus.transfer.record.disposal_events import file_forgotten
 from ferrybus.transfer.record.fact import Fact, Ruling
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
-from ferrybus.transfer.record.state import Pickup, Remembered
+from ferrybus.transfer.record.state import Pickup, Remembered, option_for
 from ferrybus.transfer.record.trouble_events import file_released, file_set_aside
+from ferrybus.transfer.routes import is_named_by
 
 # Only a held file takes these two, so neither can settle a doubt by mistake.
 _FOR_HELD_FILES: dict[Decision, Decision] = {"release": "resend", "drop": "delivered"}
@@ -97,8 +98,8 @@ async def _refuse_if_it_has_gone(log: LogStore, transfer_id: str, file: Remember
     plans = Record(story).deliveries().values() if Record(story).of_type(FileEvent.PLANNED) else ()
     if members := sorted({each.destination for each in plans if each.destination}):
         raise UsageError(
-            f"{file.name} has already gone to {', '.join(members)}, and would go there again. To send it to the "
-            "whole group all the same, write it anew in the source."
+            f"{file.name} has already gone to {', '.join(members)}, and would go there again. To send it to "
+            "them all the same, write it anew in the source."
         )
     if file.ending or Record(story).of_type(FileEvent.DELIVERED):
         raise UsageError(
@@ -114,12 +115,16 @@ def _on_member(file: Pickup | Remembered, member: str, ruling: Ruling) -> list[F
         if isinstance(file, Pickup)
         else []
     )
-    chosen = [each for each in due if each.member == member]
+    chosen = [each for each in due if is_named_by(each.member, member)]
     if not chosen:
         waiting = ", ".join(dict.fromkeys(each.member for each in due if each.member))
-        advice = f"Name one of: {waiting}." if waiting else "Leave --member out."
+        advice = f"Name one of: {waiting}." if waiting else "Leave --route and --member out."
         raise UsageError(f"{file.name} has no open delivery to '{member}'. {advice}")
     assert isinstance(file, Pickup)
+    if len(members := dict.fromkeys(each.member for each in chosen)) > 1 and (
+        ruling.decision != "discard" or any(each.state != "pending" for each in chosen)
+    ):
+        raise UsageError(f"{file.name} is open for {', '.join(members)}. Decide for each, by its whole name.")
     if (decision := ruling.decision) != "discard":
         has_failed = bool(file.error)  # else the next run finds out for itself
         chosen = [each for each in chosen if each.state == "in_doubt" or (each.unsettled and has_failed)]
@@ -143,8 +148,9 @@ def _on_pickup(pickup: Pickup, ruling: Ruling) -> list[Fact]:
         [each for each in pickup.deliveries.values() if not each.done] if decision == "discard" else unclear
     )
     if unclear and len(members := dict.fromkeys(each.member for each in touched)) > 1:
+        option = option_for(touched[0]).split()[0]
         raise UsageError(
-            f"{pickup.name} is open for {', '.join(members)}. Decide for each, with --member NAME."
+            f"{pickup.name} is open for {', '.join(members)}. Decide for each, with {option} NAME."
         )
     blocked = any(each.in_the_way for each in pickup.deliveries.values())
     if decision == "discard" and (unclear or blocked or pickup.error or pickup.held):

@@ -69,11 +69,11 @@ def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
 
 
 def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
-    lines = [told.advice]
+    lines, kind = [told.advice], "route" if told.by_route else "member"
     for member, choices in islice(told.member_choices.items(), _MEMBERS_SHOWN):
-        lines += [_command(id, each, f" --member {shlex.quote(member)}") for each in choices]
+        lines += [_command(id, each, f" --{kind} {shlex.quote(member)}") for each in choices]
     if (more := len(told.member_choices) - _MEMBERS_SHOWN) > 0:
-        lines.append(f"The same goes for {count(more, 'more member')}.")
+        lines.append(f"The same goes for {count(more, f'more {kind}')}.")
     lines += [_command(id, each) for each in told.choices]
     state, detail = _STATES.get(told.state, "unfinished"), told.cause or told.verdict
     return Concern(transfer, state, detail, "\n".join(lines), id, name, verdict=told.verdict)

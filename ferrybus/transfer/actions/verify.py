@@ -58,7 +58,7 @@ async def verify(storage: Storage) -> Verdict:
             elif kind == "file":
                 verdict.files += event.stream not in pickups
                 problem = _follow(pickups, event.stream, event)
-                if event.type in _ALLOWED and (transfer_id, run_id) in superseded:
+                if event.type in (*_ALLOWED, FileEvent.PREPARED) and (transfer_id, run_id) in superseded:
                     problem = "it comes from a run that had been superseded"
         except UNREADABLE as error:
             problem = f"it is damaged ({error!r})"
@@ -102,6 +102,12 @@ def _objection(pickup: Pickup, event: Event) -> str | None:
             and (data["attempt"], data["sha256"]) != (staged.attempt, staged.sha256)
         ):
             return "it is not the file that was staged"
+        if delivery.awaits_steps and not given_up:
+            return "it had not been through its route's steps"
+    if event.type == FileEvent.PREPARED:
+        replaced = [each for each in pickup.deliveries.values() if each.member == data["route"]]
+        if not (replaced and all(each.awaits_steps for each in replaced)):
+            return "that route did not await its steps"
     resumes_disposal = event.type == FileEvent.CLAIMED and "reading" in data and not pickup.deliveries
     if event.type in _ONLY_WHEN_COMPLETE and not (pickup.complete or resumes_disposal):
         return "the file had not been delivered"

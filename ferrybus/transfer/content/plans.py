@@ -6,36 +6,51 @@ stored bytes too, to complete what a crash cut short.
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import aclosing
 
 from ferrybus.bus.events import Event
 from ferrybus.foundation.text import count
 from ferrybus.transfer.content.payload import Payload
 from ferrybus.transfer.content.reading import SourceReader
+from ferrybus.transfer.content.sequences import Numbered, number_routes, take_sequence_numbers
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.intake_events import file_planned
-from ferrybus.transfer.record.ledger import stream_name
 from ferrybus.transfer.record.state import Pickup, Planned
+from ferrybus.transfer.routes import Route
 
 
 async def plan(
-    run: Run, pickup: Pickup, reader: SourceReader, outputs: Sequence[Payload]
+    run: Run,
+    pickup: Pickup,
+    reader: SourceReader,
+    outputs: Sequence[Payload],
+    routes: Sequence[Collection[Route]],
 ) -> list[Event | Fact]:
-    """Store the outputs. Commit what it returns at once."""
+    """Store the outputs, each of which takes its `routes`. Commit what it returns at once."""
     stored = [await store(run, pickup, output) for output in outputs]
     named, advance = name_outputs(run, pickup, stored)
-    message = (
-        f"stored {count(len(stored), 'output')} to deliver" if stored else "the steps left nothing to deliver"
-    )
-    return [*advance, file_planned(pickup, message, deliveries_of(run, named), reader.read)]
+    made = deliveries_of(run, pickup, named, routes)
+    message = what_is_stored(run, routes) if stored else "the steps left nothing to deliver"
+    return [
+        *advance,
+        *made.advance,
+        file_planned(pickup, message, made.plan, reader.read, numbers=made.numbers),
+    ]
 
 
-async def store(run: Run, pickup: Pickup, output: Payload) -> Planned:
-    """It has yet to get its destination, its %Guid% and its %Sequence%."""
-    async with aclosing(output.chunks()) as chunks:
-        await run.storage.content.put(run.spool_of(pickup.id), chunks)
+def what_is_stored(run: Run, routes: Sequence[Collection[Route]]) -> str:
+    taken = [each.name for each in run.transfer.routes if any(each in chosen for chosen in routes)]
+    along = f" along the route{'s' * (len(taken) > 1)} {', '.join(taken)}" if any(taken) else ""
+    return f"stored {count(len(routes), 'output')} to deliver{along}"
+
+
+async def store(run: Run, pickup: Pickup, output: Payload, *, has: str = "") -> Planned:
+    """It has yet to get its destination, its %Guid% and its %Sequence%. `has` is a hash that is stored already."""
+    if not (has and (known := output.measure()) and known[1] == has):
+        async with aclosing(output.chunks()) as chunks:
+            await run.storage.content.put(run.spool_of(pickup.id), chunks)
     measured = output.measure()
     assert measured
     return Planned(
@@ -44,11 +59,12 @@ async def store(run: Run, pickup: Pickup, output: Payload) -> Planned:
 
 
 def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[list[Planned], list[Event]]:
-    """Commit the events at once, together with the plan."""
+    """Commit the events at once, together with the plan. Routes give their numbers later."""
     assert pickup.naming
     # Numbers from a plan that came to nothing are used again, so that they leave no gap.
-    earlier = {each.planned.sequence for each in pickup.deliveries.values() if each.planned}
-    numbers = sorted(earlier | {pickup.naming.sequence})
+    planned = (each.planned for each in pickup.deliveries.values() if each.planned)
+    earlier = {each.sequence for each in planned if not each.is_routed}
+    numbers = [0] * len(stored) if run.transfer.has_routes else sorted(earlier | {pickup.naming.sequence})
     fresh, advance = take_sequence_numbers(run, len(stored) - len(numbers))
     numbers += fresh
     guid = uuid.UUID(pickup.naming.guid)
@@ -58,25 +74,17 @@ def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[l
     ], advance
 
 
-def deliveries_of(run: Run, outputs: Sequence[Planned]) -> dict[str, Planned]:
-    return {
-        f"{number}{key and ':' + key}": output._replace(destination=key)
-        for number, output in enumerate(outputs, start=1)
-        for key in run.transfer.destinations
+def deliveries_of(
+    run: Run, pickup: Pickup, outputs: Sequence[Planned], routes: Sequence[Collection[Route]]
+) -> Numbered:
+    planned = {
+        f"{number}{key and ':' + key}": output._replace(
+            destination=key,
+            is_routed=bool(destination.route.name),
+            awaits_steps=bool(destination.steps),
+        )
+        for number, (output, chosen) in enumerate(zip(outputs, routes, strict=True), start=1)
+        for key, destination in run.transfer.destinations.items()
+        if destination.route in chosen
     }
-
-
-def take_sequence_numbers(run: Run, wanted: int) -> tuple[list[int], list[Event]]:
-    """Numbers for %Sequence%. Commit the events at once, together with those that use the numbers."""
-    ledger = run.journal.ledger
-    if wanted <= 0 or not run.transfer.uses_sequence:
-        return [0] * wanted, []
-    first, ledger.sequence = ledger.sequence + 1, ledger.sequence + wanted
-    event = run.journal.event(
-        "sequence.advanced",
-        f"%Sequence% has reached {ledger.sequence}",
-        {"sequence": ledger.sequence},
-        stream=stream_name(run.transfer.id, "sequence"),
-        effect="snapshot",
-    )
-    return list(range(first, ledger.sequence + 1)), [event]
+    return number_routes(run, pickup, planned)

@@ -8,9 +8,10 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import PureWindowsPath
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ferrybus.foundation.errors import FerrybusError, Stopped
+from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import UnsafeName, require_safe_name, why_unsafe
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
@@ -21,6 +22,7 @@ from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.retaining import retain_for_step
 from ferrybus.transfer.content.scratch import Scratch
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.definition import Steps
 from ferrybus.transfer.faults import FileFault, Unfit, is_shortage
 from ferrybus.transfer.holds import hold_if_due
 from ferrybus.transfer.record.fact import Fact
@@ -33,6 +35,16 @@ _OUTPUTS_ON_RECORD = 100
 _ALL = slice(None)
 
 T = TypeVar("T")
+
+
+class Branch(NamedTuple):
+    """A route's own steps, for one output of the transfer's."""
+
+    steps: Steps
+    macros: MacroValues
+    route: str  # with the member, if the steps run for each
+    tag: str  # keeps its steps' keys apart from all others of the pickup
+    mode: int | None  # of the source
 
 
 @asynccontextmanager
@@ -62,15 +74,17 @@ async def processed(
 
 @asynccontextmanager
 async def through_steps(
-    run: Run, pickup: Pickup, first: File, holder: Scratch, steps: slice
+    run: Run, pickup: Pickup, first: File, holder: Scratch, steps: slice, branch: Branch | None = None
 ) -> AsyncIterator[list[File]]:
     """`holder` has the first file, and is closed as soon as no output needs it."""
     with ExitStack() as stack:
         in_use, files = [holder], [first]
-        for number, (step_type, step) in list(enumerate(run.transfer.steps, start=1))[steps]:
+        for number, (step_type, step) in list(enumerate((branch or run.transfer).steps, start=1))[steps]:
             scratch, outputs = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop))), []
             for index, file in enumerate(files):
-                outputs += await _run_step(run, pickup, (number, index), step_type, step, file, scratch)
+                outputs += await _run_step(
+                    run, pickup, (number, index), step_type, step, file, scratch, branch
+                )
             if not {file.opener for file in files} & {file.opener for file in outputs}:
                 while in_use:
                     in_use.pop().close()
@@ -84,24 +98,34 @@ async def in_step_thread(work: Callable[[], T]) -> T:
 
 
 async def _run_step(
-    run: Run, pickup: Pickup, place: tuple[int, int], step_type: str, step: Step, file: File, scratch: Scratch
+    run: Run,
+    pickup: Pickup,
+    place: tuple[int, int],
+    step_type: str,
+    step: Step,
+    file: File,
+    scratch: Scratch,
+    branch: Branch | None,
 ) -> list[File]:
     number, index = place
-    macros = replace(run.macros_for(pickup), file_name=file.name, values=file.values)
+    macros = replace(
+        branch.macros if branch else run.macros_for(pickup), file_name=file.name, values=file.values
+    )
     if run.mounts:
         for folder in step.local_folders(macros):
             run.mounts.require(folder)
-    key = f"{pickup.id}s{number}f{index}"
+    key = f"{pickup.id}{branch.tag if branch else ''}s{number}f{index}"
     context = StepContext(
         macros,
         key,
         check_stop=run.check_stop,
         scratch=run.storage.scratch,
         checksum=pickup.checksum,
-        mode=pickup.mode,
+        mode=branch.mode if branch else pickup.mode,
     )
     facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
-    started = time.monotonic()
+    facts |= {"route": branch.route} if branch else {}
+    whose, started = f"route {branch.route}: " if branch else "", time.monotonic()
     try:
         outputs = await in_step_thread(partial(_process, step, file, context, scratch))
         details = json.loads(json.dumps(context.details, default=str, allow_nan=False))
@@ -111,7 +135,9 @@ async def _run_step(
         problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
         if is_shortage(error):  # no fault of the file's or the step's, and the next try may have room
             raise FerrybusError(problem) from error
-        await run.journal.commit(Fact(pickup, "step.failed", problem, facts | {"error": problem}, "error"))
+        await run.journal.commit(
+            Fact(pickup, "step.failed", whose + problem, facts | {"error": problem}, "error")
+        )
         raise _kind_of(error, step_type)(problem) from error
     for kept, period in context.to_retain:
         await retain_for_step(run, pickup, read_held(run, kept), period)
@@ -125,7 +151,9 @@ async def _run_step(
         outcome = f"made {byte_size(outputs[0].size) if len(outputs) == 1 else count(len(outputs), 'file')}"
     seconds = round(time.monotonic() - started, 3)
     data = facts | {"outputs": made, "output_count": len(outputs), "seconds": seconds, "details": details}
-    await run.journal.commit(Fact(pickup, "step.completed", f"step {number} ({step_type}) {outcome}", data))
+    await run.journal.commit(
+        Fact(pickup, "step.completed", f"{whose}step {number} ({step_type}) {outcome}", data)
+    )
     return outputs
 
 

@@ -1,4 +1,4 @@
-"""One file's deliveries to the members of a group: side by side, and each with its own tries."""
+"""One file's deliveries to its routes and the members of groups: side by side, and each with its own tries."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Literal
@@ -8,12 +8,12 @@ from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.grouping import side_by_side
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.faults import Held, caused_by
+from ferrybus.transfer.faults import FileFault, Held, Unfit, caused_by
 from ferrybus.transfer.members import name_failures
 from ferrybus.transfer.record.state import Delivery, Pickup
 from ferrybus.transfer.retries import with_retries
 
-Faults = dict[str, Exception]  # the first of each member; under "" for a destination that is no group
+Faults = dict[str, Exception]  # the first of each member; under "" for a plain destination
 # When a member's remaining deliveries wait: never; after an outage; or behind any that is not done.
 Order = Literal["any", "until_outage", "strict"]
 
@@ -24,8 +24,9 @@ async def for_each(
     deliveries: Iterable[Delivery],
     act: Callable[[Delivery], Awaitable[None]],
     order: Order = "any",
+    prepare: Callable[[list[Delivery]], Awaitable[list[Delivery]]] | None = None,
 ) -> Faults:
-    """Members go side by side, and each one's deliveries in turn."""
+    """Members go side by side, and each one's deliveries in turn. `prepare` replaces those that await steps."""
     queues: dict[str, list[Delivery]] = {}
     for each in deliveries:
         if each.done or each.member not in run.members.put_off:
@@ -35,6 +36,8 @@ async def for_each(
     async def serve(member: str) -> None:
         async def try_once() -> None:
             async with run.members.turn(member):
+                if prepare and queues[member] and queues[member][0].awaits_steps:
+                    queues[member] = await prepare(queues[member])
                 await _in_turn(queues[member], act, order)
 
         try:
@@ -66,9 +69,19 @@ async def _in_turn(queue: list[Delivery], act: Callable[[Delivery], Awaitable[No
         raise faults[0]
 
 
-def as_one(faults: Faults) -> Exception:
+def as_one(pickup: Pickup, faults: Faults) -> Exception:
     """Members have had their tries, so their faults become one that is not tried again."""
     for member, fault in faults.items():
         if not member or isinstance(fault, Held):
             return fault
-    return caused_by(faults[min(faults)], FerrybusError(name_failures(faults)))
+    problem = name_failures(faults)
+    # The file as a whole is at fault only if nobody has it, and every route that took it has refused it.
+    refused_by_all = pickup.untouched and all(
+        each.awaits_steps and isinstance(faults.get(each.member), FileFault)
+        for each in pickup.deliveries.values()
+    )
+    if refused_by_all and all(isinstance(each, Unfit) for each in faults.values()):
+        unfit = Unfit(problem)
+        unfit.add(pickup, pickup.reading)
+        return unfit
+    return caused_by(faults[min(faults)], FileFault(problem) if refused_by_all else FerrybusError(problem))

@@ -112,7 +112,9 @@ class Folders:
         """Leave each folder that no delivery depends on. Nothing may be in flight."""
         by_member: dict[str, dict[str, list[Workspace]]] = {}
         for workspace in self._unneeded():
-            member = workspace.endpoint["connection"] if self._run.transfer.fans_out else ""
+            member = workspace.route or (
+                workspace.endpoint["connection"] if self._run.transfer.fans_out else ""
+            )
             if member not in self._run.members.put_off:
                 by_member.setdefault(member, {}).setdefault(workspace.path, []).append(workspace)
         await side_by_side(self._leave_all(member, list(each.values())) for member, each in by_member.items())
@@ -180,6 +182,7 @@ class Folders:
         witness = (folder.old_witness or posixpath.join(folder.path, name)) if with_witness else None
         stream = stream_name(run.transfer.id, "folder", attempt)
         data = {"endpoint": connection.record(), "path": folder.path, "witness": witness}
+        data |= {"route": destination.key} if destination.route.name else {}
         message = f"delivering into {connection.show(folder.path)}"
         await run.journal.commit(run.journal.event("folder.opened", message, data, stream=stream))
         self._own[stream] = folder

@@ -34,12 +34,7 @@ class Shipment(NamedTuple):
     @classmethod
     def from_plan(cls, run: Run, pickup: Pickup, delivery: Delivery) -> Self:
         assert delivery.planned
-        destination = run.transfer.destinations.get(delivery.planned.destination)
-        if destination is None:
-            raise FerrybusError(
-                "this destination of it is no longer configured. Put it back, or give it up: "
-                f"ferrybus resolve {pickup.id} --discard --member '{delivery.member}'"
-            )
+        destination = run.destination_of(pickup, delivery)
         return cls(run, pickup, delivery, destination, from_plan(run, pickup, delivery.planned))
 
     @property

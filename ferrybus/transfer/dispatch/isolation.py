@@ -32,8 +32,8 @@ class Suspects:
         self._after_a_death = bool(ledger.unfinished_runs)
         self._ids = {
             each.id
-            for each in (ledger.pickups.values() if run.transfer.steps else ())
-            if each.untouched and not each.held and (self._after_a_death or each.lone_tries)
+            for each in (ledger.pickups.values() if run.transfer.all_steps else ())
+            if each.awaits_steps and not each.held and (self._after_a_death or each.lone_tries)
         }
 
     def set_apart(self, files: Sequence[Item]) -> tuple[Sequence[Item], list[Item]]:
@@ -45,7 +45,7 @@ class Suspects:
 
     async def before_try(self, pickup: Pickup) -> None:
         """Raises Fatal in place of a try, so that every second run ends well. The next run tries once more."""
-        if pickup.id not in self._ids or not pickup.untouched:
+        if pickup.id not in self._ids or not pickup.awaits_steps:
             return
         journal, has_died = self._run.journal, self._after_a_death and pickup.lone_tries
         if has_died and pickup.lone_tries >= _DEATHS:

@@ -15,9 +15,11 @@ from ferrybus.processing_steps.base import BadContent, File
 from ferrybus.processing_steps.checksums import require_match
 from ferrybus.transfer.content import payload
 from ferrybus.transfer.content.bundles import Part, new_bundle, opening, sealing
-from ferrybus.transfer.content.plans import name_outputs, store, take_sequence_numbers
+from ferrybus.transfer.content.plans import name_outputs, store
 from ferrybus.transfer.content.reading import SourceReader
+from ferrybus.transfer.content.routing import routes_fitting, routes_taking
 from ferrybus.transfer.content.scratch import Scratch
+from ferrybus.transfer.content.sequences import take_sequence_numbers
 from ferrybus.transfer.content.steps import in_step_thread, processed, through_steps
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.dispatch.carrier import Carrier
@@ -26,6 +28,7 @@ from ferrybus.transfer.protocol import take_up
 from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.intake_events import file_abandoned
 from ferrybus.transfer.record.state import Pickup, Planned
+from ferrybus.transfer.routes import Route
 from ferrybus.transfer.settings import BatchSettings
 from ferrybus.transfer.source.intake import queue_together
 from ferrybus.transfer.source.recognition import Candidate
@@ -48,11 +51,13 @@ async def send_found(run: Run, carrier: Carrier, found: Survey) -> None:
 
 
 async def _send_set(run: Run, carrier: Carrier, found: FileSet) -> None:
-    """Every file has passed its steps before the first one goes."""
+    """Every file has passed its steps before the first one goes. A route takes the whole set, or none of it."""
     pickups = await take_up(run, found.files)
     bundle = new_bundle("set", found.name, run.new_naming(0))
     outputs: list[Planned] = []
     parts: list[Part] = []
+    fit: set[Route] = set()
+    routes: list[Route] = []
 
     async def add(pickup: Pickup) -> None:
         reader, source = SourceReader(run, pickup), run.transfer.source
@@ -61,8 +66,14 @@ async def _send_set(run: Run, carrier: Carrier, found: FileSet) -> None:
             async with processed(
                 run, pickup, reader, steps, partial(_require_as_listed, found, pickup)
             ) as files:
+                for each in files:
+                    fit.update(await routes_fitting(run, each))
+                if len(parts) == len(pickups) - 1:
+                    routes[:] = routes_taking(run, fit, "its set")
                 stored = [await store(run, bundle, payload.from_step(run, pickup, each)) for each in files]
         except Unfit as fault:
+            if not fault.files:
+                fault.add(pickup, reader.reading)
             for other in pickups if source.settings.reject_to else ():  # the rest could never go
                 if other is not pickup:
                     await payload.digest((again := SourceReader(run, other)).chunks())
@@ -86,7 +97,9 @@ async def _send_set(run: Run, carrier: Carrier, found: FileSet) -> None:
         subfolder = posixpath.dirname(pickup.name)
         named += [each._replace(folder=posixpath.join(subfolder, each.folder).rstrip("/")) for each in files]
         advance += events
-    await run.journal.commit(*advance, opening(run, bundle, len(parts)), *sealing(run, bundle, named, parts))
+    await run.journal.commit(
+        *advance, opening(run, bundle, len(parts)), *sealing(run, bundle, named, parts, routes)
+    )
     await carrier.carry(run.journal.ledger.pickups[bundle.id], source_is_ready=False)
 
 
@@ -206,4 +219,4 @@ async def _seal_batch(
         ) as files:
             stored = [await store(run, bundle, payload.from_step(run, bundle, each)) for each in files]
     outputs, advance = name_outputs(run, bundle, stored)
-    await run.journal.commit(*advance, *sealing(run, bundle, outputs, parts))
+    await run.journal.commit(*advance, *sealing(run, bundle, outputs, parts, run.transfer.routes))

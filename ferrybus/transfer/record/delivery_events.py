@@ -8,7 +8,7 @@ from ferrybus.bus.events import Event
 from ferrybus.foundation.names import name_of
 from ferrybus.foundation.text import byte_size
 from ferrybus.transfer.record.fact import Fact, Ruling, SourceRead, data_of
-from ferrybus.transfer.record.state import Delivery, Pickup, Staged, Upload
+from ferrybus.transfer.record.state import Delivery, Pickup, Staged, Upload, option_for
 
 _INTENTS = {
     "rename": "{} staged for {}",
@@ -85,7 +85,7 @@ def file_withdrawn(pickup: Pickup, delivery: Delivery) -> Fact:
 def file_in_doubt(pickup: Pickup, delivery: Delivery, reason: str, *, needs_a_person: bool) -> Fact:
     message, data = f"in doubt: {reason}", _about(delivery) | {"reason": reason}
     if needs_a_person:
-        member = delivery.member and f" --member '{delivery.member}'"
+        member = delivery.member and f" {option_for(delivery)}"
         message += (
             f". Ask the receiver, then: ferrybus resolve {pickup.id}{member} --delivered|--resend|--discard"
         )

@@ -31,13 +31,19 @@ def apply(pickup: Pickup, event: Event) -> None:
     if event.type == FileEvent.SUMMARISED:
         return
     data, pickup.last_seen = event.data, event.time
-    if "reading" in data or event.type == "step.failed":
-        pickup.lone_tries = 0
     if "reading" in data:
         pickup.reading, pickup.after = Reading(**data["reading"]), data["after"]
         pickup.mode = data.get("mode", pickup.mode)
     for family in (intake_events, delivery_events, disposal_events, trouble_events):
         family.apply(pickup, event)
+    if pickup.lone_tries and _has_survived_its_steps(pickup, event):
+        pickup.lone_tries = 0
+
+
+def _has_survived_its_steps(pickup: Pickup, event: Event) -> bool:
+    if "reading" in event.data or event.type == FileEvent.PREPARED:
+        return not any(each.awaits_steps for each in pickup.deliveries.values())
+    return event.type == "step.failed"
 
 
 def _remembered(snapshot: Event) -> Remembered:

@@ -40,6 +40,8 @@ def file_found(pickup: Pickup, message: str, destination: str | None = None) -> 
         data |= {"checksum_file": pickup.checksum_file, "checksum": pickup.checksum}
     if any(pickup.envelope):
         data["envelope"] = pickup.envelope._asdict()
+    if pickup.numbers:
+        data["numbers"] = pickup.numbers
     if pickup.bundle:
         data |= {"bundle": pickup.bundle, "failures": pickup.failures}
     return Fact(pickup, FileEvent.FOUND if pickup.naming else FileEvent.QUEUED, message, data)
@@ -66,12 +68,30 @@ def file_planned(
     *,
     parts: Sequence[str] = (),
     waived: Collection[Hold] = (),
+    numbers: Mapping[str, Sequence[int]] = {},
 ) -> Fact:
     """`parts` and `waived` are a bundle's."""
-    data = {"plan": {key: each._asdict() for key, each in plan.items()}} | data_of(read)
+    data = _plan(plan, numbers) | data_of(read)
     if parts:
         data |= {"parts": parts, "waived": sorted(waived)}
     return Fact(pickup, FileEvent.PLANNED, message, data)
+
+
+def file_prepared(
+    pickup: Pickup,
+    message: str,
+    route: str,
+    plan: Mapping[str, Planned],
+    numbers: Mapping[str, Sequence[int]],
+) -> Fact:
+    """What a route's steps have made takes the place of all that was planned for that destination."""
+    return Fact(pickup, FileEvent.PREPARED, message, {"route": route} | _plan(plan, numbers))
+
+
+def _plan(plan: Mapping[str, Planned], numbers: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    return {"plan": {key: each._asdict() for key, each in plan.items()}} | (
+        {"numbers": numbers} if numbers else {}
+    )
 
 
 def file_bundled(pickup: Pickup, read: SourceRead, bundle: Pickup, deliveries: Sequence[str]) -> Fact:
@@ -106,6 +126,8 @@ def file_summarised(pickup: Pickup) -> Fact:
 
 def apply(pickup: Pickup, event: Event) -> None:
     data = event.data
+    if "numbers" in data:
+        pickup.numbers = {**pickup.numbers, **data["numbers"]}
     match event.type:
         case FileEvent.QUEUED | FileEvent.FOUND:
             _locate(pickup, data)
@@ -124,13 +146,13 @@ def apply(pickup: Pickup, event: Event) -> None:
         case FileEvent.SPOOLED:
             pickup.spooled = True
         case FileEvent.PLANNED:
-            pickup.planned = True
-            pickup.deliveries = {
-                key: Delivery(key, planned=Planned(**each)) for key, each in data["plan"].items()
-            }
+            pickup.planned, pickup.deliveries = True, _deliveries(data)
             if "parts" in data:
                 pickup.parts, pickup.plan_is_final = data["parts"], True
                 pickup.waived = frozenset(data.get("waived", ()))
+        case FileEvent.PREPARED:
+            others = {key: each for key, each in pickup.deliveries.items() if each.member != data["route"]}
+            pickup.deliveries = others | _deliveries(data)
         case FileEvent.BUNDLED:
             pickup.bundled_in, pickup.bundled_as = data["bundle_id"], data["deliveries"]
             pickup.planned, pickup.deliveries = False, {}
@@ -144,6 +166,10 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.vanished, pickup.planned, pickup.deliveries = event.time, False, {}
         case FileEvent.RETURNED:
             pickup.vanished = None
+
+
+def _deliveries(data: Mapping[str, Any]) -> dict[str, Delivery]:
+    return {key: Delivery(key, planned=Planned(**each)) for key, each in data["plan"].items()}
 
 
 def _locate(pickup: Pickup, data: Mapping[str, Any]) -> None:

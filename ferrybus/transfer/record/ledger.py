@@ -1,9 +1,10 @@
 """A transfer's streams in the log, and their present state."""
 
-from collections.abc import AsyncIterator
+import hashlib
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore
@@ -23,6 +24,11 @@ def stream_name(transfer_id: str, kind: Kind, key: str = "") -> str:
     return f"{STREAMS}{transfer_id}/{kind}/{key}"
 
 
+def sequence_stream(transfer_id: str, route: str) -> str:
+    """A route's key can hold what a stream's name cannot."""
+    return stream_name(transfer_id, "sequence", route and hashlib.sha256(route.encode()).hexdigest()[:16])
+
+
 def spool_holder(transfer_id: str, pickup_id: str) -> str:
     return f"spool/{transfer_id}/{pickup_id}"
 
@@ -37,6 +43,14 @@ class Sent(NamedTuple):
     time: datetime
 
 
+class Count(NamedTuple):
+    last: int = 0
+    places: Mapping[str, int] = {}  # the last number that it gave to each `Destination.place`
+
+    def as_data(self, route: str) -> dict[str, Any]:
+        return {"sequence": self.last, "places": self.places} | ({"route": route} if route else {})
+
+
 @dataclass
 class Ledger:
     """What is open of one transfer, kept up to date by its journal."""
@@ -47,7 +61,9 @@ class Ledger:
     unfinished_runs: list[str] = field(default_factory=list)
     sent: dict[str, Sent] = field(default_factory=dict)  # by SHA-256, for `duplicates`
     long_streams: dict[str, int] = field(default_factory=dict, compare=False)  # by pickup: events read for it
-    sequence: int = 0
+    counters: dict[str, Count] = field(
+        default_factory=dict
+    )  # of %Sequence%: by route, and the transfer's under ""
     waiting: Event | None = None  # old files that lack a marker
     trouble: Event | None = None  # why the last run failed, if that was not the fault of one file
 
@@ -98,7 +114,7 @@ class Ledger:
         elif kind == "run":
             self.unfinished_runs.append(key)
         elif kind == "sequence":
-            self.sequence = data["sequence"]
+            self.counters[data.get("route", "")] = Count(data["sequence"], data.get("places", {}))
         elif kind == "content":
             self.sent[key] = Sent(**data, time=events[0].time)
         elif kind == "waiting":

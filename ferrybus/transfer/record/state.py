@@ -54,6 +54,8 @@ class Planned(NamedTuple):
     folder: str = ""  # below the source file's own subfolder
     mode: int | None = None  # of its source
     values: Mapping[str, str] = {}
+    is_routed: bool = False  # its destination is a route's
+    awaits_steps: bool = False  # these are the bytes for its route's steps, and not yet what is to go
 
 
 class Staged(NamedTuple):
@@ -115,8 +117,12 @@ class Delivery:
 
     @property
     def member(self) -> str:
-        """Of the destination's group, or empty."""
+        """Its destination's key: a route, a member of a group, both, or neither."""
         return self.planned.destination if self.planned else ""
+
+    @property
+    def awaits_steps(self) -> bool:
+        return bool(self.planned and self.planned.awaits_steps) and not self.done
 
     @property
     def unsettled(self) -> bool:
@@ -167,12 +173,12 @@ class Pickup:
     checksum_file: Marker | None = None
     checksum: Checksum | None = None
     naming: Naming | None = None
-    values: Mapping[str, str] = field(default_factory=dict)  # those that all its outputs share
     reading: Reading | None = None
     after: Mapping[str, str] | None = None  # action (keep, delete, archive), and path
     spooled: bool = False  # the content store has the source's bytes
     planned: bool = False
     deliveries: dict[str, Delivery] = field(default_factory=dict)
+    numbers: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of %Sequence% that routes gave it
     postponed: bool = False  # it seemed to change while it was read
     plan_is_final: bool = False  # its stored bytes are what must go, whatever becomes of the source
     holds: Mapping[Hold, str] = field(default_factory=dict)  # why it may not go
@@ -250,6 +256,11 @@ class Pickup:
         return self.untouched and not self.spooled
 
     @property
+    def awaits_steps(self) -> bool:
+        """Whether the next try may run any: the transfer's, or a route's."""
+        return self.untouched or any(each.awaits_steps for each in self.deliveries.values())
+
+    @property
     def has_untraceable_upload(self) -> bool:
         """Only this stream knows of those temporary files, so it must not close before they are removed."""
         return any(each.upload and not each.upload.resumable for each in self.deliveries.values())
@@ -263,6 +274,17 @@ class Pickup:
 
     def delivery(self, key: str) -> Delivery:
         return self.deliveries.get(key) or self.deliveries.setdefault(key, Delivery(key))
+
+
+def output_of(key: str) -> str:
+    """A delivery's key is OUTPUT or OUTPUT:DESTINATION. A route's steps may make 2.1 and 2.2 of output 2."""
+    return key.partition(":")[0].partition(".")[0]
+
+
+def option_for(delivery: Delivery) -> str:
+    """How a command names its destination."""
+    kind = "route" if delivery.planned and delivery.planned.is_routed else "member"
+    return f"--{kind} '{delivery.member}'"
 
 
 def ending_of(pickup: Pickup) -> str:
@@ -313,3 +335,4 @@ class Workspace(NamedTuple):
     endpoint: EndpointRecord
     path: str
     witness: str | None
+    route: str = ""  # the key of the destination that opened it, if that is a route's

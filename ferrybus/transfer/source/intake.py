@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Entry
-from ferrybus.transfer.content.plans import take_sequence_numbers
+from ferrybus.transfer.content.sequences import take_sequence_numbers
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.disposal_events import file_claimed, file_forgotten, file_kept
 from ferrybus.transfer.record.fact import Fact, SourceRead
@@ -32,6 +32,8 @@ def find(run: Run, candidate: Candidate, *, with_sequence: bool) -> tuple[Pickup
     elif earlier and not earlier.version.looks_like(Version.of(candidate.entry)):
         naming = run.new_naming(naming.sequence)  # a new file, but the old one's number was never used
     pickup = pickup or _pickup_for(run, candidate)
+    if isinstance(earlier, Pickup):
+        pickup.numbers = earlier.numbers
     place = run.transfer.source.connection.show(candidate.path)
     facts = _opening(run, candidate, pickup, f"found {place}", naming)
     if isinstance(sent := candidate.sent_as, Pickup) and sent.reading:
