@@ -7,6 +7,14 @@ from tests.simulation.clock import DAY
 
 PLUGINS = "tests.simulation.plugins"
 DUPLICATES_PERIOD = 7 * DAY
+# Each route is named after its volume. Its condition is on the last digit of the number in a file's records.
+LAYOUTS = {
+    "two copies": {"bank": None, "shop": None},
+    "three copies": {"bank": None, "shop": None, "depot": None},
+    "by content": {"bank": "012345", "shop": "4567", "depot": "otherwise"},
+    "either": {"bank": "13579", "shop": "otherwise"},
+    "either, and a copy": {"bank": "012", "shop": "otherwise", "depot": None},
+}
 
 
 def choice(default, *others, chance=0.2):
@@ -42,6 +50,10 @@ class Configuration:
     duplicates: bool = choice(False, True)
     pace: str = choice("", "parallel: 1", "order: name", "on_error: stop", chance=0.3)
     retain: bool = choice(False, True, chance=0.1)
+    routes: str = choice("", *LAYOUTS, chance=0.3)
+    step_is_in: str = choice("transfer", "each route", "one route", chance=0.6)
+    shop_route: str = choice("shop", "store", chance=0)  # its name
+    routes_reversed: bool = choice(False, True, chance=0)
 
     def __repr__(self):
         return f"Configuration({', '.join(f'{name}={value!r}' for name, value in self.choices().items())})"
@@ -80,6 +92,16 @@ class Configuration:
             changes |= {"duplicates": False, "name": "%Guid%_*" if self.if_exists == "overwrite" else "*"}
         if self.at_mount_point and self.after in ("archive", "linked archive"):
             changes |= {"after": "inner archive"}
+        if self.bundle and any(LAYOUTS.get(self.routes, {}).values()):
+            changes |= {"routes": "three copies" if "depot" in LAYOUTS[self.routes] else "two copies"}
+        if not self.routes:
+            changes |= {"step_is_in": "transfer", "shop_route": "shop", "routes_reversed": False}
+        elif (self.step_is_in, self.step[:7]) in [
+            ("transfer", "gzip"),
+            ("transfer", "zip"),
+            ("one route", "inspect"),
+        ]:
+            changes |= {"step_is_in": "each route"}
         return replace(self, **changes)
 
     @property
@@ -88,11 +110,28 @@ class Configuration:
 
     @property
     def destinations(self):
+        """The volumes of every route that an edit may add, too."""
+        if self.routes:
+            return ["bank", *self._volumes_of("shop"), "depot"]
         return ["bank", "shop"] if self.group == "destination" else ["bank"]
 
-    @property
-    def outputs(self):
-        return ["main", "twin"] if self.step == "twin" else ["main"]
+    def volumes_for(self, text):
+        """Where the file with that number is to go."""
+        if not self.routes:
+            return frozenset(self.destinations)
+        layout = LAYOUTS[self.routes]
+        fitting = [route for route, when in layout.items() if when and str(text % 10) in when]
+        chosen = fitting + [
+            route for route, when in layout.items() if not when or (when == "otherwise" and not fitting)
+        ]
+        return frozenset(volume for route in chosen for volume in self._volumes_of(route))
+
+    def outputs_at(self, volume):
+        has_step = self.step_is_in != "one route" or volume in self._volumes_of("shop")
+        return ["main", "twin"] if self.step == "twin" and has_step else ["main"]
+
+    def _volumes_of(self, route):
+        return ["shop", "kiosk"] if route == "shop" and self.group == "destination" else [route]
 
     @property
     def inbox(self):
@@ -108,18 +147,21 @@ class Configuration:
         transfer = {
             "id": transfer_id,
             "source": self._source(),
-            "steps": self._steps(),
-            "destination": self._destination(),
+            "steps": self.step_is_in == "transfer" and self._steps(),
+            "destination": not self.routes
+            and self._destination("all" if self.group == "destination" else "bank"),
+            "routes": self.routes and self._routes(),
             "not_after": self.not_after,
             "duplicates": self.duplicates and f"{DUPLICATES_PERIOD}s",
             "retain": self.retain and "3d",
         } | dict([self.pace.split(": ")] if self.pace else [])
         connections = {each: _connection(self.source, each) for each in self.sources}
         connections |= {each: _connection(self.destination, each) for each in self.destinations}
+        members = self._volumes_of("shop") if self.routes else self.destinations
         whole = {
             "state": self.state_on_volume and "mnt/state/ferrybus",
             "connections": connections,
-            "groups": self.group and {"all": self.sources if self.group == "source" else self.destinations},
+            "groups": self.group and {"all": self.sources if self.group == "source" else members},
             "transfers": {name: _given(transfer)},
             "housekeeping": "archive" in self.after and {"archives": {"keep": "5d"}},
         }
@@ -159,9 +201,21 @@ class Configuration:
         }
         return self.step and [special.get(self.step, {"type": self.step})]
 
-    def _destination(self):
+    def _routes(self):
+        routes = {}
+        for name, when in list(LAYOUTS[self.routes].items())[:: -1 if self.routes_reversed else 1]:
+            has_step = self.step_is_in == "each route" or (self.step_is_in, name) == ("one route", "shop")
+            route = {
+                "when": {"regex": rf"[{when}]\.\d$"} if when and when.isdigit() else when,
+                "steps": has_step and self._steps(),
+                "destination": self._destination("all" if len(self._volumes_of(name)) > 1 else name),
+            }
+            routes[self.shop_route if name == "shop" else name] = _given(route)
+        return routes
+
+    def _destination(self, connection):
         destination = {
-            "connection": "all" if self.group == "destination" else "bank",
+            "connection": connection,
             "path": self.outbox + ("/%Date%" if self.dated_destination else ""),
             "if_exists": self.if_exists,
             "temp_path": self.temp == "temp_path" and ".staging",

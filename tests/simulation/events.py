@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tests.simulation.clock import CLOCK, DAY, HOUR, MINUTE
+from tests.simulation.configuration import LAYOUTS
 
 
 class Kind(NamedTuple):
@@ -117,7 +118,7 @@ def repeat(world, which):
     texts = [each.text for each in documents]
     sent = [each for each in documents if each.closed_at and not each.listed and texts.count(each.text) == 1]
     sent = [each for each in sent if world.oracle.has_arrived(each)]
-    if sent and world.configuration.duplicates:
+    if sent and world.configuration.duplicates and not world.oracle.routes_have_changed:
         original = _pick(sent[::-1], which)
         world.producer.put(original.volume, f"again{original.number}.csv", like=original)
         _announce_if(world, True)
@@ -292,6 +293,21 @@ EDITS = [
 def edit(world, changes):
     # Once `move_to` no longer names a folder inside the source, that is a subfolder like any other.
     if not ("after" in changes and world.configuration.after in ("inner archive", "linked archive")):
+        world.operator.edit(**changes)
+
+
+ROUTE_EDITS = [
+    *({"shop_route": name} for name in ("store", "shop")),
+    *({"routes_reversed": each} for each in (True, False)),
+    *({"routes": each} for each in LAYOUTS),
+]
+
+
+@kind(3, "route edits", changes=ROUTE_EDITS)
+def edit_routes(world, changes):
+    # The oracle knows a repeat only by its arriving twice in one place.
+    has_repeats = any(each.text != each.number for each in world.producer.documents)
+    if world.configuration.routes and not ("routes" in changes and has_repeats):
         world.operator.edit(**changes)
 
 

@@ -22,6 +22,7 @@ class Operator:
 
     def write_configuration(self):
         self._ferrybus.config.write_text(self._world.configuration.as_yaml(self.name, self._id))
+        self._oracle.note_configuration()
 
     def edit(self, **changes):
         self._world.configuration = replace(self._world.configuration, **changes).consistent()
@@ -106,7 +107,15 @@ class Operator:
                 documents = self._documents(concern["id"])
                 if failed == "discard" or any(each.is_bad for each in documents):
                     self._discard(concern, documents)
+                elif gone := re.search(r"owed to '(\w+)", concern["detail"]):
+                    self._put_route_back(gone[1])
         return concerns
+
+    def _put_route_back(self, name):
+        if name == "depot":
+            self.edit(routes="three copies")
+        else:
+            self.edit(shop_route=name)
 
     def send_after_all(self):
         """They take back the last discard, if the receiver has nothing of that file."""
@@ -135,9 +144,12 @@ class Operator:
         contents += [twin_of(each) for each in contents]
         since = min((each.begun_at for each in documents), default=0)
         for volume in world.configuration.destinations:
-            if hashes := [each["sha256"] for each in doubts if f"/{volume}/" in each["path"]]:
-                has = all(world.receiver.has(volume, each, contents=contents, since=since) for each in hashes)
-                member = ["--member", volume] if world.configuration.group == "destination" else []
+            if there := [each for each in doubts if f"/{volume}/" in each["path"]]:
+                has = all(
+                    world.receiver.has(volume, each["sha256"], contents=contents, since=since)
+                    for each in there
+                )
+                member = ["--route", key] if (key := there[0]["delivery"].partition(":")[2]) else []
                 if self._resolve(concern, "--delivered" if has else "--resend", *member) and not has:
                     self._oracle.note_resend(documents, [volume])
 

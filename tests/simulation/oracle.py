@@ -40,6 +40,7 @@ class Dossier:
     may_be_half_appended: bool = False
     was_unfound_at_a_jump: bool = False
     misdated: float | None = None  # its time, if that lay in the future at a restore
+    was_resent: bool = False
     was_named: bool = False  # by `status` or by an error
     is_refused: bool = False  # a person has said that it is not to go
     may_be_refused: bool = False  # they said so of a file that may have been this one
@@ -59,6 +60,7 @@ class Oracle:
         self._jumped_at = 0
         self._visits = {}  # when a run first came while each dated folder was the source
         self._may_miss_a_last_look = False
+        self._versions = []  # of the configuration, each with the time from which it was in force
         self.is_paused = False
         self.last_run_ended = 0
 
@@ -82,6 +84,13 @@ class Oracle:
             if dossier.misdated and dossier.misdated < CLOCK.wall + 2 * MINUTE:
                 dossier.misdated, dossier.is_refused = None, False
                 self.note_resend([each], None)
+
+    def note_configuration(self):
+        self._versions.append((CLOCK.steady, self._configuration))
+
+    @property
+    def routes_have_changed(self):
+        return len({each.routes for _, each in self._versions}) > 1
 
     def note_visit(self, folder):
         if not self.is_paused:
@@ -134,6 +143,7 @@ class Oracle:
     def note_resend(self, documents, volumes):
         """Excused: a person has a file sent again, of which the receiver has a part."""
         for each in documents:
+            self._dossiers[each].was_resent = True
             for key in self._expected(each, volumes):
                 self._allow_again(key)
 
@@ -156,7 +166,10 @@ class Oracle:
         times = (
             1 if document.text == document.number else 2
         )  # only what has arrived is repeated, and only once
-        return all(self._received[key] >= times for key in self._expected(document))
+        return any(
+            all(self._received[key] >= times for key in self._expected(document, volumes))
+            for volumes in self._fitting_choices(document) or self._choices(document)
+        )
 
     def lists_an_unwanted_file(self, manifest):
         return any(self._dossiers[each].may_be_refused or self._is_left_out(each) for each in manifest.listed)
@@ -177,6 +190,8 @@ class Oracle:
                 self._check_holds(copies, arrival, run_began)
             for record in arrival.records:
                 self._check_once(arrival, record)
+            for text in dict.fromkeys(record.text for record in arrival.records):
+                self._check_routes(next(each for each in self._documents if each.text == text), arrival)
         self._judged = len(arrivals)
 
     def check_nothing_has_arrived(self, cause):
@@ -267,6 +282,24 @@ class Oracle:
                 "repeat", f"{copies[-1]} repeats {copies[0]}, and nobody who knew that released it"
             )
 
+    def _check_routes(self, document, arrival):
+        dossier = self._dossiers[document]
+        if arrival.volume not in frozenset.union(*self._choices(document)):
+            raise Violation("misrouted", f"{document} went to {arrival.volume}, whose route never took it")
+        if not (self._fitting_choices(document) or dossier.went_in_part or dossier.was_resent):
+            raise Violation("rerouted", f"{document} went by the routes of two versions of the configuration")
+
+    def _choices(self, document):
+        """The volumes that it is to go to, by each version of the routes that it may have met."""
+        ends = [at for at, _ in self._versions[1:]] + [float("inf")]
+        met = (each for (_, each), end in zip(self._versions, ends, strict=True) if end >= document.begun_at)
+        return {each.volumes_for(document.text) for each in met}
+
+    def _fitting_choices(self, document):
+        """Those that explain where it has gone so far."""
+        reached = {key[0] for key in self._expected(document) if self._received[key]}
+        return [each for each in self._choices(document) if each >= reached]
+
     def _check_holds(self, copies, arrival, run_began):
         if self.is_paused:
             raise Violation("paused", f"{copies[-1]} went during a pause")
@@ -340,7 +373,7 @@ class Oracle:
         return [
             (volume, record._replace(output=output))
             for volume in volumes or self._configuration.destinations
-            for output in self._configuration.outputs
+            for output in self._configuration.outputs_at(volume)
             for record in document.records
         ]
 

@@ -157,10 +157,16 @@ def _require_older_versions_gone(shipment: Shipment) -> None:
         if older is pickup:
             return
         if member := shipment.delivery.member:  # what another member lacks is no reason to wait
-            due = any(
-                each.member == member and not each.done and each.state != "in_doubt"
+            owed = {
+                each.member
                 for each in older.deliveries.values()
+                if not each.done and each.state != "in_doubt"
+            }
+            # A route that the older one does not know may be the new name of one that it is owed to.
+            is_new = shipment.destination.route.name and all(
+                each.member != member for each in older.deliveries.values()
             )
+            due = member in owed or bool(is_new and owed - shipment.run.transfer.destinations.keys())
         else:
             due = not (older.complete or older.in_doubt)
         if due and not (older.needs_source or older.held or older.bundled_in):

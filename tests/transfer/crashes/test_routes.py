@@ -45,7 +45,7 @@ def test_a_kill_at_any_step_and_then_an_edit_doubles_nothing_and_strands_nothing
         reroute(world, after).drain()
         if concerns := world.concerns():
             assert "it is owed to 'erp', which is no longer configured" in concerns[0].detail
-            reroute(world, after | before).drain()
+            reroute(world, {name.replace("sap", "erp"): each for name, each in after.items()}).drain()
         endings.add((had_begun, bool(concerns)))
         world.assert_each_arrived_once(as_before if had_begun else as_after)
     assert endings == {(False, False), (True, False), (True, True)}
