@@ -1,6 +1,7 @@
 """Blocking work under asyncio."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future
@@ -14,6 +15,8 @@ from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import shielded
 
 T = TypeVar("T")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 WORTH_A_THREAD = 256 * 1024
 """Bytes. Copying or hashing fewer takes less time than handing them over."""

@@ -3,6 +3,7 @@ import io
 import random
 import struct
 import subprocess
+import threading
 import tracemalloc
 import zipfile
 import zlib
@@ -13,6 +14,7 @@ import pytest
 
 from ferrybus.processing_steps import File, StepError
 from ferrybus.processing_steps.archives.zip_step import zip_chunks
+from ferrybus.processing_steps.base import CHUNK_SIZE
 from tests.processing_steps.running import context_for, make_step, run_step
 from tests.support import project as support
 from tests.support.servers import require_program
@@ -62,6 +64,23 @@ def test_gzip_and_debians_gzip_read_each_other(content):
 def test_gunzip_joins_members_and_passes_over_zero_padding():
     unpacked = through("gunzip", gzip.compress(b"one") + gzip.compress(DATA) + bytes(512), "a.tgz")
     assert (unpacked.name, unpacked.read()) == ("a.tar", b"one" + DATA)
+
+
+def test_gunzip_finds_each_member_wherever_a_read_ends(monkeypatch):
+    content = gzip.compress(b"one") + bytes(5) + gzip.compress(b"") + gzip.compress(bytes(600_000))
+    for size in range(2, 60):
+        monkeypatch.setattr("ferrybus.processing_steps.archives.gzip_steps._READ_SIZE", size)
+        assert through("gunzip", content).read() == b"one" + bytes(600_000)
+
+
+@pytest.mark.parametrize("level", [0, 1, 9])
+def test_gzip_gives_the_same_bytes_when_other_files_take_the_cores(monkeypatch, level):
+    content = DATA * 2 + bytes(-len(DATA) * 2 % CHUNK_SIZE)
+    packed = through("gzip", content, level=level).read()
+    assert tool("gzip", "-d", input=packed) == content
+    assert len(packed) < len(gzip.compress(content, level)) * 1.02
+    monkeypatch.setattr("ferrybus.processing_steps.archives.deflate._places", threading.Semaphore(0))
+    assert through("gzip", content, level=level).read() == packed
 
 
 def test_trailing_bytes_fail_unless_they_are_allowed():
@@ -289,4 +308,4 @@ def test_memory_does_not_grow_with_the_file(kind):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert size >= 24 * 2**20
-    assert peak < 4 * 2**20
+    assert peak < 12 * 2**20

@@ -1,20 +1,25 @@
 """The `gzip` and `gunzip` steps."""
 
-import gzip
 import re
-import zlib
+import struct
 from collections.abc import Iterator
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
+from zlib_ng import zlib_ng
 
 from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.settings import NamePattern, Settings
+from ferrybus.processing_steps.archives.deflate import deflate
 from ferrybus.processing_steps.archives.unpack_limits import UnpackLimits
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, Output, Step, StepContext
 from ferrybus.processing_steps.signatures import HEAD_SIZE, what_it_is
 
-_GZIP_FRAME = 16 + zlib.MAX_WBITS  # its header has no name and no time, so a repeat gives the same bytes
+_MAGIC = b"\x1f\x8b"
+_GZIP_FRAME = 16 + zlib_ng.MAX_WBITS
+_READ_SIZE = 32 * 1024  # what is left of it is copied at the end of each member
+_HEADER = _MAGIC + b"\x08\0\0\0\0\0\0\x03"  # no name and no time, so that a repeat gives the same bytes
 
 
 class GzipSettings(Settings):
@@ -29,14 +34,23 @@ class Gzip(Step):
     """Compresses a file with gzip."""
 
     settings: GzipSettings
+    only_computes = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         yield Output(expand_name(self.settings.name, context.macros), self._compress(file))
 
     def _compress(self, file: File) -> Iterator[bytes]:
-        compressor = zlib.compressobj(self.settings.level, wbits=_GZIP_FRAME)
-        yield from map(compressor.compress, file.chunks())
-        yield compressor.flush()
+        checksum = 0
+
+        def blocks() -> Iterator[bytes]:
+            nonlocal checksum
+            for chunk in file.chunks():
+                checksum = zlib_ng.crc32(chunk, checksum)
+                yield chunk
+
+        yield _HEADER
+        yield from deflate(blocks(), self.settings.level)
+        yield struct.pack("<II", checksum, file.size % 2**32)
 
 
 class GunzipSettings(UnpackLimits):
@@ -51,11 +65,12 @@ class Gunzip(Step):
     """Unpacks a gzip file."""
 
     settings: GunzipSettings
+    only_computes = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         with file.open() as reader:
             head = reader.read(HEAD_SIZE)
-        if not head.startswith(b"\x1f\x8b"):
+        if not head.startswith(_MAGIC):
             raise BadContent(f"this is not a gzip file. {what_it_is(head)}")
         pattern = self.settings.name
         name = expand_name(pattern, context.macros) if pattern else _unpacked_name(file.name)
@@ -63,26 +78,35 @@ class Gunzip(Step):
 
     def _unpack(self, file: File, context: StepContext) -> Iterator[bytes]:
         size = 0
-        with file.open() as packed, gzip.GzipFile(fileobj=packed, mode="rb") as reader:
-            try:
-                # Unlike read, read1 holds nothing back when it meets trailing bytes.
-                while chunk := reader.read1(CHUNK_SIZE):
-                    size += len(chunk)
-                    self.settings.require_within(size, file.size)
-                    yield chunk
-            except EOFError:
-                raise BadContent("the gzip file is cut short. Ask the sender for it again.") from None
-            except (gzip.BadGzipFile, zlib.error) as error:
-                if not str(error).startswith("Not a gzipped file"):
-                    raise BadContent(
-                        f"the gzip file is damaged ({error}). Ask the sender for it again, in binary mode."
-                    ) from None
-                if self.settings.trailing_bytes == "error":
-                    raise BadContent(
-                        "other bytes follow the compressed data, so a part may be damaged. Ask the sender for it "
-                        "again or, if they are only padding, set 'trailing_bytes: ignore'."
-                    ) from None
-                context.details["trailing_bytes"] = True
+        with file.open() as reader:
+            chunks, rest = iter(partial(reader.read, _READ_SIZE), b""), reader.read(_READ_SIZE)
+            while rest.startswith(_MAGIC):
+                member = zlib_ng.decompressobj(_GZIP_FRAME)
+                while not member.eof:
+                    packed = rest or next(chunks, b"")
+                    try:
+                        piece, rest = member.decompress(packed, CHUNK_SIZE), member.unconsumed_tail
+                    except zlib_ng.error as error:
+                        cause = (
+                            str(error).rpartition(": ")[2].replace("incorrect data check", "CRC check failed")
+                        )
+                        raise BadContent(
+                            f"the gzip file is damaged ({cause}). Ask the sender for it again, in binary mode."
+                        ) from None
+                    if not (packed or piece or member.eof):
+                        raise BadContent("the gzip file is cut short. Ask the sender for it again.")
+                    self.settings.require_within(size := size + len(piece), file.size)
+                    yield piece
+                rest = member.unused_data.lstrip(b"\0")
+                while len(rest) < len(_MAGIC) and (more := next(chunks, b"")):
+                    rest = (rest + more).lstrip(b"\0")
+        if rest:
+            if self.settings.trailing_bytes == "error":
+                raise BadContent(
+                    "other bytes follow the compressed data, so a part may be damaged. Ask the sender for it "
+                    "again or, if they are only padding, set 'trailing_bytes: ignore'."
+                )
+            context.details["trailing_bytes"] = True
 
 
 def _unpacked_name(name: str) -> str:

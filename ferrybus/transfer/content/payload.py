@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import NamedTuple
 
-from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.threads import WORTH_A_THREAD, in_thread
 from ferrybus.processing_steps.base import CHUNK_SIZE, File
 from ferrybus.transfer.content.reading import Head, SourceReader
 from ferrybus.transfer.context import Run
@@ -38,7 +38,8 @@ async def read_held(run: Run, file: File) -> AsyncGenerator[bytes, None]:
     with file.open() as reader:
         for _ in range(0, file.size, CHUNK_SIZE):
             run.check_stop()
-            yield await in_thread(partial(reader.read, CHUNK_SIZE))
+            read = partial(reader.read, CHUNK_SIZE)
+            yield await in_thread(read) if file.size >= WORTH_A_THREAD else read()
 
 
 def from_step(run: Run, pickup: Pickup, file: File) -> Payload:

@@ -2,9 +2,16 @@
 
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    closing,
+    nullcontext,
+)
 from dataclasses import replace
 from functools import partial
 from pathlib import PureWindowsPath
@@ -58,7 +65,7 @@ async def processed(
     """The outputs of the last step. No step sees a file until all of it is here and proved unchanged."""
     async with AsyncExitStack() as stack:
         scratch = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop)))
-        file = await scratch.take(pickup.file_name, reader.chunks())
+        file = await scratch.take(pickup.file_name, reader.chunks(), lambda: reader.read.reading.sha256)
         # A manifest may well be the same each day.
         if not run.transfer.source.is_manifest(pickup.file_name, run.macros):
             hold_if_due(run, pickup, file.sha256, file.size, reader.read)
@@ -122,6 +129,7 @@ async def _run_step(
         scratch=run.storage.scratch,
         checksum=pickup.checksum,
         mode=branch.mode if branch else pickup.mode,
+        of_the_run=run.shared_by_steps,
     )
     facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
     facts |= {"route": branch.route} if branch else {}
@@ -176,22 +184,29 @@ def _process(step: Step, file: File, context: StepContext, scratch: Scratch) -> 
     # A forgotten `return` must not pass for "no outputs": the source would be disposed of, unsent.
     if not isinstance(results, Iterable) or isinstance(results, bytes | str):
         raise StepError(f"process() returned {type(results).__name__}. Yield the file, or an Output.")
-    outputs = []
-    for result in results:
-        if isinstance(result, Output):
-            content = result.content
+    with _closed(results):
+        return [_as_file(result, file, scratch) for result in results]
+
+
+def _as_file(result: object, source: File, scratch: Scratch) -> File:
+    if isinstance(result, Output):
+        with _closed(content := result.content):
             for chunk in [content] if isinstance(content, bytes | bytearray | str) else content:
                 if isinstance(chunk, str):
                     raise StepError("an Output's content is text. Encode it to bytes.")
                 scratch.write(chunk)
-            folder = "/".join(filter(None, (file.folder, result.folder)))
-            result = scratch.finish(result.name, result.encoding, folder).with_values(file.values)
-        if not isinstance(result, File):
-            raise StepError(f"process() gave {type(result).__name__}. Yield the file, or an Output.")
-        require_safe_name(result.name)
-        _require_safe_folder(result.folder)
-        outputs.append(result)
-    return outputs
+        folder = "/".join(filter(None, (source.folder, result.folder)))
+        result = scratch.finish(result.name, result.encoding, folder).with_values(source.values)
+    if not isinstance(result, File):
+        raise StepError(f"process() gave {type(result).__name__}. Yield the file, or an Output.")
+    require_safe_name(result.name)
+    _require_safe_folder(result.folder)
+    return result
+
+
+def _closed(items: object) -> AbstractContextManager[object]:
+    """Else a generator that fails midway keeps its memory and its programs for as long as the exception lives."""
+    return closing(items) if isinstance(items, Generator) else nullcontext()
 
 
 def _require_safe_folder(folder: str) -> None:
