@@ -130,7 +130,7 @@ def test_the_code_on_the_plug_in_page_is_that_of_the_example():
 
 
 def test_every_macro_is_explained():
-    assert set(re.findall(r"`%(\w+)%`", page("configuration"))) == ALL_MACROS
+    assert set(re.findall(r"`%(\w+)(?::\w+)?%`", page("configuration"))) == ALL_MACROS
 
 
 def test_the_event_on_the_commands_page_has_the_real_keys():

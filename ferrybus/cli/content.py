@@ -84,7 +84,9 @@ def _show(transfer: Transfer, prepared: Replay, *, as_json: bool) -> None:
     record = prepared.record
     for each in prepared.plan.values():
         destination = transfer.destinations[each.destination]
-        macros = replace(transfer.macros(record.naming, each.name), guid=each.guid, sequence=each.sequence)
+        macros = replace(
+            transfer.macros(record.naming, each.name, each.values), guid=each.guid, sequence=each.sequence
+        )
         place = destination.connection.show(
             posixpath.join(*destination.target(macros, posixpath.dirname(record.name)))
         )

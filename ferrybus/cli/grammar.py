@@ -169,7 +169,11 @@ def _declare_log(command: _Commands) -> None:
     add("--header", metavar="K=V", action="append", default=[], help="may be repeated")
 
     add = command("trace", "log:trace", "tell a file's whole story")
-    add("name", metavar="NAME", help="its source name or delivered name, a glob, its id or its SHA-256")
+    add(
+        "name",
+        metavar="NAME",
+        help="its source name or delivered name, a glob, its id, its SHA-256, or a value: order=17",
+    )
 
     add = command("monitor", "monitor:monitor", "run the monitors once, and send the mail that waits")
     add("name", metavar="NAME", nargs="?", help="only this monitor")

@@ -95,6 +95,7 @@ def _read_config(
         loader.named,
         as_read=loader.as_read,
         written_console=console,
+        calendars=routines.calendars,
     )
 
 

@@ -1,8 +1,9 @@
 """The whole configuration as one model."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -19,6 +20,7 @@ from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.endpoints import ENDPOINTS
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.connection_data import Filled
+from ferrybus.foundation.date_layouts import no_holidays
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, require_known
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, PathText, Settings
@@ -31,6 +33,7 @@ from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.routines.deadlines import Expectation
 from ferrybus.routines.definition import Routine
+from ferrybus.routines.schedules.calendars import Calendar
 from ferrybus.transfer.definition import Destination, Source, Steps, Transfer, join_id
 from ferrybus.transfer.record.state import EndpointRecord
 from ferrybus.transfer.routes import Route, join_key
@@ -186,6 +189,7 @@ class Config:
     )  # the named things as they stand in the files
     as_read: ConfigFiles = field(kw_only=True)
     written_console: ConsoleConfig | None = field(default=None, kw_only=True)
+    calendars: Mapping[str, Calendar] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         """A stylesheet that connection data names is part of the configuration too."""
@@ -280,9 +284,13 @@ class Config:
                     member,
                     config.members_at_once,
                     self.origin,
+                    self.holidays(config.settings.calendar),
                 )
             )
         return parts
+
+    def holidays(self, calendar: str | None) -> Callable[[date], bool]:
+        return self.calendars[calendar].includes if calendar else no_holidays
 
     def transfer(self, name: str) -> Transfer:
         """For a caller that cannot collect from a group."""

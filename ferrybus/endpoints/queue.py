@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ferrybus.endpoints.base import Endpoint
@@ -52,6 +52,10 @@ class QueueEndpoint(Endpoint):
 
     def check_use(self, use: Literal["source", "destination"]) -> None:
         """Raise SettingError if it cannot be that, as a topic without a subscription cannot be a source."""
+
+    def with_headers(self, message: Message, headers: Mapping[str, str]) -> Message:
+        """The message to send. These replace its headers of the same names, and all that `metadata` says of those."""
+        return replace(message, headers={**message.headers, **headers})
 
     @abstractmethod
     async def receive(self, limit: int) -> Sequence[Message]:

@@ -89,6 +89,10 @@ def _usual(shift: str) -> str:
     return shift if shift.endswith("M") else shift.lower()  # a lone m could be minutes or months
 
 
+def no_holidays(day: date) -> bool:
+    return False
+
+
 def shifted(time: datetime, shift: str, zone: tzinfo | None, is_holiday: Callable[[date], bool]) -> datetime:
     """Days and longer units keep the time of day, even where the clocks have changed in between."""
     found = _SHIFT.fullmatch(_usual(shift))

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from ferrybus.foundation.date_layouts import check_layout, check_shift, laid_out, shifted
+from ferrybus.foundation.date_layouts import check_layout, check_shift, laid_out, no_holidays, shifted
 from ferrybus.foundation.errors import closest, suggest
 from ferrybus.foundation.names import UnsafeName, require_safe_name, split_extension
 from ferrybus.foundation.values import as_part_of_a_name, check_value_name, value_of
@@ -31,7 +31,7 @@ class MacroValues:
     sequence: int = 0
     values: Mapping[str, str] = field(default_factory=dict, hash=False)
     timezone: str | None = None  # by default this machine's
-    is_holiday: Callable[[date], bool] = field(default=lambda day: False, compare=False, repr=False)
+    is_holiday: Callable[[date], bool] = field(default=no_holidays, compare=False, repr=False)
 
 
 def _clock(layout: str) -> Callable[[MacroValues], str]:

@@ -4,9 +4,9 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from ferrybus.foundation.connection_data import Filled, pieces_of
 from ferrybus.foundation.macros import IN_FREE_TEXT, PLAIN_PERCENT, check_macros, free_text_pattern
@@ -108,3 +108,15 @@ def pattern_or_secret(given: object, info: ValidationInfo, *, macro: re.Pattern[
     if macro.search(written):
         raise ValueError("${...} makes this a secret, which takes no macros. Use two values.")
     return Secret._validate(given, info)
+
+
+def _data_as_plain_text(given: object) -> object:
+    """A % in a connection's data opens no macro."""
+    if not isinstance(given, str):
+        return given
+    pieces = enumerate(pieces_of(given))
+    return "".join(piece.replace("%", PLAIN_PERCENT) if index % 2 else piece for index, piece in pieces)
+
+
+Parameter = Annotated[str, BeforeValidator(_data_as_plain_text), AfterValidator(check_macros)]
+"""A text for `expand` that is handed to a stylesheet or a broker."""

@@ -11,12 +11,14 @@ from ferrybus.foundation.globs import composed
 from ferrybus.foundation.settings import Settings
 from ferrybus.processing_steps.base import BadContent, File, Step, StepContext, StepError
 from ferrybus.processing_steps.conditions import Regex, ValueName
+from ferrybus.processing_steps.formats.settings import TableReading
+from ferrybus.processing_steps.queries.columns import samples_of
 from ferrybus.processing_steps.queries.document import UNREADABLE, Document, Reading
 
 # Values are recorded in events and shown in lists, so they are for keys and short remarks.
 LONGEST_VALUE = 500
 MOST_VALUES = 32
-_WAYS = ("xpath", "json", "regex", "name")
+_WAYS = ("xpath", "json", "column", "regex", "name")
 _BREAKS = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
 
 
@@ -32,6 +34,8 @@ class Query(Settings):
     """An XPath into an XML file, such as `//OrderId` or `/Order/@id`."""
     json_path: Annotated[str, AfterValidator(_check_json_path)] | None = Field(None, alias="json")
     """A JMESPath into a JSON file, such as `order.id` or `lines[0].sku`."""
+    column: str | None = Field(None, min_length=1)
+    """The name of a column in a CSV file or a workbook, in any letter case."""
     regex: Regex | None = None
     """A regular expression for the file's text. The value is its first group, or else the whole match."""
     name: Regex | None = None
@@ -56,6 +60,8 @@ class Query(Settings):
 class ExtractSettings(Reading):
     values: dict[ValueName, Query] = Field(min_length=1, max_length=MOST_VALUES)
     """The values to find, by name, such as `{order: {xpath: //OrderId}}`."""
+    read: TableReading = Field(default_factory=TableReading)
+    """How to read a table for `column`, as in `convert`."""
 
     @model_validator(mode="after")
     def _has_sound_xpaths(self) -> Self:
@@ -82,8 +88,20 @@ class Extract(Step):
     def process(self, file: File, context: StepContext) -> Iterator[File]:
         queries = self.settings.values
         with Document(file, context.check_stop) as document:
-            found = {name: _choose(name, each, self._texts(each, document)) for name, each in queries.items()}
+            cells = self._cells(document, context)  # first, since a workbook takes its own share of memory
+            found = {
+                name: _choose(name, each, cells.get(each.column or "") or self._texts(each, document))
+                for name, each in queries.items()
+            }
         yield file.with_values({name: text for name, text in found.items() if text is not None})
+
+    def _cells(self, document: Document, context: StepContext) -> dict[str, list[str]]:
+        settings = self.settings
+        columns = {each.column for each in settings.values.values() if each.column}
+        if not (columns and document.may_be_table(settings.read.encoding or settings.encoding)):
+            return {}
+        reading = settings.read.model_copy(update={"encoding": settings.read.encoding or settings.encoding})
+        return samples_of(columns, document.file, reading, context)
 
     def _texts(self, query: Query, document: Document) -> Iterator[str]:
         settings = self.settings

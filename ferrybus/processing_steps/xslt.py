@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
 from ferrybus.foundation import memory
 from ferrybus.foundation.config_bytes import as_they_were, open_config_file
-from ferrybus.foundation.connection_data import pieces_of
 from ferrybus.foundation.errors import SettingError, suggest
-from ferrybus.foundation.macros import PLAIN_PERCENT, check_macros, expand
+from ferrybus.foundation.macros import expand
+from ferrybus.foundation.program_settings import Parameter
 from ferrybus.foundation.settings import Duration, LocalPath, Settings, Size
 from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import File, Output, Step, StepContext, StepError
@@ -23,17 +23,6 @@ if TYPE_CHECKING:
     from ferrybus.processing_steps.xslt_engine.engines import Engine
 
 _SAXON_PROCESS = 80 * 2**20
-
-
-def _data_as_plain_text(given: object) -> object:
-    """A % in a connection's data opens no macro."""
-    if not isinstance(given, str):
-        return given
-    pieces = enumerate(pieces_of(given))
-    return "".join(piece.replace("%", PLAIN_PERCENT) if index % 2 else piece for index, piece in pieces)
-
-
-Parameter = Annotated[str, BeforeValidator(_data_as_plain_text), AfterValidator(check_macros)]
 
 
 class XsltSettings(Settings):

@@ -69,6 +69,8 @@ class RoutineSettings(Settings):
     """Stop a run after this long, as failed."""
     timezone: TimeZone | None = None
     """The time zone of macros and of the schedule, such as Europe/Helsinki. Default: this machine's."""
+    calendar: str | None = None
+    """The calendar whose dates are no working days for a macro such as %Date-1wd%. Default: only weekends."""
     needs: Capabilities = []  # noqa: RUF012
     """Capabilities that each of its tasks needs."""
 

@@ -4,7 +4,7 @@ import asyncio
 import posixpath
 import time
 import uuid
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +20,7 @@ from ferrybus.foundation.grouping import in_background
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.values import NEVER_EXTRACTED
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.processing_steps.shared import Shared
 from ferrybus.transfer.definition import Destination, Transfer
@@ -169,12 +170,12 @@ class Run:
         assert pickup.naming, "a pickup is named before any work on it"
         return self.transfer.macros(pickup.naming, pickup.file_name)
 
-    def after_for(self, pickup: Pickup) -> dict[str, str]:
+    def after_for(self, pickup: Pickup, values: Mapping[str, str] = NEVER_EXTRACTED) -> dict[str, str]:
         if not self.transfer.source.archives:
             return {"action": self.transfer.source.settings.after.action}
         subfolder = posixpath.dirname(pickup.name)
-        values = self.transfer.macros(pickup.naming or self.new_naming(0), pickup.file_name)
-        return self.transfer.source.resolve_after(values, pickup.folder, subfolder)
+        macros = self.transfer.macros(pickup.naming or self.new_naming(0), pickup.file_name, values)
+        return self.transfer.source.resolve_after(macros, pickup.folder, subfolder)
 
     def check_stop(self) -> None:
         if self.stop.is_set():

@@ -4,15 +4,17 @@ import posixpath
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation import clock
+from ferrybus.foundation.date_layouts import no_holidays
 from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder, macros_in
 from ferrybus.foundation.names import folder_of, path_below
+from ferrybus.foundation.values import PLACEHOLDERS
 from ferrybus.processing_steps import Step
 from ferrybus.transfer.record.state import EndpointRecord, Naming
 from ferrybus.transfer.routes import MEMBERS_AT_ONCE, Route, join_key
@@ -214,6 +216,7 @@ class Transfer:
     members_at_once: int = MEMBERS_AT_ONCE  # of the source's group
     origin: Mapping[str, str] = field(default_factory=dict)
     """For the record of each run: the configuration's version, and who runs it."""
+    is_holiday: Callable[[date], bool] = no_holidays
 
     def __post_init__(self) -> None:
         if pattern := next(filter(None, (step.checksum_file for _, step in self.steps)), None):
@@ -268,7 +271,8 @@ class Transfer:
     def local_folders(self, values: MacroValues) -> list[str]:
         """All that it reads or writes on this machine lies below these."""
         source, settings = self.source, self.source.settings
-        folders = [folder for step in self.all_steps for folder in step.local_folders(values)]
+        macros = replace(values, values=PLACEHOLDERS)
+        folders = [folder for step in self.all_steps for folder in step.local_folders(macros)]
         if not source.connection.is_remote:
             named = [posixpath.dirname(posixpath.join(settings.path, each)) for each in settings.files or ()]
             folders += [*map(source.locate_fixed, named or [settings.path]), *source.archive_folders]
@@ -333,7 +337,7 @@ class Transfer:
     def local(self, time: datetime) -> datetime:
         return time.astimezone(ZoneInfo(self.settings.timezone) if self.settings.timezone else None)
 
-    def macros(self, naming: Naming, file_name: str = "") -> MacroValues:
+    def macros(self, naming: Naming, file_name: str = "", values: Mapping[str, str] = {}) -> MacroValues:
         return MacroValues(
             time=datetime.fromisoformat(naming.time),
             transfer_name=self.name,
@@ -343,6 +347,9 @@ class Transfer:
             file_name=file_name,
             guid=naming.guid,
             sequence=naming.sequence,
+            values=values,
+            timezone=self.settings.timezone,
+            is_holiday=self.is_holiday,
         )
 
 

@@ -20,7 +20,8 @@ from pydantic import (
 
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.globs import check_glob
-from ferrybus.foundation.macros import RUN_MACROS, check_macros, macros_in
+from ferrybus.foundation.macros import ALL_MACROS, RUN_MACROS, check_macros, macros_in
+from ferrybus.foundation.program_settings import Parameter
 from ferrybus.foundation.settings import (
     Duration,
     FolderPattern,
@@ -38,7 +39,7 @@ _AFTER = "keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}"
 
 
 # The keys of each side that mean something for a queue.
-QUEUE_KEYS = {"source": {"after", "if_none", "dead_letter_after"}, "destination": {"name"}}
+QUEUE_KEYS = {"source": {"after", "if_none", "dead_letter_after"}, "destination": {"name", "properties"}}
 
 
 def check_identifier(name: str) -> str:
@@ -80,6 +81,8 @@ def _file_mode(value: object) -> int:
 
 
 RunPath = Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, RUN_MACROS))]
+WithoutValues = AfterValidator(lambda text: check_macros(text, ALL_MACROS - {"Value"}))
+"""For a name that is needed before the file's steps have run, or for many files at once."""
 Glob = Annotated[str, AfterValidator(check_glob)]
 Mask = Annotated[str, AfterValidator(check_mask)]
 OtherName = Annotated[NamePattern, AfterValidator(_unlike_the_file)]
@@ -128,7 +131,9 @@ class SetSettings(Settings):
 
 
 class BatchSettings(Settings):
-    name: Annotated[NamePattern, AfterValidator(_for_an_archive)] = "%TransferName%_%Date%_%Sequence%.zip"
+    name: Annotated[NamePattern, AfterValidator(_for_an_archive), WithoutValues] = (
+        "%TransferName%_%Date%_%Sequence%.zip"
+    )
     """The archive's name. Without %Sequence% or %Guid%, further archives of one run get a number."""
     max_files: int = Field(1000, ge=1, le=100_000)
     """The most source files in one archive. The rest go in further archives."""
@@ -168,7 +173,7 @@ class SourceSettings(Settings):
     """A file is ready once this file exists beside it, such as `%SourceFileName%.done`."""
     after: Annotated[After, BeforeValidator(_after_form)]
     """What becomes of a delivered file: keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}. A queue needs none."""
-    reject_to: FolderPattern | None = None
+    reject_to: Annotated[FolderPattern, WithoutValues] | None = None
     """Move a file whose content a step finds wrong into this folder, with the reason in a file beside it.
     Default: it stays, and each run tries it again."""
     set: SetSettings | None = None
@@ -227,7 +232,7 @@ class DestinationSettings(Settings):
     """Upload under a temporary name and rename, or write straight to the final name."""
     temp_path: FolderPattern | None = None
     """Another folder on the same file system for temporary files, if the receiver takes hidden ones."""
-    temp_name: OtherName | None = None
+    temp_name: Annotated[OtherName, WithoutValues] | None = None
     """The temporary name, such as `*.part`, if hidden names are refused. `*` is the final name."""
     witness: bool = True
     """Keep one empty hidden file in the folder while delivering. Without it a crash can leave a doubt."""
@@ -235,6 +240,8 @@ class DestinationSettings(Settings):
     """An empty file to create after each delivered one, such as `*.done`. `*` is the final name."""
     check_size: bool = True
     """Fail a file if the server's size differs from the number of bytes sent."""
+    properties: dict[Annotated[str, Field(min_length=1)], Parameter] = {}  # noqa: RUF012
+    """For a queue: application properties for each message, by name. They may hold macros."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -261,6 +268,8 @@ class TransferSettings(Settings):
     """A label, and the value of %TransferGroupName%."""
     timezone: TimeZone | None = None
     """The time zone of macros and of the schedule, such as Europe/Helsinki. Default: this machine's."""
+    calendar: str | None = None
+    """The calendar whose dates are no working days for a macro such as %Date-1wd%. Default: only weekends."""
     continuous: bool = False
     """Under `serve`, watch the source and send each file as soon as it is ready."""
     order: Literal["any", "name", "oldest", "newest"] = "any"

@@ -15,6 +15,7 @@ from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import folder_of
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.validation import find_values, locate
+from ferrybus.foundation.values import PLACEHOLDERS
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.record.state import Naming
@@ -22,7 +23,7 @@ from ferrybus.transfer.settings import DestinationSettings, SourceSettings
 
 
 def example_macros(transfer: Transfer) -> MacroValues:
-    return transfer.macros(Naming(transfer.now().isoformat(), "run", "guid", 0), "example.txt")
+    return transfer.macros(Naming(transfer.now().isoformat(), "run", "guid", 0), "example.txt", PLACEHOLDERS)
 
 
 def check_places(

@@ -25,6 +25,7 @@ from ferrybus.routines.definition import (
     TaskSettings,
 )
 from ferrybus.routines.schedules import Schedule
+from ferrybus.routines.schedules.calendars import Calendar
 from ferrybus.routines.tasks import TASKS, Task
 from ferrybus.routines.tasks.transfer import TransferTask, TransferTaskSettings
 
@@ -38,6 +39,7 @@ class Routines:
     routines: dict[str, Routine] = field(default_factory=dict)
     expectations: dict[str, Expectation] = field(default_factory=dict)
     task_sections: dict[tuple[str, str], Section] = field(default_factory=dict)
+    calendars: Mapping[str, Calendar] = field(default_factory=dict)
 
 
 class RoutineReader(SectionReader):
@@ -52,7 +54,7 @@ class RoutineReader(SectionReader):
         super().__init__(folder, problems)
         self._named, self._points, self._groups = named, points, groups
         self._schedules = ScheduleReader(folder, problems, named["calendars"])
-        self._found = Routines()
+        self._found = Routines(calendars=self._schedules.calendars)
         self._needs_of_transfers: dict[str, frozenset[str]] = {}
 
     def read(self, transfers: Mapping[str, TransferConfig]) -> Routines:
@@ -67,6 +69,11 @@ class RoutineReader(SectionReader):
             elif (section := self._as_section(node, position, name)) is not None:
                 self._routine(name, section)
         return self._found
+
+    def _require_calendar(self, name: str | None, section: Section) -> None:
+        if name is not None and name not in (known := self._found.calendars):
+            advice = suggest(name, known) if known else f"Add 'calendars: {{{name}: {{country: CODE}}}}'."
+            self._complain(section.where("calendar"), f"there is no calendar '{name}'. {advice}")
 
     def _schedule(self, section: Section, zone: str | None) -> Schedule | None:
         if "schedule" not in section:
@@ -89,6 +96,7 @@ class RoutineReader(SectionReader):
                     )
         if transfer is None:
             return
+        self._require_calendar(transfer.settings.calendar, section)
         if schedule and transfer.settings.continuous:
             self._complain(section.where("schedule"), "a continuous transfer needs no schedule. Remove one.")
         task = TransferTask(TransferTaskSettings.model_construct(transfer=name))
@@ -100,6 +108,7 @@ class RoutineReader(SectionReader):
         parts, rest = section.split(_PARTS)
         settings = self._validate(RoutineSettings, rest, sorted(_PARTS))
         schedule = self._schedule(parts, settings.timezone if settings else None)
+        self._require_calendar(settings.calendar if settings else None, section)
         written = Section(section.position)
         if isinstance(parts.get("tasks"), list):
             self._complain(

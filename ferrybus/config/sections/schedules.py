@@ -19,7 +19,7 @@ T = TypeVar("T")
 class ScheduleReader(SectionReader):
     def __init__(self, folder: Path, problems: list[Problem], calendars: Section) -> None:
         super().__init__(folder, problems)
-        self._calendars = {
+        self.calendars = {
             name: self._calendar(name, node, calendars.where(name)) for name, node in calendars.items()
         }
 
@@ -37,9 +37,7 @@ class ScheduleReader(SectionReader):
         section = self._mapping(node, position, "expect", '{by: "07:00", at_least: 1}')
         if section is None or not (settings := self._validate(ExpectSettings, section)):
             return None
-        found = self._built(
-            section, lambda: Expectation.of(settings, schedule, self._calendars, default_zone)
-        )
+        found = self._built(section, lambda: Expectation.of(settings, schedule, self.calendars, default_zone))
         if found and not any(rule.days.exist() for rule in found.deadlines.rules):
             self._no_such_day(position, "expect", found.describe())
             return None
@@ -51,7 +49,7 @@ class ScheduleReader(SectionReader):
         )
         if section is None or not (settings := self._validate(ScheduleSettings, section)):
             return None
-        rule = self._built(section, lambda: Rule.of(settings, self._calendars, default_zone))
+        rule = self._built(section, lambda: Rule.of(settings, self.calendars, default_zone))
         if rule and not rule.days.exist():
             self._no_such_day(position, "schedule", describe(rule))
             return None

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from ferrybus.config.checks.steps import misfits_in, misfits_of
+from ferrybus.config.checks.values import unknown_values
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import (
     RouteConfig,
@@ -154,6 +155,7 @@ class TransferReader(SectionReader):
         if misfits := [
             *misfits_of(own_steps, endpoint, source, parts["source"]),
             *misfits_in(routes, source),
+            *unknown_values(source, parts["source"], own_steps, routes.values()),
         ]:
             for position, problem in misfits:
                 self._complain(position, problem)
@@ -263,8 +265,9 @@ class TransferReader(SectionReader):
         hinted = " ".join(problem.message for problem in self._problems[before:])
         if endpoint and issubclass(endpoint.plugin, QueueEndpoint):
             own = self._for_queue(key, own)
-        elif endpoint and "dead_letter_after" in own:
-            self._complain(own.where("dead_letter_after"), "'dead_letter_after' is for queues. Remove it.")
+        elif endpoint:
+            for each in own.keys() & {"dead_letter_after", "properties"}:
+                self._complain(own.where(each), f"'{each}' is for queues. Remove it.")
         found: list[Problem] = []
         settings = validate(model, own, self._folder, found)
         # A misspelt key has been reported with its spelling, so it is not missing too.

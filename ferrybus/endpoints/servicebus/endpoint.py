@@ -1,7 +1,8 @@
 """The endpoint: what it can say without the SDK, and the way to the client for the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from ferrybus.endpoints.errors import LoginFailed
@@ -63,6 +64,14 @@ class ServiceBusEndpoint(QueueEndpoint):
         with suppress(UnresolvedReference):
             if use == "source" and self.settings.topic and not find_target(self.settings).subscription:
                 raise SettingError("subscription", "a topic is read through a subscription. Add its name.")
+
+    def with_headers(self, message: Message, headers: Mapping[str, str]) -> Message:
+        typed = {
+            key: each for key, each in message.metadata.get("typed_headers", {}).items() if key not in headers
+        }
+        return replace(
+            super().with_headers(message, headers), metadata={**message.metadata, "typed_headers": typed}
+        )
 
     async def receive(self, limit: int) -> Sequence[Message]:
         return await self._connected().receive(self._within_memory(limit)) if limit > 0 else []

@@ -14,17 +14,18 @@ from ferrybus.foundation.settings import Settings, Size
 from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import BadContent, File, StepError
 from ferrybus.processing_steps.encoding.charsets import MARKS, EncodingName, find_charset
+from ferrybus.processing_steps.formats.text import head_of, marked_codec
 from ferrybus.processing_steps.xml_memory import tree_size
 
 if TYPE_CHECKING:
     from ferrybus.foundation.xml import Element
 
 UNREADABLE = "\ufffd"  # stands in a text for bytes that are not of its encoding
-_HEAD_SIZE = 4096
 _STARTS_AS_XML = re.compile(r"[\s\ufeff]*<[?!\w]")
 _STARTS_AS_HTML = re.compile(r"[\s\ufeff]*<(?:!doctype\s+)?html\b", re.IGNORECASE)
 _STARTS_AS_JSON = re.compile(r"[\s\ufeff]*[\[{]")
 _JSON_AS_OBJECTS = 30  # times its size, for a file of short numbers
+_TABLE_ENDINGS = (".csv", ".tsv", ".xls", ".xlsx", ".xlsm")
 _XML_WITHOUT_MARK = {"<?xml".encode(codec): codec for codec in (*MARKS, "cp037")}
 
 
@@ -81,8 +82,18 @@ class Document:
         if self._json is None:
             from ferrybus.processing_steps.queries.json_paths import parse_json
 
-            self._json = parse_json(self.text(reading)) if _STARTS_AS_JSON.match(self._start) else []
+            self._json = parse_json(self.text(reading)) if self._is_json else []
         return self._json
+
+    def may_be_table(self, encoding: str | None) -> bool:
+        """False only for what is plainly something else. The reader of tables explains any other fault."""
+        if self.file.name.lower().endswith(_TABLE_ENDINGS):
+            return self.file.size > 0
+        if self._head.startswith(b"PK\3\4"):
+            return b"xl/" in self._head
+        start = self._head.decode(self._codec(encoding), "replace")
+        is_other = _STARTS_AS_XML.match(start) or _STARTS_AS_JSON.match(start) or start.startswith("%PDF")
+        return bool(start) and not is_other and "\0" not in start
 
     def text(self, reading: Reading) -> str:
         """Without its byte-order mark, and with \\n at the end of each line."""
@@ -121,17 +132,21 @@ class Document:
 
     @cached_property
     def _head(self) -> bytes:
-        with self.file.open() as reader:
-            return reader.read(_HEAD_SIZE)
+        return head_of(self.file)
 
     @cached_property
     def _start(self) -> str:
         declared = (codec for start, codec in _XML_WITHOUT_MARK.items() if self._head.startswith(start))
         return self._head.decode(self._codec(next(declared, None)), "replace")
 
+    @property
+    def _is_json(self) -> bool:
+        return self.file.name.lower().endswith((".json", ".jsonl")) or bool(
+            _STARTS_AS_JSON.match(self._start)
+        )
+
     def _codec(self, encoding: str | None) -> str:
-        marked = (codec for codec, mark in MARKS.items() if self._head.startswith(mark))
-        return next(marked, None) or find_charset(self.file.encoding or encoding or "utf-8").ordered
+        return marked_codec(self._head) or find_charset(self.file.encoding or encoding or "utf-8").ordered
 
     def _reserve(self, reading: Reading) -> None:
         """Once, and for every form that the file can take, since shares of the budget must not be nested."""
@@ -143,6 +158,6 @@ class Document:
             )
         if not self._is_reserved:
             as_tree = tree_size(self.file) if _STARTS_AS_XML.match(self._start) else 0
-            as_tree += _JSON_AS_OBJECTS * size if _STARTS_AS_JSON.match(self._start) else 0
+            as_tree += _JSON_AS_OBJECTS * size if self._is_json else 0
             self._budget.enter_context(reserved(5 * size + as_tree, self._check_stop))
             self._is_reserved = True

@@ -41,6 +41,7 @@ class Cut:
     def add_transfer(self, name: str) -> None:
         self.transfer, transfer = name, self._config.transfers[name]
         self._put("transfers", name, _for_a_gateway(transfer.section))
+        self._add_calendar(transfer.settings.calendar)
         self._settings += [each.settings for each in transfer.endpoints]
         self._settings += [each.step.settings for each in transfer.all_steps]
         parts = [transfer.section["source"], *transfer.section.get("steps", ())]
@@ -54,8 +55,9 @@ class Cut:
         node = routine.nodes[task_name]
         if not routine.is_transfer:
             task = _for_a_gateway(self._config.task_sections[routine_name, task_name])
-            zone = {"timezone": routine.settings.timezone} if routine.settings.timezone else {}
-            self._put("routines", routine_name, {"tasks": {task_name: task}, **zone})
+            for_macros = routine.settings.model_dump(include={"timezone", "calendar"}, exclude_none=True)
+            self._put("routines", routine_name, {"tasks": {task_name: task}, **for_macros})
+            self._add_calendar(routine.settings.calendar)
             if member:  # the other members are other assignments
                 self._put("groups", str(node.settings.connection), [member])
             self._add_connection(member or node.settings.connection or "")
@@ -84,6 +86,10 @@ class Cut:
 
     def _put(self, kind: str, name: str, node: Any) -> None:
         self._sections.setdefault(kind, {})[str(name)] = node
+
+    def _add_calendar(self, name: str | None) -> None:
+        if name:
+            self._put("calendars", name, self._config.written["calendars"][name])
 
     def _add_connection(self, name: str) -> None:
         written = self._config.written

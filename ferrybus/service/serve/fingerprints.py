@@ -14,7 +14,7 @@ _ENCRYPTED_KEY = re.compile(r"\{ECP:([^}]+)\}")
 
 
 def fingerprint(config: Config, *sections: object) -> str:
-    """Of sections as they are written, with the connections, groups and files that they name."""
+    """Of sections as they are written, with the connections, groups, calendar and files that they name."""
     digest, waiting, seen = hashlib.sha256(), list(sections), set[str]()
     while waiting:
         section = waiting.pop()
@@ -23,6 +23,8 @@ def fingerprint(config: Config, *sections: object) -> str:
             assert isinstance(text, str)
             for content in _files_behind(config, key, text):
                 digest.update(hashlib.sha256(content or b"").digest())
+            if key == "calendar" and text in config.written["calendars"]:
+                waiting.append(config.written["calendars"][text])
             # An addin may name a connection under any key.
             if key not in ("path", "type") and text not in seen:
                 seen.add(text)

@@ -11,6 +11,7 @@ from typing import Any
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import count
+from ferrybus.foundation.values import PLACEHOLDERS
 from ferrybus.processing_steps import File
 from ferrybus.transfer.content.sequences import take_from_count, take_sequence_numbers
 from ferrybus.transfer.context import Run, Storage
@@ -85,7 +86,7 @@ def _describe(run: Run, candidate: Candidate) -> dict[str, Any]:
     try:
         for key, destination in run.transfer.destinations.items():
             if destination.route in routes:
-                values = run.transfer.macros(naming, name)
+                values = run.transfer.macros(naming, name, PLACEHOLDERS)
                 if destination.route.name and destination.uses_sequence:
                     had = earlier.numbers.get(key) if earlier else None
                     values = replace(values, sequence=(had or take_from_count(run, 1, destination)[0])[0])

@@ -72,7 +72,11 @@ class Record(NamedTuple):
         last: dict[str, Any] = next(outputs, {"name": posixpath.basename(self.name), "encoding": None})
         facts = (last["name"], staged["size"], staged["sha256"], last["encoding"])
         mode = next((each.data["mode"] for each in reversed(self.events) if "mode" in each.data), None)
-        return {keys[0]: Planned("", *facts, self.naming.guid, self.naming.sequence, mode=mode)}
+        return {
+            keys[0]: Planned(
+                "", *facts, self.naming.guid, self.naming.sequence, mode=mode, values=last.get("values", {})
+            )
+        }
 
 
 class Replay(NamedTuple):

@@ -1,7 +1,7 @@
 """What needs a person's attention, from the open streams alone."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
@@ -37,6 +37,7 @@ class Concern:
     failures: int = 0
     retry_at: datetime | None = None
     verdict: str | None = None  # on a file, as its page has it
+    open_for: Sequence[str] = ()  # the routes, or members of a group, that lack the file
 
     @property
     def is_fault(self) -> bool:
@@ -76,7 +77,16 @@ def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
         lines.append(f"The same goes for {count(more, f'more {kind}')}.")
     lines += [_command(id, each) for each in told.choices]
     state, detail = _STATES.get(told.state, "unfinished"), told.cause or told.verdict
-    return Concern(transfer, state, detail, "\n".join(lines), id, name, verdict=told.verdict)
+    return Concern(
+        transfer,
+        state,
+        detail,
+        "\n".join(lines),
+        id,
+        name,
+        verdict=told.verdict,
+        open_for=list(told.member_choices),
+    )
 
 
 def _command(id: str, choice: Choice, member: str = "") -> str:

@@ -82,6 +82,7 @@ def deliveries_of(
             destination=key,
             is_routed=bool(destination.route.name),
             awaits_steps=bool(destination.steps),
+            connection=destination.connection.label if destination.route.name else "",
         )
         for number, (output, chosen) in enumerate(zip(outputs, routes, strict=True), start=1)
         for key, destination in run.transfer.destinations.items()

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import NamedTuple
@@ -48,6 +48,10 @@ class SourceReader:
     def read(self) -> SourceRead:
         assert self.reading, "the source has been read to its end"
         return SourceRead(self.reading, self._after, self._pickup.mode)
+
+    def name_archive(self, values: Mapping[str, str]) -> None:
+        """Again, now that the steps have run and before anything is sent."""
+        self._after = self._run.after_for(self._pickup, values)
 
     def chunks(self, head: Head | None = None) -> AsyncGenerator[bytes, None]:
         if self._pickup.spooled and self.reading:

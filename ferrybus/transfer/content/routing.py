@@ -87,6 +87,7 @@ class Preparer:
                     sequence=0 if index else given.sequence,
                     is_routed=True,
                     awaits_steps=False,
+                    connection=destination.connection.label,
                 )
         plan, numbers, advance = number_routes(run, pickup, plan)
         outcome = f"stored {count(len(plan), 'output')}" if plan else "its steps left nothing"

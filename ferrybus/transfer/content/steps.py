@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractContextManager,
@@ -23,6 +23,7 @@ from ferrybus.foundation.names import UnsafeName, require_safe_name, why_unsafe
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.values import shared_by
 from ferrybus.processing_steps import STEPS, BadContent, File, Output, Step, StepContext, StepError
 from ferrybus.transfer.content.payload import read_held
 from ferrybus.transfer.content.reading import SourceReader
@@ -76,6 +77,8 @@ async def processed(
         except Unfit as fault:
             fault.add(pickup, reader.reading)
             raise
+        if files and run.transfer.steps[steps]:
+            reader.name_archive(shared_by([each.values for each in files]))
         yield files
 
 
@@ -131,7 +134,13 @@ async def _run_step(
         mode=branch.mode if branch else pickup.mode,
         of_the_run=run.shared_by_steps,
     )
-    facts = {"step": step_type, "number": number, "name": file.name, "size": file.size, "sha256": file.sha256}
+    facts: dict[str, object] = {
+        "step": step_type,
+        "number": number,
+        "name": file.name,
+        "size": file.size,
+        "sha256": file.sha256,
+    }
     facts |= {"route": branch.route} if branch else {}
     whose, started = f"route {branch.route}: " if branch else "", time.monotonic()
     try:
@@ -151,18 +160,30 @@ async def _run_step(
         await retain_for_step(run, pickup, read_held(run, kept), period)
     made = [
         {"name": each.name, "size": each.size, "sha256": each.sha256, "encoding": each.encoding}
+        | ({"values": each.values} if each.values else {})
         for each in outputs[:_OUTPUTS_ON_RECORD]
     ]
     if [replace(each, values=file.values) for each in outputs] == [file]:
         outcome = f"wrote {details['path']}" if "path" in details else "passed it on"
     else:
         outcome = f"made {byte_size(outputs[0].size) if len(outputs) == 1 else count(len(outputs), 'file')}"
+    if found := {
+        name: text for each in outputs for name, text in each.values.items() if name in step.value_names
+    }:
+        facts["values"] = found
+    if step.value_names:
+        outcome = _what_is_found(step.value_names, found)
     seconds = round(time.monotonic() - started, 3)
     data = facts | {"outputs": made, "output_count": len(outputs), "seconds": seconds, "details": details}
     await run.journal.commit(
         Fact(pickup, "step.completed", f"{whose}step {number} ({step_type}) {outcome}", data)
     )
     return outputs
+
+
+def _what_is_found(names: Collection[str], found: Mapping[str, str]) -> str:
+    """`trace` sifts these messages when it looks for a value."""
+    return "found " + ", ".join(f"{name}={found[name]}" if name in found else f"no {name}" for name in names)
 
 
 def _kind_of(error: Exception, step_type: str) -> type[FerrybusError]:

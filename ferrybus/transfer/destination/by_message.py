@@ -7,6 +7,7 @@ from ferrybus.endpoints import Message, Passing, Unreachable
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.macros import expand
 from ferrybus.transfer.content.payload import collect, from_plan
 from ferrybus.transfer.destination.publisher import Publisher
 from ferrybus.transfer.destination.shipment import Shipment
@@ -26,14 +27,19 @@ def intend(shipment: Shipment, connection: QueueConnection) -> Staged:
         )
     name = posixpath.basename(shipment.target()[1])
     staged = shipment.staged("message", name, shipment.run.hidden.new_attempt(), size, sha256)
-    return staged._replace(at=clock.now().isoformat(), window=connection.queue.repeat_window)
+    macros, patterns = shipment.macros, shipment.destination.settings.properties
+    properties = {key: expand(pattern, macros) for key, pattern in patterns.items()}
+    return staged._replace(
+        at=clock.now().isoformat(), window=connection.queue.repeat_window, properties=properties
+    )
 
 
 class ByMessage(Publisher):
     async def publish(self, found: Finding) -> Finding:
         assert isinstance(self.connection, QueueConnection)
         try:
-            await self.connection.send(await self._message())
+            message = self.connection.queue.with_headers(await self._message(), self.staged.properties)
+            await self.connection.send(message)
         except FerrybusError as error:
             if found.what != "staged" or (isinstance(error, Passing) and not isinstance(error, Unreachable)):
                 raise

@@ -56,6 +56,7 @@ class Planned(NamedTuple):
     values: Mapping[str, str] = {}
     is_routed: bool = False  # its destination is a route's
     awaits_steps: bool = False  # these are the bytes for its route's steps, and not yet what is to go
+    connection: str = ""  # of its route, for lists of what has yet to go
 
 
 class Staged(NamedTuple):
@@ -79,6 +80,7 @@ class Staged(NamedTuple):
     check_size: bool = True
     at: str = ""  # message: when it was first sent
     window: float = 0  # message: for how many seconds from then the broker drops a repeat
+    properties: Mapping[str, str] = {}  # message: those that the destination adds
 
 
 class Upload(NamedTuple):

@@ -260,6 +260,20 @@ def test_a_relayed_message_keeps_what_subscriptions_filter_on(nursery, new_world
     assert "com.microsoft:timespan" in relayed.encoded
 
 
+def test_a_message_gets_properties_from_values_and_keeps_them_after_a_kill(
+    nursery, new_world, broker, queue, deduplicating
+):
+    world = new_world((queue(), deduplicating))
+    steps = [{"type": "extract", "values": {"order": {"xpath": "//Id"}}}]
+    world.configure(steps=steps, destination={"properties": {"OrderId": "%Value:order%", "count": "all"}})
+    world.source.put("a.xml", b"<Id>007/%Date%</Id>", properties={"count": typed("int", 5), "own": "x"})
+    nursery.run(world, "after commit file.staged")
+    world.source.forget_the_dead()
+    world.configure().run()
+    (sent,) = broker.messages(world.destination.name)
+    assert sent.properties == {"OrderId": "007/%Date%", "count": "all", "own": "x", "FileName": "a.xml"}
+
+
 def test_too_large_a_file_fails_with_both_sizes_and_its_source_stays(new_world, queue):
     world = new_world((Folder, queue()))
     world.will_produce("a", bytes(300_000))
