@@ -26,6 +26,7 @@ class Arrow:
     destination: Place
     transfer: str
     health: str
+    route: str = ""
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,12 @@ def _boxes(places: Sequence[Place], height: int, pull: dict[str, float]) -> dict
 
 
 def _line(start: float, end: float, links: Sequence[Arrow]) -> Line:
-    health, only = worst(each.health for each in links), links[0].transfer if len(links) == 1 else None
-    failing = sum(each.health == "failing" for each in links)
-    label = only or count(len(links), "transfer") + (f", {failing:,} failing" if failing else "")
+    health, transfers = worst(each.health for each in links), {each.transfer for each in links}
+    only = links[0].transfer if len(transfers) == 1 else None
+    if only:
+        routes = links[0].route if len(links) == 1 else count(len(links), "route")
+        label = f"{only}: {routes}" if routes else only
+    else:
+        failing = len({each.transfer for each in links if each.health == "failing"})
+        label = count(len(transfers), "transfer") + (f", {failing:,} failing" if failing else "")
     return Line(start, end, health, label, only)

@@ -32,9 +32,19 @@ class End:
 
 
 @dataclass(frozen=True)
+class Flow:
+    source: End
+    destinations: Mapping[str, End]  # by route; a plain destination is under ""
+
+
+@dataclass(frozen=True)
 class Landscape:
     systems: Mapping[str, System]
-    routes: Mapping[str, tuple[End, End]]  # by transfer
+    flows: Mapping[str, Flow]  # by transfer
+
+    @property
+    def ends(self) -> list[End]:
+        return [end for each in self.flows.values() for end in (each.source, *each.destinations.values())]
 
 
 def without_secrets(address: str) -> str:
@@ -72,14 +82,17 @@ def _survey(config: Config) -> Landscape:
         name = written.get("connection") if isinstance(written, Mapping) else None
         return End(str(name or ", ".join(members)), members, is_group=True)
 
-    routes = {
-        name: (
+    flows = {
+        name: Flow(
             end(each.sources, each.section.get("source")),
-            end(each.destinations, each.section.get("destination")),
+            {
+                key: end(route.destinations, route.section.get("destination"))
+                for key, route in each.routes.items()
+            },
         )
         for name, each in config.transfers.items()
     }
-    return Landscape({each.name: each for each in known.values()}, routes)
+    return Landscape({each.name: each for each in known.values()}, flows)
 
 
 def _system(endpoint: EndpointConfig) -> System:

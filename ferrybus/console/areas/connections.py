@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from ferrybus.console.access.callers import MayRead
+from ferrybus.console.areas.routines.routes import faults_by_route
 from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.system_map import HEALTHS, Arrow, Place, draw, worst
@@ -16,7 +17,6 @@ from ferrybus.console.view import Progress
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View
 from ferrybus.routines.controls import pauses
-from ferrybus.transfer.definition import split_id
 
 pages, api = APIRouter(), APIRouter()
 _ROWS = 50
@@ -40,7 +40,10 @@ class SystemHealth(BaseModel):
 
 
 class Route(BaseModel):
+    """One for each transfer, or for each of its `routes`."""
+
     transfer: str
+    route: str | None
     source: str
     destination: str
     health: str
@@ -68,12 +71,12 @@ async def list_connections(console: TheConsole, caller: MayRead, name: Words = "
 
     (rows, have_worked), progress = await console.view.ask(read, (list[Row](), set[str]()))
     used = {without_secrets(row["name"]): row for row in rows}
-    faulty = {split_id(each.transfer)[0] for each in (await console.concerns.recent()).found if each.is_fault}
+    faults = await faults_by_route(console)
     routes, groups = [], dict[str, list[str]]()
     uses, shown = Counter[str](), set[str]()
-    ends = (end.name for route in landscape.routes.values() for end in route)
+    named = (end.name for end in landscape.ends)
     is_whole_name = words in {
-        label_of(each).casefold() for each in (*landscape.systems, *landscape.routes, *ends)
+        label_of(each).casefold() for each in (*landscape.systems, *landscape.flows, *named)
     }
 
     def fits(name: str) -> bool:
@@ -83,17 +86,18 @@ async def list_connections(console: TheConsole, caller: MayRead, name: Words = "
     def matching(transfer: str, end: End) -> list[str]:
         return [each for each in end.members if fits(transfer) or fits(end.name) or fits(each)]
 
-    for transfer, (source, destination) in landscape.routes.items():
-        uses.update({*source.members, *destination.members})
-        health = "paused" if transfer in paused else "working" if transfer in have_worked else "unused"
-        if config.transfers[transfer].id in faulty:
-            health = "failing"
-        if found := [*matching(transfer, source), *matching(transfer, destination)]:
-            shown.update(found)
-            routes.append(
-                Route(transfer=transfer, source=source.name, destination=destination.name, health=health)
-            )
-            groups |= {end.name: list(end.members) for end in (source, destination) if end.is_group}
+    for transfer, flow in landscape.flows.items():
+        source, at_fault = flow.source, faults.get(config.transfers[transfer].id, Counter())
+        uses.update({each for end in (source, *flow.destinations.values()) for each in end.members})
+        otherwise = "paused" if transfer in paused else "working" if transfer in have_worked else "unused"
+        for route, destination in flow.destinations.items():
+            is_failing = at_fault[""] or at_fault[route] if route else at_fault.total()
+            if found := [*matching(transfer, source), *matching(transfer, destination)]:
+                shown.update(found)
+                health = "failing" if is_failing else otherwise
+                ends = {"source": source.name, "destination": destination.name}
+                routes.append(Route(transfer=transfer, route=route or None, health=health, **ends))
+                groups |= {end.name: list(end.members) for end in (source, destination) if end.is_group}
     systems = []
     for each in landscape.systems.values():
         if each.name in shown or fits(each.name):
@@ -121,7 +125,7 @@ async def connections_page(
     found = await list_connections(console, caller, name) if name.strip() else whole
     places = _places(whole)
     links = [
-        Arrow(places[each.source], places[each.destination], each.transfer, each.health)
+        Arrow(places[each.source], places[each.destination], each.transfer, each.health, each.route or "")
         for each in found.routes
     ]
     values = {"name": name, "start": start, "rows": _ROWS, "label_of": label_of}

@@ -24,7 +24,8 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
   const asList = (value) => (value == null ? [] : [value].flat());
   const isEmpty = (value) => value === "" || (typeof value === "object" && !Object.keys(value).length);
   const idOf = (path) => path.join("/");
-  const titleOf = (key) => key.replaceAll("_", " ").replace(/\b(?:sql|tls|xml|xsd|url|id|ca|sas)\b|^./g, (part) => part.toUpperCase());
+  const titleOf = (key) => key.replaceAll("_", " ").replace(/\b(?:sql|tls|json|xml|xsd|url|id|ca|sas)\b|^./g, (part) => part.toUpperCase()).replace(/^Xpath$/, "XPath");
+  const withArticle = (noun) => `${/^[aeiou]/.test(noun) ? "an" : "a"} ${noun}`;
   const help = (text) => text && element("small", {}, text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part)));
   const unfolded = new Set();
   const renamedKey = (mapping, from, to) => Object.fromEntries(Object.entries(mapping).map(([key, each]) => [key === from ? to : key, each]));
@@ -36,7 +37,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
     get: () => (isMapping(parent.get()) && Object.hasOwn(parent.get(), key) ? parent.get()[key] : undefined),
     set(value) {
       const mapping = { ...parent.get(), [key]: value };
-      if (isEmpty(value) && !keepsEmpty) delete mapping[key];
+      if (value === undefined || (isEmpty(value) && !keepsEmpty)) delete mapping[key];
       parent.set(mapping);
     },
   });
@@ -133,7 +134,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
           drawSoon();
         };
         const name = element("input", { id: `name:${idOf(own.path)}`, value: key, ariaLabel: "Name", onchange });
-        const value = isText(own.get()) ? widgets[field.of.widget](field.of, own) : element("input", { disabled: true, value: JSON.stringify(own.get()), title: "Edit this as YAML." });
+        const value = fits(field.of.widget, own.get()) ? widgets[field.of.widget](field.of, own) : element("input", { disabled: true, value: JSON.stringify(own.get()), title: "Edit this as YAML." });
         return element("div", { className: "row" }, name, value, button("−", () => slotIn(slot, key).set(""), "Remove"));
       };
       const add = button("Add a value", () => slotIn(slot, freeName("name", slot.get()), true).set(""));
@@ -162,13 +163,14 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
       const point = field.fields.find((each) => each.key === "connection" && field.types === "endpoint");
       const typeField = { key: "type", widget: "type", types, common: true, required: !point, about: types[value.type]?.about ?? (point ? "Or a system that only this transfer uses." : "") };
       const own = (types[value.type]?.fields ?? []).filter((each) => !field.fields.some(({ key }) => key === each.key));
+      const isReplaced = (each) => each.unless in value && !(each.key in value);
       const first = [point, field.types && !(point && value.connection && !value.type) && typeField].filter(Boolean);
-      const fields = [...first, ...own, ...field.fields.filter((each) => each !== point)];
+      const fields = [...first, ...own, ...field.fields.filter((each) => each !== point && !isReplaced(each))];
       for (const key of Object.keys(value)) {
         if (!fields.some((each) => each.key === key)) fields.push({ key, widget: key in secretKeys ? "secret" : "text" });
       }
       const isShown = (each) => each.common || (Object.hasOwn(value, each.key) && !unfolded.has(idOf(slot.path)));
-      const drawn = (chosen) => chosen.map((each) => drawField(each, slotIn(slot, each.key)));
+      const drawn = (chosen) => chosen.map((each) => drawField(each, slotIn(slot, each.key, each.widget === "when")));
       const rest = fields.filter((each) => !isShown(each));
       const more = element("details", { className: "whole", open: unfolded.has(idOf(slot.path)) }, element("summary", {}, `More settings (${rest.length})`));
       more.append(element("div", { className: "grid" }, drawn(rest)));
@@ -194,12 +196,30 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
         const header = element("header", {}, element("h3", {}, `${titleOf(field.noun)} ${index + 1}`), element("div", { className: "row" }, up, remove));
         return drawEntry(header, field, slotAt(slot, index));
       };
-      return [...asList(slot.get()).map(entry), button(`Add ${/^[aeiou]/.test(field.noun) ? "an" : "a"} ${field.noun}`, () => slot.set([...asList(slot.get()), {}]))];
+      return [...asList(slot.get()).map(entry), button(`Add ${withArticle(field.noun)}`, () => slot.set([...asList(slot.get()), {}]))];
     },
 
     schedule: (field, slot) => [...widgets.objects(field, slot), element("p", { id: "due", hidden: true })],
 
-    named(field, slot) {
+    // An empty condition stays, and is refused: without one, the route would take every file.
+    when(field, slot) {
+      const kinds = { "": undefined, "files that fit a condition": {}, "files that fit no other route's condition": "otherwise" };
+      const [, ...texts] = Object.keys(kinds);
+      const chosen = isMapping(slot.get()) ? texts[0] : slot.get() === "otherwise" ? texts[1] : slot.get();
+      const choice = select(idOf(slot.path), texts, chosen, "every file", (text) => slot.set(text in kinds ? kinds[text] : text));
+      choice.className = "short";
+      return [choice, isMapping(slot.get()) && element("div", { className: "entry" }, help("All that you fill in must hold."), widgets.object(field, slot))];
+    },
+
+    // The first route takes over the transfer's destination.
+    routes: (field, slot) =>
+      widgets.named(field, slot, () => {
+        const { destination, ...rest } = root.value ?? {};
+        top.set(rest);
+        return destination ? { destination } : {};
+      }),
+
+    named(field, slot, fresh = () => ({})) {
       const withTasks = (change) => slot.set(Object.fromEntries(Object.entries(slot.get()).flatMap(change)));
       const rename = (from, to) =>
         withTasks(([name, task]) => {
@@ -229,10 +249,10 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
           drawSoon();
         };
         const id = `name:${idOf(own.path)}`;
-        const named = element("div", { className: "field" }, element("label", { htmlFor: id }, "Task name"), element("input", { id, value: name, onchange }));
-        return drawEntry(element("header", {}, named, button("Remove", () => remove(name))), field.of, own);
+        const named = element("div", { className: "field" }, element("label", { htmlFor: id }, `${titleOf(field.noun)} name`), element("input", { id, value: name, onchange }));
+        return drawEntry(element("header", {}, named, button("Remove", () => (field.noun === "task" ? remove(name) : rename(name, "")))), field.of, own);
       };
-      return [...Object.keys(slot.get() ?? {}).map(entry), button("Add a task", () => slotIn(slot, freeName("task", slot.get()), true).set({}))];
+      return [...Object.keys(slot.get() ?? {}).map(entry), button(`Add ${withArticle(field.noun)}`, () => slotIn(slot, freeName(field.noun, slot.get()), true).set(fresh()))];
     },
   };
 
@@ -246,7 +266,8 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
 
   function fits(widget, value) {
     if (value == null) return true;
-    if (["object", "named", "map", "after"].includes(widget)) return isMapping(value);
+    if (["object", "named", "routes", "map", "after"].includes(widget)) return isMapping(value);
+    if (widget === "when") return isText(value) || isMapping(value);
     if (["objects", "schedule"].includes(widget)) return asList(value).every(isMapping);
     if (widget === "afterwards") return isText(value) || (isMapping(value) && Object.values(value).every(isText));
     return widget === "list" ? asList(value).every(isText) : isText(value);
@@ -264,13 +285,13 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
     const control = fits(field.widget, slot.get()) ? widgets[field.widget](field, slot) : onlyAsYaml();
     const title = titleOf(field.key || " ");
     let made;
-    if (["object", "objects", "schedule", "named"].includes(field.widget)) {
+    if (["object", "objects", "schedule", "named", "routes"].includes(field.widget)) {
       const isTop = slot.path.length === 1 && ["routines", "transfers"].includes(kind);
       const className = `part whole ${isTop ? "card" : field.widget === "object" ? "entry" : ""}`;
       made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), control);
     } else {
       const label = element("label", { htmlFor: idOf(slot.path) }, title, field.required && element("span", { className: "needed" }, " required"));
-      const isWide = ["long", "after", "map"].includes(field.widget) || (field.names && isTicked(field)) || ["sql", "filter"].includes(field.key);
+      const isWide = ["long", "after", "map", "when"].includes(field.widget) || (field.names && isTicked(field)) || ["sql", "filter"].includes(field.key);
       const another = field.names && element("small", {}, inNewTab(`New ${field.names[0].slice(0, -1)}`, `/configuration/${field.names[0]}/new?blank=true`));
       made = element("div", { className: isWide ? "field whole" : "field" }, label, control, help(field.about), another);
     }

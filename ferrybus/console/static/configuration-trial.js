@@ -15,7 +15,8 @@ function drawTrial({ findings, identity, files, total, notes }, trust) {
     parts.push(element("p", {}, `A run would take ${total.toLocaleString("en")} file${total === 1 ? "" : "s"} now.${some} Steps are not run, and may change the names.`));
   }
   if (files?.length) {
-    const rows = files.map((each) => row("td", (each.member ? `${each.member}: ` : "") + each.source_name, each.error || each.destinations.join(", ")));
+    const byRoute = ({ route, destination, certain }) => `${destination} (${certain ? "" : "if it takes "}route ${route})`;
+    const rows = files.map((each) => row("td", (each.member ? `${each.member}: ` : "") + each.source_name, each.error || (each.routes?.map(byRoute) ?? each.destinations).join(", ")));
     parts.push(element("div", { className: "scroll" }, element("table", {}, element("thead", {}, row("th", "File", "Would go to")), element("tbody", {}, rows))));
   }
   return element("section", { className: "card fields" }, element("h2", {}, "Tried from the console's machine, without saving"), parts);

@@ -17,6 +17,7 @@ class DeliverySearch(Search):
 
     partner: str | None = None
     partner_aliases: Sequence[str] = ()
+    route: str | None = None
 
 
 def find_deliveries(view: View, search: DeliverySearch) -> list[Row]:
@@ -33,7 +34,7 @@ def find_deliveries(view: View, search: DeliverySearch) -> list[Row]:
     where, values = _all(conditions)
     newest = "ORDER BY time DESC, file DESC, key DESC"
     query = f"""SELECT
-        time || '~' || file || '~' || key AS cursor, time, partner, page.state, page.size, page.transfer,
+        time || '~' || file || '~' || key AS cursor, time, partner, page.state, page.size, page.transfer, page.route,
         coalesce(deliveries.name, files.name) AS name, deliveries.path, deliveries.sha256,
         coalesce(inferred, 0) AS inferred, replay_of,
         id AS file_id, files.connection AS source, files.name AS source_name, files.path AS source_path
@@ -63,6 +64,7 @@ def _filters(view: View, search: DeliverySearch) -> list[Condition]:
     equal = {
         "transfer": view.names("files", "transfer", search.transfer, search.transfer_aliases),
         "partner": view.names("partners", "name", search.partner, search.partner_aliases),
+        "route": view.names("delivery_list", "route", search.route, ()),
         "state": (search.state,) if search.state else (),
     }
     conditions: list[Condition] = [(among(column, some), some) for column, some in equal.items() if some]

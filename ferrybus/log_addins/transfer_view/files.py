@@ -35,6 +35,7 @@ class Delivery:
     sha256: str | None = None
     inferred: bool = False
     delivered: str | None = None
+    route: str | None = None
 
 
 @dataclass
@@ -189,7 +190,14 @@ def apply(file: FileRow, event: Event, time: str) -> None:
 
 def _planned(data: Mapping[str, Any]) -> dict[str, Delivery]:
     return {
-        key: Delivery(key, name=each["name"], size=each["size"], sha256=each["sha256"])
+        key: Delivery(
+            key,
+            name=each["name"],
+            connection=each.get("connection") or None,
+            size=each["size"],
+            sha256=each["sha256"],
+            route=each["destination"].partition("/")[0] if each.get("is_routed") else None,
+        )
         for key, each in data["plan"].items()
     }
 

@@ -103,7 +103,7 @@ INSERT INTO delivery_list SELECT
         WHEN deliveries.state IN ('in_doubt', 'blocked') THEN deliveries.state
         ELSE 'pending'
     END,
-    deliveries.size
+    deliveries.size, deliveries.route
 FROM files LEFT JOIN deliveries ON file = number
 WHERE bundled_in IS NULL AND coalesce(key, destination) IS NOT NULL"""
 
@@ -111,6 +111,7 @@ _FROM_3_TO_4 = f"""
 ALTER TABLE files ADD COLUMN destination TEXT;
 ALTER TABLE files ADD COLUMN moved_to TEXT;
 ALTER TABLE files ADD COLUMN absence TEXT;
+ALTER TABLE deliveries ADD COLUMN route TEXT;
 UPDATE files SET state = 'requeued', verdict = 'requeued', source = NULL
 WHERE state IN ('discarded', 'baseline') AND EXISTS (
     SELECT 1 FROM steps WHERE file = number AND type = 'file.forgotten' AND message LIKE '% sent as a new file%'
@@ -120,7 +121,7 @@ FROM files AS replay CROSS JOIN steps ON file = replay.number JOIN files AS orig
 WHERE replay.replay_of IS NOT NULL AND type = 'file.replayed';
 
 CREATE TABLE delivery_list (
-    time TEXT, file INTEGER, key TEXT, transfer TEXT, partner TEXT, state TEXT, size INTEGER,
+    time TEXT, file INTEGER, key TEXT, transfer TEXT, partner TEXT, state TEXT, size INTEGER, route TEXT,
     PRIMARY KEY (time, file, key)
 ) WITHOUT ROWID;
 {LIST_DELIVERIES};

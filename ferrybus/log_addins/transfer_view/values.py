@@ -15,8 +15,11 @@ def folded(text: str) -> str:
 
 
 def note_values(view: sqlite3.Connection, number: int | None, event: Event) -> None:
-    if event.type == FileEvent.PLANNED:
-        view.execute("DELETE FROM file_values WHERE file = ? AND delivery != ''", (number,))
+    if event.type in (FileEvent.PLANNED, FileEvent.PREPARED):
+        replaced = (
+            f"*:{event.data['route']}" if "route" in event.data else "?*"
+        )  # no name can hold a wildcard
+        view.execute("DELETE FROM file_values WHERE file = ? AND delivery GLOB ?", (number, replaced))
         found = {key: each.get("values", {}) for key, each in event.data["plan"].items()}
     elif event.type == "step.completed":
         found = {"": event.data.get("values", {})}

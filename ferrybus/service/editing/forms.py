@@ -17,6 +17,7 @@ from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import Condition, RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.editing.usage import NAMED_BY
+from ferrybus.transfer.routes import RouteSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
 Field = dict[str, Any]  # `widget` says how static/configuration.js draws it
@@ -51,9 +52,11 @@ _COMMON = {
     ),
     *("access_key_id", "secret_access_key", "connection_string", "queue", "from", "to", "xsd", "xml"),
     *("command", "script", "sql", "subject", "body", "country", "dates", "monitors", "filter", "url"),
+    *("xpath", "json", "column", "regex", "value", "format", "records", "element"),
 }
 _LONG = {"script", "sql", "body"}
 _EXAMPLES = {"at": "06:30", "every": "15m", "cron": "0 2 * * *", "weekdays": "mon-fri", "match": "*.xml"}
+_NOUNS = {"values": "value"}
 
 
 def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
@@ -71,13 +74,34 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
 
     routine = [
         schedule,
-        _part("tasks", "named", "What it does. Tasks run at once, unless one comes after another.", of=task),
+        _part(
+            "tasks",
+            "named",
+            "What it does. Tasks run at once, unless one comes after another.",
+            noun="task",
+            of=task,
+        ),
         *_fields(RoutineSettings),
+    ]
+    destination = side("destination", "Where files go.", DestinationSettings)
+    when, *more = _fields(RouteSettings)
+    route = [
+        when | {"widget": "when", "common": True, "about": ""},
+        _part("steps", "objects", "For this route alone, after the transfer's steps.", noun="step", **step),
+        destination,
+        *more,
     ]
     transfer = [
         side("source", "Where files are taken from.", SourceSettings),
         _part("steps", "objects", "What happens to each file on its way, in order.", noun="step", **step),
-        side("destination", "Where files go.", DestinationSettings),
+        destination | {"unless": "routes"},
+        _part(
+            "routes",
+            "routes",
+            "Several destinations, each with its own condition and steps. A file takes every route that fits.",
+            noun="route",
+            of={"widget": "object", "fields": route},
+        ),
         schedule,
         _part(
             "expect", "object", "Raise an error if too few files have come.", fields=_fields(ExpectSettings)
@@ -162,6 +186,9 @@ def _fields(model: type[Settings], within: tuple[type[Settings], ...] = ()) -> l
             shape = {"widget": "afterwards"}
         elif (model, key) == (TaskSettings, "after"):
             shape = {"widget": "after", "choices": typing.get_args(Condition), "common": True}
+        elif inner and typing.get_args(field.annotation)[1:] == (inner,) and shape["widget"] == "map":
+            each = {"widget": "object", "fields": _fields(inner, (*within, model))}
+            shape = {"widget": "named", "noun": _NOUNS.get(key, "entry"), "of": each}
         elif inner and shape["widget"] != "map" and inner not in (*within, model):
             widget = "objects" if any(each.get("type") == "array" for each in forms) else "object"
             shape = {"widget": widget, "fields": _fields(inner, (*within, model)), "noun": "entry"}
@@ -193,7 +220,12 @@ def _forms_of(schema: dict[str, Any], definitions: dict[str, Any]) -> list[dict[
 
 
 def _shape(forms: list[dict[str, Any]], definitions: dict[str, Any], *, is_secret: bool) -> Field:
-    if any(each.get("type") == "object" and "properties" not in each for each in forms):
+    if maps := [each for each in forms if each.get("type") == "object" and "properties" not in each]:
+        entries = maps[0].get("additionalProperties")
+        if isinstance(entries, dict) and not is_secret:
+            entry = _shape(_forms_of(entries, definitions), definitions, is_secret=False)
+            if entry["widget"] == "list":
+                return {"widget": "map", "of": entry | {"key": "its texts"}}
         return {"widget": "map", "of": {"widget": "secret" if is_secret else "text"}}
     if is_secret:
         return {"widget": "secret"}

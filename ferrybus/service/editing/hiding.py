@@ -167,7 +167,10 @@ def _secret_values(node: Node, path: KeyPath, keys: SecretKeys) -> Iterator[tupl
     holds_names = path[-1:] in (("tasks",), ("after",)) or (len(path) == 1 and path[0] in _NAMED)
     for index, entry in enumerate(node.entries):
         key, value = entry.name, entry.node.target or entry.node
-        is_setting = key and not holds_names and key not in open_here
+        is_named_part = path[:1] == ("transfers",) and (
+            path[-2:] == ("when", "value") or (path[-1] in ("routes", "values") and value.kind == "mapping")
+        )
+        is_setting = key and not (holds_names or is_named_part) and key not in open_here
         if is_setting and key.lower() in keys.secret:
             takes_encrypted = key in keys.secret and "data" not in path[2:3]
             yield from ((each, key if takes_encrypted else "") for each in _texts(value))

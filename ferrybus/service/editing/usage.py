@@ -11,10 +11,22 @@ NAMED_BY = {
     "connection": ("connections", "groups"),
     "members": ("connections",),
     "except": ("calendars",),
+    "calendar": ("calendars",),
     "transfer": ("transfers",),
     "monitors": ("monitors",),
 }
-_FREE_KEYS = {"data", "env", "parameters", "variables", "answers", "headers", "after"}
+_FREE_KEYS = {
+    "data",
+    "env",
+    "parameters",
+    "variables",
+    "answers",
+    "headers",
+    "after",
+    "properties",
+    "namespaces",
+    "value",
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,9 @@ def with_uses_renamed(document: Document, kind: str, old: str, new: str) -> Docu
 def _kinds_named_at(keys: list[str]) -> tuple[str, ...]:
     if keys == ["content"] or (keys[0] == "groups" and len(keys) == 2):
         return NAMED_BY["members"]
-    settings = keys[4:] if keys[2:3] == ["tasks"] else keys[2:]  # without the names that people chose
+    settings = (
+        keys[4:] if keys[2:3] in (["tasks"], ["routes"]) else keys[2:]
+    )  # without the names that people chose
     if keys[0].startswith("x-") or not settings or _FREE_KEYS.intersection(settings):
         return ()
     return NAMED_BY.get(settings[-1], ())

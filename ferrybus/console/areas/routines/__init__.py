@@ -11,6 +11,7 @@ from ferrybus.console.areas.routines import standing
 from ferrybus.console.areas.routines.drawing import draw
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
+from ferrybus.console.systems import label_of
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
 from ferrybus.routines import cancelling, controls, history, records
 from ferrybus.routines.definition import Routine
@@ -144,7 +145,7 @@ async def routines_page(
 async def routine_page(
     request: Request, caller: MayRead, found: Annotated[standing.RoutineDetails, Depends(get_routine)]
 ) -> Response:
-    return page(request, "routines/routine.html", found=found, graph=draw(found.tasks))
+    return page(request, "routines/routine.html", found=found, graph=draw(found.tasks), label_of=label_of)
 
 
 @pages.get("/routines/{name}/runs/{run_id}")

@@ -9,6 +9,7 @@ from cronsim import CronSim
 
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.alerts import Alert, alerts_of_transfer
+from ferrybus.console.areas.routines.routes import RouteSummary, routes_of
 from ferrybus.console.context import Console
 from ferrybus.foundation import clock
 from ferrybus.routines import history, records
@@ -74,6 +75,7 @@ class RoutineDetails:
     pauses: list[history.PauseChange]
     alerts: list[Alert]  # the first of a transfer's
     alert_count: int
+    routes: list[RouteSummary]
 
 
 async def listing(console: Console, part: str, start: int) -> RoutineList:
@@ -128,6 +130,7 @@ async def details(console: Console, routine: Routine, before: int | None) -> Rou
         await history.pause_changes(log, name, _PAST_RUNS),
         alerts[:_ALERTS],
         len(alerts),
+        await routes_of(console, name),
     )
 
 

@@ -16,10 +16,11 @@ from ferrybus.routines import controls
 from ferrybus.service import decisions
 from ferrybus.transfer.actions import resolve as resolution
 from ferrybus.transfer.actions.description import Decision
+from ferrybus.transfer.routes import is_named_by
 
 api = APIRouter()
 Member = Annotated[
-    str | None, Field(max_length=300, description="Only this member of the destination's group.")
+    str | None, Field(max_length=300, description="Only this route, or this member of a group.")
 ]
 
 
@@ -49,9 +50,9 @@ async def replay(console: TheConsole, caller: MayOperate, id: str, order: Replay
         raise FerrybusError(
             f"An earlier replay of it ({story.unfinished_replay}) is unfinished. Settle that first."
         )
-    if order.member and order.member not in {
-        each.member for each in file.deliveries if each.state == "delivered"
-    }:
+    if order.member and not any(
+        is_named_by(each.member, order.member) for each in file.deliveries if each.state == "delivered"
+    ):
         raise UsageError(f"{file.name} was not delivered to '{order.member}'.")
     name = await _runnable(console, stream)
     request = {"id": id, "stream": stream, "by": caller.name, "reason": order.reason}

@@ -35,7 +35,7 @@ pages, api = APIRouter(), APIRouter()
 _EXPORTED_AT_ONCE = 5000
 _COLUMNS = (
     *("partner", "name", "size", "state", "path", "sha256", "inferred"),
-    *("transfer", "source", "source_name", "source_path", "file_id", "replay_of"),
+    *("transfer", "source", "source_name", "source_path", "file_id", "replay_of", "route"),
 )
 _LONG = timedelta(days=100)
 
@@ -44,6 +44,7 @@ class DeliveryQuery(NameQuery):
     partner: Text = Field(
         None, description="The receiver: a connection's name, or the address of one without."
     )
+    route: Text = None
 
 
 Filters = Annotated[DeliveryQuery, Query()]
@@ -133,6 +134,7 @@ async def deliveries_page(request: Request, console: TheConsole, caller: MayRead
         export=in_pages_zone.model_dump(mode="json", exclude_none=True, exclude={"before", "limit"}),
         states=STATES["deliveries"],
         partners=map(label_of, (await console.landscapes.of(console.config)).systems),
+        routes=sorted({name for each in console.config.transfers.values() for name in each.routes if name}),
         label_of=label_of,
         bars=bars,
     )

@@ -138,7 +138,14 @@ async def file_page(request: Request, console: TheConsole, caller: MayRead, id: 
     story, config = await show_file(console, caller, id), console.config
     transfer = await present_name(console.log, story.file.transfer)
     starts_run = transfer in config.transfers and not runs_by_itself(config, transfer)
-    values = {"story": story, "transfer": transfer, "starts_run": starts_run, "label_of": label_of}
+    routes = list(config.transfers[transfer].routes) if transfer in config.transfers else []
+    values = {
+        "story": story,
+        "routes": routes,
+        "transfer": transfer,
+        "starts_run": starts_run,
+        "label_of": label_of,
+    }
     return page(request, "transfers/file.html", **values)
 
 

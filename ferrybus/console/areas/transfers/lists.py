@@ -91,7 +91,7 @@ class NameQuery(BatchQuery):
     async def terms(self, console: Console, table: str) -> dict[str, Any]:
         terms, known = await super().terms(console, table), console.config.connections
         if self.partner:
-            ends = chain(*(await console.landscapes.of(console.config)).routes.values())
+            ends = (await console.landscapes.of(console.config)).ends
             groups = {end.name: end.members for end in ends if end.is_group}
             name = terms["partner"] = _as_configured(name_behind(self.partner), [*known, *groups])
             systems = [await connection_names(console.log, each, known) for each in groups.get(name, [name])]

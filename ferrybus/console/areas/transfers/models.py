@@ -34,11 +34,12 @@ class Delivery(BaseModel):
     sha256: str | None
     inferred: bool
     delivered: datetime | None
+    route: str | None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def member(self) -> str:
-        """Of the destination's group, or empty."""
+        """ROUTE, ROUTE/MEMBER, the MEMBER of the destination's group, or empty."""
         return self.key.partition(":")[2]
 
 
@@ -91,6 +92,7 @@ class ListedDelivery(BaseModel):
     sha256: str | None
     inferred: bool
     transfer: str
+    route: str | None
     source: str | None
     source_name: str
     source_path: str | None
@@ -139,7 +141,9 @@ class Story(BaseModel):
     cause: str | None
     advice: str | None
     choices: dict[str, str] = Field(description="What `resolve` can decide now, each with its meaning.")
-    member_choices: dict[str, dict[str, str]] = Field(description="The same, for one member of the group.")
+    member_choices: dict[str, dict[str, str]] = Field(
+        description="The same, for one route or member of a group."
+    )
     can_run: bool = Field(description="Whether a run has something to do for it, so that `retry` is taken.")
     successor: File | None = Field(
         description="The later file, if this one was given up or was only a part of it."
