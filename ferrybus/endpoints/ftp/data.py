@@ -3,6 +3,7 @@
 import asyncio
 import re
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.session import FtpSession
 
 _GRACE = 2  # seconds for the server to say how a broken transfer ended
+_EAGER_BYTES = 16 * 1024  # they fit in the socket's buffers
+_AHEAD = 3  # seconds for which a port that was asked for ahead is good, and within which it must answer
 
 
 class Refused(Exception):
@@ -35,13 +38,22 @@ class Unconfirmed(Passing):
 
 @asynccontextmanager
 async def transfer(
-    session: "FtpSession", verb: str, argument: str = "", offset: int = 0
+    session: "FtpSession",
+    verb: str,
+    argument: str = "",
+    offset: int = 0,
+    *,
+    more_follow: bool = False,
+    eager: bool = False,
 ) -> AsyncIterator["Transfer"]:
-    """Leaving it without `finish` breaks the transfer off."""
+    """Leaving it without `finish` breaks the transfer off.
+
+    An `eager` upload sends its first bytes without waiting to be asked, so `write` and `finish` may raise Refused.
+    """
     with ExitStack() as sockets:
         running = Transfer(session, sockets, argument)
         try:
-            await running.start(verb, offset)
+            await running.start(verb, offset, more_follow=more_follow, eager=eager)
             yield running
         except (Exception, GeneratorExit):
             await running.break_off()
@@ -60,17 +72,34 @@ class Transfer:
         self._final: Reply | None = None
         self._signals: asyncio.Task[None] | None = None
         self._empty = False
+        self._asked_ahead = False
+        self._sent_unasked: int | None = None  # while the first reply has not been read
 
-    async def start(self, verb: str, offset: int) -> None:
+    async def start(self, verb: str, offset: int, *, more_follow: bool, eager: bool) -> None:
         session = self._session
         listener = await self._listen() if session.settings.mode == "active" else None
-        if not listener:
+        if not (listener or await self._dial_next_port()):
             await self._dial()
         if offset and (reply := await session.ask("REST", str(offset))).code != 350:
             raise CannotRestart(f"the server cannot start in the middle of a file: it said {reply}")
         await session.send(verb, self._argument)
+        server = session.server
+        if more_follow and server.is_vsftpd and server.gives_ports_ahead and not (listener or offset):
+            # vsftpd reads it when this transfer is over, so the next file need not wait for a port.
+            await session.send("PASV" if "EPSV" in server.unknown else "EPSV")
+            self._asked_ahead = True
+        if eager and server.is_vsftpd and not (listener or offset or session.link.tls):
+            self._link.reset_on_close(True)
+            self._sent_unasked = 0
+        else:
+            await self._hear_start(listener, offset, sending=verb in ("STOR", "APPE"))
+
+    async def _hear_start(
+        self, listener: socket.socket | None = None, offset: int = 0, *, sending: bool = True
+    ) -> None:
+        session, self._sent_unasked = self._session, None
         # At once, because some servers reply before the handshake, and others only after it.
-        joining = in_background(self._join(listener, sending=verb in ("STOR", "APPE")))
+        joining = in_background(self._join(listener, sending=sending))
         try:
             reply = await session.reply(self._argument)
             if reply.code >= 300:
@@ -96,6 +125,14 @@ class Transfer:
             raise await self._explain(error) from None
 
     async def write(self, data: bytes) -> None:
+        if self._sent_unasked is not None:
+            self._sent_unasked += len(data)
+            if self._sent_unasked <= _EAGER_BYTES:
+                with suppress(Passing):
+                    return await self._link.write(data)
+                await self._hear_start()  # a refusal is the likely cause
+                raise await self._explain(Passing("it was closed before the upload began"))
+            await self._hear_start()
         try:
             await self._link.write(data)
         except Passing as error:
@@ -105,6 +142,8 @@ class Transfer:
         """The server's word that all went well."""
         with suppress(Passing):  # it may have closed its end already; the reply decides
             await self._link.end_writing()
+        if self._sent_unasked is not None:
+            await self._hear_start()
         try:
             reply = await self._hear_final()
         except Passing as error:
@@ -116,6 +155,10 @@ class Transfer:
             raise by_code(reply)
         self._link.reset_on_close(False)
         self._sockets.close()
+        if self._asked_ahead:
+            with suppress(Passing):
+                if port := self._port_in(await self._session.reply()):
+                    self._session.next_port = port, time.monotonic()
         await self._catch_up()
         return reply
 
@@ -152,7 +195,7 @@ class Transfer:
         """Answers to NOOP come before it, after it or never."""
         self.stop_signals()
         while self._final is None:
-            signals = self._session.owed - 1
+            signals = self._session.owed - 1 - self._asked_ahead
             reply = await self._session.reply(self._argument)
             if reply.code >= 200 and not (signals and reply.code in (200, 202, 500, 502, 503)):
                 self._final = reply
@@ -161,7 +204,7 @@ class Transfer:
     async def _catch_up(self) -> None:
         """Pass over replies that may still come, up to one that cannot be mistaken."""
         session = self._session
-        if stragglers := session.owed:
+        if (stragglers := session.owed) and not session.lost:
             with suppress(Passing):
                 await session.send("PWD")
                 for _ in range(stragglers + 1):
@@ -170,8 +213,27 @@ class Transfer:
                         return
             session.lost = True
 
-    async def _dial(self) -> None:
+    async def _dial_next_port(self) -> bool:
+        session = self._session
+        offer, session.next_port = session.next_port, None
+        if not offer or time.monotonic() - offer[1] > _AHEAD:
+            return False
+        try:
+            async with asyncio.timeout(_AHEAD):
+                await self._connect(offer[0])
+        except (OSError, Unreachable):  # a firewall that reads the replies may have missed this one
+            session.server.gives_ports_ahead = False
+            return False
+        return True
+
+    async def _connect(self, port: int) -> None:
         """Always to the control connection's host: the address in a PASV reply is often wrong, or hostile."""
+        session = self._session
+        host = session.settings.host if session.settings.route else _peer(session)
+        self._link = await FtpLink.connect(session.settings, host, port)
+        self._sockets.callback(self._link.close)
+
+    async def _dial(self) -> None:
         session, unknown = self._session, self._session.server.unknown
         problem = "the server offers no passive mode"
         for verb in ("EPSV", "PASV"):
@@ -180,13 +242,11 @@ class Transfer:
             reply = await session.ask(verb)
             if port := self._port_in(reply):
                 try:
-                    host = session.settings.host if session.settings.route else _peer(session)
-                    self._link = await FtpLink.connect(session.settings, host, port)
+                    await self._connect(port)
                 except (OSError, Unreachable) as error:
                     reason = reason_of(error) if isinstance(error, OSError) else error
                     problem = f"cannot open a data connection to port {port}: {reason}"
                 else:
-                    self._sockets.callback(self._link.close)
                     if verb == "PASV":  # also where only a firewall on the way does not know EPSV
                         unknown.add("EPSV")
                     return

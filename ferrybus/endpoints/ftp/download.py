@@ -79,14 +79,16 @@ async def _fetch(pool: Pool, view: View, path: str, offset: int) -> AsyncGenerat
         if size is not None and size <= offset:  # some servers refuse to start there
             return
         try:
-            async with aclosing(_retrieve(session, path, offset)) as pieces:
+            async with aclosing(_retrieve(session, path, offset, more_follow=pool.is_wanted)) as pieces:
                 async for piece in pieces:
                     yield piece
         except Refused as refusal:
             raise await view.why_refused(session, refusal.reply, path) from None
 
 
-async def _retrieve(session: "FtpSession", path: str, offset: int) -> AsyncGenerator[bytes, None]:
+async def _retrieve(
+    session: "FtpSession", path: str, offset: int, *, more_follow: bool
+) -> AsyncGenerator[bytes, None]:
     is_text = session.settings.transfer_type == "ascii"
     argument = await session.place(path)
     await session.set_type("A" if is_text else "I")
@@ -96,7 +98,7 @@ async def _retrieve(session: "FtpSession", path: str, offset: int) -> AsyncGener
                 async for piece in _pieces(running):
                     yield piece
                 return
-    async with transfer(session, "RETR", argument) as running:
+    async with transfer(session, "RETR", argument, more_follow=more_follow) as running:
         async for piece in line_ends.convert(_pieces(running), b"\n") if is_text else _pieces(running):
             if len(piece) > offset:
                 yield piece[offset:]

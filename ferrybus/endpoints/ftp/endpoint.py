@@ -21,6 +21,7 @@ from ferrybus.endpoints.ftp.view import View
 from ferrybus.endpoints.offset_trial import OffsetTrial
 from ferrybus.endpoints.proxy import host_and_port
 from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.names import OWN_PREFIX, name_of
 from ferrybus.foundation.references import UnresolvedReference
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class FtpEndpoint(FolderEndpoint):
         self._pool = Pool(self._log_in, limit=settings.sessions, keep_alive=settings.keep_alive)
         self._view = DataSetView() if settings.data_sets else View()
         self._upload = partial(Upload, self._pool, self._view)
-        self._together = Together(self._pool)
+        self._together = Together(self._pool, self._view, settings.sessions)
         self._trial = OffsetTrial(self)
 
     @property
@@ -55,7 +56,7 @@ class FtpEndpoint(FolderEndpoint):
     @property
     def small_files_in_flight(self) -> int:
         """They take turns at the sessions, and share commits and syncs meanwhile."""
-        return 16 * self.settings.sessions
+        return 32 * self.settings.sessions
 
     def can(self, operation: Ability) -> bool:
         return {"rename": not self.settings.data_sets, "resume": self.exact_sizes}.get(operation, True)
@@ -118,6 +119,9 @@ class FtpEndpoint(FolderEndpoint):
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         upload = self._upload(path, "replace" if replace else "create")
+        if not replace and name_of(path).startswith(OWN_PREFIX):  # nobody else makes such a name meanwhile
+            replies = await self._ask_with_others(("SIZE", path))
+            upload.has_looked = bool(replies) and self._view.shows_free(path, replies[0])
         stored = await upload.send(chunks)
         if upload.owes_size:
             with suppress(EndpointError):  # the file is acknowledged, whatever happens now
@@ -139,8 +143,9 @@ class FtpEndpoint(FolderEndpoint):
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         if not self.can("rename"):
             raise Unsupported("data sets are not renamed")
-        # Without `replace` it goes alone, so that nothing comes between the look at the target and the rename.
-        replies = await self._ask_with_others(("RNFR", source), ("RNTO", target)) if replace else ()
+        replies = await self._ask_with_others(
+            ("RNFR", source), ("RNTO", target), if_free=None if replace else target
+        )
         if replies and changes.is_renamed(replies):
             return
         async with self._pool.session() as session:
@@ -171,13 +176,15 @@ class FtpEndpoint(FolderEndpoint):
         async with self._pool.session() as session:
             return session.server.is_vsftpd
 
-    async def _ask_with_others(self, *commands: tuple[str, str]) -> Sequence[Reply]:
+    async def _ask_with_others(
+        self, *commands: tuple[str, str], if_free: str | None = None
+    ) -> Sequence[Reply]:
         """No replies where each file must ask for itself."""
         server = self._login and self._login.server
         if not (server and server.is_vsftpd) or self.settings.data_sets:
             return ()
         is_usual = "MLST" in server.unknown and "MDTM" not in server.unknown
-        return await self._together.ask(*commands) if is_usual else ()
+        return await self._together.ask(*commands, if_free=if_free) if is_usual else ()
 
     async def _log_in(self, alone: bool) -> "FtpSession":
         from ferrybus.endpoints.ftp.login import Login

@@ -36,6 +36,7 @@ class Server:
     unknown: set[str] = field(default_factory=set)  # commands that are not worth sending again
     is_vsftpd: bool = False
     drops: dict[str, bool] = field(default_factory=dict)  # whether it leaves these bytes out of a name
+    gives_ports_ahead: bool = True  # until one could not be reached
     newest_ns: int = 0  # the latest time that it has given for a listed file
     listens: int = 0  # how often it has been asked to connect to us
 
@@ -73,6 +74,8 @@ class FtpSession:
         self.owed = 0
         """Replies that are still to come. A session that is left with any is out of step, and useless."""
         self.heard_at = time.monotonic()
+        self.next_port: tuple[int, float] | None = None
+        """A passive port that was asked for ahead, and when it came."""
         self._away = False
         self._type = ""
 

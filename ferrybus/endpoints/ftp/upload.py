@@ -43,12 +43,22 @@ class Upload:
         self._held = AsyncExitStack()
         self._running: Transfer | None = None
         self._turn = asyncio.Lock()
-        self._fault: EndpointError | None = None
+        self._fault: EndpointError | Refused | None = None
+        self._is_hidden = how == "create" and name_of(path).startswith(OWN_PREFIX)
+        self.has_looked = False
+        """Whether the caller has seen that the name is free."""
         self.owes_size = False
         """Whether `send` has left it to its caller to ask for the size."""
 
     async def send(self, chunks: AsyncIterator[bytes]) -> int | None:
         """The size of the file afterwards, if it is known and exact."""
+        try:
+            return await self._send(chunks)
+        except Refused as refusal:  # of an eager upload
+            async with self._pool.session() as session:
+                raise await self._view.why_refused(session, refusal.reply, folder_of(self._path)) from None
+
+    async def _send(self, chunks: AsyncIterator[bytes]) -> int | None:
         with closing(Spool()) as spool:
             async with self._held:
                 self._session = await self._held.enter_async_context(self._pool.session())
@@ -72,7 +82,11 @@ class Upload:
         return self._stored
 
     async def _look(self) -> None:
-        if self._how == "create" and await self._view.is_taken(self._session, self._path):
+        if (
+            self._how == "create"
+            and not self.has_looked
+            and await self._view.is_taken(self._session, self._path)
+        ):
             raise Exists("the name is taken")
         if self._how == "append":  # APPE would create the file
             self._offset = (await self._view.stat(self._session, self._path)).size
@@ -84,7 +98,11 @@ class Upload:
         verb = "APPE" if self._how == "append" or self._sent else "STOR"
         restart = (self._offset or 0) if verb == "STOR" else 0
         try:
-            self._running = await self._held.enter_async_context(transfer(session, verb, argument, restart))
+            self._running = await self._held.enter_async_context(
+                transfer(
+                    session, verb, argument, restart, more_follow=self._pool.is_wanted, eager=self._is_hidden
+                )
+            )
         except Refused as refusal:
             if restart:  # ProFTPD forbids it by default, under a code that means "try again"
                 raise CannotRestart(
@@ -104,7 +122,7 @@ class Upload:
         async with self._turn:
             try:
                 await self._end()
-            except EndpointError as error:
+            except (EndpointError, Refused) as error:
                 self._fault = error
 
     async def _send_rest(self, spool: Spool) -> None:
@@ -124,8 +142,7 @@ class Upload:
                 await running.finish()
                 self._stored = None
                 # Nobody takes a hidden file, so on vsftpd its size can wait to be asked with those of others.
-                is_hidden = self._how == "create" and name_of(self._path).startswith(OWN_PREFIX)
-                can_wait = is_hidden and self._sent <= _SMALL and self._session.server.is_vsftpd
+                can_wait = self._is_hidden and self._sent <= _SMALL and self._session.server.is_vsftpd
                 self.owes_size = exact and can_wait
                 if exact and not can_wait:
                     with suppress(Passing):  # the file is acknowledged, whatever happens now

@@ -68,11 +68,15 @@ class View:
         """The look before STOR or RNTO, which would replace. An account that cannot look goes ahead."""
         if isinstance(answer := await self._ask_about(session, path, timed=False), Entry):
             return True
-        if folder_of(path) in self._answering and answer.code == 550 and not answer.says(DENIED):
+        if self.shows_free(path, answer):
             return False
         with suppress(Missing, Denied, Unsupported):
             return await self._look_up(session, path) is not None
         return False
+
+    def shows_free(self, path: str, answer: Reply) -> bool:
+        """For the reply to SIZE or MLST."""
+        return folder_of(path) in self._answering and answer.code == 550 and not answer.says(DENIED)
 
     async def learn_from(self, session: "FtpSession", path: str) -> None:
         """Ask about a file that is known to be there, so that later looks in its folder need no listing."""

@@ -32,6 +32,7 @@ class Handles:
         # Apart, because a writer that holds the last place may be waiting for a reader.
         self._reading = Window(FEW_FILES, most, limit=limit)
         self._writing = Window(FEW_FILES, most, limit=limit)
+        self._listing = Window(FEW_FILES, most, limit=limit)
         self._held = 0
         self._next_close = asyncio.Event()
         self._turned_away = asyncio.Lock()
@@ -40,8 +41,26 @@ class Handles:
 
     def _take_stated_limit(self, limits: asyncio.Future[asyncssh.SFTPLimits]) -> None:
         if stated := 0 if limits.exception() else limits.result().max_open_handles:
-            for window in (self._reading, self._writing):  # a third each, which leaves some for listings
+            for window in (self._reading, self._writing, self._listing):
                 window.settle_at(max(FEW_FILES, min(MOST_FILES, stated // 3)))
+
+    @asynccontextmanager
+    async def folder(self, opendir: Callable[[], Awaitable[bytes]]) -> AsyncIterator[bytes]:
+        """The caller closes it, and must not be cancelled."""
+
+        async def hold() -> bytes:
+            handle = await opendir()
+            self._held += 1
+            return handle
+
+        async with self._listing:
+            asked_at = time.monotonic()
+            handle = await self._when_there_is_room(hold)
+            self._listing.answered(asked_at)
+            try:
+                yield handle
+            finally:
+                self._let_go()
 
     @asynccontextmanager
     async def open(self, path: bytes, flags: int, mode: int | None = None) -> AsyncIterator[OpenFile]:
@@ -49,7 +68,7 @@ class Handles:
         writing = flags & asyncssh.FXF_WRITE
         async with (window := self._writing if writing else self._reading):
             asked_at = time.monotonic()
-            file = await self.when_there_is_room(partial(self._open, path, flags, mode))
+            file = await self._when_there_is_room(partial(self._open, path, flags, mode))
             window.answered(asked_at)
             try:
                 yield file
@@ -63,7 +82,7 @@ class Handles:
                 ):
                     await asyncio.wait([closed])
 
-    async def when_there_is_room(self, opening: Callable[[], Awaitable[T]]) -> T:
+    async def _when_there_is_room(self, opening: Callable[[], Awaitable[T]]) -> T:
         """A server that is out of handles says only "Failure". So while others are open, wait for a close."""
         if self._session.openssh:
             return await opening()
@@ -77,7 +96,7 @@ class Handles:
             if not (self._may_lack_room(error) and (self._held or closed.is_set())):
                 raise
         opened = await self._open_in_turn(opening)
-        for window in (self._reading, self._writing):
+        for window in (self._reading, self._writing, self._listing):
             if window.width > window.start:
                 window.overloaded(asked_at)
         return opened
@@ -127,6 +146,9 @@ class Handles:
 
     def _closed(self, channel: Channel) -> None:
         channel.open_files -= 1
+        self._let_go()
+
+    def _let_go(self) -> None:
         self._held -= 1
         self._next_close.set()
         self._next_close = asyncio.Event()

@@ -6,7 +6,6 @@ import stat
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Literal
 
 import asyncssh
@@ -16,6 +15,7 @@ from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import Denied, EndpointError, Missing, Passing, Unsupported
 from ferrybus.endpoints.permissions import shown_mode
 from ferrybus.endpoints.sftp.answers import Attributes
+from ferrybus.endpoints.sftp.channel import Names
 from ferrybus.endpoints.sftp.handles import Handles
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import SftpSession
@@ -27,7 +27,8 @@ Kind = Literal["file", "folder", "other"]
 _TYPE_BITS = 0o170000
 _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "folder"}
 _KINDS_IN_LS: dict[bytes, Kind] = {b"dr": "folder", b"d-": "folder", b"lr": "other"}
-_FIRST_PAGES, _MOST_PAGES = 8, 64  # of a listing, asked for ahead; OpenSSH puts 100 names on each
+_FEW_PAGES, _FIRST_PAGES, _MOST_PAGES = 2, 8, 64  # of a listing, asked for ahead
+_PAGE = 100  # names, on OpenSSH
 _MOST_REMEMBERED = 1000
 
 
@@ -61,30 +62,36 @@ class View:
     async def _scan(self, folder: bytes) -> Sequence[Entry]:
         # OpenSSH answers in order, so pages can be asked for ahead, and nothing can overtake the close.
         in_order = self.session.openssh and not self.session.settings.in_order
-        ahead = _FIRST_PAGES if in_order else 1
-        foreseen, opendir = self.channel.next_handle, partial(self.channel.opendir, folder)
-        opening = opendir() if foreseen else self._handles.when_there_is_room(opendir)
-        pages = deque(self.channel.readdir(foreseen) for _ in range(ahead)) if foreseen else deque()
-        if (handle := await opening) != foreseen:
-            pages.clear()
-        self.note_readable(folder)
+        # Where many folders are listed at once, most are small, and others keep the link busy.
+        ahead = (_FEW_PAGES if self.channel.wire.waiting > _FEW_PAGES else _FIRST_PAGES) if in_order else 1
+        pages: deque[asyncio.Future[Names]] = deque()
+
+        async def opendir() -> bytes:
+            foreseen, opening = self.channel.next_handle, self.channel.opendir(folder)
+            early = [self.channel.readdir(foreseen) for _ in range(ahead)] if foreseen else []
+            if (handle := await opening) == foreseen:
+                pages.extend(early)
+            return handle
+
         entries = []
-        try:
-            while True:
-                if not (pages and pages[-1].done() and pages[-1].exception()):  # the end is not in sight
-                    pages.extend(self.channel.readdir(handle) for _ in range(ahead - len(pages)))
-                for name, ls_line, attributes in await pages.popleft():
-                    entries.append(
-                        entry_of(name.decode(self._encoding, "surrogateescape"), attributes, ls_line)
-                    )
-                if in_order:
-                    ahead = min(ahead + 1, _MOST_PAGES)
-        except asyncssh.SFTPEOFError:
-            return entries
-        finally:
-            closed = self.channel.close(handle)
-            if not in_order:
-                await asyncio.wait([closed])
+        async with self._handles.folder(opendir) as handle:
+            self.note_readable(folder)
+            try:
+                while True:
+                    if not (pages and pages[-1].done() and pages[-1].exception()):  # the end is not in sight
+                        pages.extend(self.channel.readdir(handle) for _ in range(ahead - len(pages)))
+                    for name, ls_line, attributes in await pages.popleft():
+                        entries.append(
+                            entry_of(name.decode(self._encoding, "surrogateescape"), attributes, ls_line)
+                        )
+                    if in_order and len(entries) >= _PAGE:
+                        ahead = min(max(ahead + 1, _FIRST_PAGES), _MOST_PAGES)
+            except asyncssh.SFTPEOFError:
+                return entries
+            finally:
+                closed = self.channel.close(handle)
+                if not in_order:
+                    await asyncio.wait([closed])
 
     def note_readable(self, folder: bytes) -> None:
         if len(self.readable) >= _MOST_REMEMBERED:

@@ -17,7 +17,7 @@ from ferrybus.transfer.source.selection import Selector, marker_selector
 
 # Far beyond real trees. It ends the loop on a server that shows links to folders as folders.
 MAX_DEPTH = 40
-LOOKS_AT_ONCE = 16
+_LOOKS_AT_ONCE = 16
 
 
 class Scope:
@@ -92,6 +92,12 @@ def _patterns(source: Source) -> list[str]:
     return [settings.path, settings.mask or "", *(settings.match or ()), *(settings.files or ())]
 
 
+def looks_at_once(source: Source) -> int:
+    """A server that takes many files at a time takes as many questions."""
+    connection = source.connection
+    return max(_LOOKS_AT_ONCE, connection.endpoint.files_in_flight if connection.is_remote else 0)
+
+
 async def list_source(
     source: Source, macros: MacroValues, owed: Sequence[str] = (), earlier: Sequence[MacroValues] = ()
 ) -> Listing:
@@ -106,8 +112,9 @@ async def list_source(
     level = [(root, root, "") for root in dict.fromkeys(each.root for each in listing.scopes)]
     wanted = _worth_details(listing, owed)
     while level:
-        for start in range(0, len(level), LOOKS_AT_ONCE):
-            some = level[start : start + LOOKS_AT_ONCE]
+        width = looks_at_once(source)
+        for start in range(0, len(level), width):
+            some = level[start : start + width]
             await side_by_side(
                 _list_folder(listing, wanted, folder, subfolder) for _, folder, subfolder in some
             )
@@ -121,8 +128,9 @@ async def look_also_at(listing: Listing, paths: Iterable[str]) -> None:
             listing.singles[path] = entry
 
     unseen = [path for path in paths if listing.entry(path) is None]
-    for start in range(0, len(unseen), LOOKS_AT_ONCE):
-        await side_by_side(map(look, unseen[start : start + LOOKS_AT_ONCE]))
+    width = looks_at_once(listing.source)
+    for start in range(0, len(unseen), width):
+        await side_by_side(map(look, unseen[start : start + width]))
 
 
 async def respell_archives(source: Source) -> bool:

@@ -20,7 +20,7 @@ from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.disposal_events import file_forgotten, file_rechecked, file_recognised
 from ferrybus.transfer.record.state import Hold, Pickup, Recheck, RecheckEnd, Remembered
 from ferrybus.transfer.record.version import Version
-from ferrybus.transfer.source.listing import LOOKS_AT_ONCE, Listing, look_also_at
+from ferrybus.transfer.source.listing import Listing, look_also_at, looks_at_once
 from ferrybus.transfer.source.recognition import Candidate
 
 # Each run looks at so many of the newest files outside the source's listing. The others wait until they are due.
@@ -215,9 +215,10 @@ def _was_archived_again(run: Run, file: Remembered) -> bool:
 async def finish_rechecks(run: Run) -> None:
     """After a survey, which has held those that grew."""
     due = [each for each in pending_rechecks(run) if _time_left(each) <= 0]
-    for start in range(0, len(due), LOOKS_AT_ONCE):
+    width = looks_at_once(run.transfer.source)
+    for start in range(0, len(due), width):
         run.check_stop()
-        await side_by_side(_finish(run, each) for each in due[start : start + LOOKS_AT_ONCE])
+        await side_by_side(_finish(run, each) for each in due[start : start + width])
 
 
 async def _finish(run: Run, file: Remembered) -> None:
