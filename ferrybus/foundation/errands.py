@@ -5,16 +5,21 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
 # Calls that get on more slowly than this are waiting for a disk or a share, so more threads pay. For quicker
 # ones, threads would only pass the GIL back and forth at every system call.
 _LOOK_EVERY = 0.02
-_BRISK = 50  # calls between two looks
-_MOST_THREADS = 6
+
+
+class Pace(NamedTuple):
+    brisk: int = 50  # calls between two looks
+    most_threads: int = 6  # for one trip
+    executor: Executor | None = None
 
 
 class _Errand:
@@ -29,14 +34,15 @@ class _Errand:
 class Errands:
     """Calls made in one turn of the event loop share a trip, which costs ten times as much as most of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace = Pace()) -> None:  # noqa: B008
+        self._pace = pace
         self._next: _Trip | None = None
 
     async def run(self, work: Callable[[], T], *, hint: Callable[[], None] | None = None) -> T:
         """Like `in_thread`: if cancelled, it waits for `work` first. A trip's hints go before all its work."""
         trip = self._next
         if trip is None or trip.has_left or trip.loop.is_closed():
-            trip = self._next = _Trip()
+            trip = self._next = _Trip(self._pace)
         errand = _Errand(work, trip.loop.create_future())
         trip.to_do.append(errand)
         if hint:
@@ -60,7 +66,8 @@ class Errands:
 
 
 class _Trip:
-    def __init__(self) -> None:
+    def __init__(self, pace: Pace) -> None:
+        self._pace = pace
         self.loop = asyncio.get_running_loop()
         self.to_do = deque[_Errand]()
         self.hints = deque[Callable[[], None]]()
@@ -83,8 +90,8 @@ class _Trip:
         if self._unanswered > 1:
             self._look_later(left)
         loop_had_the_gil = time.thread_time() - cpu_before > _LOOK_EVERY / 2
-        if left_before - left < (1 if loop_had_the_gil else _BRISK):
-            for _ in range(min(_MOST_THREADS - self._threads, left)):
+        if left_before - left < (1 if loop_had_the_gil else self._pace.brisk):
+            for _ in range(min(max(self._threads, 5), self._pace.most_threads - self._threads, left)):
                 self._start_thread()
         if left == left_before:
             self._answer()  # one call that hangs must hold up no other
@@ -92,7 +99,7 @@ class _Trip:
     def _start_thread(self) -> None:
         self._threads += 1
         try:
-            self.loop.run_in_executor(None, self._work).add_done_callback(self._thread_ended)
+            self.loop.run_in_executor(self._pace.executor, self._work).add_done_callback(self._thread_ended)
         except RuntimeError:  # no thread is to be had, and the callers must not wait for ever
             self._work()
             self._answer()

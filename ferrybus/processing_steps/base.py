@@ -142,8 +142,8 @@ class Step(Plugin, ABC):
     state out of `self`. After a crash it can run again for the same file, so it must be safe to repeat.
     """
 
-    only_computes: ClassVar[bool] = False
-    """It waits for no disk or server, so it gets only a few small files at a time."""
+    is_brief: ClassVar[bool] = False
+    """A small file usually takes it a millisecond or so. Such files then share threads, and more are in flight."""
 
     checksum_kind: ClassVar[Literal["checksum", "signature"]] = "checksum"
     """What its `checksum_file` holds. It is also the name of the setting."""

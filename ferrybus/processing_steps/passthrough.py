@@ -6,5 +6,7 @@ from ferrybus.processing_steps.base import File, Step, StepContext
 class Passthrough(Step):
     """Passes the file on unchanged, and records its size and hash."""
 
+    is_brief = True
+
     def process(self, file: File, context: StepContext) -> Iterator[File]:
         yield file

@@ -19,10 +19,8 @@ from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.grouping import in_background
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.randomness import clustered_ids, random_hex
-from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.values import NEVER_EXTRACTED
 from ferrybus.foundation.waiting import wait_for_stop
-from ferrybus.processing_steps.shared import Shared
 from ferrybus.transfer.definition import Destination, Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
 from ferrybus.transfer.members import Members
@@ -31,6 +29,7 @@ from ferrybus.transfer.record.journal import Journal
 from ferrybus.transfer.record.ledger import spool_holder, stream_name
 from ferrybus.transfer.record.state import Delivery, EndpointRecord, Naming, Pickup, option_for
 from ferrybus.transfer.report import Observer
+from ferrybus.transfer.step_room import StepRoom
 
 T = TypeVar("T")
 
@@ -103,7 +102,7 @@ class Run:
         self.appended_to: dict[str, int] = {}  # by path: the length that this run's last append left
         self.witness_times: dict[str, int] = {}  # by path, where `keep_modified` has set them back
         self.mounts: ExpectedMounts | None = None
-        self.shared_by_steps = Shared()
+        self.step_room = StepRoom(transfer)
 
     @property
     def stream(self) -> str:
@@ -155,8 +154,7 @@ class Run:
         own = [self.transfer.source.connection] if self.transfer.member else self.transfer.connections
         connections = [*(() if keep_own else own), *self._other_connections.values()]
         await asyncio.gather(*(each.endpoint.close() for each in connections), return_exceptions=True)
-        if not self.shared_by_steps.is_empty:
-            await in_thread(self.shared_by_steps.close)
+        await self.step_room.close()
 
     def spool_of(self, pickup_id: str = "") -> str:
         return spool_holder(self.transfer.id, pickup_id)

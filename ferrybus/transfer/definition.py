@@ -23,6 +23,7 @@ from ferrybus.transfer.source.selection import Selector, excluder, marker_select
 
 SMALL_FILE = 64 * 1024
 _COSTLY_FILES = 64  # each may hold buffers, scratch files and a thread
+_FILES_IN_BRIEF_STEPS = 256  # each is small, but is held in memory
 _FILES_TO_A_GROUP = 8  # each is open once for every member at work
 
 Steps = Sequence[tuple[str, Step]]  # each with its `type`
@@ -310,9 +311,15 @@ class Transfer:
     @property
     def small_files_in_flight(self) -> int:
         """Their time goes into waiting for replies and syncs, which any number of them can share."""
-        if self.settings.parallel or self.member or not self.streams:
+        suits_endpoints = min(each.endpoint.small_files_in_flight for each in self.connections)
+        if self.settings.parallel or self.member:
             return self.files_in_flight
-        return min(each.endpoint.small_files_in_flight for each in self.connections)
+        if self.streams:
+            return suits_endpoints
+        are_brief = self.steps and all(step.is_brief for _, step in self.steps)
+        if are_brief and replace(self, steps=()).streams:
+            return min(suits_endpoints, _FILES_IN_BRIEF_STEPS)
+        return self.files_in_flight
 
     @property
     def _suits_endpoints(self) -> int:

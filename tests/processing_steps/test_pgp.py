@@ -3,7 +3,8 @@ import random
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.processing_steps import STEPS, BadContent, File, StepError
 from ferrybus.processing_steps.pgp import envelope
+from ferrybus.processing_steps.pgp.home import temporary_home
+from ferrybus.processing_steps.shared import Shared
 from ferrybus.service.storage.opening import open_storage
 from tests.processing_steps.running import context_for, run_step
 from tests.support import project as support
@@ -279,12 +282,46 @@ def test_unverified_plaintext_reaches_no_later_step_and_no_folder(gpg, project):
     assert not any(b"forged order" in content for content in project.files().values())
 
 
+def test_the_files_of_a_run_share_one_keyring_which_goes_with_the_run(gpg, project, monkeypatch):
+    homes = []
+
+    @contextmanager
+    def noted_home():
+        with temporary_home() as home:
+            homes.append(home.folder)
+            yield home
+
+    monkeypatch.setattr("ferrybus.processing_steps.pgp.keys.temporary_home", noted_home)
+    monkeypatch.setenv("PHRASE", PASSPHRASE)
+    keys = f"key_file: {gpg.home}/rsa.key, passphrase: '${{PHRASE}}', signers: {gpg.home}/bank.asc"
+    project.configure(extra=f"steps: [{{type: pgp_decrypt, {keys}}}]")
+    good, foreign = sealed(gpg, to="rsa"), sealed(gpg, by="stranger", to="rsa")
+    for number in range(20):
+        project.write(f"in/{number:02}.pgp", foreign if number % 2 else good)
+    assert project.ferrybus("run", "t").code == 1
+    assert project.files("out") == {f"{number:02}": TEXT for number in range(0, 20, 2)}
+    assert len(homes) == 2  # one was for the check of the configuration
+    assert not any(home.exists() for home in homes)
+
+
+def test_a_key_that_is_replaced_during_a_run_is_used_for_the_next_file(gpg, tmp_path):
+    encrypt = step(gpg, "pgp_encrypt", recipients=str(tmp_path / "key"))
+    with closing(Shared()) as shared:
+        for name in ("bank", "stranger"):
+            (tmp_path / "key").write_bytes((gpg.home / f"{name}.asc").read_bytes())
+            run_step(encrypt, File.of("a", TEXT), context := replace(context_for(), of_the_run=shared))
+            assert context.details["recipients"] == gpg.fingerprints(name)[:1]
+
+
 VICTIM = """
-import sys
+import subprocess, sys
 from pathlib import Path
 from ferrybus.processing_steps.pgp.key_files import read_keys
 from ferrybus.processing_steps.pgp.keys import SIGNING, keyring
 with keyring([(SIGNING, read_keys("key", Path(sys.argv[1])))]) as (gpg, keys):
+    if sys.argv[2] == "False":  # as a gpg that works on and on
+        endless = ["sh", "-c", "while sleep 1; do :; done", gpg.home.folder]
+        subprocess.Popen(endless, process_group=gpg.home.process_group)
     print(gpg.home.folder, flush=True)
     sys.stdin.read()
 """
@@ -301,7 +338,7 @@ def users_of(home):
 
 @pytest.mark.parametrize("janitor_too", [False, True])
 def test_a_kill_leaves_no_key_and_no_agent(gpg, janitor_too):
-    command = [sys.executable, "-c", VICTIM, gpg.home / "us.key"]
+    command = [sys.executable, "-c", VICTIM, gpg.home / "us.key", str(janitor_too)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as victim:
         home = Path(victim.stdout.readline().strip())
         step(gpg, "pgp_encrypt", recipients="bank.asc").check()  # it leaves a home in use alone

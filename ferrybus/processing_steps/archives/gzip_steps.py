@@ -34,7 +34,7 @@ class Gzip(Step):
     """Compresses a file with gzip."""
 
     settings: GzipSettings
-    only_computes = True
+    is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         yield Output(expand_name(self.settings.name, context.macros), self._compress(file))
@@ -65,7 +65,7 @@ class Gunzip(Step):
     """Unpacks a gzip file."""
 
     settings: GunzipSettings
-    only_computes = True
+    is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         with file.open() as reader:
@@ -86,7 +86,7 @@ class Gunzip(Step):
                     packed = rest or next(chunks, b"")
                     try:
                         piece, rest = member.decompress(packed, CHUNK_SIZE), member.unconsumed_tail
-                    except zlib_ng.error as error:
+                    except zlib_ng.error as error:  # type: ignore[misc]  # its stubs are wrong
                         cause = (
                             str(error).rpartition(": ")[2].replace("incorrect data check", "CRC check failed")
                         )

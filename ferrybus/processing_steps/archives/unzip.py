@@ -54,6 +54,7 @@ class Unzip(Step):
     """Takes the files out of a zip archive. Each is a delivery of its own."""
 
     settings: UnzipSettings
+    is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         with file.open() as reader, open_archive(reader, self.settings.max_files) as archive:

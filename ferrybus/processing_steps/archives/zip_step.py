@@ -34,6 +34,7 @@ class Zip(Step):
     """Puts each file into a zip archive of its own."""
 
     settings: ZipSettings
+    is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         member = File(expand_name(self.settings.member, context.macros), file.size, file.sha256, file.opener)

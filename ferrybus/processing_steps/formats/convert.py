@@ -75,6 +75,7 @@ class Convert(Step):
     """Converts between CSV, Excel, fixed-width text, JSON and XML, and between EDI and XML."""
 
     settings: ConvertSettings
+    is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
         settings = self.settings

@@ -77,7 +77,7 @@ class PgpDecrypt(PgpStep):
             yield Output(name, _closing_after(content, stack.pop_all()))
 
     def _open(self, file: File, context: StepContext, stack: ExitStack) -> tuple[str, Iterator[bytes]]:
-        gpg, keys = stack.enter_context(self.gpg_for(context))
+        gpg, keys = stack.enter_context(self.gpg_for(file, context))
         plaintext = Plaintext(self.settings.max_size, context, stack)
         signers, name = [key for key in keys if key.role is SIGNER], without_ending(file.name)
         rest = stack.enter_context(closing(self._decrypted(gpg, keys, file, plaintext)))

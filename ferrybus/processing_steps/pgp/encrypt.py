@@ -61,7 +61,7 @@ class PgpEncrypt(PgpStep):
 
     def _encrypted(self, file: File, context: StepContext) -> Iterator[bytes]:
         settings = self.settings
-        with self.gpg_for(context) as (gpg, keys):
+        with self.gpg_for(file, context) as (gpg, keys):
             for key in keys:
                 key.require_alive()
             recipients = [key.fingerprint for key in keys if key.role is RECIPIENT]

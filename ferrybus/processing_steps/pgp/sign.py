@@ -71,7 +71,7 @@ class PgpSign(PgpStep):
 
     def _signed(self, file: File, context: StepContext) -> Iterator[bytes]:
         settings = self.settings
-        with self.gpg_for(context) as (gpg, keys):
+        with self.gpg_for(file, context) as (gpg, keys):
             for key in keys:
                 key.require_alive()
             yield from gpg.stream(

@@ -1,8 +1,9 @@
 """What the OpenPGP steps share."""
 
+import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
-from ferrybus.processing_steps.base import Step, StepContext
+from ferrybus.foundation.threads import CORES
+from ferrybus.processing_steps.base import File, Step, StepContext
 from ferrybus.processing_steps.expiring import Expiry
 from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
@@ -20,6 +22,8 @@ from ferrybus.processing_steps.pgp.keys import DECRYPTION, NEVER, SIGNER, Key, R
 
 _ONE_IS_ENOUGH = (SIGNER, DECRYPTION)
 _ENDINGS = (".pgp", ".gpg", ".asc")
+# If all ran at once, none would be ready to send until the last was. Large files would hold up the others.
+_TURNS, _SMALL_FILE = threading.Semaphore(2 * CORES), 2**20
 
 KeySources = list[tuple[Role, KeySource]]
 
@@ -30,8 +34,6 @@ class PgpSettings(Settings):
 
 
 class PgpStep(Step):
-    only_computes = True
-
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
         self._last_read: tuple[object, list[Key]] = (None, [])
@@ -45,11 +47,12 @@ class PgpStep(Step):
         return self.settings.passphrase if isinstance(self.settings, PgpSettings) else None
 
     @contextmanager
-    def gpg_for(self, context: StepContext) -> Iterator[tuple[Gpg, list[Key]]]:
+    def gpg_for(self, file: File, context: StepContext) -> Iterator[tuple[Gpg, list[Key]]]:
         """The files of a run share a keyring, for as long as the keys stay the same."""
         sources = self.key_sources()
         make = partial(keyring, sources, self.passphrase, context.check_stop)
-        with context.shared(self._identity(sources), make) as (gpg, keys):
+        turn = _TURNS if file.size <= _SMALL_FILE else nullcontext()
+        with turn, context.shared(self._identity(sources), make) as (gpg, keys):
             yield gpg.another(context.check_stop), keys
 
     def check(self) -> None:

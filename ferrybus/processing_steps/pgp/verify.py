@@ -65,7 +65,7 @@ class PgpVerify(PgpStep):
 
     def _unwrapped(self, file: File, context: StepContext) -> Iterator[bytes]:
         """The verdict comes after the last byte. Until then the engine holds the output in a file without a name."""
-        with file.open() as message, self.gpg_for(context) as (gpg, signers), ExitStack() as stack:
+        with file.open() as message, self.gpg_for(file, context) as (gpg, signers), ExitStack() as stack:
             require_signed_message(message)
             plaintext = Plaintext(self.settings.max_size, context, stack)
             with closing(read_signed_message(gpg, message, plaintext)) as content:
@@ -85,7 +85,7 @@ class PgpVerify(PgpStep):
                 "Ask the sender for one from `gpg --detach-sign`, sent as binary."
             )
         with (
-            self.gpg_for(context) as (gpg, signers),
+            self.gpg_for(file, context) as (gpg, signers),
             tempfile.NamedTemporaryFile(dir=gpg.home.folder) as signature,
         ):
             signature.write(packets)

@@ -21,13 +21,14 @@ from ferrybus.transfer.content.plans import store
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.scratch import Scratch
 from ferrybus.transfer.content.sequences import number_routes
-from ferrybus.transfer.content.steps import Branch, in_step_thread, through_steps
+from ferrybus.transfer.content.steps import Branch, through_steps
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.faults import FileFault, Unfit
 from ferrybus.transfer.record.intake_events import file_prepared
 from ferrybus.transfer.record.state import Delivery, Pickup, Planned, output_of
 from ferrybus.transfer.routes import Route, choose, fitting
+from ferrybus.transfer.step_room import in_step_thread
 
 
 async def routes_fitting(run: Run, file: File) -> set[Route]:

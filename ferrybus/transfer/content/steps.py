@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Generator, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
@@ -15,14 +14,13 @@ from contextlib import (
 from dataclasses import replace
 from functools import partial
 from pathlib import PureWindowsPath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import UnsafeName, require_safe_name, why_unsafe
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
-from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.values import shared_by
 from ferrybus.processing_steps import STEPS, BadContent, File, Output, Step, StepContext, StepError
 from ferrybus.transfer.content.payload import read_held
@@ -35,14 +33,10 @@ from ferrybus.transfer.faults import FileFault, Unfit, is_shortage
 from ferrybus.transfer.holds import hold_if_due
 from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.step_room import in_step_thread
 
-# Apart from the threads that move bytes, so that slow steps cannot stall those. A thread starts only when
-# needed, and each file in flight can have one, so that no file waits for another's step.
-_STEP_THREADS = ThreadPoolExecutor(4096, thread_name_prefix="step")
 _OUTPUTS_ON_RECORD = 100
 _ALL = slice(None)
-
-T = TypeVar("T")
 
 
 class Branch(NamedTuple):
@@ -79,7 +73,8 @@ async def processed(
             raise
         if files and run.transfer.steps[steps]:
             reader.name_archive(shared_by([each.values for each in files]))
-        yield files
+        async with run.step_room.for_outputs(files):
+            yield files
 
 
 @asynccontextmanager
@@ -101,10 +96,6 @@ async def through_steps(
             in_use.append(scratch)
             files = outputs
         yield files
-
-
-async def in_step_thread(work: Callable[[], T]) -> T:
-    return await in_thread(work, _STEP_THREADS)
 
 
 async def _run_step(
@@ -132,7 +123,7 @@ async def _run_step(
         scratch=run.storage.scratch,
         checksum=pickup.checksum,
         mode=branch.mode if branch else pickup.mode,
-        of_the_run=run.shared_by_steps,
+        of_the_run=run.step_room.shared,
     )
     facts: dict[str, object] = {
         "step": step_type,
@@ -144,7 +135,7 @@ async def _run_step(
     facts |= {"route": branch.route} if branch else {}
     whose, started = f"route {branch.route}: " if branch else "", time.monotonic()
     try:
-        outputs = await in_step_thread(partial(_process, step, file, context, scratch))
+        outputs = await run.step_room.run(step, file, partial(_process, step, file, context, scratch))
         details = json.loads(json.dumps(context.details, default=str, allow_nan=False))
     except Exception as error:
         if isinstance(error, Stopped) or run.stop.is_set():

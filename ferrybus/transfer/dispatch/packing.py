@@ -20,7 +20,7 @@ from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.routing import routes_fitting, routes_taking
 from ferrybus.transfer.content.scratch import Scratch
 from ferrybus.transfer.content.sequences import take_sequence_numbers
-from ferrybus.transfer.content.steps import in_step_thread, processed, through_steps
+from ferrybus.transfer.content.steps import processed, through_steps
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.dispatch.carrier import Carrier
 from ferrybus.transfer.faults import FileFault, SourceChanged, Unfit
@@ -34,6 +34,7 @@ from ferrybus.transfer.source.intake import queue_together
 from ferrybus.transfer.source.recognition import Candidate
 from ferrybus.transfer.source.sets import FileSet
 from ferrybus.transfer.source.survey import Survey
+from ferrybus.transfer.step_room import in_step_thread
 
 
 async def send_found(run: Run, carrier: Carrier, found: Survey) -> None:

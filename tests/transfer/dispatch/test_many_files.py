@@ -90,11 +90,12 @@ def test_a_forked_worker_does_not_repeat_its_parents_ids():
     [
         (10, {}, 70),
         (10, {"parallel": 3}, 3),
-        (10, {"steps": [{"type": "passthrough"}]}, 64),
+        (10, {"steps": [{"type": "passthrough"}]}, 70),
+        (10, {"steps": [{"type": "passthrough"}], "duplicates": "1d"}, 64),
         (SMALL_FILE + 1, {}, 64),
     ],
 )
-def test_only_small_files_that_stream_go_more_than_64_at_a_time(world, monkeypatch, size, settings, most):
+def test_only_small_and_cheap_files_go_more_than_64_at_a_time(world, monkeypatch, size, settings, most):
     monkeypatch.setattr(FileEndpoint, "files_in_flight", 512)
     world.configure(**settings).eager_receiver = False
     files, thresholds = (
