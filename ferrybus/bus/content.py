@@ -3,17 +3,23 @@
 import hashlib
 import os
 import shutil
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, aclosing, suppress
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import BinaryIO, TypeVar
 
 from ferrybus.foundation import disk
+from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.headroom import room_for
-from ferrybus.foundation.threads import in_thread
+from ferrybus.foundation.threads import WORTH_A_THREAD, in_thread
 
+T = TypeVar("T")
+
+_FIRST_CHUNK = 128 * 1024  # many readers may hold one while they wait for their turn
 _CHUNK = 512 * 1024
 
 
@@ -52,8 +58,14 @@ class ContentStore(ABC):
 
 def _remove_partial_files(folder: Path) -> None:
     """They are from a kill, since a holder is written by one task at a time."""
-    for stale in folder.glob("*.partial"):
-        stale.unlink(missing_ok=True)
+    for name in os.listdir(folder):
+        if name.endswith(".partial"):
+            (folder / name).unlink(missing_ok=True)
+
+
+class _OfOneLoop(threading.local):
+    def __init__(self) -> None:
+        self.errands = Errands()
 
 
 class LocalContentStore(ContentStore):
@@ -61,45 +73,63 @@ class LocalContentStore(ContentStore):
         self._root = state_folder / "content"
         # Not before each copy: one holder gets all the files of an archive.
         self._sweep_once = lru_cache(1024)(_remove_partial_files)
+        self._of_this_loop = _OfOneLoop()
 
     async def put(self, holder: str, chunks: AsyncIterator[bytes]) -> str:
         folder = self._root / holder
         partial_path = folder / f"{os.urandom(8).hex()}.partial"
-        digest = hashlib.sha256()
+        digest, size = hashlib.sha256(), 0
         try:
-            await in_thread(partial(disk.make_folders, self._root, 0o700))
-            await in_thread(partial(disk.make_folders, folder))
-            self._sweep_once(folder)
-            with partial_path.open("xb") as file:
+            with ExitStack() as stack:
+
+                def begin() -> BinaryIO:
+                    disk.make_folders(self._root, 0o700)
+                    disk.make_folders(folder.parent)
+                    folder.mkdir(exist_ok=True)
+                    self._sweep_once(folder)
+                    return stack.enter_context(partial_path.open("xb"))
 
                 def write(chunk: bytes) -> None:
+                    digest.update(chunk)
                     with room_for(len(chunk), file.fileno()):
                         file.write(chunk)
+                        file.flush()
 
-                def finish() -> None:
-                    file.flush()
-                    disk.sync(file.fileno())
-                    partial_path.replace(folder / digest.hexdigest())
+                def sync_names() -> None:
                     disk.sync_folder(folder)
+                    disk.sync_folder(folder.parent)
 
+                # Files that are stored together take each of these steps together, and so share the disk's commits.
+                file = await self._blocking(begin)
                 async for chunk in chunks:
-                    digest.update(chunk)
-                    await in_thread(partial(write, chunk))
-                await in_thread(finish)
-        except OSError as error:
-            raise ContentError(f"cannot store a copy in {self._root}: {describe(error)}") from error
-        finally:
+                    size += len(chunk)
+                    await self._blocking(partial(write, chunk), len(chunk))
+                await self._blocking(partial(disk.sync, file.fileno()), size)
+            await self._blocking(partial(partial_path.replace, folder / digest.hexdigest()))
+            await self._blocking(sync_names)
+        except BaseException as error:
             with suppress(OSError):
                 partial_path.unlink()
+            if isinstance(error, OSError):
+                raise ContentError(f"cannot store a copy in {self._root}: {describe(error)}") from error
+            raise
         return digest.hexdigest()
 
     async def read(self, holder: str, sha256: str) -> AsyncGenerator[bytes, None]:
         path = self._root / holder / sha256
         digest = hashlib.sha256()
+
+        def next_chunk(length: int) -> bytes:
+            digest.update(chunk := file.read(length))
+            return chunk
+
         try:
-            with path.open("rb") as file:
-                while chunk := await in_thread(partial(file.read, _CHUNK)):
-                    digest.update(chunk)
+            with path.open("rb", buffering=0) as file:
+                left, length = os.fstat(file.fileno()).st_size, _FIRST_CHUNK
+                while left > 0 and (
+                    chunk := await self._blocking(partial(next_chunk, length), min(left, length))
+                ):
+                    left, length = left - len(chunk), _CHUNK
                     yield chunk
         except OSError as error:
             raise ContentError(f"cannot read the stored copy: {describe(error)}") from error
@@ -128,4 +158,8 @@ class LocalContentStore(ContentStore):
         return bool(await self.holders(holder))
 
     async def release(self, holder: str) -> None:
-        await in_thread(partial(shutil.rmtree, self._root / holder, ignore_errors=True))
+        await self._blocking(partial(shutil.rmtree, self._root / holder, ignore_errors=True))
+
+    def _blocking(self, work: Callable[[], T], size: int = 0) -> Awaitable[T]:
+        """`size` is the bytes that it handles."""
+        return in_thread(work) if size >= WORTH_A_THREAD else self._of_this_loop.errands.run(work)

@@ -25,6 +25,7 @@ class Entry:
     revision: str | None = None  # changes with every write, as a ctime or an ETag does
     mode: int | None = field(default=None, compare=False)  # its permission bits, such as 0o640
     changed_ns: int | None = field(default=None, compare=False)  # its ctime, which no producer can set
+    seen_ns: int | None = field(default=None, compare=False)  # the server's clock as it answered, or earlier
 
 
 Wanted = Callable[[Entry], bool]

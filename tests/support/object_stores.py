@@ -103,8 +103,11 @@ class Bucket:
 
 
 @contextmanager
-def meddling(bucket, meddle):
-    """The bucket behind a relay. `meddle(request)` sees each request first, and may refuse it: (status, code)."""
+def meddling(bucket, meddle, date=None):
+    """The bucket behind a relay. `meddle(request)` sees each request first, and may refuse it: (status, code).
+
+    `date` is what the store's clock then seems to say.
+    """
 
     class Relay(BaseHTTPRequestHandler):
         def relay(self):
@@ -120,7 +123,7 @@ def meddling(bucket, meddle):
             self.send_response_only(status)
             for name, value in headers:
                 if name.lower() not in ("connection", "transfer-encoding"):
-                    self.send_header(name, value)
+                    self.send_header(name, date if date and name.lower() == "date" else value)
             self.end_headers()
             self.wfile.write(b"" if self.command == "HEAD" else body)
 

@@ -187,7 +187,7 @@ class _BlockUpload(Upload):
         self._container = container
         self._key = key
 
-    async def put_part(self, number: int, content: bytes) -> str:
+    async def put_part(self, number: int, content: bytearray) -> str:
         block = base64.b64encode(os.urandom(16)).decode()  # another writer's blocks share the blob
         request = Request("PUT", self._key, {"comp": "block", "blockid": block}, body=content)
         await self._container.send(request, repeatable=True)

@@ -4,9 +4,10 @@ import asyncio
 import os
 import posixpath
 import re
+import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 from dataclasses import replace as changed
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
@@ -23,21 +24,23 @@ from ferrybus.endpoints.errors import (
     Unsupported,
 )
 from ferrybus.endpoints.objects.listings import Page, entry_of_headers, name_below
-from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals, StaleToken
-from ferrybus.endpoints.objects.requests import Request, Sender, with_tries
+from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals, StaleToken, is_throttling
+from ferrybus.endpoints.objects.requests import Request, with_tries
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings
-from ferrybus.endpoints.objects.uploads import PART, Upload, fill, put_parts
+from ferrybus.endpoints.objects.uploads import PART, Room, Upload, fill, put_parts
 from ferrybus.endpoints.tokens import Token, TokenCache
+from ferrybus.endpoints.window import Window
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.threads import WORTH_A_THREAD
 from ferrybus.foundation.tls import client_context, read_authorities
 
 if TYPE_CHECKING:
-    import httpx
+    from ferrybus.endpoints.objects.wire import Reply, Sender
 
 Login = TypeVar("Login")
 
-_MIB = 2**20
-ONE_REQUEST = 16 * _MIB  # held in memory
+ONE_REQUEST = 16 * 2**20  # held in memory
+_LIGHT = 64 * 1024  # bytes, up to which an upload counts as any other request
 _LONGEST_KEY = 1024
 _ABORT_SECONDS = 5
 
@@ -56,8 +59,17 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         super().__init__(settings)
         self._login = TokenCache(self.log_in)
         self._sender: Sender | None = None
-        self._large_upload = asyncio.Lock()  # one at a time, which bounds the memory
+        self._requests, self._uploads = Window(32, 128), Window(8, 32)
+        self._room = Room()
         self._refusal: str | None = None
+
+    @property
+    def files_in_flight(self) -> int:
+        return 64
+
+    @property
+    def small_files_in_flight(self) -> int:
+        return self._requests.most
 
     @property
     @abstractmethod
@@ -96,7 +108,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
     async def close(self) -> None:
         sender, self._sender = self._sender, None
         if sender:
-            await sender.close()
+            sender.close()
 
     async def list(self, folder: str) -> Sequence[Entry]:
         prefix = "" if folder == "/" else f"{self.key_of(folder)}/"
@@ -122,7 +134,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
             if await self._holds_anything(f"{key}/"):
                 return Entry(posixpath.basename(key), kind="folder")
         except Denied:
-            async with self._exchange(Request("GET", key, headers=self.headers_of_read())) as reply:
+            with closing(await self._ask(Request("GET", key, headers=self.headers_of_read()))) as reply:
                 return entry_of_headers(key, reply.headers)
         raise Missing("no such object")
 
@@ -133,23 +145,28 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         if offset and offset >= ((await self.stat(path)).size or 0):
             return
         headers = self.headers_of_read() | ({"range": f"bytes={offset}-"} if offset else {})
-        async with self._exchange(Request("GET", key, headers=headers)) as reply:
+        with closing(await self._ask(Request("GET", key, headers=headers))) as reply:
             has_end = "content-length" in reply.headers or "transfer-encoding" in reply.headers
             starts_right = reply.headers.get("content-range", "bytes 0-").startswith(f"bytes {offset}-")
             if not (starts_right and has_end):
                 raise Passing(OTHER_SERVICE)
-            async for chunk in reply.aiter_raw(_MIB // 4):  # an object's own Content-Encoding is not undone
-                yield chunk
+            async with aclosing(reply.chunks()) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         key, buffer = self.key_of(path), bytearray()
         condition = {} if replace else {"if-none-match": "*"}
-        if await fill(buffer, chunks, _MIB):
+        if await fill(buffer, chunks, _LIGHT):
             return await self._put(key, buffer, condition)
-        async with self._large_upload:
-            if await fill(buffer, chunks, ONE_REQUEST):
-                return await self._put(key, buffer, condition)
-            return await self._put_in_parts(key, buffer, chunks, condition)
+        async with self._room.turn:
+            if not await self._room.fill(buffer, chunks, ONE_REQUEST):
+                return await self._put_in_parts(key, buffer, chunks, condition)
+        self._room.take(size := len(buffer))
+        try:
+            return await self._put(key, buffer, condition)
+        finally:
+            self._room.give_back(size)
 
     async def remove(self, path: str) -> None:
         key = self.key_of(path)
@@ -180,7 +197,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         reply = await self.send(Request("HEAD", key, headers=self.headers_of_read()))
         return entry_of_headers(key, reply.headers)
 
-    async def send(self, request: Request, *, repeatable: bool = False) -> "httpx.Response":
+    async def send(self, request: Request, *, repeatable: bool = False) -> "Reply":
         return await with_tries(lambda: self._send_once(request), repeatable=repeatable)
 
     def variable(self, name: str) -> str | None:
@@ -188,39 +205,47 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
 
     async def peer_certificate(self) -> bytes | None:
         url = self.settings.url  # Amazon and Azure see to their own
-        return await self._connected().peer_certificate(url) if url and url.startswith("https:") else None
+        if not (url and url.startswith("https:")):
+            return None
+        with closing(await self._connected().send("HEAD", url, {})) as reply:
+            return reply.certificate
 
-    def _connected(self) -> Sender:
+    def _connected(self) -> "Sender":
         if not self._sender:
+            from ferrybus.endpoints.objects.wire import Sender
+
             settings, proxy = self.settings, self.variable("PROXY_URL")
-            trust = settings.service.startswith("https:") and client_context(
-                settings.ca_file, with_system=True
-            )
+            is_secure = settings.service.startswith("https:")
+            trust = client_context(settings.ca_file, with_system=True) if is_secure else None
             self._sender = Sender(settings.service, trust, proxy, settings.timeout)
         return self._sender
 
-    async def _send_once(self, request: Request) -> "httpx.Response":
-        async with self._exchange(request) as reply:
-            if _code_in(await reply.aread()):  # which can follow a good status
-                raise await self._refusal_in(request, reply)
+    async def _send_once(self, request: Request) -> "Reply":
+        with closing(await self._ask(request)) as reply:
+            if code := _code_in(await reply.read()):  # which can follow a good status
+                raise self.refusals.of_answer(reply.status, code)
             return reply
 
-    @asynccontextmanager
-    async def _exchange(self, request: Request) -> AsyncIterator["httpx.Response"]:
-        async with self._logged_in() as login:
-            if len(request.body) > _MIB:
+    async def _ask(self, request: Request) -> "Reply":
+        """Its place in the window ends with the answer's head, as a download may be feeding an upload."""
+        window = self._uploads if len(request.body) > _LIGHT else self._requests
+        async with window, self._logged_in() as login:
+            if len(request.body) >= WORTH_A_THREAD:
                 url, headers = await asyncio.to_thread(self.sign, login, request)
             else:
                 url, headers = self.sign(login, request)
-            async with self._connected().send(request, url, headers) as reply:
-                if not reply.is_success:
-                    raise await self._refusal_in(request, reply)
-                yield reply
-
-    async def _refusal_in(self, request: Request, reply: "httpx.Response") -> EndpointError:
-        if (request.method, reply.status_code) == ("HEAD", 404):
-            return Missing("no such object")
-        return self.refusals.of_answer(reply.status_code, _code_in(await reply.aread()))
+            asked_at = time.monotonic()
+            reply = await self._connected().send(request.method, url, headers, request.body)
+            if 200 <= reply.status < 300:
+                window.answered(asked_at)
+                return reply
+            with closing(reply):
+                code = _code_in(await reply.read())
+            if reply.status == 503 or is_throttling(reply.status, code):
+                window.overloaded(asked_at)
+            if (request.method, reply.status) == ("HEAD", 404):
+                raise Missing("no such object")
+            raise self.refusals.of_answer(reply.status, code)
 
     @asynccontextmanager
     async def _logged_in(self) -> AsyncIterator[Login]:
@@ -276,7 +301,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
             try:
                 await self._refuse_taken_name(key, condition)  # spares the upload
                 await upload.begin()
-                parts = await put_parts(upload, start, counted())
+                parts = await put_parts(upload, self._room, start, counted())
                 await self._refuse_taken_name(key, condition)  # for a service that ignores the condition
             except Passing as error:
                 raise Unreachable(f"nothing was stored: {error}") from None

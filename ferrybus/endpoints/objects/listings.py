@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
@@ -37,19 +37,27 @@ def text_of(element: ElementTree.Element, name: str) -> str:
     return element.findtext(f"{{*}}{name}", "")
 
 
-def object_entry(name: str, size: str, modified: datetime, etag: str) -> Entry:
+def object_entry(name: str, size: str, modified: datetime, etag: str, seen_ns: int | None = None) -> Entry:
     # HEAD has whole seconds and a quoted ETag. A listing may have neither, and the two must agree.
-    return Entry(name, int(size), int(modified.timestamp()) * 10**9, revision=etag.strip('"') or None)
+    return Entry(
+        name, int(size), int(modified.timestamp()) * 10**9, revision=etag.strip('"') or None, seen_ns=seen_ns
+    )
 
 
 def entry_of_headers(key: str, headers: Mapping[str, str]) -> Entry:
     try:
         modified = parsedate_to_datetime(headers["last-modified"])
-        return object_entry(
-            posixpath.basename(key), headers["content-length"], modified, headers.get("etag", "")
-        )
+        size, etag = headers["content-length"], headers.get("etag", "")
+        return object_entry(posixpath.basename(key), size, modified, etag, _clock_in(headers))
     except (KeyError, ValueError):
         raise Passing(OTHER_SERVICE) from None
+
+
+def _clock_in(headers: Mapping[str, str]) -> int | None:
+    with suppress(KeyError, ValueError):
+        if (now := parsedate_to_datetime(headers["date"])).tzinfo:
+            return int(now.timestamp()) * 10**9
+    return None
 
 
 def name_below(prefix: str, key: str) -> str:

@@ -1,4 +1,4 @@
-"""What an object store's refusals, and the errors of httpx, mean.
+"""What an object store's refusals, and the faults of a connection, mean.
 
 Their text can hold a signed URL or a server's echo of a request, so only a status and a code are taken from it.
 """
@@ -76,7 +76,7 @@ class Refusals:
             "",
         ):
             return Exists("the name is taken")
-        if status == 429 or code in _THROTTLED:
+        if is_throttling(status, code):
             return Unreachable(f"the service is too busy to take the request ({answer}). Lower 'parallel'.")
         if status == 408 or code in _NOT_RECEIVED:
             return SendAgain(f"the request did not arrive whole, so nothing was stored ({answer})")
@@ -90,29 +90,28 @@ class Refusals:
         return EndpointError(f"the service refused ({answer})")
 
 
-def unanswered(error: Exception) -> EndpointError:
-    import httpx
+def is_throttling(status: int, code: str) -> bool:
+    return status == 429 or code in _THROTTLED
 
-    cause = _system_error(error)
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        why = cause.verify_message
+
+def broke_off(error: Exception) -> Passing:
+    return Passing(_TOO_SLOW if isinstance(error, TimeoutError) else _BROKE_OFF)
+
+
+def not_connected(error: Exception) -> EndpointError:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        why = error.verify_message
         return LoginFailed(f"the server's certificate was refused ({why}). Check 'url' and 'ca_file'.")
-    if isinstance(error, httpx.ConnectTimeout):
-        return _no_connection("no answer came in time")
-    if isinstance(error, httpx.ProxyError):
-        return _no_connection("the proxy refused")
-    if isinstance(error, httpx.ConnectError):
-        if not (cause and cause.errno) or isinstance(cause, ssl.SSLError):
-            return _no_connection("TLS could not be set up" if cause else "no address answered")
-        return _no_connection(os.strerror(cause.errno) if cause.errno > 0 else str(cause.strerror))
-    return Passing(_TOO_SLOW if isinstance(error, httpx.TimeoutException) else _BROKE_OFF)
+    if isinstance(error, TimeoutError):
+        return no_connection("no answer came in time")
+    if not isinstance(error, OSError):
+        return no_connection("the proxy's answer could not be read")
+    if isinstance(error, ssl.SSLError) or (isinstance(error, ConnectionError) and not error.errno):
+        return no_connection("TLS could not be set up")
+    if not error.errno:
+        return no_connection("no address answered")
+    return no_connection(os.strerror(error.errno) if error.errno > 0 else str(error.strerror))
 
 
-def _system_error(error: BaseException | None) -> OSError | None:
-    if error is None or (isinstance(error, OSError) and error.errno):
-        return error
-    return _system_error(error.__cause__ or error.__context__)
-
-
-def _no_connection(why: str) -> Unreachable:
+def no_connection(why: str) -> Unreachable:
     return Unreachable(f"cannot connect: {why}. Check 'url' and the network.")

@@ -7,7 +7,7 @@ import html
 import math
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 from urllib.parse import quote, unquote_plus, urlencode
 
@@ -20,6 +20,7 @@ from ferrybus.endpoints.objects.listings import Page, object_entry, parsed, text
 from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals
 from ferrybus.endpoints.objects.requests import Request
 from ferrybus.endpoints.objects.settings import AwsKeys, ObjectStoreSettings, ServiceUrl, one_word
+from ferrybus.endpoints.objects.sigv4 import signed_headers
 from ferrybus.endpoints.objects.uploads import Upload
 from ferrybus.endpoints.tokens import Token
 from ferrybus.foundation.errors import SettingError
@@ -129,17 +130,20 @@ class S3Endpoint(ObjectStoreEndpoint[AwsKeys]):
             return Page([Entry(name, kind="folder") for name in folders] + objects, following)
 
     def sign(self, login: AwsKeys, request: Request) -> tuple[str, dict[str, str]]:
-        from botocore.auth import S3SigV4Auth
-        from botocore.awsrequest import AWSRequest
-
         url = f"{self.settings.service}/{self.settings.bucket}/{quote(request.key)}".removesuffix("/")
         url += f"?{urlencode(request.query, quote_via=quote)}" if request.query else ""
         headers = request.all_headers()
         if (self.variable("REQUEST_PAYER") or "").lower() in ("true", "1", "yes", "y", "on", "requester"):
             headers["x-amz-request-payer"] = "requester"
-        signed = AWSRequest(request.method, url, headers, request.body)
-        S3SigV4Auth(login, "s3", self._region).add_auth(signed)
-        return url, dict(signed.headers.items())
+        return url, signed_headers(
+            login,
+            self._region,
+            datetime.now(UTC),
+            method=request.method,
+            url=url,
+            headers=headers,
+            body=request.body,
+        )
 
     def headers_of_new_object(self) -> dict[str, str]:
         headers = {
@@ -183,11 +187,11 @@ class _MultipartUpload(Upload):
     async def begin(self) -> None:
         request = Request("POST", self._key, {"uploads": ""}, self._bucket.headers_of_new_object())
         reply = await self._bucket.send(request, repeatable=True)
-        if not (found := re.search("<UploadId>([^<]+)</UploadId>", reply.text)):
+        if not (found := re.search("<UploadId>([^<]+)</UploadId>", reply.content.decode(errors="replace"))):
             raise Passing(OTHER_SERVICE)
         self._id = {"uploadId": html.unescape(found[1])}
 
-    async def put_part(self, number: int, content: bytes) -> str:
+    async def put_part(self, number: int, content: bytearray) -> str:
         query = {"partNumber": str(number)} | self._id
         request = Request("PUT", self._key, query, self._bucket.customer_key_headers(), content)
         return str((await self._bucket.send(request, repeatable=True)).headers.get("etag", ""))
@@ -200,7 +204,7 @@ class _MultipartUpload(Upload):
         body = f"<CompleteMultipartUpload>{listed}</CompleteMultipartUpload>".encode()
         headers = {"content-type": "application/xml"} | self._bucket.customer_key_headers() | condition
         reply = await self._bucket.send(Request("POST", self._key, self._id, headers, body), repeatable=True)
-        if "<CompleteMultipartUploadResult" not in reply.text:  # the status comes before the outcome
+        if b"<CompleteMultipartUploadResult" not in reply.content:  # the status comes before the outcome
             raise Passing("the service did not say whether it has stored the object")
 
     async def abort(self) -> None:

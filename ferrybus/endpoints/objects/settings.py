@@ -46,8 +46,6 @@ class ObjectStoreSettings(Settings):
 
 
 class AwsKeys(NamedTuple):
-    """In the shape that botocore signs with."""
-
     access_key: str
     secret_key: str
     token: str | None

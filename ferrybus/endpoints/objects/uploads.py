@@ -1,11 +1,11 @@
-"""An upload in parts, in bounded memory."""
+"""Uploads, whole or in parts, in bounded memory."""
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 
 PART = 5 * 2**20  # the least that S3 takes
-_PARTS_AT_ONCE = 2
+_ROOM = 30 * 2**20
 
 
 class Upload(ABC):
@@ -15,7 +15,7 @@ class Upload(ABC):
         pass
 
     @abstractmethod
-    async def put_part(self, number: int, content: bytes) -> str:
+    async def put_part(self, number: int, content: bytearray) -> str:
         """Numbers start at 1. Returns what `complete` must call this part."""
 
     @abstractmethod
@@ -34,20 +34,54 @@ async def fill(buffer: bytearray, chunks: AsyncIterator[bytes], limit: int) -> b
     return False
 
 
-async def put_parts(upload: Upload, buffer: bytearray, rest: AsyncIterator[bytes]) -> list[str]:
-    """`buffer` has the first bytes, and is used up."""
+class Room:
+    """The memory that a connection's larger uploads share.
+
+    Only the holder of `turn` fills a buffer. What the others hold is on its way out, so waiting for it always ends.
+    """
+
+    def __init__(self) -> None:
+        self.turn = asyncio.Lock()
+        self._leaving = 0
+        self._freed = asyncio.Event()
+
+    async def fill(self, buffer: bytearray, chunks: AsyncIterator[bytes], limit: int) -> bool:
+        """As `fill`, in the caller's turn."""
+        while len(buffer) <= limit:
+            while self._leaving and self._leaving + len(buffer) >= _ROOM:
+                self._freed.clear()
+                await self._freed.wait()
+            if await fill(buffer, chunks, len(buffer)):
+                return True
+        return False
+
+    def take(self, size: int) -> None:
+        self._leaving += size
+
+    def give_back(self, size: int) -> None:
+        self._leaving -= size
+        self._freed.set()
+
+
+async def put_parts(upload: Upload, room: Room, buffer: bytearray, rest: AsyncIterator[bytes]) -> list[str]:
+    """In the caller's turn. `buffer` has the first bytes, and is used up."""
     parts: list[asyncio.Task[str]] = []
+    under_way: set[asyncio.Task[str]] = set()
     ended = False
     try:
         while True:
-            ended = ended or await fill(buffer, rest, PART)
+            ended = ended or await room.fill(buffer, rest, PART)
             if not buffer:
                 return [await part for part in parts]
-            if len(parts) >= _PARTS_AT_ONCE:
-                await parts[-_PARTS_AT_ONCE]
-            parts.append(asyncio.create_task(upload.put_part(len(parts) + 1, bytes(buffer[:PART]))))
+            for part in [each for each in under_way if each.done()]:
+                under_way.remove(part)
+                part.result()
+            parts.append(part := asyncio.create_task(upload.put_part(len(parts) + 1, buffer[:PART])))
+            under_way.add(part)
+            room.take(PART)
+            part.add_done_callback(lambda _: room.give_back(PART))
             del buffer[:PART]
     finally:
-        for part in parts[-_PARTS_AT_ONCE:]:
+        for part in under_way:
             part.cancel()
-        await asyncio.gather(*parts[-_PARTS_AT_ONCE:], return_exceptions=True)
+        await asyncio.gather(*under_way, return_exceptions=True)

@@ -1,5 +1,6 @@
 """Step 6: take the delivered file away from under its name, so that no newer file can be mistaken for it."""
 
+import time
 from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from copy import copy
@@ -45,7 +46,11 @@ async def claim(run: Run, pickup: Pickup, entry: Entry, attempt: str) -> Claim:
     except Missing as error:
         raise LookAgain(str(error)) from error
     syncing = None
-    if path == pickup.path:
+    if path == pickup.path and await _was_old_when_read(run, pickup, path, entry):
+        has_just_looked = attempt == FIRST_CLAIM and not (pickup.marker or pickup.checksum_file)
+        if has_just_looked and Version.of(entry) == pickup.version:
+            return Claim(path)
+    elif path == pickup.path:
         await _outwait_tick(run, pickup)
     elif source.is_remote:  # these two need only the rename, so they share a round trip with the look
         syncing = run.on_the_side(source.sync_folder(pickup.folder))
@@ -146,9 +151,7 @@ async def is_sent_file(
         # A server that renames by copying gives the file a new time, so only the hash can tell.
         known = pickup.version._replace(modified_ns=entry.modified_ns)
         return await is_same_file(source, path, entry, known, pickup.reading.sha256, settled=False)
-    settled = pickup.reading.settled or (
-        path != pickup.path and await _was_old_when_read(run, pickup, source)
-    )
+    settled = pickup.reading.settled or await _was_old_when_read(run, pickup, path, entry)
     return await is_same_file(
         source, path, entry, known or pickup.version, pickup.reading.sha256, settled=settled
     )
@@ -209,11 +212,18 @@ async def _outwait_tick(run: Run, pickup: Pickup) -> None:
             await run.pause(version.tick - max(waited, 0))
 
 
-async def _was_old_when_read(run: Run, pickup: Pickup, source: Connection) -> bool:
+async def _was_old_when_read(run: Run, pickup: Pickup, path: str, entry: Entry) -> bool:
+    """By the server's clock, which an answer may tell, and a rename shows."""
     read_at, modified = run.times.read_at.get(pickup.id), pickup.version.modified_ns
     if read_at is None or modified is None:
         return False
-    return modified / 1e9 + pickup.version.tick < read_at + await server_clock(run, pickup, source)
+    if entry.seen_ns:
+        ahead = entry.seen_ns / 1e9 - time.monotonic()
+    elif path != pickup.path:
+        ahead = await server_clock(run, pickup, run.source_of(pickup))
+    else:
+        return False
+    return modified / 1e9 + pickup.version.tick < read_at + ahead
 
 
 def _claim_path(run: Run, pickup: Pickup, attempt: str) -> str:

@@ -1,5 +1,7 @@
 """The crash and fault sweeps, on moto and Azurite."""
 
+from datetime import timedelta
+from email.utils import format_datetime, parsedate_to_datetime
 from functools import partial
 
 import pytest
@@ -103,3 +105,18 @@ def test_someone_elses_empty_object_is_not_taken_for_our_unfinished_one(nursery,
     nursery.run(world, "after commit file.staged")
     world.destination.put("a.txt", b"")
     assert (len(world.run().in_doubt), world.destination.files()) == (1, {"a.txt": b""})
+
+
+@pytest.mark.parametrize(("clock_ahead", "downloads"), [pytest.param(0, 2, marks=pytest.mark.slow), (60, 1)])
+def test_an_object_is_fetched_again_only_if_it_was_new_by_the_stores_clock(
+    new_world, in_bucket, clock_ahead, downloads
+):
+    world, requests = new_world((in_bucket, Folder)), []
+    world.source.put("a.txt", PAYMENT)
+    modified = parsedate_to_datetime(world.source.bucket.headers("in/a.txt")["Last-Modified"])
+    now = format_datetime(modified + timedelta(seconds=clock_ahead), usegmt=True)
+    with meddling(world.source.bucket, requests.append, date=now) as relayed:
+        world.configure(source={"url": relayed.settings["url"]})
+        world.run()
+    assert (world.destination.files(), world.source.names()) == ({"a.txt": PAYMENT}, [])
+    assert sum(each.command == "GET" and each.path.endswith("/a.txt") for each in requests) == downloads

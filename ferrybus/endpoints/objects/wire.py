@@ -1,0 +1,257 @@
+"""HTTP/1.1 connections to one service, kept between requests.
+
+They are built on h11, the parser of httpx. httpx itself takes several times as much CPU time for each request, and
+its pool slows down with the square of its size.
+"""
+
+import asyncio
+import base64
+import ssl
+import time
+import urllib.request
+from collections import deque
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from typing import Any, cast
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
+
+import h11
+
+from ferrybus.endpoints.errors import Unreachable
+from ferrybus.endpoints.objects.refusals import broke_off, no_connection, not_connected
+from ferrybus.foundation.tls import client_context
+
+# A put on a connection that the server is just closing would end in doubt. Servers wait 5 s.
+_IDLE_SECONDS = 3
+_SLICE = 2**18  # the timeout is for each, so that it measures progress
+_NEXT_ADDRESS = 0.25  # seconds after which a host's other address is tried too
+_FAULTS = (OSError, h11.ProtocolError)
+
+
+class _Link(asyncio.Protocol):
+    """One connection. Unlike asyncio's streams, it keeps an answer that came just before a reset."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, timeout: float) -> None:
+        self.http = h11.Connection(h11.CLIENT)
+        self.idle_since = 0.0
+        self._timeout = timeout
+        self._received: deque[bytes] = deque()  # an empty piece stands for the end
+        self._unread = 0
+        self._is_full = False
+        self._news: asyncio.Future[None] | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._received.append(data)
+        self._unread += len(data)
+        if self._unread >= _SLICE:
+            self.transport.pause_reading()
+        self._wake()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._received.append(b"")
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._is_full = True
+
+    def resume_writing(self) -> None:
+        self._is_full = False
+        self._wake()
+
+    @property
+    def is_fresh(self) -> bool:
+        if self._received or self.transport.is_closing():
+            return False
+        return time.monotonic() < self.idle_since + _IDLE_SECONDS
+
+    async def ask(self, request: h11.Request, body: bytes | bytearray) -> h11.Response:
+        """A server that refuses a large body may answer before it has read it."""
+        pending, rest = self.http.send(request) or b"", memoryview(body)
+        while True:
+            if piece := bytes(rest[:_SLICE]):
+                pending += self.http.send(h11.Data(piece)) or b""
+            if not self.transport.is_closing():
+                self.transport.write(pending)
+            pending, rest = b"", rest[_SLICE:]
+            if not rest:
+                self.http.send(h11.EndOfMessage())
+                break
+            while self._is_full and not self._received:
+                await self._wait()
+            has_news = self._received or self.transport.is_closing()
+            if has_news and isinstance(early := await self.next_event(), h11.Response):
+                return early
+        while not isinstance(event := await self.next_event(), h11.Response):
+            pass
+        return event
+
+    async def next_event(self) -> Any:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            while not self._received:
+                await self._wait()
+            self.http.receive_data(data := self._received[0] and self._received.popleft())
+            if self._unread >= _SLICE > self._unread - len(data):
+                self.transport.resume_reading()
+            self._unread -= len(data)
+        return event
+
+    async def _wait(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._news = loop.create_future()
+        timer = loop.call_later(self._timeout, self._wake, TimeoutError())
+        try:
+            await self._news
+        finally:
+            timer.cancel()
+
+    def _wake(self, error: Exception | None = None) -> None:
+        if self._news and not self._news.done():
+            self._news.set_exception(error) if error else self._news.set_result(None)
+
+
+class Reply:
+    """Its body is yet to be read. Close it in any case."""
+
+    def __init__(self, head: h11.Response, link: _Link, idle: deque[_Link]) -> None:
+        self.status = head.status_code
+        self.headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        self.content = b""  # once `read` has returned
+        self._link, self._idle = link, idle
+
+    @property
+    def certificate(self) -> bytes | None:
+        tls: ssl.SSLObject | None = self._link.transport.get_extra_info("ssl_object")
+        return tls.getpeercert(True) if tls else None
+
+    async def chunks(self) -> AsyncGenerator[bytes, None]:
+        """As they are stored: a Content-Encoding is not undone."""
+        pieces, size = [], 0
+        try:
+            while self._link.http.their_state is h11.SEND_BODY:
+                if isinstance(event := await self._link.next_event(), h11.Data):
+                    pieces.append(event.data)
+                    size += len(event.data)
+                if size >= _SLICE or (size and not isinstance(event, h11.Data)):
+                    chunk, pieces, size = b"".join(pieces), [], 0
+                    yield chunk
+        except _FAULTS as error:
+            raise broke_off(error) from None
+
+    async def read(self) -> bytes:
+        self.content += b"".join([chunk async for chunk in self.chunks()])
+        return self.content
+
+    def close(self) -> None:
+        link = self._link
+        if link.http.our_state is link.http.their_state is h11.DONE and not link.http.trailing_data[0]:
+            link.http.start_next_cycle()
+            link.idle_since = time.monotonic()
+            self._idle.append(link)
+        else:
+            link.transport.abort()
+
+
+class Sender:
+    """It opens a connection whenever none is idle, so its callers limit their number."""
+
+    def __init__(self, service: str, trust: ssl.SSLContext | None, proxy: str | None, timeout: float) -> None:
+        self._service, self._trust, self._timeout = urlsplit(service), trust, timeout
+        self._proxy = _proxy_for(self._service, proxy)
+        self._proxy_trust = client_context(None) if self._proxy and self._proxy.scheme == "https" else None
+        self._idle: deque[_Link] = deque()
+
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | bytearray = b""
+    ) -> Reply:
+        service, proxy = self._service, self._proxy
+        headers = {"host": service.netloc, **headers}
+        if proxy and not self._trust:
+            headers |= _login_to(proxy)
+        else:
+            url = url.removeprefix(f"{service.scheme}://{service.netloc}") or "/"
+        link = self._idle_link() or await self._connect()
+        try:
+            request = h11.Request(method=method, target=url, headers=list(headers.items()))
+            return Reply(await link.ask(request, body), link, self._idle)
+        except BaseException as error:
+            link.transport.abort()
+            if isinstance(error, _FAULTS):
+                raise broke_off(error) from None
+            raise
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().transport.abort()
+
+    def _idle_link(self) -> _Link | None:
+        while self._idle and not self._idle[0].is_fresh:
+            self._idle.popleft().transport.abort()
+        while self._idle:
+            if (link := self._idle.pop()).is_fresh:
+                return link
+            link.transport.abort()
+        return None
+
+    async def _connect(self) -> _Link:
+        first, trust = (self._proxy, self._proxy_trust) if self._proxy else (self._service, self._trust)
+        try:
+            async with asyncio.timeout(self._timeout):
+                _, link = await asyncio.get_running_loop().create_connection(
+                    lambda: _Link(self._timeout),
+                    first.hostname or "",
+                    _port_of(first),
+                    ssl=trust,
+                    ssl_handshake_timeout=self._timeout if trust else None,
+                    happy_eyeballs_delay=_NEXT_ADDRESS,
+                )
+                try:
+                    if self._proxy and self._trust:
+                        await self._tunnel(link, self._proxy, self._trust)
+                except BaseException:
+                    link.transport.abort()
+                    raise
+        except _FAULTS as error:
+            raise not_connected(error) from None
+        return link
+
+    async def _tunnel(self, link: _Link, proxy: SplitResult, trust: ssl.SSLContext) -> None:
+        service = self._service
+        target = service.netloc if service.port else f"{service.netloc}:443"
+        headers = list({"host": target, **_login_to(proxy)}.items())
+        answer = await link.ask(h11.Request(method="CONNECT", target=target, headers=headers), b"")
+        if not 200 <= answer.status_code < 300:
+            raise no_connection("the proxy refused")
+        link.http = h11.Connection(h11.CLIENT)
+        secured = await asyncio.get_running_loop().start_tls(
+            link.transport, link, trust, server_hostname=service.hostname, ssl_handshake_timeout=self._timeout
+        )
+        link.transport = cast(asyncio.Transport, secured)
+
+
+def _proxy_for(service: SplitResult, named: str | None) -> SplitResult | None:
+    if not named and not urllib.request.proxy_bypass(service.netloc):
+        proxies = urllib.request.getproxies()
+        named = proxies.get(service.scheme) or proxies.get("all")
+    if not named:
+        return None
+    with suppress(ValueError):  # which may quote the proxy's password
+        proxy = urlsplit(named if "://" in named else f"http://{named}")
+        if proxy.scheme in ("http", "https") and proxy.hostname and proxy.port != 0:
+            return proxy
+    raise Unreachable("the environment's proxy cannot be used. Name one as http://HOST:PORT.")
+
+
+def _port_of(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _login_to(proxy: SplitResult) -> dict[str, str]:
+    if proxy.username is None:
+        return {}
+    login = unquote_to_bytes(f"{proxy.username}:{proxy.password or ''}")
+    return {"proxy-authorization": f"Basic {base64.b64encode(login).decode()}"}
