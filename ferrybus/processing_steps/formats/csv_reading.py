@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from ferrybus.processing_steps.base import BadContent, StepError
@@ -23,8 +23,8 @@ Blocks = Iterator[tuple[int, list[str]]]
 
 
 def read_csv(text: TextInput, settings: CsvReading) -> Table:
-    sample = list(islice(chain.from_iterable(lines for _, lines in line_blocks(text.pieces())), 1))
-    stated = _SEP_LINE.fullmatch(sample[0]) if sample else None
+    _, lines = next(line_blocks(text.pieces()), (1, [""]))
+    stated = _SEP_LINE.fullmatch(lines[0])
     first = settings.header_row or (2 if stated else 1)
     sample = _sample(_blocks_from(text, first))
     dialect: dict[str, Any] = {
@@ -33,7 +33,7 @@ def read_csv(text: TextInput, settings: CsvReading) -> Table:
     }
     separator = settings.separator or (stated[1] if stated else _find_separator(sample, dialect, settings))
     # As people type it: "name, price". Elsewhere a space belongs to its value.
-    top = next((line for line in sample if separator in line), "")
+    top = next((bare for line in sample if separator in (bare := "".join(line.split('"')[::2]))), "")
     is_spaced = separator != " " and 0 < top.count(separator) == top.count(separator + " ")
     dialect |= {"delimiter": separator, "skipinitialspace": is_spaced and not settings.columns}
     return find_table(_batches(_blocks_from(text, first), dialect), settings, "line", padded=False)
@@ -64,9 +64,8 @@ def _find_separator(sample: list[str], dialect: dict[str, Any], settings: CsvRea
             widths.extend(len(row) for row in reader if any(map(str.strip, row)))
         except csv.Error:
             pass  # the rows before the fault still count
-        # A header is the first row to hold the separator, and the decimal commas below it cannot outvote it.
         split = [width for width in widths if width > 1]
-        if split and (not settings.header_row or widths[0] > 1):
+        if split and (widths[0] > 1 or not settings.header_row):  # a title may stand first
             scores[name] = max(Counter(split).values())
     best = [name for name, score in scores.items() if score == max(scores.values())]
     if len(best) > 1:

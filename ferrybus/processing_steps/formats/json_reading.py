@@ -131,6 +131,14 @@ def _explained(error: Exception, text: str, start: int, line: int) -> Exception:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         if cause == "Extra data":
             cause = "more follows the end of the value. If each line is a record, use jsonl"
+        elif text.strip() == "[":
+            cause = "a list begins, and does not end. If it goes on in the next line, use json"
+        elif text.startswith(("//", "/*", "#"), error.pos):
+            cause = "it has a comment"
+        elif text.startswith(("]", "}", ",]", ",}"), error.pos) and text[: error.pos + 1].rstrip(
+            "]} \t\r\n"
+        ).endswith(","):
+            cause = "a comma follows the last item"
         elif cause.startswith("Unterminated") or not text[error.pos :].strip():
             cause = "it ends too soon. The file may be cut short"
         else:

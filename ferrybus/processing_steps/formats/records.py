@@ -83,7 +83,7 @@ def as_table(content: Content) -> Table:
 
 def _flat(record: Value, unit: str, number: int) -> dict[str, str]:
     if not isinstance(record, dict):
-        if record == "":  # an empty XML element
+        if isinstance(record, str) and not record.strip():  # an empty XML element
             return {}
         raise BadContent(
             f"{unit} {number}: the record is a plain value or a list, so it has no names for columns."

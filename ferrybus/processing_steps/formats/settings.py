@@ -50,8 +50,8 @@ class CsvReading(Settings):
 
 
 class TableReading(UnpackLimits, CsvReading):
-    footer_rows: int = Field(default=0, ge=0, le=1000)
-    """csv, xlsx, fixed: how many rows to leave out at the end, such as totals. Empty rows do not count."""
+    footer_rows: int | None = Field(default=None, ge=0, le=1000)
+    """csv, xlsx, fixed: how many rows to leave out at the end, such as totals. 0 keeps a row of totals."""
 
     sheet: str | Annotated[int, Field(ge=1)] | None = None
     """xlsx: the sheet's name, or its number from 1. By default the only visible sheet that holds anything."""

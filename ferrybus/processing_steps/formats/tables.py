@@ -24,6 +24,10 @@ _BATCH_SIZE = 256 * 1024  # characters
 _FOR_A_CELL = 16
 _JOINT = "\x7f"  # rare, and no format escapes it
 _MOST_TITLE_ROWS = 10
+_TOTAL = re.compile(
+    r"(?:grand |sub)?(?:totaa?l[es]?|sum(?:m[ae])?|suma|gesamt(?:summe)?|yhteensä|razem):?", re.I
+)
+_AMOUNT = re.compile(r"\D{0,5}\d[\d.,'\s]*\D{0,5}")
 _NUMBER_OR_DATE = re.compile(r"\s*[-+]?\d[\d.,:/ T-]*")
 
 
@@ -109,7 +113,7 @@ def find_table(batches: Iterator[Batch], settings: CsvReading, unit: str, *, pad
     if settings.header_row or not settings.columns:
         if not top.rows:
             raise BadContent("the file is empty: it has not even a header.")
-        start = 0 if settings.header_row else _find_header(top, unit)
+        start = 0 if settings.header_row else _find_header(top, unit, padded)
         number, header, start = top.numbers[start], top.rows[start], start + 1
     names = settings.columns or [name.strip() for name in header]
     if len(names) > MAX_COLUMNS:
@@ -122,11 +126,26 @@ def find_table(batches: Iterator[Batch], settings: CsvReading, unit: str, *, pad
             )
     shape = _Shape(names, header if number else None, unit, padded or settings.uneven_rows == "pad")
     body = chain([Batch(top.rows[start:], top.numbers[start:])], batches)
-    fitted = (batch for batch in map(shape.fit, sliced(body, names)) if batch.rows)
+    fitted: Iterator[Batch] = (batch for batch in map(shape.fit, sliced(body, names)) if batch.rows)
+    if isinstance(settings, TableReading) and settings.footer_rows is None:
+        fitted = _refusing_totals(fitted, unit)
     return Table(list(filter(None, names)), fitted, unit, list(compress(range(len(names)), names)))
 
 
-def without_footer(batches: Iterator[Batch], footer_rows: int) -> Iterator[Batch]:
+def _refusing_totals(batches: Iterator[Batch], unit: str) -> Iterator[Batch]:
+    """Taken for a record, a row of totals would double every amount."""
+    last = None
+    for last in batches:
+        yield last
+    label, *others = filter(None, map(str.strip, last.rows[-1])) if last else [""]
+    if last and others and _TOTAL.fullmatch(label) and all(map(_AMOUNT.fullmatch, others)):
+        raise StepError(
+            f"{unit} {last.numbers[-1]} seems to hold totals. "
+            "Set 'footer_rows: 1' to leave it out, or 'footer_rows: 0' to keep it."
+        )
+
+
+def without_footer(batches: Iterator[Batch], footer_rows: int | None) -> Iterator[Batch]:
     if not footer_rows:
         yield from batches
         return
@@ -156,7 +175,7 @@ def _top_rows(batches: Iterator[Batch], first: int) -> Batch:
     return Batch(rows, numbers)
 
 
-def _find_header(top: Batch, unit: str) -> int:
+def _find_header(top: Batch, unit: str, padded: bool) -> int:
     """Rows above it are left out. So they must be plainly a title: one cell each, above a row of names."""
     rows, numbers = top
     widths = [sum(1 for cell in row if cell.strip()) for row in rows[: _MOST_TITLE_ROWS + 2]]
@@ -172,7 +191,12 @@ def _find_header(top: Batch, unit: str) -> int:
     elif start:
         stands_apart = number > numbers[start - 1] + 1
         has_rows = max(widths[start + 1 :], default=0) > 1
-        is_plain = stands_apart or (widths[start] > 2 and has_rows and not header[1].startswith(" "))
+        # One word above a;b;c may head a single column, whose values hold what was taken for the separator.
+        is_title = padded or len(rows[0]) > 1 or " " in rows[0][0].strip()
+        if stands_apart:
+            is_plain = has_rows or widths[start] > 2
+        else:
+            is_plain = is_title and has_rows and widths[start] > 2 and not header[1].startswith(" ")
     else:
         # The first row stands apart from two that follow one another, and nothing else marks it as a header.
         start = 1
@@ -220,7 +244,7 @@ class _Shape:
             if row[index].strip():
                 raise BadContent(
                     f"{self._unit} {number}: column {index + 1} holds {shown(row[index])}, but has no name. "
-                    "Set 'header_row' if a title was taken for the header, or name all in 'columns'."
+                    "If the header has a title or a second row, set 'header_row'. Or name all in 'columns'."
                 )
         return list(compress(row, self._names))
 

@@ -2,20 +2,33 @@
 
 import re
 from functools import lru_cache
+from xml.parsers import expat
 
-# Letters that every edition of XML 1.0 allows in a name. Others are escaped, which is always safe.
-_START = "A-Za-z_À-ÖØ-öø-ıĴ-ľŁ-ňŊ-žΑ-ΡΣ-ώЁ-ЌЎ-яё-ќў-ҁぁ-ゔァ-ヺ一-龥가-힣"
-_UNFIT = re.compile(f"^[^{_START}]|[^-.0-9·ー{_START}]|_(?=x[0-9A-Fa-f]{{4}})")
-_ESCAPE = re.compile(r"_x(?![Dd][89A-Fa-f])([0-9A-Fa-f]{4}|000[1-9A-F][0-9A-F]{4})_")
+_DOUBTFUL = re.compile("^[^A-Za-z_]|[^-.0-9A-Za-z_]|_(?=x[0-9A-Fa-f]{4})")
+_ESCAPE = re.compile(r"_x(?![Dd][89A-Fa-f])([0-9A-Fa-f]{4}|00(?:0[1-9A-F]|10)[0-9A-F]{4})_")
 
 
 @lru_cache(4096)
 def xml_name(text: str) -> str:
-    return escaped(_UNFIT, text) or "_"
+    return _DOUBTFUL.sub(lambda found: found[0] if _is_allowed(found) else _escape(found), text) or "_"
+
+
+def _is_allowed(found: re.Match[str]) -> bool:
+    """expat follows the older rules for names, which every reader accepts."""
+    try:
+        expat.ParserCreate().Parse(f"<{'a' * bool(found.start())}{found[0]}/>", True)
+    except (expat.ExpatError, UnicodeError):
+        return False
+    return not found[0].isascii()
 
 
 def escaped(characters: re.Pattern[str], text: str) -> str:
-    return characters.sub(lambda found: f"_x{ord(found[0]):0{8 if found[0] > chr(0xFFFF) else 4}X}_", text)
+    return characters.sub(_escape, text)
+
+
+def _escape(found: re.Match[str]) -> str:
+    code = ord(found[0])
+    return f"_x{code:08X}_" if code > 0xFFFF else f"_x{code:04X}_"
 
 
 def unescaped(text: str) -> str:

@@ -13,7 +13,7 @@ from ferrybus.processing_steps.formats.tables import Table, filled_in
 from ferrybus.processing_steps.formats.xml_names import xml_name
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_ALWAYS_DECLARED = frozenset({"xml", "xmlns"})
+_ALWAYS_DECLARED = frozenset({"xml"})
 
 
 def escaped_text(text: str) -> str:
@@ -85,7 +85,8 @@ def _element(key: str, value: Value, indent: str, prefixes: frozenset[str], plac
         prefixes |= declared
     name, text = _name(key, prefixes), escaped_text(text_of(special.pop(TEXT_KEY, "")))
     start = name + "".join(
-        f" {_name(key[1:], prefixes)}={quoted(text_of(each))}" for key, each in special.items()
+        f" {_name(key[1:], prefixes | {'xmlns'} if each else prefixes)}={quoted(text_of(each))}"
+        for key, each in special.items()
     )
     children = [
         _element(key, item, indent + "  ", prefixes, place)

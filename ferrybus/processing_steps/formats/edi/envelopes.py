@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ferrybus.processing_steps.base import BadContent
-from ferrybus.processing_steps.formats.edi.syntax import ENVELOPES, Envelope, Segment
+from ferrybus.processing_steps.formats.edi.syntax import EDIFACT_ENCODINGS, ENVELOPES, Envelope, Segment
 from ferrybus.processing_steps.formats.limits import shown
 
 # What each may stand in. EDIFACT needs no group, and its messages also travel without an interchange.
@@ -35,6 +35,7 @@ class Envelopes:
         self._binary = _BINARY[standard]
         self._special = {*self.by_header, *self.by_trailer, *self._binary}
         self._open: list[_Open] = []
+        self._syntaxes: set[tuple[str | None, bool]] = set()
         self._in_message = False
         self.number = 0  # of the last segment
 
@@ -62,6 +63,10 @@ class Envelopes:
                     segment, f"is out of place: the {inner.envelope.name} has had no {inner.envelope.trailer}"
                 )
             raise self._fault(segment, "stands outside any message, or lacks an envelope")
+        if segment.tag == "UNB":
+            self._syntaxes.add((EDIFACT_ENCODINGS.get(segment.value(1)), segment.value(1, 2) == "4"))
+            if len(self._syntaxes) > 1:
+                raise self._fault(segment, "names another character set or syntax version than the first UNB")
         if envelope := self.by_header.get(segment.tag):
             if inner:
                 inner.count += 1

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ferrybus.processing_steps.base import BadContent, File
+from ferrybus.processing_steps.base import BadContent, File, StepError
 from ferrybus.processing_steps.encoding.decoding import TextInput
 from ferrybus.processing_steps.encoding.detection import detect
 from ferrybus.processing_steps.formats.edi.syntax import (
@@ -39,7 +39,14 @@ def read_edifact(file: File, encoding: str | None) -> Interchanges:
     named = re.search(rb"UNB.(UNO[A-Z])", start)
     stated = EDIFACT_ENCODINGS.get(named[1].decode()) if named else None
     if stated and not (encoding or file.encoding or marked_codec(start)):
-        encoding, _ = detect(file, [stated, "utf-8"])  # many write UTF-8, whatever UNB says
+        try:
+            encoding, _ = detect(file, [stated, "utf-8"])  # many write UTF-8, whatever UNB says
+        except BadContent:
+            encoding = stated  # reading it will name the place
+        except StepError:
+            raise StepError(
+                f"UNB says that the file is in {stated}, but it may be UTF-8. Set 'encoding'."
+            ) from None
     text = open_text(file, encoding)
     head = next(text.pieces())[:4096].lstrip(_PADDING)
     if not head.startswith(("UNA", "UNB", "UNH")):
@@ -105,8 +112,8 @@ def _raw_segments(text: TextInput, separators: Separators, advice: str) -> Itera
     """Line breaks are no part of the data, so that a file may be wrapped anywhere."""
     breaks = [char for char in "\r\n" if char not in separators]
     waiting = {char: chr(_RELEASED + index) for index, char in enumerate(separators) if char}
-    # Before a letter or a space it releases nothing, so the sender meant the character itself.
-    released = re.compile(rf"{re.escape(separators.release)}([^\w ])")
+    # Before a space it releases nothing, so the sender meant the character itself.
+    released = re.compile(rf"{re.escape(separators.release)}([^ ])")
 
     def prepared(piece: str) -> str:
         for char in breaks:

@@ -25,6 +25,7 @@ BUILT_IN_FORMATS = {
 }
 
 _EXCEL_DIGITS = Context(prec=15, Emax=308, Emin=-324)  # more are the noise of binary fractions
+_MILLIONTH, _NOISE = Decimal("1e-6"), Decimal("1e-10")
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]*[1-9])?")
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[(?!(?:h+|m+|s+)\])[^\]]*\]|general|e[-+]0+')
 _MASK = re.compile(r"[0# ()+/-]*0[0# ()+/-]*")
@@ -32,15 +33,18 @@ _DAY = 86_400_000  # milliseconds
 
 
 def renderer(code: str, is_1904: bool) -> Renderer:
+    if zeros := re.match(r'"(0+)"|\\(0)', code):  # as for telephones
+        rest = renderer(code[zeros.end() :][:255], is_1904)
+        return lambda raw: (zeros[1] or zeros[2]) + rest(raw)
     bare = _LITERAL.sub("", code.lower()).split(";")[0]
     if re.search("[ymdhs]", bare):
         has_time = bool(re.search("[hs]", bare))
         if "[" in bare or (has_time and not re.search("[yd]", bare)):
             return partial(_time, "[" in bare, is_1904)
         return lru_cache(4096)(partial(_date, has_time, is_1904))
-    # Such as 00000-0000 for a postcode. Of several sections, the last is for the smallest numbers.
+    # Such as 00000-0000 for a postcode.
     mask = re.sub(r'\[[^\]]*\]|["\\]', "", code.split(";")[0])
-    if "[" not in code.replace("[$", "") and _MASK.fullmatch(mask) and re.search("0[^0#]+0", mask):
+    if "[" not in code.replace("[$", "") and _MASK.fullmatch(mask) and re.search("0[^0#]+0|0.*#", mask):
         return partial(_masked, mask)
     if "[<" in code or "[>" in code:
         return partial(_conditional, code, is_1904)
@@ -51,6 +55,15 @@ def renderer(code: str, is_1904: bool) -> Renderer:
     if "%" in bare:
         return lambda raw: _padded(digits, decimals, str(Decimal(_plain(raw)).scaleb(2))) + "%"
     return partial(_padded, digits, decimals) if digits > 1 or decimals else _plain
+
+
+def without_noise(raw: str) -> str:
+    """For a formula's result. Subtraction brings the noise of binary fractions forward: 10.1-10 is 0.0999999999999996."""
+    if len(raw) < 15:
+        return raw
+    number = Decimal(_plain(raw))
+    near = number.quantize(_MILLIONTH) if abs(number) < 10**9 else number
+    return str(near) if abs(number - near) < _NOISE and (near or abs(number) < _NOISE / 1000) else raw
 
 
 def _plain(raw: str) -> str:

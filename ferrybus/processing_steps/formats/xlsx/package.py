@@ -37,10 +37,11 @@ class Package:
         links = self._links(self._book)
         self._parts = dict(links.values())
         self.sheets: list[Sheet] = []
-        self._is_1904 = False
-        for element in self.elements(self._book, "sheet", "workbookPr"):
+        self._is_1904 = self.awaits_calculation = False
+        for element in self.elements(self._book, "sheet", "workbookPr", "calcPr", "definedName"):
             link = next((value for key, value in element.items() if key.endswith("}id")), "")
             self._is_1904 |= element.get("date1904") in ("1", "true")
+            self.awaits_calculation |= element.get("fullCalcOnLoad") in ("1", "true")
             if link and links.get(link, ("worksheet",))[0] == "worksheet":
                 is_visible = element.get("state", "visible") == "visible"
                 self.sheets.append(Sheet(element.get("name", ""), links.get(link, ("", link))[1], is_visible))

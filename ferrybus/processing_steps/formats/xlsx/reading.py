@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 from ferrybus.foundation.errors import suggest
@@ -16,10 +15,12 @@ from ferrybus.foundation.text import printable
 from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.archives.unzip import open_archive
 from ferrybus.processing_steps.base import BadContent, File, StepContext, StepError
-from ferrybus.processing_steps.formats.limits import MAX_COLUMNS, shown
+from ferrybus.processing_steps.formats.limits import shown
 from ferrybus.processing_steps.formats.settings import TableReading
 from ferrybus.processing_steps.formats.tables import Batch, Row, Table, batched, find_table
 from ferrybus.processing_steps.formats.text import head_of
+from ferrybus.processing_steps.formats.xlsx.columns import column_index, column_letters
+from ferrybus.processing_steps.formats.xlsx.numbers import without_noise
 from ferrybus.processing_steps.formats.xlsx.package import Package, Sheet, rich_text
 from ferrybus.processing_steps.formats.xml_names import unescaped
 
@@ -87,16 +88,6 @@ def _holds_anything(package: Package, sheet: Sheet) -> bool:
     return any(len(cell) for row in package.elements(sheet.part, "row") for cell in row)
 
 
-@cache
-def _column_index(letters: str) -> int:
-    index = 0
-    for letter in letters:
-        index = index * 26 + "ABCDEFGHIJKLMNOPQRSTUVWXYZ".index(letter) + 1
-    if not 0 < index <= MAX_COLUMNS:
-        raise ValueError(letters)
-    return index - 1
-
-
 class _Cells:
     def __init__(self, package: Package, settings: TableReading) -> None:
         self._package, self._settings = package, settings
@@ -123,20 +114,24 @@ class _Cells:
         for cell in element.iterchildren(namespace + "c"):
             name, kind, raw = cell.get("r"), cell.get("t"), None
             try:
-                index = _column_index(name.rstrip("0123456789")) if name else index + 1
+                index = column_index(name.rstrip("0123456789")) if name else index + 1
                 if not len(cell):
                     continue
                 child = cell[-1]
                 raw = child.text if child.tag == value_tag else cell.findtext(value_tag)
                 if raw and (kind is None or kind == "n"):
+                    if len(cell) > 1:  # it has a formula, for which XlsxWriter and the like store 0
+                        if raw == "0" and self._package.awaits_calculation:
+                            raise _uncalculated(_cell_name(index, number))
+                        raw = without_noise(raw)
                     value = renderers.get(cell.get("s"), renderers[None])(raw)
                 elif raw and kind == "s" and raw.isdecimal():
                     value = texts[int(raw)]
                 else:
-                    value = self._other(cell, kind, raw, name or f"{index + 1} of row {number}")
+                    value = self._other(cell, kind, raw, _cell_name(index, number))
             except (ValueError, LookupError, ArithmeticError):
                 raise BadContent(
-                    f"cell {printable((name or f'{index + 1} of row {number}')[:20])} holds {shown(raw or '')}, "
+                    f"cell {printable(name[:20]) if name else _cell_name(index, number)} holds {shown(raw or '')}, "
                     "which is no valid number, date or text there. Have it corrected in Excel."
                 ) from None
             if index != len(row):
@@ -151,9 +146,7 @@ class _Cells:
             return rich_text(text)
         if not raw:
             if cell.find("{*}f") is not None and not (kind == "str" and cell.find("{*}v") is not None):
-                raise BadContent(
-                    f"cell {name} has a formula that was never calculated. Have the file saved in Excel."
-                )
+                raise _uncalculated(name)
             return ""
         if kind == "b":
             return _BOOLEANS[raw]
@@ -170,6 +163,14 @@ class _Cells:
         return unescaped(raw)
 
 
+def _cell_name(index: int, number: int) -> str:
+    return f"{column_letters(index)}{number}"
+
+
+def _uncalculated(name: str) -> BadContent:
+    return BadContent(f"cell {name} has a formula that was never calculated. Have the file saved in Excel.")
+
+
 def _merges(package: Package, sheet: Sheet) -> list[_Merge]:
     """They are listed after the rows. Searching the bytes takes a fraction of the time of parsing them."""
     merges, held = set(), b""
@@ -177,7 +178,7 @@ def _merges(package: Package, sheet: Sheet) -> list[_Merge]:
         for found in _MERGE.finditer(held + chunk):
             left, top, right, bottom = (part.decode() for part in found.groups())
             with suppress(ValueError):
-                columns = range(_column_index(left), _column_index(right) + 1)
+                columns = range(column_index(left), column_index(right) + 1)
                 merges.add(_Merge(range(int(top), int(bottom) + 1), columns, f"{left}{top}:{right}{bottom}"))
         if len(merges) > _MOST_MERGES:
             raise StepError(f"the sheet has more merged ranges than the limit of {_MOST_MERGES:,}.")

@@ -14,6 +14,7 @@ from ferrybus.processing_steps.formats.encoder import Encoder
 from ferrybus.processing_steps.formats.records import Content, as_table
 from ferrybus.processing_steps.formats.settings import Writing
 from ferrybus.processing_steps.formats.tables import Batch, Table, filled_in
+from ferrybus.processing_steps.formats.xlsx.columns import column_letters
 from ferrybus.processing_steps.formats.xml_names import escaped
 from ferrybus.processing_steps.formats.xml_writing import escaped_text, quoted
 
@@ -36,6 +37,7 @@ _STYLES = (
     '<xf numFmtId="49" fontId="0" fillId="0" borderId="0" xfId="0" applyNumberFormat="1"/></cellXfs>'
     '<cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles></styleSheet>'
 )
+_TEXT = ' t="inlineStr"><is><t xml:space="preserve">'
 _ROW_NUMBER = "\x01"  # stands for it in a row's text, where a value's own has been escaped
 
 
@@ -98,15 +100,14 @@ def _sheet(table: Table, settings: Writing, encoder: Encoder) -> Iterator[bytes]
     widths = f'<cols><col min="1" max="{max(1, len(table.columns))}" width="18" customWidth="1"/></cols>'
     yield f"{_DECLARATION}<worksheet {_MAIN}>{widths}<sheetData>".encode()
     starts = [
-        f'<c r="{_letters(index)}{_ROW_NUMBER}" s="1" t="inlineStr"><is><t xml:space="preserve">'
-        for index in range(len(table.columns))
+        f'<c r="{column_letters(index)}{_ROW_NUMBER}" s="1"{_TEXT}' for index in range(len(table.columns))
     ]
     frame = [f'<row r="{_ROW_NUMBER}">{start}' for start in starts[:1]]
     frame += [f"</t></is></c>{start}" for start in starts[1:]] + ["</t></is></c></row>\0"]
     done = 0
     for batch in table.with_header(settings.header):
         _require_room(table, batch, done)
-        rows = filled_in(frame, batch.rows, _escaped).split("\0")
+        rows = filled_in(frame, batch.rows, _escaped).replace(f"{_TEXT}</t></is></c>", "/>").split("\0")
         text = "".join([row.replace(_ROW_NUMBER, str(number)) for number, row in enumerate(rows, done + 1)])
         done += len(batch.rows)
         yield encoder.encode(text, table.cells(batch))
@@ -115,10 +116,6 @@ def _sheet(table: Table, settings: Writing, encoder: Encoder) -> Iterator[bytes]
 
 def _escaped(text: str) -> str:
     return escaped_text(escaped(_TO_ESCAPE, text))
-
-
-def _letters(index: int) -> str:
-    return (_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
 
 
 def _require_room(table: Table, batch: Batch, done: int) -> None:
