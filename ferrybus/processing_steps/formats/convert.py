@@ -19,7 +19,7 @@ from ferrybus.processing_steps.formats.encoder import Encoder
 from ferrybus.processing_steps.formats.fixed import read_fixed, write_fixed
 from ferrybus.processing_steps.formats.json_reading import read_json, read_jsonl
 from ferrybus.processing_steps.formats.json_writing import write_json, write_jsonl
-from ferrybus.processing_steps.formats.records import Content
+from ferrybus.processing_steps.formats.records import Content, as_table
 from ferrybus.processing_steps.formats.settings import Reading, Writing, require_fitting
 from ferrybus.processing_steps.formats.text import open_text
 from ferrybus.processing_steps.formats.xlsx.writing import write_xlsx
@@ -27,14 +27,8 @@ from ferrybus.processing_steps.formats.xml_writing import write_xml
 
 Format = Literal["csv", "xlsx", "fixed", "json", "jsonl", "xml", "edifact", "x12"]
 
-_WRITERS = {
-    "csv": write_csv,
-    "xlsx": write_xlsx,
-    "fixed": write_fixed,
-    "json": write_json,
-    "jsonl": write_jsonl,
-    "xml": write_xml,
-}
+_TABLE_WRITERS = {"csv": write_csv, "xlsx": write_xlsx, "fixed": write_fixed}
+_NESTED_WRITERS = {"json": write_json, "jsonl": write_jsonl, "xml": write_xml}
 _EDI_READERS = {"edifact": read_edifact, "x12": read_x12}
 _EXTENSIONS = {"fixed": "txt", "edifact": "edi"}
 # Any other ending, such as a date or a number, may be all that tells two files apart. So it stays.
@@ -83,7 +77,7 @@ class Convert(Step):
         encoder = Encoder(settings.write.encoding or "utf-8", settings.write.bom)
         if settings.source in _EDI_READERS:
             chunks = edi_to_xml(_EDI_READERS[settings.source](file, settings.read.encoding), encoder)
-            yield Output(name, chunks, encoder.codec)
+            yield Output(name, _gathered(chunks), encoder.codec)
         elif settings.to in _EDI_READERS:
             from ferrybus.processing_steps.formats.edi.from_xml import xml_to_edi
             from ferrybus.processing_steps.formats.xml_reading import read_tree
@@ -92,9 +86,17 @@ class Convert(Step):
                 encoder, chunks = xml_to_edi(root, settings.to, settings.write)
                 yield Output(name, _gathered(chunks), encoder.codec)
         else:
-            with self._read(file, context) as content:
-                chunks = _WRITERS[settings.to](content, settings.write, encoder)
-                yield Output(name, _gathered(chunks), None if settings.to == "xlsx" else encoder.codec)
+            chunks = self._converted(file, encoder, context)
+            yield Output(name, _gathered(chunks), None if settings.to == "xlsx" else encoder.codec)
+
+    def _converted(self, file: File, encoder: Encoder, context: StepContext) -> Iterator[bytes]:
+        target, settings = self.settings.to, self.settings.write
+        with self._read(file, context) as content:
+            if target in _NESTED_WRITERS:
+                yield from _NESTED_WRITERS[target](content, settings, encoder)
+            else:
+                with as_table(content, context) as table:
+                    yield from _TABLE_WRITERS[target](table, settings, encoder)
 
     def _read(self, file: File, context: StepContext) -> AbstractContextManager[Content]:
         source, settings = self.settings.source, self.settings.read

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from ferrybus.processing_steps.base import BadContent, StepError
@@ -16,6 +16,7 @@ from ferrybus.processing_steps.formats.text import line_blocks
 
 _USUAL_SEPARATORS = ("comma", "semicolon", "tab", "pipe")
 _SAMPLE_LINES = 200
+_LINES_AT_ONCE = 200  # few enough to stay in the cache, and not to wake the garbage collector
 _SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t ]*[\r\n]*', re.I)
 _OPEN_QUOTE = "unexpected end of data"
 
@@ -36,7 +37,7 @@ def read_csv(text: TextInput, settings: CsvReading) -> Table:
     top = next((bare for line in sample if separator in (bare := "".join(line.split('"')[::2]))), "")
     is_spaced = separator != " " and 0 < top.count(separator) == top.count(separator + " ")
     dialect |= {"delimiter": separator, "skipinitialspace": is_spaced and not settings.columns}
-    return find_table(_batches(_blocks_from(text, first), dialect), settings, "line", padded=False)
+    return find_table(_batches(_blocks_from(text, first), first, dialect), settings, "line", padded=False)
 
 
 def _blocks_from(text: TextInput, first: int) -> Blocks:
@@ -76,30 +77,36 @@ def _find_separator(sample: list[str], dialect: dict[str, Any], settings: CsvRea
     return next((char for char in ",;\t|" if sample and char in sample[0].rpartition('"')[2]), ",")
 
 
-def _batches(blocks: Blocks, dialect: dict[str, Any]) -> Iterator[Batch]:
-    held: list[str] = []  # the lines of a row whose quotes are still open
-    start = 0
-    for number, block in blocks:
-        first, lines = number - len(held), held + block
-        reader = csv.reader(lines, **dialect)
-        rows: list[Row] = []
-        numbers = []
-        start, fault = first, ""
-        try:
-            for row in reader:
-                rows.append(row)
-                numbers.append(start)
-                start = first + reader.line_num
-        except csv.Error as error:
-            fault = str(error)
-        yield Batch(rows, numbers)
-        if fault not in ("", _OPEN_QUOTE):
-            raise _explained(fault, start)
-        held = lines[start - first :]
-        if sum(map(len, held)) > MAX_RECORD:
-            raise record_too_long(f"line {start}")
-    if held:
-        raise _explained(_OPEN_QUOTE, start)
+def _batches(blocks: Blocks, first: int, dialect: dict[str, Any]) -> Iterator[Batch]:
+    start = first  # the line where the next row begins
+    batch_end = 0
+
+    def lines() -> Iterator[list[str]]:
+        nonlocal batch_end
+        unfinished = 0  # characters of a row whose quotes are open
+        for number, block in blocks:
+            batch_end = min(batch_end, number)  # so that long rows make short batches
+            yield block
+            unfinished = sum(map(len, block[max(0, start - number) :])) + (
+                unfinished if start < number else 0
+            )
+            if unfinished > MAX_RECORD:
+                raise record_too_long(f"line {start}")
+
+    reader = csv.reader(chain.from_iterable(lines()), **dialect)
+    rows: list[Row] = []
+    numbers: list[int] = []
+    try:
+        for row in reader:
+            rows.append(row)
+            numbers.append(start)
+            start = first + reader.line_num
+            if start > batch_end:
+                yield Batch(rows, numbers)
+                rows, numbers, batch_end = [], [], start + _LINES_AT_ONCE
+    except csv.Error as error:
+        raise _explained(str(error), start) from None
+    yield Batch(rows, numbers)
 
 
 def _explained(fault: str, line: int) -> StepError:

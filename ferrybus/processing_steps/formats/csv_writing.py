@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from ferrybus.processing_steps.base import BadContent
 from ferrybus.processing_steps.formats.encoder import Encoder, forbid
 from ferrybus.processing_steps.formats.limits import shown
-from ferrybus.processing_steps.formats.records import Content, as_table
 from ferrybus.processing_steps.formats.settings import Writing
 from ferrybus.processing_steps.formats.tables import Batch, Table
 
@@ -23,8 +22,7 @@ _ANY_FORMULA = re.compile(f"\0{_FORMULA}")
 _NUL = re.compile("\0")
 
 
-def write_csv(content: Content, settings: Writing, encoder: Encoder) -> Iterator[bytes]:
-    table = as_table(content)
+def write_csv(table: Table, settings: Writing, encoder: Encoder) -> Iterator[bytes]:
     ending = settings.line_ending("\r\n")
     lines: list[str] = []
     # Only with CRLF does Python 3.11 quote both CR and LF in a value, so another ending is put in afterwards.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ferrybus.processing_steps.base import BadContent
 from ferrybus.processing_steps.encoding.charsets import MARKS, character_name, find_charset
@@ -19,7 +20,9 @@ class Encoder:
         self._output = TextOutput(self.codec, None)
 
     def encode(self, text: str, places: Places) -> bytes:
-        try:
+        with suppress(UnicodeEncodeError):
+            return text.encode(self.codec)
+        try:  # a letter and its separate accent may fit once they are joined
             return b"".join(self._output.encode([text]))
         except UnicodeEncodeError as error:
             char = error.object[error.start]

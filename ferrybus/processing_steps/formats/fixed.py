@@ -10,7 +10,6 @@ from ferrybus.processing_steps.base import BadContent
 from ferrybus.processing_steps.encoding.decoding import TextInput
 from ferrybus.processing_steps.formats.encoder import Encoder, forbid
 from ferrybus.processing_steps.formats.limits import shown
-from ferrybus.processing_steps.formats.records import Content, as_table
 from ferrybus.processing_steps.formats.settings import FixedField, Reading, Writing
 from ferrybus.processing_steps.formats.tables import Batch, Table, sliced, without_footer
 from ferrybus.processing_steps.formats.text import line_blocks
@@ -58,8 +57,7 @@ def _require_length(line: str, number: int, width: int, settings: Reading) -> No
     )
 
 
-def write_fixed(content: Content, settings: Writing, encoder: Encoder) -> Iterator[bytes]:
-    table = as_table(content)
+def write_fixed(table: Table, settings: Writing, encoder: Encoder) -> Iterator[bytes]:
     names = [name for name, field in settings.fields.items() if not field.filler]
     if table.columns and (
         odd := [n for n in (*table.columns, *names) if (n in names) != (n in table.columns)]

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from ferrybus.processing_steps.base import BadContent, File, StepContext
 from ferrybus.processing_steps.encoding.decoding import TextInput
@@ -51,7 +50,7 @@ _FAULTS = (json.JSONDecodeError, _Unsound, RecursionError)
 def read_json(file: File, settings: Reading, context: StepContext) -> Iterator[Records | Document]:
     text = open_text(file, settings.encoding)
     if next(text.pieces()).lstrip().startswith("[") and not settings.record:
-        yield Records(partial(_items, text))
+        yield Records(_items(text))
         return
     require_fits_in_memory(file.size, settings.max_document)
     with context.memory(file.size * _MEMORY_FOR_A_BYTE):
@@ -63,7 +62,7 @@ def read_json(file: File, settings: Reading, context: StepContext) -> Iterator[R
             if not isinstance(value, dict) or key not in value:
                 raise BadContent(f"the file has no key '{settings.record}', which 'record' names.")
             value = value[key]
-        yield Records(lambda: enumerate(value if isinstance(value, list) else [value], start=1), "record")
+        yield Records(enumerate(value if isinstance(value, list) else [value], start=1), "record")
 
 
 def read_jsonl(text: TextInput) -> Records:
@@ -73,7 +72,7 @@ def read_jsonl(text: TextInput) -> Records:
                 if not line.isspace():
                     yield number, _decode(line.rstrip("\r\n"), number)
 
-    return Records(read)
+    return Records(read())
 
 
 def _decode(text: str, line: int) -> Value:
@@ -135,9 +134,7 @@ def _explained(error: Exception, text: str, start: int, line: int) -> Exception:
             cause = "a list begins, and does not end. If it goes on in the next line, use json"
         elif text.startswith(("//", "/*", "#"), error.pos):
             cause = "it has a comment"
-        elif text.startswith(("]", "}", ",]", ",}"), error.pos) and text[: error.pos + 1].rstrip(
-            "]} \t\r\n"
-        ).endswith(","):
+        elif text.startswith(("]", "}"), error.pos) and text[: error.pos].rstrip()[-1:] in ("", ","):
             cause = "a comma follows the last item"
         elif cause.startswith("Unterminated") or not text[error.pos :].strip():
             cause = "it ends too soon. The file may be cut short"

@@ -1,6 +1,7 @@
 """Writing JSON and JSON Lines, in UTF-8."""
 
 from collections.abc import Iterator
+from itertools import chain
 from json.encoder import encode_basestring
 
 from ferrybus.processing_steps.formats.encoder import Encoder
@@ -36,18 +37,15 @@ def write_jsonl(content: Content, settings: Writing, encoder: Encoder) -> Iterat
 def _records(content: Content, before: str, after: str, encoder: Encoder) -> Iterator[bytes]:
     if isinstance(content, Table):
         keys = [encode_basestring(name) for name in content.columns]
-        frame = [f'{before}{{{keys[0]}:"', *(f'",{key}:"' for key in keys[1:]), f'"}}{after}']
+        frame = [f"{before}{{{keys[0]}:", *(f",{key}:" for key in keys[1:]), f"}}{after}"]
         for batch in content.batches:
-            yield encoder.encode(filled_in(frame, batch.rows, _escaped), content.cells(batch))
+            cells = list(map(encode_basestring, chain.from_iterable(batch.rows)))
+            yield encoder.encode(filled_in(frame, cells), content.cells(batch))
         return
     records = as_records(content)
-    for number, record in records.read():
+    for number, record in records.items:
         place = f"{records.unit} {number}"
         yield encoder.encode(before + _spelt(record, "", place, 1) + after, leaves(record, place))
-
-
-def _escaped(text: str) -> str:
-    return encode_basestring(text)[1:-1]
 
 
 def _spelt(value: Value, indent: str, place: str, depth: int) -> str:

@@ -1,12 +1,16 @@
 """The three shapes that readers give, and how each becomes the one that a writer needs."""
 
-from collections.abc import Callable, Iterator
+import marshal
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from ferrybus.processing_steps.base import BadContent, StepError
+from ferrybus.foundation.headroom import room_for
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, StepContext, StepError
 from ferrybus.processing_steps.formats.limits import MAX_COLUMNS, MAX_DEPTH, shown, too_deep, too_many_columns
-from ferrybus.processing_steps.formats.tables import Table, batched
+from ferrybus.processing_steps.formats.tables import Batch, Row, Table, batched, sliced
 
 TEXT_KEY = "#text"  # an XML element's own text, beside its attributes
 
@@ -28,7 +32,7 @@ class Document:
 
 @dataclass(frozen=True)
 class Records:
-    read: Callable[[], Iterator[tuple[int, Value]]]  # from the start, each after its number
+    items: Iterator[tuple[int, Value]]  # each after its number
     unit: str = "line"
 
 
@@ -61,24 +65,45 @@ def as_records(content: Records | Document) -> Records:
     ):
         value = inner  # a mere wrapper, such as {"orders": [...]}
     items = value if isinstance(value, list) else [content.value]
-    return Records(lambda: enumerate(items, start=1), "record")
+    return Records(enumerate(items, start=1), "record")
 
 
-def as_table(content: Content) -> Table:
-    """The records are read twice, since any of them may bring a new column."""
+@contextmanager
+def as_table(content: Content, context: StepContext) -> Iterator[Table]:
+    """Any record may bring a new column, so the rows wait on disk until all are known."""
     if isinstance(content, Table):
-        return content
+        yield content
+        return
     records = as_records(content)
-    seen: dict[str, str] = {}
-    for number, record in records.read():
-        seen |= dict.fromkeys(_flat(record, records.unit, number), "")
-        if len(seen) > MAX_COLUMNS:
-            raise too_many_columns(f"{records.unit} {number}")
-    rows = (
-        (number, list((seen | _flat(record, records.unit, number)).values()))
-        for number, record in records.read()
-    )
-    return Table(list(seen), batched(rows, records.unit, sum(map(len, seen))), records.unit)
+    blanks: dict[str, str] = {}
+
+    def rows() -> Iterator[tuple[int, Row]]:
+        for number, record in records.items:
+            cells = blanks | _flat(record, records.unit, number)
+            if len(cells) > len(blanks):
+                blanks.update(dict.fromkeys(cells, ""))
+                if len(blanks) > MAX_COLUMNS:
+                    raise too_many_columns(f"{records.unit} {number}")
+            yield number, list(map(str, cells.values()))
+
+    with tempfile.SpooledTemporaryFile(CHUNK_SIZE, dir=context.scratch and str(context.scratch)) as spool:
+        sizes = []
+        for batch in batched(rows(), records.unit):
+            context.check_stop()
+            data = marshal.dumps(tuple(batch))
+            with room_for(len(data), context.scratch) if context.scratch else nullcontext():
+                sizes.append(spool.write(data))
+        spool.seek(0)
+        columns = list(blanks)
+        batches = sliced((Batch(*marshal.loads(spool.read(size))) for size in sizes), columns)
+        yield Table(columns, (_widened(batch, len(columns)) for batch in batches), records.unit)
+
+
+def _widened(batch: Batch, width: int) -> Batch:
+    if len(batch.rows[0]) < width:  # the rows only ever grow
+        for row in batch.rows:
+            row += [""] * (width - len(row))
+    return batch
 
 
 def _flat(record: Value, unit: str, number: int) -> dict[str, str]:

@@ -86,7 +86,7 @@ class Split(Step):
             table = read_csv(text, self.settings.read)
             numbers = chain.from_iterable(batch.numbers for batch in table.batches)
         elif self.settings.format == "jsonl":
-            numbers = (number for number, _ in read_jsonl(text).read())
+            numbers = (number for number, _ in read_jsonl(text).items)
         else:
             numbers = chain.from_iterable(range(n, n + len(lines)) for n, lines in line_blocks(text.pieces()))
         firsts = self._firsts(numbers) or [1]

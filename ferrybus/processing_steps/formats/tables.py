@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
+from operator import itemgetter
 from typing import NamedTuple
 
 from ferrybus.foundation.text import count
@@ -62,7 +63,7 @@ class Table:
                 yield f"{self.unit} {number}, column {shown(column)}" if number else "the header", value
 
 
-def batched(rows: Iterator[tuple[int, Row]], unit: str, size_of_names: int = 0) -> Iterator[Batch]:
+def batched(rows: Iterator[tuple[int, Row]], unit: str) -> Iterator[Batch]:
     batch: list[Row] = []
     numbers, size = [], 0
     for number, row in rows:
@@ -72,7 +73,7 @@ def batched(rows: Iterator[tuple[int, Row]], unit: str, size_of_names: int = 0) 
         if row:
             batch.append(row)
             numbers.append(number)
-            size += length + size_of_names + _FOR_A_CELL * len(row)
+            size += length + _FOR_A_CELL * len(row)
         if size > _BATCH_SIZE:
             yield Batch(batch, numbers)
             batch, numbers, size = [], [], 0
@@ -88,14 +89,19 @@ def sliced(batches: Iterable[Batch], names: list[str]) -> Iterator[Batch]:
             yield Batch(rows[at : at + most], numbers[at : at + most])
 
 
-def filled_in(frame: list[str], rows: list[Row], escape: Callable[[str], str]) -> str:
-    """For each row, its escaped values between the texts of `frame`."""
+def escaped_cells(rows: list[Row], escape: Callable[[str], str]) -> list[str]:
+    """One call for them all is much faster than one for each."""
     cells = list(chain.from_iterable(rows))
     joined = _JOINT.join(cells)
-    if len(safe := escape(joined)) != len(joined):
-        parts = safe.split(_JOINT)
-        cells = parts if len(parts) == len(cells) else list(map(escape, cells))
-    between = [*frame[1:-1], frame[-1] + frame[0]] * len(rows)
+    if len(safe := escape(joined)) == len(joined):
+        return cells
+    parts = safe.split(_JOINT)
+    return parts if len(parts) == len(cells) else list(map(escape, cells))
+
+
+def filled_in(frame: list[str], cells: list[str]) -> str:
+    """Row by row, the cells between the texts of `frame`."""
+    between = [*frame[1:-1], frame[-1] + frame[0]] * (len(cells) // (len(frame) - 1))
     pieces = between * 2
     pieces[::2], pieces[1::2] = cells, between
     pieces[-1] = frame[-1]
@@ -225,8 +231,10 @@ class _Shape:
     def fit(self, batch: Batch) -> Batch:
         rows = batch.rows
         is_even = not self._nameless and set(map(len, rows)) == {len(self._names)}
-        if is_even and all(map(str.strip, map("".join, rows))) and self._header not in rows:
-            return batch
+        if is_even and self._header not in rows:
+            firsts, wholes = map(itemgetter(0), rows), map("".join, rows)
+            if all(map(str.strip, firsts)) or all(map(str.strip, wholes)):
+                return batch
         kept = [bool("".join(row).strip()) and row != self._header for row in rows]
         numbers = list(compress(batch.numbers, kept))
         return Batch(list(map(self._fit_row, compress(rows, kept), numbers)), numbers)

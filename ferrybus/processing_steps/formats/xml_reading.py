@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from lxml import etree
 
@@ -55,7 +55,7 @@ def read_xml_document(file: File, settings: Reading, context: StepContext) -> It
 
 
 def read_xml_records(file: File, settings: Reading) -> Records:
-    return Records(partial(_records, file, settings))
+    return Records(_records(file, settings))
 
 
 def _records(file: File, settings: Reading) -> Iterator[tuple[int, Value]]:
@@ -158,11 +158,13 @@ class _Values:
         last, parent_tag = "", element.tag
         for child in element:
             tag = str(child.tag)
-            key, item = _name(tag, child.prefix), self.of(child, namespaces, depth + 1)
+            key = _name(tag, child.prefix)
+            is_plain = namespaces is None and not len(child) and not child.keys()
+            item = (child.text or "") if is_plain else self.of(child, namespaces, depth + 1)
             text += child.tail or ""
             if key not in value:
-                is_list = (parent_tag, tag) in self._repeated or key.rpartition(":")[2] in self._lists
-                value[key] = [item] if is_list or key in self._lists else item
+                is_named = self._lists and (key in self._lists or key.rpartition(":")[2] in self._lists)
+                value[key] = [item] if is_named or (parent_tag, tag) in self._repeated else item
             elif key != last and not self._regroup:
                 raise StepError(
                     f"line {child.sourceline}: other elements stand between those named {shown(key)}, and one list "

@@ -9,7 +9,7 @@ from ferrybus.processing_steps.formats.encoder import Encoder, Places, forbid
 from ferrybus.processing_steps.formats.limits import MAX_DEPTH, shown, too_deep
 from ferrybus.processing_steps.formats.records import TEXT_KEY, Content, Document, Value, leaves, text_of
 from ferrybus.processing_steps.formats.settings import Writing
-from ferrybus.processing_steps.formats.tables import Table, filled_in
+from ferrybus.processing_steps.formats.tables import Table, escaped_cells, filled_in
 from ferrybus.processing_steps.formats.xml_names import xml_name
 
 NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -43,7 +43,7 @@ def write_xml(content: Content, settings: Writing, encoder: Encoder) -> Iterator
             if not isinstance(inner, list) and not _is_special(key):
                 name, value = key, inner
         text = _element(name, value, "", _ALWAYS_DECLARED, "the document")
-        yield checked(text, leaves(value, "the document"), encoder)
+        yield checked(text, leaves(content.value, "the document"), encoder)
         return
     root, record = xml_name(settings.root or "rows"), xml_name(settings.record)
     yield encoder.encode(f"<{root}>\n", ())
@@ -53,9 +53,11 @@ def write_xml(content: Content, settings: Writing, encoder: Encoder) -> Iterator
         closing = [f"  <{record}>\n"] + [f"</{name}>\n" for name in names]
         frame = [close + start for close, start in zip(closing, opening, strict=True)]
         for batch in content.batches:
-            yield checked(filled_in(frame, batch.rows, escaped_text), content.cells(batch), encoder)
+            yield checked(
+                filled_in(frame, escaped_cells(batch.rows, escaped_text)), content.cells(batch), encoder
+            )
     else:
-        for number, value in content.read():
+        for number, value in content.items:
             place = f"{content.unit} {number}"
             text = _element(settings.record, value, "  ", _ALWAYS_DECLARED, place)
             yield checked(text, leaves(value, place), encoder)

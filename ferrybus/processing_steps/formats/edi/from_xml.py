@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.base import BadContent
@@ -88,6 +89,14 @@ def _name(element: Element) -> str:
     return str(element.tag).rpartition("}")[2]
 
 
+@lru_cache(4096)
+def _position(tag: str, child_tag: str) -> tuple[int, int]:
+    """Of the element and of its component, or zeros if the name is not one of this segment's."""
+    name = child_tag.rpartition("}")[2]
+    found = _POSITION.fullmatch(name, len(tag)) if name.startswith(tag) else None
+    return (int(found[1]), int(found[2] or 1)) if found else (0, 0)
+
+
 def _segment_elements(parent: Element) -> Iterator[Element]:
     _require_no_text(parent)
     for element in parent:
@@ -98,29 +107,29 @@ def _segment_elements(parent: Element) -> Iterator[Element]:
 
 
 def _require_no_text(element: Element) -> None:
-    if (element.text or "").strip() or any((child.tail or "").strip() for child in element):
+    if "".join([element.text or "", *[child.tail or "" for child in element]]).strip():
         raise BadContent(f"line {element.sourceline}: {shown(_name(element))} has text outside its elements.")
 
 
 def _segment(element: Element) -> Segment:
     tag = _name(element)
-    if not TAG.fullmatch(tag) or element.attrib:
+    if not TAG.fullmatch(tag) or element.keys():
         raise BadContent(
             f"line {element.sourceline}: {shown(tag)} is not a segment such as <NAD>, without attributes."
         )
     _require_no_text(element)
     fields: list[Field] = []
     for child in element:
-        name = _name(child)
-        found = _POSITION.fullmatch(name, len(tag)) if name.startswith(tag) else None
-        if not found or len(child) or child.attrib or int(found[1]) < len(fields):
+        position, component = _position(tag, str(child.tag))
+        if not position or position < len(fields) or len(child) or child.keys():
             raise BadContent(
-                f"line {child.sourceline}: {shown(name)} does not belong here. "
+                f"line {child.sourceline}: {shown(_name(child))} does not belong here. "
                 f"{tag} holds texts named like {tag}01 and {tag}01.2, in rising order."
             )
-        position, component = int(found[1]), int(found[2] or 1)
         if position > len(fields):
-            fields += [[[""]] for _ in range(position - len(fields) - 1)] + [[[]]]
+            while position > len(fields) + 1:
+                fields.append([[""]])
+            fields.append([[]])
         elif component <= len(fields[-1][-1]):
             fields[-1].append([])
         components = fields[-1][-1]

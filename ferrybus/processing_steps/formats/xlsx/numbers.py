@@ -58,7 +58,7 @@ def renderer(code: str, is_1904: bool) -> Renderer:
 
 
 def without_noise(raw: str) -> str:
-    """For a formula's result. Subtraction brings the noise of binary fractions forward: 10.1-10 is 0.0999999999999996."""
+    """For a formula's result. Subtraction enlarges the noise of binary fractions: 10.1-10 is 0.0999999999999996."""
     if len(raw) < 15:
         return raw
     number = Decimal(_plain(raw))

@@ -109,24 +109,30 @@ class _Cells:
     def _row(self, element: Element, number: int) -> Row:
         row: Row = []
         namespace = str(element.tag).removesuffix("row")
-        value_tag, texts, renderers = namespace + "v", self._texts, self._renderers
+        value_tag, inline_tag = namespace + "v", namespace + "is"
+        texts, renderers = self._texts, self._renderers
         index = -1
         for cell in element.iterchildren(namespace + "c"):
             name, kind, raw = cell.get("r"), cell.get("t"), None
             try:
                 index = column_index(name.rstrip("0123456789")) if name else index + 1
-                if not len(cell):
+                if not (children := len(cell)):
                     continue
                 child = cell[-1]
-                raw = child.text if child.tag == value_tag else cell.findtext(value_tag)
+                if (tag := child.tag) == value_tag:
+                    raw = child.text
+                elif tag != inline_tag:
+                    raw = cell.findtext(value_tag)
                 if raw and (kind is None or kind == "n"):
-                    if len(cell) > 1:  # it has a formula, for which XlsxWriter and the like store 0
+                    if children > 1:  # it has a formula, for which XlsxWriter and the like store 0
                         if raw == "0" and self._package.awaits_calculation:
                             raise _uncalculated(_cell_name(index, number))
                         raw = without_noise(raw)
                     value = renderers.get(cell.get("s"), renderers[None])(raw)
                 elif raw and kind == "s" and raw.isdecimal():
                     value = texts[int(raw)]
+                elif tag == inline_tag:
+                    value = rich_text(child)
                 else:
                     value = self._other(cell, kind, raw, _cell_name(index, number))
             except (ValueError, LookupError, ArithmeticError):

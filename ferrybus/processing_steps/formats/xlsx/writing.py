@@ -11,9 +11,8 @@ from itertools import chain
 
 from ferrybus.processing_steps.base import BadContent
 from ferrybus.processing_steps.formats.encoder import Encoder
-from ferrybus.processing_steps.formats.records import Content, as_table
 from ferrybus.processing_steps.formats.settings import Writing
-from ferrybus.processing_steps.formats.tables import Batch, Table, filled_in
+from ferrybus.processing_steps.formats.tables import Batch, Table, escaped_cells, filled_in
 from ferrybus.processing_steps.formats.xlsx.columns import column_letters
 from ferrybus.processing_steps.formats.xml_names import escaped
 from ferrybus.processing_steps.formats.xml_writing import escaped_text, quoted
@@ -58,8 +57,8 @@ class _Sink(list[bytes]):
         return data
 
 
-def write_xlsx(content: Content, settings: Writing, encoder: Encoder) -> Iterator[bytes]:
-    table, sink, size = as_table(content), _Sink(), 0
+def write_xlsx(table: Table, settings: Writing, encoder: Encoder) -> Iterator[bytes]:
+    sink, size = _Sink(), 0
     with zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name, text in _small_parts(settings.sheet).items():
             with archive.open(name, "w") as part:
@@ -107,7 +106,11 @@ def _sheet(table: Table, settings: Writing, encoder: Encoder) -> Iterator[bytes]
     done = 0
     for batch in table.with_header(settings.header):
         _require_room(table, batch, done)
-        rows = filled_in(frame, batch.rows, _escaped).replace(f"{_TEXT}</t></is></c>", "/>").split("\0")
+        rows = (
+            filled_in(frame, escaped_cells(batch.rows, _escaped))
+            .replace(f"{_TEXT}</t></is></c>", "/>")
+            .split("\0")
+        )
         text = "".join([row.replace(_ROW_NUMBER, str(number)) for number, row in enumerate(rows, done + 1)])
         done += len(batch.rows)
         yield encoder.encode(text, table.cells(batch))
