@@ -47,4 +47,4 @@ def test_an_edifact_order_becomes_xml_and_a_miscounted_one_is_rejected_whole(pro
     order = etree.parse(project / "erp/order-4711.xml").find("interchange/message[@type='ORDERS']")
     assert order.xpath("BGM/BGM02/text() | NAD/NAD04/text()") == ["004711", "Nuts + Bolts Ltd"]
     assert order.xpath("PRI/PRI01.2/text()") == ["10.50", "0.80"]
-    assert (project / "in/rejected/short.edi").read_bytes() == miscounted
+    assert (project / "rejected/short.edi").read_bytes() == miscounted

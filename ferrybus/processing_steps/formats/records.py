@@ -3,7 +3,7 @@
 import marshal
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,12 +86,13 @@ def as_table(content: Content, context: StepContext) -> Iterator[Table]:
                     raise too_many_columns(f"{records.unit} {number}")
             yield number, list(map(str, cells.values()))
 
-    with tempfile.SpooledTemporaryFile(CHUNK_SIZE, dir=context.scratch and str(context.scratch)) as spool:
+    folder = context.scratch or tempfile.gettempdir()
+    with tempfile.SpooledTemporaryFile(CHUNK_SIZE, dir=str(folder)) as spool:
         sizes = []
         for batch in batched(rows(), records.unit):
             context.check_stop()
-            data = marshal.dumps(tuple(batch))
-            with room_for(len(data), context.scratch) if context.scratch else nullcontext():
+            data = marshal.dumps((batch.rows, list(batch.numbers)))
+            with room_for(len(data), folder):
                 sizes.append(spool.write(data))
         spool.seek(0)
         columns = list(blanks)
