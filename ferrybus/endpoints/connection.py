@@ -54,6 +54,7 @@ class Connection:
         self.refusals = 0  # endpoints in a row whose login failed
         self._removes_revisions = isinstance(endpoint, RemovingRevisions)
         self._mounts: dict[str, ExpectedMounts] = {}  # by transfer, as the members of a group share one
+        self.stays_open = False  # after its run, for a worker that keeps the login
         self.has_answered = False  # an operation has succeeded since a run last asked
         self._syncs: dict[str, Grouper[None, bool]] = {}
         self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}

@@ -152,7 +152,8 @@ class Run:
             task.cancel()  # or it would connect again
         # The members of a source group share the destination's, which outlasts each of their runs.
         own = [self.transfer.source.connection] if self.transfer.member else self.transfer.connections
-        connections = [*(() if keep_own else own), *self._other_connections.values()]
+        own = [each for each in own if not (keep_own or each.stays_open)]
+        connections = [*own, *self._other_connections.values()]
         await asyncio.gather(*(each.endpoint.close() for each in connections), return_exceptions=True)
         await self.step_room.close()
 

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.base import Ability, Entry, FolderEndpoint, Wanted
@@ -34,6 +35,7 @@ class FtpEndpoint(FolderEndpoint):
 
     settings: FtpSettings
     records_settings = True
+    other_login_files: Sequence[Path] = ()
 
     def __init__(self, settings: FtpSettings) -> None:
         super().__init__(settings)
@@ -57,6 +59,17 @@ class FtpEndpoint(FolderEndpoint):
     def small_files_in_flight(self) -> int:
         """They take turns at the sessions, and share commits and syncs meanwhile."""
         return 32 * self.settings.sessions
+
+    @property
+    def keep_open(self) -> float:
+        return self.settings.keep_open
+
+    @property
+    def is_resting(self) -> bool:
+        return self._pool.is_resting
+
+    async def rest(self) -> bool:
+        return await self._pool.rest()
 
     def can(self, operation: Ability) -> bool:
         return {"rename": not self.settings.data_sets, "resume": self.exact_sizes}.get(operation, True)

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.errors import EndpointError, LoginFailed, Passing, Unreachable, classify
+from ferrybus.endpoints.resting import ANSWER_WITHIN
 
 if TYPE_CHECKING:
     from ferrybus.endpoints.ftp.session import FtpSession
@@ -34,6 +35,7 @@ class Pool:
         self._opening: asyncio.Task[None] | None = None
         self._tending: asyncio.Task[None] | None = None
         self._refusal: str | None = None
+        self.is_resting = False
 
     @property
     def is_wanted(self) -> bool:
@@ -55,9 +57,12 @@ class Pool:
         """One that is alive as far as can be known, so that a failure to get it means that nothing was sent."""
         while True:
             session = await self._take()
+            has_rested, self.is_resting = self.is_resting, False
             try:
                 fresh = session.link.is_quiet() and time.monotonic() - session.heard_at < _FRESH
-                if fresh or await session.is_alive():
+                if (fresh and not has_rested) or await session.is_alive(
+                    ANSWER_WITHIN if has_rested else None
+                ):
                     break
                 if session not in self._all:  # else we would log in again, and nobody would log out
                     raise Unreachable("the connection was closed")
@@ -80,6 +85,18 @@ class Pool:
             yield
         finally:
             _feeding.reset(token)
+
+    async def rest(self) -> bool:
+        """Log out of all sessions but one. False if there is none, or work is still under way."""
+        self.is_resting = True
+        if self._opening:
+            self._opening.cancel()
+            await asyncio.wait([self._opening])
+            self._opening = None
+        spare, self._idle = self._idle[:-1], self._idle[-1:]
+        self._all.difference_update(spare)
+        await asyncio.gather(*map(_quit, spare))
+        return len(self._all) == 1
 
     async def close(self) -> None:
         self._fail_waiters(Unreachable("the connection was closed"))

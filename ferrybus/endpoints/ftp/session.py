@@ -1,11 +1,11 @@
 """One control connection: commands, their replies, and how a path is spelt in them."""
 
+import asyncio
 import posixpath
 import re
 import string
 import time
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
@@ -115,9 +115,12 @@ class FtpSession:
             raise Passing(f"the server ended the session, saying {reply}")
         return reply
 
-    async def is_alive(self) -> bool:
-        with suppress(Passing):
-            await self.ask("NOOP")  # a refusal is as good a sign of life
+    async def is_alive(self, within: float | None = None) -> bool:
+        try:
+            async with asyncio.timeout(within):
+                await self.ask("NOOP")  # a refusal is as good a sign of life
+        except (Passing, TimeoutError):
+            self.lost = True
         return not self.lost
 
     async def set_type(self, letter: str) -> None:

@@ -110,6 +110,8 @@ class FtpSettings(Settings):
     """How long to wait for a connection, and for any progress. It does not limit a transfer that moves."""
     keep_alive: Annotated[Duration, Field(ge=0)] = 30
     """How often to send NOOP on a control connection that is idle or waits for a transfer. 0 turns that off."""
+    keep_open: Annotated[Duration, Field(ge=0, le=900)] = 120
+    """Under `serve`, how long an idle login is kept for the next run, if runs come that often. 0 turns that off."""
 
     @property
     def control_port(self) -> int:

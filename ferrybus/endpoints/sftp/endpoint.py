@@ -4,6 +4,7 @@ import asyncio
 import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
@@ -32,6 +33,7 @@ class SftpEndpoint(FolderEndpoint):
         self._connecting: asyncio.Task[Folders] | None = None
         self._refusal: str | None = None
         self._cautious = self._steady = False
+        self.is_resting = False
         self._trial = OffsetTrial(self)
 
     @property
@@ -41,6 +43,22 @@ class SftpEndpoint(FolderEndpoint):
     @property
     def files_in_flight(self) -> int:
         return min(MOST_FILES, self.settings.max_open_files or MOST_FILES)
+
+    @property
+    def keep_open(self) -> float:
+        """Not with the agent's keys, since nothing would show that one has been withdrawn."""
+        hosts = (*self.settings.jump_hosts, self.settings)
+        return 0 if any(host.uses_default_keys for host in hosts) else self.settings.keep_open
+
+    @property
+    def other_login_files(self) -> Sequence[Path]:
+        return [
+            host.known_hosts_file for host in (*self.settings.jump_hosts, self.settings) if not host.host_key
+        ]
+
+    async def rest(self) -> bool:
+        self.is_resting = True
+        return bool(self._folders and not self._folders.session.lost and not self._connecting)
 
     def absolute(self, path: str) -> str:
         """A relative path starts in the account's home folder, which SFTP does not call `~`."""
@@ -116,7 +134,7 @@ class SftpEndpoint(FolderEndpoint):
         await (await self._connected()).set_modified(path, modified_ns)
 
     async def _connected(self) -> "Folders":
-        if self._folders and not self._folders.session.lost:
+        if self._folders and not (self._folders.session.lost or self.is_resting):
             return self._folders
         if self._refusal:
             raise LoginFailed(self._refusal)
@@ -135,6 +153,10 @@ class SftpEndpoint(FolderEndpoint):
         from ferrybus.endpoints.sftp.folders import Folders
         from ferrybus.endpoints.sftp.session import SftpSession
 
+        is_alive = self.is_resting and self._folders and await self._folders.session.is_alive()
+        self.is_resting = False
+        if is_alive and self._folders:
+            return self._folders
         self._cautious |= bool(self._folders and self._folders.session.choked)
         self._steady |= bool(self._folders and self._folders.session.too_wide)
         self._folders = Folders(

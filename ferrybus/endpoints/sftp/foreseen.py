@@ -78,7 +78,8 @@ async def write_small(
 
 async def peek_small(chunks: AsyncIterator[bytes]) -> tuple[bytes | None, AsyncIterator[bytes]]:
     """The whole content if it fits in one block, and in any case all the chunks again."""
-    taken, size = [], 0
+    taken: list[bytes] = []
+    size = 0
 
     async def again() -> AsyncIterator[bytes]:
         while taken:

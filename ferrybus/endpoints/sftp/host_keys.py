@@ -1,7 +1,6 @@
 """Deciding whether a server is the one that we mean."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import asyncssh
 
@@ -26,7 +25,7 @@ class HostTrust:
 
     def __init__(self, host: SshHost) -> None:
         self._host = host
-        self._file = host.known_hosts or Path("~/.ssh/known_hosts").expanduser()
+        self._file = host.known_hosts_file
         known, self.authorities, self.revoked = ((), (), ()) if host.host_key else self._look_up()
         pins = host.host_key or [f"{key.get_algorithm()} {key.get_fingerprint()}" for key in known]
         self._expected = [pin.split()[-1] for pin in pins]

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import asyncssh
 
 from ferrybus.endpoints.errors import Overreached, Passing, Unreachable
+from ferrybus.endpoints.resting import ANSWER_WITHIN
 from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 from ferrybus.endpoints.sftp.connect import connect, reason_of
 from ferrybus.endpoints.sftp.login import hasten_acknowledgements
@@ -221,6 +222,15 @@ class SftpSession:
             if self._watcher:
                 self._watcher.cancel()
         return self.fault()
+
+    async def is_alive(self) -> bool:
+        try:
+            async with asyncio.timeout(ANSWER_WITHIN):
+                with suppress(asyncssh.SFTPError):  # a refusal is as good a sign of life
+                    await self.channels[0].realpath(b".")
+        except (Passing, TimeoutError):
+            self.drop("the connection was lost while it was idle")
+        return not self.lost
 
     async def close(self) -> None:
         with suppress(TimeoutError):

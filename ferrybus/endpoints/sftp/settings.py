@@ -1,5 +1,6 @@
 """What can be said about an SFTP server."""
 
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -54,6 +55,10 @@ class SshHost(SshLogin):
     """Also allow SHA-1, CBC, DSA and other weak algorithms, for a server that has nothing better."""
 
     @property
+    def known_hosts_file(self) -> Path:
+        return self.known_hosts or Path("~/.ssh/known_hosts").expanduser()
+
+    @property
     def uses_default_keys(self) -> bool:
         if self.default_keys is None:
             return not (self.password or self.key_file or self.key or self.answers)
@@ -65,6 +70,8 @@ class SftpSettings(SshHost):
     """How long to wait for a connection, and for any progress. It does not limit a transfer that moves."""
     keep_alive: Annotated[Duration, Field(ge=0)] = 30
     """How often to signal on an idle connection, so that firewalls keep it. 0 turns that off."""
+    keep_open: Annotated[Duration, Field(ge=0, le=900)] = 120
+    """Under `serve`, how long an idle login is kept for the next run, if runs come that often. 0 turns that off."""
     name_encoding: Annotated[str, AfterValidator(_name_encoding)] = "utf-8"
     """The encoding of file names on the server."""
     jump_hosts: Annotated[

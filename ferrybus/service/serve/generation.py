@@ -54,6 +54,7 @@ class Generations:
         return not (must_wait or self.current.workers.room.locked())
 
     def advance(self, config: Config, parent: Parent) -> None:
+        self.current.workers.standby.dismiss_all()
         self.all.append(Generation(config, self._storage, self.current))
         self.current.workers.start(parent)
 

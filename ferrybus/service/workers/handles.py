@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ferrybus.bus.events import Event
@@ -20,6 +20,7 @@ from ferrybus.transfer.report import Observer
 
 LOAD_SECONDS = 300.0
 _FORK_SECONDS = 60.0
+_ANSWER_SECONDS = 3.0  # for an idle worker
 _SWEEP_SECONDS = 0.5  # for a parent to clear up after a guard that was killed
 
 
@@ -113,17 +114,29 @@ class Parent:
                 await worker.ending
 
 
-@dataclass(frozen=True)
+@dataclass
 class Worker:
     pid: int
     guard: Channel
     channel: Channel
     ending: "asyncio.Task[str]"
+    logins: Mapping[str, float] = field(default_factory=dict)
+    """After an order with `keep`: the seconds for which it stays logged in at each address. If none, it ends."""
+
+    async def is_ready(self) -> bool:
+        self.channel.send(ready=True)
+        with suppress(TimeoutError):
+            return bool(await asyncio.wait_for(self.channel.receive(), _ANSWER_SECONDS))
+        return False
+
+    async def log_out(self) -> None:
+        self.channel.say_no_more()
+        await asyncio.wait([self.ending], timeout=_ANSWER_SECONDS)
 
     async def carry_out(
         self, order: Mapping[str, Any], stop: asyncio.Event, grace: float, observer: Observer
     ) -> TaskResult:
-        is_overdue = False
+        is_overdue, self.logins = False, {}
 
         async def stop_when_asked() -> None:
             nonlocal is_overdue
@@ -138,6 +151,7 @@ class Worker:
         try:
             while message := await self.channel.receive():
                 if "result" in message:
+                    self.logins = message["logins"]
                     return TaskResult(**message["result"])
                 if "event" in message:
                     observer.event(Event.from_json(message["event"]))

@@ -21,6 +21,7 @@ from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.workers.guard import over_the_limit
 from ferrybus.service.workers.handles import NoWorker, Parent, Worker
 from ferrybus.service.workers.setup import Setup
+from ferrybus.service.workers.standby import Hired, Servers, Standby, addresses_of, servers_of
 from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.report import Observer
@@ -76,6 +77,8 @@ class Workers:
         self._starting = asyncio.Semaphore(os.cpu_count() or 1)
         self._parent: asyncio.Future[Parent | str] = asyncio.get_running_loop().create_future()
         self._keeping: asyncio.Task[None] | None = None
+        self.standby = Standby()
+        self._servers: dict[tuple[str, str, str], Servers] = {}
         self.processes: dict[int, dict[str, Any]] = {}  # as in NodeReport.workers
 
     def start(self, parent: Parent | None = None) -> None:
@@ -83,13 +86,16 @@ class Workers:
         self._keeping = self._keeping or asyncio.create_task(self._keep_parent(parent))
 
     async def close(self) -> None:
+        await self.standby.close()
         if self._keeping:
             self._keeping.cancel()
             await asyncio.wait([self._keeping])
 
     async def perform(self, assignment: Assignment, stop: asyncio.Event, begin: Begin) -> TaskResult:
         node = self._config.routines[assignment.routine].nodes[assignment.task]
+        addresses, keep_open = self._servers_of(assignment)
         if node.settings.in_core:
+            await self.standby.make_way(addresses)
             return await Performer(self._config, self._storage, self._observer).perform(
                 assignment, stop, begin
             )
@@ -98,14 +104,27 @@ class Workers:
         )
         async with AsyncExitStack() as stack:
             await _unless(stop, stack.enter_async_context(self.room))
+            keep = not assignment.replay and self.standby.is_worth_it(keep_open)
+            hired = None if assignment.replay else await self.standby.take(keep_open)
+            life = await stack.enter_async_context(hired.life if hired else AsyncExitStack())
+            if hired:
+                self._list(hired.worker.pid, "task", doing)
+            await self.standby.make_way(addresses)
             try:
-                worker = await _unless(stop, self._new_worker(stack, "task", doing))
+                worker = hired.worker if hired else await _unless(stop, self._new_worker(life, "task", doing))
             except NoWorker as error:
                 await begin(self._config.origin["executor"])
                 return TaskResult("failed", f"no worker could be started for it: {error}")
             await begin(f"process {worker.pid} on {socket.gethostname()}")
-            order, grace = {"assignment": asdict(assignment)}, node.instances[assignment.member].grace
+            order, grace = (
+                {"assignment": asdict(assignment), "keep": keep or bool(hired)},
+                node.instances[assignment.member].grace,
+            )
             result = await worker.carry_out(order, stop, grace, self._observer)
+            if worker.logins:
+                hired = Hired(worker, life.pop_all(), hired.since if hired else time.monotonic())
+                self._list(worker.pid, "idle", f"logged in to {', '.join(worker.logins)}")
+                self.standby.keep(hired, worker.logins)
         if result.state == "failed" and result.message.startswith(
             "MemoryError"
         ):  # the kernel refused at once
@@ -115,6 +134,7 @@ class Workers:
 
     async def watch(self, transfer: str, stop: asyncio.Event) -> str:
         """Run a continuous transfer. Returns why it ended, which matters unless `stop` is set."""
+        await self.standby.make_way(addresses_of(self._config.transfers[transfer].endpoints))
         async with AsyncExitStack() as stack:
             try:
                 worker = await _unless(stop, self._new_worker(stack, "continuous", transfer))
@@ -122,6 +142,13 @@ class Workers:
                 return f"no worker could be started for it: {error}"
             result = await worker.carry_out({"continuous": transfer}, stop, STOP_GRACE + 2, self._observer)
         return result.message or "it ended by itself"
+
+    def _servers_of(self, assignment: Assignment) -> Servers:
+        if (key := (assignment.routine, assignment.task, assignment.member)) not in self._servers:
+            node = self._config.routines[assignment.routine].nodes[assignment.task]
+            task = node.instances[assignment.member]
+            self._servers[key] = servers_of(self._config, task, assignment.member or node.settings.connection)
+        return self._servers[key]
 
     async def _new_worker(self, stack: AsyncExitStack, kind: str, doing: str) -> Worker:
         self.start()

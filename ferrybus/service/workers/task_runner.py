@@ -21,6 +21,7 @@ from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import Cancellation, EndState, Task, TaskContext, TaskResult
 from ferrybus.service.storage.opening import admit_transfer
+from ferrybus.service.workers.logins import KeptLogins
 from ferrybus.service.workers.monitor_task import run_monitors
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import Transfer
@@ -37,6 +38,7 @@ class Performer:
     config: Config
     storage: Storage
     observer: Observer = field(default_factory=Observer)
+    logins: KeptLogins | None = None
 
     async def perform(self, assignment: Assignment, stop: asyncio.Event, begin: Begin) -> TaskResult:
         if stop.is_set():
@@ -97,7 +99,10 @@ class Performer:
 
     async def parts(self, transfer: str) -> Sequence[Transfer]:
         await admit_transfer(self.config, self.storage.log, transfer)
-        return self.config.parts(transfer)
+        parts = self.config.parts(transfer)
+        if self.logins:
+            await self.logins.lend_to(parts)
+        return parts
 
     def connect(self, name: str) -> tuple[Connection, str]:
         return self.config.connect(name)

@@ -121,7 +121,7 @@ class Folders:
 
     async def _leave_all(self, member: str, by_folder: list[list[Workspace]]) -> None:
         """As many folders at a time as there may be files. The workspaces of one folder take turns at sweeping it."""
-        width = self._run.transfer.files_in_flight
+        width = self._run.transfer.small_files_in_flight
         for start in range(0, len(by_folder), width):
             await side_by_side(self._leave(member, each) for each in by_folder[start : start + width])
 

@@ -133,7 +133,7 @@ async def test_a_flight_that_is_testing_its_session_does_not_log_in_after_a_clos
     endpoint = await logged_in(server, ftp, "a")
     is_alive = FtpSession.is_alive
 
-    async def closed_meanwhile(self):
+    async def closed_meanwhile(self, within):
         monkeypatch.undo()
         await endpoint.close()
         return await is_alive(self)
