@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.settings import Settings
-from ferrybus.processing_steps.base import CHUNK_SIZE, File, Output, Step, StepContext
+from ferrybus.processing_steps.base import File, Output, Step, StepContext
 from ferrybus.processing_steps.encoding.charsets import MARKS, find_charset
 from ferrybus.processing_steps.formats.csv_reading import read_csv
 from ferrybus.processing_steps.formats.csv_writing import write_csv
@@ -19,7 +19,7 @@ from ferrybus.processing_steps.formats.encoder import Encoder
 from ferrybus.processing_steps.formats.fixed import read_fixed, write_fixed
 from ferrybus.processing_steps.formats.json_reading import read_json, read_jsonl
 from ferrybus.processing_steps.formats.json_writing import write_json, write_jsonl
-from ferrybus.processing_steps.formats.records import Content, as_table
+from ferrybus.processing_steps.formats.records import Content, as_table, in_groups
 from ferrybus.processing_steps.formats.settings import Reading, Writing, require_fitting
 from ferrybus.processing_steps.formats.text import open_text
 from ferrybus.processing_steps.formats.xlsx.writing import write_xlsx
@@ -124,11 +124,4 @@ def _renamed(name: str, target: str) -> str:
 
 
 def _gathered(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Each chunk costs a write to disk, and some writers give one for each record."""
-    held, size = [], 0
-    for chunk in chunks:
-        held.append(chunk)
-        if (size := size + len(chunk)) >= CHUNK_SIZE:
-            yield b"".join(held)
-            held, size = [], 0
-    yield b"".join(held)
+    return (b"".join(group) for group in in_groups(chunks))

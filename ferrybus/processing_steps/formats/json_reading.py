@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 
-from ferrybus.processing_steps.base import BadContent, File, StepContext
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepContext
 from ferrybus.processing_steps.encoding.decoding import TextInput
 from ferrybus.processing_steps.formats.limits import (
     MAX_RECORD,
@@ -107,9 +108,12 @@ def _items(text: TextInput) -> Iterator[tuple[int, Value]]:
                 raise _explained(error, held, at, line) from None
             if len(held) - at > MAX_RECORD:
                 raise record_too_long(f"line {line}") from None
-            piece = next(pieces, None)
-            held, at, is_whole = held[at:] + (piece or ""), 0, piece is None
+            # Doubling it keeps a long item from being parsed again for every piece.
+            more = list(islice(pieces, 1 + (len(held) - at) // CHUNK_SIZE))
+            held, at, is_whole = "".join([held[at:], *more]), 0, not more
             continue
+        if end - at > MAX_RECORD:
+            raise record_too_long(f"line {line}")
         yield line, value
         line += held.count("\n", at, after.end())
         at, is_first = after.end(), False

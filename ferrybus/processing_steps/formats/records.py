@@ -2,7 +2,7 @@
 
 import marshal
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from ferrybus.foundation.headroom import room_for
 from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, StepContext, StepError
 from ferrybus.processing_steps.formats.limits import MAX_COLUMNS, MAX_DEPTH, shown, too_deep, too_many_columns
-from ferrybus.processing_steps.formats.tables import Batch, Row, Table, batched, sliced
+from ferrybus.processing_steps.formats.tables import Table, batched, sliced
 
 TEXT_KEY = "#text"  # an XML element's own text, beside its attributes
 
@@ -77,34 +77,38 @@ def as_table(content: Content, context: StepContext) -> Iterator[Table]:
     records = as_records(content)
     blanks: dict[str, str] = {}
 
-    def rows() -> Iterator[tuple[int, Row]]:
+    def packed() -> Iterator[bytes]:
         for number, record in records.items:
-            cells = blanks | _flat(record, records.unit, number)
-            if len(cells) > len(blanks):
+            cells = _flat(record, records.unit, number)
+            if not cells.keys() <= blanks.keys():
                 blanks.update(dict.fromkeys(cells, ""))
                 if len(blanks) > MAX_COLUMNS:
                     raise too_many_columns(f"{records.unit} {number}")
-            yield number, list(map(str, cells.values()))
+            yield marshal.dumps((number, dict(zip(cells, map(str, cells.values()), strict=True))))
 
     folder = context.scratch or tempfile.gettempdir()
     with tempfile.SpooledTemporaryFile(CHUNK_SIZE, dir=str(folder)) as spool:
         sizes = []
-        for batch in batched(rows(), records.unit):
+        for group in in_groups(packed()):
             context.check_stop()
-            data = marshal.dumps((batch.rows, list(batch.numbers)))
+            data = marshal.dumps(group)
             with room_for(len(data), folder):
                 sizes.append(spool.write(data))
         spool.seek(0)
-        columns = list(blanks)
-        batches = sliced((Batch(*marshal.loads(spool.read(size))) for size in sizes), columns)
-        yield Table(columns, (_widened(batch, len(columns)) for batch in batches), records.unit)
+        waiting = (marshal.loads(each) for size in sizes for each in marshal.loads(spool.read(size)))
+        rows = ((number, list((blanks | cells).values())) for number, cells in waiting)
+        yield Table(list(blanks), sliced(batched(rows, records.unit), list(blanks)), records.unit)
 
 
-def _widened(batch: Batch, width: int) -> Batch:
-    if len(batch.rows[0]) < width:  # the rows only ever grow
-        for row in batch.rows:
-            row += [""] * (width - len(row))
-    return batch
+def in_groups(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Enough of them at a time to be worth a write to disk."""
+    group, size = [], 0
+    for chunk in chunks:
+        group.append(chunk)
+        if (size := size + len(chunk)) >= CHUNK_SIZE:
+            yield group
+            group, size = [], 0
+    yield group
 
 
 def _flat(record: Value, unit: str, number: int) -> dict[str, str]:

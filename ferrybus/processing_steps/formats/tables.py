@@ -83,7 +83,7 @@ def batched(rows: Iterator[tuple[int, Row]], unit: str) -> Iterator[Batch]:
 
 def sliced(batches: Iterable[Batch], names: list[str]) -> Iterator[Batch]:
     """Small enough that the rows stay small when each is padded, or repeats every name. None is empty."""
-    most = 1 + _BATCH_SIZE // (sum(map(len, names)) + _FOR_A_CELL * len(names))
+    most = 1 + _BATCH_SIZE // (1 + sum(map(len, names)) + _FOR_A_CELL * len(names))
     for rows, numbers in batches:
         for at in range(0, len(rows), most):
             yield Batch(rows[at : at + most], numbers[at : at + most])

@@ -97,11 +97,11 @@ def _position(tag: str, child_tag: str) -> tuple[int, int]:
     return (int(found[1]), int(found[2] or 1)) if found else (0, 0)
 
 
-def _segment_elements(parent: Element) -> Iterator[Element]:
+def _segment_elements(parent: Element, depth: int = 0) -> Iterator[Element]:
     _require_no_text(parent)
     for element in parent:
-        if _name(element) in _WRAPPERS:
-            yield from _segment_elements(element)
+        if _name(element) in _WRAPPERS and depth < len(_WRAPPERS):
+            yield from _segment_elements(element, depth + 1)
         else:
             yield element
 
