@@ -25,6 +25,7 @@ SMALL_FILE = 64 * 1024
 _COSTLY_FILES = 64  # each may hold buffers, scratch files and a thread
 _FILES_IN_BRIEF_STEPS = 256  # each is small, but is held in memory
 _FILES_TO_A_GROUP = 8  # each is open once for every member at work
+_DELIVERIES_TO_ROUTES = 256  # if every route takes every file
 
 Steps = Sequence[tuple[str, Step]]  # each with its `type`
 
@@ -259,6 +260,11 @@ class Transfer:
     def has_routes(self) -> bool:
         return bool(self.routes[0].name)
 
+    @property
+    def routes_source_files(self) -> bool:
+        """Whether the routes' conditions see each file as it is listed."""
+        return not (self.steps or self.source.bundles)
+
     @cached_property
     def all_steps(self) -> list[Step]:
         """With those of the routes."""
@@ -288,12 +294,18 @@ class Transfer:
         # A server that is on both sides may allow only one thing at a time.
         shared = any(each.connection is self.source.connection for each in self.destinations.values())
         may_hold = self.settings.not_after is not None or self.settings.duplicates is not None
-        return bool(self.steps) or self.has_routes or self.source.bundles or shared or may_hold
+        return bool(self.steps) or self.source.bundles or shared or may_hold
 
     @cached_property
     def streams(self) -> bool:
         """Whether bytes go straight from the source to the destination."""
-        return not (self.fetches_first or self.source.settings.spool or self.stores_outputs or self.fans_out)
+        return self._may_stream and not self.has_routes
+
+    @property
+    def _may_stream(self) -> bool:
+        """With routes, that also depends on which of them a file takes."""
+        has_group = any(each.member for each in self.destinations.values())
+        return not (self.fetches_first or self.source.settings.spool or self.stores_outputs or has_group)
 
     @cached_property
     def stores_outputs(self) -> bool:
@@ -316,9 +328,8 @@ class Transfer:
             return self.files_in_flight
         if self.streams:
             return suits_endpoints
-        are_brief = self.steps and all(step.is_brief for _, step in self.steps)
-        if are_brief and replace(self, steps=()).streams:
-            return min(suits_endpoints, _FILES_IN_BRIEF_STEPS)
+        if all(step.is_brief for step in self.all_steps) and replace(self, steps=())._may_stream:
+            return max(self.files_in_flight, min(suits_endpoints, _FILES_IN_BRIEF_STEPS // len(self.routes)))
         return self.files_in_flight
 
     @property
@@ -329,7 +340,7 @@ class Transfer:
     def _suits_destinations(self) -> int:
         if any(each.member for each in self.destinations.values()):
             return _FILES_TO_A_GROUP
-        return max(_FILES_TO_A_GROUP, _COSTLY_FILES // len(self.destinations))
+        return min(_COSTLY_FILES, max(_FILES_TO_A_GROUP, _DELIVERIES_TO_ROUTES // len(self.destinations)))
 
     @cached_property
     def uses_sequence(self) -> bool:

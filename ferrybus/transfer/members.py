@@ -35,7 +35,7 @@ class Members:
         failing = {
             each.member
             for pickup, each in due
-            if pickup.error and each.state != "in_doubt" and not each.awaits_steps
+            if pickup.error and each.state != "in_doubt" and (each.upload or not each.awaits_steps)
         }
         # A file that starts over forgets its uploads, so those must be cleared first.
         failing -= {each.member for pickup, each in due if each.upload and pickup.untouched}

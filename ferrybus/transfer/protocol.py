@@ -25,7 +25,7 @@ last commit:
     file.claimed    `_dispose` removes the claim, if it is still there
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -34,12 +34,12 @@ from ferrybus.bus.store import LogError
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import name_of
-from ferrybus.transfer.content import bundles, payload
+from ferrybus.processing_steps import File
+from ferrybus.transfer.content import bundles
 from ferrybus.transfer.content.plans import plan
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.retaining import retain_deliveries, retain_if_needed
-from ferrybus.transfer.content.routing import Preparer, routes_of
-from ferrybus.transfer.content.steps import processed
+from ferrybus.transfer.content.routing import RouteSteps, is_one, may_go_straight, read_and_route
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination import fan_out, uploading
 from ferrybus.transfer.destination.by_message import ByMessage
@@ -76,7 +76,7 @@ from ferrybus.transfer.record.disposal_events import (
     file_vanished,
 )
 from ferrybus.transfer.record.fact import SourceRead
-from ferrybus.transfer.record.state import ONLY_DELIVERY, Delivery, Method, Pickup, Staged
+from ferrybus.transfer.record.state import Delivery, Method, Pickup, Staged, key_of
 from ferrybus.transfer.recovery import Finding, decide
 from ferrybus.transfer.source import claiming, disposal, intake, queue
 from ferrybus.transfer.source.archiving import free_archive_path
@@ -117,7 +117,7 @@ async def advance(run: Run, folders: Folders, pickup: Pickup, *, source_is_ready
 
 
 async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
-    """Read the file and take it through its steps. One output goes straight on. Several are stored first."""
+    """Read the file and take it through its steps. One delivery goes straight on. Several are stored first."""
     run.check_stop()
     transfer = run.transfer
     if pickup.needs_source and transfer.source.settings.claim_first:
@@ -125,21 +125,23 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
     reader = SourceReader(run, pickup)
     if transfer.source.settings.spool and not pickup.spooled:
         await reader.spool()
+    faults: Faults = {}
     try:
         async with AsyncExitStack() as stack:
-            if transfer.fetches_first:
-                files = await stack.enter_async_context(processed(run, pickup, reader))
-                outputs = [payload.from_step(run, pickup, file) for file in files]
-                routes = await routes_of(run, pickup, reader, files)
+            read = await stack.enter_async_context(read_and_route(run, pickup, reader))
+            if only := read.only_destination:
+                delivery = pickup.delivery(key_of(1, only.key))
+                faults = await _send_straight(
+                    Shipment(run, pickup, delivery, only, read.outputs[0], reader), folders
+                )
             else:
-                outputs, routes = [payload.from_source(pickup, reader)], [transfer.routes]
-            is_single = len(outputs) == 1 and not (outputs[0].folder or transfer.fans_out)
-            if is_single and not (pickup.planned or transfer.stores_outputs):
-                (destination,), only = transfer.destinations.values(), pickup.delivery(ONLY_DELIVERY)
-                await _deliver(Shipment(run, pickup, only, destination, outputs[0], reader), folders)
-                return
-            await run.journal.commit(*await plan(run, pickup, reader, outputs, routes))
-        if faults := await _send_from_plan(run, folders, pickup, failed=()):
+                await run.journal.commit(
+                    *await plan(run, pickup, reader, read.outputs, read.routes, read.is_final)
+                )
+                if not read.at_hand:
+                    await stack.aclose()  # its scratch space is not needed while it is sent
+                faults = await _send_from_plan(run, folders, pickup, failed=(), at_hand=read.at_hand)
+        if faults:
             raise fan_out.as_one(pickup, faults)
     except Held:
         if pickup.source.get("queue") and not pickup.spooled:
@@ -147,18 +149,41 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
         raise
 
 
-async def _send_from_plan(run: Run, folders: Folders, pickup: Pickup, *, failed: Container[str]) -> Faults:
-    """Send the stored outputs. Destinations go side by side, each through its route's steps and then in order."""
+async def _send_straight(shipment: Shipment, folders: Folders) -> Faults:
+    run, pickup, delivery = shipment.run, shipment.pickup, shipment.delivery
+    if not delivery.member:
+        await _deliver(shipment, folders)
+        return {}
 
     async def send(delivery: Delivery) -> None:
-        if (
-            delivery.member and not delivery.done
-        ):  # a route or a member is retried from here, not from `advance`
-            await _recover(run, pickup, delivery)
-        if delivery.state == "pending" and (delivery.upload is None or delivery.upload.resumable):
-            run.check_stop()
-            if not await is_still_blocked(run, delivery):
-                await _deliver(Shipment.from_plan(run, pickup, delivery), folders)
+        if await _is_due(run, pickup, delivery):
+            await _deliver(shipment, folders)
+
+    return await fan_out.for_each(run, pickup, [delivery], send)
+
+
+async def _send_from_plan(
+    run: Run, folders: Folders, pickup: Pickup, *, failed: Container[str], at_hand: Mapping[str, File] = {}
+) -> Faults:
+    """Send the stored outputs. Destinations go side by side, each through its route's steps and then in order."""
+    steps = RouteSteps(run, pickup, at_hand)
+
+    async def send(delivery: Delivery) -> None:
+        if await _is_due(run, pickup, delivery):
+            await _deliver(Shipment.from_plan(run, pickup, delivery, at_hand), folders)
+
+    async def through_route(waiting: list[Delivery]) -> list[Delivery]:
+        """Here too, one delivery goes straight on and several are stored first. Returns those."""
+        if not await _is_due(run, pickup, first := waiting[0]):
+            return []
+        destination = run.destination_of(pickup, first)
+        if len(waiting) > 1 or pickup.bundle or not may_go_straight(run, pickup, destination):
+            return await steps.prepare(waiting)
+        async with steps.outputs(destination, first) as outputs:
+            if not is_one(outputs):
+                return await steps.prepare(waiting, outputs)
+            await _deliver(Shipment(run, pickup, first, destination, outputs[0]), folders)
+        return []
 
     due = [
         each
@@ -167,7 +192,17 @@ async def _send_from_plan(run: Run, folders: Folders, pickup: Pickup, *, failed:
     ]
     is_strict = run.transfer.settings.on_error == "stop" or pickup.bundle == "set"
     order: Order = "strict" if is_strict else "until_outage"
-    return await fan_out.for_each(run, pickup, due, send, order, Preparer(run, pickup).prepare)
+    return await fan_out.for_each(run, pickup, due, send, order, through_route)
+
+
+async def _is_due(run: Run, pickup: Pickup, delivery: Delivery) -> bool:
+    """Whether it is to be staged now."""
+    if delivery.member and not delivery.done:  # a route or a member is retried from here, not from `advance`
+        await _recover(run, pickup, delivery)
+    if delivery.state != "pending" or (delivery.upload and not delivery.upload.resumable):
+        return False
+    run.check_stop()
+    return not await is_still_blocked(run, delivery)
 
 
 async def _deliver(shipment: Shipment, folders: Folders) -> None:

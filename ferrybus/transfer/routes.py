@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from io import BytesIO
 from itertools import compress
 from typing import Literal
 
@@ -30,6 +32,16 @@ class Route:
     def condition(self) -> Condition | None:
         return when if isinstance(when := self.settings.when, Condition) else None
 
+    @cached_property
+    def by_listing(self) -> Condition:
+        """The part of its condition that a name and a size can answer."""
+        assert self.condition
+        return self.condition.model_copy(update=dict.fromkeys(("xpath", "regex", "value")))
+
+    @cached_property
+    def looks_inside(self) -> bool:
+        return self.condition is not None and self.by_listing != self.condition
+
 
 def fitting(routes: Sequence[Route], file: File, check_stop: Callable[[], None]) -> set[Route]:
     """Those whose condition holds. It blocks."""
@@ -44,6 +56,21 @@ def choose(routes: Sequence[Route], fit: Collection[Route]) -> list[Route]:
         for each in routes
         if each in fit or each.settings.when is None or (each.settings.when == "otherwise" and not fit)
     ]
+
+
+def foresee(routes: Sequence[Route], name: str | None, size: int | None) -> dict[Route, bool]:
+    """Those that an unread file may take, and whether it is sure to. What is not known of it is None."""
+    listed = File(name or "", size or 0, "", BytesIO)
+    sure, possible = set[Route](), set[Route]()
+    for route in routes:
+        if not route.condition:
+            continue
+        if name is None or (size is None and route.condition.larger_than is not None):
+            possible.add(route)
+        elif route.by_listing.holds(listed):
+            (possible if route.looks_inside else sure).add(route)
+    least, most = choose(routes, sure), choose(routes, sure | possible)
+    return {each: each in least and each in most for each in routes if each in least or each in most}
 
 
 def join_key(route: str, member: str) -> str:

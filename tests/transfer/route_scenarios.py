@@ -51,6 +51,29 @@ def mixed_inbox(world):
     return lambda: world.assert_each_arrived_once(expected)
 
 
+def straight_on(world):
+    """Neither the first file's outputs nor the second file are stored, as each is its route's only delivery."""
+    routes = {
+        "erp": route({"match": "a"}, "Upper"),
+        "wms": route({"regex": "Order"}),
+        "rest": route("otherwise", "Upper"),
+    }
+    reroute(world, routes, order="name")
+    world.will_produce("a", ORDER)
+    world.will_produce("b", NOTE)
+    world.eager_receiver = True
+    return lambda: world.assert_each_arrived_once(
+        [("erp/a", ORDER.upper()), ("wms/a", ORDER), ("rest/b", NOTE.upper())]
+    )
+
+
+def streamed(world):
+    reroute(world, {"erp": route({"match": "a"}), "rest": route("otherwise")})
+    world.will_produce("a", ORDER, NOTE)
+    world.eager_receiver = True
+    return lambda: world.assert_each_arrived_once([("erp/a", ORDER), ("erp/a", NOTE)])
+
+
 def set_by_route(world):
     routes = {"erp": route({"xpath": "/Order"}, "Upper"), "copy": route(), "rest": route("otherwise")}
     reroute(world, routes, source={"set": {"manifest": "*.lst", "steps_for_manifest": False}})

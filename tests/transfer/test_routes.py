@@ -276,6 +276,66 @@ def test_one_route_is_replayed_with_the_bytes_and_names_that_it_had(world, comma
     assert world.destination.files() == {"erp/1 a": NOTE.upper(), "erp/2 copy of a": NOTE.upper()}
 
 
+@pytest.mark.parametrize("others", [{}, {"copy": route()}])
+def test_an_output_that_was_never_stored_is_replayed_from_the_copy_that_a_step_kept(world, command, others):
+    reroute(world, {"erp": route(None, {"type": "gzip"}, {"type": "bulk_log"})} | others)
+    put(world, a=NOTE)
+    world.run()
+    sent = world.destination.files()["erp/a.gz"]
+    world.let_receiver_act()
+    assert not world.events("file.prepared")
+    assert command("replay", "a", "--route", "erp", "--reason", "lost").code == 0
+    assert world.destination.files() == {"erp/a.gz": sent}
+
+
+def test_an_inferred_delivery_is_replayed_through_its_routes_steps(nursery, world, command):
+    reroute(world, {"erp": route(None, "Upper"), "none": route(None, "Filter")})
+    put(world, a=NOTE)
+    nursery.run(world, "after rename .tmp>")
+    world.drain()
+    assert [each.data["inferred"] for each in world.events("file.delivered")] == [True]
+    assert command("replay", "a", "--route", "erp", "--reason", "lost").code == 0
+    assert world.destination.files() == {"erp/a": NOTE.upper()}
+
+
+@pytest.mark.parametrize("others", [{}, {"copy": route()}])
+@pytest.mark.parametrize("decision", ["delivered", "resend"])
+def test_a_doubt_at_one_route_is_settled_by_its_name(nursery, world, command, others, decision):
+    reroute(world, {"erp": route(None, "Upper", witness=False)} | others)
+    put(world, a=NOTE)
+    nursery.run(world, "after rename /erp/a")
+    world.let_receiver_act()
+    (doubt,) = world.run().in_doubt
+    assert f"resolve {doubt['id']} --route erp --{decision}" in command("status").out
+    (world.source.path / "a").unlink()
+    assert command("resolve", doubt["id"], "--route", "erp", f"--{decision}").code == 0
+    world.drain()
+    times = 2 if decision == "resend" else 1
+    assert world.received() == {("erp/a", NOTE.upper()): times} | {(f"{each}/a", NOTE): 1 for each in others}
+    assert world.concerns() == []
+
+
+def test_a_newer_version_waits_for_an_older_one_that_is_owed_to_its_routes_former_name(world):
+    def routes(name):
+        return reroute(
+            world,
+            {name: route(folder="erp", if_exists="overwrite"), "copy": route(if_exists="number")},
+            retries=0,
+        )
+
+    put(routes("erp"), a=ORDER)
+    world.run(refusing("erp"))
+    put(routes("sap"), a=INVOICE)
+    world.run()
+    assert world.destination.visible() == ["copy/a", "copy/a_1"]
+
+
+def test_a_file_that_every_route_refuses_is_no_reason_for_an_early_run(world):
+    reroute(world, {"a": route(None, "Strict"), "b": route(None, "Upper", "Strict")})
+    put(world, a=INVOICE)
+    assert world.run().retry_at is None
+
+
 def test_a_repeat_is_held_before_any_route_gets_it(world):
     reroute(world, BY_KIND, duplicates="1d", order="name")
     put(world, a=ORDER, b=ORDER)

@@ -133,7 +133,7 @@ def _with_choices(told: Description, pickup: Pickup) -> Description:
     """A receiver that may have the file is asked about it, even if the fault is another than doubt."""
     due = [each for each in pickup.deliveries.values() if not each.done]
     unclear = {each.member for each in due if each.state == "in_doubt" or (each.unsettled and pickup.error)}
-    by_route = any(each.planned and each.planned.is_routed for each in due)
+    by_route = any(each.is_routed for each in due)
     give_up = (Choice("discard", f"Stop trying this {'route' if by_route else 'member'}"),)
     members = {each.member: _ON_DOUBT if each.member in unclear else give_up for each in due if each.member}
     if members:

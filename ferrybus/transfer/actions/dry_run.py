@@ -5,14 +5,12 @@ import posixpath
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
-from io import BytesIO
 from typing import Any
 
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import count
 from ferrybus.foundation.values import PLACEHOLDERS
-from ferrybus.processing_steps import File
 from ferrybus.transfer.content.sequences import take_from_count, take_sequence_numbers
 from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
@@ -21,7 +19,7 @@ from ferrybus.transfer.record.journal import Journal
 from ferrybus.transfer.record.ledger import Ledger
 from ferrybus.transfer.record.memory import Memory
 from ferrybus.transfer.report import Observer
-from ferrybus.transfer.routes import Route, choose
+from ferrybus.transfer.routes import foresee
 from ferrybus.transfer.run import unfinished
 from ferrybus.transfer.source.queue import candidate_for
 from ferrybus.transfer.source.recognition import Candidate
@@ -80,7 +78,12 @@ def _describe(run: Run, candidate: Candidate) -> dict[str, Any]:
     earlier = candidate.pickup
     naming = (earlier and earlier.naming) or run.new_naming(take_sequence_numbers(run, 1)[0][0])
     subfolder, name = posixpath.split(candidate.name)
-    routes, targets = _routes_for(run.transfer, name, candidate.entry.size), []
+    routes, targets = (
+        foresee(
+            run.transfer.routes, name if run.transfer.routes_source_files else None, candidate.entry.size
+        ),
+        [],
+    )
     if not routes:
         return facts | {"destinations": [], "error": "no route takes it"}
     try:
@@ -100,17 +103,3 @@ def _describe(run: Run, candidate: Candidate) -> dict[str, Any]:
             {"route": route.name, "destination": place, "certain": routes[route]} for route, place in targets
         ]
     return facts | {"destinations": [place for _, place in targets], "error": candidate.refusal}
-
-
-def _routes_for(transfer: Transfer, name: str, size: int | None) -> dict[Route, bool]:
-    """Those that it may take, and whether it is sure to. The file is not read, and no step runs."""
-    is_as_listed = not (transfer.steps or transfer.source.bundles) and size is not None
-    listed = File(name, size or 0, "", BytesIO)
-    sure, possible = set[Route](), set[Route]()
-    for route in transfer.routes:
-        if condition := route.condition:
-            by_listing = condition.model_copy(update={"xpath": None, "regex": None, "value": None})
-            if not is_as_listed or by_listing.holds(listed):
-                (sure if is_as_listed and by_listing == condition else possible).add(route)
-    least, most = choose(transfer.routes, sure), choose(transfer.routes, sure | possible)
-    return {each: each in least and each in most for each in transfer.routes if each in least or each in most}

@@ -64,19 +64,36 @@ class Record(NamedTuple):
             events = [plans[-1], *self.of_type(FileEvent.PREPARED)]
             latest = (event for event in events if event.position >= plans[-1].position)
             plan = {key: each for event in latest for key, each in event.data["plan"].items()}
-            return {key: Planned(**plan[key]) for key in keys}
+            planned = {key: Planned(**plan[key]) for key in keys}
+            # An output that went straight from its route's steps is made again, unless a step has retained it.
+            return {
+                key: made
+                if each.awaits_steps and (made := self._as_staged(key, each)).sha256 in self.hashes
+                else each
+                for key, each in planned.items()
+            }
         if not keys:
             return {}
-        staged = self.of_type(FileEvent.STAGED)[-1].data
-        outputs = (each for step in reversed(self.of_type("step.completed")) for each in step.data["outputs"])
-        last: dict[str, Any] = next(outputs, {"name": posixpath.basename(self.name), "encoding": None})
-        facts = (last["name"], staged["size"], staged["sha256"], last["encoding"])
         mode = next((each.data["mode"] for each in reversed(self.events) if "mode" in each.data), None)
-        return {
-            keys[0]: Planned(
-                "", *facts, self.naming.guid, self.naming.sequence, mode=mode, values=last.get("values", {})
-            )
-        }
+        route, naming = keys[0].partition(":")[2], self.naming
+        as_found = Planned(
+            route, posixpath.basename(self.name), 0, "", None, naming.guid, naming.sequence, mode=mode
+        )
+        return {keys[0]: self._as_staged(keys[0], as_found._replace(is_routed=bool(route)))}
+
+    def _as_staged(self, key: str, given: Planned) -> Planned:
+        """Of an output that was never stored, only the last step and the staging tell."""
+        staged = [each.data for each in self.of_type(FileEvent.STAGED) if each.data["delivery"] == key][-1]
+        steps = (each.data for each in reversed(self.of_type("step.completed")))
+        outputs = (
+            each
+            for step in steps
+            if step.get("route") in (None, given.destination)
+            for each in step["outputs"]
+        )
+        last: dict[str, Any] = next(outputs, {})
+        facts = {fact: last[fact] for fact in ("name", "encoding", "values") if fact in last}
+        return given._replace(size=staged["size"], sha256=staged["sha256"], awaits_steps=False, **facts)
 
 
 class Replay(NamedTuple):

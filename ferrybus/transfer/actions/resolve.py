@@ -111,7 +111,7 @@ async def _refuse_if_it_has_gone(log: LogStore, transfer_id: str, file: Remember
 def _on_member(file: Pickup | Remembered, member: str, ruling: Ruling) -> list[Fact]:
     """The other members' deliveries stay as they are."""
     due = (
-        [each for each in file.deliveries.values() if each.planned and not each.done]
+        [each for each in file.deliveries.values() if (each.planned or each.member) and not each.done]
         if isinstance(file, Pickup)
         else []
     )

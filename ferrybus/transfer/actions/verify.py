@@ -102,8 +102,6 @@ def _objection(pickup: Pickup, event: Event) -> str | None:
             and (data["attempt"], data["sha256"]) != (staged.attempt, staged.sha256)
         ):
             return "it is not the file that was staged"
-        if delivery.awaits_steps and not given_up:
-            return "it had not been through its route's steps"
     if event.type == FileEvent.PREPARED:
         replaced = [each for each in pickup.deliveries.values() if each.member == data["route"]]
         if not (replaced and all(each.awaits_steps for each in replaced)):

@@ -17,7 +17,7 @@ from ferrybus.transfer.content.sequences import Numbered, number_routes, take_se
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.intake_events import file_planned
-from ferrybus.transfer.record.state import Pickup, Planned
+from ferrybus.transfer.record.state import Pickup, Planned, key_of
 from ferrybus.transfer.routes import Route
 
 
@@ -27,11 +27,15 @@ async def plan(
     reader: SourceReader,
     outputs: Sequence[Payload],
     routes: Sequence[Collection[Route]],
+    is_final: bool,
 ) -> list[Event | Fact]:
-    """Store the outputs, each of which takes its `routes`. Commit what it returns at once."""
+    """Store the outputs, each of which takes its `routes`. Commit what it returns at once.
+
+    `is_final` says that they have been through their route's steps too.
+    """
     stored = [await store(run, pickup, output) for output in outputs]
     named, advance = name_outputs(run, pickup, stored)
-    made = deliveries_of(run, pickup, named, routes)
+    made = deliveries_of(run, pickup, named, routes, is_final=is_final)
     message = what_is_stored(run, routes) if stored else "the steps left nothing to deliver"
     return [
         *advance,
@@ -75,13 +79,18 @@ def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[l
 
 
 def deliveries_of(
-    run: Run, pickup: Pickup, outputs: Sequence[Planned], routes: Sequence[Collection[Route]]
+    run: Run,
+    pickup: Pickup,
+    outputs: Sequence[Planned],
+    routes: Sequence[Collection[Route]],
+    *,
+    is_final: bool = False,
 ) -> Numbered:
     planned = {
-        f"{number}{key and ':' + key}": output._replace(
+        key_of(number, key): output._replace(
             destination=key,
             is_routed=bool(destination.route.name),
-            awaits_steps=bool(destination.steps),
+            awaits_steps=bool(destination.steps) and not is_final,
             connection=destination.connection.label if destination.route.name else "",
         )
         for number, (output, chosen) in enumerate(zip(outputs, routes, strict=True), start=1)

@@ -1,33 +1,36 @@
-"""Choosing a file's routes, and taking its stored bytes through a route's own steps.
+"""Choosing a file's routes, and taking it through a route's own steps.
 
-The plan has a delivery for each destination of each chosen route. Where the route has steps, that delivery awaits
-them, and `file.prepared` later replaces it by their outputs. So one route's steps can fail, or be cut off by a
-kill, while the other routes go on.
+A file with one delivery needs no plan, and its route's steps simply follow the transfer's. Otherwise the plan has a
+delivery for each destination of each chosen route. Where the route has steps, that delivery awaits them and has their
+input as its stored bytes. So one route's steps can fail, or be cut off by a kill, while the other routes go on.
 """
 
 import asyncio
 import hashlib
 import uuid
-from collections.abc import Collection, Sequence
-from contextlib import closing
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from ferrybus.foundation.grouping import once
 from ferrybus.foundation.text import count
 from ferrybus.processing_steps import BadContent, File, StepError
 from ferrybus.transfer.content import payload
+from ferrybus.transfer.content.payload import Payload
 from ferrybus.transfer.content.plans import store
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.scratch import Scratch
 from ferrybus.transfer.content.sequences import number_routes
-from ferrybus.transfer.content.steps import Branch, through_steps
+from ferrybus.transfer.content.steps import Branch, processed, through_steps
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.faults import FileFault, Unfit
+from ferrybus.transfer.members import name_failures
 from ferrybus.transfer.record.intake_events import file_prepared
-from ferrybus.transfer.record.state import Delivery, Pickup, Planned, output_of
-from ferrybus.transfer.routes import Route, choose, fitting
+from ferrybus.transfer.record.state import Delivery, Pickup, Planned, key_of, output_of
+from ferrybus.transfer.routes import Route, choose, fitting, foresee
 from ferrybus.transfer.step_room import in_step_thread
 
 
@@ -35,6 +38,8 @@ async def routes_fitting(run: Run, file: File) -> set[Route]:
     routes = run.transfer.routes
     if not any(each.condition for each in routes):
         return set()
+    if not any(each.looks_inside for each in routes):
+        return fitting(routes, file, run.check_stop)
     try:
         return await in_step_thread(partial(fitting, routes, file, run.check_stop))
     except StepError as error:
@@ -48,7 +53,84 @@ def routes_taking(run: Run, fit: Collection[Route], what: str) -> list[Route]:
     raise Unfit(f"no route takes {what}. Add one for it, or one with 'when: otherwise'.")
 
 
-async def routes_of(
+class Read(NamedTuple):
+    """A source file after the transfer's steps."""
+
+    outputs: Sequence[Payload]
+    routes: Sequence[Collection[Route]]  # of each
+    only_destination: Destination | None = None  # if there is one delivery, and it need not be stored
+    is_final: bool = False  # the outputs have been through their route's steps too
+    at_hand: Mapping[
+        str, File
+    ] = {}  # the outputs by their numbers, where that saves reading the stored copies
+
+
+@asynccontextmanager
+async def read_and_route(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIterator[Read]:
+    transfer = run.transfer
+    if known := _routes_without_reading(run, pickup):
+        only = _only_destination(run, pickup, known)
+        if not transfer.has_routes or (only and not only.steps):
+            yield Read([payload.from_source(pickup, reader)], [known], only)
+            return
+    async with AsyncExitStack() as stack:
+        files = await stack.enter_async_context(processed(run, pickup, reader))
+        routes = await _routes_of(run, pickup, reader, files)
+        only = _only_destination(run, pickup, routes[0]) if is_one(files) else None
+        is_final = only is not None
+        if only and only.steps:
+            try:
+                files = await stack.enter_async_context(_through(run, pickup, only, only.key, "1", files[0]))
+            except FileFault as fault:
+                named = type(fault)(name_failures({only.key: fault}))
+                if isinstance(named, Unfit):
+                    named.add(pickup, reader.reading)
+                raise named from fault
+            routes, only = routes * len(files), only if is_one(files) else None
+        outputs = [payload.from_step(run, pickup, file) for file in files]
+        at_hand = (
+            {str(number): file for number, file in enumerate(files, start=1)} if transfer.has_routes else {}
+        )
+        yield Read(outputs, routes, only, is_final, at_hand)
+
+
+def is_one(outputs: Sequence[File | Payload]) -> bool:
+    """Without a plan, nothing would record an output's folder."""
+    return len(outputs) == 1 and not outputs[0].folder
+
+
+def may_go_straight(run: Run, pickup: Pickup, destination: Destination) -> bool:
+    """Whether its only output can go without being stored."""
+    if run.transfer.settings.retain or destination.member or destination.writes_in_place:
+        return False
+    if not destination.route.name:
+        return True
+    # A route's number must be on record first. And only a plan tells later runs which route to serve last.
+    resumes = any(each.upload for each in pickup.deliveries.values() if each.member == destination.key)
+    is_in_trouble = destination.key in run.members.put_off or (pickup.failures and not resumes)
+    return not (destination.uses_sequence or is_in_trouble)
+
+
+def _routes_without_reading(run: Run, pickup: Pickup) -> list[Route]:
+    """None unless it could then stream. A fault of a server that it streams from would pass for the route's."""
+    transfer = run.transfer
+    if transfer.fetches_first or (transfer.has_routes and transfer.source.connection.is_remote):
+        return []
+    if not transfer.has_routes:
+        return transfer.routes
+    routes = foresee(transfer.routes, pickup.file_name, None)
+    return list(routes) if all(routes.values()) else []
+
+
+def _only_destination(run: Run, pickup: Pickup, routes: Collection[Route]) -> Destination | None:
+    only, *others = (each for each in run.transfer.destinations.values() if each.route in routes)
+    # An earlier try may have chosen otherwise. A plan then takes the place of what that has left.
+    if others or pickup.planned or pickup.deliveries.keys() - {key_of(1, only.key)}:
+        return None
+    return only if may_go_straight(run, pickup, only) else None
+
+
+async def _routes_of(
     run: Run, pickup: Pickup, reader: SourceReader, files: Sequence[File]
 ) -> list[list[Route]]:
     """For each output of the transfer's steps. If one has no route, none goes."""
@@ -62,27 +144,71 @@ async def routes_of(
         raise
 
 
-class Preparer:
-    """Runs routes' steps during one try at a pickup. Members whose steps are the same share one run of them."""
+@asynccontextmanager
+async def _through(
+    run: Run,
+    pickup: Pickup,
+    destination: Destination,
+    whose: str,
+    number: str,
+    file: File,
+    given: Planned | None = None,
+) -> AsyncIterator[list[File]]:
+    """The route's steps, for that output of the transfer's. `given` is what the plan says of it, if there is one."""
+    tag = hashlib.sha256(f"{number}:{whose}".encode()).hexdigest()[:12]
+    macros = run.macros_for(pickup)
+    if given:
+        macros = replace(macros, guid=given.guid, sequence=given.sequence)
+    branch = Branch(destination.steps, macros, whose, f"r{tag}", given.mode if given else pickup.mode)
+    unused = Scratch(
+        run.storage.scratch, run.check_stop
+    )  # other routes may still need the space that has the file
+    async with through_steps(run, pickup, file, unused, slice(None), branch) as files:
+        yield files
 
-    def __init__(self, run: Run, pickup: Pickup) -> None:
-        self._run, self._pickup = run, pickup
+
+class RouteSteps:
+    """Runs them for a plan, during one try. Members whose steps are the same share one run of them."""
+
+    def __init__(self, run: Run, pickup: Pickup, at_hand: Mapping[str, File]) -> None:
+        self._run, self._pickup, self._at_hand = run, pickup, at_hand
         self._made: dict[tuple[str, str], asyncio.Task[list[Planned]]] = {}
 
-    async def prepare(self, waiting: Sequence[Delivery]) -> list[Delivery]:
-        """All that one destination is to get, so that none of it goes unless all of it has passed."""
+    @asynccontextmanager
+    async def outputs(self, destination: Destination, delivery: Delivery) -> AsyncIterator[list[Payload]]:
+        run, pickup, given, number = self._run, self._pickup, delivery.planned, output_of(delivery.key)
+        assert given
+        with closing(Scratch(run.storage.scratch, run.check_stop)) as scratch:
+            if (file := self._at_hand.get(number)) is None:
+                file = await scratch.take(
+                    given.name, run.storage.content.read(run.spool_of(pickup.id), given.sha256)
+                )
+                file = replace(file, encoding=given.encoding, folder=given.folder, values=given.values)
+            async with _through(run, pickup, destination, _whose(destination), number, file, given) as files:
+                yield [payload.from_step(run, pickup, each)._replace(mode=given.mode) for each in files]
+
+    async def prepare(
+        self, waiting: Sequence[Delivery], outputs: Sequence[Payload] | None = None
+    ) -> list[Delivery]:
+        """Store all that one destination is to get, so that none of it goes unless all of it has passed.
+
+        `outputs` are those of its only delivery, if its steps have just run.
+        """
         run, pickup, key = self._run, self._pickup, waiting[0].member
         destination, plan = run.destination_of(pickup, waiting[0]), {}
-        whose = destination.route.name if destination.shares_steps else key
         as_they_are = self._skipping_steps()
         for each in waiting:
             assert each.planned
             number, given = output_of(each.key), each.planned
-            work = partial(self._through_steps, destination, whose, number, given)
-            made = [given] if each.key in as_they_are else await once(self._made, (whose, number), work)
+            work = partial(self._stored, destination, each, outputs)
+            made = (
+                [given]
+                if each.key in as_they_are
+                else await once(self._made, (_whose(destination), number), work)
+            )
             for index, output in enumerate(made):
                 guid = uuid.uuid5(uuid.UUID(given.guid), f"route {index}") if index else given.guid
-                plan[f"{number}.{index + 1}:{key}" if len(made) > 1 else each.key] = output._replace(
+                plan[key_of(f"{number}.{index + 1}" if len(made) > 1 else number, key)] = output._replace(
                     destination=key,
                     guid=str(guid),
                     sequence=0 if index else given.sequence,
@@ -98,25 +224,18 @@ class Preparer:
 
     def _skipping_steps(self) -> set[str]:
         """The deliveries of a set's manifest, with `steps_for_manifest: false`."""
-        run = self._run
-        parts = (run.journal.ledger.pickups[each] for each in self._pickup.parts)
-        skipping = (each for each in parts if run.transfer.source.skips_steps(each.file_name, run.macros))
-        return (
-            {key for each in skipping for key in each.bundled_as} if self._pickup.bundle == "set" else set()
-        )
-
-    async def _through_steps(
-        self, destination: Destination, name: str, number: str, given: Planned
-    ) -> list[Planned]:
         run, pickup = self._run, self._pickup
-        tag = hashlib.sha256(f"{number}:{name}".encode()).hexdigest()[:12]
-        macros = replace(run.macros_for(pickup), guid=given.guid, sequence=given.sequence)
-        branch = Branch(destination.steps, macros, name, f"r{tag}", given.mode)
-        with closing(Scratch(run.storage.scratch, run.check_stop)) as scratch:
-            file = await scratch.take(
-                given.name, run.storage.content.read(run.spool_of(pickup.id), given.sha256)
-            )
-            file = replace(file, encoding=given.encoding, folder=given.folder, values=given.values)
-            async with through_steps(run, pickup, file, scratch, slice(None), branch) as files:
-                outputs = [payload.from_step(run, pickup, each)._replace(mode=given.mode) for each in files]
-                return [await store(run, pickup, each, has=given.sha256) for each in outputs]
+        parts = (run.journal.ledger.pickups[each] for each in pickup.parts if pickup.bundle == "set")
+        skipping = (each for each in parts if run.transfer.source.skips_steps(each.file_name, run.macros))
+        return {key for each in skipping for key in each.bundled_as}
+
+    async def _stored(
+        self, destination: Destination, delivery: Delivery, outputs: Sequence[Payload] | None
+    ) -> list[Planned]:
+        assert delivery.planned
+        async with self.outputs(destination, delivery) if outputs is None else nullcontext(outputs) as made:
+            return [await store(self._run, self._pickup, each, has=delivery.planned.sha256) for each in made]
+
+
+def _whose(destination: Destination) -> str:
+    return destination.route.name if destination.shares_steps else destination.key

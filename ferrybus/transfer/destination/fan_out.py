@@ -8,7 +8,7 @@ from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.grouping import side_by_side
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.faults import FileFault, Held, Unfit, caused_by
+from ferrybus.transfer.faults import FileFault, Held, SourceChanged, Unfit, caused_by
 from ferrybus.transfer.members import name_failures
 from ferrybus.transfer.record.state import Delivery, Pickup
 from ferrybus.transfer.retries import with_retries
@@ -36,7 +36,7 @@ async def for_each(
     async def serve(member: str) -> None:
         async def try_once() -> None:
             async with run.members.turn(member):
-                if prepare and queues[member] and queues[member][0].awaits_steps:
+                if prepare and any(each.planned and each.planned.awaits_steps for each in queues[member]):
                     queues[member] = await prepare(queues[member])
                 await _in_turn(queues[member], act, order)
 
@@ -48,7 +48,7 @@ async def for_each(
             run.members.note_failure(member, fault)
             faults[member] = fault
 
-    await side_by_side(map(serve, queues))
+    await (serve(*queues) if len(queues) == 1 else side_by_side(map(serve, queues)))
     return faults
 
 
@@ -72,7 +72,7 @@ async def _in_turn(queue: list[Delivery], act: Callable[[Delivery], Awaitable[No
 def as_one(pickup: Pickup, faults: Faults) -> Exception:
     """Members have had their tries, so their faults become one that is not tried again."""
     for member, fault in faults.items():
-        if not member or isinstance(fault, Held):
+        if not member or isinstance(fault, Held | SourceChanged):
             return fault
     problem = name_failures(faults)
     # The file as a whole is at fault only if nobody has it, and every route that took it has refused it.

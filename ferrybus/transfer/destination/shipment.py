@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -11,13 +12,14 @@ from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.macros import MacroValues, expand_name
-from ferrybus.transfer.content.payload import Payload, from_plan
+from ferrybus.processing_steps import File
+from ferrybus.transfer.content.payload import Payload, from_plan, from_step
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.record.delivery_events import file_time_not_set
 from ferrybus.transfer.record.fact import SourceRead
-from ferrybus.transfer.record.state import Delivery, Method, Pickup, Staged
+from ferrybus.transfer.record.state import Delivery, Method, Pickup, Staged, output_of
 
 _LONG_AGO_NS = 315_705_600 * 10**9  # early in 1980, which FAT can still hold
 
@@ -32,10 +34,15 @@ class Shipment(NamedTuple):
     replaces: str | None = None  # the path of the file that it overwrites
 
     @classmethod
-    def from_plan(cls, run: Run, pickup: Pickup, delivery: Delivery) -> Self:
+    def from_plan(cls, run: Run, pickup: Pickup, delivery: Delivery, at_hand: Mapping[str, File]) -> Self:
+        """`at_hand` saves reading the stored copy. It has what this try has stored, by the output's number."""
         assert delivery.planned
+        assert not delivery.planned.awaits_steps, "these bytes are not what is to go"
         destination = run.destination_of(pickup, delivery)
-        return cls(run, pickup, delivery, destination, from_plan(run, pickup, delivery.planned))
+        payload, file = from_plan(run, pickup, delivery.planned), at_hand.get(output_of(delivery.key))
+        if file and file.sha256 == delivery.planned.sha256:
+            payload = payload._replace(chunks=from_step(run, pickup, file).chunks)
+        return cls(run, pickup, delivery, destination, payload)
 
     @property
     def source_read(self) -> SourceRead | None:
@@ -46,7 +53,7 @@ class Shipment(NamedTuple):
         assert self.pickup.naming, "a pickup is named before any work on it"
         macros = self.run.transfer.macros(self.pickup.naming, self.payload.name)
         if planned := self.delivery.planned:
-            return replace(macros, guid=planned.guid, sequence=planned.sequence, values=planned.values)
+            return replace(macros, guid=planned.guid, sequence=planned.sequence, values=self.payload.values)
         return replace(macros, values=self.payload.values) if self.payload.values else macros
 
     def target(self) -> tuple[str, str]:

@@ -49,6 +49,8 @@ def file_delivered(pickup: Pickup, delivery: Delivery, where: str, *, inferred: 
     staged = delivery.staged
     assert staged
     message = f"{'appended' if staged.method == 'append' else 'delivered'} to {where}"
+    if delivery.is_routed:
+        message += f" by the route {delivery.member}"
     if inferred:
         message += " (inferred: the receiver has already taken it)"
     data = _about(delivery) | {"inferred": inferred, "address": staged.endpoint["address"]}

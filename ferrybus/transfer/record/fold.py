@@ -41,7 +41,7 @@ def apply(pickup: Pickup, event: Event) -> None:
 
 
 def _has_survived_its_steps(pickup: Pickup, event: Event) -> bool:
-    if "reading" in event.data or event.type == FileEvent.PREPARED:
+    if "reading" in event.data or event.type in (FileEvent.PREPARED, FileEvent.STAGED):
         return not any(each.awaits_steps for each in pickup.deliveries.values())
     return event.type == "step.failed"
 

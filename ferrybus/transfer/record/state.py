@@ -24,7 +24,6 @@ Phase = Literal[
 Method = Literal["rename", "direct", "append", "message"]
 # What becomes of a file that has not grown: it is deleted, or stays where the source does or does not take it.
 RecheckEnd = Literal["delete", "forget", "remember", "keep"]
-ONLY_DELIVERY = "1"
 
 
 class Naming(NamedTuple):
@@ -120,11 +119,16 @@ class Delivery:
     @property
     def member(self) -> str:
         """Its destination's key: a route, a member of a group, both, or neither."""
-        return self.planned.destination if self.planned else ""
+        return self.key.partition(":")[2]
+
+    @property
+    def is_routed(self) -> bool:
+        """A group's members always have a plan."""
+        return self.planned.is_routed if self.planned else bool(self.member)
 
     @property
     def awaits_steps(self) -> bool:
-        return bool(self.planned and self.planned.awaits_steps) and not self.done
+        return bool(self.planned and self.planned.awaits_steps) and self.state == "pending"
 
     @property
     def unsettled(self) -> bool:
@@ -278,6 +282,10 @@ class Pickup:
         return self.deliveries.get(key) or self.deliveries.setdefault(key, Delivery(key))
 
 
+def key_of(output: int | str, destination: str) -> str:
+    return f"{output}:{destination}" if destination else str(output)
+
+
 def output_of(key: str) -> str:
     """A delivery's key is OUTPUT or OUTPUT:DESTINATION. A route's steps may make 2.1 and 2.2 of output 2."""
     return key.partition(":")[0].partition(".")[0]
@@ -285,7 +293,7 @@ def output_of(key: str) -> str:
 
 def option_for(delivery: Delivery) -> str:
     """How a command names its destination."""
-    kind = "route" if delivery.planned and delivery.planned.is_routed else "member"
+    kind = "route" if delivery.is_routed else "member"
     return f"--{kind} '{delivery.member}'"
 
 
