@@ -15,7 +15,7 @@ from ferrybus.config.loading import read_config, read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import byte_size
 from ferrybus.foundation.users import current_user
-from ferrybus.routines.tasks.transfer_replay import for_members
+from ferrybus.routines.tasks.transfer_replay import still_configured
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.replay import (
     Replay,
@@ -66,7 +66,7 @@ def replay(options: Namespace) -> int:
     if not names:
         raise UsageError(f"its transfer '{transfer_id}' is no longer configured, so it has no destination.")
     (transfer,) = (each for each in config.parts(names[0]) if each.id == transfer_id)
-    prepared, gone = for_members(prepared, transfer, options.member)
+    prepared, gone = still_configured(prepared, transfer)
     if gone:
         output.complain(f"warning: not replayed to {', '.join(gone)}: no longer configured", "warning")
     if options.dry_run:
@@ -77,7 +77,8 @@ def replay(options: Namespace) -> int:
 
 async def _prepare(options: Namespace) -> Replay:
     async with open_storage(read_home(options.config), create=False) as storage:
-        return await prepare_replay(storage, await find_record(storage, options.id), options.reason)
+        record = await find_record(storage, options.id)
+        return await prepare_replay(storage, record, options.reason, member=options.member)
 
 
 def _show(transfer: Transfer, prepared: Replay, *, as_json: bool) -> None:

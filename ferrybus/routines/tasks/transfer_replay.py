@@ -14,7 +14,6 @@ from ferrybus.transfer.feeds import RecoveryOnly
 from ferrybus.transfer.group_lease import GroupLease
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.lease import TransferBusy, patience_for
-from ferrybus.transfer.routes import is_named_by
 from ferrybus.transfer.run import run_transfer
 
 _BUSY_PAUSE = 0.5
@@ -26,15 +25,9 @@ async def read_record(log: LogStore, stream: str) -> Record:
     raise UsageError("the log no longer has this file, nor a copy of it.")
 
 
-def for_members(prepared: Replay, transfer: Transfer, member: str | None) -> tuple[Replay, list[str]]:
-    """Only those that got the file then, and are still configured. With the names of those that are not."""
-    plan = {
-        key: each
-        for key, each in prepared.plan.items()
-        if member is None or is_named_by(each.destination, member)
-    }
-    if not plan:
-        raise UsageError(f"{prepared.record.name} was not delivered to '{member}'. See `ferrybus trace`.")
+def still_configured(prepared: Replay, transfer: Transfer) -> tuple[Replay, list[str]]:
+    """Only to those destinations. With the names of the others."""
+    plan = prepared.plan
     gone = sorted({each.destination for each in plan.values()} - set(transfer.destinations))
     plan = {key: each for key, each in plan.items() if each.destination in transfer.destinations}
     if not plan:
@@ -79,8 +72,8 @@ async def _put_on_record(
     async with open_journal(storage.log, part.id, headers, patience=patience_for(part)) as journal:
         if stream := await _on_record(context):
             return stream
-        prepared = await prepare_replay(storage, record, order["reason"], order["by"])
-        prepared, gone = for_members(prepared, part, order.get("member"))
+        prepared = await prepare_replay(storage, record, order["reason"], order["by"], order.get("member"))
+        prepared, gone = still_configured(prepared, part)
         if gone:
             await context.log_async(f"not replayed to {', '.join(gone)}: no longer configured", "warning")
         context.cancellation.raise_if_requested()

@@ -21,6 +21,7 @@ from ferrybus.transfer.record.fold import fold
 from ferrybus.transfer.record.intake_events import file_found, file_planned, file_replayed
 from ferrybus.transfer.record.state import Naming, Pickup, Planned
 from ferrybus.transfer.report import RunResult
+from ferrybus.transfer.routes import is_named_by
 
 _NO_SOURCE = {"address": "replay://", "type": "replay", "connection": "", "settings": None}
 _ADVICE = "Set 'retain' on the transfer, or add a last step 'bulk_log', to keep what is delivered."
@@ -146,8 +147,13 @@ async def fetch_retained(
     return storage.content.read(holder, chosen)
 
 
-async def prepare_replay(storage: Storage, record: Record, reason: str, by: str = "") -> Replay:
-    """Checks the retained bytes, and changes nothing. `by` is by default this process's user."""
+async def prepare_replay(
+    storage: Storage, record: Record, reason: str, by: str = "", member: str | None = None
+) -> Replay:
+    """Checks the retained bytes, and changes nothing. `by` is by default this process's user.
+
+    `member` is the only route or member of a group that is to get them.
+    """
     _refuse_if_bundled(record)
     plan = record.deliveries()
     if not plan and record.events[0].data.get("remember", {}).get("why") == "delivered":  # the rest is pruned
@@ -156,6 +162,11 @@ async def prepare_replay(storage: Storage, record: Record, reason: str, by: str 
         raise UsageError(
             f"{record.name} has not been delivered, so there is nothing to replay. See `ferrybus status`."
         )
+    plan = {
+        key: each for key, each in plan.items() if member is None or is_named_by(each.destination, member)
+    }
+    if not plan:
+        raise UsageError(f"{record.name} was not delivered to '{member}'. See `ferrybus trace`.")
     holders = {each.sha256: await _holder_of(storage, record, each.sha256) for each in plan.values()}
     return Replay(record, plan, holders, reason, by or current_user())
 

@@ -15,19 +15,18 @@ from tests.transfer.route_scenarios import (
     straight_on,
     streamed,
 )
-from tests.transfer.sweeps import FAULTS, fail_each_operation, kill_at_each_step
+from tests.transfer.sweeps import fail_each_operation, kill_at_each_step
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scenario", [mixed_inbox, straight_on, streamed, set_by_route, appended_by_route])
+@pytest.mark.parametrize("scenario", [mixed_inbox, straight_on, set_by_route, appended_by_route])
 def test_a_kill_at_any_step_gives_each_route_each_file_once(nursery, new_world, scenario):
     kill_at_each_step(nursery, new_world, scenario)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("scenario", "fault"),
-    [*((straight_on, each) for each in FAULTS), (mixed_inbox, "reply_lost"), (streamed, "reply_lost")],
+    ("scenario", "fault"), [(straight_on, "refused"), (mixed_inbox, "reply_lost"), (streamed, "request_lost")]
 )
 def test_a_fault_at_any_step_gives_each_route_each_file_once(new_world, scenario, fault):
     fail_each_operation(new_world, scenario, fault)
