@@ -19,6 +19,7 @@ from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
 from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
@@ -64,6 +65,7 @@ _GENERAL = (
     ("Task", TaskSettings, "Also `type`, and that task's keys."),
     ("Service", ServiceSettings, "The section `service`."),
     ("Console", ConsoleSettings, "The section `console`."),
+    ("Team", TeamSettings, "One of `teams`."),
     ("Housekeeping", HousekeepingSettings, "Each part also takes a `schedule`."),
     ("Addin", SubscriptionSettings, "Also `type`, and that addin's keys."),
     ("Input", InputSettings, "Also `type`, and that input's keys."),

@@ -5,12 +5,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.filters.narrowing import narrow
 from ferrybus.bus.filters.parser import parse
 from ferrybus.bus.filters.terms import Term
+from ferrybus.bus.filters.tokens import MAX_LENGTH
 from ferrybus.bus.store import LogStore, Selection
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation.threads import in_thread
@@ -44,17 +45,40 @@ class Index(Protocol):
         """None if it cannot help with this filter."""
 
 
+class Within(NamedTuple):
+    """A part of the log, to which a search is confined whatever its filter says."""
+
+    has: Callable[[Event], bool]
+    hint: Term | None  # for the index; it takes at least those events
+
+    @classmethod
+    def of(cls, has: Callable[[Event], bool], hint: str) -> Self:
+        return cls(has, parse(hint) if len(hint) <= MAX_LENGTH else None)
+
+
 class Search:
-    def __init__(self, log: LogStore, filter: str, index: Index | None = None) -> None:
+    def __init__(
+        self, log: LogStore, filter: str, index: Index | None = None, within: Within | None = None
+    ) -> None:
         """Raises FilterError."""
-        self._log, self._term, self._index = log, parse(filter), index
+        self._log, self._index = log, index
+        self._term = self._indexed = term = parse(filter)
+        self._takes = term.evaluate
+        if within:
+            self._takes = lambda event: within.has(event) and term.evaluate(event)
+        if within and (hint := within.hint):
+            self._indexed = Term(
+                term.kind, self._takes, key="and", parts=(term, hint), fields=term.fields | hint.fields
+            )
 
     async def steps(
         self, *, after: int = 0, before: int | None = None, backwards: bool = False
     ) -> AsyncIterator[Step]:
         """At least one. Events that are committed meanwhile are left to the next search."""
         types, where = await in_thread(partial(narrow, self._term))
-        shortlister = await in_thread(partial(self._index.shortlister, self._term)) if self._index else None
+        shortlister = (
+            await in_thread(partial(self._index.shortlister, self._indexed)) if self._index else None
+        )
         end = await last_position(self._log) + 1
         low, high = after, end if before is None else min(end, before)
         if low + 1 >= high:
@@ -116,7 +140,7 @@ class Search:
         """The matches, and how many were tested."""
         found, deadline = [], time.monotonic() + _STEP_SECONDS
         for tested, event in enumerate(events, 1):
-            if self._term.evaluate(event):
+            if self._takes(event):
                 found.append(event)
             if time.monotonic() > deadline:
                 return found, tested

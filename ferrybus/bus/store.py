@@ -171,6 +171,9 @@ class LogStore(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    async def last_position(self) -> int:
+        return next((event.position for event in await self.read(limit=1, from_end=True)), 0)
+
     async def mark(self, name: str) -> Mark | None:
         return (await self.marks(name, limit=1)).get(name)
 

@@ -63,4 +63,4 @@ class Tail:
 
 
 async def last_position(log: LogStore) -> int:
-    return next((event.position for event in await log.read(limit=1, from_end=True)), 0)
+    return await log.last_position()

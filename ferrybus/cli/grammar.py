@@ -236,10 +236,13 @@ def _declare_service(command: _Commands) -> None:
     add("--tasks", metavar="N", type=int, help="how many tasks it does at once (default: 8)")
 
     add = command("user", "user:user", "manage the console's users; `setup` prints a link for the first one")
-    add("action", choices=["add", "list", "remove", "password", "role", "confirm", "setup"])
+    add("action", choices=["add", "list", "remove", "password", "role", "team", "confirm", "setup"])
     add("name", metavar="NAME", nargs="?")
     add("--all", action="store_true", help="for `confirm`, after a restore: every user")
     add("--role", choices=_USER_ROLES, help="for `add` and `role`")
+    about = "for `add` and `team`: they see only this team's transfers; may be repeated"
+    add("--team", metavar="NAME", action="append", default=[], help=about)
+    add("--no-team", action="store_true", help="for `team`: they see every transfer")
     add("--successor", metavar="USER", help="for `remove`: who gets their tokens (default: they are revoked)")
 
     add = command("token", "token:token", "manage the API's tokens; `create` prints a new one, once")
@@ -250,7 +253,11 @@ def _declare_service(command: _Commands) -> None:
     about = f"give it only this, of {', '.join(_SCOPES)}; may be repeated (default: read, metrics, events)"
     add("--scope", metavar="SCOPE", action="append", default=[], choices=_SCOPES, help=about)
     add("--expires", metavar="TIME", help="such as 12h or 365d, or never (default: 90d)")
-    add("--owner", metavar="USER", help="the user whose role limits it, and with whom it ends")
+    about = (
+        "it sees only this team's transfers; may be repeated (default: its owner's teams, else everything)"
+    )
+    add("--team", metavar="NAME", action="append", default=[], help=about)
+    add("--owner", metavar="USER", help="the user whose role and teams limit it, and with whom it ends")
     add("--gateway", action="store_true", help="make it a gateway's, which opens nothing else of the API")
     about = "with --gateway: it gets the runs that need this, and their secrets; may be repeated"
     add("--capability", metavar="C", action="append", default=[], type=_node_name, help=about)

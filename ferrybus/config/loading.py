@@ -26,6 +26,7 @@ from ferrybus.config.sections.mail import MAIL_KEYS, MailReader
 from ferrybus.config.sections.reader import SectionReader
 from ferrybus.config.sections.routines import RoutineReader
 from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import TransferReader
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.config_bytes import is_kept
@@ -41,7 +42,7 @@ from ferrybus.log_addins import ADDINS
 from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.routines.definition import Routine
 
-_NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs")
+_NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs", "teams")
 _SINGLE = ("service", "housekeeping", "console")
 _HOME = frozenset({"log", "content", "failover_after"})
 _MAY_BE_EMPTY = frozenset({*_NAMED, *_SINGLE, "include", "steps"})
@@ -72,7 +73,7 @@ def _read_config(
         transfers
     )
     housekeeping, service = loader.housekeeping(only), loader.service()
-    console = loader.console()
+    console, teams = loader.console(), loader.teams()
     known = len(problems)
     addins, inputs = loader.addins(), loader.inputs()
     warnings, problems[known:] = problems[known:], []
@@ -96,6 +97,7 @@ def _read_config(
         as_read=loader.as_read,
         written_console=console,
         calendars=routines.calendars,
+        teams=teams,
     )
 
 
@@ -262,7 +264,19 @@ class _Loader(SectionReader):
         if not (section := self._single_section("console")):
             return None
         settings = self._validate(ConsoleSettings, section)
+        for name in settings.oidc.teams if settings and settings.oidc else ():
+            if name not in (known := self.named["teams"]):
+                advice = suggest(name, known) if known else f"Add 'teams: {{{name}: {{groups: [GROUP]}}}}'."
+                self._complain(section["oidc"]["teams"].where(name), f"there is no team '{name}'. {advice}")
         return ConsoleConfig(settings, section) if settings else None
+
+    def teams(self) -> dict[str, TeamSettings]:
+        named, teams = self.named["teams"], {}
+        for name, node in named.items():
+            section = self._as_section(node, named.where(name), name)
+            if section is not None and (settings := self._validate(TeamSettings, section)):
+                teams[name] = settings
+        return teams
 
     def addins(self) -> dict[str, AddinConfig]:
         if not self.named["addins"]:

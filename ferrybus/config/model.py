@@ -17,6 +17,7 @@ from ferrybus.config.home import Home, LogUrl
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.inputs import Input
 from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.endpoints import ENDPOINTS
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.connection_data import Filled
@@ -190,6 +191,7 @@ class Config:
     as_read: ConfigFiles = field(kw_only=True)
     written_console: ConsoleConfig | None = field(default=None, kw_only=True)
     calendars: Mapping[str, Calendar] = field(default_factory=dict, kw_only=True)
+    teams: Mapping[str, TeamSettings] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         """A stylesheet that connection data names is part of the configuration too."""

@@ -11,6 +11,7 @@ from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
 from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins.settings import SubscriptionSettings
@@ -45,6 +46,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         CalendarSettings,
         ServiceSettings,
         ConsoleSettings,
+        TeamSettings,
         HousekeepingSettings,
         *(type(field.default) for field in HousekeepingSettings.model_fields.values()),
     ]
@@ -140,6 +142,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
             "type": ["object", "null"],
             "additionalProperties": by_type("input", of(InputSettings) | typed),
         },
+        "teams": {"type": ["object", "null"], "additionalProperties": of(TeamSettings)},
         "service": of(ServiceSettings) | {"type": ["object", "null"]},
         "console": of(ConsoleSettings) | {"type": ["object", "null"]},
         "housekeeping": of(HousekeepingSettings) | {"type": ["object", "null"], "properties": chores},

@@ -7,7 +7,7 @@ have had an event.
 import asyncio
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
@@ -23,6 +23,10 @@ _PAGE = 100  # each is decoded on the event loop
 class Concerns(NamedTuple):
     found: Sequence[Concern]
     complete: bool  # otherwise the search goes on, and a later call has more
+
+
+class ConcernSource(Protocol):
+    async def recent(self, *, wait: bool = False) -> Concerns: ...
 
 
 class KnownConcerns:

@@ -9,7 +9,8 @@ from fastapi import APIRouter, FastAPI, Request
 from fastapi.routing import iter_route_contexts
 
 from ferrybus.console.access.callers import MayRead
-from ferrybus.console.access.gate import needs_of
+from ferrybus.console.access.gate import is_open_to_members, needs_of
+from ferrybus.console.context import TeamConsole
 from ferrybus.console.rendering import Json
 from ferrybus.service.accounts.roles import LEAST_ROLE
 
@@ -32,7 +33,7 @@ _BEARER = {"type": "http", "scheme": "bearer", "description": "From `ferrybus to
 
 
 @api.get("/openapi.json", summary="This description")
-async def description(request: Request, caller: MayRead) -> Json:
+async def description(request: Request, console: TeamConsole, caller: MayRead) -> Json:
     return Json(await asyncio.to_thread(_describe, request.app))
 
 
@@ -46,6 +47,7 @@ def _describe(app: FastAPI) -> dict[str, Any]:
             scopes = sorted({each.scope for each in needs if each.scope})
             operation["security"] = [{"token": scopes}] if needs else []
             notes = [f"Needs the scope `{each}` ({LEAST_ROLE[each]})." for each in scopes]
+            notes += [] if is_open_to_members(route.dependant) else ["It is closed to members of a team."]
             operation["description"] = "\n\n".join([operation.get("description", ""), *notes]).strip()
             if "HTTPValidationError" in str(operation["responses"].get("422")):  # those are answered with 400
                 del operation["responses"]["422"]

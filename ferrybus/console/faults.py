@@ -7,11 +7,19 @@ from starlette.exceptions import HTTPException
 from ferrybus.bus.store import LogError
 from ferrybus.console.context import NotFound
 from ferrybus.console.rendering import Json, page
+from ferrybus.console.teams.log import NotForTeams
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.service.accounts.records import Unknown
 
 FAULTS = (HTTPException, RequestValidationError, FerrybusError)
-_STATUSES = {NotFound: 404, Unknown: 404, UsageError: 400, LogError: 503, FerrybusError: 409}
+_STATUSES = {
+    NotForTeams: 403,
+    NotFound: 404,
+    Unknown: 404,
+    UsageError: 400,
+    LogError: 503,
+    FerrybusError: 409,
+}
 
 
 def is_for_programs(request: Request) -> bool:

@@ -31,7 +31,7 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
     shared = {
         "request": request,
         "caller": getattr(request.state, "caller", None),
-        "console": request.app.state.console,
+        "console": getattr(request.state, "console", None) or request.app.state.console,
     }
     text = _templates().get_template(template).render(shared | values)
     return HTMLResponse(text.encode(errors="backslashreplace"), status)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from pydantic import BaseModel
 
@@ -43,6 +43,10 @@ class Progress(BaseModel):
     """The latest files may be missing."""
     percent: int
     error: str | None
+
+
+class ViewSource(Protocol):
+    async def ask(self, question: Callable[[View], T], unbuilt: T) -> tuple[T, Progress]: ...
 
 
 class ConsoleView:

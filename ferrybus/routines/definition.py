@@ -65,6 +65,8 @@ class TaskSettings(Settings):
 
 
 class RoutineSettings(Settings):
+    group: str = ""
+    """The teams that have this group see the routine, if they also see each transfer that it runs."""
     time_limit: Annotated[Duration, Field(gt=0)] | None = None
     """Stop a run after this long, as failed."""
     timezone: TimeZone | None = None

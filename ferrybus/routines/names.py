@@ -15,6 +15,11 @@ class Identity:
     formerly: list[str] = field(default_factory=list)  # its earlier names, the latest first
     is_gone: bool = False  # the last configuration lacked it
     successor: str = ""  # its new name
+    since: str = ""  # when it took the name, if something else had that before
+
+
+async def identities(log: LogStore) -> dict[str, Identity]:
+    return {key.removeprefix(NAMES): Identity(**mark) async for key, mark in log.all_marks(NAMES)}
 
 
 async def _identity(log: LogStore, name: str) -> Identity | None:

@@ -68,7 +68,7 @@ ACCESS = [
         {"admin", "administer"},
         """
         GET /access, GET /api/users, POST /api/users, DELETE /api/users/{name},
-        PUT /api/users/{name}/role, PUT /api/users/{name}/password,
+        PUT /api/users/{name}/role, PUT /api/users/{name}/teams, PUT /api/users/{name}/password,
         POST /api/users/{name}/confirm, POST /api/tokens/{id}/confirm,
         GET /api/tokens, POST /api/tokens, POST /api/tokens/gateway, DELETE /api/tokens/{id}
         """,

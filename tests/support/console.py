@@ -29,8 +29,10 @@ QUICK_HASHER = PasswordHasher(time_cost=1, memory_cost=8, parallelism=1)
 PASSWORD_HASH = QUICK_HASHER.hash(PASSWORD)
 
 
-async def ensure_user(log, name, role):
-    return await users.find_user(log, name) or await users.add_user(log, name, role, PASSWORD_HASH, "tester")
+async def ensure_user(log, name, role, teams=None):
+    return await users.find_user(log, name) or await users.add_user(
+        log, name, role, PASSWORD_HASH, "tester", teams
+    )
 
 
 class Site:
@@ -48,11 +50,11 @@ class Site:
         transport = httpx.ASGITransport(self.app, client=(address, 50000))
         return await self._stack.enter_async_context(httpx.AsyncClient(transport=transport, base_url=url))
 
-    async def client(self, role="admin", *, name=None):
+    async def client(self, role="admin", *, name=None, teams=None):
         """With a session's cookie and CSRF token. Without a role, it is not logged in."""
         client = await self.anonymous()
         if role:
-            user = await ensure_user(self.log, name or role, role)
+            user = await ensure_user(self.log, name or role, role, teams)
             secret = await sessions.start_session(self.log, user, "127.0.0.1")
             client.cookies.set(f"ferrybus_session_{self.log.log_id}", secret, "127.0.0.1")
             client.headers["X-CSRF-Token"] = derived(secret, "csrf")

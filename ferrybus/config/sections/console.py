@@ -91,8 +91,12 @@ class OidcSettings(Settings):
     """Its secret. Leave it out for a public client."""
     roles: OidcRoleSettings
     """Who gets which role. The highest that fits counts, and someone with none is refused."""
+    teams: dict[str, OneOrMany[str]] = {}  # noqa: RUF012
+    """For each team, the values of the claim that make a member. If it is set, someone in no team is refused."""
+    no_team: OneOrMany[str] = []  # noqa: RUF012
+    """The values that put someone in no team, so that they see everything. Admins always do."""
     roles_claim: str = "groups"
-    """The ID token's claim that `roles` looks at. Dots lead into a nested one, as in `realm_access.roles`."""
+    """The ID token's claim for `roles` and `teams`. Dots lead into a nested one, as in `realm_access.roles`."""
     name_claim: str = "preferred_username"
     """The claim that names a new user. Without it, `email` and then `sub` do."""
     scopes: OneOrMany[str] = ["profile", "email"]  # noqa: RUF012

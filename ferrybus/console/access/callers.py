@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 
 from ferrybus.service.accounts.roles import LEAST_ROLE, Role, Scope
+from ferrybus.service.accounts.teams import Teams
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,11 @@ class Caller:
     scopes: frozenset[Scope]
     csrf: str = ""  # of a browser's session
     user: str | None = None  # who is logged in, or owns the token
+    teams: Teams = None
+
+    @property
+    def is_member(self) -> bool:
+        return self.teams is not None
 
     def may(self, scope: Scope) -> bool:
         return scope in self.scopes

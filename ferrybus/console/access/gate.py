@@ -1,7 +1,12 @@
-"""What every request passes before its route: closed unless the caller is known, or the path is listed here."""
+"""What every request passes before its route: closed unless the caller is known, or the path is listed here.
+
+It is also where teams are enforced. A route is closed to their members unless it takes a TeamConsole, and that is
+narrowed here before the route runs.
+"""
 
 import asyncio
 import time
+from collections.abc import Iterator
 from contextlib import nullcontext
 from urllib.parse import quote, urlencode
 
@@ -15,8 +20,10 @@ from ferrybus.bus.store import LogError
 from ferrybus.console.access.callers import Caller, Needs
 from ferrybus.console.access.identifying import cookie, derived, identify, same
 from ferrybus.console.access.network import check_arrival, is_from_own_page
-from ferrybus.console.context import Console
+from ferrybus.console.context import Console, callers_console, whole_console
 from ferrybus.console.faults import answer_fault, is_for_programs
+from ferrybus.console.teams.log import NotForTeams
+from ferrybus.console.teams.narrowed import TeamConsoles
 from ferrybus.service.gateway.board import API as GATEWAY_API
 
 HEALTH = frozenset({"/health", "/health/leader"})
@@ -47,7 +54,7 @@ class Withdrawn(Exception):
 
 class Gate:
     def __init__(self, app: ASGIApp, console: Console) -> None:
-        self._app, self._console = app, console
+        self._app, self._console, self._team_consoles = app, console, TeamConsoles(console)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -58,7 +65,7 @@ class Gate:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
-        request.state.caller = None
+        request.state.caller = request.state.console = None
         try:
             refusal = await self._admit(request)
         except (HTTPException, LogError) as fault:
@@ -75,6 +82,8 @@ class Gate:
         caller = request.state.caller = await identify(request, self._console)
         if caller is None and path not in WAYS_IN:
             return _ask_for_login(request)
+        if caller:
+            request.state.console = await self._team_consoles.of(caller.teams)
         if int(request.headers.get("content-length", 0)) > _most_bytes(request):
             raise _too_large(request)
         # No other site can make a browser send a token.
@@ -95,13 +104,19 @@ class Gate:
             if message["type"] == "http.response.start":
                 _add_headers(request, MutableHeaders(scope=message))
             elif caller and message.get("more_body") and time.monotonic() - checked >= RECHECK_SECONDS:
-                now = await identify(request, self._console)
-                if now is None or not caller.scopes <= now.scopes:
+                if not await self._is_still_allowed(request, caller):
                     raise Withdrawn
                 checked = time.monotonic()
             await send(message)
 
         return guarded
+
+    async def _is_still_allowed(self, request: Request, caller: Caller) -> bool:
+        now = await identify(request, self._console)
+        if now is None or not caller.scopes <= now.scopes:
+            return False
+        saw, sees = request.state.console.visibility, (await self._team_consoles.of(now.teams)).visibility
+        return sees is None or (saw is not None and sees.covers(saw))
 
 
 def _add_headers(request: Request, headers: MutableHeaders) -> None:
@@ -159,11 +174,26 @@ def _bounded(request: Request, receive: Receive) -> Receive:
     return bounded
 
 
+def _calls_of(dependant: Dependant) -> Iterator[object]:
+    yield dependant.call
+    for each in dependant.dependencies:
+        yield from _calls_of(each)
+
+
 def needs_of(dependant: Dependant) -> list[Needs]:
-    own = [dependant.call] if isinstance(dependant.call, Needs) else []
-    return own + [needs for each in dependant.dependencies for needs in needs_of(each)]
+    return [each for each in _calls_of(dependant) if isinstance(each, Needs)]
+
+
+def is_open_to_members(dependant: Dependant) -> bool:
+    """If it gets only what is narrowed, or concerns only the caller."""
+    calls = list(_calls_of(dependant))
+    is_narrowed = callers_console in calls and whole_console not in calls
+    return is_narrowed or not any(each.scope for each in needs_of(dependant))
 
 
 async def refuse_unguarded_route(request: Request) -> None:
-    if request.scope["path"] not in HEALTH | WAYS_IN and not needs_of(request.scope["route"].dependant):
+    dependant, caller = request.scope["route"].dependant, request.state.caller
+    if request.scope["path"] not in HEALTH | WAYS_IN and not needs_of(dependant):
         raise HTTPException(403, "This route does not say who may use it, so nobody may.")
+    if caller and caller.is_member and not is_open_to_members(dependant):
+        raise NotForTeams

@@ -9,6 +9,7 @@ from ferrybus.console.context import Console
 from ferrybus.service.accounts.records import last_use, note_use
 from ferrybus.service.accounts.roles import scopes_of
 from ferrybus.service.accounts.sessions import user_of_session
+from ferrybus.service.accounts.teams import common_teams
 from ferrybus.service.accounts.tokens import GATEWAY, find_token
 from ferrybus.service.accounts.users import find_user
 from ferrybus.service.gateway.admission import find_visitor, find_work
@@ -53,7 +54,7 @@ async def identify(request: Request, console: Console) -> Caller | None:
     user = await user_of_session(console.log, secret, console.config.console.sessions) if secret else None
     if user is None:
         return None
-    return Caller(user.name, user.role, scopes_of(user.role), derived(secret, "csrf"), user.name)
+    return Caller(user.name, user.role, scopes_of(user.role), derived(secret, "csrf"), user.name, user.teams)
 
 
 async def _gateway(request: Request, console: Console, secret: str) -> Caller | None:
@@ -71,10 +72,10 @@ async def _gateway(request: Request, console: Console, secret: str) -> Caller | 
 async def _bearer(console: Console, secret: str) -> Caller | None:
     if not (token := await find_token(console.log, secret)):
         return None
-    scopes = frozenset(token.scopes)
+    scopes, teams = frozenset(token.scopes), token.teams
     if token.owner:
         if not ((owner := await find_user(console.log, token.owner)) and owner.is_confirmed):
             return None
-        scopes &= scopes_of(owner.role)
+        scopes, teams = scopes & scopes_of(owner.role), common_teams(teams, owner.teams)
     await note_use(console.log, await last_use(console.log, token.id), token.id)
-    return Caller(f"token {token.name}", token.role, scopes, user=token.owner)
+    return Caller(f"token {token.name}", token.role, scopes, user=token.owner, teams=teams)

@@ -22,6 +22,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.tls import client_context, protected_url
 from ferrybus.service.accounts.roles import RANKS, Role
+from ferrybus.service.accounts.teams import Teams
 
 # No HMAC: whoever knows the client's secret could sign with it.
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)] + [
@@ -52,6 +53,7 @@ class Person:
     identity: tuple[str, str]
     name: str
     role: Role | None
+    teams: Teams
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,9 @@ class Flow:
         claims = self._verified(answer.get("id_token"), keys)
         names = (claims.get(each) for each in (self.settings.name_claim, "email", "sub"))
         name = next(each for each in names if each and isinstance(each, str))
-        return Person((self.settings.issuer, claims["sub"]), name, self._role(claims))
+        held = self._held(claims)
+        role = self._role(held)
+        return Person((self.settings.issuer, claims["sub"]), name, role, self._teams(held, role))
 
     async def _client(self) -> httpx.AsyncClient:
         trust = await asyncio.to_thread(client_context, self.settings.ca_file)
@@ -152,7 +156,7 @@ class Flow:
             raise SignOnFailed("the ID token is not valid (it was issued to another client).")
         return claims
 
-    def _role(self, claims: Mapping[str, Any]) -> Role | None:
+    def _held(self, claims: Mapping[str, Any]) -> list[Any]:
         claim = self.settings.roles_claim
         if _is_left_out(claim, claims):  # which says nothing of the role, so the account stays as it is
             raise SignOnFailed(
@@ -163,13 +167,21 @@ class Flow:
         value: Any = claims
         for key in [claim] if claim in claims else claim.split("."):
             value = value.get(key) if isinstance(value, dict) else None
-        held = value if isinstance(value, list) else [value]
+        return value if isinstance(value, list) else [value]
+
+    def _role(self, held: list[Any]) -> Role | None:
         fits = (
             role
             for role in reversed(RANKS)
             if any(each in held for each in getattr(self.settings.roles, role))
         )
         return next(fits, None)
+
+    def _teams(self, held: list[Any], role: Role | None) -> Teams:
+        teams, no_team = self.settings.teams, self.settings.no_team
+        if role == "admin" or not (teams or no_team) or any(each in held for each in no_team):
+            return None
+        return sorted(team for team, values in teams.items() if any(each in held for each in values))
 
 
 def _is_left_out(claim: str, claims: Mapping[str, Any]) -> bool:

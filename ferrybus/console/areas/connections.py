@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.areas.routines.routes import faults_by_route
-from ferrybus.console.context import TheConsole
+from ferrybus.console.context import TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.system_map import HEALTHS, Arrow, Place, draw, worst
 from ferrybus.console.systems import End, label_of, without_secrets
@@ -57,7 +57,7 @@ class Connections(BaseModel):
 
 
 @api.get("/connections")
-async def list_connections(console: TheConsole, caller: MayRead, name: Words = "") -> Connections:
+async def list_connections(console: TeamConsole, caller: MayRead, name: Words = "") -> Connections:
     """The worst first. A health is failing, paused, working or unused: a system's is that of its last contact."""
     config, words = console.config, name.strip().casefold()
     landscape, paused = await console.landscapes.of(config), await pauses(console.log)
@@ -116,7 +116,7 @@ async def list_connections(console: TheConsole, caller: MayRead, name: Words = "
 @pages.get("/connections")
 async def connections_page(
     request: Request,
-    console: TheConsole,
+    console: TeamConsole,
     caller: MayRead,
     name: Words = "",
     start: Annotated[int, Query(ge=0)] = 0,

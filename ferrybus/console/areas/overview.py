@@ -8,17 +8,17 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.store import LogError
 from ferrybus.bus.tail import last_position
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.alerts import Alert, alerts
 from ferrybus.console.charts import bars
-from ferrybus.console.context import Console, TheConsole
+from ferrybus.console.context import Console, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
 from ferrybus.service.attention import gather
-from ferrybus.service.housekeeping.statistics import Unit, bring_up_to_date, read_statistics
+from ferrybus.service.housekeeping.statistics import Unit, bring_up_to_date
 
 pages, api = APIRouter(), APIRouter()
 
@@ -69,11 +69,11 @@ async def background(console: Console) -> None:
                     counted = head
             await asyncio.sleep(_COUNT_EVERY)
     finally:
-        await console.concerns.stop_looking()
+        await console.known_concerns.stop_looking()
 
 
 @api.get("/overview")
-async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> Overview:
+async def overview(console: TeamConsole, caller: MayRead, span: Span = "day") -> Overview:
     """The first 100 alerts, faults first; the next runs; and the volume of each minute, hour or day in UTC."""
     config, log = console.config, console.log
     names = {key: getattr(config, key) for key in ("routines", "transfers", "addins", "inputs", "monitors")}
@@ -96,22 +96,20 @@ async def overview(console: TheConsole, caller: MayRead, span: Span = "day") -> 
             for time, name in soonest
             if (schedule := config.routines[name].schedule)
         ],
-        volume=await _volume(log, span),
+        volume=await _volume(console, span),
     )
 
 
 @pages.get("/")
 async def overview_page(
-    request: Request, console: TheConsole, caller: MayRead, span: Span = "day"
+    request: Request, console: TeamConsole, caller: MayRead, span: Span = "day"
 ) -> Response:
     return page(request, "overview.html", found=await overview(console, caller, span), span=span, bars=bars)
 
 
-async def _volume(log: LogStore, span: Span) -> list[Volume]:
+async def _volume(console: Console, span: Span) -> list[Volume]:
     unit, seconds, periods = _SPANS[span]
     last = datetime.fromtimestamp(clock.now().timestamp() // seconds * seconds, UTC)
     starts = [last - timedelta(seconds=seconds * back) for back in reversed(range(periods))]
-    counted = {
-        each.start: Volume(**each._asdict()) for each in await read_statistics(log, unit, since=starts[0])
-    }
+    counted = {each.start: Volume(**each._asdict()) for each in await console.statistics(unit, starts[0])}
     return [counted.get(start) or Volume(start=start) for start in starts]

@@ -65,7 +65,7 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
         conditions[among(f"lead.{column}", wanted)] = wanted
         lead = f"{table} AS lead"
     else:
-        lead = "names AS lead INDEXED BY names_by_file" if by_name else ""
+        lead = "main.names AS lead INDEXED BY names_by_file" if by_name else ""
     for (table, column), some in lists.items():
         conditions[f"EXISTS (SELECT 1 FROM {table} WHERE {among(column, some)} AND file = number)"] = some
     if typed:

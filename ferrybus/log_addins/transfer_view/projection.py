@@ -54,7 +54,7 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
             apply(file, event, time)
             is_new = file.number is None and event.type in (FileEvent.FOUND, FileEvent.QUEUED)
             if is_new and event.data["source"]["type"] not in _NO_SYSTEM:
-                _count_use(view, event.data["source"], time, picked_up=1)
+                _count_use(view, event.headers["transfer"], event.data["source"], time, picked_up=1)
             if file.number is None or event.data.keys() & {"path", "paths", "reading", "remember"}:
                 file.number = file.number or _save(view, file)
                 _index(view, file)
@@ -168,12 +168,13 @@ def _note_in_batch(view: sqlite3.Connection, event: Event, time: str) -> None:
 
 
 def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file: FileRow | None) -> None:
-    data = event.data
+    """Both for the system as a whole, and for this transfer's use of it."""
+    data, transfer = event.data, event.headers["transfer"]
     if event.type in ("folder.opened", FileEvent.STAGED):
         _introduce(view, data["endpoint"])
     elif event.type == FileEvent.DELIVERED and file:
         record = {"address": data["address"], "connection": file.delivery(data["delivery"]).connection}
-        _count_use(view, record, time, delivered=1, size=data["size"])
+        _count_use(view, transfer, record, time, delivered=1, size=data["size"])
     elif event.type == "run.finished":
         for name in data.get("reached", ()):  # a system that refused something in this run is not well
             _run(
@@ -181,6 +182,12 @@ def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file:
                 """UPDATE connections SET state = 'working'
                 WHERE name = ? AND last_failure < (SELECT started FROM batches WHERE id = ?)""",
                 *(name, event.headers["run"]),
+            )
+            _run(
+                view,
+                """UPDATE connection_uses SET state = 'working', last_contact = ? WHERE name = ? AND transfer = ?
+                AND coalesce(last_failure, '') < (SELECT started FROM batches WHERE id = ?)""",
+                *(time, name, transfer, event.headers["run"]),
             )
     elif event.type in _FAILURES and data["connection"]:
         _run(
@@ -190,6 +197,13 @@ def _note_in_connection(view: sqlite3.Connection, event: Event, time: str, file:
             DO UPDATE SET state = 'failing', failures = failures + 1,
                 last_failure = excluded.last_failure, last_error = excluded.last_error""",
             *(data["connection"], time, data["error"]),
+        )
+        _run(
+            view,
+            """INSERT INTO connection_uses (name, transfer, state, failures, last_contact, last_failure, last_error)
+            VALUES (?1, ?2, 'failing', 1, ?3, ?3, ?4) ON CONFLICT (name, transfer) DO UPDATE
+            SET state = 'failing', failures = failures + 1, last_contact = ?3, last_failure = ?3, last_error = ?4""",
+            *(data["connection"], transfer, time, data["error"]),
         )
 
 
@@ -204,6 +218,7 @@ def _introduce(view: sqlite3.Connection, record: Mapping[str, Any]) -> None:
 
 def _count_use(
     view: sqlite3.Connection,
+    transfer: str,
     record: Mapping[str, Any],
     time: str,
     *,
@@ -217,6 +232,15 @@ def _count_use(
         """UPDATE connections SET state = 'working', last_success = ?, picked_up = picked_up + ?,
         delivered = delivered + ?, bytes_delivered = bytes_delivered + ? WHERE name = ?""",
         *(time, picked_up, delivered, size, connection_name(record)),
+    )
+    _run(
+        view,
+        """INSERT INTO connection_uses
+        (name, transfer, state, last_contact, last_success, picked_up, delivered, bytes_delivered)
+        VALUES (?1, ?2, 'working', ?3, ?3, ?4, ?5, ?6) ON CONFLICT (name, transfer) DO UPDATE
+        SET state = 'working', last_contact = ?3, last_success = ?3, picked_up = picked_up + ?4,
+            delivered = delivered + ?5, bytes_delivered = bytes_delivered + ?6""",
+        *(connection_name(record), transfer, time, picked_up, delivered, size),
     )
 
 

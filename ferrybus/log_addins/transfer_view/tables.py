@@ -132,6 +132,18 @@ CREATE TABLE file_values (
     PRIMARY KEY (file, delivery, name, text)
 ) WITHOUT ROWID;
 CREATE INDEX file_values_by_text ON file_values (folded);
+
+CREATE TABLE connection_uses (
+    name TEXT, transfer TEXT, state TEXT, last_contact TEXT,
+    picked_up INTEGER DEFAULT 0, delivered INTEGER DEFAULT 0, bytes_delivered INTEGER DEFAULT 0,
+    failures INTEGER DEFAULT 0, last_success TEXT, last_failure TEXT, last_error TEXT, PRIMARY KEY (name, transfer)
+) WITHOUT ROWID;
+INSERT INTO connection_uses (name, transfer, state, last_contact, picked_up, delivered, bytes_delivered, last_success)
+SELECT name, transfer, 'working', max(time), sum(picked_up), sum(1 - picked_up), sum(size), max(time) FROM (
+    SELECT connection AS name, transfer, found AS time, 1 AS picked_up, 0 AS size FROM files
+    WHERE replay_of IS NULL AND bundle IS NULL
+    UNION ALL SELECT partner, transfer, time, 0, coalesce(size, 0) FROM delivery_list WHERE state = 'delivered'
+) WHERE name IS NOT NULL AND transfer IS NOT NULL GROUP BY name, transfer;
 PRAGMA user_version = 4
 """
 _UPGRADES = {2: _FROM_2_TO_3, 3: _FROM_3_TO_4}

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from ferrybus.bus.store import LogStore
 from ferrybus.service.accounts.records import last_use
 from ferrybus.service.accounts.roles import Role, Scope
+from ferrybus.service.accounts.teams import Teams
 from ferrybus.service.accounts.tokens import all_tokens
 from ferrybus.service.accounts.users import all_users
 
@@ -15,6 +16,7 @@ from ferrybus.service.accounts.users import all_users
 class ListedUser(BaseModel):
     name: str
     role: Role
+    teams: Teams
     login: Literal["password", "single sign-on"]
     created: datetime
     last_active: datetime | None
@@ -26,6 +28,7 @@ class ListedToken(BaseModel):
     name: str
     role: Role
     scopes: list[Scope]
+    teams: Teams
     capabilities: list[str]  # only a gateway's token has any
     owner: str | None
     created: datetime

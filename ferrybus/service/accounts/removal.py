@@ -5,6 +5,7 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.service.accounts import tokens
 from ferrybus.service.accounts.records import USED, changing
 from ferrybus.service.accounts.roles import scopes_of
+from ferrybus.service.accounts.teams import common_teams
 from ferrybus.service.accounts.users import USERS, folded, refuse_if_last_admin, require_user
 
 
@@ -18,12 +19,19 @@ async def remove_user(log: LogStore, name: str, by: str, successor: str | None =
             raise UsageError(f"{user.name} cannot be their own successor. Name someone else.")
         owned = [each for each in await tokens.all_tokens(log) if each.owner == user.name]
         for token in owned:
-            # What a lowered role took from a token must not come back with its new owner.
+            # What a lowered role or a team took from a token must not come back with its new owner.
             scopes = [each for each in token.scopes if each in scopes_of(user.role)]
-            if heir is None or not scopes:
+            teams = common_teams(token.teams, user.teams)
+            if heir is None or not scopes or teams == []:
                 tokens.drop(change, token)
+            elif common_teams(teams, heir.teams) != teams:
+                raise UsageError(
+                    f"the token '{token.name}' sees more than the teams of {heir.name}. Name another successor."
+                )
             elif set(scopes) <= scopes_of(heir.role):
-                tokens.put(change, token.model_copy(update={"owner": heir.name, "scopes": scopes}))
+                tokens.put(
+                    change, token.model_copy(update={"owner": heir.name, "scopes": scopes, "teams": teams})
+                )
             else:
                 raise UsageError(
                     f"the token '{token.name}' needs more than the role of {heir.name}. Name another successor."

@@ -15,6 +15,7 @@ from ferrybus.foundation.settings import Duration
 from ferrybus.routines.definition import capability
 from ferrybus.service.accounts.records import USED, Change, Unknown, changing, checked_name, digest
 from ferrybus.service.accounts.roles import LEAST_ROLE, RANKS, Role, Scope, scopes_of
+from ferrybus.service.accounts.teams import Teams, common_teams, describe_teams, refuse_if_beyond_teams
 from ferrybus.service.accounts.users import require_user
 
 TOKENS = "access/token/"
@@ -31,7 +32,8 @@ class Token(BaseModel, frozen=True):
     digest: str = Field(repr=False)
     role: Role
     scopes: list[Scope]
-    owner: str | None  # a user, whose role limits it
+    teams: Teams = None
+    owner: str | None  # a user, whose role and teams limit it
     created: datetime
     expires: datetime | None
     is_confirmed: bool = True  # not after a restore
@@ -117,6 +119,7 @@ async def create_token(
     scopes: Collection[Scope] = (),
     lifetime: str = DEFAULT_LIFETIME,
     owner: str | None = None,
+    teams: Teams = None,
 ) -> tuple[Token, str]:
     """With its secret, which nothing keeps."""
     role, scopes = grant(role, scopes)
@@ -125,18 +128,27 @@ async def create_token(
         user = await require_user(log, owner) if owner else None
         if user and not set(scopes) <= scopes_of(user.role):
             raise UsageError(f"{user.name} is only {user.role}, and a token cannot do more than its owner.")
+        if user and teams and common_teams(teams, user.teams) != teams:
+            raise UsageError(
+                f"{user.name} is {describe_teams(user.teams)}, and a token cannot see more than its owner."
+            )
+        teams = common_teams(teams, user.teams if user else None)
+        refuse_if_beyond_teams(scopes, teams)
         token = Token(
             id=id,
             name=checked_name(name),
             digest=digest(secret),
             role=role,
             scopes=scopes,
+            teams=teams,
             owner=user.name if user else None,
             created=clock.now(),
             expires=_expiry(lifetime),
         )
         put(change, token)
-        data = token.model_dump(mode="json", include={"id", "name", "role", "scopes", "owner", "expires"})
+        data = token.model_dump(
+            mode="json", include={"id", "name", "role", "scopes", "teams", "owner", "expires"}
+        )
         change.record("token.created", f"created the token {name} ({', '.join(scopes)})", data)
     return token, secret
 

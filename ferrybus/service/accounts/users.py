@@ -10,7 +10,8 @@ from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.service.accounts.records import Change, Unknown, changing, checked_name, fitted_name
-from ferrybus.service.accounts.roles import Role
+from ferrybus.service.accounts.roles import Role, scopes_of
+from ferrybus.service.accounts.teams import Teams, describe_teams, refuse_if_beyond_teams
 
 USERS = "access/user/"
 
@@ -22,6 +23,7 @@ class LastAdmin(FerrybusError):
 class User(BaseModel, frozen=True):
     name: str
     role: Role
+    teams: Teams = None
     password_hash: str | None = Field(default=None, repr=False)
     identity: tuple[str, str] | None = None  # the provider's issuer and subject
     id: str = Field(default_factory=lambda: secrets.token_hex(8))
@@ -65,28 +67,41 @@ def put(change: Change, user: User) -> User:
 
 
 def put_new(change: Change, user: User) -> User:
-    change.record(
-        "user.added", f"added the user {user.name} as {user.role}", {"user": user.name, "role": user.role}
+    refuse_if_beyond_teams(scopes_of(user.role), user.teams)
+    message = f"added the user {user.name} as {user.role}" + f" {describe_teams(user.teams)}" * bool(
+        user.teams
     )
+    change.record("user.added", message, {"user": user.name, "role": user.role, "teams": user.teams})
     return put(change, user)
 
 
 def put_role(change: Change, user: User, role: Role) -> User:
+    refuse_if_beyond_teams(scopes_of(role), user.teams)
     if role != user.role:
         message = f"changed the role of {user.name} from {user.role} to {role}"
         change.record("user.changed", message, {"user": user.name, "role": role})
     return put(change, user.model_copy(update={"role": role}))
 
 
+def with_teams(change: Change, user: User, teams: Teams) -> User:
+    """The caller puts it."""
+    if teams != user.teams:
+        message = f"changed the teams of {user.name}, who is now {describe_teams(teams)}"
+        change.record("user.changed", message, {"user": user.name, "teams": teams})
+    return user.model_copy(update={"teams": teams})
+
+
 def spelt(name: str) -> str:
     return checked_name(_normalized(name))
 
 
-async def add_user(log: LogStore, name: str, role: Role, password_hash: str, by: str) -> User:
+async def add_user(
+    log: LogStore, name: str, role: Role, password_hash: str, by: str, teams: Teams = None
+) -> User:
     async with changing(log, by) as change:
         if other := await find_user(log, name):
             raise FerrybusError(f"there is already a user '{other.name}'. Choose another name.")
-        return put_new(change, User(name=spelt(name), role=role, password_hash=password_hash))
+        return put_new(change, User(name=spelt(name), role=role, teams=teams, password_hash=password_hash))
 
 
 async def set_password(log: LogStore, name: str, password_hash: str, by: str) -> User:
@@ -107,6 +122,13 @@ async def set_role(log: LogStore, name: str, role: Role, by: str) -> User:
         return put_role(change, user, role)
 
 
+async def set_teams(log: LogStore, name: str, teams: Teams, by: str) -> User:
+    async with changing(log, by) as change:
+        user = await _require_local(log, name, "teams")
+        refuse_if_beyond_teams(scopes_of(user.role), teams)
+        return put(change, with_teams(change, user, teams))
+
+
 async def refuse_if_last_admin(log: LogStore, user: User) -> None:
     if (
         user.role == "admin"
@@ -125,23 +147,39 @@ async def _require_local(log: LogStore, name: str, what: str) -> User:
     return user
 
 
-async def admit(log: LogStore, identity: tuple[str, str], name: str, role: Role) -> User:
-    """The provider's subject decides who this is. A name is only a label, which people can often choose there."""
+async def admit(
+    log: LogStore,
+    identity: tuple[str, str],
+    name: str,
+    role: Role,
+    teams: Teams = None,
+    *,
+    maps_teams: bool = False,
+) -> User:
+    """The provider's subject decides who this is. A name is only a label, which people can often choose there.
+
+    A member stays one if the configuration no longer maps teams, so that removing the mapping opens nothing.
+    """
     name = fitted_name(_normalized(name))
     async with changing(log, "single sign-on") as change:
         for user in await all_users(log):
             if user.identity == identity:
+                user = with_teams(change, user, teams if maps_teams else user.teams)
                 return put_role(change, user.model_copy(update={"is_confirmed": True}), role)
         if await find_user(log, name):
             raise FerrybusError(
                 f"the name '{name}' belongs to another account. Ask an admin to remove that one."
             )
-        return put_new(change, User(name=name, role=role, identity=identity))
+        return put_new(change, User(name=name, role=role, teams=teams, identity=identity))
 
 
-async def shut_out(log: LogStore, identity: tuple[str, str]) -> None:
-    """For someone whom the provider no longer gives a role: their sessions end, and their tokens can only read."""
+async def shut_out(log: LogStore, identity: tuple[str, str], *, maps_teams: bool = False) -> None:
+    """For someone whom the provider no longer lets in: their sessions end, and their tokens can only read.
+
+    If it decides the teams, there is nothing left for them to read.
+    """
     async with changing(log, "single sign-on") as change:
         for user in await all_users(log):
             if user.identity == identity:
+                user = with_teams(change, user, [] if maps_teams else user.teams)
                 put_role(change, user.model_copy(update={"stamp": secrets.token_hex(16)}), "viewer")

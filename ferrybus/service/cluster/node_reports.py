@@ -15,7 +15,7 @@ from ferrybus.bus.store import LogError, LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.waiting import wait_for_stop
 
-_NODES = "node/"  # marks, and in a cluster a lease of the same name for each
+NODES = "node/"  # marks, and in a cluster a lease of the same name for each
 PULSE = "node-pulse/"  # then a key: a lease that lasts half as long as the node's own
 LEADER = "node-leader"  # a lease, held under the key of its node
 _BEAT_SECONDS = 15.0  # when nothing changes
@@ -48,14 +48,14 @@ class NodeReport:
 
 
 def key_of(name: str, pid: int | None = None) -> str:
-    return f"{_NODES}{name}/{pid or os.getpid()}"
+    return f"{NODES}{name}/{pid or os.getpid()}"
 
 
 async def list_nodes(log: LogStore) -> list[NodeReport]:
     """One that was stopped is gone. One that was killed stays, as dead, until its name is in use again."""
     # A newer ferrybus on another node may say more.
     known = [field.name for field in fields(NodeReport)]
-    marks = (await log.marks(_NODES)).values()
+    marks = (await log.marks(NODES)).values()
     nodes = [NodeReport(**{key: mark[key] for key in known if key in mark}) for mark in marks]
     holders = await log.holders("node") if any(each.in_cluster for each in nodes) else {}
     return [_judged(each, holders) for each in nodes]

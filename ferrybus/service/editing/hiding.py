@@ -32,7 +32,17 @@ _IN_COMMENT = re.compile(
 _COMMENT = re.compile(r"#[^\r\n]*")
 _POINTER = re.compile(rf"\{{ECP:{KEY_NAME}\}}|\{{CP:[^}}]+\}}")
 _WITH_DEFAULT = re.compile(r"\$\{[A-Z_][A-Z\d_]*:-[^}]*\}")
-_NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs", "monitors")
+_NAMED = (
+    "connections",
+    "groups",
+    "transfers",
+    "calendars",
+    "routines",
+    "addins",
+    "inputs",
+    "monitors",
+    "teams",
+)
 _MAY_BE_ENCRYPTED = ("env", "parameters")
 
 

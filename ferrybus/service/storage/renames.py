@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Self
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LeaseHeld, LogStore, Mark
 from ferrybus.bus.writer import exclusive_writer
+from ferrybus.foundation import clock
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines import controls, records
 from ferrybus.routines.deadlines_tally import stream_of
-from ferrybus.routines.names import NAMES, Identity
+from ferrybus.routines.names import NAMES, Identity, identities
 from ferrybus.service.cluster.node_reports import is_watched
 from ferrybus.transfer.definition import join_id, split_id
 from ferrybus.transfer.record import ledger
@@ -67,8 +68,7 @@ class Names:
 
     @classmethod
     async def load(cls, log: LogStore, written: Mapping[str, Section]) -> Self:
-        known = {key.removeprefix(NAMES): Identity(**mark) async for key, mark in log.all_marks(NAMES)}
-        return cls(log, written, known)
+        return cls(log, written, await identities(log))
 
     def _pair(self) -> list[Rename]:
         by_id = {(each.section, each.id): name for name, each in self._known.items() if not each.successor}
@@ -167,11 +167,26 @@ class Names:
                 except LeaseHeld:
                     raise self._refusal(rename, "is running. Wait for it") from None
                 await self._hand_over(rename, after, events, marks)
+            self._date_taken_names(after)
             marks |= {
                 NAMES + name: asdict(each) for name, each in after.items() if each != self._known.get(name)
             }
             if marks:
                 await self._log.append(events, marks=marks)
+
+    def _date_taken_names(self, after: dict[str, Identity]) -> None:
+        """What happened under a name while something else had it is not the history of its new bearer."""
+        now, renamed_from = clock.timestamp(clock.now()), {each.new: each.old for each in self._renames}
+        for name, present in self._present.items():
+            old = renamed_from.get(name, name)
+            if before := self._known.get(name):
+                has_moved_on = before.successor or name in renamed_from.values()
+                is_same = before.successor == old if old != name else not has_moved_on
+                after[name] = replace(after[name], since=before.since if is_same else now)
+            last = self._known.get(old)
+            if last and last.is_gone and last.likeness != present.likeness and not self._has_id(name):
+                for each in after.keys() & {name, *after[name].formerly}:
+                    after[each] = replace(after[each], since=now)
 
     async def _hand_over(
         self, rename: Rename, after: dict[str, Identity], events: list[Event], marks: dict[str, Mark | None]

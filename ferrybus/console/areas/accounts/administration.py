@@ -1,6 +1,7 @@
 """Users and tokens, for admins."""
 
 from datetime import datetime
+from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
@@ -9,16 +10,25 @@ from ferrybus.console.access.callers import Caller, MayAdminister
 from ferrybus.console.areas.accounts.login import AccessOutcome, Credentials, Name, Password
 from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
+from ferrybus.console.teams.visibility import routines_of
 from ferrybus.service.accounts import confirming, removal, tokens, users
 from ferrybus.service.accounts.listing import ListedToken, ListedUser, list_tokens, list_users
 from ferrybus.service.accounts.passwords import hash_password
 from ferrybus.service.accounts.roles import RANKS, Role, Scope, scopes_of
+from ferrybus.service.accounts.teams import chosen_teams, describe_teams
 
 pages, api = APIRouter(), APIRouter()
+
+TeamNames = Annotated[list[str], Field(max_length=1000, description="Without any, every transfer is seen.")]
 
 
 class NewUser(Credentials, extra="forbid"):
     role: Role
+    teams: TeamNames = []  # noqa: RUF012
+
+
+class NewTeams(BaseModel, extra="forbid"):
+    teams: TeamNames = []
 
 
 class NewRole(BaseModel, extra="forbid"):
@@ -37,6 +47,7 @@ class NewToken(BaseModel, extra="forbid"):
     name: Name
     role: Role | None = Field(None, description="Without `scopes`, it gets all of this role's.")
     scopes: list[Scope] = Field([], max_length=20, description="Default: read, metrics and events.")
+    teams: TeamNames = []
     expires: str = Field(tokens.DEFAULT_LIFETIME, max_length=30, description="Such as 12h or 365d, or never.")
 
 
@@ -62,7 +73,9 @@ def _refuse_if_above(caller: Caller, role: Role) -> None:
 @pages.get("/access")
 async def access_page(request: Request, console: TheConsole, caller: MayAdminister) -> Response:
     found = {"users": await get_users(console, caller), "tokens": await get_tokens(console, caller)}
-    return page(request, "accounts/access.html", roles=RANKS, **found)
+    config = console.config
+    teams = {name: (each.groups, routines_of(config, [name])) for name, each in config.teams.items()}
+    return page(request, "accounts/access.html", roles=RANKS, teams=teams, **found)
 
 
 @api.get("/users")
@@ -73,8 +86,9 @@ async def get_users(console: TheConsole, caller: MayAdminister) -> list[ListedUs
 @api.post("/users")
 async def add_user(console: TheConsole, caller: MayAdminister, given: NewUser) -> AccessOutcome:
     _refuse_if_above(caller, given.role)
+    teams = chosen_teams(given.teams, console.config.teams)
     user = await users.add_user(
-        console.log, given.name, given.role, await hash_password(given.password), caller.name
+        console.log, given.name, given.role, await hash_password(given.password), caller.name, teams
     )
     return AccessOutcome(message=f"Added {user.name} as {user.role}.")
 
@@ -84,6 +98,14 @@ async def set_role(console: TheConsole, caller: MayAdminister, name: str, given:
     _refuse_if_above(caller, given.role)
     user = await users.set_role(console.log, name, given.role, caller.name)
     return AccessOutcome(message=f"{user.name} is now {user.role}.")
+
+
+@api.put("/users/{name}/teams")
+async def set_teams(console: TheConsole, caller: MayAdminister, name: str, given: NewTeams) -> AccessOutcome:
+    _refuse_if_above(caller, (await users.require_user(console.log, name)).role)
+    teams = chosen_teams(given.teams, console.config.teams)
+    user = await users.set_teams(console.log, name, teams, caller.name)
+    return AccessOutcome(message=f"{user.name} is now {describe_teams(teams)}.")
 
 
 @api.put("/users/{name}/password")
@@ -132,6 +154,7 @@ async def create_token(console: TheConsole, caller: MayAdminister, given: NewTok
         scopes=scopes,
         lifetime=given.expires,
         owner=caller.user,
+        teams=chosen_teams(given.teams, console.config.teams),
     )
     return IssuedToken(id=token.id, token=secret, scopes=token.scopes, expires=token.expires)
 

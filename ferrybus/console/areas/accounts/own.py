@@ -10,6 +10,7 @@ from ferrybus.console.context import TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.service.accounts import passwords, sessions, users
 from ferrybus.service.accounts.roles import LEAST_ROLE, Role, Scope
+from ferrybus.service.accounts.teams import Teams
 
 pages, api = APIRouter(), APIRouter()
 
@@ -18,6 +19,7 @@ class Account(BaseModel):
     name: str
     role: Role
     scopes: list[Scope]
+    teams: Teams
     has_password: bool
 
 
@@ -37,7 +39,11 @@ async def account(console: TheConsole, caller: MayBeAnyCaller) -> Account:
     user = await users.find_user(console.log, caller.name) if caller.csrf else None
     scopes = [each for each in LEAST_ROLE if caller.may(each)]
     return Account(
-        name=caller.name, role=caller.role, scopes=scopes, has_password=bool(user and user.password_hash)
+        name=caller.name,
+        role=caller.role,
+        scopes=scopes,
+        teams=caller.teams,
+        has_password=bool(user and user.password_hash),
     )
 
 

@@ -72,8 +72,13 @@ async def return_from_provider(
 
 async def _user_of(console: Console, flow: "Flow", code: str) -> User:
     person = await flow.finish(code)
-    if person.role is None:
-        await shut_out(console.log, person.identity)
-        claim = flow.settings.roles_claim
-        raise FerrybusError(f"nothing in the claim '{claim}' gives {person.name[:100]} a role. Ask an admin.")
-    return await admit(console.log, person.identity, person.name, person.role)
+    maps_teams = bool(flow.settings.teams or flow.settings.no_team or person.role == "admin")
+    if person.role is None or person.teams == []:
+        await shut_out(console.log, person.identity, maps_teams=maps_teams)
+        claim, lacking = flow.settings.roles_claim, "team" if person.role else "role"
+        raise FerrybusError(
+            f"nothing in the claim '{claim}' gives {person.name[:100]} a {lacking}. Ask an admin."
+        )
+    return await admit(
+        console.log, person.identity, person.name, person.role, person.teams, maps_teams=maps_teams
+    )

@@ -13,13 +13,13 @@ from ferrybus.bus import wire
 from ferrybus.bus.event_types import EVENT_TYPES
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.filters import FilterError, event_fields
-from ferrybus.bus.search import Search
 from ferrybus.bus.tail import last_position
 from ferrybus.console.access.callers import MayRead, MaySendEvents
 from ferrybus.console.areas.events import export
 from ferrybus.console.areas.events.text_search import as_filter, search_for
-from ferrybus.console.context import Console, NotFound, TheConsole
+from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import Json, page
+from ferrybus.console.teams.posted import as_members
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.threads import in_thread
@@ -89,10 +89,12 @@ async def background(console: Console) -> None:
 async def _search(
     console: Console, filter: str, before: int | None, after: int | None, limit: int
 ) -> EventList:
-    found = await Search(console.log, filter, console.event_index).some(
+    found = await console.search(filter).some(
         limit, after=after or 0, before=before, backwards=after is None, seconds=_SEARCH_SECONDS
     )
-    there = await console.log.read(after=found.reached - 1, limit=1)
+    # For a member, the next event may be a long search away.
+    near = found.reached + _SHOWN if console.visibility else None
+    there = await console.log.read(after=found.reached - 1, before=near, limit=1)
     return EventList(
         [LoggedEvent(**each.as_json()) for each in found.events],
         found.is_last,
@@ -110,7 +112,7 @@ async def _event(console: Console, position: int) -> Event:
 # These two answer with Json themselves, because pydantic cannot write every name that is not UTF-8.
 @api.get("/events", response_model=EventList)
 async def list_events(
-    console: TheConsole,
+    console: TeamConsole,
     caller: MayRead,
     filter: FilterText = "",
     before: Position = None,
@@ -124,10 +126,10 @@ async def list_events(
 
 @api.get("/events/export", response_class=StreamingResponse)
 async def export_events(
-    console: TheConsole, caller: MayRead, filter: FilterText = "", format: Literal["jsonl", "csv"] = "jsonl"
+    console: TeamConsole, caller: MayRead, filter: FilterText = "", format: Literal["jsonl", "csv"] = "jsonl"
 ) -> Response:
     """All matching events, oldest first."""
-    search, chosen = Search(console.log, filter, console.event_index), export.FORMATS[format]
+    search, chosen = console.search(filter), export.FORMATS[format]
 
     async def chunks() -> AsyncIterator[bytes]:
         yield chosen.start
@@ -140,7 +142,7 @@ async def export_events(
 
 @api.get("/events/{position}", response_model=LoggedEvent)
 async def get_event(
-    console: TheConsole, caller: MayRead, position: Annotated[int, Path(ge=0, lt=2**62)]
+    console: TeamConsole, caller: MayRead, position: Annotated[int, Path(ge=0, lt=2**62)]
 ) -> Response:
     return Json((await _event(console, position)).as_json())
 
@@ -153,7 +155,7 @@ _BODIES = {
 
 
 @api.post("/events", openapi_extra={"requestBody": {"required": True, "content": _BODIES}})
-async def send_events(request: Request, console: TheConsole, caller: MaySendEvents) -> Accepted:
+async def send_events(request: Request, console: TeamConsole, caller: MaySendEvents) -> Accepted:
     """Takes one event, a list or JSON Lines, and answers once all are durable. A bad one refuses them all."""
     body = bytearray()
     async for chunk in request.stream():
@@ -162,6 +164,8 @@ async def send_events(request: Request, console: TheConsole, caller: MaySendEven
             raise HTTPException(413, f"The limit is {wire.MAX_MESSAGE_BYTES:,} bytes. Send fewer at a time.")
     try:
         events = await in_thread(partial(wire.decode_posted, bytes(body), caller.name))
+        if console.visibility:
+            events = await in_thread(partial(as_members, events, console.visibility))
     except wire.BadEvent as error:
         raise UsageError(f"Nothing was taken: {error}") from None
     await console.log.append(events)
@@ -171,7 +175,7 @@ async def send_events(request: Request, console: TheConsole, caller: MaySendEven
 @pages.get("/events")
 async def events_page(
     request: Request,
-    console: TheConsole,
+    console: TeamConsole,
     caller: MayRead,
     filter: FilterText = "",
     before: Position = None,
@@ -197,13 +201,13 @@ async def events_page(
 
 
 @pages.get("/events/syntax")
-async def syntax_page(request: Request, caller: MayRead) -> Response:
+async def syntax_page(request: Request, console: TeamConsole, caller: MayRead) -> Response:
     return page(request, "events/syntax.html", types=EVENT_TYPES)
 
 
 @pages.get("/events/{position}")
 async def event_page(
-    request: Request, console: TheConsole, caller: MayRead, position: Annotated[int, Path(ge=0, lt=2**62)]
+    request: Request, console: TeamConsole, caller: MayRead, position: Annotated[int, Path(ge=0, lt=2**62)]
 ) -> Response:
     event = await _event(console, position)
     return page(

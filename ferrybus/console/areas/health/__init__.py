@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from ferrybus.bus.store import LogError
 from ferrybus.console.access.callers import MayScrape
-from ferrybus.console.context import Console, TheConsole
+from ferrybus.console.context import Console, TeamConsole
 from ferrybus.console.rendering import Json
 from ferrybus.service.cluster.node_reports import LEADER, key_of
 
@@ -64,7 +64,7 @@ async def leader(request: Request) -> Response:
 
 
 @pages.get("/metrics")
-async def metrics(console: TheConsole, caller: MayScrape) -> Response:
+async def metrics(console: TeamConsole, caller: MayScrape) -> Response:
     from ferrybus.console.areas.health.metrics import MEDIA_TYPE, exposition
 
     return Response(await exposition(console), media_type=MEDIA_TYPE)

@@ -9,9 +9,9 @@ from functools import partial
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from ferrybus.console.areas.health.totals import NOTHING, totals
 from ferrybus.console.areas.system import input_standing
 from ferrybus.console.context import Console
+from ferrybus.console.totals import NOTHING
 from ferrybus.foundation.threads import in_thread
 from ferrybus.log_addins.records import standing
 from ferrybus.monitor import memory, outbox
@@ -48,7 +48,7 @@ def _family(name: str, meaning: str, label: str, values: Mapping[str, float]) ->
 
 
 async def _of_work(console: Console) -> list[Metric]:
-    config, found = console.config, await totals(console.log)
+    config, found = console.config, await console.totals()
     successes = {name: found.get(name, NOTHING)["succeeded_at"] for name in config.routines}
     for key, mark in (await console.log.marks(OUTCOMES)).items():  # an idle poll leaves no event
         if (name := key.removeprefix(OUTCOMES)) in successes and mark["state"] in ("succeeded", "empty"):
@@ -80,9 +80,6 @@ async def _of_the_present(console: Console) -> list[Metric]:
     log, config = console.log, console.config
     files = Counter(each.state for each in (await console.concerns.recent(wait=True)).found)
     runs = Counter(each.state for each in await find_routine_concerns(log, config.routines))
-    addins = [await standing(log, name) for name in config.addins]
-    nodes, mails = await list_nodes(log), await outbox.waiting(log)
-    workers = Counter(each["kind"] for node in nodes if node.is_alive for each in node.workers)
     attention = {
         "failed": files["failed"],
         "in_doubt": files["in_doubt"],
@@ -90,6 +87,24 @@ async def _of_the_present(console: Console) -> list[Metric]:
         "missing": len(await missed_deadlines(log)),
         "routine": runs["failed"],
         "unplaced": len(await unplaced(log)),
+    }
+    troubles, of_service = ({}, []) if console.visibility else await _of_the_service(console)
+    states = {"queued": runs["queued"], "running": runs["running"], "unfinished": runs["unfinished"]}
+    return [
+        _family("needs_attention", "What a person should look at now.", "kind", attention | troubles),
+        _family("runs", "Runs that have not ended.", "state", states),
+        GaugeMetricFamily("ferrybus_routines_paused", "Paused routines and transfers.", runs["paused"]),
+        *of_service,
+    ]
+
+
+async def _of_the_service(console: Console) -> tuple[dict[str, int], list[Metric]]:
+    """With what needs attention, by kind."""
+    log, config = console.log, console.config
+    addins = [await standing(log, name) for name in config.addins]
+    nodes, mails = await list_nodes(log), await outbox.waiting(log)
+    workers = Counter(each["kind"] for node in nodes if node.is_alive for each in node.workers)
+    attention = {
         "addin": sum(each.is_fault for each in addins),
         "input": sum([bool((await input_standing(console, name)).error) for name in config.inputs]),
         "monitor": sum([bool((await memory.standing(log, name)).error) for name in config.monitors]),
@@ -99,10 +114,7 @@ async def _of_the_present(console: Console) -> list[Metric]:
         "node": sum(not each.is_alive for each in nodes),
         "config": bool(await refused_config(log)),
     }
-    states = {"queued": runs["queued"], "running": runs["running"], "unfinished": runs["unfinished"]}
-    return [
-        _family("needs_attention", "What a person should look at now.", "kind", attention),
-        _family("runs", "Runs that have not ended.", "state", states),
+    return attention, [
         _family("addin_lag_events", "Events yet to be looked at.", "addin", {a.addin: a.lag for a in addins}),
         _family(
             "addin_set_aside_events", "Events set aside.", "addin", {a.addin: a.set_aside for a in addins}
@@ -114,7 +126,6 @@ async def _of_the_present(console: Console) -> list[Metric]:
             "Routines and transfers that wait for a node.",
             await queue_depth(log, config),
         ),
-        GaugeMetricFamily("ferrybus_routines_paused", "Paused routines and transfers.", runs["paused"]),
         GaugeMetricFamily("ferrybus_mail_waiting", "Mail in the outbox.", len(mails)),
         GaugeMetricFamily(
             "ferrybus_search_index_lag_events",

@@ -9,7 +9,7 @@ from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.access.callers import MayOperate, MayRead
 from ferrybus.console.areas.routines import standing
 from ferrybus.console.areas.routines.drawing import draw
-from ferrybus.console.context import Console, NotFound, TheConsole
+from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import label_of
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
@@ -55,7 +55,7 @@ def _routine(console: Console, name: str) -> Routine:
 
 @api.get("/routines")
 async def list_routines(
-    console: TheConsole,
+    console: TeamConsole,
     caller: MayRead,
     name: Annotated[str, Query(max_length=200, description="A part of the name.")] = "",
     start: Annotated[int, Query(ge=0)] = 0,
@@ -66,7 +66,7 @@ async def list_routines(
 
 @api.get("/routines/{name}")
 async def get_routine(
-    console: TheConsole,
+    console: TeamConsole,
     caller: MayRead,
     name: str,
     before: Annotated[int | None, Query(ge=0, lt=2**63, description="For `older` runs.")] = None,
@@ -78,7 +78,7 @@ async def get_routine(
 
 
 @api.get("/routines/{name}/runs/{run_id}")
-async def get_run(console: TheConsole, caller: MayRead, name: str, run_id: str) -> history.RunStory:
+async def get_run(console: TeamConsole, caller: MayRead, name: str, run_id: str) -> history.RunStory:
     if story := await history.story_of(console.log, name, run_id):
         return story
     raise NotFound(
@@ -87,7 +87,7 @@ async def get_run(console: TheConsole, caller: MayRead, name: str, run_id: str) 
 
 
 @api.post("/routines/{name}/run")
-async def run_now(console: TheConsole, caller: MayOperate, name: str) -> Queued:
+async def run_now(console: TeamConsole, caller: MayOperate, name: str) -> Queued:
     """Queues a run, which starts once the one before it has ended."""
     _routine(console, name)
     if pause := await controls.paused(console.log, name):
@@ -103,7 +103,9 @@ async def run_now(console: TheConsole, caller: MayOperate, name: str) -> Queued:
 
 
 @api.post("/routines/{name}/cancel")
-async def cancel(console: TheConsole, caller: MayOperate, name: str, body: Cancel | None = None) -> Cancelled:
+async def cancel(
+    console: TeamConsole, caller: MayOperate, name: str, body: Cancel | None = None
+) -> Cancelled:
     """The request stands even if the run has not `ended` when this answers."""
     log, run_id = console.log, body and body.run_id
     runs = [each for each in await cancelling.find_runs(log, name, name) if run_id in (None, each.id)]
@@ -118,7 +120,7 @@ async def cancel(console: TheConsole, caller: MayOperate, name: str, body: Cance
 
 
 @api.post("/routines/{name}/pause")
-async def pause(console: TheConsole, caller: MayOperate, name: str, body: Pause | None = None) -> Outcome:
+async def pause(console: TeamConsole, caller: MayOperate, name: str, body: Pause | None = None) -> Outcome:
     """No new run starts. One that is under way goes on."""
     _routine(console, name)
     if name.startswith(PREFIX):
@@ -128,7 +130,7 @@ async def pause(console: TheConsole, caller: MayOperate, name: str, body: Pause 
 
 
 @api.post("/routines/{name}/resume")
-async def resume(console: TheConsole, caller: MayOperate, name: str) -> Outcome:
+async def resume(console: TeamConsole, caller: MayOperate, name: str) -> Outcome:
     if event := await controls.resume(console.log, name, caller.name):
         return Outcome(message=event.message)
     return Outcome(message=f"{_routine(console, name).name} was not paused.")

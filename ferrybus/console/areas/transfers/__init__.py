@@ -13,4 +13,4 @@ for router in (lists.api, deliveries.api, file.api, actions.api):
 
 
 async def background(console: Console) -> None:
-    await console.view.keep_up()
+    await console.kept_view.keep_up()

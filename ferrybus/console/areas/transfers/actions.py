@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ferrybus.console.access.callers import MayOperate
 from ferrybus.console.areas.transfers.file import locate, replay_is_queued, show_file
 from ferrybus.console.areas.transfers.models import Done
-from ferrybus.console.context import Console, TheConsole
+from ferrybus.console.context import Console, TeamConsole
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.monitor.outbox import turn
@@ -39,7 +39,7 @@ class Ruling(BaseModel):
 
 
 @api.post("/transfers/files/{id}/replay", status_code=202)
-async def replay(console: TheConsole, caller: MayOperate, id: str, order: ReplayOrder) -> Done:
+async def replay(console: TeamConsole, caller: MayOperate, id: str, order: ReplayOrder) -> Done:
     """Send the stored copy again. The receiver gets it a second time."""
     story, (file, stream, _) = await show_file(console, caller, id), await locate(console, id)
     if not story.can_replay:
@@ -65,7 +65,7 @@ async def replay(console: TheConsole, caller: MayOperate, id: str, order: Replay
 
 
 @api.post("/transfers/files/{id}/retry", status_code=202)
-async def retry(console: TheConsole, caller: MayOperate, id: str) -> Done:
+async def retry(console: TeamConsole, caller: MayOperate, id: str) -> Done:
     """Run its transfer now, without the failed file's back-off. Other files that are ready go too."""
     story, (_, stream, _) = await show_file(console, caller, id), await locate(console, id)
     if not story.can_run:
@@ -76,7 +76,7 @@ async def retry(console: TheConsole, caller: MayOperate, id: str) -> Done:
 
 
 @api.post("/transfers/files/{id}/resolve")
-async def resolve(console: TheConsole, caller: MayOperate, id: str, ruling: Ruling) -> Done:
+async def resolve(console: TeamConsole, caller: MayOperate, id: str, ruling: Ruling) -> Done:
     """As `ferrybus resolve`, `release` and `drop`. The file's `choices` say which decisions it takes."""
     story = await show_file(console, caller, id)
     if ruling.cause is not None and ruling.cause != (story.cause or "").strip():

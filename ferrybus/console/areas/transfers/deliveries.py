@@ -16,7 +16,7 @@ from ferrybus.console.access.callers import MayRead
 from ferrybus.console.areas.transfers.lists import NameQuery, Text
 from ferrybus.console.areas.transfers.models import Deliveries, ListedDelivery, Period, Totals
 from ferrybus.console.charts import bars, period_edges
-from ferrybus.console.context import TheConsole
+from ferrybus.console.context import TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import label_of
 from ferrybus.console.times import in_zone, zone_name
@@ -51,7 +51,7 @@ Filters = Annotated[DeliveryQuery, Query()]
 
 
 @api.get("/transfers/deliveries")
-async def list_deliveries(console: TheConsole, caller: MayRead, query: Filters) -> Deliveries:
+async def list_deliveries(console: TeamConsole, caller: MayRead, query: Filters) -> Deliveries:
     """Newest first. `totals` and `periods` count all that match, on whichever page they are."""
     search = DeliverySearch(**await query.terms(console, "deliveries"))
 
@@ -88,7 +88,7 @@ def _sums(view: View, search: DeliverySearch) -> tuple[Totals, list[Period]]:
 
 
 @api.get("/transfers/deliveries/export", response_class=StreamingResponse)
-async def export_deliveries(console: TheConsole, caller: MayRead, query: Filters) -> Response:
+async def export_deliveries(console: TeamConsole, caller: MayRead, query: Filters) -> Response:
     """All that match, newest first, as CSV."""
     search = replace(DeliverySearch(**await query.terms(console, "deliveries")), limit=_EXPORTED_AT_ONCE)
 
@@ -124,7 +124,9 @@ def _exported(view: View, search: DeliverySearch) -> tuple[bytes, str | None]:
 
 
 @pages.get("/transfers/deliveries")
-async def deliveries_page(request: Request, console: TheConsole, caller: MayRead, query: Filters) -> Response:
+async def deliveries_page(
+    request: Request, console: TeamConsole, caller: MayRead, query: Filters
+) -> Response:
     in_pages_zone = query.typed_on_page()
     return page(
         request,

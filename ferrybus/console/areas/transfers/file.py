@@ -13,7 +13,7 @@ from fastapi.responses import StreamingResponse
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.console.access.callers import MayFetchContent, MayRead
 from ferrybus.console.areas.transfers.models import Copy, File, Step, Story
-from ferrybus.console.context import Console, NotFound, TheConsole
+from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import LOCAL_LABEL, label_of
 from ferrybus.console.view import Progress
@@ -101,7 +101,7 @@ def _with_successor(told: Description, successor: File) -> Description:
 
 
 @api.get("/transfers/files/{id}")
-async def show_file(console: TheConsole, caller: MayRead, id: str) -> Story:
+async def show_file(console: TeamConsole, caller: MayRead, id: str) -> Story:
     file, stream, progress = await locate(console, id)
     related, _ = await console.view.ask(partial(_related, file), _Related())
     told, copies = await _described(console, file, stream), await _copies(console, file, stream)
@@ -134,7 +134,7 @@ async def show_file(console: TheConsole, caller: MayRead, id: str) -> Story:
 
 
 @pages.get("/transfers/files/{id}")
-async def file_page(request: Request, console: TheConsole, caller: MayRead, id: str) -> Response:
+async def file_page(request: Request, console: TeamConsole, caller: MayRead, id: str) -> Response:
     story, config = await show_file(console, caller, id), console.config
     transfer = await present_name(console.log, story.file.transfer)
     starts_run = transfer in config.transfers and not runs_by_itself(config, transfer)
@@ -150,7 +150,7 @@ async def file_page(request: Request, console: TheConsole, caller: MayRead, id: 
 
 
 @api.get("/transfers/files/{id}/content", response_class=StreamingResponse)
-async def download(console: TheConsole, caller: MayFetchContent, id: str, sha256: str = "") -> Response:
+async def download(console: TeamConsole, caller: MayFetchContent, id: str, sha256: str = "") -> Response:
     """A stored copy, as a download. By default the delivered bytes, or else the only copy."""
     file, stream, _ = await locate(console, id)
     copies = [each for each in await _copies(console, file, stream) if sha256 in ("", each.sha256)]

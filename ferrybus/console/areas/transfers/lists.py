@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.areas.transfers.models import Batch, Batches, File, Files
-from ferrybus.console.context import Console, NotFound, TheConsole
+from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import label_of, name_behind
 from ferrybus.console.times import in_zone
@@ -111,7 +111,7 @@ def _as_configured(typed: str, names: Collection[str]) -> str:
 
 @api.get("/transfers/batches")
 async def list_batches(
-    console: TheConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
+    console: TeamConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
 ) -> Batches:
     search = Search(**await query.terms(console, "batches"))
     rows, progress = await console.view.ask(lambda view: view.batches(search), list[Row]())
@@ -120,7 +120,7 @@ async def list_batches(
 
 
 @api.get("/transfers/batches/{id}")
-async def show_batch(console: TheConsole, caller: MayRead, id: str) -> Batch:
+async def show_batch(console: TeamConsole, caller: MayRead, id: str) -> Batch:
     """Its files are at /api/transfers/files?batch=ID."""
     rows, progress = await console.view.ask(lambda view: view.batches(Search(batch=id)), list[Row]())
     if not rows:
@@ -129,7 +129,7 @@ async def show_batch(console: TheConsole, caller: MayRead, id: str) -> Batch:
 
 
 @api.get("/transfers/files")
-async def list_files(console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]) -> Files:
+async def list_files(console: TeamConsole, caller: MayRead, query: Annotated[FileQuery, Query()]) -> Files:
     search = FileSearch(**await query.terms(console, "files"))
     rows, progress = await console.view.ask(lambda view: find_files(view, search), list[Row]())
     following = rows[-2]["id"] if len(rows) > query.limit else None
@@ -138,7 +138,7 @@ async def list_files(console: TheConsole, caller: MayRead, query: Annotated[File
 
 @pages.get("/transfers")
 async def batches_page(
-    request: Request, console: TheConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
+    request: Request, console: TeamConsole, caller: MayRead, query: Annotated[BatchQuery, Query()]
 ) -> Response:
     found = await list_batches(console, caller, query.typed_on_page())
     return page(request, "transfers/batches.html", found=found, query=query, states=STATES["batches"])
@@ -146,7 +146,7 @@ async def batches_page(
 
 @pages.get("/transfers/batches/{id}")
 async def batch_page(
-    request: Request, console: TheConsole, caller: MayRead, id: str, query: Annotated[FileQuery, Query()]
+    request: Request, console: TeamConsole, caller: MayRead, id: str, query: Annotated[FileQuery, Query()]
 ) -> Response:
     batch = await show_batch(console, caller, id)
     found = await list_files(console, caller, query.typed_on_page().model_copy(update={"batch": id}))
@@ -155,7 +155,7 @@ async def batch_page(
 
 @pages.get("/transfers/files")
 async def files_page(
-    request: Request, console: TheConsole, caller: MayRead, query: Annotated[FileQuery, Query()]
+    request: Request, console: TeamConsole, caller: MayRead, query: Annotated[FileQuery, Query()]
 ) -> Response:
     found = await list_files(console, caller, query.typed_on_page())
     partners = map(label_of, (await console.landscapes.of(console.config)).systems)
