@@ -125,7 +125,7 @@ def test_routes_and_values_are_set_up_and_settled_in_the_browser(project):
         for key, choice in (("type", "convert"), ("from", "csv"), ("to", "json")):
             field(page, f"routes/route1/steps/0/{key}").select_option(choice)
         page.click("text=Add a route")
-        field(page, "routes/route2/when").select_option("files that fit no other route's condition")
+        field(page, "routes/route2/when").select_option("files that fit no other route")
         field(page, "routes/route2/destination/type").select_option("file")
         field(page, "routes/route2/destination/path").fill("rest")
         save(page)

@@ -203,7 +203,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
 
     // An empty condition stays, and is refused: without one, the route would take every file.
     when(field, slot) {
-      const kinds = { "": undefined, "files that fit a condition": {}, "files that fit no other route's condition": "otherwise" };
+      const kinds = { "": undefined, "files that fit a condition": {}, "files that fit no other route": "otherwise" };
       const [, ...texts] = Object.keys(kinds);
       const chosen = isMapping(slot.get()) ? texts[0] : slot.get() === "otherwise" ? texts[1] : slot.get();
       const choice = select(idOf(slot.path), texts, chosen, "every file", (text) => slot.set(text in kinds ? kinds[text] : text));

@@ -62,6 +62,6 @@ def _in_words(condition: Condition) -> Iterator[str]:
     for name, texts in (condition.value or {}).items():
         yield f"{name} is {' or '.join(texts)}"
     if condition.xpath:
-        yield f"its XML has {condition.xpath}"
+        yield f"its XML fits {condition.xpath}"
     if condition.regex:
         yield f"its text matches {condition.regex}"
