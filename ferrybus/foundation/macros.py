@@ -93,7 +93,9 @@ _MACRO_OR_PERCENT = re.compile(f"{_MACRO.pattern}|{PLAIN_PERCENT}")
 _MACRO_OR_SIGN = re.compile(_MACRO_OR_PERCENT.pattern + r"|\*")
 _WORD = f"[A-Za-z][A-Za-z_]{{2,}}|{_any_of(ALL_MACROS)}"
 IN_FREE_TEXT = re.compile(f"%%({_WORD})%%|%({_WORD})%|%")
-_HALF_MACRO = "(?i)%({0})|(?<![a-z])({0})%".format(_any_of(ALL_MACROS).replace(r"[^%\n]*", r"[\w-]*"))
+_HALF_MACRO = "(?i)%({0})|(?<![a-z])({0})%".format(
+    _any_of([*_MACROS, "Value(?=:)"]).replace(r"[^%\n]*", r"[\w-]*")
+)
 
 
 class _Macro(NamedTuple):

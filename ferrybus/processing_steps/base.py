@@ -165,6 +165,11 @@ class Step(Plugin, ABC):
         """The values that it can add with `File.with_values`, so that `check` knows each %Value:name%."""
         return ()
 
+    @property
+    def value_defaults(self) -> Mapping[str, str]:
+        """For a stored file that passed this step before they were configured, and so lacks those values."""
+        return {}
+
     def local_folders(self, macros: MacroValues) -> list[str]:
         """The absolute folders that this step writes in, so that `check` can keep a source out of them."""
         return []

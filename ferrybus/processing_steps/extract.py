@@ -1,7 +1,7 @@
 """The `extract` step. lxml, regex and jmespath are loaded only for the values that need them."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -86,6 +86,10 @@ class Extract(Step):
     def value_names(self) -> Collection[str]:
         return self.settings.values.keys()
 
+    @property
+    def value_defaults(self) -> Mapping[str, str]:
+        return {name: each.default for name, each in self.settings.values.items() if each.default is not None}
+
     def process(self, file: File, context: StepContext) -> Iterator[File]:
         queries = self.settings.values
         with Document(file, context.check_stop) as document:
@@ -94,15 +98,24 @@ class Extract(Step):
                 name: _choose(name, each, cells.get(each.column or "") or self._texts(each, document))
                 for name, each in queries.items()
             }
-        yield file.with_values({name: text for name, text in found.items() if text is not None})
+        values = {
+            **self.value_defaults,
+            **file.values,
+            **{name: text for name, text in found.items() if text},
+        }
+        for name, query in queries.items():
+            if query.required and not values.get(name):
+                raise BadContent(f"the file has no value for '{name}', which is required.")
+        yield file.with_values(values)
 
     def _cells(self, document: Document, context: StepContext) -> dict[str, list[str]]:
         settings = self.settings
-        columns = {each.column for each in settings.values.values() if each.column}
+        columns = [(each.column, each.if_several) for each in settings.values.values() if each.column]
         if not (columns and document.may_be_table(settings.read.encoding or settings.encoding)):
             return {}
         reading = settings.read.model_copy(update={"encoding": settings.read.encoding or settings.encoding})
-        return samples_of(columns, document.file, reading, context)
+        only_first = all(choice == "first" for _, choice in columns)
+        return samples_of(dict(columns), document.file, reading, context, only_first=only_first)
 
     def _texts(self, query: Query, document: Document) -> Iterator[str]:
         settings = self.settings
@@ -143,9 +156,7 @@ def _choose(name: str, query: Query, texts: Iterable[str]) -> str | None:
                 "Be more exact, or set 'if_several' to first or last."
             )
         chosen = text
-    if chosen is None and query.required:
-        raise BadContent(f"the file has no value for '{name}', which is required.")
-    return query.default if chosen is None else chosen
+    return chosen
 
 
 def _on_one_line(text: str) -> str:

@@ -375,6 +375,12 @@ def _has_sequence(settings: object) -> bool:
     return re.search(r"(?i)%sequence[%:]", repr(settings)) is not None
 
 
+def with_defaults(recorded: Mapping[str, str], steps: Steps) -> dict[str, str]:
+    """A plan's values are final, so a `default` that is added later is the only way to mend a missing one."""
+    defaults = {name: text for _, step in reversed(steps) for name, text in step.value_defaults.items()}
+    return defaults | dict(recorded)
+
+
 def join_id(transfer_id: str, member: str) -> str:
     """No name can hold an @, so this is never another transfer's id."""
     return f"{transfer_id}@{member}" if member else transfer_id

@@ -93,6 +93,7 @@ def test_a_wrong_macro_is_refused_with_the_fix(pattern, fix):
 
 def test_a_word_that_ends_like_a_macro_is_plain_text():
     assert check_macros("update%20list") == "update%20list"
+    assert check_macros("value%20list") == "value%20list"
 
 
 def test_a_file_name_cannot_lead_out_of_the_folder():

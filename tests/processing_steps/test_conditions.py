@@ -37,6 +37,7 @@ def order(encoding="utf-8"):
         ({"xpath": "/child::Order/Line[2][@n = 2]/preceding-sibling :: Line"}, True),
         ({"xpath": "count(//Id) * 2 = 4"}, True),
         ({"xpath": "count(//e:Id) = 1", "namespaces": {"e": "urn:extra"}}, True),
+        ({"xpath": "//Line[2]/@n = 2 and //@kind and not(//kind)"}, True),
         ({"xpath": "number(//Line[2])"}, False),
         ({"regex": r"^</Order>$"}, True),
         ({"regex": "Invoice"}, False),

@@ -104,6 +104,12 @@ def test_a_doubtful_value_fails_the_file(extract, query, content, message, is_ba
     assert isinstance(raised.value, BadContent) == is_bad
 
 
+def test_a_default_does_not_replace_what_an_earlier_step_has_found(tmp_path):
+    step = make_step("extract", tmp_path, {"values": {"v": {"json": "id", "default": "none"}}})
+    assert run_step(step, File.of("a.xml", XML).with_values({"v": "007"})).values == {"v": "007"}
+    assert run_step(step, File.of("a", b'{"id": 8}').with_values({"v": "007"})).values == {"v": "8"}
+
+
 def test_a_file_that_is_named_as_json_must_be_json(extract):
     with pytest.raises(BadContent, match="not valid JSON: line 1"):
         extract({"json": "order.id"}, b"// export\n" + JSON, name="a.JSON")

@@ -10,7 +10,7 @@ from ferrybus.processing_steps.formats.table_files import read_table
 
 
 def samples_of(
-    names: Collection[str], file: File, settings: TableReading, context: StepContext
+    names: Collection[str], file: File, settings: TableReading, context: StepContext, *, only_first: bool
 ) -> dict[str, list[str]]:
     """For each column that is there: its first text, the first that differs from that, and its last."""
     with read_table(file, settings, context) as table:
@@ -20,6 +20,8 @@ def samples_of(
             for name, place in places.items():
                 texts = [*samples[name], *filter(None, map(str.strip, map(itemgetter(place), batch.rows)))]
                 samples[name] = [*list(dict.fromkeys(texts))[:2], *texts[-1:]]
+            if only_first and all(samples.values()):
+                break
     return samples
 
 

@@ -17,6 +17,7 @@ _SPACE = re.compile(r"\s*")
 class _Number(float):
     """It compares as a number, and is written as it was: 10.50 is not 10.5."""
 
+    __slots__ = ("text",)
     text: str
 
     def __new__(cls, text: str) -> Self:

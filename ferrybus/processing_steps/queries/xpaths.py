@@ -1,6 +1,7 @@
 """XPath 1.0 in which a name without a prefix matches in any namespace. Importing this loads lxml."""
 
 import math
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -11,13 +12,14 @@ from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.base import StepError
 from ferrybus.processing_steps.xslt_engine.vocabulary import FUNCTIONS
-from ferrybus.processing_steps.xslt_engine.xpath import first_relative_name, in_any_namespace, uses_in
+from ferrybus.processing_steps.xslt_engine.xpath import first_relative_name, split_at_names, uses_in
 
 _ONLY_IN_XSLT = {
     "current", "document", "element-available", "format-number", "function-available", "generate-id", "key",
     "system-property", "unparsed-entity-uri",
 }  # fmt: skip
 _FUNCTIONS = {name: arguments for name, arguments in FUNCTIONS.items() if name not in _ONLY_IN_XSLT}
+_ANYWHERE = re.compile(r"//\s*\Z")
 _TEXT_OF = etree.XPath("string()")
 
 
@@ -49,8 +51,19 @@ def check_xpath(expression: str, namespaces: dict[str, str]) -> None:
 
 
 def evaluate(expression: str, namespaces: dict[str, str], root: Element) -> Any:
+    pieces, namespaces = list(split_at_names(expression)), dict(namespaces)
+    for place in range(1, len(pieces), 2):
+        name = pieces[place]
+        # libxml2 tests a whole name many times as fast as a local one, which counts in a search of the whole tree.
+        tags = (
+            {each.tag for each in root.iter(f"{{*}}{name}")} if _ANYWHERE.search(pieces[place - 1]) else None
+        )
+        if tags is None or len(tags) > 1:
+            pieces[place] = f"*[local-name()='{name}']"
+        elif tags and (namespace := str(tags.pop())[1:].rpartition("}")[0]):
+            namespaces[f"ferrybus-{place}"], pieces[place] = namespace, f"ferrybus-{place}:{name}"
     try:
-        return root.getroottree().xpath(in_any_namespace(expression), namespaces=namespaces)
+        return root.getroottree().xpath("".join(pieces), namespaces=namespaces)
     except etree.XPathError as error:
         raise StepError(f"the XPath {expression} cannot be evaluated: {error}.") from None
 

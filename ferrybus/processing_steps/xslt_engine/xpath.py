@@ -82,15 +82,15 @@ def first_relative_name(expression: str) -> str | None:
 
 
 @lru_cache(1024)
-def in_any_namespace(expression: str) -> str:
-    """Each name of an element or attribute that has no prefix becomes a test of the local name alone."""
+def split_at_names(expression: str) -> tuple[str, ...]:
+    """Every second piece is a name without a prefix, of an element or an attribute."""
     pieces, end = list[str](), 0
     for token, is_operator in _tokens(expression):
         name, is_axis = token["name"], expression[token.end() :].lstrip().startswith("::")
         if name and not (":" in name or token["call"] or is_operator or is_axis):
-            pieces += expression[end : token.start()], f"*[local-name()='{name}']"
+            pieces += expression[end : token.start()], name
             end = token.end()
-    return "".join([*pieces, expression[end:]])
+    return *pieces, expression[end:]
 
 
 def expressions_in_template(text: str) -> Iterator[str]:

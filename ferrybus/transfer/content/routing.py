@@ -25,7 +25,7 @@ from ferrybus.transfer.content.scratch import Scratch
 from ferrybus.transfer.content.sequences import number_routes
 from ferrybus.transfer.content.steps import Branch, processed, through_steps
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.definition import Destination
+from ferrybus.transfer.definition import Destination, with_defaults
 from ferrybus.transfer.faults import FileFault, Unfit
 from ferrybus.transfer.members import name_failures
 from ferrybus.transfer.record.intake_events import file_prepared
@@ -183,7 +183,8 @@ class RouteSteps:
                 file = await scratch.take(
                     given.name, run.storage.content.read(run.spool_of(pickup.id), given.sha256)
                 )
-                file = replace(file, encoding=given.encoding, folder=given.folder, values=given.values)
+                values = with_defaults(given.values, run.transfer.steps)
+                file = replace(file, encoding=given.encoding, folder=given.folder, values=values)
             async with _through(run, pickup, destination, _whose(destination), number, file, given) as files:
                 yield [payload.from_step(run, pickup, each)._replace(mode=given.mode) for each in files]
 

@@ -16,7 +16,7 @@ from ferrybus.processing_steps import File
 from ferrybus.transfer.content.payload import Payload, from_plan, from_step
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.definition import Destination
+from ferrybus.transfer.definition import Destination, with_defaults
 from ferrybus.transfer.record.delivery_events import file_time_not_set
 from ferrybus.transfer.record.fact import SourceRead
 from ferrybus.transfer.record.state import Delivery, Method, Pickup, Staged, output_of
@@ -51,10 +51,10 @@ class Shipment(NamedTuple):
     @property
     def macros(self) -> MacroValues:
         assert self.pickup.naming, "a pickup is named before any work on it"
-        macros = self.run.transfer.macros(self.pickup.naming, self.payload.name)
-        if planned := self.delivery.planned:
-            return replace(macros, guid=planned.guid, sequence=planned.sequence, values=self.payload.values)
-        return replace(macros, values=self.payload.values) if self.payload.values else macros
+        transfer, planned = self.run.transfer, self.delivery.planned
+        values = with_defaults(self.payload.values, [*transfer.steps, *self.destination.steps])
+        macros = transfer.macros(self.pickup.naming, self.payload.name, values)
+        return replace(macros, guid=planned.guid, sequence=planned.sequence) if planned else macros
 
     def target(self) -> tuple[str, str]:
         """Folder and whole path."""

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from datetime import date, timedelta
 
 import pytest
 
 from ferrybus.config.loading import read_names
 from ferrybus.console.alerts import alerts
+from ferrybus.foundation import clock
 from ferrybus.foundation.errors import Stopped, UsageError
 from ferrybus.service.attention import gather
 from ferrybus.service.cluster.losses import Losses
@@ -36,6 +38,21 @@ async def test_a_scripts_variables_are_the_shells_and_bring_nothing_from_the_ser
     assert "servers-word" not in json.dumps(cut.parcel())
     farm.gateway((await farm.token())[1])
     assert (await farm.perform("r", "greet")).data["output"].strip() == "world own none"
+
+
+async def test_a_task_on_a_gateway_has_its_routines_calendar(farm):
+    today = clock.now().date()
+    farm.configure(f"""
+calendars: {{closed: {{dates: ["{today - timedelta(days=1)}..{today + timedelta(days=20)}"]}}}}
+routines:
+  r:
+    calendar: closed
+    needs: [dmz]
+    tasks: {{day: {{type: shell, command: [echo, "%Date+1wd:yyyy-MM-dd%"]}}}}
+""")
+    farm.gateway((await farm.token())[1])
+    day = date.fromisoformat((await farm.perform("r", "day")).data["output"].strip())
+    assert 20 < (day - today).days < 24
 
 
 async def test_a_token_takes_capabilities_as_needs_does(farm):

@@ -5,7 +5,9 @@ import gzip
 import pytest
 
 from tests.support.project import config, project
+from tests.support.world import Folder
 from tests.test_docs import blocks
+from tests.transfer.sweeps import kill_at_each_step
 
 __all__ = ["project"]
 
@@ -93,6 +95,62 @@ def test_a_file_without_a_needed_value_stays_until_it_has_a_default(project, use
     project.configure(extra=f"steps: [{EXTRACT.replace('Id', 'Id, default: none')}]", **use)
     assert project.ferrybus("run", "t").code == 0
     assert (project / "out/none.xml").exists() or (project / "done/none/a.xml").exists()
+
+
+def test_a_default_that_is_added_later_frees_the_routes_that_lack_the_file(project):
+    text = f"""
+    transfers:
+      t:
+        source: {{type: file, path: in, after: delete, quiet_for: 0}}
+        steps: [{EXTRACT}]
+        routes:
+          plain: {{destination: {{type: file, path: plain}}}}
+          named: {{destination: {{type: file, path: named, name: "%Value:order%"}}}}
+          packed: {{steps: [{{type: gzip, name: "%Value:order%.gz"}}], destination: {{type: file, path: packed}}}}
+          other:
+            steps: [{{type: extract, values: {{order: {{name: zz, default: own}}}}}}]
+            destination: {{type: file, path: other, name: "%Value:order%"}}
+    """
+    project.write("ferrybus.yaml", text)
+    project.write("in/a.xml", order(""))
+    assert project.ferrybus("run", "t").code == 1
+    assert (project.names("plain"), project.names("other"), project.names("named")) == (
+        ["a.xml"],
+        ["own"],
+        [],
+    )
+    project.write("ferrybus.yaml", text.replace("//OrderId", "//OrderId, default: none"))
+    assert project.ferrybus("run", "t").code == 0
+    assert (project.names("named"), project.names("packed"), project.names("in")) == (
+        ["none"],
+        ["none.gz"],
+        [],
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [{}, {"spool": True}, {"set": {"by": "marker"}, "marker": "READY"}])
+def test_a_kill_at_any_step_changes_no_name(nursery, new_world, source):
+    def scenario(world):
+        world.configure(
+            source | {"after": {"move_to": "done/%Value:order%"}},
+            {"name": "%Value:order%_%Sequence:3%"},
+            steps=[{"type": "extract", "values": {"order": {"xpath": "//OrderId"}}}],
+        )
+        world.source.put("a", content := order("007").encode())
+        if "marker" in source:
+            world.source.put("READY", b"")
+        world.eager_receiver = True
+
+        def check():
+            assert world.received() == {("007_001", content): 1}, world.account()
+            assert set(Folder(world.root / "done").names()) - {"007/READY"} == {"007/a"}, world.account()
+            assert world.source.names() == []
+            world.assert_tidy()
+
+        return check
+
+    kill_at_each_step(nursery, new_world, scenario)
 
 
 def test_a_file_that_is_dropped_before_its_steps_is_archived_without_values(project):
