@@ -14,19 +14,20 @@ class Shared:
     def __init__(self) -> None:
         self._opened: dict[Hashable, Any] = {}
         self._stack = ExitStack()
-        self._lock = threading.Lock()
+        self._locks: dict[Hashable, threading.Lock] = {}
 
     @property
     def is_empty(self) -> bool:
         return not self._opened
 
     def get(self, key: Hashable, make: Callable[[], AbstractContextManager[T]]) -> T:
-        with self._lock:
+        with self._locks.setdefault(key, threading.Lock()):
             if key not in self._opened:
                 self._opened[key] = self._stack.enter_context(make())
             opened: T = self._opened[key]
         return opened
 
     def close(self) -> None:
-        with self._lock, self._stack:
+        """Once no step is at work."""
+        with self._stack:
             self._opened.clear()

@@ -282,7 +282,7 @@ def test_unverified_plaintext_reaches_no_later_step_and_no_folder(gpg, project):
     assert not any(b"forged order" in content for content in project.files().values())
 
 
-def test_the_files_of_a_run_share_one_keyring_which_goes_with_the_run(gpg, project, monkeypatch):
+def test_the_files_of_a_run_share_keyrings_which_go_with_the_run(gpg, project, monkeypatch):
     homes = []
 
     @contextmanager
@@ -300,7 +300,7 @@ def test_the_files_of_a_run_share_one_keyring_which_goes_with_the_run(gpg, proje
         project.write(f"in/{number:02}.pgp", foreign if number % 2 else good)
     assert project.ferrybus("run", "t").code == 1
     assert project.files("out") == {f"{number:02}": TEXT for number in range(0, 20, 2)}
-    assert len(homes) == 2  # one was for the check of the configuration
+    assert 2 <= len(homes) <= 5  # one for the check of the configuration, and one for each of a few cores
     assert not any(home.exists() for home in homes)
 
 

@@ -1,9 +1,8 @@
 """What the OpenPGP steps share."""
 
-import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,17 +12,15 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
-from ferrybus.foundation.threads import CORES
 from ferrybus.processing_steps.base import File, Step, StepContext
 from ferrybus.processing_steps.expiring import Expiry
 from ferrybus.processing_steps.pgp.gnupg import Gpg
 from ferrybus.processing_steps.pgp.key_files import KeySource, read_keys
 from ferrybus.processing_steps.pgp.keys import DECRYPTION, NEVER, SIGNER, Key, Role, keyring
+from ferrybus.processing_steps.pgp.turns import turn_for
 
 _ONE_IS_ENOUGH = (SIGNER, DECRYPTION)
 _ENDINGS = (".pgp", ".gpg", ".asc")
-# If all ran at once, none would be ready to send until the last was. Large files would hold up the others.
-_TURNS, _SMALL_FILE = threading.Semaphore(2 * CORES), 2**20
 
 KeySources = list[tuple[Role, KeySource]]
 
@@ -48,11 +45,14 @@ class PgpStep(Step):
 
     @contextmanager
     def gpg_for(self, file: File, context: StepContext) -> Iterator[tuple[Gpg, list[Key]]]:
-        """The files of a run share a keyring, for as long as the keys stay the same."""
+        """The files of a run share their keyrings, for as long as the keys stay the same."""
         sources = self.key_sources()
         make = partial(keyring, sources, self.passphrase, context.check_stop)
-        turn = _TURNS if file.size <= _SMALL_FILE else nullcontext()
-        with turn, context.shared(self._identity(sources), make) as (gpg, keys):
+        needs_agent = any(role.is_private for role, _ in sources)
+        with (
+            turn_for(file.size) as agent,
+            context.shared((self._identity(sources), needs_agent and agent), make) as (gpg, keys),
+        ):
             yield gpg.another(context.check_stop), keys
 
     def check(self) -> None:
