@@ -95,7 +95,8 @@ async def drain_queue(
 ) -> bool:
     """Whether any message came."""
     # Each receive counts against a message at the broker, so an outage must not be found out that way twice.
-    if any(pickup.error and pickup.needs_source for pickup in run.journal.ledger.pickups.values()):
+    failed = (each for each in run.journal.ledger.pickups.values() if each.error)
+    if any(each.untouched if run.transfer.has_routes else each.needs_source for each in failed):
         await _require_a_destination(run)
     received = False
     async for batch in batches(run, queue):
@@ -109,7 +110,7 @@ async def drain_queue(
 
 
 async def _require_a_destination(run: Run) -> None:
-    """Of a group, one member that answers is enough."""
+    """Of routes or a group, one that answers is enough."""
     for number, (member, destination) in enumerate(run.transfer.destinations.items(), start=1):
         try:
             async with run.members.turn(member):

@@ -57,7 +57,7 @@ from ferrybus.transfer.destination.staging import (
     reserving,
     staging,
 )
-from ferrybus.transfer.faults import Held
+from ferrybus.transfer.faults import FileFault, Held
 from ferrybus.transfer.hidden_names import FIRST_CLAIM
 from ferrybus.transfer.holds import remember_content, why_late
 from ferrybus.transfer.record.delivery_events import (
@@ -142,11 +142,19 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
                     await stack.aclose()  # its scratch space is not needed while it is sent
                 faults = await _send_from_plan(run, folders, pickup, failed=(), at_hand=read.at_hand)
         if faults:
-            raise fan_out.as_one(pickup, faults)
+            fault = fan_out.as_one(pickup, faults)
+            if transfer.has_routes and pickup.untouched and not isinstance(fault, FileFault):
+                await _keep_message(run, pickup)  # the queue is still read, for the other routes
+            raise fault
     except Held:
-        if pickup.source.get("queue") and not pickup.spooled:
-            await SourceReader(run, pickup).spool()  # the broker may dead-letter it before a person decides
+        await _keep_message(run, pickup)
         raise
+
+
+async def _keep_message(run: Run, pickup: Pickup) -> None:
+    """Each receive counts against a message, so the broker may dead-letter it before it can go."""
+    if pickup.source.get("queue") and not pickup.spooled:
+        await SourceReader(run, pickup).spool()
 
 
 async def _send_straight(shipment: Shipment, folders: Folders) -> Faults:

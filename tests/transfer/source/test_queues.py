@@ -17,6 +17,7 @@ from tests.support.world import Folder
 from tests.transfer import scenarios
 from tests.transfer.destination.test_groups import regroup
 from tests.transfer.own_steps import with_steps
+from tests.transfer.route_scenarios import reroute, route
 from tests.transfer.scenarios import OTHER, PAYMENT
 from tests.transfer.sweeps import kill_at_each_step
 
@@ -316,3 +317,20 @@ def test_a_message_reaches_each_member_once_and_stays_until_the_last_has_it(new_
     world.destination.take("b/a.txt")
     world.drain()
     world.assert_each_arrived_once([("a/a.txt", PAYMENT), ("b/a.txt", PAYMENT)])
+
+
+def test_a_message_whose_only_route_fails_outlasts_the_brokers_patience_and_holds_up_no_other(
+    new_world, queue
+):
+    world = new_world((queue(max_delivery_count=2), Folder))
+    reroute(world, {"erp": route({"match": "a*"}), "rest": route("otherwise")}, retries=0)
+    world.destination.put("erp/a.txt", OTHER)
+    world.source.put("a.txt", PAYMENT)
+    for name in "123":
+        world.source.put(name, OTHER)
+        assert [each["name"] for each in world.run().delivered] == [name]
+        world.source.forget_the_dead()
+    assert list(world.source.dead_letters()) == ["a.txt"]
+    world.destination.take("erp/a.txt")
+    world.run()
+    assert world.destination.files()["erp/a.txt"] == PAYMENT
