@@ -126,3 +126,24 @@ async def test_a_code_works_only_in_the_browser_that_asked_for_it(site, provider
 async def test_a_provider_that_is_not_the_configured_one_is_named(site, provider):
     provider.discovery["issuer"] += "/other"
     assert "Check console.oidc.issuer" in (await (await site.anonymous()).get("/login/sso")).text
+
+
+async def test_teams_follow_the_provider_and_someone_in_none_is_refused(site, provider):
+    async def teams_with(*groups):
+        browser, back = await sign_on(site, provider, realm={"groups": groups})
+        return (await browser.get("/api/account")).json()["teams"] if back.status_code == 303 else back.text
+
+    plain = (site.project / "ferrybus.yaml").read_text() + "teams: {sales: {groups: a}, hr: {groups: b}}\n"
+    mapping = "teams: {sales: [shop, web], hr: people}\n        no_team: support\n        roles:"
+    mapped = plain.replace("roles:", mapping)
+    assert "there is no team 'sale'" in site.project.mistake(mapped.replace("sales: [", "sale: ["))
+    assert await teams_with("staff") is None
+    token = await site.with_token("read", owner="dana")
+    site.config = site.project.load(mapped)
+    assert "gives dana a team" in await teams_with("staff")
+    assert (await token.get("/api/account")).json()["teams"] == []
+    assert await teams_with("staff", "web", "people") == ["hr", "sales"]
+    assert await teams_with("bosses", "web") is await teams_with("staff", "web", "support") is None
+    assert await teams_with("staff", "shop") == ["sales"]
+    site.config = site.project.load(plain)
+    assert await teams_with("staff") == ["sales"]
