@@ -14,7 +14,8 @@ from datetime import timedelta
 from pathlib import Path
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite.file import LogFile, to_row
+from ferrybus.bus.sqlite.file import LogFile
+from ferrybus.bus.sqlite.rows import to_row
 from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.foundation import clock
 from ferrybus.service.housekeeping.statistics import read_statistics

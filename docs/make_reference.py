@@ -15,6 +15,7 @@ from pydantic.fields import FieldInfo
 
 from ferrybus.config.catalogue import REGISTRIES
 from ferrybus.config.model import InputSettings, RootSettings
+from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
@@ -44,7 +45,7 @@ _GENERAL = (
     (
         "Top level",
         RootSettings,
-        "Also `smtp`, `service`, `console`, `housekeeping` and, by name, `connections`, `groups`, "
+        "Also `smtp`, `service`, `console`, `audit`, `housekeeping` and, by name, `connections`, `groups`, "
         "`transfers`, `calendars`, `routines`, `addins`, `inputs` and `monitors`.",
     ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
@@ -66,6 +67,7 @@ _GENERAL = (
     ("Service", ServiceSettings, "The section `service`."),
     ("Console", ConsoleSettings, "The section `console`."),
     ("Team", TeamSettings, "One of `teams`."),
+    ("Audit", AuditSettings, "The section `audit`."),
     ("Housekeeping", HousekeepingSettings, "Each part also takes a `schedule`."),
     ("Addin", SubscriptionSettings, "Also `type`, and that addin's keys."),
     ("Input", InputSettings, "Also `type`, and that input's keys."),

@@ -160,6 +160,7 @@ _declare(8000, "service.started", "`ferrybus serve` has started.")
 _declare(8001, "service.stopped", "`ferrybus serve` has stopped.")
 _declare(8002, "state.started", "Someone has started a new log in place of a lost one.")
 _declare(8003, "state.adopted", "Someone has said that a copied or moved state is to finish its work.")
+_declare(8004, "state.restored", "Someone has restored the log from a backup.")
 _declare(8010, "config.loaded", "A version of the configuration has come into force.")
 _declare(8011, "config.refused", "The changed configuration has mistakes, so the old one stays in force.")
 _declare(
@@ -205,6 +206,8 @@ _declare(
     8600, "gateway.refused", "A gateway has another version of ferrybus than the server. Said once a day."
 )
 _declare(8601, "gateway.lost", "A gateway has stopped calling, without having been stopped.")
+_declare(8700, "audit.key_added", "A key signs checkpoints and receipts for the first time.")
+_declare(8701, "audit.expired", "Records of the audit trail have reached their age, and are removed.")
 _declare(9000, "log.forwarded", "An engine event of another bus. `data` has its `type` and `data`.")
 _declare(9100, "monitor.noted", "A monitor has recorded what it knows.")
 _declare(9101, "monitor.forgot", "A problem has been quiet for so long that it would be news again.")

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from ferrybus.bus.events import Event, Level
+from ferrybus.bus.trail.table import Trail
 from ferrybus.foundation.errors import FerrybusError
 
 PAGE = 1000
@@ -86,6 +87,10 @@ class LogStore(ABC):
     def log_id(self) -> str:
         """Eight hex digits, chosen when the log was made."""
 
+    @property
+    def trail(self) -> Trail:
+        raise LogError("the audit trail can be read only where the log is.")
+
     @abstractmethod
     async def append(
         self,
@@ -99,7 +104,7 @@ class LogStore(ABC):
 
         An event whose id is already there is passed over, so a call can be repeated. If `lease` has been
         released or taken over, raise Superseded. Positions rise, and become visible, in order.
-        `marks` replace those of their names, and None removes one.
+        `marks` replace those of their names, and None removes one. The audit trail gets the new events' records.
         """
 
     async def read(

@@ -24,7 +24,14 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"ferrybus {__version__}")
     commands = _Commands(parser)
-    for declare in (_declare_setup, _declare_runs, _declare_log, _declare_service, _declare_upkeep):
+    for declare in (
+        _declare_setup,
+        _declare_runs,
+        _declare_log,
+        _declare_service,
+        _declare_upkeep,
+        _declare_audit,
+    ):
         declare(commands)
     return parser
 
@@ -271,7 +278,10 @@ def _node_name(text: str) -> str:
 
 def _declare_upkeep(command: _Commands) -> None:
     """Commands that look after the state folder, and that prove the guarantee."""
-    command("verify", "log:verify", "check the log's invariants")
+    add = command("verify", "log:verify", "check the log's invariants, and the audit trail")
+    about = "also hold the trail against this checkpoint, or all in this folder; may be repeated"
+    add("--checkpoint", metavar="PATH", type=Path, action="append", default=[], help=about)
+    add("--key", metavar="FILE", type=Path, help="the public keys for those (default: the ones in the log)")
 
     add = command(
         "drill", "drill:drill", "kill test deliveries on a transfer's real server, and report what holds"
@@ -298,6 +308,32 @@ def _declare_upkeep(command: _Commands) -> None:
     add("--key", metavar="FILE", type=Path, help="the private key of an encrypted backup")
     about = "the last %%Sequence%% number that transfer T has used; may be repeated"
     add("--sequence", metavar="T=N", action="append", default=[], help=about)
+
+
+def _declare_audit(command: _Commands) -> None:
+    """Commands that use the audit trail."""
+    add = command("report", "audit:report", "list a period's files by partner, with totals")
+    add("--since", metavar="DATE", required=True, help="the first day, or a time such as 2027-01-31T16:00")
+    add("--until", metavar="DATE", help="the last day, or the time at which the period ends (default: now)")
+    add("--partner", metavar="NAME", help="only what went to this connection, or came from it")
+    add("--timezone", metavar="ZONE", help="of all times, such as Europe/Helsinki (default: this machine's)")
+    add("--totals", action="store_true", help="leave the single files out")
+    add("--csv", action="store_true", help="print CSV for a spreadsheet")
+
+    add = command("receipt", "audit:receipt", "write a signed receipt for one file", json=False)
+    add("id", metavar="ID", help="the file's id, name or SHA-256")
+    add("-o", "--output", metavar="FILE", type=Path, help="a new file (default: standard output)")
+
+    add = command("check-receipt", "audit:check_receipt", "check a receipt; this needs no configuration")
+    add("receipt", metavar="RECEIPT", type=Path)
+    add("--key", metavar="FILE", type=Path, required=True, help="what `ferrybus audit key` printed")
+
+    add = command("audit", "audit:audit", "list the trail's records, or print its public key or a checkpoint")
+    add("action", choices=["list", "key", "checkpoint"])
+    add("--since", metavar="DATE", help="for `list`: the first day")
+    add("--until", metavar="DATE", help="for `list`: the last day")
+    add("--by", metavar="NAME", help="for `list`: only what this user or token did")
+    add("-o", "--output", metavar="FILE", type=Path, help="for `key` and `checkpoint`: a new file")
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict
 from functools import wraps
 
-from ferrybus.bus.store import LogError
+from ferrybus.audit import signing
+from ferrybus.audit.checking import Findings, check_trail
+from ferrybus.audit.checkpoints import files_at, read_checkpoint
+from ferrybus.bus.store import LogError, LogStore
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.loading import read_config, read_home
@@ -95,15 +98,48 @@ async def forget_mounts(options: Namespace, storage: Storage) -> int:
 
 @_with_storage
 async def verify(options: Namespace, storage: Storage) -> int:
+    trail = Findings()
     try:
         verdict = await invariants.verify(storage)
     except LogError as error:
         verdict = invariants.Verdict(violations=[str(error)])
+    try:
+        trail = await _verify_trail(options, storage.log)
+    except LogError as error:
+        trail.complain(str(error))
+    facts = asdict(trail)
+    verdict.violations += facts.pop("violations")
     if options.json:
-        output.say_json({"ok": not verdict.violations, **asdict(verdict)})
+        output.say_json({"ok": not verdict.violations, **asdict(verdict), "audit": facts})
     else:
         for violation in verdict.violations:
             output.say(violation, "error")
+        output.say(_trail_summary(trail))
         outcome = count(len(verdict.violations), "violation") if verdict.violations else "all invariants hold"
         output.say(f"{count(verdict.events, 'event')}, {count(verdict.files, 'file')}: {outcome}")
     return FAILED if verdict.violations else DONE
+
+
+async def _verify_trail(options: Namespace, log: LogStore) -> Findings:
+    if options.key and not options.checkpoint:
+        raise UsageError("--key is for checking the signatures of checkpoints. Name some with --checkpoint.")
+    keys = signing.read_public_keys(options.key) if options.key else await signing.public_keys(log)
+    checkpoints, refused = [], []
+    for path in files_at(options.checkpoint):
+        try:
+            checkpoints.append(read_checkpoint(path, keys))
+        except signing.BadSignature as error:
+            refused.append(str(error))
+    findings = await check_trail(log, checkpoints)
+    for each in refused:
+        findings.complain(each)
+    return findings
+
+
+def _trail_summary(trail: Findings) -> str:
+    since = f" since {str(trail.since)[:10]}" if trail.since else ""
+    if trail.vouched_for:
+        proof = f"a checkpoint vouches for those up to {trail.vouched_for}"
+    else:
+        proof = "no checkpoint vouches for them" + ("" if trail.checkpoints else " (see --checkpoint)")
+    return f"audit trail: {count(trail.records, 'record')}{since}; {proof}"

@@ -27,6 +27,18 @@ def complain(text: str, level: str = "info") -> None:
     _write(sys.stderr, text, level)
 
 
+def write_bytes(content: bytes) -> bool:
+    """For a document that is safe to show as it is. False once nobody reads any more."""
+    try:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        _give_up(sys.stdout, error)
+        return False
+    return True
+
+
 def say_json(value: Mapping[str, Any]) -> bool:
     return say(
         json.dumps(value, default=lambda item: item.isoformat() if isinstance(item, datetime) else str(item))
@@ -81,9 +93,13 @@ def _write(stream: TextIO, text: str, level: str) -> bool:
     try:
         print(line, file=stream)
     except OSError as error:
-        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
-            lost.append(FerrybusError(f"cannot write the output: {describe(error)}"))
-        # A closed pipe or a full disk behind our output is no reason to break off a transfer.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        _give_up(stream, error)
         return False
     return True
+
+
+def _give_up(stream: TextIO, error: OSError) -> None:
+    if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+        lost.append(FerrybusError(f"cannot write the output: {describe(error)}"))
+    # A closed pipe or a full disk behind our output is no reason to break off a transfer.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

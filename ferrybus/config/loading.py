@@ -13,12 +13,14 @@ from ferrybus.config.home import Home
 from ferrybus.config.model import (
     DEFAULT_FILE,
     AddinConfig,
+    AuditConfig,
     Config,
     ConsoleConfig,
     InputConfig,
     InputSettings,
     RootSettings,
 )
+from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.housekeeping import read_housekeeping
 from ferrybus.config.sections.inputs import INPUTS
@@ -43,7 +45,7 @@ from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.routines.definition import Routine
 
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs", "teams")
-_SINGLE = ("service", "housekeeping", "console")
+_SINGLE = ("service", "housekeeping", "audit", "console")
 _HOME = frozenset({"log", "content", "failover_after"})
 _MAY_BE_EMPTY = frozenset({*_NAMED, *_SINGLE, "include", "steps"})
 
@@ -74,7 +76,7 @@ def _read_config(
     )
     housekeeping, service = loader.housekeeping(only), loader.service()
     console, teams = loader.console(), loader.teams()
-    known = len(problems)
+    audit, known = loader.audit(), len(problems)
     addins, inputs = loader.addins(), loader.inputs()
     warnings, problems[known:] = problems[known:], []
     smtp, monitors = loader.mail.read()
@@ -96,6 +98,7 @@ def _read_config(
         loader.named,
         as_read=loader.as_read,
         written_console=console,
+        written_audit=audit,
         calendars=routines.calendars,
         teams=teams,
     )
@@ -277,6 +280,12 @@ class _Loader(SectionReader):
             if section is not None and (settings := self._validate(TeamSettings, section)):
                 teams[name] = settings
         return teams
+
+    def audit(self) -> AuditConfig | None:
+        if not (section := self._single_section("audit")):
+            return None
+        settings = self._validate(AuditSettings, section)
+        return AuditConfig(settings, section) if settings else None
 
     def addins(self) -> dict[str, AddinConfig]:
         if not self.named["addins"]:

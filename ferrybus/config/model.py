@@ -14,6 +14,7 @@ from ferrybus.bus.store import FAILOVER_SECONDS
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import ConfigFiles, texts_in
 from ferrybus.config.home import Home, LogUrl
+from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.inputs import Input
 from ferrybus.config.sections.service import ServiceSettings
@@ -151,6 +152,11 @@ class InputConfig(NamedTuple):
     section: Section
 
 
+class AuditConfig(NamedTuple):
+    settings: AuditSettings
+    section: Section
+
+
 class ConsoleConfig(NamedTuple):
     settings: ConsoleSettings
     section: Section
@@ -189,6 +195,7 @@ class Config:
         default_factory=dict
     )  # the named things as they stand in the files
     as_read: ConfigFiles = field(kw_only=True)
+    written_audit: AuditConfig | None = field(default=None, kw_only=True)
     written_console: ConsoleConfig | None = field(default=None, kw_only=True)
     calendars: Mapping[str, Calendar] = field(default_factory=dict, kw_only=True)
     teams: Mapping[str, TeamSettings] = field(default_factory=dict, kw_only=True)
@@ -207,6 +214,10 @@ class Config:
     @cached_property
     def console(self) -> ConsoleSettings:
         return self.written_console.settings if self.written_console else ConsoleSettings.model_construct()
+
+    @cached_property
+    def audit(self) -> AuditSettings:
+        return self.written_audit.settings if self.written_audit else AuditSettings.model_construct()
 
     @cached_property
     def version(self) -> str:

@@ -7,6 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from ferrybus.config.catalogue import PluginType
 from ferrybus.config.model import InputSettings, RootSettings
+from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
@@ -47,6 +48,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         ServiceSettings,
         ConsoleSettings,
         TeamSettings,
+        AuditSettings,
         HousekeepingSettings,
         *(type(field.default) for field in HousekeepingSettings.model_fields.values()),
     ]
@@ -145,6 +147,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         "teams": {"type": ["object", "null"], "additionalProperties": of(TeamSettings)},
         "service": of(ServiceSettings) | {"type": ["object", "null"]},
         "console": of(ConsoleSettings) | {"type": ["object", "null"]},
+        "audit": of(AuditSettings) | {"type": ["object", "null"]},
         "housekeeping": of(HousekeepingSettings) | {"type": ["object", "null"], "properties": chores},
         "smtp": of(SmtpSettings),
         "monitors": {

@@ -109,6 +109,7 @@ _SECONDS = {"ms": 0.001} | {
         ("m min minute minutes", 60),
         ("h hour hours", 3600),
         ("d day days", 86400),
+        ("y year years", 366 * 86400),  # the longer kind, as years say how long to keep something
     )
     for name in names.split()
 }

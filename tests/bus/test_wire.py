@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite.file import from_row, to_row
+from ferrybus.bus.sqlite.rows import from_row, to_row
 from ferrybus.bus.wire import BadEvent
 
 PLAIN = {"id": "a" * 32, "source": "billing", "message": "private words"}

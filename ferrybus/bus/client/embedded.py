@@ -8,8 +8,9 @@ from typing import Any
 
 from ferrybus.bus.client.sink import Sink
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite.file import LOCKS_FOLDER, LOG_FILE, LogFile, explained, to_row
+from ferrybus.bus.sqlite.file import LOCKS_FOLDER, LOG_FILE, LogFile, explained
 from ferrybus.bus.sqlite.format import replaced
+from ferrybus.bus.sqlite.rows import to_row
 from ferrybus.bus.state_note import StateNote
 from ferrybus.foundation.errors import FerrybusError
 

@@ -4,13 +4,15 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from itertools import zip_longest
+from typing import Any
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.postgres import rows, schema
 from ferrybus.bus.postgres.link import DatabaseLink
 from ferrybus.bus.postgres.rows import raw, text
-from ferrybus.bus.sqlite import file as sqlite_file
+from ferrybus.bus.sqlite import rows as sqlite_rows
 from ferrybus.bus.store import PAGE, LogError, Mark
+from ferrybus.bus.trail.table import COLUMNS as TRAIL_COLUMNS
 
 _BATCH_BYTES = 4 * 2**20
 
@@ -25,6 +27,7 @@ WITH claimed AS (
 ), streams AS (DELETE FROM ferrybus.open_streams WHERE EXISTS (SELECT FROM claimed)
 ), marks AS (DELETE FROM ferrybus.marks WHERE EXISTS (SELECT FROM claimed)
 ), cursors AS (DELETE FROM ferrybus.cursors WHERE EXISTS (SELECT FROM claimed)
+), trail AS (DELETE FROM ferrybus.trail WHERE EXISTS (SELECT FROM claimed)
 ), leases AS (DELETE FROM ferrybus.leases WHERE EXISTS (SELECT FROM claimed)
 ) SELECT 1 FROM claimed"""
 
@@ -52,6 +55,7 @@ class Move:
         ((done,),) = self._link.run("read", "SELECT coalesce(max(position), 0) FROM ferrybus.events")
         for batch in self._batches(done):
             self._write("SELECT ferrybus.append(%s)", rows.pack_events(batch, with_positions=True))
+        self._copy_trail()
         marks = self._source.execute("SELECT name, value FROM marks")
         while page := marks.fetchmany(PAGE):
             self.put_marks({name: json.loads(value) for name, value in page})
@@ -66,13 +70,32 @@ class Move:
             list(epochs.values()),
         )
 
+    def _copy_trail(self) -> None:
+        ((done,),) = self._link.run("read", "SELECT coalesce(max(number), 0) FROM ferrybus.trail")
+        records = self._source.execute(
+            f"SELECT {TRAIL_COLUMNS} FROM trail WHERE number > ? ORDER BY 1", (done,)
+        )
+        names = [column[0] for column in records.description]
+        while page := records.fetchmany(PAGE):
+            self._write(
+                "INSERT INTO ferrybus.trail SELECT * FROM jsonb_populate_recordset(NULL::ferrybus.trail, %s)"
+                " ON CONFLICT DO NOTHING",
+                json.dumps([dict(zip(names, row, strict=True)) for row in page]),
+            )
+        for head in self._source.execute("SELECT number, hash FROM trail_head").fetchall():
+            self._write("UPDATE ferrybus.trail_head SET number = %s, hash = %s", *head)
+
     def verify(self) -> int:
         """Compare all that was copied, and return the number of events."""
-        total = 0
-        for ours, theirs in zip_longest(self._events(0), self._copied_events()):
+        total, copies = 0, self._copied("events", rows.COLUMNS, "position")
+        for ours, theirs in zip_longest(self._events(0), map(rows.from_row, copies)):
             if ours != theirs:
                 raise self._differs(f"event {(ours or theirs).position}")
             total += 1
+        records = self._source.execute(f"SELECT {TRAIL_COLUMNS} FROM trail ORDER BY number")
+        for record, copy in zip_longest(records, self._copied("trail", TRAIL_COLUMNS, "number")):
+            if record != copy:
+                raise self._differs(f"record {(record or copy)[0]} of the audit trail")
         for table, ours_only in (("open_streams", "stream, since"), ("marks", "*"), ("cursors", "*")):
             copied = {text(name): value for name, value in self._link.run("read", f"TABLE ferrybus.{table}")}
             for name, value in self._source.execute(f"SELECT {ours_only} FROM {table}"):
@@ -90,7 +113,9 @@ class Move:
 
     def finish(self) -> None:
         (last,) = self._source.execute("SELECT coalesce(max(seq), 1) FROM sqlite_sequence").fetchone()
-        self._link.run("write to", "ANALYZE ferrybus.events, ferrybus.open_streams, ferrybus.marks")
+        self._link.run(
+            "write to", "ANALYZE ferrybus.events, ferrybus.trail, ferrybus.open_streams, ferrybus.marks"
+        )
         self._write(
             """WITH opened AS (UPDATE ferrybus.identity SET is_arriving = false WHERE is_arriving RETURNING 1)
             SELECT setval('ferrybus.positions', %s) FROM opened""",
@@ -99,28 +124,29 @@ class Move:
 
     def _events(self, after: int) -> Iterator[Event]:
         query = "SELECT * FROM events WHERE position > ? ORDER BY position"
-        return map(sqlite_file.from_row, self._source.execute(query, (after,)))
+        return map(sqlite_rows.from_row, self._source.execute(query, (after,)))
 
     def _batches(self, after: int) -> Iterator[list[Event]]:
         batch, size = [], 0
         for row in self._source.execute(
             "SELECT * FROM events WHERE position > ? ORDER BY position", (after,)
         ):
-            batch.append(sqlite_file.from_row(row))
+            batch.append(sqlite_rows.from_row(row))
             size += sum(len(each) for each in row if isinstance(each, str))
             if len(batch) == PAGE or size > _BATCH_BYTES:
                 yield batch
                 batch, size = [], 0
         yield batch
 
-    def _copied_events(self) -> Iterator[Event]:
-        query = (
-            f"SELECT {rows.COLUMNS} FROM ferrybus.events WHERE position > %s ORDER BY position LIMIT {PAGE}"
+    def _copied(self, table: str, columns: str, key: str) -> Iterator[tuple[Any, ...]]:
+        """`key` is the first of the columns."""
+        query, last = (
+            f"SELECT {columns} FROM ferrybus.{table} WHERE {key} > %s ORDER BY {key} LIMIT {PAGE}",
+            0,
         )
-        position = 0
-        while page := self._link.run("read", query, [position]):
-            yield from map(rows.from_row, page)
-            position = page[-1][0]
+        while page := self._link.run("read", query, [last]):
+            yield from page
+            last = page[-1][0]
 
     def _own(self, table: str, column: str) -> dict[str, int]:
         return dict(self._source.execute(f"SELECT name, {column} FROM {table}"))

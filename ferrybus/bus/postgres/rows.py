@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite.file import microseconds
+from ferrybus.bus.sqlite.rows import microseconds
 from ferrybus.bus.store import INDEXED_HEADERS, LogError, Mark, Query
+from ferrybus.bus.trail.records import entry_for
 
 COLUMNS = "position, time, id, type, level, source, message, headers, data, stream, effect"
 
@@ -54,6 +55,7 @@ def _row(event: Event, position: int | None) -> tuple[object, ...]:
         event.effect,
         raw(subject)[:_SUBJECT_BYTES].hex() if isinstance(subject, str) else None,
         position,
+        None if position else entry_for(event),  # a log that is moved brings its own trail
     )
 
 

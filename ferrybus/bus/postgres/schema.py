@@ -4,6 +4,7 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from ferrybus.bus.postgres.link import DatabaseLink, Deadline
+from ferrybus.bus.postgres.trail import start_trail
 from ferrybus.bus.store import LogError
 
 FORMAT = 2  # format_N.sql leads from N - 1 to N
@@ -64,12 +65,12 @@ def bind(link: DatabaseLink, log_id: str) -> None:
     link.run("open", link.greeting)
 
 
-def enter(link: DatabaseLink, *, create: bool, upgrade: bool) -> str | None:
-    """Bind the link to its database's log, and give the id. None if there is no log, and none is to be made."""
+def enter(link: DatabaseLink, *, create: bool, upgrade: bool) -> Identity | None:
+    """Bind the link to its database's log. None if there is no log, and none is to be made."""
     found = identify(link)
     if not create and found is None:
         return None
-    # All formats so far have the same tables. So a command can use an older log, and lock out no node that is at work.
+    # Format 2 only adds the trail. So a command can use an older log, and lock out no node that is at work.
     if upgrade or found is None:
         found = set_up(link, found)
     if found.is_arriving:
@@ -77,4 +78,6 @@ def enter(link: DatabaseLink, *, create: bool, upgrade: bool) -> str | None:
             f"a log is being moved into {link.address}. If that was cut off, run `ferrybus move-log` again."
         )
     bind(link, found.log_id)
-    return found.log_id
+    if upgrade:
+        start_trail(link)
+    return found

@@ -15,12 +15,12 @@ class PostgresLog(Sink):
     def __init__(self, address: Address, *, create: bool) -> None:
         self.address = str(address)
         self._link, self._create = DatabaseLink(lambda: address), create
-        self._log_id: str | None = None
+        self._found: schema.Identity | None = None
 
     def open(self) -> None:
         # Only the service upgrades a log: a client that did could lock out the nodes.
-        self._log_id = self._log_id or schema.enter(self._link, create=self._create, upgrade=False)
-        if self._log_id is None:
+        self._found = self._found or schema.enter(self._link, create=self._create, upgrade=False)
+        if self._found is None:
             self.close()
             raise LogError(f"{self.address} has no ferrybus log. To start one there, pass create=True.")
 

@@ -17,7 +17,7 @@ from ferrybus.bus.postgres.address import Address
 from ferrybus.bus.postgres.link import DatabaseLink, Deadline, Values
 from ferrybus.bus.postgres.presence import Heartbeat, has_died, this_life
 from ferrybus.bus.postgres.rows import raw, text
-from ferrybus.bus.sqlite.file import microseconds
+from ferrybus.bus.sqlite.rows import microseconds
 from ferrybus.bus.store import (
     FAILOVER_SECONDS,
     PAGE,
@@ -31,6 +31,7 @@ from ferrybus.bus.store import (
     Query,
     Superseded,
 )
+from ferrybus.bus.trail.table import Trail
 from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.waiting import shielded
 
@@ -61,7 +62,7 @@ class NoLog(LogError):
 class PostgresStore(LogStore):
     """Use `open`. It has one connection, in a thread of its own, and a second from its first lease on."""
 
-    _log_id: str
+    _identity: schema.Identity
 
     def __init__(self, locate: Callable[[], Address], failover_after: float) -> None:
         self._locate, self._failover_after = locate, failover_after
@@ -84,20 +85,31 @@ class PostgresStore(LogStore):
         """An empty database raises NoLog without `create`, and an older format needs `upgrade`."""
         store = cls(lambda: Address.parse(url if isinstance(url, str) else url()), failover_after)
         try:
-            log_id = await in_thread(
+            found = await in_thread(
                 lambda: schema.enter(store._link, create=create, upgrade=upgrade), store._executor
             )
-            if log_id is None:
+            if found is None:
                 raise NoLog(f"{store.address} has no log.")
         except BaseException:
             await store.close()
             raise
-        store._log_id = log_id
+        store._identity = found
         return store
 
     @property
     def log_id(self) -> str:
-        return self._log_id
+        return self._identity.log_id
+
+    @property
+    def trail(self) -> Trail:
+        async def read(query: str, values: Sequence[object]) -> list[Any]:
+            if self._identity.format < 2:  # it gets its trail at the next run
+                return []
+            return await self._call("read", query.replace("?", "%s"), values, _LONG_QUERY)
+
+        return Trail(
+            read, lambda change, values: self._write(change.replace("?", "%s"), *values), "ferrybus."
+        )
 
     @property
     def address(self) -> str:

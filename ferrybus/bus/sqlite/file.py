@@ -2,21 +2,17 @@
 
 import fcntl
 import hashlib
-import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
-from functools import cache
-from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite import format as sqlite_format
 from ferrybus.bus.sqlite.format import supported_format
+from ferrybus.bus.sqlite.rows import RESTORE, Row, insert
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import describe
@@ -31,13 +27,6 @@ _POLL = (
     0.001  # SQLite's own waiting sleeps for up to 100 ms, and so misses the gaps that a busy writer leaves
 )
 _LONGEST_YIELD = 0.25  # after that a client competes, so that the engine cannot starve it either
-_ROWS_AT_ONCE = 2048  # of ten values each; SQLite takes 32,766
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
-_RESTORE = "Restore the state folder from a backup."
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-
-Row = tuple[object, ...]
 
 
 class LogFile:
@@ -77,12 +66,9 @@ class LogFile:
             yield
 
     def insert(self, rows: Sequence[Row]) -> None:
-        """Not `executemany`: it lets go of the GIL for each row, and a busy thread then keeps that for 5 ms."""
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = rows[start : start + _ROWS_AT_ONCE]
-            room = 1 << (len(part) - 1).bit_length()  # few sizes, so that each is compiled only once
-            padding = [0] * (room - len(part)) * len(part[0])
-            self.database.execute(_insertion(room), [*chain.from_iterable(part), *padding, len(part)])
+        insert(
+            self.database, "INSERT INTO events SELECT NULL, * FROM {rows} ON CONFLICT (id) DO NOTHING", rows
+        )
 
     def close(self) -> None:
         self._right_of_way.close()
@@ -96,7 +82,7 @@ class LogFile:
             disk.sync_folder(self.path.parent)
         identity = self.database.execute("SELECT log_id FROM identity").fetchone()
         if identity is None:
-            raise LogError(f"the log {self.path} has lost its id. {_RESTORE}")
+            raise LogError(f"the log {self.path} has lost its id. {RESTORE}")
         if self._yields:
             self.database.execute("PRAGMA busy_timeout = 0")
         return str(identity[0])
@@ -190,57 +176,5 @@ def explained(verb: str, path: Path, what: str = "log") -> Iterator[None]:
         if "disk I/O" in reason:  # all that SQLite says when its index file finds the disk full
             reason += " (is the disk full?)"
         elif what == "log" and ("malformed" in reason or "not a database" in reason):
-            reason += f". {_RESTORE}"
+            reason += f". {RESTORE}"
         raise LogError(f"cannot {verb} the {what} {path}: {reason}") from error
-
-
-@cache
-def _insertion(rows: int) -> str:
-    values = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"] * rows)
-    return f"INSERT INTO events SELECT NULL, * FROM (VALUES {values}) LIMIT ? ON CONFLICT (id) DO NOTHING"
-
-
-def microseconds(moment: datetime) -> int:
-    return (moment - _EPOCH) // _MICROSECOND
-
-
-def to_row(event: Event) -> Row:
-    return (
-        event.id,
-        microseconds(event.time),
-        event.type,
-        event.level,
-        event.source,
-        event.message.encode(errors="backslashreplace").decode(),
-        _object(event.headers),
-        _object(event.data),
-        event.stream,
-        event.effect,
-    )
-
-
-def _object(values: Mapping[str, Any]) -> str:
-    return "{}" if values == {} else _to_json(values)
-
-
-def from_row(row: Sequence[Any]) -> Event:
-    try:
-        position, event_id, moment, event_type, level, source, message, headers, data, stream, effect = row
-        event = Event(
-            position=position,
-            id=event_id,
-            time=_EPOCH + timedelta(microseconds=moment),
-            type=event_type,
-            level=level,
-            source=source,
-            message=message,
-            headers=json.loads(headers),
-            data=json.loads(data),
-            stream=stream,
-            effect=effect,
-        )
-        if isinstance(event.headers, dict) and isinstance(event.data, dict):
-            return event
-    except (ValueError, TypeError, OverflowError):
-        pass
-    raise LogError(f"event {row[0]} of the log is damaged. {_RESTORE}")

@@ -1,18 +1,20 @@
 """The embedded log's format on disk, and the way from each older format to the present one."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from ferrybus.bus.sqlite.trail import start_trail
 from ferrybus.bus.store import LogError
+from ferrybus.bus.trail.records import FIRST_HASH
 
 APPLICATION_ID = int.from_bytes(b"frry")
 RETIRED = 1_000_000  # added to the format of a log that PostgreSQL has replaced
 
 # Entry N leads from format N to N + 1. Never edit a released entry: add one. A change in what stored
 # events mean needs a new entry too, even an empty one, so that older versions refuse the log.
-MIGRATIONS: Sequence[Sequence[str]] = (
+MIGRATIONS: Sequence[Sequence[str | Callable[[sqlite3.Connection], None]]] = (
     (
         f"PRAGMA application_id = {APPLICATION_ID}",
         "CREATE TABLE identity (log_id TEXT NOT NULL)",
@@ -52,7 +54,26 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         """CREATE INDEX ends_of_transfers ON events (type, json_extract(headers, '$.transfer'))
             WHERE type = 'run.finished'""",
     ),
-    (),  # Holds have kinds, a delivered file may wait for a recheck, and an abandoned one may return.
+    # Also, holds have kinds, a delivered file may wait for a recheck, and an abandoned one may return.
+    (
+        """CREATE TABLE trail (
+            number INTEGER PRIMARY KEY,
+            hash TEXT NOT NULL,
+            time TEXT NOT NULL,
+            receiver TEXT NOT NULL,
+            sender TEXT NOT NULL,
+            outcome TEXT,
+            size INTEGER,
+            file TEXT,
+            text TEXT NOT NULL
+        )""",
+        """CREATE INDEX trail_by_partner ON trail (receiver, sender, outcome, time, number, size)
+            WHERE outcome IS NOT NULL""",
+        "CREATE INDEX trail_by_file ON trail (file) WHERE file IS NOT NULL",
+        "CREATE TABLE trail_head (number INTEGER NOT NULL, hash TEXT NOT NULL)",
+        f"INSERT INTO trail_head VALUES (0, '{FIRST_HASH}')",
+        start_trail,
+    ),
 )
 
 
@@ -97,5 +118,8 @@ def migrate(database: sqlite3.Connection, path: Path) -> None:
     with transaction(database):
         for statements in MIGRATIONS[supported_format(database, path) :]:
             for statement in statements:
-                database.execute(statement)
+                if callable(statement):
+                    statement(database)
+                else:
+                    database.execute(statement)
         database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from ferrybus.bus.events import Level
-from ferrybus.bus.sqlite.file import microseconds
+from ferrybus.bus.sqlite.rows import microseconds
 from ferrybus.bus.store import PINS
 
 _AT_ONCE = 500  # events looked at in one transaction, which every writer has to wait for

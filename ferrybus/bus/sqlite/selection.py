@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ferrybus.bus.sqlite.file import microseconds
+from ferrybus.bus.sqlite.rows import microseconds
 from ferrybus.bus.store import INDEXED_HEADERS, Query
 
 

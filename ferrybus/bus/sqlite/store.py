@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
 from ferrybus.bus.events import Event, Level
-from ferrybus.bus.sqlite.file import LOG_FILE, LogFile, explained, from_row, to_row, try_lock
+from ferrybus.bus.sqlite.file import LOG_FILE, LogFile, explained, try_lock
 from ferrybus.bus.sqlite.pruning import Pruning
+from ferrybus.bus.sqlite.rows import from_row, to_row
 from ferrybus.bus.sqlite.selection import conditions
+from ferrybus.bus.sqlite.trail import add_to_trail, not_yet_logged
 from ferrybus.bus.store import (
     PAGE,
     Cursor,
@@ -24,6 +26,8 @@ from ferrybus.bus.store import (
     Query,
     Superseded,
 )
+from ferrybus.bus.trail.records import entry_for
+from ferrybus.bus.trail.table import Trail
 from ferrybus.bus.writer import LEASE_SECONDS
 from ferrybus.foundation import clock
 from ferrybus.foundation.threads import in_thread
@@ -71,6 +75,13 @@ class SqliteStore(LogStore):
     def log_id(self) -> str:
         return self._file.log_id
 
+    @property
+    def trail(self) -> Trail:
+        return Trail(
+            lambda query, values: self._select(query, *values),
+            lambda statement, values: self._change(statement, *values),
+        )
+
     async def append(
         self,
         events: Sequence[Event],
@@ -80,10 +91,12 @@ class SqliteStore(LogStore):
         marks: Mapping[str, Mark | None] | None = None,
     ) -> None:
         rows = [to_row(event) for event in events]
+        entries = {event.id: entry for event in events if (entry := entry_for(event))}
 
         def insert() -> None:
             if lease:
                 self._require_current(lease)
+            add_to_trail(self._database, not_yet_logged(self._database, entries))
             self._file.insert(rows)
             if cursor:
                 self._database.execute("REPLACE INTO cursors VALUES (?, ?)", (cursor.name, cursor.position))
@@ -227,8 +240,8 @@ class SqliteStore(LogStore):
     async def _select(self, query: str, *values: object) -> list[Any]:
         return await self._call("read", lambda: self._database.execute(query, values).fetchall())
 
-    async def _change(self, statement: str, *values: object) -> None:
-        await self._write(lambda: self._database.execute(statement, values).close())
+    async def _change(self, statement: str, *values: object) -> list[Any]:
+        return await self._write(lambda: self._database.execute(statement, values).fetchall())
 
     async def _write(self, work: Callable[[], T]) -> T:
         def commit() -> T:

@@ -20,6 +20,7 @@ from ferrybus.config.files import FILE_KEYS, ConfigFiles
 from ferrybus.config.loading import read_config, read_names
 from ferrybus.config.model import AddinConfig, Config, TransferConfig
 from ferrybus.config.sections.groups import check_members
+from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
@@ -135,6 +136,8 @@ def _checked(
             except Exception as error:  # a plug-in's own code runs here too
                 problems.append(Problem(each.section.position, describe(error)))
     problems += _check_ids(config)
+    if any(each.name == f"{PREFIX}audit" for each in routines):
+        problems += _check_checkpoints(config, elsewhere)
     problems += check_overlaps(
         config, {part.label: part for parts in transfers.values() for part in parts}, only, elsewhere
     )
@@ -190,6 +193,20 @@ def _check_reference(
         )
     elif kind == "connections" and not elsewhere.has(kind, name):
         yield from _check_secrets(known[name].settings, known[name].section)
+
+
+def _check_checkpoints(config: Config, elsewhere: Elsewhere) -> Iterator[Problem]:
+    if not (config.written_audit and (places := config.audit.checkpoints)):
+        return
+    section, written = config.written_audit.section["checkpoints"], config.written
+    if places.to:
+        yield from _check_reference(config, Reference("to", "smtp"), section, elsewhere, written)
+    if name := places.connection:
+        yield from _check_reference(
+            config, Reference("connection", "connections", name), section, elsewhere, written
+        )
+        if name in config.connections and issubclass(config.connections[name].plugin, QueueEndpoint):
+            yield Problem(section.where("connection"), f"'{name}' is a queue, and checkpoints need folders.")
 
 
 def _check_service(config: Config) -> Iterator[Problem]:

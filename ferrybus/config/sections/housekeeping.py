@@ -29,6 +29,7 @@ _SCHEDULES = {
     "backup": _daily(10),
     "archives": _daily(20),
     "content": _daily(30),
+    "audit": _daily(35),
     "log": _daily(40),
     "users": _daily(45),
     "versions": _daily(50),

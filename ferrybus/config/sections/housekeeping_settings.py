@@ -86,6 +86,10 @@ class ExpirySettings(Settings):
     """How long before a key or certificate expires the warnings begin, here and in `check`."""
 
 
+class AuditChoreSettings(Settings):
+    """Only its schedule is set here. The rest is in the section `audit`."""
+
+
 class StatisticsSettings(Settings):
     minutes: Annotated[Duration, _at_least(3600, "1h")] = 2 * DAY
     """How long the counts by minute stay."""
@@ -115,6 +119,8 @@ class HousekeepingSettings(Settings):
     """Deletes archived files and the copies of `backup` steps, where an age is set. Daily at 04:20."""
     content: ContentCleanerSettings = ContentCleanerSettings.model_construct()
     """Deletes stored copies whose time is over. Daily at 04:30."""
+    audit: AuditChoreSettings = AuditChoreSettings.model_construct()
+    """Expires old records of the audit trail, and sends a checkpoint. Daily at 04:35."""
     users: UserCleanerSettings = UserCleanerSettings.model_construct()
     """Forgets ended sessions, and removes inactive users where an age is set. Daily at 04:45."""
     versions: VersionCleanerSettings = VersionCleanerSettings.model_construct()

@@ -17,5 +17,6 @@ TASKS = Registry(
         "sql": "ferrybus.routines.tasks.sql:SqlTask",
         "mail": "ferrybus.routines.tasks.mail:MailTask",
         "monitor": "ferrybus.routines.tasks.monitor:MonitorTask",
+        "report": "ferrybus.routines.tasks.report:ReportTask",
     },
 )

@@ -2,7 +2,7 @@
 
 import re
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -42,11 +42,12 @@ def _keeping_pieces(given: Any, validate: Callable[[Any], str]) -> Any:
     return given
 
 
+TaskRecipients = Annotated[Recipients, BeforeValidator(_one_address_each)]
 TemplateText = Annotated[str, WrapValidator(_keeping_pieces)]
 
 
 class MailSettings(Settings):
-    to: Annotated[Recipients, BeforeValidator(_one_address_each)]
+    to: TaskRecipients
     """The recipients: a list, or one text with `;` between them."""
     subject: TemplateText | None = None
     """A Liquid template for the subject. Default: how the tasks before it ended."""
@@ -114,19 +115,10 @@ class MailTask(Task):
                 raise SettingError(key, str(error)) from None
 
     async def execute(self, context: TaskContext) -> TaskResult:
-        log, content = context.facilities.storage.log, context.facilities.storage.content
-        sender, owner = context.facilities.mail_sender, f"routine/{context.routine}"
         draft, failures = await in_thread(partial(copy_context().run, self._write, context))
         for failure in failures:
             await context.log_async(failure, "warning")
-        # Under one lease, so that no sweep takes the bytes of a mail whose event is yet to be committed.
-        async with outbox.turn(log, f"mail/{owner}", _PATIENCE) as lease:
-            context.cancellation.raise_if_requested()
-            event = await outbox.prepare(content, owner, draft, sender, self.settings.to)
-            # The log passes over an id that it has. Clients' ids are 32 hex digits, so none can take this one.
-            once = replace(event, id=f"mail:{context.key}", headers={**context.headers, **event.headers})
-            await log.append([once], lease=lease)
-            await outbox.sweep(log, content, owner, lease, ())
+        await queue_once(context, draft, self.settings.to)
         data = {"to": self.settings.to, "subject": draft.subject}
         return TaskResult("succeeded", f"queued for {', '.join(self.settings.to)}", data)
 
@@ -165,6 +157,20 @@ class MailTask(Task):
         return {name: expand(each, context.macros) for name, each in self.settings.variables.items()} | dict(
             own
         )
+
+
+async def queue_once(context: TaskContext, draft: Draft, to: Sequence[str]) -> None:
+    """However often the task is tried."""
+    log, content = context.facilities.storage.log, context.facilities.storage.content
+    sender, owner = context.facilities.mail_sender, f"routine/{context.routine}"
+    # Under one lease, so that no sweep takes the bytes of a mail whose event is yet to be committed.
+    async with outbox.turn(log, f"mail/{owner}", _PATIENCE) as lease:
+        context.cancellation.raise_if_requested()
+        event = await outbox.prepare(content, owner, draft, sender, to)
+        # The log passes over an id that it has. Clients' ids are 32 hex digits, so none can take this one.
+        once = replace(event, id=f"mail:{context.key}", headers={**context.headers, **event.headers})
+        await log.append([once], lease=lease)
+        await outbox.sweep(log, content, owner, lease, ())
 
 
 def _readable(value: Any) -> Any:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+from ferrybus.audit.signing import KEY_FILE
 from ferrybus.bus.sqlite.file import LOCKS_FOLDER, LOG_FILE, SUCCESSOR_FILE, try_lock
 from ferrybus.bus.sqlite.snapshot import copy_database, copy_log
 from ferrybus.bus.store import LogStore
@@ -57,8 +58,10 @@ async def require_storage(log: LogStore, settings: StateBackupSettings) -> None:
 def conclusion(config: Config, settings: StateBackupSettings, path: Path) -> TaskResult:
     size = path.stat().st_size
     message = f"backed up to {path} ({byte_size(size)})"
-    if not settings.encrypt_to and any(config.state.glob("keys/*")):
+    if not settings.encrypt_to and any(config.state.glob("keys/*.pem")):
         message += "; it is not encrypted, so it lacks the private keys of encrypted values"
+    if not settings.encrypt_to and (config.state / KEY_FILE).exists():
+        message += "; only an encrypted backup holds the key that signs receipts and checkpoints"
     if config.home.log:
         message += (
             "; it does NOT hold the log, which is in PostgreSQL: back that up with pg_dump or WAL archiving"
@@ -133,7 +136,7 @@ def _gather(config: Config, settings: StateBackupSettings, work: Path) -> Iterat
         # The service may not have loaded all that the files name by now.
         "routines": sorted({*config.routines, *names["routines"], *names["transfers"]}),
         "transfers": config.ids_by_label,
-        "has_all_keys": bool(settings.encrypt_to) or not any(state.glob("keys/*")),
+        "has_all_keys": bool(settings.encrypt_to) or not any(state.glob("keys/*.pem")),
     }
     (work / MANIFEST).write_text(json.dumps(manifest))
     wanted = {

@@ -10,6 +10,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
+from ferrybus.audit.checking import RESTORED
 from ferrybus.bus.events import Event
 from ferrybus.bus.sqlite.file import LOG_FILE
 from ferrybus.bus.sqlite.snapshot import prepare_restored_log
@@ -154,6 +155,9 @@ async def restore_in_place(config: Config, sequences: Mapping[str, int]) -> Rest
 
 async def _hold_everything(log: LogStore, restored: Restored, transfer_ids: Iterable[str]) -> None:
     reason = f"restored from a backup of {restored.time.astimezone():%Y-%m-%d %H:%M %Z}; what went since could go again"
+    data = {"by": current_user(), "as_of": clock.timestamp(restored.time)}
+    message = f"{current_user()} has restored the log as of {restored.time.astimezone():%Y-%m-%d %H:%M %Z}"
+    await log.append([Event(type=RESTORED, message=message, data=data)])
     for name in restored.paused:
         if not await controls.paused(log, name):
             await controls.pause(log, name, current_user(), reason)

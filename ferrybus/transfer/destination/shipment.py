@@ -94,7 +94,8 @@ class Shipment(NamedTuple):
     def staged(self, method: Method, path: str, attempt: str, size: int, sha256: str) -> Staged:
         settings, endpoint = self.destination.settings, self.destination.connection.record()
         staged = Staged(method, endpoint, path, size, sha256, settings.if_exists, attempt)
-        return staged._replace(marker=self.marker_path(path), check_size=settings.check_size)
+        marker, values = self.marker_path(path), self.payload.values
+        return staged._replace(marker=marker, check_size=settings.check_size, values=values)
 
     def _named_after(self, path: str, pattern: str, folder: str, *, whole: bool = False) -> str:
         name = posixpath.basename(path)

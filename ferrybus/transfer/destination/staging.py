@@ -16,6 +16,7 @@ from ferrybus.transfer.destination.shipment import Shipment
 from ferrybus.transfer.faults import NameTaken
 from ferrybus.transfer.record.delivery_events import file_blocked, file_skipped
 from ferrybus.transfer.record.fact import Fact
+from ferrybus.transfer.record.provenance import unstaged_for
 from ferrybus.transfer.record.state import Delivery, Pickup, Staged
 from ferrybus.transfer.record.version import Version
 
@@ -115,7 +116,10 @@ async def compare_for_skip(shipment: Shipment, path: str, existing: Entry) -> Fa
                 pass
         try:
             if await connection.sha256(path, size=existing.size) == shipment.measure()[1]:
-                return file_skipped(pickup, delivery, path, where, shipment.measure(), shipment.source_read)
+                skipped = file_skipped(
+                    pickup, delivery, path, where, shipment.measure(), shipment.source_read
+                )
+                return unstaged_for(skipped, shipment.destination.connection.label, shipment.payload.values)
         except Denied:
             problem = f"{where} exists, and may not be read for a comparison"
     blocker = {

@@ -5,9 +5,11 @@ from typing import Any, get_args
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event, Level
+from ferrybus.bus.trail.records import PROVENANCE
 from ferrybus.foundation.text import byte_size
 from ferrybus.processing_steps.base import Checksum
 from ferrybus.transfer.record.fact import Fact, SourceRead, data_of
+from ferrybus.transfer.record.provenance import receiver_of
 from ferrybus.transfer.record.snapshots import as_plain
 from ferrybus.transfer.record.state import (
     NO_ENVELOPE,
@@ -102,7 +104,9 @@ def file_bundled(pickup: Pickup, read: SourceRead, bundle: Pickup, deliveries: S
 
 
 def file_carried(pickup: Pickup, message: str, bundle: Pickup, paths: Sequence[str]) -> Fact:
-    return Fact(pickup, FileEvent.CARRIED, message, {"bundle_id": bundle.id, "paths": paths})
+    data = {"bundle_id": bundle.id, "paths": paths}
+    receiver = {"receiver": receiver_of(bundle, bundle.deliveries.values())}
+    return Fact(pickup, FileEvent.CARRIED, message, data | {PROVENANCE: receiver})
 
 
 def file_replayed(pickup: Pickup, of: str, by: str, reason: str) -> Fact:
@@ -135,6 +139,7 @@ def apply(pickup: Pickup, event: Event) -> None:
             pickup.naming = data["naming"] and Naming(**data["naming"])
             pickup.envelope = Envelope(**data["envelope"]) if "envelope" in data else NO_ENVELOPE
             pickup.bundle, pickup.failures = data.get("bundle", ""), data.get("failures", pickup.failures)
+            pickup.destination = data.get("destination")
             if beside := data.get("checksum_file"):
                 pickup.checksum_file = Marker(beside[0], Version(*beside[1]))
                 pickup.checksum = Checksum(*data["checksum"])

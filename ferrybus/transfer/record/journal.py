@@ -7,6 +7,7 @@ from typing import Any
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Effect, Event, Level
 from ferrybus.bus.store import LogStore, Mark
+from ferrybus.bus.trail.records import PROVENANCE, is_recorded
 from ferrybus.foundation.text import printable
 from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.fold import apply, fold
@@ -14,6 +15,7 @@ from ferrybus.transfer.record.intake_events import OPENING_EVENTS, file_summaris
 from ferrybus.transfer.record.lease import take_turn
 from ferrybus.transfer.record.ledger import Ledger, stream_name
 from ferrybus.transfer.record.memory import Memory, memory_mark
+from ferrybus.transfer.record.provenance import provenance
 from ferrybus.transfer.record.state import Pickup, Remembered, Workspace
 
 _MOST_SUMMARIES = 1000  # in a run
@@ -88,12 +90,15 @@ class Journal:
         file = fact.file
         sha256 = file.sha256 if isinstance(file, Remembered) else file.reading and file.reading.sha256
         usual = {"name": file.name, "source_name": file.name, "size": file.version.size, "sha256": sha256}
+        data: dict[str, Any] = {**usual, **fact.data}
+        if isinstance(file, Pickup) and is_recorded(fact.type, data, of_a_file=True):
+            data[PROVENANCE] = provenance(file, data.get("delivery")) | data.get(PROVENANCE, {})
         return Event(
             type=fact.type,
             message=printable(f"{file.name}: {fact.message}"),
             level=fact.level,
             headers={**self._headers, "file": file.name, "pickup": file.id},
-            data={**usual, **fact.data},
+            data=data,
             stream=stream_name(self.transfer_id, "file", file.id),
             effect=fact.effect,
         )

@@ -80,6 +80,7 @@ class Staged(NamedTuple):
     at: str = ""  # message: when it was first sent
     window: float = 0  # message: for how many seconds from then the broker drops a repeat
     properties: Mapping[str, str] = {}  # message: those that the destination adds
+    values: Mapping[str, str] = {}  # for the audit trail, as there may be no plan that has them
 
 
 class Upload(NamedTuple):
@@ -179,6 +180,7 @@ class Pickup:
     checksum_file: Marker | None = None
     checksum: Checksum | None = None
     naming: Naming | None = None
+    destination: str | None = None  # its connection or address, unless the transfer has routes or a group
     reading: Reading | None = None
     after: Mapping[str, str] | None = None  # action (keep, delete, archive), and path
     spooled: bool = False  # the content store has the source's bytes

@@ -5,7 +5,8 @@ import time
 from contextlib import closing
 
 from ferrybus.bus import wire
-from ferrybus.bus.sqlite.file import LOG_FILE, from_row
+from ferrybus.bus.sqlite.file import LOG_FILE
+from ferrybus.bus.sqlite.rows import from_row
 
 
 def sql(state, statement):

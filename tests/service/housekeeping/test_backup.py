@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.sqlite.file import LogFile, to_row
+from ferrybus.bus.sqlite.file import LogFile
+from ferrybus.bus.sqlite.rows import to_row
 from tests.support.mounts import Share
 
 RESTORED = ("-c", "restored/ferrybus.yaml")

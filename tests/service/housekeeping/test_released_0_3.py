@@ -81,6 +81,21 @@ def test_all_that_was_open_is_finished_once(released):
     released.ok("verify")
 
 
+def test_its_audit_trail_starts_with_what_the_log_holds(released):
+    released.ok("verify")
+    for name in ("staged", "published", "claimed"):
+        released.ok("run", name)
+    released.wait(days=400)
+    released.clean("log")
+    files = released.ok("report", "--since", "2026-12-01", "--json").json
+    delivered = [each["path"] for each in files if (each["kind"], each["outcome"]) == ("file", "delivered")]
+    assert sorted(delivered) == sorted(str(released / "out" / each) for each in DELIVERED)
+    assert all(
+        each in released.ok("audit", "list").out for each in ("user.added", "routine.paused", "file.held")
+    )
+    released.ok("verify")
+
+
 def test_its_backup_restores_and_sends_nothing_twice(site):
     site.offset = WRITTEN - datetime.now(UTC)
     site.ok("restore", RELEASED / "backup.tar.gz", "--to", "new")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ferrybus.bus import wire
 from ferrybus.bus.events import Event
-from ferrybus.console import spreadsheet
+from ferrybus.foundation import spreadsheet
 
 _COLUMNS = ("position", "time", "level", "type", "source", "message", "headers", "data", "stream", "id")
 

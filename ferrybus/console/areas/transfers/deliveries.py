@@ -11,7 +11,6 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from ferrybus.console import spreadsheet
 from ferrybus.console.access.callers import MayRead
 from ferrybus.console.areas.transfers.lists import NameQuery, Text
 from ferrybus.console.areas.transfers.models import Deliveries, ListedDelivery, Period, Totals
@@ -20,7 +19,7 @@ from ferrybus.console.context import TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import label_of
 from ferrybus.console.times import in_zone, zone_name
-from ferrybus.foundation import clock
+from ferrybus.foundation import clock, spreadsheet
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.log_addins.transfer_view.deliveries import (
     DeliverySearch,

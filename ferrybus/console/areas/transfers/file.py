@@ -10,10 +10,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
+from ferrybus.audit.receipts import NoRecords, make_receipt
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.console.access.callers import MayFetchContent, MayRead
 from ferrybus.console.areas.transfers.models import Copy, File, Step, Story
-from ferrybus.console.context import Console, NotFound, TeamConsole
+from ferrybus.console.context import Console, NotFound, TeamConsole, whole_console
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import LOCAL_LABEL, label_of
 from ferrybus.console.view import Progress
@@ -165,6 +166,19 @@ async def download(console: TeamConsole, caller: MayFetchContent, id: str, sha25
         "Cache-Control": "no-store",
     }
     return StreamingResponse(chunks, media_type="application/octet-stream", headers=headers)
+
+
+@api.get("/transfers/files/{id}/receipt", response_class=Response)
+async def receipt(request: Request, console: TeamConsole, caller: MayRead, id: str) -> Response:
+    """A signed copy of the file's records in the audit trail, as a download."""
+    file, _, _ = await locate(console, id)  # which shows that the caller may see it
+    whole = await whole_console(request)
+    try:
+        signed = await make_receipt(whole.log, whole.config.state, file.id)
+    except NoRecords:
+        raise NotFound("The audit trail has nothing on this file.") from None
+    name = f"{posixpath.basename(file.name)}.receipt.txt"
+    return Response(signed, media_type="text/plain", headers={"Content-Disposition": _attachment(name)})
 
 
 def _attachment(name: str) -> str:

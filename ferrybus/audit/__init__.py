@@ -1,0 +1,1 @@
+"""Using the audit trail: checking it, checkpoints, receipts and reports. `bus/trail/` writes it."""

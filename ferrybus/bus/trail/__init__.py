@@ -1,0 +1,1 @@
+"""The audit trail as a log stores it. A record is committed together with its event."""
