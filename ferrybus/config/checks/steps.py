@@ -41,20 +41,10 @@ def misfits_in(routes: Mapping[str, RouteConfig], source: SourceSettings) -> Ite
     for each in routes.values():
         when, where = each.route.settings.when, each.section.where("when")
         if when and source.batch:
-            yield (
-                where,
-                (
-                    "when: a batch is one archive of many files, so a condition cannot choose among them. Remove it, "
-                    "or write a transfer for each kind of file."
-                ),
-            )
+            problem = "a batch is one archive of many files, so a condition cannot choose among them."
+            yield where, f"when: {problem} Remove it, or write a transfer for each kind of file."
         elif when == "otherwise" and not any(other.route.condition for other in routes.values()):
             yield where, "when: no other route has a condition, so 'otherwise' means every file. Remove it."
-        for step in each.steps:
-            if step.step.checksum_file:
-                yield (
-                    step.section.where("checksum"),
-                    (
-                        "checksum: a checksum file is the source file's. Move this step to the transfer's 'steps'."
-                    ),
-                )
+        for step in (step for step in each.steps if step.step.checksum_file):
+            key, advice = step.step.checksum_kind, "Move this step to the transfer's 'steps'."
+            yield step.section.where(key), f"{key}: that file lies beside the source file. {advice}"

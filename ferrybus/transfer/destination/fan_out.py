@@ -1,6 +1,7 @@
 """One file's deliveries to its routes and the members of groups: side by side, and each with its own tries."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Literal
 
 from ferrybus.bus.store import LogError
@@ -48,8 +49,20 @@ async def for_each(
             run.members.note_failure(member, fault)
             faults[member] = fault
 
-    await (serve(*queues) if len(queues) == 1 else side_by_side(map(serve, queues)))
+    if len(queues) == 1 or (prepare and pickup.lone_tries):
+        for member in _steps_last(pickup, queues):
+            await serve(member)
+    else:
+        await side_by_side(map(serve, queues))
     return faults
+
+
+def _steps_last(pickup: Pickup, queues: Mapping[str, list[Delivery]]) -> list[str]:
+    """Some route's steps may be what kills the process. Each try starts with another, so the sound ones get through."""
+    risky = deque(member for member, queue in queues.items() if queue[0].awaits_steps)
+    safe = [member for member, queue in queues.items() if not queue[0].awaits_steps]
+    risky.rotate(pickup.failures + pickup.lone_tries)
+    return [*safe, *risky]
 
 
 async def _in_turn(queue: list[Delivery], act: Callable[[Delivery], Awaitable[None]], order: Order) -> None:
