@@ -90,6 +90,43 @@ async def test_each_route_has_its_own_state_on_every_page(project):
         assert (project.names("north"), project.names("erp")) == (["acme_1.xml"], ["0017_00001.json"])
 
 
+OWN_STEPS = """
+transfers:
+  t:
+    source: {type: file, path: in, after: delete, quiet_for: 0}
+    routes:
+      one:
+        steps: [{type: extract, values: {order: {regex: "No (.*)"}}}]
+        destination: {type: file, path: one, name: "%Value:order%"}
+      two: {when: {match: b}, destination: {type: file, path: two}}
+"""
+
+
+@pytest.mark.anyio
+async def test_a_file_that_goes_without_a_plan_still_shows_its_route_and_values(project):
+    project.write("ferrybus.yaml", OWN_STEPS)
+    for name, content in {"in/a": "No 1", "in/b": "No 2", "in/c": "No 3", "one/3": "in the way"}.items():
+        project.write(name, content)
+    async with open_console(project, background=True) as site:
+        await work(site, by="ann")
+        client = await site.client()
+
+        async def listed(name):
+            found = (await get(site, client, DELIVERIES, name=name)).json()["deliveries"]
+            return [(each["route"], each["partner"], each["state"]) for each in found]
+
+        assert await listed("order=1") == await listed("order=2") == [("one", "file://", "delivered")]
+        assert await listed("order=3") == [("one", "file://", "failed")]
+        drawn = (await client.get("/api/connections")).json()["routes"]
+        assert [each["route"] for each in drawn if each["health"] == "failing"] == ["one"]
+
+        project.write("ferrybus.yaml", OWN_STEPS.replace("one", "new"))
+        site.reload()
+        await work(site, by="ann")
+        assert await listed("order=3") == [("new", "file://", "delivered")]
+        assert (await files(site, client))["c"]["state"] == "delivered"
+
+
 @pytest.mark.slow
 def test_routes_and_values_are_set_up_and_settled_in_the_browser(project):
     expect.set_options(timeout=30_000)

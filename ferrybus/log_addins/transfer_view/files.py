@@ -86,7 +86,11 @@ class FileRow:
         return "pending"
 
     def delivery(self, key: str) -> Delivery:
-        return self.deliveries.setdefault(key, Delivery(key))
+        """One that no plan has named is the file's only one, in place of any that an earlier try began."""
+        if key not in self.deliveries:
+            self.deliveries = {old: each for old, each in self.deliveries.items() if each.state != "pending"}
+            self.deliveries[key] = Delivery(key, route=key.partition(":")[2] or None)
+        return self.deliveries[key]
 
     def follow(self, bundle: "FileRow") -> None:
         """Until its batch or set is through, a file has no events of its own, and shares that one's fate."""
@@ -153,6 +157,8 @@ def apply(file: FileRow, event: Event, time: str) -> None:
             file.replay_of, file.connection, file.path = data["of"], None, None
         case FileEvent.FAILED:
             file.error, file.failures = data["error"], file.failures + 1
+            for key, connection in data.get("unplanned", {}).items():
+                file.delivery(key).connection = connection
         case FileEvent.IN_DOUBT:
             file.error = data["reason"]
         case FileEvent.RESOLVED if _others_lack_it(file, data["delivery"]):

@@ -47,12 +47,16 @@ class TypedName:
     def deliveries_by_value(self) -> Condition:
         """A query for files and keys. Each part of a file has its own values, and an archive has its files'."""
         test, values = self._value
-        query = f"""SELECT file, delivery FROM file_values WHERE {test} AND delivery != ''
-        UNION SELECT coalesce(bundle.number, own.number), coalesce(sent.key, '')
-        FROM (SELECT file FROM file_values WHERE {test}) AS found
+        query = f"""SELECT file, delivery FROM file_values WHERE {test} AND delivery GLOB '[0-9]*'
+        UNION SELECT coalesce(bundle.number, own.number), coalesce(sent.key, '') FROM (
+            SELECT file, name, delivery AS route FROM file_values WHERE {test} AND delivery NOT GLOB '[0-9]*'
+        ) AS found
         CROSS JOIN files AS own ON own.number = found.file LEFT JOIN files AS bundle ON bundle.id = own.bundled_in
         LEFT JOIN deliveries AS sent ON sent.file = own.number
-        WHERE NOT EXISTS (SELECT 1 FROM file_values WHERE file = own.number AND delivery > '')"""
+        WHERE (found.route = '' OR instr(sent.key || '/', found.route || '/')) AND NOT EXISTS (
+            SELECT 1 FROM file_values WHERE file = own.number AND name = found.name AND delivery GLOB '[0-9]*'
+            AND (found.route = '' OR instr(delivery || '/', found.route || '/'))
+        )"""
         return query, values * 2
 
     def fits_names(self, names: str) -> Condition:

@@ -1,4 +1,4 @@
-"""The table of values. A row is of a whole file, or of one of its planned deliveries."""
+"""The table of values. A row's `delivery` is a planned one's key, or `:ROUTE` for a route's steps, or else empty."""
 
 import sqlite3
 import unicodedata
@@ -17,12 +17,12 @@ def folded(text: str) -> str:
 def note_values(view: sqlite3.Connection, number: int | None, event: Event) -> None:
     if event.type in (FileEvent.PLANNED, FileEvent.PREPARED):
         replaced = (
-            f"*:{event.data['route']}" if "route" in event.data else "?*"
+            f"?*:{event.data['route']}" if "route" in event.data else "[0-9]*"
         )  # no name can hold a wildcard
         view.execute("DELETE FROM file_values WHERE file = ? AND delivery GLOB ?", (number, replaced))
         found = {key: each.get("values", {}) for key, each in event.data["plan"].items()}
     elif event.type == "step.completed":
-        found = {"": event.data.get("values", {})}
+        found = {f":{event.data['route']}" if "route" in event.data else "": event.data.get("values", {})}
     else:
         return
     view.executemany(

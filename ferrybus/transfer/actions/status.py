@@ -63,6 +63,8 @@ def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
         if told := describe_open(pickup):
             since = pickup.failed_at if told.state == "failed" else pickup.last_seen
             concern = _concern(transfer, pickup.id, pickup.name, told)
+            if told.state == "failed" and not concern.open_for:
+                concern = replace(concern, open_for=pickup.failed_routes)
             yield replace(concern, since=since, failures=pickup.failures, retry_at=retry_time(pickup))
     for file in ledger.remembered.values():
         if told := describe_open(file):

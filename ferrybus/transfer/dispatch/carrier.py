@@ -209,8 +209,20 @@ class Carrier:
             outcome = "rejected" if pickup.rejected else "delivered"
             problem = f"{outcome}, but the source could not be cleared away: {problem}"
         is_own, connection = isinstance(error, FileFault | UnsafeName), connection_at_fault(error)
+        unplanned = {
+            each.key: destination.connection.label
+            for each in pickup.deliveries.values()
+            if each.member
+            and not (each.planned or each.done)
+            and (destination := run.transfer.destinations.get(each.member))
+        }
         failure = file_failed(
-            pickup, problem, own_fault=is_own, connection=connection, fatal=isinstance(error, Fatal)
+            pickup,
+            problem,
+            own_fault=is_own,
+            connection=connection,
+            fatal=isinstance(error, Fatal),
+            unplanned=unplanned,
         )
         await run.journal.commit(failure, *rejected)
         run.to_clear_away += [run.journal.ledger.pickups[each.file.id] for each in rejected]

@@ -208,6 +208,7 @@ class Pickup:
     own_faults: int = 0  # the failures that were due to the file itself
     error: str = ""
     failed_at: datetime | None = None
+    failed_routes: Sequence[str] = field(default_factory=list)  # at its last failure, if it had no plan
     lone_tries: int = 0  # begun with no other file in flight, and never through its steps
     first_modified_ns: int | None = None  # before it was moved, at which some servers set a new time
     position: int = field(default=0, compare=False)  # of its first event, if it was read from the log

@@ -9,9 +9,21 @@ from ferrybus.transfer.record.fact import Fact, Ruling, SourceRead, data_of
 from ferrybus.transfer.record.state import Hold, Pickup
 
 
-def file_failed(pickup: Pickup, error: str, *, own_fault: bool, connection: str | None, fatal: bool) -> Fact:
-    """`fatal` says that its steps kill the process."""
-    data = {"error": error, "own_fault": own_fault, "connection": connection}
+def file_failed(
+    pickup: Pickup,
+    error: str,
+    *,
+    own_fault: bool,
+    connection: str | None,
+    fatal: bool,
+    unplanned: Mapping[str, str],
+) -> Fact:
+    """`fatal` says that its steps kill the process.
+
+    A file with only one route has no plan to name it. So `unplanned` has that delivery's key, with its connection.
+    """
+    data: dict[str, Any] = {"error": error, "own_fault": own_fault, "connection": connection}
+    data |= {"unplanned": unplanned} if unplanned else {}
     return Fact(pickup, FileEvent.FAILED, error, data | ({"fatal": True} if fatal else {}), "error")
 
 
@@ -57,6 +69,7 @@ def apply(pickup: Pickup, event: Event) -> None:
     match event.type:
         case FileEvent.FAILED:
             pickup.lone_tries = int(data.get("fatal", False))
+            pickup.failed_routes = [key.partition(":")[2] for key in data.get("unplanned", ())]
             pickup.own_faults += data["own_fault"]
             pickup.failures, pickup.error, pickup.failed_at = pickup.failures + 1, data["error"], event.time
         case FileEvent.POSTPONED:
