@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from ferrybus.endpoints import LoginFailed, Unreachable
@@ -25,6 +25,7 @@ class Members:
         }
         self._doors: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._users = Counter[str]()
+        self.before_hanging_up: Callable[[str], Awaitable[None]] | None = None
         self._down: dict[str, str] = {}
         self.login_refused = False  # by any system of the transfer
         self.put_off: set[str] = set()  # until the others have had all that this run brings
@@ -54,17 +55,23 @@ class Members:
             if not self._users[member]:
                 await seats.acquire()
             self._users[member] += 1
+        went_well = False
         try:
             self._require_up(member)
             yield
+            went_well = member not in self._down
         finally:
             async with self._doors[member]:
                 self._users[member] -= 1
                 if not self._users[member]:
                     try:
-                        await destination.connection.endpoint.close()
+                        if went_well and self.before_hanging_up:
+                            await self.before_hanging_up(member)
                     finally:
-                        seats.release()
+                        try:
+                            await destination.connection.endpoint.close()
+                        finally:
+                            seats.release()
 
     def note_failure(self, member: str, fault: Exception) -> None:
         """A member that is out of reach is not called again in this run."""

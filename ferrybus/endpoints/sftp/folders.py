@@ -20,7 +20,7 @@ from ferrybus.endpoints.sftp.causes import (
     why_not_stored,
     why_taken,
 )
-from ferrybus.endpoints.sftp.foreseen import in_one_go, peek_small, read_small, write_small
+from ferrybus.endpoints.sftp.foreseen import in_one_go, peek, read_small, write_small
 from ferrybus.endpoints.sftp.handles import Handles
 from ferrybus.endpoints.sftp.refusals import DENIED, NO_SUCH, by_code, is_vague, simply
 from ferrybus.endpoints.sftp.session import SftpSession
@@ -41,7 +41,7 @@ class Folders:
 
     async def read(self, path: str, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
         opened, name = False, self.view.encode(path)
-        if not offset and (content := await read_small(self.session, name, size)):
+        if content := await read_small(self.session, name, offset, size):
             yield content
             return
         try:
@@ -178,31 +178,31 @@ class Folders:
     async def _store(
         self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0, *, striped: bool = False
     ) -> int | None:
-        opened, wanted = False, permissions.requested.get()
-        if striped and self.session.spares_pay:
-            self.session.add_spares()  # they take three round trips
+        session, name, wanted = self.session, self.view.encode(path), permissions.requested.get()
+        opened, content, seen = False, None, 0
+        if striped and session.spares_pay:
+            session.add_spares()  # they take two round trips
         # Elsewhere the open must come before the first chunk, since a refusal then shows that nothing was written.
         is_own = flags & FXF_EXCL and name_of(path).startswith(OWN_PREFIX)
-        content = None
         if is_own and self.view.channel.foresees and not striped:
-            content, chunks = await peek_small(chunks)
+            content, seen, chunks = await peek(chunks)
         try:
             if content is not None and (
-                sent := await write_small(
-                    self.session, self.view.encode(path), flags, wanted.on_a_server, content
-                )
+                sent := await write_small(session, name, flags, wanted.on_a_server, content)
             ):
                 opened = True
                 size = await sent.outcome()
-                await modes.apply(self.view, path, wanted)
-                return size
-            async with self._handles.open(self.view.encode(path), flags, wanted.on_a_server) as file:
-                opened = True
-                if striped and self.session.spares_pay:
-                    size = await Stripes(self.session, file, self.view.encode(path)).write(chunks, offset)
-                else:
-                    # Where offsets are ignored, a write must neither overtake one nor follow one that failed.
-                    size = await file.write(chunks, offset, one_by_one=bool(flags & FXF_APPEND))
+            else:
+                async with (
+                    session.expecting(seen),
+                    self._handles.open(name, flags, wanted.on_a_server) as file,
+                ):
+                    opened = True
+                    if striped and session.spares_pay:
+                        size = await Stripes(session, file, name).write(chunks, offset)
+                    else:
+                        # Where offsets are ignored, a write must neither overtake one nor follow one that failed.
+                        size = await file.write(chunks, offset, one_by_one=bool(flags & FXF_APPEND))
         except SFTPError as error:
             if opened:
                 full = await lack_of_space(self.view, path) if is_vague(error) else None

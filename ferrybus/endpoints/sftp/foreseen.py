@@ -47,18 +47,21 @@ async def in_one_go(
     return None
 
 
-async def read_small(session: SftpSession, path: bytes, size: int | None) -> bytes | None:
+async def read_small(session: SftpSession, path: bytes, offset: int, size: int | None) -> bytes | None:
     """None unless the file has just that size."""
-    if not size or size > SMALL_BLOCK:
+    if not (size and 0 < size - offset <= SMALL_BLOCK):
         return None
     channel = session.channel(writing=False)
     done = await in_one_go(
-        channel, path, FXF_READ, lambda each: (channel.read(each, 0, size), channel.read(each, size, 1))
+        channel,
+        path,
+        FXF_READ,
+        lambda each: (channel.read(each, offset, size - offset), channel.read(each, size, 1)),
     )
     if done:
         with suppress(SFTPError):
             content, more = [await answer for answer in done[0]]
-            if len(content) == size and not more:
+            if len(content) == size - offset and not more:
                 return bytes(content)
     return None
 
@@ -76,8 +79,8 @@ async def write_small(
     return done and Ending(*done[0], done[1])
 
 
-async def peek_small(chunks: AsyncIterator[bytes]) -> tuple[bytes | None, AsyncIterator[bytes]]:
-    """The whole content if it fits in one block, and in any case all the chunks again."""
+async def peek(chunks: AsyncIterator[bytes]) -> tuple[bytes | None, int, AsyncIterator[bytes]]:
+    """The whole content if it fits in one block, how many bytes were seen, and all the chunks again."""
     taken: list[bytes] = []
     size = 0
 
@@ -91,5 +94,5 @@ async def peek_small(chunks: AsyncIterator[bytes]) -> tuple[bytes | None, AsyncI
     async for chunk in chunks:
         taken.append(chunk)
         if (size := size + len(chunk)) > SMALL_BLOCK:
-            return None, again()
-    return b"".join(taken), again()
+            return None, size, again()
+    return b"".join(taken), size, again()

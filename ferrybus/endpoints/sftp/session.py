@@ -1,8 +1,8 @@
 """One login: its channels, its limits, and the watch on its progress."""
 
 import asyncio
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypeVar
 
 import asyncssh
@@ -42,7 +42,8 @@ class SftpSession:
         """`cautious` follows a session that `choked`, and `steady` one that was `too_wide`."""
         self.settings = settings
         self._chain = chain
-        is_sshd = "OpenSSH" in chain[-1].get_extra_info("server_version", "")
+        version = chain[-1].get_extra_info("server_version", "")
+        is_sshd = "OpenSSH" in version or "dropbear" in version  # both start a program for each channel
         self.openssh = False
         """Whether the SFTP program is OpenSSH's, whichever SSH server has started it."""
         self._may_foresee = is_sshd and not (cautious or settings.in_order or settings.max_open_files)
@@ -75,6 +76,7 @@ class SftpSession:
         self._spares: list[Channel] = []
         self._adding_spares: asyncio.Task[None] | None = None
         self._idle_ticks = 0
+        self._expected = 0
         self._moved = 0
         self._brisk = False
 
@@ -180,6 +182,17 @@ class SftpSession:
 
     def _open_files(self) -> int:
         return sum(channel.open_files for channel in (*self.channels, *self._spares))
+
+    @asynccontextmanager
+    async def expecting(self, size: int) -> AsyncIterator[None]:
+        """Around an upload of at least this size. A file stays on its channel, so it may pay to wait for more."""
+        self._expected += size
+        try:
+            if self._expected > _BUDGET // (1 + _SPARE_CHANNELS) and self.spares_pay and not self._spares:
+                await self.spare_channels()
+            yield
+        finally:
+            self._expected -= size
 
     def queue_up(self, length: int) -> None:
         """Count a block that is being sent."""

@@ -147,7 +147,7 @@ class OpenFile:
                 offset += length
             chunk = b""  # many files wait here at once
         # OpenSSH answers in order, so its sync and close can follow the writes without waiting for them.
-        if not session.openssh or depth == 1:
+        if not session.openssh or session.settings.in_order:
             while sent:
                 await shielded(sent.popleft())
         return await self.finish(sent)

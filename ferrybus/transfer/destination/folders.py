@@ -2,7 +2,7 @@
 
 import asyncio
 import posixpath
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -79,6 +79,7 @@ class Folders:
         self._witnesses: dict[tuple[str, str], asyncio.Task[str | None]] = {}
         self._probes: dict[tuple[str, str], asyncio.Task[str | None]] = {}
         self._own: dict[str, Folder] = {}  # by stream
+        run.members.before_hanging_up = self._leave_early
 
     async def visit(self, connection: Connection, path: str) -> Folder:
         return await once(self._visits, _key(connection, path), lambda: self._visit(connection, path))
@@ -112,12 +113,28 @@ class Folders:
         """Leave each folder that no delivery depends on. Nothing may be in flight."""
         by_member: dict[str, dict[str, list[Workspace]]] = {}
         for workspace in self._unneeded():
-            member = workspace.route or (
-                workspace.endpoint["connection"] if self._run.transfer.fans_out else ""
-            )
-            if member not in self._run.members.put_off:
+            if (member := self._member_of(workspace)) not in self._run.members.put_off:
                 by_member.setdefault(member, {}).setdefault(workspace.path, []).append(workspace)
         await side_by_side(self._leave_all(member, list(each.values())) for member, each in by_member.items())
+
+    def _member_of(self, workspace: Workspace) -> str:
+        return workspace.route or (workspace.endpoint["connection"] if self._run.transfer.fans_out else "")
+
+    async def _leave_early(self, member: str) -> None:
+        """Before a member of a large group is hung up on, which saves it a second login.
+
+        Not where a sweep is due, as other members may be at work in the same folder. `tidy` sees to all the rest.
+        """
+        own = self._run.journal.ledger.workspaces.values()
+        due = [
+            each
+            for each in own
+            if self._member_of(each) == member
+            and each.stream in self._own
+            and not self._own[each.stream].untidy
+        ]
+        with suppress(EndpointError):
+            await side_by_side(map(self._close, self._unneeded(due) if due else ()))
 
     async def _leave_all(self, member: str, by_folder: list[list[Workspace]]) -> None:
         """As many folders at a time as there may be files. The workspaces of one folder take turns at sweeping it."""
@@ -129,7 +146,8 @@ class Folders:
         for workspace in workspaces:
             try:
                 async with self._run.members.turn(member):
-                    await self._close(workspace)
+                    if workspace.stream in self._run.journal.ledger.workspaces:  # or it was left early
+                        await self._close(workspace)
             except LogError:
                 raise
             except FerrybusError as error:
@@ -147,7 +165,7 @@ class Folders:
                 with suppress(EndpointError):
                     await folder.connection.remove(workspace.witness)
 
-    def _unneeded(self) -> list[Workspace]:
+    def _unneeded(self, among: Iterable[Workspace] | None = None) -> list[Workspace]:
         ledger = self._run.journal.ledger
         depended_on = {
             (folder_of(path), witness)
@@ -155,7 +173,11 @@ class Folders:
             for delivery in pickup.deliveries.values()
             for path, witness in delivery.temporary_files
         }
-        return [each for each in ledger.workspaces.values() if (each.path, each.witness) not in depended_on]
+        return [
+            each
+            for each in among or ledger.workspaces.values()
+            if (each.path, each.witness) not in depended_on
+        ]
 
     async def _visit(self, connection: Connection, path: str) -> Folder:
         try:

@@ -57,7 +57,7 @@ async def intend_to_append(shipment: Shipment, path: str, existing: Entry) -> St
             mark = "\ufeff".encode(encoding or "utf-8")
     if line_break:
         with suppress(Denied):
-            if await collect(connection.read(path, offset=max(0, offset - len(last)))) == last:
+            if await collect(connection.read(path, offset=max(0, offset - len(last)), size=offset)) == last:
                 line_break = b""
     # A byte-order mark belongs at the start of a file only.
     skip = len(mark) if await collect(window(shipment.payload.chunks(), 0, len(mark))) == mark else 0

@@ -173,6 +173,24 @@ def test_only_so_many_members_are_connected_at_once(world, monkeypatch):
     assert (len(world.run().delivered), max(counts)) == (24, 3)
 
 
+def test_a_member_of_a_large_group_is_not_called_again_to_remove_its_witness(world, monkeypatch):
+    regroup(world, "destination", SHOPS[:4], parallel=2)
+    world.source.put("1", PAYMENT)
+    closed, late, remove = set(), [], FileEndpoint.remove
+
+    async def close(self):
+        closed.add(self)
+
+    async def noting(self, path):
+        late.extend([path] if self in closed else [])
+        await remove(self, path)
+
+    monkeypatch.setattr(FileEndpoint, "close", close)
+    monkeypatch.setattr(FileEndpoint, "remove", noting)
+    assert (len(world.run().delivered), late) == (4, [])
+    world.assert_tidy()
+
+
 def test_a_newer_version_goes_on_while_a_member_still_lacks_the_older(world, dead):
     options = {"destination": {"if_exists": "overwrite"}, "retries": 0}
     regroup(world, "destination", ["a", "b"], down={"b": dead}, **options)
