@@ -158,7 +158,7 @@ class Destination(Side):
     steps: Steps = ()  # the route's
     steps_read_data: bool = False  # of a group's member
 
-    @property
+    @cached_property
     def key(self) -> str:
         return join_key(self.route.name, self.member)
 

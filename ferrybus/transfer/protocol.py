@@ -13,8 +13,8 @@
 
 A `Pickup` is one source file as the log has it, and each commit updates it. Its phase goes from found through
 sending and delivered to claimed. It has a `Delivery` for each output and each destination of its routes.
-A plain file has one, and passes `take_up`, `advance`, `_send_from_source`, `_deliver`, `_settle`, `_clear_away`,
-`_claim` and `_dispose`. docs/concepts/glossary.md has the other words.
+A plain file has one, and passes `take_up`, `advance`, `_send_from_source`, `_send_straight`, `_deliver`, `_settle`,
+`_clear_away`, `_claim` and `_dispose`. docs/concepts/glossary.md has the other words.
 
 The first try, a retry after a lost reply and the run after a kill all call `advance`. It goes on from the
 last commit:
@@ -26,7 +26,7 @@ last commit:
 """
 
 from collections.abc import Container, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from functools import partial
 
 from ferrybus.bus.content import ContentError
@@ -35,12 +35,14 @@ from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.names import name_of
 from ferrybus.processing_steps import File
-from ferrybus.transfer.content import bundles
+from ferrybus.transfer.content import bundles, payload
+from ferrybus.transfer.content.payload import Payload
 from ferrybus.transfer.content.plans import plan
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.retaining import retain_deliveries, retain_if_needed
-from ferrybus.transfer.content.routing import RouteSteps, is_one, may_go_straight, read_and_route
+from ferrybus.transfer.content.routing import RouteSteps, is_one, may_go_straight, read_and_route, streams_to
 from ferrybus.transfer.context import Run
+from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.destination import fan_out, uploading
 from ferrybus.transfer.destination.by_message import ByMessage
 from ferrybus.transfer.destination.by_rename import ByRename
@@ -125,22 +127,13 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
     reader = SourceReader(run, pickup)
     if transfer.source.settings.spool and not pickup.spooled:
         await reader.spool()
-    faults: Faults = {}
     try:
-        async with AsyncExitStack() as stack:
-            read = await stack.enter_async_context(read_and_route(run, pickup, reader))
-            if only := read.only_destination:
-                delivery = pickup.delivery(key_of(1, only.key))
-                faults = await _send_straight(
-                    Shipment(run, pickup, delivery, only, read.outputs[0], reader), folders
-                )
-            else:
-                await run.journal.commit(
-                    *await plan(run, pickup, reader, read.outputs, read.routes, read.is_final)
-                )
-                if not read.at_hand:
-                    await stack.aclose()  # its scratch space is not needed while it is sent
-                faults = await _send_from_plan(run, folders, pickup, failed=(), at_hand=read.at_hand)
+        if only := streams_to(run, pickup):
+            faults = await _send_straight(
+                run, folders, pickup, only, payload.from_source(pickup, reader), reader
+            )
+        else:
+            faults = await _send_whole(run, folders, pickup, reader)
         if faults:
             fault = fan_out.as_one(pickup, faults)
             if transfer.has_routes and pickup.untouched and not isinstance(fault, FileFault):
@@ -157,8 +150,27 @@ async def _keep_message(run: Run, pickup: Pickup) -> None:
         await SourceReader(run, pickup).spool()
 
 
-async def _send_straight(shipment: Shipment, folders: Folders) -> Faults:
-    run, pickup, delivery = shipment.run, shipment.pickup, shipment.delivery
+async def _send_whole(run: Run, folders: Folders, pickup: Pickup, reader: SourceReader) -> Faults:
+    """For a file that is read to its end before any of it goes."""
+    async with read_and_route(run, pickup, reader) as read:
+        if only := read.only_destination:
+            return await _send_straight(run, folders, pickup, only, read.outputs[0], reader)
+        await run.journal.commit(*await plan(run, pickup, reader, read.outputs, read.routes, read.is_final))
+        if read.at_hand:
+            return await _send_from_plan(run, folders, pickup, failed=(), at_hand=read.at_hand)
+    return await _send_from_plan(run, folders, pickup, failed=())  # its scratch space is free by now
+
+
+async def _send_straight(
+    run: Run,
+    folders: Folders,
+    pickup: Pickup,
+    destination: Destination,
+    output: Payload,
+    reader: SourceReader,
+) -> Faults:
+    delivery = pickup.delivery(key_of(1, destination.key))
+    shipment = Shipment(run, pickup, delivery, destination, output, reader)
     if not delivery.member:
         await _deliver(shipment, folders)
         return {}

@@ -68,11 +68,9 @@ class Read(NamedTuple):
 @asynccontextmanager
 async def read_and_route(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIterator[Read]:
     transfer = run.transfer
-    if known := _routes_without_reading(run, pickup):
-        only = _only_destination(run, pickup, known)
-        if not transfer.has_routes or (only and not only.steps):
-            yield Read([payload.from_source(pickup, reader)], [known], only)
-            return
+    if not (transfer.fetches_first or transfer.has_routes):  # it is stored as it is read
+        yield Read([payload.from_source(pickup, reader)], [transfer.routes])
+        return
     async with AsyncExitStack() as stack:
         files = await stack.enter_async_context(processed(run, pickup, reader))
         routes = await _routes_of(run, pickup, reader, files)
@@ -111,15 +109,17 @@ def may_go_straight(run: Run, pickup: Pickup, destination: Destination) -> bool:
     return not (destination.uses_sequence or is_in_trouble)
 
 
-def _routes_without_reading(run: Run, pickup: Pickup) -> list[Route]:
-    """None unless it could then stream. A fault of a server that it streams from would pass for the route's."""
+def streams_to(run: Run, pickup: Pickup) -> Destination | None:
+    """Its only destination, if that is known without reading it and gets the source's bytes as they are."""
     transfer = run.transfer
+    if transfer.streams and not (pickup.planned or pickup.deliveries):
+        return transfer.destinations[""]
+    # A fault of a server that it streams from would pass for the route's.
     if transfer.fetches_first or (transfer.has_routes and transfer.source.connection.is_remote):
-        return []
-    if not transfer.has_routes:
-        return transfer.routes
+        return None
     routes = foresee(transfer.routes, pickup.file_name, None)
-    return list(routes) if all(routes.values()) else []
+    only = _only_destination(run, pickup, routes) if routes and all(routes.values()) else None
+    return only if only and not only.steps else None
 
 
 def _only_destination(run: Run, pickup: Pickup, routes: Collection[Route]) -> Destination | None:

@@ -31,7 +31,7 @@ async def test_a_gateway_gets_all_that_the_routes_need(farm, monkeypatch):
     )
     farm.configure(CONFIG)
     (farm.dmz / "in/a.xml").write_text("<Order/>")
-    farm.gateway(await farm.token())
+    farm.gateway((await farm.token())[1])
     result = await asyncio.wait_for(farm.perform("inbound"), 60)
     assert result.state == "succeeded", result
     assert [
