@@ -79,7 +79,7 @@ def test_every_decision_is_committed_before_its_act_and_every_act_synced_before_
 
 
 def test_leftovers_are_put_on_record_then_removed_and_the_file_is_sent_afresh(any_world, kill):
-    kill(any_world, "during write .tmp")
+    kill(any_world, "before commit file.staged")
     (leftover,) = any_world.destination.temporary()
     moments = moments_of(any_world)
     assert_in_order(moments, "after commit folder.swept", f"before remove {leftover}", "during write .tmp")
