@@ -1,6 +1,8 @@
 """How fast the console answers with a million events in the log and 1,000 transfers configured.
 
-python benchmarks/console.py [EVENTS]
+python benchmarks/console.py [EVENTS [TEAM]]
+
+With the TEAM `few` or `half`, the pages are those of a member who sees 10 or 500 of the transfers.
 
 The log is the events of a few real runs, repeated under other names over 25 days. It is built once, and kept in the
 temporary folder; delete that folder after a change of format.
@@ -32,8 +34,12 @@ from ferrybus.console.event_index import BATCH
 COMMAND = str(Path(sys.executable).with_name("ferrybus"))
 TRANSFERS, DAYS, LIMIT_MS, REPEATS = 1000, 25, 200, 5
 OTHER_PARTS = """
+teams:
+  few: {groups: few}
+  half: {groups: [few, even]}
 routines:
   nightly:
+    group: few
     tasks:
       fetch: {type: shell, command: [echo, fetched]}
       book: {type: shell, command: [echo, booked], after: {fetch: succeeded}}
@@ -114,9 +120,11 @@ def ferrybus(folder, *arguments):
 
 def configure(folder, transfers):
     text = "transfers:\n"
-    for name in (f"feed-{number:04}" for number in range(transfers)):
+    for number in range(transfers):
+        name, group = f"feed-{number:04}", "odd" if number % 2 else "even" if number % 100 else "few"
         (folder / "in" / name).mkdir(parents=True, exist_ok=True)
         text += f"""  {name}:
+    group: {group}
     source: {{type: file, path: in/{name}, after: delete, quiet_for: 0}}
     destination: {{type: file, path: out/{name}}}
     schedule: {{cron: "0 3 1 7 *"}}
@@ -179,8 +187,13 @@ def build(folder, events):
 
 
 @contextmanager
-def served(folder):
-    headers = {"Authorization": f"Bearer {(folder / 'token').read_text()}", "Connection": "close"}
+def served(folder, team=None):
+    token = (folder / "token").read_text()
+    if team:
+        token = ferrybus(
+            folder, "token", "create", team, "--role", "operator", "--team", team, "--expires", "1d"
+        )
+    headers = {"Authorization": f"Bearer {token}", "Connection": "close"}
     command = [COMMAND, "serve", "--listen", "127.0.0.1:0"]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -262,7 +275,7 @@ def wait_until_built(client):
         time.sleep(1)
 
 
-def main(events="1000000"):
+def main(events="1000000", team=None):
     folder = Path(tempfile.gettempdir(), f"ferrybus-console-benchmark-{events}")
     if not (folder / "token").exists():
         build(folder, int(events))
@@ -278,11 +291,13 @@ def main(events="1000000"):
         f"{left:,} events; the log has {log.stat().st_size / 1e6:.0f} MB, the index {index.stat().st_size / 1e6:.0f} MB"
     )
     print(f" first  median     CPU  requests  status  (ms; the load is {os.getloadavg()[0]:.1f})")
-    with served(folder) as client:
+    with served(folder, team) as client:
         misses = measure(client)
     print("as the very first request after a start:")
     for address in AFTER_A_START:
-        with served(folder) as client:
+        if team and address.startswith("/configuration"):
+            continue
+        with served(folder, team) as client:
             misses += report(client, address)[0]
     print(f"{misses} failed or took over {LIMIT_MS} ms; the load is {os.getloadavg()[0]:.1f}")
     return bool(misses)

@@ -23,7 +23,7 @@ from ferrybus.service.housekeeping.room import has_room
 PART_EVENTS = 2**17
 
 # Raise the number when the tables or their meaning change: the index is then built anew. Unicode decides the folding.
-_FORMAT = f"4, Unicode {unicodedata.unidata_version}"
+_FORMAT = f"5, Unicode {unicodedata.unidata_version}"
 _SCHEMA = """
 CREATE TABLE about (format TEXT, log_id TEXT, last INTEGER, last_id BLOB);
 CREATE TABLE parts (name TEXT UNIQUE, after INT, last INT, events INT, cleaning_id TEXT, cleaned_to INT);

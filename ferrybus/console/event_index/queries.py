@@ -51,6 +51,8 @@ def query_for(term: Term, known: Vocabulary, depth: int = 0) -> str:
 def _of_text(key: str, subject: Term, text: object, known: Vocabulary) -> str:
     if key not in _EDGES or not isinstance(text, str) or not text:  # an empty one also matches what is absent
         return ANYTHING
+    if key == "=" and (owner := header_of(subject)) in trigrams.OWNER_HEADERS:
+        return trigrams.owner_trigram(owner, text)
     if subject.key in _CASES:
         if _CASES[subject.key](text) != text:
             return _NOTHING  # such as ToLower().Contains("A")

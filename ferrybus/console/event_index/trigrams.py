@@ -14,7 +14,9 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.filters import values
 
 EDGE = b"\xff"  # one before a text, and three after it, so that each byte begins a trigram. UTF-8 never holds it.
-MESSAGE, _KIND, _TIME = 1, 2, 3  # the numbers of alphabets
+MESSAGE, _KIND, _TIME, _OWNER = 1, 2, 3, 16  # the numbers of alphabets; a time takes one for each digit
+# A team asks for many of these at once, and their names are much alike. So each value has a trigram of its own.
+OWNER_HEADERS = ("transfer", "routine", "team")
 KIND_FIELDS = {"EntryType", "ErrorLevel", "EventID", "Source", "Type"}
 _KIND_DATA = ("entry_type", "error_level", "event_id")  # all that those fields read of `data`
 _TICK_SECONDS, _TIME_DIGITS = 16, 7  # a time is a count of ticks from 1970, in hexadecimal
@@ -22,8 +24,11 @@ _TICK_SECONDS, _TIME_DIGITS = 16, 7  # a time is a count of ticks from 1970, in 
 
 def document(event: Event, kind: bytes) -> str:
     headers = (_field(alphabet_of(name), str(value)) for name, value in event.headers.items())
+    owners = (
+        owner_trigram(name, str(event.headers[name])) for name in OWNER_HEADERS if name in event.headers
+    )
     return "".join(
-        [kind_trigram(kind), _periods(_tick(event.time)), _field(MESSAGE, event.message), *headers]
+        [kind_trigram(kind), _periods(_tick(event.time)), *owners, _field(MESSAGE, event.message), *headers]
     )
 
 
@@ -57,6 +62,10 @@ def example_of(kind: bytes) -> Event:
 
 def kind_trigram(kind: bytes) -> str:
     return _number(_KIND, crc32(kind))
+
+
+def owner_trigram(header: str, value: str) -> str:
+    return _number(_OWNER + OWNER_HEADERS.index(header), crc32(raw(value)))
 
 
 def periods_from(time: datetime, *, backwards: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """The console as members see it: each of its parts holds only their transfers and routines."""
 
+import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -116,8 +117,12 @@ class NarrowedConsole(Console):
 
     async def statistics(self, unit: Unit, since: datetime) -> list[Period]:
         sums: dict[datetime, Period] = {}
-        for name, taken in self.visibility.names.items():
-            for each in await read_statistics(self._whole.log, unit, transfer=name, since=since):
+        log, names = self._whole.log, self.visibility.names
+        counted = await asyncio.gather(
+            *(read_statistics(log, unit, transfer=each, since=since) for each in names)
+        )
+        for taken, periods in zip(names.values(), counted, strict=True):
+            for each in periods:
                 if timestamp(each.start) >= taken:
                     _, files, size, failures = sums.get(each.start, (each.start, 0, 0, 0))
                     sums[each.start] = Period(
