@@ -23,7 +23,7 @@ from ferrybus.transfer.source.selection import Selector, excluder, marker_select
 
 SMALL_FILE = 64 * 1024
 _COSTLY_FILES = 64  # each may hold buffers, scratch files and a thread
-_FILES_IN_BRIEF_STEPS = 256  # each is small, but is held in memory
+_FILES_IN_BRIEF_STEPS = 512
 _FILES_TO_A_GROUP = 8  # each is open once for every member at work
 _DELIVERIES_TO_ROUTES = 256  # if every route takes every file
 
@@ -319,6 +319,11 @@ class Transfer:
     def files_in_flight(self) -> int:
         """Of any size."""
         return self.settings.parallel or min(self._suits_endpoints, self._suits_destinations)
+
+    @property
+    def small_file_size(self) -> int:
+        """Steps hold a file in memory, and what they make of it too."""
+        return SMALL_FILE if self.streams else SMALL_FILE // 4
 
     @property
     def small_files_in_flight(self) -> int:

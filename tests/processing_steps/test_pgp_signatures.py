@@ -185,3 +185,21 @@ def test_a_file_waits_for_its_signature_and_a_bad_one_loses_nothing(gpg, project
     project.write("in/foreign.csv.sig", detached(gpg, "--armor"))
     assert project.ferrybus("run", "t").code == 0
     assert (project.names("in"), project.names("out")) == ([], ["foreign.csv", "good.csv", "late.csv"])
+
+
+def test_a_detached_signature_is_never_named_apart_from_its_file(gpg, project):
+    sign = f"type: pgp_sign, mode: detached, key_file: {gpg.home}/us.key"
+    for destination in ("name: '%Sequence%_*'", "name: '*.xml'", "name: fixed", "if_exists: number"):
+        project.configure(destination=destination, extra=f"steps: [{{{sign}}}]")
+        assert "would part the signature from its file" in project.mistake()
+    project.configure(destination="name: 'to_*'", extra=f"steps: [{{{sign}, name: 'P%Sequence%.csv'}}]")
+    for number in (1, 2):
+        project.write("in/a.csv", TEXT * number)
+        assert project.ferrybus("run", "t").code == 0
+    assert project.names("out") == ["to_P1.csv", "to_P1.csv.sig", "to_P2.csv", "to_P2.csv.sig"]
+
+
+def test_a_file_cannot_wait_for_both_a_checksum_and_a_signature(gpg, project):
+    verifying = f"{{type: pgp_verify, signers: {gpg.home}/bank.asc, signature: '*.sig'}}"
+    project.configure(extra=f"steps: [{{type: validate, checksum: '*.sig'}}, {verifying}]")
+    assert "signature: a file can wait for a signature or for a checksum file" in project.mistake()

@@ -1,14 +1,18 @@
 """Steps and routes that are sound by themselves, but cannot work with their transfer's source."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import RouteConfig, StepConfig
 from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.errors import Position
+from ferrybus.foundation.macros import macros_in
 from ferrybus.foundation.text import count
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.transfer.settings import SourceSettings
+
+_ENDS_WITH_THE_NAME = re.compile(r"[^*]*(\*|%SourceFileName%%SourceFileExtension%)", re.IGNORECASE)
 
 
 def misfits_of(
@@ -21,20 +25,26 @@ def misfits_of(
         yield section["batch"].where("after_step"), problem
     asking = [(number, each) for number, each in enumerate(steps, start=1) if each.step.checksum_file]
     for number, each in asking:
+        kind, first = each.step.checksum_kind, asking[0][1].step
         if issubclass(endpoint.plugin, QueueEndpoint):
-            problem = "a queue has no checksum file beside a message. Remove this."
+            problem = f"a queue has no {kind} file beside a message. Remove this."
         elif number > for_files:
             problem = (
-                "this step gets the batch's archive, which has no checksum file. "
+                f"this step gets the batch's archive, which has no {kind} file. "
                 f"Move the step to the head of the list, or give the batch 'after_step: {number}'."
             )
-        elif each.step.checksum_file != (first := asking[0][1].step.checksum_file):
+        elif kind != first.checksum_kind:
             problem = (
-                f"a transfer has one pattern for checksum files, and an earlier step has '{first}'. Use that."
+                "a file can wait for a signature or for a checksum file, but not both. Keep the signature."
+            )
+        elif each.step.checksum_file != first.checksum_file:
+            problem = (
+                f"a transfer has one pattern for {kind} files, and an earlier step has '{first.checksum_file}'. "
+                "Use that."
             )
         else:
             continue
-        yield each.section.where("checksum"), f"checksum: {problem}"
+        yield each.section.where(kind), f"{kind}: {problem}"
 
 
 def misfits_in(routes: Mapping[str, RouteConfig], source: SourceSettings) -> Iterator[tuple[Position, str]]:
@@ -48,3 +58,23 @@ def misfits_in(routes: Mapping[str, RouteConfig], source: SourceSettings) -> Ite
         for step in (step for step in each.steps if step.step.checksum_file):
             key, advice = step.step.checksum_kind, "Move this step to the transfer's 'steps'."
             yield step.section.where(key), f"{key}: that file lies beside the source file. {advice}"
+
+
+def parted_signatures(
+    steps: Sequence[StepConfig], routes: Mapping[str, RouteConfig]
+) -> Iterator[tuple[Position, str]]:
+    """A destination names each file by itself, and the receiver finds a detached signature by its file's name."""
+    for route in routes.values():
+        last = next(iter([*steps, *route.steps][-1:]), None)
+        if not (last and last.type == "pgp_sign" and getattr(last.step.settings, "mode", "") == "detached"):
+            continue
+        for _, destination in route.destinations.values():
+            name = destination.name
+            counts = macros_in(f"{destination.path}/{name}") & {"Guid", "Sequence"}
+            if counts or destination.if_exists == "number" or not _ENDS_WITH_THE_NAME.fullmatch(name):
+                yield (
+                    last.section.where("mode"),
+                    "mode: the destination's 'name', 'path' or 'if_exists: number' would part the signature from "
+                    "its file. Remove that, and name the file with this step's 'name'.",
+                )
+                break

@@ -14,7 +14,7 @@ from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.programs import Program, plain_environment
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.text import printable
-from ferrybus.processing_steps.base import StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, StepError
 from ferrybus.processing_steps.pgp.home import Home
 
 _ALWAYS = (
@@ -80,7 +80,7 @@ class Gpg:
             self._deadline = time.monotonic() + _FREE_SECONDS
             try:
                 with closing(program.stream(itertools.chain([first_line], self._earning(feed)))) as output:
-                    for number, chunk in enumerate(self._earning(output)):
+                    for number, chunk in enumerate(_gathered(self._earning(output))):
                         if not number:
                             self._read_status()
                         yield chunk
@@ -110,3 +110,15 @@ class Gpg:
 
     def _is_runaway(self) -> bool:
         return time.monotonic() > self._deadline or self._status_file.stat().st_size > _MOST_STATUS
+
+
+def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """gpg writes a few KiB at a time, and each chunk has a cost in all that follows."""
+    chunk = bytearray()
+    for piece in pieces:
+        chunk += piece
+        if len(chunk) >= CHUNK_SIZE:
+            yield bytes(chunk)
+            chunk.clear()
+    if chunk:
+        yield bytes(chunk)

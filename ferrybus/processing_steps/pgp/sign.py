@@ -1,13 +1,15 @@
 """The `pgp_sign` step."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, Self
 
 from pydantic import model_validator
 
 from ferrybus.foundation.errors import FerrybusError, SettingError
+from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.secrets import Secret
-from ferrybus.foundation.settings import LocalPath, OneOrMany
+from ferrybus.foundation.settings import LocalPath, NamePattern, OneOrMany
 from ferrybus.processing_steps.base import File, Output, StepContext, StepError
 from ferrybus.processing_steps.pgp.keys import SIGNING
 from ferrybus.processing_steps.pgp.signed_text import why_unfit_for_clear_text
@@ -32,6 +34,9 @@ class PgpSignSettings(PgpSettings):
 
     compress: bool = True
     """Compress an `attached` message."""
+
+    name: NamePattern | None = None
+    """A new name for the file, before `extension` is added. A detached signature follows it."""
 
     extension: Literal[".pgp", ".gpg", ".asc", ".sig", "none"] | None = None
     """What is added to the name. Default: `.asc` for ASCII text, else `.pgp`, or `.sig` for a detached signature."""
@@ -63,6 +68,8 @@ class PgpSign(PgpStep):
         return own_keys(SIGNING, self.settings.key, self.settings.key_file)
 
     def process(self, file: File, context: StepContext) -> Iterator[File | Output]:
+        if self.settings.name:
+            file = replace(file, name=expand_name(self.settings.name, context.macros))
         if self.settings.mode == "detached":
             yield file
         elif self.settings.mode == "clear" and (problem := why_unfit_for_clear_text(file)):

@@ -69,6 +69,8 @@ def name_outputs(run: Run, pickup: Pickup, stored: Sequence[Planned]) -> tuple[l
     planned = (each.planned for each in pickup.deliveries.values() if each.planned)
     earlier = {each.sequence for each in planned if not each.is_routed}
     numbers = [0] * len(stored) if run.transfer.has_routes else sorted(earlier | {pickup.naming.sequence})
+    if not any(each.uses_sequence for each in run.transfer.destinations.values()):
+        numbers *= len(stored)  # only the source and the steps count, and they count source files
     fresh, advance = take_sequence_numbers(run, len(stored) - len(numbers))
     numbers += fresh
     guid = uuid.UUID(pickup.naming.guid)

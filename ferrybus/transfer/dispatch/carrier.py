@@ -15,7 +15,6 @@ from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, descr
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.transfer.context import Run
-from ferrybus.transfer.definition import SMALL_FILE
 from ferrybus.transfer.destination.folders import Folders
 from ferrybus.transfer.dispatch.isolation import Fatal, Item, Suspects
 from ferrybus.transfer.dispatch.throttle import Throttle, most_open_files
@@ -94,6 +93,7 @@ class Carrier:
         run, blocked = self._run, set(blocked_sessions)
         run.observer.queued(len(candidates), sum(each.entry.size or 0 for each in candidates))
         self.under_way |= {each.path: each for each in candidates}
+        self._log_in_meanwhile(candidates)
 
         async def carry(candidate: Candidate) -> None:
             session = candidate.envelope.session
@@ -111,6 +111,15 @@ class Carrier:
 
         await self.in_lanes(candidates, carry)
         await self.clear_away()
+
+    def _log_in_meanwhile(self, candidates: Sequence[Candidate]) -> None:
+        """Many files go through their steps together, and would then all wait for the login."""
+        transfer = self._run.transfer
+        only = transfer.destinations.get("")
+        if not transfer.steps or not only or only.is_queue:
+            return
+        if sum(_is_small(each, transfer.small_file_size) for each in candidates) > transfer.files_in_flight:
+            self._run.on_the_side(only.connection.peek(only.locate_fixed(only.settings.path)))
 
     async def clear_away(self) -> None:
         """Steps 6 and 7 for the files that were rejected, or that their bundle has freed."""
@@ -244,7 +253,8 @@ class Carrier:
         async def work(lanes: Iterable[list[Item]]) -> None:
             for lane in lanes:
                 for file in lane:
-                    async with nullcontext() if _is_small(file) else self._room_for_large, self._room:
+                    is_small = _is_small(file, transfer.small_file_size)
+                    async with nullcontext() if is_small else self._room_for_large, self._room:
                         if (self.halted and not despite_halt) or fatal or self._run.stop.is_set():
                             self._result.waiting += (
                                 len(file.files) if isinstance(file, FileSet) else isinstance(file, Candidate)
@@ -285,8 +295,8 @@ def _more_places(wanted: int, most: int) -> Iterator[int]:
         _places_taken.remove(more)
 
 
-def _is_small(file: Pickup | Candidate | FileSet) -> bool:
+def _is_small(file: Pickup | Candidate | FileSet, largest: int) -> bool:
     if isinstance(file, FileSet):
         return False
     size = file.version.size if isinstance(file, Pickup) else file.entry.size
-    return size is not None and size <= SMALL_FILE
+    return size is not None and size <= largest
