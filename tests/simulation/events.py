@@ -154,11 +154,13 @@ def interrupted_run(world, at, nth, by):
 
 @kind(2, "housekeeping", routine=["log", "log", "content", "archives"])
 def housekeeping(world, routine):
+    world.auditor.read_the_log()
     world.ferrybus("run", f"housekeeping:{routine}")
 
 
 @kind(0.5, "housekeeping", routine=["log", "content", "archives"], nth=[1, 2, 3, 4])
 def killed_housekeeping(world, routine, nth):
+    world.auditor.read_the_log()
     world.kill_after_commit(nth, "run", f"housekeeping:{routine}")
 
 

@@ -50,7 +50,9 @@ class Operator:
             self._oracle.is_paused = False
 
     def back_up(self):
+        checkpoint = self._world.auditor.take_checkpoint()
         if self._world.state_is_there and self._ferrybus("backup").code == 0:
+            self._world.auditor.note_backup(checkpoint)
             (made,) = (self._world.state / "backups").glob("*.tar.gz")
             kept = shutil.move(made, self._world.root / "backup.tar.gz")
             self._backup = (kept, CLOCK.steady, (self._world.configuration, self.name, self._id))
@@ -68,6 +70,7 @@ class Operator:
             self._world.configuration, self.name, self._id = configured
             self.write_configuration()
             self._oracle.note_restore(made_at)
+            self._world.auditor.note_restore()
 
     def rehearse(self):
         """They copy the state beside a test configuration, which names folders of its own, and run that."""

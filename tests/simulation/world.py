@@ -6,6 +6,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tests.simulation.auditor import Auditor
 from tests.simulation.clock import CLOCK, HOUR
 from tests.simulation.operator import Operator
 from tests.simulation.oracle import Oracle, Violation
@@ -49,6 +50,7 @@ class World:
         self.producer = Producer(configuration, volumes)
         self.receiver = Receiver(configuration, volumes)
         self.oracle = Oracle(self)
+        self.auditor = Auditor(self)
         self.operator = Operator(self)
         Server.volumes = volumes
         for name in configuration.sources:
@@ -161,6 +163,7 @@ class World:
                 break
             CLOCK.advance(2 * HOUR)
         self.oracle.check_the_end(concerns)
+        self.auditor.check_the_end()
 
     def _reachable_sources(self):
         return [name for name in self.configuration.sources if self.volumes[name].is_reachable]
