@@ -12,7 +12,7 @@ from typing import Any, Literal
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock, disk
-from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.foundation.errors import FerrybusError, UsageError, describe
 
 Kind = Literal["checkpoint", "receipt"]
 SIGNER = "ferrybus"
@@ -42,18 +42,7 @@ async def own_key(log: LogStore, state: Path) -> tuple[bytes, str]:
     import asyncssh
 
     if not (path := state / KEY_FILE).exists():
-        disk.make_folders(path.parent, 0o700)
-        draft, made = (
-            path.with_suffix(f".{os.urandom(4).hex()}.partial"),
-            path.with_suffix(f".{os.getpid()}.partial"),
-        )
-        disk.write_whole(
-            made, draft, asyncssh.generate_private_key("ssh-ed25519").export_private_key(), 0o600
-        )
-        with suppress(FileExistsError):  # another process was quicker
-            disk.move_without_replacing(str(made), str(path))
-        made.unlink(missing_ok=True)
-        disk.sync_folder(path.parent)
+        _store_unless_there(path, asyncssh.generate_private_key("ssh-ed25519").export_private_key())
     try:
         key = asyncssh.import_private_key(private := path.read_bytes())
     except ValueError:
@@ -69,6 +58,22 @@ async def own_key(log: LogStore, state: Path) -> tuple[bytes, str]:
             [Event(type="audit.key_added", message=message, data={"key": public})], marks={_KEYS + public: {}}
         )
     return private, public
+
+
+def _store_unless_there(path: Path, key: bytes) -> None:
+    draft, whole = (path.with_suffix(f".{os.urandom(4).hex()}.partial") for _ in range(2))
+    try:
+        disk.make_folders(path.parent, 0o700)
+        disk.write_whole(whole, draft, key, 0o600)
+        with suppress(FileExistsError):  # another process was quicker
+            disk.move_without_replacing(str(whole), str(path))
+        whole.unlink(missing_ok=True)
+        disk.sync_folder(path.parent)
+    except OSError as error:
+        raise FerrybusError(
+            f"cannot make the signing key {path}: {describe(error)}. If that folder is read-only, put a key there "
+            "from `ssh-keygen -t ed25519 -N '' -f audit`."
+        ) from error
 
 
 async def public_keys(log: LogStore) -> list[str]:

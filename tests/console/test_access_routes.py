@@ -32,7 +32,7 @@ ACCESS = [
         GET /, GET /api/overview, GET /connections, GET /api/connections, GET /api/openapi.json,
         GET /transfers, GET /transfers/batches/{id}, GET /transfers/files, GET /transfers/files/{id},
         GET /api/transfers/batches, GET /api/transfers/batches/{id},
-        GET /api/transfers/files, GET /api/transfers/files/{id},
+        GET /api/transfers/files, GET /api/transfers/files/{id}, GET /api/transfers/files/{id}/receipt,
         GET /transfers/deliveries, GET /api/transfers/deliveries, GET /api/transfers/deliveries/export,
         GET /routines, GET /routines/{name}, GET /routines/{name}/runs/{run_id},
         GET /api/routines, GET /api/routines/{name}, GET /api/routines/{name}/runs/{run_id},

@@ -30,7 +30,7 @@ ABOUT = {
     "file": listed("""
         GET /transfers/files/{id}, GET /api/transfers/files/{id}, GET /api/transfers/files/{id}/content,
         POST /api/transfers/files/{id}/replay, POST /api/transfers/files/{id}/retry,
-        POST /api/transfers/files/{id}/resolve
+        POST /api/transfers/files/{id}/resolve, GET /api/transfers/files/{id}/receipt
     """),
     "batch": listed("GET /transfers/batches/{id}, GET /api/transfers/batches/{id}"),
     "event": listed("GET /events/{position}, GET /api/events/{position}"),

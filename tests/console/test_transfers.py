@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from ferrybus.audit.signing import public_keys, read_signed
 from ferrybus.bus.store import LogError
 from ferrybus.foundation import clock
 from ferrybus.log_addins.transfer_view import finding, tables
@@ -169,6 +170,22 @@ async def test_one_member_is_given_up_and_the_event_names_who_did_it(project):
         await work(site, by="ann")
         assert (await files(site, client))["x.txt"]["state"] == "partial"
         assert [each.data["by"] for each in await site.log.read(types=["file.resolved"])] == ["operator"]
+
+
+async def test_a_delivered_file_has_a_signed_receipt(project):
+    project.configure()
+    project.write("in/a.txt")
+    async with open_console(project, background=True) as site:
+        await work(site, by="ann")
+        client = await site.client("viewer")
+        url, _ = await story(site, client, "a.txt")
+        assert f'href="{url}/receipt"' in (await client.get(url.removeprefix("/api"))).text
+        answer = await client.get(f"{url}/receipt")
+        assert answer.headers["content-disposition"].startswith('attachment; filename="a.txt.receipt.txt"')
+        signed = read_signed(project.write("receipt", answer.content), "receipt", await public_keys(site.log))
+        assert [(each["outcome"], each["data"]["name"]) for each in signed["records"]] == [
+            ("delivered", "a.txt")
+        ]
 
 
 async def test_stored_content_is_only_a_download_and_is_recorded(project):
