@@ -54,7 +54,7 @@ class ServiceBusEndpoint(QueueEndpoint):
 
     @property
     def files_in_flight(self) -> int:
-        return self._within_memory(8)
+        return self._within_memory(8 if self.settings.sessions else 32)  # each session takes a connection
 
     def check(self) -> None:
         with suppress(UnresolvedReference):  # a secret need not have a value until it is used
@@ -80,13 +80,13 @@ class ServiceBusEndpoint(QueueEndpoint):
         await self._connected().source.settle(message, outcome, reason)
 
     async def send(self, message: Message) -> None:
-        await self._connected().send(message)
+        await self._connected().sending.send(message)
 
     async def peek(self, limit: int) -> Sequence[Message]:
         return await self._connected().peek(self._within_memory(limit)) if limit > 0 else []
 
     async def probe_sending(self) -> None:
-        await self._connected().probe_sending()
+        await self._connected().sending.probe()
 
     async def close(self) -> None:
         client, self._client = self._client, None

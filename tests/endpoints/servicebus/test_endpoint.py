@@ -327,3 +327,38 @@ async def test_a_named_credential_logs_in_with_its_token(broker, bus, monkeypatc
     assert seen == ["acme.servicebus.windows.net", "https://servicebus.azure.net//.default", "closed"]
     with pytest.raises(LoginFailed, match=r"AADSTS700016.*'credential'"):
         await with_identity("other").send(new("b"))
+
+
+async def send_together(endpoint, count):
+    messages = [new(f"m{number}") for number in range(count)]
+    outcomes = await asyncio.gather(*map(endpoint.send, messages), return_exceptions=True)
+    return [outcome and type(outcome) for outcome in outcomes]
+
+
+async def test_messages_that_wait_together_share_one_outcome_and_are_not_sent_again(broker, bus):
+    broker.fail_next("send", "lose_reply")
+    assert await send_together(bus(), 20) == [Passing] * 20
+    assert [each.name for each in broker.messages("q")] == [f"m{number}" for number in range(20)]
+
+
+async def test_after_a_refused_batch_each_message_gets_its_own_answer(broker, bus):
+    for _ in range(2):
+        broker.fail_next("send", "amqp:not-allowed")
+    assert await send_together(bus(), 4) == [EndpointError, None, None, None]
+    assert [each.name for each in broker.messages("q")] == ["m1", "m2", "m3"]
+
+
+@pytest.mark.parametrize("fault", [None, "com.microsoft:message-lock-lost", "lose_request"])
+async def test_of_messages_completed_together_just_those_that_are_gone_count_as_completed(broker, bus, fault):
+    for number in range(12):
+        broker.put("q", b"1", name=f"m{number}")
+    endpoint = bus()
+    held = await hold(endpoint, 12)
+    if fault:
+        broker.fail_next("complete", fault)
+    outcomes = await asyncio.gather(
+        *(endpoint.settle(each, "complete") for each in held), return_exceptions=True
+    )
+    failed = {each.name for each, outcome in zip(held, outcomes, strict=True) if outcome}
+    assert {each.name for each in broker.messages("q")} <= failed
+    assert fault == "lose_request" or len(failed) == bool(fault)
