@@ -1,5 +1,6 @@
 """The log as one assignment may see it."""
 
+import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from ferrybus.transfer.record.memory import Memory
 _LONGEST_LEASE = 60.0
 _LAST_POSITION = 2**62
 _MOST_TYPES = 20
+_READS_AT_ONCE = 64
 
 
 class ConfinedLog(LogStore):
@@ -62,12 +64,19 @@ class ConfinedLog(LogStore):
 
     async def _require_open_streams(self, events: Sequence[Event]) -> None:
         """A file's stream that lacks its beginning cannot be read."""
+        firsts = {event.stream: event for event in reversed(events)}
+        streams = [name for name, event in firsts.items() if not can_open_its_stream(event)]
         last: dict[str | None, Event] = {}
+        for start in range(0, len(streams), _READS_AT_ONCE):
+            some = streams[start : start + _READS_AT_ONCE]
+            ends = await asyncio.gather(
+                *(self._log.read(stream=each, limit=1, from_end=True) for each in some)
+            )
+            last |= {name: end[0] for name, end in zip(some, ends, strict=True) if end}
         for event in events:
             if not can_open_its_stream(event):
-                before = [last[event.stream]] if event.stream in last else None
-                before = before or await self._log.read(stream=event.stream, limit=1, from_end=True)
-                if not before or (before[0].effect == "close" and not await self._is_repeat(event)):
+                before = last.get(event.stream)
+                if not before or (before.effect == "close" and not await self._is_repeat(event)):
                     raise OutOfReach(f"the ended stream {event.stream}")
             last[event.stream] = event
 

@@ -9,6 +9,7 @@ from ferrybus.bus.remote.calls import answer_call
 from ferrybus.bus.remote.link import ApiLink
 from ferrybus.bus.remote.store import HttpContentStore, HttpStore
 from ferrybus.bus.sqlite.store import SqliteStore
+from ferrybus.endpoints.conformance import pieces
 from tests.bus.store_suite import LogStoreSuite
 
 
@@ -46,3 +47,26 @@ async def test_a_copy_whose_download_breaks_off_still_comes_whole(tmp_path):
             "h", hashlib.sha256(content).hexdigest()
         )
         assert b"".join([each async for each in chunks]) == content
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("size", [0, 3000, 700_000])
+async def test_a_spooled_copy_is_stored_on_the_server_but_first_read_from_the_gateway(tmp_path, size):
+    content, stored, downloads = random.Random(1).randbytes(size), {}, []
+
+    async def answer(request):
+        if request.method == "PUT":
+            stored[request.url.params["holder"]] = body = await request.aread()
+            return httpx.Response(200, json=hashlib.sha256(body).hexdigest())
+        downloads.append(holder := request.url.params["holder"])
+        return httpx.Response(200, content=stored[holder])
+
+    async with httpx.AsyncClient(
+        transport=httpx.MockTransport(answer), base_url="http://127.0.0.1"
+    ) as client:
+        store = HttpContentStore(ApiLink(client, str), tmp_path)
+        for holder in ("spool/t/1", "retained/t/1"):
+            sha256 = await store.put(holder, pieces(content[:100], content[100:]))
+            for _ in range(2):
+                assert b"".join([each async for each in store.read(holder, sha256)]) == content
+    assert downloads == ["spool/t/1", "retained/t/1", "retained/t/1"]
