@@ -37,6 +37,17 @@ def test_broken_xml_is_rejected_and_takes_no_number(project):
     assert project.names("erp") == ["04712_0017.json", "04713_0018.json"]
 
 
+def test_an_order_without_an_id_takes_no_number_and_goes_once_the_step_has_a_default(project):
+    project.write("inbox/1000.dat", '<Order urgent="yes"><Line/></Order>')
+    assert project.ferrybus("run", "inbound").code == 1
+    assert project.names("warehouse") == ["1000.dat", "1001.dat"]
+    project.write(
+        "ferrybus.yaml", (EXAMPLE / "ferrybus.yaml").read_text().replace("/Order/Id", "/Order/Id, default: x")
+    )
+    assert project.ferrybus("run", "inbound").code == 0
+    assert project.names("erp") == ["04712_0017.json", "04713_0018.json", "04714_x.json"]
+
+
 @pytest.mark.parametrize(("routes", "missed"), [(", routes: stock", ["stock"]), ("", ["warehouse", "stock"])])
 def test_a_deadline_is_missed_by_each_expected_route_that_got_nothing(project, monkeypatch, routes, missed):
     project.write("ferrybus.yaml", (EXAMPLE / "ferrybus.yaml").read_text().replace(", routes: stock", routes))

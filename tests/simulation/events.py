@@ -313,6 +313,15 @@ def edit_routes(world, changes):
         world.operator.edit(**changes)
 
 
+@kind(3, "route edits", changes=ROUTE_EDITS, after=["staged", "delivered", "planned"], name=NAMES)
+def edit_routes_midway(world, changes, after, name):
+    """By chance alone, an edit would seldom meet a file that some routes have and others lack."""
+    if world.configuration.routes:
+        put(world, name, member=0, announce=True, age=0, bad=False)
+        world.run(f"after commit file.{after}")
+        edit_routes(world, changes)
+
+
 @kind(1, "edits", with_id=[True, False])
 def rename(world, with_id):
     world.operator.rename(with_id=with_id)

@@ -217,6 +217,11 @@ class RouteSteps:
                     awaits_steps=False,
                     connection=destination.connection.label,
                 )
+        assert pickup.naming
+        # An output that cannot be named, as for want of a value, takes no number. The next try runs the steps again.
+        for output in plan.values():
+            macros = run.transfer.macros(pickup.naming, output.name, output.values)
+            destination.target(replace(macros, guid=output.guid), output.folder)
         plan, numbers, advance = number_routes(run, pickup, plan)
         outcome = f"stored {count(len(plan), 'output')}" if plan else "its steps left nothing"
         message = f"route {key}: {outcome} to deliver"
