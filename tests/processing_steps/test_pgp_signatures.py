@@ -139,6 +139,11 @@ REFUSED = {
     ),
     "unsigned": (lambda gpg: (TEXT, None), "bank", "does not start as a signed.*'signature'"),
     "only wrapped": (lambda gpg: (gpg("--store", feed=TEXT), None), "bank", "is not signed"),
+    "UTF-16": (
+        lambda gpg: (signed(gpg, "--clearsign", text=LINES).decode().encode("utf-16"), None),
+        "bank",
+        "saved as UTF-16",
+    ),
     "empty": (lambda gpg: (b"", None), "bank", "is empty"),
     "encrypted": (lambda gpg: (sealed(gpg, "--armor"), None), "bank", "Use 'pgp_decrypt'"),
     "only a signature": (lambda gpg: (detached(gpg), None), "bank", "is a detached signature"),

@@ -1,6 +1,7 @@
 """Running gpg. Only its status lines are believed: they are its interface for programs (GnuPG's doc/DETAILS)."""
 
 import itertools
+import os
 import shutil
 import tempfile
 import time
@@ -20,6 +21,7 @@ from ferrybus.processing_steps.pgp.home import Home
 _ALWAYS = (
     *("--no-options", "--batch", "--no-tty", "--quiet", "--no-random-seed-file", "--disable-dirmngr"),
     *("--no-auto-key-retrieve", "--no-auto-key-locate", "--pinentry-mode", "loopback"),
+    *("--passphrase-fd", "0"),  # the first line of its input
     *("--trust-model", "always"),  # naming a key in the configuration is what trusts it
 )
 # A small message can unpack to endless packets that give no output.
@@ -31,11 +33,12 @@ class Gpg:
     """`status`, `code`, `complaint` and `left_input` tell of the latest call."""
 
     def __init__(self, home: Home, check_stop: Callable[[], None]) -> None:
-        if not all(map(shutil.which, ("gpg", "gpgconf"))):
+        if not ((program := shutil.which("gpg")) and shutil.which("gpgconf")):
             raise FerrybusError(
                 "GnuPG is not on the PATH. Install version 2.2 or later (Debian: gpg and gpg-agent)."
             )
         self.home, self._check_stop = home, check_stop
+        self._program, self._environment = os.path.abspath(program), plain_environment() | {"LC_ALL": "C"}
         self._deadline = 0.0
         self.status: list[list[str]] = []
         self.code, self.complaint, self.left_input = 0, "", False
@@ -70,9 +73,9 @@ class Gpg:
             self._status_file = Path(status_file.name)
             places = ("--homedir", str(self.home.folder), "--status-file", status_file.name)
             program = Program(
-                ["gpg", *places, *_ALWAYS, "--passphrase-fd", "0", *arguments],  # the first line of its input
+                [self._program, *places, *_ALWAYS, *arguments],
                 self.home.folder,
-                plain_environment() | {"LC_ALL": "C"},
+                self._environment,
                 [phrase],
                 self._should_stop,
                 process_group=self.home.process_group,

@@ -17,7 +17,15 @@ _CHECKSUM = re.compile(rb"=[A-Za-z0-9+/]{4}$")
 class KeySource:
     setting: str
     place: str  # for messages
-    content: bytes = field(repr=False)  # as gpg can import it
+    content: bytes = field(repr=False)  # as it was saved
+
+    def for_gpg(self) -> bytes:
+        # Armour is ASCII, so without its NULs it reads the same in UTF-16.
+        text = re.sub(rb"\xc2?\xa0", b" ", self.content.replace(b"\0", b""))  # and mail has no-break spaces
+        blocks = _BEGIN.split(text)[1:]
+        if not all(b"END PGP" in each for each in blocks):
+            raise SettingError(self.setting, f"the key in {self.place} has no END line. Copy all of it.")
+        return b"".join(_tidy(each.partition(b"END PGP")[0]) for each in blocks) or self.content
 
 
 def read_keys(setting: str, source: Path | Secret) -> KeySource:
@@ -34,12 +42,6 @@ def read_keys(setting: str, source: Path | Secret) -> KeySource:
             ) from None
     if len(content) > _MOST_BYTES:
         raise SettingError(setting, f"{place} is over 1 MiB. Export only the key that is needed.")
-    # Armour is ASCII, so without its NULs it reads the same in UTF-16.
-    text = re.sub(rb"\xc2?\xa0", b" ", content.replace(b"\0", b""))  # and mail has no-break spaces
-    if blocks := _BEGIN.split(text)[1:]:
-        if not all(b"END PGP" in each for each in blocks):
-            raise SettingError(setting, f"the key in {place} has no END line. Copy all of it.")
-        content = b"".join(_tidy(each.partition(b"END PGP")[0]) for each in blocks)
     return KeySource(setting, place, content)
 
 

@@ -109,7 +109,7 @@ def _try_passphrase(gpg: Gpg, key: Key, passphrase: Secret | None) -> None:
 
 
 def _import(gpg: Gpg, role: Role, source: KeySource) -> list[str]:
-    gpg.call(*([] if role.is_private else ["--no-autostart"]), "--import", feed=source.content)
+    gpg.call(*([] if role.is_private else ["--no-autostart"]), "--import", feed=source.for_gpg())
     imported = gpg.said("IMPORT_OK")
     private = [each[1] for each in imported if int(each[0]) & _IMPORTED_PRIVATE]
     found = private if role.is_private else [each[1] for each in imported]

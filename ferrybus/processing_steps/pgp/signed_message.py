@@ -2,6 +2,7 @@
 
 import io
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -61,6 +62,8 @@ def require_signed_message(message: BinaryIO) -> None:
     """Says what else it is. One that only starts like a signed message is left for `read_signed_message` to fault."""
     if _CLEARTEXT.match(head := message.read(HEAD_SIZE)):
         return
+    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and _CLEARTEXT.match(head[2:1000].replace(b"\0", b"")):
+        raise BadContent("the signed text was saved as UTF-16. Ask for it as gpg wrote it, with --output.")
     message.seek(0)
     start = next(filter(None, without_armour(message)), b"\0")
     if tag_of(start) in ENCRYPTED:
@@ -102,4 +105,4 @@ def _require_nothing_after_signature(message: BinaryIO) -> None:
             if any(rest.strip(PADDING) for rest in message):
                 raise BadContent(APPENDED)
             return
-    raise BadContent("the signed text has no end. Ask for it again.")
+    raise BadContent("the signed text has no end, or its lines end in CR alone. Ask for it again.")
