@@ -40,8 +40,9 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
         ("partners", "name"): partners,
     }
     lists = {key: some for key, some in lists.items() if some}
+    has_few = _are_few(view, "files", "1", ())  # as a team's view may have, in a large file
     single = {
-        "state = ?": search.state,
+        "+state = ?" if has_few else "state = ?": search.state,
         "bundled_in = ?": search.bundle,
         "replay_of = ?": search.replay_of,
         "found >= ?": search.since and timestamp(search.since),
@@ -52,9 +53,9 @@ def find_files(view: View, search: FileSearch) -> list[Row]:
     by_name, listed = False, next(iter(lists), None)
     if typed and typed.is_value:
         way = None
-    elif listed and _are_few(view, listed[0], among(listed[1], lists[listed]), lists[listed]):
+    elif listed and _are_few(view, f"main.{listed[0]}", among(listed[1], lists[listed]), lists[listed]):
         way = listed
-    elif any(_are_few(view, "files", test, some) for test, some in own.items()):
+    elif has_few or any(_are_few(view, "main.files", test, some) for test, some in own.items()):
         way = None
     else:
         by_name = typed is not None and not typed.is_path

@@ -49,10 +49,16 @@ class View:
         return tuple({self._spelling(table, column, typed), *aliases}) if typed else ()
 
     def _spelling(self, table: str, column: str, typed: str) -> str:
-        if rows(self.database, f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1", typed):
+        def is_there(name: str) -> bool:
+            return bool(rows(self.database, f"SELECT 1 FROM {table} WHERE {column} = ? LIMIT 1", name))
+
+        if is_there(typed):
             return typed
-        known = (each for (each,) in self.database.execute(f"SELECT DISTINCT {column} FROM {table}") if each)
-        return next((each for each in known if each.casefold() == typed.casefold()), typed)
+        # In a narrowed view, listing them would look at every row.
+        known = (
+            each for (each,) in self.database.execute(f"SELECT DISTINCT {column} FROM main.{table}") if each
+        )
+        return next((each for each in known if each.casefold() == typed.casefold() and is_there(each)), typed)
 
     def has_delivered(self, transfer: str) -> bool:
         query = "SELECT 1 FROM files WHERE transfer = ? AND +state IN ('delivered', 'partial') LIMIT 1"
