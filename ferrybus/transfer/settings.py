@@ -265,7 +265,7 @@ class TransferSettings(Settings):
     id: Annotated[str, AfterValidator(check_identifier)] | None = None
     """The transfer's name in the log. Default: its name. When you rename a transfer, put the old name here."""
     group: str = ""
-    """A label, and the value of %TransferGroupName%."""
+    """Decides which `teams` see the transfer. It is also the value of %TransferGroupName%."""
     timezone: TimeZone | None = None
     """The time zone of macros and of the schedule, such as Europe/Helsinki. Default: this machine's."""
     calendar: str | None = None
