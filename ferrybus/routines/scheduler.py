@@ -1,6 +1,7 @@
 """Starting each routine when it is due or asked for, and continuing the runs that were left open."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -8,6 +9,7 @@ from datetime import datetime, timedelta
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LeaseHeld, LogError, LogStore, Mark
+from ferrybus.bus.tail import Tail
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
@@ -25,6 +27,7 @@ LOOK_SECONDS = 1.0  # between looks at the clock, which may jump, and at the ope
 _LATE = timedelta(seconds=60)
 _PLANNED_AT_ONCE = 10  # a thousand would hold up the console for a tenth of a second
 _AFTER_TROUBLE = 10.0
+_BETWEEN_READS = 0.1
 
 
 async def _always() -> bool:
@@ -52,6 +55,7 @@ class Scheduler:
         self._at_work: dict[str, asyncio.Task[None]] = {}
         self._busy_until: dict[str, datetime] = {}  # a due time before that was held up by its own last run
         self._is_planned = False
+        self._looked_at = -math.inf
         self._wake = asyncio.Event()
         self._stop = asyncio.Event()
 
@@ -60,9 +64,24 @@ class Scheduler:
         self._routines, self._is_planned = routines, False
         self._wake.set()
 
+    async def follow(self, tail: Tail) -> None:
+        """Has a run that is asked for start at once, and not at the next look. Runs until it is cancelled."""
+        position = None
+        while True:
+            with suppress(LogError):  # `run` reports it
+                head = await self._log.last_position()
+                if position is not None and await self._log.read(
+                    after=position, types=["routine.queued"], limit=1
+                ):
+                    self._looked_at = -math.inf
+                    self._wake.set()
+                position = head
+            await asyncio.sleep(_BETWEEN_READS)
+            await tail.wait_past(position or 0, _AFTER_TROUBLE)
+
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set, and the dispatches under way have returned."""
-        self._stop, last, looked_at = stop, clock.now(), -LOOK_SECONDS
+        self._stop, last = stop, clock.now()
         waking = asyncio.create_task(stop.wait())
         waking.add_done_callback(lambda _: self._wake.set())
         try:
@@ -73,8 +92,8 @@ class Scheduler:
                     if not self._is_planned or clock.is_ahead(last):
                         await self._plan(now)
                     last = now
-                    if time.monotonic() - looked_at >= LOOK_SECONDS * 0.9:
-                        looked_at = time.monotonic()
+                    if time.monotonic() - self._looked_at >= LOOK_SECONDS * 0.9:
+                        self._looked_at = time.monotonic()
                         await self._take_up_open_runs()
                         if self._has_strangers and await self._knows_all():
                             await self._plan(now)

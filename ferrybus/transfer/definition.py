@@ -25,6 +25,7 @@ SMALL_FILE = 64 * 1024
 _COSTLY_FILES = 64  # each may hold buffers, scratch files and a thread
 _FILES_IN_BRIEF_STEPS = 512
 _FILES_TO_A_GROUP = 8  # each is open once for every member at work
+_SMALL_FILES_TO_A_GROUP = 32
 _DELIVERIES_TO_ROUTES = 256  # if every route takes every file
 
 Steps = Sequence[tuple[str, Step]]  # each with its `type`
@@ -323,7 +324,7 @@ class Transfer:
     @property
     def small_file_size(self) -> int:
         """Steps hold a file in memory, and what they make of it too."""
-        return SMALL_FILE if self.streams else SMALL_FILE // 4
+        return SMALL_FILE // 4 if self.all_steps else SMALL_FILE
 
     @property
     def small_files_in_flight(self) -> int:
@@ -335,6 +336,8 @@ class Transfer:
             return suits_endpoints
         if all(step.is_brief for step in self.all_steps) and replace(self, steps=())._may_stream:
             return max(self.files_in_flight, min(suits_endpoints, _FILES_IN_BRIEF_STEPS // len(self.routes)))
+        if not self.all_steps:  # a large group is called once for all the files that are in flight
+            return max(self.files_in_flight, min(suits_endpoints, _SMALL_FILES_TO_A_GROUP))
         return self.files_in_flight
 
     @property

@@ -270,7 +270,11 @@ class Service:
             knows_all=place.has_only_version,
             lease=place.lease,
         )
-        await self._scheduler.run(stop)
+        following = asyncio.create_task(self._scheduler.follow(self._tail))
+        try:
+            await self._scheduler.run(stop)
+        finally:
+            following.cancel()
 
     def _describe(self) -> dict[str, Any]:
         return {
