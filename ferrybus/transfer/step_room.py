@@ -17,7 +17,7 @@ T = TypeVar("T")
 # Apart from the threads that move bytes, so that slow steps cannot stall those. A thread starts only when
 # needed, and each file in flight can have one, so that no file waits for another's step.
 _THREADS = ThreadPoolExecutor(4096, thread_name_prefix="step")
-_BRIEF_STEPS = Pace(brisk=10, most_threads=4096, executor=_THREADS)
+_BRIEF_STEPS = Pace(brisk=10, most_threads=32, executor=_THREADS)  # each thread holds buffers
 
 
 async def in_step_thread(work: Callable[[], T]) -> T:
