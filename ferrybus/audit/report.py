@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from ferrybus.bus.trail.records import as_key, from_key
 from ferrybus.bus.trail.table import Group, Trail
 from ferrybus.foundation.clock import timestamp
@@ -49,7 +51,8 @@ class Report:
 
     def _row(self, heading: Heading, number: int, text: str) -> tuple[Any, ...]:
         try:
-            record = json.loads(text)
+            # Twice as fast as json, but it refuses the lone surrogates of a name that is not UTF-8.
+            record = json.loads(text) if "\\ud" in text else from_json(text, cache_strings="keys")
             get, time = record["data"].get, datetime.fromisoformat(record["time"]).astimezone(self.zone)
             return (
                 *(*heading, time.isoformat(" ", "seconds"), get("name"), get("size"), get("sha256")),

@@ -11,6 +11,7 @@ from ferrybus.foundation.text import count, printable
 
 Format = Literal["table", "csv", "json"]
 _TIME, _NAME, _SIZE, _VALUES, _ID = map(FILE_COLUMNS.index, ("time", "name", "size", "values", "file_id"))
+_to_json = json.JSONEncoder(check_circular=False).encode
 
 
 def render(report: Report, format: Format, *, only_totals: bool = False) -> AsyncIterator[bytes]:
@@ -78,9 +79,9 @@ async def _json(report: Report, only_totals: bool) -> AsyncIterator[bytes]:
         yield json.dumps({"kind": "total", **dict(total)}).encode() + b"\n"
     for section in [] if only_totals else report.sections:
         async for rows in report.files(section):
-            lines = (json.dumps(dict(zip(FILE_COLUMNS, row, strict=True), kind="file")) for row in rows)
+            lines = (_to_json(dict(zip(FILE_COLUMNS, row, strict=True), kind="file")) for row in rows)
             yield "".join(f"{line}\n" for line in lines).encode()
 
 
 def _values(values: object) -> str:
-    return ", ".join(f"{name}={text}" for name, text in values.items()) if isinstance(values, dict) else ""
+    return " | ".join(f"{name}={text}" for name, text in values.items()) if isinstance(values, dict) else ""
