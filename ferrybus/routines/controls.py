@@ -92,12 +92,18 @@ async def resume(log: LogStore, name: str, by: str) -> Event | None:
     return event
 
 
+ON_QUEUE: set[Callable[[], object]] = set()
+"""The schedulers in this process, so that they need not wait for their next look at the log."""
+
+
 async def queue(log: LogStore, name: str, by: str, replay: Mapping[str, str] | None = None) -> str:
     """Ask the service to run it now, or to do only that replay of a transfer's file. Returns the run's id."""
     record = RunRecord(name, str(uuid.uuid4()))
     message = f"a replay of the file {replay['id']}, asked for by {by}" if replay else f"asked for by {by}"
     data = {"by": by, "replay": replay} if replay else {"by": by}
     await log.append([record.event("routine.queued", message, data)])
+    for tell in list(ON_QUEUE):
+        tell()
     return record.id
 
 

@@ -6,15 +6,15 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LeaseHeld, LogError, LogStore, Mark
-from ferrybus.bus.tail import Tail
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import wait_for_stop
-from ferrybus.routines.controls import passes_over, pauses
+from ferrybus.routines.controls import ON_QUEUE, passes_over, pauses
 from ferrybus.routines.definition import Routine, RunRequest
 from ferrybus.routines.execution import RoutineBusy, abandon
 from ferrybus.routines.progress import Progress
@@ -27,7 +27,6 @@ LOOK_SECONDS = 1.0  # between looks at the clock, which may jump, and at the ope
 _LATE = timedelta(seconds=60)
 _PLANNED_AT_ONCE = 10  # a thousand would hold up the console for a tenth of a second
 _AFTER_TROUBLE = 10.0
-_BETWEEN_READS = 0.1
 
 
 async def _always() -> bool:
@@ -64,26 +63,16 @@ class Scheduler:
         self._routines, self._is_planned = routines, False
         self._wake.set()
 
-    async def follow(self, tail: Tail) -> None:
-        """Has a run that is asked for start at once, and not at the next look. Runs until it is cancelled."""
-        position = None
-        while True:
-            with suppress(LogError):  # `run` reports it
-                head = await self._log.last_position()
-                if position is not None and await self._log.read(
-                    after=position, types=["routine.queued"], limit=1
-                ):
-                    self._looked_at = -math.inf
-                    self._wake.set()
-                position = head
-            await asyncio.sleep(_BETWEEN_READS)
-            await tail.wait_past(position or 0, _AFTER_TROUBLE)
+    def _look_now(self) -> None:
+        self._looked_at = -math.inf
+        self._wake.set()
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set, and the dispatches under way have returned."""
         self._stop, last = stop, clock.now()
         waking = asyncio.create_task(stop.wait())
         waking.add_done_callback(lambda _: self._wake.set())
+        ON_QUEUE.add(look_now := partial(asyncio.get_running_loop().call_soon_threadsafe, self._look_now))
         try:
             while not stop.is_set():
                 self._wake.clear()
@@ -106,6 +95,7 @@ class Scheduler:
                 await wait_for_stop(self._wake, pause)
             await asyncio.gather(*self._at_work.values())
         finally:
+            ON_QUEUE.remove(look_now)
             for task in (waking, *self._at_work.values()):
                 task.cancel()
 

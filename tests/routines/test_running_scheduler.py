@@ -6,7 +6,6 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from ferrybus.bus.tail import Tail
 from ferrybus.foundation import clock
 from ferrybus.routines import controls, scheduler
 from ferrybus.routines.attention import find_routine_concerns
@@ -67,15 +66,10 @@ async def scheduling(b, time):
 
 
 async def test_a_run_that_is_asked_for_does_not_wait_for_the_next_look(project, time, monkeypatch):
-    async with bench(project, write_routine(project, "a: {act}")) as b, scheduling(b, time) as running:
+    async with bench(project, write_routine(project, "a: {act}")) as b, scheduling(b, time):
         monkeypatch.setattr(scheduler, "LOOK_SECONDS", 3600)
-        tail = Tail(b.log)
-        tasks = [asyncio.create_task(each) for each in (tail.follow(), running.follow(tail))]
-        await until(lambda: tail._waiting)
         await controls.queue(b.log, "r", "tester")
         await until(lambda: acts(project) == ["a"])
-        for task in tasks:
-            task.cancel()
 
 
 async def test_a_due_time_fires_once_across_restarts_two_schedulers_and_a_clock_set_back(project, time):

@@ -46,6 +46,8 @@ class SftpSession:
         is_sshd = "OpenSSH" in version or "dropbear" in version  # both start a program for each channel
         self.openssh = False
         """Whether the SFTP program is OpenSSH's, whichever SSH server has started it."""
+        self.keeps_order = "mod_sftp" in version and not cautious
+        """Whether the server is known to finish each request before it begins the next, as ProFTPD and OpenSSH do."""
         self._may_foresee = is_sshd and not (cautious or settings.in_order or settings.max_open_files)
         self._cautious = cautious
         self.may_widen = not (cautious or steady or settings.in_order)
@@ -109,7 +111,7 @@ class SftpSession:
                     f"logged in, but SFTP did not start ({reason_of(error)}). {advice}"
                 ) from None
         if self.channels[0].openssh:
-            self.openssh = True
+            self.openssh = self.keeps_order = True
             usual = _FEWER_REQUESTS if self._cautious else _MANY_REQUESTS
             self.window.settle_at(self.settings.max_requests or usual)
         self._watcher = asyncio.create_task(self._watch_progress())

@@ -11,7 +11,7 @@ import asyncssh
 
 from ferrybus.endpoints.errors import Passing
 from ferrybus.endpoints.sftp.answers import Attributes
-from ferrybus.endpoints.sftp.channel import Channel
+from ferrybus.endpoints.sftp.channel import SMALL_BLOCK, Channel
 from ferrybus.endpoints.sftp.reach import Reach
 from ferrybus.endpoints.sftp.session import SftpSession
 from ferrybus.foundation.waiting import shielded
@@ -71,7 +71,8 @@ class OpenFile:
         planned, reach = offset, Reach(session)
         served: int | None = None  # what this server gives at a time, if that is less than we ask
         # Another server first shows how much it gives, so that short reads do not make us jump back.
-        depth = session.window.most if session.openssh and size is not None else 1
+        is_known = session.openssh or (session.keeps_order and (size or 0) <= SMALL_BLOCK)
+        depth = session.window.most if is_known and size is not None else 1
 
         def request(start: int, length: int) -> _Read:
             session.buffered += length
@@ -146,8 +147,8 @@ class OpenFile:
                 start += length
                 offset += length
             chunk = b""  # many files wait here at once
-        # OpenSSH answers in order, so its sync and close can follow the writes without waiting for them.
-        if not session.openssh or session.settings.in_order:
+        # On a server that keeps order, the sync and close can follow the writes without waiting for them.
+        if not session.keeps_order or session.settings.in_order:
             while sent:
                 await shielded(sent.popleft())
         return await self.finish(sent)
@@ -157,7 +158,7 @@ class OpenFile:
         synced = self._ask_to_sync()
         described = self._channel.fstat(self._handle) if self._session.openssh else None
         closed = self.close()
-        if described:  # the last to be answered, so that one wait does for all
+        if self._session.keeps_order:  # the last to be answered, so that one wait does for all
             with suppress(asyncssh.SFTPError, Passing):
                 await shielded(closed)
         return await Ending(sent, synced, described, closed).outcome()
@@ -195,8 +196,8 @@ class OpenFile:
         await self._channel.close(self._handle)
 
     def _track(self, answer: asyncio.Future[T]) -> asyncio.Future[T]:
-        """Other servers than OpenSSH might let the close overtake this request."""
-        if not self._session.openssh:
+        """Some servers might let the close overtake this request."""
+        if not self._session.keeps_order:
             self._under_way.add(answer)
             answer.add_done_callback(self._under_way.discard)
         return answer

@@ -60,8 +60,8 @@ class View:
         return [entry for entry in entries if entry.name not in (".", "..")]
 
     async def _scan(self, folder: bytes) -> Sequence[Entry]:
-        # OpenSSH answers in order, so pages can be asked for ahead, and nothing can overtake the close.
-        in_order = self.session.openssh and not self.session.settings.in_order
+        # Where the server keeps order, pages can be asked for ahead, and nothing can overtake the close.
+        in_order = self.session.keeps_order and not self.session.settings.in_order
         # Where many folders are listed at once, most are small, and others keep the link busy.
         ahead = (_FEW_PAGES if self.channel.wire.waiting > _FEW_PAGES else _FIRST_PAGES) if in_order else 1
         pages: deque[asyncio.Future[Names]] = deque()

@@ -270,11 +270,7 @@ class Service:
             knows_all=place.has_only_version,
             lease=place.lease,
         )
-        following = asyncio.create_task(self._scheduler.follow(self._tail))
-        try:
-            await self._scheduler.run(stop)
-        finally:
-            following.cancel()
+        await self._scheduler.run(stop)
 
     def _describe(self) -> dict[str, Any]:
         return {
