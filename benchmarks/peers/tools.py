@@ -45,7 +45,7 @@ SETTINGS = {
         "ftps-large-down": [f"{_ONE_STREAM} --buffer-size 0", _ONE_STREAM],
         "smb-far-small": [f"--transfers {count} --checkers {count}" for count in (32, 16, 64, 100)],
         "smb-far-large": [*(f"{_STREAMS} {count} {_PIECES}" for count in (16, 8, 4)), f"{_STREAMS} 4", ""],
-        "s3-far-small": [f"--transfers {count} --checkers {count}" for count in (128, 64, 32, 300)],
+        "s3-far-small": [f"--transfers {count} --checkers {count}" for count in (64, 128, 32, 300)],
         "s3-far-medium": [f"--transfers {count} --checkers {count}" for count in (40, 16, 8)],
         "local": [f"--transfers {count}" for count in (4, 2, 16)],
     },

@@ -295,3 +295,24 @@ async def test_content_is_encrypted_unless_turned_off_and_an_unsigned_answer_is_
 def test_muddled_settings_are_explained(changes, message):
     with pytest.raises(ValidationError, match=message):
         SmbSettings.parse({"host": "h", "share": "s", "user": "u", "password": "p"} | changes, Path())
+
+
+@pytest.mark.anyio
+@pytest.mark.slow
+async def test_a_slow_link_that_keeps_moving_does_not_time_out(samba, smb, here):
+    (here / "a").write_bytes(data := random.Random(0).randbytes(5 * 2**20))
+
+    async def relay(reader, writer):
+        async def pipe(source, sink):
+            with closing(sink), suppress(ConnectionError):
+                while piece := await source.read(2**16):
+                    sink.write(piece)
+                    await asyncio.sleep(len(piece) / 2**21)  # the link's rate
+
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", samba.port)
+        await asyncio.gather(pipe(reader, to_server), pipe(from_server, writer))
+
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as link:
+        endpoint = smb(samba, port=link.sockets[0].getsockname()[1], timeout="1s")
+        assert await content(endpoint, f"/{here.name}/a") == data
+        await endpoint.close()

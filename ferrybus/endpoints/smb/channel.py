@@ -22,7 +22,7 @@ from ferrybus.foundation.threads import in_daemon_thread
 _LARGEST_BLOCK = 512 * 1024
 _LIGHT = 16 * 1024  # bytes that a request may carry or fetch without counting as a block
 _CLOSE_SECONDS = 5
-_FEW = 4  # requests that any server takes at a time
+_FEW = 4  # blocks that the first credits must pay for
 _WANTED_CREDITS = 640  # for both windows at their widest
 
 
@@ -30,7 +30,7 @@ class Channel:
     def __init__(self, session: SmbSession, *, takes_compounds: bool) -> None:
         self.session = session
         connection, credits = session.connection, session.credits
-        self._requests, self._blocks = Window(64, 128), Window(_FEW, 32)
+        self._requests, self._blocks = Window(64, 128), Window(8, 32)
         self.takes_compounds = takes_compounds and credits >= 2 * _FEW
         self.streams = 0  # files that share the window of blocks
         self.block: int = min(
@@ -55,6 +55,11 @@ class Channel:
     @property
     def blocks_for_a_file(self) -> int:
         return max(1, self._blocks.width // max(1, self.streams))
+
+    @property
+    def block_to_write(self) -> int:
+        """Smaller when many files are under way, as each holds a few."""
+        return self.block if self.streams <= self._blocks.start else min(self.block, _LARGEST_BLOCK // 2)
 
     def ask_for_credits(self) -> None:
         """Ahead of need. The server grants as many as it sees fit."""
@@ -103,6 +108,7 @@ class Channel:
 
     def _wait(self, sent: Sequence[Any], outcome: Future[list[Answer]]) -> None:
         try:
-            outcome.set_result([self.session.answer_to(each) for each in sent])
+            # The last first, so that this thread is woken only once.
+            outcome.set_result([self.session.answer_to(each) for each in reversed(sent)][::-1])
         except Exception as error:
             outcome.set_exception(error)

@@ -18,13 +18,12 @@ from smbprotocol.file_info import (
     FileInformationClass,
     FileRenameInformation,
 )
-from smbprotocol.header import NtStatus
+from smbprotocol.header import Commands, NtStatus
 from smbprotocol.open import (
     CloseFlags,
     CreateOptions,
     ImpersonationLevel,
     SMB2CloseRequest,
-    SMB2CreateRequest,
     SMB2FlushRequest,
     SMB2QueryDirectoryRequest,
     SMB2ReadRequest,
@@ -35,6 +34,7 @@ from smbprotocol.open import CreateDisposition as Disposition
 from smbprotocol.open import DirectoryAccessMask as FolderAccess
 from smbprotocol.open import FilePipePrinterAccessMask as Access
 from smbprotocol.open import ShareAccess as Share
+from smbprotocol.structure import BytesField, Structure
 
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import EndpointError, Passing, Unsupported
@@ -74,12 +74,23 @@ _JUST_OPENED = b"\xff" * 16  # in a compound, in place of the file's id
 _LISTING_ENDED = (NtStatus.STATUS_NO_MORE_FILES, NtStatus.STATUS_NO_SUCH_FILE)
 _HEADER = 64  # an answer's offsets count it
 
+_CREATE = struct.Struct("<H2xI16xI4xIIIHH8x")  # its size of 57, the level, an opening, and where the name is
 _LISTED = struct.Struct("<I20xQQQ8xIII")  # FILE_FULL_DIR_INFORMATION, up to the name
 _OPENED = struct.Struct("<24xQQ8xQI4x16s")  # written, changed, size, attributes and the file's id
 _CLOSED = struct.Struct("<2xH44xQ")  # whether it tells the size, and the size
 _PAGE = struct.Struct("<2xHI")  # offset and length
 _READ = struct.Struct("<2xBxI")  # the same
 _WRITTEN = struct.Struct("<4xI")
+
+
+class _CreateRequest(Structure):  # type: ignore[misc]
+    """Every operation needs one, and smbprotocol's own has 18 fields, which are slow to fill and pack."""
+
+    COMMAND = Commands.SMB2_CREATE
+
+    def __init__(self) -> None:
+        self.fields = {"packed": BytesField()}
+        super().__init__()
 
 
 class Handle:
@@ -170,14 +181,15 @@ class Handle:
         channel.streams += 1
         try:
             async for chunk in chunks:
-                rest, start = rest + chunk, 0
-                while len(rest) - start >= channel.block:
+                rest, start, block = rest + chunk, 0, channel.block_to_write
+                del chunk
+                while len(rest) - start >= block:
                     while sent and (
                         sent[0].done() or len(sent) >= (1 if in_order else channel.blocks_for_a_file)
                     ):
                         await shielded(sent.popleft())
-                    sent.append(self._start(self._store(rest[start : start + channel.block], position)))
-                    start, position = start + channel.block, position + channel.block
+                    sent.append(self._start(self._store(rest[start : start + block], position)))
+                    start, position = start + block, position + block
                 rest = rest[start:]
             while sent:
                 await shielded(sent.popleft())
@@ -263,15 +275,9 @@ class Handle:
 
     def _opening(self) -> Any:
         access, share, disposition, options = _OPENINGS[self._purpose]
-        return _made(
-            SMB2CreateRequest,
-            impersonation_level=ImpersonationLevel.Impersonation,
-            desired_access=access,
-            share_access=share,
-            create_disposition=disposition,
-            create_options=options,
-            buffer_path=self._name.encode("utf-16-le") or bytes(2),
-        )
+        name, level = self._name.encode("utf-16-le"), ImpersonationLevel.Impersonation
+        head = _CREATE.pack(57, level, access, share, disposition, options, _HEADER + _CREATE.size, len(name))
+        return _made(_CreateRequest, packed=head + (name or bytes(2)))
 
     async def _close(self) -> None:
         if self._under_way:

@@ -39,11 +39,28 @@ class _Connection(Connection):  # type: ignore[misc]
     seconds: float
 
     def receive(self, request: Any, wait: bool = True, timeout: float | None = None, **_: Any) -> Any:
-        return super().receive(request, wait, self.seconds, resolve_symlinks=False)
+        """On a slow link, a request waits for as long as those before it are being answered."""
+        own = request.message["message_id"].get_value()
+        while True:
+            before = self._count_before(own)
+            try:
+                return super().receive(request, wait, self.seconds, resolve_symlinks=False)
+            except SMBException as error:
+                if not _is_timeout(error) or self._count_before(own) >= before:
+                    raise
+
+    def _count_before(self, message_id: int) -> int:
+        return sum(each < message_id for each in list(self.outstanding_requests))
 
     def verify_signature(self, header: Any, session_id: int, force: bool = False) -> None:
         must_be_signed = session_id in self.session_table and header["status"].get_value() != _PENDING
         super().verify_signature(header, session_id, force or must_be_signed)
+
+
+def _is_timeout(error: BaseException) -> bool:
+    if isinstance(error, SMBResponseException):
+        return False
+    return isinstance(error, TimeoutError) or "timeout" in str(error)
 
 
 class Answer(NamedTuple):
@@ -186,7 +203,7 @@ class SmbSession:
         return tree
 
     def _reason(self, error: BaseException) -> str:
-        if isinstance(error, TimeoutError) or "timeout" in str(error):
+        if _is_timeout(error):
             return f"no answer came within {self._settings.timeout:g} s. If it is only slow, raise 'timeout'."
         if isinstance(error, SMBConnectionClosed):
             return "the connection was lost."
