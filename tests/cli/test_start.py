@@ -11,7 +11,7 @@ from tests.support.project import config
 
 HEAVY = """
     aioftp aiokafka aiosmtplib argon2 asyncssh azure botocore charset_normalizer cryptography email.policy fastapi faust
-    holidays httpcore httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol
+    h11 holidays httpcore httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol
     uvicorn watchfiles
 """
 WATCHED_RUN = """
