@@ -30,7 +30,7 @@ async def report(options: Namespace) -> int:
     if options.csv and options.json:
         raise UsageError("give either --csv or --json.")
     zone = _zone(options.timezone)
-    since, until = _period(options, zone)
+    since, until = _period(options, zone, clock.now())
     format: Format = "csv" if options.csv else "json" if options.json else "table"
     connections = tuple(read_written(options.config)["connections"]) if options.partner else ()
     async with _open(options) as storage:
@@ -98,7 +98,8 @@ async def audit(options: Namespace) -> int:
 
 
 async def _list(storage: Storage, options: Namespace) -> int:
-    since, until = map(clock.timestamp, _period(options, None))
+    # Not only up to now: the clock may have been set back.
+    since, until = map(clock.timestamp, _period(options, None, datetime.max.replace(tzinfo=UTC)))
     async for record in storage.log.trail.records():
         if not since <= record.entry.time < until:
             continue
@@ -141,11 +142,11 @@ def _zone(name: str | None) -> ZoneInfo | None:
         raise UsageError(f"--timezone: {error.errors()[0]['ctx']['error']}") from None
 
 
-def _period(options: Namespace, zone: ZoneInfo | None) -> tuple[datetime, datetime]:
+def _period(options: Namespace, zone: ZoneInfo | None, default_end: datetime) -> tuple[datetime, datetime]:
     since = _moment("--since", options.since, zone) if options.since else datetime(1970, 1, 2, tzinfo=UTC)
-    until = _moment("--until", options.until, zone) if options.until else clock.now()
+    until = _moment("--until", options.until, zone) if options.until else default_end
     if clock.timestamp(since) >= clock.timestamp(until):
-        raise UsageError("--since must be before --until, which is now unless you give it.")
+        raise UsageError("--since must be before " + ("--until." if options.until else "now."))
     return since, until
 
 

@@ -68,6 +68,7 @@ def test_fates_and_acts_outlive_the_log(either):
 def test_a_file_that_is_never_sent_has_a_fate_too(bus):
     bus.write("in/old.txt")
     bus.ok("run", "t", "--baseline")
+    bus.wait(days=-1)  # a clock that is set back hides no record
     assert [(each["outcome"], each["data"]["name"]) for each in bus.records()] == [("baseline", "old.txt")]
 
 
