@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 from hypothesis import settings
 
+from tests.support.approvals import treasury  # noqa: F401
 from tests.support.project import project  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)

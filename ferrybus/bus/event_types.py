@@ -77,7 +77,9 @@ class FileEvent:
     RELEASED = _declare(2305, "file.released", "Someone has let a held file go.")
     IN_DOUBT = _declare(2306, "file.in_doubt", "It cannot be known whether the receiver has the file.")
     RESOLVED = _declare(2307, "file.resolved", "A doubt has been settled, or a group's member given up.")
-    SET_ASIDE = _declare(2308, "file.set_aside", "Someone has decided that a file is not to be sent.")
+    SET_ASIDE = _declare(
+        2308, "file.set_aside", "Someone has declined a file, or decided that it is not to be sent."
+    )
     ABANDONED = _declare(2309, "file.abandoned", "The source was gone or replaced before it could be sent.")
     DEAD_LETTERED = _declare(
         2310, "file.dead_lettered", "A message that kept failing went to the dead-letter queue."
@@ -93,7 +95,14 @@ class FileEvent:
     ISOLATED = _declare(
         2313, "file.isolated", "A file goes through its steps alone, because an earlier run ended abruptly."
     )
+    AWAITING_APPROVAL = _declare(
+        2314, "file.awaiting_approval", "A file waits until people have approved its bytes."
+    )
     MISSING = _declare(2400, "file.missing", "Too few files had come by a deadline.")
+    # Beyond the numbers that a gateway may write.
+    APPROVED = _declare(
+        2410, "file.approved", "Someone has approved a file. `data` says how many are `missing`."
+    )
 
 
 _declare(1000, "run.started", "A run has begun, and has something to do or to report.")

@@ -140,6 +140,16 @@ def _declare_runs(command: _Commands) -> None:
         add("--all", metavar="TRANSFER", help="every held file of this transfer")
         add("--reason", metavar="TEXT", default="", help="recorded in the log")
 
+    for verb, about in (
+        ("approve", "approve a file that waits for it; asks for your password, or reads standard input"),
+        ("decline", "refuse a file that waits for approval; it stays in the source, unsent"),
+    ):
+        add = command(verb, "approve:answer", about)
+        add("id", metavar="ID", help="as `status` shows it")
+        add("--user", metavar="NAME", required=True, help="your user in the console")
+        add("--sha256", metavar="HASH", help="decide only if these are the bytes that wait")
+        add("--reason", metavar="TEXT", default="", help="recorded in the log")
+
     add = command(
         "forget-mounts", "log:forget_mounts", "accept that a transfer's share is gone for good", json=False
     )

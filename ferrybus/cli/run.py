@@ -106,6 +106,8 @@ def _show_result(result: RunResult, options: Namespace) -> None:
         return
     for file in result.held:
         output.complain(f"{file['source_name']} is held ({file['id']}); see `ferrybus status`", "error")
+    for file in result.awaiting_approval:
+        output.say(f"{file['source_name']} waits for approval ({file['id']}); see `ferrybus status`")
     for file in result.in_doubt:
         output.complain(f"{file['source_name']} is in doubt ({file['id']}); see `ferrybus status`", "error")
     if options.baseline and result.state != "failed":

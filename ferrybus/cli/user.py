@@ -35,7 +35,7 @@ def user(options: Namespace) -> int:
     if (options.team or options.no_team) and action != "team" and (action != "add" or options.no_team):
         raise UsageError("--team is only for 'add' and 'team', and --no-team only for 'team'.")
     home, teams = read_home(options.config), teams_in(options)
-    password = _read_password(users.spelt(options.name)) if action in ("add", "password") else ""
+    password = _new_password(users.spelt(options.name)) if action in ("add", "password") else ""
 
     async def run() -> None:
         async with open_storage(home, create=action == "add") as storage:
@@ -49,14 +49,18 @@ def user(options: Namespace) -> int:
     return DONE
 
 
-def _read_password(name: str) -> str:
+def _new_password(name: str) -> str:
+    password = read_password(f"New password for {name}: ")
+    if sys.stdin.isatty() and password != read_password("Once more: "):
+        raise UsageError("the two passwords differ. Nothing was changed.")
+    return password
+
+
+def read_password(prompt: str) -> str:
     try:
         if not sys.stdin.isatty():
             return sys.stdin.buffer.read(8 * LONGEST).decode("utf-8-sig").rstrip("\r\n")
-        password = getpass.getpass(f"New password for {name}: ")
-        if password != getpass.getpass("Once more: "):
-            raise UsageError("the two passwords differ. Nothing was changed.")
-        return password
+        return getpass.getpass(prompt)
     except EOFError:
         return ""
     except UnicodeDecodeError:

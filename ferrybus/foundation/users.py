@@ -1,6 +1,7 @@
 import getpass
 import os
 import socket
+import unicodedata
 from contextlib import suppress
 
 
@@ -13,3 +14,12 @@ def current_user() -> str:
 
 def this_process() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}"
+
+
+def normalized(name: str) -> str:
+    """A phone's keyboard curls an apostrophe."""
+    return unicodedata.normalize("NFKC", name.strip()).replace("\u2019", "'")
+
+
+def folded(name: str) -> str:
+    return normalized(name).casefold()

@@ -8,9 +8,9 @@ from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import format_datetime
 
+from ferrybus.foundation.mail_addresses import split_mailbox
 from ferrybus.foundation.text import printable
 from ferrybus.monitor.attachment import Attachment
-from ferrybus.monitor.settings import split_mailbox
 
 _POLICY = policy.SMTP.clone(cte_type="7bit")  # which every server takes
 _LONGEST_SUBJECT = 250

@@ -15,10 +15,10 @@ from ferrybus.bus.events import Event, Level, new_event_id
 from ferrybus.bus.store import Lease, LeaseHeld, LogStore
 from ferrybus.bus.writer import exclusive_writer
 from ferrybus.foundation import clock
+from ferrybus.foundation.mail_addresses import split_mailbox
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.threads import in_thread
 from ferrybus.monitor.message import Draft, compose
-from ferrybus.monitor.settings import split_mailbox
 
 LEASE = "outbox"
 OUTAGE = "outbox/health"  # open while the server cannot be used at all

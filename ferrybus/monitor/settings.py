@@ -9,42 +9,17 @@ from ferrybus.bus.filters import compile_filter
 from ferrybus.endpoints.entra import EntraSettings
 from ferrybus.endpoints.oauth2 import OAuth2Settings
 from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.mail_addresses import Recipients, split_mailbox
 from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.secrets import Secret
-from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
-from ferrybus.foundation.text import printable
+from ferrybus.foundation.settings import Duration, LocalPath, Settings
 
-_MOST_RECIPIENTS = 100  # what every mail server must take
 _PORTS = {"starttls": 587, "implicit": 465, "none": 25}
-_ATOM = r"[\w!#$%&'*+/=?^`{|}~-]+"
-
-
-def split_mailbox(text: str) -> tuple[str, str]:
-    """The name, if any, and the address of `ops@example.com` or `Operations <ops@example.com>`."""
-    named = re.fullmatch(r"([^<>@]*)<([^<>]*)>", text := text.strip())
-    name, address = (named[1].strip().strip('"'), named[2].strip()) if named else ("", text)
-    user, _, domain = address.rpartition("@")
-    try:
-        address = f"{user}@{domain.encode('idna').decode().lower()}"
-    except UnicodeError:
-        address = ""
-    shape = rf"{_ATOM}(\.{_ATOM})*@[\w-]+(\.[\w-]+)*"
-    if not (re.fullmatch(shape, address, re.ASCII) and len(address) < 255 and name.isprintable()):
-        raise ValueError(f"'{printable(text)}' is not a mail address. Write one such as ops@example.com.")
-    return name, address
 
 
 def _sender(text: str) -> str:
     split_mailbox(text)
     return text
-
-
-def _recipients(texts: list[str]) -> list[str]:
-    parts = [part for text in texts for part in re.findall(r'(?:"[^"]*"|[^;,\n])+', text) if part.strip()]
-    addresses = list(dict.fromkeys(split_mailbox(part)[1] for part in parts))
-    if not 0 < len(addresses) <= _MOST_RECIPIENTS:
-        raise ValueError(f"name from 1 to {_MOST_RECIPIENTS} addresses.")
-    return addresses
 
 
 def _filter(text: str) -> str:
@@ -56,9 +31,6 @@ def _host(text: str) -> str:
     if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", text):
         raise ValueError("write only the server's name, such as mail.example.com. The port goes in 'port'.")
     return text
-
-
-Recipients = Annotated[OneOrMany[str], AfterValidator(_recipients)]
 
 
 class SmtpSettings(Settings):

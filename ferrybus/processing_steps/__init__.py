@@ -11,6 +11,7 @@ STEPS: Registry[Step] = Registry(
     group="ferrybus.steps",
     base=Step,  # type: ignore[type-abstract]
     built_in={
+        "approve": "ferrybus.processing_steps.approve:Approve",
         "backup": "ferrybus.processing_steps.backup.step:Backup",
         "bulk_log": "ferrybus.processing_steps.bulk_log:BulkLog",
         "command": "ferrybus.processing_steps.command:Command",

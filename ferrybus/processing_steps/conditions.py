@@ -1,7 +1,7 @@
 """Conditions on a file's name, size, values and content. lxml and regex are loaded only for those that need them."""
 
-from collections.abc import Callable, Iterable
-from typing import Annotated, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -28,6 +28,11 @@ ValueName = Annotated[str, AfterValidator(check_value_name)]
 _Glob = Annotated[
     str, AfterValidator(check_glob), AfterValidator(lambda glob: check_macros(glob, frozenset()))
 ]
+
+
+class Verdict(NamedTuple):
+    holds: bool
+    doubt: str = ""  # why it may hold all the same
 
 
 class Condition(Reading):
@@ -62,6 +67,42 @@ class Condition(Reading):
         """It blocks. Raises BadContent for broken XML, and StepError if the file cannot be looked into."""
         return which_hold([self], file, check_stop)[0]
 
+    def judge(self, file: File, check_stop: Callable[[], None]) -> Verdict:
+        """For a guard, which a file must not pass merely because it lacks what the condition looks at."""
+        with Document(file, check_stop) as document:
+            doubt = ""
+            for verdict in self._verdicts(document):
+                if not (verdict.holds or verdict.doubt):
+                    return verdict
+                doubt = doubt or verdict.doubt
+            return Verdict(not doubt, doubt)
+
+    def _verdicts(self, document: Document) -> Iterator[Verdict]:
+        file = document.file
+        yield Verdict(
+            (self.larger_than is None or file.size > self.larger_than) and self._takes_name(file.name)
+        )
+        for name, texts in (self.value or {}).items():
+            doubt = "" if file.values.get(name) else f"the file has no value for '{name}'"
+            yield Verdict(_is_among(file.values.get(name), texts), doubt)
+        if self.xpath and not self._finds_xpath(document):
+            from ferrybus.processing_steps.queries.xpaths import why_not_comparable
+
+            root = document.xml(self)
+            yield Verdict(
+                False,
+                why_not_comparable(self.xpath, self.namespaces, root)
+                if root is not None
+                else "the file is not XML",
+            )
+        if self.regex and not document.contains(self.regex, self):
+            yield Verdict(False, "the file is not text" if "\0" in document.text(self) else "")
+
+    @property
+    def in_words(self) -> str:
+        given = self.model_dump(include=set(_TESTS), exclude_none=True)
+        return " and ".join(f"{key}: {each}" for key, each in given.items())
+
     def _holds_in(self, document: Document) -> bool:
         """The content comes last, so that a file that the rest rules out is not read."""
         file = document.file
@@ -79,10 +120,7 @@ class Condition(Reading):
         return (not wanted or any_of(wanted)(name)) and not any_of(left_out)(name)
 
     def _takes_values(self, file: File) -> bool:
-        return all(
-            name in file.values and composed(file.values[name]) in map(composed, texts)
-            for name, texts in (self.value or {}).items()
-        )
+        return all(_is_among(file.values.get(name), texts) for name, texts in (self.value or {}).items())
 
     def _finds_xpath(self, document: Document) -> bool:
         if self.xpath is None:
@@ -91,6 +129,10 @@ class Condition(Reading):
 
         root = document.xml(self)
         return root is not None and bool(evaluate(f"boolean({self.xpath})", self.namespaces, root))
+
+
+def _is_among(value: str | None, texts: Iterable[str]) -> bool:
+    return value is not None and composed(value) in map(composed, texts)
 
 
 def which_hold(

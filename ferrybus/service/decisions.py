@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.config.model import Config
@@ -23,7 +24,10 @@ class Sequel(NamedTuple):
 async def follow_up(log: LogStore, configured: Callable[[], Config], decided: Event) -> Sequel:
     """A file that is to be sent gets a run from the service, unless a schedule says when its transfer may run."""
     name, run_id = decided.headers["transfer"], None  # the transfer's id, until the configuration is read
-    if decided.data["decision"] == "resend" and any(each.is_alive for each in await list_nodes(log)):
+    if decided.data.get("missing"):  # approvals
+        return Sequel("", None)
+    sends = decided.type == FileEvent.APPROVED or decided.data["decision"] == "resend"
+    if sends and any(each.is_alive for each in await list_nodes(log)):
         config = configured()
         name = next((key for key, each in config.transfers.items() if each.id == name), name)
         if name in config.transfers and not runs_by_itself(config, name):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from ferrybus.endpoints.errors import NoSpace
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.transfer.record.approval import Request
 from ferrybus.transfer.record.fact import SourceRead
 from ferrybus.transfer.record.state import Hold, Pickup
 from ferrybus.transfer.record.version import Reading
@@ -30,6 +31,12 @@ class Held(FerrybusError):
     def __init__(self, holds: Mapping[Hold, str], read: SourceRead | None) -> None:
         super().__init__("; ".join(holds.values()))
         self.holds, self.read = holds, read
+
+
+class Unapproved(Held):
+    def __init__(self, request: Request) -> None:
+        super().__init__({}, None)
+        self.request = request
 
 
 class FileFault(FerrybusError):

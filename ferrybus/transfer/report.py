@@ -6,6 +6,8 @@ from typing import Any, Literal
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 
+_NOT_GONE = ("failed", "in_doubt", "held", "awaiting_approval")
+
 
 class Observer:
     """Called on the event loop, so each method must return at once."""
@@ -38,6 +40,7 @@ class RunResult:
     failed: list[dict[str, Any]] = field(default_factory=list)
     in_doubt: list[dict[str, Any]] = field(default_factory=list)
     held: list[dict[str, Any]] = field(default_factory=list)
+    awaiting_approval: list[dict[str, Any]] = field(default_factory=list)  # which is no failure
     errors: list[str] = field(default_factory=list)  # those that belong to no one file
     failing_members: list[str] = field(default_factory=list)  # of a source group
     finished: int = 0  # source files that were disposed of or kept
@@ -69,7 +72,7 @@ class RunResult:
 
     def add(self, member: str, part: "RunResult", *, only_successes: bool) -> None:
         """Take in the result for one member of a source group."""
-        for key in ("delivered", "skipped", *(() if only_successes else ("failed", "in_doubt", "held"))):
+        for key in ("delivered", "skipped", *(() if only_successes else _NOT_GONE)):
             getattr(self, key).extend(each | {"member": member} for each in getattr(part, key))
         self.finished += part.finished
         if not only_successes:
@@ -88,6 +91,7 @@ class RunResult:
             "failed": len(self.failed),
             "in_doubt": len(self.in_doubt),
             "held": len(self.held),
+            "awaiting_approval": len(self.awaiting_approval),
             "waiting": self.waiting,
             "seconds": round(self.seconds, 3),
         }
@@ -96,7 +100,7 @@ class RunResult:
         counts = self.counts()
         parts = [
             f"{counts[key]:,} {key.replace('_', ' ')}"
-            for key in ("delivered", "skipped", "failed", "in_doubt", "held", "waiting")
+            for key in ("delivered", "skipped", *_NOT_GONE, "waiting")
             if counts[key]
         ]
         if not parts:

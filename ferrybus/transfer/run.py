@@ -149,7 +149,12 @@ async def _conclude(run: Run, result: RunResult) -> None:
     result.held = [
         {"id": pickup.id, "source_name": pickup.name, "reason": pickup.held}
         for pickup in journal.ledger.pickups.values()
-        if pickup.held and not pickup.vanished
+        if pickup.holds and not pickup.vanished
+    ]
+    result.awaiting_approval = [
+        {"id": pickup.id, "source_name": pickup.name, "reason": pickup.request.why}
+        for pickup in journal.ledger.pickups.values()
+        if pickup.request and pickup.missing_approvals and not pickup.vanished
     ]
     result.retry_at = clock.timestamp(due) if (due := next_useful_run(run, result)) else None
     reached = sorted({each.label for each in run.transfer.connections if each.has_answered})
@@ -171,7 +176,9 @@ async def _conclude(run: Run, result: RunResult) -> None:
 
 async def _release_unused_copies(run: Run) -> None:
     content = run.storage.content
-    needed = {pickup.id for pickup in run.journal.ledger.pickups.values() if not pickup.vanished}
+    pickups = run.journal.ledger.pickups.values()
+    # A file that comes back is not read again before its approvers have seen it.
+    needed = {pickup.id for pickup in pickups if pickup.missing_approvals or not pickup.vanished}
     if unused := sorted(set(await content.holders(run.spool_of())) - needed):
         # The commit stops a superseded run, to which its successor's copies would look unused.
         await run.report(

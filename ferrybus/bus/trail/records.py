@@ -30,6 +30,7 @@ _DECIDED = {
     (FileEvent.RESOLVED, "delivered"): "delivered",
     (FileEvent.RESOLVED, "discard"): "discarded",
     (FileEvent.RELEASED, "delivered"): "dropped",
+    (FileEvent.SET_ASIDE, "decline"): "declined",
     (FileEvent.FORGOTTEN, "resend"): "requeued",
 }
 _SAID_OTHERWISE = {

@@ -8,6 +8,7 @@ from ferrybus.foundation.macros import values_in
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import find_values, locate
 from ferrybus.foundation.yaml_file import Section
+from ferrybus.processing_steps.approve import Approve
 from ferrybus.transfer.settings import SourceSettings
 
 Misfits = Iterator[tuple[Position, str]]
@@ -40,6 +41,9 @@ class _Known:
     def through(self, steps: Sequence[StepConfig]) -> Misfits:
         for each in steps:
             yield from self.used_in(each.step.settings, each.section)
+            when = each.step.settings.when if isinstance(each.step, Approve) else None
+            for name in (when and when.value) or ():
+                yield from self.require(name, *locate(each.section, ("when", "value")))
             self.names.update(each.step.value_names)
 
     def used_in(self, settings: Settings, section: Section) -> Misfits:

@@ -6,8 +6,8 @@ from pydantic import model_validator
 
 from ferrybus.config.sections.housekeeping_settings import DAY, Age
 from ferrybus.foundation.errors import SettingError
+from ferrybus.foundation.mail_addresses import Recipients
 from ferrybus.foundation.settings import PathText, Settings
-from ferrybus.monitor.settings import Recipients
 
 
 class CheckpointSettings(Settings):

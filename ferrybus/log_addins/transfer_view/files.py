@@ -9,6 +9,7 @@ from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.endpoints.connection import show_place
 
+_OVERRIDING = ("held", "awaiting_approval", "declined", "abandoned", "dead_lettered", "rejected", "requeued")
 _DONE = ("delivered", "skipped", "discarded")
 _DELIVERY_STATES = {
     FileEvent.UPLOADING: "pending",
@@ -71,7 +72,7 @@ class FileRow:
             return "abandoned"
         if "in_doubt" in states:
             return "in_doubt"
-        if self.verdict in ("held", "abandoned", "dead_lettered", "rejected", "requeued"):
+        if self.verdict in _OVERRIDING:
             return self.verdict
         if self.error:
             return "failed"
@@ -167,12 +168,22 @@ def apply(file: FileRow, event: Event, time: str) -> None:
             file.error = next((file.error for d in file.deliveries.values() if d.state == "in_doubt"), None)
         case FileEvent.HELD:
             file.verdict, file.error = "held", data["reason"]
+        case FileEvent.AWAITING_APPROVAL:
+            file.verdict, file.error = "awaiting_approval", data["reason"]
+        case FileEvent.APPROVED if file.verdict == "awaiting_approval" and not data["missing"]:
+            file.verdict = file.error = None
+        case FileEvent.RELEASED if data.get("missing"):
+            file.verdict, file.error = "awaiting_approval", None
         case FileEvent.RELEASED if data["decision"] != "delivered":
             file.verdict = file.error = None
         case FileEvent.RELEASED | FileEvent.SET_ASIDE:
             file.verdict, file.error = "discarded", None
             for each in file.deliveries.values():
                 each.state = each.state if each.state in _DONE else "discarded"
+            if data.get("decision") == "decline" and all(
+                each.state == "discarded" for each in file.deliveries.values()
+            ):
+                file.verdict, file.error = "declined", event.message.removeprefix(f"{file.name}: ")
         case FileEvent.ABANDONED:
             file.absence, file.error = event.message, file.error or event.message
         case FileEvent.RETURNED:
@@ -189,7 +200,7 @@ def apply(file: FileRow, event: Event, time: str) -> None:
             file.source = data.get("action") or event.type.removeprefix("file.")
             file.moved_to = data.get("path")
             file.verdict = file.verdict or "skipped"
-            file.error = file.error if file.verdict == "rejected" else None
+            file.error = file.error if file.verdict in ("rejected", "declined") else None
         case FileEvent.RECOGNISED:
             file.source = "kept"
 

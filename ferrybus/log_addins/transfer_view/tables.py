@@ -21,14 +21,25 @@ STATES = {
             "rejected",
             "requeued",
             "unknown",
+            "awaiting_approval",
+            "declined",
         ),
     ),
     "deliveries": (
         *("pending", "delivered", "skipped", "failed", "in_doubt", "held", "blocked"),
-        *("discarded", "abandoned", "dead_lettered", "rejected", "requeued", "unknown"),
+        *(
+            "discarded",
+            "abandoned",
+            "dead_lettered",
+            "rejected",
+            "requeued",
+            "unknown",
+            "awaiting_approval",
+            "declined",
+        ),
     ),
 }
-OPEN_STATES = ("pending", "failed", "in_doubt", "held", "blocked")
+OPEN_STATES = ("pending", "failed", "in_doubt", "held", "blocked", "awaiting_approval")
 
 _SCHEMA = """
 CREATE TABLE progress (log_id TEXT NOT NULL, position INTEGER NOT NULL);

@@ -12,7 +12,12 @@ from ferrybus.foundation.errors import suggest
 from ferrybus.foundation.xml import Element
 from ferrybus.processing_steps.base import StepError
 from ferrybus.processing_steps.xslt_engine.vocabulary import FUNCTIONS
-from ferrybus.processing_steps.xslt_engine.xpath import first_relative_name, split_at_names, uses_in
+from ferrybus.processing_steps.xslt_engine.xpath import (
+    first_relative_name,
+    numeric_operands,
+    split_at_names,
+    uses_in,
+)
 
 _ONLY_IN_XSLT = {
     "current", "document", "element-available", "format-number", "function-available", "generate-id", "key",
@@ -20,6 +25,7 @@ _ONLY_IN_XSLT = {
 }  # fmt: skip
 _FUNCTIONS = {name: arguments for name, arguments in FUNCTIONS.items() if name not in _ONLY_IN_XSLT}
 _ANYWHERE = re.compile(r"//\s*\Z")
+_NUMBER = re.compile(r"[ \t\r\n]*-?([0-9]+\.?[0-9]*|\.[0-9]+)[ \t\r\n]*")
 _TEXT_OF = etree.XPath("string()")
 
 
@@ -50,7 +56,7 @@ def check_xpath(expression: str, namespaces: dict[str, str]) -> None:
         )
 
 
-def evaluate(expression: str, namespaces: dict[str, str], root: Element) -> Any:
+def evaluate(expression: str, namespaces: dict[str, str], root: Element, extensions: Any = None) -> Any:
     pieces, namespaces = list(split_at_names(expression)), dict(namespaces)
     for place in range(1, len(pieces), 2):
         name = pieces[place]
@@ -63,9 +69,42 @@ def evaluate(expression: str, namespaces: dict[str, str], root: Element) -> Any:
         elif tags and (namespace := str(tags.pop())[1:].rpartition("}")[0]):
             namespaces[f"ferrybus-{place}"], pieces[place] = namespace, f"ferrybus-{place}:{name}"
     try:
-        return root.getroottree().xpath("".join(pieces), namespaces=namespaces)
+        return root.getroottree().xpath("".join(pieces), namespaces=namespaces, extensions=extensions)
     except etree.XPathError as error:
         raise StepError(f"the XPath {expression} cannot be evaluated: {error}.") from None
+
+
+def why_not_comparable(expression: str, namespaces: dict[str, str], root: Element) -> str:
+    """To XPath, a missing amount or one such as `1,500.00` is neither above a limit nor below it.
+
+    So each operand is passed through a function that notes such a case. Empty if there is none.
+    """
+    spans, met = numeric_operands(expression), []
+
+    def note(_: object, operand: Any, index: float) -> Any:
+        met.append("")
+        text = expression[slice(*spans[int(index)])].strip()
+        if operand == []:
+            met.append(f"the file has no {text}")
+        elif not all(map(_is_number, operand if isinstance(operand, list) else [operand])):
+            met.append(f"{text} is not a plain number")
+        return operand
+
+    marks = [(start, 1, "operand(") for start, _ in spans]
+    marks += [(end, 0, f", {index})") for index, (_, end) in enumerate(spans)]
+    watched = expression
+    for at, _, text in sorted(marks, reverse=True):
+        watched = f"{watched[:at]} {text} {watched[at:]}"
+    if not spans:
+        return ""
+    evaluate(f"boolean({watched})", namespaces, root, {(None, "operand"): note})
+    return next(filter(None, met), "" if met else "the file has nothing that the XPath compares")
+
+
+def _is_number(item: Any) -> bool:
+    if isinstance(item, float | bool):
+        return not math.isnan(item)
+    return bool(_NUMBER.fullmatch(str(_TEXT_OF(item) if isinstance(item, Element) else item)))
 
 
 def texts_at(expression: str, namespaces: dict[str, str], root: Element) -> Iterator[str]:

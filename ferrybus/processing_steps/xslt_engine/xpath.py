@@ -81,6 +81,35 @@ def first_relative_name(expression: str) -> str | None:
     return None
 
 
+def numeric_operands(expression: str) -> list[tuple[int, int]]:
+    """The spans that are read as numbers: beside <, >, <=, >= or an arithmetic sign, or in sum() and number()."""
+    spans = []
+    levels = [
+        [0, False]
+    ]  # for each open bracket: where its present operand starts, and whether that is a number
+
+    def end_operand(at: int, *, is_number: bool = False) -> None:
+        start, follows_sign = levels[-1]
+        if (follows_sign or is_number) and expression[start:at].strip():
+            spans.append((start, at))
+
+    for token, is_operator in _tokens(expression):
+        name, sign = token["name"], token["sign"]
+        if sign == "=" and expression[token.start() - 1] in "<>!":
+            levels[-1][0] = token.end()
+        elif is_operator or sign in ("<", ">", "=", "!", "+", "-", ","):
+            is_number = (sign or name) in ("<", ">", "+", "-", "*", "div", "mod")
+            end_operand(token.start(), is_number=is_number)
+            levels[-1] = [token.end("name") if name else token.end(), is_number]
+        elif sign in (")", "]"):
+            end_operand(token.start())
+            levels.pop()
+        if token["call"] or sign in ("(", "["):
+            levels.append([token.end(), name in ("sum", "number")])
+    end_operand(len(expression))
+    return spans
+
+
 @lru_cache(1024)
 def split_at_names(expression: str) -> tuple[str, ...]:
     """Every second piece is a name without a prefix, of an element or an attribute."""

@@ -13,13 +13,13 @@ from pydantic import BeforeValidator, WrapValidator, model_validator
 from ferrybus.foundation.connection_data import pieces_of
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.macros import RUN_MACRO, check_macros, expand
+from ferrybus.foundation.mail_addresses import Recipients
 from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.settings import LocalPath, Settings
 from ferrybus.foundation.threads import in_thread
 from ferrybus.monitor import markup, outbox
 from ferrybus.monitor.message import Draft
 from ferrybus.monitor.report import readable
-from ferrybus.monitor.settings import Recipients
 from ferrybus.routines.tasks.base import Reference, Task, TaskContext, TaskResult
 from ferrybus.routines.tasks.values import TextPattern, shown
 

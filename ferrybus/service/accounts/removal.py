@@ -2,11 +2,12 @@
 
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.users import folded
 from ferrybus.service.accounts import tokens
 from ferrybus.service.accounts.records import USED, changing
 from ferrybus.service.accounts.roles import scopes_of
 from ferrybus.service.accounts.teams import common_teams
-from ferrybus.service.accounts.users import USERS, folded, refuse_if_last_admin, require_user
+from ferrybus.service.accounts.users import USERS, refuse_if_last_admin, require_user
 
 
 async def remove_user(log: LogStore, name: str, by: str, successor: str | None = None) -> str:

@@ -1,7 +1,6 @@
 """Users: local ones with a password, and those that a single sign-on provider vouches for."""
 
 import secrets
-import unicodedata
 from datetime import datetime
 
 from pydantic import BaseModel, Field
@@ -9,6 +8,7 @@ from pydantic import BaseModel, Field
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.users import folded, normalized
 from ferrybus.service.accounts.records import Change, Unknown, changing, checked_name, fitted_name
 from ferrybus.service.accounts.roles import Role, scopes_of
 from ferrybus.service.accounts.teams import Teams, describe_teams, refuse_if_beyond_teams
@@ -31,15 +31,6 @@ class User(BaseModel, frozen=True):
     stamp: str = Field(default_factory=lambda: secrets.token_hex(16), repr=False)
     created: datetime = Field(default_factory=lambda: clock.now())
     is_confirmed: bool = True  # not after a restore
-
-
-def _normalized(name: str) -> str:
-    """A phone's keyboard curls an apostrophe."""
-    return unicodedata.normalize("NFKC", name.strip()).replace("\u2019", "'")
-
-
-def folded(name: str) -> str:
-    return _normalized(name).casefold()
 
 
 async def find_user(log: LogStore, name: str) -> User | None:
@@ -92,7 +83,7 @@ def with_teams(change: Change, user: User, teams: Teams) -> User:
 
 
 def spelt(name: str) -> str:
-    return checked_name(_normalized(name))
+    return checked_name(normalized(name))
 
 
 async def add_user(
@@ -160,7 +151,7 @@ async def admit(
 
     A member stays one if the configuration no longer maps teams, so that removing the mapping opens nothing.
     """
-    name = fitted_name(_normalized(name))
+    name = fitted_name(normalized(name))
     async with changing(log, "single sign-on") as change:
         for user in await all_users(log):
             if user.identity == identity:

@@ -33,6 +33,7 @@ from ferrybus.service.housekeeping.backup import FORMAT, MANIFEST
 from ferrybus.service.housekeeping.backup_file import BadBackup
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.record.approval_events import file_awaiting_approval
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.ledger import (
     Count,
@@ -183,7 +184,13 @@ async def _hold_unfinished_files(log: LogStore, transfer_id: str) -> int:
             if not (each.complete or len(each.in_doubt) == len(each.deliveries) > 0)
             and not each.bundled_in  # its batch or set is held for it
         ]
-        await journal.commit(*events)
+        # It may have been declined since, or have gone, and each sending needs approvals of its own.
+        asking = [
+            file_awaiting_approval(file, file.request, afresh=True)
+            for file in (journal.ledger.pickups[each.file.id] for each in events)
+            if file.request
+        ]
+        await journal.commit(*asking, *events)
         journal.memory.restored_at = (
             clock.now().timestamp()
         )  # the next survey holds the files that had no record

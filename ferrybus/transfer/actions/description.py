@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from ferrybus.foundation.text import count
+from ferrybus.foundation.users import folded
+from ferrybus.transfer.record.approval import Approval, Request
 from ferrybus.transfer.record.state import Delivery, Pickup, Remembered, ending_of
 
 Decision = Literal["delivered", "resend", "discard", "release", "drop"]
@@ -26,6 +29,8 @@ class Description:
     )  # by route, or member of a group
     by_route: bool = False
     awaits_run: bool = False
+    request: Request | None = None  # for approval, while that is not met
+    approvals: Sequence[Approval] = ()  # that it has so far
 
     @property
     def verdict(self) -> str:
@@ -41,6 +46,11 @@ _WORDS = {
         "It is not sent again by itself. Ask the receiver, then decide.",
     ),
     "held": ("is held back, and has not gone", "It waits until someone decides."),
+    "awaiting_approval": ("waits for approval, and has not gone", ""),
+    "declined": (
+        "was declined, and is not sent",
+        "It stays in the source. A corrected file can take its place.",
+    ),
     "blocked": ("has not gone: another file has its name there", "It goes once that file is gone."),
     "skipped": ("was not sent: the destination has it already, or there was nothing to send", ""),
     "discarded": ("was set aside, and is not sent", ""),
@@ -89,6 +99,8 @@ def describe_open(file: Pickup | Remembered) -> Description | None:
     if isinstance(file, Remembered):
         if file.why != "set_aside" or file.vanished:
             return None
+        if file.ending == "declined":
+            return describe("declined")
         if file.ending:
             return replace(describe(file.ending), advice="It was then set aside, and stays in the source.")
         choices = [Choice("resend", "Send it after all")]
@@ -98,6 +110,10 @@ def describe_open(file: Pickup | Remembered) -> Description | None:
     state, cause = _state_of(file)
     arrivals = [_receiver(each) for each in file.deliveries.values() if each.state == "delivered"]
     told = describe(state, cause, arrivals, len(file.deliveries))
+    if file.request and file.missing_approvals:
+        told = replace(told, request=file.request, approvals=file.request.given(file.approvals))
+        if state == "awaiting_approval":
+            return replace(told, advice=_who_must_approve(file.request, told.approvals))
     if state == "held":
         return replace(
             told, outcome=next(filter(None, map(_HELD_AS.get, file.holds)), told.outcome), choices=_ON_HOLD
@@ -119,14 +135,26 @@ def _state_of(pickup: Pickup) -> tuple[str, str]:
         return "in_doubt", "; ".join([*map(": ".join, members.items()), *filter(None, [pickup.error])])
     if pickup.in_doubt:
         return "in_doubt", pickup.in_doubt[0].reason
-    if pickup.held:
+    if pickup.holds:
         return "held", pickup.held
+    if pickup.request and pickup.missing_approvals:
+        return "awaiting_approval", pickup.request.why
     if pickup.complete:
-        return ending_of(pickup), pickup.rejected
+        return ending_of(pickup), pickup.rejected or pickup.declined
     blocked = next((each.in_the_way for each in pickup.deliveries.values() if each.in_the_way), None)
     if blocked and pickup.failed_at != pickup.last_seen:
         return "blocked", blocked["why"]
     return "failed" if pickup.error else "pending", pickup.error
+
+
+def _who_must_approve(request: Request, approvals: Sequence[Approval]) -> str:
+    names = [each.by for each in approvals]
+    needs = []
+    for rule, number in request.shortfalls(approvals):
+        others = [each for each in rule.by if folded(each) not in map(folded, names)]
+        whose = f" from {', '.join(others)}" if others else ""
+        needs.append(count(number, "more approval" if names else "approval") + whose)
+    return (f"Approved by {', '.join(names)}. " if names else "") + f"It needs {', and '.join(needs)}."
 
 
 def _with_choices(told: Description, pickup: Pickup) -> Description:

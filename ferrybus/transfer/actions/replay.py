@@ -4,6 +4,7 @@ import os
 import posixpath
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ferrybus.bus.content import ContentError
@@ -13,12 +14,17 @@ from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.users import current_user
 from ferrybus.transfer.actions.trace import trace
+from ferrybus.transfer.content.approving import request_for_replay
 from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.dispatch.carrier import Carrier
 from ferrybus.transfer.feeds import Feed
+from ferrybus.transfer.record.approval import Request
+from ferrybus.transfer.record.approval_events import file_awaiting_approval
 from ferrybus.transfer.record.fold import fold
 from ferrybus.transfer.record.intake_events import file_found, file_planned, file_replayed
+from ferrybus.transfer.record.ledger import open_file, spool_holder
+from ferrybus.transfer.record.snapshots import from_plain
 from ferrybus.transfer.record.state import Naming, Pickup, Planned
 from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.routes import is_named_by
@@ -137,9 +143,20 @@ async def fetch_retained(
     storage: Storage, record: Record, sha256: str | None, by: str
 ) -> AsyncGenerator[bytes, None]:
     """It is on record before the first byte leaves."""
-    chosen = _choose_copy(record, sha256)
-    holder = await _holder_of(storage, record, chosen)
-    names = (each.name for each in record.deliveries().values() if each.sha256 == chosen)
+    file = await open_file(storage.log, str(record.events[0].stream))
+    waiting = (
+        file.request.files if isinstance(file, Pickup) and file.request and file.missing_approvals else []
+    )
+    if shown := {each.sha256: each.name for each in waiting if each.sha256.startswith(sha256 or "")}:
+        if len(shown) > 1:
+            raise UsageError(f"choose one of its parts with --sha256: {', '.join(shown)}")
+        (chosen,), holder = shown, spool_holder(record.transfer_id, record.id)
+    else:
+        chosen = _choose_copy(record, sha256)
+        holder = await _holder_of(storage, record, chosen)
+    names = chain(
+        shown.values(), (each.name for each in record.deliveries().values() if each.sha256 == chosen)
+    )
     name, transfer = next(names, posixpath.basename(record.name)), record.events[0].headers["transfer"]
     data = {"file": record.id, "transfer": transfer, "name": name, "sha256": chosen, "by": by}
     message = printable(f"{by} downloads {name} ({record.id})")
@@ -204,10 +221,15 @@ async def open_replay(run: Run, replay: Replay) -> Pickup:
     pickup = replace(original, id=os.urandom(8).hex(), source=_NO_SOURCE, path="", marker=None, numbers={})
     for sha256, holder in replay.holders.items():
         await run.storage.content.share(holder, sha256, run.spool_of(pickup.id))
+    asked = [
+        from_plain(Request, each.data["request"]) for each in record.of_type(FileEvent.AWAITING_APPROVAL)
+    ]
+    request = request_for_replay(run, replay.plan.values(), asked)
     await run.journal.commit(
         file_found(pickup, f"taken from the copy of {record.id}", found.data.get("destination")),
         file_planned(pickup, "to be delivered again", replay.plan),
         file_replayed(pickup, record.id, replay.by, replay.reason),
+        *([file_awaiting_approval(pickup, request)] if request else []),
     )
     return pickups[pickup.id]
 

@@ -1,5 +1,8 @@
 """A person's decision on a file that ferrybus cannot settle. The next run carries it out."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
@@ -11,8 +14,8 @@ from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.record.delivery_events import file_resolved
 from ferrybus.transfer.record.disposal_events import file_forgotten
 from ferrybus.transfer.record.fact import Fact, Ruling
-from ferrybus.transfer.record.journal import open_journal
-from ferrybus.transfer.record.ledger import Ledger, stream_name, transfers_with_open_streams
+from ferrybus.transfer.record.journal import Journal, open_journal
+from ferrybus.transfer.record.ledger import Ledger, open_file, stream_name, transfers_with_open_streams
 from ferrybus.transfer.record.state import Pickup, Remembered, option_for
 from ferrybus.transfer.record.trouble_events import file_released, file_set_aside
 from ferrybus.transfer.routes import is_named_by
@@ -27,13 +30,7 @@ async def resolve(
     log: LogStore, file_id: str, decision: Decision, reason: str = "", member: str | None = None, by: str = ""
 ) -> tuple[str, Event]:
     """Returns the transfer's id, and the event that says what will happen. `by` is by default this process's user."""
-    transfer_id, pickup_id = await _locate(log, file_id)
-    name, source_member = split_id(transfer_id)
-    headers = {"transfer": name} | ({"member": source_member} if source_member else {})
-    async with open_journal(log, transfer_id, headers, patience=_PATIENCE) as journal:
-        file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
-        if file is None:
-            raise UsageError(f"{file_id} has just been settled by a run.")
+    async with deciding_on(log, file_id) as (journal, file):
         if isinstance(file, Pickup) and file.bundled_in and not file.complete:
             raise UsageError(
                 f"{file.name} goes with others. Decide for them all: ferrybus resolve {file.bundled_in} --{decision}"
@@ -46,10 +43,30 @@ async def resolve(
             facts = _on_member(file, member, ruling)
         elif isinstance(file, Remembered):
             facts = _on_remembered(file, ruling)
-            await _refuse_if_it_has_gone(log, transfer_id, file)
+            await _refuse_if_it_has_gone(log, journal.transfer_id, file)
         else:
             facts = _on_pickup(file, ruling)
-        return name, (await journal.commit(*facts))[0]
+        return split_id(journal.transfer_id)[0], (await journal.commit(*facts))[0]
+
+
+@asynccontextmanager
+async def deciding_on(log: LogStore, file_id: str) -> AsyncIterator[tuple[Journal, Pickup | Remembered]]:
+    """With its transfer's lease, so that no run changes it meanwhile."""
+    transfer_id, pickup_id = await _locate(log, file_id)
+    name, source_member = split_id(transfer_id)
+    headers = {"transfer": name} | ({"member": source_member} if source_member else {})
+    async with open_journal(log, transfer_id, headers, patience=_PATIENCE) as journal:
+        file = journal.ledger.pickups.get(pickup_id) or journal.ledger.remembered.get(pickup_id)
+        if file is None:
+            raise UsageError(f"{file_id} has just been settled by a run.")
+        yield journal, file
+
+
+async def find_open_file(log: LogStore, file_id: str) -> Pickup | Remembered:
+    transfer_id, pickup_id = await _locate(log, file_id)
+    if file := await open_file(log, stream_name(transfer_id, "file", pickup_id)):
+        return file
+    raise UsageError(f"{file_id} has just been settled by a run.")
 
 
 async def held_files(log: LogStore, transfer_id: str) -> list[str]:
@@ -57,7 +74,7 @@ async def held_files(log: LogStore, transfer_id: str) -> list[str]:
     parts = [each async for each in transfers_with_open_streams(log, transfer_id)]
     ledgers = [await Ledger.load(log, each) for each in parts if transfer_id in (each, split_id(each)[0])]
     pickups = (each for ledger in ledgers for each in ledger.pickups.values())
-    return [each.id for each in pickups if each.held and not (each.vanished or each.in_doubt)]
+    return [each.id for each in pickups if each.holds and not (each.vanished or each.in_doubt)]
 
 
 def _require_held(file: Pickup | Remembered) -> None:
@@ -79,6 +96,10 @@ async def _locate(log: LogStore, file_id: str) -> tuple[str, str]:
 
 
 def _on_remembered(file: Remembered, ruling: Ruling) -> list[Fact]:
+    if file.ending == "declined":
+        raise UsageError(
+            f"{file.name} was declined. A file that is written anew in the source is judged afresh."
+        )
     if ruling.decision != "resend" or file.why == "delivered":
         raise UsageError(f"{file.name} is already settled. To send it again, write it anew in the source.")
     message = f"{ruling.by} says that it is to be sent as a new file"
@@ -157,6 +178,10 @@ def _on_pickup(pickup: Pickup, ruling: Ruling) -> list[Fact]:
         what = "no more tries to clear the source away" if pickup.complete else "it will not be sent"
         message = f"{ruling.by} sets it aside: {what}; the source stays"
         return [file_set_aside(pickup, message, ruling)]
+    if decision == "resend" and pickup.missing_approvals and not (pickup.holds or unclear):
+        raise UsageError(
+            f"{pickup.name} waits for approval, and only that sends it: ferrybus approve {pickup.id}"
+        )
     if pickup.held and not unclear:
         return [file_released(pickup, ruling)]
     if not unclear:

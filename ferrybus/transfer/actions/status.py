@@ -13,14 +13,18 @@ from ferrybus.transfer.actions.description import Choice, Description, describe_
 from ferrybus.transfer.record.ledger import Ledger, transfers_with_open_streams
 from ferrybus.transfer.retries import retry_time
 
-State = Literal["in_doubt", "held", "failed", "skipped", "waiting", "unfinished", "set_aside"]
+State = Literal[
+    "in_doubt", "held", "awaiting_approval", "failed", "skipped", "waiting", "unfinished", "set_aside"
+]
 # What `status` calls a file's state. Any other has nothing wrong, and waits for a run.
 _STATES: dict[str, State] = {
     "in_doubt": "in_doubt",
     "held": "held",
+    "awaiting_approval": "awaiting_approval",
     "failed": "failed",
     "blocked": "skipped",
     "discarded": "set_aside",
+    "declined": "set_aside",
 }
 _MEMBERS_SHOWN = 5
 
@@ -78,6 +82,8 @@ def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
     if (more := len(told.member_choices) - _MEMBERS_SHOWN) > 0:
         lines.append(f"The same goes for {count(more, f'more {kind}')}.")
     lines += [_command(id, each) for each in told.choices]
+    if told.request:
+        lines += [f"To {verb} it: ferrybus {verb} {id} --user NAME" for verb in ("approve", "decline")]
     state, detail = _STATES.get(told.state, "unfinished"), told.cause or told.verdict
     return Concern(
         transfer,

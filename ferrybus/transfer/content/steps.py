@@ -14,7 +14,7 @@ from contextlib import (
 from dataclasses import replace
 from functools import partial
 from pathlib import PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
@@ -23,13 +23,15 @@ from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.foundation.values import shared_by
 from ferrybus.processing_steps import STEPS, BadContent, File, Output, Step, StepContext, StepError
+from ferrybus.processing_steps.approve import WHY, Approve
+from ferrybus.transfer.content.approving import require_approval
 from ferrybus.transfer.content.payload import read_held
 from ferrybus.transfer.content.reading import SourceReader
 from ferrybus.transfer.content.retaining import retain_for_step
 from ferrybus.transfer.content.scratch import Scratch
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Steps
-from ferrybus.transfer.faults import FileFault, Unfit, is_shortage
+from ferrybus.transfer.faults import FileFault, Unapproved, Unfit, is_shortage
 from ferrybus.transfer.holds import hold_if_due
 from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.state import Pickup
@@ -71,6 +73,9 @@ async def processed(
         except Unfit as fault:
             fault.add(pickup, reader.reading)
             raise
+        except Unapproved as stop:
+            stop.read = reader.read
+            raise
         if files and run.transfer.steps[steps]:
             reader.name_archive(shared_by([each.values for each in files]))
         async with run.step_room.for_outputs(files):
@@ -86,10 +91,15 @@ async def through_steps(
         in_use, files = [holder], [first]
         for number, (step_type, step) in list(enumerate((branch or run.transfer).steps, start=1))[steps]:
             scratch, outputs = stack.enter_context(closing(Scratch(run.storage.scratch, run.check_stop))), []
+            to_approve: list[tuple[File, str]] = []
             for index, file in enumerate(files):
-                outputs += await _run_step(
+                made, details = await _run_step(
                     run, pickup, (number, index), step_type, step, file, scratch, branch
                 )
+                outputs += made
+                to_approve += [(file, details[WHY])] if WHY in details else []
+            if to_approve and isinstance(step, Approve):
+                await require_approval(run, pickup, step, to_approve)
             if not {file.opener for file in files} & {file.opener for file in outputs}:
                 while in_use:
                     in_use.pop().close()
@@ -107,7 +117,8 @@ async def _run_step(
     file: File,
     scratch: Scratch,
     branch: Branch | None,
-) -> list[File]:
+) -> tuple[list[File], Mapping[str, Any]]:
+    """Its outputs, and the details that it has noted."""
     number, index = place
     macros = replace(
         branch.macros if branch else run.macros_for(pickup), file_name=file.name, values=file.values
@@ -162,6 +173,8 @@ async def _run_step(
         name: text for each in outputs for name, text in each.values.items() if name in step.value_names
     }:
         facts["values"] = found
+    if isinstance(step, Approve):
+        outcome = f"requires approval: {details[WHY]}" if WHY in details else "requires no approval"
     if step.value_names:
         outcome = _what_is_found(step.value_names, found)
     seconds = round(time.monotonic() - started, 3)
@@ -169,7 +182,7 @@ async def _run_step(
     await run.journal.commit(
         Fact(pickup, "step.completed", f"{whose}step {number} ({step_type}) {outcome}", data)
     )
-    return outputs
+    return outputs, details
 
 
 def _what_is_found(names: Collection[str], found: Mapping[str, str]) -> str:

@@ -30,6 +30,7 @@ TICK = 1.0  # between looks at the log for people's decisions
 _DECISIONS = (
     FileEvent.RESOLVED,
     FileEvent.RELEASED,
+    FileEvent.APPROVED,
     FileEvent.SET_ASIDE,
     FileEvent.FORGOTTEN,
     FileEvent.REPLAYED,

@@ -18,8 +18,9 @@ from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.folders import Folders
 from ferrybus.transfer.dispatch.isolation import Fatal, Item, Suspects
 from ferrybus.transfer.dispatch.throttle import Throttle, most_open_files
-from ferrybus.transfer.faults import FileFault, Held, LookAgain, SourceChanged, Unfit, is_shortage
+from ferrybus.transfer.faults import FileFault, Held, LookAgain, SourceChanged, Unapproved, Unfit, is_shortage
 from ferrybus.transfer.protocol import advance, take_up
+from ferrybus.transfer.record.approval_events import file_awaiting_approval
 from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.record.trouble_events import file_failed, file_held, file_postponed
 from ferrybus.transfer.report import RunResult
@@ -168,6 +169,8 @@ class Carrier:
             raise
         except Stopped:
             self._result.waiting += 1
+        except Unapproved as stop:
+            await run.journal.commit(file_awaiting_approval(pickup, stop.request, stop.read))
         except Held as hold:
             await run.journal.commit(file_held(pickup, hold.holds, hold.read))
         except SourceChanged as change:

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
-from ferrybus.transfer.record import delivery_events, disposal_events, intake_events, trouble_events
+from ferrybus.transfer.record import (
+    approval_events,
+    delivery_events,
+    disposal_events,
+    intake_events,
+    trouble_events,
+)
 from ferrybus.transfer.record.snapshots import from_plain
 from ferrybus.transfer.record.state import Pickup, Recheck, Remembered
 from ferrybus.transfer.record.version import Reading, Version
@@ -34,7 +40,7 @@ def apply(pickup: Pickup, event: Event) -> None:
     if "reading" in data:
         pickup.reading, pickup.after = Reading(**data["reading"]), data["after"]
         pickup.mode = data.get("mode", pickup.mode)
-    for family in (intake_events, delivery_events, disposal_events, trouble_events):
+    for family in (intake_events, delivery_events, disposal_events, trouble_events, approval_events):
         family.apply(pickup, event)
     if pickup.lone_tries and _has_survived_its_steps(pickup, event):
         pickup.lone_tries = 0

@@ -124,6 +124,12 @@ class Ledger:
         return None
 
 
+async def open_file(log: LogStore, stream: str) -> Pickup | Remembered | None:
+    """None once its stream has ended."""
+    events = (await log.open_streams(stream, limit=1)).get(stream)
+    return fold(events) if events else None
+
+
 async def transfers_with_open_streams(store: LogStore, prefix: str = "") -> AsyncIterator[str]:
     after = ""
     while page := await store.open_streams(STREAMS + prefix, after=after, limit=1):

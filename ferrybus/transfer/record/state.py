@@ -7,7 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import folder_of, name_of
+from ferrybus.foundation.text import count
 from ferrybus.processing_steps.base import Checksum
+from ferrybus.transfer.record.approval import Approval, Request
 from ferrybus.transfer.record.version import Reading, Version
 
 EndpointRecord = Mapping[str, Any]  # see Connection.record
@@ -191,6 +193,9 @@ class Pickup:
     plan_is_final: bool = False  # its stored bytes are what must go, whatever becomes of the source
     holds: Mapping[Hold, str] = field(default_factory=dict)  # why it may not go
     waived: frozenset[Hold] = frozenset()  # a person who was shown these has let it go all the same
+    request: Request | None = None  # for approval. It is none of `holds`, so that no release can waive it
+    approvals: list[Approval] = field(default_factory=list)
+    declined: str = ""  # by whom, and why
     set_aside: bool = False
     retained: set[str] = field(default_factory=set)  # the purposes for which a copy is kept
     replays: str | None = None  # the id of the pickup whose bytes it sends again
@@ -223,7 +228,14 @@ class Pickup:
 
     @property
     def held(self) -> str:
+        """Why it may not go."""
+        if missing := self.missing_approvals:
+            return "; ".join([*self.holds.values(), f"it lacks {count(missing, 'approval')}"])
         return "; ".join(self.holds.values())
+
+    @property
+    def missing_approvals(self) -> int:
+        return self.request.missing(self.approvals) if self.request and not self.complete else 0
 
     @property
     def is_partial(self) -> bool:
@@ -305,11 +317,15 @@ def ending_of(pickup: Pickup) -> str:
     states = {each.state for each in pickup.deliveries.values()}
     if pickup.rejected:
         return "rejected"
+    if pickup.declined and not pickup.has_gone:
+        return "declined"
     if "discarded" in states:
         return "partial" if len(states) > 1 else "discarded"
     if "delivered" in states or pickup.carried or (pickup.claim and not pickup.planned):
         return "delivered"
-    is_dropped = pickup.waived and not states
+    is_dropped = (
+        pickup.waived or (pickup.request and pickup.request.missing(pickup.approvals))
+    ) and not states
     return "discarded" if pickup.set_aside or is_dropped else "skipped"
 
 
@@ -338,7 +354,7 @@ class Remembered(NamedTuple):
     vanished: str | None = None
     checksum_file: Version | None = None
     recheck: Recheck | None = None
-    ending: str = ""  # `partial` or `delivered`, if it was set aside after that
+    ending: str = ""  # `declined`; or `partial` or `delivered`, if it was set aside after that
 
 
 class Workspace(NamedTuple):

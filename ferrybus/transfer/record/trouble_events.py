@@ -55,7 +55,10 @@ def file_held(pickup: Pickup, holds: Mapping[Hold, str], read: SourceRead | None
 
 def file_released(pickup: Pickup, ruling: Ruling) -> Fact:
     what = "to send it all the same" if ruling.decision == "resend" else "that the receiver does not need it"
-    return Fact(pickup, FileEvent.RELEASED, f"{ruling.by} says {what}", ruling._asdict())
+    data: dict[str, Any] = ruling._asdict()
+    if ruling.decision == "resend" and pickup.missing_approvals:
+        what, data["missing"] = f"{what}, once it is approved", pickup.missing_approvals
+    return Fact(pickup, FileEvent.RELEASED, f"{ruling.by} says {what}", data)
 
 
 def file_set_aside(pickup: Pickup, message: str, cause: Ruling | Pickup, paths: Sequence[str] = ()) -> Fact:

@@ -53,7 +53,9 @@ async def keep(run: Run, pickup: Pickup) -> Fact:
     file = _remembered(pickup, pickup.name, pickup.claim or pickup.path, pickup.version)
     if pickup.set_aside and not pickup.claim:
         message, ending = "set aside: it is not sent unless it changes", ending_of(pickup)
-        file = file._replace(why="set_aside", ending=ending if ending in ("partial", "delivered") else "")
+        file = file._replace(
+            why="set_aside", ending=ending if ending in ("partial", "delivered", "declined") else ""
+        )
     else:
         message = "the source is kept, and not sent again unless it changes"
         if pickup.has_gone and not pickup.set_aside:

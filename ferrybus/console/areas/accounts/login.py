@@ -14,9 +14,10 @@ from ferrybus.console.access.network import address_of
 from ferrybus.console.access.throttle import Throttle
 from ferrybus.console.context import Console, TheConsole
 from ferrybus.console.rendering import page
+from ferrybus.foundation.users import folded
 from ferrybus.service.accounts import first_login, passwords
 from ferrybus.service.accounts.sessions import start_session
-from ferrybus.service.accounts.users import User, find_user, folded, has_users
+from ferrybus.service.accounts.users import User, find_user, has_users
 
 pages, api = APIRouter(), APIRouter()
 
