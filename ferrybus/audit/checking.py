@@ -119,8 +119,10 @@ def _objection(
         return f"shows that the end is cut off: {_missing(last.number + 1, checkpoint.number)}"
     if first and first.number > checkpoint.first:
         # Expiry leaves one record that is past its age, as proof that all before it were.
+        # If that one came after the checkpoint, it cannot be the older of the two, whatever it says.
+        time = max(str(first.entry.time), checkpoint.time if checkpoint.number < first.number else "")
         limit = clock.now() + clock.TOLERANCE - timedelta(seconds=checkpoint.keep)
-        if str(first.entry.time) > clock.timestamp(limit):
+        if time > clock.timestamp(limit):
             kept = rough_duration(checkpoint.keep)
             return (
                 f"says that records are kept for {kept}, but those before {first.number} were removed sooner"

@@ -30,11 +30,13 @@ class Signed(NamedTuple):
 async def make_checkpoint(log: LogStore, state: Path, keep: float) -> Signed:
     """A damaged trail gets one too: it keeps the damage from being mended unseen."""
     await own_key(log, state)  # first, as that may add a record
+    now = clock.now()
     head, oldest, mark = await log.trail.head(), await log.trail.first(), await log.mark(_LAST)
     first = oldest.number if oldest else 1
     findings = await check_trail(log, after=Head(**mark) if mark and mark["number"] >= first else None)
-    content = await sign(log, state, "checkpoint", {**head._asdict(), "first": first, "keep": keep})
-    name = f"ferrybus-{log.log_id}-{clock.now():%Y%m%dT%H%M%S.%f}Z{ENDING}"
+    facts = {"time": clock.timestamp(now), **head._asdict(), "first": first, "keep": keep}
+    content = await sign(log, state, "checkpoint", facts)
+    name = f"ferrybus-{log.log_id}-{now:%Y%m%dT%H%M%S.%f}Z{ENDING}"
     return Signed(name, content, head, findings.violations)
 
 

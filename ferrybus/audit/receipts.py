@@ -1,6 +1,7 @@
 """A signed copy of all that the trail says of one file."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ async def find_files(trail: Trail, wanted: str) -> dict[str, dict[str, Any]]:
     """By its id, one of its names, or a SHA-256. Each id comes with that file's last record."""
     if records := await trail.of_file(wanted):
         return {wanted: _sound(records[-1])}
-    found = {}
+    found, wanted = {}, wanted.lower() if re.fullmatch("[0-9A-F]{64}", wanted) else wanted
     async for record in trail.containing(json.dumps(wanted)):
         content = _sound(record)
         if "outcome" in content and "file" in content and wanted in map(content["data"].get, _NAMING):

@@ -78,6 +78,9 @@ def check_receipt(options: Namespace) -> int:
 
 
 async def audit(options: Namespace) -> int:
+    unfit = ("output",) if options.action == "list" else ("since", "until", "by", "json")
+    if given := next((each for each in unfit if getattr(options, each)), None):
+        raise UsageError(f"`audit {options.action}` does not take --{given}.")
     async with _open(options) as storage:
         log = storage.log
         if options.action == "list":

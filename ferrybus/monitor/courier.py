@@ -99,6 +99,7 @@ class Courier:
             for mail in mails:
                 if action == "drop":
                     event = mail.event("mail.dropped", f"is dropped by {by}", "warning", closes=True)
+                    event = replace(event, data={**event.data, "by": by})
                 else:
                     mail = replace(mail, refused={}, attempts=0, retry_at=0)
                     event = mail.event("mail.requeued", f"is to be tried again, as {by} asks")

@@ -16,6 +16,15 @@ from ferrybus.config.loading import read_home
 from ferrybus.service.storage.opening import open_storage
 from tests.support.postgres_log import empty_log
 
+ONE_ROUTE = """
+  one:
+    source: {connection: erp, after: delete, quiet_for: 0}
+    routes:
+      pay:
+        steps: [{type: extract, values: {order: {regex: 'order (\\d+)'}}}]
+        destination: {connection: bank, if_exists: skip}
+"""
+
 
 def send(bus, count, prefix="f"):
     for number in range(count):
@@ -61,6 +70,7 @@ def test_fates_and_acts_outlive_the_log(either):
         assert by_route[route].items() >= expected.items()
     fates = [(each["outcome"], each["data"]["receiver"]) for each in (plain, held, dropped)]
     assert fates == [("delivered", "bank"), ("held", "bank"), ("dropped", "bank")]
+    assert held["data"]["sha256"] == hashlib.sha256(b"same").hexdigest()
     assert (dropped["data"]["reason"], paused["type"]) == ("a repeat", "routine.paused")
     assert either.ok("verify", "--json").json[0]["audit"]["records"] == 6
 
@@ -70,6 +80,22 @@ def test_a_file_that_is_never_sent_has_a_fate_too(bus):
     bus.ok("run", "t", "--baseline")
     bus.wait(days=-1)  # a clock that is set back hides no record
     assert [(each["outcome"], each["data"]["name"]) for each in bus.records()] == [("baseline", "old.txt")]
+
+
+def test_a_file_that_is_held_or_skipped_unread_or_unplanned_keeps_its_partner(bus):
+    bus.write("ferrybus.yaml", (bus / "ferrybus.yaml").read_text().partition("  routed:")[0] + ONE_ROUTE)
+    for name in ("erp/same.txt", "bank/same.txt", "erp/new.txt"):
+        bus.write(name, "order 17")
+    bus.ok("run", "one")
+    fates = {each["outcome"]: each["data"] for each in bus.records()}
+    for each in (fates["skipped"], fates["delivered"]):
+        assert (each["receiver"], each["route"], each["values"]) == ("bank", "pay", {"order": "17"})
+
+    bus.write("in/late.txt")
+    bus.wait(minutes=5)
+    bus.ok("restore", "--in-place")
+    bus.ferrybus("run", "t", "--even-if-paused")
+    assert (bus.records()[-1]["outcome"], bus.records()[-1]["data"]["receiver"]) == ("held", "bank")
 
 
 def test_writers_share_one_chain_and_a_repeated_commit_adds_nothing(either):
@@ -184,6 +210,18 @@ def test_expiry_leaves_the_proof_whole_even_if_it_is_cut_off(either, monkeypatch
     either.clean("audit")
     either.ok("verify")
     assert "were removed sooner" in complaints(either, "--checkpoint", "away")
+
+
+def test_a_forged_trail_cannot_pass_the_checkpoints_off_as_expired(bus):
+    send(bus, 1)
+    bus.ok("audit", "checkpoint", "-o", "checkpoint")
+    bus.wait(days=-3000)
+    send(bus, 2, "backdated")
+    bus.wait(days=3000)
+    bus.tamper("UPDATE trail SET time = '2000' WHERE number < 3")
+    bus.clean("audit")
+    bus.ok("verify")
+    assert "were removed sooner" in complaints(bus, "--checkpoint", "checkpoint")
 
 
 def test_a_restore_is_on_record_and_a_later_checkpoint_shows_what_it_lost(bus):

@@ -25,6 +25,8 @@ def entries_for_earlier(events: Iterable[Event]) -> Iterator[tuple[int, Entry]]:
             if "reading" in data:
                 story[None]["source_sha256"] = data["reading"]["sha256"]
             provenance = story[None] | story.get(data.get("delivery"), {})
+            if data.get("sha256") is None and "source_sha256" in provenance:
+                provenance = {"sha256": provenance["source_sha256"]} | provenance
             event = replace(event, data={PROVENANCE: provenance, **data})
             if event.effect != "add" and event.type != FileEvent.SUMMARISED:
                 del known[event.stream]

@@ -15,7 +15,7 @@ from ferrybus.transfer.record.intake_events import OPENING_EVENTS, file_summaris
 from ferrybus.transfer.record.lease import take_turn
 from ferrybus.transfer.record.ledger import Ledger, stream_name
 from ferrybus.transfer.record.memory import Memory, memory_mark
-from ferrybus.transfer.record.provenance import provenance
+from ferrybus.transfer.record.provenance import provenance_for
 from ferrybus.transfer.record.state import Pickup, Remembered, Workspace
 
 _MOST_SUMMARIES = 1000  # in a run
@@ -92,7 +92,7 @@ class Journal:
         usual = {"name": file.name, "source_name": file.name, "size": file.version.size, "sha256": sha256}
         data: dict[str, Any] = {**usual, **fact.data}
         if isinstance(file, Pickup) and is_recorded(fact.type, data, of_a_file=True):
-            data[PROVENANCE] = provenance(file, data.get("delivery")) | data.get(PROVENANCE, {})
+            data[PROVENANCE] = provenance_for(file, data)
         return Event(
             type=fact.type,
             message=printable(f"{file.name}: {fact.message}"),

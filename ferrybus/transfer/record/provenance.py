@@ -32,6 +32,16 @@ def provenance(pickup: Pickup, key: str | None = None) -> dict[str, Any]:
     return _given(facts)
 
 
+def provenance_for(pickup: Pickup, data: Mapping[str, Any]) -> dict[str, Any]:
+    """For an event with that data. It may be the first to tell what reading the source has shown."""
+    facts = provenance(pickup, data.get("delivery"))
+    if reading := data.get("reading"):
+        facts["source_sha256"] = reading["sha256"]
+        if "delivery" not in data:
+            facts |= {"size": reading["size"], "sha256": reading["sha256"]}
+    return facts | dict(data.get(PROVENANCE, {}))
+
+
 def unstaged_for(fact: Fact, connection: str, values: Mapping[str, str]) -> Fact:
     """For the end of a delivery that may have neither a plan nor a staged file to tell of these."""
     known = _given({"receiver": as_partner(connection), "values": values})

@@ -123,13 +123,14 @@ def _opening(
         checksum_file=candidate.checksum_file,
         checksum=candidate.checksum,
         envelope=candidate.envelope,
+        destination=run.transfer.destination_label,
     )
     facts = [
         *_closing_earlier(candidate),
-        file_found(found, message, run.transfer.destination_label),
+        file_found(found, message, found.destination),
     ]
     if candidate.holds:
-        facts.append(file_held(pickup, candidate.holds))
+        facts.append(file_held(found, candidate.holds))
         candidate.holds = {}
     return facts
 

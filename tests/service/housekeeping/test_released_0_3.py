@@ -4,6 +4,7 @@ Three runs were killed: before a file's rename, after it, and before its claim w
 a kept one, a pause, a missed deadline and a user.
 """
 
+import itertools
 import json
 import os
 import sqlite3
@@ -13,6 +14,9 @@ from pathlib import Path
 
 import pytest
 
+from ferrybus.bus.postgres import trail
+from ferrybus.bus.store import LogError
+from ferrybus.bus.trail.earlier import entries_for_earlier
 from tests.support.postgres_log import empty_log, sql
 
 RELEASED = Path(__file__).with_name("released_0_3")
@@ -93,6 +97,24 @@ def test_its_audit_trail_starts_with_what_the_log_holds(released):
     assert all(
         each in released.ok("audit", "list").out for each in ("user.added", "routine.paused", "file.held")
     )
+    released.ok("verify")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("released", ["postgresql"], indirect=True)
+def test_a_start_of_the_trail_that_was_cut_off_goes_on(released, monkeypatch):
+    def cut_off(events):
+        yield from itertools.islice(entries_for_earlier(events), 3)
+        raise LogError("cut off")
+
+    monkeypatch.setattr(trail, "PAGE", 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(trail, "entries_for_earlier", cut_off)
+        assert released.ferrybus("run", "kept").code == 1
+    assert sql("SELECT count(*) FROM ferrybus.trail") == [(2,)]
+    events = [json.loads(each["text"])["event"] for each in released.ok("audit", "list", "--json").json]
+    assert len(set(events)) == len(events) > 3
+    assert sql("SELECT 1 FROM ferrybus.cursors WHERE name = 'audit'") == []
     released.ok("verify")
 
 
