@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from ferrybus.audit.receipts import make_receipt
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.search import Search
 from ferrybus.bus.store import LogStore, Mark
@@ -86,6 +87,9 @@ class Console:
 
     async def statistics(self, unit: Unit, since: datetime) -> list[Period]:
         return await read_statistics(self.log, unit, since=since)
+
+    async def receipt(self, file_id: str) -> bytes:
+        return await make_receipt(self.log, self.config.state, file_id)
 
     async def record(
         self, by: str, type: str, message: str, data: Mapping[str, Any] | None = None, level: Level = "info"

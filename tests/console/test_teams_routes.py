@@ -211,8 +211,7 @@ async def test_what_is_anothers_is_like_what_does_not_exist(site):
 
     for kind, routes in ABOUT.items():  # the same requests work for its own team
         for route in routes:
-            statuses = {(await ask(site.finance, route, values)).status_code for values in things[kind]}
-            assert statuses & ({200, 202, 400} if route.endswith("resolve") else {200, 202}), (
-                route,
-                statuses,
-            )
+            answers = [await ask(site.finance, route, values) for values in things[kind]]
+            works = {200, 202, 400} if route.endswith("resolve") else {200, 202}
+            assert works & {each.status_code for each in answers}, route
+            assert not any("orders" in each.text for each in answers), route

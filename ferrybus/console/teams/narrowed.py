@@ -12,11 +12,12 @@ from ferrybus.bus.store import Mark
 from ferrybus.config.files import ConfigFiles
 from ferrybus.config.model import Config
 from ferrybus.console.concerns import Concerns, ConcernSource
-from ferrybus.console.context import Console
+from ferrybus.console.context import Console, NotFound
 from ferrybus.console.teams.log import NotForTeams, TeamLog
 from ferrybus.console.teams.visibility import Visibility
 from ferrybus.console.view import Progress, ViewSource
 from ferrybus.foundation.clock import timestamp
+from ferrybus.log_addins.transfer_view.finding import find_file
 from ferrybus.log_addins.transfer_view.narrowing import narrow
 from ferrybus.log_addins.transfer_view.reading import View
 from ferrybus.service.accounts.teams import Teams
@@ -109,6 +110,12 @@ class NarrowedConsole(Console):
 
     def search(self, filter: str) -> Search:
         return Search(self._whole.log, filter, self._whole.event_index, self._within)
+
+    async def receipt(self, file_id: str) -> bytes:
+        file, _ = await self.view.ask(lambda view: find_file(view, file_id), None)
+        if file is None:
+            raise NotFound("There is no file with that id.")
+        return await self._whole.receipt(file_id)
 
     async def totals(self) -> dict[str, Mark]:
         return {

@@ -10,11 +10,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from ferrybus.audit.receipts import NoRecords, make_receipt
+from ferrybus.audit.receipts import NoRecords
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.console.access.callers import MayFetchContent, MayRead
 from ferrybus.console.areas.transfers.models import Copy, File, Step, Story
-from ferrybus.console.context import Console, NotFound, TeamConsole, whole_console
+from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import LOCAL_LABEL, label_of
 from ferrybus.console.view import Progress
@@ -169,12 +169,11 @@ async def download(console: TeamConsole, caller: MayFetchContent, id: str, sha25
 
 
 @api.get("/transfers/files/{id}/receipt", response_class=Response)
-async def receipt(request: Request, console: TeamConsole, caller: MayRead, id: str) -> Response:
+async def receipt(console: TeamConsole, caller: MayRead, id: str) -> Response:
     """A signed copy of the file's records in the audit trail, as a download."""
-    file, _, _ = await locate(console, id)  # which shows that the caller may see it
-    whole = await whole_console(request)
+    file, _, _ = await locate(console, id)
     try:
-        signed = await make_receipt(whole.log, whole.config.state, file.id)
+        signed = await console.receipt(file.id)
     except NoRecords:
         raise NotFound("The audit trail has nothing on this file.") from None
     name = f"{posixpath.basename(file.name)}.receipt.txt"
