@@ -19,7 +19,9 @@ from ferrybus.config.sections.housekeeping import settings_of
 from ferrybus.config.sections.housekeeping_settings import ExpirySettings
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.text import count
-from ferrybus.service.storage.opening import check_against_log
+from ferrybus.service.accounts.users import all_users
+from ferrybus.service.approvals import approve_steps, lack_of_approvers
+from ferrybus.service.storage.opening import check_against_log, open_storage
 from ferrybus.transfer.actions.guarantee import state_guarantee
 
 
@@ -60,12 +62,24 @@ def check(options: Namespace) -> int:
             output.say(f"{name}: {expectation.describe()}")
         routines = f", {count(len(own), 'routine')}" if own else ""
         output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
+    for name, problem in asyncio.run(_lack_of_approvers(config)):
+        if options.json:
+            output.say_json({"transfer": name, "level": "warning", "message": problem})
+        else:
+            output.complain(f"warning: {name}: {problem}", "warning")
     within = settings_of(config.routines, "expiry", ExpirySettings).warn_before
     notices = find_expiring(config, within)
     if options.connect:
         notices += asyncio.run(find_expiring_servers(config, within))
     code = _show_expiring(notices, as_json=options.json)
     return max(code, asyncio.run(_connect(config, as_json=options.json))) if options.connect else code
+
+
+async def _lack_of_approvers(config: Config) -> list[tuple[str, str]]:
+    if not any(map(approve_steps, config.transfers.values())):
+        return []
+    async with open_storage(config.home, create=False) as storage:
+        return list(dict.fromkeys(lack_of_approvers(config, await all_users(storage.log))))
 
 
 def _show_expiring(notices: list[Notice], *, as_json: bool) -> int:

@@ -16,7 +16,14 @@ from ferrybus.transfer.actions.status import Concern
 from ferrybus.transfer.definition import split_id
 
 _LAGGING = timedelta(minutes=5)
-_FIRST = ("in_doubt", "missing", "refused", "dead", "held")  # nothing but a person will settle these
+_FIRST = (
+    "in_doubt",
+    "missing",
+    "refused",
+    "dead",
+    "held",
+    "awaiting_approval",
+)  # nothing but a person will settle these
 
 
 class Alert(BaseModel):

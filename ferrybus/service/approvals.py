@@ -1,12 +1,15 @@
 """Approving or declining a file. The command and the console both come here, with a user who has logged in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
-from ferrybus.config.model import Config
+from ferrybus.config.model import Config, TransferConfig
 from ferrybus.foundation.errors import FerrybusError, UsageError
+from ferrybus.foundation.text import count
+from ferrybus.foundation.users import folded
+from ferrybus.processing_steps.approve import Approve
 from ferrybus.service.accounts.roles import scopes_of
 from ferrybus.service.accounts.users import User, all_users
 from ferrybus.transfer.actions.resolve import deciding_on
@@ -42,7 +45,9 @@ async def answer(
             if not any(rule.admits(user.name) for rule in request.rules):
                 raise NotAnApprover(f"{user.name} is not among the approvers of {file.name}.")
             fact = file_declined(file, user.name, reason)
-        elif refusal := why_not(user, request, [each for each in file.approvals if each not in lapsed]):
+        elif refusal := why_not(
+            user.id, user.name, request, [each for each in file.approvals if each not in lapsed]
+        ):
             raise NotAnApprover(refusal)
         else:
             fact = file_approved(file, Approval(user.id, user.name, sha256), reason, lapsed)
@@ -72,13 +77,35 @@ def with_the_right(config: Config, part_id: str, users: Iterable[User]) -> list[
     ]
 
 
-def why_not(user: User, request: Request, approvals: Iterable[Approval]) -> str | None:
+def approve_steps(transfer: TransferConfig) -> list[Approve]:
+    return [each.step for each in transfer.steps if isinstance(each.step, Approve)]
+
+
+def lack_of_approvers(config: Config, users: Sequence[User]) -> Iterator[tuple[str, str]]:
+    """For `check`: a transfer's name, and what could keep its files waiting with the users that there are now."""
+    for name, transfer in config.transfers.items():
+        for settings in (each.settings for each in approve_steps(transfer)):
+            able = {folded(each.name) for each in with_the_right(config, transfer.id, users)}
+            if unable := [each for each in settings.by or () if folded(each) not in able]:
+                yield (
+                    name,
+                    f"'by' names {', '.join(unable)}, but no such operator or admin can see this transfer.",
+                )
+            if len(able) < settings.approvers and not settings.by:
+                needed = count(settings.approvers, "approval")
+                yield (
+                    name,
+                    f"its files need {needed}, but {count(len(able), 'user')} can give one. Add an operator.",
+                )
+
+
+def why_not(user_id: str, name: str, request: Request, approvals: Iterable[Approval]) -> str | None:
     """None if the request waits for this user, who has the right."""
     approvals = request.given(approvals)
-    if any(each.user_id == user.id for each in approvals):
-        return f"{user.name} has already approved it. Another person must approve it too."
+    if any(each.user_id == user_id for each in approvals):
+        return f"{name} has already approved it. Another person must approve it too."
     rules = [rule for rule, _ in request.shortfalls(approvals)]
-    if not any(rule.admits(user.name) for rule in rules):
-        names = dict.fromkeys(name for rule in rules for name in rule.by)
-        return f"{user.name} is not among those whose approval it needs: {', '.join(names)}."
+    if not any(rule.admits(name) for rule in rules):
+        names = dict.fromkeys(each for rule in rules for each in rule.by)
+        return f"{name} is not among those whose approval it needs: {', '.join(names)}."
     return None

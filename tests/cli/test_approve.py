@@ -165,3 +165,18 @@ def test_check_catches_what_could_never_be_approved(treasury, steps, more, words
     treasury.project.write("bank.asc")
     treasury.configure(*steps, **more)
     assert words in treasury.project.mistake()
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (approve_step(), None),
+        (approve_step(approvers=4), "need 4 approvals, but 3 users can give one"),
+        (approve_step(by=["dana", "rita", "smaa"]), "'by' names rita, smaa, but no such operator"),
+    ],
+)
+def test_check_warns_of_too_few_people(treasury, step, words):
+    treasury.add_user("rita", "--team", "shops")
+    treasury.configure(step)
+    warning = treasury.must("check").err
+    assert words in warning if words else not warning

@@ -30,7 +30,8 @@ ABOUT = {
     "file": listed("""
         GET /transfers/files/{id}, GET /api/transfers/files/{id}, GET /api/transfers/files/{id}/content,
         POST /api/transfers/files/{id}/replay, POST /api/transfers/files/{id}/retry,
-        POST /api/transfers/files/{id}/resolve, GET /api/transfers/files/{id}/receipt
+        POST /api/transfers/files/{id}/resolve, GET /api/transfers/files/{id}/receipt,
+        POST /api/transfers/files/{id}/approve, POST /api/transfers/files/{id}/decline
     """),
     "batch": listed("GET /transfers/batches/{id}, GET /api/transfers/batches/{id}"),
     "event": listed("GET /events/{position}, GET /api/events/{position}"),
@@ -41,12 +42,12 @@ ABOUT = {
         POST /api/routines/{name}/cancel, POST /api/routines/{name}/pause
     """),
 }
-# They show no transfer. Posted events are tested in test_teams.py.
+# They show no transfer. Posted events are tested in test_teams.py, and waiting files in test_approvals.py.
 NEUTRAL = listed("""
     GET /health, HEAD /health, GET /health/leader, HEAD /health/leader,
     GET /login, GET /login/sso, GET /login/callback, GET /setup, POST /api/login, POST /api/setup,
     GET /account, GET /api/account, PUT /api/account/password, GET /events/syntax, GET /api/openapi.json,
-    POST /api/events, POST /api/logout
+    POST /api/events, POST /api/logout, GET /transfers/approvals, GET /api/transfers/approvals
 """)
 CLOSED = listed("""
     GET /system, GET /api/system, POST /api/addins/{name}/{action}, POST /api/mail/{id}/{action},
@@ -67,7 +68,12 @@ GATEWAYS = listed("""
     POST /api/gateway/run/log/{call}, POST /api/gateway/run/content/{call},
     GET /api/gateway/run/content, PUT /api/gateway/run/content
 """)
-BODIES = {"replay": {"reason": "lost"}, "resolve": {"decision": "resend"}}
+BODIES = {
+    "replay": {"reason": "lost"},
+    "resolve": {"decision": "resend"},
+    "approve": {"sha256": ""},
+    "decline": {"sha256": ""},
+}
 
 
 @pytest.fixture
@@ -212,6 +218,6 @@ async def test_what_is_anothers_is_like_what_does_not_exist(site):
     for kind, routes in ABOUT.items():  # the same requests work for its own team
         for route in routes:
             answers = [await ask(site.finance, route, values) for values in things[kind]]
-            works = {200, 202, 400} if route.endswith("resolve") else {200, 202}
+            works = {200, 202, 400} if route.endswith(("resolve", "approve", "decline")) else {200, 202}
             assert works & {each.status_code for each in answers}, route
             assert not any("orders" in each.text for each in answers), route

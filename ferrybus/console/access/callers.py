@@ -17,6 +17,8 @@ class Caller:
     csrf: str = ""  # of a browser's session
     user: str | None = None  # who is logged in, or owns the token
     teams: Teams = None
+    # The id of the user who is logged in. A token has none: others can make it for its owner, or hand it on.
+    person: str | None = None
 
     @property
     def is_member(self) -> bool:

@@ -54,7 +54,9 @@ async def identify(request: Request, console: Console) -> Caller | None:
     user = await user_of_session(console.log, secret, console.config.console.sessions) if secret else None
     if user is None:
         return None
-    return Caller(user.name, user.role, scopes_of(user.role), derived(secret, "csrf"), user.name, user.teams)
+    return Caller(
+        user.name, user.role, scopes_of(user.role), derived(secret, "csrf"), user.name, user.teams, user.id
+    )
 
 
 async def _gateway(request: Request, console: Console, secret: str) -> Caller | None:

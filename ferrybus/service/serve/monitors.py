@@ -22,6 +22,7 @@ from ferrybus.monitor.passes import Monitor, Outcome
 from ferrybus.monitor.problems import Condition
 from ferrybus.monitor.watcher import Watcher
 from ferrybus.routines import records
+from ferrybus.service.serve.approval_mail import tell_approvers
 from ferrybus.transfer.actions.status import concerns_in
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.record.ledger import Ledger
@@ -42,7 +43,7 @@ class Round:
 
 class Monitoring:
     def __init__(self, config: Config, storage: Storage) -> None:
-        self._log = storage.log
+        self._config, self._storage, self._log = config, storage, storage.log
         self.watchers = {
             name: Watcher(
                 Monitor(
@@ -75,6 +76,7 @@ class Monitoring:
         if not self.courier:
             return result
         try:
+            await tell_approvers(self._config, self._storage)
             for _ in range(2):  # what waited for a full outbox goes once that is empty
                 outcomes = await asyncio.gather(*(self._look(self.watchers[name], limit) for name in names))
                 result.outcomes |= zip(names, outcomes, strict=True)
@@ -158,6 +160,19 @@ class Monitoring:
                 await wait_for_stop(stop, GATHER_SECONDS)
             except Exception as error:
                 notify(f"error: mail waits: {describe(error)}")
+                await wait_for_stop(stop, _AFTER_TROUBLE)
+
+    async def keep_telling_approvers(
+        self, in_force: Callable[[], Config], tail: Tail, notify: Callable[[str], None], stop: asyncio.Event
+    ) -> None:
+        while not stop.is_set():
+            try:
+                position = await last_position(self._log)
+                await tell_approvers(in_force(), self._storage)
+                await until_news(tail, position, stop, 60)
+                await wait_for_stop(stop, GATHER_SECONDS)
+            except Exception as error:
+                notify(f"error: approvers are not told yet: {describe(error)}")
                 await wait_for_stop(stop, _AFTER_TROUBLE)
 
     async def _condition_of(self, kind: str, id: str) -> Condition:

@@ -16,6 +16,7 @@ from ferrybus.foundation.users import this_process
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import pauses
 from ferrybus.routines.scheduler import Scheduler
+from ferrybus.service.approvals import approve_steps
 from ferrybus.service.cluster.losses import Losses
 from ferrybus.service.cluster.membership import DUTIES
 from ferrybus.service.cluster.node import ClusterNode, LoneNode
@@ -259,6 +260,9 @@ class Service:
             recipients = {name: each.settings.to for name, each in config.monitors.items()}
             run = partial(monitoring.keep_sending, monitoring.courier, tail, notify)
             yield "mail", Part("monitors", run, (of(config.smtp.section), recipients))
+            if any(map(approve_steps, config.transfers.values())):
+                run = partial(monitoring.keep_telling_approvers, lambda: self.config, tail, notify)
+                yield "mail to approvers", Part("monitors", run, ())
 
     async def _schedule(self, stop: asyncio.Event) -> None:
         place = self._place

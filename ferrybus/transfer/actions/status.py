@@ -42,6 +42,7 @@ class Concern:
     retry_at: datetime | None = None
     verdict: str | None = None  # on a file, as its page has it
     open_for: Sequence[str] = ()  # the routes, or members of a group, that lack the file
+    missing_approvals: int = 0
 
     @property
     def is_fault(self) -> bool:
@@ -94,6 +95,7 @@ def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
         name,
         verdict=told.verdict,
         open_for=list(told.member_choices),
+        missing_approvals=told.request.missing(told.approvals) if told.request else 0,
     )
 
 

@@ -84,6 +84,7 @@ async def _of_the_present(console: Console) -> list[Metric]:
         "failed": files["failed"],
         "in_doubt": files["in_doubt"],
         "held": files["held"],
+        "awaiting_approval": files["awaiting_approval"],
         "missing": len(await missed_deadlines(log)),
         "routine": runs["failed"],
         "unplaced": len(await unplaced(log)),

@@ -2,13 +2,13 @@
 
 from fastapi import APIRouter
 
-from ferrybus.console.areas.transfers import actions, deliveries, file, lists
+from ferrybus.console.areas.transfers import actions, approvals, deliveries, file, lists
 from ferrybus.console.context import Console
 
 pages, api = APIRouter(), APIRouter()
-for part in (lists, deliveries, file):
+for part in (lists, deliveries, file, approvals):
     pages.include_router(part.pages)
-for router in (lists.api, deliveries.api, file.api, actions.api):
+for router in (lists.api, deliveries.api, file.api, actions.api, approvals.api):
     api.include_router(router)
 
 

@@ -12,8 +12,8 @@ from fastapi.responses import StreamingResponse
 
 from ferrybus.audit.receipts import NoRecords
 from ferrybus.bus.event_types import FileEvent
-from ferrybus.console.access.callers import MayFetchContent, MayRead
-from ferrybus.console.areas.transfers.models import Copy, File, Step, Story
+from ferrybus.console.access.callers import Caller, MayFetchContent, MayRead
+from ferrybus.console.areas.transfers.models import AwaitedApproval, Copy, File, FileToApprove, Step, Story
 from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import LOCAL_LABEL, label_of
@@ -33,10 +33,11 @@ from ferrybus.log_addins.transfer_view.tables import OPEN_STATES
 from ferrybus.routines.names import present_name
 from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.transfer_replay import read_record
+from ferrybus.service.approvals import why_not
 from ferrybus.service.decisions import runs_by_itself
 from ferrybus.transfer.actions.description import Description, describe, describe_open
 from ferrybus.transfer.actions.replay import fetch_retained
-from ferrybus.transfer.record.fold import fold
+from ferrybus.transfer.record.ledger import open_file
 
 pages, api = APIRouter(), APIRouter()
 _RELATED = 20
@@ -82,15 +83,29 @@ def _related(file: File, view: View) -> _Related:
 
 async def _described(console: Console, file: File, stream: str | None) -> Description:
     """An open file is described from the log, as in `status`. The view knows those whose stream has ended."""
-    events = (await console.log.open_streams(stream, limit=1)).get(stream) if stream else None
-    if events and (told := describe_open(fold(events))):
-        return told
+    if stream and (known := await open_file(console.log, stream)) and (told := describe_open(known)):
+        return replace(told, cause=file.error) if told.state == "declined" and file.error else told
     arrived = [each for each in file.deliveries if each.state == "delivered"]
     places = [label_of(each.connection or "").replace(LOCAL_LABEL, "") for each in arrived]
     told = describe(file.state, file.error or "", places, len(file.deliveries))
     if file.state == "delivered" and any(each.inferred for each in arrived):
         return replace(told, advice="ferrybus did not see it arrive: the timeline says how that is known.")
     return told
+
+
+def awaited_approval(told: Description, caller: Caller) -> AwaitedApproval | None:
+    if (request := told.request) is None:
+        return None
+    person = caller.person if caller.may("operate") else None
+    return AwaitedApproval(
+        sha256=request.sha256,
+        why=request.why,
+        files=[FileToApprove(**each._asdict()) for each in request.files],
+        approved_by=[each.by for each in told.approvals],
+        missing=request.missing(told.approvals),
+        may_approve=bool(person and not why_not(person, caller.name, request, told.approvals)),
+        may_decline=bool(person) and any(rule.admits(caller.name) for rule in request.rules),
+    )
 
 
 def _with_successor(told: Description, successor: File) -> Description:
@@ -119,6 +134,7 @@ async def show_file(console: TeamConsole, caller: MayRead, id: str) -> Story:
         advice=told.advice or None,
         choices=dict(told.choices),
         member_choices={member: dict(each) for member, each in told.member_choices.items()},
+        approval=awaited_approval(told, caller),
         can_run=told.awaits_run,
         successor=related.whole or related.successor,
         steps=related.steps,
@@ -152,9 +168,14 @@ async def file_page(request: Request, console: TeamConsole, caller: MayRead, id:
 
 @api.get("/transfers/files/{id}/content", response_class=StreamingResponse)
 async def download(console: TeamConsole, caller: MayFetchContent, id: str, sha256: str = "") -> Response:
-    """A stored copy, as a download. By default the delivered bytes, or else the only copy."""
+    """A stored copy. By default the delivered bytes, or else what waits for approval or the only copy."""
     file, stream, _ = await locate(console, id)
-    copies = [each for each in await _copies(console, file, stream) if sha256 in ("", each.sha256)]
+    request = (await _described(console, file, stream)).request
+    waiting = [
+        Copy(sha256=each.sha256, name=each.name, is_delivered=False)
+        for each in (request.files if request else ())
+    ]
+    copies = [each for each in waiting + await _copies(console, file, stream) if sha256 in ("", each.sha256)]
     if not copies:
         raise NotFound("No such copy is stored. 'retain' on the transfer keeps what is delivered.")
     copy = max(copies, key=lambda each: each.is_delivered)

@@ -135,6 +135,36 @@ class Copy(BaseModel):
     is_delivered: bool
 
 
+class FileToApprove(BaseModel):
+    name: str
+    size: int
+    sha256: str
+    values: dict[str, str]
+
+
+class AwaitedApproval(BaseModel):
+    sha256: str = Field(description="What is approved. For several `files`, it is made from their hashes.")
+    why: str
+    files: list[FileToApprove] = Field(description="As they reached the step. `content` gives each.")
+    approved_by: list[str]
+    missing: int
+    may_approve: bool = Field(description="Whether it waits for the caller.")
+    may_decline: bool
+
+
+class WaitingFile(BaseModel):
+    id: str
+    name: str
+    transfer: str
+    since: datetime | None
+    approval: AwaitedApproval
+
+
+class WaitingFiles(BaseModel):
+    files: list[WaitingFile]
+    total: int
+
+
 class Story(BaseModel):
     file: File
     verdict: str
@@ -144,6 +174,7 @@ class Story(BaseModel):
     member_choices: dict[str, dict[str, str]] = Field(
         description="The same, for one route or member of a group."
     )
+    approval: AwaitedApproval | None = Field(description="While it waits for one.")
     can_run: bool = Field(description="Whether a run has something to do for it, so that `retry` is taken.")
     successor: File | None = Field(
         description="The later file, if this one was given up or was only a part of it."
