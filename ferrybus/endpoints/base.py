@@ -61,13 +61,13 @@ class Endpoint(Plugin, ABC):
     def files_in_flight(self) -> int:
         """How many files it pays to handle at once. A transfer's `parallel` overrides it.
 
-        Only small files that stream go more than 64 at a time.
+        Only small files go more than 64 at a time.
         """
         return 8
 
     @property
     def small_files_in_flight(self) -> int:
-        """The same for small files that stream, if it pays to have some waiting for their turn."""
+        """The same for small files, if it pays to have some waiting for their turn."""
         return self.files_in_flight
 
     def settings_for_recovery(self) -> dict[str, Any] | None:
