@@ -105,6 +105,26 @@ class FileEvent:
     )
 
 
+class ReplyEvent:
+    """The types of events about replies. Runs write the first four, and the matcher or a person the rest."""
+
+    EXPECTED = _declare(
+        2120, "reply.expected", "A file is about to go, so a reply from now on may be for it."
+    )
+    AWAITED = _declare(2121, "reply.awaited", "A delivered file waits for its reply.")
+    CALLED_OFF = _declare(2122, "reply.called_off", "An attempt is over, and no reply to it is expected.")
+    RECEIVED = _declare(2123, "reply.received", "A fetched file is a reply, or holds several.")
+    ACCEPTED = _declare(2500, "reply.accepted", "A reply has accepted a sent file.")
+    REFUSED = _declare(2501, "reply.refused", "A reply has refused a sent file. `data` has the `reason`.")
+    OVERDUE = _declare(2502, "reply.overdue", "A sent file has had no answer in time.")
+    UNMATCHED = _declare(2503, "reply.unmatched", "A fetched reply is for no file that is known to be sent.")
+    UNCLEAR = _declare(2504, "reply.unclear", "No condition fits a sent file's reply, or its replies differ.")
+    NOTED = _declare(2505, "reply.noted", "A reply has come that leaves a sent file as it stands.")
+    SETTLED = _declare(
+        2506, "reply.settled", "Someone has settled a refusal, or another trouble with a reply."
+    )
+
+
 _declare(1000, "run.started", "A run has begun, and has something to do or to report.")
 _declare(1001, "run.finished", "A run has ended. `data` has its counts.")
 _declare(1002, "run.failed", "A run could not go on.")

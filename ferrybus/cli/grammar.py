@@ -151,6 +151,22 @@ def _declare_runs(command: _Commands) -> None:
         add("--reason", metavar="TEXT", default="", help="recorded in the log")
 
     add = command(
+        "settle", "log:settle", "settle a refusal, or a reply that is overdue, unclear or unmatched"
+    )
+    add("ids", metavar="ID", nargs="*", help="as `status` shows it")
+    settlements = command.parser("settle").add_mutually_exclusive_group(required=True)
+    for decision, about in (
+        ("accepted", "overdue or unclear: the receiver says that it has accepted the file"),
+        ("refused", "overdue or unclear: the receiver has refused the file, or does not have it"),
+        ("dismiss", "refused or unmatched: it has been dealt with"),
+    ):
+        settlements.add_argument(
+            f"--{decision}", dest="decision", action="store_const", const=decision, help=about
+        )
+    add("--all", metavar="TRANSFER", help="all of this transfer's that take the decision")
+    add("--reason", metavar="TEXT", default="", help="recorded in the log")
+
+    add = command(
         "forget-mounts", "log:forget_mounts", "accept that a transfer's share is gone for good", json=False
     )
     add("name", metavar="TRANSFER", help="as the error names it")

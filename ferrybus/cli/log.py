@@ -1,4 +1,4 @@
-"""The commands that read or settle the log: `trace`, `resolve`, `release`, `drop`, `forget-mounts` and `verify`."""
+"""The commands that read or settle the log, such as `trace`, `resolve`, `settle` and `verify`."""
 
 from argparse import Namespace
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,6 +15,7 @@ from ferrybus.config.loading import read_config, read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
 from ferrybus.service import decisions
+from ferrybus.service.replies import match_replies
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer import mounts
 from ferrybus.transfer.actions import resolve as resolution
@@ -38,10 +39,11 @@ def _with_storage(
 @_with_storage
 async def trace(options: Namespace, storage: Storage) -> int:
     stories = await story.trace(storage.log, options.name, or_any_value=True)
+    stories = await story.with_uses(storage.log, stories, options.name)
     if not stories:
         output.complain(f"the log has no file called '{options.name}'. A glob works too, in quotes: '*part*'")
         return FAILED
-    for number, events in enumerate(await story.with_uses(storage.log, stories)):
+    for number, events in enumerate(stories):
         if options.json:
             for event in events:
                 output.show_event(event, as_json=True)
@@ -66,6 +68,18 @@ async def decide_on_held(options: Namespace, storage: Storage) -> int:
     if not ids:
         raise UsageError(f"'{options.all}' has no held files. Name the transfer as `ferrybus status` does.")
     await _decide(options, storage, ids, options.command)
+    return DONE
+
+
+@_with_storage
+async def settle(options: Namespace, storage: Storage) -> int:
+    if bool(options.ids) == bool(options.all):
+        raise UsageError("give either the ids that `ferrybus status` shows, or --all TRANSFER.")
+    await match_replies(storage.log)  # a reply that has been fetched goes before a person's word
+    for event in await decisions.settle_replies(
+        storage.log, options.ids, options.decision, options.reason, all_of=options.all or ""
+    ):
+        output.answer(event.as_json(), f"{event.message}.", as_json=options.json)
     return DONE
 
 

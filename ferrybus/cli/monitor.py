@@ -18,6 +18,7 @@ from ferrybus.foundation.users import current_user
 from ferrybus.monitor import outbox
 from ferrybus.monitor.message import Draft
 from ferrybus.monitor.passes import Outcome
+from ferrybus.service.replies import match_replies
 from ferrybus.service.serve.deadlines import check_deadlines, describe_miss
 from ferrybus.service.serve.monitors import PATIENCE, Monitoring, Round
 from ferrybus.service.storage.opening import open_storage
@@ -28,7 +29,7 @@ def monitor(options: Namespace) -> int:
     if options.name:
         require_known("monitor", options.name, config.monitors)
     names = [options.name] if options.name else list(config.monitors)
-    if not (names or config.expectations or options.json):
+    if not (names or config.expectations or config.askers or options.json):
         output.say(f"{options.config} has no monitors.")
     return asyncio.run((_dry_run if options.dry_run else _monitor)(config, names, options.json))
 
@@ -36,6 +37,9 @@ def monitor(options: Namespace) -> int:
 async def _monitor(config: Config, names: list[str], as_json: bool) -> int:
     async with open_storage(config.home, create=bool(names or config.expectations)) as storage:
         _show_misses(config, await check_deadlines(config, storage), "missed", as_json=as_json)
+        for event in await match_replies(storage.log):
+            if event.level != "info":
+                output.answer(event.as_json(), event.message, event.level, as_json=as_json)
         result = await Monitoring(config, storage).once(names)
         for name, outcome in result.outcomes.items():
             _show_outcome(name, outcome, "reported", as_json=as_json)

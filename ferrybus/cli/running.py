@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from ferrybus.bus.event_types import FileEvent
+from ferrybus.bus.event_types import FileEvent, ReplyEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
@@ -22,6 +22,7 @@ _CATCH_UP_SECONDS = 5.0
 _ALWAYS_SHOWN = {
     FileEvent.DELIVERED,
     FileEvent.SKIPPED,
+    ReplyEvent.ACCEPTED,
     "source.empty",
     "task.finished",
     "task.skipped",
@@ -65,7 +66,18 @@ async def running(
             await afterwards.enter_async_context(monitored(config, storage, stop))
         yield storage
         if not stop.is_set():
+            if config.askers:
+                await _match_replies(storage.log, options)
             await _catch_up_addins(config, storage.log)
+
+
+async def _match_replies(log: LogStore, options: Namespace) -> None:
+    """A refusal is no failure of the run that fetched it, so it never changes the exit code."""
+    from ferrybus.service.replies import match_replies  # it loads what writes mail
+
+    lines = Lines(as_json=options.json)
+    for event in await match_replies(log):
+        lines.event(event)
 
 
 async def _catch_up_addins(config: Config, log: LogStore) -> None:

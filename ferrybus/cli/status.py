@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogError
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.mail_status import Backlog, show_monitor
@@ -12,6 +13,7 @@ from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import AddinStatus
 from ferrybus.routines.attention import RoutineConcern
 from ferrybus.service.attention import gather
+from ferrybus.service.replies import match_replies
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.status import Concern
 
@@ -19,6 +21,14 @@ from ferrybus.transfer.actions.status import Concern
 async def status(options: Namespace) -> int:
     names = read_names(options.config)
     async with open_storage(read_home(options.config), create=False) as storage:
+        try:
+            await match_replies(storage.log)  # or nothing would be overdue while nothing runs
+            is_behind = False
+        except LogError as error:
+            output.complain(
+                f"error: replies may be refused or overdue, but cannot be matched: {error}", "error"
+            )
+            is_behind = True
         found = await gather(storage.log, names)
     for concern in found.concerns:
         _show_concern(concern, as_json=options.json)
@@ -38,7 +48,7 @@ async def status(options: Namespace) -> int:
         _show_unconfirmed(found.unconfirmed, as_json=options.json)
     backlog = Backlog(found.mails, found.outage)
     backlog.show(as_json=options.json)
-    faults = found.has_faults or backlog.is_fault
+    faults = found.has_faults or backlog.is_fault or is_behind
     if not (found.concerns or found.routines or found.unconfirmed or faults or options.json):
         output.say("Nothing needs attention.")
     return FAILED if faults else DONE

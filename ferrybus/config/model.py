@@ -38,6 +38,7 @@ from ferrybus.routines.definition import Routine
 from ferrybus.routines.schedules.calendars import Calendar
 from ferrybus.transfer.definition import Destination, Source, Steps, Transfer, join_id
 from ferrybus.transfer.record.state import EndpointRecord
+from ferrybus.transfer.replies.settings import Asker, ReplySettings
 from ferrybus.transfer.routes import Route, join_key
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
@@ -99,6 +100,13 @@ class TransferConfig:
     routes: Mapping[str, RouteConfig]  # a plain `destination` is the only one, under ""
     members_at_once: int  # of the source's group
     section: Section
+    cut_askers: Sequence[Asker] | None = None  # on a gateway, which has no other transfers to learn them from
+
+    @property
+    def replies(self) -> list[tuple[RouteConfig, ReplySettings]]:
+        """The routes whose files await a reply."""
+        found = ((each, each.route.settings.reply or self.settings.reply) for each in self.routes.values())
+        return [(route, reply) for route, reply in found if reply]
 
     @cached_property
     def destinations(self) -> dict[str, tuple[EndpointConfig, DestinationSettings]]:
@@ -259,6 +267,16 @@ class Config:
         }
 
     @cached_property
+    def askers(self) -> dict[str, list[Asker]]:
+        """Those that await replies, by the transfer that fetches them."""
+        found: dict[str, list[Asker]] = {}
+        for name, each in self.transfers.items():
+            for route, reply in each.replies:
+                asker = Asker(name, route.route.name, [key for key in each.routes if key], reply)
+                found.setdefault(reply.fetcher, []).append(asker)
+        return found
+
+    @cached_property
     def real_files(self) -> list[str]:
         return [os.path.realpath(file) for file in self.files]
 
@@ -298,6 +316,7 @@ class Config:
                     config.members_at_once,
                     self.origin,
                     self.holidays(config.settings.calendar),
+                    askers=config.cut_askers or self.askers.get(name, ()),
                 )
             )
         return parts

@@ -13,9 +13,11 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.console.right_of_way import RightOfWay
-from ferrybus.transfer.actions.status import Concern, concerns_in
+from ferrybus.transfer.actions.status import Concern, concerns_in, reply_concern
 from ferrybus.transfer.record.ledger import STREAMS, Ledger
+from ferrybus.transfer.replies import standing
 
+_PREFIXES = (STREAMS, standing.STREAMS)
 _PATIENCE = 0.1  # seconds
 _PAGE = 100  # each is decoded on the event loop
 
@@ -57,17 +59,19 @@ class KnownConcerns:
     async def _look(self) -> None:
         log = self._log
         if self._position is None:
-            head, stream = await last_position(log), ""
+            head = await last_position(log)
             self._by_stream.clear()
-            while page := await log.open_streams(STREAMS, after=stream, limit=_PAGE):
-                for stream, events in page.items():
-                    self._take_in(stream, events)
-                if len(page) == _PAGE:
-                    await self._right_of_way.give_way()
+            for prefix in _PREFIXES:
+                stream = ""
+                while page := await log.open_streams(prefix, after=stream, limit=_PAGE):
+                    for stream, events in page.items():
+                        self._take_in(stream, events)
+                    if len(page) == _PAGE:
+                        await self._right_of_way.give_way()
             self._position = head
         may_be_pruned = False
         while events := await log.read(after=self._position, limit=_PAGE):
-            streams = {each.stream for each in events if each.stream and each.stream.startswith(STREAMS)}
+            streams = {each.stream for each in events if each.stream and each.stream.startswith(_PREFIXES)}
             if not may_be_pruned and events[-1].position - self._position > len(events):
                 may_be_pruned, streams = (
                     True,
@@ -80,8 +84,13 @@ class KnownConcerns:
                 return
 
     def _take_in(self, stream: str, events: list[Event]) -> None:
-        ledger = Ledger.of_stream(stream, events) if events else Ledger()
-        if found := list(concerns_in(stream.split("/")[1], ledger)):
+        if stream.startswith(standing.STREAMS):
+            found = [reply_concern(each) for each in events]
+        else:
+            found = (
+                list(concerns_in(stream.split("/")[1], Ledger.of_stream(stream, events))) if events else []
+            )
+        if found:
             self._by_stream[stream] = found
         else:
             self._by_stream.pop(stream, None)

@@ -14,11 +14,11 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.text import byte_size, count, printable
 
 _TONES = {
-    "good": "succeeded delivered working current serving healthy ok",
-    "bad": "failed failing error in_doubt missing dead silent dead_lettered refused unplaced",
+    "good": "accepted succeeded delivered working current serving healthy ok",
+    "bad": "overdue unclear unmatched failed failing error in_doubt missing dead silent dead_lettered refused unplaced",
     "warn": "warning held blocked paused behind partial interrupted unfinished cancelled draining retrying ailing "
     "awaiting_approval declined",
-    "busy": "running pending queued watching",
+    "busy": "awaiting_reply running pending queued watching",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
 

@@ -5,12 +5,12 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent
+from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent, ReplyEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.wire import FORWARDED_TYPE, OUTSIDE_TYPES
 from ferrybus.foundation.text import printable
 
-URGENT = frozenset({FileEvent.IN_DOUBT, FileEvent.HELD})
+URGENT = frozenset({ReplyEvent.REFUSED, FileEvent.IN_DOUBT, FileEvent.HELD})
 MISSING = FileEvent.MISSING  # news each time, and no sign that its transfer is failing
 _OWN_NOUNS = ("mail.", "monitor.")
 # What one lasting fault writes again and again.
@@ -73,7 +73,9 @@ def part_of(event: Event) -> Part | None:
             stream = event.stream or ""
             # Each member of a source group fails and recovers by itself.
             label = f"{name}@{member}" if (member := event.headers.get("member")) else name
-            return Part(kind, stream.split("/")[1] if stream.startswith(f"{kind}/") else label, label)
+            return Part(
+                kind, stream.split("/")[1] if stream.startswith((f"{kind}/", "reply/")) else label, label
+            )
     if is_engines(event) and (name := event.headers.get("routine")):
         return Part("routine", name, name)
     return None

@@ -2,7 +2,7 @@
 
 from urllib.parse import quote, urlencode
 
-from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent
+from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent, ReplyEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.monitor.causes import file_of, part_of
@@ -10,6 +10,10 @@ from ferrybus.monitor.causes import file_of, part_of
 SYSTEM_PAGE = "/system"
 _ADDRESS = "console/address"  # a mark
 _LISTED_AS = {
+    ReplyEvent.REFUSED: "refused",
+    ReplyEvent.OVERDUE: "overdue",
+    ReplyEvent.UNCLEAR: "unclear",
+    ReplyEvent.UNMATCHED: "unmatched",
     FileEvent.FAILED: "failed",
     "step.failed": "failed",
     FileEvent.HELD: "held",

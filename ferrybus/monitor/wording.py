@@ -16,10 +16,21 @@ from ferrybus.monitor.report import Report, State, readable
 
 _LONGEST_CAUSE = 700
 _LONGEST_GIST = 90
-_FAULTS = {"in_doubt": "in doubt", "held": "held", "failed": "failed"}
+_OF_REPLIES = {
+    "refused": "refused",
+    "unclear": "with an unclear reply",
+    "overdue": "with an overdue reply",
+    "unmatched": "unmatched",
+}
+_FAULTS = {"in_doubt": "in doubt", **_OF_REPLIES, "held": "held", "failed": "failed"}
 _ORDER = ("unreadable", "failing", "still failing", "recovered", "clean")
 _NOUNS = {"error": "error", "warning": "warning", "info": "event"}
-_LABELS = {FileEvent.IN_DOUBT: "In doubt", FileEvent.HELD: "Held", MISSING: "Missing"}
+_LABELS = {
+    **{f"reply.{each}": each.capitalize() for each in _OF_REPLIES},
+    FileEvent.IN_DOUBT: "In doubt",
+    FileEvent.HELD: "Held",
+    MISSING: "Missing",
+}
 _ENTRY_LABELS = {"Information": "Info", "SuccessAudit": "Success audit", "FailureAudit": "Failure audit"}
 
 
@@ -122,7 +133,7 @@ def _banner(report: Report, state: State) -> Banner:
             status,
             report.link(links.SYSTEM_PAGE),
         )
-    waits = state.condition.faults.keys() & {"in_doubt", "held"}
+    waits = state.condition.faults.keys() & {*_OF_REPLIES, "in_doubt", "held"}
     verb = "needs a decision" if waits else f"is {state.verdict}"
     fault = next((each for each in _FAULTS if each in state.condition.faults), None)
     page = (

@@ -1,16 +1,21 @@
 """Seeing that a run carries out a decision on a file, whether a command or a button recorded it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogStore
+from ferrybus.bus.store import PAGE, LogStore
 from ferrybus.config.model import Config
+from ferrybus.foundation.users import current_user
 from ferrybus.monitor.outbox import turn
 from ferrybus.routines import controls
 from ferrybus.routines.records import open_runs
 from ferrybus.service.cluster.node_reports import list_nodes
+from ferrybus.transfer.actions import settle
+from ferrybus.transfer.actions.description import Settlement
+from ferrybus.transfer.record.fact import Ruling
+from ferrybus.transfer.replies.standing import MATCHING
 
 QUEUEING = "console/queueing"  # a lease, so that two requests at once cannot both find the queue empty
 PATIENCE = 10.0
@@ -40,6 +45,21 @@ async def follow_up(log: LogStore, configured: Callable[[], Config], decided: Ev
     if await controls.paused(log, name):
         message += f" {name} is paused, so nothing goes until it is resumed."
     return Sequel(message, run_id)
+
+
+async def settle_replies(
+    log: LogStore, ids: Sequence[str], decision: Settlement, reason: str, by: str = "", *, all_of: str = ""
+) -> list[Event]:
+    """Those ids, or all of a transfer. If one id is wrong, none is settled. `by` is by default this process's user."""
+    async with turn(log, MATCHING, PATIENCE) as lease:
+        found = await settle.troubles_of_transfer(log, all_of, decision) if all_of else []
+        for id in ids:
+            found += await settle.troubles_named(log, id, decision)
+        ruling = Ruling(decision, by or current_user(), reason)
+        events = [settle.settlement(each, ruling) for each in {each.stream: each for each in found}.values()]
+        for start in range(0, len(events), PAGE):
+            await log.append(events[start : start + PAGE], lease=lease)
+    return events
 
 
 def runs_by_itself(config: Config, transfer: str) -> bool:

@@ -17,6 +17,7 @@ from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.foundation.values import PLACEHOLDERS
 from ferrybus.processing_steps import Step
 from ferrybus.transfer.record.state import EndpointRecord, Naming
+from ferrybus.transfer.replies.settings import Asker
 from ferrybus.transfer.routes import MEMBERS_AT_ONCE, Route, join_key
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.source.selection import Selector, excluder, marker_selector, selector
@@ -220,6 +221,7 @@ class Transfer:
     origin: Mapping[str, str] = field(default_factory=dict)
     """For the record of each run: the configuration's version, and who runs it."""
     is_holiday: Callable[[date], bool] = no_holidays
+    askers: Sequence[Asker] = ()  # those whose replies it fetches
 
     def __post_init__(self) -> None:
         if pattern := next(filter(None, (step.checksum_file for _, step in self.steps)), None):

@@ -228,6 +228,7 @@ async def _is_due(run: Run, pickup: Pickup, delivery: Delivery) -> bool:
 async def _deliver(shipment: Shipment, folders: Folders) -> None:
     """Steps 2 to 5 for one output and one destination."""
     run, pickup, delivery = shipment.run, shipment.pickup, shipment.delivery
+    shipment.question()  # a file that lacks the key for its reply fails before anything is written
     async with reserving(shipment, folders) as place:
         if place and place.existing and shipment.destination.settings.if_exists == "skip":
             await run.journal.commit(await compare_for_skip(shipment, place.path, place.existing))

@@ -10,6 +10,7 @@ from typing import Literal
 from ferrybus.foundation.settings import Settings
 from ferrybus.processing_steps import File
 from ferrybus.processing_steps.conditions import Condition, which_hold
+from ferrybus.transfer.replies.settings import ReplySettings
 from ferrybus.transfer.settings import SequenceSettings
 
 MEMBERS_AT_ONCE = 16
@@ -20,6 +21,8 @@ class RouteSettings(Settings):
     """Which files take this route. `otherwise` means those that fit no other route's condition. Default: all."""
     sequence: SequenceSettings | None = None
     """This route's own %Sequence%. Default: as the transfer's `sequence` says."""
+    reply: ReplySettings | None = None
+    """Each file that this route delivers waits for an answer, which another transfer fetches."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,7 @@ from ferrybus.foundation.settings import (
     Size,
     TimeZone,
 )
+from ferrybus.transfer.replies.settings import ReplySettings
 from ferrybus.transfer.source.selection import check_exclusion, check_mask
 
 _NAME_PARTS = frozenset({"SourceFileName", "SourceFileExtension"})
@@ -283,6 +284,8 @@ class TransferSettings(Settings):
     a duration, such as 2d: hold a file that is older than that."""
     duplicates: Annotated[Duration, Field(gt=0)] | None = None
     """Hold a file whose content this transfer has sent within this period, such as 7d."""
+    reply: ReplySettings | None = None
+    """Each delivered file waits for an answer, which another transfer fetches. With `routes`, it is a route's."""
     retain: bool | Annotated[Duration, Field(gt=0)] = False
     """Keep what is delivered in the content store, for `fetch` and `replay`: `true`, or for a time such as 90d."""
     sequence: SequenceSettings | None = None

@@ -46,7 +46,7 @@ ACCESS = [
         {"operator", "admin", "operate"},
         """
         POST /api/transfers/files/{id}/replay, POST /api/transfers/files/{id}/retry,
-        POST /api/transfers/files/{id}/resolve,
+        POST /api/transfers/files/{id}/resolve, POST /api/transfers/files/{id}/settle,
         POST /api/routines/{name}/run, POST /api/routines/{name}/cancel,
         POST /api/routines/{name}/pause, POST /api/routines/{name}/resume,
         POST /api/addins/{name}/{action}, POST /api/mail/{id}/{action}

@@ -30,6 +30,7 @@ ABOUT = {
     "file": listed("""
         GET /transfers/files/{id}, GET /api/transfers/files/{id}, GET /api/transfers/files/{id}/content,
         POST /api/transfers/files/{id}/replay, POST /api/transfers/files/{id}/retry,
+        POST /api/transfers/files/{id}/settle,
         POST /api/transfers/files/{id}/resolve, GET /api/transfers/files/{id}/receipt,
         POST /api/transfers/files/{id}/approve, POST /api/transfers/files/{id}/decline
     """),
@@ -71,6 +72,7 @@ GATEWAYS = listed("""
 BODIES = {
     "replay": {"reason": "lost"},
     "resolve": {"decision": "resend"},
+    "settle": {"decision": "dismiss"},
     "approve": {"sha256": ""},
     "decline": {"sha256": ""},
 }
@@ -218,6 +220,8 @@ async def test_what_is_anothers_is_like_what_does_not_exist(site):
     for kind, routes in ABOUT.items():  # the same requests work for its own team
         for route in routes:
             answers = [await ask(site.finance, route, values) for values in things[kind]]
-            works = {200, 202, 400} if route.endswith(("resolve", "approve", "decline")) else {200, 202}
+            works = (
+                {200, 202, 400} if route.endswith(("resolve", "settle", "approve", "decline")) else {200, 202}
+            )
             assert works & {each.status_code for each in answers}, route
             assert not any("orders" in each.text for each in answers), route

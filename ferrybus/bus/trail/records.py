@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ferrybus.bus.event_types import FileEvent
+from ferrybus.bus.event_types import FileEvent, ReplyEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.bus.wire import ENGINE_SOURCE
 from ferrybus.foundation.clock import timestamp
@@ -22,11 +22,15 @@ _PROGRESS = frozenset(
         *(FileEvent.WITHDRAWN, FileEvent.TIME_NOT_SET, FileEvent.CLAIMING, FileEvent.CLAIMED),
         *(FileEvent.RETAINED, FileEvent.ARCHIVING, FileEvent.DISPOSED, FileEvent.VANISHED),
         *(FileEvent.FORGOTTEN, FileEvent.RECHECKED, FileEvent.FAILED, FileEvent.RETRYING),
+        *(ReplyEvent.EXPECTED, ReplyEvent.AWAITED, ReplyEvent.CALLED_OFF, ReplyEvent.RECEIVED),
+        ReplyEvent.NOTED,
         *(FileEvent.POSTPONED, FileEvent.SUMMARISED, FileEvent.ISOLATED),
     )
 )
 _ALWAYS = ("file.", "reply.", "audit.", "config.loaded")  # how such types begin
 _DECIDED = {
+    (ReplyEvent.SETTLED, "accepted"): "accepted",
+    (ReplyEvent.SETTLED, "refused"): "refused",
     (FileEvent.RESOLVED, "delivered"): "delivered",
     (FileEvent.RESOLVED, "discard"): "discarded",
     (FileEvent.RELEASED, "delivered"): "dropped",

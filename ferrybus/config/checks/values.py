@@ -19,22 +19,34 @@ def unknown_values(
 ) -> Misfits:
     """`section` is that of the source."""
     for_files = source.batch.steps_before([each.type for each in steps]) if source.batch else len(steps)
-    of_files = _Known()
+    of_files = KnownValues()
     yield from of_files.through(steps[:for_files])
     yield from of_files.used_in(source, section)
-    shared = _Known(lost=of_files.names) if source.batch else of_files
+    shared = KnownValues(lost=of_files.names) if source.batch else of_files
     yield from shared.through(steps[for_files:])
     for each in routes:
         for name in (each.route.condition and each.route.condition.value) or ():
             yield from shared.require(name, *locate(each.section, ("when", "value")))
-        own = _Known(shared.names, shared.lost)
+        own = KnownValues(shared.names, shared.lost)
         yield from own.through(each.steps)
         for _, settings in each.destinations.values():
             yield from own.used_in(settings, each.section["destination"])
 
 
-class _Known:
-    def __init__(self, names: Collection[str] = (), lost: Collection[str] = ()) -> None:
+def values_after(source: SourceSettings, steps: Sequence[StepConfig]) -> "KnownValues":
+    """Those that reach the routes."""
+    lost = source.batch.steps_before([each.type for each in steps]) if source.batch else 0
+    before, after = (
+        {name for each in part for name in each.step.value_names} for part in (steps[:lost], steps[lost:])
+    )
+    return KnownValues(after, before)
+
+
+class KnownValues:
+    def __init__(
+        self, names: Collection[str] = (), lost: Collection[str] = (), step: str = "earlier step"
+    ) -> None:
+        self._step = step
         self.names = set(names)
         self.lost = lost  # when the files were packed into one
 
@@ -63,4 +75,4 @@ class _Known:
         by_case = {each.casefold(): each for each in self.names}
         close = closest(name.casefold(), by_case)
         advice = f"Did you mean '{by_case[close]}'?" if close else "Add it to a step of the type 'extract'."
-        yield position, f"{key}: no earlier step extracts '{name}'. {advice}"
+        yield position, f"{key}: no {self._step} extracts '{name}'. {advice}"

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from ferrybus.config.checks.replies import check_replies
 from ferrybus.config.checks.steps import misfits_in, misfits_of, parted_signatures
 from ferrybus.config.checks.values import unknown_values
 from ferrybus.config.endpoint import EndpointConfig
@@ -26,6 +27,7 @@ from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings
 from ferrybus.foundation.validation import S, keys_of, validate
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.processing_steps.conditions import Condition
+from ferrybus.transfer.replies.settings import ASKERS, Asker, ReplySettings
 from ferrybus.transfer.routes import MEMBERS_AT_ONCE, Route, RouteSettings
 from ferrybus.transfer.settings import (
     QUEUE_KEYS,
@@ -70,10 +72,9 @@ class TransferReader(SectionReader):
         transfers = {
             name: self._transfer(name, node, connections) for name, node in self._named["transfers"].items()
         }
-        return (
-            {name: each for name, each in connections.items() if each},
-            {name: each for name, each in transfers.items() if each},
-        )
+        sound = {name: each for name, each in transfers.items() if each}
+        self._problems += check_replies(sound, self._named["transfers"])
+        return {name: each for name, each in connections.items() if each}, sound
 
     def _connection(self, name: str, node: Any) -> EndpointConfig | None:
         section = self._as_section(node, self._named["connections"].where(name), name)
@@ -128,12 +129,18 @@ class TransferReader(SectionReader):
         section = self._as_section(node, self._named["transfers"].where(name), name)
         if section is None:
             return None
-        parts, rest = section.split(_TRANSFER_PARTS)
+        askers = self._askers(section[ASKERS]) if ASKERS in section else None
+        parts, rest = section.split(_TRANSFER_PARTS | {ASKERS})
         settings = self._validate(TransferSettings, rest, sorted(_TRANSFER_PARTS))
         if parts.mentions("routes") and parts.mentions("destination"):
             self._complain(
                 parts.where("destination"),
                 "with 'routes', each route has its own 'destination'. Move it into one.",
+            )
+            return None
+        if parts.mentions("routes") and rest.mentions("reply"):
+            self._complain(
+                rest.where("reply"), "with 'routes', each route has its own 'reply'. Move it into one."
             )
             return None
         has_routes = parts.mentions("routes") or misspelling("routes", rest)
@@ -161,7 +168,17 @@ class TransferReader(SectionReader):
             for position, problem in misfits:
                 self._complain(position, problem)
             return None
-        return TransferConfig(name, settings, sources, steps, routes, self._at_once(parts["source"]), section)
+        return TransferConfig(
+            name, settings, sources, steps, routes, self._at_once(parts["source"]), section, askers
+        )
+
+    def _askers(self, written: Any) -> list[Asker]:
+        found = ((each, self._validate(ReplySettings, each["reply"])) for each in written)
+        return [
+            Asker(each["transfer"], each.get("route", ""), each["routes"], reply)
+            for each, reply in found
+            if reply
+        ]
 
     def _only_route(
         self, transfer: Section, connections: dict[str, EndpointConfig | None]

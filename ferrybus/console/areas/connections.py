@@ -47,6 +47,7 @@ class Route(BaseModel):
     source: str
     destination: str
     health: str
+    reply_from: str | None = None  # the transfer that fetches its replies
 
 
 class Connections(BaseModel):
@@ -90,13 +91,22 @@ async def list_connections(console: TeamConsole, caller: MayRead, name: Words = 
         source, at_fault = flow.source, faults.get(config.transfers[transfer].id, Counter())
         uses.update({each for end in (source, *flow.destinations.values()) for each in end.members})
         otherwise = "paused" if transfer in paused else "working" if transfer in have_worked else "unused"
+        fetchers = {each.route.name: reply.fetcher for each, reply in config.transfers[transfer].replies}
         for route, destination in flow.destinations.items():
             is_failing = at_fault[""] or at_fault[route] if route else at_fault.total()
             if found := [*matching(transfer, source), *matching(transfer, destination)]:
                 shown.update(found)
                 health = "failing" if is_failing else otherwise
                 ends = {"source": source.name, "destination": destination.name}
-                routes.append(Route(transfer=transfer, route=route or None, health=health, **ends))
+                routes.append(
+                    Route(
+                        transfer=transfer,
+                        route=route or None,
+                        health=health,
+                        reply_from=fetchers.get(route),
+                        **ends,
+                    )
+                )
                 groups |= {end.name: list(end.members) for end in (source, destination) if end.is_group}
     systems = []
     for each in landscape.systems.values():

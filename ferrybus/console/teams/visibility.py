@@ -17,7 +17,7 @@ TEAM_HEADER = "team"  # says whose a client's event is
 _DOWNLOADED = "content.downloaded"  # it names its transfer in `data`
 
 # The streams, marks and leases that are called KIND/NAME or KIND/ID. Those of any other kind are no team's.
-_BY_ID = frozenset({"transfer", "deadline"})
+_BY_ID = frozenset({"transfer", "deadline", "reply"})
 _BY_NAME = frozenset(
     {"routine", "pause", "paused", "cancel", "unplaced", "outcome", "schedule", "name", "totals"}
 )

@@ -7,7 +7,7 @@ from ferrybus.log_addins.transfer_view.tables import OPEN_STATES
 # A kept file is still at its source, and later events tell of it.
 _OLD_FILES = f"""
 SELECT number FROM files WHERE found < :day AND updated < :day AND source IS NOT 'kept'
-AND +state NOT IN {OPEN_STATES}"""
+AND +state NOT IN {(*OPEN_STATES, "awaiting_reply", "overdue", "unclear", "unmatched")}"""
 
 
 def delete_before(view: sqlite3.Connection, day: str) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ferrybus.bus.event_types import FileEvent
+from ferrybus.bus.event_types import FileEvent, ReplyEvent
 from ferrybus.bus.events import Event
 from ferrybus.endpoints.connection import show_place
+from ferrybus.foundation.text import printable
 
 _OVERRIDING = ("held", "awaiting_approval", "declined", "abandoned", "dead_lettered", "rejected", "requeued")
 _DONE = ("delivered", "skipped", "discarded")
@@ -21,6 +22,7 @@ _DELIVERY_STATES = {
     FileEvent.SKIPPED: "skipped",
     FileEvent.BLOCKED: "blocked",
 }
+REPLY_STATES = ("refused", "unclear", "overdue", "awaiting_reply", "accepted")  # the worst first
 _REMEMBERED_AS = {"delivered": "delivered", "baseline": "baseline", "set_aside": "discarded"}
 _HOUSEKEEPING = (FileEvent.RECOGNISED, FileEvent.RECHECKED, FileEvent.VANISHED, FileEvent.FORGOTTEN)
 
@@ -37,6 +39,8 @@ class Delivery:
     inferred: bool = False
     delivered: str | None = None
     route: str | None = None
+    reply: str | None = None  # one of REPLY_STATES, if it awaits or has an answer
+    reply_reason: str | None = None
 
 
 @dataclass
@@ -63,10 +67,24 @@ class FileRow:
     destination: str | None = None  # unless that is a group
     moved_to: str | None = None  # the source's path in its archive
     absence: str | None = None  # why it was abandoned, for as long as it does not return
+    unmatched: str | None = (
+        None  # the tags of the replies in it that answer nothing, until they are dismissed
+    )
     deliveries: dict[str, Delivery] = field(default_factory=dict)
 
     @property
     def state(self) -> str:
+        """Bad news from a receiver counts for more than that the rest is on its way, but not than a fault here."""
+        state, replies = self._state_of_sending, {each.reply for each in self.deliveries.values()}
+        reply = (
+            "unmatched" if self.unmatched else next((each for each in REPLY_STATES if each in replies), None)
+        )
+        is_bad = reply not in (None, "awaiting_reply", "accepted")
+        shows = state == "delivered" or (is_bad and state in ("pending", "partial", "skipped"))
+        return reply if reply and shows else state
+
+    @property
+    def _state_of_sending(self) -> str:
         states = {each.state for each in self.deliveries.values()}
         if self.absence:
             return "abandoned"
@@ -116,6 +134,9 @@ def connection_name(record: Mapping[str, Any]) -> str:
 
 
 def apply(file: FileRow, event: Event, time: str) -> None:
+    if event.type.startswith("reply."):
+        _apply_reply(file, event, time)
+        return
     data, file.stream = event.data, event.stream or file.stream
     if event.type not in _HOUSEKEEPING:
         file.updated, file.batch = time, event.headers.get("run", file.batch)
@@ -203,6 +224,37 @@ def apply(file: FileRow, event: Event, time: str) -> None:
             file.error = file.error if file.verdict in ("rejected", "declined") else None
         case FileEvent.RECOGNISED:
             file.source = "kept"
+
+
+def _apply_reply(file: FileRow, event: Event, time: str) -> None:
+    data, kind = event.data, event.type.removeprefix("reply.")
+    if event.type in (ReplyEvent.EXPECTED, ReplyEvent.CALLED_OFF, ReplyEvent.RECEIVED, ReplyEvent.NOTED):
+        return
+    _, transfer_id, *_, tag = str(event.stream).split("/")
+    file.updated, file.stream = time, file.stream or f"transfer/{transfer_id}/file/{file.id}"
+    if "of" not in data:
+        tags = set((file.unmatched or "").split())
+        file.unmatched = " ".join(tags | {tag} if kind == "unmatched" else tags - {tag}) or None
+        return
+    if (delivery := file.deliveries.get(data["of"])) is None:  # it is answered after its row was cleaned away
+        delivery = file.deliveries[data["of"]] = Delivery(
+            data["of"], "delivered", data["name"], size=data["size"]
+        )
+    if event.type == ReplyEvent.AWAITED:
+        delivery.reply = "awaiting_reply"
+    elif event.type != ReplyEvent.SETTLED:
+        delivery.reply, delivery.reply_reason = kind, data["reason"]
+    else:
+        said = event.message.removeprefix(f"{printable(file.name)}: ") + (
+            f": {data['reason']}" if data["reason"] else ""
+        )
+        if data["decision"] == "dismiss":
+            delivery.reply, delivery.reply_reason = (
+                "refused",
+                ". ".join(filter(None, (delivery.reply_reason, said))),
+            )
+        else:
+            delivery.reply, delivery.reply_reason = data["decision"], said
 
 
 def _planned(data: Mapping[str, Any]) -> dict[str, Delivery]:

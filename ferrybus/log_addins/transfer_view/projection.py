@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrybus.bus import wire
-from ferrybus.bus.event_types import FileEvent
+from ferrybus.bus.event_types import FileEvent, ReplyEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
@@ -26,7 +26,7 @@ _COUNTED_AS = {
 }
 _FAILURES = (FileEvent.FAILED, "run.failed")
 _NO_SYSTEM = ("replay", "bundle")
-_NO_STEP = (FileEvent.PROGRESSED, FileEvent.SUMMARISED)
+_NO_STEP = (ReplyEvent.EXPECTED, ReplyEvent.CALLED_OFF, FileEvent.PROGRESSED, FileEvent.SUMMARISED)
 _LONGEST_STEP = 2000
 _FAREWELLS = (FileEvent.VANISHED, FileEvent.FORGOTTEN)
 

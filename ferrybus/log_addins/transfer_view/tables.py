@@ -12,6 +12,7 @@ STATES = {
     "batches": ("running", "succeeded", "empty", "failed", "interrupted"),
     "files": (
         *("pending", "delivered", "skipped", "failed", "in_doubt", "held", "blocked"),
+        *("awaiting_reply", "accepted", "refused", "overdue", "unclear", "unmatched"),
         *(
             "discarded",
             "partial",
@@ -110,6 +111,7 @@ INSERT INTO delivery_list SELECT
     ),
     CASE
         WHEN deliveries.state IN ('delivered', 'skipped', 'discarded') THEN deliveries.state
+        WHEN files.state IN ('refused', 'overdue', 'unclear', 'unmatched') THEN 'pending'
         WHEN files.state NOT IN ('in_doubt', 'blocked') THEN files.state
         WHEN deliveries.state IN ('in_doubt', 'blocked') THEN deliveries.state
         ELSE 'pending'
@@ -123,6 +125,9 @@ ALTER TABLE files ADD COLUMN destination TEXT;
 ALTER TABLE files ADD COLUMN moved_to TEXT;
 ALTER TABLE files ADD COLUMN absence TEXT;
 ALTER TABLE deliveries ADD COLUMN route TEXT;
+ALTER TABLE deliveries ADD COLUMN reply TEXT;
+ALTER TABLE deliveries ADD COLUMN reply_reason TEXT;
+ALTER TABLE files ADD COLUMN unmatched TEXT;
 UPDATE files SET state = 'requeued', verdict = 'requeued', source = NULL
 WHERE state IN ('discarded', 'baseline') AND EXISTS (
     SELECT 1 FROM steps WHERE file = number AND type = 'file.forgotten' AND message LIKE '% sent as a new file%'

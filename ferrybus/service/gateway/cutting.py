@@ -17,6 +17,7 @@ from ferrybus.foundation.references import Resolved, Unresolved, resolve
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings, local_path
 from ferrybus.foundation.validation import find_values
+from ferrybus.transfer.replies.settings import ASKERS
 
 FILES = "FERRYBUS_FILES"  # on the gateway, the private folder in which the server's paths lie
 # Not `token_file`, which is the identity of the machine that it lies on.
@@ -40,7 +41,7 @@ class Cut:
 
     def add_transfer(self, name: str) -> None:
         self.transfer, transfer = name, self._config.transfers[name]
-        self._put("transfers", name, _for_a_gateway(transfer.section))
+        self._put("transfers", name, _for_a_gateway(transfer.section) | {ASKERS: self._askers(name)})
         self._add_calendar(transfer.settings.calendar)
         self._settings += [each.settings for each in transfer.endpoints]
         self._settings += [each.step.settings for each in transfer.all_steps]
@@ -83,6 +84,15 @@ class Cut:
             "files": _encoded(files),
             "plugins": _encoded(self._plugins()),
         }
+
+    def _askers(self, name: str) -> list[dict[str, Any]]:
+        """Of the transfers whose replies it fetches, it gets only what they say under `reply`."""
+        return [
+            {"transfer": each.transfer, "routes": [key for key in each.routes if key]}
+            | ({"route": each.route} if each.route else {})
+            | {"reply": self._config.transfers[each.transfer].routes[each.route].section["reply"]}
+            for each in self._config.askers.get(name, ())
+        ]
 
     def _put(self, kind: str, name: str, node: Any) -> None:
         self._sections.setdefault(kind, {})[str(name)] = node

@@ -12,6 +12,7 @@ from ferrybus.transfer.record.intake_events import OPENING_EVENTS
 from ferrybus.transfer.record.ledger import UNREADABLE, Ledger
 from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.record.version import Version
+from ferrybus.transfer.replies.records import is_well_formed
 
 _OF_A_FILE = ("name", "source_name", "size", "sha256")
 _REQUIRED = {
@@ -32,10 +33,12 @@ _MOST = 2**62
 
 def is_readable(event: Event) -> bool:
     data, headers = event.data, event.headers
-    of_a_file = event.type.startswith("file.")
+    of_a_file = event.type.startswith(("file.", "reply."))
     if not {*_REQUIRED.get(event.type, ()), *(_OF_A_FILE if of_a_file else ())} <= data.keys():
         return False
     if of_a_file and event.type != FileEvent.REPUBLISHED and not {"pickup", "file"} <= headers.keys():
+        return False
+    if event.type.startswith("reply.") and not (_has_right_kinds(data) and is_well_formed(event)):
         return False
     if event.type.startswith("run.") and "run" not in headers:
         return False

@@ -9,10 +9,13 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.text import count
 from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.base import TaskContext, TaskResult
+from ferrybus.service import replies
 from ferrybus.service.housekeeping import archives, pins, statistics, subscribers
 from ferrybus.service.housekeeping.cleanings import note_cleaning
 from ferrybus.service.housekeeping.reading import own_turn
 from ferrybus.service.workers.task_runner import Performer
+from ferrybus.transfer.replies import matcher
+from ferrybus.transfer.replies.standing import MATCHING
 
 # Their time is when they were written, which a client's need not be.
 _LANDMARKS = ("routine.started", "run.started", "service.started")
@@ -36,10 +39,15 @@ async def run(performer: Performer, settings: LogCleanerSettings, context: TaskC
         pinned = await pins.pin_stories(log, lease)
     async with own_turn(log, archives.NOTING) as lease:
         noted = await archives.note_archived_files(log, config, lease)
+    async with own_turn(log, MATCHING) as lease:
+        matched = await log.last_position()
+        await replies.catch_up(log, lease)
+        await matcher.forget_old(log, lease)
     up_to = min(
         await statistics.bring_up_to_date(log),
         noted,
         pinned,
+        matched,
         *[unit.since for each in await open_runs(log) for unit in each.units.values() if unit.running],
     )
     up_to = await _last_before(log, arrived_before, up_to)

@@ -26,6 +26,7 @@ from ferrybus.service.serve.approval_mail import tell_approvers
 from ferrybus.transfer.actions.status import concerns_in
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.record.ledger import Ledger
+from ferrybus.transfer.replies.standing import state_of, troubles
 
 PATIENCE = 45.0  # for another process's turn; longer than a lease, so a frozen one is taken over
 GATHER_SECONDS = 1.0  # so that events which come together share a mail, and a busy log costs few passes
@@ -196,5 +197,6 @@ class Monitoring:
         faults = Counter[str](
             each.state for each in concerns_in(transfer_id, ledger) if each.id and each.is_fault
         )
+        faults.update([state_of(each) async for each in troubles(self._log, f"{transfer_id}/")])
         error = ledger.trouble.data["error"] if ledger.trouble else None
         return Condition(faults, error, running=bool(ledger.unfinished_runs))

@@ -22,6 +22,7 @@ from ferrybus.service.cluster.membership import DUTIES
 from ferrybus.service.cluster.node import ClusterNode, LoneNode
 from ferrybus.service.cluster.node_reports import keep_reporting
 from ferrybus.service.inputs.running import keep_input_running
+from ferrybus.service.replies import keep_matching
 from ferrybus.service.serve.addins import keep_addin_running
 from ferrybus.service.serve.config_versions import record_version
 from ferrybus.service.serve.deadlines import keep_deadlines
@@ -236,6 +237,9 @@ class Service:
                 "deadlines",
                 Part("", lambda stop: keep_deadlines(config, self._storage, stop, notify), object()),
             )
+        if not {"scheduler", "monitors", "continuous"}.isdisjoint(roles):
+            matching = partial(keep_matching, log, notify=notify, is_configured=bool(config.askers))
+            yield "replies", Part("", matching, bool(config.askers))
         for name in config.continuous if "continuous" in roles else ():
             steps = (each.section for each in config.transfers[name].all_steps)
             used = (

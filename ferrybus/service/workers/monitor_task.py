@@ -6,6 +6,7 @@ from ferrybus.config.model import Config
 from ferrybus.foundation.text import count
 from ferrybus.monitor import outbox
 from ferrybus.routines.tasks.base import TaskResult
+from ferrybus.service.replies import match_replies
 from ferrybus.service.serve.deadlines import check_deadlines
 from ferrybus.service.serve.monitors import Monitoring
 from ferrybus.transfer.context import Storage
@@ -13,6 +14,7 @@ from ferrybus.transfer.context import Storage
 
 async def run_monitors(config: Config, storage: Storage, names: Sequence[str]) -> TaskResult:
     missed = len(await check_deadlines(config, storage))  # first, so that the monitors report them
+    await match_replies(storage.log)
     done = await Monitoring(config, storage).once(list(dict.fromkeys(names or config.monitors)))
     outcomes = done.outcomes.values()
     events, mails = sum(each.events for each in outcomes), sum(each.mails for each in outcomes)

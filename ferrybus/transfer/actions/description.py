@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from ferrybus.bus.events import Event
 from ferrybus.foundation.text import count
 from ferrybus.foundation.users import folded
 from ferrybus.transfer.record.approval import Approval, Request
 from ferrybus.transfer.record.state import Delivery, Pickup, Remembered, ending_of
+from ferrybus.transfer.replies.standing import state_of
 
 Decision = Literal["delivered", "resend", "discard", "release", "drop"]
+Settlement = Literal["accepted", "refused", "dismiss"]  # of a trouble with a reply
 
 
 class Choice(NamedTuple):
-    decision: Decision
+    decision: Decision | Settlement
     meaning: str
 
 
@@ -63,6 +66,15 @@ _WORDS = {
         "is to be sent after all",
         "The next run takes it up as a new file, if it is still in the source.",
     ),
+    "awaiting_reply": ("was delivered, and waits for its reply", ""),
+    "accepted": ("was delivered and accepted", ""),
+    "refused": ("was delivered, but the receiver has refused it", ""),
+    "overdue": ("was delivered, but its reply is overdue", "A late reply still counts. Or ask the receiver."),
+    "unclear": (
+        "was delivered, but its reply neither accepts nor refuses it",
+        "Ask the receiver, then decide.",
+    ),
+    "unmatched": ("is a reply, but not to any file that is known to be sent", "Find out what it answers."),
     "unknown": ("has an unknown end", "The log was cleaned of it while this console was not running."),
 }
 _AWAITING_A_RUN = ("pending", "failed", "blocked", "requeued")
@@ -80,6 +92,12 @@ _ON_HOLD = (
     Choice("drop", "Delete or archive it unsent, as 'after' says"),
     Choice("discard", "Leave it in the source, unsent"),
 )
+_ON_NO_ANSWER = (
+    Choice("accepted", "The receiver says that it has accepted it"),
+    Choice("refused", "The receiver says that it has refused it, or does not have it"),
+)
+# These share none with those above, so a word on an overdue file cannot hide a refusal that has just come.
+_ON_BAD_NEWS = (Choice("dismiss", "It has been dealt with"),)
 _SET_ASIDE = (Choice("discard", "Stop trying, and leave it in the source"),)
 
 
@@ -127,6 +145,14 @@ def describe_open(file: Pickup | Remembered) -> Description | None:
             told, advice="If no run is at work, the next one deals with its source.", awaits_run=True
         )
     return told if state == "pending" else _with_choices(told, file)
+
+
+def describe_reply(trouble: Event) -> Description:
+    """For the last event of a reply's open stream."""
+    told = describe(state_of(trouble), trouble.data["reason"])
+    if told.state == "refused":
+        told = replace(told, advice="It is not sent again by itself.")
+    return replace(told, choices=_ON_NO_ANSWER if told.state in ("overdue", "unclear") else _ON_BAD_NEWS)
 
 
 def _state_of(pickup: Pickup) -> tuple[str, str]:

@@ -5,19 +5,43 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
-from typing import Literal
+from typing import Literal, get_args
 
+from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.text import count
-from ferrybus.transfer.actions.description import Choice, Description, describe_open
+from ferrybus.transfer.actions.description import (
+    Choice,
+    Description,
+    Settlement,
+    describe_open,
+    describe_reply,
+)
 from ferrybus.transfer.record.ledger import Ledger, transfers_with_open_streams
+from ferrybus.transfer.replies.standing import Subject, awaited, troubles
 from ferrybus.transfer.retries import retry_time
 
 State = Literal[
-    "in_doubt", "held", "awaiting_approval", "failed", "skipped", "waiting", "unfinished", "set_aside"
+    "refused",
+    "overdue",
+    "unclear",
+    "unmatched",
+    "awaiting_reply",
+    "in_doubt",
+    "held",
+    "awaiting_approval",
+    "failed",
+    "skipped",
+    "waiting",
+    "unfinished",
+    "set_aside",
 ]
 # What `status` calls a file's state. Any other has nothing wrong, and waits for a run.
 _STATES: dict[str, State] = {
+    "refused": "refused",
+    "overdue": "overdue",
+    "unclear": "unclear",
+    "unmatched": "unmatched",
     "in_doubt": "in_doubt",
     "held": "held",
     "awaiting_approval": "awaiting_approval",
@@ -41,19 +65,34 @@ class Concern:
     failures: int = 0
     retry_at: datetime | None = None
     verdict: str | None = None  # on a file, as its page has it
-    open_for: Sequence[str] = ()  # the routes, or members of a group, that lack the file
+    open_for: Sequence[
+        str
+    ] = ()  # the routes, or members of a group, that lack the file or have not accepted it
     missing_approvals: int = 0
 
     @property
     def is_fault(self) -> bool:
-        return self.state in ("in_doubt", "held", "failed")
+        return self.state in ("refused", "overdue", "unclear", "unmatched", "in_doubt", "held", "failed")
 
 
 async def find_concerns(log: LogStore) -> list[Concern]:
     concerns: list[Concern] = []
     async for transfer_id in transfers_with_open_streams(log):
         concerns += concerns_in(transfer_id, await Ledger.load(log, transfer_id))
+    concerns += [reply_concern(each) async for each in troubles(log)]
+    for transfer_id, waiting in (await awaited(log)).items():
+        detail = f"{count(waiting, 'delivered file')} without an answer so far"
+        concerns.append(Concern(transfer_id, "awaiting_reply", detail, "None of them is overdue."))
     return sorted(concerns, key=lambda each: not each.is_fault)
+
+
+def reply_concern(trouble: Event) -> Concern:
+    about = Subject.of_trouble(trouble)
+    concern = _concern(about.transfer_id, about.id, trouble.headers["file"], describe_reply(trouble))
+    receiver = trouble.data.get("of", "").partition(":")[2]
+    return replace(
+        concern, id=trouble.headers["pickup"], since=trouble.time, open_for=[receiver] if receiver else []
+    )
 
 
 def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
@@ -100,6 +139,8 @@ def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
 
 
 def _command(id: str, choice: Choice, member: str = "") -> str:
+    if choice.decision in get_args(Settlement):
+        return f"{choice.meaning}: ferrybus settle {id} --{choice.decision}"
     if choice.decision in ("release", "drop"):
         return f"{choice.meaning}: ferrybus {choice.decision} {id}"
     return f"{choice.meaning}: ferrybus resolve {id}{member} --{choice.decision}"

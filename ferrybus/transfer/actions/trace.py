@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ferrybus.bus.event_types import FileEvent
+from ferrybus.bus.event_types import FileEvent, ReplyEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.bus.store import LogStore, Selection
 from ferrybus.foundation.globs import any_of
@@ -23,6 +23,10 @@ _NAMING_EVENTS = (
 )
 # Pruning may leave only one of these of a file that is remembered.
 _SNAPSHOTS = (FileEvent.RECOGNISED, FileEvent.VANISHED, FileEvent.DISPOSED)
+_ANSWERS = (
+    *(ReplyEvent.ACCEPTED, ReplyEvent.REFUSED, ReplyEvent.OVERDUE, ReplyEvent.UNMATCHED),
+    *(ReplyEvent.UNCLEAR, ReplyEvent.NOTED, ReplyEvent.SETTLED),
+)
 
 
 async def trace(log: LogStore, name: str, *, or_any_value: bool = False) -> list[list[Event]]:
@@ -68,10 +72,25 @@ async def _by_value(log: LogStore, name: str, text: str) -> dict[str, list[Event
     return stories
 
 
-async def with_uses(log: LogStore, stories: Sequence[Sequence[Event]]) -> list[list[Event]]:
-    """Each story with the replays and downloads of its stored copy, which are not in its stream."""
-    uses = defaultdict(list)
+async def with_uses(log: LogStore, stories: Sequence[Sequence[Event]], name: str) -> list[list[Event]]:
+    """Each story with what is not in its stream: its answers, and the replays and downloads of its stored copy.
+
+    An answer can outlast the rest of the story. It is then found by `name`, or by its key.
+    """
+    uses, known = defaultdict(list), {each[0].headers.get("pickup") for each in stories}
+    fits, named = any_of([name]), named_value(name)
+    async for event in log.read_all(types=_ANSWERS):
+        pickup, data = event.headers["pickup"], event.data
+        names = (data["name"], data["source_name"], posixpath.basename(data["source_name"]), data["key"])
+        if (
+            pickup in known
+            or name in (pickup, *names)
+            or any(map(fits, names))
+            or (named and named[1] == data["key"])
+        ):
+            uses[pickup].append(event)
+    alone = [events for pickup, events in uses.items() if pickup not in known]
     async for event in log.read_all(types=list(COPY_USES)):
         uses[event.data[COPY_USES[event.type]]].append(event)
-    whole = ([*each, *uses[each[0].headers.get("pickup")]] for each in stories)
-    return [sorted(each, key=lambda event: event.position) for each in whole]
+    whole = ([*each, *uses[each[0].headers.get("pickup", "")]] for each in stories)
+    return [sorted(each, key=lambda event: event.position) for each in (*alone, *whole)]

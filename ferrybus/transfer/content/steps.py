@@ -35,6 +35,7 @@ from ferrybus.transfer.faults import FileFault, Unapproved, Unfit, is_shortage
 from ferrybus.transfer.holds import hold_if_due
 from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.replies.reading import record_replies
 from ferrybus.transfer.step_room import in_step_thread
 
 _OUTPUTS_ON_RECORD = 100
@@ -70,6 +71,8 @@ async def processed(
             if inspect:
                 await in_step_thread(partial(inspect, file))
             files = await stack.enter_async_context(through_steps(run, pickup, file, scratch, steps))
+            if run.transfer.askers and not run.transfer.source.is_manifest(pickup.file_name, run.macros):
+                await record_replies(run, pickup, files)
         except Unfit as fault:
             fault.add(pickup, reader.reading)
             raise

@@ -5,13 +5,15 @@ import posixpath
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ferrybus.endpoints import EndpointError, Missing, Passing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import OWNER_WRITES, Permissions
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.globs import composed
 from ferrybus.foundation.macros import MacroValues, expand_name
+from ferrybus.foundation.values import MissingValue
 from ferrybus.processing_steps import File
 from ferrybus.transfer.content.payload import Payload, from_plan, from_step
 from ferrybus.transfer.content.reading import SourceReader
@@ -19,6 +21,7 @@ from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination, with_defaults
 from ferrybus.transfer.record.delivery_events import file_time_not_set
 from ferrybus.transfer.record.fact import SourceRead
+from ferrybus.transfer.record.reply_events import Question
 from ferrybus.transfer.record.state import Delivery, Method, Pickup, Staged, output_of
 
 _LONG_AGO_NS = 315_705_600 * 10**9  # early in 1980, which FAT can still hold
@@ -63,6 +66,20 @@ class Shipment(NamedTuple):
         folder, name = self.destination.target(self.macros, subfolder.rstrip("/"))
         return folder, posixpath.normpath(posixpath.join(folder, name))
 
+    def question(self) -> dict[str, Any] | None:
+        """What it is to await. Raises MissingValue, as a file without its key could never be answered."""
+        run, route = self.run, self.destination.route
+        if not (reply := route.settings.reply or run.transfer.settings.reply):
+            return None
+        if key := composed(self.macros.values.get(reply.key, "")):
+            where = route.name, self.destination.member
+            return Question(reply.fetcher, *where, reply.key, key, reply.within, reply.remember)._asdict()
+        if self.pickup.bundle == "set" and run.transfer.source.is_manifest(self.payload.name, run.macros):
+            return None
+        raise MissingValue(
+            f"it has no value for '{reply.key}', by which its reply is matched. Check how that is extracted."
+        )
+
     def measure(self) -> tuple[int, str]:
         measured = self.payload.measure()
         if measured is None:
@@ -95,7 +112,9 @@ class Shipment(NamedTuple):
         settings, endpoint = self.destination.settings, self.destination.connection.record()
         staged = Staged(method, endpoint, path, size, sha256, settings.if_exists, attempt)
         marker, values = self.marker_path(path), self.payload.values
-        return staged._replace(marker=marker, check_size=settings.check_size, values=values)
+        return staged._replace(
+            marker=marker, check_size=settings.check_size, values=values, question=self.question()
+        )
 
     def _named_after(self, path: str, pattern: str, folder: str, *, whole: bool = False) -> str:
         name = posixpath.basename(path)

@@ -16,6 +16,7 @@ from ferrybus.transfer.record.lease import take_turn
 from ferrybus.transfer.record.ledger import Ledger, stream_name
 from ferrybus.transfer.record.memory import Memory, memory_mark
 from ferrybus.transfer.record.provenance import provenance_for
+from ferrybus.transfer.record.reply_events import consequences
 from ferrybus.transfer.record.state import Pickup, Remembered, Workspace
 
 _MOST_SUMMARIES = 1000  # in a run
@@ -73,7 +74,9 @@ class Journal:
             return []
         own = [self._event_of(each) if isinstance(each, Fact) else each for each in news]
         self._require_open_streams(own)
-        events = (*self.preface, *self._summaries, *own)
+        facts = (each for each in news if isinstance(each, Fact))
+        implied = [self._event_of(each) for fact in facts for each in consequences(fact)]
+        events = (*self.preface, *self._summaries, *own, *implied)
         self.preface, self._summaries, self.used = [], [], True
         await self._write(*events)
         for event in events:

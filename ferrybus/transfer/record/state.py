@@ -83,6 +83,7 @@ class Staged(NamedTuple):
     window: float = 0  # message: for how many seconds from then the broker drops a repeat
     properties: Mapping[str, str] = {}  # message: those that the destination adds
     values: Mapping[str, str] = {}  # for the audit trail, as there may be no plan that has them
+    question: Mapping[str, Any] | None = None  # if it awaits a reply: see reply_events.Question
 
 
 class Upload(NamedTuple):

@@ -22,6 +22,8 @@ from ferrybus.service.cluster.node_reports import list_nodes
 from ferrybus.service.cluster.placing import unplaced
 from ferrybus.service.serve.config_versions import refused_config
 from ferrybus.service.serve.deadlines import missed_deadlines
+from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.replies.standing import awaited
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -85,14 +87,20 @@ async def _of_the_present(console: Console) -> list[Metric]:
         "in_doubt": files["in_doubt"],
         "held": files["held"],
         "awaiting_approval": files["awaiting_approval"],
+        **{state: files[state] for state in ("refused", "overdue", "unclear", "unmatched")},
         "missing": len(await missed_deadlines(log)),
         "routine": runs["failed"],
         "unplaced": len(await unplaced(log)),
     }
+    by_id = Counter[str]()
+    for part_id, files_awaited in (await awaited(log)).items():
+        by_id[split_id(part_id)[0]] += files_awaited
+    waiting = {name: by_id[each.id] for name, each in config.transfers.items() if each.replies}
     troubles, of_service = ({}, []) if console.visibility else await _of_the_service(console)
     states = {"queued": runs["queued"], "running": runs["running"], "unfinished": runs["unfinished"]}
     return [
         _family("needs_attention", "What a person should look at now.", "kind", attention | troubles),
+        _family("replies_awaited", "Deliveries whose reply is not yet due.", "transfer", waiting),
         _family("runs", "Runs that have not ended.", "state", states),
         GaugeMetricFamily("ferrybus_routines_paused", "Paused routines and transfers.", runs["paused"]),
         *of_service,

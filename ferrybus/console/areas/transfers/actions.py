@@ -15,7 +15,7 @@ from ferrybus.monitor.outbox import turn
 from ferrybus.routines import controls
 from ferrybus.service import decisions
 from ferrybus.transfer.actions import resolve as resolution
-from ferrybus.transfer.actions.description import Decision
+from ferrybus.transfer.actions.description import Decision, Settlement
 from ferrybus.transfer.routes import is_named_by
 
 api = APIRouter()
@@ -36,6 +36,13 @@ class Ruling(BaseModel):
     reason: str = Field("", max_length=1000)
     member: Member = None
     cause: str | None = Field(None, description="Decide only if this is still the file's `cause`.")
+
+
+class ReplyRuling(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+    decision: Settlement
+    reason: str = Field("", max_length=1000)
+    tag: str = Field("", max_length=40, description="Only this one of its `reply_troubles`.")
 
 
 @api.post("/transfers/files/{id}/replay", status_code=202)
@@ -88,6 +95,16 @@ async def resolve(console: TeamConsole, caller: MayOperate, id: str, ruling: Rul
     )
     sequel = await decisions.follow_up(console.log, console.in_force, event)
     return Done(message=printable(f"{event.message}. {sequel.message}"), run_id=sequel.run_id)
+
+
+@api.post("/transfers/files/{id}/settle")
+async def settle(console: TeamConsole, caller: MayOperate, id: str, ruling: ReplyRuling) -> Done:
+    """As `ferrybus settle`. The file's `reply_troubles` say which decisions it takes."""
+    file, _, _ = await locate(console, id)
+    events = await decisions.settle_replies(
+        console.log, [f"{file.id}/{ruling.tag}"], ruling.decision, ruling.reason, caller.name
+    )
+    return Done(message=f"{events[0].message}.")
 
 
 async def _runnable(console: Console, stream: str) -> str:

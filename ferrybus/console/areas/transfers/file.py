@@ -13,7 +13,15 @@ from fastapi.responses import StreamingResponse
 from ferrybus.audit.receipts import NoRecords
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.console.access.callers import Caller, MayFetchContent, MayRead
-from ferrybus.console.areas.transfers.models import AwaitedApproval, Copy, File, FileToApprove, Step, Story
+from ferrybus.console.areas.transfers.models import (
+    AwaitedApproval,
+    Copy,
+    File,
+    FileToApprove,
+    ReplyTrouble,
+    Step,
+    Story,
+)
 from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import LOCAL_LABEL, label_of
@@ -35,12 +43,14 @@ from ferrybus.routines.records import open_runs
 from ferrybus.routines.tasks.transfer_replay import read_record
 from ferrybus.service.approvals import why_not
 from ferrybus.service.decisions import runs_by_itself
-from ferrybus.transfer.actions.description import Description, describe, describe_open
+from ferrybus.transfer.actions.description import Description, describe, describe_open, describe_reply
 from ferrybus.transfer.actions.replay import fetch_retained
 from ferrybus.transfer.record.ledger import open_file
+from ferrybus.transfer.replies import standing
 
 pages, api = APIRouter(), APIRouter()
 _RELATED = 20
+_REPLY_TROUBLES = 100
 
 
 async def locate(console: Console, id: str) -> tuple[File, str, Progress]:
@@ -85,9 +95,10 @@ async def _described(console: Console, file: File, stream: str | None) -> Descri
     """An open file is described from the log, as in `status`. The view knows those whose stream has ended."""
     if stream and (known := await open_file(console.log, stream)) and (told := describe_open(known)):
         return replace(told, cause=file.error) if told.state == "declined" and file.error else told
+    answers = (each.reply_reason for each in file.deliveries if each.reply == file.state)
     arrived = [each for each in file.deliveries if each.state == "delivered"]
     places = [label_of(each.connection or "").replace(LOCAL_LABEL, "") for each in arrived]
-    told = describe(file.state, file.error or "", places, len(file.deliveries))
+    told = describe(file.state, file.error or next(answers, None) or "", places, len(file.deliveries))
     if file.state == "delivered" and any(each.inferred for each in arrived):
         return replace(told, advice="ferrybus did not see it arrive: the timeline says how that is known.")
     return told
@@ -108,6 +119,13 @@ def awaited_approval(told: Description, caller: Caller) -> AwaitedApproval | Non
     )
 
 
+async def _reply_troubles(console: Console, file: File, stream: str | None) -> dict[str, Description]:
+    """By their tags."""
+    prefix = f"{standing.STREAMS}{stream.split('/')[1]}/{file.id}/" if stream else ""
+    found = await console.log.open_streams(prefix, limit=_REPLY_TROUBLES) if prefix else {}
+    return {name.removeprefix(prefix): describe_reply(events[0]) for name, events in found.items()}
+
+
 def _with_successor(told: Description, successor: File) -> Description:
     later = describe(successor.state).outcome
     if told.state == "requeued":
@@ -121,6 +139,10 @@ async def show_file(console: TeamConsole, caller: MayRead, id: str) -> Story:
     file, stream, progress = await locate(console, id)
     related, _ = await console.view.ask(partial(_related, file), _Related())
     told, copies = await _described(console, file, stream), await _copies(console, file, stream)
+    troubles = await _reply_troubles(console, file, stream)
+    if troubles and not (told.choices or told.member_choices):  # which a fault on this side would have
+        worst = min(troubles.values(), key=lambda each: each.state != "refused")
+        told = replace(worst, choices=(), awaits_run=told.awaits_run)
     if related.whole:
         outcome = f"{told.outcome}, but it was only a part of the file: its producer wrote more"
         told = replace(told, outcome=outcome, advice="The whole is a later file.")
@@ -135,6 +157,10 @@ async def show_file(console: TeamConsole, caller: MayRead, id: str) -> Story:
         choices=dict(told.choices),
         member_choices={member: dict(each) for member, each in told.member_choices.items()},
         approval=awaited_approval(told, caller),
+        reply_troubles=[
+            ReplyTrouble(tag=tag, state=each.state, cause=printable(each.cause), choices=dict(each.choices))
+            for tag, each in troubles.items()
+        ],
         can_run=told.awaits_run,
         successor=related.whole or related.successor,
         steps=related.steps,

@@ -35,6 +35,8 @@ class Delivery(BaseModel):
     inferred: bool
     delivered: datetime | None
     route: str | None
+    reply: str | None = Field(description="`awaiting_reply`, `accepted`, `refused`, `overdue` or `unclear`.")
+    reply_reason: str | None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -165,6 +167,13 @@ class WaitingFiles(BaseModel):
     total: int
 
 
+class ReplyTrouble(BaseModel):
+    tag: str = Field(description="Tells it from the file's others.")
+    state: str
+    cause: str
+    choices: dict[str, str] = Field(description="What `settle` can decide, each with its meaning.")
+
+
 class Story(BaseModel):
     file: File
     verdict: str
@@ -175,6 +184,7 @@ class Story(BaseModel):
         description="The same, for one route or member of a group."
     )
     approval: AwaitedApproval | None = Field(description="While it waits for one.")
+    reply_troubles: list[ReplyTrouble] = Field(description="The first 100 that wait for a person.")
     can_run: bool = Field(description="Whether a run has something to do for it, so that `retry` is taken.")
     successor: File | None = Field(
         description="The later file, if this one was given up or was only a part of it."
