@@ -88,7 +88,9 @@ def test_the_log_can_be_read_while_a_transfer_has_a_mistake(project, delivered):
 def test_verify_passes_a_sound_log(project, delivered):
     outcome = project.ferrybus("verify", "--json")
     events = len(project.ferrybus("events", "--json").json)
-    assert (outcome.code, outcome.json) == (0, [{"ok": True, "events": events, "files": 1, "violations": []}])
+    (verdict,) = outcome.json
+    assert verdict.pop("audit")["records"] == 1
+    assert (outcome.code, verdict) == (0, {"ok": True, "events": events, "files": 1, "violations": []})
 
 
 @pytest.mark.parametrize(

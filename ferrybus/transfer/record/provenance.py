@@ -19,6 +19,8 @@ def provenance(pickup: Pickup, key: str | None = None) -> dict[str, Any]:
         "source_sha256": pickup.reading and pickup.reading.sha256,
     }
     values = [output.values for each in deliveries if (output := each.staged or each.planned)]
+    if not values and pickup.request:
+        values = [each.values for each in pickup.request.files]
     if values and values[0]:
         shared = values[0].items()
         facts["values"] = {
