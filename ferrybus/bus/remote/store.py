@@ -114,7 +114,7 @@ class HttpContentStore(ContentStore):
         """By way of a nameless file: a slow source must not hold a request open, and a request may be repeated."""
         digest, size = hashlib.sha256(), 0
         with ExitStack() as closing:
-            file = closing.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=self._scratch))
+            file = closing.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=str(self._scratch)))
 
             def body() -> bytes | AsyncIterator[bytes]:
                 file.seek(0)
