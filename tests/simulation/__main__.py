@@ -9,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+from tests.simulation import database
 from tests.simulation.clock import simulated_time
 from tests.simulation.product import shortcuts
 from tests.soak.troubles import keep_mounts_private
@@ -25,6 +26,8 @@ def main():
     except OSError as error:
         print(f"cannot mount volumes: {error.strerror}. Run this as root.", file=sys.stderr)
         return CANNOT_MOUNT
+    if options.postgresql or any("postgresql" in path.read_text() for path in options.replay or ()):
+        database.start()
     gc.set_threshold(
         50_000
     )  # each command leaves much garbage, and looking for it often takes a tenth of the time
@@ -36,6 +39,8 @@ def _parse():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--events", type=int, default=100_000, help="how many to play; 1 plays one story")
     parser.add_argument("--seed", type=int, default=1, help="that of the first story")
+    parser.add_argument("--postgresql", action="store_true", help="keep the log there, and not in SQLite")
+    parser.add_argument("--approvals", action="store_true", help="give every story a step 'approve'")
     parser.add_argument("--keep-going", action="store_true", help="go on after a story has failed")
     parser.add_argument("--no-shrink", action="store_true", help="name a failure, and leave its events out")
     parser.add_argument(
@@ -54,7 +59,9 @@ def _search(options):
     stories = failures = 0
     while stories * LENGTH < options.events and (options.keep_going or not failures):
         seed, stories = options.seed + stories, stories + 1
-        story = Story.draw(seed)
+        choices = {"log": "postgresql"} if options.postgresql else {}
+        choices |= {"approval": ("all", "some")[seed % 2]} if options.approvals else {}
+        story = Story.draw(seed, **choices)
         if failure := story.play():
             failures += 1
             print(f"seed {seed}, event {failure.played}: {failure}", flush=True)

@@ -155,11 +155,16 @@ class _SkippingSelector(selectors.DefaultSelector):
     """Skips to the next timer, unless a thread is at work."""
 
     def select(self, timeout=None):
-        must_wait = timeout is None or threading.active_count() > 1
+        must_wait = timeout is None or any(map(_is_at_work, threading.enumerate()))
         ready = super().select(timeout if must_wait else 0)
         if timeout and not ready:
             CLOCK.advance(timeout)
         return ready
+
+
+def _is_at_work(thread):
+    """PostgreSQL's heartbeat keeps the server's time, which is real."""
+    return thread is not threading.main_thread() and thread.name != "log-heartbeat"
 
 
 class _Loop(asyncio.SelectorEventLoop):

@@ -7,6 +7,8 @@ from tests.simulation.clock import DAY
 
 PLUGINS = "tests.simulation.plugins"
 DUPLICATES_PERIOD = 7 * DAY
+APPROVERS = 2
+_TO_APPROVE = {"": "", "all": "0123456789", "some": "02468"}  # by the last digit, as with routes
 # Each route is named after its volume. Its condition is on the last digit of the number in a file's records.
 LAYOUTS = {
     "two copies": {"bank": None, "shop": None},
@@ -54,6 +56,8 @@ class Configuration:
     step_is_in: str = choice("transfer", "each route", "one route", chance=0.6)
     shop_route: str = choice("shop", "store", chance=0)  # its name
     routes_reversed: bool = choice(False, True, chance=0)
+    approval: str = choice("", "all", "some", chance=0.25)
+    log: str = choice("sqlite", "postgresql", chance=0)  # an option of the command chooses it
 
     def __repr__(self):
         return f"Configuration({', '.join(f'{name}={value!r}' for name, value in self.choices().items())})"
@@ -126,6 +130,9 @@ class Configuration:
         ]
         return frozenset(volume for route in chosen for volume in self._volumes_of(route))
 
+    def needs_approval(self, text):
+        return str(text % 10) in _TO_APPROVE[self.approval]
+
     def outputs_at(self, volume):
         has_step = self.step_is_in != "one route" or volume in self._volumes_of("shop")
         return ["main", "twin"] if self.step == "twin" and has_step else ["main"]
@@ -147,7 +154,7 @@ class Configuration:
         transfer = {
             "id": transfer_id,
             "source": self._source(),
-            "steps": self.step_is_in == "transfer" and self._steps(),
+            "steps": self._approve() + ((self.step_is_in == "transfer" and self._steps()) or []),
             "destination": not self.routes
             and self._destination("all" if self.group == "destination" else "bank"),
             "routes": self.routes and self._routes(),
@@ -160,6 +167,7 @@ class Configuration:
         members = self._volumes_of("shop") if self.routes else self.destinations
         whole = {
             "state": self.state_on_volume and "mnt/state/ferrybus",
+            "log": self.log == "postgresql" and "${SIMULATED_LOG}",
             "connections": connections,
             "groups": self.group and {"all": self.sources if self.group == "source" else members},
             "transfers": {name: _given(transfer)},
@@ -183,13 +191,18 @@ class Configuration:
             "quiet_for": self.quiet_for,
             "marker": self.marker,
             "set": sets.get(self.bundle),
-            "batch": self.bundle == "batch" and {"name": "%Guid%.zip", "max_files": 3},
+            "batch": self.bundle == "batch"
+            and {"name": "%Guid%.zip", "max_files": 3} | ({"after_step": 1} if self.approval else {}),
             "claim_first": self.claim_first,
             "spool": self.spool,
             "after": after.get(self.after, self.after),
             "reject_to": self.step == "inspect and reject" and "rejected",
         }
         return _given(source)
+
+    def _approve(self):
+        when = {"when": {"regex": rf"[{_TO_APPROVE['some']}]\.\d$"}} if self.approval == "some" else {}
+        return [{"type": "approve", "approvers": APPROVERS} | when] if self.approval else []
 
     def _steps(self):
         inspect = {"type": f"{PLUGINS}:Inspect"}

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tests.simulation.approvers import PEOPLE
 from tests.simulation.clock import CLOCK, DAY, HOUR, MINUTE
 from tests.simulation.configuration import LAYOUTS
 
@@ -261,6 +262,17 @@ def send_after_all(world):
     world.operator.send_after_all()
 
 
+@kind(5, name=PEOPLE, answer=["approve"] * 6 + ["decline", "do without"])
+def ask_for_approval(world, name, answer):
+    if world.configuration.approval:
+        world.operator.ask_for_approval(name, answer)
+
+
+@kind(1, "decisions", name=PEOPLE, role=["viewer", "operator"])
+def change_role(world, name, role):
+    world.approvers.set_role(name, role)
+
+
 @kind(1, "pauses")
 def pause(world):
     world.operator.pause()
@@ -342,7 +354,7 @@ def restore(world, resume):
 @kind(0.5, "restores")
 def run_with_empty_log(world):
     """The log has 0 bytes for one run, and is then put back."""
-    if world.state_is_there:
+    if world.state_is_there and world.configuration.log == "sqlite":
         began = CLOCK.wall
         with world.emptied_log():
             world.ferrybus("run", world.operator.name)

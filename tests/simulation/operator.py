@@ -4,7 +4,9 @@ import re
 import shutil
 from dataclasses import replace
 
+from tests.simulation import database
 from tests.simulation.clock import CLOCK
+from tests.simulation.oracle import Violation
 from tests.simulation.records import twin_of
 
 _SHA256 = re.compile(r"\b[0-9a-f]{64}\b")
@@ -55,6 +57,8 @@ class Operator:
             self._world.auditor.note_backup(checkpoint)
             (made,) = (self._world.state / "backups").glob("*.tar.gz")
             kept = shutil.move(made, self._world.root / "backup.tar.gz")
+            if self._world.configuration.log == "postgresql":
+                database.back_up(self._world.state, kept := self._world.root / "backup")
             self._backup = (kept, CLOCK.steady, (self._world.configuration, self.name, self._id))
 
     def restore(self):
@@ -62,15 +66,26 @@ class Operator:
         if not (self._backup and self._world.state_is_there):
             return
         archive, made_at, configured = self._backup
+        in_place = self._world.configuration.log == "postgresql"
+        if in_place:
+            database.restore(self._world.state, archive)
+        elif not self._unpack(archive):
+            return
+        self._world.configuration, self.name, self._id = configured
+        self.write_configuration()
+        if in_place and (outcome := self._ferrybus("restore", "--in-place")).code:
+            raise Violation("unrestored", outcome.err)
+        self._oracle.note_restore(made_at)
+        self._world.auditor.note_restore()
+        self._world.approvers.after_restore()
+
+    def _unpack(self, archive):
         restored = self._ferrybus("restore", archive, "--to", self._world.root / "restored", "--json")
         if restored.code == 0:
             shutil.rmtree(self._world.state)
             shutil.move(restored.json[0]["state"], self._world.state)
             shutil.rmtree(self._world.root / "restored")
-            self._world.configuration, self.name, self._id = configured
-            self.write_configuration()
-            self._oracle.note_restore(made_at)
-            self._world.auditor.note_restore()
+        return restored.code == 0
 
     def rehearse(self):
         """They copy the state beside a test configuration, which names folders of its own, and run that."""
@@ -106,6 +121,8 @@ class Operator:
                 self._ask_the_receiver(concern)
             elif concern["state"] == "held":
                 self._decide_on_held(concern, held)
+            elif concern["state"] == "awaiting_approval":
+                self._world.approvers.approve(concern["id"])
             elif concern["state"] in ("failed", "skipped"):
                 documents = self._documents(concern["id"])
                 if failed == "discard" or any(each.is_bad for each in documents):
@@ -113,6 +130,22 @@ class Operator:
                 elif gone := re.search(r"owed to '(\w+)", concern["detail"]):
                     self._put_route_back(gone[1])
         return concerns
+
+    def ask_for_approval(self, name, answer):
+        """Of one person, for every file that lacks one. Or they try to do without."""
+        for concern in self.status() if self._world.state_is_there else ():
+            if not concern.get("missing_approvals"):
+                continue
+            if answer == "approve":
+                self._world.approvers.approve(concern["id"], [name])
+            elif answer == "decline":
+                documents = self._documents(concern["id"])
+                if self._world.approvers.decline(concern["id"], name):
+                    self._discarded.append((concern, documents))
+                    self._oracle.note_refusal(documents)
+            elif concern["state"] == "awaiting_approval":
+                self._resolve(concern, "--resend")
+                self._ferrybus("replay", concern["id"], "--reason", "it is urgent")
 
     def _put_route_back(self, name):
         if name == "depot":

@@ -274,6 +274,7 @@ class Oracle:
         self._first_sent.setdefault(record.text, arrival.at)
         if self._received[key] > len(copies) + self._allowed_again[key]:
             raise Violation("twice", f"{copies[0]} has arrived again at {arrival.volume}, in {arrival.name}")
+        self._world.approvers.check(record, self._received[key] - self._allowed_again[key])
         is_repeat = self._received[key] > 1 + self._allowed_again[key]
         sent_at = self._first_sent[record.text]
         is_recent = self._jumped_at < sent_at < arrival.at < sent_at + DUPLICATES_PERIOD - MINUTE

@@ -11,6 +11,8 @@ from functools import lru_cache
 from typing import NamedTuple
 from unittest import mock
 
+from argon2 import PasswordHasher
+
 
 class Outcome(NamedTuple):
     code: int
@@ -27,7 +29,7 @@ KILLED = Outcome(-signal.SIGKILL, "", "")
 
 @contextmanager
 def shortcuts():
-    """Most of the time would go on reading the same configuration, building the same parser and polling for a cancel.
+    """Most of the time would go on reading the same configuration, building the same parser, hashing and polling.
 
     Enter it before the commands' modules are imported, as they bind these functions.
     """
@@ -35,6 +37,7 @@ def shortcuts():
     from ferrybus.config import loading
     from ferrybus.config.checks import cross_checks
     from ferrybus.routines import controls
+    from ferrybus.service.accounts import passwords
 
     readers = [(cross_checks, "load_config"), (loading, "read_names"), (loading, "read_home")]
     with ExitStack() as stack:
@@ -42,6 +45,7 @@ def shortcuts():
             stack.enter_context(mock.patch.object(module, name, _once_per_version(getattr(module, name))))
         stack.enter_context(mock.patch.object(main, "build_parser", lru_cache(main.build_parser)))
         stack.enter_context(mock.patch.object(controls, "_CANCEL_POLL", 60))
+        stack.enter_context(mock.patch.object(passwords, "HASHER", PasswordHasher(1, 8, 1)))
         yield
 
 
@@ -61,13 +65,14 @@ class Product:
         self._narrate = narrate
         self._commands = 0
 
-    def __call__(self, *arguments, config=None):
+    def __call__(self, *arguments, config=None, typed=""):
         from ferrybus.cli.main import execute
 
         self._commands += 1
         out, err = io.StringIO(), io.StringIO()
         ids = random.Random(self._commands).randbytes  # they decide the order of some work
-        with redirect_stdout(out), redirect_stderr(err), mock.patch.object(os, "urandom", ids):
+        keyboard = mock.patch("sys.stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
+        with redirect_stdout(out), redirect_stderr(err), keyboard, mock.patch.object(os, "urandom", ids):
             code = execute([*map(str, arguments), "-c", str(config or self.config)])
         if arguments[0] != "trace":
             self._narrate(f"$ ferrybus {' '.join(map(str, arguments))}\n{err.getvalue()}{out.getvalue()}")

@@ -4,6 +4,7 @@ import random
 import signal
 import traceback
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from tests.simulation.world import open_world
 
 LENGTH = 50
 _CHANCE_OF_A_THEME = 0.4
+_WITH_APPROVAL = ("ask_for_approval", "change_role")
 _PATIENCE = 120  # real seconds
 
 
@@ -35,12 +37,13 @@ class Story(NamedTuple):
         return "\n".join(map(repr, [self.configuration, *self.events]))
 
     @classmethod
-    def draw(cls, seed):
+    def draw(cls, seed, **choices):
         chance = random.Random(seed)
-        configuration = Configuration.draw(chance)
+        configuration = replace(Configuration.draw(chance), **choices).consistent()
         themes = dict.fromkeys(each.theme for each in KINDS.values())
         chosen = {theme for theme in themes if theme is None or chance.random() < _CHANCE_OF_A_THEME}
         kinds = [name for name, each in KINDS.items() if each.theme in chosen]
+        kinds = [each for each in kinds if configuration.approval or each not in _WITH_APPROVAL]
         return cls(configuration, [_draw_event(chance, kinds) for _ in range(LENGTH)])
 
     @classmethod

@@ -7,9 +7,25 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.__main__ import CANNOT_MOUNT
+from tests.support.postgres_log import shared_server
 from tests.support.servers import skip_or_fail
 
 HERE = Path(__file__).parent
+ACROSS_A_RESTORE = """
+Configuration(log='postgresql', approval='all')
+put()
+run()
+ask_for_approval(name='dana')
+wait_long(hours=264)
+housekeeping()
+housekeeping(routine='content')
+back_up()
+ask_for_approval(name='sam')
+killed_run(at='after commit file.staged')
+run()
+restore()
+housekeeping()
+"""
 
 
 def simulate(*arguments, sabotage=None):
@@ -26,6 +42,25 @@ def test_in_random_stories_every_file_is_delivered_once_or_visibly_is_not():
     code, output = simulate("--events", 1500)
     assert code == 0, output
     assert "1500 events in 30 stories, 0 failed" in output
+
+
+@pytest.mark.slow
+def test_so_it_is_with_approvals_and_the_log_in_postgresql(tmp_path):
+    shared_server()  # which skips the test if PostgreSQL is not installed
+    (story := tmp_path / "restore.story").write_text(ACROSS_A_RESTORE)
+    for arguments in (["--replay", story], ["--postgresql", "--approvals", "--events", 100]):
+        code, output = simulate(*arguments)
+        assert code == 0, output
+
+
+@pytest.mark.slow
+def test_a_file_that_goes_with_too_few_approvals_is_found():
+    lenient = (
+        "from ferrybus.transfer.record.approval import Request\n"
+        "Request.missing = lambda self, approvals: int(not self.given(approvals))"
+    )
+    code, output = simulate("--approvals", "--events", 50, "--seed", 2, "--no-shrink", sabotage=lenient)
+    assert (code, "unapproved" in output) == (1, True), output
 
 
 def test_the_stories_that_once_failed_pass():

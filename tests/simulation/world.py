@@ -6,6 +6,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tests.simulation.approvers import Approvers
 from tests.simulation.auditor import Auditor
 from tests.simulation.clock import CLOCK, HOUR
 from tests.simulation.operator import Operator
@@ -17,6 +18,7 @@ from tests.simulation.receiver import Receiver
 from tests.simulation.volumes import Volume
 from tests.soak.troubles import SmallDisk
 from tests.support.acts import watching
+from tests.support.postgres_log import empty_log
 
 TICK = 0.001  # seconds that each act takes
 _CALM_ROUNDS = 8
@@ -26,6 +28,8 @@ _CALM_ROUNDS = 8
 def open_world(configuration, narrate):
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ferrybus-simulation-")), "world")
+        if configuration.log == "postgresql":
+            empty_log()
         CLOCK.begin()
         stack.enter_context(SmallDisk(root))
         names = [*configuration.sources, *configuration.destinations] + [
@@ -51,6 +55,7 @@ class World:
         self.receiver = Receiver(configuration, volumes)
         self.oracle = Oracle(self)
         self.auditor = Auditor(self)
+        self.approvers = Approvers(self)
         self.operator = Operator(self)
         Server.volumes = volumes
         for name in configuration.sources:
@@ -66,11 +71,15 @@ class World:
 
     def commission(self):
         """A first file from each source, with all in place. Before that no tool could know what belongs where."""
+        self.approvers.enrol()
         for volume in self.configuration.sources:
             self.producer.put(volume, f"{volume}.csv")
         self.producer.announce()
         if (outcome := self.run()).code:
             raise Violation("refused to start", outcome.err)
+        if self.configuration.approval:
+            self.operator.settle()
+            self.run()
 
     def run(self, moment=None, nth=1, interruption=None):
         """`ferrybus run`. At the `nth` `moment` the `interruption` happens, or else the process is killed."""
@@ -153,6 +162,7 @@ class World:
         self.producer.announce()
         if self.oracle.is_paused:
             self.operator.resume()
+        self.approvers.confirm()
         quiet_rounds = 0
         for _ in range(_CALM_ROUNDS + len(self.producer.documents)):
             self.receiver.take()

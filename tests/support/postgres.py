@@ -109,6 +109,9 @@ class Postgres:
         finally:
             other.__exit__()
 
+    def program(self, name):
+        return self._bin / name
+
     def new_database(self):
         """The name of an empty one."""
         self.query("postgres", f"CREATE DATABASE {(name := f'test{next(self._numbers)}')}")
