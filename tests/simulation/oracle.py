@@ -297,8 +297,8 @@ class Oracle:
         return {each.volumes_for(document.text) for each in met}
 
     def _fitting_choices(self, document):
-        """Those that explain where it has gone so far."""
-        reached = {key[0] for key in self._expected(document) if self._received[key]}
+        """Those that explain where all of it has gone. A part that went earlier was another file to ferrybus."""
+        reached = {key[0] for key in self._expected(document) if key[1].part == LAST and self._received[key]}
         return [each for each in self._choices(document) if each >= reached]
 
     def _check_holds(self, copies, arrival, run_began):
