@@ -69,13 +69,14 @@ async def read_small(session: SftpSession, path: bytes, offset: int, size: int |
 async def write_small(
     session: SftpSession, path: bytes, flags: int, mode: int | None, content: bytes
 ) -> Ending | None:
-    channel = session.channel(writing=False)
-
     def ask(handle: bytes) -> tuple[list[Future[None]], Future[None] | None, Future[Attributes]]:
         written = [channel.write(handle, 0, content)] if content else []
         return written, channel.fsync(handle) if session.settings.sync else None, channel.fstat(handle)
 
-    done = await in_one_go(channel, path, flags, ask, mode)
+    # A channel syncs one file at a time, so many small files gain from more channels as a few large ones do.
+    async with session.expecting(SMALL_BLOCK if content else 0):
+        channel = session.channel(writing=True)
+        done = await in_one_go(channel, path, flags, ask, mode)
     return done and Ending(*done[0], done[1])
 
 

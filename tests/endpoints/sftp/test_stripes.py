@@ -102,3 +102,14 @@ async def test_after_a_failed_stripe_the_next_try_has_one_channel(sshd, sftp, tm
         assert await endpoint.write_striped("a", pieces(DATA)) == len(DATA)
     assert (server.home / "a").read_bytes() == DATA
     assert len(logs(tmp_path)) == 5
+
+
+@pytest.mark.parametrize(("files", "channels"), [(20, 1), (150, 4)])
+async def test_only_many_small_files_are_spread_over_the_channels(sshd, sftp, tmp_path, files, channels):
+    server, names = sshd(subsystem=wrapped(tmp_path)), [f".ferrybus-{number}.tmp" for number in range(files)]
+    async with Relay(server.port, delay=0.005) as link:
+        endpoint = sftp(server, port=link.port, sync=False)
+        await endpoint.stat(".")
+        await asyncio.gather(*(endpoint.write(name, pieces(name.encode()), replace=False) for name in names))
+    assert [(server.home / name).read_text() for name in names] == names
+    assert sum('open "' in log for log in logs(tmp_path)) == channels
