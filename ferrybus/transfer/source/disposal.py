@@ -56,6 +56,9 @@ async def keep(run: Run, pickup: Pickup) -> Fact:
         file = file._replace(
             why="set_aside", ending=ending if ending in ("partial", "delivered", "declined") else ""
         )
+        if (read := pickup.reading) and not read.settled and read.size == pickup.version.size:
+            # Another file may have taken its place with the same size and time, so the next listing reads it once.
+            file = file._replace(version=file.version._replace(identity="unsettled"))
     else:
         message = "the source is kept, and not sent again unless it changes"
         if pickup.has_gone and not pickup.set_aside:
