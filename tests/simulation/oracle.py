@@ -172,7 +172,8 @@ class Oracle:
         )
 
     def lists_an_unwanted_file(self, manifest):
-        return any(self._dossiers[each].may_be_refused or self._is_left_out(each) for each in manifest.listed)
+        files = (manifest, *manifest.listed) if manifest.listed else ()
+        return any(self._dossiers[each].may_be_refused or self._is_left_out(each) for each in files)
 
     def has_begun_to_arrive(self, document):
         return any(self._received[key] for key in self._expected(document))

@@ -37,7 +37,6 @@ def shortcuts():
     from ferrybus.config import loading
     from ferrybus.config.checks import cross_checks
     from ferrybus.routines import controls
-    from ferrybus.service.accounts import passwords
 
     readers = [(cross_checks, "load_config"), (loading, "read_names"), (loading, "read_home")]
     with ExitStack() as stack:
@@ -45,8 +44,19 @@ def shortcuts():
             stack.enter_context(mock.patch.object(module, name, _once_per_version(getattr(module, name))))
         stack.enter_context(mock.patch.object(main, "build_parser", lru_cache(main.build_parser)))
         stack.enter_context(mock.patch.object(controls, "_CANCEL_POLL", 60))
+        from ferrybus.service.accounts import passwords
+        from ferrybus.service.workers.pool import Workers
+
+        stack.enter_context(mock.patch.object(Workers, "perform", _perform_here))
         stack.enter_context(mock.patch.object(passwords, "HASHER", PasswordHasher(1, 8, 1)))
         yield
+
+
+async def _perform_here(workers, *task):
+    """A worker would live in real time, and the wait for it would time out at once."""
+    from ferrybus.service.workers.task_runner import Performer
+
+    return await Performer(workers._config, workers._storage, workers._observer).perform(*task)
 
 
 def _once_per_version(read):

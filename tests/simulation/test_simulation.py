@@ -1,5 +1,6 @@
 """The short form of `python -m tests.simulation`, the stories that once failed, and proof that it can fail."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -48,9 +49,11 @@ def test_in_random_stories_every_file_is_delivered_once_or_visibly_is_not():
 def test_so_it_is_with_approvals_and_the_log_in_postgresql(tmp_path):
     shared_server()  # which skips the test if PostgreSQL is not installed
     (story := tmp_path / "restore.story").write_text(ACROSS_A_RESTORE)
-    for arguments in (["--replay", story], ["--postgresql", "--approvals", "--events", 100]):
-        code, output = simulate(*arguments)
-        assert code == 0, output
+    code, output = simulate("--replay", story)
+    assert code == 0, output
+    assert re.search(r"removed [1-9]\d* events", output), output
+    code, output = simulate("--postgresql", "--approvals", "--events", 100)
+    assert code == 0, output
 
 
 @pytest.mark.slow
