@@ -7,6 +7,8 @@ import zipfile
 
 import pytest
 
+from ferrybus.endpoints import Unreachable
+from tests.support.acts import failing, watching
 from tests.support.approvals import EXTRACT, approve_step, payment
 
 NUMBERED = {"destination": {"type": "file", "path": "out", "if_exists": "number"}}
@@ -288,3 +290,17 @@ def test_a_restore_voids_approvals(treasury, approved_by):
     treasury.must("fetch", id, "-o", "seen.xml")
     treasury.approve(id, "sam")
     assert list(treasury.sent()) == ["p.xml"]
+
+
+def test_a_resend_after_doubt_sends_only_the_approved_bytes(treasury):
+    treasury.approve(id := treasury.hold())
+    with watching(failing("before rename .tmp>", Unreachable("lost"), always=True)):
+        treasury.configure(retries=0, destination={"type": "file", "path": "out", "witness": False})
+        treasury.run()
+    for hidden in (treasury.project / "out").iterdir():
+        hidden.unlink()
+    assert treasury.run()["in_doubt"]
+    treasury.put(payment("950000.00"))
+    treasury.must("resolve", id, "--resend")
+    assert treasury.sent() == {"p.xml": payment()}
+    assert [each["state"] for each in treasury.status()] == ["awaiting_approval"]

@@ -1,5 +1,6 @@
 """Transfers from and to a queue: the unmodified Service Bus SDK, over the wire to the test broker."""
 
+import hashlib
 import shutil
 import uuid
 from datetime import timedelta
@@ -7,10 +8,13 @@ from datetime import timedelta
 import pytest
 
 from ferrybus.cli.main import execute
+from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import ConfigError
+from ferrybus.service import approvals
 from tests.support.acts import once
 from tests.support.broker import Broker, typed
+from tests.support.console import ensure_user
 from tests.support.servers import free_port
 from tests.support.victim import KILLED
 from tests.support.world import Folder
@@ -334,3 +338,23 @@ def test_a_message_whose_only_route_fails_outlasts_the_brokers_patience_and_hold
     world.destination.take("erp/a.txt")
     world.run()
     assert world.destination.files()["erp/a.txt"] == PAYMENT
+
+
+@pytest.mark.parametrize("verb", ["approve", "decline"])
+def test_a_message_waits_for_approval_and_is_never_lost(new_world, queue, verb):
+    world = new_world((queue(), Folder))
+    world.configure(steps=[{"type": "approve"}])
+    world.source.put("a.txt", PAYMENT)
+    (waiting,) = world.run().awaiting_approval
+    assert (world.destination.names(), world.source.names()) == ([], ["a.txt"])
+
+    async def answer(storage):
+        user = await ensure_user(storage.log, "dana", "operator")
+        sha256 = hashlib.sha256(PAYMENT).hexdigest()
+        await approvals.answer(storage.log, load_config(world.config), user.id, waiting["id"], sha256, verb)
+
+    world.with_storage(answer)
+    world.run()
+    assert world.source.names() == []
+    outcome = (["a.txt"], []) if verb == "approve" else ([], ["a.txt"])
+    assert (world.destination.names(), list(world.source.dead_letters())) == outcome
