@@ -27,7 +27,9 @@ BUILT_IN_FORMATS = {
 _EXCEL_DIGITS = Context(prec=15, Emax=308, Emin=-324)  # more are the noise of binary fractions
 _MILLIONTH, _NOISE = Decimal("1e-6"), Decimal("1e-10")
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]*[1-9])?")
-_LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[(?!(?:h+|m+|s+)\])[^\]]*\]|general|e[-+]0+')
+_LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[(?!(?:h+|m+|s+)\])[^\]]*\]|general')
+# Programs leave units unquoted, as in 0.00 USD. So beside a digit's place, one letter does not make a date.
+_DATE = re.compile(r"yy|dd|h:m|ss|\[|\A(?!.*[0#?]).*(?:[ymdhsq]|ww|nn|aaa|ge)")
 _MASK = re.compile(r"[0# ()+/-]*0[0# ()+/-]*")
 _DAY = 86_400_000  # milliseconds
 
@@ -35,9 +37,11 @@ _DAY = 86_400_000  # milliseconds
 def renderer(code: str, is_1904: bool) -> Renderer:
     if zeros := re.match(r'"(0+)"|\\(0)', code):  # as for telephones
         rest = renderer(code[zeros.end() :][:255], is_1904)
-        return lambda raw: (zeros[1] or zeros[2]) + rest(raw)
+        return lambda raw: "-" * raw.startswith("-") + (zeros[1] or zeros[2]) + rest(raw.removeprefix("-"))
     bare = _LITERAL.sub("", code.lower()).split(";")[0]
-    if re.search("[ymdhs]", bare):
+    if re.search("e[-+][0#]", bare):  # its zeros are those of the mantissa
+        return _plain
+    if _DATE.search(bare):
         has_time = bool(re.search("[hs]", bare))
         if "[" in bare or (has_time and not re.search("[yd]", bare)):
             return partial(_time, "[" in bare, is_1904)
