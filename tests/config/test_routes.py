@@ -61,3 +61,20 @@ def test_routes_may_share_a_folder_if_their_conditions_or_steps_differ(project):
         f"c: {{steps: [{{type: zip}}], {OUT}}}",
     ]
     assert list(project.load(config(*routes)).transfer("t").destinations) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("format_name", "later", "problem"),
+    [
+        ("csv", "convert, from: csv, to: json, read: {footer_rows: 1}", "last rows of every part"),
+        ("csv", "extract, values: {a: {column: a}}, read: {footer_rows: 1}", "last rows of every part"),
+        ("lines", "convert, from: csv, to: json", "each lose a row"),
+        ("lines", "convert, from: fixed, to: json, read: {fields: {a: 1}, header_row: 1}", "each lose a row"),
+        ("lines", "convert, from: csv, to: json, read: {columns: [a]}", None),
+        ("csv", "convert, from: csv, to: json, read: {header_row: 2, footer_rows: 0}", None),
+    ],
+)
+def test_no_step_may_drop_rows_of_every_part(project, format_name, later, problem):
+    steps = f"    steps: [{{type: split, format: {format_name}, records: 2}}, {{type: passthrough}}]"
+    text = config(f"a: {{steps: [{{type: {later}}}], {OUT}}}", extra=steps)
+    assert problem in project.mistake(text) if problem else project.load(text)

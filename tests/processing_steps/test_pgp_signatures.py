@@ -208,3 +208,16 @@ def test_a_file_cannot_wait_for_both_a_checksum_and_a_signature(gpg, project):
     verifying = f"{{type: pgp_verify, signers: {gpg.home}/bank.asc, signature: '*.sig'}}"
     project.configure(extra=f"steps: [{{type: validate, checksum: '*.sig'}}, {verifying}]")
     assert "signature: a file can wait for a signature or for a checksum file" in project.mistake()
+
+
+def test_a_detached_signature_is_never_routed_apart_from_its_file(gpg, project):
+    text = f"""
+transfers:
+  t:
+    source: {{type: file, path: in, after: delete}}
+    steps: [{{type: pgp_sign, mode: detached, key_file: {gpg.home}/us.key}}]
+    routes:
+      erp: {{when: {{xpath: /Order}}, destination: {{type: file, path: erp}}}}
+      rest: {{when: otherwise, destination: {{type: file, path: rest}}}}
+"""
+    assert "conditions would part the signature from its file" in project.mistake(text)

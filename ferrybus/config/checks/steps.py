@@ -1,4 +1,4 @@
-"""Steps and routes that are sound by themselves, but cannot work with their transfer's source."""
+"""Steps and routes that are sound by themselves, but cannot work with their source or with each other."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +14,7 @@ from ferrybus.processing_steps.approve import Approve
 from ferrybus.transfer.settings import SourceSettings
 
 _NEVER_THE_SAME = ("pgp_encrypt", "pgp_sign")
+_KEEP_THE_LINES = ("approve", "backup", "bulk_log", "encoding", "extract", "passthrough", "validate")
 
 _ENDS_WITH_THE_NAME = re.compile(r"[^*]*(\*|%SourceFileName%%SourceFileExtension%)", re.IGNORECASE)
 
@@ -87,13 +88,33 @@ def misfits_in(routes: Mapping[str, RouteConfig], source: SourceSettings) -> Ite
             yield step.section.where(key), f"{key}: that file lies beside the source file. {advice}"
 
 
-def parted_signatures(
+def misfits_along(
     steps: Sequence[StepConfig], routes: Mapping[str, RouteConfig]
 ) -> Iterator[tuple[Position, str]]:
-    """A destination names each file by itself, and the receiver finds a detached signature by its file's name."""
+    """Of the transfer's steps together with each route's."""
+    found = [*_parted_signatures(steps, routes)]
+    for route in routes.values():
+        for member in route.destinations:
+            found += _losing_rows([*steps, *(each for each in route.steps if each.member in ("", member))])
+    return iter(dict.fromkeys(found))
+
+
+def _parted_signatures(
+    steps: Sequence[StepConfig], routes: Mapping[str, RouteConfig]
+) -> Iterator[tuple[Position, str]]:
+    """Each file is routed and named by itself, and the receiver finds a detached signature by its file's name."""
+    conditions = (each.route.condition for each in routes.values())
+    # Only their values are the same for both.
+    if any(each and (each.match or each.xpath or each.regex or each.larger_than) for each in conditions):
+        for step in filter(_signs_detached, steps):
+            yield (
+                step.section.where("mode"),
+                "mode: the routes' conditions would part the signature from its file. "
+                "Move this step to the 'steps' of each route that needs it.",
+            )
     for route in routes.values():
         last = next(iter([*steps, *route.steps][-1:]), None)
-        if not (last and last.type == "pgp_sign" and getattr(last.step.settings, "mode", "") == "detached"):
+        if not (last and _signs_detached(last)):
             continue
         for _, destination in route.destinations.values():
             name = destination.name
@@ -105,3 +126,32 @@ def parted_signatures(
                     "its file. Remove that, and name the file with this step's 'name'.",
                 )
                 break
+
+
+def _signs_detached(step: StepConfig) -> bool:
+    return step.type == "pgp_sign" and getattr(step.step.settings, "mode", "") == "detached"
+
+
+def _losing_rows(steps: Sequence[StepConfig]) -> Iterator[tuple[Position, str]]:
+    """A step after `split` reads each part by itself, so what it leaves out of a file, it leaves out of each."""
+    cut_as = ""
+    for each in steps:
+        settings = each.step.settings
+        if (read := getattr(settings, "read", None)) and each.type in ("convert", "extract", "split"):
+            is_csv = "csv" in (getattr(settings, "source", ""), getattr(settings, "format", ""))
+            if cut_as and read.footer_rows:
+                yield (
+                    each.section.where("read"),
+                    "read: after 'split', 'footer_rows' would drop the last rows of every part. "
+                    "Move it to the 'read' of 'split', with 'format: csv'.",
+                )
+            elif cut_as == "lines" and (read.header_row or (is_csv and not read.columns)):
+                yield (
+                    each.section.where("type"),
+                    "only the first part of a split into 'lines' has the header, so the others would each lose a "
+                    "row. Split with 'format: csv', or put this step first.",
+                )
+        if each.type == "split":
+            cut_as = "lines" if cut_as == "lines" else getattr(settings, "format", "")
+        elif each.type not in _KEEP_THE_LINES:
+            cut_as = ""

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from ferrybus.config.checks.replies import check_replies
-from ferrybus.config.checks.steps import misfits_in, misfits_of, parted_signatures
+from ferrybus.config.checks.steps import misfits_along, misfits_in, misfits_of
 from ferrybus.config.checks.values import unknown_values
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import (
@@ -162,7 +162,7 @@ class TransferReader(SectionReader):
         if misfits := [
             *misfits_of(own_steps, endpoint, source, parts["source"]),
             *misfits_in(routes, source),
-            *parted_signatures(own_steps, routes),
+            *misfits_along(own_steps, routes),
             *unknown_values(source, parts["source"], own_steps, routes.values()),
         ]:
             for position, problem in misfits:

@@ -42,6 +42,9 @@ class CsvReading(Settings):
     header_row: int | None = Field(default=None, ge=1)
     """csv, xlsx, fixed: the number of the line or row with the columns' names. All above it is left out."""
 
+    footer_rows: int | None = Field(default=None, ge=0, le=1000)
+    """csv, xlsx, fixed: how many rows to leave out at the end, such as totals. 0 keeps a row of totals."""
+
     columns: ColumnNames = []  # noqa: RUF012
     """csv, xlsx: the columns' names, for a file without a header. With `header_row`, they replace its names."""
 
@@ -50,9 +53,6 @@ class CsvReading(Settings):
 
 
 class TableReading(UnpackLimits, CsvReading):
-    footer_rows: int | None = Field(default=None, ge=0, le=1000)
-    """csv, xlsx, fixed: how many rows to leave out at the end, such as totals. 0 keeps a row of totals."""
-
     sheet: str | Annotated[int, Field(ge=1)] | None = None
     """xlsx: the sheet's name, or its number from 1. By default the only visible sheet that holds anything."""
 

@@ -1,7 +1,7 @@
 """The `split` step. It reads the whole file to check it and find the cuts, and then copies the parts."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Literal, Self
 
@@ -81,10 +81,11 @@ class Split(Step):
 
     def _line_parts(self, file: File, text: TextInput) -> Iterator[Iterator[bytes]]:
         numbers: Iterable[int]
+        footer: Sequence[int] = ()
         header_lines = 0
         if self.settings.format == "csv":
             table = read_csv(text, self.settings.read)
-            numbers = chain.from_iterable(batch.numbers for batch in table.batches)
+            numbers, footer = chain.from_iterable(batch.numbers for batch in table.batches), table.footer
         elif self.settings.format == "jsonl":
             numbers = (number for number, _ in read_jsonl(text).items)
         else:
@@ -98,7 +99,7 @@ class Split(Step):
         for chunk in lines.before(header_lines + 1):
             if len(head := head + chunk) > MAX_RECORD:
                 raise record_too_long("the header")
-        for end in [*firsts[1:], None]:
+        for end in [*firsts[1:], footer[0] if footer else None]:
             yield chain([head], lines.before(end))
 
 

@@ -17,7 +17,7 @@ from ferrybus.processing_steps.formats.limits import (
     shown,
     too_many_columns,
 )
-from ferrybus.processing_steps.formats.settings import CsvReading, TableReading
+from ferrybus.processing_steps.formats.settings import CsvReading
 
 Row = list[str]
 
@@ -47,6 +47,7 @@ class Table:
     batches: Iterator[Batch]
     unit: str = "line"  # what a batch's numbers count
     positions: Sequence[int] = ()  # of the columns in the file, from 0
+    footer: Sequence[int] = ()  # the numbers of the rows that `footer_rows` left out, once all are read
 
     def rows(self) -> Iterator[Row]:
         return chain.from_iterable(batch.rows for batch in self.batches)
@@ -110,8 +111,8 @@ def filled_in(frame: list[str], cells: list[str]) -> str:
 
 def find_table(batches: Iterator[Batch], settings: CsvReading, unit: str, *, padded: bool) -> Table:
     """`padded` says that short rows are no sign of damage."""
-    if isinstance(settings, TableReading):
-        batches = without_footer(batches, settings.footer_rows)
+    footer: list[int] = []
+    batches = without_footer(batches, settings.footer_rows, footer.extend)
     top = _top_rows(batches, settings.header_row or 1)
     number, header, start = 0, settings.columns, 0
     if settings.header_row and (not top.rows or top.numbers[0] != settings.header_row):
@@ -133,9 +134,9 @@ def find_table(batches: Iterator[Batch], settings: CsvReading, unit: str, *, pad
     shape = _Shape(names, header if number else None, unit, padded or settings.uneven_rows == "pad")
     body = chain([Batch(top.rows[start:], top.numbers[start:])], batches)
     fitted: Iterator[Batch] = (batch for batch in map(shape.fit, sliced(body, names)) if batch.rows)
-    if isinstance(settings, TableReading) and settings.footer_rows is None:
+    if settings.footer_rows is None:
         fitted = _refusing_totals(fitted, unit)
-    return Table(list(filter(None, names)), fitted, unit, list(compress(range(len(names)), names)))
+    return Table(list(filter(None, names)), fitted, unit, list(compress(range(len(names)), names)), footer)
 
 
 def _refusing_totals(batches: Iterator[Batch], unit: str) -> Iterator[Batch]:
@@ -151,7 +152,10 @@ def _refusing_totals(batches: Iterator[Batch], unit: str) -> Iterator[Batch]:
         )
 
 
-def without_footer(batches: Iterator[Batch], footer_rows: int | None) -> Iterator[Batch]:
+def without_footer(
+    batches: Iterator[Batch], footer_rows: int | None, note: Callable[[Sequence[int]], object] = list
+) -> Iterator[Batch]:
+    """`note` is given the numbers of the rows that are left out."""
     if not footer_rows:
         yield from batches
         return
@@ -161,6 +165,7 @@ def without_footer(batches: Iterator[Batch], footer_rows: int | None) -> Iterato
         rows, numbers = held.rows + batch.rows, [*held.numbers, *batch.numbers]
         yield Batch(rows[:-footer_rows], numbers[:-footer_rows])
         held = Batch(rows[-footer_rows:], numbers[-footer_rows:])
+    note(held.numbers)
 
 
 def _filled_from(batch: Batch, first: int) -> Batch:

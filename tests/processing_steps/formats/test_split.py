@@ -78,3 +78,12 @@ def test_limits():
         split("x\n" * 7, "lines", 2, max_parts=3)
     with needs_setting("name is too long"):
         split("x\n", "lines", 1, name="n" * 250)
+
+
+def test_a_row_of_totals_becomes_no_record_of_a_part():
+    content = "sku;sum\nA;1\nB;2\n\nTotal;3\n"
+    with needs_setting("line 5 seems to hold totals"):
+        split(content, "csv", 1)
+    parts = split(content + "end\n", "csv", 1, read={"footer_rows": 2})
+    assert list(parts.values()) == [b"sku;sum\nA;1\n", b"sku;sum\nB;2\n\n"]
+    assert split(content, "csv", 5, read={"footer_rows": 0}) == {"a_00001.csv": content.encode()}
