@@ -174,8 +174,12 @@ class Destination(Side):
         return _has_sequence([step.settings for _, step in self.steps])
 
     @cached_property
+    def names_use_sequence(self) -> bool:
+        return _has_sequence(self.settings)
+
+    @property
     def uses_sequence(self) -> bool:
-        return self.steps_use_sequence or _has_sequence(self.settings)
+        return self.steps_use_sequence or self.names_use_sequence
 
     @property
     def place(self) -> str:

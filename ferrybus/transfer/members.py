@@ -85,6 +85,9 @@ class Members:
 
 
 def name_failures(faults: Mapping[str, Exception]) -> str:
-    names = sorted(faults)
-    causes = (f"{name}: {str(faults[name]).removeprefix(f'{name}: ').rstrip('.')}." for name in names)
+    """A cause that several share is given once."""
+    names, by_cause = sorted(faults), dict[str, list[str]]()
+    for name in names:
+        by_cause.setdefault(str(faults[name]).removeprefix(f"{name}: ").rstrip("."), []).append(name)
+    causes = (f"{', '.join(whose)}: {cause}." for cause, whose in by_cause.items())
     return f"failed for {', '.join(names)}. {' '.join(causes)}"

@@ -202,6 +202,18 @@ class TestSequences:
         world.run()
         assert zipfile.ZipFile(world.destination.path / "erp/1").namelist() == ["1.xml"]
 
+    def test_outputs_that_show_no_number_leave_no_gap_in_those_of_a_step(self, world):
+        reroute(world, {"erp": route(None, {"type": "zip", "name": "%Sequence%.zip"}, "Twice")})
+        for name in "ab":
+            put(world, **{name: NOTE})
+            world.run()
+        assert world.destination.names() == [
+            "erp/1.zip",
+            "erp/2.zip",
+            "erp/copy of 1.zip",
+            "erp/copy of 2.zip",
+        ]
+
     def test_a_plain_transfer_starts_where_another_tool_stopped(self, world):
         for start in (4712, 100):
             world.configure(destination={"name": "%Sequence%"}, sequence={"start": start})
@@ -367,3 +379,40 @@ def test_check_states_each_routes_guarantee_and_tries_each_destination(world, co
     assert "job, route safe: each file arrives whole and once" in outcome.out
     assert "job, route direct: a partial file is visible" in outcome.out
     assert "job destination direct" in outcome.out
+
+
+def test_a_replay_that_is_stuck_at_one_route_holds_up_no_other(world, command):
+    reroute(world, {"erp": route(), "wms": route()}, retain=True)
+    put(world, a=NOTE)
+    world.run()
+    (world.destination.path / "wms/a").unlink()
+    codes = [
+        command("replay", "a", "--route", name, "--reason", "lost").code for name in ("erp", "wms", "erp")
+    ]
+    assert world.destination.files() == {"erp/a": NOTE, "wms/a": NOTE}
+    assert (codes[0], codes[2]) == (1, 2)
+
+
+@pytest.mark.parametrize("by_routes", [False, True])
+def test_overwrite_never_replaces_another_part_of_the_same_file(world, by_routes):
+    same = {"folder": "x", "name": "out", "if_exists": "overwrite"}
+    if by_routes:
+        reroute(world, {"a": route(None, "Upper", **same), "b": route(**same)})
+    else:
+        reroute(world, {"a": route(None, {"type": "split", "format": "lines", "records": 1}, **same)})
+    put(world, a=b"x\ny\n")
+    for _ in range(2):
+        (failure,) = world.run().failed
+        assert "another part of the same file" in failure["error"]
+    world.let_receiver_act()
+    assert world.run().state == "succeeded"
+    world.let_receiver_act()
+    expected = [b"X\nY\n", b"x\ny\n"] if by_routes else [b"x\n", b"y\n"]
+    assert world.received() == {("x/out", content): 1 for content in expected}
+
+
+def test_a_cause_that_routes_share_is_given_once(world):
+    convert = {"type": "convert", "from": "csv", "to": "json"}
+    put(reroute(world, {"a": route(None, convert), "b": route(None, convert)}), a=b"")
+    (failure,) = world.run().failed
+    assert failure["error"].startswith("failed for a, b. a, b: step 1 (convert) failed: the file is empty")

@@ -214,8 +214,12 @@ class ReplayFeed(Feed):
 async def open_replay(run: Run, replay: Replay) -> Pickup:
     """A pickup of its own, with no source and a plan that is final. From here on it is like any other."""
     record, pickups = replay.record, run.journal.ledger.pickups
-    if waiting := next((each for each in pickups.values() if each.replays == record.id), None):
-        raise UsageError(f"an earlier replay of it ({waiting.id}) is unfinished. See `ferrybus status`.")
+    wanted = {each.destination for each in replay.plan.values()}
+    for earlier in (each for each in pickups.values() if each.replays == record.id):
+        if earlier.complete or wanted & {
+            each.member for each in earlier.deliveries.values() if not each.done
+        }:
+            raise UsageError(f"an earlier replay of it ({earlier.id}) is unfinished. See `ferrybus status`.")
     original = fold([found := record.of_type(FileEvent.FOUND)[-1]])
     assert isinstance(original, Pickup)
     pickup = replace(original, id=os.urandom(8).hex(), source=_NO_SOURCE, path="", marker=None, numbers={})

@@ -29,7 +29,7 @@ def number_routes(run: Run, pickup: Pickup, plan: Mapping[str, Planned]) -> Numb
     result, by_destination = Numbered(dict(plan), {}, []), defaultdict[str, list[str]](list)
     for key, each in plan.items() if run.transfer.has_routes else ():
         destination = run.transfer.destinations[each.destination]
-        if destination.steps_use_sequence if each.awaits_steps else destination.uses_sequence:
+        if destination.steps_use_sequence if each.awaits_steps else destination.names_use_sequence:
             by_destination[each.destination].append(key)
     for name, keys in by_destination.items():
         # Numbers from a plan that came to nothing are used again.

@@ -76,6 +76,8 @@ async def _choose_name(shipment: Shipment, folder: Folder, path: str) -> tuple[s
             f"{folder.connection.show(path)} already exists. The file goes once that one is gone; or set "
             "'if_exists' to overwrite, append, skip or number."
         )
+    if existing and if_exists == "overwrite":
+        _require_not_its_own(shipment, folder, path)
     if existing and if_exists == "number":
         return await next_free(shipment.run, folder.connection.address, path, folder.find), None
     return path, existing
@@ -152,6 +154,22 @@ async def is_all_blocked(run: Run, pickup: Pickup) -> bool:
     if "" in faults:
         raise faults[""]
     return len(blocked) == len(deliveries)
+
+
+def _require_not_its_own(shipment: Shipment, folder: Folder, path: str) -> None:
+    """Another output of the same file is no older version, and its content would be lost."""
+    for other in shipment.pickup.deliveries.values():
+        if (
+            (staged := other.staged)
+            and staged.path == path
+            and other is not shipment.delivery
+            and staged.endpoint["address"] == folder.connection.address
+            and (staged.size, staged.sha256) != shipment.payload.measure()
+        ):
+            raise FerrybusError(
+                f"{folder.connection.show(path)} holds another part of the same file, which 'overwrite' would lose. "
+                "This part goes once that one is gone; or give each a name of its own, as with %Sequence%."
+            )
 
 
 def _require_older_versions_gone(shipment: Shipment) -> None:
