@@ -25,6 +25,7 @@ from ferrybus.foundation.users import current_user
 from ferrybus.routines import controls
 from ferrybus.routines.deadlines_check import judge_afresh
 from ferrybus.routines.execution import abandon
+from ferrybus.routines.names import identities
 from ferrybus.routines.records import SCHEDULES, open_runs
 from ferrybus.service.accounts.confirming import suspend_all
 from ferrybus.service.cluster.node_reports import list_nodes
@@ -159,6 +160,11 @@ async def _hold_everything(log: LogStore, restored: Restored, transfer_ids: Iter
     data = {"by": current_user(), "as_of": clock.timestamp(restored.time)}
     message = f"{current_user()} has restored the log as of {restored.time.astimezone():%Y-%m-%d %H:%M %Z}"
     await log.append([Event(type=RESTORED, message=message, data=data)])
+    # A rename that the log has yet to follow takes the pause from the old name, whatever the new one is by then.
+    in_force = [
+        name for name, each in (await identities(log)).items() if not (each.successor or each.is_gone)
+    ]
+    restored.paused += [name for name in in_force if name not in restored.paused]
     for name in restored.paused:
         if not await controls.paused(log, name):
             await controls.pause(log, name, current_user(), reason)
