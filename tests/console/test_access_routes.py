@@ -33,6 +33,7 @@ ACCESS = [
         GET /transfers, GET /transfers/batches/{id}, GET /transfers/files, GET /transfers/files/{id},
         GET /api/transfers/batches, GET /api/transfers/batches/{id},
         GET /api/transfers/files, GET /api/transfers/files/{id}, GET /api/transfers/files/{id}/receipt,
+        GET /transfers/approvals, GET /api/transfers/approvals,
         GET /transfers/deliveries, GET /api/transfers/deliveries, GET /api/transfers/deliveries/export,
         GET /routines, GET /routines/{name}, GET /routines/{name}/runs/{run_id},
         GET /api/routines, GET /api/routines/{name}, GET /api/routines/{name}/runs/{run_id},
@@ -47,6 +48,7 @@ ACCESS = [
         """
         POST /api/transfers/files/{id}/replay, POST /api/transfers/files/{id}/retry,
         POST /api/transfers/files/{id}/resolve, POST /api/transfers/files/{id}/settle,
+        POST /api/transfers/files/{id}/approve, POST /api/transfers/files/{id}/decline,
         POST /api/routines/{name}/run, POST /api/routines/{name}/cancel,
         POST /api/routines/{name}/pause, POST /api/routines/{name}/resume,
         POST /api/addins/{name}/{action}, POST /api/mail/{id}/{action}

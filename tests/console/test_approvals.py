@@ -104,3 +104,24 @@ def test_a_declined_file_shows_who_and_why(treasury, after_a_run):
             assert len((await client.get("/api/transfers/files?state=declined")).json()["files"]) == 1
 
     asyncio.run(check())
+
+
+def test_a_name_that_is_not_utf_8_can_be_shown(treasury):
+    id = treasury.hold(name="k\udce4se.xml")
+
+    async def check():
+        async with console_of(treasury) as site:
+            client = await site.client("operator")
+            for path in (
+                "/transfers/approvals",
+                f"/transfers/files/{id}",
+                f"/api/transfers/files/{id}/content",
+            ):
+                assert (await client.get(path)).status_code == 200
+            for status in (200, 403):
+                answer = await client.post(f"/api/transfers/files/{id}/approve", json=SHOWN)
+                assert answer.status_code == status
+
+    asyncio.run(check())
+    treasury.approve(id, "sam")
+    assert len(treasury.sent()) == 1

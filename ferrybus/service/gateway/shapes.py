@@ -7,9 +7,11 @@ from typing import Any
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
+from ferrybus.transfer.record.approval import Request
 from ferrybus.transfer.record.fold import apply
 from ferrybus.transfer.record.intake_events import OPENING_EVENTS
 from ferrybus.transfer.record.ledger import UNREADABLE, Ledger
+from ferrybus.transfer.record.snapshots import from_plain
 from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.replies.records import is_well_formed
@@ -46,6 +48,8 @@ def is_readable(event: Event) -> bool:
         return False
     try:
         _fold(event)
+        if event.type == FileEvent.AWAITING_APPROVAL and not _is_sound(from_plain(Request, data["request"])):
+            return False
     except (*UNREADABLE, AttributeError, IndexError):
         return False
     return True
@@ -58,6 +62,18 @@ def can_open_its_stream(event: Event) -> bool:
 def _has_right_kinds(data: Mapping[str, Any]) -> bool:
     fits = all(isinstance(data[key], kind) for key, kind in _KINDS.items() if key in data)
     return fits and all(abs(data.get(key) or 0) < _MOST for key in ("size", "seconds"))
+
+
+def _is_sound(request: Request) -> bool:
+    rules, files = request.rules, request.files
+    texts = [request.why, *(text for each in rules for text in each.by)]
+    texts += [text for each in files for text in (each.name, each.sha256, *each.values.values())]
+    numbers = [*(each.approvers for each in rules), *(each.size for each in files)]
+    return (
+        bool(files)
+        and all(isinstance(each, str) for each in texts)
+        and all(isinstance(each, int) and 0 <= each < _MOST for each in numbers)
+    )
 
 
 def _fold(event: Event) -> None:

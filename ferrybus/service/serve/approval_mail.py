@@ -16,6 +16,7 @@ from ferrybus.monitor import links, outbox
 from ferrybus.monitor.message import Draft
 from ferrybus.service.accounts.users import User, all_users
 from ferrybus.service.approvals import approve_steps, why_not, with_the_right
+from ferrybus.transfer.content.approving import rule_of
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.definition import split_id
 from ferrybus.transfer.record.ledger import open_file
@@ -47,7 +48,7 @@ async def tell_approvers(config: Config, storage: Storage) -> None:
         for stream in streams:
             file, part_id = await open_file(log, stream), stream.split("/")[1]
             if isinstance(file, Pickup) and file.missing_approvals:
-                to = tuple(dict.fromkeys(_addresses(file, with_the_right(config, part_id, users))))
+                to = tuple(dict.fromkeys(_addresses(config, part_id, file, users)))
                 letters[split_id(part_id)[0], to].append(file)
         url, mails = config.console.url or await links.announced_console(log), []
         for (transfer_id, to), files in letters.items():
@@ -64,11 +65,15 @@ async def _told(log: LogStore) -> int:
     return int((await log.mark(_TOLD) or {"position": 0})["position"])
 
 
-def _addresses(file: Pickup, users: Sequence[User]) -> Iterator[str]:
+def _addresses(config: Config, part_id: str, file: Pickup, users: Sequence[User]) -> Iterator[str]:
+    """`notify` is read here and not from the request, which a gateway may have written."""
     assert file.request
-    for rule in file.request.rules:
-        yield from rule.notify
-    for user in users:
+    steps = [
+        step for each in config.transfers.values() if part_id in each.part_ids for step in approve_steps(each)
+    ]
+    for step in [each for each in steps if rule_of(each) in file.request.rules] or steps:
+        yield from step.settings.notify or ()
+    for user in with_the_right(config, part_id, users):
         if not why_not(user.id, user.name, file.request, file.approvals):
             with suppress(ValueError):
                 yield split_mailbox(user.name)[1]

@@ -20,7 +20,7 @@ _MOST_FILES = 1000  # in a request, which is one event and one page
 
 def rule_of(step: Approve) -> Rule:
     settings = step.settings
-    return Rule(settings.approvers, list(settings.by or ()), list(settings.notify or ()))
+    return Rule(settings.approvers, list(settings.by or ()))
 
 
 async def require_approval(

@@ -12,7 +12,6 @@ class Rule(NamedTuple):
 
     approvers: int
     by: Sequence[str] = ()  # empty for all who have the right
-    notify: Sequence[str] = ()
 
     def admits(self, name: str) -> bool:
         return not self.by or folded(name) in map(folded, self.by)

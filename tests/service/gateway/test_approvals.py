@@ -43,3 +43,8 @@ async def test_a_gateway_cannot_record_an_approval(farm, played):  # noqa: F811
     data = {"approval": {"user_id": "1", "by": "dana", "sha256": "0" * 64}, "lapsed": [], "missing": 0}
     forged = found(type="file.approved", data=data)
     assert "an event of type file.approved" in await refusal(log.append([forged], lease=lease))
+    request = {"why": "", "files": [{"name": "a", "size": 1, "sha256": "0", "values": {}}]}
+    for approvers in ("two", None):
+        data = {"request": request | {"rules": [{"approvers": approvers}]}, "lapsed": [], "reason": ""}
+        asking = found(type="file.awaiting_approval", data=data)
+        assert "malformed" in await refusal(log.append([asking], lease=lease))

@@ -36,7 +36,11 @@ async def list_waiting(console: TeamConsole, caller: MayRead) -> WaitingFiles:
             transfer = names.get(transfer_id := split_id(each.transfer)[0], transfer_id)
             files.append(
                 WaitingFile(
-                    id=file.id, name=file.name, transfer=transfer, since=each.since, approval=approval
+                    id=file.id,
+                    name=printable(file.name),
+                    transfer=transfer,
+                    since=each.since,
+                    approval=approval,
                 )
             )
     return WaitingFiles(files=files, total=len(concerns))

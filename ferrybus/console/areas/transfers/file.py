@@ -111,7 +111,7 @@ def awaited_approval(told: Description, caller: Caller) -> AwaitedApproval | Non
     return AwaitedApproval(
         sha256=request.sha256,
         why=request.why,
-        files=[FileToApprove(**each._asdict()) for each in request.files],
+        files=[FileToApprove(**each._replace(name=printable(each.name))._asdict()) for each in request.files],
         approved_by=[each.by for each in told.approvals],
         missing=request.missing(told.approvals),
         may_approve=bool(person and not why_not(person, caller.name, request, told.approvals)),
@@ -198,7 +198,7 @@ async def download(console: TeamConsole, caller: MayFetchContent, id: str, sha25
     file, stream, _ = await locate(console, id)
     request = (await _described(console, file, stream)).request
     waiting = [
-        Copy(sha256=each.sha256, name=each.name, is_delivered=False)
+        Copy(sha256=each.sha256, name=printable(each.name), is_delivered=False)
         for each in (request.files if request else ())
     ]
     copies = [each for each in waiting + await _copies(console, file, stream) if sha256 in ("", each.sha256)]
