@@ -25,8 +25,14 @@ _BATCH_SIZE = 256 * 1024  # characters
 _FOR_A_CELL = 16
 _JOINT = "\x7f"  # rare, and no format escapes it
 _MOST_TITLE_ROWS = 10
+_MOST_TITLE_CELLS = 3
+# As people type it, and as Excel and LibreOffice label a table's or a pivot table's last row.
 _TOTAL = re.compile(
-    r"(?:grand |sub)?(?:totaa?l[es]?|sum(?:m[ae])?|suma|gesamt(?:summe)?|yhteensä|razem):?", re.I
+    r"(?:grand |sub-?|eind|gesamt|end|общий )?"
+    r"(?:totaa?l[eist]?|totaux|sum(?:m[ae])?|suma|gesamt|ergebnis|yhteensä|razem|celkem|összesen|i alt|toplam"
+    r"|итого?|всего|[合総总汇集][計计总]|합계)"
+    r"(?: (?:g[eé]n[eé]rale?|geral|complessivo|result|amount|netto|brutto|\(?(?-i:[A-Z]{3}|[€$£])\)?))? ?:?",
+    re.I,
 )
 _AMOUNT = re.compile(r"\D{0,5}\d[\d.,'\s]*\D{0,5}")
 _NUMBER_OR_DATE = re.compile(r"\s*[-+]?\d[\d.,:/ T-]*")
@@ -208,6 +214,8 @@ def _find_header(top: Batch, unit: str, padded: bool) -> int:
             is_plain = has_rows or widths[start] > 2
         else:
             is_plain = is_title and has_rows and widths[start] > 2 and not header[1].startswith(" ")
+    elif widths[0] <= _MOST_TITLE_CELLS and _names_head_numbers(rows[1:]):  # as under "Price list, January"
+        start, is_plain = 1, False
     else:
         # The first row stands apart from two that follow one another, and nothing else marks it as a header.
         start = 1
@@ -222,12 +230,19 @@ def _find_header(top: Batch, unit: str, padded: bool) -> int:
     return start
 
 
+def _names_head_numbers(rows: list[Row]) -> bool:
+    """Whether the first has only words, and one of them stands above nothing but numbers."""
+    if len(rows) < 3 or len(rows[0]) < 2 or not all(re.fullmatch(r"\W*+\D+", each) for each in rows[0]):
+        return False
+    return any(all(map(_NUMBER_OR_DATE.fullmatch, column)) for column in zip(*rows[1:], strict=False))
+
+
 class _Shape:
     """Checks rows against the header. Empty rows, repeats of the header and empty, nameless columns are dropped."""
 
     def __init__(self, names: list[str], header: Row | None, unit: str, padded: bool) -> None:
         self._names, self._unit, self._padded = names, unit, padded
-        self._header = header if len(names) > 1 else None
+        self._header = header if header and len(names) > 1 else []
         self._nameless = [index for index, name in enumerate(names) if not name]
         self._least = len(names)
         while self._least and not names[self._least - 1]:
@@ -236,13 +251,18 @@ class _Shape:
     def fit(self, batch: Batch) -> Batch:
         rows = batch.rows
         is_even = not self._nameless and set(map(len, rows)) == {len(self._names)}
-        if is_even and self._header not in rows:
+        if is_even and not (self._header and self._header[-1] in map(itemgetter(-1), rows)):
             firsts, wholes = map(itemgetter(0), rows), map("".join, rows)
             if all(map(str.strip, firsts)) or all(map(str.strip, wholes)):
                 return batch
-        kept = [bool("".join(row).strip()) and row != self._header for row in rows]
+        kept = [bool("".join(row).strip()) and not self._is_header(row) for row in rows]
         numbers = list(compress(batch.numbers, kept))
         return Batch(list(map(self._fit_row, compress(rows, kept), numbers)), numbers)
+
+    def _is_header(self, row: Row) -> bool:
+        """Where files were joined, it follows a byte-order mark, and so keeps its first quotes."""
+        first = row[0][1:].strip('"') if row[0].startswith("\ufeff") else row[0]
+        return [first, *row[1:]] == self._header
 
     def _fit_row(self, row: Row, number: int) -> Row:
         width = len(self._names)

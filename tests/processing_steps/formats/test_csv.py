@@ -176,3 +176,25 @@ def test_any_text_survives_each_format(via, table):
     )
     source = convert(json.dumps(records), "json", "csv", write={"formulas": "keep"})
     assert rows(convert(source, "csv", via, {"separator": ","}, write), via, **read) == records
+
+
+@pytest.mark.parametrize("title", ["Price list, January", "Prices,by ACME"])
+def test_a_title_as_wide_as_its_table_is_not_taken_for_the_header(title):
+    content = f"{title}\nsku,price\nA,1.5\nB,2\n"
+    with needs_setting("whether the header is line 1 or line 2"):
+        rows(content)
+    assert rows(content, header_row=2) == [{"sku": "A", "price": "1.5"}, {"sku": "B", "price": "2"}]
+
+
+@pytest.mark.parametrize(
+    "label", ["Gesamtergebnis", "Total général", "Totalt", "Итого", "合計", "TOTAL (EUR)"]
+)
+def test_a_row_of_totals_is_noticed_in_other_languages(label):
+    with needs_setting("line 3 seems to hold totals"):
+        rows(f"name;sum\nx;2\n{label};2\n")
+    assert len(rows("name;sum\nx;2\nTotal Oil;2\n")) == 2
+
+
+@pytest.mark.parametrize("header", ["a,b", '"a","b"'])
+def test_joined_files_give_no_row_for_their_headers(header):
+    assert rows(f"\ufeff{header}\n1,b\n" * 2) == [{"a": "1", "b": "b"}] * 2

@@ -160,3 +160,8 @@ def test_xml_that_would_give_wrong_edifact_is_refused(body, problem):
 def test_a_value_cannot_forge_an_x12_segment():
     with bad("segment N1: U\\+007E"):
         convert(convert(X12, "x12", "xml").replace(b"A&amp;B", b"A~B"), "xml", "x12")
+
+
+def test_a_question_mark_that_releases_nothing_is_kept():
+    xml = convert("UNH+1+ORDERS'NAD+BY+M?ller?+Co 5?0'UNT+3+1'", "edifact", "xml")
+    assert b"<NAD02>M?ller+Co 5?0</NAD02>" in xml

@@ -112,8 +112,8 @@ def _raw_segments(text: TextInput, separators: Separators, advice: str) -> Itera
     """Line breaks are no part of the data, so that a file may be wrapped anywhere."""
     breaks = [char for char in "\r\n" if char not in separators]
     waiting = {char: chr(_RELEASED + index) for index, char in enumerate(separators) if char}
-    # Before a space it releases nothing, so the sender meant the character itself.
-    released = re.compile(rf"{re.escape(separators.release)}([^ ])")
+    # Before a space, a letter or a digit it releases nothing, so it is data, as in M?ller.
+    released = re.compile(rf"{re.escape(separators.release)}([^\w ]|_)")
 
     def prepared(piece: str) -> str:
         for char in breaks:
