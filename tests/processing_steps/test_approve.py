@@ -6,6 +6,7 @@ from ferrybus.processing_steps import File
 from ferrybus.processing_steps.conditions import Condition
 
 HEADER = "<Doc xmlns='urn:x'><GrpHdr>{}</GrpHdr><Tx><Amt Ccy='EUR'>7</Amt><IBAN>DE1</IBAN></Tx></Doc>"
+SEVERAL = "<a><b>2</b><b>9</b><b>1</b><b>4</b></a>"
 
 
 def judged(content, values=None, **when):
@@ -60,6 +61,11 @@ def test_an_amount_that_cannot_be_compared_is_not_below_the_limit(xpath, total, 
         ("<a><b n='5'/></a>", {"xpath": "//b/@n > 100"}, False),
         ("<a><b n='5 EUR'/></a>", {"xpath": "//b/@n > 100"}, "unknown"),
         ("<a><b>5</b></a>", {"xpath": "(//b | //c) > 100"}, False),
+        (SEVERAL, {"xpath": "sum(//b) > 15 and //c > 1"}, "unknown"),
+        (SEVERAL, {"xpath": "sum (//b) > 16 and //c > 1"}, False),
+        (SEVERAL, {"xpath": "//b > 8 and //c > 1"}, "unknown"),
+        (SEVERAL, {"xpath": "//b < 2 and //c > 1"}, "unknown"),
+        (SEVERAL, {"xpath": "//b/text() > 9"}, False),
         ("<a><b>+500</b></a>", {"xpath": "//b > 100"}, "unknown"),
         ("a,b", {"xpath": "//Urgent"}, "unknown"),
         ("a,b", {"xpath": "//Urgent", "match": "*.csv"}, False),

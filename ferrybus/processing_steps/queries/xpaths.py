@@ -26,6 +26,7 @@ _ONLY_IN_XSLT = {
 _FUNCTIONS = {name: arguments for name, arguments in FUNCTIONS.items() if name not in _ONLY_IN_XSLT}
 _ANYWHERE = re.compile(r"//\s*\Z")
 _NUMBER = re.compile(r"[ \t\r\n]*-?([0-9]+\.?[0-9]*|\.[0-9]+)[ \t\r\n]*")
+_SUM = re.compile(r"(?<![\w.-])sum\s*\(\Z")
 _TEXT_OF = etree.XPath("string()")
 
 
@@ -79,32 +80,39 @@ def why_not_comparable(expression: str, namespaces: dict[str, str], root: Elemen
 
     So each operand is passed through a function that notes such a case. Empty if there is none.
     """
-    spans, met = numeric_operands(expression), []
+    if not (spans := numeric_operands(expression)):
+        return ""
+    met: dict[str, None] = {}
 
     def note(_: object, operand: Any, index: float) -> Any:
-        met.append("")
-        text = expression[slice(*spans[int(index)])].strip()
-        if operand == []:
-            met.append(f"the file has no {text}")
-        elif not all(map(_is_number, operand if isinstance(operand, list) else [operand])):
-            met.append(f"{text} is not a plain number")
-        return operand
+        start, end = spans[int(index)]
+        items, text = operand if isinstance(operand, list) else [operand], expression[start:end].strip()
+        numbers = list(map(_as_number, items))
+        if any(map(math.isnan, numbers)):
+            met[f"{text} is not a plain number"] = None
+        met["" if items else f"the file has no {text}"] = None
+        if _SUM.search(expression, 0, start):
+            return sum(numbers)
+        if len(items) < 2:
+            return operand
+        # These compare as all of them would, and lxml needs quadratic time to take a node-set back.
+        return [items[0], *(items[pick(range(len(items)), key=numbers.__getitem__)] for pick in (min, max))]
 
     marks = [(start, 1, "operand(") for start, _ in spans]
     marks += [(end, 0, f", {index})") for index, (_, end) in enumerate(spans)]
     watched = expression
     for at, _, text in sorted(marks, reverse=True):
-        watched = f"{watched[:at]} {text} {watched[at:]}"
-    if not spans:
-        return ""
+        watched = f"{_SUM.sub('number(', watched[:at])} {text} {watched[at:]}"  # as `note` does the adding
     evaluate(f"boolean({watched})", namespaces, root, {(None, "operand"): note})
     return next(filter(None, met), "" if met else "the file has nothing that the XPath compares")
 
 
-def _is_number(item: Any) -> bool:
+def _as_number(item: Any) -> float:
     if isinstance(item, float | bool):
-        return not math.isnan(item)
-    return bool(_NUMBER.fullmatch(str(_TEXT_OF(item) if isinstance(item, Element) else item)))
+        return float(item)
+    if isinstance(item, Element):
+        item = _TEXT_OF(item) if len(item) else item.text or ""
+    return float(item) if _NUMBER.fullmatch(str(item)) else math.nan
 
 
 def texts_at(expression: str, namespaces: dict[str, str], root: Element) -> Iterator[str]:
