@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from bisect import bisect_right
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from unittest import mock
@@ -94,6 +95,7 @@ def simulated_time():
         (time, "monotonic_ns", monotonic_ns),
         (time, "sleep", CLOCK.advance),
         (os, "scandir", _Scan),
+        (ThreadPoolExecutor, "submit", _at_once),
         *((os, name, _translating(getattr(os, name))) for name in ("stat", "lstat", "fstat")),
     ]
     with ExitStack() as stack:
@@ -167,18 +169,22 @@ def _is_at_work(thread):
     return thread is not threading.main_thread() and thread.name != "log-heartbeat"
 
 
+def _at_once(executor, work, *arguments, future=None, **keywords):
+    """In this thread, so that a seed replays in the same order."""
+    future = Future() if future is None else future
+    try:
+        future.set_result(work(*arguments, **keywords))
+    except Exception as error:
+        future.set_exception(error)
+    return future
+
+
 class _Loop(asyncio.SelectorEventLoop):
     def __init__(self):
         super().__init__(_SkippingSelector())
 
     def run_in_executor(self, executor, work, *arguments):
-        """At once, in this thread, so that a seed replays in the same order."""
-        future = self.create_future()
-        try:
-            future.set_result(work(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-        return future
+        return _at_once(executor, work, *arguments, future=self.create_future())
 
 
 class _Policy(asyncio.DefaultEventLoopPolicy):
