@@ -90,7 +90,7 @@ class SftpSettings(SshHost):
     """Send a file's next read or write only when the last is answered, for a server that mixes them up."""
     channels: Annotated[int, Field(ge=1, le=16)] | None = None
     """How many SFTP channels share the files, within one login; any that the server refuses are skipped. The
-    default is one, and up to three more for large uploads to a distant OpenSSH."""
+    default is one, and up to three more for large or many uploads to a distant OpenSSH or Dropbear."""
     sync: bool = True
     """Ask the server to flush files and folders to its disk. Turn it off only if the server fails at that."""
     trust_append: bool = False
