@@ -25,7 +25,7 @@ lint: $(READY)-dev
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-# Needs Debian's rclone, lftp, openssh-server, vsftpd and time. `make bench ARGS=--help` shows the options.
+# It names the Debian packages that it lacks. `make bench ARGS=--help` shows the options.
 bench: compiled
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 

@@ -17,6 +17,7 @@ _PACKAGES = {
     "time": "time",
     "rclone": "rclone",
     "lftp": "lftp",
+    "rsync": "rsync",
     "gpg": "gpg",
     "pigz": "pigz",
     "xmllint": "libxml2-utils",
@@ -100,7 +101,7 @@ def _race(job, entrants, repeats):
             try:
                 sample = measuring.run(TOOLS[tool](job, setting), job.home, limit)
                 if not sample.stopped:
-                    files.verify(job, moved=bool(job.server) or not is_peer)
+                    files.verify(job)
                 elif not is_peer:
                     raise WrongResult(f"not done after {limit} s")
                 samples.append(sample)

@@ -52,14 +52,14 @@ class Files:
         if self._contents:
             os.sync()  # or a tool that syncs would pay for these writes too
 
-    def verify(self, job, *, moved):
+    def verify(self, job):
         found = {
             str(path.relative_to(job.destination)): hashlib.sha256(self._feed.opened(path)).digest()
             for path in _files_in(job.destination)
         }
         if wrong := {name for name, _ in found.items() ^ self.hashes.items()}:
             raise WrongResult(f"{len(wrong)} files are missing, wrong or left over, such as {min(wrong)}")
-        if (moved or job.row.feed) and any(_files_in(job.source)):
+        if any(_files_in(job.source)):
             raise WrongResult("the source is not empty")
         for name in self._feed.copies:
             if {path.name: path.read_bytes() for path in _files_in(job.home / name)} != self._contents:

@@ -1,5 +1,6 @@
 """The figures as Markdown."""
 
+import math
 import os
 import platform
 import re
@@ -11,10 +12,9 @@ from statistics import median
 from benchmarks.peers.rows import MIB
 from tests.support.servers import require_program
 
-_PEERS = ("rclone", "lftp", "sftp", "script")
 HEADER = (
-    f"| work | ferrybus | {' | '.join(_PEERS)} | ratio | ferrybus's CPU | its memory |\n"
-    f"| --- |{' ---: |' * (len(_PEERS) + 4)}"
+    "| work | ferrybus | fastest peer | ratio | other peers | ferrybus's CPU | its memory |\n"
+    "| --- | ---: | --- | ---: | --- | ---: | ---: |"
 )
 LEGEND = (
     "Seconds for the whole process, as medians. The ratio is ferrybus's time over the fastest peer's. Memory is the"
@@ -34,16 +34,24 @@ def line(row, results, repeats):
         for tool, samples in results.items()
         if isinstance(samples, list) and not samples[0].stopped
     }
-    cells = [cell(results.get(tool), repeats) for tool in ("ferrybus", *_PEERS)]
-    if "python" in finished:
-        cells[0] += f" ({finished['python']:.3f} bare)"
+    peers = sorted(results.keys() - {"ferrybus"}, key=lambda tool: (finished.get(tool, math.inf), tool))
+    fastest, *others = [f"{tool} {cell(results[tool], repeats)}" for tool in peers] or [""]
     ratio = cpu = memory = ""
     if ours := finished.pop("ferrybus", None):
         cpu = f"{median(sample.cpu_seconds for sample in results['ferrybus']):.2f}"
         memory = f"{max(sample.peak_bytes for sample in results['ferrybus']) / MIB:.0f} MiB"
         if finished:
             ratio = f"{ours / min(finished.values()):.2f}"
-    return f"| {' | '.join([row.title, *cells, ratio, cpu, memory])} |"
+    cells = [
+        row.title,
+        cell(results.get("ferrybus"), repeats),
+        fastest,
+        ratio,
+        ", ".join(others),
+        cpu,
+        memory,
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def cell(samples, repeats):
@@ -61,6 +69,10 @@ def setting():
     programs = {
         "rclone": ["rclone", "--config", os.devnull, "version"],
         "lftp": ["lftp", "--norc", "--version"],
+        "rsync": ["rsync", "--version"],
+        "pigz": ["pigz", "--version"],
+        "GnuPG": ["gpg", "--version"],
+        "Samba": [require_program("smbd", "samba"), "--version"],
         "OpenSSH": ["ssh", "-V"],
         "vsftpd": [require_program("vsftpd", "vsftpd"), "-v"],
     }

@@ -83,7 +83,7 @@ ROWS = [
     ),
     with_steps(Orders(), "xslt", "local, 2,000 files through XSLT and encoding", 2000),
     with_steps(Gzip(), "gzip", "local, gzip of 100 MB of CSV", 1, size=10**8),
-    Row("local", "", "local, 5,000 files of 4 KiB, against `rclone copy`", 5000, 4 * KIB, ("rclone",)),
+    Row("local", "", "local, 5,000 files of 4 KiB", 5000, 4 * KIB, ("rsync",)),
     Row("empty", "", "an empty local folder, against `python -c pass`", 0, 0, ("python",)),
 ]
 

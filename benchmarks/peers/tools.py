@@ -1,7 +1,7 @@
 """Each tool's command for a job. Every one checks the server's identity, and deletes what it has sent.
 
 ferrybus has its defaults. A peer has a list of settings for each kind of work: the first is used, and was the
-fastest when all were tried with `--tune`. The peers neither sync nor use temporary names.
+fastest when all were tried with `--tune`. Only rsync syncs its files.
 """
 
 import json
@@ -47,7 +47,6 @@ SETTINGS = {
         "smb-far-large": [*(f"{_STREAMS} {count} {_PIECES}" for count in (16, 8, 4)), f"{_STREAMS} 4", ""],
         "s3-far-small": [f"--transfers {count} --checkers {count}" for count in (64, 128, 32, 300)],
         "s3-far-medium": [f"--transfers {count} --checkers {count}" for count in (40, 16, 8)],
-        "local": [f"--transfers {count}" for count in (4, 2, 16)],
     },
     "lftp": {
         "sftp-far-small-up": [Lftp(files) for files in (32, 16, 64)],
@@ -101,9 +100,6 @@ def ferrybus(job, _setting):
 def rclone(job, setting):
     server, config = job.server, job.home / "rclone.conf"
     program = ["rclone", "--config", config, "--no-check-dest", *setting.split()]
-    if not server:
-        config.write_text("")
-        return [*program, "copy", job.source, job.destination]
     remote = {key: server[key] for key in ("type", "host", "port", "user") if key in server}
     path = job.remote_path
     if job.row.protocol == "smb":
@@ -177,6 +173,10 @@ def script(job, setting):
     return ["bash", "-c", "\n".join(lines)]
 
 
+def rsync(job, _setting):
+    return ["rsync", "--recursive", "--fsync", "--remove-source-files", f"{job.source}/", job.destination]
+
+
 def python(_job, _setting):
     return [sys.executable, "-c", "pass"]
 
@@ -195,4 +195,4 @@ def _obscured(password):
     return subprocess.check_output(["rclone", "obscure", password], text=True).strip()
 
 
-TOOLS = {tool.__name__: tool for tool in (ferrybus, rclone, lftp, sftp, script, python)}
+TOOLS = {tool.__name__: tool for tool in (ferrybus, rclone, lftp, sftp, rsync, script, python)}
