@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from hashlib import sha256
 
 from tests.simulation import database
 from tests.simulation.clock import CLOCK
@@ -143,6 +144,14 @@ class Operator:
                 if self._world.approvers.decline(concern["id"], name):
                     self._discarded.append((concern, documents))
                     self._oracle.note_refusal(documents)
+                    # Excused: they have declined only its beginning. The whole is a new file, which asks again.
+                    seen = str(self._trace(concern["id"])[-1]["data"])
+                    parts = [
+                        each
+                        for each in documents
+                        if each.file or sha256(each.content).hexdigest() not in seen
+                    ]
+                    self._oracle.note_release(parts, set())
             elif concern["state"] == "awaiting_approval":
                 self._resolve(concern, "--resend")
                 self._ferrybus("replay", concern["id"], "--reason", "it is urgent")
