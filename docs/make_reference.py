@@ -27,9 +27,11 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
 from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.processing_steps.conditions import Condition
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
+from ferrybus.transfer.replies.settings import ReplySettings
 from ferrybus.transfer.routes import RouteSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
@@ -59,6 +61,8 @@ _GENERAL = (
     ("Source", SourceSettings, _ENDPOINT),
     ("Destination", DestinationSettings, _ENDPOINT),
     ("Route", RouteSettings, "One of a transfer's `routes`. Also `destination` and the list `steps`."),
+    ("Reply", ReplySettings, "What a transfer or a route says under `reply`."),
+    ("Condition", Condition, "All that it names must hold."),
     ("Schedule", ScheduleSettings, "One of these, or a list of them."),
     ("Expect", ExpectSettings, "A transfer's deadline."),
     ("Calendar", CalendarSettings, "Days on which a schedule does not run."),
@@ -87,6 +91,8 @@ _KINDS = {
     time: "time of day",
     Secret: "secret",
     After: "choice",
+    Condition: "[condition](#condition)",
+    ReplySettings: "[keys](#reply)",
     Any: "any value",
 }
 _UNITS = {
