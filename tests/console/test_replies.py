@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.console.test_configuration_edits import edit, read
 from tests.support import project as projects
 from tests.support import replies as support
 from tests.support.console import open_console
@@ -80,3 +81,13 @@ async def test_only_an_operator_of_its_team_settles_a_file(bank):
         assert (story["file"]["state"], story["reply_troubles"]) == ("accepted", [])
         assert story["cause"] == "dana says that the receiver has accepted it: by phone"
         assert [each["state"] for each in (await member.get("/api/overview")).json()["alerts"]] == ["refused"]
+
+
+async def test_the_form_shows_the_key_and_follows_a_rename_of_the_fetching_transfer(bank):
+    async with open_console(bank.project) as site:
+        admin = await site.client()
+        assert (await read(admin, "transfers", "pay"))["value"]["reply"] == bank.reply
+        item = await read(admin, "transfers", "status")
+        answer = await edit(admin, "transfers", item, new_name="acks", value=item["value"], save=True)
+        assert answer.json()["mistakes"] == []
+    assert list(bank.project.load().askers) == ["acks"]

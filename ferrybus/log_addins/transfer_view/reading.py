@@ -13,10 +13,12 @@ from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.own_database import faults_as_unavailable
 from ferrybus.log_addins.transfer_view import tables
+from ferrybus.log_addins.transfer_view.files import REPLY_STATES
 from ferrybus.log_addins.transfer_view.projection import rows
 from ferrybus.log_addins.transfer_view.values import values_of
 
 Row = dict[str, Any]
+_HAVE_GONE = ("delivered", "partial", "unmatched", *REPLY_STATES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,7 @@ class View:
         return next((each for each in known if each.casefold() == typed.casefold() and is_there(each)), typed)
 
     def has_delivered(self, transfer: str) -> bool:
-        query = "SELECT 1 FROM files WHERE transfer = ? AND +state IN ('delivered', 'partial') LIMIT 1"
+        query = f"SELECT 1 FROM files WHERE transfer = ? AND +state IN {_HAVE_GONE} LIMIT 1"
         return bool(rows(self.database, query, transfer))
 
     def connections(self, search: Search) -> list[Row]:

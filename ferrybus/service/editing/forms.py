@@ -17,6 +17,7 @@ from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import Condition, RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.editing.usage import NAMED_BY
+from ferrybus.transfer.replies.settings import ReplySettings
 from ferrybus.transfer.routes import RouteSettings
 from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
 
@@ -192,8 +193,8 @@ def _fields(model: type[Settings], within: tuple[type[Settings], ...] = ()) -> l
         elif inner and shape["widget"] != "map" and inner not in (*within, model):
             widget = "objects" if any(each.get("type") == "array" for each in forms) else "object"
             shape = {"widget": widget, "fields": _fields(inner, (*within, model)), "noun": "entry"}
-        elif key in NAMED_BY:
-            shape["names"] = NAMED_BY[key]
+        elif names := NAMED_BY.get("transfer" if (model, key) == (ReplySettings, "from") else key):
+            shape["names"] = names
             shape["widget"] = {"text": "choice"}.get(shape["widget"], shape["widget"])
         elif key in _LONG and shape["widget"] == "text":
             shape["widget"] = "long"

@@ -178,7 +178,10 @@ def _secret_values(node: Node, path: KeyPath, keys: SecretKeys) -> Iterator[tupl
     for index, entry in enumerate(node.entries):
         key, value = entry.name, entry.node.target or entry.node
         is_named_part = path[:1] == ("transfers",) and (
-            path[-2:] == ("when", "value") or (path[-1] in ("routes", "values") and value.kind == "mapping")
+            path[-2:] == ("when", "value")
+            or path[-1] == "reply"
+            or path[-3::2] == ("reply", "value")
+            or (path[-1] in ("routes", "values") and value.kind == "mapping")
         )
         is_setting = key and not (holds_names or is_named_part) and key not in open_here
         if is_setting and key.lower() in keys.secret:

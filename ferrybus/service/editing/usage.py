@@ -75,4 +75,4 @@ def _kinds_named_at(keys: list[str]) -> tuple[str, ...]:
     )  # without the names that people chose
     if keys[0].startswith("x-") or not settings or _FREE_KEYS.intersection(settings):
         return ()
-    return NAMED_BY.get(settings[-1], ())
+    return NAMED_BY["transfer"] if settings == ["reply", "from"] else NAMED_BY.get(settings[-1], ())

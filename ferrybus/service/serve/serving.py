@@ -244,6 +244,7 @@ class Service:
             steps = (each.section for each in config.transfers[name].all_steps)
             used = (
                 of(config.written["transfers"][name].split({"expect"})[1], *steps),
+                config.askers.get(name),
                 config.service.memory_limit,
             )
             yield (
