@@ -41,6 +41,7 @@ def _parse():
     parser.add_argument("--seed", type=int, default=1, help="that of the first story")
     parser.add_argument("--postgresql", action="store_true", help="keep the log there, and not in SQLite")
     parser.add_argument("--approvals", action="store_true", help="give every story a step 'approve'")
+    parser.add_argument("--replies", action="store_true", help="have the bank answer in every story that can")
     parser.add_argument("--keep-going", action="store_true", help="go on after a story has failed")
     parser.add_argument("--no-shrink", action="store_true", help="name a failure, and leave its events out")
     parser.add_argument(
@@ -61,6 +62,7 @@ def _search(options):
         seed, stories = options.seed + stories, stories + 1
         choices = {"log": "postgresql"} if options.postgresql else {}
         choices |= {"approval": ("all", "some")[seed % 2]} if options.approvals else {}
+        choices |= {"replies": True} if options.replies else {}
         story = Story.draw(seed, **choices)
         if failure := story.play():
             failures += 1

@@ -8,6 +8,7 @@ from tests.simulation.clock import DAY
 PLUGINS = "tests.simulation.plugins"
 DUPLICATES_PERIOD = 7 * DAY
 APPROVERS = 2
+FETCHER = "acks"
 _TO_APPROVE = {"": "", "all": "0123456789", "some": "02468"}  # by the last digit, as with routes
 # Each route is named after its volume. Its condition is on the last digit of the number in a file's records.
 LAYOUTS = {
@@ -16,6 +17,31 @@ LAYOUTS = {
     "by content": {"bank": "012345", "shop": "4567", "depot": "otherwise"},
     "either": {"bank": "13579", "shop": "otherwise"},
     "either, and a copy": {"bank": "012", "shop": "otherwise", "depot": None},
+}
+_KEY = {
+    "type": "extract",
+    "values": {"text": {"regex": r"main (\d{4})", "if_several": "first", "default": "none"}},
+}
+_REPLY = {
+    "from": FETCHER,
+    "key": "text",
+    "accepted_if": {"value": {"code": "ACCP"}},
+    "refused_if": {"value": {"code": "RJCT"}},
+    "pending_if": {"value": {"code": "PDNG"}},
+    "order_by": "number",
+    "within": "2h",
+    "remember": "3000d",
+}
+_FETCHING = {
+    "source": {"type": "file", "path": "acks", "after": "delete", "quiet_for": 0},
+    "steps": [
+        {"type": "split", "format": "lines", "records": 1},
+        {
+            "type": "extract",
+            "values": {name: {"regex": rf"{name}=(\w+)"} for name in ("text", "code", "number")},
+        },
+    ],
+    "destination": {"type": "file", "path": "answers", "name": "%Guid%"},
 }
 
 
@@ -57,6 +83,7 @@ class Configuration:
     shop_route: str = choice("shop", "store", chance=0)  # its name
     routes_reversed: bool = choice(False, True, chance=0)
     approval: str = choice("", "all", "some", chance=0.25)
+    replies: bool = choice(False, True, chance=0.25)  # from the bank
     log: str = choice("sqlite", "postgresql", chance=0)  # an option of the command chooses it
 
     def __repr__(self):
@@ -98,6 +125,8 @@ class Configuration:
             changes |= {"after": "inner archive"}
         if self.bundle and any(LAYOUTS.get(self.routes, {}).values()):
             changes |= {"routes": "three copies" if "depot" in LAYOUTS[self.routes] else "two copies"}
+        if self.bundle == "batch" or (self.group == "destination" and not self.routes):
+            changes |= {"replies": False}
         if not self.routes:
             changes |= {"step_is_in": "transfer", "shop_route": "shop", "routes_reversed": False}
         elif (self.step_is_in, self.step[:7]) in [
@@ -154,7 +183,10 @@ class Configuration:
         transfer = {
             "id": transfer_id,
             "source": self._source(),
-            "steps": self._approve() + ((self.step_is_in == "transfer" and self._steps()) or []),
+            "reply": self.replies and not self.routes and _REPLY,
+            "steps": [_KEY] * self.replies
+            + self._approve()
+            + ((self.step_is_in == "transfer" and self._steps()) or []),
             "destination": not self.routes
             and self._destination("all" if self.group == "destination" else "bank"),
             "routes": self.routes and self._routes(),
@@ -170,7 +202,7 @@ class Configuration:
             "log": self.log == "postgresql" and "${SIMULATED_LOG}",
             "connections": connections,
             "groups": self.group and {"all": self.sources if self.group == "source" else members},
-            "transfers": {name: _given(transfer)},
+            "transfers": {name: _given(transfer)} | ({FETCHER: _FETCHING} if self.replies else {}),
             "housekeeping": "archive" in self.after and {"archives": {"keep": "5d"}},
         }
         return json.dumps(_given(whole))
@@ -221,6 +253,7 @@ class Configuration:
             route = {
                 "when": {"regex": rf"[{when}]\.\d$"} if when and when.isdigit() else when,
                 "steps": has_step and self._steps(),
+                "reply": self.replies and name == "bank" and _REPLY,
                 "destination": self._destination("all" if len(self._volumes_of(name)) > 1 else name),
             }
             routes[self.shop_route if name == "shop" else name] = _given(route)

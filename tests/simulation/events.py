@@ -175,6 +175,44 @@ def take(world, leave_header):
         world.receiver.take(leave_header=leave_header)
 
 
+CODES = [["ACCP"], ["ACCP"], ["RJCT"], ["PDNG"], ["ODD"], ["ACCP", "RJCT", "ACCP"], ["RJCT", "ACCP"]]
+
+
+@kind(5, interrupts=True, which=[0, 0, 1, 2, 5], codes=CODES, held_back=[False, False, True], fetch=USUALLY)
+def answer(world, which, codes, held_back, fetch):
+    if world.configuration.replies:
+        world.answerer.answer(which, codes, held_back=held_back)
+        if fetch and not world.is_running:
+            world.answerer.fetch(0)
+
+
+@kind(1, which=[0, 1, 2, 3])
+def answer_again(world, which):
+    world.answerer.offer_the_rest()
+    world.answerer.offer_again(which)
+
+
+@kind(3, killed_at=[0, 0, 0, 1, 2, 3, 4, 5, 7, 9, 11, 12, 13])
+def fetch_answers(world, killed_at):
+    if world.configuration.replies:
+        world.answerer.fetch(killed_at)
+
+
+@kind(1, at=["after rename .tmp>", "after append", "after commit file.staged"], name=NAMES, codes=CODES)
+def answer_at_once(world, at, name, codes):
+    """By chance alone, a reply would seldom come before its file's delivery is on record."""
+    if world.configuration.replies:
+        put(world, name, member=0, announce=True, age=0, bad=False)
+        world.run(at)
+        answer(world, 0, codes, held_back=False, fetch=True)
+
+
+@kind(1, "decisions")
+def settle_answers(world):
+    if world.configuration.replies:
+        world.answerer.settle()
+
+
 @kind(2, "cleaner", interrupts=True, older_than=[DAY, DAY, HOUR])
 def clean(world, older_than):
     if not (world.is_running and world.configuration.if_exists == "append"):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from tests.simulation import database
+from tests.simulation.answerer import is_about_replies
 from tests.simulation.clock import CLOCK
 from tests.simulation.oracle import Violation
 from tests.simulation.records import twin_of
@@ -78,6 +79,7 @@ class Operator:
             raise Violation("unrestored", outcome.err)
         self._oracle.note_restore(made_at)
         self._world.auditor.note_restore()
+        self._world.answerer.note_restore()
         self._world.approvers.after_restore()
 
     def _unpack(self, archive):
@@ -104,7 +106,7 @@ class Operator:
         self._oracle.check_nothing_has_arrived("a test with a copy of the state")
 
     def status(self):
-        concerns = self._ferrybus("status", "--json").json
+        concerns = [each for each in self._ferrybus("status", "--json").json if not is_about_replies(each)]
         self._oracle.note_status(concerns)
         return concerns
 

@@ -17,6 +17,7 @@ from tests.simulation.world import open_world
 LENGTH = 50
 _CHANCE_OF_A_THEME = 0.4
 _WITH_APPROVAL = ("ask_for_approval", "change_role")
+_WITH_REPLIES = ("answer", "answer_again", "fetch_answers", "answer_at_once", "settle_answers")
 _PATIENCE = 120  # real seconds
 
 
@@ -44,6 +45,7 @@ class Story(NamedTuple):
         chosen = {theme for theme in themes if theme is None or chance.random() < _CHANCE_OF_A_THEME}
         kinds = [name for name, each in KINDS.items() if each.theme in chosen]
         kinds = [each for each in kinds if configuration.approval or each not in _WITH_APPROVAL]
+        kinds = [each for each in kinds if configuration.replies or each not in _WITH_REPLIES]
         return cls(configuration, [_draw_event(chance, kinds) for _ in range(LENGTH)])
 
     @classmethod

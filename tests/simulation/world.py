@@ -6,6 +6,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tests.simulation.answerer import Answerer
 from tests.simulation.approvers import Approvers
 from tests.simulation.auditor import Auditor
 from tests.simulation.clock import CLOCK, HOUR
@@ -56,6 +57,7 @@ class World:
         self.oracle = Oracle(self)
         self.auditor = Auditor(self)
         self.approvers = Approvers(self)
+        self.answerer = Answerer(self)
         self.operator = Operator(self)
         Server.volumes = volumes
         for name in configuration.sources:
@@ -173,6 +175,8 @@ class World:
                 break
             CLOCK.advance(2 * HOUR)
         self.oracle.check_the_end(concerns)
+        if self.configuration.replies:
+            self.answerer.check_the_end()
         self.auditor.check_the_end()
 
     def _reachable_sources(self):
