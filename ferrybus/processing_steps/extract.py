@@ -111,9 +111,10 @@ class Extract(Step):
     def _cells(self, document: Document, context: StepContext) -> dict[str, list[str]]:
         settings = self.settings
         columns = [(each.column, each.if_several) for each in settings.values.values() if each.column]
-        if not (columns and document.may_be_table(settings.read.encoding or settings.encoding)):
-            return {}
         reading = settings.read.model_copy(update={"encoding": settings.read.encoding or settings.encoding})
+        at_the_top = () if reading.columns or reading.header_row else dict(columns)
+        if not (columns and document.may_be_table(reading.encoding, at_the_top)):
+            return {}
         only_first = all(choice == "first" for _, choice in columns)
         return samples_of(dict(columns), document.file, reading, context, only_first=only_first)
 

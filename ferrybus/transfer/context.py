@@ -122,9 +122,10 @@ class Run:
         if destination := self.transfer.destinations.get(delivery.member):
             return destination
         what = f"'{delivery.member}'" if delivery.member else "its destination"
+        option = f" {option_for(delivery)}" if delivery.member else ""
         raise FerrybusError(
             f"it is owed to {what}, which is no longer configured. Put it back, or give it up: "
-            f"ferrybus resolve {pickup.id} --discard {option_for(delivery)}"
+            f"ferrybus resolve {pickup.id} --discard{option}"
         )
 
     def destination_at(self, record: EndpointRecord) -> Connection:

@@ -166,3 +166,28 @@ def test_a_value_becomes_neither_an_option_nor_a_folder_of_a_command(tmp_path, a
 def test_a_value_cannot_be_put_into_a_shell_script(tmp_path):
     with pytest.raises(ValidationError, match="shell syntax"):
         make_step("command", tmp_path, {"command": ["sh", "-c", "echo %Value:v%"]})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"UNB+UNOC:3+A+B+270101:1200+1'\nUNH+1+ORDERS:D:96A:UN'\nFTX+AAI+++a, b, c'\n",
+        b":20:START\n:60F:C270101EUR1234,56\n:61:2701010101D10,00NTRF\n",
+        b"{1:F01BANKBEBBAXXX0000000000}{2:I103}",
+        b"[2027-01-01] started\n",
+        b"[main]\na=1\n",
+        b'"Gr\xfc\xdfe" he said, and left\n',
+    ],
+)
+@pytest.mark.parametrize("query", [{"column": "Order no"}, {"json": "order"}])
+def test_another_kind_of_text_in_a_mixed_inbox_merely_lacks_the_value(extract, query, content):
+    assert extract(query, content) is None
+
+
+def test_a_table_or_json_under_any_name_is_still_read_and_its_faults_named(extract):
+    assert extract({"column": "[order  NO]"}, b"[Order no],b\n007,1\n") == "007"
+    assert extract({"json": "[1]"}, b"[1.5, 2.50]") == "2.50"
+    with pytest.raises(BadContent, match="not valid utf-8"):
+        extract({"column": "Größe"}, "a;Größe\nx;1\n".encode("cp1252"))
+    with pytest.raises(BadContent, match="not valid JSON"):
+        extract({"json": "a"}, b'{"a": 1,')

@@ -2,17 +2,18 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field
 
+from ferrybus.foundation.globs import composed
 from ferrybus.foundation.memory import reserved
 from ferrybus.foundation.settings import Settings, Size
 from ferrybus.foundation.text import byte_size
-from ferrybus.processing_steps.base import BadContent, File, StepError
+from ferrybus.processing_steps.base import CHUNK_SIZE, BadContent, File, StepError
 from ferrybus.processing_steps.encoding.charsets import MARKS, EncodingName, find_charset
 from ferrybus.processing_steps.formats.text import head_of, marked_codec
 from ferrybus.processing_steps.xml_memory import tree_size
@@ -23,7 +24,11 @@ if TYPE_CHECKING:
 UNREADABLE = "\ufffd"  # stands in a text for bytes that are not of its encoding
 _STARTS_AS_XML = re.compile(r"[\s\ufeff]*<[?!\w]")
 _STARTS_AS_HTML = re.compile(r"[\s\ufeff]*<(?:!doctype\s+)?html\b", re.IGNORECASE)
-_STARTS_AS_JSON = re.compile(r"[\s\ufeff]*[\[{]")
+# A bracket alone also begins a log's line, an INI file and a SWIFT message.
+_STARTS_AS_JSON = re.compile(
+    r"""[\s\ufeff]*+(?:[\[{]\s*+(?:["'\[\]{}/]|\Z)|\[\s*+(?:-?[\d.]++(?:[eE][-+]?\d+)?|true|false|null)\s*[,\]])"""
+)
+_TOP_LINES = 100  # among which a header stands, unless `header_row` says otherwise
 _JSON_AS_OBJECTS = 30  # times its size, for a file of short numbers
 _TABLE_ENDINGS = (".csv", ".tsv", ".xls", ".xlsx", ".xlsm")
 _XML_WITHOUT_MARK = {"<?xml".encode(codec): codec for codec in (*MARKS, "cp037")}
@@ -85,15 +90,22 @@ class Document:
             self._json = parse_json(self.text(reading)) if self._is_json else []
         return self._json
 
-    def may_be_table(self, encoding: str | None) -> bool:
-        """False only for what is plainly something else. The reader of tables explains any other fault."""
+    def may_be_table(self, encoding: str | None, columns: Collection[str]) -> bool:
+        """False only for what is plainly something else, such as a text whose top names none of `columns`.
+
+        The reader of tables explains any other fault.
+        """
         if self.file.name.lower().endswith(_TABLE_ENDINGS):
             return self.file.size > 0
         if self._head.startswith(b"PK\3\4"):
             return b"xl/" in self._head
         start = self._head.decode(self._codec(encoding), "replace")
         is_other = _STARTS_AS_XML.match(start) or _STARTS_AS_JSON.match(start) or start.startswith("%PDF")
-        return bool(start) and not is_other and "\0" not in start
+        if not start or is_other or "\0" in start:
+            return False
+        with io.TextIOWrapper(self.file.open(), self._codec(encoding), "replace") as reader:
+            top = _outline(" ".join(reader.read(CHUNK_SIZE).split("\n", _TOP_LINES)[:_TOP_LINES]))
+        return not columns or any(_outline(each) in top for each in columns)
 
     def text(self, reading: Reading) -> str:
         """Without its byte-order mark, and with \\n at the end of each line."""
@@ -161,3 +173,8 @@ class Document:
             as_tree += _JSON_AS_OBJECTS * size if self._is_json else 0
             self._budget.enter_context(reserved(5 * size + as_tree, self._check_stop))
             self._is_reserved = True
+
+
+def _outline(text: str) -> str:
+    """The letters and digits that look the same in any usual encoding."""
+    return re.sub("[^a-z0-9]+", "", composed(text).lower())
