@@ -16,6 +16,7 @@ from ferrybus.service.serve.addins import catch_up
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
 from ferrybus.service.storage.renames import Names
 from ferrybus.transfer.context import Storage
+from ferrybus.transfer.replies import matcher
 from ferrybus.transfer.report import Observer
 
 _CATCH_UP_SECONDS = 5.0
@@ -66,7 +67,7 @@ async def running(
             await afterwards.enter_async_context(monitored(config, storage, stop))
         yield storage
         if not stop.is_set():
-            if config.askers:
+            if config.askers and await matcher.has_work(storage.log):
                 await _match_replies(storage.log, options)
             await _catch_up_addins(config, storage.log)
 

@@ -103,7 +103,8 @@ class Answerer:
             raise Violation("unconcluded", f"{key} was delivered, and is neither answered nor overdue")
         if unsaid := {"accepted", "refused"}.intersection(conclusions).difference(said):
             raise Violation("unsaid", f"{key} is {unsaid}, but the bank has said only {said}")
-        if any(first == second != "unclear" for first, second in pairwise(conclusions)):
+        repeats = any(first == second in ("accepted", "overdue") for first, second in pairwise(conclusions))
+        if repeats or conclusions.count("refused") > said.count("refused"):
             raise Violation("told twice", f"{key} has been {conclusions}")
         shown = [each["state"] for each in concerns if each["id"] == records[0]["file"]]
         if kinds[-1] in _SETTLEMENTS and kinds[-1] not in shown:

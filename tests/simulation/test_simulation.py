@@ -27,6 +27,11 @@ run()
 restore()
 housekeeping()
 """
+OVERTAKEN = """
+Configuration(replies=True)
+answer(held_back=True)
+answer(codes=['RJCT'])
+"""
 
 
 def simulate(*arguments, sabotage=None):
@@ -64,6 +69,18 @@ def test_a_file_that_goes_with_too_few_approvals_is_found():
     )
     code, output = simulate("--approvals", "--events", 50, "--seed", 2, "--no-shrink", sabotage=lenient)
     assert (code, "unapproved" in output) == (1, True), output
+
+
+@pytest.mark.slow
+def test_a_reply_that_overrides_a_later_one_is_found(tmp_path):
+    (story := tmp_path / "overtaken.story").write_text(OVERTAKEN)
+    assert simulate("--replay", story)[0] == 0
+    code, output = simulate(
+        "--replay",
+        story,
+        sabotage="from ferrybus.transfer.replies import ruling\nruling._order = lambda *_, **__: 1",
+    )
+    assert (code, "misanswered" in output) == (1, True), output
 
 
 def test_the_stories_that_once_failed_pass():

@@ -194,13 +194,14 @@ class _Page:
     def _answer(self, wait: Wait, heard: Heard, answer: Answer, files: int) -> None:
         verdict, remark, counts = rule(wait, heard, answer)
         before, reply, seen = wait.ruled, _reply(heard, answer), fingerprint(heard, answer)
+        by_file = heard.file.headers["pickup"]
         if verdict:
             shared = f"{files:,} files have this key" if files > 1 else ""
             unnamed = "no condition fits it" if answer.verdict == "unclear" else ""
             reason = "; ".join(filter(None, (reply, unnamed, remark, shared)))
-            # Someone may already have acted on what it takes back.
-            level: Level = "warning" if before and before.verdict == "refused" else "info"
-            self._say(wait, _TYPES[verdict], verdict, reason, level, by_file=heard.file.headers["pickup"])
+            # An error is mailed. Someone may have sent the file anew, so that the receiver now has it twice.
+            level: Level = "error" if before and before.verdict == "refused" else "info"
+            self._say(wait, _TYPES[verdict], verdict, reason, level, by_file=by_file)
             self._stop_waiting(wait)
             wait.phase, wait.answered_at = "answered", wait.answered_at or heard.position
             wait.expires = clock.now().timestamp() + wait.question.remember
@@ -209,7 +210,8 @@ class _Page:
             self._note(wait, f"{reply} has come, but {remark}", "warning" if disagrees else "info")
         if counts:
             files = max(files, before.files if before else 0)
-            wait.ruled = Ruled(verdict or answer.verdict, answer.is_ranked, rank_of(heard, answer), files)
+            rank = rank_of(heard, answer)
+            wait.ruled = Ruled(verdict or answer.verdict, answer.is_ranked, rank, files, by_file)
         wait.seen = [*(each for each in wait.seen if each != seen), seen][-_HASHES_KEPT:]
 
     def _unmatched(self, heard: Heard) -> None:

@@ -84,6 +84,7 @@ class Ruled(NamedTuple):
     is_ranked: bool
     rank: int | None
     files: int  # that it answered at once
+    by_file: str  # the id of the file that brought it
 
 
 @dataclass

@@ -29,11 +29,16 @@ def rule(wait: Wait, heard: Heard, answer: Answer) -> Outcome:
     if before is None:
         return Outcome(verdict, "it came late" if wait.phase == "overdue" else "")
     order = _order(before, rank_of(heard, answer), is_ranked=answer.is_ranked)
+    is_copy = fingerprint(heard, answer) in wait.seen  # one that is offered again has a new time
     if verdict == before.verdict:
+        # It may refuse another payment in the file, after a person has settled the first.
+        if verdict != "accepted" and not is_copy and heard.file.headers["pickup"] != before.by_file:
+            return Outcome(
+                verdict, "it follows an earlier refusal" if verdict == "refused" else "", order >= 0
+            )
         return Outcome(None, "it changes nothing", counts=order > 0)
     if order < 0:
         return Outcome(None, "it is older than the reply that counts", counts=False)
-    is_copy = fingerprint(heard, answer) in wait.seen  # one that is offered again has a new time
     if is_copy and before.verdict == "accepted":
         return Outcome("unclear", "it is a copy of an earlier reply, which a later one had changed")
     if SEVERITY[verdict] < SEVERITY[before.verdict]:

@@ -81,7 +81,9 @@ def test_a_value_can_say_which_reply_is_the_later(bank, first, second):
 def test_one_reply_answers_several_keys_each_with_its_own_status(bank):
     bank.fetch["steps"].insert(0, {"type": "split", "format": "lines", "records": 1})
     bank.send("A", "B", "C")
-    bank.answer("id=A code=ACCP\nid=B code=RJCT\nid=C code=ACCP\nid=C code=RJCT\nid=Z code=ACCP")
+    bank.answer(
+        "id=A code=ACCP\nid=B code=RJCT\nid=C code=ACCP\nid=C code=RJCT\nid=C code=RJCT reason=more\nid=Z code=ACCP"
+    )
     assert [bank.story(f"p{n}.txt") for n in (1, 2, 3)] == [["accepted"], ["refused"], ["refused"]]
     assert ("unmatched", "r4.txt") in bank.standing()
 
@@ -102,7 +104,7 @@ def test_a_key_that_is_used_again_stands_for_the_new_file(bank):
     assert bank.standing() == WAITING
     bank.answer("id=A code=RJCT reason=duplicate")
     bank.answer("id=A code=RJCT reason=again")
-    assert (bank.story("p1.txt"), bank.story("p3.txt")) == (["accepted"], ["refused"])
+    assert (bank.story("p1.txt"), bank.story("p3.txt")) == (["accepted"], ["refused", "refused"])
 
 
 def test_a_reply_that_came_before_the_file_was_sent_is_not_its_answer(bank):
@@ -157,6 +159,7 @@ def test_a_reply_goes_to_the_earlier_file_if_the_later_one_never_went(bank):
     assert ("refused", "p1.txt") in bank.standing()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_each_reply_counts_once_whichever_commit_is_the_last(bank, when):
     for nth in itertools.count(1):
@@ -216,6 +219,16 @@ def test_a_persons_word_does_not_hide_a_reply(bank):
     assert bank.story("p1.txt") == ["overdue", "settled", "refused"]
     outcome = bank("settle", bank.id_of("p2.txt"), "--accepted")
     assert (outcome.code, "it takes only --dismiss" in outcome.err) == (2, True)
+
+
+def test_a_further_refusal_is_told_after_the_first_was_settled(bank):
+    bank.send("A")
+    bank.answer("id=A code=RJCT reason=first")
+    assert bank("settle", bank.id_of("p1.txt"), "--dismiss").code == 0
+    bank.answer("id=A code=RJCT reason=second")
+    (concern,) = bank.concerns()
+    assert "reason=second" in concern["detail"]
+    assert "error: p1.txt: accepted" in bank.answer("id=A code=ACCP").err
 
 
 def test_a_replay_waits_for_a_reply_of_its_own(bank):
