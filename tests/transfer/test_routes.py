@@ -400,15 +400,15 @@ def test_overwrite_never_replaces_another_part_of_the_same_file(world, by_routes
         reroute(world, {"a": route(None, "Upper", **same), "b": route(**same)})
     else:
         reroute(world, {"a": route(None, {"type": "split", "format": "lines", "records": 1}, **same)})
-    put(world, a=b"x\ny\n")
+    put(world, a=b"x\nx\n")
     for _ in range(2):
         (failure,) = world.run().failed
         assert "another part of the same file" in failure["error"]
     world.let_receiver_act()
     assert world.run().state == "succeeded"
     world.let_receiver_act()
-    expected = [b"X\nY\n", b"x\ny\n"] if by_routes else [b"x\n", b"y\n"]
-    assert world.received() == {("x/out", content): 1 for content in expected}
+    expected = {b"X\nX\n": 1, b"x\nx\n": 1} if by_routes else {b"x\n": 2}
+    assert world.received() == {("x/out", content): times for content, times in expected.items()}
 
 
 def test_a_cause_that_routes_share_is_given_once(world):

@@ -158,13 +158,17 @@ async def is_all_blocked(run: Run, pickup: Pickup) -> bool:
 
 def _require_not_its_own(shipment: Shipment, folder: Folder, path: str) -> None:
     """Another output of the same file is no older version, and its content would be lost."""
+    delivery = shipment.delivery
     for other in shipment.pickup.deliveries.values():
         if (
             (staged := other.staged)
             and staged.path == path
-            and other is not shipment.delivery
+            and other is not delivery
             and staged.endpoint["address"] == folder.connection.address
-            and (staged.size, staged.sha256) != shipment.payload.measure()
+            # Two members may share a folder, but two equal parts are two records.
+            and (
+                other.member == delivery.member or (staged.size, staged.sha256) != shipment.payload.measure()
+            )
         ):
             raise FerrybusError(
                 f"{folder.connection.show(path)} holds another part of the same file, which 'overwrite' would lose. "
