@@ -50,7 +50,10 @@ async def trace(options: Namespace, storage: Storage) -> int:
         else:
             if number:
                 output.say()
-            output.show_story(events)
+            output.show_story(shown := story.without_other_parts(events, options.name))
+            if others := len(events) - len(shown):
+                whole = f"ferrybus trace {events[0].headers['pickup']}"
+                output.say(f"  Left out: {count(others, 'event')} of its other parts. See `{whole}`.")
     return DONE
 
 

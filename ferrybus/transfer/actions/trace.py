@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ferrybus.bus.event_types import FileEvent, ReplyEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.bus.store import LogStore, Selection
+from ferrybus.bus.trail.records import PROVENANCE
 from ferrybus.foundation.globs import any_of
 from ferrybus.foundation.values import named_value
 
@@ -70,6 +71,20 @@ async def _by_value(log: LogStore, name: str, text: str) -> dict[str, list[Event
             if is_it and event.stream and event.stream not in stories:
                 stories[event.stream] = [each async for each in log.read_all(stream=event.stream)]
     return stories
+
+
+def without_other_parts(story: Sequence[Event], typed: str) -> list[Event]:
+    """For a search such as `order=17`, in a file that was split into thousands of orders."""
+    name, text = named_value(typed) or ("", "*")
+    fits = any_of([text])
+
+    def verdicts(event: Event) -> set[bool]:
+        holders = (event.data, event.data.get(PROVENANCE, {}), *event.data.get("outputs", ()))
+        return {bool(fits(each["values"][name])) for each in holders if name in each.get("values", ())}
+
+    judged = [(event, verdicts(event)) for event in story]
+    has_it = any(True in found for _, found in judged)
+    return [event for event, found in judged if not (has_it and found == {False}) or event.level == "error"]
 
 
 async def with_uses(log: LogStore, stories: Sequence[Sequence[Event]], name: str) -> list[list[Event]]:

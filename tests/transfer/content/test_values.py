@@ -55,6 +55,10 @@ def test_each_part_of_a_split_file_has_its_own_values(project):
         "order-008.csv": b"Order no;Sum\r\n008;2\r\n",
     }
     assert traced(project, "order=008") == ["a.csv"]
+    story = project.ferrybus("trace", "order=008").out
+    assert ("order-008.csv" in story, "order-007" in story, "order=007" in story) == (True, False, False)
+    assert "Left out: 3 events of its other parts" in story
+    assert "order-007.csv" in project.ferrybus("trace", "a.csv").out
 
 
 def test_values_pass_later_steps_as_text_and_are_the_same_in_a_replay(project):
