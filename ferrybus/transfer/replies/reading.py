@@ -23,8 +23,13 @@ _IN_ONE_EVENT = 100
 
 async def record_replies(run: Run, pickup: Pickup, files: Sequence[File]) -> None:
     """Before the file goes on, so that a refusal is known even while its destination is down."""
+    askers = run.transfer.askers
+    read = partial(_replies_in, files, askers, run.check_stop)
+    looks_inside = any(
+        each.xpath or each.regex for asker in askers for each in asker.settings.conditions.values()
+    )
     try:
-        replies = await in_step_thread(partial(_replies_in, files, run.transfer.askers, run.check_stop))
+        replies = await in_step_thread(read) if looks_inside or files[1:] else read()
     except StepError as error:
         kind = Unfit if isinstance(error, BadContent) else FileFault
         raise kind(f"it cannot be read as a reply: {error}") from error
