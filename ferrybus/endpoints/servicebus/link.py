@@ -106,7 +106,10 @@ def _socket_of(handler: Any) -> asyncio.WriteTransport | None:
 
 
 class AmqpLink(Generic[Handler]):
-    """One request at a time. After a fault the next request opens a new link, unless this held a session."""
+    """One request at a time, as the SDK's handlers are not coroutine-safe.
+
+    After a fault the next request opens a new link, unless this held a session.
+    """
 
     def __init__(self, account: Account, make: Callable[[], Handler], *, reopens: bool = True) -> None:
         self._account = account

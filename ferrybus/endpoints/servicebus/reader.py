@@ -8,7 +8,6 @@ from functools import partial
 
 from azure.servicebus import ServiceBusMessageState, ServiceBusReceivedMessage
 from azure.servicebus.aio import ServiceBusReceiver
-from azure.servicebus.exceptions import MessageLockLostError
 
 from ferrybus.endpoints.errors import EndpointError, Missing
 from ferrybus.endpoints.queue import Outcome
@@ -29,8 +28,6 @@ class Reader:
         self._settings = account.settings
         self._locked_until: dict[str, datetime | None] = {}
         self._renewing: asyncio.Task[None] | None = None
-        self._to_complete: set[str] = set()  # whose callers wait for their turn
-        self._completed: set[str] = set()  # those of them that another's turn has served
 
     async def accept_session(self) -> str:
         async def session_id(receiver: ServiceBusReceiver) -> str:
@@ -89,27 +86,18 @@ class Reader:
 
     async def settle(self, key: str, outcome: Outcome, reason: str = "") -> None:
         async def settle(receiver: ServiceBusReceiver) -> None:
-            if key in self._completed:
-                return
             if not (message := self.locked.get(key)):
                 raise lock_lost()
             if outcome == "complete":
-                await self._complete_with_others(receiver, key)
+                await receiver.complete_message(message)
             elif outcome == "abandon":
                 await receiver.abandon_message(message)
             else:
                 await receiver.dead_letter_message(message, reason=printable(reason)[:_LONGEST_REASON])
 
-        if outcome == "complete":
-            self._to_complete.add(key)
         try:
             await self.link.ask(settle)
-        except EndpointError:
-            if key not in self._completed:
-                raise
         finally:
-            self._to_complete.discard(key)
-            self._completed.discard(key)
             self._forget(key)
 
     async def abandon_all(self) -> None:
@@ -121,23 +109,6 @@ class Reader:
         if self._renewing:
             self._renewing.cancel()
         self.link.close()
-
-    async def _complete_with_others(self, receiver: ServiceBusReceiver, own: str) -> None:
-        """All that wait share one round trip. Any other that fails is tried again in its own turn."""
-
-        async def complete(key: str, message: ServiceBusReceivedMessage) -> None:
-            await receiver.complete_message(message)
-            if key in self._to_complete:
-                self._completed.add(key)
-                self._forget(key)
-
-        keys = [own, *(self._to_complete - {own})]
-        acts = [complete(key, self.locked[key]) for key in keys if key in self.locked]
-        own_fault, *others = await asyncio.gather(*acts, return_exceptions=True)
-        # After a fault other than a lost lock, the SDK may have closed the link.
-        for fault in (*(each for each in others if not isinstance(each, MessageLockLostError)), own_fault):
-            if fault:
-                raise fault
 
     async def _keep_locks(self) -> None:
         shortest, longest = _RENEWAL_PAUSE
