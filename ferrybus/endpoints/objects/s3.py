@@ -7,9 +7,9 @@ import html
 import math
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Literal, Self
-from urllib.parse import quote, unquote_plus, urlencode
+from urllib.parse import quote, unquote_plus, urlencode, urlsplit
 
 from pydantic import Field, model_validator
 
@@ -20,7 +20,6 @@ from ferrybus.endpoints.objects.listings import Page, object_entry, parsed, text
 from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals
 from ferrybus.endpoints.objects.requests import Request
 from ferrybus.endpoints.objects.settings import AwsKeys, ObjectStoreSettings, ServiceUrl, one_word
-from ferrybus.endpoints.objects.sigv4 import signed_headers
 from ferrybus.endpoints.objects.uploads import Upload
 from ferrybus.endpoints.tokens import Token
 from ferrybus.foundation.errors import SettingError
@@ -130,20 +129,17 @@ class S3Endpoint(ObjectStoreEndpoint[AwsKeys]):
             return Page([Entry(name, kind="folder") for name in folders] + objects, following)
 
     def sign(self, login: AwsKeys, request: Request) -> tuple[str, dict[str, str]]:
+        from botocore.auth import S3SigV4Auth
+        from botocore.awsrequest import AWSRequest
+
         url = f"{self.settings.service}/{self.settings.bucket}/{quote(request.key)}".removesuffix("/")
         url += f"?{urlencode(request.query, quote_via=quote)}" if request.query else ""
-        headers = request.all_headers()
+        headers = request.all_headers() | {"host": urlsplit(url).netloc}  # spelt as it is sent
         if (self.variable("REQUEST_PAYER") or "").lower() in ("true", "1", "yes", "y", "on", "requester"):
             headers["x-amz-request-payer"] = "requester"
-        return url, signed_headers(
-            login,
-            self._region,
-            datetime.now(UTC),
-            method=request.method,
-            url=url,
-            headers=headers,
-            body=request.body,
-        )
+        signed = AWSRequest(request.method, url, headers, request.body)
+        S3SigV4Auth(login, "s3", self._region).add_auth(signed)
+        return url, {name.lower(): value for name, value in signed.headers.items()}
 
     def headers_of_new_object(self) -> dict[str, str]:
         headers = {
