@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from functools import cached_property
 from types import TracebackType
 from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
@@ -41,6 +41,14 @@ class RemovingRevisions(Protocol):
         """As `remove`, but raises Replaced if the file has another revision."""
 
 
+@runtime_checkable
+class TakingTurns(Protocol):
+    """An endpoint that writes fewer files at once than it has in flight."""
+
+    def turn_to_write(self, size: int) -> AbstractAsyncContextManager[None]:
+        """Waits until a write of this size would begin at once."""
+
+
 class Connection:
     """`type` is as in the configuration. `name` is the connection's name there, or empty."""
 
@@ -53,6 +61,7 @@ class Connection:
         self.refused_at: float | None = None  # when the endpoint's login failed, on the monotonic clock
         self.refusals = 0  # endpoints in a row whose login failed
         self._removes_revisions = isinstance(endpoint, RemovingRevisions)
+        self._takes_turns = isinstance(endpoint, TakingTurns)
         self._mounts: dict[str, ExpectedMounts] = {}  # by transfer, as the members of a group share one
         self.stays_open = False  # after its run, for a worker that keeps the login
         self.has_answered = False  # an operation has succeeded since a run last asked
@@ -201,6 +210,9 @@ class Connection:
         return await self._store(
             "write", path, chunks, lambda fed: self.endpoint.write(path, fed, replace=replace), permissions
         )
+
+    def turn_to_write(self, size: int) -> AbstractAsyncContextManager[None]:
+        return cast(TakingTurns, self.endpoint).turn_to_write(size) if self._takes_turns else nullcontext()
 
     @property
     def gap_span(self) -> int:

@@ -342,6 +342,9 @@ class Transfer:
             return suits_endpoints
         if all(step.is_brief for step in self.all_steps) and replace(self, steps=())._may_stream:
             return max(self.files_in_flight, min(suits_endpoints, _FILES_IN_BRIEF_STEPS // len(self.routes)))
+        # More files would only wait for the server, and a crash would leave each of them in doubt.
+        if any(each.writes_in_place for each in self.destinations.values()):
+            return self.files_in_flight
         if not self.all_steps:  # a large group is called once for all the files that are in flight
             return max(self.files_in_flight, min(suits_endpoints, _SMALL_FILES_TO_A_GROUP))
         return self.files_in_flight

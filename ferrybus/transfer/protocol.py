@@ -25,8 +25,8 @@ last commit:
     file.claimed    `_dispose` removes the claim, if it is still there
 """
 
-from collections.abc import Container, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Container, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext, suppress
 from functools import partial
 
 from ferrybus.bus.content import ContentError
@@ -233,9 +233,18 @@ async def _deliver(shipment: Shipment, folders: Folders) -> None:
         if place and place.existing and shipment.destination.settings.if_exists == "skip":
             await run.journal.commit(await compare_for_skip(shipment, place.path, place.existing))
             return
-        async with await staging(shipment, place, folders) as staged:  # steps 2 and 3
-            await _commit_staged(run, pickup, delivery, staged, shipment.source_read)
-        await _settle(run, pickup, delivery, Finding("staged"))  # steps 4 and 5
+        # Any wait comes first: a file that is staged for a direct write is in doubt after a crash, sent or not.
+        async with _turn_to_write(shipment) if place and not place.temp_folder else nullcontext():
+            async with await staging(shipment, place, folders) as staged:  # steps 2 and 3
+                await _commit_staged(run, pickup, delivery, staged, shipment.source_read)
+            await _settle(run, pickup, delivery, Finding("staged"))  # steps 4 and 5
+
+
+@asynccontextmanager
+async def _turn_to_write(shipment: Shipment) -> AsyncIterator[None]:
+    async with shipment.destination.connection.turn_to_write(shipment.measure()[0]):
+        shipment.run.check_stop()
+        yield
 
 
 async def _commit_staged(

@@ -7,7 +7,7 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager, closing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, suppress
 from dataclasses import replace as changed
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
@@ -27,7 +27,7 @@ from ferrybus.endpoints.objects.listings import Page, entry_of_headers, name_bel
 from ferrybus.endpoints.objects.refusals import OTHER_SERVICE, Refusals, StaleToken, is_throttling
 from ferrybus.endpoints.objects.requests import Request, with_tries
 from ferrybus.endpoints.objects.settings import ObjectStoreSettings
-from ferrybus.endpoints.objects.uploads import PART, Room, Upload, fill, put_parts
+from ferrybus.endpoints.objects.uploads import ONE_REQUEST, PART, Line, Room, Upload, fill, put_parts
 from ferrybus.endpoints.tokens import Token, TokenCache
 from ferrybus.endpoints.window import Window
 from ferrybus.foundation.errors import UsageError
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 Login = TypeVar("Login")
 
-ONE_REQUEST = 16 * 2**20  # held in memory
 _LIGHT = 64 * 1024  # bytes, up to which an upload counts as any other request
 _LONGEST_KEY = 1024
 _ABORT_SECONDS = 5
@@ -60,6 +59,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
         self._login = TokenCache(self.log_in)
         self._sender: Sender | None = None
         self._requests, self._uploads = Window(32, 128), Window(8, 32)
+        self._light_line, self._heavy_line = Line(self._requests), Line(self._uploads)
         self._room = Room()
         self._refusal: str | None = None
 
@@ -153,6 +153,9 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
             async with aclosing(reply.chunks()) as chunks:
                 async for chunk in chunks:
                     yield chunk
+
+    def turn_to_write(self, size: int) -> AbstractAsyncContextManager[None]:
+        return (self._heavy_line if size > _LIGHT else self._light_line).turn(size)
 
     async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> int | None:
         key, buffer = self.key_of(path), bytearray()

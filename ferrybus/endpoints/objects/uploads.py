@@ -3,8 +3,12 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from ferrybus.endpoints.window import Window
 
 PART = 5 * 2**20  # the least that S3 takes
+ONE_REQUEST = 16 * 2**20  # held in memory
 _ROOM = 30 * 2**20
 
 
@@ -61,6 +65,30 @@ class Room:
     def give_back(self, size: int) -> None:
         self._leaving -= size
         self._freed.set()
+
+
+class Line:
+    """Files wait here, in order, until the window and the room would let their uploads begin."""
+
+    def __init__(self, window: Window) -> None:
+        self._window = window
+        self._front = asyncio.Lock()
+        self._sizes: list[int] = []
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def turn(self, size: int) -> AsyncIterator[None]:
+        size = size if size <= ONE_REQUEST else _ROOM  # one that goes in parts goes alone
+        async with self._front:
+            while len(self._sizes) >= self._window.width or sum(self._sizes) + size > _ROOM:
+                self._freed.clear()
+                await self._freed.wait()
+            self._sizes.append(size)
+        try:
+            yield
+        finally:
+            self._sizes.remove(size)
+            self._freed.set()
 
 
 async def put_parts(upload: Upload, room: Room, buffer: bytearray, rest: AsyncIterator[bytes]) -> list[str]:

@@ -1,5 +1,7 @@
 """The crash and fault sweeps, on moto and Azurite."""
 
+import json
+import threading
 from datetime import timedelta
 from email.utils import format_datetime, parsedate_to_datetime
 from functools import partial
@@ -7,6 +9,7 @@ from functools import partial
 import pytest
 
 from tests.support.object_stores import Prefix, meddling, object_store
+from tests.support.servers import wait_until
 from tests.support.world import Folder
 from tests.transfer.scenarios import OTHER, PAYMENT
 from tests.transfer.sweeps import fail_each_operation, kill_at_each_step
@@ -120,3 +123,38 @@ def test_an_object_is_fetched_again_only_if_it_was_new_by_the_stores_clock(
         world.run()
     assert (world.destination.files(), world.source.names()) == ({"a.txt": PAYMENT}, [])
     assert sum(each.command == "GET" and each.path.endswith("/a.txt") for each in requests) == downloads
+
+
+@pytest.mark.parametrize(
+    ("files", "size", "begun"),
+    [
+        pytest.param(40, 10, 32, marks=pytest.mark.slow),
+        (12, 100_000, 8),
+        pytest.param(2, 17 * 2**20, 1, marks=pytest.mark.slow),
+    ],
+)
+def test_a_kill_leaves_no_file_in_doubt_whose_upload_had_not_begun(project, in_bucket, files, size, begun):
+    bucket, under_way, is_over = in_bucket(None).bucket, set(), threading.Event()
+
+    def stall(request):
+        if request.command == "PUT" and not is_over.is_set():
+            under_way.add(request.path.partition("?")[0])
+            is_over.wait(60)
+            return 500, "InternalError"
+        return None
+
+    for number in range(files):
+        project.write(f"in/{number}", bytes([number]) * size)
+    with meddling(bucket, stall) as relayed:
+        source = {"type": "file", "path": "in", "after": "delete", "quiet_for": 0}
+        destination = {"type": bucket.type, "path": "out"} | relayed.settings
+        project.write(
+            "ferrybus.yaml", json.dumps({"transfers": {"t": {"source": source, "destination": destination}}})
+        )
+        process = project.start("run", "t")
+        wait_until(lambda: len(under_way) >= begun, "the uploads")
+        process.kill()
+        process.wait()
+        is_over.set()
+        project.ferrybus("run", "t")
+    assert (len(project.names("in")), len(bucket.keys())) == (begun, files - begun)

@@ -163,3 +163,13 @@ def test_a_producer_may_remove_the_folder_of_a_delivered_file_and_its_marker(wor
     monkeypatch.setattr(FileEndpoint, "rename", then_clear_up)
     assert world.run().state == "succeeded", world.account()
     assert len(world.events("file.vanished")) == 1
+
+
+@pytest.mark.parametrize("setting", [{"publish": "direct"}, {"if_exists": "append"}], ids=str)
+def test_no_more_files_are_written_in_place_than_the_server_takes_at_once(project, setting):
+    """The others would wait while staged, and so be in doubt after a crash."""
+    source = {"type": "file", "path": "in", "after": "delete"}
+    server = {"type": "ftp", "host": "127.0.0.1", "user": "acme", "password": "dummy", "sessions": 3}
+    transfer = {"source": source, "destination": server | {"path": "out"} | setting}
+    (part,) = project.load(json.dumps({"transfers": {"t": transfer}})).parts("t")
+    assert part.small_files_in_flight == 3
