@@ -20,7 +20,7 @@ from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.names import UnsafeName, require_safe_name, why_unsafe
 from ferrybus.foundation.redaction import explain
-from ferrybus.foundation.text import byte_size, count
+from ferrybus.foundation.text import byte_size, count, printable
 from ferrybus.foundation.values import shared_by
 from ferrybus.processing_steps import STEPS, BadContent, File, Output, Step, StepContext, StepError
 from ferrybus.processing_steps.approve import WHY, Approve
@@ -34,7 +34,7 @@ from ferrybus.transfer.definition import Steps
 from ferrybus.transfer.faults import FileFault, Unapproved, Unfit, is_shortage
 from ferrybus.transfer.holds import hold_if_due
 from ferrybus.transfer.record.fact import Fact
-from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.record.state import Pickup, output_of
 from ferrybus.transfer.replies.reading import record_replies
 from ferrybus.transfer.step_room import in_step_thread
 
@@ -97,7 +97,7 @@ async def through_steps(
             to_approve: list[tuple[File, str]] = []
             for index, file in enumerate(files):
                 made, details = await _run_step(
-                    run, pickup, (number, index), step_type, step, file, scratch, branch
+                    run, pickup, (number, index, len(files)), step_type, step, file, scratch, branch
                 )
                 outputs += made
                 to_approve += [(file, details[WHY])] if WHY in details else []
@@ -114,7 +114,7 @@ async def through_steps(
 async def _run_step(
     run: Run,
     pickup: Pickup,
-    place: tuple[int, int],
+    place: tuple[int, int, int],
     step_type: str,
     step: Step,
     file: File,
@@ -122,7 +122,7 @@ async def _run_step(
     branch: Branch | None,
 ) -> tuple[list[File], Mapping[str, Any]]:
     """Its outputs, and the details that it has noted."""
-    number, index = place
+    number, index, inputs = place
     macros = replace(
         branch.macros if branch else run.macros_for(pickup), file_name=file.name, values=file.values
     )
@@ -154,7 +154,10 @@ async def _run_step(
     except Exception as error:
         if isinstance(error, Stopped) or run.stop.is_set():
             raise Stopped("the run was stopped") from error
-        problem = f"step {number} ({step_type}) failed: {explain(error, step.settings)}"
+        # A line's number is of use only with the name of the part that it is in.
+        is_part = inputs > 1 or (branch and any(output_of(key) != "1" for key in pickup.deliveries))
+        on = f" on {printable(file.name)}" if is_part else ""
+        problem = f"step {number} ({step_type}) failed{on}: {explain(error, step.settings)}"
         if is_shortage(error):  # no fault of the file's or the step's, and the next try may have room
             raise FerrybusError(problem) from error
         await run.journal.commit(

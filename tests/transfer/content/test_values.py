@@ -214,3 +214,17 @@ def test_a_dated_source_follows_its_calendar_and_looks_back_at_the_run_before(pr
     assert project.ferrybus("run", "t").code == 0
     assert sorted(project.files("out").values()) == [b"April", b"Thursday", b"late"]
     assert project.names("out") == ["010427_002.txt", "010427_003.txt", "250327_001.txt"]
+
+
+@pytest.mark.parametrize("in_a_route", [False, True])
+def test_a_fault_in_one_part_names_that_part(project, in_a_route):
+    split, out = "{type: split, format: csv, records: 1}", "destination: {type: file, path: out}"
+    convert = "{type: convert, from: csv, to: fixed, write: {fields: {a: 2, b: 2}}}"
+    rest = f"steps: [{split}, {convert}], {out}"
+    if in_a_route:
+        rest = f"steps: [{split}], routes: {{erp: {{steps: [{convert}], {out}}}}}"
+    source = "source: {type: file, path: in, after: delete, quiet_for: 0}"
+    project.write("ferrybus.yaml", f"transfers: {{t: {{{source}, {rest}}}}}")
+    project.write("in/a.csv", "a;b\nx;1\nlong;2\n")
+    assert project.ferrybus("run", "t").code == 1
+    assert "(convert) failed on a_00002.csv: line 2, column 'a'" in project.ferrybus("status").out
