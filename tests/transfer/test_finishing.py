@@ -4,21 +4,19 @@ import asyncio
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
-from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints import EndpointError, Passing
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
-from ferrybus.transfer.run import run_transfer
-from tests.support.acts import failing, once, watching
+from tests.support.acts import failing, once
 from tests.support.servers import free_port
 from tests.support.world import LONG_AGO, Folder, World
 from tests.transfer.own_steps import with_steps
+from tests.transfer.route_scenarios import reroute
 from tests.transfer.scenarios import OTHER, PAYMENT
 
 
@@ -165,23 +163,14 @@ def test_a_file_that_changes_on_its_way_leaves_no_gap_in_the_sequence(world):
 
 
 def test_a_pickup_with_two_destinations_keeps_its_source_until_the_last_has_it(world):
-    put_all(world, a=PAYMENT)
-    second = Folder(world.root / "second")
-
-    def run(callback):
-        transfer = load_config(world.config).transfer("job")
-        (one,) = transfer.destinations.values()
-        other = replace(one, settings=one.settings.model_copy(update={"path": str(second.path)}))
-        with watching(callback):
-            both = replace(transfer, destinations={"one": one, "other": other})
-            world.with_storage(lambda storage: run_transfer(both, storage))
-
-    run(failing("before list /second", EndpointError("down"), always=True))
-    assert (world.destination.names(), world.source.names()) == (["a"], ["a"])
+    put_all(reroute(world, {name: {"destination": {}} for name in ("first", "second")}), a=PAYMENT)
+    world.run(failing("before list /second", EndpointError("down"), always=True))
+    assert (world.destination.names(), world.source.names()) == (["first/a"], ["a"])
     world.let_receiver_act()
-    run(lambda moment: None)
-    assert (second.files(), world.destination.names()) == ({"a": PAYMENT}, [])
-    world.assert_each_arrived_once([("a", PAYMENT)])
+    world.run()
+    assert world.destination.files() == {"second/a": PAYMENT}
+    world.let_receiver_act()
+    world.assert_each_arrived_once([("first/a", PAYMENT), ("second/a", PAYMENT)])
 
 
 def test_a_passing_fault_is_retried_as_often_as_retries_says(world):
