@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import signal
@@ -8,6 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import psutil
 import pytest
 
 from ferrybus.config.checks.expiry import find_expiring, record_expiring
@@ -21,7 +23,9 @@ from ferrybus.service.storage.opening import open_storage
 from tests.processing_steps.running import context_for, run_step
 from tests.support import project as support
 from tests.support.gnupg import LONG_AGO, PASSPHRASE, gnupg
+from tests.support.project import config
 from tests.support.servers import wait_until
+from tests.support.service import Served
 
 project = support.project  # the fixture
 TEXT = b"pay 100\r\nto S\xe4hk\xf6\n\0"
@@ -350,4 +354,27 @@ def test_a_kill_leaves_no_key_and_no_agent(gpg, janitor_too):
         victim.kill()
     if janitor_too:
         step(gpg, "pgp_encrypt", recipients="bank.asc").check()
+    wait_until(lambda: not home.exists() and not users_of(home), "the keys and the agent to go")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["worker", "service"])
+def test_a_kill_under_serve_leaves_no_key_and_no_agent(gpg, project, victim):
+    project.write("in/a")
+    steps = [
+        {"type": "pgp_sign", "key_file": str(gpg.home / "us.key")},
+        {"type": "command", "command": ["sh", "-c", f"touch {project / 'signed'}; sleep 600"]},
+    ]
+    served = Served(project, config(source="quiet_for: 0", extra=f"steps: {json.dumps(steps)}"))
+    served.queue("t")
+    wait_until((project / "signed").exists, "the signature")
+    (janitor,) = (
+        each
+        for each in psutil.Process(served.process.pid).children(recursive=True)
+        if "ferrybus-pgp-janitor" in each.cmdline()
+    )
+    home = Path(janitor.cmdline()[-1])
+    assert list(home.glob("private-keys-v1.d/*"))
+    os.kill(janitor.ppid() if victim == "worker" else served.process.pid, signal.SIGKILL)
+    served.process.terminate()  # or it would run the transfer again, and so clear up
     wait_until(lambda: not home.exists() and not users_of(home), "the keys and the agent to go")

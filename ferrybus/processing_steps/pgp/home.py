@@ -38,21 +38,24 @@ class Home(NamedTuple):
 
 @contextmanager
 def temporary_home() -> Iterator[Home]:
-    # Not in the state folder: keys should reach no disk or backup, and a socket's path must be short.
-    parent = _MEMORY if os.access(_MEMORY, os.W_OK) else Path(tempfile.gettempdir())
-    _clear_abandoned(parent)
+    clear_abandoned_homes()
     lock = None
     while lock is None:  # another process may take a new folder for an abandoned one
-        home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+        home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent()))
         lock = _lock(home)
     with _start_janitor(home, lock) as janitor:
         (home / "gpg-agent.conf").write_text(_AGENT_SETTINGS)
         yield Home(home, janitor.pid)
 
 
-def _clear_abandoned(parent: Path) -> None:
-    """For homes whose janitor was killed too, as when a whole control group is."""
-    for home in parent.glob(f"{_PREFIX}*"):
+def _parent() -> Path:
+    """Not the state folder: keys should reach no disk or backup, and a socket's path must be short."""
+    return _MEMORY if os.access(_MEMORY, os.W_OK) else Path(tempfile.gettempdir())
+
+
+def clear_abandoned_homes() -> None:
+    """For homes whose janitor was killed too, as when a worker's whole tree or a control group is."""
+    for home in _parent().glob(f"{_PREFIX}*"):
         with suppress(FileNotFoundError, NotADirectoryError):
             is_ours = home.lstat().st_uid == os.geteuid() and not home.is_symlink()
             if is_ours and (lock := _lock(home)) is not None:

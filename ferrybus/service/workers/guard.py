@@ -12,6 +12,7 @@ from ferrybus.foundation import memory
 from ferrybus.foundation.process_tree import Supervisor, descendants, describe_end, die_with_parent
 from ferrybus.foundation.resident_memory import hold_more_than
 from ferrybus.foundation.text import byte_size
+from ferrybus.processing_steps.pgp.home import clear_abandoned_homes
 from ferrybus.service.workers.channel import encode
 
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -44,6 +45,8 @@ def guard(
         with suppress(OSError):
             os.killpg(worker, signal.SIGKILL)
         tree.kill()
+        with suppress(OSError):  # the kill has also hit whatever would remove the worker's OpenPGP keys
+            clear_abandoned_homes()
     with suppress(OSError):
         core.sendall(encode({"ended": cause}))
 
