@@ -44,7 +44,7 @@ class FtpEndpoint(FolderEndpoint):
         self._pool = Pool(self._log_in, limit=settings.sessions, keep_alive=settings.keep_alive)
         self._view = DataSetView() if settings.data_sets else View()
         self._upload = partial(Upload, self._pool, self._view)
-        self._together = Together(self._pool, self._view, settings.sessions)
+        self._together = Together(self._pool)
         self._trial = OffsetTrial(self)
 
     @property
@@ -156,9 +156,8 @@ class FtpEndpoint(FolderEndpoint):
     async def rename(self, source: str, target: str, *, replace: bool) -> None:
         if not self.can("rename"):
             raise Unsupported("data sets are not renamed")
-        replies = await self._ask_with_others(
-            ("RNFR", source), ("RNTO", target), if_free=None if replace else target
-        )
+        # Without `replace` it goes alone, so that nothing comes between the look at the target and the rename.
+        replies = await self._ask_with_others(("RNFR", source), ("RNTO", target)) if replace else ()
         if replies and changes.is_renamed(replies):
             return
         async with self._pool.session() as session:
@@ -189,15 +188,13 @@ class FtpEndpoint(FolderEndpoint):
         async with self._pool.session() as session:
             return session.server.is_vsftpd
 
-    async def _ask_with_others(
-        self, *commands: tuple[str, str], if_free: str | None = None
-    ) -> Sequence[Reply]:
+    async def _ask_with_others(self, *commands: tuple[str, str]) -> Sequence[Reply]:
         """No replies where each file must ask for itself."""
         server = self._login and self._login.server
         if not (server and server.is_vsftpd) or self.settings.data_sets:
             return ()
         is_usual = "MLST" in server.unknown and "MDTM" not in server.unknown
-        return await self._together.ask(*commands, if_free=if_free) if is_usual else ()
+        return await self._together.ask(*commands) if is_usual else ()
 
     async def _log_in(self, alone: bool) -> "FtpSession":
         from ferrybus.endpoints.ftp.login import Login

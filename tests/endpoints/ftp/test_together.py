@@ -58,7 +58,7 @@ async def test_a_refused_rename_moves_no_other_file_in_its_place(vsftpd, ftp, fl
     assert (["RNFR", "RNTO"] * 5 in flights, len(server.commands("RNTO"))) == (True, 5)
 
 
-async def test_renames_that_must_not_replace_go_a_few_at_a_time_and_replace_nothing(vsftpd, ftp, flights):
+async def test_a_rename_that_must_not_replace_goes_alone_and_replaces_nothing(vsftpd, ftp, flights):
     server, names = vsftpd(), list("abcdefghijklmnopqrst")
     endpoint = await logged_in(server, ftp, [*names, "taken"], sessions=1)
     await endpoint.stat("a")
@@ -69,7 +69,7 @@ async def test_renames_that_must_not_replace_go_a_few_at_a_time_and_replace_noth
     )
     expected = {name if name in "bds" else name * 2: name for name in names} | {"taken": "taken"}
     assert {path.name: path.read_text() for path in server.home.iterdir()} == expected
-    assert max(flight.count("RNTO") for flight in flights) == 8
+    assert max(flight.count("RNTO") for flight in flights) == 1
 
 
 async def test_a_hidden_name_that_is_taken_is_not_written_to(vsftpd, ftp):
