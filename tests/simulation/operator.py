@@ -218,6 +218,8 @@ class Operator:
         if self._resolve(concern, "--discard"):
             self._discarded.append((concern, documents))
             self._oracle.note_refusal(documents)
+            # Excused: a file that is set aside goes if it changes, as one does that is still being written.
+            self._oracle.note_release([each for each in documents if each.file], set())
 
     def _resolve(self, concern, *decision):
         return self._ferrybus("resolve", concern["id"], *decision).code == 0
