@@ -40,6 +40,7 @@ def test_waiting_is_no_failure(treasury):
 
 
 @pytest.mark.parametrize("name", ["dana", "DANA", " dana", "\uff44ana"])
+@pytest.mark.slow_except("DANA")
 def test_one_person_counts_once(treasury, name):
     treasury.approve(id := treasury.hold(), "dana")
     assert "dana has already approved it" in treasury.command("approve", id, "--user", name).err
@@ -87,6 +88,7 @@ def test_by_names_the_only_approvers(treasury):
     [["remove", "dana"], ["role", "dana", "--role", "viewer"], ["team", "dana", "--team", "shops"]],
     ids=lambda each: each[0],
 )
+@pytest.mark.slow_except("role")
 def test_an_approval_lapses_with_the_right(treasury, change):
     treasury.approve(id := treasury.hold(), "dana")
     treasury.must("user", *change)

@@ -37,6 +37,7 @@ def test_no_decision_sends_it(treasury):
 
 
 @pytest.mark.parametrize("attempt", [["drop"], ["resolve", "--delivered"]], ids=lambda each: each[0])
+@pytest.mark.slow
 def test_it_can_be_dropped_and_then_cannot_be_replayed(treasury, attempt):
     treasury.configure(approve_step(), retain="1d", source={"after": {"move_to": "../done"}})
     treasury.must(*attempt, id := treasury.hold())
@@ -45,6 +46,7 @@ def test_it_can_be_dropped_and_then_cannot_be_replayed(treasury, attempt):
     assert treasury.sent() == {}
 
 
+@pytest.mark.slow
 def test_setting_it_aside_and_sending_it_after_all_asks_again(treasury):
     treasury.approve(id := treasury.hold(), "dana")
     treasury.must("resolve", id, "--discard")
@@ -61,6 +63,7 @@ def test_a_copy_that_a_step_retained_cannot_be_sent(treasury):
 
 
 @pytest.mark.parametrize("steps_now", [[], [EXTRACT]], ids=["with the step", "without it"])
+@pytest.mark.slow_except("with the step")
 def test_a_replay_needs_approvals_of_its_own(treasury, steps_now):
     treasury.configure(retain="1d", **NUMBERED)
     treasury.approve(id := treasury.hold())
@@ -74,6 +77,7 @@ def test_a_replay_needs_approvals_of_its_own(treasury, steps_now):
     assert list(treasury.sent().values()) == [payment()] * 2
 
 
+@pytest.mark.slow
 def test_so_does_the_replay_of_a_file_that_went_before_the_step_was_added(treasury):
     treasury.configure(EXTRACT, retain="1d", **NUMBERED)
     treasury.put()
@@ -99,6 +103,7 @@ def test_a_changed_source_is_not_approved(treasury, keeps_time):
     assert treasury.sent() == {"p.xml": payment("950000.00")}
 
 
+@pytest.mark.slow
 def test_an_edited_earlier_step_makes_other_bytes(treasury):
     treasury.approve(treasury.hold())
     treasury.configure({"type": "encoding", "from": "utf-8", "to": "utf-16"}, approve_step())
@@ -121,6 +126,7 @@ def test_the_same_bytes_a_second_time_ask_again(treasury):
     [EXTRACT, approve_step(approvers=1), approve_step(when={"xpath": "//CtrlSum > 9000000"})],
     ids=["removed", "fewer approvers", "higher limit"],
 )
+@pytest.mark.slow_except("removed")
 def test_editing_the_step_frees_no_waiting_file(treasury, step):
     treasury.approve(id := treasury.hold(), "dana")
     treasury.configure(step)
@@ -131,6 +137,7 @@ def test_editing_the_step_frees_no_waiting_file(treasury, step):
 
 
 @pytest.mark.parametrize("step", [approve_step(approvers=3), approve_step(by=["dana", "kim"])])
+@pytest.mark.slow
 def test_a_stricter_step_counts_too(treasury, step):
     id = treasury.hold()
     treasury.configure(step)
@@ -140,6 +147,7 @@ def test_a_stricter_step_counts_too(treasury, step):
     assert list(treasury.sent()) == ["p.xml"]
 
 
+@pytest.mark.slow
 def test_a_lowered_limit_catches_a_file_whose_outputs_are_stored(treasury):
     blocker = treasury.project.write("out")
     treasury.configure(approve_step(), retain="1d", retries=0)
@@ -151,6 +159,7 @@ def test_a_lowered_limit_catches_a_file_whose_outputs_are_stored(treasury):
     assert treasury.status()[0]["state"] == "awaiting_approval"
 
 
+@pytest.mark.slow
 def test_a_file_that_leaves_and_comes_back_still_waits_and_can_be_seen(treasury):
     id, path = treasury.hold(), treasury.project / "in/p.xml"
     path.rename(away := treasury.project / "away")
@@ -180,6 +189,7 @@ def test_so_does_the_duplicate_check(treasury):
     assert "the same content" in treasury.status()[0]["detail"]
 
 
+@pytest.mark.slow
 def test_a_release_waives_only_its_own_reason(treasury):
     treasury.configure(duplicates="7d")
     treasury.approve(treasury.hold())
@@ -199,6 +209,7 @@ def test_no_route_gets_it_before(treasury):
     assert sorted(treasury.sent()) == ["bank/p.xml", "copy/p.xml"]
 
 
+@pytest.mark.slow
 def test_a_batch_goes_without_it(treasury):
     def members():
         archives = (zipfile.ZipFile(io.BytesIO(each)) for each in treasury.sent().values())
@@ -213,6 +224,7 @@ def test_a_batch_goes_without_it(treasury):
 
 
 @pytest.mark.parametrize("verb", ["approve", "decline"])
+@pytest.mark.slow
 def test_a_set_waits_as_a_whole(treasury, verb):
     step = approve_step(approvers=1, when={"match": "*.xml", "xpath": "//CtrlSum > 100000"})
     treasury.configure(step, source={"set": {"manifest": "*.lst"}})
@@ -226,6 +238,7 @@ def test_a_set_waits_as_a_whole(treasury, verb):
     assert len(treasury.project.names("in")) == (0 if verb == "approve" else 3)
 
 
+@pytest.mark.slow
 def test_no_part_goes_before_all_are_approved(treasury):
     treasury.configure({"type": "unzip"}, EXTRACT, approve_step())
     id = treasury.hold(zipped(a=payment("5"), b=payment(), c=payment("300000")), "all.zip")
@@ -247,6 +260,7 @@ def test_no_part_goes_before_all_are_approved(treasury):
     ],
     ids=lambda steps: steps[0]["type"],
 )
+@pytest.mark.slow
 def test_steps_before_it_make_the_same_bytes_later(treasury, set_time, before):
     treasury.configure(*before, {"type": "approve"})
     set_time("2027-06-01 15:00Z")
@@ -258,6 +272,7 @@ def test_steps_before_it_make_the_same_bytes_later(treasury, set_time, before):
 
 
 @pytest.mark.parametrize("content", [gzip.compress(payment()), payment("250.000,00"), b"<Document/>", b""])
+@pytest.mark.slow
 def test_what_the_condition_cannot_judge_waits(treasury, content):
     treasury.configure(approve_step())
     treasury.hold(content)
@@ -273,6 +288,7 @@ def test_what_the_condition_cannot_read_fails(treasury, content):
 
 
 @pytest.mark.parametrize("approved_by", [["dana"], ["dana", "sam"]], ids=["one", "both"])
+@pytest.mark.slow
 def test_a_restore_voids_approvals(treasury, approved_by):
     project = treasury.project
     treasury.approve(id := treasury.hold(), *approved_by)
@@ -292,6 +308,7 @@ def test_a_restore_voids_approvals(treasury, approved_by):
     assert list(treasury.sent()) == ["p.xml"]
 
 
+@pytest.mark.slow
 def test_a_resend_after_doubt_sends_only_the_approved_bytes(treasury):
     treasury.approve(id := treasury.hold())
     with watching(failing("before rename .tmp>", Unreachable("lost"), always=True)):
