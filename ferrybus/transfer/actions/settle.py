@@ -56,7 +56,7 @@ async def troubles_of_transfer(log: LogStore, transfer_id: str, decision: Settle
 
 
 def settlement(trouble: Event, ruling: Ruling) -> Event:
-    """The matcher takes no notice of it, so a reply that comes later still counts."""
+    """A reply that comes later still counts."""
     data = ruling._asdict() | {"was": state_of(trouble)}
     return Subject.of_trouble(trouble).event(
         ReplyEvent.SETTLED, f"{ruling.by} {_SAYS[ruling.decision]}", data

@@ -18,7 +18,13 @@ from ferrybus.transfer.replies.records import DUE, HEARD, WAITS, Heard, Ruled, W
 from ferrybus.transfer.replies.ruling import fingerprint, rank_of, rule
 from ferrybus.transfer.replies.standing import MATCHING, Subject, count_mark
 
-_FROM_RUNS = (ReplyEvent.EXPECTED, ReplyEvent.AWAITED, ReplyEvent.CALLED_OFF, ReplyEvent.RECEIVED)
+_READ = (
+    ReplyEvent.EXPECTED,
+    ReplyEvent.AWAITED,
+    ReplyEvent.CALLED_OFF,
+    ReplyEvent.RECEIVED,
+    ReplyEvent.SETTLED,
+)
 _TYPES = {"accepted": ReplyEvent.ACCEPTED, "refused": ReplyEvent.REFUSED, "unclear": ReplyEvent.UNCLEAR}
 _AT_ONCE = 500  # replies, or other events, in one commit
 _HASHES_KEPT = 20
@@ -26,7 +32,7 @@ _HEARD_FOR = 90 * 86400
 
 
 async def has_work(log: LogStore) -> bool:
-    return bool(await log.read(after=await _place(log), types=_FROM_RUNS, limit=1) or await _due(log, 1))
+    return bool(await log.read(after=await _place(log), types=_READ, limit=1) or await _due(log, 1))
 
 
 async def match(log: LogStore, lease: Lease, renamed: Mapping[str, str]) -> list[Event]:
@@ -35,7 +41,7 @@ async def match(log: LogStore, lease: Lease, renamed: Mapping[str, str]) -> list
     page = _Page(log, lease, lambda name: renamed.get(name, name))
     while True:
         due = await _due(log, _AT_ONCE)  # first, so that each reply that came in time is among the events
-        events = await log.read(after=place, types=_FROM_RUNS, limit=_AT_ONCE)
+        events = await log.read(after=place, types=_READ, limit=_AT_ONCE)
         for event in events:
             if event.source == ENGINE_SOURCE:
                 await page.take_in(event)
@@ -104,6 +110,12 @@ class _Page:
                 if not (heard.mark in self._marks or await self._log.mark(heard.mark)):
                     self._marks[heard.mark] = {"expires": clock.now().timestamp() + _HEARD_FOR}
                     await self._hear(heard)
+            return
+        if event.type == ReplyEvent.SETTLED:
+            name = folder_of_key(event.data["key"]) + Subject.of_trouble(event).id
+            if event.data["decision"] == "refused" and (settled := await self._wait(name)):
+                settled.is_given_up = True
+                self._keep(settled)
             return
         named = Wait.named_by(event)
         wait = await self._wait(named.mark) or named
@@ -198,11 +210,13 @@ class _Page:
         if verdict:
             shared = f"{files:,} files have this key" if files > 1 else ""
             unnamed = "no condition fits it" if answer.verdict == "unclear" else ""
-            reason = "; ".join(filter(None, (reply, unnamed, remark, shared)))
+            given_up = "someone had settled the file as refused" if wait.is_given_up else ""
+            reason = "; ".join(filter(None, (reply, unnamed, remark, shared, given_up)))
             # An error is mailed. Someone may have sent the file anew, so that the receiver now has it twice.
-            level: Level = "error" if before and before.verdict == "refused" else "info"
+            level: Level = "error" if given_up or (before and before.verdict == "refused") else "info"
             self._say(wait, _TYPES[verdict], verdict, reason, level, by_file=by_file)
             self._stop_waiting(wait)
+            wait.is_given_up = False
             wait.phase, wait.answered_at = "answered", wait.answered_at or heard.position
             wait.expires = clock.now().timestamp() + wait.question.remember
         elif seen not in wait.seen:

@@ -99,6 +99,7 @@ class Wait:
     phase: Literal["staged", "waiting", "overdue", "answered"] = "staged"
     due: float = 0
     ruled: Ruled | None = None
+    is_given_up: bool = False  # a person has said that the receiver refused it
     answered_at: int = 0  # the position of its first answer
     seen: list[str] = field(default_factory=list)  # the fingerprints of its latest replies
     early: list[Heard] = field(default_factory=list)  # replies that came before its delivery was recorded

@@ -221,6 +221,13 @@ def test_a_persons_word_does_not_hide_a_reply(bank):
     assert (outcome.code, "it takes only --dismiss" in outcome.err) == (2, True)
 
 
+def test_the_acceptance_of_a_file_that_was_given_up_is_an_error(bank):
+    bank.send("A")
+    bank.wait(hours=3)
+    assert bank("settle", bank.id_of("p1.txt"), "--refused").code == 0
+    assert "someone had settled the file as refused" in bank.answer("id=A code=ACCP").err
+
+
 def test_a_further_refusal_is_told_after_the_first_was_settled(bank):
     bank.send("A")
     bank.answer("id=A code=RJCT reason=first")
