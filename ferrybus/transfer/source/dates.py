@@ -38,6 +38,8 @@ def note_dates(run: Run, listing: Listing, found: Sequence[Candidate], left: Seq
     if not changes_with_time(source):
         memory.dates = {}
         return
+    if source.settings.claim_first:  # after a kill, only a listing of its folder shows a file's claim
+        left = found
     today, *earlier = listing.scopes
     before = {
         expansion(source, replace(run.macros, time=datetime.fromisoformat(time))): (time, had_files)
