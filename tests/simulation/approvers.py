@@ -44,9 +44,9 @@ class Approvers:
     def approve(self, file_id, names=PEOPLE):
         copy = self._world.root / "seen"
         copy.unlink(missing_ok=True)
-        if self._world.ferrybus("fetch", file_id, "-o", copy).code:
+        if (fetched := self._world.ferrybus("fetch", file_id, "-o", copy)).code:
             if self._world.state_is_there:
-                raise Violation("unseen", f"the approvers of {file_id} cannot fetch it")
+                raise Violation("unseen", f"the approvers of {file_id} cannot fetch it: {fetched.err}")
             return
         seen = copy.read_bytes()
         for name in names:

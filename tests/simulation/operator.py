@@ -91,8 +91,11 @@ class Operator:
         return restored.code == 0
 
     def rehearse(self):
-        """They copy the state beside a test configuration, which names folders of its own, and run that."""
-        if not self._world.state_is_there:
+        """They copy the state beside a test configuration, which names folders of its own, and run that.
+
+        Not with PostgreSQL: there the same `log` is no copy, but one more node with an edited configuration.
+        """
+        if not self._world.state_is_there or self._world.configuration.log == "postgresql":
             return
         site = self._world.root / "test"
         shutil.copytree(self._world.state, site / ".ferrybus")
