@@ -15,7 +15,7 @@ from ferrybus.bus.wire import ENGINE_SOURCE
 from ferrybus.foundation import clock
 from ferrybus.transfer.record.reply_events import Answer
 from ferrybus.transfer.replies.records import DUE, HEARD, WAITS, Heard, Ruled, Wait, folder_of_key
-from ferrybus.transfer.replies.ruling import fingerprint, rank_of, rule
+from ferrybus.transfer.replies.ruling import fingerprint, is_stale, rank_of, rule
 from ferrybus.transfer.replies.standing import MATCHING, Subject, count_mark
 
 _READ = (
@@ -180,8 +180,15 @@ class _Page:
 
     def _answer_files(self, sent: Sequence[tuple[Wait, Answer]], heard: Heard) -> None:
         """The files that one receiver was sent under one key. Those that have no answer yet come first."""
-        waiting = [each for each in sent if each[0].phase != "answered"]
-        chosen = waiting or sent
+        answered = [each for each in sent if each[0].phase == "answered"]
+        # It is not for a file that went after a later reply had come.
+        overtaken_at = [wait.answered_at for wait, answer in answered if is_stale(wait, heard, answer)]
+        waiting = [
+            (wait, answer)
+            for wait, answer in sent
+            if wait.phase != "answered" and all(wait.staged_at < each for each in overtaken_at)
+        ]
+        chosen = waiting or answered
         files = len({wait.file.headers["pickup"] for wait, _ in chosen})
         for wait, answer in chosen:
             if wait.phase != "staged":

@@ -21,6 +21,14 @@ def fingerprint(heard: Heard, answer: Answer) -> str:
     return f"{heard.sha256[:24]} {answer.verdict}"
 
 
+def is_stale(wait: Wait, heard: Heard, answer: Answer) -> bool:
+    """Whether it is older than the reply that counts for that delivery, or is that very reply."""
+    before, rank = wait.ruled, rank_of(heard, answer)
+    if before is None or rank is None or before.rank is None or answer.is_ranked != before.is_ranked:
+        return False
+    return rank < before.rank or (rank == before.rank and fingerprint(heard, answer) in wait.seen)
+
+
 def rule(wait: Wait, heard: Heard, answer: Answer) -> Outcome:
     """Where it cannot be told which of two replies is the later, the worse one counts."""
     before, verdict = wait.ruled, answer.verdict

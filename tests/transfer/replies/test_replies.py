@@ -107,6 +107,22 @@ def test_a_key_that_is_used_again_stands_for_the_new_file(bank):
     assert (bank.story("p1.txt"), bank.story("p3.txt")) == (["accepted"], ["refused", "refused"])
 
 
+@pytest.mark.parametrize(
+    ("order_by", "stale", "at"),
+    [("made", "code=ACCP made=1", 30), ("made", "code=RJCT made=2", 30), (None, "code=ACCP made=1", 10)],
+)
+def test_an_old_reply_to_a_refused_file_does_not_answer_its_correction(bank, order_by, stale, at):
+    if order_by:
+        bank.reply["order_by"] = order_by
+    bank.send("A")
+    bank.answer("id=A code=RJCT made=2", at=20)
+    bank.send("A")
+    bank.answer(f"id=A {stale}", at=at)
+    assert (bank.story("p1.txt"), bank.story("p3.txt")) == (["refused"], [])
+    bank.answer("id=A code=ACCP made=3", at=40)
+    assert (bank.story("p1.txt"), bank.story("p3.txt")) == (["refused"], ["accepted"])
+
+
 def test_a_reply_that_came_before_the_file_was_sent_is_not_its_answer(bank):
     bank.answer("id=A code=ACCP")
     bank.answer("code=RJCT reason=unreadable")
