@@ -1,4 +1,4 @@
-"""Checking the trail's chain, and holding it against checkpoints."""
+"""Checking the trail's chain, and holding it against checkpoints and the log."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from ferrybus.audit.comparing import CleanedUpTo, Comparison
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.trail.records import FIRST_HASH, Record, chained, entry_of
 from ferrybus.bus.trail.table import Head
@@ -14,6 +15,7 @@ from ferrybus.foundation.text import rough_duration
 
 EXPIRED, RESTORED = "audit.expired", "state.restored"
 _MOST_VIOLATIONS = 100
+_MOST_LISTED = 10
 
 
 class Checkpoint(NamedTuple):
@@ -58,23 +60,31 @@ def follows(previous_hash: object, record: Record) -> bool:
 
 
 async def check_trail(
-    log: LogStore, checkpoints: Sequence[Checkpoint] = (), *, after: Head | None = None
+    log: LogStore,
+    checkpoints: Sequence[Checkpoint] = (),
+    *,
+    after: Head | None = None,
+    cleaned_up_to: CleanedUpTo | None = None,
 ) -> Findings:
-    """With `after`, only what has been added since. Others may write meanwhile."""
+    """With `after`, only what has been added since. With `cleaned_up_to`, also the log. Others may write meanwhile."""
     while True:
         oldest = await log.trail.first()
-        findings = await _check(log, checkpoints, after)
+        comparison = await Comparison.start(log, cleaned_up_to) if cleaned_up_to and log.has_trail else None
+        findings = await _check(log, checkpoints, after, comparison)
         if not findings.violations or oldest == await log.trail.first():  # else records expired under us
             return findings
 
 
-async def _check(log: LogStore, checkpoints: Sequence[Checkpoint], after: Head | None) -> Findings:
+async def _check(
+    log: LogStore, checkpoints: Sequence[Checkpoint], after: Head | None, comparison: Comparison | None
+) -> Findings:
     findings, head = Findings(checkpoints=len(checkpoints)), await log.trail.head()
     last, first = after or Head(0, FIRST_HASH), None
     hashes: dict[int, str | None] = dict.fromkeys(each.number for each in checkpoints)
     hashes[head.number] = None
     hashes[last.number] = last.hash
     expired, restores = list[Head](), list[tuple[int, dict[str, Any]]]()
+    lost = list[int]()
     if (oldest := await log.trail.first()) and oldest.number < 1:
         findings.complain(f"record {oldest.number} has been added")
     async for record in log.trail.records(last.number):
@@ -87,6 +97,8 @@ async def _check(log: LogStore, checkpoints: Sequence[Checkpoint], after: Head |
             expired.append(Head(content["data"].get("up_to"), content["data"].get("hash")))
         elif content["type"] == RESTORED:
             restores.append((record.number, content))
+        if content and comparison and comparison.is_lost(record.number, content):
+            lost.append(record.number)
         if record.number in hashes:
             hashes[record.number] = record.hash
         first, last = first or record, Head(record.number, record.hash)
@@ -101,6 +113,11 @@ async def _check(log: LogStore, checkpoints: Sequence[Checkpoint], after: Head |
         findings.complain(f"its end is cut off: {_missing(last.number + 1, head.number)}")
     elif hashes[head.number] != head.hash or last.number > (await log.trail.head()).number:
         findings.complain(f"it does not end as it was written, with record {head.number}")
+    if comparison and not findings.violations:  # which would explain it
+        if unrecorded := list(comparison.unrecorded(some_expired=bool(first and first.number > 1))):
+            findings.complain(f"it has no record that fits the log's {_listed('event', unrecorded)}")
+        if lost:
+            findings.complain(f"the log has no event that fits {_listed('record', lost)}")
     findings.since = first and first.entry.time
     for checkpoint in sorted(checkpoints, key=lambda each: each.time, reverse=True):
         if objection := _objection(checkpoint, log.log_id, first, last, hashes[checkpoint.number]):
@@ -140,6 +157,11 @@ def _restored_since(checkpoint: Checkpoint, restores: Sequence[tuple[int, dict[s
             day = f"{datetime.fromisoformat(restore['time']).astimezone():%Y-%m-%d}"
             return f". Record {number} says that {restore['data'].get('by')} restored a backup on {day}"
     return ""
+
+
+def _listed(noun: str, numbers: Sequence[int]) -> str:
+    more = f" and {len(numbers) - _MOST_LISTED:,} more" if numbers[_MOST_LISTED:] else ""
+    return f"{noun}{'s' if numbers[1:] else ''} {', '.join(map(str, numbers[:_MOST_LISTED]))}{more}"
 
 
 def _missing(first: int, last: int) -> str:

@@ -88,6 +88,11 @@ class LogStore(ABC):
         """Eight hex digits, chosen when the log was made."""
 
     @property
+    def has_trail(self) -> bool:
+        """False for a log of an older format, until its next run."""
+        return True
+
+    @property
     def trail(self) -> Trail:
         raise LogError("the audit trail can be read only where the log is.")
 

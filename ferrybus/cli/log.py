@@ -15,6 +15,7 @@ from ferrybus.config.loading import read_config, read_home
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
 from ferrybus.service import decisions
+from ferrybus.service.housekeeping.cleanings import last_cleaning
 from ferrybus.service.replies import match_replies
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer import mounts
@@ -147,7 +148,11 @@ async def _verify_trail(options: Namespace, log: LogStore) -> Findings:
             checkpoints.append(read_checkpoint(path, keys))
         except signing.BadSignature as error:
             refused.append(str(error))
-    findings = await check_trail(log, checkpoints)
+
+    async def cleaned_up_to() -> int:
+        return (await last_cleaning(log)).up_to
+
+    findings = await check_trail(log, checkpoints, cleaned_up_to=cleaned_up_to)
     for each in refused:
         findings.complain(each)
     return findings

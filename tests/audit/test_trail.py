@@ -137,6 +137,25 @@ def test_each_kind_of_tampering_is_named(either):
     either.ok("verify")
 
 
+@pytest.mark.slow_except("sqlite")
+def test_the_trail_and_the_log_are_held_against_each_other(either):
+    send(either, 3)
+    either.ok("pause", "t")
+    paused = "position = (SELECT max(position) FROM events)"
+    either.tamper(f"CREATE TABLE last AS SELECT * FROM events WHERE {paused}")
+    either.tamper(f'UPDATE events SET data = replace(data, \'"by":"\', \'"by":"not \') WHERE {paused}')
+    assert "the log has no event that fits record 4" in complaints(either)
+    either.tamper(f"DELETE FROM events WHERE {paused}")
+    assert "the log has no event that fits record 4" in complaints(either)
+    either.tamper("INSERT INTO events SELECT * FROM last")
+    either.ok("verify")
+    either.tamper("DELETE FROM trail WHERE number > 2")
+    either.tamper("UPDATE trail_head SET number = 2, hash = (SELECT hash FROM trail WHERE number = 2)")
+    assert "it has no record that fits the log's events" in complaints(either)
+    either.tamper("DELETE FROM trail; DELETE FROM trail_head")
+    assert "it has no record that fits the log's events" in complaints(either)
+
+
 @pytest.mark.parametrize(
     ("statement", "complaint"),
     [
@@ -151,6 +170,9 @@ def test_only_a_checkpoint_shows_a_chain_that_was_made_anew(bus, statement, comp
     assert "vouches for those up to 4" in bus.ok("verify", "--checkpoint", "away").out
     bus.tamper(statement)
     rechain(bus)
+    assert "it has no record that fits the log's event" in complaints(bus)
+    bus.tamper("DELETE FROM events; DELETE FROM open_streams")
+    bus.tamper("""REPLACE INTO marks VALUES ('housekeeping/cleaned', '{"up_to": 1000}')""")
     bus.ok("verify")
     assert complaint in complaints(bus, "--checkpoint", "away")
     assert bus.ferrybus("run", "housekeeping:audit").code == 1

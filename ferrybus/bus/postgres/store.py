@@ -101,9 +101,13 @@ class PostgresStore(LogStore):
         return self._identity.log_id
 
     @property
+    def has_trail(self) -> bool:
+        return self._identity.format >= 2
+
+    @property
     def trail(self) -> Trail:
         async def read(query: str, values: Sequence[object]) -> list[Any]:
-            if self._identity.format < 2:  # it gets its trail at the next run
+            if not self.has_trail:  # it gets one at the next run
                 return []
             return await self._call("read", query.replace("?", "%s"), values, _LONG_QUERY)
 

@@ -1,4 +1,4 @@
-"""The log cleaner's note of its last run, for those who keep the text of events elsewhere."""
+"""The log cleaner's note of its last run, for `verify` and for those who keep the text of events elsewhere."""
 
 from typing import NamedTuple
 

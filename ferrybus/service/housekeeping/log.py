@@ -63,6 +63,7 @@ async def run(performer: Performer, settings: LogCleanerSettings, context: TaskC
         (unseen,) = await log.read(after=min(cursors[name] for name in behind), limit=1)
         message = f"old events wait for {', '.join(behind)}. See `ferrybus status`."
         await context.log_async(message, _level(unseen, older_than))
+    await note_cleaning(log, up_to)  # first too, or `verify` would miss what goes now
     deleted = await log.prune(older_than, up_to=up_to)
     await note_cleaning(log, up_to)
     return TaskResult(
