@@ -228,7 +228,9 @@ class _Page:
             wait.expires = clock.now().timestamp() + wait.question.remember
         elif seen not in wait.seen:
             disagrees = before and answer.verdict not in ("pending", before.verdict)
-            self._note(wait, f"{reply} has come, but {remark}", "warning" if disagrees else "info")
+            # In their right order the refusal would have been mailed. It may be of one payment in the file.
+            level = "error" if answer.verdict == "refused" else "warning"
+            self._note(wait, f"{reply} has come, but {remark}", level if disagrees else "info")
         if counts:
             files = max(files, before.files if before else 0)
             rank = rank_of(heard, answer)

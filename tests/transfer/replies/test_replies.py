@@ -226,6 +226,20 @@ def test_overdue_is_mailed_although_the_fetching_transfer_is_broken(bank, tmp_pa
         server.stop()
 
 
+def test_a_refusal_that_an_acceptance_has_overtaken_is_mailed(bank, tmp_path):
+    server = MailServer(tmp_path)
+    server.start()
+    try:
+        bank.config |= {"smtp": server.settings, "monitors": {"ops": {"to": "ops@example.com"}}}
+        bank.send("A")
+        bank.answer("id=A code=ACSC", at=20)
+        bank.answer("id=A code=RJCT reason=AC04", at=10)
+        (mail,) = server.mails
+        assert "reason=AC04" in mail.text
+    finally:
+        server.stop()
+
+
 def test_a_persons_word_does_not_hide_a_reply(bank):
     bank.send("A", "B")
     bank.wait(hours=3)
