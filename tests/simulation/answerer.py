@@ -1,7 +1,8 @@
 """The bank that answers what it has received, the person who settles its answers, and the check of both.
 
 Every delivery ends with a conclusion. None is accepted unless the bank has said so, and none is told twice. The bank's
-last word on a file is what counts, and `status` names it unless it is an acceptance or has been settled.
+last word on a file is what counts, but an acceptance after a refusal is unclear. `status` names all but acceptances,
+until they are settled.
 """
 
 import json
@@ -112,7 +113,8 @@ class Answerer:
         # Excused: which of several files with one key a reply is for, no tool can know.
         arrivals = self._arrivals().get(key, ())
         is_plain = is_only and len(arrivals) == 1 and arrivals[0] > self._restored_at
-        if is_plain and conclusions[-1] != (said[-1] if said else "overdue"):
+        last = said[-1] if said else "overdue"
+        if is_plain and conclusions[-1] != ("unclear" if last == "accepted" and "refused" in said else last):
             raise Violation("misanswered", f"{key} has been {conclusions}, and the bank has said {said}")
 
     def _arrivals(self):

@@ -220,7 +220,7 @@ class _Page:
             given_up = "someone had settled the file as refused" if wait.is_given_up else ""
             reason = "; ".join(filter(None, (reply, unnamed, remark, shared, given_up)))
             # An error is mailed. Someone may have sent the file anew, so that the receiver now has it twice.
-            level: Level = "error" if given_up or (before and before.verdict == "refused") else "info"
+            level: Level = "error" if given_up else "info"
             self._say(wait, _TYPES[verdict], verdict, reason, level, by_file=by_file)
             self._stop_waiting(wait)
             wait.is_given_up = False
@@ -234,7 +234,8 @@ class _Page:
         if counts:
             files = max(files, before.files if before else 0)
             rank = rank_of(heard, answer)
-            wait.ruled = Ruled(verdict or answer.verdict, answer.is_ranked, rank, files, by_file)
+            wait.ruled = Ruled(answer.verdict, answer.is_ranked, rank, files, by_file)
+        wait.was_refused |= answer.verdict == "refused"
         wait.seen = [*(each for each in wait.seen if each != seen), seen][-_HASHES_KEPT:]
 
     def _unmatched(self, heard: Heard) -> None:

@@ -99,6 +99,7 @@ class Wait:
     phase: Literal["staged", "waiting", "overdue", "answered"] = "staged"
     due: float = 0
     ruled: Ruled | None = None
+    was_refused: bool = False  # by any reply, whether or not that still counts
     is_given_up: bool = False  # a person has said that the receiver refused it
     answered_at: int = 0  # the position of its first answer
     seen: list[str] = field(default_factory=list)  # the fingerprints of its latest replies

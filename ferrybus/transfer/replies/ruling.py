@@ -30,7 +30,10 @@ def is_stale(wait: Wait, heard: Heard, answer: Answer) -> bool:
 
 
 def rule(wait: Wait, heard: Heard, answer: Answer) -> Outcome:
-    """Where it cannot be told which of two replies is the later, the worse one counts."""
+    """Where it cannot be told which of two replies is the later, the worse one counts.
+
+    No acceptance clears a refusal, since a bank may refuse one payment and then accept the rest of the file.
+    """
     before, verdict = wait.ruled, answer.verdict
     if verdict == "pending":
         return Outcome(None, "it settles nothing", counts=False)
@@ -46,6 +49,8 @@ def rule(wait: Wait, heard: Heard, answer: Answer) -> Outcome:
             )
         return Outcome(None, "it changes nothing", counts=order > 0)
     if order < 0:
+        if verdict == "refused" and before.verdict == "accepted" and not is_copy:
+            return Outcome("unclear", "a later reply accepts the file, or the rest of it", counts=False)
         return Outcome(None, "it is older than the reply that counts", counts=False)
     if is_copy and before.verdict == "accepted":
         return Outcome("unclear", "it is a copy of an earlier reply, which a later one had changed")
@@ -56,6 +61,8 @@ def rule(wait: Wait, heard: Heard, answer: Answer) -> Outcome:
             return Outcome(None, "nothing shows that it is later than the reply that counts", counts=False)
         if before.files > 1 and verdict == "accepted":  # each reply may be to another of them
             return Outcome("unclear", "the replies differ, and do not show which file each is for")
+    if verdict == "accepted" and wait.was_refused:
+        return Outcome("unclear", "an earlier reply has refused the file, or a part of it")
     return Outcome(verdict, f"it changes an earlier reply, by which the file was {before.verdict}")
 
 

@@ -44,14 +44,16 @@ def test_each_file_is_accepted_refused_or_overdue(bank, log):
         ([("ACCP", 1), ("ACCP", 1), ("ACCP", 2), ("ACSC", 3), ("PDNG", 4)], ["accepted"]),
         ([("RJCT", 1), ("RJCT", 2)], ["refused"]),
         ([("ACCP", 1), ("RJCT", 2)], ["accepted", "refused"]),
-        ([("RJCT", 1), ("ACCP", 2)], ["refused", "accepted"]),
+        ([("RJCT", 1), ("ACCP", 2)], ["refused", "unclear"]),
+        ([("RJCT", 1), ("ACCP", 2), ("ACSC", 3)], ["refused", "unclear"]),
+        ([("RJCT", 1), ("BLCK", 2), ("ACSC", 3)], ["refused", "unclear", "unclear"]),
         ([("RJCT", 2), ("ACCP", 1)], ["refused"]),
-        ([("ACCP", 2), ("RJCT", 1)], ["accepted"]),
-        ([("ACCP", 1), ("ACSC", 3), ("RJCT", 2)], ["accepted"]),
+        ([("ACCP", 2), ("RJCT", 1)], ["accepted", "unclear"]),
+        ([("ACCP", 1), ("ACSC", 3), ("RJCT", 2)], ["accepted", "unclear"]),
         ([("RJCT", 1), ("ACCP", 1)], ["refused"]),
         ([("ACCP", 1), ("RJCT", 1)], ["accepted", "refused"]),
         ([("ACCP", 1), ("RJCT", 2), ("ACCP", 3)], ["accepted", "refused"]),
-        ([("RJCT", 1), ("ACCP", 2), ("RJCT", 3)], ["refused", "accepted", "unclear"]),
+        ([("RJCT", 1), ("ACCP", 2), ("RJCT", 3)], ["refused", "unclear", "unclear"]),
         ([("ACWC", 1)], ["unclear"]),
         ([("accp", 1)], ["unclear"]),
         ([("", 1)], ["unclear"]),
@@ -265,7 +267,7 @@ def test_a_further_refusal_is_told_after_the_first_was_settled(bank):
     bank.answer("id=A code=RJCT reason=second")
     (concern,) = bank.concerns()
     assert "reason=second" in concern["detail"]
-    assert "error: p1.txt: accepted" in bank.answer("id=A code=ACCP").err
+    assert "error: p1.txt: unclear" in bank.answer("id=A code=ACCP").err
 
 
 def test_a_replay_waits_for_a_reply_of_its_own(bank):
