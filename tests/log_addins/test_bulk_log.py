@@ -205,7 +205,7 @@ def sftp(server):
 
 def test_on_openssh_a_kill_repeats_nothing_and_leaves_nothing(tmp_path):
     with Sshd(tmp_path) as server:
-        assert killed_at(6, tmp_path, EVENTS[:8], endpoint=sftp(server))
+        assert killed_at(7, tmp_path, EVENTS[:8], endpoint=sftp(server))
         assert len(local(server.home)) == 2
         offer(tmp_path, EVENTS[:2], EVENTS[2:], EVENTS, endpoint=sftp(server))
     assert rows(local(server.home)) == as_json(EVENTS)

@@ -65,9 +65,7 @@ class Concern:
     failures: int = 0
     retry_at: datetime | None = None
     verdict: str | None = None  # on a file, as its page has it
-    open_for: Sequence[
-        str
-    ] = ()  # the routes, or members of a group, that lack the file or have not accepted it
+    open_for: tuple[str, ...] = ()  # the routes or members that lack the file, or have not accepted it
     missing_approvals: int = 0
 
     @property
@@ -91,7 +89,7 @@ def reply_concern(trouble: Event) -> Concern:
     concern = _concern(about.transfer_id, about.id, trouble.headers["file"], describe_reply(trouble))
     receiver = trouble.data.get("of", "").partition(":")[2]
     return replace(
-        concern, id=trouble.headers["pickup"], since=trouble.time, open_for=[receiver] if receiver else []
+        concern, id=trouble.headers["pickup"], since=trouble.time, open_for=(receiver,) if receiver else ()
     )
 
 
@@ -108,7 +106,7 @@ def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
             since = pickup.failed_at if told.state == "failed" else pickup.last_seen
             concern = _concern(transfer, pickup.id, pickup.name, told)
             if told.state == "failed" and not concern.open_for:
-                concern = replace(concern, open_for=pickup.failed_routes)
+                concern = replace(concern, open_for=tuple(pickup.failed_routes))
             yield replace(concern, since=since, failures=pickup.failures, retry_at=retry_time(pickup))
     for file in ledger.remembered.values():
         if told := describe_open(file):
@@ -133,7 +131,7 @@ def _concern(transfer: str, id: str, name: str, told: Description) -> Concern:
         id,
         name,
         verdict=told.verdict,
-        open_for=list(told.member_choices),
+        open_for=tuple(told.member_choices),
         missing_approvals=told.request.missing(told.approvals) if told.request else 0,
     )
 

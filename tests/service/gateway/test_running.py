@@ -136,7 +136,7 @@ def test_a_gateway_may_write_every_event_that_a_run_does():
     written = {name for name in EVENT_TYPES if f'"{name}"' in code} - {"content.downloaded"}  # by `fetch`
     written |= {getattr(FileEvent, name) for name in re.findall(r"FileEvent\.(\w+)", code)}
     assert "file.summarised" in written
-    assert written <= vetting._TRANSFER_TYPES
+    assert written - vetting._TRANSFER_TYPES == {"file.approved"}  # which only a person writes
 
 
 @pytest.mark.anyio
