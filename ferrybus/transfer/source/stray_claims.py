@@ -9,6 +9,7 @@ from ferrybus.transfer import hidden_names
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.leftovers import story_of
 from ferrybus.transfer.hidden_names import HiddenName
+from ferrybus.transfer.record.disposal_events import file_claiming
 from ferrybus.transfer.record.fold import fold
 from ferrybus.transfer.record.state import Pickup, Remembered
 from ferrybus.transfer.record.version import Version
@@ -28,6 +29,10 @@ async def stray_claim(
     if remembered and remembered.path == path and remembered.recheck:
         return []
     if owner and not owner.needs_source:
+        # Each name is on record before it is used, so only a restored log lacks one. Step 6 must look there too.
+        on_record = early or name.attempt in (hidden_names.FIRST_CLAIM, *owner.claim_attempts)
+        if owner.complete and not on_record:
+            await run.journal.commit(file_claiming(owner, name.attempt, None))
         if owner.vanished:
             returned.append(owner)
         return []
