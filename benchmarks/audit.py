@@ -120,7 +120,6 @@ def report(records):
                 "--totals",
             ),
             "a receipt, by name": ("receipt", "PAY-00000007.xml"),
-            "verify": ("verify",),
         }.items():
             seconds, cpu = measure(folder, *arguments)
             with (folder / "output").open("rb") as output:
