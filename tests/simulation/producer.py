@@ -98,7 +98,8 @@ class Producer:
     def announce(self, *, again=False):
         """Writes the markers or manifests that whole files lack. `again` is for when `status` asks for them."""
         whole = [each for each in self.documents if each.closed_at and not each.is_destroyed]
-        due = [each for each in whole if not each.announced_at or (again and self._lies_in_place(each))]
+        lies_there = (self._lies_in_place, self._lies_claimed) if again else ()
+        due = [each for each in whole if not each.announced_at or any(test(each) for test in lies_there)]
         if self._configuration.bundle == "set by manifest":
             due = self._write_manifests([each for each in due if not each.announced_at])
         elif self._configuration.marker:
@@ -173,6 +174,12 @@ class Producer:
     def _lies_in_place(self, document):
         path = self._place(document)
         return path.exists() and path.read_bytes() == document.content
+
+    def _lies_claimed(self, document):
+        """With `claim_first`, `status` can ask for the marker of a file that already has a hidden name."""
+        path = self._place(document)
+        claims = () if path.exists() else path.parent.glob(f".ferrybus-*-early*.{path.name}.claim")
+        return any(each.read_bytes() == document.content for each in claims)
 
     def _is_open(self, path):
         return any(self._place(each) == path for each in self.open_documents)
