@@ -1,7 +1,7 @@
 """What needs a person's attention, from the open streams alone."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
