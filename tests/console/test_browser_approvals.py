@@ -33,6 +33,7 @@ def test_two_approvers_send_one_file_and_decline_another(treasury):
         page.goto("/login")
         log_in(page, "sam")
         open_waiting("wrong.xml")
+        page.wait_for_load_state()  # the text can be there before its stylesheets
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         confirm(page, "Decline", "one zero too many")
         expect(page.locator(".verdict")).to_contain_text("sam declines it: one zero too many")

@@ -331,6 +331,12 @@ with keyring([(SIGNING, read_keys("key", Path(sys.argv[1])))]) as (gpg, keys):
 """
 
 
+def command_of(process):
+    with suppress(psutil.NoSuchProcess):  # it has just ended
+        return process.cmdline()
+    return []
+
+
 def users_of(home):
     found = {}
     for path in Path("/proc").glob("[0-9]*/cmdline"):
@@ -371,7 +377,7 @@ def test_a_kill_under_serve_leaves_no_key_and_no_agent(gpg, project, victim):
     (janitor,) = (
         each
         for each in psutil.Process(served.process.pid).children(recursive=True)
-        if "ferrybus-pgp-janitor" in each.cmdline()
+        if "ferrybus-pgp-janitor" in command_of(each)
     )
     home = Path(janitor.cmdline()[-1])
     assert list(home.glob("private-keys-v1.d/*"))
