@@ -21,6 +21,7 @@ from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.randomness import clustered_ids, random_hex
 from ferrybus.foundation.values import NEVER_EXTRACTED
 from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.transfer.concurrency import files_in_flight, small_files_in_flight
 from ferrybus.transfer.definition import Destination, Transfer
 from ferrybus.transfer.hidden_names import HiddenNames
 from ferrybus.transfer.members import Members
@@ -102,7 +103,9 @@ class Run:
         self.appended_to: dict[str, int] = {}  # by path: the length that this run's last append left
         self.witness_times: dict[str, int] = {}  # by path, where `keep_modified` has set them back
         self.mounts: ExpectedMounts | None = None
-        self.step_room = StepRoom(transfer)
+        self.step_room = StepRoom(
+            files_in_flight=files_in_flight(transfer), small_files_in_flight=small_files_in_flight(transfer)
+        )
 
     @property
     def stream(self) -> str:

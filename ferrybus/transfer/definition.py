@@ -22,13 +22,6 @@ from ferrybus.transfer.routes import MEMBERS_AT_ONCE, Route, join_key
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 from ferrybus.transfer.source.selection import Selector, excluder, marker_selector, selector
 
-SMALL_FILE = 64 * 1024
-_COSTLY_FILES = 64  # each may hold buffers, scratch files and a thread
-_FILES_IN_BRIEF_STEPS = 512
-_FILES_TO_A_GROUP = 8  # each is open once for every member at work
-_SMALL_FILES_TO_A_GROUP = 32
-_DELIVERIES_TO_ROUTES = 256  # if every route takes every file
-
 Steps = Sequence[tuple[str, Step]]  # each with its `type`
 
 
@@ -306,10 +299,10 @@ class Transfer:
     @cached_property
     def streams(self) -> bool:
         """Whether bytes go straight from the source to the destination."""
-        return self._may_stream and not self.has_routes
+        return self.may_stream and not self.has_routes
 
     @property
-    def _may_stream(self) -> bool:
+    def may_stream(self) -> bool:
         """With routes, that also depends on which of them a file takes."""
         has_group = any(each.member for each in self.destinations.values())
         return not (self.fetches_first or self.source.settings.spool or self.stores_outputs or has_group)
@@ -321,43 +314,6 @@ class Transfer:
     @property
     def in_order(self) -> bool:
         return self.settings.order != "any" or self.settings.on_error == "stop"
-
-    @property
-    def files_in_flight(self) -> int:
-        """Of any size."""
-        return self.settings.parallel or min(self._suits_endpoints, self._suits_destinations)
-
-    @property
-    def small_file_size(self) -> int:
-        """Steps hold a file in memory, and what they make of it too."""
-        return SMALL_FILE // 4 if self.all_steps else SMALL_FILE
-
-    @property
-    def small_files_in_flight(self) -> int:
-        """Their time goes into waiting for replies and syncs, which any number of them can share."""
-        suits_endpoints = min(each.endpoint.small_files_in_flight for each in self.connections)
-        if self.settings.parallel or self.member:
-            return self.files_in_flight
-        if self.streams:
-            return suits_endpoints
-        if all(step.is_brief for step in self.all_steps) and replace(self, steps=())._may_stream:
-            return max(self.files_in_flight, min(suits_endpoints, _FILES_IN_BRIEF_STEPS // len(self.routes)))
-        # More files would only wait for the server, and a crash would leave each of them in doubt.
-        if any(each.writes_in_place for each in self.destinations.values()):
-            return self.files_in_flight
-        if not self.all_steps:  # a large group is called once for all the files that are in flight
-            return max(self.files_in_flight, min(suits_endpoints, _SMALL_FILES_TO_A_GROUP))
-        return self.files_in_flight
-
-    @property
-    def _suits_endpoints(self) -> int:
-        return min(each.endpoint.files_in_flight for each in self.connections)
-
-    @property
-    def _suits_destinations(self) -> int:
-        if any(each.member for each in self.destinations.values()):
-            return _FILES_TO_A_GROUP
-        return min(_COSTLY_FILES, max(_FILES_TO_A_GROUP, _DELIVERIES_TO_ROUTES // len(self.destinations)))
 
     @cached_property
     def uses_sequence(self) -> bool:

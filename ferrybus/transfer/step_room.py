@@ -10,7 +10,7 @@ from ferrybus.foundation.errands import Errands, Pace
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps import File, Step
 from ferrybus.processing_steps.shared import Shared
-from ferrybus.transfer.definition import SMALL_FILE, Transfer
+from ferrybus.transfer.concurrency import SMALL_FILE
 
 T = TypeVar("T")
 
@@ -25,11 +25,11 @@ async def in_step_thread(work: Callable[[], T]) -> T:
 
 
 class StepRoom:
-    def __init__(self, transfer: Transfer) -> None:
+    def __init__(self, *, files_in_flight: int, small_files_in_flight: int) -> None:
         self.shared = Shared()
         self._errands = Errands(_BRIEF_STEPS)
-        is_wider = transfer.small_files_in_flight > transfer.files_in_flight
-        self._large_outputs = asyncio.Semaphore(transfer.files_in_flight) if is_wider else None
+        is_wider = small_files_in_flight > files_in_flight
+        self._large_outputs = asyncio.Semaphore(files_in_flight) if is_wider else None
 
     async def run(self, step: Step, file: File, work: Callable[[], T]) -> T:
         """A thread for each file costs more than a brief step does."""

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from ferrybus.processing_steps import File
-from ferrybus.transfer.definition import SMALL_FILE
+from ferrybus.transfer.concurrency import SMALL_FILE
 from ferrybus.transfer.step_room import StepRoom
 
 pytestmark = pytest.mark.anyio
@@ -15,7 +15,7 @@ BRIEF, SMALL = SimpleNamespace(is_brief=True), File.of("a", b"a")
 
 
 def new_room():
-    return StepRoom(SimpleNamespace(files_in_flight=2, small_files_in_flight=256))
+    return StepRoom(files_in_flight=2, small_files_in_flight=256)
 
 
 async def test_files_that_hang_in_a_brief_step_hold_up_no_other():

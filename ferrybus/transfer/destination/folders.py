@@ -14,6 +14,7 @@ from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.grouping import once, side_by_side
 from ferrybus.foundation.macros import expand_name
 from ferrybus.foundation.names import folder_of, free_path, name_of
+from ferrybus.transfer.concurrency import small_files_in_flight
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.destination.leftovers import sweep, try_to_remove
@@ -138,7 +139,7 @@ class Folders:
 
     async def _leave_all(self, member: str, by_folder: list[list[Workspace]]) -> None:
         """As many folders at a time as there may be files. The workspaces of one folder take turns at sweeping it."""
-        width = self._run.transfer.small_files_in_flight
+        width = small_files_in_flight(self._run.transfer)
         for start in range(0, len(by_folder), width):
             await side_by_side(self._leave(member, each) for each in by_folder[start : start + width])
 

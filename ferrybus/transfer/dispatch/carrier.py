@@ -14,6 +14,7 @@ from ferrybus.foundation import clock, headroom
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import UnsafeName
+from ferrybus.transfer.concurrency import files_in_flight, small_file_size, small_files_in_flight
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.folders import Folders
 from ferrybus.transfer.dispatch.isolation import Fatal, Item, Suspects
@@ -44,12 +45,12 @@ class Carrier:
         self._found_ready: set[str] = set()  # while members are put off
         self._barred = False  # nothing may overtake a file that has not gone
         self._out_of_reach = False
-        self._width = min(run.transfer.small_files_in_flight, most_open_files())
+        self._width = min(small_files_in_flight(run.transfer), most_open_files())
         self._room = Throttle(self._width, run.observer.note)  # a watch sends batches side by side
         self._waits_for_room = True
         self._suspects = Suspects(run)
         headroom.keep_on_disk_of(run.storage.scratch)
-        self._room_for_large = asyncio.Semaphore(run.transfer.files_in_flight)
+        self._room_for_large = asyncio.Semaphore(files_in_flight(run.transfer))
         self.under_way: dict[str, Candidate] = {}  # by path: given to `send`, and not through yet
 
     @property
@@ -119,7 +120,8 @@ class Carrier:
         only = transfer.destinations.get("")
         if not transfer.steps or not only or only.is_queue:
             return
-        if sum(_is_small(each, transfer.small_file_size) for each in candidates) > transfer.files_in_flight:
+        small = small_file_size(transfer)
+        if sum(_is_small(each, small) for each in candidates) > files_in_flight(transfer):
             self._run.on_the_side(only.connection.peek(only.locate_fixed(only.settings.path)))
 
     async def clear_away(self) -> None:
@@ -252,11 +254,12 @@ class Carrier:
             by_key.setdefault(None if transfer.in_order else key, []).append(file)
         lanes = iter(by_key.values())
         fatal: list[Exception] = []
+        small = small_file_size(transfer)
 
         async def work(lanes: Iterable[list[Item]]) -> None:
             for lane in lanes:
                 for file in lane:
-                    is_small = _is_small(file, transfer.small_file_size)
+                    is_small = _is_small(file, small)
                     async with nullcontext() if is_small else self._room_for_large, self._room:
                         if (self.halted and not despite_halt) or fatal or self._run.stop.is_set():
                             self._result.waiting += (
@@ -268,7 +271,7 @@ class Carrier:
                         except Exception as error:
                             fatal.append(error)
 
-        usual = min(self._width, transfer.files_in_flight, len(by_key))
+        usual = min(self._width, files_in_flight(transfer), len(by_key))
         with _more_places(len(by_key) - usual, self._width - usual) as more:
             await asyncio.gather(*(work(lanes) for _ in range(usual + more)))
         await work([alone])

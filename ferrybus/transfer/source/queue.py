@@ -7,6 +7,7 @@ from ferrybus.endpoints import EndpointError, Message
 from ferrybus.endpoints.queue_connection import QueueConnection, entry_of, path_of
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import why_unsafe
+from ferrybus.transfer.concurrency import files_in_flight
 from ferrybus.transfer.content.retaining import retain_if_needed
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.disposal_events import (
@@ -40,7 +41,7 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
     at_hand = dict(queue.held)
     while at_hand or has_room(queue):
         run.check_stop()
-        messages = at_hand or await with_retries(run, lambda: queue.receive(run.transfer.files_in_flight))
+        messages = at_hand or await with_retries(run, lambda: queue.receive(files_in_flight(run.transfer)))
         at_hand = {}
         if not messages:
             await _forget_absent(run, [each for path, each in known.items() if path not in seen])

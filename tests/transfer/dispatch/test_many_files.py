@@ -13,7 +13,7 @@ from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import clustered_ids, random_hex
-from ferrybus.transfer.definition import SMALL_FILE
+from ferrybus.transfer.concurrency import SMALL_FILE
 from ferrybus.transfer.feeds import Baseline
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.source import intake
