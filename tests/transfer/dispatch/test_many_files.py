@@ -13,7 +13,7 @@ from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.endpoints.local.endpoint import FileEndpoint
 from ferrybus.foundation.errands import Errands
 from ferrybus.foundation.randomness import clustered_ids, random_hex
-from ferrybus.transfer.concurrency import SMALL_FILE
+from ferrybus.transfer.concurrency import SMALL_FILE, small_files_in_flight
 from ferrybus.transfer.feeds import Baseline
 from ferrybus.transfer.group_run import run_parts
 from ferrybus.transfer.source import intake
@@ -172,4 +172,4 @@ def test_no_more_files_are_written_in_place_than_the_server_takes_at_once(projec
     server = {"type": "ftp", "host": "127.0.0.1", "user": "acme", "password": "dummy", "sessions": 3}
     transfer = {"source": source, "destination": server | {"path": "out"} | setting}
     (part,) = project.load(json.dumps({"transfers": {"t": transfer}})).parts("t")
-    assert part.small_files_in_flight == 3
+    assert small_files_in_flight(part) == 3
