@@ -13,6 +13,7 @@ from ferrybus.endpoints import Passing
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import back_off, wait_for_stop
+from ferrybus.transfer.concurrency import files_in_flight
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.continuous import watch_state
 from ferrybus.transfer.continuous.feed import WatchFeed
@@ -165,7 +166,7 @@ class _Watch:
             return False
         began, state.fault = time.monotonic(), None
         try:
-            if await queue.receive(self.part.files_in_flight):
+            if await queue.receive(files_in_flight(self.part)):
                 return True
         except FerrybusError as fault:
             state.fault = fault
