@@ -21,6 +21,7 @@ from pydantic import (
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.globs import check_glob
 from ferrybus.foundation.macros import ALL_MACROS, RUN_MACROS, check_macros, macros_in
+from ferrybus.foundation.mail_addresses import Recipients
 from ferrybus.foundation.program_settings import Parameter
 from ferrybus.foundation.settings import (
     Duration,
@@ -265,6 +266,12 @@ class SequenceSettings(Settings):
 class TransferSettings(Settings):
     id: Annotated[str, AfterValidator(check_identifier)] | None = None
     """The transfer's name in the log. Default: its name. When you rename a transfer, put the old name here."""
+    description: str = ""
+    """What the transfer is for. The console, the API and alerts show it."""
+    owner: Recipients | None = None
+    """The mail addresses of those who answer for it. A monitor with `to_owners` sends them its events."""
+    enabled: bool = True
+    """With `false`, the transfer is not scheduled, watched or expected, and cannot be run."""
     group: str = ""
     """Decides which `teams` see the transfer. It is also the value of %TransferGroupName%."""
     timezone: TimeZone | None = None
