@@ -21,6 +21,7 @@ from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.endpoints import ENDPOINTS
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.connection_data import Filled
 from ferrybus.foundation.date_layouts import no_holidays
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, UsageError, require_known
@@ -30,7 +31,7 @@ from ferrybus.foundation.users import this_process
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.log_addins import Addin, AddinContext, Unavailable
 from ferrybus.log_addins.settings import Subscription, SubscriptionSettings
-from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.monitor.settings import MonitorSettings
 from ferrybus.monitor.sources import EventSource
 from ferrybus.processing_steps import Step
 from ferrybus.routines.deadlines import Expectation

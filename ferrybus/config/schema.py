@@ -14,9 +14,10 @@ from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
+from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins.settings import SubscriptionSettings
-from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.monitor.settings import MonitorSettings
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings

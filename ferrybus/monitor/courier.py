@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Literal
 from ferrybus.bus.content import ContentError, ContentStore
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import Lease, LogStore
+from ferrybus.endpoints.mail.headers import address
+from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import printable
 from ferrybus.monitor import outbox
-from ferrybus.monitor.message import address
 from ferrybus.monitor.outbox import Mail, Outage
-from ferrybus.monitor.settings import SmtpSettings
 
 if TYPE_CHECKING:
-    from ferrybus.monitor.smtp import Result, SmtpSession
+    from ferrybus.endpoints.mail.smtp import Result, SmtpSession
 
 FIRST_PAUSE = 2.0
 _LONGEST_PAUSE = 900.0
@@ -53,7 +53,7 @@ class Courier:
         wait, deadline, done = await self.next_attempt(), time.monotonic() + seconds, list[Mail]()
         if wait == math.inf or (wait and not at_once):
             return done
-        from ferrybus.monitor.smtp import SmtpSession, Unusable
+        from ferrybus.endpoints.mail.smtp import SmtpSession, Unusable
 
         async with outbox.turn(self.log, outbox.LEASE, patience) as lease:
             session, outage = SmtpSession(self.settings), await outbox.outage(self.log)

@@ -8,9 +8,6 @@ from pathlib import Path
 
 import aiosmtplib
 
-import ferrybus.cli.monitor
-import ferrybus.monitor.letters
-import ferrybus.monitor.smtp  # noqa: F401
 from ferrybus.bus.content import LocalContentStore
 from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.cli.main import execute

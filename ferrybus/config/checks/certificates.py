@@ -78,7 +78,7 @@ async def server_expiries(config: Config) -> list[tuple[Owner, Expiry]]:
         if issubclass(each.plugin, ShowsCertificate)
     ]
     if config.smtp and config.smtp.settings.tls != "none":
-        from ferrybus.monitor.smtp import SmtpSession
+        from ferrybus.endpoints.mail.smtp import SmtpSession
 
         settings = config.smtp.settings
         visits.append(visit(Owner("section", "smtp"), settings, SmtpSession(settings).peer_certificate))

@@ -60,7 +60,7 @@ async def try_connections(config: Config) -> AsyncIterator[Finding]:
 
 
 async def _try_mail_server(smtp: SmtpConfig) -> Finding:
-    from ferrybus.monitor.smtp import SmtpSession
+    from ferrybus.endpoints.mail.smtp import SmtpSession
 
     session = SmtpSession(smtp.settings)
     try:

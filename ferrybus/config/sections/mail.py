@@ -5,10 +5,11 @@ from typing import Any
 
 from ferrybus.config.model import MonitorConfig, SmtpConfig
 from ferrybus.config.sections.reader import SectionReader
+from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.errors import Position, Problem, describe
 from ferrybus.foundation.validation import drop_empty_values
 from ferrybus.foundation.yaml_file import Section, shown_path
-from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.monitor.settings import MonitorSettings
 from ferrybus.monitor.sources import SOURCES
 
 MAIL_KEYS = frozenset({"smtp", "monitors"})

@@ -8,11 +8,12 @@ from ferrybus.config.catalogue import PluginType
 from ferrybus.config.model import InputSettings, RootSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
+from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import fields_of, models_in
 from ferrybus.log_addins.settings import SubscriptionSettings
-from ferrybus.monitor.settings import MonitorSettings, SmtpSettings
+from ferrybus.monitor.settings import MonitorSettings
 from ferrybus.routines.deadlines import ExpectSettings
 from ferrybus.routines.definition import Condition, RoutineSettings, TaskSettings
 from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 import aiosmtplib as smtp
 
 from ferrybus.endpoints.errors import LoginFailed
+from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.mail_addresses import split_mailbox
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.tls import client_context
-from ferrybus.monitor.settings import SmtpSettings
 
 _CLOSING, _LOG_IN_FIRST = 421, 530
 _LONGEST_FOR_TEXT = 600.0  # what RFC 5321 allows a server

@@ -1,0 +1,1 @@
+"""Mail: the one SMTP client, and the endpoints `mail` and `imap`."""
