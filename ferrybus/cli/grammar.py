@@ -365,6 +365,15 @@ def _declare_audit(command: _Commands) -> None:
 def _add_config(parser: argparse.ArgumentParser) -> None:
     about = "the configuration (default: $FERRYBUS_CONFIG, else ferrybus.yaml)"
     parser.add_argument("-c", "--config", metavar="FILE", type=Path, default=argparse.SUPPRESS, help=about)
+    about = "which of its `environments` to work in (default: $FERRYBUS_ENV)"
+    parser.add_argument("--env", metavar="NAME", type=_not_empty, default=argparse.SUPPRESS, help=about)
+
+
+def _not_empty(text: str) -> str:
+    """`--env "$STAGE"` with no such variable must not fall back on $FERRYBUS_ENV."""
+    if not text:
+        raise argparse.ArgumentTypeError("give a name")
+    return text
 
 
 def _natural(text: str) -> int:

@@ -15,6 +15,7 @@ from typing import NoReturn
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import FAILED, MISTAKE
 from ferrybus.cli.grammar import build_parser
+from ferrybus.foundation.environment import chosen_environment, for_whole_process
 from ferrybus.foundation.errors import ConfigError, FerrybusError, UsageError, describe
 
 _WORK_IS_NOT_OUTPUT = ("run", "resolve", "replay", "serve")  # these succeed even if their lines are lost
@@ -43,16 +44,16 @@ def _load_for_good(module: str) -> ModuleType:
 def execute(arguments: list[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
     """Carry out a command line, and return its exit code. A command may be a coroutine function."""
     parser = build_parser()
-    options = parser.parse_args(
-        arguments, argparse.Namespace(config=Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml"))
-    )
+    config = Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml")
+    options = parser.parse_args(arguments, argparse.Namespace(config=config, env=chosen_environment()))
     if options.command is None:
         parser.print_help(sys.stderr)
         return MISTAKE
     module, _, function = options.handler.partition(":")
     try:
-        outcome = getattr(load(f"ferrybus.cli.{module}"), function)(options)
-        code: int = asyncio.run(outcome) if asyncio.iscoroutine(outcome) else outcome
+        with for_whole_process(options.env):
+            outcome = getattr(load(f"ferrybus.cli.{module}"), function)(options)
+            code: int = asyncio.run(outcome) if asyncio.iscoroutine(outcome) else outcome
         if output.lost and options.command not in _WORK_IS_NOT_OUTPUT:
             raise output.lost.pop()
         return code

@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import unquote, urljoin, urlsplit
 
 from ferrybus.foundation.config_bytes import proposed
+from ferrybus.foundation.environment import chosen_environment
 from ferrybus.foundation.references import Resolved, Unresolved, file_path
 from ferrybus.foundation.settings import local_path
 
@@ -35,6 +36,7 @@ class ConfigFiles:
     values: dict[str, bytes] = field(default_factory=dict, repr=False)  # `${file:...}`: no part of a version
     globs: dict[str, list[str]] = field(default_factory=dict)
     unread: set[str] = field(default_factory=set)
+    environment: str | None = field(default_factory=chosen_environment)  # no part of a version either
 
     @property
     def version(self) -> str:

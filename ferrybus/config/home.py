@@ -48,6 +48,7 @@ class Home:
     content: EndpointConfig | None = None  # None for the state folder
     failover_after: float = FAILOVER_SECONDS
     config_file: Path | None = None  # beside which it is noted that the state has a log
+    environment: str | None = None
 
     @property
     def places(self) -> dict[str, str]:

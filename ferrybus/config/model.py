@@ -14,6 +14,7 @@ from ferrybus.bus.store import FAILOVER_SECONDS
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import ConfigFiles, texts_in
 from ferrybus.config.home import Home, LogUrl
+from ferrybus.config.layers.items import LayeredItems
 from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.inputs import Input
@@ -202,12 +203,13 @@ class Config:
     service: ServiceSettings = field(default_factory=ServiceSettings)
     written: Mapping[str, Section] = field(
         default_factory=dict
-    )  # the named things as they stand in the files
+    )  # the named things as they stand in the files, with templates and the environment laid in
     as_read: ConfigFiles = field(kw_only=True)
     written_audit: AuditConfig | None = field(default=None, kw_only=True)
     written_console: ConsoleConfig | None = field(default=None, kw_only=True)
     calendars: Mapping[str, Calendar] = field(default_factory=dict, kw_only=True)
     teams: Mapping[str, TeamSettings] = field(default_factory=dict, kw_only=True)
+    layered: LayeredItems | None = field(default=None, kw_only=True)  # where `written` has its values from
 
     def __post_init__(self) -> None:
         """A stylesheet that connection data names is part of the configuration too."""
@@ -219,6 +221,10 @@ class Config:
     @property
     def state(self) -> Path:
         return self.home.state
+
+    @property
+    def environment(self) -> str | None:
+        return self.home.environment
 
     @cached_property
     def console(self) -> ConsoleSettings:

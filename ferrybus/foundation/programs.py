@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrybus.foundation import process_tree
+from ferrybus.foundation.environment import for_child_process
 from ferrybus.foundation.errors import FerrybusError, Stopped
 from ferrybus.foundation.program_files import find_program
 
@@ -36,7 +37,7 @@ _HANDED_ON = frozenset({"PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "
 def plain_environment() -> dict[str, str]:
     """What a program gets of ours. The rest may hold the passwords of other connections."""
     kept = {name: value for name, value in os.environ.items() if name in _HANDED_ON or name.startswith("LC_")}
-    return {"PATH": os.defpath} | kept
+    return {"PATH": os.defpath} | kept | for_child_process()
 
 
 class Tail:

@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from ferrybus.foundation.errors import Position, Problem, SettingError, describe, suggest
 from ferrybus.foundation.references import Resolved, Unresolved
 from ferrybus.foundation.settings import Settings
-from ferrybus.foundation.yaml_file import Items, Section
+from ferrybus.foundation.yaml_file import NULL, Items, Section
 
 S = TypeVar("S", bound=Settings)
 T = TypeVar("T")
@@ -168,16 +168,21 @@ def models_in(annotation: object) -> Iterator[type[Settings]]:
         yield from models_in(argument)
 
 
-def drop_empty_values(node: object, problems: list[Problem], may_be_empty: frozenset[str]) -> None:
-    """A key without a value is a mistake, not a default: `match: #*.xml` must not take every file."""
+def drop_empty_values(
+    node: object, problems: list[Problem], may_be_empty: frozenset[str], *, keep_null: bool = False
+) -> None:
+    """A key without a value is a mistake, not a default: `match: #*.xml` must not take every file.
+
+    `keep_null` is for what is yet to be laid over other values. A list replaces as a whole, so it has no use for it.
+    """
     if isinstance(node, Section):
         for key, value in list(node.items()):
-            if value is None:
+            if value is None or (value is NULL and not keep_null):
                 del node[key]
                 if key not in may_be_empty:
                     advice = "Remove the line, or give one, in quotes if it is ~ or null or starts with #."
                     problems.append(Problem(node.positions[key], f"'{key}' has no value. {advice}"))
-            drop_empty_values(value, problems, may_be_empty)
+            drop_empty_values(value, problems, may_be_empty, keep_null=keep_null)
     elif isinstance(node, Items):
         for item in node:
             drop_empty_values(item, problems, may_be_empty)

@@ -5,6 +5,7 @@ Every scalar stays text, and the settings models type it. So `no`, `0123` and `1
 
 import os
 from collections.abc import Iterator
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,22 @@ from ferrybus.foundation.yaml_hints import (
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # with aliases expanded
-_NOTHING = ("", "~", "null", "Null", "NULL")
+_NULL_WORDS = ("null", "Null", "NULL")
+_NOTHING = ("", "~", *_NULL_WORDS)
+
+
+class _Null(Enum):
+    NULL = "null"
+
+    def __bool__(self) -> bool:
+        return False
+
+
+NULL = _Null.NULL  # unlike a value that is left out, or a ~ that was meant as a folder, this is no slip
 
 
 class Section(dict[str, Any]):
-    """A YAML mapping. A key without a value holds None."""
+    """A YAML mapping. A key without a value holds None, and one with the word `null` holds NULL."""
 
     def __init__(self, position: Position) -> None:
         super().__init__()
@@ -199,6 +211,8 @@ class _Reader:
                 value.position = position  # a missing key is reported at the line that names the section
             if start.flow_style and value is None and not getattr(first_event, "value", ""):
                 raise self.fatal(position.line, explain_lone_key(key.value))
+            if value is None and getattr(first_event, "value", "") in _NULL_WORDS:
+                value = NULL
             if "\xa0" in key.value:
                 raise self.fatal(position.line, NO_BREAK_SPACE)
             if key.value == "<<":

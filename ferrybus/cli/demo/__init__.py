@@ -11,6 +11,7 @@ from ferrybus.cli import output
 from ferrybus.cli.demo.server import sftp_server
 from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.foundation.environment import for_whole_process
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.trace import trace
@@ -19,6 +20,7 @@ from ferrybus.transfer.run import run_transfer
 _ORDER = "order-1001.xml"
 
 
+@for_whole_process(None)  # its configurations have no environments
 def demo(options: Namespace) -> int:
     if options.listen and not options.serve:
         raise UsageError("--listen is for the console. Add --serve.")

@@ -20,26 +20,26 @@ class MailReader(SectionReader):
         self.problems: list[Problem] = []
         super().__init__(main.parent, self.problems)
         self.monitors = Section(Position(shown_path(main), 1))
-        self._with_smtp = Section(self.monitors.position)  # the top level of the file that has that key
+        self.with_smtp = Section(self.monitors.position)  # it has that key alone
 
     def take(self, top: Section) -> None:
         """Those keys of one file."""
         drop_empty_values(top, self.problems, frozenset({"monitors"}))
         if "monitors" in top:
             self._collect(self.monitors, self._as_section(top["monitors"], top.where("monitors"), "monitors"))
-        if top.mentions("smtp") and self._with_smtp.mentions("smtp"):
+        if top.mentions("smtp") and self.with_smtp.mentions("smtp"):
             self._complain(
-                top.where("smtp"), f"'smtp' is also at {self._with_smtp.where('smtp')}. Remove one."
+                top.where("smtp"), f"'smtp' is also at {self.with_smtp.where('smtp')}. Remove one."
             )
         elif top.mentions("smtp"):
-            self._with_smtp = top
+            self.with_smtp, _ = top.split({"smtp"})
 
     def read(self) -> tuple[SmtpConfig | None, dict[str, MonitorConfig]]:
         monitors = {name: self._monitor(name, node) for name, node in self.monitors.items()}
         return self._smtp(), {name: each for name, each in monitors.items() if each}
 
     def _smtp(self) -> SmtpConfig | None:
-        top = self._with_smtp
+        top = self.with_smtp
         if self.monitors and not top.mentions("smtp"):
             advice = "monitors need a mail server. Add 'smtp: {host: NAME, from: ADDRESS}' at the top level."
             self._complain(self.monitors.where(next(iter(self.monitors))), advice)

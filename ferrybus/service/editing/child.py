@@ -14,6 +14,7 @@ from typing import Any
 from ferrybus.config.catalogue import REGISTRIES, PluginType, installed_types
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.config_bytes import as_proposed
+from ferrybus.foundation.environment import for_child_process
 from ferrybus.foundation.errors import ConfigError, FerrybusError, Stopped, describe
 from ferrybus.foundation.programs import Program
 from ferrybus.foundation.threads import in_daemon_thread
@@ -28,7 +29,7 @@ MOST_SECONDS = 60
 async def ask(job: str, *arguments: object) -> Any:
     """The arguments go through a pipe, since they may hold passwords."""
     command, given_up = [sys.executable, "-P", "-B", "-m", __name__, job], threading.Event()
-    program = Program(command, Path(), os.environ, should_stop=given_up.is_set, grace=0)
+    program = Program(command, Path(), os.environ | for_child_process(), should_stop=given_up.is_set, grace=0)
     try:
         async with asyncio.timeout(MOST_SECONDS):
             return json.loads(

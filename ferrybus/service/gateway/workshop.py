@@ -102,7 +102,7 @@ class _Bench:
             contents[str(self._folder / "plugins" / name)] = base64.b64decode(text)
         environment = parcel["values"] | {FILES: str(self._private / "files")}
         return Setup(
-            ConfigFiles(main, contents),
+            ConfigFiles(main, contents, environment=None),  # the server has laid its own in
             import_path=[*sys.path, str(self._private / "plugins")],
             given=Given(parcel["version"], environment, parcel["decrypted"]),
         )

@@ -12,6 +12,7 @@ from ferrybus.config.files import ConfigFiles
 from ferrybus.config.loading import read_config
 from ferrybus.config.model import Config
 from ferrybus.foundation.config_bytes import as_they_were
+from ferrybus.foundation.environment import choose_for_good
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.kept_modules import keep_modules
 from ferrybus.foundation.plugins import Plugin
@@ -30,6 +31,7 @@ def prepare(setup: Setup) -> Config:
         os.environ.update(setup.given.environment)
         DECRYPTED.update(setup.given.decrypted)
         import_module(f"{__package__}.remote")
+    choose_for_good(files.environment)
     config = (
         None if files.contents else load_for_service(files.main, setup.without, files, setup.capabilities)
     )

@@ -1,0 +1,1 @@
+"""Templates and environments: values that are written in one place and laid over those in another."""
