@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrybus.config.sections.inputs import INPUTS
-from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
+from ferrybus.endpoints import ENDPOINTS, SendingEndpoint
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import Settings
@@ -26,7 +26,7 @@ class PluginType:
     about: str = ""
     settings: type[Settings] | None = None
     error: str | None = None  # why it cannot be used here
-    is_queue: bool = False
+    has_no_folders: bool = False
 
 
 def installed_types(config_folder: Path) -> list[PluginType]:
@@ -44,6 +44,8 @@ def _types_of(registry: Registry[P], config_folder: Path) -> Iterator[PluginType
             about = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
             model = plugin.settings_model()
             model.model_json_schema()  # models are built on first use, so a broken one shows only now
-            yield PluginType(registry.kind, name, about, model, is_queue=issubclass(plugin, QueueEndpoint))
+            yield PluginType(
+                registry.kind, name, about, model, has_no_folders=issubclass(plugin, SendingEndpoint)
+            )
         except Exception as error:
             yield PluginType(registry.kind, name, error=describe(error).partition("\n")[0])

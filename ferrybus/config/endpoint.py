@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ferrybus.endpoints import Endpoint, FolderEndpoint, QueueEndpoint
+from ferrybus.endpoints import Endpoint, FolderEndpoint, QueueEndpoint, SendingEndpoint
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.connection_data import ConnectionData
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.settings import Settings
@@ -26,13 +27,20 @@ class EndpointConfig:
     data: ConnectionData | None = None
     data_file: Path | None = None
 
+    @property
+    def without_folders(self) -> str:
+        """What it is, such as "a queue". Empty if it has folders."""
+        return self.plugin.called if issubclass(self.plugin, SendingEndpoint) else ""
+
     def connect(self) -> Connection:
         """Nothing touches the network until the connection is used."""
         endpoint = as_async(self.plugin(self.settings))
         if isinstance(endpoint, QueueEndpoint):
             return QueueConnection(endpoint, self.type, self.name)
+        if isinstance(endpoint, SendingEndpoint):
+            return SendingConnection(endpoint, self.type, self.name)
         if not isinstance(endpoint, FolderEndpoint):
             raise UsageError(
-                f"{self.type} must derive from FolderEndpoint, BlockingFolderEndpoint or QueueEndpoint."
+                f"{self.type} must derive from FolderEndpoint, BlockingFolderEndpoint or SendingEndpoint."
             )
         return Connection(endpoint, self.type, self.name)

@@ -30,7 +30,6 @@ from ferrybus.config.sections.routines import RoutineReader
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import TransferReader
-from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.config_bytes import is_kept
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, closest, suggest
 from ferrybus.foundation.local_names import why_unspellable
@@ -255,7 +254,7 @@ class _Loader(SectionReader):
             return f"there is no connection '{name}'. {suggest(name, self.named['connections'])}"
         if name not in connections:
             return f"the connection '{name}' cannot be used as it is."
-        if issubclass(connections[name].plugin, QueueEndpoint) or not connections[name].base:
+        if connections[name].without_folders or not connections[name].base:
             return f"'{name}' must be a connection to folders, with a 'path' that holds nothing else."
         return ""
 

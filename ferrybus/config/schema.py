@@ -90,7 +90,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         one_of_them = {"anyOf": [{"required": ["type"]}, {"required": ["connection"]}]}
         shared = _extended(of(model), connection)
         # A queue needs no `after`, and behind a `connection` the schema cannot see what kind it is.
-        folders = [each.name for each in types if each.kind == "endpoint" and not each.is_queue]
+        folders = [each.name for each in types if each.kind == "endpoint" and not each.has_no_folders]
         in_place = {"properties": {"type": {"enum": folders}}, "required": ["type"]}
         required = {"if": in_place, "then": {"required": shared.pop("required", [])}}
         return by_type("endpoint", shared) | one_of_them | required

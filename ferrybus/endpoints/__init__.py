@@ -3,16 +3,19 @@
 from ferrybus.endpoints.base import Endpoint, Entry, FolderEndpoint
 from ferrybus.endpoints.blocking import BlockingFolderEndpoint
 from ferrybus.endpoints.errors import (
+    Busy,
     Denied,
     EndpointError,
     Exists,
     LoginFailed,
     Missing,
     Passing,
+    Rejected,
     Unreachable,
     Unsupported,
 )
 from ferrybus.endpoints.queue import Message, QueueEndpoint
+from ferrybus.endpoints.sending import Answer, Outgoing, SendingEndpoint
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.plugins import Registry
 from ferrybus.foundation.secrets import Secret
@@ -36,7 +39,9 @@ ENDPOINTS: Registry[Endpoint] = Registry(
 
 __all__ = [
     "ENDPOINTS",
+    "Answer",
     "BlockingFolderEndpoint",
+    "Busy",
     "Denied",
     "Endpoint",
     "EndpointError",
@@ -46,9 +51,12 @@ __all__ = [
     "LoginFailed",
     "Message",
     "Missing",
+    "Outgoing",
     "Passing",
     "QueueEndpoint",
+    "Rejected",
     "Secret",
+    "SendingEndpoint",
     "SettingError",
     "Settings",
     "Unreachable",

@@ -313,7 +313,7 @@ class Connection:
             self.refused_at, self.refusals = time.monotonic(), self.refusals + 1
         who = self.name or show_place(self.address, "").removesuffix("/~/")
         placed = type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": "))
-        placed.connection = self.label
+        placed.connection, placed.retry_after = self.label, fault.retry_after
         return placed
 
 

@@ -13,6 +13,7 @@ class EndpointError(FerrybusError):
     """The other side answered with a refusal, such as a full disk. A refused rename or remove did nothing."""
 
     connection: str | None = None  # its name, or else its address; added by the caller
+    retry_after: float = 0  # seconds for which the other side has asked to be left alone
 
 
 class Missing(EndpointError):
@@ -35,6 +36,10 @@ class NoSpace(EndpointError):
     """The disk or the account's quota is full, or seems to be. Fewer files at a time may fit."""
 
 
+class Rejected(EndpointError):
+    """The receiver has refused this file for what it is, and would refuse it again."""
+
+
 class Unsupported(EndpointError):
     """The endpoint or its server has no such operation, or not between these two folders."""
 
@@ -45,6 +50,10 @@ class Passing(EndpointError):
 
 class Unreachable(Passing):
     """There is no connection, so the operation was not even sent. It concerns every file alike."""
+
+
+class Busy(Unreachable):
+    """The other side did nothing, and says to try later."""
 
 
 class Unmounted(Unreachable):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ferrybus.endpoints.base import Endpoint
+from ferrybus.endpoints.sending import Outgoing, SendingEndpoint
 
 Outcome = Literal["complete", "abandon", "dead_letter"]
 
@@ -34,21 +34,20 @@ class Message:
     """What else must go along if the message is relayed, as JSON. A sender ignores the keys that it does not know."""
 
 
-class QueueEndpoint(Endpoint):
+class QueueEndpoint(SendingEndpoint):
     """One queue, topic or subscription, which `address` names.
 
     Methods are called concurrently, connect when needed, and raise the classes of `ferrybus.endpoints.errors`.
     """
 
+    called = "a queue"
+    unit = "message"
+    repeat_setting = "duplicate_window"
+
     @property
     @abstractmethod
     def largest_body(self) -> int:
         """Bytes. A larger file is refused before it is read into memory."""
-
-    @property
-    def repeat_window(self) -> float:
-        """Seconds within which the broker drops a second message with the same id. 0 if it does not."""
-        return 0
 
     def check_use(self, use: Literal["source", "destination"]) -> None:
         """Raise SettingError if it cannot be that, as a topic without a subscription cannot be a source."""
@@ -56,6 +55,13 @@ class QueueEndpoint(Endpoint):
     def with_headers(self, message: Message, headers: Mapping[str, str]) -> Message:
         """The message to send. These replace its headers of the same names, and all that `metadata` says of those."""
         return replace(message, headers={**message.headers, **headers})
+
+    async def submit(self, outgoing: Outgoing) -> None:
+        body = b"".join([chunk async for chunk in outgoing.chunks()])
+        message = Message(
+            outgoing.id, outgoing.name, body, outgoing.headers, outgoing.session, metadata=outgoing.metadata
+        )
+        await self.send(self.with_headers(message, outgoing.fields))
 
     @abstractmethod
     async def receive(self, limit: int) -> Sequence[Message]:
@@ -81,7 +87,3 @@ class QueueEndpoint(Endpoint):
     @abstractmethod
     async def peek(self, limit: int) -> Sequence[Message]:
         """Up to `limit` of the first messages, without locking them or counting a delivery."""
-
-    @abstractmethod
-    async def probe_sending(self) -> None:
-        """Log in and see that `send` would be allowed, without sending anything."""

@@ -1,23 +1,22 @@
 """A queue in use. The messages that it holds look like files, so that one protocol serves both shapes."""
 
-import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any, Self
 from urllib.parse import quote
 
-from ferrybus.endpoints.base import Entry, FolderEndpoint
-from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.errors import Missing, Unsupported
+from ferrybus.endpoints.base import Entry
+from ferrybus.endpoints.errors import Missing
 from ferrybus.endpoints.queue import Message, Outcome, QueueEndpoint
+from ferrybus.endpoints.sending_connection import AsFolder, SendingConnection
 
 
-class QueueConnection(Connection):
+class QueueConnection(SendingConnection):
     """A path that is not found is not known to be gone: the broker may hand its message out again."""
 
     def __init__(self, queue: QueueEndpoint, type: str, name: str = "") -> None:
         self.queue = queue
         self.held: dict[str, Message] = {}  # by path
-        super().__init__(_HeldMessages(queue, self.held), type, name)
+        super().__init__(queue, type, name, _HeldMessages(queue, self.held))
 
     async def start_over(self, fresh: Self) -> None:
         self.queue, self.held = fresh.queue, fresh.held
@@ -25,9 +24,6 @@ class QueueConnection(Connection):
 
     def record(self) -> dict[str, Any]:
         return super().record() | {"queue": True}
-
-    def show(self, path: str) -> str:
-        return self.address if path == "." else f"{self.address} ({posixpath.basename(path)})"
 
     async def receive(self, limit: int) -> dict[str, Message]:
         with self._doing("receive from", self.address):
@@ -56,10 +52,6 @@ class QueueConnection(Connection):
         with self._doing("look into", self.address):
             return await self.queue.peek(limit)
 
-    async def probe_sending(self) -> None:
-        with self._doing("send to", self.address):
-            await self.queue.probe_sending()
-
 
 def path_of(message: Message) -> str:
     return quote(message.id, safe="")
@@ -69,32 +61,14 @@ def entry_of(message: Message) -> Entry:
     return Entry(path_of(message), len(message.body), message.enqueued_ns, identity=message.id)
 
 
-class _HeldMessages(FolderEndpoint):
-    atomic_write = True
-
+class _HeldMessages(AsFolder):
     def __init__(self, queue: QueueEndpoint, held: dict[str, Message]) -> None:
-        super().__init__(queue.settings)
-        self._queue = queue
+        super().__init__(queue)
         self._held = held
-        self.login_pause = queue.login_pause
-
-    @property
-    def address(self) -> str:
-        return self._queue.address
-
-    @property
-    def files_in_flight(self) -> int:
-        return self._queue.files_in_flight
-
-    def settings_for_recovery(self) -> dict[str, Any] | None:
-        return self._queue.settings_for_recovery()
-
-    def check(self) -> None:
-        self._queue.check()
 
     async def close(self) -> None:
         self._held.clear()
-        await self._queue.close()
+        await super().close()
 
     async def list(self, folder: str) -> Sequence[Entry]:
         return [entry_of(message) for message in self._held.values()]
@@ -106,9 +80,6 @@ class _HeldMessages(FolderEndpoint):
         self, path: str, *, offset: int = 0, size: int | None = None
     ) -> AsyncGenerator[bytes, None]:
         yield self._message(path).body[offset:]
-
-    async def write(self, path: str, chunks: AsyncIterator[bytes], *, replace: bool) -> None:
-        raise Unsupported("a queue takes messages, not files")
 
     def _message(self, path: str) -> Message:
         if path not in self._held:

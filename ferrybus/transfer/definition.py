@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.date_layouts import no_holidays
 from ferrybus.foundation.macros import MacroValues, expand_folder, expand_name, fixed_folder, macros_in
@@ -35,6 +36,10 @@ class Side:
     @property
     def is_queue(self) -> bool:
         return isinstance(self.connection, QueueConnection)
+
+    @property
+    def has_folders(self) -> bool:
+        return not isinstance(self.connection, SendingConnection)
 
     def locate(self, pattern: str, values: MacroValues, *below: str) -> str:
         path = posixpath.join(self.base, expand_folder(pattern, values), *below)
@@ -190,7 +195,7 @@ class Destination(Side):
 
     @cached_property
     def names_are_unique(self) -> bool:
-        return self.is_queue or bool(
+        return not self.has_folders or bool(
             macros_in(f"{self.settings.path}/{self.settings.name}") & {"Guid", "Sequence"}
         )
 

@@ -3,6 +3,7 @@
 from ferrybus.endpoints import Denied, Missing
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.text import count
 from ferrybus.transfer.definition import Destination, Source
@@ -25,9 +26,9 @@ async def probe_source(source: Source, macros: MacroValues) -> str:
 
 async def probe_destination(destination: Destination) -> str:
     connection = destination.connection
-    if isinstance(connection, QueueConnection):
+    if isinstance(connection, SendingConnection):
         await connection.probe_sending()
-        return f"{connection.address} takes messages"
+        return f"{connection.address} {'takes messages' if destination.is_queue else 'answers'}"
     folder = destination.locate_fixed(destination.settings.path)
     try:
         return await probe_folder(connection, folder)

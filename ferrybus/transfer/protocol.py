@@ -234,7 +234,7 @@ async def _deliver(shipment: Shipment, folders: Folders) -> None:
             await run.journal.commit(await compare_for_skip(shipment, place.path, place.existing))
             return
         # Any wait comes first: a file that is staged for a direct write is in doubt after a crash, sent or not.
-        async with _turn_to_write(shipment) if place and not place.temp_folder else nullcontext():
+        async with _turn_to_write(shipment) if not (place and place.temp_folder) else nullcontext():
             async with await staging(shipment, place, folders) as staged:  # steps 2 and 3
                 await _commit_staged(run, pickup, delivery, staged, shipment.source_read)
             await _settle(run, pickup, delivery, Finding("staged"))  # steps 4 and 5
@@ -285,8 +285,9 @@ async def _settle(run: Run, pickup: Pickup, delivery: Delivery, found: Finding) 
                 found = await publisher.publish(found)
             case "deliver":
                 await publisher.finish(found)
+                inferred = found.what == "witness"
                 await commit(
-                    file_delivered(pickup, delivery, publisher.where, inferred=found.what == "witness")
+                    file_delivered(pickup, delivery, publisher.where, found.answer, inferred=inferred)
                 )
             case "renumber":
                 assert isinstance(publisher, ByRename)

@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from ferrybus.endpoints import Answer
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer.record.state import Method
 
@@ -10,7 +11,7 @@ Found = Literal[
     "unseen",  # the account may not look, so only another rename can tell
     "temporary",  # the temporary file, of the right size
     "beginning",  # the first of our bytes, under the final name
-    "repeatable",  # the broker would still drop a second message with this id
+    "repeatable",  # the receiver would still drop a second message with this id
     "published",  # by this very try
     "ours",  # the final file has our bytes
     "linked",  # it has, and so has the temporary name: a rename by link and unlink got half way
@@ -29,6 +30,7 @@ class Finding(NamedTuple):
     size: int = 0  # of the beginning
     never_published: bool = False  # it is certain that no rename has happened
     refusal: FerrybusError | None = None  # to be raised once the delivery is settled
+    answer: Answer | None = None
 
 
 def decide(method: Method, found: Found, *, late: bool) -> Action:

@@ -9,6 +9,7 @@ from ferrybus.bus.content import LocalContentStore
 from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 
 DURABLE = {
     "write",
@@ -87,7 +88,7 @@ def watching(callback):
     seams += [
         (Connection, "rename", "rename", lambda old, new: f"{posixpath.basename(old)}>{new}"),
         (QueueConnection, "receive", "receive", str),
-        (QueueConnection, "send", "send", lambda message: message.name),
+        (SendingConnection, "submit", "send", lambda message: message.name),
         (QueueConnection, "settle", "settle", lambda path, outcome, reason="": outcome),
         (SqliteStore, "append", "commit", lambda events: ",".join(event.type for event in events)),
         (LocalContentStore, "put", "put", first),

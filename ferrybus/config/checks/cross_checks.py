@@ -21,9 +21,8 @@ from ferrybus.config.loading import read_config, read_names
 from ferrybus.config.model import AddinConfig, Config, TransferConfig
 from ferrybus.config.sections.groups import check_members
 from ferrybus.config.sections.housekeeping import PREFIX
-from ferrybus.endpoints import QueueEndpoint
 from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.errors import ConfigError, Problem, SettingError, describe, suggest
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.foundation.plugins import Plugin
@@ -205,8 +204,8 @@ def _check_checkpoints(config: Config, elsewhere: Elsewhere) -> Iterator[Problem
         yield from _check_reference(
             config, Reference("connection", "connections", name), section, elsewhere, written
         )
-        if name in config.connections and issubclass(config.connections[name].plugin, QueueEndpoint):
-            yield Problem(section.where("connection"), f"'{name}' is a queue, and checkpoints need folders.")
+        if name in config.connections and (what := config.connections[name].without_folders):
+            yield Problem(section.where("connection"), f"'{name}' is {what}, and checkpoints need folders.")
 
 
 def _check_service(config: Config) -> Iterator[Problem]:
@@ -262,8 +261,8 @@ def _check_addin(config: Config, own: AddinConfig) -> Iterator[Problem]:
                 own.section.where(key),
                 f"there is no connection '{name}'. {suggest(name, config.connections)}",
             )
-        elif issubclass(endpoint.plugin, QueueEndpoint):
-            yield Problem(own.section.where(key), f"'{name}' is a queue, and this addin needs folders.")
+        elif what := endpoint.without_folders:
+            yield Problem(own.section.where(key), f"'{name}' is {what}, and this addin needs folders.")
         else:
             yield from _check_secrets(endpoint.settings, endpoint.section)
 
@@ -309,7 +308,7 @@ def _check_secrets(settings: Settings, section: Section) -> Iterator[Problem]:
 
 def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
     source, section = transfer.source.connection, config.section["source"]
-    yield from _check_queue_use(source, "source", config.sources[transfer.member][0].section)
+    yield from _check_use(source, "source", config.sources[transfer.member][0].section)
     action = transfer.source.settings.after.action
     if transfer.source.is_queue:
         if config.settings.order not in ("any", "oldest"):
@@ -326,9 +325,7 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
         yield Problem(section.where("after"), f"after: {source.type} cannot rename. Use 'delete' or 'keep'.")
     for member, destination in transfer.destinations.items():
         section = config.section_of(destination)
-        yield from _check_queue_use(
-            destination.connection, "destination", config.destinations[member][0].section
-        )
+        yield from _check_use(destination.connection, "destination", config.destinations[member][0].section)
         endpoint, kind = destination.connection.endpoint, destination.connection.type
         if not destination.is_direct and not (endpoint.can("rename") and endpoint.can("remove")):
             yield Problem(section.position, f"{kind} cannot rename and remove files. Set 'publish: direct'.")
@@ -345,12 +342,12 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
             )
 
 
-def _check_queue_use(
+def _check_use(
     connection: Connection, use: Literal["source", "destination"], section: Section
 ) -> Iterator[Problem]:
     try:
-        if isinstance(connection, QueueConnection):
-            connection.queue.check_use(use)
+        if isinstance(connection, SendingConnection):
+            connection.receiver.check_use(use)
     except SettingError as error:
         yield Problem(section.where(error.key), f"{error.key}: {error}")
 

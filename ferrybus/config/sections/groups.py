@@ -100,7 +100,7 @@ def _get_the_same(own: TransferConfig, one: Destination, other: Destination) -> 
 
 
 def _target(destination: Destination, values: MacroValues) -> str:
-    if destination.is_queue:
+    if not destination.has_folders:
         return destination.connection.address
     folder, name = destination.target(values, "")
     address, path = real_place(destination, folder)

@@ -39,6 +39,9 @@ from ferrybus.transfer.settings import (
 _TRANSFER_PARTS = frozenset({"source", "steps", "destination", "routes", "schedule", "expect", "needs"})
 _ROUTE_PARTS = frozenset({"when", "steps", "destination"})
 
+# The keys of each side that mean something where there are no folders.
+_RECEIVER_KEYS = {"source": {"after", "if_none", "poll_every"}, "destination": {"name"}}
+
 
 class ConnectionSettings(Settings):
     path: Annotated[FolderPattern, AfterValidator(lambda text: check_macros(text, frozenset()))] | None = None
@@ -283,6 +286,8 @@ class TransferReader(SectionReader):
         hinted = " ".join(problem.message for problem in self._problems[before:])
         if endpoint and issubclass(endpoint.plugin, QueueEndpoint):
             own = self._for_queue(key, own)
+        elif endpoint and endpoint.without_folders:
+            own = self._for_receiver(key, own, endpoint.without_folders)
         elif endpoint:
             for each in own.keys() & {"dead_letter_after", "properties"}:
                 self._complain(own.where(each), f"'{each}' is for queues. Remove it.")
@@ -298,10 +303,24 @@ class TransferReader(SectionReader):
             return None, None
         return endpoint, settings
 
+    def _only(self, keys: set[str], section: Section, what: str) -> Section:
+        own, others = section.split(keys)
+        for key in others:
+            kind = "queues" if key in ("dead_letter_after", "properties") and what != "a queue" else "folders"
+            self._complain(others.where(key), f"'{key}' is for {kind}, and this is {what}. Remove it.")
+        return own
+
+    def _for_receiver(self, side: str, section: Section, what: str) -> Section:
+        own = self._only(_RECEIVER_KEYS[side], section, what)
+        if side == "source":
+            if own.get("after", "keep") != "keep":
+                self._complain(own.where("after"), f"after: this is {what}, which is only read. Remove this.")
+            own.put("after", "keep", own.where("after"))
+            own.put("quiet_for", 0, own.position)
+        return own
+
     def _for_queue(self, side: str, section: Section) -> Section:
-        own, for_folders = section.split(QUEUE_KEYS[side])
-        for key in for_folders:
-            self._complain(for_folders.where(key), f"'{key}' is for folders, and this is a queue. Remove it.")
+        own = self._only(QUEUE_KEYS[side], section, "a queue")
         if side == "source":
             if own.get("after", "complete") not in ("complete", "delete"):
                 self._complain(

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.permissions import Permissions
-from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.threads import DaemonThread
 
@@ -53,8 +53,10 @@ class Files(AbstractContextManager["Files"]):
     """Paths start at the connection's `path`. Nothing is logged or repeated: that is what transfers are for."""
 
     def __init__(self, connection: Connection, base: str, loop: asyncio.AbstractEventLoop) -> None:
-        if isinstance(connection, QueueConnection):
-            raise FerrybusError(f"'{connection.name}' is a queue, and this task needs folders.")
+        if isinstance(connection, SendingConnection):
+            raise FerrybusError(
+                f"'{connection.name}' is {connection.receiver.called}, and this task needs folders."
+            )
         self._connection, self._base, self._loop = connection, base, loop
         with _ONE_LOOP:
             self._own_loop = _loop_for_files()

@@ -56,7 +56,7 @@ def _folders_of(transfer: Transfer) -> Iterator[LiveFolder]:
         patterns += [(each, each.settings.path), (each, each.settings.temp_path)]
     role = f"a live folder of '{transfer.name}'"
     for side, pattern in patterns:
-        if pattern and not side.is_queue:
+        if pattern and side.has_folders:
             yield LiveFolder(side.connection.address, side.locate_fixed(pattern), role)
     for step in transfer.all_steps:
         yield from (

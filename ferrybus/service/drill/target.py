@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import Config
-from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.errors import UsageError, require_known
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings
 
@@ -54,9 +53,9 @@ def choose_target(config: Config, name: str, side: SideName | None, member: str 
             f"Give --member with one of: {', '.join(members)}."
         )
     endpoint, settings = members[member]
-    if issubclass(endpoint.plugin, QueueEndpoint):
+    if what := endpoint.without_folders:
         raise UsageError(
-            f"the {side} of '{name}' is a queue, which has no scratch folder: test messages would mix with "
+            f"the {side} of '{name}' is {what}, which has no scratch folder: test messages would mix with "
             "real ones. A folder on the other side can be drilled with --side."
         )
     options = _of_source(settings) if isinstance(settings, SourceSettings) else _of_destination(settings)

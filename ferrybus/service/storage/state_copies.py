@@ -71,7 +71,7 @@ def is_named(parts: Sequence[Transfer], address: str, path: str) -> bool:
             *((each, [each.settings.path, each.settings.temp_path]) for each in part.destinations.values()),
         ]:
             if side.connection.address == address and (
-                side.is_queue
+                not side.has_folders
                 or any(path_below(side.locate_fixed(each), path) is not None for each in folders if each)
             ):
                 return True

@@ -1,6 +1,6 @@
 """What a transfer's settings can promise, in one line."""
 
-from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.transfer.definition import Destination, Transfer
 
 
@@ -26,10 +26,13 @@ def state_guarantee(transfer: Transfer, route: str = "") -> str:
 def _promise(destination: Destination, doubt: str, resends: bool) -> str:
     settings = destination.settings
     once = "at least once" if resends else "once"
-    if isinstance(destination.connection, QueueConnection):
-        if window := destination.connection.queue.repeat_window:
-            return f"each message is sent {once}; one cut short by a crash and left for about {window:g} s {doubt}"
-        return f"each message arrives whole; without a duplicate_window, one cut short by a crash {doubt}"
+    if isinstance(destination.connection, SendingConnection):
+        receiver = destination.connection.receiver
+        lost = "one cut short by a crash or a lost answer"
+        if window := receiver.repeat_window:
+            return f"each {receiver.unit} is sent {once}; {lost} and left for about {window:g} s {doubt}"
+        unless = receiver.repeat_setting and f"without '{receiver.repeat_setting}', "
+        return f"each {receiver.unit} arrives whole; {unless}{lost} {doubt}"
     if destination.connection.endpoint.atomic_write:
         return f"each file arrives whole; after a crash, one that is not found there {doubt}"
     if destination.writes_in_place:

@@ -1,65 +1,83 @@
-"""Delivery to a queue. The intent is committed first, and a repeat carries the same message id."""
+"""Delivery to a queue, an API or a mail address. The intent is committed first, and a repeat carries the same id."""
 
 import posixpath
 from datetime import datetime
 
-from ferrybus.endpoints import Message, Passing, Unreachable
-from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints import Outgoing, Passing, Rejected, Unreachable
+from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.macros import expand
-from ferrybus.transfer.content.payload import collect, from_plan
+from ferrybus.transfer.content.payload import from_plan
 from ferrybus.transfer.destination.publisher import Publisher
 from ferrybus.transfer.destination.shipment import Shipment
-from ferrybus.transfer.faults import FileFault
+from ferrybus.transfer.faults import FileFault, Unfit, caused_by
 from ferrybus.transfer.record.state import Staged
 from ferrybus.transfer.recovery import Finding
 
-# The repeat must reach the broker inside its window, so we stop trusting the window before it ends.
+# The repeat must reach the receiver inside its window, so we stop trusting the window before it ends.
 _TRUSTED_SHARE = 0.75
 
 
-def intend(shipment: Shipment, connection: QueueConnection) -> Staged:
-    size, sha256 = shipment.measure()
-    if size > connection.queue.largest_body:
-        raise FileFault(
-            f"it has {size:,} bytes, and {connection.address} takes at most {connection.queue.largest_body:,}."
-        )
+def intend(shipment: Shipment, connection: SendingConnection) -> Staged:
+    receiver, (size, sha256) = connection.receiver, shipment.measure()
+    if (largest := receiver.largest_body) is not None and size > largest:
+        raise FileFault(f"it has {size:,} bytes, and {connection.address} takes at most {largest:,}.")
     name = posixpath.basename(shipment.target()[1])
     staged = shipment.staged("message", name, shipment.run.hidden.new_attempt(), size, sha256)
     macros, patterns = shipment.macros, shipment.destination.settings.properties
-    properties = {key: expand(pattern, macros) for key, pattern in patterns.items()}
-    return staged._replace(
-        at=clock.now().isoformat(), window=connection.queue.repeat_window, properties=properties
-    )
+    fields = {key: expand(pattern, macros) for key, pattern in patterns.items()} | {**receiver.fill(macros)}
+    return staged._replace(at=clock.now().isoformat(), window=receiver.repeat_window, properties=fields)
 
 
 class ByMessage(Publisher):
     async def publish(self, found: Finding) -> Finding:
-        assert isinstance(self.connection, QueueConnection)
         try:
-            message = self.connection.queue.with_headers(await self._message(), self.staged.properties)
-            await self.connection.send(message)
+            answer = await self._connection().submit(self._outgoing())
         except FerrybusError as error:
             if found.what != "staged" or (isinstance(error, Passing) and not isinstance(error, Unreachable)):
                 raise
-            return Finding("unpublished", refusal=error)
-        return Finding("published")
+            return Finding("unpublished", refusal=self._blame(error))
+        return Finding("published", answer=answer)
 
     async def look(self) -> Finding:
         staged, cut_short = self.staged, f"the send to {self.connection.address} was cut short"
-        if (
-            0
-            <= (clock.now() - datetime.fromisoformat(staged.at)).total_seconds()
-            < staged.window * _TRUSTED_SHARE
-        ):
+        age = (clock.now() - datetime.fromisoformat(staged.at)).total_seconds()
+        if 0 <= age < staged.window * _TRUSTED_SHARE:
             return Finding("repeatable", cut_short)
-        why = "its duplicate_window is as good as over" if staged.window else "no duplicate_window is set"
-        return Finding("unclear", f"{cut_short}, and {why}")
+        if key := self._connection().receiver.repeat_setting:
+            cut_short += f", and its {key} is as good as over" if staged.window else f", and no {key} is set"
+        return Finding("unclear", cut_short)
 
-    async def _message(self) -> Message:
-        run, pickup, delivery = self.run, self.pickup, self.delivery
+    def _connection(self) -> SendingConnection:
+        """Two routes may reach one address with different settings."""
+        connection: Connection = self.connection
+        own = self.run.transfer.destinations.get(self.delivery.member)
+        if own and own.connection.address == connection.address:
+            connection = own.connection
+        assert isinstance(connection, SendingConnection)
+        return connection
+
+    def _outgoing(self) -> Outgoing:
+        run, pickup, delivery, staged = self.run, self.pickup, self.delivery, self.staged
         assert delivery.planned, "messages always go by way of the content store"
-        body = await collect(from_plan(run, pickup, delivery.planned).chunks())
-        message_id = f"ferrybus-{run.hidden.log}-{pickup.id}-{delivery.key}"
-        return Message(message_id, self.staged.path, body, **pickup.envelope._asdict())
+        return Outgoing(
+            f"ferrybus-{run.hidden.log}-{pickup.id}-{delivery.key}",
+            staged.path,
+            staged.size,
+            staged.sha256,
+            from_plan(run, pickup, delivery.planned).chunks,
+            staged.properties,
+            **pickup.envelope._asdict(),
+        )
+
+    def _blame(self, error: FerrybusError) -> FerrybusError:
+        """`reject_to` takes a refused file, unless something else of it may go or have gone."""
+        if not isinstance(error, Rejected):
+            return error
+        if len(self.pickup.deliveries) > 1 or not self.pickup.reading:
+            return caused_by(error, FileFault(str(error)))
+        unfit = Unfit(str(error))
+        unfit.add(self.pickup, self.pickup.reading)
+        return caused_by(error, unfit)

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import NamedTuple
 
 from ferrybus.endpoints import Denied, Entry
-from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Destination
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 @asynccontextmanager
 async def reserving(shipment: Shipment, folders: Folders) -> AsyncIterator[Place | None]:
-    """No other file may use the name meanwhile. A queue has no names, and gives None."""
+    """No other file may use the name meanwhile. A destination without folders gives None."""
     run, pickup, delivery, destination = (
         shipment.run,
         shipment.pickup,
@@ -39,7 +39,7 @@ async def reserving(shipment: Shipment, folders: Folders) -> AsyncIterator[Place
         shipment.destination,
     )
     connection, settings = destination.connection, destination.settings
-    if isinstance(connection, QueueConnection):
+    if isinstance(connection, SendingConnection):
         yield None
         return
     folder_path, path = shipment.target()
@@ -89,7 +89,7 @@ async def staging(
     """Steps 2 and 3. Without a rename there is nothing to upload yet, and only the intent is worked out."""
     destination = shipment.destination
     if place is None:
-        assert isinstance(destination.connection, QueueConnection)
+        assert isinstance(destination.connection, SendingConnection)
         return nullcontext(by_message.intend(shipment, destination.connection))
     path, existing, temp_folder = place
     if temp_folder:

@@ -118,7 +118,7 @@ class Carrier:
         """Many files go through their steps together, and would then all wait for the login."""
         transfer = self._run.transfer
         only = transfer.destinations.get("")
-        if not transfer.steps or not only or only.is_queue:
+        if not transfer.steps or not only or not only.has_folders:
             return
         small = small_file_size(transfer)
         if sum(_is_small(each, small) for each in candidates) > files_in_flight(transfer):

@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
+from ferrybus.endpoints import Answer
 from ferrybus.foundation.names import name_of
 from ferrybus.foundation.text import byte_size
 from ferrybus.transfer.record.fact import Fact, Ruling, SourceRead, data_of
@@ -45,7 +46,9 @@ def file_staged(
     return Fact(pickup, FileEvent.STAGED, message, _about(delivery, staged) | given | data_of(read))
 
 
-def file_delivered(pickup: Pickup, delivery: Delivery, where: str, *, inferred: bool) -> Fact:
+def file_delivered(
+    pickup: Pickup, delivery: Delivery, where: str, answer: Answer | None = None, *, inferred: bool
+) -> Fact:
     staged = delivery.staged
     assert staged
     message = f"{'appended' if staged.method == 'append' else 'delivered'} to {where}"
@@ -54,6 +57,9 @@ def file_delivered(pickup: Pickup, delivery: Delivery, where: str, *, inferred: 
     if inferred:
         message += " (inferred: the receiver has already taken it)"
     data = _about(delivery) | {"inferred": inferred, "address": staged.endpoint["address"]}
+    if answer:
+        message += f". The answer: {answer.summary}"
+        data["answer"] = dict(answer.details)
     return Fact(pickup, FileEvent.DELIVERED, message, data)
 
 

@@ -80,8 +80,8 @@ class Staged(NamedTuple):
     before: Sequence[Any] | None = None  # direct, append: the Version of the file that was there
     check_size: bool = True
     at: str = ""  # message: when it was first sent
-    window: float = 0  # message: for how many seconds from then the broker drops a repeat
-    properties: Mapping[str, str] = {}  # message: those that the destination adds
+    window: float = 0  # message: for how many seconds from then the receiver drops a repeat
+    properties: Mapping[str, str] = {}  # message: what the destination adds, with its macros expanded
     values: Mapping[str, str] = {}  # for the audit trail, as there may be no plan that has them
     question: Mapping[str, Any] | None = None  # if it awaits a reply: see reply_events.Question
 
