@@ -2,10 +2,8 @@
 
 import codecs
 import json
-import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -61,14 +59,8 @@ async def own_key(log: LogStore, state: Path) -> tuple[bytes, str]:
 
 
 def _store_unless_there(path: Path, key: bytes) -> None:
-    draft, whole = (path.with_suffix(f".{os.urandom(4).hex()}.partial") for _ in range(2))
     try:
-        disk.make_folders(path.parent, 0o700)
-        disk.write_whole(whole, draft, key, 0o600)
-        with suppress(FileExistsError):  # another process was quicker
-            disk.move_without_replacing(str(whole), str(path))
-        whole.unlink(missing_ok=True)
-        disk.sync_folder(path.parent)
+        disk.store_key(path, key)
     except OSError as error:
         raise FerrybusError(
             f"cannot make the signing key {path}: {describe(error)}. If that folder is read-only, put a key there "

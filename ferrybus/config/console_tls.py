@@ -1,6 +1,8 @@
 """The console's certificate, and those that it trusts."""
 
+import asyncio
 import ssl
+from contextlib import suppress
 
 from ferrybus.config.sections.console import ConsoleSettings, ConsoleTlsSettings
 from ferrybus.foundation.errors import SettingError, describe
@@ -15,6 +17,26 @@ def check_certificates(settings: ConsoleSettings) -> None:
             read_authorities(path)
         except SettingError as error:
             raise SettingError("oidc", f"cannot use the ca_file: {error}") from error
+
+
+class RenewedContext:
+    """A server's TLS context, which takes up a renewed certificate. Making one reads the files."""
+
+    def __init__(self, settings: ConsoleTlsSettings) -> None:
+        self._stamp = _stamp(settings)
+        self.context = server_context(settings)
+
+    async def catch_up(self, settings: ConsoleTlsSettings) -> None:
+        if (stamp := _stamp(settings)) != self._stamp:
+            await asyncio.to_thread(server_context, settings)  # half a renewal must not spoil the one in use
+            load_certificate(self.context, settings)
+            self._stamp = stamp
+
+
+def _stamp(settings: ConsoleTlsSettings) -> object:
+    with suppress(OSError):
+        return [(path, path.stat().st_mtime_ns) for path in (settings.certificate, settings.key)]
+    return None
 
 
 def server_context(settings: ConsoleTlsSettings) -> ssl.SSLContext:

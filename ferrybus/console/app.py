@@ -12,7 +12,6 @@ from fastapi.staticfiles import StaticFiles
 from ferrybus import __version__
 from ferrybus.console import description
 from ferrybus.console.access.gate import Gate, refuse_unguarded_route
-from ferrybus.console.access.throttle import Throttle
 from ferrybus.console.areas import (
     accounts,
     configuration,
@@ -28,6 +27,7 @@ from ferrybus.console.areas import (
 from ferrybus.console.context import Console
 from ferrybus.console.faults import FAULTS, answer_fault
 from ferrybus.console.rendering import Json
+from ferrybus.service.accounts.throttle import Throttle
 
 AREAS = (
     overview,

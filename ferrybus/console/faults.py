@@ -10,8 +10,9 @@ from ferrybus.console.rendering import Json, page
 from ferrybus.console.teams.log import NotForTeams
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.service.accounts.records import Unknown
+from ferrybus.service.accounts.throttle import TooManyAttempts
 
-FAULTS = (HTTPException, RequestValidationError, FerrybusError)
+FAULTS = (HTTPException, RequestValidationError, FerrybusError, TooManyAttempts)
 _STATUSES = {
     NotForTeams: 403,
     NotFound: 404,
@@ -32,6 +33,8 @@ async def answer_fault(request: Request, fault: Exception) -> Response:
     headers, message = None, str(fault)
     if isinstance(fault, HTTPException):
         status, message, headers = fault.status_code, fault.detail, fault.headers
+    elif isinstance(fault, TooManyAttempts):
+        status, headers = 429, fault.headers
     elif isinstance(fault, RequestValidationError):  # without the input, which may be a password
         status = 400
         message = "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in fault.errors()[:10])

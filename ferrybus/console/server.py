@@ -2,16 +2,15 @@
 
 import asyncio
 import gc
-import os
 import socket
-import ssl
 from contextlib import AsyncExitStack, suppress
 from importlib import import_module
 
 from ferrybus.bus.store import LogError
-from ferrybus.config.console_tls import load_certificate, server_context
+from ferrybus.config.console_tls import RenewedContext
 from ferrybus.config.sections.console import Address
-from ferrybus.foundation.errors import FerrybusError, UsageError, describe
+from ferrybus.foundation.addresses import CannotListen, listen_on
+from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.monitor.links import announce_console
 from ferrybus.service.serve.serving import Notify, Service
 from ferrybus.service.storage.opening import open_storage
@@ -20,19 +19,14 @@ _LOOK_SECONDS = 1.0
 _WARMING_SECONDS = 2.0  # the whole service waits, so a plug-in that hangs must not hold it
 
 
-class CannotListen(UsageError):
-    pass
-
-
 class ConsoleServer:
     def __init__(self, service: Service, node: str, listen: Address | None, notify: Notify) -> None:
         self._service, self._node, self._listen, self._notify = service, node, listen, notify
         self._open = AsyncExitStack()
         self._listener: socket.socket | None = None
-        self._tls: ssl.SSLContext | None = None
+        self._tls: RenewedContext | None = None
         self._following: asyncio.Task[None] | None = None
         self._bound_for: object = None
-        self._certificate: object = None
         self._trouble = ""
         self.url = self._url_for_others = ""
 
@@ -67,15 +61,12 @@ class ConsoleServer:
             return
         address, settings = wanted[0], self._service.config.console
         settings.refuse_if_exposed(address)
-        self._certificate = self._certificate_stamp()
-        self._tls = await asyncio.to_thread(server_context, settings.tls) if settings.tls else None
+        self._tls = await asyncio.to_thread(RenewedContext, settings.tls) if settings.tls else None
         try:
-            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-            listener = await asyncio.to_thread(socket.create_server, address, family=family)
-        except OSError as error:
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else describe(error)
+            listener = await asyncio.to_thread(listen_on, address)
+        except CannotListen as error:
             raise CannotListen(
-                f"the console cannot listen on {address}: {reason}. Choose another address with console.listen or "
+                f"the console cannot listen on {address}: {error}. Choose another address with console.listen or "
                 "--listen, or use --without console."
             ) from error
         self._listener, self._bound_for = self._open.enter_context(listener), wanted
@@ -97,11 +88,13 @@ class ConsoleServer:
         # The editor parses the files again, and asks a child process. Later, that would slow every page down.
         warming = asyncio.create_task(console.editor.get_ready())
         self._open.push_async_callback(_end, warming)
-        await asyncio.to_thread(import_module, "ferrybus.console.http_server")
-        from ferrybus.console.http_server import HttpServer
+        await asyncio.to_thread(import_module, "ferrybus.console.app")
+        await asyncio.to_thread(import_module, "ferrybus.service.http_server")
+        from ferrybus.console.app import create_app
         from ferrybus.console.rendering import compile_templates
+        from ferrybus.service.http_server import HttpServer
 
-        server = HttpServer(console, self._tls)
+        server = HttpServer(create_app(console), self._tls and self._tls.context)
         await asyncio.to_thread(compile_templates)
         await asyncio.wait([warming], timeout=_WARMING_SECONDS)
         await server.start(self._listener)
@@ -127,16 +120,8 @@ class ConsoleServer:
             await self._bind()
             await self._serve()
             self._notify(f"the console is now {f'at {self.url}' if self.url else 'off'}")
-        elif tls and self._tls and (stamp := self._certificate_stamp()) != self._certificate:
-            await asyncio.to_thread(server_context, tls)  # a half-renewed pair must not spoil the one in use
-            load_certificate(self._tls, tls)
-            self._certificate = stamp
-
-    def _certificate_stamp(self) -> object:
-        with suppress(OSError):
-            if tls := self._service.config.console.tls:
-                return [(path, path.stat().st_mtime_ns) for path in (tls.certificate, tls.key)]
-        return None
+        elif tls and self._tls:
+            await self._tls.catch_up(tls)
 
 
 async def _end(task: asyncio.Task[None]) -> None:

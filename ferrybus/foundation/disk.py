@@ -84,6 +84,17 @@ def write_whole(path: Path, draft: Path, content: bytes, mode: int = 0o666) -> N
     sync_folder(path.parent)
 
 
+def store_key(path: Path, key: bytes) -> None:
+    """For its owner alone. If another process was quicker, that one's key stays."""
+    draft, whole = (path.with_suffix(f".{os.urandom(4).hex()}.partial") for _ in range(2))
+    make_folders(path.parent, 0o700)
+    write_whole(whole, draft, key, 0o600)
+    with suppress(FileExistsError):
+        move_without_replacing(str(whole), str(path))
+    whole.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
 def rename_without_replacing(source: str, target: str) -> None:
     """In one step. Raise FileExistsError, and change nothing, if `target` exists.
 

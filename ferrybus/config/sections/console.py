@@ -1,12 +1,12 @@
 """The section `console`."""
 
-import ipaddress
 import re
 from typing import Annotated, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
+from ferrybus.foundation.addresses import as_network
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
@@ -30,14 +30,13 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+Listen = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
+
+
 def _network(text: str) -> str:
-    try:
-        network = ipaddress.ip_network(text.strip(), strict=False)
-    except ValueError:
-        raise ValueError("write an IP address or a network, such as 10.0.0.5 or 10.0.0.0/24.") from None
-    if not network.prefixlen:
+    if (network := as_network(text)).endswith("/0"):
         raise ValueError("this would trust everyone. Give the proxy's own address or network.")
-    return str(network)
+    return network
 
 
 def _origin(text: str) -> str:
@@ -112,7 +111,7 @@ class OidcSettings(Settings):
 
 
 class ConsoleSettings(Settings):
-    listen: Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))] = DEFAULT_LISTEN
+    listen: Listen = DEFAULT_LISTEN
     """HOST:PORT. Beyond loopback it needs `tls` or `trusted_proxies`. `serve --listen` goes before it."""
     url: Annotated[str, AfterValidator(_origin)] | None = None
     """The address that people open, such as `https://bus.example.com`. Needed behind a proxy, and for `oidc`."""

@@ -25,6 +25,7 @@ from ferrybus.console.faults import answer_fault, is_for_programs
 from ferrybus.console.teams.log import NotForTeams
 from ferrybus.console.teams.narrowed import TeamConsoles
 from ferrybus.service.gateway.board import API as GATEWAY_API
+from ferrybus.service.http_server import Withdrawn
 
 HEALTH = frozenset({"/health", "/health/leader"})
 WAYS_IN = frozenset({"/login", "/login/sso", "/login/callback", "/setup", "/api/login", "/api/setup"})
@@ -46,10 +47,6 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
 }
-
-
-class Withdrawn(Exception):
-    """The caller lost their right in the middle of an answer, which is broken off so that it cannot pass for whole."""
 
 
 class Gate:

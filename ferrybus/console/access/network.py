@@ -3,25 +3,12 @@
 import re
 import socket
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 
 from ferrybus.config.sections.console import Address, ConsoleSettings
-
-
-def as_ip(text: str) -> IPv4Address | IPv6Address | None:
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return None
-    return getattr(address, "ipv4_mapped", None) or address
-
-
-def _is_among(text: str, networks: Sequence[str]) -> bool:
-    address = as_ip(text)
-    return address is not None and any(address in ip_network(each) for each in networks)
+from ferrybus.foundation.addresses import as_ip, is_among
 
 
 def address_of(request: Request) -> str:
@@ -31,9 +18,9 @@ def address_of(request: Request) -> str:
 def check_arrival(request: Request, settings: ConsoleSettings) -> None:
     """Also puts into the request what a trusted proxy says of its client and scheme."""
     peer, host = address_of(request), request.headers.get("host", "").lower()
-    is_proxied = _is_among(peer, settings.trusted_proxies)
+    is_proxied = is_among(peer, settings.trusted_proxies)
     if request.scope["scheme"] != "https":  # with TLS, the certificate has settled both
-        if not (is_proxied or _is_among(peer, ("127.0.0.0/8", "::1"))):
+        if not (is_proxied or is_among(peer, ("127.0.0.0/8", "::1"))):
             raise HTTPException(
                 403, "Use the console through its proxy, or add this one to console.trusted_proxies."
             )
@@ -63,7 +50,7 @@ def _believe_proxy(request: Request, proxies: Sequence[str]) -> None:
         if (address := as_ip(hop)) is None:
             break
         request.scope["client"] = (str(address), 0)
-        if not _is_among(hop, proxies):
+        if not is_among(hop, proxies):
             break
     if request.headers.get("x-forwarded-proto", "").partition(",")[0].strip().lower() == "https":
         request.scope["scheme"] = "https"

@@ -17,6 +17,11 @@ _HIDDEN_BEGINNINGS = (".", "~$")
 Selector = Callable[[str], bool]
 
 
+def is_temporary(name: str) -> bool:
+    """Whether a source leaves that name alone, unless its `match` spells it out."""
+    return name.startswith(_HIDDEN_BEGINNINGS) or name.lower().endswith(_TEMPORARY_ENDINGS)
+
+
 def check_mask(mask: str) -> str:
     if not mask:
         raise ValueError("this is empty. Give it a value.")

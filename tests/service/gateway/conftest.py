@@ -8,11 +8,12 @@ from contextlib import suppress
 
 import pytest
 
-from ferrybus.console.http_server import HttpServer
+from ferrybus.console.app import create_app
 from ferrybus.foundation import clock
 from ferrybus.routines.definition import Assignment
 from ferrybus.service.accounts.tokens import create_gateway_token
 from ferrybus.service.gateway.assigning import perform_on_gateway
+from ferrybus.service.http_server import HttpServer
 from tests.support.console import open_console
 
 
@@ -60,7 +61,7 @@ class Farm:
 async def farm(project):
     project.configure()
     async with open_console(project) as site:
-        listener, server = socket.create_server(("127.0.0.1", 0)), HttpServer(site.console, None)
+        listener, server = socket.create_server(("127.0.0.1", 0)), HttpServer(create_app(site.console), None)
         await server.start(listener)
         made = Farm(site, f"http://127.0.0.1:{listener.getsockname()[1]}")
         made.server, server.config.timeout_graceful_shutdown = server, 0.01

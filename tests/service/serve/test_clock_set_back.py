@@ -7,8 +7,8 @@ import pytest
 from ferrybus.bus.postgres.store import PostgresStore
 from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import LeaseHeld
-from ferrybus.console.access.throttle import Allowance
 from ferrybus.foundation import clock
+from ferrybus.service.accounts.throttle import Allowance
 from ferrybus.service.gateway import board
 from tests.monitor.conftest import site  # noqa: F401
 from tests.support.postgres_log import sql, url  # noqa: F401

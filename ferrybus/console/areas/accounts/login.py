@@ -11,12 +11,12 @@ from pydantic import BaseModel, Field
 from ferrybus.console import demo
 from ferrybus.console.access.identifying import cookie, derived, same, set_cookie
 from ferrybus.console.access.network import address_of
-from ferrybus.console.access.throttle import Throttle
 from ferrybus.console.context import Console, TheConsole
 from ferrybus.console.rendering import page
 from ferrybus.foundation.users import folded
 from ferrybus.service.accounts import first_login, passwords
 from ferrybus.service.accounts.sessions import start_session
+from ferrybus.service.accounts.throttle import Throttle
 from ferrybus.service.accounts.users import User, find_user, has_users
 
 pages, api = APIRouter(), APIRouter()

@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from ipaddress import ip_network
 
-from fastapi import HTTPException
-
-from ferrybus.console.access.network import as_ip
 from ferrybus.foundation import clock
+from ferrybus.foundation.addresses import as_ip
 
 _MOST_KEYS = 20_000
 _MOST_WAITING = 8  # for the one thread that hashes, and likewise for a provider
+
+
+class TooManyAttempts(Exception):
+    def __init__(self, seconds: int) -> None:
+        super().__init__(f"Too many attempts. Try again in {seconds} s.")
+        self.headers = {"Retry-After": str(seconds)}
 
 
 class Allowance:
@@ -69,10 +73,7 @@ class Throttle:
         """It is charged beforehand, so that guesses at the same time count too, and refunded unless it raises."""
         wait = max(allowance.wait(key) for allowance, key in charges.items())
         if wait or (self._waiting[kind] >= _MOST_WAITING and self._browser not in charges):
-            seconds = math.ceil(wait) or 2
-            raise HTTPException(
-                429, f"Too many attempts. Try again in {seconds} s.", {"Retry-After": str(seconds)}
-            )
+            raise TooManyAttempts(math.ceil(wait) or 2)
         for allowance, key in charges.items():
             allowance.take(key)
         self._waiting[kind] += 1
@@ -82,6 +83,13 @@ class Throttle:
             self._waiting[kind] -= 1
         for allowance, key in charges.items():
             allowance.give_back(key)
+
+    def charge(self, address: str) -> None:
+        """For a failure that was no attempt at a password."""
+        self._address.take(_network(address))
+
+    def is_spent(self, address: str) -> bool:
+        return self._address.wait(_network(address)) > 0
 
     def failures_to_record(self) -> int:
         """Counts a failure. Gives 0 while the log has had its share, and then all that it has missed."""

@@ -1,4 +1,4 @@
-"""uvicorn as a guest in the service's event loop."""
+"""uvicorn as a guest in an event loop of the service."""
 
 import asyncio
 import logging
@@ -9,16 +9,18 @@ from contextlib import contextmanager
 
 import uvicorn
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from ferrybus.console.access.gate import Withdrawn
-from ferrybus.console.app import create_app
-from ferrybus.console.context import Console
 from ferrybus.foundation.errors import FerrybusError
 
 MOST_CONNECTIONS = 1000  # the transfers need file descriptors too
 _HEAD_SECONDS = 20
 _FINISHING_SECONDS = 1
+
+
+class Withdrawn(Exception):
+    """The caller lost their right in the middle of an answer, which is broken off so that it cannot pass for whole."""
 
 
 class _Connection(H11Protocol):
@@ -51,9 +53,9 @@ def _is_news(record: logging.LogRecord) -> bool:
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, console: Console, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, app: ASGIApp, tls: ssl.SSLContext | None) -> None:
         config = uvicorn.Config(
-            create_app(console),
+            app,
             http=_Connection,
             ws="none",
             lifespan="on",
@@ -79,7 +81,7 @@ class HttpServer(uvicorn.Server):
         self._serving = asyncio.create_task(self.serve([listener]))
         while not self.started:
             if (await asyncio.wait([self._serving], timeout=0.01))[0]:
-                raise FerrybusError("the console could not start.") from self._serving.exception()
+                raise FerrybusError("the web server could not start.") from self._serving.exception()
 
     async def stop(self) -> None:
         self.should_exit = True
