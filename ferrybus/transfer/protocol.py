@@ -237,7 +237,7 @@ async def _deliver(shipment: Shipment, folders: Folders) -> None:
         async with _turn_to_write(shipment) if not (place and place.temp_folder) else nullcontext():
             async with await staging(shipment, place, folders) as staged:  # steps 2 and 3
                 await _commit_staged(run, pickup, delivery, staged, shipment.source_read)
-            await _settle(run, pickup, delivery, Finding("staged"))  # steps 4 and 5
+            await _settle(run, pickup, delivery, Finding("staged"), shipment.payload)  # steps 4 and 5
 
 
 @asynccontextmanager
@@ -271,14 +271,16 @@ async def _recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
             await _settle(run, pickup, delivery, found)
 
 
-async def _settle(run: Run, pickup: Pickup, delivery: Delivery, found: Finding) -> None:
+async def _settle(
+    run: Run, pickup: Pickup, delivery: Delivery, found: Finding, output: Payload | None = None
+) -> None:
     """Steps 4 and 5: act on each finding as `recovery.decide` says, until the delivery is no longer staged.
 
     On a first try it finds "staged" and publishes, and then finds "published" and delivers.
     """
     commit, refusal = run.journal.commit, None
     while delivery.staged and delivery.unsettled:
-        publisher = _PUBLISHERS[delivery.staged.method](run, pickup, delivery)
+        publisher = _PUBLISHERS[delivery.staged.method](run, pickup, delivery, output)
         late, refusal = why_late(run, pickup), refusal or found.refusal
         match decide(delivery.staged.method, found.what, late=bool(late)):
             case "publish":

@@ -1,8 +1,8 @@
 """Pickups whose deliveries go by way of the content store.
 
 With several deliveries, the first can arrive before a crash and the source be replaced before the last.
-So the outputs are stored and the plan committed before anything is published. Writing in place needs the
-stored bytes too, to complete what a crash cut short.
+So the outputs are stored and the plan committed before anything is published. A write that can be cut short
+needs the stored bytes too, to be completed.
 """
 
 import uuid

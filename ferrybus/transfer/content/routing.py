@@ -68,8 +68,8 @@ class Read(NamedTuple):
 @asynccontextmanager
 async def read_and_route(run: Run, pickup: Pickup, reader: SourceReader) -> AsyncIterator[Read]:
     transfer = run.transfer
-    if not (transfer.fetches_first or transfer.has_routes):  # it is stored as it is read
-        yield Read([payload.from_source(pickup, reader)], [transfer.routes])
+    if not (transfer.fetches_first or transfer.has_routes or _only_destination(run, pickup, transfer.routes)):
+        yield Read([payload.from_source(pickup, reader)], [transfer.routes])  # it is stored as it is read
         return
     async with AsyncExitStack() as stack:
         files = await stack.enter_async_context(processed(run, pickup, reader))
@@ -99,7 +99,7 @@ def is_one(outputs: Sequence[File | Payload]) -> bool:
 
 def may_go_straight(run: Run, pickup: Pickup, destination: Destination) -> bool:
     """Whether its only output can go without being stored."""
-    if run.transfer.settings.retain or destination.member or destination.writes_in_place:
+    if run.transfer.settings.retain or destination.member or _needs_stored_copy(run, destination):
         return False
     if not destination.route.name:
         return True
@@ -107,6 +107,17 @@ def may_go_straight(run: Run, pickup: Pickup, destination: Destination) -> bool:
     resumes = any(each.upload for each in pickup.deliveries.values() if each.member == destination.key)
     is_in_trouble = destination.key in run.members.put_off or (pickup.failures and not resumes)
     return not (destination.uses_sequence or is_in_trouble)
+
+
+def _needs_stored_copy(run: Run, destination: Destination) -> bool:
+    """A write that a crash cut short is completed from it, and a message is repeated from it.
+
+    An object is there whole or not at all, so only a doubt needs its bytes, and a local source still has them then.
+    """
+    takes_objects = destination.has_folders and destination.connection.endpoint.atomic_write
+    if takes_objects and destination.settings.if_exists != "append":
+        return run.transfer.source.connection.is_remote
+    return destination.writes_in_place
 
 
 def streams_to(run: Run, pickup: Pickup) -> Destination | None:
@@ -119,7 +130,8 @@ def streams_to(run: Run, pickup: Pickup) -> Destination | None:
         return None
     routes = foresee(transfer.routes, pickup.file_name, None)
     only = _only_destination(run, pickup, routes) if routes and all(routes.values()) else None
-    return only if only and not only.steps else None
+    # A direct write puts its hash on record before it begins.
+    return only if only and not (only.steps or only.is_direct) else None
 
 
 def _only_destination(run: Run, pickup: Pickup, routes: Collection[Route]) -> Destination | None:

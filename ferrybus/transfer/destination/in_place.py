@@ -1,7 +1,7 @@
 """Delivery without a rename: `publish: direct` and `if_exists: append`.
 
 The intent is committed first. After a crash the file at the destination is compared with the stored bytes:
-a beginning of them is completed, and anything else is a doubt.
+a beginning of them is completed, and anything else is a doubt. Where a file appears only whole, its hash is enough.
 """
 
 from collections.abc import AsyncGenerator
@@ -30,7 +30,7 @@ from ferrybus.transfer.definition import Destination
 from ferrybus.transfer.destination.publisher import Publisher
 from ferrybus.transfer.destination.shipment import Shipment, keep_modified, require_size
 from ferrybus.transfer.faults import NameTaken, caused_by
-from ferrybus.transfer.record.state import Planned, Staged
+from ferrybus.transfer.record.state import Staged
 from ferrybus.transfer.record.version import Version
 from ferrybus.transfer.recovery import Finding
 
@@ -151,8 +151,7 @@ class InPlace(Publisher):
             size, sha256 = await digest(window(connection.read(staged.path, offset=staged.offset), 0, limit))
         except (Denied, Missing) as error:
             return Finding("unclear", f"the write was cut short, and its result cannot be checked: {error}")
-        someone_elses = size < total and connection.endpoint.atomic_write  # ours could only be there whole
-        if someone_elses or (size, sha256) != await digest(window(self._content(), 0, size)):
+        if not await self._is_ours(size, sha256):
             return Finding("unclear", f"the write was cut short, and {where} now holds other bytes")
         if size == total:
             return Finding("ours")
@@ -176,19 +175,22 @@ class InPlace(Publisher):
                 )
         await super().finish(found)
 
-    @property
-    def _planned(self) -> Planned:
-        assert self.delivery.planned, "these deliveries always go by way of the content store"
-        return self.delivery.planned
+    async def _is_ours(self, size: int, sha256: str) -> bool:
+        """Whether these are our bytes, or a beginning that a write of ours can have left."""
+        if self.staged.method == "direct" and (size, sha256) == (self.staged.size, self.staged.sha256):
+            return True
+        if self.connection.endpoint.atomic_write and (self.staged.method == "direct" or size < self._total):
+            return False
+        return (size, sha256) == await digest(window(self._content(), 0, size))
 
     @property
     def _destination(self) -> Destination | None:
-        return self.run.transfer.destinations.get(self._planned.destination)
+        return self.run.transfer.destinations.get(self.delivery.member)
 
     @property
     def _permissions(self) -> Permissions:
         """A file that is overwritten in place keeps its own. Ours must stay open to the try that completes it."""
-        mode, destination = self._planned.mode, self._destination
+        mode, destination = (self.delivery.planned or self.pickup).mode, self._destination
         exact = destination.settings.mode if destination and not self.staged.before else None
         return Permissions(mode and mode | OWNER_WRITES, exact=exact)
 
@@ -197,8 +199,11 @@ class InPlace(Publisher):
         return len(bytes.fromhex(self.staged.lead)) + self.staged.size - self.staged.skip
 
     async def _content(self) -> AsyncGenerator[bytes, None]:
+        if not (payload := self.payload):
+            assert self.delivery.planned, "what can be written in part goes by way of the content store"
+            payload = from_plan(self.run, self.pickup, self.delivery.planned)
         yield bytes.fromhex(self.staged.lead)
-        async for chunk in window(from_plan(self.run, self.pickup, self._planned).chunks(), self.staged.skip):
+        async for chunk in window(payload.chunks(), self.staged.skip):
             yield chunk
 
 

@@ -5,14 +5,17 @@ from contextlib import suppress
 
 from ferrybus.endpoints import Denied, EndpointError, Unsupported
 from ferrybus.foundation.names import folder_of
+from ferrybus.transfer.content.payload import Payload
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.state import Delivery, Pickup
 from ferrybus.transfer.recovery import Finding
 
 
 class Publisher(ABC):
-    def __init__(self, run: Run, pickup: Pickup, delivery: Delivery) -> None:
+    def __init__(self, run: Run, pickup: Pickup, delivery: Delivery, payload: Payload | None = None) -> None:
+        """Only the try that has staged the delivery has its `payload`."""
         assert delivery.staged
+        self.payload = payload
         self.run, self.pickup, self.delivery, self.staged = run, pickup, delivery, delivery.staged
         self.connection = run.destination_at(self.staged.endpoint)
         self.where = self.connection.show(self.staged.path)

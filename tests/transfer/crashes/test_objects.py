@@ -72,6 +72,19 @@ def test_an_object_that_is_still_there_after_a_kill_is_no_doubt(nursery, new_wor
 
 
 @pytest.mark.slow
+def test_a_local_file_is_stored_only_once_its_upload_is_in_doubt(nursery, new_world, in_bucket):
+    world = new_world((Folder, in_bucket))
+    world.source.put("a.txt", PAYMENT)
+    nursery.run(world, "after commit file.staged")
+    assert world.events("file.planned") == world.events("file.spooled") == []
+    assert len(world.run().in_doubt) == 1
+    world.source.take("a.txt")
+    world.resolve("resend")
+    world.run()
+    assert world.destination.files() == {"a.txt": PAYMENT}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("second", [PAYMENT, OTHER])
 def test_the_next_object_of_that_name_survives_a_kill_just_after_the_delete(
     nursery, new_world, in_bucket, second
