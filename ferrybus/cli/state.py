@@ -2,7 +2,8 @@
 
 import asyncio
 from argparse import Namespace
-from contextlib import closing
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from ferrybus.bus.events import Event
@@ -14,10 +15,11 @@ from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.home import Home
-from ferrybus.config.loading import read_home
+from ferrybus.config.loading import read_environments, read_home
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
+from ferrybus.service.storage.environments import NoEnvironmentYet, belonging_to
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.service.storage.state_copies import adoption_marks
 
@@ -46,13 +48,25 @@ def adopt_state(options: Namespace) -> int:
 
 
 async def _adopt(config: Config, options: Namespace) -> None:
-    home = config.home
+    home, former = config.home, getattr(options, "former_env", None)
+    if former in read_environments(options.config):
+        raise UsageError(
+            f"'{former}' is still an environment, and its state stays its own. Give this one a new state."
+        )
     if not _has_log(home):
         raise UsageError(f"{home.state} has no log. To start with a new one: ferrybus start-afresh")
     if home.log:
         (home.state / SUCCESSOR_FILE).unlink(missing_ok=True)
-    await _record(home, options, "state.adopted", "has adopted this state", adoption_marks(config))
-    output.complain("The next runs finish their work on the systems on record.")
+    if former is None:
+        with suppress(NoEnvironmentYet):
+            await _record(home, options, "state.adopted", "has adopted this state", adoption_marks(config))
+            output.complain("The next runs finish their work on the systems on record.")
+            return
+    # Only this: if the state is also a copy, its unfinished work stays refused until it is adopted once more.
+    owner = f"the environment '{home.environment}'" if home.environment else "no environment"
+    deed = f"has given this state to {owner}"
+    as_it_was = replace(home, environment=former)
+    await _record(as_it_was, options, "state.adopted", deed, belonging_to(home.environment))
 
 
 def _has_log(home: Home) -> bool:
@@ -67,7 +81,7 @@ def _has_log(home: Home) -> bool:
 
 
 async def _record(
-    home: Home, options: Namespace, type: str, deed: str, marks: dict[str, Mark] | None = None
+    home: Home, options: Namespace, type: str, deed: str, marks: Mapping[str, Mark | None] | None = None
 ) -> None:
     """The note comes last. After a kill before it, the state is refused as another one, and can be adopted."""
     async with open_storage(replace(home, config_file=None), create=True) as storage:

@@ -10,6 +10,9 @@ from pathlib import Path
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import ConfigFiles
 from ferrybus.config.home import Home
+from ferrybus.config.layers.environments import EnvironmentReader
+from ferrybus.config.layers.items import TEMPLATES, LayeredItems
+from ferrybus.config.layers.sharing import shared_places
 from ferrybus.config.model import (
     DEFAULT_FILE,
     AddinConfig,
@@ -46,7 +49,8 @@ from ferrybus.routines.definition import Routine
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs", "teams")
 _SINGLE = ("service", "housekeeping", "audit", "console")
 _HOME = frozenset({"log", "content", "failover_after"})
-_MAY_BE_EMPTY = frozenset({*_NAMED, *_SINGLE, "include", "steps"})
+_INHERITING = frozenset({"transfers", TEMPLATES})
+_MAY_BE_EMPTY = frozenset({*_NAMED, TEMPLATES, *_SINGLE, "include", "steps"})
 
 
 def read_config(
@@ -65,8 +69,10 @@ def _read_config(
     path: Path, problems: list[Problem], as_read: ConfigFiles | None, only: Collection[str]
 ) -> Config:
     loader = _Loader(_require_file(path), problems, as_read)
-    root = loader.read_file(loader.main)
+    root = loader.read()
     loader.as_read.add_beside()
+    environments = loader.environments
+    problems += shared_places(loader.layered, environments.overlays, environments.base, loader.main.parent)
     VAULT.set(Vault(loader.main.parent, root.state_folder))
     reader = TransferReader(loader.main.parent, problems, loader.named, saw_every_name=loader.saw_every_name)
     connections, transfers = reader.read()
@@ -100,13 +106,14 @@ def _read_config(
         written_audit=audit,
         calendars=routines.calendars,
         teams=teams,
+        layered=loader.layered,
     )
 
 
 def read_names(path: Path) -> dict[str, list[str]]:
     """The names in each section, whatever is wrong with their settings."""
     loader = _Loader(_require_file(path), [])
-    loader.read_file(loader.main)
+    loader.read()
     names = {
         kind: list(section) for kind, section in (loader.named | {"monitors": loader.mail.monitors}).items()
     }
@@ -117,15 +124,15 @@ def read_names(path: Path) -> dict[str, list[str]]:
 def read_written(path: Path) -> dict[str, Section]:
     """The named things as they stand in the files, whatever is wrong with their settings."""
     loader = _Loader(_require_file(path), [])
-    loader.read_file(loader.main)
+    loader.read()
     return loader.named
 
 
 def read_files(path: Path) -> ConfigFiles:
     """The files that a configuration names, found without running a plug-in."""
     loader = _Loader(path, [])
-    with suppress(ConfigError):
-        loader.read_file(path)
+    with suppress(UsageError):
+        loader.read()
     loader.as_read.add_beside()
     return loader.as_read
 
@@ -136,13 +143,13 @@ def read_home(path: Path) -> Home:
 
 
 def _read_home(path: Path) -> Home:
-    top, problems = load_yaml(path, path.parent, []), list[Problem]()
+    top, problems = _read_top(path), list[Problem]()
     state = _state_folder(top, path)
     VAULT.set(Vault(path.parent, state))
     loader, connections = _Loader(path, problems), dict[str, EndpointConfig]()
     home, _ = top.split(_HOME)
     if isinstance(name := home.get("content"), str):
-        loader.read_file(path)
+        loader.read()
         problems.clear()
         named = {
             key: section.split({name} if key == "connections" else set())[0]
@@ -156,7 +163,18 @@ def _read_home(path: Path) -> Home:
 def read_state_folder(path: Path) -> Path:
     """For what needs only this machine's own folder."""
     path = _require_file(path)
-    return _state_folder(load_yaml(path, path.parent, []), path)
+    return _state_folder(_read_top(path), path)
+
+
+def read_environments(path: Path) -> list[str]:
+    """Their names, whichever is chosen."""
+    path = _require_file(path)
+    written = load_yaml(path, path.parent, []).get("environments")
+    return list(written) if isinstance(written, Section) else []
+
+
+def _read_top(path: Path) -> Section:
+    return _Loader(path, []).environments.take_main(load_yaml(path, path.parent, []))
 
 
 def _state_folder(top: Section, path: Path) -> Path:
@@ -189,22 +207,40 @@ class _Loader(SectionReader):
         self._home = self._single
         self.mail = MailReader(main)
         self.files: list[Path] = []
-        self.named = {key: Section(Position(shown_path(main), 1)) for key in _NAMED}
+        self.named = {key: Section(Position(shown_path(main), 1)) for key in (*_NAMED, TEMPLATES)}
+        self.environments = EnvironmentReader(
+            main, problems, self.as_read.environment, [*self.named, *MAIL_KEYS], ["state", *_HOME, *_SINGLE]
+        )
         self._real_paths: set[str] = set()
         self.saw_every_name = True  # else a connection that seems to be missing may not be
 
-    def read_file(self, path: Path) -> RootSettings:
+    def read(self) -> RootSettings:
+        """All files. From here on, the named things have their templates and the environment laid in."""
+        root, mail = self._read_file(self.main), self.mail
+        written = self.named | {"monitors": mail.monitors, "smtp": mail.with_smtp}
+        self.layered = LayeredItems(written, self.environments.chosen())
+        found = self.layered.by_kind
+        self.named = {key: found[key] for key in _NAMED}
+        mail.monitors, mail.with_smtp = found["monitors"], found["smtp"]
+        self._problems += self.layered.problems
+        return root
+
+    def _read_file(self, path: Path) -> RootSettings:
         self.files.append(path)
         self._real_paths.add(os.path.realpath(path))
         top = load_yaml(path, self._folder, self._problems, self.as_read.contents)
         _, top = top.split({key for key in top if key.startswith("x-")})  # room for anchors
         self.as_read.add_named_in(top)
         if path == self.main:
-            self.take_home(top)
+            self.take_home(top := self.environments.take_main(top))
+        else:
+            top = self.environments.take_included(top)
         mail, top = top.split(MAIL_KEYS)
         self.mail.take(mail)
+        inheriting, top = top.split({key for key in _INHERITING if top.get(key)})
+        drop_empty_values(inheriting, self._problems, _MAY_BE_EMPTY, keep_null=True)
         drop_empty_values(top, self._problems, _MAY_BE_EMPTY)
-        named, rest = top.split(set(_NAMED))
+        named, rest = inheriting.over(top).split(set(self.named))
         for key, section in named.items():
             self._collect(self.named[key], self._as_section(section, named.where(key), key))
         for key in rest.keys() & {"state", *_HOME, *_SINGLE} if path != self.main else ():
@@ -217,7 +253,9 @@ class _Loader(SectionReader):
             self.saw_every_name &= not closest(key.lower(), ["connections", "groups", "include"])
             self._complain(
                 unknown.where(key),
-                unknown_key(key, [*_NAMED, *_SINGLE, *sorted(MAIL_KEYS), *keys_of(RootSettings)]),
+                unknown_key(
+                    key, [*self.named, "environments", *_SINGLE, *sorted(MAIL_KEYS), *keys_of(RootSettings)]
+                ),
             )
         _, own = own.split(_HOME)
         state, include = own.split({"state"})  # apart, so that a wrong `state` hides no included file
@@ -243,7 +281,8 @@ class _Loader(SectionReader):
             self._complain(self._home.where("content"), f"content: {mistake}")
         if root is None or len(self._problems) > known:
             raise ConfigError(list(dict.fromkeys(self._problems)))
-        return Home(state, root.log, connections.get(root.content or ""), root.failover_after, self.main)
+        content = connections.get(root.content or "")
+        return Home(state, root.log, content, root.failover_after, self.main, self.as_read.environment)
 
     def _unfit_for_content(
         self, root: RootSettings, name: str, connections: Mapping[str, EndpointConfig]
@@ -342,7 +381,7 @@ class _Loader(SectionReader):
                     self.saw_every_name = False
             elif os.path.realpath(path) not in self._real_paths:
                 try:
-                    self.read_file(path)
+                    self._read_file(path)
                 except ConfigError as error:
                     self._problems[:] = error.problems  # they include those found before
                     self.saw_every_name = False

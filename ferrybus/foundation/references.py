@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ferrybus.foundation import pasted_secrets
 from ferrybus.foundation.config_bytes import open_config_file
+from ferrybus.foundation.environment import VARIABLE, chosen_environment
 from ferrybus.foundation.errors import FerrybusError, UsageError, describe
 from ferrybus.foundation.local_names import why_unspellable
 
@@ -98,7 +99,7 @@ def _look_up(found: re.Match[str], folder: Path) -> str:
     if default and "${" in default:
         raise UnresolvedReference("a default cannot hold another reference. Write plain text after ':-'.")
     # Empty counts as unset: "${ROOT}/in" must not quietly become "/in".
-    value = os.environ.get(name) or default
+    value = (chosen_environment() if name == VARIABLE else os.environ.get(name)) or default
     if value is None:
         raise UnresolvedReference(f"the environment variable {name} is not set, or is empty. Set it.")
     return value

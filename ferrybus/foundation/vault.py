@@ -10,12 +10,13 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 
 from ferrybus.foundation import disk
 from ferrybus.foundation.config_bytes import proposed
+from ferrybus.foundation.environment import chosen_environment
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.references import MAX_FILE_BYTES, UnresolvedReference
 
@@ -34,10 +35,12 @@ class Vault:
 
     config_folder: Path
     state: Path
+    environment: str | None = field(default_factory=chosen_environment)
 
     @property
     def folder(self) -> Path:
-        return self.config_folder / "encrypted"
+        """Each environment has its own values and its own key, so a test system can open nothing of the live one."""
+        return self.config_folder / "encrypted" / (f"@{self.environment}" if self.environment else "")
 
     @property
     def public_key(self) -> Path:
@@ -50,7 +53,7 @@ class Vault:
         return self.folder / f"{name}{_ENDING}"
 
     def names(self) -> list[str]:
-        files = [*self.folder.glob(f"*{_ENDING}"), *self.folder.glob(f"*/*{_ENDING}")]
+        files = [*self.folder.glob(f"*{_ENDING}"), *self.folder.glob(f"[!@]*/*{_ENDING}")]
         return sorted(str(each.relative_to(self.folder)).removesuffix(_ENDING) for each in files)
 
     def name_for(self, key: str, connection: str) -> str:
@@ -135,10 +138,19 @@ class Vault:
                 raise UsageError(
                     f"a former key is needed for {', '.join(behind)}. Run `ferrybus secret rotate`."
                 )
-            former = [each for each in kept.parent.glob(f"{'[0-9a-f]' * 16}.pem") if each != kept]
+            needed = {current, *self._keys_of_other_environments()}
+            former = [each for each in kept.parent.glob(f"{'[0-9a-f]' * 16}.pem") if each.stem not in needed]
             for each in former:
                 each.unlink()
         return former
+
+    def _keys_of_other_environments(self) -> Iterator[str]:
+        """They lie in this state folder only by mistake, but deleting them could not be undone."""
+        names = {None, *(each.name[1:] for each in self.config_folder.glob("encrypted/@*"))}
+        for other in (replace(self, environment=name) for name in names - {self.environment}):
+            if other.public_key.exists():
+                yield other.current_key()[0]
+            yield from map(other.key_of, other.names())
 
     def _new_key(self) -> None:
         from ferrybus.foundation import sealing

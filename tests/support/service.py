@@ -7,6 +7,7 @@ import time
 import psutil
 
 from ferrybus.config.home import Home
+from ferrybus.foundation.environment import chosen_environment
 from ferrybus.routines import controls
 from ferrybus.service.storage.opening import open_storage
 
@@ -106,7 +107,8 @@ class Served:
 
     def ask(self, question):
         async def run():
-            async with open_storage(Home(self.project / ".ferrybus"), create=False) as storage:
+            home = Home(self.project / ".ferrybus", environment=chosen_environment())
+            async with open_storage(home, create=False) as storage:
                 return await question(storage)
 
         return asyncio.run(run())

@@ -12,6 +12,7 @@ from ferrybus.bus.sqlite.file import LOCKS_FOLDER, LOG_FILE, LogFile, explained
 from ferrybus.bus.sqlite.format import replaced
 from ferrybus.bus.sqlite.rows import to_row
 from ferrybus.bus.state_note import StateNote
+from ferrybus.foundation.environment import chosen_environment
 from ferrybus.foundation.errors import FerrybusError
 
 _CONFIG_FILE = "ferrybus.yaml"
@@ -63,7 +64,7 @@ def is_state_folder(folder: Path) -> bool:
 def require_embedded(folder: Path) -> None:
     """A log that was begun beside PostgreSQL, or in place of a lost one, would have no reader."""
     for config in () if os.path.exists(folder / LOG_FILE) else _configs_of(folder):
-        if "log" in _top_of(config):
+        if _top_of(config).get("log"):
             raise replaced(folder)
         StateNote(config, folder).require(None)
 
@@ -76,7 +77,10 @@ def _configs_of(folder: Path) -> list[Path]:
 def _top_of(config: Path) -> Mapping[str, Any]:
     from ferrybus.foundation.yaml_file import load_yaml  # slow to import, and seldom needed
 
-    return load_yaml(config, config.parent, [])
+    top = load_yaml(config, config.parent, [])
+    environments = top.get("environments")
+    own = environments.get(chosen_environment()) if isinstance(environments, dict) else None
+    return top | own if isinstance(own, dict) else top
 
 
 def configured_state(config: Path) -> Path | None:

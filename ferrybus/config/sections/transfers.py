@@ -11,6 +11,7 @@ from ferrybus.config.checks.replies import check_replies
 from ferrybus.config.checks.steps import misfits_along, misfits_in, misfits_of
 from ferrybus.config.checks.values import unknown_values
 from ferrybus.config.endpoint import EndpointConfig
+from ferrybus.config.layers.items import LIKE
 from ferrybus.config.model import (
     RouteConfig,
     TransferConfig,
@@ -130,11 +131,11 @@ class TransferReader(SectionReader):
         self, name: str, node: Any, connections: dict[str, EndpointConfig | None]
     ) -> TransferConfig | None:
         section = self._as_section(node, self._named["transfers"].where(name), name)
-        if section is None:
+        if section is None or section.mentions(LIKE):  # what is wrong with its template has been reported
             return None
         askers = self._askers(section[ASKERS]) if ASKERS in section else None
         parts, rest = section.split(_TRANSFER_PARTS | {ASKERS})
-        settings = self._validate(TransferSettings, rest, sorted(_TRANSFER_PARTS))
+        settings = self._validate(TransferSettings, rest, sorted({*_TRANSFER_PARTS, LIKE}))
         if parts.mentions("routes") and parts.mentions("destination"):
             self._complain(
                 parts.where("destination"),

@@ -131,6 +131,7 @@ def _gather(config: Config, settings: StateBackupSettings, work: Path) -> Iterat
         "has_log": config.home.log is None,
         "time": clock.timestamp(clock.now()),
         "config": config.files[0].name,
+        "environment": config.environment,
         "state": str(inside or DEFAULT_STATE),
         "state_was": None if inside else str(state),
         # The service may not have loaded all that the files name by now.

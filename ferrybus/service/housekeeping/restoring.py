@@ -19,6 +19,7 @@ from ferrybus.config.home import Home
 from ferrybus.config.model import Config
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.foundation import clock, disk
+from ferrybus.foundation.environment import chosen_environment
 from ferrybus.foundation.errors import UsageError, suggest
 from ferrybus.foundation.names import OWN_PREFIX
 from ferrybus.foundation.users import current_user
@@ -94,6 +95,11 @@ async def restore(
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise UsageError(f"{target} is not empty, and a restore overwrites nothing. Name a new folder.")
     manifest = inspect(archive, key_file)
+    environment, wanted = manifest.get("environment"), chosen_environment()
+    if environment and wanted and environment != wanted:
+        raise UsageError(
+            f"{archive} belongs to the environment '{environment}', and cannot be used in '{wanted}'."
+        )
     if sequences and not manifest.get("has_log", True):
         raise UsageError("this backup has no log, which is in PostgreSQL. Leave --sequence out.")
     time = datetime.fromisoformat(manifest["time"])
@@ -125,7 +131,7 @@ async def restore(
         if restored.has_log:
             seconds = max((clock.now() - time).total_seconds(), 0) + 60
             prepare_restored_log(places["state"], int(seconds * _MOST_EVENTS_A_SECOND))
-            async with open_storage(Home(places["state"]), create=True) as storage:
+            async with open_storage(Home(places["state"], environment=environment), create=True) as storage:
                 if damage := await storage.log.find_damage():
                     raise BadBackup(f"the log in {archive} is damaged ({damage[0]}). Try an earlier backup.")
                 restored.sequences = await _advance_sequences(storage.log, sequences, manifest["transfers"])

@@ -8,7 +8,6 @@ import fcntl
 import re
 from contextlib import aclosing, closing
 from dataclasses import dataclass
-from pathlib import Path
 
 from ferrybus.bus.content import ContentError, LocalContentStore
 from ferrybus.bus.postgres import moving, schema
@@ -23,6 +22,7 @@ from ferrybus.config.home import Home
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.service.cluster.node_reports import list_nodes
 from ferrybus.service.storage import belonging
+from ferrybus.service.storage.environments import require_own_environment
 from ferrybus.service.storage.shared_content import SharedContentStore
 
 
@@ -57,7 +57,7 @@ async def move(home: Home, url: str) -> Moved:
 
 async def _move_log(home: Home, link: DatabaseLink, moved: Moved) -> None:
     successor = retiring.successor(home.state)
-    log_id = successor.log_id if successor else await _id_of_idle_log(home.state)
+    log_id = successor.log_id if successor else await _id_of_idle_log(home)
     if not retiring.is_retired(home.state):
         await _try_content_store(home, log_id)
         moving.claim(link, log_id)
@@ -71,9 +71,10 @@ async def _move_log(home: Home, link: DatabaseLink, moved: Moved) -> None:
         work.finish()
 
 
-async def _id_of_idle_log(state: Path) -> str:
-    log = await SqliteStore.open(state)  # which brings it to the present format
+async def _id_of_idle_log(home: Home) -> str:
+    log = await SqliteStore.open(home.state)  # which brings it to the present format
     try:
+        await require_own_environment(log, home, claim=False)
         await _require_idle(log)
         if damage := await log.find_damage():
             raise FerrybusError(f"the embedded log is damaged ({damage[0]}). Restore it from a backup.")
@@ -101,6 +102,7 @@ async def _share_content(home: Home, url: str, moved: Moved) -> None:
     """For a log that is in PostgreSQL already, with its content in this state folder."""
     log = await PostgresStore.open(url)
     try:
+        await require_own_environment(log, home, claim=False)
         known = await log.mark(belonging.CONTENT_MARK)
         if home.content and known and not known["is_shared"]:
             if known["label"] not in await belonging.LocalLabels(home.state).labels():

@@ -19,6 +19,7 @@ from ferrybus.config.home import Home
 from ferrybus.config.model import Config, TransferConfig
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.names import folder_of, path_below
+from ferrybus.service.storage.environments import require_own_environment
 from ferrybus.service.storage.renames import Names
 from ferrybus.service.storage.shared import open_shared
 from ferrybus.service.storage.state_copies import require_own_work
@@ -51,7 +52,11 @@ async def _open_own(home: Home, stack: AsyncExitStack, *, may_make: bool, upgrad
         return await open_shared(home, home.log, stack, create=upgrade, may_make=may_make)
     require_not_replaced(home.state)
     require_not_lost(home.state)
-    return await _open_embedded(home.state, stack) if may_make or (home.state / LOG_FILE).exists() else None
+    if not (may_make or (home.state / LOG_FILE).exists()):
+        return None
+    storage = await _open_embedded(home.state, stack)
+    await require_own_environment(storage.log, home, claim=upgrade)
+    return storage
 
 
 async def _open_embedded(state: Path, stack: AsyncExitStack) -> Storage:

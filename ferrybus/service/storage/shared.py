@@ -12,6 +12,7 @@ from ferrybus.foundation import disk
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.threads import in_thread
 from ferrybus.service.storage import belonging
+from ferrybus.service.storage.environments import require_own_environment
 from ferrybus.service.storage.shared_content import SharedContentStore
 from ferrybus.transfer.context import Storage
 
@@ -33,7 +34,10 @@ async def open_shared(
         belonging.require_same_log(home.state, None, address)
         return None
     stack.push_async_callback(log.close)
+    await require_own_environment(log, home, claim=False)  # first, as the next refusal offers a way round
     belonging.require_same_log(home.state, log.log_id, address)
+    if create and home.environment:
+        await require_own_environment(log, home, claim=True)
     content = await _content(home, log, stack, create=create)
     if create and is_new_here:
         disk.make_folders(home.state, 0o700)

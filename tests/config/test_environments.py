@@ -1,0 +1,264 @@
+"""`environments`: choosing one, laying it over the rest, and keeping it off another's systems and state."""
+
+import shutil
+
+import pytest
+
+from ferrybus.foundation.environment import in_environment
+from tests.support.postgres_log import empty_log
+from tests.support.service import Served
+
+TEXT = """\
+connections:
+  erp: {type: file, path: live/in}
+  bank: {type: file, path: live/out}
+templates:
+  feed:
+    retain: 90d
+    source: {connection: erp, after: delete, quiet_for: 0}
+    destination: {connection: bank}
+transfers:
+  pay: {like: feed}
+environments:
+  live: {}
+  test:
+    state: test-state
+    connections:
+      erp: {path: test/in}
+      bank: {path: test/out}
+"""
+ONE_STATE = TEXT.replace("    state: test-state\n", "")
+PLAIN = TEXT.partition("environments:")[0]
+
+
+@pytest.fixture
+def both(project):
+    project.write("ferrybus.yaml", TEXT)
+    project.write("live/in/real")
+    project.write("test/in/trial")
+    return project
+
+
+def load(project, text, name="test"):
+    with in_environment(name):
+        return project.load(text)
+
+
+def mistakes(project, text, name="test"):
+    with in_environment(name):
+        return project.mistakes(text)
+
+
+def assert_refused(project, words, *arguments):
+    before = project.files("live") | project.files("test")
+    for command in (
+        ["run", "pay"],
+        ["status"],
+        ["check"],
+        ["pause", "pay"],
+        ["backup"],
+        ["events"],
+        ["serve"],
+    ):
+        outcome = project.ferrybus(*command, *arguments)
+        assert (outcome.code, words in outcome.err) == (2, True), (command, outcome)
+    assert project.files("live") | project.files("test") == before
+
+
+def test_the_flag_comes_before_the_variable(both, monkeypatch):
+    monkeypatch.setenv("FERRYBUS_ENV", "live")
+    assert both.ferrybus("run", "pay", "--env", "test").code == 0
+    assert (both.names("test/out"), both.names("live/in")) == (["trial"], ["real"])
+    assert both.ferrybus("run", "pay", "--env", "").code == 2
+    assert both.ferrybus("run", "pay").code == 0
+    assert both.names("live/out") == ["real"]
+
+
+def test_one_that_exists_must_be_named(both):
+    assert_refused(both, "Name one with --env or $FERRYBUS_ENV: live, test")
+    assert_refused(both, "Did you mean 'test'?", "--env", "tset")
+    both.write("ferrybus.yaml", PLAIN)
+    assert_refused(both, "has no environment 'test'", "--env", "test")
+
+
+def test_an_environment_changes_a_template_below_its_transfers_and_a_transfer_above_all(project):
+    text = TEXT.replace("transfers:", "transfers:\n  own: {like: feed, retain: 5d, source: {path: a}}")
+    text = text.replace("transfers:", "transfers:\n  bare: {like: feed, source: {path: b}}")
+    text = text.replace("pay: {like: feed}", "pay: {like: feed, source: {path: c}}\n  gone: {like: feed}")
+    text += "    templates: {feed: {retain: 1d}}\n    transfers: {bare: {retain: null}, gone: null}\n"
+    found = {name: each.settings.retain for name, each in load(project, text).transfers.items()}
+    assert found == {"pay": 86400, "own": 5 * 86400, "bare": False}
+
+
+def test_an_included_file_adds_to_an_environment_of_the_main_file(project):
+    project.write("more.yaml", "environments: {test: {transfers: {pay: {retain: 2d}}}}")
+    assert load(project, f"include: more.yaml\n{TEXT}").transfers["pay"].settings.retain == 2 * 86400
+    project.write("more.yaml", "environments:\n  tset: {}\n  test: {state: x}")
+    first, second = mistakes(project, None)
+    assert first == "more.yaml:2: the main file has no environment 'tset'. Did you mean 'test'?"
+    assert second.startswith("more.yaml:3: 'state' belongs in the main file")
+
+
+def test_mail_and_single_settings_follow_the_same_rule(project):
+    text = "smtp: {host: mail.example, from: a@example.com}\nmonitors: {ops: {to: b@example.com}}\n" + TEXT
+    config = load(
+        project, text + "    smtp: {port: 2525}\n    monitors: {ops: null}\n    service: {tasks_at_once: 3}"
+    )
+    assert (config.smtp.settings.host, config.smtp.settings.port) == ("mail.example", 2525)
+    assert (config.monitors, config.service.tasks_at_once) == ({}, 3)
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (
+            "      bnak: {type: file, path: x}",
+            "there is no connection 'bnak' to change. Did you mean 'bank'?",
+        ),
+        ("    transfers: {py: {retain: 1d}}", "there is no transfer 'py' to change. Did you mean 'pay'?"),
+        ("    transfers: {pay: {retian: null}}", "'retian' has no value"),
+        ("    transfers: {pay: {parallel: x}}", "parallel:"),
+        ("    lgo: postgresql://test/bus", "'lgo' is not a setting here. Did you mean 'log'?"),
+        ("    include: test.yaml", "every environment reads the same files"),
+        ("    shares: bnak", "shares: nothing is called 'bnak'. Did you mean 'bank'?"),
+    ],
+)
+def test_a_slip_in_an_environment_is_a_mistake_at_its_line(project, line, expected):
+    (found,) = mistakes(project, TEXT + line)
+    assert found.startswith(f"ferrybus.yaml:18: {expected}")
+
+
+def test_a_misspelt_route_is_not_added_beside_the_live_one(project):
+    text = TEXT.replace(
+        "destination: {connection: bank}", "routes: {main: {destination: {connection: bank}}}"
+    )
+    (found,) = mistakes(
+        project, text + "    transfers: {pay: {routes: {mian: {destination: {connection: bank, path: t}}}}}"
+    )
+    assert "no route 'mian' to change. Did you mean 'main'?" in found
+
+
+@pytest.mark.parametrize("override", ["", "      bank: {timeout: 5s, password: other}\n"])
+def test_a_forgotten_connection_is_refused_until_it_is_shared(project, override):
+    text = TEXT.replace(
+        "{type: file, path: live/out}", "{type: ftp, host: bank.example, user: u, password: p}"
+    )
+    text = text.replace("      bank: {path: test/out}\n", override)
+    (found,) = mistakes(project, text)
+    assert found.startswith("ferrybus.yaml:3: the connection 'bank' leads to the same place")
+    assert load(project, text + "    shares: bank", "live").transfers
+    assert load(project, text + "    transfers: {pay: {destination: {path: test}}}").transfers
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "is_refused"),
+    [
+        ("path: /srv/in, after: delete", ONE_STATE, True),
+        ("path: in, after: delete", TEXT, True),
+        ("path: in, after: delete", ONE_STATE, False),  # with one state, each needs a checkout of its own
+        ("path: '${FERRYBUS_ENV}/in', after: delete", TEXT, False),
+        ("path: '${FERRYBUS_ENV}/in', after: {move_to: done}", TEXT, True),
+    ],
+    ids=["absolute", "relative", "one state", "by name", "archive"],
+)
+def test_a_forgotten_source_folder_is_refused(project, source, text, is_refused):
+    text = text.replace("connection: erp, after: delete", f"type: file, {source}")
+    if is_refused:
+        (found,) = mistakes(project, text)
+        assert found.startswith(
+            "ferrybus.yaml:7: this is the same place in the environments 'test' and 'live'"
+        )
+    else:
+        assert load(project, text).transfers
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "routines: {r: {tasks: {q: {type: sql, database: 'postgresql://db.example/erp', sql: select 1}}}}",
+        "inputs: {k: {type: kafka, url: 'kafka://broker.example/events'}}",
+        "addins: {w: {type: webhook, url: 'https://hooks.example/x'}}",
+    ],
+)
+def test_tasks_inputs_and_addins_have_places_too(project, part):
+    assert any(
+        "ferrybus.yaml:1: this is the same place" in each for each in mistakes(project, f"{part}\n{TEXT}")
+    )
+
+
+def test_a_copied_state_refuses_another_environment(both):
+    assert both.ferrybus("run", "pay", "--env", "live").code == 0
+    shutil.copytree(both / ".ferrybus", both / "test-state")
+    assert_refused(both, "belongs to the environment 'live'", "--env", "test")
+    for more in ([],):
+        assert both.ferrybus("adopt-state", "--env", "test", *more).code == 2
+    both.write("ferrybus.yaml", PLAIN)
+    assert_refused(both, "belongs to the environment 'live'")
+
+
+def test_an_existing_state_adopts_an_environment_and_follows_its_new_name(both):
+    both.write("ferrybus.yaml", PLAIN.replace("after: delete", "after: keep"))
+    assert both.ferrybus("run", "pay").code == 0
+    (both / "live/out/real").unlink()
+    both.write("ferrybus.yaml", text := TEXT.replace("after: delete", "after: keep"))
+    assert_refused(both, "ferrybus adopt-state --env live", "--env", "live")
+    assert both.ferrybus("adopt-state", "--env", "live").code == 0
+    assert both.ferrybus("run", "pay", "--env", "live").code == 0
+    both.write("ferrybus.yaml", text.replace("  live: {}", "  prod:"))
+    assert both.ferrybus("adopt-state", "--env", "prod").code == 2
+    assert both.names("live/out") == []
+
+
+def test_a_backup_stays_with_its_environment(both):
+    assert both.ferrybus("run", "pay", "--env", "live").code == 0
+    path = both.ferrybus("backup", "--env", "live", "--json").json[0]["path"]
+    assert (
+        "belongs to the environment 'live'"
+        in both.ferrybus("restore", path, "--to", "r", "--env", "test").err
+    )
+    assert both.ferrybus("restore", path, "--to", "r").code == 0
+    both.write("r/ferrybus.yaml", ONE_STATE)
+    assert both.ferrybus("status", "-c", "r/ferrybus.yaml", "--env", "test").code == 2
+
+
+@pytest.mark.slow
+def test_a_copied_state_cannot_use_the_live_postgresql(both):
+    both.write("ferrybus.yaml", f"log: {empty_log()}\n{TEXT}")
+    both.write("live/out/real", "in the way")
+    assert both.ferrybus("run", "pay", "--env", "live").code == 1
+    shutil.copytree(both / ".ferrybus", both / "test-state")
+    assert_refused(both, "belongs to the environment 'live'", "--env", "test")
+    shutil.rmtree(both / "test-state")
+    assert_refused(both, "belongs to the environment 'live'", "--env", "test")
+
+
+def test_another_environment_cannot_move_the_log(both):
+    both.write("ferrybus.yaml", ONE_STATE)
+    assert both.ferrybus("run", "pay", "--env", "live").code == 0
+    both.write("ferrybus.yaml", f"{ONE_STATE}    log: {empty_log()}\n")
+    assert "belongs to the environment 'live'" in both.ferrybus("move-log", "--env", "test").err
+    assert both.ferrybus("status", "--env", "live").code == 0
+
+
+def test_each_environment_has_its_own_encrypted_values_and_key(both, monkeypatch):
+    both.write("ferrybus.yaml", ONE_STATE)
+    for name in ("live", "test"):
+        assert both.ferrybus("secret", "init", "--env", name).code == 0
+    assert both.names("encrypted") == ["@live", "@test"]
+    assert both.ferrybus("secret", "prune", "--env", "test").code == 0
+    assert len(both.names(".ferrybus/keys")) == 2
+
+
+@pytest.mark.slow
+def test_the_environment_reaches_workers_their_children_and_a_reload(both):
+    tasks = "t: {type: transfer, transfer: pay}, s: {type: shell, script: 'echo $FERRYBUS_ENV >seen'}"
+    routine = f"routines: {{r: {{tasks: {{{tasks}}}}}}}\n"
+    served = Served(both, routine + ONE_STATE, "--env", "test", FERRYBUS_ENV="live")
+    with in_environment("test"):
+        both.write("ferrybus.yaml", routine + ONE_STATE.replace("test/out", "test/new"))
+        served.wait_for("config.loaded", 2)
+        served.queue("r")
+        served.wait_for("routine.finished")
+    served.stop()
+    assert (both.names("test/new"), both.names("live/in")) == (["trial"], ["real"])
+    assert (both / "seen").read_text() == "test\n"
