@@ -1,6 +1,6 @@
 """Showing how the monitors and the outbox stand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Self
@@ -18,14 +18,14 @@ _MOST_SHOWN = 10
 @dataclass(frozen=True)
 class Backlog:
     mails: Sequence[outbox.Mail]
-    outage: outbox.Outage | None
+    outages: Mapping[str, outbox.Outage]
 
     @classmethod
     async def load(cls, log: LogStore) -> Self:
-        return cls(await outbox.waiting(log), await outbox.outage(log))
+        return cls(await outbox.waiting(log), await outbox.outages(log))
 
     def trouble_of(self, mail: outbox.Mail) -> str | None:
-        return trouble_of(mail, self.outage)
+        return trouble_of(mail, self.outages)
 
     @property
     def is_fault(self) -> bool:
@@ -45,12 +45,19 @@ class Backlog:
                 output.say_json({"mail": mail.id, "state": state, **facts, "since": since, "error": trouble})
                 continue
             say(
-                f"mail {state}: {mail.subject}  (id {mail.id}, since {output.local_time(since)})",
+                f"{mail.noun} {state}: {mail.subject}  (id {mail.id}, since {output.local_time(since)})",
                 "error" if trouble else "info",
             )
             if trouble:
                 say(f"  {trouble}", "info")
-            if mail.refused:
+            if mail.channel and trouble:
+                say(f"  Correct 'notify', or: ferrybus mail retry|drop {mail.id}", "info")
+            elif mail.is_for_transfer_owner and mail.refused:
+                say(
+                    f"  Correct the transfer's 'owner' for later mail, and: ferrybus mail drop {mail.id}",
+                    "info",
+                )
+            elif mail.refused:
                 say(f"  Correct 'to', or: ferrybus mail retry|drop {mail.id}", "info")
         if more := len(self.mails) - len(shown):
             say(f"and {count(more, 'more mail')}: ferrybus mail list", "info")

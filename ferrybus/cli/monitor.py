@@ -2,6 +2,7 @@
 
 import asyncio
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 
@@ -56,7 +57,7 @@ async def _dry_run(config: Config, names: list[str], as_json: bool) -> int:
         _show_misses(config, misses, "would record", as_json=as_json)
         watchers = Monitoring(config, storage).watchers
         for name in names:
-            show = partial(_show_draft, name, config.monitors[name].settings.to, as_json=as_json)
+            show = partial(_show_draft, name, as_json=as_json)
             outcome = await watchers[name].preview(show)
             _show_outcome(name, outcome, "would report", as_json=as_json)
             code = FAILED if outcome.trouble else code
@@ -84,9 +85,7 @@ async def _list(options: Namespace) -> int:
 async def _settle(config: Config, options: Namespace) -> int:
     async with open_storage(config.home, create=False) as storage:
         monitoring = Monitoring(config, storage)
-        if not monitoring.courier:
-            raise UsageError(f"{options.config} has no 'smtp' section. Add one.")
-        mails = await monitoring.courier.settle(options.action, options.id or "all", current_user(), PATIENCE)
+        mails = await monitoring.settle(options.action, options.id or "all", current_user(), PATIENCE)
         if options.action == "drop":
             for each in mails:
                 _show_mail(each, "dropped", as_json=options.json)
@@ -128,10 +127,11 @@ def _show_sent(result: Round, *, as_json: bool) -> None:
 
 def _show_mail(mail: outbox.Mail, state: str, *, as_json: bool) -> None:
     facts = {"subject": mail.subject, "to": mail.to, "message_id": mail.message_id}
-    output.answer({"mail": mail.id, "state": state} | facts, f"{state}: {mail.subject}", as_json=as_json)
+    line = f"{state}: {mail.subject}" + (f"  ({mail.channel})" if mail.channel else "")
+    output.answer({"mail": mail.id, "state": state} | facts, line, as_json=as_json)
 
 
-def _show_draft(name: str, to: list[str], draft: Draft, *, as_json: bool) -> None:
+def _show_draft(name: str, draft: Draft, to: Sequence[str], *, as_json: bool) -> None:
     if as_json:
         attachments = [{"name": each.name, "size": len(each.content)} for each in draft.attachments]
         output.say_json({"monitor": name, "to": to, **vars(draft), "attachments": attachments})

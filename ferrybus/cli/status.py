@@ -46,7 +46,7 @@ async def status(options: Namespace) -> int:
         show_monitor(monitor, as_json=options.json)
     if found.unconfirmed:
         _show_unconfirmed(found.unconfirmed, as_json=options.json)
-    backlog = Backlog(found.mails, found.outage)
+    backlog = Backlog(found.mails, found.outages)
     backlog.show(as_json=options.json)
     faults = found.has_faults or backlog.is_fault or is_behind
     if not (found.concerns or found.routines or found.unconfirmed or faults or options.json):

@@ -131,8 +131,8 @@ def _of_service(found: Attention) -> Iterator[Alert]:
                 "failing", monitor.monitor, "monitor", monitor.error, monitor.unread_since, "/system"
             )
     for mail in found.mails:
-        if trouble := trouble_of(mail, found.outage):
+        if trouble := trouble_of(mail, found.outages):
             since = datetime.fromtimestamp(mail.queued_at, UTC)
             yield _alert(
-                "refused" if mail.refused else "failing", mail.subject, "mail", trouble, since, "/system"
+                "refused" if mail.refused else "failing", mail.subject, mail.noun, trouble, since, "/system"
             )

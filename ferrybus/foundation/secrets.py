@@ -1,5 +1,6 @@
 """Settings that must never reach a log, a mail, a page or an error."""
 
+import hashlib
 import re
 from contextvars import ContextVar
 from pathlib import Path
@@ -48,6 +49,13 @@ class Secret:
     def reference(self) -> str | None:
         """`${NAME}` or `${file:path}` if that is all that was written, which is safe to record."""
         return self._written if is_bare_reference(self._written) else None
+
+    @property
+    def label(self) -> str:
+        """Tells it from others, and is safe to show: the reference, or else a few digits of a hash."""
+        if self.reference or self.encrypted_as:
+            return self._written
+        return "#" + hashlib.sha256(self._written.encode(errors="replace")).hexdigest()[:6]
 
     @property
     def file(self) -> Path | None:

@@ -9,8 +9,10 @@ from ferrybus.bus.filters import event_fields
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.text import count, printable
 from ferrybus.monitor import layout, links, markup
+from ferrybus.monitor.causes import part_of
 from ferrybus.monitor.message import Draft
-from ferrybus.monitor.report import Report, readable
+from ferrybus.monitor.notices import Notice
+from ferrybus.monitor.report import Report, about_part, readable
 from ferrybus.monitor.settings import MonitorSettings
 from ferrybus.monitor.wording import word
 
@@ -67,6 +69,11 @@ def write(report: Report, settings: MonitorSettings, *, newest_first: bool) -> t
     return Draft(subject, text, html, attachments), printable(" ".join(failures)) or None
 
 
+def write_notice(report: Report, subject: str) -> Notice:
+    """It has the subject of the mail. The rest is always in our words, as a template's body is HTML."""
+    return Notice.of(subject, word(report), report.notes)
+
+
 def _with_line_breaks(html: str) -> str:
     """A template without a single tag was written as plain text."""
     return html if re.search(r"<[a-zA-Z!]", html) else f'<div style="white-space:pre-wrap">{html}</div>'
@@ -108,4 +115,6 @@ def _for_template(report: Report, event: Event) -> dict[str, Any]:
     fields = {key: readable(each) if isinstance(each, str) else each for key, each in given.items()}
     headers = {printable(name): readable(value) for name, value in event.headers.items()}
     link = report.link(links.event_page(event, many_files=False))
+    about = about_part(report.transfers, part_of(event))
+    fields |= {"description": readable(about.description), "owner": ", ".join(about.owners)}
     return fields | {"time_generated": _Moment.of(given["time_generated"]), "headers": headers, "link": link}

@@ -2,12 +2,15 @@
 
 Its bytes lie in the content store, so that events stay small. To queue a mail, commit the event from `prepare`
 together with whatever made it necessary.
+
+A notice for a chat is a mail with a `channel`, one for each. Each channel has its own lease and its own outage, like
+the mail server, so that none waits for another.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
 from ferrybus.bus.content import ContentStore
@@ -19,9 +22,9 @@ from ferrybus.foundation.mail_addresses import split_mailbox
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.threads import in_thread
 from ferrybus.monitor.message import Draft, compose
+from ferrybus.monitor.notices import Notice
 
-LEASE = "outbox"
-OUTAGE = "outbox/health"  # open while the server cannot be used at all
+_OUTAGES = "outbox/health"
 SENT = "mail-sent/"  # marks, by owner: when the server last took a mail
 _STREAMS = "mail/"
 
@@ -41,6 +44,13 @@ class Mail:
     unanswered: int = 0  # those in which the server broke off or fell silent over the text
     error: str | None = None  # why the others must wait
     retry_at: float = 0
+    channel: str = ""  # of a notice; empty for the mail server
+    all_channels: list[str] = field(default_factory=list)  # that were given a copy of that notice
+    is_for_transfer_owner: bool = False  # then it is not for its monitor's `to`
+
+    @property
+    def noun(self) -> str:
+        return "notice" if self.channel else "mail"
 
     @property
     def pending(self) -> list[str]:
@@ -53,7 +63,7 @@ class Mail:
     def event(self, type: str, message: str, level: Level = "info", *, closes: bool = False) -> Event:
         return Event(
             type=type,
-            message=printable(f"mail {self.id} {message}"),
+            message=printable(f"{self.noun} {self.id} {message}"),
             level=level,
             headers={"mail": self.id},
             data=asdict(self),
@@ -67,6 +77,16 @@ class Outage:
     error: str
     attempts: int
     retry_at: float
+    channel: str = ""
+
+
+def lease_of(channel: str) -> str:
+    return f"outbox/{channel}" if channel else "outbox"
+
+
+def outage_stream(channel: str) -> str:
+    """It is open while the mail server, or that channel, cannot be used at all."""
+    return f"{_OUTAGES}/{channel}" if channel else _OUTAGES
 
 
 def holder_of(owner: str, id: str = "") -> str:
@@ -84,14 +104,34 @@ async def fetch(content: ContentStore, holder: str, sha256: str) -> bytes:
     return b"".join([chunk async for chunk in content.read(holder, sha256)])
 
 
-async def prepare(content: ContentStore, owner: str, draft: Draft, sender: str, to: Sequence[str]) -> Event:
+async def prepare(
+    content: ContentStore,
+    owner: str,
+    draft: Draft,
+    sender: str,
+    to: Sequence[str],
+    *,
+    is_for_transfer_owner: bool = False,
+) -> Event:
     id, now = new_event_id(), clock.now()
     message_id = f"<{id}@{split_mailbox(sender)[1].rpartition('@')[2]}>"
     composed = await in_thread(lambda: compose(draft, message_id, now))
-    id = id[-12:]  # for people to type
-    sha256 = await store(content, holder_of(owner, id), composed)
-    mail = Mail(id, owner, draft.subject, message_id, sha256, now.timestamp(), list(to))
-    return mail.event("mail.queued", f"is queued: {draft.subject}")
+    mail = Mail(id, owner, draft.subject, message_id, "", now.timestamp(), list(to))
+    return await _queued(content, replace(mail, is_for_transfer_owner=is_for_transfer_owner), composed)
+
+
+async def prepare_notices(
+    content: ContentStore, owner: str, notice: Notice, channels: list[str]
+) -> list[Event]:
+    mail = Mail("", owner, notice.subject, "", "", clock.now().timestamp(), [], all_channels=channels)
+    copies = (replace(mail, id=new_event_id(), to=[each], channel=each) for each in channels)
+    return [await _queued(content, each, notice.as_bytes()) for each in copies]
+
+
+async def _queued(content: ContentStore, mail: Mail, data: bytes) -> Event:
+    mail.id = mail.id[-12:]  # for people to type
+    mail.sha256 = await store(content, mail.holder, data)
+    return mail.event("mail.queued", f"is queued: {mail.subject}")
 
 
 async def sweep(
@@ -111,8 +151,10 @@ async def waiting(log: LogStore) -> list[Mail]:
     return sorted(mails, key=lambda mail: mail.queued_at)
 
 
-async def outage(log: LogStore) -> Outage | None:
-    return next((Outage(**events[0].data) for events in (await log.open_streams(OUTAGE)).values()), None)
+async def outages(log: LogStore) -> dict[str, Outage]:
+    """By channel. That of the mail server is under the empty name."""
+    found = [Outage(**events[0].data) async for _, events in log.all_open_streams(_OUTAGES)]
+    return {each.channel: each for each in found}
 
 
 async def last_sent(log: LogStore, owner: str) -> datetime | None:

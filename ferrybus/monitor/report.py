@@ -1,12 +1,13 @@
 """What one mail has to say, before it is put into words."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ferrybus.foundation.text import printable
+from ferrybus.monitor.causes import Part
 from ferrybus.monitor.digest import Digest
 from ferrybus.monitor.problems import Condition
 
@@ -24,6 +25,26 @@ class State:
     kind: str = ""  # as a Part's
 
 
+class About(NamedTuple):
+    """What the configuration says of a transfer."""
+
+    description: str = ""
+    owners: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        owners = self.owners and f"Owner: {', '.join(self.owners)}"
+        return printable(
+            ". ".join(str(each) for each in (" ".join(self.description.split()).rstrip("."), owners) if each)
+        )
+
+
+def about_part(transfers: Mapping[str, About], part: "Part | State | None") -> About:
+    """A member of a source group, `transfer@member`, goes with its transfer."""
+    return (
+        transfers.get(part.name.partition("@")[0], About()) if part and part.kind == "transfer" else About()
+    )
+
+
 @dataclass(frozen=True)
 class Report:
     monitor: str
@@ -36,6 +57,7 @@ class Report:
     notes: Sequence[str] = ()
     part: int = 0  # its number, if the events fill several mails
     console_url: str = ""  # without a slash at its end; empty if no console is known
+    transfers: Mapping[str, About] = field(default_factory=dict)  # by name
 
     def link(self, page: str) -> str:
         return self.console_url + page if self.console_url and page else ""

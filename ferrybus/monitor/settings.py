@@ -9,7 +9,7 @@ from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.mail_addresses import Recipients
 from ferrybus.foundation.references import read_named_file
 from ferrybus.foundation.secrets import Secret
-from ferrybus.foundation.settings import Duration, LocalPath, Settings
+from ferrybus.foundation.settings import Duration, LocalPath, OneOrMany, Settings
 
 
 def _filter(text: str) -> str:
@@ -20,8 +20,12 @@ def _filter(text: str) -> str:
 class MonitorSettings(Settings):
     filter: Annotated[str, AfterValidator(_filter)] = 'EntryType = "Error"'
     """Which events are mailed. `true` takes all."""
-    to: Recipients
-    """The recipients: a list, or one text with `;` between them."""
+    to: Recipients | None = None
+    """The recipients of mail: a list, or one text with `;` between them."""
+    to_owners: bool = False
+    """Also mail each transfer's `owner`, who gets only the events of their own transfers."""
+    notify: OneOrMany[Secret] = Field([], max_length=20)
+    """Apprise URLs of channels, such as in Teams or Slack, beside or in place of `to`."""
     subject: str | None = None
     """A Liquid template for the subject. Default: the state in a few words."""
     body: str | None = None
@@ -46,6 +50,30 @@ class MonitorSettings(Settings):
         if self.body is not None and self.body_file:
             raise SettingError("body_file", "there is a 'body' too. Remove one of them.")
         return self
+
+    @model_validator(mode="after")
+    def _tells_someone(self) -> Self:
+        if not (self.sends_mail or self.notify):
+            raise SettingError("to", "this is missing. Add it, or 'notify' or 'to_owners'.")
+        if not self.sends_mail and (self.body is not None or self.body_file):
+            raise SettingError(
+                "body_file" if self.body_file else "body", "this is for mail. Add 'to', or remove this."
+            )
+        return self
+
+    @property
+    def sends_mail(self) -> bool:
+        return bool(self.to or self.to_owners)
+
+    @property
+    def channels(self) -> dict[str, Secret]:
+        """The URLs in `notify`, by names that are safe to show."""
+        return {f"channel {url.label}": url for url in self.notify}
+
+    @property
+    def ways_out(self) -> list[str]:
+        """Its channels, and the empty name if it uses the mail server."""
+        return [*self.channels, *[""] * self.sends_mail]
 
     @property
     def has_templates(self) -> bool:

@@ -1,14 +1,12 @@
 """Running one monitor. It holds its lease only for a pass, so `serve`, `run` and `monitor` can take turns."""
 
 import math
-from collections.abc import Callable
 
 from ferrybus.monitor import outbox
 from ferrybus.monitor.bus_pass import BusPass, Conditions, first_position
 from ferrybus.monitor.held import mail_held
 from ferrybus.monitor.memory import Memory, key_of
-from ferrybus.monitor.message import Draft
-from ferrybus.monitor.passes import Monitor, Outcome, Pass
+from ferrybus.monitor.passes import Monitor, Outcome, Pass, Show
 from ferrybus.monitor.source_pass import SourcePass
 
 
@@ -37,7 +35,7 @@ class Watcher:
             await outbox.sweep(monitor.log, monitor.content, self._key, lease, this.memory.notes.stored_ids)
             return await self._run(this, least_interval, seconds)
 
-    async def preview(self, show: Callable[[Draft], None]) -> Outcome:
+    async def preview(self, show: Show) -> Outcome:
         monitor = self.monitor
         return await self._run(Pass(monitor, await Memory.load(monitor.log, monitor.name), None, show))
 

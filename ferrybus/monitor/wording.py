@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from ferrybus.bus.event_types import EXTERNAL_TYPE, FileEvent
@@ -12,7 +12,7 @@ from ferrybus.foundation.text import count, printable
 from ferrybus.monitor import links
 from ferrybus.monitor.causes import MISSING, file_of, is_engines, part_of, without_file_name
 from ferrybus.monitor.digest import Rank, Row
-from ferrybus.monitor.report import Report, State, readable
+from ferrybus.monitor.report import Report, State, about_part, readable
 
 _LONGEST_CAUSE = 700
 _LONGEST_GIST = 90
@@ -76,7 +76,7 @@ def word(report: Report) -> Wording:
         for row in rows
         if row.event.type == MISSING or not ((part := part_of(row.event)) and part.name in names)
     ]
-    banners = [_banner(report, state) for state in states]
+    banners = [_described(report, state, _banner(report, state)) for state in states]
     left_out = digest.total - sum(row.types.total() for row in rows)
     if others:
         # Good news must not head a mail that has bad news too, nor an old failure hide a new one.
@@ -113,6 +113,11 @@ def _gist(states: list[State], rows: list[Row], others: list[Row], *, is_summary
 def _faults(state: State) -> str:
     faults = state.condition.faults
     return ", ".join(f"{count(faults[key], 'file')} {text}" for key, text in _FAULTS.items() if key in faults)
+
+
+def _described(report: Report, state: State, banner: Banner) -> Banner:
+    about = _shorten(str(about_part(report.transfers, state)), _LONGEST_CAUSE)
+    return replace(banner, detail=f"{banner.detail} {about}.") if about else banner
 
 
 def _banner(report: Report, state: State) -> Banner:
@@ -174,6 +179,9 @@ def _entry(report: Report, row: Row) -> Entry:
     event, part = row.event, part_of(row.event)
     if part:
         origin = f"{part.kind.capitalize()} {part.name}"
+        has_banner = any(state.name == part.name for state in report.states)
+        if not has_banner and (about := str(about_part(report.transfers, part))):
+            origin += f" ({_shorten(about, _LONGEST_CAUSE)})"
     elif is_engines(event):
         origin = "ferrybus"
     else:  # whatever it calls itself, it does not read as one of the engine's

@@ -35,7 +35,7 @@ class Attention:
     addins: Sequence[records.AddinStatus]
     monitors: Sequence[memory.MonitorStatus]
     mails: Sequence[outbox.Mail]
-    outage: outbox.Outage | None
+    outages: Mapping[str, outbox.Outage]
     lost_nodes: Sequence[NodeReport]
     lost_gateways: Sequence[GatewayReport]
     deaths: Sequence[Event]  # the latest of each worker
@@ -70,7 +70,7 @@ async def gather(
         addins=[await records.standing(log, name) for name in names["addins"]],
         monitors=[await memory.standing(log, name) for name in names["monitors"]],
         mails=await outbox.waiting(log),
-        outage=await outbox.outage(log),
+        outages=await outbox.outages(log),
         lost_nodes=[each for each in await list_nodes(log) if not each.is_alive],
         lost_gateways=[each for each in await gateways(log) if not each.is_alive],
         deaths=await _recent_deaths(log),

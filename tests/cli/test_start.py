@@ -10,8 +10,8 @@ from ferrybus.cli.main import execute
 from tests.support.project import config
 
 HEAVY = """
-    aioftp aiokafka aiosmtplib argon2 asyncssh azure botocore charset_normalizer cryptography email.policy fastapi faust
-    h11 holidays httpcore httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol
+    aioftp aiokafka aiosmtplib apprise argon2 asyncssh azure botocore charset_normalizer cryptography email.policy
+    fastapi faust h11 holidays httpcore httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol
     uvicorn watchfiles
 """
 WATCHED_RUN = """

@@ -36,6 +36,14 @@ def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:
                 target_of(settings.heartbeat)
         except SettingError as error:
             yield Problem(section.where("heartbeat"), f"heartbeat: {error}")
+    for number, url in enumerate(settings.notify, 1):
+        from ferrybus.monitor.channels import check_url
+
+        try:
+            with suppress(UnresolvedReference):
+                check_url(url)
+        except FerrybusError as error:
+            yield Problem(section.where("notify"), f"notify: {url.reference or f'URL {number}'}: {error}")
     if not settings.has_templates:
         return
     from ferrybus.monitor.templates import Template, TemplateError

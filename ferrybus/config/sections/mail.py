@@ -36,13 +36,14 @@ class MailReader(SectionReader):
 
     def read(self) -> tuple[SmtpConfig | None, dict[str, MonitorConfig]]:
         monitors = {name: self._monitor(name, node) for name, node in self.monitors.items()}
-        return self._smtp(), {name: each for name, each in monitors.items() if each}
+        sound = {name: each for name, each in monitors.items() if each}
+        return self._smtp([name for name, each in sound.items() if each.settings.sends_mail]), sound
 
-    def _smtp(self) -> SmtpConfig | None:
+    def _smtp(self, mailing: list[str]) -> SmtpConfig | None:
         top = self.with_smtp
-        if self.monitors and not top.mentions("smtp"):
+        if mailing and not top.mentions("smtp"):
             advice = "monitors need a mail server. Add 'smtp: {host: NAME, from: ADDRESS}' at the top level."
-            self._complain(self.monitors.where(next(iter(self.monitors))), advice)
+            self._complain(self.monitors.where(mailing[0]), advice)
         if "smtp" not in top:
             return None
         section = self._as_section(top["smtp"], top.where("smtp"), "smtp")

@@ -11,7 +11,7 @@ from ferrybus.bus.events import Event
 from ferrybus.console.access.callers import MayOperate, MayRead
 from ferrybus.console.context import Console, NotFound, TheConsole
 from ferrybus.console.rendering import page
-from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
+from ferrybus.foundation.errors import FerrybusError, suggest
 from ferrybus.foundation.text import count
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
@@ -85,7 +85,7 @@ class Answer(BaseModel):
 @api.get("/system")
 async def get_system(console: TheConsole, caller: MayRead) -> System:
     log, config = console.log, console.config
-    mails, outage = await outbox.waiting(log), await outbox.outage(log)
+    mails, outages = await outbox.waiting(log), await outbox.outages(log)
     addins = [await records.standing(log, name) for name in config.addins]
     return System(
         await list_nodes(log),
@@ -94,7 +94,7 @@ async def get_system(console: TheConsole, caller: MayRead) -> System:
         [each for addin in addins for each in await _set_aside(console, addin.addin)],
         [await input_standing(console, name) for name in config.inputs],
         [await memory.standing(log, name) for name in config.monitors],
-        [_waiting(mail, outage) for mail in mails[:_MOST_SHOWN]],
+        [_waiting(mail, outages) for mail in mails[:_MOST_SHOWN]],
         len(mails),
     )
 
@@ -114,8 +114,8 @@ async def input_standing(console: Console, name: str) -> InputStanding:
     return InputStanding(name, "working", None, None)
 
 
-def _waiting(mail: outbox.Mail, outage: outbox.Outage | None) -> WaitingMail:
-    error = trouble_of(mail, outage)
+def _waiting(mail: outbox.Mail, outages: dict[str, outbox.Outage]) -> WaitingMail:
+    error = trouble_of(mail, outages)
     since = datetime.fromtimestamp(mail.queued_at, UTC)
     return WaitingMail(
         mail.id,
@@ -154,9 +154,8 @@ async def settle_mail(
     """`id` is that of a waiting mail, or `all`."""
     if id != "all" and all(mail.id != id for mail in await outbox.waiting(console.log)):
         raise NotFound("No mail with that id is waiting. It may have gone meanwhile.")
-    if not (courier := Monitoring(console.config, console.storage).courier):
-        raise UsageError("The configuration has no 'smtp' section. Add one.")
-    mails = count(len(await courier.settle(action, id, caller.name, _OUTBOX_SECONDS)), "mail")
+    monitoring = Monitoring(console.config, console.storage)
+    mails = count(len(await monitoring.settle(action, id, caller.name, _OUTBOX_SECONDS)), "mail")
     return Answer(message=f"{mails} {'dropped' if action == 'drop' else 'to be tried again'}.", done=True)
 
 

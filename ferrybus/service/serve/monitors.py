@@ -7,19 +7,23 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ferrybus.bus.news import until_news
 from ferrybus.bus.store import LeaseHeld
 from ferrybus.bus.tail import Tail, last_position
 from ferrybus.config.model import Config
-from ferrybus.foundation.errors import FerrybusError, describe
+from ferrybus.endpoints.mail.settings import SmtpSettings
+from ferrybus.foundation.errors import FerrybusError, UsageError, describe
+from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.monitor import outbox
 from ferrybus.monitor.bus_pass import URGENT_INTERVAL
-from ferrybus.monitor.courier import Courier
+from ferrybus.monitor.courier import Courier, settle
 from ferrybus.monitor.memory import key_of
 from ferrybus.monitor.passes import Monitor, Outcome
 from ferrybus.monitor.problems import Condition
+from ferrybus.monitor.report import About
 from ferrybus.monitor.watcher import Watcher
 from ferrybus.routines import records
 from ferrybus.service.serve.approval_mail import tell_approvers
@@ -33,6 +37,7 @@ GATHER_SECONDS = 1.0  # so that events which come together share a mail, and a b
 AFTER_RUN_SECONDS = 10.0  # for the passes, and again for the mail
 _BETWEEN_BEATS = 55.0
 _AFTER_TROUBLE = 10.0
+_UNTIL_MENDED = "ferrybus@localhost"  # with a mistake in `smtp`, mail is queued so that notices can go
 
 
 @dataclass
@@ -45,25 +50,45 @@ class Round:
 class Monitoring:
     def __init__(self, config: Config, storage: Storage) -> None:
         self._config, self._storage, self._log = config, storage, storage.log
+        self.transfers = {
+            name: About(each.settings.description, each.settings.owner or ())
+            for name, each in config.transfers.items()
+            if each.settings.description or each.settings.owner
+        }
         self.watchers = {
             name: Watcher(
                 Monitor(
                     name,
                     each.settings,
                     each.source,
-                    config.smtp.settings.sender if config.smtp else "",
+                    config.smtp.settings.sender if config.smtp else _UNTIL_MENDED,
                     config.files[0],
                     storage.log,
                     storage.content,
                     self._condition_of,
                     config.console.url,
+                    self.transfers,
                 )
             )
             for name, each in config.monitors.items()
         }
-        recipients = {key_of(name): each.settings.to for name, each in config.monitors.items()}
-        smtp = config.smtp
-        self.courier = Courier(storage.log, storage.content, smtp.settings, recipients) if smtp else None
+        self._settings = {key_of(name): each.settings for name, each in config.monitors.items()}
+        servers: dict[str, SmtpSettings | Secret] = {"": config.smtp.settings} if config.smtp else {}
+        for each in self._settings.values():
+            servers |= each.channels
+        self.couriers = [
+            Courier(storage.log, storage.content, server, self._settings, channel)
+            for channel, server in servers.items()
+        ]
+
+    async def settle(
+        self, action: Literal["retry", "drop"], id: str, by: str, patience: float
+    ) -> list[outbox.Mail]:
+        if action == "retry" and not self.couriers:
+            raise UsageError(
+                "the configuration has no 'smtp' section, and no monitor with 'notify'. Add one."
+            )
+        return await settle(self._log, self._storage.content, self._settings, action, id, by, patience)
 
     async def begin(self) -> None:
         """Before a run, which may take longer than a new monitor looks back."""
@@ -74,16 +99,14 @@ class Monitoring:
     async def once(self, names: Sequence[str], *, after_run: bool = False) -> Round:
         """Passes, mail and heartbeats. After a run it keeps to the back-off, and is brief. It raises nothing."""
         result, limit = Round(), AFTER_RUN_SECONDS if after_run else math.inf
-        if not self.courier:
+        if not self.couriers:
             return result
         try:
             await tell_approvers(self._config, self._storage)
             for _ in range(2):  # what waited for a full outbox goes once that is empty
                 outcomes = await asyncio.gather(*(self._look(self.watchers[name], limit) for name in names))
                 result.outcomes |= zip(names, outcomes, strict=True)
-                result.sent += await self.courier.deliver(
-                    at_once=not after_run, patience=min(limit, PATIENCE), seconds=limit
-                )
+                await asyncio.gather(*(self._deliver(each, result, limit) for each in self.couriers))
                 names = [name for name in names if result.outcomes[name].wait]
                 if not (names and result.sent):
                     break
@@ -91,6 +114,15 @@ class Monitoring:
         except Exception as error:
             result.trouble = describe(error)
         return result
+
+    async def _deliver(self, courier: Courier, result: Round, seconds: float) -> None:
+        try:
+            sent = await courier.deliver(
+                at_once=seconds == math.inf, patience=min(seconds, PATIENCE), seconds=seconds
+            )
+            result.sent += sent
+        except Exception as error:  # the other couriers go on
+            result.trouble = describe(error)
 
     async def _look(self, watcher: Watcher, seconds: float) -> Outcome:
         try:
@@ -100,11 +132,12 @@ class Monitoring:
 
     async def _beat(self, name: str, outcome: Outcome) -> bool:
         """True if it was tried."""
-        url = self.watchers[name].monitor.settings.heartbeat
-        if not url or outcome.trouble:
+        settings = self.watchers[name].monitor.settings
+        if not (url := settings.heartbeat) or outcome.trouble:
             return False
-        owners = {mail.owner for mail in await outbox.waiting(self._log)}
-        if key_of(name) in owners or (owners and await outbox.outage(self._log)):
+        mails, outages = await outbox.waiting(self._log), await outbox.outages(self._log)
+        down = outages.keys() & {mail.channel for mail in mails}
+        if any(mail.owner == key_of(name) for mail in mails) or down.intersection(settings.ways_out):
             return False
         from ferrybus.monitor.heartbeat import beat
 

@@ -257,15 +257,20 @@ class Service:
         for name, each in config.inputs.items() if "inputs" in roles else ():
             take = partial(lambda own, stop: keep_input_running(own, log, notify), each)
             yield f"input {name}", Part("inputs", take, of(each.section), patience=0)
-        if "monitors" in roles and config.smtp and (monitoring := Monitoring(config, self._storage)).courier:
+        if "monitors" in roles and (monitoring := Monitoring(config, self._storage)).couriers:
+            sender = config.smtp and config.smtp.settings.sender
             for name, watcher in monitoring.watchers.items():
-                used_here = of(config.monitors[name].section), config.smtp.settings.sender
+                used_here = of(config.monitors[name].section), sender, monitoring.transfers
                 run = partial(monitoring.keep_watching, watcher, tail, notify)
                 yield f"monitor {name}", Part("monitors", run, used_here)
-            recipients = {name: each.settings.to for name, each in config.monitors.items()}
-            run = partial(monitoring.keep_sending, monitoring.courier, tail, notify)
-            yield "mail", Part("monitors", run, (of(config.smtp.section), recipients))
-            if any(map(approve_steps, config.transfers.values())):
+            addressed = {
+                name: each.section.split({"to", "notify"})[0] for name, each in config.monitors.items()
+            }
+            for courier in monitoring.couriers:
+                run = partial(monitoring.keep_sending, courier, tail, notify)
+                smtp = config.smtp.section if config.smtp and not courier.channel else {}
+                yield courier.channel or "mail", Part("monitors", run, of(smtp, addressed))
+            if config.smtp and any(map(approve_steps, config.transfers.values())):
                 run = partial(monitoring.keep_telling_approvers, lambda: self.config, tail, notify)
                 yield "mail to approvers", Part("monitors", run, ())
 

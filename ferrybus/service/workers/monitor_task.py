@@ -23,7 +23,8 @@ async def run_monitors(config: Config, storage: Storage, names: Sequence[str]) -
     troubles += filter(None, [done.trouble, *map(str, config.mail_warnings)])
     if troubles:
         return TaskResult("failed", "; ".join(troubles), data)
-    if await outbox.waiting(storage.log) and (outage := await outbox.outage(storage.log)):
+    outages = await outbox.outages(storage.log)
+    for outage in filter(None, [outages.get(mail.channel) for mail in await outbox.waiting(storage.log)]):
         return TaskResult("failed", f"mail waits: {outage.error}", data, reported=True)
     if not (missed or mails):
         return TaskResult("empty", "nothing to report", data)

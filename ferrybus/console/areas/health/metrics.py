@@ -15,6 +15,7 @@ from ferrybus.console.totals import NOTHING
 from ferrybus.foundation.threads import in_thread
 from ferrybus.log_addins.records import standing
 from ferrybus.monitor import memory, outbox
+from ferrybus.monitor.trouble import trouble_of
 from ferrybus.routines.attention import find_routine_concerns
 from ferrybus.routines.records import OUTCOMES
 from ferrybus.service.cluster.backlog import queue_depth
@@ -112,14 +113,13 @@ async def _of_the_service(console: Console) -> tuple[dict[str, int], list[Metric
     log, config = console.log, console.config
     addins = [await standing(log, name) for name in config.addins]
     nodes, mails = await list_nodes(log), await outbox.waiting(log)
+    outages = await outbox.outages(log)
     workers = Counter(each["kind"] for node in nodes if node.is_alive for each in node.workers)
     attention = {
         "addin": sum(each.is_fault for each in addins),
         "input": sum([bool((await input_standing(console, name)).error) for name in config.inputs]),
         "monitor": sum([bool((await memory.standing(log, name)).error) for name in config.monitors]),
-        "mail": len(mails)
-        if await outbox.outage(log)
-        else sum(bool(each.refused or each.error) for each in mails),
+        "mail": sum(bool(trouble_of(each, outages)) for each in mails),
         "node": sum(not each.is_alive for each in nodes),
         "config": bool(await refused_config(log)),
     }

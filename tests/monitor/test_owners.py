@@ -1,0 +1,57 @@
+import json
+
+from tests.support.project import transfer
+
+
+def configure(site, **monitor):
+    owners = {"pay": "anna@example.com; lead@example.com", "orders": "lead@example.com", "rest": None}
+    transfers = [
+        transfer(name, path=f"in/{name}", source="quiet_for: 0", extra=f"owner: {owner}" if owner else "")
+        for name, owner in owners.items()
+    ]
+    sections = {"smtp": site.server.settings, "monitors": {"errors": {"to_owners": True, **monitor}}}
+    mail = "".join(f"{key}: {json.dumps(value)}\n" for key, value in sections.items())
+    site.project.write("ferrybus.yaml", f"{mail}transfers:\n{''.join(transfers)}")
+
+
+def fail(site, *names):
+    for name in names:
+        site.project.write(f"in/{name}/{name}-file.csv")
+        site.project.write(f"out/{name}-file.csv", "older")
+        assert site.ferrybus("run", name).code == 1
+
+
+def test_each_owner_hears_only_of_their_own_transfers(site):
+    configure(site, to="ops@example.com")
+    site.server.stop()  # so that the mail waits, and is addressed again when it goes
+    site.log("billing broke")
+    fail(site, "pay", "orders", "rest")
+    site.server.start()
+    site.monitor()
+    heard = {}
+    for mail in site.mails:
+        (to,) = mail.recipients
+        known = ("pay-file", "orders-file", "rest-file", "billing broke")
+        heard.setdefault(to, set()).update(each for each in known if each in mail.text)
+    assert heard == {
+        "anna@example.com": {"pay-file"},
+        "lead@example.com": {"pay-file", "orders-file"},
+        "ops@example.com": {"pay-file", "orders-file", "rest-file", "billing broke"},
+    }
+
+
+def test_only_its_owners_are_told_of_a_recovery(site):
+    configure(site)
+    fail(site, "pay", "orders")
+    site.unblock()
+    before = len(site.mails)
+    assert site.ferrybus("run", "orders").code == 0
+    (mail,) = site.mails[before:]
+    assert mail.recipients == ["lead@example.com"]
+    assert "orders has recovered" in mail.text
+
+
+def test_an_owner_who_is_in_to_gets_one_mail(site):
+    configure(site, to="lead@example.com")
+    fail(site, "orders")
+    assert [mail.recipients for mail in site.mails] == [["lead@example.com"]]
