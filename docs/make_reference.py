@@ -19,6 +19,7 @@ from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
+from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
@@ -48,8 +49,8 @@ _GENERAL = (
     (
         "Top level",
         RootSettings,
-        "Also `smtp`, `service`, `console`, `audit`, `housekeeping` and, by name, `connections`, `groups`, "
-        "`transfers`, `calendars`, `routines`, `addins`, `inputs` and `monitors`.",
+        "Also `smtp`, `service`, `console`, `audit`, `mailboxes`, `housekeeping` and, by name, `connections`, "
+        "`groups`, `transfers`, `calendars`, `routines`, `addins`, `inputs` and `monitors`.",
     ),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
     ("Group", GroupSettings, "A plain list stands for `members`."),
@@ -73,6 +74,7 @@ _GENERAL = (
     ("Console", ConsoleSettings, "The section `console`."),
     ("Team", TeamSettings, "One of `teams`."),
     ("Audit", AuditSettings, "The section `audit`."),
+    ("Mailboxes", MailboxesSettings, "The section `mailboxes`."),
     ("Housekeeping", HousekeepingSettings, "Each part also takes a `schedule`."),
     ("Addin", SubscriptionSettings, "Also `type`, and that addin's keys."),
     ("Input", InputSettings, "Also `type`, and that input's keys."),

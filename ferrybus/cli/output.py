@@ -62,12 +62,18 @@ def show_event(event: Event, *, as_json: bool) -> bool:
     return say(f"{time}  {event.level:7}  {event.type:16}  {origin}  {event.message}", event.level)
 
 
+def subject_of(story: Sequence[Event]) -> Event:
+    """An upload to a mailbox comes before any transfer knows the file."""
+    return next((event for event in story if "transfer" in event.headers), story[0])
+
+
 def show_story(story: Sequence[Event]) -> None:
-    first = story[0]
+    first = subject_of(story)
     name = printable(first.data["source_name"])
-    say(
-        f"{first.data['source_name']}  (transfer {first.headers['transfer']}, id {first.headers.get('pickup', '-')})"
-    )
+    if "transfer" in first.headers:
+        say(f"{name}  (transfer {first.headers['transfer']}, id {first.headers.get('pickup', '-')})")
+    else:
+        say(f"{name}  (mailbox {first.headers['mailbox']})")
     for event in story:
         time = event.time.astimezone().strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
         say(f"  {time}  {event.type:15} {event.message.removeprefix(f'{name}: ')}", event.level)

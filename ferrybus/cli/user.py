@@ -35,7 +35,7 @@ def user(options: Namespace) -> int:
     if (options.team or options.no_team) and action != "team" and (action != "add" or options.no_team):
         raise UsageError("--team is only for 'add' and 'team', and --no-team only for 'team'.")
     home, teams = read_home(options.config), teams_in(options)
-    password = _new_password(users.spelt(options.name)) if action in ("add", "password") else ""
+    password = new_password(users.spelt(options.name)) if action in ("add", "password") else ""
 
     async def run() -> None:
         async with open_storage(home, create=action == "add") as storage:
@@ -49,7 +49,7 @@ def user(options: Namespace) -> int:
     return DONE
 
 
-def _new_password(name: str) -> str:
+def new_password(name: str) -> str:
     password = read_password(f"New password for {name}: ")
     if sys.stdin.isatty() and password != read_password("Once more: "):
         raise UsageError("the two passwords differ. Nothing was changed.")

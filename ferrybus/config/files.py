@@ -18,7 +18,16 @@ from ferrybus.foundation.settings import local_path
 
 PLUGINS = "plugins/**/*.py"
 ENCRYPTED = "encrypted/**/*.ecp"
-FILE_KEYS = ("data_file", "body_file", "sql_file", "stylesheet", "xsd", "recipients", "signers")
+FILE_KEYS = (
+    "data_file",
+    "body_file",
+    "sql_file",
+    "stylesheet",
+    "xsd",
+    "recipients",
+    "signers",
+    "public_keys",
+)
 _MOST_BYTES = 64 * 2**20  # far more than a sound one holds
 _FILE_REFERENCE = re.compile(r"\$\{(file:[^}]+)\}")
 _INCLUDES = {  # the elements that name a further file, and their attribute

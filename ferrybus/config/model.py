@@ -18,6 +18,7 @@ from ferrybus.config.layers.items import LayeredItems
 from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.inputs import Input
+from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.endpoints import ENDPOINTS
@@ -172,6 +173,11 @@ class ConsoleConfig(NamedTuple):
     section: Section
 
 
+class MailboxesConfig(NamedTuple):
+    settings: MailboxesSettings
+    section: Section
+
+
 class SmtpConfig(NamedTuple):
     settings: SmtpSettings
     section: Section
@@ -207,6 +213,7 @@ class Config:
     as_read: ConfigFiles = field(kw_only=True)
     written_audit: AuditConfig | None = field(default=None, kw_only=True)
     written_console: ConsoleConfig | None = field(default=None, kw_only=True)
+    mailboxes: MailboxesConfig | None = field(default=None, kw_only=True)
     calendars: Mapping[str, Calendar] = field(default_factory=dict, kw_only=True)
     teams: Mapping[str, TeamSettings] = field(default_factory=dict, kw_only=True)
     layered: LayeredItems | None = field(default=None, kw_only=True)  # where `written` has its values from

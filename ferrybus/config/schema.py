@@ -11,6 +11,7 @@ from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
+from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
@@ -50,6 +51,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         ConsoleSettings,
         TeamSettings,
         AuditSettings,
+        MailboxesSettings,
         HousekeepingSettings,
         *(type(field.default) for field in HousekeepingSettings.model_fields.values()),
     ]
@@ -149,6 +151,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         "service": of(ServiceSettings) | {"type": ["object", "null"]},
         "console": of(ConsoleSettings) | {"type": ["object", "null"]},
         "audit": of(AuditSettings) | {"type": ["object", "null"]},
+        "mailboxes": of(MailboxesSettings) | {"type": ["object", "null"]},
         "housekeeping": of(HousekeepingSettings) | {"type": ["object", "null"], "properties": chores},
         "smtp": of(SmtpSettings),
         "monitors": {
