@@ -18,3 +18,5 @@ transfers:
       path: ledger
       name: "payroll_%Sequence%.csv"
       marker: "*.ready"
+    tests:
+      - {input: samples/north.csv, name: payroll_1.csv}

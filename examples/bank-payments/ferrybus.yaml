@@ -25,3 +25,5 @@ transfers:
       connection: bank
       path: payments/in
       name: "%SourceFileName%_%Date%.txt"
+    tests:                        # `ferrybus test` needs neither the bank nor the variables
+      - {input: samples/batch-17.xml, output: samples/batch-17.txt, name: batch-17_2030-01-15.txt}

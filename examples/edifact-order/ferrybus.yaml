@@ -14,3 +14,6 @@ transfers:
     steps:
       - {type: convert, from: edifact, to: xml}
     destination: {type: file, path: erp}
+    tests:
+      - {input: samples/order.edi, output: samples/order.xml}
+      - {input: samples/cut-short.edi, fails: UNT}

@@ -17,3 +17,5 @@ transfers:
         to: json
         read: {sheet: Prices}     # the other sheet has the terms of delivery
     destination: {type: file, path: shop, if_exists: overwrite}
+    tests:
+      - {input: samples/prices.xlsx, output: samples/prices.json}

@@ -26,3 +26,6 @@ transfers:
       connection: host
       path: orders/in
       name: "ORD%Sequence%.DAT"
+    tests:
+      - {input: samples/order.txt, output: samples/order.dat, name: ORD1.DAT}
+      - {input: samples/too-long.txt, fails: "80"}

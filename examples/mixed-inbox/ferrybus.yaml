@@ -30,3 +30,8 @@ transfers:
         destination: {type: file, path: unknown, if_exists: number}
     order: name
     expect: {by: "18:00", routes: stock}
+    tests:
+      - {input: samples/order.dat, route: erp, output: samples/order.json, name: 04712_0018.json}
+      - {input: samples/urgent.dat, route: [erp, warehouse]}
+      - {input: samples/stock.dat, route: stock, output: samples/stock.json}
+      - {input: samples/note.txt, route: rest}

@@ -22,6 +22,9 @@ transfers:
       - {type: validate, checksum: "*.sha256"}
     destination: {type: file, path: "gathered/%SourceConnection%", if_exists: number}
     expect: {by: "06:00"}         # counted for each shop
+    tests:                        # each sample has its checksum file beside it
+      - {input: samples/sales.csv, member: south, name: south/sales.csv}
+      - {input: samples/damaged.csv, fails: damaged.sha256}
 
   pack:
     source:
@@ -32,6 +35,8 @@ transfers:
       after: delete
       batch: {name: "shops_%Date%.zip"}
     destination: {type: file, path: accounting, if_exists: number}
+    tests:
+      - {input: samples/sales.csv, name: shops_2030-01-15.zip}
 
 routines:
   nightly:

@@ -15,3 +15,5 @@ transfers:
       type: table:Table
       database: invoices.sqlite
       path: new
+    tests:
+      - {input: batches/january.csv, output: samples/parts}

@@ -59,6 +59,9 @@ transfers:
       within: 2h
     schedule: {at: ["06:30", "12:30"], weekdays: mon-fri, except: target}
     expect: {by: "13:00"}             # else a file.missing error, which a monitor mails
+    tests:                            # `ferrybus test` needs no keys
+      - {input: samples/small.xml, needs_approval: false, name: small.xml.pgp}
+      - {input: samples/large.xml, needs_approval: true}
 
   bank-status:
     source:

@@ -66,6 +66,11 @@ def _declare_setup(command: _Commands) -> None:
     command("init", "setup:init", "write a commented starter configuration", json=False)
     add = command("check", "setup:check", "check the configuration, and state each transfer's guarantee")
     add("--connect", action="store_true", help="also log in to each system and list it; changes nothing")
+    add("--no-secrets", action="store_true", help="for CI: need no variable, private key or state")
+    add = command("test", "sample_tests:test", "take each transfer's samples through its steps and routes")
+    add("names", metavar="NAME", nargs="*", help="a transfer, or a glob such as 'bank-*' (default: all)")
+    add("--update", action="store_true", help="write the expected files that are missing or differ")
+    add("--junit", metavar="FILE", type=Path, help="also write the results there, as JUnit XML")
     command("schema", "setup:schema", "print the configuration's JSON Schema, for editors")
     command("plugins", "setup:plugins", "list the plug-in types that can be used")
 

@@ -18,6 +18,7 @@ from ferrybus.config.schema import json_schema
 from ferrybus.config.sections.housekeeping import settings_of
 from ferrybus.config.sections.housekeeping_settings import ExpirySettings
 from ferrybus.foundation.errors import UsageError, describe
+from ferrybus.foundation.references import without_secrets
 from ferrybus.foundation.text import count
 from ferrybus.service.accounts.users import all_users
 from ferrybus.service.approvals import approve_steps, lack_of_approvers
@@ -44,8 +45,26 @@ def init(options: Namespace) -> int:
 
 
 def check(options: Namespace) -> int:
+    if not options.no_secrets:
+        return _check(options)
+    if options.connect:
+        raise UsageError("--connect logs in, and that takes secrets. Leave out one of the two options.")
+    with without_secrets() as unchecked:
+        code = _check(options)
+    for position, message in sorted(set(unchecked)):
+        if options.json:
+            output.say_json(
+                {"file": position.file, "line": position.line, "level": "info", "message": message}
+            )
+        else:
+            output.say(f"{position}: not checked: {message}")
+    return code
+
+
+def _check(options: Namespace) -> int:
     config = load_config(options.config)
-    asyncio.run(check_against_log(config))
+    if not options.no_secrets:
+        asyncio.run(check_against_log(config))
     for name, transfer in config.transfers.items():
         parts = config.parts(name)
         for route in transfer.routes:
@@ -62,7 +81,7 @@ def check(options: Namespace) -> int:
             output.say(f"{name}: {expectation.describe()}")
         routines = f", {count(len(own), 'routine')}" if own else ""
         output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
-    for name, problem in asyncio.run(_lack_of_approvers(config)):
+    for name, problem in () if options.no_secrets else asyncio.run(_lack_of_approvers(config)):
         if options.json:
             output.say_json({"transfer": name, "level": "warning", "message": problem})
         else:

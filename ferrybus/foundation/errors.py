@@ -15,6 +15,10 @@ class UsageError(FerrybusError):
     """The command or the configuration is wrong. Running it again will not help."""
 
 
+class NotHere(FerrybusError):
+    """This machine lacks a variable, a key or a program. The one that runs the transfers may well have it."""
+
+
 class Busy(FerrybusError):
     """Another process is at the same work."""
 

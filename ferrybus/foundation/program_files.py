@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.errors import FerrybusError, NotHere
 
 SHELLS = frozenset({"sh", "bash", "dash", "ksh", "zsh", "ash"})
 _LOOKED_AT = 2**20
@@ -40,12 +40,13 @@ def _locate(name: str, folder: Path, search_path: str) -> Path:
             return Path(found)
         if (folder / name).is_file():
             raise FerrybusError(f"'{name}' is not on the PATH. Write ./{name} for the one in {folder}.")
-        raise FerrybusError(
+        raise (FerrybusError if split else NotHere)(
             f"there is no program '{name}' on the PATH.{split or ' Install it, or give its path.'}"
         )
     path = folder / os.path.expanduser(name)
     if not path.is_file():
-        raise FerrybusError(f"there is no program {path}.{split or ' Correct the path.'}")
+        kind = FerrybusError if split or path.is_relative_to(folder) else NotHere
+        raise kind(f"there is no program {path}.{split or ' Correct the path.'}")
     if not os.access(path, os.X_OK):
         raise FerrybusError(f"{name} is not executable. Run: chmod +x {path}")
     return path

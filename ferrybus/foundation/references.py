@@ -3,23 +3,31 @@
 import io
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ferrybus.foundation import pasted_secrets
 from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.environment import VARIABLE, chosen_environment
-from ferrybus.foundation.errors import FerrybusError, UsageError, describe
+from ferrybus.foundation.errors import FerrybusError, NotHere, Problem, UsageError, describe
 from ferrybus.foundation.local_names import why_unspellable
 
 MAX_FILE_BYTES = 2**20
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 _NO_DEFAULT = re.compile(r"\$\{(?:[A-Za-z_]\w*|file:[^}]+)\}")
+UNCHECKED: ContextVar[list[Problem] | None] = ContextVar("unchecked", default=None)
 
 
 class UnresolvedReference(UsageError):
     pass
+
+
+class AbsentValue(UnresolvedReference, NotHere):
+    """The reference is sound, but this machine does not have its value."""
 
 
 class Resolved(str):
@@ -28,12 +36,46 @@ class Resolved(str):
     written: str
 
 
+class StandIn(Resolved):
+    """Under `without_secrets`: text in which each absent value is made up. No secret ever takes it."""
+
+    folder: Path
+    reason: str
+
+    def with_value(self, value: str | None) -> "StandIn":
+        """With None, each reference gets a word of its own, so that two folders stay two."""
+
+        def fill(found: re.Match[str]) -> str:
+            try:
+                return _look_up(found, self.folder)
+            except AbsentValue:
+                return value or "-".join(["unset", *re.findall("[a-z0-9]+", found[1].lower())])
+
+        filled = StandIn(_REFERENCE.sub(fill, self.written))
+        filled.__dict__.update(self.__dict__)
+        return filled
+
+
 @dataclass(frozen=True)
 class Unresolved:
     """Stands in for text whose reference has no value. Only a secret accepts it, until it is used."""
 
     written: str = field(repr=False)
     reason: str
+
+
+@contextmanager
+def without_secrets() -> Iterator[list[Problem]]:
+    """For reading a configuration that is not going to run. Yields what could not be checked."""
+    token = UNCHECKED.set(unchecked := [])
+    try:
+        yield unchecked
+    finally:
+        UNCHECKED.reset(token)
+
+
+def is_without_secrets() -> bool:
+    return UNCHECKED.get() is not None
 
 
 def resolve(written: str, folder: Path) -> str:
@@ -46,9 +88,20 @@ def try_resolve(written: str, folder: Path) -> str | Unresolved:
     try:
         resolved = Resolved(resolve(written, folder))
     except UnresolvedReference as error:
-        return Unresolved(written, str(error))
+        if not (isinstance(error, AbsentValue) and is_without_secrets()):
+            return Unresolved(written, str(error))
+        return _stand_in(written, folder, str(error))
     resolved.written = written
     return resolved
+
+
+def _stand_in(written: str, folder: Path, reason: str) -> StandIn | Unresolved:
+    blank = StandIn()
+    blank.written, blank.folder, blank.reason = written, folder, reason
+    try:
+        return blank.with_value(None)
+    except UnresolvedReference as error:  # a later reference in the same text is malformed
+        return Unresolved(written, str(error))
 
 
 def is_bare_reference(written: str) -> bool:
@@ -101,12 +154,13 @@ def _look_up(found: re.Match[str], folder: Path) -> str:
     # Empty counts as unset: "${ROOT}/in" must not quietly become "/in".
     value = (chosen_environment() if name == VARIABLE else os.environ.get(name)) or default
     if value is None:
-        raise UnresolvedReference(f"the environment variable {name} is not set, or is empty. Set it.")
+        raise AbsentValue(f"the environment variable {name} is not set, or is empty. Set it.")
     return value
 
 
 def _read_value(path: Path) -> str:
-    text = read_named_file(path, "the value", UnresolvedReference)
+    is_here = why_unspellable(str(path)) or "\0" in str(path) or os.access(path, os.R_OK)
+    text = read_named_file(path, "the value", UnresolvedReference if is_here else AbsentValue)
     lines = [line for line in text.split("\n") if line.strip()]
     if len(lines) == 1 and lines[0] != lines[0].strip():
         raise UnresolvedReference(

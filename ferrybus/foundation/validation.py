@@ -11,8 +11,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from ferrybus.foundation.errors import Position, Problem, SettingError, describe, suggest
-from ferrybus.foundation.references import Resolved, Unresolved
+from ferrybus.foundation.references import Resolved, Unresolved, is_without_secrets
 from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.stand_in_values import parse_with_stand_ins
 from ferrybus.foundation.yaml_file import NULL, Items, Section
 
 S = TypeVar("S", bound=Settings)
@@ -49,7 +50,12 @@ def validate(
 ) -> S | None:
     """`other_keys` may also stand in this place, and are offered as spellings of an unknown key."""
     try:
-        return _unless_misplaced(model.parse(section, folder), section, problems)
+        parsed = (
+            parse_with_stand_ins(model, section, folder)
+            if is_without_secrets()
+            else model.parse(section, folder)
+        )
+        return _unless_misplaced(parsed, section, problems)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
     except Exception as error:  # a plug-in's own model or validator is at fault

@@ -18,7 +18,7 @@ from ferrybus.foundation import disk
 from ferrybus.foundation.config_bytes import proposed
 from ferrybus.foundation.environment import chosen_environment
 from ferrybus.foundation.errors import UsageError, describe
-from ferrybus.foundation.references import MAX_FILE_BYTES, UnresolvedReference
+from ferrybus.foundation.references import MAX_FILE_BYTES, AbsentValue, UnresolvedReference
 
 KEY_NAME = r"\w[\w.-]{0,59}"
 _ENDING = ".ecp"
@@ -76,7 +76,7 @@ class Vault:
 
         key_id, sealed = self._parts(name)
         if not os.path.lexists(path := self.private_key(key_id)):
-            raise UnresolvedReference(
+            raise AbsentValue(
                 f"the private key for '{name}' is missing or out of this user's reach: {path}. Restore it, copy it "
                 "from the machine that made it, or set the value again under a key that is here."
             )

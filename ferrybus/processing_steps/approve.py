@@ -41,12 +41,17 @@ class Approve(Step):
     """Holds a file until enough different people have approved its bytes. The file is not changed."""
 
     settings: ApproveSettings
+    in_tests = "skip"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[File]:
         if why := self._why(file, context):
             context.details[WHY] = why
         yield file
+
+    def stand_in(self, file: File, context: StepContext) -> Iterator[File]:
+        """The test learns whether the file would wait."""
+        return self.process(file, context)
 
     def _why(self, file: File, context: StepContext) -> str:
         if (when := self.settings.when) is None:

@@ -148,12 +148,20 @@ class Step(Plugin, ABC):
     checksum_kind: ClassVar[Literal["checksum", "signature"]] = "checksum"
     """What its `checksum_file` holds. It is also the name of the setting."""
 
+    in_tests: Literal["run", "skip"] | None = None
+    """For `ferrybus test`. `run` promises that it has no side effect, and makes the same of the same file. With
+    `skip`, `stand_in` takes its place. With neither, the configuration must say which, or the test is an error."""
+
     @abstractmethod
     def process(self, file: File, context: StepContext) -> Iterable[File | Output]:
         """Yield `file` to pass it on, an Output for each new file, or nothing to end its journey here.
 
         Any exception fails the file: nothing of it travels on, and its source stays.
         """
+
+    def stand_in(self, file: File, context: StepContext) -> Iterable[File | Output]:
+        """In place of `process`, in a test that skips this step. Override it to name the file as `process` would."""
+        yield file
 
     @property
     def checksum_file(self) -> str | None:

@@ -16,6 +16,7 @@ class BulkLog(Step):
     """Keeps the file, as it is at this point, in the content store, and passes it on unchanged."""
 
     settings: BulkLogSettings
+    in_tests = "skip"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[File]:

@@ -80,6 +80,7 @@ class Extract(Step):
     """Takes values from a file's name or content, for names, conditions and searches. The file is not changed."""
 
     settings: ExtractSettings
+    in_tests = "run"
     is_brief = True
 
     @property

@@ -37,6 +37,7 @@ class Validate(Step):
     """Passes a file on only if it is well-formed XML, follows an XSD, or matches its checksum file."""
 
     settings: ValidateSettings
+    in_tests = "run"
     is_brief = True
 
     def __init__(self, settings: Any) -> None:

@@ -43,6 +43,7 @@ class Xslt(Step):
     """Transforms XML with an XSLT 1.0, 2.0 or 3.0 stylesheet."""
 
     settings: XsltSettings
+    in_tests = "run"
     is_brief = True
 
     def __init__(self, settings: Any) -> None:

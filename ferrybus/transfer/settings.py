@@ -33,6 +33,7 @@ from ferrybus.foundation.settings import (
     Size,
     TimeZone,
 )
+from ferrybus.transfer.rehearsal.settings import SampleTest
 from ferrybus.transfer.replies.settings import ReplySettings
 from ferrybus.transfer.source.selection import check_exclusion, check_mask
 
@@ -303,3 +304,5 @@ class TransferSettings(Settings):
     """Further tries within one run after a passing fault. The pause starts at 0.5 s and doubles."""
     time_limit: Annotated[Duration, Field(gt=0)] | None = None
     """Stop a run cleanly after this long. The remaining files go with the next run."""
+    tests: list[SampleTest] = []  # noqa: RUF012
+    """Sample files, and what must become of them. `ferrybus test` runs them."""

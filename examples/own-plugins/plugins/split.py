@@ -14,6 +14,7 @@ class Split(Step):
     """Cuts a text file into parts, each of which starts with its header line."""
 
     settings: SplitSettings
+    in_tests = "run"  # it has no side effect
 
     def process(self, file, context):
         with file.open() as reader:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ferrybus.config.checks.elsewhere import Elsewhere
+from ferrybus.config.checks.excuses import is_excused
 from ferrybus.config.checks.mail import check_monitor, check_smtp
 from ferrybus.config.checks.places import (
     check_copies,
@@ -23,11 +24,11 @@ from ferrybus.config.sections.groups import check_members
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.sending_connection import SendingConnection
-from ferrybus.foundation.errors import ConfigError, Problem, SettingError, describe, suggest
+from ferrybus.foundation.errors import ConfigError, NotHere, Problem, SettingError, describe, suggest
 from ferrybus.foundation.names import UnsafeName
 from ferrybus.foundation.plugins import Plugin
 from ferrybus.foundation.redaction import explain, redact
-from ferrybus.foundation.references import UnresolvedReference
+from ferrybus.foundation.references import UnresolvedReference, is_without_secrets
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import find_values, locate
@@ -228,7 +229,11 @@ def _check_console(config: Config) -> Iterator[Problem]:
         if not unresolved:
             check_certificates(settings)
     except SettingError as error:
-        yield Problem(section.where(error.key), f"{error.key}: {error}")
+        if not is_excused(error, settings, section):
+            yield Problem(section.where(error.key), f"{error.key}: {error}")
+    except UnresolvedReference as error:
+        if not is_excused(error, settings, section):
+            raise
 
 
 def _check_mail(config: Config, *, sources_too: bool) -> Iterator[Problem]:
@@ -275,10 +280,10 @@ def _check_plugin(plugin: Plugin, section: Section, *, is_far: bool = False) -> 
         if not unresolved:
             plugin.check()
     except SettingError as error:
-        if not is_far or error.key in FILE_KEYS:
+        if (not is_far or error.key in FILE_KEYS) and not is_excused(error, plugin.settings, section):
             yield Problem(section.where(error.key), f"{error.key}: {redact(str(error), plugin.settings)}")
     except Exception as error:
-        if not is_far:
+        if not (is_far or is_excused(error, plugin.settings, section)):
             yield Problem(section.position, explain(error, plugin.settings))
 
 
@@ -303,7 +308,8 @@ def _check_secrets(settings: Settings, section: Section) -> Iterator[Problem]:
             secret.reveal()
         except UnresolvedReference as error:
             position, key = locate(section, location)
-            yield Problem(position, f"{key}: {error}")
+            if not (is_without_secrets() and isinstance(error, NotHere)):
+                yield Problem(position, f"{key}: {error}")
 
 
 def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Problem]:

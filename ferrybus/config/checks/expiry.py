@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.config.checks.certificates import Owner, own_expiries, server_expiries
+from ferrybus.config.checks.excuses import is_excused
 from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.foundation.redaction import explain
@@ -60,6 +61,8 @@ def _notices_of_steps(config: Config, horizon: datetime) -> Iterator[Notice]:
             try:
                 yield from [_notice(owner, end) for end in each.step.expiries() if end.when <= horizon]
             except Exception as error:  # one step's trouble must not hide another's expiry
+                if is_excused(error, each.step.settings, each.section):
+                    continue
                 why = explain(error, each.step.settings)
                 yield Notice(
                     owner, "error", each.type, f"cannot tell when the keys of {each.type} expire: {why}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from ferrybus.foundation.errors import Position, Problem, closest
 from ferrybus.foundation.plugins import P, PluginError, Registry
-from ferrybus.foundation.references import Unresolved
+from ferrybus.foundation.references import StandIn, Unresolved
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import S, unknown_key, validate
 from ferrybus.foundation.yaml_file import Section
@@ -70,11 +70,11 @@ class SectionReader:
 
     def _text(self, section: Section, key: str) -> str | None:
         value = section[key]
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(value, StandIn):
             return str(value)
         self._complain(
             section.where(key),
-            f"{key}: {value.reason if isinstance(value, Unresolved) else 'must be a name.'}",
+            f"{key}: {value.reason if isinstance(value, Unresolved | StandIn) else 'must be a name.'}",
         )
         return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ferrybus.config.files import texts_in
 from ferrybus.config.model import StepConfig
@@ -12,9 +12,15 @@ from ferrybus.config.sections.reader import SectionReader
 from ferrybus.foundation.connection_data import ConnectionData, fill
 from ferrybus.foundation.errors import Problem, describe, suggest
 from ferrybus.foundation.plugins import PluginError
+from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import keys_of
 from ferrybus.foundation.yaml_file import Items, Section
 from ferrybus.processing_steps import STEPS
+
+
+class StepSettings(Settings):
+    in_tests: Literal["run", "skip"] | None = None
+    """Whether `ferrybus test` runs this step. A `command` must say, and so must a plug-in that does not itself."""
 
 
 class Sides(NamedTuple):
@@ -59,13 +65,22 @@ class StepReader(SectionReader):
         return [each for each in built if each] if all(built) else None
 
     def _step(self, section: Section, member: str = "") -> StepConfig | None:
-        if (loaded := self._plugin(STEPS, section, [])) is None:
+        shared, own = section.split({"in_tests"})
+        general = self._validate(StepSettings, shared) if shared else None
+        if (loaded := self._plugin(STEPS, own, ["in_tests"])) is None:
             return None
         try:
-            return StepConfig(str(section["type"]), loaded[0](loaded[1]), section, member)
+            step = loaded[0](loaded[1])
         except Exception as error:
             self._complain(section.position, f"cannot set up this step: {describe(error)}")
             return None
+        if general and (step.in_tests, general.in_tests) == ("skip", "run"):
+            self._complain(
+                section.where("in_tests"), "in_tests: this type of step cannot run in a test. Remove this."
+            )
+        elif general:
+            step.in_tests = general.in_tests
+        return StepConfig(str(section["type"]), step, section, member)
 
     def _steps_with_data(self, section: Section, sides: Sides) -> Iterator[StepConfig | None]:
         """One for each member of the group that it reads, or else just one."""

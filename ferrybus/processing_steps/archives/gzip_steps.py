@@ -34,6 +34,7 @@ class Gzip(Step):
     """Compresses a file with gzip."""
 
     settings: GzipSettings
+    in_tests = "run"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
@@ -65,6 +66,7 @@ class Gunzip(Step):
     """Unpacks a gzip file."""
 
     settings: GunzipSettings
+    in_tests = "run"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:

@@ -54,6 +54,7 @@ class Unzip(Step):
     """Takes the files out of a zip archive. Each is a delivery of its own."""
 
     settings: UnzipSettings
+    in_tests = "run"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:

@@ -34,6 +34,7 @@ class Zip(Step):
     """Puts each file into a zip archive of its own."""
 
     settings: ZipSettings
+    in_tests = "run"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:

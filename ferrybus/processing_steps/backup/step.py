@@ -57,6 +57,7 @@ class Backup(Step):
     """Stores a durable copy on this machine, then passes the file on unchanged."""
 
     settings: BackupSettings
+    in_tests = "skip"
     is_brief = True
 
     def __init__(self, settings: Any) -> None:

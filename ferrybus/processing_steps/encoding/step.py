@@ -111,6 +111,7 @@ class Encoding(Step):
     """Converts text from one encoding to another, and keeps what the file says of its encoding true."""
 
     settings: EncodingSettings
+    in_tests = "run"
     is_brief = True
 
     def __init__(self, settings: Any) -> None:

@@ -69,6 +69,7 @@ class Convert(Step):
     """Converts between CSV, Excel, fixed-width text, JSON and XML, and between EDI and XML."""
 
     settings: ConvertSettings
+    in_tests = "run"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:

@@ -52,6 +52,7 @@ class Split(Step):
     """Cuts a file into parts of so many records. Each is a delivery of its own."""
 
     settings: SplitSettings
+    in_tests = "run"
     is_brief = True
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Annotated, Self
@@ -75,6 +76,9 @@ class PgpDecrypt(PgpStep):
         with ExitStack() as stack:
             name, content = self._open(file, context, stack)
             yield Output(name, _closing_after(content, stack.pop_all()))
+
+    def stand_in(self, file: File, context: StepContext) -> Iterator[File]:
+        yield replace(file, name=without_ending(file.name))
 
     def _open(self, file: File, context: StepContext, stack: ExitStack) -> tuple[str, Iterator[bytes]]:
         gpg, keys = stack.enter_context(self.gpg_for(file, context))

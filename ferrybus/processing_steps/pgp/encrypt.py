@@ -1,6 +1,7 @@
 """The `pgp_encrypt` step."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -56,8 +57,15 @@ class PgpEncrypt(PgpStep):
         return sources
 
     def process(self, file: File, context: StepContext) -> Iterator[Output]:
+        yield Output(file.name + self._ending, self._encrypted(file, context))
+
+    def stand_in(self, file: File, context: StepContext) -> Iterator[File]:
+        yield replace(file, name=file.name + self._ending)
+
+    @property
+    def _ending(self) -> str:
         ending = self.settings.extension or (".asc" if self.settings.armor else ".pgp")
-        yield Output(file.name + ("" if ending == "none" else ending), self._encrypted(file, context))
+        return "" if ending == "none" else ending
 
     def _encrypted(self, file: File, context: StepContext) -> Iterator[bytes]:
         settings = self.settings

@@ -68,13 +68,25 @@ class PgpSign(PgpStep):
         return own_keys(SIGNING, self.settings.key, self.settings.key_file)
 
     def process(self, file: File, context: StepContext) -> Iterator[File | Output]:
-        if self.settings.name:
-            file = replace(file, name=expand_name(self.settings.name, context.macros))
+        file = self._renamed(file, context)
         if self.settings.mode == "detached":
             yield file
         elif self.settings.mode == "clear" and (problem := why_unfit_for_clear_text(file)):
             raise StepError(f"{problem}, which a clear-text signature cannot keep. Use another 'mode'.")
         yield Output(file.name + self.settings.ending, self._signed(file, context))
+
+    def stand_in(self, file: File, context: StepContext) -> Iterator[File]:
+        file = self._renamed(file, context)
+        yield (
+            file if self.settings.mode == "detached" else replace(file, name=file.name + self.settings.ending)
+        )
+
+    def _renamed(self, file: File, context: StepContext) -> File:
+        return (
+            replace(file, name=expand_name(self.settings.name, context.macros))
+            if self.settings.name
+            else file
+        )
 
     def _signed(self, file: File, context: StepContext) -> Iterator[bytes]:
         settings = self.settings

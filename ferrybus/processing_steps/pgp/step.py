@@ -31,6 +31,8 @@ class PgpSettings(Settings):
 
 
 class PgpStep(Step):
+    in_tests = "skip"  # keys are secret or expire, and no two messages are alike
+
     def __init__(self, settings: Any) -> None:
         super().__init__(settings)
         self._last_read: tuple[object, list[Key]] = (None, [])

@@ -5,6 +5,7 @@ import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -62,6 +63,9 @@ class PgpVerify(PgpStep):
             yield file
         else:
             yield Output(without_ending(file.name, ".sig"), self._unwrapped(file, context))
+
+    def stand_in(self, file: File, context: StepContext) -> Iterator[File]:
+        yield file if self.settings.signature else replace(file, name=without_ending(file.name, ".sig"))
 
     def _unwrapped(self, file: File, context: StepContext) -> Iterator[bytes]:
         """The verdict comes after the last byte. Until then the engine holds the output in a file without a name."""

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from ferrybus.foundation.connection_data import Filled
-from ferrybus.foundation.errors import FerrybusError, SettingError, suggest
+from ferrybus.foundation.errors import FerrybusError, NotHere, SettingError, suggest
 from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.program_settings import holds_reference
 from ferrybus.foundation.redaction import redact
@@ -220,7 +220,7 @@ class SqlTask(Task):
                 "database",
                 f"there is no SQLite file {self._file}. Correct the path, set 'create: true', "
                 "or add 'host' for PostgreSQL.",
-            )
+            ) from NotHere()
 
     @contextmanager
     def _connect(self, cancellation: Cancellation) -> Iterator[Execute]:

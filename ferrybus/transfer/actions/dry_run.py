@@ -49,12 +49,8 @@ async def preview_parts(
 
 async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> list[dict[str, Any]]:
     """Reads the log and lists the source. It runs no step, waits for nothing and changes nothing."""
-
-    async def discard(*changes: object) -> None:
-        pass
-
     ledger, memory = await Ledger.load(storage.log, transfer.id), await Memory.load(storage.log, transfer.id)
-    journal = Journal(discard, ledger, transfer.id, {}, memory, discard)
+    journal = Journal.unrecorded(transfer.id, ledger, memory)
     run = Run(str(uuid.uuid4()), transfer, storage, journal, observer)
     try:
         await expect_mounts(run)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Self
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Effect, Event, Level
@@ -47,6 +47,15 @@ class Journal:
         # Made now, while the ledger is exactly what the log says. They too go with the first commit.
         longest = sorted(ledger.long_streams, key=ledger.long_streams.__getitem__)[-_MOST_SUMMARIES:]
         self._summaries = [self._event_of(file_summarised(ledger.pickups[each])) for each in longest]
+
+    @classmethod
+    def unrecorded(cls, transfer_id: str, ledger: Ledger, memory: Memory) -> Self:
+        """For a run that must leave no trace. Its ledger follows the commits all the same."""
+
+        async def discard(*changes: object) -> None:
+            pass
+
+        return cls(discard, ledger, transfer_id, {}, memory, discard)
 
     def event(
         self,

@@ -1,0 +1,1 @@
+"""`ferrybus test`: judging what a transfer makes of its samples."""
