@@ -71,6 +71,10 @@ def _declare_setup(command: _Commands) -> None:
     add("names", metavar="NAME", nargs="*", help="a transfer, or a glob such as 'bank-*' (default: all)")
     add("--update", action="store_true", help="write the expected files that are missing or differ")
     add("--junit", metavar="FILE", type=Path, help="also write the results there, as JUnit XML")
+    add = command(
+        "explain", "explain:explain", "show an item as it ends up, and where each value was written"
+    )
+    add("name", metavar="NAME", help="a transfer, template, connection or other named item")
     command("schema", "setup:schema", "print the configuration's JSON Schema, for editors")
     command("plugins", "setup:plugins", "list the plug-in types that can be used")
 
@@ -326,7 +330,10 @@ def _declare_upkeep(command: _Commands) -> None:
     command("move-log", "move_log:move_log", "move the embedded log into the PostgreSQL that 'log' names")
 
     command("start-afresh", "state:start_afresh", "start a new log in place of one that is lost")
-    command("adopt-state", "state:adopt_state", "let a copied, moved or replaced state go on with its work")
+    add = command(
+        "adopt-state", "state:adopt_state", "let a copied, moved or replaced state go on with its work"
+    )
+    add("--former-env", metavar="NAME", help="the state's environment, if that has been renamed or removed")
 
     add = command("backup", "upkeep:backup", "back up the configuration and the state")
     add("--new-key", metavar="FILE", type=Path, help="instead, make a key for encrypted backups")

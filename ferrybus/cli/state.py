@@ -48,16 +48,16 @@ def adopt_state(options: Namespace) -> int:
 
 
 async def _adopt(config: Config, options: Namespace) -> None:
-    home, former = config.home, getattr(options, "former_env", None)
-    if former in read_environments(options.config):
+    home = config.home
+    if options.former_env in read_environments(options.config):
         raise UsageError(
-            f"'{former}' is still an environment, and its state stays its own. Give this one a new state."
+            f"'{options.former_env}' is still an environment, and its state stays its own. Give this one a new state."
         )
     if not _has_log(home):
         raise UsageError(f"{home.state} has no log. To start with a new one: ferrybus start-afresh")
     if home.log:
         (home.state / SUCCESSOR_FILE).unlink(missing_ok=True)
-    if former is None:
+    if options.former_env is None:
         with suppress(NoEnvironmentYet):
             await _record(home, options, "state.adopted", "has adopted this state", adoption_marks(config))
             output.complain("The next runs finish their work on the systems on record.")
@@ -65,7 +65,7 @@ async def _adopt(config: Config, options: Namespace) -> None:
     # Only this: if the state is also a copy, its unfinished work stays refused until it is adopted once more.
     owner = f"the environment '{home.environment}'" if home.environment else "no environment"
     deed = f"has given this state to {owner}"
-    as_it_was = replace(home, environment=former)
+    as_it_was = replace(home, environment=options.former_env)
     await _record(as_it_was, options, "state.adopted", deed, belonging_to(home.environment))
 
 

@@ -1,14 +1,15 @@
 """Every plug-in type that a configuration can name."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ferrybus.config.sections.inputs import INPUTS
 from ferrybus.endpoints import ENDPOINTS, SendingEndpoint
-from ferrybus.foundation.errors import describe
+from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import Settings
 from ferrybus.log_addins import ADDINS
@@ -35,6 +36,17 @@ def installed_types(config_folder: Path) -> list[PluginType]:
         PluginType("module", name, error=error)
         for name, error in STEPS.beside_config(config_folder)[1].items()
     ]
+
+
+def types_with(config_folder: Path, named: Iterable[str]) -> list[PluginType]:
+    """`named` are the `module:Class` types in the files, which need not be in any catalogue."""
+    types = installed_types(config_folder)
+    for name in set(named) - {each.name for each in types}:
+        for registry in REGISTRIES:
+            with suppress(FerrybusError):
+                model = registry.load(name, config_folder).settings_model()
+                types.append(PluginType(registry.kind, name, "", model))
+    return types
 
 
 def _types_of(registry: Registry[P], config_folder: Path) -> Iterator[PluginType]:

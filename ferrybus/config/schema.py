@@ -6,6 +6,7 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from ferrybus.config.catalogue import PluginType
+from ferrybus.config.layers.schema import Schema, with_layers
 from ferrybus.config.model import InputSettings, RootSettings
 from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
@@ -25,7 +26,6 @@ from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.transfer.routes import RouteSettings
 from ferrybus.transfer.settings import DestinationSettings, SourceSettings, TransferSettings
 
-Schema = dict[str, Any]
 _REFERENCE = {"type": "string", "pattern": r"\$\{|\{CP:"}
 
 
@@ -161,13 +161,14 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
             ),
         },
     }
-    return {
+    whole = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **_extended(of(RootSettings), named),
         "title": "ferrybus configuration",
         "patternProperties": {"^x-": True},
         "$defs": definitions,
     }
+    return with_layers(whole)
 
 
 def _extended(schema: Schema, properties: Schema) -> Schema:

@@ -190,7 +190,7 @@ def test_a_copied_state_refuses_another_environment(both):
     assert both.ferrybus("run", "pay", "--env", "live").code == 0
     shutil.copytree(both / ".ferrybus", both / "test-state")
     assert_refused(both, "belongs to the environment 'live'", "--env", "test")
-    for more in ([],):
+    for more in ([], ["--former-env", "live"]):
         assert both.ferrybus("adopt-state", "--env", "test", *more).code == 2
     both.write("ferrybus.yaml", PLAIN)
     assert_refused(both, "belongs to the environment 'live'")
@@ -206,6 +206,8 @@ def test_an_existing_state_adopts_an_environment_and_follows_its_new_name(both):
     assert both.ferrybus("run", "pay", "--env", "live").code == 0
     both.write("ferrybus.yaml", text.replace("  live: {}", "  prod:"))
     assert both.ferrybus("adopt-state", "--env", "prod").code == 2
+    assert both.ferrybus("adopt-state", "--env", "prod", "--former-env", "live").code == 0
+    assert both.ferrybus("run", "pay", "--env", "prod").code == 0
     assert both.names("live/out") == []
 
 
@@ -232,6 +234,7 @@ def test_a_copied_state_cannot_use_the_live_postgresql(both):
     assert_refused(both, "belongs to the environment 'live'", "--env", "test")
 
 
+@pytest.mark.slow
 def test_another_environment_cannot_move_the_log(both):
     both.write("ferrybus.yaml", ONE_STATE)
     assert both.ferrybus("run", "pay", "--env", "live").code == 0
@@ -240,7 +243,8 @@ def test_another_environment_cannot_move_the_log(both):
     assert both.ferrybus("status", "--env", "live").code == 0
 
 
-def test_each_environment_has_its_own_encrypted_values_and_key(both, monkeypatch):
+@pytest.mark.slow
+def test_each_environment_has_its_own_encrypted_values_and_key(both):
     both.write("ferrybus.yaml", ONE_STATE)
     for name in ("live", "test"):
         assert both.ferrybus("secret", "init", "--env", name).code == 0
@@ -262,3 +266,22 @@ def test_the_environment_reaches_workers_their_children_and_a_reload(both):
     served.stop()
     assert (both.names("test/new"), both.names("live/in")) == (["trial"], ["real"])
     assert (both / "seen").read_text() == "test\n"
+
+
+def test_explain_names_each_values_line_and_layer_and_no_secret(project, monkeypatch):
+    monkeypatch.setenv("BANK_USER", "from-the-variable")
+    login = "{type: ftp, host: bank.example, user: '${BANK_USER}', password: hunter2}"
+    text = TEXT.replace("{type: file, path: live/out}", login).replace(
+        "{path: test/out}", "{host: t, account: hunter3}"
+    )
+    project.write(
+        "ferrybus.yaml", text + "    templates: {feed: {steps: [{type: pgp_decrypt, passphrase: hunter4}]}}"
+    )
+    shown, facts = (project.ferrybus("explain", "pay", "--env", "test", *more) for more in ([], ["--json"]))
+    lines = [" ".join(each.split()) for each in shown.out.splitlines()]
+    assert lines[:3] == ["transfers:", "pay:", "retain: 90d # ferrybus.yaml:6, template feed"]
+    assert "host: t # ferrybus.yaml:17, environment test" in lines
+    assert "user: '${BANK_USER}' # ferrybus.yaml:3" in lines
+    steps = next(each for each in facts.json if each["keys"] == ["steps"])
+    assert (steps["line"], steps["template"], steps["environment"]) == (18, "feed", "test")
+    assert not any(word in str((shown, facts)) for word in ("hunter", "from-the-variable"))

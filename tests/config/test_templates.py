@@ -1,6 +1,10 @@
 """`templates` and `like`."""
 
+import json
+
 import pytest
+from jsonschema import Draft202012Validator
+from ruamel.yaml import YAML
 
 BASE = """\
 templates:
@@ -84,3 +88,24 @@ def test_a_mistake_in_a_transfer_is_at_its_own_line(project):
 def test_a_long_chain_of_templates_is_refused(project):
     chain = "".join(f"  t{number}: {{like: t{number + 1}}}\n" for number in range(2000))
     assert "over 16 deep" in project.mistakes(f"templates:\n{chain}  t2000: {{}}\n")[0]
+
+
+def test_empty_steps_could_mean_either_and_are_refused(project):
+    assert "Write 'steps: []'" in project.mistake(BASE + "  a:\n    like: zipped\n    steps:\n")
+    assert project.load(BASE + "  a: {like: zipped, steps: []}").transfers["a"].steps == []
+
+
+def test_the_schema_takes_partial_items_only_where_something_completes_them(project):
+    validator = Draft202012Validator(json.loads(project.ferrybus("schema").out))
+
+    def fits(text):
+        return validator.is_valid(YAML(typ="safe").load(text))
+
+    assert fits(BASE + "  a: {like: zipped, retain: null, source: {type: sftp, match: null}}")
+    assert fits(
+        "connections: {a: {}}\nenvironments: {live: , t: {log: null, connections: {a: {host: x}}, shares: a}}"
+    )
+    assert not fits("transfers: {a: {retain: 1d}}")
+    assert not fits(BASE + "  a: {like: zipped, retian: 1d}")
+    assert not fits("templates: {a: {steps: [{level: 1}]}}")
+    assert not fits("environments: {t: {conections: {}}}")

@@ -75,11 +75,13 @@ class LayeredItems:
         position, may_inherit = item.position, kind in ("transfers", TEMPLATES)
         try:
             if template := next(iter(self._templates_of(kind, name)), None):
+                self._require_steps_said(item)
                 item = merged(self._item(TEMPLATES, template), item)
         except _Unusable:
             self.unusable |= {name} if kind == "transfers" else set()
             return item
         if change is not None:
+            self._require_steps_said(change)
             for key in _INNER_NAMES:
                 if isinstance(item.get(key), Section) and isinstance(change.get(key), Section):
                     self._require_known(key, item[key], change[key])
@@ -138,6 +140,12 @@ class LayeredItems:
         return self._unusable(
             position, f"like: these templates go in a circle: {' → '.join(names)}. Remove one 'like'."
         )
+
+    def _require_steps_said(self, upper: Section) -> None:
+        """Elsewhere an empty `steps` means none. Here it could as well mean those below, such as encryption."""
+        if upper.mentions("steps") and "steps" not in upper:
+            advice = "Write 'steps: []' for none, or remove the line to keep the inherited ones."
+            self._complain(upper.where("steps"), f"'steps' has no value. {advice}")
 
     def _require_known(self, kind: str, known: Section, changes: Section) -> None:
         for name in changes:

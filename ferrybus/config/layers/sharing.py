@@ -20,6 +20,7 @@ from ferrybus.foundation.settings import local_path
 from ferrybus.foundation.yaml_file import Section
 
 _USERS = ("transfers", "routines", "addins", "inputs")
+MAY_BE_SHARED = ("connections", *_USERS)
 # What tells one system from another. A timeout or a password does not.
 _ADDRESS = frozenset(
     {"host", "port", "user", "share", "url", "bucket", "account", "container", "connection_string"}
@@ -45,7 +46,7 @@ def shared_places(
     """`top` has the main file's `state`, as it stands outside `environments`."""
     if (overlay := own.overlay) is None:
         return
-    names = [name for kind in ("connections", *_USERS) for name in own.written[kind]]
+    names = [name for kind in MAY_BE_SHARED for name in own.written[kind]]
     for pattern, position in overlay.shares.items():
         if not any(fnmatchcase(name, pattern) for name in names):
             yield Problem(position, f"shares: nothing is called '{pattern}'. {suggest(pattern, names)[:200]}")

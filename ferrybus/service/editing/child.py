@@ -6,12 +6,11 @@ import os
 import pickle
 import sys
 import threading
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ferrybus.config.catalogue import REGISTRIES, PluginType, installed_types
+from ferrybus.config.catalogue import types_with
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.config_bytes import as_proposed
 from ferrybus.foundation.environment import for_child_process
@@ -45,14 +44,7 @@ async def ask(job: str, *arguments: object) -> Any:
 
 
 def _describe(folder: Path, named: list[str]) -> dict[str, Any]:
-    """`named` are the `module:Class` types in the files, which need not be in any catalogue."""
-    types = installed_types(folder)
-    for name in set(named) - {each.name for each in types}:
-        for registry in REGISTRIES:
-            with suppress(FerrybusError):
-                types.append(
-                    PluginType(registry.kind, name, "", registry.load(name, folder).settings_model())
-                )
+    types = types_with(folder, named)
     return {"forms": describe_forms(types), "keys": describe_keys(types)}
 
 

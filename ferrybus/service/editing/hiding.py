@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.references import is_bare_reference
@@ -36,12 +36,14 @@ _NAMED = (
     "connections",
     "groups",
     "transfers",
+    "templates",
     "calendars",
     "routines",
     "addins",
     "inputs",
     "monitors",
     "teams",
+    "environments",
 )
 _MAY_BE_ENCRYPTED = ("env", "parameters")
 
@@ -52,6 +54,12 @@ class SecretKeys:
     open_by_type: Mapping[str, frozenset[str]]  # `account` is a secret for FTP, and a name for Azure
     open: frozenset[str]
     connection_types: Mapping[str, str]
+
+    @classmethod
+    def of(cls, described: Mapping[str, Any], connection_types: Mapping[str, str]) -> Self:
+        """From what `describe_keys` gives."""
+        by_type = {name: frozenset(each) for name, each in described["open_by_type"].items()}
+        return cls(frozenset(described["secret"]), by_type, frozenset(described["open"]), connection_types)
 
     def are_open_in(self, mapping: Mapping[str, Any]) -> frozenset[str]:
         kind = mapping.get("type") or self.connection_types.get(str(mapping.get("connection")))
@@ -173,11 +181,13 @@ def _parts(pattern: re.Pattern[str], text: str, start: int, end: int) -> list[Hi
 
 def _secret_values(node: Node, path: KeyPath, keys: SecretKeys) -> Iterator[tuple[Node, str]]:
     node = node.target or node
+    if len(path) == 2 and path[0] == "environments":
+        path = ()  # it has the form of a file
     open_here = keys.are_open_in(node.value) if node.kind == "mapping" else frozenset()
     holds_names = path[-1:] in (("tasks",), ("after",)) or (len(path) == 1 and path[0] in _NAMED)
     for index, entry in enumerate(node.entries):
         key, value = entry.name, entry.node.target or entry.node
-        is_named_part = path[:1] == ("transfers",) and (
+        is_named_part = path[:1] in (("transfers",), ("templates",)) and (
             path[-2:] == ("when", "value")
             or path[-1] == "reply"
             or path[-3::2] == ("reply", "value")

@@ -55,12 +55,9 @@ class Snapshot:
     def items(self, kind: str) -> dict[str, str]:
         """The path of the file that holds each."""
         config = self.in_force
-        if config and kind in config.written:
-            written = config.written[kind]
+        if config and config.layered:  # with those that this environment removes
+            written = config.layered.written[kind]
             return {name: os.path.abspath(written.where(name).file) for name in written}
-        if config and not config.mail_warnings:
-            sections = mail_sections(config, kind)
-            return {name: os.path.abspath(each.position.file) for name, each in sections.items()}
         return {name: path for path, each in self.documents.items() for name in each.section(kind)}
 
     def path_of(self, kind: str, name: str) -> str:
@@ -108,9 +105,7 @@ class Snapshots:
                     basis,
                     await ask("describe", snapshot.files.main.parent, named),
                 )
-            keys = described[1]["keys"]
-            by_type = {name: frozenset(each) for name, each in keys["open_by_type"].items()}
-            secret_keys = SecretKeys(frozenset(keys["secret"]), by_type, frozenset(keys["open"]), types)
+            secret_keys = SecretKeys.of(described[1]["keys"], types)
             self._known = snapshot, Knowledge(described[1]["forms"], secret_keys)
             return self._known[1]
 

@@ -26,7 +26,7 @@ def flow(value: Any) -> str:
         return "{" + ", ".join(f"{scalar(key)}: {flow(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(flow, value)) + "]"
-    return "~" if value is None else scalar(value)
+    return "null" if value is None else scalar(value)
 
 
 def block_entry(key: str | None, value: Any, column: int) -> str:

@@ -88,6 +88,7 @@ def _draft(config: Config, transfer_id: str, files: Sequence[Pickup], url: str) 
         assert file.request
         size = byte_size(sum(each.size for each in file.request.files))
         command = ["ferrybus", "approve", file.id, "--user", "NAME", "-c", str(config.files[0])]
+        command += ["--env", config.environment] if config.environment else []
         lines += [
             printable(
                 f"{file.name} ({size}) needs {count(file.missing_approvals, 'approval')}: {file.request.why}."
