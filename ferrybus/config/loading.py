@@ -21,6 +21,7 @@ from ferrybus.config.model import (
     ConsoleConfig,
     InputConfig,
     InputSettings,
+    MailboxesConfig,
     RootSettings,
 )
 from ferrybus.config.sections.audit import AuditSettings
@@ -28,6 +29,7 @@ from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.housekeeping import read_housekeeping
 from ferrybus.config.sections.inputs import INPUTS
 from ferrybus.config.sections.mail import MAIL_KEYS, MailReader
+from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.config.sections.reader import SectionReader
 from ferrybus.config.sections.routines import RoutineReader
 from ferrybus.config.sections.service import ServiceSettings
@@ -47,7 +49,7 @@ from ferrybus.log_addins.settings import SubscriptionSettings
 from ferrybus.routines.definition import Routine
 
 _NAMED = ("connections", "groups", "transfers", "calendars", "routines", "addins", "inputs", "teams")
-_SINGLE = ("service", "housekeeping", "audit", "console")
+_SINGLE = ("service", "housekeeping", "audit", "console", "mailboxes")
 _HOME = frozenset({"log", "content", "failover_after"})
 _INHERITING = frozenset({"transfers", TEMPLATES})
 _MAY_BE_EMPTY = frozenset({*_NAMED, TEMPLATES, *_SINGLE, "include", "steps"})
@@ -81,6 +83,7 @@ def _read_config(
     )
     housekeeping, service = loader.housekeeping(only), loader.service()
     console, teams = loader.console(), loader.teams()
+    mailboxes = loader.mailboxes()
     audit, known = loader.audit(), len(problems)
     addins, inputs = loader.addins(), loader.inputs()
     warnings, problems[known:] = problems[known:], []
@@ -104,6 +107,7 @@ def _read_config(
         as_read=loader.as_read,
         written_console=console,
         written_audit=audit,
+        mailboxes=mailboxes,
         calendars=routines.calendars,
         teams=teams,
         layered=loader.layered,
@@ -324,6 +328,12 @@ class _Loader(SectionReader):
             return None
         settings = self._validate(AuditSettings, section)
         return AuditConfig(settings, section) if settings else None
+
+    def mailboxes(self) -> MailboxesConfig | None:
+        if not (section := self._single_section("mailboxes")):
+            return None
+        settings = self._validate(MailboxesSettings, section)
+        return MailboxesConfig(settings, section) if settings else None
 
     def addins(self) -> dict[str, AddinConfig]:
         if not self.named["addins"]:

@@ -118,6 +118,10 @@ def _of_service(found: Attention) -> Iterator[Alert]:
         )
     for event in found.failing_inputs:
         yield _alert("failing", event.headers["input"], "input", event.data["error"], event.time, "/system")
+    for event in found.mailbox_troubles:
+        yield _alert(
+            "failing", event.headers["mailbox"], "mailbox", event.data["error"], event.time, "/system"
+        )
     for addin in found.addins:
         if addin.is_fault:
             detail = addin.error or f"{count(addin.set_aside, 'event')} set aside"

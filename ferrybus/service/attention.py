@@ -16,6 +16,7 @@ from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.cluster.placing import unplaced
 from ferrybus.service.gateway.assigning import gateways
 from ferrybus.service.gateway.board import GatewayReport
+from ferrybus.service.mailboxes.records import open_troubles
 from ferrybus.service.serve.config_versions import refused_config
 from ferrybus.service.serve.deadlines import missed_deadlines
 from ferrybus.transfer.actions.status import Concern, find_concerns
@@ -32,6 +33,7 @@ class Attention:
     missed: Sequence[Event]
     refusal: Event | None
     failing_inputs: Sequence[Event]
+    mailbox_troubles: Sequence[Event]
     addins: Sequence[records.AddinStatus]
     monitors: Sequence[memory.MonitorStatus]
     mails: Sequence[outbox.Mail]
@@ -46,6 +48,7 @@ class Attention:
         """Other than of mail and processes."""
         return bool(
             self.failing_inputs
+            or self.mailbox_troubles
             or self.missed
             or self.refusal
             or any(each.error for each in self.monitors)
@@ -67,6 +70,7 @@ async def gather(
         missed=await missed_deadlines(log),
         refusal=await refused_config(log),
         failing_inputs=[events[0] for found in inputs for events in found.values()],
+        mailbox_troubles=await open_troubles(log),
         addins=[await records.standing(log, name) for name in names["addins"]],
         monitors=[await memory.standing(log, name) for name in names["monitors"]],
         mails=await outbox.waiting(log),

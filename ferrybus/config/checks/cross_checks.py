@@ -7,6 +7,7 @@ from typing import Literal
 from ferrybus.config.checks.elsewhere import Elsewhere
 from ferrybus.config.checks.excuses import is_excused
 from ferrybus.config.checks.mail import check_monitor, check_smtp
+from ferrybus.config.checks.mailboxes import check_mailboxes
 from ferrybus.config.checks.places import (
     check_copies,
     check_home_folders,
@@ -70,6 +71,7 @@ def load_for_service(
         with_service="addins" in roles or "inputs" in roles,
         with_mail="monitors" in roles,
         with_console="console" in roles,
+        with_mailboxes="mailboxes" in roles,
         capabilities=capabilities,
     )
 
@@ -82,6 +84,7 @@ def _checked(
     with_service: bool,
     with_mail: bool,
     with_console: bool = False,
+    with_mailboxes: bool = False,
     capabilities: Collection[str] = (),
 ) -> Config:
     routines = [each for each in config.routines.values() if only is None or each.name in only]
@@ -147,6 +150,8 @@ def _checked(
         problems += [*config.mail_warnings, *_check_mail(config, sources_too=only is None)]
     if only is None or with_console:
         problems += _check_console(config)
+    if only is None or with_mailboxes:
+        problems += check_mailboxes(config)
     if problems:
         raise ConfigError(problems)
     return config

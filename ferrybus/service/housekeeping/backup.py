@@ -20,6 +20,7 @@ from ferrybus.config.loading import read_names
 from ferrybus.config.model import DEFAULT_STATE, Config
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.config.sections.housekeeping_settings import StateBackupSettings
+from ferrybus.config.sections.mailboxes import HOST_KEY
 from ferrybus.foundation import clock, disk
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.names import OWN_PREFIX
@@ -62,6 +63,8 @@ def conclusion(config: Config, settings: StateBackupSettings, path: Path) -> Tas
         message += "; it is not encrypted, so it lacks the private keys of encrypted values"
     if not settings.encrypt_to and (config.state / KEY_FILE).exists():
         message += "; only an encrypted backup holds the key that signs receipts and checkpoints"
+    if not settings.encrypt_to and (config.state / HOST_KEY).exists():
+        message += "; only an encrypted backup holds the host key of the mailboxes"
     if config.home.log:
         message += (
             "; it does NOT hold the log, which is in PostgreSQL: back that up with pg_dump or WAL archiving"
