@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-from ferrybus.bus.store import LogError, LogStore
+from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.foundation.text import count
 from ferrybus.monitor import outbox
@@ -61,16 +61,6 @@ class Backlog:
                 say(f"  Correct 'to', or: ferrybus mail retry|drop {mail.id}", "info")
         if more := len(self.mails) - len(shown):
             say(f"and {count(more, 'more mail')}: ferrybus mail list", "info")
-
-
-async def summary(log: LogStore) -> str | None:
-    """One line on the mail that is stuck, if any is."""
-    try:
-        backlog = await Backlog.load(log)
-    except LogError as error:
-        return str(error)
-    stuck = [trouble for mail in backlog.mails if (trouble := backlog.trouble_of(mail))]
-    return f"{stuck[-1]} ({count(len(stuck), 'mail')}; see `ferrybus status`)" if stuck else None
 
 
 def show_monitor(monitor: MonitorStatus, *, as_json: bool) -> None:

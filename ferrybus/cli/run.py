@@ -3,78 +3,71 @@
 import asyncio
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
+from ferrybus.bus.events import Event
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
-from ferrybus.cli.running import Lines, running
+from ferrybus.cli.run_routine import show_plan, show_routine_result
+from ferrybus.cli.running import Lines
 from ferrybus.cli.signals import stop_on_signal
-from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.model import Config
-from ferrybus.foundation import clock
-from ferrybus.foundation.errors import UsageError, require_known
+from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import byte_size, count
-from ferrybus.routines.controls import on_cancel
-from ferrybus.routines.records import drop_retry
+from ferrybus.service.operations.results import RoutineResult
+from ferrybus.service.operations.running import Caller, RunOptions, load_for_run, require_needs, run_now
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
-from ferrybus.service.storage.state_copies import require_own_work
 from ferrybus.transfer.actions.dry_run import preview_parts
-from ferrybus.transfer.feeds import Baseline, Feed
-from ferrybus.transfer.group_run import run_parts
+from ferrybus.transfer.feeds import Feed
 from ferrybus.transfer.report import Observer, RunResult
 
 
 def run(options: Namespace) -> int:
     if options.dry_run and options.baseline:
         raise UsageError("use --dry-run alone to see what --baseline would record.")
-    config = load_config(options.config, only=[options.name])
-    require_known("transfer or routine", options.name, config.routines)
-    if options.name in config.transfers or not options.dry_run:  # a routine's plan touches nothing
-        _require_needs(config, options.name)
-    if options.name not in config.transfers:
-        from ferrybus.cli.run_routine import run_routine
-
-        return run_routine(config, options)
-    return asyncio.run(
-        _dry_run(config, options) if options.dry_run else carry_out(config, options.name, options)
-    )
-
-
-def _require_needs(config: Config, name: str) -> None:
-    needed = set[str]().union(*config.routines[name].needs)
-    if lacking := ", ".join(sorted(needed.difference(config.service.capabilities))):
-        raise UsageError(
-            f"{name} needs [{lacking}], which this machine does not declare, so nothing was run. Start it in the "
-            f"console, or with POST /api/routines/{name}/run, and it goes to a worker that fits. If this machine "
-            "does fit, list that under 'service: capabilities'."
-        )
+    config = load_for_run(options.config, options.name)
+    if not options.dry_run:
+        return asyncio.run(carry_out(config, options.name, options))
+    if options.name not in config.transfers:  # a routine's plan touches nothing
+        show_plan(config.routines[options.name], as_json=options.json)
+        return DONE
+    require_needs(config, options.name)
+    return asyncio.run(_dry_run(config, options))
 
 
 async def carry_out(config: Config, name: str, options: Namespace, *, replay: Feed | None = None) -> int:
-    _require_needs(config, name)
-    parts, stop = config.parts(name), stop_on_signal()
+    how = RunOptions(options.baseline, options.backoff, options.even_if_paused, replay)
+    result = await run_now(config, name, how, _Terminal(options))
+    return DONE if result.state in ("succeeded", "empty") else FAILED
 
-    def cancel(by: str) -> None:
+
+class _Terminal(Caller):
+    def __init__(self, options: Namespace) -> None:
+        super().__init__(stop_on_signal())
+        self._options = options
+
+    def observing(self, *, is_transfer: bool) -> AbstractContextManager[Observer]:
+        options = self._options
+        if is_transfer and sys.stderr.isatty() and sys.stdout.isatty() and not options.json:
+            from ferrybus.cli.progress import Bars
+
+            return Bars(verbose=options.verbose)
+        return nullcontext(Lines(verbose=options.verbose, as_json=options.json))
+
+    def ended(self, result: RunResult | RoutineResult) -> None:
+        if isinstance(result, RunResult):
+            _show_result(result, self._options)
+        else:
+            show_routine_result(result, as_json=self._options.json)
+
+    def replied(self, event: Event) -> None:
+        Lines(as_json=self._options.json).event(event)
+
+    def warn(self, text: str) -> None:
+        output.complain(f"warning: {text}", "warning")
+
+    def cancelled(self, by: str) -> None:
         output.complain(f"cancelled by {by}", "warning")
-        stop.set()
-
-    async with running(config, name, options, stop) as storage:
-        await require_own_work(config, storage.log, name)
-        async with on_cancel(storage.log, name, None, clock.now(), cancel):
-            with _observer(options) as observer:
-                result = await run_parts(
-                    parts,
-                    storage,
-                    observer=observer,
-                    stop=stop,
-                    feed=replay or (Baseline() if options.baseline else None),
-                    honour_backoff=options.backoff,
-                )
-        if not (replay or result.retry_at or stop.is_set()):
-            await drop_retry(storage.log, name)
-        _show_result(result, options)
-    return FAILED if result.state == "failed" else DONE
 
 
 async def _dry_run(config: Config, options: Namespace) -> int:
@@ -82,6 +75,8 @@ async def _dry_run(config: Config, options: Namespace) -> int:
     async with open_storage(config.home, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, [options.name])
         files, faults = await preview_parts(parts, storage, Lines(as_json=options.json))
+    if why := config.why_disabled(options.name):
+        output.complain(f"warning: {why}", "warning")
     for fault in faults:
         output.complain(f"error: {fault}", "error")
     for file in files:
@@ -114,14 +109,3 @@ def _show_result(result: RunResult, options: Namespace) -> None:
         output.say(f"{result.transfer}: {count(result.finished, 'file')} recorded as already sent")
     else:
         output.say(result.summary() + (f" ({result.seconds:.1f} s)" if result.state != "empty" else ""))
-
-
-@contextmanager
-def _observer(options: Namespace) -> Iterator[Observer]:
-    if sys.stderr.isatty() and sys.stdout.isatty() and not options.json:
-        from ferrybus.cli.progress import Bars
-
-        with Bars(verbose=options.verbose) as bars:
-            yield bars
-    else:
-        yield Lines(verbose=options.verbose, as_json=options.json)

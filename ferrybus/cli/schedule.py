@@ -14,6 +14,8 @@ from ferrybus.routines.schedules.times import Zone, instant_of, local
 def schedule(options: Namespace) -> int:
     config, name = load_config(options.config, only=()), options.name
     require_known("transfer or routine", name, config.routines)
+    if why := config.why_disabled(name):
+        raise UsageError(why)
     if not (found := config.routines[name].schedule):
         raise UsageError(f"'{name}' has no schedule. Add one, such as 'schedule: {{at: \"06:30\"}}'.")
     moment = clock.now() if options.after is None else _moment(options.after, found.rules[0].zone)

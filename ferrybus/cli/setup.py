@@ -12,18 +12,13 @@ from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.config.catalogue import installed_types
 from ferrybus.config.checks.connecting import try_connections
 from ferrybus.config.checks.cross_checks import load_config
-from ferrybus.config.checks.expiry import Notice, find_expiring, find_expiring_servers
+from ferrybus.config.checks.expiry import Notice
 from ferrybus.config.model import Config
 from ferrybus.config.schema import json_schema
-from ferrybus.config.sections.housekeeping import settings_of
-from ferrybus.config.sections.housekeeping_settings import ExpirySettings
 from ferrybus.foundation.errors import UsageError, describe
 from ferrybus.foundation.references import without_secrets
 from ferrybus.foundation.text import count
-from ferrybus.service.accounts.users import all_users
-from ferrybus.service.approvals import approve_steps, lack_of_approvers
-from ferrybus.service.storage.opening import check_against_log, open_storage
-from ferrybus.transfer.actions.guarantee import state_guarantee
+from ferrybus.service.operations.checking import CheckResult, examine
 
 
 def init(options: Namespace) -> int:
@@ -63,15 +58,11 @@ def check(options: Namespace) -> int:
 
 def _check(options: Namespace) -> int:
     config = load_config(options.config)
-    if not options.no_secrets:
-        asyncio.run(check_against_log(config))
-    for name, transfer in config.transfers.items():
-        parts = config.parts(name)
-        for route in transfer.routes:
-            promises = dict.fromkeys(state_guarantee(each, route) for each in parts)
-            guarantee = "; or, for other members, ".join(promises)
-            facts = {"transfer": name} | ({"route": route} if route else {}) | {"guarantee": guarantee}
-            output.answer(facts, f"{name}{route and f', route {route}'}: {guarantee}", as_json=options.json)
+    result = asyncio.run(examine(config, with_log=not options.no_secrets, with_servers=options.connect))
+    for each in result.guarantees:
+        facts = {key: value for key, value in asdict(each).items() if value}
+        line = f"{each.transfer}{each.route and f', route {each.route}'}: {each.guarantee}"
+        output.answer(facts, line, as_json=options.json)
     if not options.json:
         own = {routine for routine, _ in config.task_sections}
         for routine in config.routines.values():
@@ -79,45 +70,35 @@ def _check(options: Namespace) -> int:
                 output.say(f"{routine.name}: runs {routine.schedule.describe()}")
         for name, expectation in config.expectations.items():
             output.say(f"{name}: {expectation.describe()}")
+        for name in filter(config.why_disabled, config.transfers):
+            output.say(f"{name}: is disabled")
         routines = f", {count(len(own), 'routine')}" if own else ""
         output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
-    for name, problem in () if options.no_secrets else asyncio.run(_lack_of_approvers(config)):
+    for warning in result.warnings:
         if options.json:
-            output.say_json({"transfer": name, "level": "warning", "message": problem})
+            output.say_json({"transfer": warning.transfer, "level": "warning", "message": warning.message})
         else:
-            output.complain(f"warning: {name}: {problem}", "warning")
-    within = settings_of(config.routines, "expiry", ExpirySettings).warn_before
-    notices = find_expiring(config, within)
+            output.complain(f"warning: {warning.transfer}: {warning.message}", "warning")
+    _show_expiring(result.expiring, as_json=options.json)
     if options.connect:
-        notices += asyncio.run(find_expiring_servers(config, within))
-    code = _show_expiring(notices, as_json=options.json)
-    return max(code, asyncio.run(_connect(config, as_json=options.json))) if options.connect else code
+        asyncio.run(_connect(config, result, as_json=options.json))
+    return DONE if result.ok else FAILED
 
 
-async def _lack_of_approvers(config: Config) -> list[tuple[str, str]]:
-    if not any(map(approve_steps, config.transfers.values())):
-        return []
-    async with open_storage(config.home, create=False) as storage:
-        return list(dict.fromkeys(lack_of_approvers(config, await all_users(storage.log))))
-
-
-def _show_expiring(notices: list[Notice], *, as_json: bool) -> int:
+def _show_expiring(notices: list[Notice], *, as_json: bool) -> None:
     for each in notices:
         if as_json:
             output.say_json({each.owner.kind: each.owner.name, "level": each.level, "message": each.message})
         else:
             output.complain(f"{each.level}: {each.owner.name}: {each.message}", each.level)
-    return FAILED if any(each.level == "error" for each in notices) else DONE
 
 
-async def _connect(config: Config, *, as_json: bool) -> int:
-    code = DONE
+async def _connect(config: Config, result: CheckResult, *, as_json: bool) -> None:
     async for finding in try_connections(config):
         verdict = "ok" if finding.ok else "FAILED"
         line = f"{verdict:6}  {finding.subject}: {finding.detail}"
         output.answer(asdict(finding), line, "info" if finding.ok else "error", as_json=as_json)
-        code = code if finding.ok else FAILED
-    return code
+        result.connections.append(finding)
 
 
 def schema(options: Namespace) -> int:

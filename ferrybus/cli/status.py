@@ -4,34 +4,26 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogError
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.mail_status import Backlog, show_monitor
-from ferrybus.config.loading import read_home, read_names
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.records import AddinStatus
 from ferrybus.routines.attention import RoutineConcern
-from ferrybus.service.attention import gather
-from ferrybus.service.replies import match_replies
-from ferrybus.service.storage.opening import open_storage
+from ferrybus.service.operations.status import find_status
 from ferrybus.transfer.actions.status import Concern
 
 
 async def status(options: Namespace) -> int:
-    names = read_names(options.config)
-    async with open_storage(read_home(options.config), create=False) as storage:
-        try:
-            await match_replies(storage.log)  # or nothing would be overdue while nothing runs
-            is_behind = False
-        except LogError as error:
-            output.complain(
-                f"error: replies may be refused or overdue, but cannot be matched: {error}", "error"
-            )
-            is_behind = True
-        found = await gather(storage.log, names)
+    found = await find_status(options.config)
+    if found.error:
+        output.complain(f"error: {found.error}", "error")
     for concern in found.concerns:
         _show_concern(concern, as_json=options.json)
+    for name in found.disabled:
+        detail = "Its files stay as they are until it is enabled."
+        facts = {"transfer": name, "state": "disabled", "detail": detail}
+        output.answer(facts, f"disabled: {name}. {detail}", as_json=options.json)
     if found.refusal:
         _show_refusal(found.refusal, as_json=options.json)
     for event in found.missed:
@@ -46,12 +38,10 @@ async def status(options: Namespace) -> int:
         show_monitor(monitor, as_json=options.json)
     if found.unconfirmed:
         _show_unconfirmed(found.unconfirmed, as_json=options.json)
-    backlog = Backlog(found.mails, found.outages)
-    backlog.show(as_json=options.json)
-    faults = found.has_faults or backlog.is_fault or is_behind
-    if not (found.concerns or found.routines or found.unconfirmed or faults or options.json):
+    Backlog(found.mails, found.outages).show(as_json=options.json)
+    if found.ok and not (found.concerns or found.routines or found.unconfirmed or options.json):
         output.say("Nothing needs attention.")
-    return FAILED if faults else DONE
+    return DONE if found.ok else FAILED
 
 
 def _show_concern(concern: Concern, *, as_json: bool) -> None:

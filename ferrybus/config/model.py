@@ -255,7 +255,15 @@ class Config:
 
     @property
     def continuous(self) -> list[str]:
-        return [name for name, each in self.transfers.items() if each.settings.continuous]
+        return [
+            name
+            for name, each in self.transfers.items()
+            if each.settings.continuous and each.settings.enabled
+        ]
+
+    def why_disabled(self, name: str) -> str | None:
+        """None for a routine, and for a transfer that may run."""
+        return transfer.settings.why_disabled(name) if (transfer := self.transfers.get(name)) else None
 
     def unattended(self, roles: Collection[str]) -> set[str]:
         """The routines and transfers that a service with those roles starts by itself."""

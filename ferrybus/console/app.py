@@ -9,7 +9,6 @@ from pathlib import Path
 from fastapi import Depends, FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from ferrybus import __version__
 from ferrybus.console import description
 from ferrybus.console.access.gate import Gate, refuse_unguarded_route
 from ferrybus.console.areas import (
@@ -27,6 +26,7 @@ from ferrybus.console.areas import (
 from ferrybus.console.context import Console
 from ferrybus.console.faults import FAULTS, answer_fault
 from ferrybus.console.rendering import Json
+from ferrybus.foundation.version import __version__
 from ferrybus.service.accounts.throttle import Throttle
 
 AREAS = (

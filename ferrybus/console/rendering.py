@@ -8,10 +8,10 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ferrybus import __version__
 from ferrybus.console import times
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import byte_size, count, printable
+from ferrybus.foundation.version import __version__
 
 _TONES = {
     "good": "accepted succeeded delivered working current serving healthy ok",

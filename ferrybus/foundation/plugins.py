@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from ferrybus.foundation.config_bytes import is_kept
 from ferrybus.foundation.errors import UsageError, describe, suggest
 from ferrybus.foundation.kept_modules import KeptLoader
 from ferrybus.foundation.settings import Settings
+
+_IMPORTING = threading.RLock()
 
 
 class PluginError(UsageError):
@@ -129,6 +132,11 @@ class Registry(Generic[P]):
 
 
 def _import(module_name: str, plugins_folder: Path) -> ModuleType:
+    with _IMPORTING:  # or another thread could get a module that is half loaded
+        return _import_alone(module_name, plugins_folder)
+
+
+def _import_alone(module_name: str, plugins_folder: Path) -> ModuleType:
     if plugins_folder.is_dir() and str(plugins_folder) not in sys.path:
         sys.path.append(str(plugins_folder))  # last, so that plugins/csv.py cannot hide the standard module
     path = plugins_folder / f"{module_name}.py"

@@ -24,7 +24,7 @@ WORTH_A_THREAD = 256 * 1024
 
 async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:
     """Run `work` in a thread. If cancelled, wait for it first, so that clean-up cannot overtake it."""
-    future = asyncio.get_running_loop().run_in_executor(executor, work)
+    future = asyncio.get_running_loop().run_in_executor(executor, copy_context().run, work)
     try:
         return await shielded(future)
     except asyncio.CancelledError:

@@ -14,7 +14,6 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, Field
 
-from ferrybus import __version__
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Endpoint
 from ferrybus.endpoints.errors import EndpointError, LoginFailed
@@ -26,6 +25,7 @@ from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Duration, LocalPath, Settings
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.tls import client_context, read_authorities
+from ferrybus.foundation.version import __version__
 from ferrybus.log_addins.base import Addin, CannotHandle, Unavailable
 from ferrybus.log_addins.portable_json import portable_json
 

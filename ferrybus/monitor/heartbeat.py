@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import closing
 
-from ferrybus import __version__
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.http_link import HttpLink, NoAnswer, Target
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.tls import client_context
+from ferrybus.foundation.version import __version__
 
 _SECONDS = 5.0
 

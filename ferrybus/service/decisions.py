@@ -35,6 +35,8 @@ async def follow_up(log: LogStore, configured: Callable[[], Config], decided: Ev
     if sends and any(each.is_alive for each in await list_nodes(log)):
         config = configured()
         name = next((key for key, each in config.transfers.items() if each.id == name), name)
+        if config.why_disabled(name):
+            return Sequel(f"{name} is disabled, so nothing goes until it is enabled and runs.", None)
         if name in config.transfers and not runs_by_itself(config, name):
             run_id = await queue_run(log, name, decided.data["by"])
     message = (

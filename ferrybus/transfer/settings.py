@@ -304,5 +304,9 @@ class TransferSettings(Settings):
     """Further tries within one run after a passing fault. The pause starts at 0.5 s and doubles."""
     time_limit: Annotated[Duration, Field(gt=0)] | None = None
     """Stop a run cleanly after this long. The remaining files go with the next run."""
+
+    def why_disabled(self, name: str) -> str | None:
+        return None if self.enabled else f"{name} is disabled. To let it run, remove its 'enabled: false'."
+
     tests: list[SampleTest] = []  # noqa: RUF012
     """Sample files, and what must become of them. `ferrybus test` runs them."""

@@ -246,7 +246,7 @@ def test_a_second_service_takes_an_addin_over_only_when_the_first_dies(bus, serv
 
 
 def test_an_addin_that_hangs_while_it_is_made_does_not_hold_up_a_transfer(bus, monkeypatch):
-    monkeypatch.setattr("ferrybus.cli.running._CATCH_UP_SECONDS", 0.05)
+    monkeypatch.setattr("ferrybus.service.operations.running._CATCH_UP_SECONDS", 0.05)
     bus.with_addins(a={"type": "notes:Stuck"}).source.put("x", b"1")
     with (bus.root / "plugins/notes.py").open("a") as file:
         file.write("class Stuck(Note):\n    def __init__(self, settings):\n        time.sleep(1000)\n")

@@ -102,6 +102,9 @@ class RoutineReader(SectionReader):
         task = TransferTask(TransferTaskSettings.model_construct(transfer=name))
         node = Node(name, "transfer", TaskSettings.model_construct(), {"": task}, needs=needs)
         settings = RoutineSettings.model_construct(timezone=zone)
+        if not transfer.settings.enabled:  # they have been checked all the same
+            schedule = None
+            self._found.expectations.pop(name, None)
         self._found.routines[name] = Routine(name, settings, {name: node}, schedule, is_transfer=True)
 
     def _routine(self, name: str, section: Section) -> None:

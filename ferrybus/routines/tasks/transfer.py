@@ -54,6 +54,10 @@ class TransferTask(Task):
         # Only a poll leaves a failed file until it is due. A routine must not go on as if it had been sent.
         is_poll = context.due is not None and context.routine == name
         parts = await facilities.parts(name)
+        if why := parts[0].settings.why_disabled(name):
+            if name == context.routine:  # it was queued before
+                return TaskResult("empty", f"not started: {why}", {"not_started": True})
+            return TaskResult("failed", why)
         result = await run_parts(
             parts,
             facilities.storage,

@@ -44,6 +44,8 @@ async def replay_once(context: TaskContext, order: Mapping[str, str]) -> TaskRes
         ]
         if not parts:
             raise UsageError(f"its transfer '{record.transfer_id}' is no longer configured.")
+        if why := parts[0].settings.why_disabled(context.routine):
+            raise UsageError(why)
         try:
             stream = await _put_on_record(context, parts[0], record, order)
             await _send(context, parts[0])

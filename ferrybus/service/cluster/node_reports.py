@@ -10,9 +10,9 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
 
-from ferrybus import __version__
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.foundation import clock
+from ferrybus.foundation.version import __version__
 from ferrybus.foundation.waiting import wait_for_stop
 
 NODES = "node/"  # marks, and in a cluster a lease of the same name for each

@@ -36,6 +36,8 @@ def list_items(snapshot: Snapshot, config: Config, kind: str, search: str, part:
         schedule = routine.schedule.describe() if routine and routine.schedule else ""
         if kind == "transfers" and name in config.transfers and config.transfers[name].settings.continuous:
             schedule = "continuous"
+        if kind == "transfers" and config.why_disabled(name):
+            schedule = "disabled"
         found.append(Listed(name, snapshot.name_of(paths[name]), _about(config, kind, name), schedule))
     return found
 

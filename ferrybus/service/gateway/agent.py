@@ -11,10 +11,10 @@ from typing import Any
 
 import pyrage  # type: ignore[import-untyped]
 
-from ferrybus import __version__
 from ferrybus.bus.remote.link import Refused
 from ferrybus.bus.store import LogError
 from ferrybus.foundation.errors import UsageError, describe
+from ferrybus.foundation.version import __version__
 from ferrybus.foundation.waiting import back_off
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.gateway import board

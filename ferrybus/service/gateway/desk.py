@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from ferrybus import __version__
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore, Mark
 from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.version import __version__
 from ferrybus.routines.tasks.base import EndState
 from ferrybus.service.gateway import board
 from ferrybus.service.gateway.admission import Visitor, end_access

@@ -10,10 +10,10 @@ from typing import Any
 
 import httpx
 
-from ferrybus import __version__
 from ferrybus.bus.remote.link import ApiLink, Refused
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.references import read_named_file
+from ferrybus.foundation.version import __version__
 from ferrybus.service.gateway.board import LOST_AFTER
 
 VARIABLE = "FERRYBUS_TOKEN"

@@ -57,7 +57,7 @@ def _routine(console: Console, name: str) -> Routine:
 async def list_routines(
     console: TeamConsole,
     caller: MayRead,
-    name: Annotated[str, Query(max_length=200, description="A part of the name.")] = "",
+    name: Annotated[str, Query(max_length=200, description="A part of the name, description or owner.")] = "",
     start: Annotated[int, Query(ge=0)] = 0,
 ) -> standing.RoutineList:
     """A hundred at a time, with those that have failed, are paused or are at work first."""
@@ -90,6 +90,8 @@ async def get_run(console: TeamConsole, caller: MayRead, name: str, run_id: str)
 async def run_now(console: TeamConsole, caller: MayOperate, name: str) -> Queued:
     """Queues a run, which starts once the one before it has ended."""
     _routine(console, name)
+    if why := console.config.why_disabled(name):
+        raise FerrybusError(why)
     if pause := await controls.paused(console.log, name):
         raise FerrybusError(f"{pause.message}. Resume it first.")
     if len(await records.open_runs(console.log, name)) >= _MOST_QUEUED:

@@ -45,6 +45,9 @@ class RoutineSummary:
     schedule: str
     next_run: datetime | None
     last_run: LastRun | None
+    description: str = ""
+    owner: Sequence[str] = ()
+    enabled: bool = True
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class RoutineDetails:
 
 async def listing(console: Console, part: str, start: int) -> RoutineList:
     routines, concerns = console.config.routines, await _concerns(console)
-    found = [each for name, each in routines.items() if part.strip().casefold() in name.casefold()]
+    found = [each for name, each in routines.items() if part.strip().casefold() in _searched(console, name)]
     found.sort(
         key=lambda each: (
             each.name not in concerns,
@@ -92,6 +95,12 @@ async def listing(console: Console, part: str, start: int) -> RoutineList:
     end = start + _LISTED
     shown = [await _summary(console, each, concerns.get(each.name, [])) for each in found[start:end]]
     return RoutineList(shown, len(found), end if end < len(found) else None)
+
+
+def _searched(console: Console, name: str) -> str:
+    transfer = console.config.transfers.get(name)
+    about = [transfer.settings.description, *(transfer.settings.owner or ())] if transfer else []
+    return "\n".join([name, *about]).casefold()
 
 
 async def details(console: Console, routine: Routine, before: int | None) -> RoutineDetails:
@@ -149,9 +158,12 @@ async def _concerns(console: Console) -> dict[str, list[RoutineConcern]]:
 async def _summary(console: Console, routine: Routine, concerns: Sequence[RoutineConcern]) -> RoutineSummary:
     name, transfer = routine.name, console.config.transfers.get(routine.name)
     is_continuous = transfer is not None and transfer.settings.continuous
+    why_disabled = console.config.why_disabled(name)
     is_paused = any(each.state == "paused" for each in concerns)
     last = await _last_run(console, routine)
-    if concerns:
+    if why_disabled and not any(each.state == "running" for each in concerns):
+        state, detail = "disabled", why_disabled
+    elif concerns:
         first = min(concerns, key=lambda each: _FIRST_STATES.index(each.state))
         state, detail = str(first.state), first.detail.removeprefix(f"{name}: ")
     elif last and last.state == "failed":
@@ -166,11 +178,16 @@ async def _summary(console: Console, routine: Routine, concerns: Sequence[Routin
         is_paused,
         "; ".join(map(_in_words, routine.schedule.rules))
         if routine.schedule
+        else "never"
+        if why_disabled
         else "continuous"
         if is_continuous
         else "on request",
         next(iter(_next_runs(routine, concerns, 1)), None),
         last,
+        transfer.settings.description if transfer else "",
+        (transfer and transfer.settings.owner) or (),
+        not why_disabled,
     )
 
 
