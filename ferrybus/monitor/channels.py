@@ -83,7 +83,10 @@ def _send(url: Secret, notice: Notice) -> None:
 
 def _service(url: Secret) -> NotifyBase:
     text, service = url.reveal().strip(), None
-    asset = AppriseAsset(app_id="ferrybus", app_desc="ferrybus", image_url_mask="", image_url_logo="")
+    # A redirect to a login page would pass for success, and the notice would be lost.
+    asset = AppriseAsset(
+        app_id="ferrybus", app_desc="ferrybus", image_url_mask="", image_url_logo="", http_redirects=False
+    )
     if len(text.split()) > 1 or re.search(r"[,;]\w+://", text):
         raise FerrybusError("write one URL for each item of the list, without spaces.")
     with suppress(Exception):
@@ -111,7 +114,7 @@ def _texts(service: NotifyBase, notice: Notice) -> tuple[str, str]:
 
     def fits(body: str) -> bool:
         text = f"# {title}\r\n{body}" if shares_room else body
-        sent = convert_between(NotifyFormat.TEXT, target, text)
+        sent: str = convert_between(NotifyFormat.TEXT, target, text)  # type: ignore[no-untyped-call]
         return len(sent.encode() if service.maxlen_in_bytes else sent) <= room
 
     return title, notice.body(quote, fits)
@@ -124,7 +127,7 @@ def _unlogged() -> Iterator[list[str]]:
     for name in names:
         if name.partition(".")[0] in ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib"):
             logging.getLogger(name).addFilter(_take)
-    token = _logged.set(logged := [])
+    token = _logged.set(logged := list[str]())
     try:
         yield logged
     finally:

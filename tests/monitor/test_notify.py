@@ -46,8 +46,13 @@ class Handler(BaseHTTPRequestHandler):
             chat.posts.append(post)
             chat.has_post.release()
         self.send_response(chat.status)
+        self.send_header("Location", "/login")
         self.end_headers()
         self.wfile.write(self.path.encode())  # as error pages do
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
 
     def log_message(self, *arguments):
         pass
@@ -163,9 +168,10 @@ def test_a_corrected_url_gets_what_waits_and_a_removed_one_passes_it_to_nobody(s
     assert (len(chats[0].posts), len(chats[1].posts)) == (1, 1)
 
 
-def test_a_waiting_notice_can_be_dropped(site, chats):
+@pytest.mark.parametrize("status", [302, 400, 429, 500])
+def test_a_notice_waits_after_any_answer_but_success_and_can_be_dropped(site, chats, status):
     without_mail(site, "${FIRST}")
-    chats[0].status = 500
+    chats[0].status = status
     site.log("a broke")
     site.ferrybus("monitor")
     (waiting,) = site.ferrybus("mail", "list", "--json").json

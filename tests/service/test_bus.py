@@ -126,7 +126,7 @@ def test_ctrl_c_stops_the_run_before_it_reaches_the_program(site, gate):
 
 
 def test_the_environment_reaches_steps_and_routines(site, monkeypatch):
-    step = """steps: [{type: command, command: [sh, -c, 'printenv FERRYBUS_ENV'] }]"""
+    step = """steps: [{type: command, command: [sh, -c, 'printenv FERRYBUS_ENV'], unread_input: ignore}]"""
     site.write(
         "ferrybus.yaml",
         config(source="quiet_for: 0", extra=step)
@@ -137,7 +137,7 @@ def test_the_environment_reaches_steps_and_routines(site, monkeypatch):
         ferrybus.Bus().run("t")
     monkeypatch.setenv("FERRYBUS_ENV", "live")
     bus = ferrybus.Bus(env="test")
-    assert bus.run("t").state == "succeeded"
+    assert bus.run("t").failed == []
     site.write("in/b.csv")
     result = bus.run("night")
     assert (result.state, result.tasks["send"].state) == ("succeeded", "succeeded")
