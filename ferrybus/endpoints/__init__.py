@@ -29,6 +29,7 @@ ENDPOINTS: Registry[Endpoint] = Registry(
         "azure_blob": "ferrybus.endpoints.objects.azure_blob:AzureBlobEndpoint",
         "file": "ferrybus.endpoints.local.endpoint:FileEndpoint",
         "ftp": "ferrybus.endpoints.ftp:FtpEndpoint",
+        "http": "ferrybus.endpoints.http.endpoint:HttpEndpoint",
         "s3": "ferrybus.endpoints.objects.s3:S3Endpoint",
         "servicebus": "ferrybus.endpoints.servicebus:ServiceBusEndpoint",
         "sftp": "ferrybus.endpoints.sftp:SftpEndpoint",

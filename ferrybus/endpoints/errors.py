@@ -48,6 +48,10 @@ class Passing(EndpointError):
     """No clear answer came, so the operation may or may not have happened. Trying again may work."""
 
 
+class Unfinished(Passing):
+    """It broke off before the request's last bytes had gone, so the other side cannot have acted on it."""
+
+
 class Unreachable(Passing):
     """There is no connection, so the operation was not even sent. It concerns every file alike."""
 
@@ -98,6 +102,16 @@ def connection_at_fault(error: BaseException | None) -> str | None:
     while error and not (isinstance(error, EndpointError) and error.connection):
         error = error.__cause__
     return error.connection if isinstance(error, EndpointError) else None
+
+
+def retry_after(error: BaseException | None) -> float:
+    while error and not (isinstance(error, EndpointError) and error.retry_after):
+        error = error.__cause__
+    return error.retry_after if isinstance(error, EndpointError) else 0
+
+
+def may_have_happened(error: Exception) -> bool:
+    return isinstance(error, Passing) and not isinstance(error, Unreachable | Unfinished)
 
 
 def classify(error: Exception) -> EndpointError:

@@ -2,15 +2,20 @@
 
 import asyncio
 import re
+import time
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
 from ferrybus.endpoints.errors import LoginFailed, Unreachable
+from ferrybus.endpoints.proxy import ProxySettings, host_and_port
+from ferrybus.endpoints.tokens import Token
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import LocalPath, Settings
 from ferrybus.foundation.tls import client_context, protected_url
+
+_USUAL_LIFETIME = 3600
 
 
 class OAuth2Settings(Settings):
@@ -28,6 +33,9 @@ class OAuth2Settings(Settings):
     """Certificates to trust for `token_url` in place of the system's, in PEM or DER format."""
 
     async def fetch_token(self, timeout: float) -> str:
+        return (await self.fetch_expiring_token(timeout)).value
+
+    async def fetch_expiring_token(self, timeout: float, proxy: ProxySettings | None = None) -> Token[str]:
         import httpx
 
         form = {
@@ -40,10 +48,14 @@ class OAuth2Settings(Settings):
         url = httpx.URL(self.token_url.strip())
         is_tls = url.scheme == "https"  # a proxy would see plain http whole, so that goes direct
         trust = is_tls and client_context(self.ca_file)
+        through = None
+        if is_tls and proxy and proxy.type == "http" and proxy.applies_to(url.host):
+            login = (proxy.user, proxy.password.reveal() if proxy.password else "") if proxy.user else None
+            through = httpx.Proxy(f"http://{host_and_port(proxy.host, proxy.port)}", auth=login)
         try:
             async with (
                 asyncio.timeout(timeout),
-                httpx.AsyncClient(verify=trust, timeout=None, trust_env=is_tls) as client,
+                httpx.AsyncClient(verify=trust, timeout=None, trust_env=is_tls, proxy=through) as client,
             ):
                 reply = await client.post(url, data={key: value for key, value in form.items() if value})
         except (httpx.HTTPError, TimeoutError) as error:
@@ -55,7 +67,8 @@ class OAuth2Settings(Settings):
         except (ValueError, TypeError):
             answer = {}
         if reply.is_success and re.fullmatch("[!-~]+", token := str(answer.get("access_token") or "")):
-            return token
+            lifetime = re.match("[0-9]{1,9}", str(answer.get("expires_in")))
+            return Token(token, time.time() + (int(lifetime[0]) if lifetime else _USUAL_LIFETIME))
         # Only the code, since a description may quote what was sent.
         code = "".join(re.findall("^[a-z_]{1,40}$", str(answer.get("error", ""))))
         said = f"HTTP {reply.status_code} {code}".strip()

@@ -1,8 +1,12 @@
-"""Whom a TLS client trusts. Every `ca_file` is read here, so that one file means the same everywhere."""
+"""Whom a TLS client trusts, and how it proves who it is.
+
+Every `ca_file` is read here, so that one file means the same everywhere.
+"""
 
 import os
 import ssl
 from ipaddress import ip_address
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from ferrybus.foundation.errors import SettingError, describe
@@ -43,6 +47,37 @@ def client_context(ca_file: CaFile | None, *, with_system: bool = False) -> ssl.
     if with_system or not ca_file:
         context.load_default_certs()
     return context
+
+
+def _read(key: str, path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise SettingError(key, f"cannot read it: {describe(error)}") from None
+
+
+def present_certificate(
+    context: ssl.SSLContext, certificate: Path, own_key: Path | None, passphrase: str
+) -> None:
+    """For the settings `client_cert`, `client_key` and `passphrase`."""
+    if b"CERTIFICATE-----" not in _read("client_cert", certificate):
+        raise SettingError(
+            "client_cert",
+            f"{certificate} holds no certificate in PEM format. Convert a .pfx or .p12 file with:"
+            " openssl pkcs12 -in client.pfx -out client.pem",
+        )
+    key, key_file = ("client_key", own_key) if own_key else ("client_cert", certificate)
+    content = _read(key, key_file)
+    if b"PRIVATE KEY-----" not in content:
+        raise SettingError(key, f"{key_file} holds no private key in PEM format. Name one in 'client_key'.")
+    try:
+        context.load_cert_chain(certificate, key_file, lambda: passphrase)  # never a prompt on the terminal
+    except ssl.SSLError as error:
+        if b"ENCRYPTED" in content and error.reason != "KEY_VALUES_MISMATCH":
+            raise SettingError(key, f"cannot unlock the key in {key_file}. Check 'passphrase'.") from None
+        raise SettingError(
+            key, f"the key in {key_file} is damaged, too weak, or not the key of {certificate}."
+        ) from None
 
 
 def is_loopback(host: str) -> bool:

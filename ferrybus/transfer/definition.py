@@ -173,7 +173,7 @@ class Destination(Side):
 
     @cached_property
     def names_use_sequence(self) -> bool:
-        return _has_sequence(self.settings)
+        return _has_sequence([self.settings, self.has_folders or self.connection.endpoint.settings])
 
     @property
     def uses_sequence(self) -> bool:

@@ -6,7 +6,7 @@ from itertools import count
 from typing import TypeVar
 
 from ferrybus.endpoints import LoginFailed, Passing
-from ferrybus.endpoints.errors import Overreached
+from ferrybus.endpoints.errors import Overreached, retry_after
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import back_off
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30.0
+_LONGEST_ASKED_PAUSE = 300.0  # a later run sees to a longer one
 _FIRST_BACKOFF = 30.0
 _LONGEST_BACKOFF = 3600.0
 _LONGEST_WAIT = 6 * 3600.0  # or one file whose marker never comes would make a daily transfer an hourly one
@@ -72,12 +73,15 @@ async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Picku
                 pickup and is_shortage(fault)
             ):  # the carrier sees to that
                 raise
+            if fault.retry_after > _LONGEST_ASKED_PAUSE:
+                raise
             await pause_after(run, fault, number, pickup)
 
 
 async def pause_after(run: Run, fault: Exception, earlier_pauses: int, pickup: Pickup | None) -> None:
     run.check_stop()
     seconds, error = back_off(earlier_pauses, FIRST_PAUSE, _LONGEST_PAUSE), describe(fault)
+    seconds = max(seconds, retry_after(fault))
     message = f"trying again in {seconds:g} s: {error}"
     if pickup:
         await run.journal.commit(file_retrying(pickup, message, error))

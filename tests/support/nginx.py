@@ -1,4 +1,4 @@
-"""A real nginx on loopback, with deploy/nginx.conf. Only its addresses and its certificate are changed."""
+"""A real nginx on loopback."""
 
 import re
 import ssl
@@ -15,8 +15,7 @@ from tests.support.servers import require_program, wait_for_port
 
 @contextmanager
 def nginx(folder, port, node_ports):
-    """Gives a client that trusts it."""
-    program = require_program("nginx", "nginx")
+    """With deploy/nginx.conf, but for its addresses and its certificate. Gives a client that trusts it."""
     folder.mkdir()
     authority = Certificate(folder, "authority")
     own = Certificate(folder, "nginx", authority)
@@ -31,6 +30,17 @@ def nginx(folder, port, node_ports):
     for old, new in changes.items():
         assert old in site
         site = site.replace(old, new)
+    with running_nginx(folder, port, site):
+        trust = ssl.create_default_context(cafile=authority.file)
+        url = f"https://127.0.0.1:{port}"
+        with httpx.Client(base_url=url, verify=trust, timeout=70, trust_env=False) as client:
+            yield client
+
+
+@contextmanager
+def running_nginx(folder, port, site):
+    """`site` is the inside of its `http` block."""
+    program = require_program("nginx", "nginx")
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     spools = "".join(f"{kind}_temp_path {folder / kind};" for kind in kinds)
     (folder / "nginx.conf").write_text(
@@ -40,9 +50,6 @@ def nginx(folder, port, node_ports):
     with subprocess.Popen(command) as process:
         try:
             wait_for_port(port, process)
-            trust = ssl.create_default_context(cafile=authority.file)
-            url = f"https://127.0.0.1:{port}"
-            with httpx.Client(base_url=url, verify=trust, timeout=70, trust_env=False) as client:
-                yield client
+            yield process
         finally:
             process.kill()

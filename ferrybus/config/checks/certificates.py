@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, runtime_checkable
 from ferrybus.config.checks.elsewhere import Elsewhere
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import AddinConfig, Config
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.settings import Settings
@@ -93,7 +94,8 @@ def _endpoints(config: Config) -> Iterator[tuple[Owner, EndpointConfig]]:
 
 
 async def _of_endpoint(config: EndpointConfig) -> bytes | None:
-    endpoint = config.connect().endpoint
+    connection = config.connect()
+    endpoint = connection.receiver if isinstance(connection, SendingConnection) else connection.endpoint
     try:
         return await cast(ShowsCertificate, endpoint).peer_certificate()
     finally:

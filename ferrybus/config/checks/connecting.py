@@ -10,6 +10,7 @@ from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import Config, SmtpConfig
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.errors import FerrybusError, SettingError
 from ferrybus.foundation.macros import MacroValues
 from ferrybus.transfer.definition import Destination, Source
@@ -87,8 +88,11 @@ async def _as_destination(destination: Destination, connection: Connection) -> s
 
 
 async def _alone(base: str, connection: Connection) -> str:
-    if not isinstance(connection, QueueConnection):
+    if not isinstance(connection, SendingConnection):
         return await probe_folder(connection, connection.endpoint.absolute(base or "."))
+    if not isinstance(connection, QueueConnection):
+        await connection.probe_sending()
+        return f"{connection.address} answers"
     try:
         connection.queue.check_use("source")
     except SettingError:

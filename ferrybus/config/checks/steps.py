@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import RouteConfig, StepConfig
-from ferrybus.endpoints import QueueEndpoint
 from ferrybus.foundation.errors import Position
 from ferrybus.foundation.macros import macros_in
 from ferrybus.foundation.text import count
@@ -31,8 +30,8 @@ def misfits_of(
     asking = [(number, each) for number, each in enumerate(steps, start=1) if each.step.checksum_file]
     for number, each in asking:
         kind, first = each.step.checksum_kind, asking[0][1].step
-        if issubclass(endpoint.plugin, QueueEndpoint):
-            problem = f"a queue has no {kind} file beside a message. Remove this."
+        if endpoint.without_folders:
+            problem = f"{endpoint.without_folders} has no {kind} file beside what it gives. Remove this."
         elif number > for_files:
             problem = (
                 f"this step gets the batch's archive, which has no {kind} file. "

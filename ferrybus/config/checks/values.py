@@ -29,8 +29,10 @@ def unknown_values(
             yield from shared.require(name, *locate(each.section, ("when", "value")))
         own = KnownValues(shared.names, shared.lost)
         yield from own.through(each.steps)
-        for _, settings in each.destinations.values():
+        for endpoint, settings in each.destinations.values():
             yield from own.used_in(settings, each.section["destination"])
+            if endpoint.without_folders:
+                yield from own.used_in(endpoint.settings, endpoint.section)
 
 
 def values_after(source: SourceSettings, steps: Sequence[StepConfig]) -> "KnownValues":

@@ -35,7 +35,7 @@ from ferrybus.foundation.threads import WORTH_A_THREAD
 from ferrybus.foundation.tls import client_context, read_authorities
 
 if TYPE_CHECKING:
-    from ferrybus.endpoints.objects.wire import Reply, Sender
+    from ferrybus.endpoints.http.wire import Reply, Sender
 
 Login = TypeVar("Login")
 
@@ -215,7 +215,7 @@ class ObjectStoreEndpoint(FolderEndpoint, Generic[Login]):
 
     def _connected(self) -> "Sender":
         if not self._sender:
-            from ferrybus.endpoints.objects.wire import Sender
+            from ferrybus.endpoints.http.wire import Sender
 
             settings, proxy = self.settings, self.variable("PROXY_URL")
             is_secure = settings.service.startswith("https:")

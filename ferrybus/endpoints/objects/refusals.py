@@ -1,10 +1,8 @@
-"""What an object store's refusals, and the faults of a connection, mean.
+"""What an object store's refusals mean.
 
 Their text can hold a signed URL or a server's echo of a request, so only a status and a code are taken from it.
 """
 
-import os
-import ssl
 from dataclasses import dataclass
 
 from ferrybus.endpoints.errors import (
@@ -29,8 +27,6 @@ _STALE_TOKEN = {"ExpiredToken", "TokenRefreshRequired"}
 _NOT_RECEIVED = {"BadDigest", "IncompleteBody", "Md5Mismatch", "RequestTimeout"}
 _WRONG_REGION = {"AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "PermanentRedirect"}
 _THROTTLED = {"KMS.ThrottlingException", "ServerBusy", "SlowDown", "ThrottlingException"}
-_TOO_SLOW = "no answer came in time. If the service is only slow, raise 'timeout'."
-_BROKE_OFF = "the connection broke off, or the answer could not be read"
 OTHER_SERVICE = "the answer is not that of this kind of object store. Check 'url'."
 
 
@@ -92,26 +88,3 @@ class Refusals:
 
 def is_throttling(status: int, code: str) -> bool:
     return status == 429 or code in _THROTTLED
-
-
-def broke_off(error: Exception) -> Passing:
-    return Passing(_TOO_SLOW if isinstance(error, TimeoutError) else _BROKE_OFF)
-
-
-def not_connected(error: Exception) -> EndpointError:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        why = error.verify_message
-        return LoginFailed(f"the server's certificate was refused ({why}). Check 'url' and 'ca_file'.")
-    if isinstance(error, TimeoutError):
-        return no_connection("no answer came in time")
-    if not isinstance(error, OSError):
-        return no_connection("the proxy's answer could not be read")
-    if isinstance(error, ssl.SSLError) or (isinstance(error, ConnectionError) and not error.errno):
-        return no_connection("TLS could not be set up")
-    if not error.errno:
-        return no_connection("no address answered")
-    return no_connection(os.strerror(error.errno) if error.errno > 0 else str(error.strerror))
-
-
-def no_connection(why: str) -> Unreachable:
-    return Unreachable(f"cannot connect: {why}. Check 'url' and the network.")

@@ -72,7 +72,8 @@ class SourceReader:
         source = run.source_of(pickup)
         long_download = run.transfer.streams and source.is_remote and (version.size or 0) >= RESUME_FROM
         # One short wait saves hashing a kept file at every poll, and lets a download be resumed.
-        if self._after["action"] == "keep" or (long_download and run.transfer.source.settings.quiet_for):
+        is_kept = self._after["action"] == "keep" and version.modified_ns is not None
+        if is_kept or (long_download and run.transfer.source.settings.quiet_for):
             await run.pause_until_listed_for(version.tick, pickup)
         started = run.times.read_at[pickup.id] = time.monotonic()
         # The time was already set when it was listed, so it is at least this old by the server's own clock.

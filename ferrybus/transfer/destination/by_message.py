@@ -3,8 +3,9 @@
 import posixpath
 from datetime import datetime
 
-from ferrybus.endpoints import Outgoing, Passing, Rejected, Unreachable
+from ferrybus.endpoints import Outgoing, Rejected
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.errors import may_have_happened
 from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError
@@ -36,7 +37,10 @@ class ByMessage(Publisher):
         try:
             answer = await self._connection().submit(self._outgoing())
         except FerrybusError as error:
-            if found.what != "staged" or (isinstance(error, Passing) and not isinstance(error, Unreachable)):
+            may_have_gone = may_have_happened(error)
+            if may_have_gone and not self.staged.window:
+                return Finding("unclear", str(error).rstrip("."))
+            if may_have_gone or found.what != "staged":
                 raise
             return Finding("unpublished", refusal=self._blame(error))
         return Finding("published", answer=answer)

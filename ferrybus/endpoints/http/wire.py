@@ -11,15 +11,19 @@ import time
 import urllib.request
 from collections import deque
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
-from typing import Any, cast
+from contextlib import aclosing, suppress
+from typing import Any, Literal, cast
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 import h11
 
-from ferrybus.endpoints.errors import Unreachable
-from ferrybus.endpoints.objects.refusals import broke_off, no_connection, not_connected
+from ferrybus.endpoints.errors import Passing, Unfinished, Unreachable
+from ferrybus.endpoints.http.faults import broke_off, no_connection, not_connected, refused_certificate
+from ferrybus.endpoints.proxy import ProxySettings, connect_through
 from ferrybus.foundation.tls import client_context
+
+Body = bytes | bytearray | AsyncGenerator[bytes, None]
+"""Its length is in the request's headers."""
 
 # A put on a connection that the server is just closing would end in doubt. Servers wait 5 s.
 _IDLE_SECONDS = 3
@@ -36,6 +40,8 @@ class _Link(asyncio.Protocol):
     def __init__(self, timeout: float) -> None:
         self.http = h11.Connection(h11.CLIENT)
         self.idle_since = 0.0
+        self.is_written = False  # the present request, to its last byte
+        self.lost_to: Exception | None = None
         self._timeout = timeout
         self._received: deque[bytes] = deque()  # an empty piece stands for the end
         self._unread = 0
@@ -53,6 +59,7 @@ class _Link(asyncio.Protocol):
         self._wake()
 
     def connection_lost(self, error: Exception | None) -> None:
+        self.lost_to = error
         self._received.append(b"")
         self._wake()
 
@@ -64,28 +71,38 @@ class _Link(asyncio.Protocol):
         self._wake()
 
     @property
+    def certificate(self) -> bytes | None:
+        tls: ssl.SSLObject | None = self.transport.get_extra_info("ssl_object")
+        return tls.getpeercert(True) if tls else None
+
+    @property
     def is_fresh(self) -> bool:
         if self._received or self.transport.is_closing():
             return False
         return time.monotonic() < self.idle_since + _IDLE_SECONDS
 
-    async def ask(self, request: h11.Request, body: bytes | bytearray) -> h11.Response:
+    async def ask(self, request: h11.Request, body: Body) -> h11.Response:
         """A server that refuses a large body may answer before it has read it."""
-        pending, rest = self.http.send(request) or b"", memoryview(body)
-        while True:
-            if piece := bytes(rest[:_SLICE]):
+        self.is_written = False
+        pending = self.http.send(request) or b""
+        async with aclosing(_slices(body)) as slices:
+            piece = await anext(slices, None)
+            while piece is not None:
                 pending += self.http.send(h11.Data(piece)) or b""
-            if not self.transport.is_closing():
-                self.transport.write(pending)
-            pending, rest = b"", rest[_SLICE:]
-            if not rest:
-                self.http.send(h11.EndOfMessage())
-                break
-            while self._is_full and not self._received:
-                await self._wait()
-            has_news = self._received or self.transport.is_closing()
-            if has_news and isinstance(early := await self.next_event(), h11.Response):
-                return early
+                if (piece := await anext(slices, None)) is None:
+                    break
+                if not self.transport.is_closing():
+                    self.transport.write(pending)
+                pending = b""
+                while self._is_full and not self._received:
+                    await self._wait()
+                has_news = self._received or self.transport.is_closing()
+                if has_news and isinstance(early := await self.next_event(), h11.Response):
+                    return early
+        self.http.send(h11.EndOfMessage())
+        if not self.transport.is_closing():
+            self.is_written = True
+            self.transport.write(pending)
         while not isinstance(event := await self.next_event(), h11.Response):
             pass
         return event
@@ -114,21 +131,32 @@ class _Link(asyncio.Protocol):
             self._news.set_exception(error) if error else self._news.set_result(None)
 
 
+async def _slices(body: Body) -> AsyncGenerator[bytes, None]:
+    if isinstance(body, bytes | bytearray):
+        for start in range(0, len(body), _SLICE):
+            yield bytes(memoryview(body)[start : start + _SLICE])
+        return
+    async with aclosing(body):
+        async for chunk in body:
+            for start in range(0, len(chunk), _SLICE):
+                yield chunk[start : start + _SLICE]
+
+
 class Reply:
     """Its body is yet to be read. Close it in any case."""
 
-    def __init__(self, head: h11.Response, link: _Link, idle: deque[_Link]) -> None:
+    def __init__(self, head: h11.Response, link: _Link, idle: deque[_Link] | None) -> None:
         self.status = head.status_code
         self.headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        self.is_early = not link.is_written
         self.content = b""  # once `read` has returned
         self._link, self._idle = link, idle
 
     @property
     def certificate(self) -> bytes | None:
-        tls: ssl.SSLObject | None = self._link.transport.get_extra_info("ssl_object")
-        return tls.getpeercert(True) if tls else None
+        return self._link.certificate
 
-    async def chunks(self) -> AsyncGenerator[bytes, None]:
+    async def chunks(self, at_once: int = _SLICE) -> AsyncGenerator[bytes, None]:
         """As they are stored: a Content-Encoding is not undone."""
         pieces, size = [], 0
         try:
@@ -136,7 +164,7 @@ class Reply:
                 if isinstance(event := await self._link.next_event(), h11.Data):
                     pieces.append(event.data)
                     size += len(event.data)
-                if size >= _SLICE or (size and not isinstance(event, h11.Data)):
+                if size >= at_once or (size and not isinstance(event, h11.Data)):
                     chunk, pieces, size = b"".join(pieces), [], 0
                     yield chunk
         except _FAULTS as error:
@@ -148,7 +176,8 @@ class Reply:
 
     def close(self) -> None:
         link = self._link
-        if link.http.our_state is link.http.their_state is h11.DONE and not link.http.trailing_data[0]:
+        is_done = link.http.our_state is link.http.their_state is h11.DONE and not link.http.trailing_data[0]
+        if is_done and self._idle is not None:
             link.http.start_next_cycle()
             link.idle_since = time.monotonic()
             self._idle.append(link)
@@ -157,17 +186,29 @@ class Reply:
 
 
 class Sender:
-    """It opens a connection whenever none is idle, so its callers limit their number."""
+    """It opens a connection whenever none is idle, so its callers limit their number.
 
-    def __init__(self, service: str, trust: ssl.SSLContext | None, proxy: str | None, timeout: float) -> None:
+    `proxy` is None for that of the environment, and False for none. Without `reuses`, each request has a connection
+    of its own: a server may close a used one at any moment, and that looks just like a lost answer.
+    """
+
+    def __init__(
+        self,
+        service: str,
+        trust: ssl.SSLContext | None,
+        proxy: ProxySettings | str | Literal[False] | None,
+        timeout: float,
+        *,
+        reuses: bool = True,
+    ) -> None:
         self._service, self._trust, self._timeout = urlsplit(service), trust, timeout
-        self._proxy = _proxy_for(self._service, proxy)
+        self._reuses = reuses
+        self._through = proxy if isinstance(proxy, ProxySettings) else None
+        self._proxy = _proxy_for(self._service, proxy) if isinstance(proxy, str | None) else None
         self._proxy_trust = client_context(None) if self._proxy and self._proxy.scheme == "https" else None
         self._idle: deque[_Link] = deque()
 
-    async def send(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | bytearray = b""
-    ) -> Reply:
+    async def send(self, method: str, url: str, headers: Mapping[str, str], body: Body = b"") -> Reply:
         service, proxy = self._service, self._proxy
         headers = {"host": service.netloc, **headers}
         if proxy and not self._trust:
@@ -177,12 +218,20 @@ class Sender:
         link = self._idle_link() or await self._connect()
         try:
             request = h11.Request(method=method, target=url, headers=list(headers.items()))
-            return Reply(await link.ask(request, body), link, self._idle)
+            return Reply(await link.ask(request, body), link, self._idle if self._reuses else None)
         except BaseException as error:
             link.transport.abort()
             if isinstance(error, _FAULTS):
-                raise broke_off(error) from None
+                kind = Passing if link.is_written else Unfinished
+                raise refused_certificate(link.lost_to) or broke_off(error, kind) from None
             raise
+
+    async def connect_ahead(self) -> bytes | None:
+        """Open a connection for a request that is about to come. Returns the server's certificate."""
+        link = await self._connect()
+        link.idle_since = time.monotonic()
+        self._idle.append(link)
+        return link.certificate
 
     def close(self) -> None:
         while self._idle:
@@ -192,22 +241,25 @@ class Sender:
         while self._idle and not self._idle[0].is_fresh:
             self._idle.popleft().transport.abort()
         while self._idle:
-            if (link := self._idle.pop()).is_fresh:
+            if (link := self._idle.pop() if self._reuses else self._idle.popleft()).is_fresh:
                 return link
             link.transport.abort()
         return None
 
     async def _connect(self) -> _Link:
         first, trust = (self._proxy, self._proxy_trust) if self._proxy else (self._service, self._trust)
+        host, port = first.hostname or "", _port_of(first)
+        way: dict[str, Any] = {"host": host, "port": port, "happy_eyeballs_delay": _NEXT_ADDRESS}
+        if self._through:
+            way = {"sock": await connect_through(self._through, host, port, self._timeout)}
         try:
             async with asyncio.timeout(self._timeout):
                 _, link = await asyncio.get_running_loop().create_connection(
                     lambda: _Link(self._timeout),
-                    first.hostname or "",
-                    _port_of(first),
                     ssl=trust,
+                    server_hostname=host if trust else None,
                     ssl_handshake_timeout=self._timeout if trust else None,
-                    happy_eyeballs_delay=_NEXT_ADDRESS,
+                    **way,
                 )
                 try:
                     if self._proxy and self._trust:

@@ -1,0 +1,1 @@
+"""HTTP: an API as a destination, and a URL as a source. The object stores use its `wire` too."""

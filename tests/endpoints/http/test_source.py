@@ -1,0 +1,106 @@
+"""A URL as a source."""
+
+import os
+import uuid
+from datetime import timedelta
+
+import pytest
+
+from ferrybus.endpoints.http import download
+from ferrybus.foundation import clock
+from tests.support.api import Inbox, Then
+from tests.support.world import LONG_AGO, World
+
+LARGE = download.ALWAYS_COMPARED + 1
+
+
+@pytest.fixture
+def fetching(api, tmp_path):
+    def make(path="/rates.csv", direct=True, **settings):
+        return World(tmp_path, lambda folder: Inbox(folder, api.settings(path, direct=direct) | settings))
+
+    return make
+
+
+def fetched(world):
+    result = world.run()
+    assert not (result.failed or result.error), world.account()
+    return [world.destination.take(name) for name in world.destination.visible()]
+
+
+@pytest.mark.parametrize("size", [10, LARGE])
+def test_a_file_on_nginx_goes_once_for_each_change(api, fetching, size):
+    file = api.files / f"{uuid.uuid4()}.csv"
+    world = fetching(f"/dav/{file.name}", direct=False)
+    for number, (content, is_new) in enumerate([(b"1", True), (b"1", False), (b"2", True), (b"1", True)]):
+        file.write_bytes(content * size)
+        os.utime(file, (LONG_AGO + number,) * 2)
+        assert fetched(world) + fetched(world) == [content * size] * is_new
+
+
+@pytest.mark.parametrize(
+    "etags", [[None] * 3, ['"same"'] * 3, ['"1"', '"2"', '"3"']], ids=["none", "stuck", "restless"]
+)
+def test_the_content_decides_whatever_the_etag_says(api, fetching, etags):
+    world, got = fetching(), []
+    for etag, content in zip(etags, (b"one", b"one", b"two"), strict=True):
+        api.usually = Then(200, {"ETag": etag}, content)
+        got.append(fetched(world))
+    assert got == [[b"one"], [], [b"two"]]
+
+
+def test_a_large_file_with_the_same_etag_is_downloaded_only_once_a_day(api, fetching, monkeypatch):
+    api.usually = Then(200, {"ETag": '"stuck"'}, b"1" * LARGE)
+    assert len(fetched(world := fetching())) == 1
+    api.usually = api.usually._replace(body=b"2" * LARGE)
+    assert fetched(world) == []
+    later = clock.now() + timedelta(days=1)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert fetched(world) == [b"2" * LARGE]
+
+
+@pytest.mark.parametrize(
+    "cut_off",
+    [
+        Then(200, {"Content-Length": 5}, b"who"),
+        Then(200, {"Content-Length": None, "Transfer-Encoding": "chunked"}, b"3\r\nwho\r\n"),
+        Then(200, {"Content-Length": None}, b"who"),
+    ],
+    ids=["length", "chunked", "neither"],
+)
+def test_a_body_that_is_cut_off_is_never_a_file(api, fetching, cut_off):
+    api.script, api.usually = [cut_off], Then(200, {"Content-Length": None}, b"whole")
+    assert fetched(fetching()) == [b"whole"]
+
+
+def test_a_redirect_takes_no_login_to_another_server(api, fetching):
+    api.script = [
+        Then(302, {"Location": "/moved"}),
+        Then(307, {"Location": f"{api.url}/cdn"}),
+        Then(200, body=b"1"),
+    ]
+    world = fetching(token="secret", headers={"X-Key": "key"})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", api.authority.file)
+        assert fetched(world) == [b"1"]
+    logins = [(each.headers["Authorization"], each.headers["X-Key"]) for each in api.requests]
+    assert logins == [("Bearer secret", "key")] * 2 + [(None, None)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "complaint"),
+    [
+        (Then(200, body=b"\n<!DOCTYPE html><form>"), "web page"),
+        (Then(404), "404 Not Found"),
+        (Then(206, body=b"wh"), "206"),
+        (Then(302, {"Location": "/again"}), "redirects over 5 times"),
+        (Then(302, {"Location": "http://127.0.0.1:1/"}), "not protected by TLS"),
+        (Then(200, body=bytes(2000)), "max_size"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_what_is_not_the_file_fails_the_run(api, fetching, answer, complaint):
+    api.usually = answer
+    world = fetching(direct=False, max_size="1KB")
+    assert complaint in world.run().error
+    assert world.destination.names() == []
