@@ -1,6 +1,7 @@
 """A destination without folders in use."""
 
 import posixpath
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 from ferrybus.endpoints.base import Entry, FolderEndpoint
 from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.errors import Unsupported
+from ferrybus.endpoints.errors import EndpointError, Unsupported
 from ferrybus.endpoints.sending import Answer, Outgoing, SendingEndpoint
 
 
@@ -17,11 +18,17 @@ class SendingConnection(Connection):
         self, receiver: SendingEndpoint, type: str, name: str = "", folder: FolderEndpoint | None = None
     ) -> None:
         self.receiver = receiver
+        self.left_alone_until = 0.0  # as the other side has asked, on the monotonic clock
         super().__init__(folder or receiver.as_source() or AsFolder(receiver), type, name)
 
     async def start_over(self, fresh: Self) -> None:
         self.receiver = fresh.receiver
         await super().start_over(fresh)
+
+    def placed(self, error: Exception, verb: str, path: str) -> EndpointError:
+        if (fault := super().placed(error, verb, path)).retry_after:
+            self.left_alone_until = time.monotonic() + fault.retry_after
+        return fault
 
     def show(self, path: str) -> str:
         return self.address if path == "." else f"{self.address} ({posixpath.basename(path)})"

@@ -1,5 +1,6 @@
 """Trying again: within a run after a passing fault, and in later runs after a failure."""
 
+import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from itertools import count
@@ -7,6 +8,7 @@ from typing import TypeVar
 
 from ferrybus.endpoints import LoginFailed, Passing
 from ferrybus.endpoints.errors import Overreached, retry_after
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import back_off
@@ -50,9 +52,20 @@ def next_useful_run(run: Run, result: RunResult) -> datetime | None:
     backing_off = sum(due > now and each.id not in failed_now for each, due in failing)
     first_seen = run.journal.memory.unready_since.values()
     is_abandoned = bool(first_seen) and now.timestamp() - max(first_seen) > _LONGEST_WAIT
+    soonest = min((due for each, due in failing if each.own_faults < each.failures), default=None)
     if result.system_failed or (result.waiting > backing_off and not is_abandoned):
-        return now
-    return min((due for each, due in failing if each.own_faults < each.failures), default=None)
+        soonest = now
+    asked = _pause_asked_for(run)
+    return max(soonest, now + timedelta(seconds=asked)) if soonest and asked > 0 else soonest
+
+
+def _pause_asked_for(run: Run) -> float:
+    """Seconds, by the source or by every destination."""
+    source, *destinations = (
+        each.left_alone_until if isinstance(each, SendingConnection) else 0
+        for each in run.transfer.connections
+    )
+    return max(source, min(destinations, default=0)) - time.monotonic()
 
 
 async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Pickup | None = None) -> T:

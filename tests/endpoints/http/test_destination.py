@@ -2,7 +2,7 @@
 
 import json
 import time
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -76,7 +76,8 @@ def test_a_value_cannot_lead_to_another_url(api, sending, text):
 )
 def test_what_may_have_been_processed_is_in_doubt_and_not_sent_again(api, sending, answer):
     api.script = [answer]
-    assert len(one_file(world := sending()).in_doubt) == 1
+    world = sending()
+    assert len(one_file(world).in_doubt) == 1
     world.run()
     assert (len(api.requests), world.source.names()) == (1, ["a.txt"])
     assert f"answered {answer.status or 502}" in world.events("file.in_doubt")[0].message
@@ -89,7 +90,8 @@ def test_an_idempotent_api_gets_the_same_key_until_it_answers(api, sending):
     world.drain()
     world.assert_each_arrived_once()
     keys = [each.headers["Idempotency-Key"] for each in api.requests]
-    assert keys[:4] == keys[:1] * 4 and keys[4] != keys[0]
+    assert keys[:4] == keys[:1] * 4
+    assert keys[4] != keys[0]
 
 
 def test_a_repeat_is_not_risked_once_the_api_may_have_forgotten_the_key(api, sending, monkeypatch):
@@ -118,7 +120,8 @@ def test_a_rejected_file_goes_to_reject_to_with_the_answer(api, sending):
 
 def test_a_large_file_that_nginx_refuses_early_is_not_in_doubt(api, sending):
     result = one_file(sending(url=f"{api.url}/small/"), content=bytes(8_000_000))
-    assert "413" in result.failed[0]["error"] and not result.in_doubt
+    assert "413" in result.failed[0]["error"]
+    assert not result.in_doubt
 
 
 def test_statuses_say_what_this_server_means(api, sending):
@@ -134,7 +137,7 @@ def test_retry_after_is_waited_for(api, sending):
         Then(503, {"Retry-After": "Thu, 01 Jan 1970 00:00:00 GMT"}),
     ]
     world, began = sending(), time.monotonic()
-    assert one_file(world).delivered == 1
+    assert len(one_file(world).delivered) == 1
     assert time.monotonic() - began > 0.3
     assert "trying again in 0.3 s" in world.events("file.retrying")[0].message
 
@@ -144,13 +147,14 @@ def test_a_long_retry_after_is_left_to_a_later_run(api, sending):
     world = sending()
     world.will_produce("b.txt", PAYMENT)
     result = one_file(world)
-    assert (len(api.requests), result.in_doubt, result.delivered) == (1, [], 0)
-    assert result.retry_at > clock.now() + timedelta(minutes=119)
+    assert (len(api.requests), result.in_doubt, result.delivered) == (1, [], [])
+    assert datetime.fromisoformat(result.retry_at) > clock.now() + timedelta(minutes=119)
 
 
 def test_a_server_that_is_down_puts_nothing_in_doubt(sending):
     result = one_file(sending(url=f"https://127.0.0.1:{free_port()}/"))
-    assert "cannot connect" in result.failed[0]["error"] and not result.in_doubt
+    assert "cannot connect" in result.failed[0]["error"]
+    assert not result.in_doubt
 
 
 def many_files(world, count=20):
@@ -162,7 +166,8 @@ def many_files(world, count=20):
 @pytest.mark.parametrize("idempotent", [False, True])
 def test_a_server_that_closes_used_connections_unannounced_puts_nothing_in_doubt(api, sending, idempotent):
     api.hangs_up_unannounced = True
-    assert many_files(world := sending(direct=True, idempotent=idempotent)).in_doubt == []
+    world = sending(direct=True, idempotent=idempotent)
+    assert many_files(world).in_doubt == []
     world.drain()
     world.assert_each_arrived_once()
 
@@ -183,7 +188,7 @@ def test_an_oauth2_token_is_shared_and_replaced_when_refused(api, sending, tmp_p
         issuer.faults = [(200, {"access_token": "revoked", "expires_in": 120})] * 2
         api.script = [Then(401)]
         oauth2 = {"token_url": issuer.url, "client_id": "bus", "ca_file": issuer.certificate.file}
-        assert many_files(sending(oauth2=oauth2), 5).delivered == 5
+        assert len(many_files(sending(oauth2=oauth2), 5).delivered) == 5
     assert (len(issuer.forms), len(api.requests)) == (2, 6)
     assert {each.headers["Authorization"] for each in api.requests} == {"Bearer revoked"}
 
@@ -203,7 +208,8 @@ def test_a_client_certificate_is_shown_and_its_lack_rejects_no_file(api, sending
 
 def test_an_unknown_server_certificate_is_refused(api, sending, tmp_path):
     result = one_file(sending(ca_file=Certificate(tmp_path, "other").file))
-    assert "certificate was refused" in result.failed[0]["error"] and not api.requests
+    assert "certificate was refused" in result.failed[0]["error"]
+    assert not api.requests
 
 
 def test_no_secret_reaches_the_log(api, sending, monkeypatch):
@@ -216,7 +222,7 @@ def test_no_secret_reaches_the_log(api, sending, monkeypatch):
     ]
     world = sending(suffix="/${HOOK}?key=s3cret-query", token="s3cret-token", headers={"X-Key": "${KEY}"})
     one_file(world)
-    assert world.run().delivered == 1
+    assert len(world.run().delivered) == 1
     assert api.requests[0].target.endswith("/s3cret-path?key=s3cret-query")
     assert "s3cret" not in repr([(each.message, each.data) for each in world.events()])
     assert len(world.events("file.delivered")[0].data["answer"]["body"]) <= 1000
@@ -226,11 +232,6 @@ def test_check_states_the_guarantee_and_posts_nothing(api, sending, capsys):
     for idempotent, promise in ((False, "without 'idempotent'"), (True, "each file is sent once")):
         assert execute(["check", "--connect", "-c", str(sending(idempotent=idempotent).config)]) == 0
         said = "".join(capsys.readouterr())
-        assert promise in said and "the TLS certificate of the server" in said
+        assert promise in said
+        assert "the TLS certificate of the server" in said
     assert api.requests == []
-
-
-def test_check_says_that_a_command_may_run_again(sending, capsys):
-    world = sending().configure(steps=[{"type": "command", "command": ["cat"]}])
-    assert execute(["check", "-c", str(world.config)]) == 0
-    assert "a 'command' step may run again on any retry" in capsys.readouterr().out

@@ -24,7 +24,7 @@ def fetching(api, tmp_path):
 
 def fetched(world):
     result = world.run()
-    assert not (result.failed or result.error), world.account()
+    assert result.failed + result.errors == [], world.account()
     return [world.destination.take(name) for name in world.destination.visible()]
 
 
@@ -51,7 +51,8 @@ def test_the_content_decides_whatever_the_etag_says(api, fetching, etags):
 
 def test_a_large_file_with_the_same_etag_is_downloaded_only_once_a_day(api, fetching, monkeypatch):
     api.usually = Then(200, {"ETag": '"stuck"'}, b"1" * LARGE)
-    assert len(fetched(world := fetching())) == 1
+    world = fetching()
+    assert len(fetched(world)) == 1
     api.usually = api.usually._replace(body=b"2" * LARGE)
     assert fetched(world) == []
     later = clock.now() + timedelta(days=1)
@@ -102,5 +103,5 @@ def test_a_redirect_takes_no_login_to_another_server(api, fetching):
 def test_what_is_not_the_file_fails_the_run(api, fetching, answer, complaint):
     api.usually = answer
     world = fetching(direct=False, max_size="1KB")
-    assert complaint in world.run().error
+    assert complaint in world.run().errors[0]
     assert world.destination.names() == []
