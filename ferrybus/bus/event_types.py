@@ -98,6 +98,7 @@ class FileEvent:
     AWAITING_APPROVAL = _declare(
         2314, "file.awaiting_approval", "A file waits until people have approved its bytes."
     )
+    WAITING = _declare(2330, "file.waiting", "A file waits for a connection that is closed or paused.")
     MISSING = _declare(2400, "file.missing", "Too few files had come by a deadline.")
     # Beyond the numbers that a gateway may write.
     APPROVED = _declare(
@@ -132,6 +133,8 @@ _declare(1003, "run.stopped", "A run was broken off at a safe point.")
 _declare(1004, "run.interrupted", "An earlier run never finished, and this one takes over.")
 _declare(1010, "transfer.failing", "The last run failed as a whole.")
 _declare(1011, "transfer.recovered", "A failing transfer works again.")
+_declare(1012, "transfer.waiting", "A run has left work for the closed or paused connections in `data`.")
+_declare(1013, "transfer.continued", "A transfer no longer waits for a connection.")
 _declare(1020, "source.empty", "The source had no files, and `if_none` asks to hear of that.")
 _declare(1030, "marker.awaited", "Files have lacked their markers, or been unfinished, for over an hour.")
 _declare(1031, "marker.settled", "No file has waited for that long any more.")
@@ -148,12 +151,15 @@ _declare(1106, "routine.cancelling", "Someone has asked to stop a run.")
 _declare(
     1107, "routine.renamed", "A routine or transfer has a new name, and keeps its pause and its history."
 )
+_declare(1110, "connection.paused", "Nothing logs in to a connection. `data` has `by`, and perhaps `until`.")
+_declare(1111, "connection.resumed", "Someone has ended the pause of a connection.")
 _declare(1200, "task.started", "An attempt at a task has begun.")
 _declare(1201, "task.finished", "A task has succeeded, or had nothing to do.")
 _declare(1202, "task.failed", "A task has failed for good in this run.")
 _declare(1203, "task.retrying", "An attempt failed or was cut off, and another follows.")
 _declare(1204, "task.skipped", "The tasks before it did not end as its `after` asks.")
 _declare(1205, "task.message", "A task has written a line of its own.")
+_declare(1206, "task.waiting", "A task waits for a connection that is closed or paused.")
 _declare(1300, "schedule.missed", "A due time passed while the service was not running.")
 _declare(
     2401, "deadline.settled", "The files that a missed deadline lacked have come, or are no longer expected."

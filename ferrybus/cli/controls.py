@@ -1,15 +1,20 @@
 """`ferrybus pause`, `resume` and `cancel`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 
+from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogStore
 from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
+from ferrybus.config.home import Home
 from ferrybus.config.loading import read_home, read_names, read_written
 from ferrybus.config.sections.housekeeping import PREFIX
-from ferrybus.foundation.errors import FerrybusError, UsageError, require_known
+from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.routines import cancelling, controls
+from ferrybus.service import pausing
 from ferrybus.service.cluster.node_reports import is_watched
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.service.storage.renames import Names, RenameRefused
@@ -17,49 +22,72 @@ from ferrybus.service.storage.renames import Names, RenameRefused
 _CANCEL_SECONDS = 20.0  # longer than any built-in task's grace
 
 
-def _require_name(options: Namespace) -> None:
-    """Only the names are read: a mistake elsewhere in the configuration must not keep anyone from pausing."""
-    names = read_names(options.config)
-    require_known("transfer or routine", options.name, [*names["transfers"], *names["routines"]])
+def _target(options: Namespace, home: Home) -> pausing.Target:
+    pausable = pausing.Pausable.as_written(read_written(options.config), home.content and home.content.name)
+    target = pausable.find(options.name, options.sought)
+    if not options.sought and options.name in pausable.routines and options.name in pausable.connections:
+        output.complain(
+            f"This is the transfer or routine. For the connection {options.name}, add --connection."
+        )
+    return target
 
 
 async def pause(options: Namespace) -> int:
-    _require_name(options)
-    if options.name.startswith(PREFIX):
-        raise UsageError(
-            "housekeeping cannot be paused. Change its schedule or its ages in the section 'housekeeping'."
-        )
-
-    async with open_storage(read_home(options.config), create=True) as storage:
-        names = await Names.load(storage.log, read_written(options.config))
-        with suppress(RenameRefused):  # so that a later rename can be told from a new name
-            await names.record(renames_too=False)
-        event = await controls.pause(
-            storage.log, names.known_as(options.name), current_user(), options.reason
-        )
-        runs = await cancelling.find_runs(storage.log, options.name, options.name)
-        goes_on = runs and not await is_watched(storage.log, options.name)
-    output.answer(event.as_json(), event.message, as_json=options.json)
-    if goes_on:
-        output.complain(f"Its present run goes on. `ferrybus cancel {options.name}` stops that.")
+    target, goes_on = _target(options, home := read_home(options.config)), []
+    async with open_storage(home, create=True) as storage:
+        log, own_names = storage.log, target.names if target.kind == "routine" else []
+        if own_names:
+            names = await Names.load(log, read_written(options.config))
+            with suppress(RenameRefused):  # so that a later rename can be told from a new name
+                await names.record(renames_too=False)
+            target = target._replace(names=[names.known_as(each) for each in own_names])
+        events = await pausing.pause(log, target, current_user(), options.reason, options.until)
+        for name in own_names:
+            if await cancelling.find_runs(log, name, name) and not await is_watched(log, name):
+                goes_on.append(name)
+    _show(events, options)
+    for name in goes_on:
+        output.complain(f"Its present run goes on. `ferrybus cancel {name}` stops that.")
     return DONE
 
 
 async def resume(options: Namespace) -> int:
-    async with open_storage(read_home(options.config), create=False) as storage:
-        names = list(await controls.pauses(storage.log))
-        if not options.all:
-            known_as = (await Names.load(storage.log, read_written(options.config))).known_as
-            names = [options.name if options.name in names else known_as(options.name)]
-        events = [await controls.resume(storage.log, name, current_user()) for name in names]
-    for event in filter(None, events):
-        output.answer(event.as_json(), event.message, as_json=options.json)
-    if not names:
-        output.complain("nothing is paused")
-    elif not (options.all or any(events)):
-        _require_name(options)
-        output.complain(f"{options.name} was not paused")
+    async with open_storage(home := read_home(options.config), create=False) as storage:
+        log, by = storage.log, current_user()
+        if options.all:
+            events = [each for kind in controls.KINDS for each in await controls.resume_all(log, kind, by)]
+        else:
+            events = await pausing.resume(log, await _to_resume(options, home, log), by)
+        still = [each for kind in controls.KINDS for each in (await controls.pauses(log, kind)).values()]
+    _show(events, options)
+    if not events:
+        output.complain("nothing is paused" if options.all else f"{options.name} was not paused")
+    for each in still:
+        if any(each.headers == event.headers for event in events):
+            output.complain(f"Still, {each.message}.")
     return DONE
+
+
+async def _to_resume(options: Namespace, home: Home, log: LogStore) -> pausing.Target:
+    """A pause can be ended although its name has left the configuration."""
+    name = options.name
+    paused = {kind: await controls.open_pauses(log, kind=kind) for kind in controls.KINDS}
+    for kind, events in paused.items():
+        if options.sought in (None, kind) and name in await controls.pauses(log, kind):
+            return pausing.Target(kind, [name])
+        if options.sought in ("group", kind) and any(each.data.get("group") == name for each in events):
+            return pausing.Target(kind, [], name)
+    if name.startswith(PREFIX):
+        return pausing.Target("routine", [name])
+    target = _target(options, home)
+    if target.kind == "routine" and not target.group:
+        return target._replace(names=[(await Names.load(log, read_written(options.config))).known_as(name)])
+    return target
+
+
+def _show(events: Sequence[Event], options: Namespace) -> None:
+    for event in events if options.json else {each.message: each for each in events}.values():
+        output.answer(event.as_json(), event.message, as_json=options.json)
 
 
 async def cancel(options: Namespace) -> int:

@@ -7,6 +7,7 @@ import argparse
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ferrybus import __version__
@@ -108,10 +109,25 @@ def _declare_runs(command: _Commands) -> None:
     add("--after", metavar="TIME", help="such as 2027-03-28T00:00+02:00 (default: now)")
     add("--count", metavar="N", type=_natural, default=10, help="how many to show (default: 10)")
 
-    add = command("pause", "controls:pause", "start no more runs of a routine or transfer until `resume`")
+    add = command("pause", "controls:pause", "pause a transfer, a routine, a connection or a group")
     add("name", metavar="NAME")
+    add("--until", metavar="TIME", help="such as 2h, 18:30 or 2027-03-28T06:30 (default: until `resume`)")
     add("--reason", metavar="TEXT", default="", help="recorded in the log")
-    command("resume", "controls:resume", "let a paused routine or transfer run again")
+    command("resume", "controls:resume", "end a pause")
+    for each in ("pause", "resume"):
+        kind = partial(command.parser(each).add_mutually_exclusive_group().add_argument, dest="sought")
+        kind(
+            "--connection",
+            action="store_const",
+            const="connection",
+            help="NAME is a connection, or a group of them",
+        )
+        kind(
+            "--group",
+            action="store_const",
+            const="group",
+            help="NAME is the `group` of transfers and routines",
+        )
     which = command.parser("resume").add_mutually_exclusive_group(required=True)
     which.add_argument("name", metavar="NAME", nargs="?")
     which.add_argument("--all", action="store_true", help="end every pause, as after a restore")

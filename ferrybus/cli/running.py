@@ -13,6 +13,7 @@ _ALWAYS_SHOWN = {
     "task.finished",
     "task.skipped",
     "task.message",
+    "task.waiting",
 }
 _SAID_OTHERWISE = {"step.failed", "run.finished", "routine.finished"}  # by file.failed, and by the summary
 

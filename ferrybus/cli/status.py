@@ -1,5 +1,6 @@
 """`ferrybus status`."""
 
+import shlex
 from argparse import Namespace
 from dataclasses import asdict
 
@@ -30,6 +31,8 @@ async def status(options: Namespace) -> int:
         _show_miss(event, as_json=options.json)
     for each in found.routines:
         _show_routine(each, as_json=options.json)
+    for event in found.paused_connections:
+        _show_pause(event, as_json=options.json)
     for event in found.failing_inputs:
         _show_input(event, as_json=options.json)
     for addin in found.addins:
@@ -39,7 +42,9 @@ async def status(options: Namespace) -> int:
     if found.unconfirmed:
         _show_unconfirmed(found.unconfirmed, as_json=options.json)
     Backlog(found.mails, found.outages).show(as_json=options.json)
-    if found.ok and not (found.concerns or found.routines or found.unconfirmed or options.json):
+    if found.ok and not (
+        found.concerns or found.routines or found.paused_connections or found.unconfirmed or options.json
+    ):
         output.say("Nothing needs attention.")
     return DONE if found.ok else FAILED
 
@@ -85,6 +90,17 @@ def _show_routine(concern: RoutineConcern, *, as_json: bool) -> None:
     output.say(f"{concern.state}: {concern.routine}{since}", "error" if concern.is_fault else "info")
     output.say(f"  {concern.detail}")
     output.say(f"  {concern.advice}")
+
+
+def _show_pause(event: Event, *, as_json: bool) -> None:
+    name = event.headers["connection"]
+    if as_json:
+        facts = {"connection": name, "state": "paused", "detail": event.message, "since": event.time}
+        output.say_json(facts | {"until": event.data.get("until")})
+    else:
+        output.say(f"paused: connection {name}, since {output.local_time(event.time)}")
+        output.say(f"  {event.message}")
+        output.say(f"  ferrybus resume --connection {shlex.quote(name)}")
 
 
 def _show_input(event: Event, *, as_json: bool) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ferrybus.endpoints import Endpoint, FolderEndpoint, QueueEndpoint, SendingEndpoint
+from ferrybus.endpoints.bandwidth import Bandwidth
 from ferrybus.endpoints.blocking import as_async
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
@@ -12,6 +13,7 @@ from ferrybus.foundation.connection_data import ConnectionData
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.yaml_file import Section
+from ferrybus.routines.schedules.closed_times import ClosedTimes
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,10 @@ class EndpointConfig:
     section: Section
     data: ConnectionData | None = None
     data_file: Path | None = None
+    closed_times: ClosedTimes | None = None
+    bandwidth: tuple[int, Path] | None = (
+        None  # bytes a second, and the file in which processes share them out
+    )
 
     @property
     def without_folders(self) -> str:
@@ -34,6 +40,12 @@ class EndpointConfig:
 
     def connect(self) -> Connection:
         """Nothing touches the network until the connection is used."""
+        connection = self._unlimited()
+        connection.closed_times = self.closed_times
+        connection.bandwidth = Bandwidth(*self.bandwidth) if self.bandwidth else None
+        return connection
+
+    def _unlimited(self) -> Connection:
         endpoint = as_async(self.plugin(self.settings))
         if isinstance(endpoint, QueueEndpoint):
             return QueueConnection(endpoint, self.type, self.name)

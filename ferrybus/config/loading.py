@@ -299,6 +299,8 @@ class _Loader(SectionReader):
             return f"the connection '{name}' cannot be used as it is."
         if connections[name].without_folders or not connections[name].base:
             return f"'{name}' must be a connection to folders, with a 'path' that holds nothing else."
+        if connections[name].closed_times or connections[name].bandwidth:
+            return f"every transfer depends on '{name}', so it cannot have 'closed' or 'bandwidth'."
         return ""
 
     def service(self) -> ServiceSettings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
@@ -95,6 +96,10 @@ def _of_routines(found: Attention, config: Config) -> Iterator[Alert]:
             kind = "transfer" if run.routine in config.transfers else "routine"
             detail = run.detail.removeprefix(f"{run.routine}: ")
             yield _alert(run.state, run.routine, kind, detail, run.since, link, fault=run.is_fault)
+    for event in found.paused_connections:
+        name = event.headers["connection"]
+        link = f"/connections?{urlencode({'name': name})}"
+        yield _alert("paused", name, "connection", event.message, event.time, link, fault=False)
 
 
 def _of_service(found: Attention) -> Iterator[Alert]:

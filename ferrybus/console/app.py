@@ -19,6 +19,7 @@ from ferrybus.console.areas import (
     gateways,
     health,
     overview,
+    pauses,
     routines,
     system,
     transfers,
@@ -32,6 +33,7 @@ from ferrybus.service.accounts.throttle import Throttle
 AREAS = (
     overview,
     connections,
+    pauses,
     transfers,
     routines,
     events,

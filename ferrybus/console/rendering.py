@@ -17,8 +17,8 @@ _TONES = {
     "good": "accepted succeeded delivered working current serving healthy ok",
     "bad": "overdue unclear unmatched failed failing error in_doubt missing dead silent dead_lettered refused unplaced",
     "warn": "warning held blocked paused behind partial interrupted unfinished cancelled draining retrying ailing "
-    "awaiting_approval declined",
-    "busy": "awaiting_reply running pending queued watching",
+    "closed awaiting_approval declined",
+    "busy": "awaiting_reply running pending waiting queued watching",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
 

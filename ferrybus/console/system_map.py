@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ferrybus.console.systems import label_of
 from ferrybus.foundation.text import count
 
-HEALTHS = ("failing", "paused", "working", "unused")  # worst first
+HEALTHS = ("failing", "paused", "closed", "working", "unused")  # worst first
 ROW = 60
 _MOST_BOXES = 10
 _REST = ""

@@ -3,13 +3,15 @@
 import hashlib
 import posixpath
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, nullcontext
 from functools import cached_property
 from types import TracebackType
 from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
 
+from ferrybus.endpoints.bandwidth import Bandwidth
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
+from ferrybus.endpoints.closures import Closed, Closure, longest
 from ferrybus.endpoints.errors import Denied, EndpointError, LoginFailed, Missing, Passing, classify
 from ferrybus.endpoints.mounts import ExpectedMounts
 from ferrybus.endpoints.permissions import SYSTEM_DEFAULT, Permissions, requested
@@ -67,6 +69,38 @@ class Connection:
         self.has_answered = False  # an operation has succeeded since a run last asked
         self._syncs: dict[str, Grouper[None, bool]] = {}
         self._listings: dict[str, Grouper[None, dict[str, Entry]]] = {}
+        self.closed_times: Callable[[], Closure | None] | None = None
+        self.pause: Closure | None = None  # whoever uses the connection keeps it up to date from the log
+        self.bandwidth: Bandwidth | None = None
+        self._finishing = 0
+
+    @property
+    def closure(self) -> Closure | None:
+        """Why it may not be used now."""
+        window = self.closed_times() if self.closed_times else None
+        return longest((self.pause, window)) if self.pause else window
+
+    def require_open(self) -> None:
+        if closure := self.closure:
+            raise Closed(closure)
+
+    @contextmanager
+    def finishing(self) -> Iterator[None]:
+        """For work that it is not safe to break off: meanwhile, a closure refuses no operation."""
+        self._finishing += 1
+        try:
+            yield
+        finally:
+            self._finishing -= 1
+
+    def paced(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        """All bytes pass here, in either direction."""
+        return self.bandwidth.paced(chunks) if self.bandwidth else chunks
+
+    def _admit(self) -> None:
+        """Before each operation, and between the chunks of a file."""
+        if (self.pause or self.closed_times) and not self._finishing:
+            self.require_open()
 
     @property
     def may_log_in_again(self) -> bool:
@@ -165,7 +199,8 @@ class Connection:
     ) -> AsyncGenerator[bytes, None]:
         with self._doing("read", path):
             async with aclosing(self.endpoint.read(path, offset=offset, size=size)) as chunks:
-                async for chunk in chunks:
+                async for chunk in self.paced(chunks):
+                    self._admit()
                     yield chunk
 
     async def is_being_written(self, path: str) -> bool | None:
@@ -294,7 +329,8 @@ class Connection:
     ) -> T:
         """A fault of the bytes' origin is not this connection's, whatever the endpoint makes of it."""
         self.require_mounted(verb, path)
-        watched, request = _Watched(chunks), requested.set(permissions)
+        watched = _Watched(self.paced(chunks), self._admit)
+        request = requested.set(permissions)
         try:
             with self._doing(verb, path):
                 return await store(watched)
@@ -304,6 +340,7 @@ class Connection:
                 raise watched.fault
 
     def _doing(self, verb: str, path: str) -> "_Doing":
+        self._admit()
         return _Doing(self, verb, path)
 
     def placed(self, error: Exception, verb: str, path: str) -> EndpointError:
@@ -330,7 +367,7 @@ class _Doing:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) and not isinstance(error, Closed):
             if isinstance(
                 error, FileNotFoundError
             ):  # which must not pass for news if the share has just gone
@@ -341,10 +378,10 @@ class _Doing:
 
 
 class _Watched:
-    __slots__ = ("_chunks", "fault")
+    __slots__ = ("_admit", "_chunks", "fault")
 
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks = chunks
+    def __init__(self, chunks: AsyncIterator[bytes], admit: Callable[[], None]) -> None:
+        self._chunks, self._admit = chunks, admit
         self.fault: Exception | None = None
 
     def __aiter__(self) -> Self:
@@ -352,7 +389,9 @@ class _Watched:
 
     async def __anext__(self) -> bytes:
         try:
-            return await anext(self._chunks)
+            chunk = await anext(self._chunks)
+            self._admit()
+            return chunk
         except StopAsyncIteration:
             raise
         except Exception as error:

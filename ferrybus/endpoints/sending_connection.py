@@ -50,7 +50,7 @@ class SendingConnection(Connection):
             last = b""
             try:
                 async with aclosing(outgoing.chunks()) as pieces:
-                    async for piece in pieces:
+                    async for piece in self.paced(pieces):
                         if last:
                             yield last
                         last = piece

@@ -69,6 +69,8 @@ def _of_run(run: OpenRun, *, is_paused: bool) -> RoutineConcern:
             else []
         )
         detail = ", at ".join(filter(None, [f"in {run.holder}", ", ".join(tasks)]))
+        waits = sorted({each.waits_for for each in run.record.units.values()} - {""}) if run.record else []
+        detail += "".join(f"; it waits, because {each}" for each in waits[:3])
         return RoutineConcern(run.name, "running", detail, f"To stop it: {end}", run.since, run.id)
     when = " when the pause ends" if is_paused else ""
     advice = f"The service or `ferrybus run {run.name}` goes on with it{when}. To end it: {end}"

@@ -1,41 +1,54 @@
 """What people can ask of a routine or a transfer: pause, resume, cancel, and run now."""
 
 import asyncio
+import hashlib
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
+from typing import Literal, get_args
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore, Mark
+from ferrybus.endpoints.closures import until_text
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import printable
 from ferrybus.routines.names import present_name
 from ferrybus.routines.records import RunRecord
+from ferrybus.transfer.pauses import CONNECTION_PAUSES, as_closure, pauses_in_force
 
-_PAUSES = "pause/"  # streams, open while paused
+Kind = Literal["routine", "connection"]  # a transfer is a routine too
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+_PAUSES = {"routine": "pause/", "connection": CONNECTION_PAUSES}  # streams, open while paused
 _PAST_PAUSES = "paused/"  # marks: a due time may be dealt with long after it has come
 _PAUSES_KEPT = 20
 _CANCELS = "cancel/"  # marks: an event in the run's own stream could reopen it just after its end
 _CANCEL_POLL = 0.25
 
 
-async def pauses(log: LogStore) -> dict[str, Event]:
-    return {events[0].headers["routine"]: events[0] async for _, events in log.all_open_streams(_PAUSES)}
+async def pauses(log: LogStore, kind: Kind = "routine") -> dict[str, Event]:
+    return await pauses_in_force(log, _PAUSES[kind])
 
 
 async def paused(log: LogStore, name: str) -> Event | None:
-    return next((events[0] for events in (await log.open_streams(f"{_PAUSES}{name}/")).values()), None)
+    return (await pauses_in_force(log, f"{_PAUSES['routine']}{name}/")).get(name)
+
+
+async def open_pauses(log: LogStore, name: str = "", kind: Kind = "routine") -> list[Event]:
+    """Its own, and one for each group that it was paused with. Also those that have run out."""
+    prefix = _PAUSES[kind] + (name and f"{name}/")
+    return [events[0] async for _, events in log.all_open_streams(prefix)]
 
 
 async def passes_over(log: LogStore, name: str, due: datetime) -> bool:
     """Whether it is paused now, or was at that time."""
-    if await paused(log, name):
+    still_open, now = await open_pauses(log, name), clock.now()
+    if not all(as_closure(each).is_over for each in still_open):
         return True
-    now = clock.timestamp(
-        clock.now()
-    )  # a pause that ends later than that is from before the clock was set back
-    return any(start <= clock.timestamp(due) < end <= now for start, end in await _past_pauses(log, name))
+    spans = [*await _past_pauses(log, name), *(_span(each, now) for each in still_open)]
+    # A pause that ends later than now is from before the clock was set back.
+    return any(start <= clock.timestamp(due) < end <= clock.timestamp(now) for start, end in spans)
 
 
 async def _past_pauses(log: LogStore, name: str) -> list[list[str]]:
@@ -43,53 +56,102 @@ async def _past_pauses(log: LogStore, name: str) -> list[list[str]]:
     return list(mark["spans"]) if mark else []
 
 
-async def _with_end_of(log: LogStore, pause: Event | None, end: datetime) -> dict[str, Mark]:
-    if pause is None:
-        return {}
-    name = pause.headers["routine"]
-    spans = [*await _past_pauses(log, name), [clock.timestamp(pause.time), clock.timestamp(end)]]
-    return {_PAST_PAUSES + name: {"spans": spans[-_PAUSES_KEPT:]}}
+def _span(pause: Event, end: datetime) -> list[str]:
+    return [clock.timestamp(pause.time), clock.timestamp(min(end, as_closure(pause).until or end))]
+
+
+async def _with_ends_of(log: LogStore, ended: Iterable[Event]) -> dict[str, Mark]:
+    marks: dict[str, Mark] = {}
+    for each in ended:
+        if name := each.headers.get("routine"):
+            before = (
+                marks[key]["spans"]
+                if (key := _PAST_PAUSES + name) in marks
+                else await _past_pauses(log, name)
+            )
+            marks[key] = {"spans": [*before, _span(each, clock.now())][-_PAUSES_KEPT:]}
+    return marks
+
+
+async def pause_all(
+    log: LogStore,
+    kind: Kind,
+    names: Iterable[str],
+    by: str,
+    reason: str = "",
+    until: datetime | None = None,
+    group: str = "",
+) -> list[Event]:
+    """All or none. Each takes the place of the pause that it had by itself, or with that group."""
+    data = {"by": by, "reason": reason} | ({"group": group} if group else {})
+    data |= {"until": clock.timestamp(until)} if until else {}
+    present = [await present_name(log, name) if kind == "routine" else name for name in names]
+    events = [_pause_event(kind, name, data) for name in present]
+    streams = {each.stream for each in events}
+    replaced = [each for each in await open_pauses(log, kind=kind) if each.stream in streams]
+    await log.append(events, marks=await _with_ends_of(log, replaced))
+    return events
 
 
 async def pause(log: LogStore, name: str, by: str, reason: str = "") -> Event:
-    event = _pause_event(name := await present_name(log, name), by, reason)
-    await log.append([event], marks=await _with_end_of(log, await paused(log, name), event.time))
-    return event
+    return (await pause_all(log, "routine", [name], by, reason))[0]
 
 
-def _pause_event(name: str, by: str, reason: str) -> Event:
+def _pause_event(kind: Kind, name: str, data: Mapping[str, str]) -> Event:
+    group, until = data.get("group", ""), data.get("until")
+    message = f"{name} is paused by {data['by']}" + f" with the group {group}" * bool(group)
+    message += until_text(datetime.fromisoformat(until).astimezone() if until else None)
+    key = group and hashlib.sha256(printable(group).encode()).hexdigest()[:16]  # a group's name is any text
     return Event(
-        type="routine.paused",
-        message=printable(f"{name} is paused by {by}" + (f" ({reason})" if reason else "")),
+        type=f"{kind}.paused",
+        message=printable(message + f" ({data['reason']})" * bool(data["reason"])),
         level="warning",
-        headers={"routine": name},
-        data={"by": by, "reason": reason},
-        stream=f"{_PAUSES}{name}/",
+        headers={kind: name},
+        data=dict(data),
+        stream=f"{_PAUSES[kind]}{name}/{key}",
         effect="snapshot",
     )
 
 
 async def pauses_for(log: LogStore, name: str, *, former_name: str) -> tuple[list[Event], dict[str, Mark]]:
-    """What gives a renamed routine the pause that it had, and its past ones."""
-    spans, pause = await _past_pauses(log, former_name), await paused(log, former_name)
-    events = [_pause_event(name, pause.data["by"], pause.data["reason"])] if pause else []
+    """What gives a renamed routine the pauses that it had, and its past ones."""
+    spans, events = await _past_pauses(log, former_name), []
+    for each in await open_pauses(log, former_name):
+        if as_closure(each).is_over:
+            spans.append(_span(each, clock.now()))
+        else:
+            events.append(_pause_event("routine", name, each.data))
     return events, {_PAST_PAUSES + name: {"spans": spans}} if spans else {}
+
+
+async def resume_all(log: LogStore, kind: Kind, by: str, *, name: str = "", group: str = "") -> list[Event]:
+    """End the pauses of that name, or those made with that group, or else all of the kind."""
+    ended = [
+        each
+        for each in await open_pauses(log, name, kind)
+        if group in ("", each.data.get("group")) and not as_closure(each).is_over
+    ]
+    events = [
+        Event(
+            type=f"{kind}.resumed",
+            message=printable(
+                f"{each.headers[kind]} is resumed by {by}" + f" with the group {group}" * bool(group)
+            ),
+            headers={kind: each.headers[kind]},
+            data={"by": by} | ({"group": group} if group else {}),
+            stream=each.stream,
+            effect="close",
+        )
+        for each in ended
+    ]
+    if events:
+        await log.append(events, marks=await _with_ends_of(log, ended))
+    return events
 
 
 async def resume(log: LogStore, name: str, by: str) -> Event | None:
     """None if it was not paused."""
-    if (pause := await paused(log, name)) is None:
-        return None
-    event = Event(
-        type="routine.resumed",
-        message=printable(f"{name} is resumed by {by}"),
-        headers={"routine": name},
-        data={"by": by},
-        stream=pause.stream,
-        effect="close",
-    )
-    await log.append([event], marks=await _with_end_of(log, pause, event.time))
-    return event
+    return next(iter(await resume_all(log, "routine", by, name=name)), None)
 
 
 ON_QUEUE: set[Callable[[], object]] = set()

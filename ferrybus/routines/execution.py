@@ -92,8 +92,10 @@ class Executor:
             progress = progress.settled()
         elif due:
             earliest, not_after = wish
-            latest = before.retry_until if due == before.retry_at else schedule.window_end(due)
+            latest = (due == before.retry_at and before.retry_until) or schedule.window_end(due)
             progress = progress.with_retry(schedule, earliest, min(filter(None, (latest, not_after))))
+        if result and "waits_for" in result.data:
+            progress = replace(progress, waits_for=tuple(result.data["waits_for"]))
         return {SCHEDULES + routine.name: progress.as_mark()} if progress != before else {}
 
     async def _carry_out(

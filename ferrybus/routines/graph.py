@@ -9,6 +9,7 @@ from typing import Any
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
+from ferrybus.endpoints.closures import Closure, in_words
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import Stopped
 from ferrybus.foundation.waiting import wait_for_stop
@@ -16,6 +17,7 @@ from ferrybus.routines import controls
 from ferrybus.routines.definition import Assignment, Node, Perform, Routine
 from ferrybus.routines.records import RunRecord
 from ferrybus.routines.tasks.base import EndState, TaskResult
+from ferrybus.transfer.pauses import LOOK_SECONDS, paused_connections
 
 # A task that takes the service down with it must not be started for ever.
 MOST_INTERRUPTIONS = 20
@@ -139,7 +141,9 @@ class Walk:
             if result is None:
                 return
             is_safe = not result.interrupted or node.is_repeatable(member)
-            if result.state != "failed" or self.ended_early:
+            if result.waits_for and not (self._routine.is_transfer or self.ended_early):
+                await self._wait_for_opening(node, member, [*map(Closure.from_data, result.waits_for)])
+            elif result.state != "failed" or self.ended_early:
                 await self._finish(node, member, result)
             elif result.interrupted and self._start_no_more.is_set():
                 return  # whoever continues the run decides, as after a kill
@@ -150,12 +154,25 @@ class Walk:
             else:
                 await self._finish(node, member, result)
 
+    async def _wait_for_opening(self, node: Node, member: str, closures: list[Closure]) -> None:
+        """It holds no worker meanwhile, and uses up no retry. A transfer's own schedule has `waits_for` instead."""
+        data = {"detail": in_words(closures), "closures": [each.as_data() for each in closures]}
+        message = f"it waits, because {data['detail']}"
+        await self._commit(self._record.event("task.waiting", message, data, task=node.name, member=member))
+        while not self._start_no_more.is_set():
+            await wait_for_stop(self._start_no_more, LOOK_SECONDS)
+            paused = await paused_connections(self._log)
+            if any(
+                each.is_over or (each.is_pause and paused.get(each.connection) != each) for each in closures
+            ):
+                return
+
     async def _may_go_on(self, node: Node, member: str) -> bool:
         """The log says that it started, and no more."""
         unit, message = self._record.unit(node.name, member), "interrupted when its run was"
         if not node.is_repeatable(member):
             message = f"{message}. {_UNKNOWN}"
-        elif unit.attempts - unit.failures >= MOST_INTERRUPTIONS:
+        elif unit.attempts - unit.failures - unit.waits >= MOST_INTERRUPTIONS:
             message = f"interrupted {MOST_INTERRUPTIONS} times, and given up"
         elif not self.ended_early:
             await self._retry(node, member, message, unit.failures, 0)

@@ -28,21 +28,28 @@ class Progress:
     tries: int = 0  # runs in a row that left work
     retry_at: datetime | None = None  # an extra due time
     retry_until: datetime | None = None
+    waits_for: tuple[str, ...] = ()  # connections. Once one of them opens, there is an extra run
 
     @classmethod
     def of(cls, mark: Mark) -> Self:
         parse = datetime.fromisoformat
+        retry_at, retry_until = (
+            parse(mark[key]) if key in mark else None for key in ("retry_at", "retry_until")
+        )
         return cls(
             parse(mark["until"]),
             mark.get("rules", ""),
             tuple(map(parse, mark.get("set_times", ()))),
             mark.get("setbacks", 0),
             mark.get("tries", 0),
-            *(parse(mark[key]) if key in mark else None for key in ("retry_at", "retry_until")),
+            retry_at,
+            retry_until,
+            tuple(mark.get("waits_for", ())),
         )
 
     def as_mark(self) -> Mark:
         values = vars(self) | {"set_times": [each.isoformat() for each in self.set_times]}
+        values["waits_for"] = list(self.waits_for)
         return {
             key: value.isoformat() if isinstance(value, datetime) else value
             for key, value in values.items()
@@ -89,6 +96,11 @@ class Progress:
         at, regular = max(earliest, clock.now() + pause), schedule.next_after(self.until)
         is_extra = at <= latest and (regular is None or at < regular)
         return replace(self, tries=self.tries + 1, retry_at=at if is_extra else None, retry_until=latest)
+
+    def reopened(self) -> Self:
+        """It is due at once, whatever the schedule's hours."""
+        at = max(clock.now(), self.until + timedelta(milliseconds=1))
+        return replace(self, tries=1, retry_at=at, retry_until=None, waits_for=())
 
     def settled(self) -> Self:
         return replace(self, tries=0, retry_at=None, retry_until=None)

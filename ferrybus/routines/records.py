@@ -35,6 +35,8 @@ class Unit:
 
     attempts: int = 0
     failures: int = 0
+    waits: int = 0  # attempts that found a connection closed
+    waits_for: str = ""  # in words, while it does
     since: int = 0
     running: bool = False
     retry_at: float = 0
@@ -79,6 +81,9 @@ class RunRecord:
                 self.state, self.message = data["state"], event.message
             case "task.started":
                 unit.attempts, unit.since, unit.running = data["attempt"], data["since"], True
+                unit.waits_for = ""
+            case "task.waiting":
+                unit.running, unit.waits, unit.waits_for = False, unit.waits + 1, data["detail"]
             case "task.retrying":
                 unit.running, unit.retry_at, unit.failures = False, data["retry_at"], data["failures"]
             case "task.skipped":

@@ -11,6 +11,7 @@ from ferrybus.foundation import clock
 from ferrybus.log_addins import records
 from ferrybus.monitor import memory, outbox
 from ferrybus.routines.attention import RoutineConcern, find_routine_concerns
+from ferrybus.routines.controls import pauses
 from ferrybus.service.accounts.confirming import unconfirmed
 from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.cluster.placing import unplaced
@@ -30,6 +31,7 @@ _EVENTS_SEARCHED = 20_000
 class Attention:
     concerns: Sequence[Concern]
     routines: Sequence[RoutineConcern]
+    paused_connections: Sequence[Event]
     missed: Sequence[Event]
     refusal: Event | None
     failing_inputs: Sequence[Event]
@@ -67,6 +69,7 @@ async def gather(
     return Attention(
         concerns=await find_concerns(log) if concerns is None else concerns,
         routines=[*await find_routine_concerns(log, known), *await _unplaced(log, known)],
+        paused_connections=list((await pauses(log, "connection")).values()),
         missed=await missed_deadlines(log),
         refusal=await refused_config(log),
         failing_inputs=[events[0] for found in inputs for events in found.values()],

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from ferrybus.bus.content import ContentStore
 from ferrybus.bus.events import Level
 from ferrybus.bus.store import LogStore
+from ferrybus.endpoints.closures import Closure
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.mounts import ExpectedMounts
 from ferrybus.foundation.errors import FerrybusError, Stopped
@@ -100,6 +101,7 @@ class Run:
         self.names.renew(transfer.id, journal.ledger.pickups.values())
         self.is_repeat: Callable[[str], bool] = lambda error: False  # then it is not recorded again
         self.members = Members(transfer)
+        self.pauses: Mapping[str, Closure] = {}  # of all connections, as at its start
         self.appended_to: dict[str, int] = {}  # by path: the length that this run's last append left
         self.witness_times: dict[str, int] = {}  # by path, where `keep_modified` has set them back
         self.mounts: ExpectedMounts | None = None
@@ -139,10 +141,16 @@ class Run:
                 return destination.connection
         return self._former(record)
 
+    @property
+    def connections(self) -> list[Connection]:
+        """With those that only the log still names."""
+        return [*self.transfer.connections, *self._other_connections.values()]
+
     def _former(self, record: EndpointRecord) -> Connection:
         if record["address"] not in self._other_connections:
             connection = self._other_connections[record["address"]] = self.transfer.reconnect(record)
             connection.expect_mounts(self.transfer.id, self.mounts)
+            connection.pause = self.pauses.get(connection.name)
         return self._other_connections[record["address"]]
 
     def on_the_side(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:

@@ -5,6 +5,7 @@ from functools import partial
 
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
+from ferrybus.transfer.closures import against_intake, require_intake
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.dispatch.carrier import Carrier
@@ -42,6 +43,8 @@ class Feed:
         """Give the carrier this run's files."""
         if carrier.halted:
             return
+        if run.transfer.source.is_queue:  # a folder's listing says so itself, and what is stored can still go
+            require_intake(run.transfer)
         if not isinstance(source := run.transfer.source.connection, QueueConnection):
             await carrier.catch_up_after(self._take_from_folder(run, result, carrier))
         elif not await drain_queue(run, carrier, source):
@@ -104,7 +107,7 @@ async def drain_queue(
         await carrier.resume(batch.returned)
         await carrier.send(batch.ready, batch.blocked_sessions)
         await dead_letter_hopeless(run, queue)
-        if carrier.halted or (should_end and await should_end()):
+        if carrier.halted or against_intake(run.transfer) or (should_end and await should_end()):
             break
     return received
 

@@ -1,6 +1,7 @@
 """Files that must not go without a person's word, such as late ones (`not_after`) and repeats (`duplicates`)."""
 
-from datetime import datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta
+from zoneinfo import ZoneInfo
 
 from ferrybus.foundation import clock
 from ferrybus.foundation.text import rough_duration
@@ -23,20 +24,31 @@ def hold_if_due(run: Run, pickup: Pickup, sha256: str, size: int, read: SourceRe
         run.on_their_way[sha256] = pickup
 
 
-def why_late(run: Run, pickup: Pickup) -> str | None:
-    limit = run.transfer.settings.not_after
+def cut_off(run: Run, pickup: Pickup) -> datetime | None:
+    """The time after which it is late."""
+    limit, zone = run.transfer.settings.not_after, run.transfer.settings.timezone
     if limit is None or "late" in pickup.waived or pickup.naming is None:
         return None
-    now = run.transfer.now()
     found = min(datetime.fromisoformat(pickup.naming.time), pickup.found_at)
     if isinstance(limit, time):
-        # Wall-clock times, so that a change of the clocks on that day does not move the cut-off.
-        deadline = datetime.combine(run.transfer.local(found).date(), limit)
-        late = now.replace(tzinfo=None) > deadline
-        return f"it is late: not_after was {deadline:%Y-%m-%d %H:%M}" if late else None
+        day = run.transfer.local(found).date()
+        return datetime.combine(day, limit, ZoneInfo(zone) if zone else None).astimezone(UTC)
     modified = pickup.first_modified_ns or pickup.version.modified_ns
-    age = now.timestamp() - min(found.timestamp(), float("inf") if modified is None else modified / 1e9)
-    return f"it is late: {rough_duration(age)} old, which is past not_after" if age > limit else None
+    born = min(found.timestamp(), float("inf") if modified is None else modified / 1e9)
+    return datetime.fromtimestamp(max(born, 0) + limit, UTC)
+
+
+def why_late(run: Run, pickup: Pickup) -> str | None:
+    if (deadline := cut_off(run, pickup)) is None:
+        return None
+    limit, now = run.transfer.settings.not_after, run.transfer.now()
+    if isinstance(limit, time):
+        # Wall-clock times, so that a change of the clocks on that day does not move the cut-off.
+        wall = datetime.combine(run.transfer.local(deadline).date(), limit)
+        return f"it is late: not_after was {wall:%Y-%m-%d %H:%M}" if now.replace(tzinfo=None) > wall else None
+    overdue = now.timestamp() - deadline.timestamp()
+    age = rough_duration(overdue + (limit or 0))
+    return f"it is late: {age} old, which is past not_after" if overdue > 0 else None
 
 
 def _why_repeat(run: Run, pickup: Pickup, sha256: str, size: int) -> str | None:

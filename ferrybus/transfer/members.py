@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from contextlib import asynccontextmanager
 
 from ferrybus.endpoints import LoginFailed, Unreachable
+from ferrybus.endpoints.closures import Closed, Closure
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.record.state import Pickup
@@ -27,6 +28,7 @@ class Members:
         self._users = Counter[str]()
         self.before_hanging_up: Callable[[str], Awaitable[None]] | None = None
         self._down: dict[str, str] = {}
+        self.closures: dict[str, Closure] = {}  # by connection. Each lasts for the run, so no file overtakes
         self.login_refused = False  # by any system of the transfer
         self.put_off: set[str] = set()  # until the others have had all that this run brings
 
@@ -59,7 +61,7 @@ class Members:
         try:
             self._require_up(member)
             yield
-            went_well = member not in self._down
+            went_well = member not in self._down and not self.closure_of(member)
         finally:
             async with self._doors[member]:
                 self._users[member] -= 1
@@ -76,10 +78,23 @@ class Members:
     def note_failure(self, member: str, fault: Exception) -> None:
         """A member that is out of reach is not called again in this run."""
         self.login_refused |= isinstance(fault, LoginFailed)
-        if member and isinstance(fault, Unreachable | LoginFailed):
+        if isinstance(fault, Closed):
+            self.closures |= {each.connection: each for each in fault.closures}
+        elif member and isinstance(fault, Unreachable | LoginFailed):
             self._down[member] = str(fault)
 
+    def closure_of(self, member: str) -> Closure | None:
+        if (destination := self._destinations.get(member)) is None:
+            return None
+        return destination.connection.closure or self.closures.get(destination.connection.name)
+
+    @property
+    def are_all_closed(self) -> bool:
+        return all(map(self.closure_of, self._destinations))
+
     def _require_up(self, member: str) -> None:
+        if closure := self.closure_of(member):
+            raise Closed(closure)
         if member in self._down:
             raise FerrybusError(self._down[member])
 

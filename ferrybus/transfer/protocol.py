@@ -126,7 +126,9 @@ async def _send_from_source(run: Run, folders: Folders, pickup: Pickup) -> None:
         await claiming.claim_before_reading(run, pickup)
     reader = SourceReader(run, pickup)
     if transfer.source.settings.spool and not pickup.spooled:
-        await reader.spool()
+        (source := run.source_of(pickup)).require_open()
+        with source.finishing():  # the server may remove the file as it is fetched
+            await reader.spool()
     try:
         if only := streams_to(run, pickup):
             faults = await _send_straight(
@@ -228,6 +230,7 @@ async def _is_due(run: Run, pickup: Pickup, delivery: Delivery) -> bool:
 async def _deliver(shipment: Shipment, folders: Folders) -> None:
     """Steps 2 to 5 for one output and one destination."""
     run, pickup, delivery = shipment.run, shipment.pickup, shipment.delivery
+    connection = shipment.destination.connection
     shipment.question()  # a file that lacks the key for its reply fails before anything is written
     async with reserving(shipment, folders) as place:
         if place and place.existing and shipment.destination.settings.if_exists == "skip":
@@ -236,13 +239,16 @@ async def _deliver(shipment: Shipment, folders: Folders) -> None:
         # Any wait comes first: a file that is staged for a direct write is in doubt after a crash, sent or not.
         async with _turn_to_write(shipment) if not (place and place.temp_folder) else nullcontext():
             async with await staging(shipment, place, folders) as staged:  # steps 2 and 3
+                connection.require_open()
                 await _commit_staged(run, pickup, delivery, staged, shipment.source_read)
-            await _settle(run, pickup, delivery, Finding("staged"), shipment.payload)  # steps 4 and 5
+            with connection.finishing():  # or a closure could leave it in doubt
+                await _settle(run, pickup, delivery, Finding("staged"), shipment.payload)  # steps 4 and 5
 
 
 @asynccontextmanager
 async def _turn_to_write(shipment: Shipment) -> AsyncIterator[None]:
-    async with shipment.destination.connection.turn_to_write(shipment.measure()[0]):
+    (connection := shipment.destination.connection).require_open()
+    async with connection.turn_to_write(shipment.measure()[0]):
         shipment.run.check_stop()
         yield
 
@@ -267,8 +273,10 @@ async def _recover(run: Run, pickup: Pickup, delivery: Delivery) -> None:
     if staged and delivery.unsettled:
         async with run.turn_for(pickup, delivery, staged.endpoint["address"], staged.path):
             publisher = _PUBLISHERS[staged.method](run, pickup, delivery)
-            found = await (publisher.take_back() if delivery.state == "withdrawing" else publisher.look())
-            await _settle(run, pickup, delivery, found)
+            publisher.connection.require_open()
+            with publisher.connection.finishing():
+                found = await (publisher.take_back() if delivery.state == "withdrawing" else publisher.look())
+                await _settle(run, pickup, delivery, found)
 
 
 async def _settle(

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
+from ferrybus.endpoints.closures import Closure, in_words
 
 _NOT_GONE = ("failed", "in_doubt", "held", "awaiting_approval")
 
@@ -45,6 +46,7 @@ class RunResult:
     failing_members: list[str] = field(default_factory=list)  # of a source group
     finished: int = 0  # source files that were disposed of or kept
     waiting: int = 0  # source files left for a later run
+    waits_for: list[dict[str, Any]] = field(default_factory=list)  # closed or paused connections
     seconds: float = 0
     system_failed: bool = False  # the source or a destination, as opposed to one file
     retry_at: str | None = None  # from when another run could get further by itself
@@ -77,6 +79,7 @@ class RunResult:
         self.finished += part.finished
         if not only_successes:
             self.waiting += part.waiting
+            self.waits_for += [each for each in part.waits_for if each not in self.waits_for]
             self.system_failed |= part.system_failed
             self.retry_at = min(filter(None, (self.retry_at, part.retry_at)), default=None)
             self.errors += [f"{member}: {each.removeprefix(f'{member}: ')}" for each in part.errors]
@@ -103,10 +106,13 @@ class RunResult:
             for key in ("delivered", "skipped", *_NOT_GONE, "waiting")
             if counts[key]
         ]
-        if not parts:
+        if not parts and self.waits_for and self.state == "empty":
+            parts = ["nothing was done"]
+        elif not parts:
             parts = [{"failed": "failed", "succeeded": "done", "empty": "nothing to do"}[self.state]]
         trouble = f"; trouble with {', '.join(sorted(self.failing_members))}" if self.failing_members else ""
-        return f"{self.transfer}: {', '.join(parts)}{trouble}"
+        closed = in_words(map(Closure.from_data, self.waits_for))
+        return f"{self.transfer}: {', '.join(parts)}{trouble}" + (f"; {closed}" if closed else "")
 
 
 def _facts(event: Event, *keys: str) -> dict[str, Any]:

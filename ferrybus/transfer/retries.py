@@ -7,6 +7,7 @@ from itertools import count
 from typing import TypeVar
 
 from ferrybus.endpoints import LoginFailed, Passing
+from ferrybus.endpoints.closures import Closed
 from ferrybus.endpoints.errors import Overreached, retry_after
 from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation import clock
@@ -47,7 +48,7 @@ def next_useful_run(run: Run, result: RunResult) -> datetime | None:
     failing = [
         (each, due)
         for each in ledger.pickups.values()
-        if (due := retry_time(each)) and not (each.vanished or each.held or each.in_doubt)
+        if (due := retry_time(each)) and not (each.vanished or each.held or each.in_doubt or each.waits_for)
     ]
     backing_off = sum(due > now and each.id not in failed_now for each, due in failing)
     first_seen = run.journal.memory.unready_since.values()
@@ -76,7 +77,7 @@ async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Picku
         except LookAgain:
             if next(looks) > _MOST_LOOKS:
                 raise
-        except LoginFailed as fault:
+        except (LoginFailed, Closed) as fault:
             run.members.note_failure("", fault)
             raise
         except Passing as fault:

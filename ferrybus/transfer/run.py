@@ -8,10 +8,12 @@ from contextlib import asynccontextmanager
 
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogError, Superseded
+from ferrybus.endpoints.closures import Closed
 from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.transfer.closures import against_intake, awaited, record_awaited
 from ferrybus.transfer.content.retaining import release_expired
 from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
@@ -21,6 +23,7 @@ from ferrybus.transfer.feeds import Feed, RecoveryOnly
 from ferrybus.transfer.holds import forget_old_content
 from ferrybus.transfer.mounts import expect_mounts
 from ferrybus.transfer.names_in_use import NamesInUse
+from ferrybus.transfer.pauses import following_pauses
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.ledger import stream_name
 from ferrybus.transfer.record.state import Pickup
@@ -58,7 +61,10 @@ async def run_transfer(
         failure, why_stopped = None, ""
         await feed.begin(run)
         try:
-            async with _stoppable(run, stop or asyncio.Event()) as stopped:
+            async with (
+                following_pauses(storage.log, lambda: run.connections) as run.pauses,
+                _stoppable(run, stop or asyncio.Event()) as stopped,
+            ):
                 if journal.ledger.unfinished_runs:
                     await journal.commit(journal.preface.pop())
                 await _work(run, result, feed, honour_backoff=honour_backoff)
@@ -79,6 +85,10 @@ async def run_transfer(
             )
         elif not why_stopped and feed.shows_health(run, result):
             await _record_health(run, result)
+        closures = awaited(run)
+        result.waits_for = [each.as_data() for each in closures]
+        if closures or not (why_stopped or isinstance(feed, RecoveryOnly)):
+            await record_awaited(run, closures)
         result.seconds = time.monotonic() - started
         await _conclude(run, result)
         feed.end(run, result, failure)
@@ -100,6 +110,8 @@ async def _work(run: Run, result: RunResult, feed: Feed, *, honour_backoff: bool
         await feed.supply(run, result, carrier)
     except Stopped:
         pass
+    except Closed as closed:
+        run.members.note_failure("", closed)
     except Superseded:
         await folders.retreat()
         raise
@@ -133,7 +145,7 @@ async def _record_health(run: Run, result: RunResult) -> None:
         await journal.commit(
             journal.event("transfer.failing", result.errors[0], data, stream=stream, effect="snapshot")
         )
-    elif before and not result.errors:
+    elif before and not (result.errors or against_intake(run.transfer)):  # which would leave it untried
         await journal.commit(
             journal.event("transfer.recovered", f"cleared: {before}", stream=stream, effect="close")
         )

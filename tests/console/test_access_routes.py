@@ -38,7 +38,7 @@ ACCESS = [
         GET /routines, GET /routines/{name}, GET /routines/{name}/runs/{run_id},
         GET /api/routines, GET /api/routines/{name}, GET /api/routines/{name}/runs/{run_id},
         GET /events, GET /events/{position}, GET /api/events, GET /api/events/export, GET /api/events/{position},
-        GET /events/syntax, GET /system, GET /api/system
+        GET /events/syntax, GET /system, GET /api/system, GET /api/groups
         """,
     ),
     ({"operator", "admin", "content"}, "GET /api/transfers/files/{id}/content"),
@@ -51,6 +51,8 @@ ACCESS = [
         POST /api/transfers/files/{id}/approve, POST /api/transfers/files/{id}/decline,
         POST /api/routines/{name}/run, POST /api/routines/{name}/cancel,
         POST /api/routines/{name}/pause, POST /api/routines/{name}/resume,
+        POST /api/connections/{name}/pause, POST /api/connections/{name}/resume,
+        POST /api/groups/{name:path}/pause, POST /api/groups/{name:path}/resume,
         POST /api/addins/{name}/{action}, POST /api/mail/{id}/{action}
         """,
     ),

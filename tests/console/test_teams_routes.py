@@ -23,7 +23,8 @@ LISTS = listed("""
     GET /, GET /api/overview, GET /connections, GET /api/connections, GET /metrics,
     GET /transfers, GET /api/transfers/batches, GET /transfers/files, GET /api/transfers/files,
     GET /transfers/deliveries, GET /api/transfers/deliveries, GET /api/transfers/deliveries/export,
-    GET /routines, GET /api/routines, GET /events, GET /api/events, GET /api/events/export
+    GET /routines, GET /api/routines, GET /events, GET /api/events, GET /api/events/export,
+    GET /api/groups
 """)
 # Each is asked about something of finance's, by the kind of thing that its path names.
 ABOUT = {
@@ -35,6 +36,8 @@ ABOUT = {
         POST /api/transfers/files/{id}/approve, POST /api/transfers/files/{id}/decline
     """),
     "batch": listed("GET /transfers/batches/{id}, GET /api/transfers/batches/{id}"),
+    "connection": listed("POST /api/connections/{name}/resume, POST /api/connections/{name}/pause"),
+    "group": listed("POST /api/groups/{name:path}/resume, POST /api/groups/{name:path}/pause"),
     "event": listed("GET /events/{position}, GET /api/events/{position}"),
     "routine": listed("""
         GET /routines/{name}, GET /api/routines/{name},
@@ -86,7 +89,7 @@ async def site(project):
 
 async def ask(client, route, values=None, **query):
     method, path = route.split()
-    path = re.sub(r"\{(\w+)\}", lambda found: (values or {}).get(found[1], "0"), path)
+    path = re.sub(r"\{(\w+)(?::path)?\}", lambda found: (values or {}).get(found[1], "0"), path)
     body = {"json": BODIES.get(path.rpartition("/")[2], {})} if method in ("POST", "PUT") else {}
     return await client.request(method, path, params=query, **body)
 
@@ -192,6 +195,7 @@ async def test_a_search_for_what_is_anothers_is_like_one_for_nothing(site):
 
 async def test_what_is_anothers_is_like_what_does_not_exist(site):
     await controls.pause(site.log, "secret-tax", "tester")
+    await controls.pause_all(site.log, "connection", ["secret-bank"], "tester")
     await controls.queue(site.log, "secret-night", "tester")
     await caught_up(site)
     files = (await site.finance.get("/api/transfers/files")).json()["files"]
@@ -200,6 +204,8 @@ async def test_what_is_anothers_is_like_what_does_not_exist(site):
     positions = {each["type"]: str(each["position"]) for each in events if SECRET in str(each)}
     things = {
         "file": [{"id": each["id"]} for each in {each["state"]: each for each in files}.values()],
+        "connection": [{"name": "secret-bank"}],
+        "group": [{"name": "treasury"}],
         "batch": [{"id": files[0]["batch"]}],
         "event": [{"position": each} for each in positions.values()],
         "routine": [

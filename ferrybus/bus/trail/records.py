@@ -24,7 +24,7 @@ _PROGRESS = frozenset(
         *(FileEvent.FORGOTTEN, FileEvent.RECHECKED, FileEvent.FAILED, FileEvent.RETRYING),
         *(ReplyEvent.EXPECTED, ReplyEvent.AWAITED, ReplyEvent.CALLED_OFF, ReplyEvent.RECEIVED),
         ReplyEvent.NOTED,
-        *(FileEvent.POSTPONED, FileEvent.SUMMARISED, FileEvent.ISOLATED),
+        *(FileEvent.POSTPONED, FileEvent.SUMMARISED, FileEvent.ISOLATED, FileEvent.WAITING),
     )
 )
 _ALWAYS = ("file.", "reply.", "audit.", "config.loaded")  # how such types begin

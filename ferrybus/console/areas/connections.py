@@ -8,15 +8,18 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from ferrybus.console.access.callers import MayRead
+from ferrybus.console.areas.pauses import list_groups
 from ferrybus.console.areas.routines.routes import faults_by_route
 from ferrybus.console.context import TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.system_map import HEALTHS, Arrow, Place, draw, worst
 from ferrybus.console.systems import End, label_of, without_secrets
 from ferrybus.console.view import Progress
+from ferrybus.endpoints.closures import Closure
 from ferrybus.foundation.text import count
 from ferrybus.log_addins.transfer_view.reading import Row, Search, View
 from ferrybus.routines.controls import pauses
+from ferrybus.service.pausing import closures_in_force
 
 pages, api = APIRouter(), APIRouter()
 _ROWS = 50
@@ -37,6 +40,9 @@ class SystemHealth(BaseModel):
     last_success: datetime | None = None
     last_failure: datetime | None = None
     last_error: str | None = None
+    closure: str | None = None  # why nothing logs in to it now
+    closed_until: datetime | None = None
+    paused: bool | None = None  # None if it has no name, and so cannot be paused
 
 
 class Route(BaseModel):
@@ -59,9 +65,14 @@ class Connections(BaseModel):
 
 @api.get("/connections")
 async def list_connections(console: TeamConsole, caller: MayRead, name: Words = "") -> Connections:
-    """The worst first. A health is failing, paused, working or unused: a system's is that of its last contact."""
+    """Worst first. A health is failing, paused, closed, working or unused. An open system's is its last contact's."""
     config, words = console.config, name.strip().casefold()
     landscape, paused = await console.landscapes.of(config), await pauses(console.log)
+
+    closures, paused_systems = (
+        await closures_in_force(config, console.log),
+        await pauses(console.log, "connection"),
+    )
 
     def read(view: View) -> tuple[list[Row], set[str]]:
         known_as = {
@@ -96,7 +107,14 @@ async def list_connections(console: TeamConsole, caller: MayRead, name: Words = 
             is_failing = at_fault[""] or at_fault[route] if route else at_fault.total()
             if found := [*matching(transfer, source), *matching(transfer, destination)]:
                 shown.update(found)
-                health = "failing" if is_failing else otherwise
+                shut = (
+                    closures.get(name)
+                    for end in (source, destination)
+                    if not end.is_group
+                    for name in end.members
+                )
+                closure = next(filter(None, shut), None)
+                health = "failing" if is_failing else _health_of(closure) if closure else otherwise
                 ends = {"source": source.name, "destination": destination.name}
                 routes.append(
                     Route(
@@ -112,7 +130,14 @@ async def list_connections(console: TeamConsole, caller: MayRead, name: Words = 
     for each in landscape.systems.values():
         if each.name in shown or fits(each.name):
             row = used.get(each.name, {})
-            health = row.get("state", "unused")
+            health, closure = row.get("state", "unused"), closures.get(each.name)
+            if closure:
+                health, row = (
+                    _health_of(closure),
+                    row | {"closure": closure.why, "closed_until": closure.until},
+                )
+            if each.name in config.connections:
+                row = row | {"paused": each.name in paused_systems}
             systems.append(
                 SystemHealth.model_validate(
                     row | vars(each) | {"health": health, "transfers": uses[each.name]}
@@ -138,8 +163,13 @@ async def connections_page(
         Arrow(places[each.source], places[each.destination], each.transfer, each.health, each.route or "")
         for each in found.routes
     ]
-    values = {"name": name, "start": start, "rows": _ROWS, "label_of": label_of}
+    values: dict[str, object] = {"name": name, "start": start, "rows": _ROWS, "label_of": label_of}
+    values["pausable"] = await list_groups(console, caller)
     return page(request, "connections.html", found=found, drawing=draw(links), **values)
+
+
+def _health_of(closure: Closure) -> str:
+    return "paused" if closure.is_pause else "closed"
 
 
 def _places(whole: Connections) -> dict[str, Place]:

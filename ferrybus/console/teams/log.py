@@ -38,7 +38,9 @@ class TeamLog(LogStore):
         cursor: Cursor | None = None,
         marks: Mapping[str, Mark | None] | None = None,
     ) -> None:
-        if cursor or not all([*map(self._visibility.shows, events), *map(self._visibility.has, marks or ())]):
+        if cursor or not all(
+            [*map(self._visibility.may_write, events), *map(self._visibility.has, marks or ())]
+        ):
             raise NotForTeams
         await self._whole.append(events, lease=lease, marks=marks)
 

@@ -12,6 +12,7 @@ from ferrybus.config.model import Config
 from ferrybus.foundation.clock import timestamp
 from ferrybus.routines.names import Identity, identities
 from ferrybus.transfer.definition import split_id
+from ferrybus.transfer.pauses import CONNECTION_PAUSES
 
 TEAM_HEADER = "team"  # says whose a client's event is
 _DOWNLOADED = "content.downloaded"  # it names its transfer in `data`
@@ -38,6 +39,8 @@ class Visibility:
     teams: frozenset[str]  # without those that are no longer configured
     names: Mapping[str, str]  # of transfers and routines, with their former names
     ids: Mapping[str, str]  # of transfers
+    connections: frozenset[str] = frozenset()  # that their transfers use, and whose pauses they see
+    shared: frozenset[str] = frozenset()  # those of them that others use too, so that they cannot pause them
 
     @classmethod
     async def of(cls, teams: Collection[str], config: Config, log: LogStore) -> Self:
@@ -56,7 +59,13 @@ class Visibility:
         def dated(keys: set[str]) -> dict[str, str]:
             return {each: known[each].since if each in known else "" for each in keys}
 
-        return cls(frozenset(teams).intersection(config.teams), dated(names), dated(ids))
+        own_transfers = names & config.transfers.keys()
+        used = frozenset(each for name in own_transfers for each in _connections_of(config, name))
+        by_others = {
+            each for name in config.routines.keys() - names for each in _connections_of(config, name)
+        }
+        known_teams = frozenset(teams).intersection(config.teams)
+        return cls(known_teams, dated(names), dated(ids), used - {""}, used & by_others)
 
     def covers(self, other: "Visibility") -> bool:
         return other.teams <= self.teams and other.names.items() <= self.names.items()
@@ -65,6 +74,8 @@ class Visibility:
         """For the name of a stream, a mark or a lease. None if it is not theirs."""
         kind, _, rest = key.partition("/")
         name = rest.partition("/")[0]
+        if f"{kind}/" == CONNECTION_PAUSES:
+            return "" if name in self.connections else None
         if kind in _BY_ID:
             return self.ids.get(split_id(name)[0])
         return self.names.get(name) if kind in _BY_NAME else None
@@ -74,7 +85,11 @@ class Visibility:
 
     def may_have(self, prefix: str) -> bool:
         kind, _, rest = prefix.partition("/")
-        return self.has(prefix) if "/" in rest else not prefix or kind in _BY_ID | _BY_NAME
+        return (
+            self.has(prefix)
+            if "/" in rest
+            else not prefix or kind in _BY_ID | _BY_NAME | {CONNECTION_PAUSES[:-1]}
+        )
 
     def shows(self, event: Event) -> bool:
         if event.type == CLIENT_TYPE:  # its other headers are whatever its sender chose
@@ -90,16 +105,32 @@ class Visibility:
             each is not None and (not each or each <= timestamp(event.time)) for each in starts
         )
 
+    def may_write(self, event: Event) -> bool:
+        is_shared = (event.stream or "").startswith(CONNECTION_PAUSES) and event.headers[
+            "connection"
+        ] in self.shared
+        return self.shows(event) and not is_shared
+
     @property
     def as_filter(self) -> str:
         """For the index. It also takes some events that are not shown."""
         headers = {"transfer": {*self.names, *self.ids}, "routine": self.names, TEAM_HEADER: self.teams}
+        headers["connection"] = self.connections
         tests = [
             f"""Headers["{header}"] In ("{'", "'.join(sorted(names))}")"""
             for header, names in headers.items()
             if names
         ]
         return " Or ".join([*tests, f'Type = "{_DOWNLOADED}"'])
+
+
+def _connections_of(config: Config, name: str) -> set[str]:
+    if transfer := config.transfers.get(name):
+        return {each.name for each in transfer.endpoints}
+    nodes = config.routines[name].nodes.values()
+    references = (each for node in nodes for task in node.instances.values() for each in task.references())
+    own = {each for node in nodes for each in (*node.instances, node.settings.connection or "")}
+    return own | {each.name for each in references if each.section == "connections"}
 
 
 def _former_names(name: str, config: Config, known: Mapping[str, Identity]) -> list[str]:

@@ -187,6 +187,10 @@ def apply(file: FileRow, event: Event, time: str) -> None:
             pass
         case FileEvent.DELIVERED | FileEvent.SKIPPED | FileEvent.BLOCKED | FileEvent.RESOLVED:
             file.error = next((file.error for d in file.deliveries.values() if d.state == "in_doubt"), None)
+        case FileEvent.WAITING if not (
+            file.verdict or any(d.state == "in_doubt" for d in file.deliveries.values())
+        ):
+            file.error = None
         case FileEvent.HELD:
             file.verdict, file.error = "held", data["reason"]
         case FileEvent.AWAITING_APPROVAL:

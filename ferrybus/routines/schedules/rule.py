@@ -1,7 +1,7 @@
 """One rule of a schedule: days, times on those days, and a zone."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import Self
@@ -85,18 +85,21 @@ def with_keys(days: Days, settings: DaySettings, calendars: Mapping[str, Calenda
     if settings.weekdays or settings.days:
         days = replace(days, weekdays=settings.weekdays, of_month=settings.days)
     if settings.excepted is not None:
-        names = sorted(set(settings.excepted))
-        days = replace(
-            days, calendars=tuple(calendars.get(name) or _dates(name, calendars) for name in names)
-        )
+        days = replace(days, calendars=calendars_named("except", settings.excepted, calendars))
     return replace(days, months=settings.months or days.months, season=settings.season or days.season)
 
 
-def _dates(text: str, calendars: Mapping[str, Calendar]) -> Calendar:
+def calendars_named(
+    key: str, names: Iterable[str], calendars: Mapping[str, Calendar]
+) -> tuple[Calendar, ...]:
+    return tuple(calendars.get(name) or _dates(key, name, calendars) for name in sorted(set(names)))
+
+
+def _dates(key: str, text: str, calendars: Mapping[str, Calendar]) -> Calendar:
     try:
         return Calendar(text, (), notation.periods(text))
     except ValueError as error:
         if text[:1].isdecimal():
-            raise SettingError("except", str(error)) from None
+            raise SettingError(key, str(error)) from None
         advice = suggest(text, calendars) if calendars else f"Add 'calendars: {{{text}: {{country: CODE}}}}'."
-        raise SettingError("except", f"there is no calendar '{text}'. {advice}") from None
+        raise SettingError(key, f"there is no calendar '{text}'. {advice}") from None

@@ -15,7 +15,7 @@ from ferrybus.routines.schedules.notation import DAY, Date, Period
 EARLIEST, LATEST = Date(1970, 1, 1), Date(2999, 12, 31)
 
 
-def _typed(read: Callable[[Any], object], shape: object = str | list[str]) -> PlainValidator:
+def typed(read: Callable[[Any], object], shape: object = str | list[str]) -> PlainValidator:
     return PlainValidator(read, json_schema_input_type=shape)
 
 
@@ -38,22 +38,22 @@ def _catch_up(value: object) -> bool | float:
 
 
 _NUMBERS = str | int | list[str | int]
-TimesOfDay = Annotated[tuple[int, ...], _typed(notation.times_of_day)]
+TimesOfDay = Annotated[tuple[int, ...], typed(notation.times_of_day)]
 
 
 class DaySettings(Settings):
     """The keys that choose days. A day must pass all that are given."""
 
-    weekdays: Annotated[frozenset[int] | None, _typed(notation.weekdays)] = None
+    weekdays: Annotated[frozenset[int] | None, typed(notation.weekdays)] = None
     """Names or ranges, such as `[mon, wed]` or `mon-fri`. Default: all."""
-    days: Annotated[frozenset[int | str] | None, _typed(notation.days_of_month, _NUMBERS)] = None
+    days: Annotated[frozenset[int | str] | None, typed(notation.days_of_month, _NUMBERS)] = None
     """Days of the month: 1 to 31, ranges, `last`, `first working day` or `last working day`.
     A month that lacks the day is passed over."""
-    months: Annotated[frozenset[int] | None, _typed(notation.months, _NUMBERS)] = None
+    months: Annotated[frozenset[int] | None, typed(notation.months, _NUMBERS)] = None
     """Names, numbers or ranges, such as `[jan, jul]` or `nov-feb`. Default: all."""
-    first: Annotated[Date | None, _typed(notation.one_date, str)] = Field(None, alias="from")
+    first: Annotated[Date | None, typed(notation.one_date, str)] = Field(None, alias="from")
     """The first day: a date such as `2027-11-01`, or `1 Nov` for every year."""
-    until: Annotated[Date | None, _typed(notation.one_date, str)] = None
+    until: Annotated[Date | None, typed(notation.one_date, str)] = None
     """The last day, which is included. A yearly season may run over the new year."""
     excepted: OneOrMany[str] | None = Field(None, alias="except")
     """Names of calendars, or dates, on which nothing is due."""
@@ -86,11 +86,11 @@ class ScheduleSettings(DaySettings):
     """Times of day, such as `06:30` or `["06:30", "18:00"]`."""
     every: Annotated[Duration, AfterValidator(_interval)] | None = None
     """An interval, from 1s. Whole days can be combined with `at`, and count from the date in `from`."""
-    between: Annotated[tuple[int, int] | None, _typed(notation.window)] = None
+    between: Annotated[tuple[int, int] | None, typed(notation.window)] = None
     """A daily window for `every`, such as `08:00-17:00`. It includes both ends, and may cross midnight."""
-    cron: Annotated[Cron | None, _typed(lambda value: read_cron(notation.words(value)), str)] = None
+    cron: Annotated[Cron | None, typed(lambda value: read_cron(notation.words(value)), str)] = None
     """Five fields: minute, hour, day of month, month and weekday, where Sunday is 0 or 7."""
-    catch_up: Annotated[bool | float, _typed(_catch_up, bool | str)] = True
+    catch_up: Annotated[bool | float, typed(_catch_up, bool | str)] = True
     """Whether to run once for times missed while the service was down, or how late that may be, such as `2h`."""
 
     @model_validator(mode="after")
@@ -115,7 +115,7 @@ class CalendarSettings(Settings):
     """Whose public holidays count: codes such as `FI` or `DE-BY`, or `TARGET` for the euro's closing days."""
     subdivision: str | None = None
     """A state or region of the country, such as `BY`."""
-    dates: Annotated[tuple[Period, ...], _typed(notation.periods)] = Field([], validate_default=True)
+    dates: Annotated[tuple[Period, ...], typed(notation.periods)] = Field([], validate_default=True)
     """Own dates: `2027-12-31`, `24 Dec` for every year, or a range such as `2027-07-05..2027-07-30`."""
 
     @model_validator(mode="after")

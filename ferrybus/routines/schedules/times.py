@@ -38,6 +38,14 @@ def instant_of(day: date, seconds: int, zone: Zone) -> int:
     return candidates[bisect_left(candidates, True, key=lambda at: local(at, zone).utcoffset() == after_gap)]
 
 
+def last_instant_of(day: date, seconds: int, zone: Zone) -> int:
+    """As `instant_of`, but the second time if the clock is set back and shows it twice."""
+    first, second = _readings(day, seconds, zone)
+    # A time to which the clock is set back is not held against the hour before it.
+    is_repeated = first < second and _readings(day, seconds - 1, zone)[1] == second - 1
+    return second if is_repeated else instant_of(day, seconds, zone)
+
+
 @dataclass(frozen=True)
 class WallTimes:
     seconds: Sequence[int]  # since midnight, in order

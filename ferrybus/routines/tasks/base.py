@@ -34,6 +34,7 @@ class TaskResult:
     """Recorded in the log, and shown to later tasks. It must be JSON, of at most 64 KiB."""
     reported: bool = False  # the task has logged this failure as an error itself
     interrupted: bool = False  # it was cut off, so nobody knows how much of its work is done
+    waits_for: Sequence[Mapping[str, Any]] = ()  # closures: it is attempted again once one of them is over
 
 
 class Cancellation:

@@ -66,9 +66,12 @@ class TransferTask(Task):
             honour_backoff=is_poll and context.attempt == 1,
         )
         data = result.counts() | {"transfer": name, "run": result.run_id} | _retry_wish(parts[0], result)
+        data["waits_for"] = [each["connection"] for each in result.waits_for]
         if result.state == "failed":
             reasons = [*result.errors, *(f"{each['source_name']}: {each['error']}" for each in result.failed)]
             return TaskResult("failed", "; ".join([result.summary(), *reasons[:3]]), data, reported=True)
+        if result.waits_for:
+            return TaskResult(result.state, result.summary(), data, waits_for=result.waits_for)
         if result.state == "empty" and context.attempt > 1 and await self._did_work_before(context):
             return TaskResult("succeeded", f"{name}: its files went in an earlier attempt", data)
         return TaskResult(result.state, result.summary(), data)

@@ -14,6 +14,8 @@ from ferrybus.transfer.feeds import RecoveryOnly
 from ferrybus.transfer.group_lease import GroupLease
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.lease import TransferBusy, patience_for
+from ferrybus.transfer.record.ledger import open_file
+from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.run import run_transfer
 
 _BUSY_PAUSE = 0.5
@@ -57,6 +59,8 @@ async def replay_once(context: TaskContext, order: Mapping[str, str]) -> TaskRes
     data = {"transfer": context.routine, "file": replayed.id}
     if replayed.events[-1].effect == "close":
         return TaskResult("succeeded", f"the replay of {record.name} is through", data)
+    if isinstance(file := await open_file(log, stream), Pickup) and file.waits_for:
+        return TaskResult("empty", f"the replay of {record.name} waits for {', '.join(file.waits_for)}", data)
     message = f"the replay of {record.name} is unfinished: {replayed.events[-1].message}"
     return TaskResult("failed", message, data, reported=True)
 

@@ -113,7 +113,9 @@ def _work(config: Config, cut: Cut, needs: Collection[str], kind: Any, doing: st
         kind=kind,
         doing=doing,
         needs=sorted(needs),
-        reach=Reach(transfer=cut.transfer, transfer_id=transfer_id, headers=headers),
+        reach=Reach(
+            transfer=cut.transfer, transfer_id=transfer_id, headers=headers, connections=cut.connections
+        ),
         config_version=config.version,
         since=clock.timestamp(clock.now()),
     )

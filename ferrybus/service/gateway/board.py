@@ -36,6 +36,7 @@ class Reach(BaseModel, frozen=True):
     transfer: str = ""
     transfer_id: str = ""
     headers: dict[str, str] = {}  # of its task
+    connections: list[str] = []  # whose pauses it may read
 
 
 class Work(BaseModel, frozen=True):

@@ -15,6 +15,7 @@ from ferrybus.service.gateway import board
 from ferrybus.service.gateway.board import LEASES, Work
 from ferrybus.service.gateway.shapes import can_open_its_stream
 from ferrybus.service.gateway.vetting import MEMBER, OutOfReach, vetted
+from ferrybus.transfer.pauses import CONNECTION_PAUSES
 from ferrybus.transfer.record.ledger import lease_name
 from ferrybus.transfer.record.memory import Memory
 
@@ -31,6 +32,7 @@ class ConfinedLog(LogStore):
         self._leases = re.compile(re.escape(own) + MEMBER if self._transfer else "(?!)")
         self._streams: tuple[str, ...] = ()  # prefixes, in order
         self._marks: tuple[str, ...] = ()
+        self._pauses = sorted(f"{CONNECTION_PAUSES}{each}/" for each in work.reach.connections)
         if self._transfer:
             self._streams = (f"pause/{self._transfer}/", f"{own}/", f"{own}@")
             self._marks = (
@@ -111,7 +113,7 @@ class ConfinedLog(LogStore):
         self, prefix: str, *, after: str = "", limit: int = PAGE
     ) -> dict[str, list[Event]]:
         found: dict[str, list[Event]] = {}
-        for each in _within(prefix, self._streams):
+        for each in _within(prefix, (*self._pauses, *self._streams)):
             if (room := _page(limit) - len(found)) > 0:
                 found |= await self._log.open_streams(each, after=after, limit=room)
         return found

@@ -20,6 +20,7 @@ from ferrybus.foundation.validation import find_values
 from ferrybus.transfer.replies.settings import ASKERS
 
 FILES = "FERRYBUS_FILES"  # on the gateway, the private folder in which the server's paths lie
+SHARED = "FERRYBUS_SHARED"  # on the gateway, a private folder that all its assignments have in common
 # Not `token_file`, which is the identity of the machine that it lies on.
 _KEY_FILES = frozenset(
     {"key_file", "sign_key_file", "known_hosts", "ca_file", "client_cert", "client_key", "certificate_file"}
@@ -69,11 +70,17 @@ class Cut:
             elif each.section == "connections":
                 self._add_connection(each.name)
 
+    @property
+    def connections(self) -> list[str]:
+        return sorted(self._sections.get("connections", ()))
+
     def parcel(self) -> dict[str, Any]:
         """As JSON. It reads the secrets, so it blocks, and raises FerrybusError if one cannot be had."""
         files, values = self._files(), dict[str, str]()
         document = self._rewritten(self._sections, "", files, values)
         document["service"] = {"memory_limit": str(self._config.service.memory_limit)}
+        if any("bandwidth" in each for each in self._sections.get("connections", {}).values()):
+            document["state"] = f"${{{SHARED}}}"
         secrets = (each for settings in self._settings for _, each in find_values(Secret, settings))
         text = json.dumps(document, ensure_ascii=False, indent=1)
         return {
@@ -109,6 +116,8 @@ class Cut:
                 self._add_connection(str(member))
         elif name in written["connections"]:
             self._put("connections", name, section := written["connections"][name])
+            for _, text in texts_in(section.get("closed", ())):
+                self._add_calendar(str(text) if text in written["calendars"] else None)
             if "data_file" in section:
                 self._paths.add(("data_file", local_path(section["data_file"], self._folder)))
             if name in self._config.connections:

@@ -5,7 +5,7 @@ import json
 import time
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore, Mark
@@ -60,12 +60,19 @@ class Poll(BaseModel):
     """The states in the last answer. The next one waits until they differ."""
 
 
+class Awaited(BaseModel):
+    connection: Annotated[str, AfterValidator(_short)]
+    why: Annotated[str, AfterValidator(_short)]
+    until: AwareDatetime | None
+
+
 class Outcome(BaseModel):
     state: EndState
     message: Annotated[str, AfterValidator(_short)]
     data: Annotated[dict[str, Any], AfterValidator(_small)]
     reported: bool
     interrupted: bool
+    waits_for: list[Awaited] = Field([], max_length=10_000)
 
 
 def _seen(visitor: Visitor, **facts: Any) -> Mark:
@@ -143,6 +150,7 @@ async def work_of(log: LogStore, visitor: Visitor, id: str) -> Work:
 
 async def take_result(log: LogStore, work: Work, outcome: Outcome) -> None:
     await board.free_leases(log, work, is_dead=True)
-    await log.append([], marks={RESULTS + work.id: dict(outcome)})
+    awaited = [each.model_dump(mode="json") for each in outcome.waits_for]
+    await log.append([], marks={RESULTS + work.id: dict(outcome) | {"waits_for": awaited}})
     if await log.mark(work.name) is None:  # it was taken away meanwhile, so nobody would clear this
         await log.append([], marks={RESULTS + work.id: None})

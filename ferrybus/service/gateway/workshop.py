@@ -18,7 +18,7 @@ from typing import Any
 from ferrybus.config.files import ConfigFiles
 from ferrybus.config.model import DEFAULT_FILE
 from ferrybus.routines.tasks.base import TaskResult
-from ferrybus.service.gateway.cutting import FILES
+from ferrybus.service.gateway.cutting import FILES, SHARED
 from ferrybus.service.workers.handles import NoWorker, Parent, Worker
 from ferrybus.service.workers.setup import Given, Setup
 from ferrybus.transfer.report import Observer
@@ -100,7 +100,10 @@ class _Bench:
         contents = {str(main): parcel["yaml"].encode()}
         for name, text in parcel["plugins"].items():
             contents[str(self._folder / "plugins" / name)] = base64.b64decode(text)
-        environment = parcel["values"] | {FILES: str(self._private / "files")}
+        environment = parcel["values"] | {
+            FILES: str(self._private / "files"),
+            SHARED: str(self._private.parent),
+        }
         return Setup(
             ConfigFiles(main, contents, environment=None),  # the server has laid its own in
             import_path=[*sys.path, str(self._private / "plugins")],

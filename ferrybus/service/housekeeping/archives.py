@@ -14,6 +14,7 @@ from ferrybus.config.model import Config
 from ferrybus.config.sections.housekeeping import settings_of
 from ferrybus.config.sections.housekeeping_settings import ArchiveCleanerSettings
 from ferrybus.endpoints import EndpointError, LoginFailed, Passing
+from ferrybus.endpoints.closures import Closed
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import Replaced
 from ferrybus.foundation import clock
@@ -26,6 +27,7 @@ from ferrybus.service.housekeeping.reading import own_turn, pages
 from ferrybus.service.storage.state_copies import arrival_time, is_named
 from ferrybus.service.workers.task_runner import Performer
 from ferrybus.transfer.definition import Transfer
+from ferrybus.transfer.pauses import note_pauses
 
 NOTING = "housekeeping/archives"  # the mark of how far the record has come, and its lease
 _FILES = "archived/"  # by place, so that a later file of the same name replaces the record
@@ -121,6 +123,7 @@ async def _clean_archives(log: LogStore, config: Config, totals: Counter[str], t
                 transfer = config.transfers[names[owner]]
                 endpoint, _ = list(transfer.sources.values())[transfer.part_ids.index(owner)]
                 sources[owner] = endpoint.connect()
+                await note_pauses(log, [sources[owner]])
                 stack.push_async_callback(sources[owner].endpoint.close)
             if sources[owner].address != address:  # the transfer has moved on to another system
                 continue
@@ -131,6 +134,8 @@ async def _clean_archives(log: LogStore, config: Config, totals: Counter[str], t
                 continue  # it may be the original's, if this state is a copy
             try:
                 totals.update(await _remove(sources[owner], file))
+            except Closed:  # a later run sees to it
+                continue
             except EndpointError as error:
                 troubles[:] = troubles or [f"{names[owner]}: {error}"]
                 unreachable |= {address} if isinstance(error, Passing | LoginFailed) else set()

@@ -61,7 +61,7 @@ async def run(performer: Performer, settings: AuditChoreSettings, context: TaskC
 async def _write(performer: Performer, places: CheckpointSettings, signed: Signed) -> None:
     config, loop = performer.config, asyncio.get_running_loop()
     if places.connection:
-        (connection, base), path = config.connect(places.connection), f"{places.path or '.'}/{signed.name}"
+        (connection, base), path = performer.connect(places.connection), f"{places.path or '.'}/{signed.name}"
     else:
         base, path = local_path(places.path or ".", config.files[0].parent), signed.name
         connection = _local_folders(config).connect()

@@ -22,6 +22,7 @@ from ferrybus.service.cluster.membership import DUTIES
 from ferrybus.service.cluster.node import ClusterNode, LoneNode
 from ferrybus.service.cluster.node_reports import keep_reporting
 from ferrybus.service.inputs.running import keep_input_running
+from ferrybus.service.pausing import closures_in_force
 from ferrybus.service.replies import keep_matching
 from ferrybus.service.serve.addins import keep_addin_running
 from ferrybus.service.serve.config_versions import record_version
@@ -283,6 +284,7 @@ class Service:
             self._notify,
             knows_all=place.has_only_version,
             lease=place.lease,
+            closed=lambda: closures_in_force(self.config, self._log),
         )
         await self._scheduler.run(stop)
 

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from ferrybus.bus.events import Event
@@ -217,18 +218,30 @@ class Names:
                 )
                 for each in health
             ]
-        event = Event(
+            events += [
+                Event(
+                    type="transfer.continued",
+                    message=message,
+                    headers={"transfer": old},
+                    stream=each,
+                    effect="close",
+                )
+                for each in await self._log.open_streams(ledger.stream_name(before.id, "closed"))
+            ]
+        event = partial(
+            Event,
             type="routine.renamed",
             message=f"{old} is now called {new}",
             headers={"routine": new},
             data={"from": old},
         )
+        renamed = [event()]
         if old not in self._present:  # else another item has taken the name, and stays paused too
             for name in formerly:
                 after[name] = replace(self._known.get(name, before), successor=new)
-            ended = await controls.paused(self._log, old)
-            event = replace(event, stream=ended.stream, effect="close") if ended else event
-        events += [event, *pause] if pause or self._known else []
+            ended = await controls.open_pauses(self._log, old)
+            renamed = [event(stream=each.stream, effect="close") for each in ended] or renamed
+        events += [*renamed, *pause] if pause or self._known else []
 
 
 def _likeness(written: object) -> str:

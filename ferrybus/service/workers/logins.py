@@ -49,7 +49,8 @@ class KeptLogins:
             assert isinstance(endpoint, Resting)
             if not endpoint.is_resting:
                 until = time.monotonic() + endpoint.keep_open
-            if connection.refused_at is None and until > time.monotonic() and await endpoint.rest():
+            is_usable = connection.refused_at is None and not connection.closure
+            if is_usable and until > time.monotonic() and await endpoint.rest():
                 self._idle[identity] = _Idle(connection, until, in_background(_close_at(until, connection)))
             else:
                 await endpoint.close()
@@ -68,7 +69,8 @@ class KeptLogins:
 
 
 async def _close_at(moment: float, connection: Connection) -> None:
-    await asyncio.sleep(moment - time.monotonic())
+    while (left := moment - time.monotonic()) > 0 and not connection.closure:
+        await asyncio.sleep(min(left, 1) if connection.closed_times else left)
     await connection.endpoint.close()
 
 

@@ -3,13 +3,14 @@
 import asyncio
 import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, get_args
 from zoneinfo import ZoneInfo
 
 from ferrybus.config.model import Config
+from ferrybus.endpoints.closures import Closed, Closure
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.config_bytes import as_they_were
 from ferrybus.foundation.errors import FerrybusError, Stopped
@@ -20,6 +21,8 @@ from ferrybus.foundation.threads import in_daemon_thread
 from ferrybus.foundation.waiting import wait_for_work
 from ferrybus.routines.definition import Assignment, Begin
 from ferrybus.routines.tasks.base import Cancellation, EndState, Task, TaskContext, TaskResult
+from ferrybus.routines.tasks.transfer import TransferTask
+from ferrybus.service.pausing import closures_in_force
 from ferrybus.service.storage.opening import admit_transfer
 from ferrybus.service.workers.logins import KeptLogins
 from ferrybus.service.workers.monitor_task import run_monitors
@@ -39,6 +42,7 @@ class Performer:
     storage: Storage
     observer: Observer = field(default_factory=Observer)
     logins: KeptLogins | None = None
+    closures: Mapping[str, Closure] = field(default_factory=dict)  # as at the start of the task
 
     async def perform(self, assignment: Assignment, stop: asyncio.Event, begin: Begin) -> TaskResult:
         if stop.is_set():
@@ -46,6 +50,15 @@ class Performer:
         task = self.config.routines[assignment.routine].nodes[assignment.task].instances[assignment.member]
         context = self._context(assignment, task)
         await begin(self.config.origin["executor"])
+        if not isinstance(task, TransferTask):  # which sees to that for each of its routes
+            closures = await closures_in_force(self.config, self.storage.log)
+            used = [
+                context.member,
+                *(each.name for each in task.references() if each.section == "connections"),
+            ]
+            if closed := [closures[name] for name in used if name in closures]:
+                return _waiting(Closed(*closed))
+            context = replace(context, facilities=replace(self, closures=closures))
         with as_they_were(
             self.config.as_read.contents
         ):  # a run finishes with its version's SQL and templates
@@ -105,7 +118,12 @@ class Performer:
         return parts
 
     def connect(self, name: str) -> tuple[Connection, str]:
-        return self.config.connect(name)
+        """A task cannot be broken off safely, so what was open when it began stays open to it."""
+        if name in self.closures:
+            raise Closed(self.closures[name])
+        connection, base = self.config.connect(name)
+        connection.closed_times = None
+        return connection, base
 
     async def run_monitors(self, names: Sequence[str]) -> TaskResult:
         return await run_monitors(self.config, self.storage, names)
@@ -119,7 +137,13 @@ async def _execute(task: Task, context: TaskContext) -> TaskResult:
             returned = await in_daemon_thread(lambda: task.execute(context))
         return _checked(returned, task)
     except (Exception, SystemExit) as error:
+        if isinstance(error, Closed) and task.repeatable:
+            return _waiting(error)
         return TaskResult("failed", explain(error, task.settings), interrupted=isinstance(error, Stopped))
+
+
+def _waiting(closed: Closed) -> TaskResult:
+    return TaskResult("empty", str(closed), waits_for=[each.as_data() for each in closed.closures])
 
 
 def _checked(returned: object, task: Task) -> TaskResult:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from ferrybus.bus.events import Event
+from ferrybus.endpoints.closures import Closure, in_words
 from ferrybus.foundation.text import count
 from ferrybus.foundation.users import folded
 from ferrybus.transfer.record.approval import Approval, Request
@@ -42,6 +43,7 @@ class Description:
 
 _WORDS = {
     "pending": ("is on its way", "If no run is at work, the next one finishes it."),
+    "waiting": ("waits for a connection, and has not gone", "It goes with the first run after that opens."),
     "delivered": ("was delivered", ""),
     "failed": ("has not gone", "The next run tries again."),
     "in_doubt": (
@@ -140,11 +142,14 @@ def describe_open(file: Pickup | Remembered) -> Description | None:
         outcome = f"{told.outcome}, but its source has not been cleared away"
         advice = "It is not sent again. The next run tries to clear the source away."
         return Description("failed", outcome, advice, file.error, _SET_ASIDE, awaits_run=True)
+    if file.complete and file.waits_for:
+        advice = "It is not sent again. Its source is cleared away once that opens."
+        return replace(told, cause=_waits_for(file), advice=advice)
     if file.complete:
         return replace(
             told, advice="If no run is at work, the next one deals with its source.", awaits_run=True
         )
-    return told if state == "pending" else _with_choices(told, file)
+    return told if state in ("pending", "waiting") else _with_choices(told, file)
 
 
 def describe_reply(trouble: Event) -> Description:
@@ -167,10 +172,17 @@ def _state_of(pickup: Pickup) -> tuple[str, str]:
         return "awaiting_approval", pickup.request.why
     if pickup.complete:
         return ending_of(pickup), pickup.rejected or pickup.declined
+    if pickup.waits_for:
+        return "waiting", _waits_for(pickup)
     blocked = next((each.in_the_way for each in pickup.deliveries.values() if each.in_the_way), None)
     if blocked and pickup.failed_at != pickup.last_seen:
         return "blocked", blocked["why"]
     return "failed" if pickup.error else "pending", pickup.error
+
+
+def _waits_for(pickup: Pickup) -> str:
+    closures = (Closure(name, why, None) for name, why in pickup.waits_for.items())
+    return f"at its last try, {in_words(closures, 'was')}"
 
 
 def _who_must_approve(request: Request, approvals: Sequence[Approval]) -> str:

@@ -47,6 +47,7 @@ _STATES: dict[str, State] = {
     "awaiting_approval": "awaiting_approval",
     "failed": "failed",
     "blocked": "skipped",
+    "waiting": "waiting",
     "discarded": "set_aside",
     "declined": "set_aside",
 }
@@ -101,6 +102,9 @@ def concerns_in(transfer: str, ledger: Ledger) -> Iterator[Concern]:
     if waiting := ledger.waiting:
         advice = "Each goes once it is ready."
         yield Concern(transfer, "waiting", waiting.message, advice, since=waiting.time)
+    if closed := ledger.closed:
+        advice = "What waits for that goes with the first run after it opens."
+        yield Concern(transfer, "waiting", closed.message, advice, since=closed.time)
     for pickup in ledger.pickups.values():
         if told := describe_open(pickup):
             since = pickup.failed_at if told.state == "failed" else pickup.last_seen

@@ -5,6 +5,7 @@ from functools import partial
 
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError, Stopped
+from ferrybus.transfer.closures import require_intake
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.continuous.new_arrivals import take_as_they_come
 from ferrybus.transfer.continuous.watch_state import WatchState
@@ -34,6 +35,7 @@ class WatchFeed(Feed):
             if carrier.halted:
                 pass
             elif isinstance(source, QueueConnection):
+                require_intake(run.transfer)
                 if state.fault and not source.held:
                     raise state.fault
                 await drain_queue(run, carrier, source, partial(state.should_end, run, result))

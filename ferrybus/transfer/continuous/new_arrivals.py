@@ -11,6 +11,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from ferrybus.endpoints import EndpointError
+from ferrybus.endpoints.closures import Closed
 from ferrybus.foundation.names import folder_of, why_unsafe
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.context import Run
@@ -62,7 +63,10 @@ async def take_as_they_come(run: Run, result: RunResult, carrier: Carrier, state
     arrivals = _Arrivals(run, result, carrier, state, watcher)
     state.is_full = state.is_full or not arrivals.admits_all()
     try:
+        run.transfer.source.connection.require_open()
         if state.is_full:
+            if isinstance(watcher.fault, Closed):
+                raise watcher.fault
             if watcher.fault:
                 raise SourceDown(str(watcher.fault)) from watcher.fault
             found = await with_retries(run, lambda: survey(run, stillness=_Watched(run, watcher)))

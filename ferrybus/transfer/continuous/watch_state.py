@@ -68,7 +68,7 @@ class WatchState:
                 tell(event)
 
             run.journal.listener = listen
-        elif not run.journal.unbroken and await run.transfer.source.connection.list("."):
+        elif not run.journal.unbroken and await run.transfer.source.connection.endpoint.list("."):
             # Another run may have delivered a message whose lock we lost, and closed its stream.
             await run.transfer.source.connection.endpoint.close()
 
@@ -90,6 +90,7 @@ class WatchState:
         return (
             len(result.delivered) + len(result.failed) + len(result.skipped) >= _MOST_FILES_IN_A_RUN
             or (bool(waits) and now - self._began > _LONGEST_OVERDUE)
+            or any(each.name in run.members.closures and not each.closure for each in run.connections)
             or await is_wanted(run.storage.log, run.transfer.id)
         )
 

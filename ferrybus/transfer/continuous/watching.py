@@ -10,9 +10,11 @@ from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.endpoints import Passing
+from ferrybus.endpoints.closures import Closed, Closure
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import FerrybusError
 from ferrybus.foundation.waiting import back_off, wait_for_stop
+from ferrybus.transfer.closures import against_intake
 from ferrybus.transfer.concurrency import files_in_flight
 from ferrybus.transfer.context import Storage
 from ferrybus.transfer.continuous import watch_state
@@ -22,6 +24,7 @@ from ferrybus.transfer.continuous.notifying import Notifier
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.group_lease import GroupLease
 from ferrybus.transfer.group_run import clear_former_members
+from ferrybus.transfer.pauses import note_pauses
 from ferrybus.transfer.record.lease import TransferBusy, is_wanted
 from ferrybus.transfer.report import Observer
 from ferrybus.transfer.run import run_transfer
@@ -52,8 +55,10 @@ async def watch(
     watches = [_Watch(each, group, seats, storage, stop, observer) for each in members]
     watchers = [each.state.watcher for each in watches if each.state.watcher and each.state.watcher.is_local]
     notifier = Notifier(watchers, observer, subfolders=members[0].source.settings.subfolders)
+    connections = {connection for each in members for connection in each.connections}
     try:
         await clear_former_members(storage.log, members)
+        await note_pauses(storage.log, connections)
         position = await last_position(storage.log)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(notifier.run())
@@ -62,13 +67,14 @@ async def watch(
                 await wait_for_stop(stop, TICK)
                 with suppress(LogError):  # the next run reports it
                     position = await _pass_on_decisions(storage.log, position, watches)
+                    await note_pauses(storage.log, connections)
+                await _follow_closures(watches)
                 await _renew_logins(parts, watches)
             notifier.close()
             for each, task in zip(watches, running, strict=True):
                 if not each.is_in_a_run:  # a run ends by itself
                     task.cancel()
     finally:
-        connections = {connection for each in members for connection in each.connections}
         await asyncio.gather(*(each.endpoint.close() for each in connections), return_exceptions=True)
 
 
@@ -89,6 +95,7 @@ class _Watch:
         self._wake = asyncio.Event()
         self.state = watch_state.WatchState(None if part.source.is_queue else FolderWatcher(part, self._wake))
         self.is_in_a_run = False
+        self.closures: list[Closure | None] = []  # of its connections, when they were last looked at
         self._run = partial(
             run_transfer,
             part,
@@ -108,14 +115,21 @@ class _Watch:
     async def run(self, notifier: Notifier) -> None:
         watcher, source, log_failures = self.state.watcher, self.part.source.connection, 0
         while not self._stop.is_set():
-            if watcher:
+            if against_intake(
+                self.part
+            ):  # a run still sends what is stored, and records what the rest waits for
+                await self._sleep(min(TICK, self.state.due_at - time.monotonic()))
+                if time.monotonic() < self.state.due_at or not against_intake(self.part):
+                    continue
+            elif watcher:
                 has_work = await self._look(watcher)
                 notifier.follow(watcher)
+                if not self._is_worth_a_run(has_work, watcher.fault):
+                    continue
             else:
                 assert isinstance(source, QueueConnection)
-                has_work = await self._receive(source)
-            if not self._is_worth_a_run(has_work, watcher.fault if watcher else self.state.fault):
-                continue
+                if not self._is_worth_a_run(await self._receive(source), self.state.fault):
+                    continue
             try:
                 await self._run_in_turn()
                 log_failures = 0
@@ -130,6 +144,8 @@ class _Watch:
                 await self._sleep(self.state.due_at - time.monotonic())
 
     def _is_worth_a_run(self, has_work: bool, fault: FerrybusError | None) -> bool:
+        if isinstance(fault, Closed):
+            return False
         if fault is None:
             if self._told:
                 self.state.due_at = 0.0  # to record that it has cleared
@@ -207,6 +223,18 @@ async def _pass_on_decisions(log: LogStore, after: int, watches: Sequence[_Watch
             if each.part.id in concerned:
                 each.prompt()
     return last
+
+
+async def _follow_closures(watches: Sequence[_Watch]) -> None:
+    """A run follows each opening and closing. Between runs, no login is kept to what is closed."""
+    for each in watches:
+        before, each.closures = each.closures, [connection.closure for connection in each.part.connections]
+        if each.closures != before and any([*before, *each.closures]):
+            each.prompt()
+    busy = {connection for each in watches if each.is_in_a_run for connection in each.part.connections}
+    for connection in {connection for each in watches for connection in each.part.connections} - busy:
+        if connection.closure:
+            await connection.endpoint.close()
 
 
 async def _renew_logins(parts: Callable[[], Sequence[Transfer]], watches: Sequence[_Watch]) -> None:

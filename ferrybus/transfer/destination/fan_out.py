@@ -6,6 +6,7 @@ from typing import Literal
 
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import LoginFailed, Passing
+from ferrybus.endpoints.closures import Closed
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError
 from ferrybus.foundation.grouping import side_by_side
 from ferrybus.transfer.context import Run
@@ -87,6 +88,9 @@ def as_one(pickup: Pickup, faults: Faults) -> Exception:
     for member, fault in faults.items():
         if not member or isinstance(fault, Held | SourceChanged):
             return fault
+    closed = {member: fault for member, fault in faults.items() if isinstance(fault, Closed)}
+    if not (faults := {member: fault for member, fault in faults.items() if member not in closed}):
+        return Closed(*(closure for fault in closed.values() for closure in fault.closures))
     problem = name_failures(faults)
     # The file as a whole is at fault only if nobody has it, and every route that took it has refused it.
     refused_by_all = pickup.untouched and all(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from ferrybus.bus.events import Level
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import Denied, EndpointError, Entry, Exists, Missing
+from ferrybus.endpoints.closures import Closed
 from ferrybus.endpoints.connection import Connection
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.grouping import once, side_by_side
@@ -151,6 +152,8 @@ class Folders:
                         await self._close(workspace)
             except LogError:
                 raise
+            except Closed as closed:  # the run that follows its opening tidies up
+                self._run.members.note_failure(member, closed)
             except FerrybusError as error:
                 self._run.members.note_failure(member, error)
                 if self._is_configured(workspace):

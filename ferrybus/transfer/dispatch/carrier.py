@@ -9,11 +9,13 @@ from functools import partial
 
 from ferrybus.bus.store import LogError
 from ferrybus.endpoints import EndpointError, LoginFailed, Unreachable
+from ferrybus.endpoints.closures import Closed
 from ferrybus.endpoints.errors import connection_at_fault
 from ferrybus.foundation import clock, headroom
 from ferrybus.foundation.errors import FerrybusError, Stopped, UsageError, describe
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import UnsafeName
+from ferrybus.transfer.closures import let_wait, require_change
 from ferrybus.transfer.concurrency import files_in_flight, small_file_size, small_files_in_flight
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.folders import Folders
@@ -42,6 +44,7 @@ class Carrier:
         self._strict = run.transfer.settings.on_error == "stop"
         self._failed: set[str] = set()
         self._backing_off: set[str] = set()
+        self._shut_out: set[str] = set()  # they wait for a connection
         self._found_ready: set[str] = set()  # while members are put off
         self._barred = False  # nothing may overtake a file that has not gone
         self._out_of_reach = False
@@ -152,6 +155,8 @@ class Carrier:
         async def try_once() -> None:
             if refusal:
                 raise UnsafeName(refusal)
+            if source_is_ready or pickup.spooled:
+                require_change(self._run, pickup)
             had_work = pickup.untouched
             await advance(self._run, self._folders, pickup, source_is_ready=source_is_ready)
             if not had_work and pickup.untouched and (source_is_ready or pickup.spooled):
@@ -171,6 +176,8 @@ class Carrier:
             raise
         except Stopped:
             self._result.waiting += 1
+        except Closed as closed:
+            await self._let_wait(pickup, closed)
         except Unapproved as stop:
             await run.journal.commit(file_awaiting_approval(pickup, stop.request, stop.read))
         except Held as hold:
@@ -185,6 +192,19 @@ class Carrier:
             run.times.read_at.pop(pickup.id, None)
         self._barred |= self._strict and bool(pickup.in_doubt or pickup.held)
         return succeeded
+
+    async def _let_wait(self, pickup: Pickup, closed: Closed) -> None:
+        run, source = self._run, self._run.transfer.source
+        if await let_wait(run, pickup, closed) and pickup.id not in self._shut_out:
+            self._shut_out.add(pickup.id)
+            self._result.waiting += 1
+        if pickup.complete:
+            return
+        # If every destination is closed, no file can overtake this one, and the others are still taken up.
+        may_be_overtaken = not run.members.are_all_closed
+        is_the_source = source.connection.name in run.members.closures
+        self._barred |= may_be_overtaken and (self._strict or (is_the_source and run.transfer.in_order))
+        self._out_of_reach |= source.is_queue and not may_be_overtaken
 
     async def _despite_shortages(self, pickup: Pickup, work: Callable[[], Awaitable[None]]) -> None:
         """Try again with fewer files in flight. A file that is alone waits a little, as a receiver may make room."""

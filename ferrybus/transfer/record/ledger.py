@@ -17,7 +17,7 @@ _LONG_STREAM = 10  # events. A stream grows with each failure, until a summary t
 UNREADABLE = (KeyError, TypeError, ValueError)  # what folding a damaged stream raises
 
 
-Kind = Literal["file", "folder", "run", "sequence", "health", "content", "waiting"]
+Kind = Literal["file", "folder", "run", "sequence", "health", "content", "waiting", "closed"]
 
 
 def stream_name(transfer_id: str, kind: Kind, key: str = "") -> str:
@@ -65,6 +65,7 @@ class Ledger:
         default_factory=dict
     )  # of %Sequence%: by route, and the transfer's under ""
     waiting: Event | None = None  # old files that lack a marker
+    closed: Event | None = None  # the connections that its last run had to leave work for
     trouble: Event | None = None  # why the last run failed, if that was not the fault of one file
 
     @classmethod
@@ -119,6 +120,8 @@ class Ledger:
             self.sent[key] = Sent(**data, time=events[0].time)
         elif kind == "waiting":
             self.waiting = events[0]
+        elif kind == "closed":
+            self.closed = events[0]
         elif kind == "health":
             self.trouble = events[0]
         return None

@@ -214,6 +214,7 @@ class Pickup:
     own_faults: int = 0  # the failures that were due to the file itself
     error: str = ""
     failed_at: datetime | None = None
+    waits_for: Mapping[str, str] = field(default_factory=dict)  # connections, and why. Any news ends that
     failed_routes: Sequence[str] = field(default_factory=list)  # at its last failure, if it had no plan
     lone_tries: int = 0  # begun with no other file in flight, and never through its steps
     first_modified_ns: int | None = None  # before it was moved, at which some servers set a new time

@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event, Level
+from ferrybus.endpoints.closures import Closure, in_words
 from ferrybus.transfer.record.fact import Fact, Ruling, SourceRead, data_of
 from ferrybus.transfer.record.state import Hold, Pickup
 
@@ -33,6 +34,11 @@ def file_retrying(pickup: Pickup, message: str, error: str) -> Fact:
 
 def file_postponed(pickup: Pickup, why: str) -> Fact:
     return Fact(pickup, FileEvent.POSTPONED, f"not sent this time: {why}", level="warning")
+
+
+def file_waiting(pickup: Pickup, closures: Sequence[Closure]) -> Fact:
+    data = {"closures": [each.as_data() for each in closures]}
+    return Fact(pickup, FileEvent.WAITING, f"it waits, because {in_words(closures)}", data)
 
 
 def file_isolated(pickup: Pickup, error: str | None = None) -> Fact:
@@ -69,7 +75,12 @@ def file_set_aside(pickup: Pickup, message: str, cause: Ruling | Pickup, paths: 
 
 def apply(pickup: Pickup, event: Event) -> None:
     data = event.data
+    if pickup.waits_for:
+        pickup.waits_for = {}
     match event.type:
+        case FileEvent.WAITING:
+            pickup.waits_for = {str(each["connection"]): str(each["why"]) for each in data["closures"]}
+            pickup.error = ""
         case FileEvent.FAILED:
             pickup.lone_tries = int(data.get("fatal", False))
             pickup.failed_routes = [key.partition(":")[2] for key in data.get("unplanned", ())]

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from datetime import timedelta
 
 from ferrybus.endpoints import EndpointError, Message
+from ferrybus.endpoints.closures import Closed
 from ferrybus.endpoints.queue_connection import QueueConnection, entry_of, path_of
 from ferrybus.foundation import clock
 from ferrybus.foundation.names import why_unsafe
@@ -104,6 +105,8 @@ async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
             moved = (
                 hopeless and pickup.untouched and await queue.settle(pickup.path, "dead_letter", pickup.error)
             )
+        except Closed:
+            raise
         except EndpointError as refusal:  # as in a dead-letter queue. The messages behind it must still go.
             await run.report("folder.failed", str(refusal), "error", error=str(refusal))
             continue

@@ -5,17 +5,18 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.console.access.callers import MayOperate, MayRead
+from ferrybus.console.areas.pauses import Outcome, Pause, pause_named
 from ferrybus.console.areas.routines import standing
 from ferrybus.console.areas.routines.drawing import draw
 from ferrybus.console.context import Console, NotFound, TeamConsole
 from ferrybus.console.rendering import page
 from ferrybus.console.systems import label_of
-from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
+from ferrybus.foundation.errors import FerrybusError, suggest
 from ferrybus.routines import cancelling, controls, history, records
 from ferrybus.routines.definition import Routine
 from ferrybus.routines.names import present_name
+from ferrybus.service import pausing
 from ferrybus.service.cluster.node_reports import list_nodes
 
 pages, api = APIRouter(), APIRouter()
@@ -24,20 +25,12 @@ _MOST_QUEUED = 20
 _CANCEL_SECONDS = 3.0
 
 
-class Outcome(BaseModel):
-    message: str
-
-
 class Queued(Outcome):
     run_id: str
 
 
 class Cancelled(Outcome):
     ended: bool
-
-
-class Pause(BaseModel):
-    reason: str = Field("", max_length=500)
 
 
 class Cancel(BaseModel):
@@ -125,16 +118,13 @@ async def cancel(
 async def pause(console: TeamConsole, caller: MayOperate, name: str, body: Pause | None = None) -> Outcome:
     """No new run starts. One that is under way goes on."""
     _routine(console, name)
-    if name.startswith(PREFIX):
-        raise UsageError("Housekeeping cannot be paused. Change its schedule in the section 'housekeeping'.")
-    event = await controls.pause(console.log, name, caller.name, body.reason if body else "")
-    return Outcome(message=event.message)
+    return await pause_named(console, caller, name, "routine", body)
 
 
 @api.post("/routines/{name}/resume")
 async def resume(console: TeamConsole, caller: MayOperate, name: str) -> Outcome:
-    if event := await controls.resume(console.log, name, caller.name):
-        return Outcome(message=event.message)
+    if events := await pausing.resume(console.log, pausing.Target("routine", [name]), caller.name):
+        return Outcome(message=events[0].message)
     return Outcome(message=f"{_routine(console, name).name} was not paused.")
 
 
