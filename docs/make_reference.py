@@ -21,6 +21,7 @@ from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
 from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.config.sections.steps import StepSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.endpoints.mail.settings import SmtpSettings
@@ -63,6 +64,7 @@ _GENERAL = (
     ("Source", SourceSettings, _ENDPOINT),
     ("Destination", DestinationSettings, _ENDPOINT),
     ("Route", RouteSettings, "One of a transfer's `routes`. Also `destination` and the list `steps`."),
+    ("Step", StepSettings, "Also `type`, and that step's keys."),
     ("Reply", ReplySettings, "What a transfer or a route says under `reply`."),
     ("Condition", Condition, "All that it names must hold."),
     ("Schedule", ScheduleSettings, "One of these, or a list of them."),

@@ -14,6 +14,7 @@ from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
 from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.config.sections.service import ServiceSettings
+from ferrybus.config.sections.steps import StepSettings
 from ferrybus.config.sections.teams import TeamSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.endpoints.mail.settings import SmtpSettings
@@ -36,6 +37,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
         GroupSettings,
         TransferSettings,
         RouteSettings,
+        StepSettings,
         SourceSettings,
         DestinationSettings,
         SubscriptionSettings,
@@ -108,7 +110,7 @@ def json_schema(types: Sequence[PluginType]) -> Schema:
     onward = {
         "steps": {
             "type": ["array", "null"],
-            "items": by_type("step", typed | {"properties": {"connection": {"type": "string"}}}),
+            "items": by_type("step", typed | _extended(of(StepSettings), {"connection": {"type": "string"}})),
         },
         "destination": side(DestinationSettings),
     }

@@ -12,13 +12,14 @@ from pathlib import Path
 from ferrybus.foundation import pasted_secrets
 from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.environment import VARIABLE, chosen_environment
-from ferrybus.foundation.errors import FerrybusError, NotHere, Problem, UsageError, describe
+from ferrybus.foundation.errors import ConfigError, FerrybusError, NotHere, Problem, UsageError, describe
 from ferrybus.foundation.local_names import why_unspellable
 
 MAX_FILE_BYTES = 2**20
 _REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 _VARIABLE = re.compile(r"([A-Za-z_]\w*)(?::-(.*))?", re.DOTALL)
 _NO_DEFAULT = re.compile(r"\$\{(?:[A-Za-z_]\w*|file:[^}]+)\}")
+_UNSET = "unset"
 UNCHECKED: ContextVar[list[Problem] | None] = ContextVar("unchecked", default=None)
 
 
@@ -49,7 +50,7 @@ class StandIn(Resolved):
             try:
                 return _look_up(found, self.folder)
             except AbsentValue:
-                return value or "-".join(["unset", *re.findall("[a-z0-9]+", found[1].lower())])
+                return value or "-".join([_UNSET, *re.findall("[a-z0-9]+", found[1].lower())])
 
         filled = StandIn(_REFERENCE.sub(fill, self.written))
         filled.__dict__.update(self.__dict__)
@@ -70,6 +71,13 @@ def without_secrets() -> Iterator[list[Problem]]:
     token = UNCHECKED.set(unchecked := [])
     try:
         yield unchecked
+    except ConfigError as error:
+        advice = (
+            f" '{_UNSET}-...' stands in for a variable that is not set. This one needs a value or a default."
+        )
+        raise ConfigError(
+            Problem(at, text + advice * (f"{_UNSET}-" in text)) for at, text in error.problems
+        ) from None
     finally:
         UNCHECKED.reset(token)
 
@@ -111,7 +119,13 @@ def is_bare_reference(written: str) -> bool:
 
 def file_path(inside: str, folder: Path) -> Path:
     """`inside` is what stands between the braces of `${file:path}`."""
-    return folder / os.path.expanduser(inside.removeprefix("file:").strip())
+    path = inside.removeprefix("file:").strip()
+    variable, slash, rest = path.partition("/")
+    if variable.startswith("$") and (
+        value := os.environ.get(variable[1:])
+    ):  # as systemd names its credentials
+        path = value + slash + rest
+    return folder / os.path.expanduser(path)
 
 
 def read_named_file(path: Path, what: str, failure: type[FerrybusError] = FerrybusError) -> str:
@@ -141,6 +155,8 @@ def _look_up(found: re.Match[str], folder: Path) -> str:
     if closed and inside.startswith("file:"):
         if pasted_secrets.has_a_secrets_form(inside):
             raise UnresolvedReference(pasted_secrets.ADVICE)
+        if "${" in inside:
+            raise UnresolvedReference("references do not nest. Write ${file:$FOLDER/name}.")
         return _read_value(file_path(inside, folder))
     variable = _VARIABLE.fullmatch(inside)
     if not (closed and variable):

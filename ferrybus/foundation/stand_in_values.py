@@ -1,6 +1,7 @@
 """Finding a value that a setting accepts, in place of a `${...}` that has none on this machine."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,9 +15,8 @@ from ferrybus.foundation.settings import Settings
 S = TypeVar("S", bound=Settings)
 Location = tuple[int | str, ...]
 
-# For settings that take no plain word. None leaves the key out, so that its default applies.
+# For settings that take no plain word.
 _OTHER_KINDS = (
-    None,
     "1",
     "true",
     "1h",
@@ -27,6 +27,9 @@ _OTHER_KINDS = (
     "127.0.0.1",
     "12:00",
     "UTC",
+    "0 0 * * *",
+    "delete",
+    "/unset",
     "utf-8",
     "00000000-0000-4000-8000-000000000000",
     "SHA256:" + "A" * 43,
@@ -35,26 +38,34 @@ _OTHER_KINDS = (
 
 def parse_with_stand_ins(model: type[S], written: dict[str, Any], folder: Path) -> S:
     """Raises ValidationError for the mistakes that do not come from a stand-in, or that none of them mends."""
-    tried: dict[Location, int] = {}
-    given_up: set[Location] = set()
+    values, untried = written, dict[Location, list[str | None]]()
+    failures: list[tuple[int, ValidationError]] = []  # each with the number of stand-ins that it blames
     while True:
-        values = written
-        for location, number in tried.items():
-            values = values if location in given_up else _with(values, location, _OTHER_KINDS[number])
         try:
             return model.parse(values, folder)
         except ValidationError as failure:
-            blamed = set[Location]()
-            for error in failure.errors(include_url=False):
-                cause = error.get("ctx", {}).get("error")
-                key = (cause.key,) if isinstance(cause, SettingError) else ()
-                blamed.update(_stand_ins_at(written, (*error["loc"], *key)))
-            if not (blamed := blamed - given_up):
-                raise
-            for location in blamed:
-                tried[location] = tried.get(location, -1) + 1
-                if tried[location] == len(_OTHER_KINDS):
-                    given_up.add(location)
+            blamed = dict(_blamed(written, failure))
+            failures.append((len(blamed), failure))
+        for location, choices in blamed.items():
+            untried.setdefault(location, [None, *(choices or _OTHER_KINDS)])
+        # A rule about several keys, such as that a schedule has a time, may miss one that was left out.
+        suspects = blamed or [each for each in untried if not _stand_ins_at(values, each)]
+        if not (to_change := [each for each in suspects if untried[each]]):
+            raise min(failures, key=lambda each: each[0])[1]
+        for location in to_change:
+            values = _with(values, written, location, untried[location].pop(0))
+
+
+def _blamed(written: dict[str, Any], failure: ValidationError) -> Iterator[tuple[Location, list[str]]]:
+    """Each with the words that it may be, if the setting has only a few."""
+    for error in failure.errors(include_url=False):
+        cause = error.get("ctx", {}).get("error")
+        key = (cause.key,) if isinstance(cause, SettingError) else ()
+        choices = (
+            re.findall("'([^']*)'", error["ctx"]["expected"]) if error["type"] == "literal_error" else []
+        )
+        for location in _stand_ins_at(written, (*error["loc"], *key)):
+            yield location, choices
 
 
 def _stand_ins_at(node: Any, location: Sequence[int | str], way: Location = ()) -> list[Location]:
@@ -68,13 +79,13 @@ def _stand_ins_at(node: Any, location: Sequence[int | str], way: Location = ()) 
     return [(*way, index) for index, each in items if isinstance(each, StandIn)]
 
 
-def _with(node: Any, location: Location, value: str | None) -> Any:
-    """A copy, as anchors and templates share their nodes."""
+def _with(node: Any, written: Any, location: Location, value: str | None) -> Any:
+    """A copy, as anchors and templates share their nodes. None leaves the key out, so that its default applies."""
     changed, key = copy(node), location[0]
     if location[1:]:
-        changed[key] = _with(node[key], location[1:], value)
+        changed[key] = _with(node[key], written[key], location[1:], value)
     elif value is not None:
-        changed[key] = node[key].with_value(value)
-    elif isinstance(node, dict) and is_bare_reference(node[key].written):
+        changed[key] = written[key].with_value(value)
+    elif isinstance(node, dict) and is_bare_reference(written[key].written):
         del changed[key]
     return changed

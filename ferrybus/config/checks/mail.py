@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from ferrybus.config.checks.excuses import is_excused
 from ferrybus.config.model import MonitorConfig, SmtpConfig
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, SettingError
 from ferrybus.foundation.plugins import Extra
@@ -20,7 +21,8 @@ def check_smtp(smtp: SmtpConfig) -> Iterator[Problem]:
             if path:
                 read_authorities(path)
         except SettingError as error:
-            yield Problem(smtp.section.where(key), f"{key}: {error}")
+            if not is_excused(SettingError(key, str(error)), settings, smtp.section):
+                yield Problem(smtp.section.where(key), f"{key}: {error}")
     if settings.credential and not _ENTRA.is_installed:
         advice = f"this needs an extra. In ferrybus's folder: pip install '.[{_ENTRA.name}]'"
         yield Problem(smtp.section.where("credential"), f"credential: {advice}")

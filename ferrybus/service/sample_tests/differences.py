@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 
-from ferrybus.foundation.text import byte_size, count
+from ferrybus.foundation.globs import composed
+from ferrybus.foundation.text import count
 from ferrybus.processing_steps import File
 from ferrybus.processing_steps.encoding.declarations import declared_names
 
@@ -50,7 +51,9 @@ def describe_difference(expected: File, actual: File, offset: int) -> list[str]:
     texts = _decoded(wanted, own_codec), _decoded(got, codec)
     if any("\0" in each for each in texts):
         return list(_as_bytes(expected, actual, offset))
-    for each in (own_codec, "utf-8") if is_whole else ():  # as it should be, or as an editor would save it
+    for each in (
+        (own_codec, "utf-8", "cp1252") if is_whole else ()
+    ):  # as it should be, or as an editor would save it
         if invisible := list(_invisible(_decoded(wanted, each), texts[1], each, codec)):
             return invisible
     where = [f"first at byte {offset:,}; lines are counted from byte {start:,}"] if start else []
@@ -88,8 +91,11 @@ def _codec_of(file: File, known: str | None) -> str:
 def _invisible(expected: str, actual: str, expected_codec: str, actual_codec: str) -> Iterator[str]:
     """Nothing if they differ in more than what an editor does not show."""
     plain = [_LINE_END.sub("\n", each.removeprefix("\ufeff")) for each in (expected, actual)]
-    if plain[0].rstrip("\n") != plain[1].rstrip("\n"):
+    words = [each.rstrip("\n") for each in plain]
+    if composed(words[0]) != composed(words[1]):
         return
+    if words[0] != words[1]:
+        yield "the text looks the same, but only one has its accents as separate characters (Unicode NFD)."
     ends = [
         " and ".join(sorted({_LINE_ENDS[end] for end in _LINE_END.findall(each)}))
         for each in (expected, actual)
@@ -140,6 +146,6 @@ def _around(line: str, column: int, sign: str) -> str:
 
 
 def _as_bytes(expected: File, actual: File, offset: int) -> Iterator[str]:
-    yield f"first at byte {offset:,}; expected {byte_size(expected.size)}, got {byte_size(actual.size)}:"
+    yield f"first at byte {offset:,}; expected {count(expected.size, 'byte')}, got {count(actual.size, 'byte')}:"
     for sign, file in (("-", expected), ("+", actual)):
         yield f"{sign} {_read(file, offset, 24).hex(' ') or '(the end of the file)'}"
