@@ -15,6 +15,7 @@ from ferrybus.foundation.errors import describe
 from ferrybus.foundation.waiting import back_off
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.faults import LookAgain, is_shortage
+from ferrybus.transfer.holds import cut_off
 from ferrybus.transfer.record.state import Pickup
 from ferrybus.transfer.record.trouble_events import file_retrying
 from ferrybus.transfer.report import RunResult
@@ -53,8 +54,13 @@ def next_useful_run(run: Run, result: RunResult) -> datetime | None:
     backing_off = sum(due > now and each.id not in failed_now for each, due in failing)
     first_seen = run.journal.memory.unready_since.values()
     is_abandoned = bool(first_seen) and now.timestamp() - max(first_seen) > _LONGEST_WAIT
-    soonest = min((due for each, due in failing if each.own_faults < each.failures), default=None)
-    if result.system_failed or (result.waiting > backing_off and not is_abandoned):
+    # These need no run before their connection opens, except to be held once they are late.
+    shut_out = [each for each in ledger.pickups.values() if each.waits_for]
+    cut_offs = (at for each in shut_out if not each.complete and (at := cut_off(run, each)) and at > now)
+    soonest = min(
+        [*cut_offs, *(due for each, due in failing if each.own_faults < each.failures)], default=None
+    )
+    if result.system_failed or (result.waiting > backing_off + len(shut_out) and not is_abandoned):
         soonest = now
     asked = _pause_asked_for(run)
     return max(soonest, now + timedelta(seconds=asked)) if soonest and asked > 0 else soonest
