@@ -68,7 +68,7 @@ class Unresolved:
 @contextmanager
 def without_secrets() -> Iterator[list[Problem]]:
     """For reading a configuration that is not going to run. Yields what could not be checked."""
-    token = UNCHECKED.set(unchecked := [])
+    token = UNCHECKED.set(unchecked := list[Problem]())
     try:
         yield unchecked
     except ConfigError as error:

@@ -118,25 +118,7 @@ async def _run_test(
             raise UsageError(mistake)
         transfer = _part(config, own, test, verdict.notes)
         with closing(Rehearsal(transfer, test.at, log, scratch)) as rehearsal:
-            outcome = await rehearsal.run(sample)
-            verdict.left_out = outcome.skipped
-            delivered = [
-                each
-                for each in outcome.delivered
-                if each.destination.route.name in (test.route or own.routes)
-            ]
-            verdict.problems += _unmet(test, own, outcome, delivered)
-            verdict.notes += [
-                f"failed as expected: {each}" for each in outcome.errors[:1] if not verdict.problems
-            ]
-            if others := sorted(
-                {each.destination.route.name for each in outcome.delivered if each not in delivered}
-            ):
-                verdict.notes.append(f"not compared: what goes to {listed(others)}")
-            # An update must not make the result of a wrong route or a failure the expected one.
-            if test.output and not verdict.problems:
-                output = _path(test.output, test, own.name)
-                verdict.problems += expected.judge(output, delivered, verdict.written)
+            _judge(verdict, test, own, await rehearsal.run(sample), expected)
         verdict.state = "failed" if verdict.problems else "passed"
         keys = ("output", "name", "route", "fails", "needs_approval")
         verdict.compared = [key for key in keys if key in test.model_fields_set]
@@ -144,6 +126,21 @@ async def _run_test(
         verdict.state, verdict.problems = "error", [describe(error)]
     verdict.seconds = round(time.monotonic() - started, 3)
     return verdict
+
+
+def _judge(
+    verdict: Verdict, test: SampleTest, own: TransferConfig, outcome: Outcome, expected: ExpectedFiles
+) -> None:
+    others = {each.destination.route.name for each in outcome.delivered}.difference(test.route or own.routes)
+    delivered = [each for each in outcome.delivered if each.destination.route.name not in others]
+    verdict.left_out = outcome.skipped
+    verdict.problems += _unmet(test, own, outcome, delivered)
+    if verdict.problems:  # an update must not make the result of a wrong route or a failure the expected one
+        return
+    verdict.notes += [f"failed as expected: {each}" for each in outcome.errors[:1]]
+    verdict.notes += [f"not compared: what goes to {listed(sorted(others))}"] if others else []
+    if test.output:
+        verdict.problems += expected.judge(_path(test.output, test, own.name), delivered, verdict.written)
 
 
 def _path(pattern: str, test: SampleTest, transfer: str) -> Path:
@@ -175,7 +172,7 @@ def _part(config: Config, own: TransferConfig, test: SampleTest, notes: list[str
 
 def _stand_ins(own: TransferConfig) -> list[str]:
     """Of the values that can shape a result."""
-    written = [each.section for each in own.all_steps if each.step.in_tests == "run"]
+    written: list[object] = [each.section for each in own.all_steps if each.step.in_tests == "run"]
     written += [each.section.get("when") for each in own.routes.values()]
     written += [each.section["destination"].get("name") for each in own.routes.values()]
     found = (text for _, text in texts_in(written) if isinstance(text, StandIn))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
 from ferrybus.bus.event_types import FileEvent
@@ -146,7 +146,7 @@ class Rehearsal:
     def _with_stand_ins(self, time: datetime) -> Transfer:
         real, source = self._real, self._real.source
         zone = real.settings.timezone or "UTC"
-        own = {
+        own: dict[str, Any] = {
             "settings": real.settings.model_copy(update=_TRANSFER | {"timezone": zone}),
             "source": Source(
                 self._connection("source", source), source.base, source.settings.model_copy(update=_SOURCE)

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from ferrybus.foundation.errors import UsageError
@@ -26,7 +25,7 @@ def files_in(folder: Path) -> dict[str, Path]:
 
 def on_disk(path: Path) -> File:
     """Its hash is not known."""
-    return File(path.name, path.stat().st_size, "", partial(path.open, "rb"))
+    return File(path.name, path.stat().st_size, "", lambda: path.open("rb"))
 
 
 def lay_out(sample: Path, source: Source, folders: ScratchFolders, macros: MacroValues) -> None:
