@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ferrybus.endpoints.errors import Denied, EndpointError, Exists, Missing, Passing, Unsupported
 from ferrybus.endpoints.ftp.replies import Reply, by_code
+from ferrybus.endpoints.ftp.together import spelt
 from ferrybus.endpoints.ftp.view import View
 from ferrybus.foundation.names import folder_of
 
@@ -16,16 +17,38 @@ if TYPE_CHECKING:
 
 
 async def rename(session: "FtpSession", view: View, source: str, target: str, *, replace: bool) -> None:
-    if not replace and await view.is_taken(session, target):
+    if not replace:
+        await require_free(session, view, target)
+    await move(session, view, source, target, replace=replace)
+
+
+async def require_free(session: "FtpSession", view: View, path: str) -> None:
+    if await view.is_taken(session, path):
         raise Exists("the name is taken")
+
+
+async def move(
+    session: "FtpSession",
+    view: View,
+    source: str,
+    target: str,
+    *,
+    replace: bool,
+    then_look_at: str | None = None,
+) -> bool:
+    """The rename itself. Returns whether its last command has shown `then_look_at` to be free, on vsftpd."""
     old, new = await session.place(source), await session.place(target)
     # vsftpd takes both at once, and refuses the second if it has refused the first.
     commands = [("RNFR", old), ("RNTO", new)]
+    commands += await spelt(session, (("SIZE", then_look_at),)) if then_look_at else []
     replies = await session.ask_all(commands if session.server.is_vsftpd else commands[:1])
     if replies[0].code == 350 and len(replies) == 1:
         replies.append(await session.ask(*commands[1]))
     await require_renamed(session, view, replies, source, target, replace=replace)
+    if then_look_at and replies[2:] and view.shows_free(then_look_at, replies[2]):
+        return True
     await view.learn_from(session, target)
+    return False
 
 
 def is_renamed(replies: Sequence[Reply]) -> bool:

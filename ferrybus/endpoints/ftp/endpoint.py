@@ -13,6 +13,7 @@ from ferrybus.endpoints.ftp import changes
 from ferrybus.endpoints.ftp.data_sets import DataSetView
 from ferrybus.endpoints.ftp.download import download
 from ferrybus.endpoints.ftp.pool import Pool
+from ferrybus.endpoints.ftp.renames import Renames
 from ferrybus.endpoints.ftp.replies import Reply
 from ferrybus.endpoints.ftp.settings import FtpSettings
 from ferrybus.endpoints.ftp.tls import make_context
@@ -45,6 +46,7 @@ class FtpEndpoint(FolderEndpoint):
         self._view = DataSetView() if settings.data_sets else View()
         self._upload = partial(Upload, self._pool, self._view)
         self._together = Together(self._pool)
+        self._renames = Renames(self._pool, self._view, settings.sessions)
         self._trial = OffsetTrial(self)
 
     @property
@@ -103,6 +105,7 @@ class FtpEndpoint(FolderEndpoint):
         return None if self.settings.tls == "none" else await Login(self.settings).fetch_certificate()
 
     async def close(self) -> None:
+        await self._renames.close()
         await self._pool.close()
 
     async def list(self, folder: str) -> Sequence[Entry]:
@@ -157,6 +160,9 @@ class FtpEndpoint(FolderEndpoint):
         if not self.can("rename"):
             raise Unsupported("data sets are not renamed")
         # Without `replace` it goes alone, so that nothing comes between the look at the target and the rename.
+        if not replace and self._takes_flights and not self._pool.is_feeding:
+            await self._renames.rename(source, target)
+            return
         replies = await self._ask_with_others(("RNFR", source), ("RNTO", target)) if replace else ()
         if replies and changes.is_renamed(replies):
             return
@@ -190,11 +196,15 @@ class FtpEndpoint(FolderEndpoint):
 
     async def _ask_with_others(self, *commands: tuple[str, str]) -> Sequence[Reply]:
         """No replies where each file must ask for itself."""
+        return await self._together.ask(*commands) if self._takes_flights else ()
+
+    @property
+    def _takes_flights(self) -> bool:
+        """Whether the server is known to be a usual vsftpd, which takes several commands in one go."""
         server = self._login and self._login.server
         if not (server and server.is_vsftpd) or self.settings.data_sets:
-            return ()
-        is_usual = "MLST" in server.unknown and "MDTM" not in server.unknown
-        return await self._together.ask(*commands) if is_usual else ()
+            return False
+        return "MLST" in server.unknown and "MDTM" not in server.unknown
 
     async def _log_in(self, alone: bool) -> "FtpSession":
         from ferrybus.endpoints.ftp.login import Login

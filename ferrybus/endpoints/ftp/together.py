@@ -48,13 +48,13 @@ class Together:
     async def _send(self, requests: list[_Request]) -> None:
         async with self._pool.session() as session:
             await session.set_type("I")  # in ASCII mode SIZE is refused
-            spelt = [(each, await _spelt(session, each.commands)) for each in requests if each.is_wanted]
-            replies = iter(await session.ask_all([command for _, commands in spelt for command in commands]))
-        for request, commands in spelt:
+            asked = [(each, await spelt(session, each.commands)) for each in requests if each.is_wanted]
+            replies = iter(await session.ask_all([command for _, commands in asked for command in commands]))
+        for request, commands in asked:
             request.replies = [next(replies) for _ in commands]
 
 
-async def _spelt(session: "FtpSession", commands: Commands) -> list[tuple[str, str]]:
+async def spelt(session: "FtpSession", commands: Commands) -> list[tuple[str, str]]:
     try:
         return [(verb, await session.place(path)) for verb, path in commands]
     except Passing:

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING, Literal
 
-from ferrybus.endpoints.errors import EndpointError, Exists, Passing
+from ferrybus.endpoints.errors import EndpointError, Passing
 from ferrybus.endpoints.ftp import line_ends
+from ferrybus.endpoints.ftp.changes import require_free
 from ferrybus.endpoints.ftp.data import CannotRestart, Refused, Transfer, Unconfirmed, transfer
 from ferrybus.endpoints.ftp.pool import Pool
 from ferrybus.endpoints.ftp.spool import Spool
@@ -82,12 +83,8 @@ class Upload:
         return self._stored
 
     async def _look(self) -> None:
-        if (
-            self._how == "create"
-            and not self.has_looked
-            and await self._view.is_taken(self._session, self._path)
-        ):
-            raise Exists("the name is taken")
+        if self._how == "create" and not self.has_looked:
+            await require_free(self._session, self._view, self._path)
         if self._how == "append":  # APPE would create the file
             self._offset = (await self._view.stat(self._session, self._path)).size
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ferrybus.endpoints import Denied, EndpointError, Exists, Missing, Unreachable
+from ferrybus.endpoints import Denied, EndpointError, Exists, Missing, Passing, Unreachable
 from ferrybus.endpoints.ftp import pool
 from ferrybus.endpoints.ftp.data import Transfer
 from ferrybus.endpoints.ftp.session import FtpSession
@@ -70,6 +70,44 @@ async def test_a_rename_that_must_not_replace_goes_alone_and_replaces_nothing(vs
     expected = {name if name in "bds" else name * 2: name for name in names} | {"taken": "taken"}
     assert {path.name: path.read_text() for path in server.home.iterdir()} == expected
     assert max(flight.count("RNTO") for flight in flights) == 1
+    sent = [verb for flight in flights for verb in flight]
+    assert {sent[at - 1] for at, verb in enumerate(sent) if verb == "RNFR"} == {"SIZE"}
+    assert flights.count(["RNFR", "RNTO", "SIZE"]) >= 15
+
+
+async def test_a_look_that_went_ahead_counts_only_for_its_own_rename(vsftpd, ftp, monkeypatch):
+    server = vsftpd(deny_file="forbidden")
+    endpoint = await logged_in(server, ftp, [*"abcde", "taken"], sessions=1, name_encoding="latin-1")
+    await endpoint.stat("a")
+    moves = zip("abcde", ["A", "B", "taken", "forbidden", "€"], strict=True)
+    renames = [asyncio.create_task(endpoint.rename(*move, replace=False)) for move in moves]
+    ask_all = FtpSession.ask_all
+
+    async def cancelling(self, questions):
+        if ("RNTO", "A") in questions:
+            renames[1].cancel()
+        return await ask_all(self, questions)
+
+    monkeypatch.setattr(FtpSession, "ask_all", cancelling)
+    outcomes = [each and type(each) for each in await each(renames)]
+    assert outcomes == [None, asyncio.CancelledError, Exists, Denied, EndpointError]
+    assert sorted(path.name for path in server.home.iterdir()) == ["A", *"bcde", "taken"]
+
+
+async def test_a_close_ends_every_waiting_rename_and_logs_in_no_more(vsftpd, ftp, monkeypatch):
+    endpoint = await logged_in(server := vsftpd(), ftp, "abcde", sessions=1)
+    is_stalled = asyncio.Event()
+
+    async def stall(self, questions):
+        is_stalled.set()
+        await asyncio.Future()
+
+    monkeypatch.setattr(FtpSession, "ask_all", stall)
+    renames = each(endpoint.rename(name, name * 2, replace=False) for name in "abcde")
+    await is_stalled.wait()
+    await endpoint.close()
+    assert [type(each) for each in await renames] == [Passing, *[Unreachable] * 4]
+    assert len(server.commands("USER")) == 1
 
 
 async def test_a_hidden_name_that_is_taken_is_not_written_to(vsftpd, ftp):
