@@ -1,7 +1,7 @@
 """Reading and changing files, on one session."""
 
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import aclosing, suppress
 
 import asyncssh
@@ -64,7 +64,8 @@ class Folders:
             return await self._store(path, chunks, flags)
         if self.session.openssh:
             return await self._store(path, chunks, flags | FXF_EXCL, striped=striped)
-        if await self.view.look(path):  # some servers ignore the flag
+        # Some servers ignore the flag. ProFTPD obeys it, and nobody else makes a name like our own.
+        if not (self.session.keeps_order and _is_own(path)) and await self.view.look(path):
             raise Exists("the name is taken")
         try:
             return await self._store(path, chunks, flags | FXF_EXCL)
@@ -73,12 +74,17 @@ class Folders:
 
     async def append(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         # Some servers obey only the flag and others only the offset, so both must be right.
+        end = self.session.start(self._end_of(path))
+        # OpenSSH's open changes nothing, so it need not wait for the look.
+        await self._store(path, chunks, FXF_WRITE | FXF_APPEND, end if self.session.openssh else await end)
+
+    async def _end_of(self, path: str) -> int:
         found = await self.view.stat(path)
         if found.kind != "file":
             raise EndpointError(NOT_A_FILE)
         if found.size is None:
             raise Unsupported("the server does not tell the file's size, which appending needs")
-        await self._store(path, chunks, FXF_WRITE | FXF_APPEND, found.size)
+        return found.size
 
     async def resume(self, path: str, offset: int, chunks: AsyncIterator[bytes]) -> int | None:
         return await self._store(path, chunks, FXF_WRITE, offset, striped=True)
@@ -176,15 +182,20 @@ class Folders:
         await simply(self.view.channel.set_times(self.view.encode(path), seconds))
 
     async def _store(
-        self, path: str, chunks: AsyncIterator[bytes], flags: int, offset: int = 0, *, striped: bool = False
+        self,
+        path: str,
+        chunks: AsyncIterator[bytes],
+        flags: int,
+        start: int | Awaitable[int] = 0,
+        *,
+        striped: bool = False,
     ) -> int | None:
         session, name, wanted = self.session, self.view.encode(path), permissions.requested.get()
         opened, content, seen = False, None, 0
         if striped and session.spares_pay:
             session.add_spares()  # they take two round trips
         # Elsewhere the open must come before the first chunk, since a refusal then shows that nothing was written.
-        is_own = flags & FXF_EXCL and name_of(path).startswith(OWN_PREFIX)
-        if is_own and self.view.channel.foresees and not striped:
+        if flags & FXF_EXCL and _is_own(path) and self.view.channel.foresees and not striped:
             content, seen, chunks = await peek(chunks)
         try:
             if content is not None and (
@@ -197,12 +208,12 @@ class Folders:
                     session.expecting(seen),
                     self._handles.open(name, flags, wanted.on_a_server) as file,
                 ):
-                    opened = True
+                    opened, offset = True, start if isinstance(start, int) else await start
                     if striped and session.spares_pay:
                         size = await Stripes(session, file, name).write(chunks, offset)
                     else:
                         # Where offsets are ignored, a write must neither overtake one nor follow one that failed.
-                        size = await file.write(chunks, offset, one_by_one=bool(flags & FXF_APPEND))
+                        size = await file.write(chunks, offset, name, one_by_one=bool(flags & FXF_APPEND))
         except SFTPError as error:
             if opened:
                 full = await lack_of_space(self.view, path) if is_vague(error) else None
@@ -215,6 +226,10 @@ class Folders:
             raise await why_not_opened(self.view, error, path, writing=True) from None
         await modes.apply(self.view, path, wanted)
         return size
+
+
+def _is_own(path: str) -> bool:
+    return name_of(path).startswith(OWN_PREFIX)
 
 
 class _NoExclusiveOpen(Unsupported):

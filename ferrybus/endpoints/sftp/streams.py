@@ -132,7 +132,9 @@ class OpenFile:
             reach.give_up()
             session.buffered -= sum(length for _, length, _, _ in ahead)
 
-    async def write(self, chunks: AsyncIterator[bytes], offset: int, *, one_by_one: bool) -> int | None:
+    async def write(
+        self, chunks: AsyncIterator[bytes], offset: int, path: bytes, *, one_by_one: bool
+    ) -> int | None:
         """Write, sync and close. Returns the file's size where the server's word on it can be trusted."""
         session = self._session
         depth = 1 if one_by_one or session.settings.in_order else session.window.most
@@ -151,14 +153,20 @@ class OpenFile:
         if not session.keeps_order or session.settings.in_order:
             while sent:
                 await shielded(sent.popleft())
-        return await self.finish(sent)
+            return await self.finish(())
+        return await self.finish(sent, path)
 
-    async def finish(self, sent: Iterable[asyncio.Future[None]]) -> int | None:
-        """Sync and close, and hear the answers to the writes that are still out."""
+    async def finish(self, sent: Iterable[asyncio.Future[None]], path: bytes | None = None) -> int | None:
+        """Sync and close, and hear the answers to the writes that are still out.
+
+        Only OpenSSH is believed about an open file. Another server is asked about `path`, right behind the close.
+        """
         synced = self._ask_to_sync()
         described = self._channel.fstat(self._handle) if self._session.openssh else None
         closed = self.close()
-        if self._session.keeps_order:  # the last to be answered, so that one wait does for all
+        if path and not described:
+            described = self._channel.lstat(path)
+        if self._session.keeps_order:  # all before it is answered by then, so that one wait does for all
             with suppress(asyncssh.SFTPError, Passing):
                 await shielded(closed)
         return await Ending(sent, synced, described, closed).outcome()

@@ -94,13 +94,15 @@ async def _length(connection: Connection, path: str, entry: Entry) -> int:
 class InPlace(Publisher):
     async def publish(self, found: Finding) -> Finding:
         staged, connection, first_try = self.staged, self.connection, found.what == "staged"
-        begun = False
+        begun, syncing = False, None
 
         async def content() -> AsyncGenerator[bytes, None]:
-            nonlocal begun
+            nonlocal begun, syncing
             begun = not connection.endpoint.atomic_write
             async for chunk in window(self._content(), found.size if staged.method == "append" else 0):
                 yield chunk
+            if self._syncs_meanwhile:
+                syncing = self.run.on_the_side(connection.sync_folder(folder_of(staged.path)))
 
         try:
             if staged.marker:  # one that is left from an earlier file would announce this one half written
@@ -128,6 +130,8 @@ class InPlace(Publisher):
             if staged.method == "direct" and begun and not isinstance(error, Passing | LoginFailed):
                 return Finding("unpublishable", str(error), refusal=error)
             raise
+        if syncing:
+            await syncing
         if first_try and staged.method == "direct" and self._destination:
             with suppress(Missing):  # the receiver has it already
                 await keep_modified(self.run, self.pickup, self._destination, staged.path)
@@ -173,7 +177,13 @@ class InPlace(Publisher):
                 await connection.write_empty(
                     staged.marker, permissions=Permissions(exact=self._permissions.exact)
                 )
-        await super().finish(found)
+        if staged.marker or not (found.what == "published" and self._syncs_meanwhile):
+            await super().finish(found)
+
+    @property
+    def _syncs_meanwhile(self) -> bool:
+        """A file that is open for an append has its name already, so the folder's sync can share a round trip."""
+        return self.staged.method == "append" and self.connection.is_remote
 
     async def _is_ours(self, size: int, sha256: str) -> bool:
         """Whether these are our bytes, or a beginning that a write of ours can have left."""

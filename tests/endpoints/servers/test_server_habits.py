@@ -62,6 +62,19 @@ def test_proftpd_is_appended_to_once_it_allows_that(project, tmp_path, kind):
     assert contents(server.home / "out") == {"a.csv": b"old\nnew\n"}
 
 
+@pytest.mark.anyio
+async def test_proftpd_tells_an_uploads_size_and_itself_refuses_a_hidden_name_that_is_taken(tmp_path):
+    with daemons.ProftpdSftp(tmp_path / "server") as server:
+        endpoint = SftpEndpoint(SftpSettings(**server.settings))
+        try:
+            assert await endpoint.write(".ferrybus-a.tmp", pieces(b"old"), replace=False) == 3
+            with refused(Exists):
+                await endpoint.write(".ferrybus-a.tmp", pieces(b"newer"), replace=False)
+        finally:
+            await endpoint.close()
+    assert contents(server.home) == {".ferrybus-a.tmp": b"old"}
+
+
 def test_without_a_scratch_file_an_append_takes_the_users_word(project, tmp_path):
     no_hidden_names = r'PathDenyFilter "(^|/)\\.[^/]*$"'
     with daemons.Proftpd(tmp_path / "server", "AllowStoreRestart on", no_hidden_names) as server:

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ferrybus.endpoints import Passing
+from ferrybus.endpoints import EndpointError, Passing
 from ferrybus.endpoints.conformance import pieces
 from ferrybus.endpoints.connection import Connection
 from tests.endpoints.sftp.test_openssh import sftp_server
@@ -78,3 +78,14 @@ async def test_overlapping_folder_syncs_answer_only_those_who_asked_before_they_
         await endpoint.stat(".")
         await asyncio.gather(*map(ask, range(100)))
     assert len(syncs) < 50
+
+
+async def test_an_append_that_opens_while_it_looks_writes_to_nothing_but_a_file(sshd, sftp):
+    endpoint = sftp(server := sshd())
+    (server.home / "other").write_bytes(b"old")
+    (server.home / "link").symlink_to("other")
+    (server.home / "folder").mkdir()
+    for name in ("link", "folder"):
+        with pytest.raises(EndpointError, match="not a regular file"):
+            await endpoint.append(name, pieces(b"new"))
+    assert (server.home / "other").read_bytes() == b"old"
