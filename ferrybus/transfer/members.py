@@ -92,9 +92,12 @@ class Members:
     def are_all_closed(self) -> bool:
         return all(map(self.closure_of, self._destinations))
 
-    def _require_up(self, member: str) -> None:
+    def require_open(self, member: str) -> None:
         if closure := self.closure_of(member):
             raise Closed(closure)
+
+    def _require_up(self, member: str) -> None:
+        self.require_open(member)
         if member in self._down:
             raise FerrybusError(self._down[member])
 

@@ -232,6 +232,7 @@ async def _deliver(shipment: Shipment, folders: Folders) -> None:
     run, pickup, delivery = shipment.run, shipment.pickup, shipment.delivery
     connection = shipment.destination.connection
     shipment.question()  # a file that lacks the key for its reply fails before anything is written
+    run.members.require_open(delivery.member)
     async with reserving(shipment, folders) as place:
         if place and place.existing and shipment.destination.settings.if_exists == "skip":
             await run.journal.commit(await compare_for_skip(shipment, place.path, place.existing))
@@ -247,8 +248,7 @@ async def _deliver(shipment: Shipment, folders: Folders) -> None:
 
 @asynccontextmanager
 async def _turn_to_write(shipment: Shipment) -> AsyncIterator[None]:
-    (connection := shipment.destination.connection).require_open()
-    async with connection.turn_to_write(shipment.measure()[0]):
+    async with shipment.destination.connection.turn_to_write(shipment.measure()[0]):
         shipment.run.check_stop()
         yield
 
