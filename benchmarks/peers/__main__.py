@@ -18,6 +18,8 @@ _PACKAGES = {
     "rclone": "rclone",
     "lftp": "lftp",
     "rsync": "rsync",
+    "curl": "curl",
+    "/usr/sbin/nginx": "nginx",
     "gpg": "gpg",
     "pigz": "pigz",
     "xmllint": "libxml2-utils",

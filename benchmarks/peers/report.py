@@ -70,6 +70,7 @@ def setting():
         "rclone": ["rclone", "--config", os.devnull, "version"],
         "lftp": ["lftp", "--norc", "--version"],
         "rsync": ["rsync", "--version"],
+        "curl": ["curl", "--version"],
         "pigz": ["pigz", "--version"],
         "GnuPG": ["gpg", "--version"],
         "Samba": [require_program("smbd", "samba"), "--version"],

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.peers.feeds import Feed, Gzip, Orders, Payments
-from benchmarks.peers.servers import openssh, proftpd, rclone_s3, samba, vsftpd
+from benchmarks.peers.servers import nginx, openssh, proftpd, rclone_s3, samba, vsftpd
 
 KIB, MIB = 2**10, 2**20
 
@@ -46,6 +46,7 @@ def with_steps(feed, work, title, files, size=4 * KIB, server=None):
 
 # The first to run sets the limit for the others, so it should be a fast one.
 _SFTP, _FTP = ("lftp", "sftp", "rclone"), ("lftp", "rclone")
+_CURL = ("curl", "xargs")
 ROWS = [
     *both_ways(openssh, "sftp-far-small", "SFTP, 40 ms, 300 files of 4 KiB", 300, 4 * KIB, _SFTP),
     *both_ways(
@@ -67,6 +68,18 @@ ROWS = [
     *both_ways(samba, "smb-far-large", "SMB, 40 ms, one of 64 MiB", 1, 64 * MIB, ("rclone",)),
     *both_ways(rclone_s3, "s3-far-small", "S3, 40 ms, 300 files of 4 KiB", 300, 4 * KIB, ("rclone",)),
     *both_ways(rclone_s3, "s3-far-medium", "S3, 40 ms, 40 files of 2 MiB", 40, 2 * MIB, ("rclone",)),
+    *(
+        Row(
+            f"http-far-{kind}",
+            "up",
+            f"HTTPS, 40 ms, 1,000 files of 4 KiB{more}",
+            1000,
+            4 * KIB,
+            _CURL,
+            server=nginx,
+        )
+        for kind, more in (("small", ""), ("idempotent", ", `idempotent`"))
+    ),
     with_steps(
         Orders("backup", "archive"),
         "sftp-far-orders",

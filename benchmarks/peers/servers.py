@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.peers.slow_link import SlowLink
+from tests.support.api import Api
 from tests.support.daemons import USER, ProftpdSftp
 from tests.support.samba import Samba
 from tests.support.servers import free_port, wait_for_port
@@ -80,6 +81,15 @@ def samba(row, folder):
     (files := folder / "bench").mkdir(parents=True)
     with Samba(folder, "server smb encrypt = required") as server, reached(row, server.port) as port:
         yield Served({"type": "smb"} | server.settings | {"port": port}, files, "bench")
+
+
+@contextmanager
+def nginx(row, folder):
+    """With TLS. It stores each PUT as a file."""
+    folder.mkdir()
+    with Api(folder) as api, reached(row, api.port) as port:
+        settings = api.settings("") | {"url": f"https://127.0.0.1:{port}/dav/*", "method": "PUT"}
+        yield Served(settings | {"idempotent": "idempotent" in row.work}, api.files, "")
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ferrybus.endpoints.http.pace import MOST_REQUESTS
+
 _BIG = "--sftp-chunk-size 255k --sftp-concurrency"
 _ONE_STREAM = "--multi-thread-streams 0"
 _STREAMS = "--multi-thread-cutoff 1M --multi-thread-streams"
@@ -92,6 +94,8 @@ def ferrybus(job, _setting):
         remote = destination if job.row.direction == "up" else source
         del remote["type"]
         remote["connection"] = "server"
+        if job.row.protocol == "http":
+            del remote["path"]
     path = job.home / "ferrybus.yaml"
     path.write_text(json.dumps(config, default=str))
     return [Path(sys.executable).with_name("ferrybus"), "run", "bench", "--config", path]
@@ -173,6 +177,24 @@ def script(job, setting):
     return ["bash", "-c", "\n".join(lines)]
 
 
+def curl(job, _setting):
+    """One process, which keeps its connections. It would send a file again if one of those broke."""
+    options = f"--parallel --parallel-immediate --parallel-max {MOST_REQUESTS}"
+    return _with_curl(job, f'{{curl}} {options} -T "{{{{$(ls | paste -sd,)}}}}" {{url}}')
+
+
+def xargs(job, _setting):
+    """A curl, and so a connection, for each file."""
+    return _with_curl(job, f"ls | xargs -P {MOST_REQUESTS} -n 1 {{curl}} {{url}} -T")
+
+
+def _with_curl(job, line):
+    """It makes as many requests at a time as ferrybus does at most."""
+    curl = f"curl -q --silent --fail --fail-early -H Expect: --cacert {job.server['ca_file']}"
+    line = line.format(curl=curl, url=job.server["url"].removesuffix("*"))
+    return ["bash", "-c", f"set -e; cd {job.source}; {line}; rm *"]
+
+
 def rsync(job, _setting):
     return ["rsync", "--recursive", "--fsync", "--remove-source-files", f"{job.source}/", job.destination]
 
@@ -195,4 +217,4 @@ def _obscured(password):
     return subprocess.check_output(["rclone", "obscure", password], text=True).strip()
 
 
-TOOLS = {tool.__name__: tool for tool in (ferrybus, rclone, lftp, sftp, rsync, script, python)}
+TOOLS = {tool.__name__: tool for tool in (ferrybus, rclone, lftp, sftp, curl, xargs, rsync, script, python)}

@@ -77,6 +77,7 @@ class Api(ThreadingHTTPServer):
         self.reset()
 
     def reset(self):
+        self.expecting = None  # in place of 100 Continue: a status, or "silence"
         self.script, self.requests, self.usually, self.hangs_up_unannounced = [], [], None, False
 
     def __enter__(self):
@@ -129,6 +130,12 @@ class Api(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def handle_expect_100(self):
+        if isinstance(status := self.server.expecting, int):
+            self.send_error(status)
+            return False
+        return bool(status) or super().handle_expect_100()
 
     def do_POST(self):
         api, length = self.server, int(self.headers.get("Content-Length", 0))

@@ -39,7 +39,7 @@ class Client:
 
     def __init__(self, settings: HttpSettings) -> None:
         self._settings = settings
-        self._senders: dict[tuple[str, bool], Sender] = {}
+        self._senders: dict[str, Sender] = {}
         self._tokens = TokenCache(self._fetch_token)
         self._authorization = ""
         self._refusal = ""
@@ -69,11 +69,9 @@ class Client:
         url: str,
         headers: Mapping[str, str],
         body: Callable[[], Body] = bytes,
-        *,
-        reuses: bool = False,
     ) -> Reply:
         """Of the configured origin. A token that is refused is replaced once."""
-        sender = self.sender(self._settings.url.origin, reuses=reuses)
+        sender = self.sender(self._settings.url.origin)
         for is_last in (not self._settings.oauth2, True):
             login = await self.log_in()
             try:
@@ -96,15 +94,20 @@ class Client:
         """With nothing that could identify us."""
         return await self.sender(origin).send("GET", url, _usual_headers())
 
-    def sender(self, origin: str, *, reuses: bool = False) -> Sender:
-        if (origin, reuses) not in self._senders:
+    def sender(
+        self,
+        origin: str,
+    ) -> Sender:
+        if origin not in self._senders:
             settings, trust = self._settings, None
             if origin.startswith("https:"):
                 is_own = origin == settings.url.origin
                 trust = self._own_trust if is_own else client_context(settings.ca_file, with_system=True)
             proxy = self._proxy_for(urlsplit(origin).hostname or "")
-            self._senders[origin, reuses] = Sender(origin, trust, proxy, settings.timeout, reuses=reuses)
-        return self._senders[origin, reuses]
+            self._senders[origin] = Sender(
+                origin, trust, proxy, settings.timeout, is_careful=not settings.idempotent
+            )
+        return self._senders[origin]
 
     def without_secrets(self, text: str) -> str:
         """For what a server has said, which may quote the request."""

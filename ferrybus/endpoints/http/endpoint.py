@@ -34,7 +34,6 @@ class HttpEndpoint(SendingEndpoint):
         self._client = Client(settings)
         self._pace = Pace(settings.max_requests, is_repeatable=bool(settings.idempotent))
         self._macros = settings.macros
-        self._reuses = bool(settings.idempotent)  # a connection, which the server may be just closing
 
     @property
     def address(self) -> str:
@@ -70,7 +69,7 @@ class HttpEndpoint(SendingEndpoint):
     @asynccontextmanager
     async def turn_to_send(self) -> AsyncIterator[None]:
         await self._client.log_in()
-        async with self._pace.turn(self._sender().connect_ahead):
+        async with self._pace.turn():
             yield
 
     async def submit(self, outgoing: Outgoing) -> Answer:
@@ -86,9 +85,7 @@ class HttpEndpoint(SendingEndpoint):
         except FerrybusError as error:  # it must not pass for an unknown outcome
             raise EndpointError(str(error)) from None
         async with self._pace.request():
-            reply = await self._client.ask(
-                self.settings.method, url, headers, upload.chunks, reuses=self._reuses
-            )
+            reply = await self._client.ask(self.settings.method, url, headers, upload.chunks)
             with closing(reply):
                 said = await hear(reply, self._client.without_secrets)
             if fault := fault_in(said, self.settings):
@@ -98,13 +95,13 @@ class HttpEndpoint(SendingEndpoint):
     async def probe_sending(self) -> None:
         """No request is made, since some servers act on any."""
         await self._client.log_in()
-        await self._sender().connect_ahead()
+        await self._sender().peer_certificate()
 
     async def peer_certificate(self) -> bytes | None:
-        return await self._sender().connect_ahead() if self.settings.url.startswith("https:") else None
+        return await self._sender().peer_certificate() if self.settings.url.startswith("https:") else None
 
     async def close(self) -> None:
         self._client.close()
 
     def _sender(self) -> Sender:
-        return self._client.sender(self.settings.url.origin, reuses=self._reuses)
+        return self._client.sender(self.settings.url.origin)

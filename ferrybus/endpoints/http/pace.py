@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ferrybus.endpoints.errors import Busy, EndpointError, Passing, Unreachable, may_have_happened
@@ -26,25 +26,16 @@ class Pace:
         self._requests = Window(_START, MOST_REQUESTS, limit=limit)
         self._turns = Window(1, 1)
         self._is_repeatable = is_repeatable
-        self._is_prompt = False
-        self._waiting = 0
         self._not_before = -math.inf
         self._doubts, self._last_doubt = 0, -math.inf
 
     @asynccontextmanager
-    async def turn(self, connect: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-        """A file that is soon due gets its connection while it waits, unless that is to be a used one."""
-        self._waiting += 1
-        try:
-            if self._is_prompt and not self._is_repeatable and self._waiting <= 3 * self._turns.width:
-                await connect()
-            async with self._turns:
-                if self._doubts >= _MOST_DOUBTS and time.monotonic() < self._last_doubt + _REST_AFTER_DOUBTS:
-                    raise Unreachable(f"{self._doubts} files in a row got no clear answer, so the rest wait.")
-                await self._wait_as_asked()
-                yield
-        finally:
-            self._waiting -= 1
+    async def turn(self) -> AsyncIterator[None]:
+        async with self._turns:
+            if self._doubts >= _MOST_DOUBTS and time.monotonic() < self._last_doubt + _REST_AFTER_DOUBTS:
+                raise Unreachable(f"{self._doubts} files in a row got no clear answer, so the rest wait.")
+            await self._wait_as_asked()
+            yield
 
     @asynccontextmanager
     async def request(self) -> AsyncIterator[None]:
@@ -57,11 +48,10 @@ class Pace:
                 self._note(fault, asked_at)
                 raise
             self._requests.answered(asked_at)
-            self._is_prompt = time.monotonic() - asked_at < _PROMPT
             if asked_at > self._last_doubt:
                 self._doubts, width = 0, self._requests.width
                 # A turn includes two commits. With some to spare, the server does not stand idle during those.
-                self._turns.settle_at(2 * width if self._is_prompt else width)
+                self._turns.settle_at(2 * width if time.monotonic() - asked_at < _PROMPT else width)
 
     def _note(self, fault: EndpointError, asked_at: float) -> None:
         now = time.monotonic()
@@ -69,7 +59,6 @@ class Pace:
         if isinstance(fault, Busy):
             self._requests.overloaded(asked_at)
         if isinstance(fault, Passing):
-            self._is_prompt = False
             self._turns.settle_at(1)
             if may_have_happened(fault) and not self._is_repeatable:
                 self._doubts += asked_at > self._last_doubt  # those that were under way together count as one

@@ -10,8 +10,9 @@ import ssl
 import time
 import urllib.request
 from collections import deque
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
 from typing import Any, Literal, cast
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
@@ -29,6 +30,8 @@ Body = bytes | bytearray | AsyncGenerator[bytes, None]
 _IDLE_SECONDS = 3
 _SLICE = 2**18  # the timeout is for each, so that it measures progress
 _NEXT_ADDRESS = 0.25  # seconds after which a host's other address is tried too
+_EXPECT = ("expect", "100-continue")
+_CONTINUE_SECONDS = 1  # as curl waits
 _FAULTS = (OSError, h11.ProtocolError)
 
 
@@ -82,9 +85,20 @@ class _Link(asyncio.Protocol):
         return time.monotonic() < self.idle_since + _IDLE_SECONDS
 
     async def ask(self, request: h11.Request, body: Body) -> h11.Response:
-        """A server that refuses a large body may answer before it has read it."""
         self.is_written = False
-        pending = self.http.send(request) or b""
+        return await self.finish(self.http.send(request) or b"", body)
+
+    async def announce(self, request: h11.Request) -> h11.Response | h11.InformationalResponse | None:
+        """Send only the head of a request with `Expect`. None if the server just waits for the body."""
+        self.is_written = False
+        self.transport.write(self.http.send(request) or b"")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CONTINUE_SECONDS):
+                return cast(h11.Response | h11.InformationalResponse, await self.next_event())
+        return None
+
+    async def finish(self, pending: bytes, body: Body) -> h11.Response:
+        """A server that refuses a large body may answer before it has read it."""
         async with aclosing(_slices(body)) as slices:
             piece = await anext(slices, None)
             while piece is not None:
@@ -188,8 +202,10 @@ class Reply:
 class Sender:
     """It opens a connection whenever none is idle, so its callers limit their number.
 
-    `proxy` is None for that of the environment, and False for none. Without `reuses`, each request has a connection
-    of its own: a server may close a used one at any moment, and that looks just like a lost answer.
+    `proxy` is None for that of the environment, and False for none.
+
+    A server may close a used connection at any moment, which looks just like a lost answer. So with `is_careful`, a
+    body goes over a used connection only once the server has said "100 Continue".
     """
 
     def __init__(
@@ -199,10 +215,11 @@ class Sender:
         proxy: ProxySettings | str | Literal[False] | None,
         timeout: float,
         *,
-        reuses: bool = True,
+        is_careful: bool = False,
     ) -> None:
         self._service, self._trust, self._timeout = urlsplit(service), trust, timeout
-        self._reuses = reuses
+        self._is_careful = is_careful
+        self._continues = True
         self._through = proxy if isinstance(proxy, ProxySettings) else None
         self._proxy = _proxy_for(self._service, proxy) if isinstance(proxy, str | None) else None
         self._proxy_trust = client_context(None) if self._proxy and self._proxy.scheme == "https" else None
@@ -215,23 +232,53 @@ class Sender:
             headers |= _login_to(proxy)
         else:
             url = url.removeprefix(f"{service.scheme}://{service.netloc}") or "/"
-        link = self._idle_link() or await self._connect()
+        ask = partial(h11.Request, method=method, target=url)
+        may_reuse = not self._is_careful or (self._continues and headers.get("content-length", "0") != "0")
+        link = self._idle_link() if may_reuse else None
+        if link and self._is_careful:
+            with self._guarding(link):
+                head = await self._ask_first(link, ask(headers=[*headers.items(), _EXPECT]), body)
+            if head:
+                return Reply(head, link, self._idle)
+            link.transport.abort()
+            link = None
+        link = link or await self._connect()
+        with self._guarding(link):
+            head = await link.ask(ask(headers=list(headers.items())), body)
+        return Reply(head, link, self._idle if may_reuse else None)
+
+    async def peer_certificate(self) -> bytes | None:
+        """Connect, and make no request."""
+        link = await self._connect()
         try:
-            request = h11.Request(method=method, target=url, headers=list(headers.items()))
-            return Reply(await link.ask(request, body), link, self._idle if self._reuses else None)
+            return link.certificate
+        finally:
+            link.transport.abort()
+
+    async def _ask_first(self, link: _Link, request: h11.Request, body: Body) -> h11.Response | None:
+        """None if the request is to be made on a new connection, and without `Expect`."""
+        try:
+            said = await link.announce(request)
+        except _FAULTS:
+            return None
+        if not isinstance(said, h11.Response):
+            self._continues &= said is not None
+            return await link.finish(b"", body)
+        if said.status_code < 400 or said.status_code in (401, 413, 429):
+            return said
+        self._continues = False  # some firewalls refuse the header itself
+        return None
+
+    @contextmanager
+    def _guarding(self, link: _Link) -> Iterator[None]:
+        try:
+            yield
         except BaseException as error:
             link.transport.abort()
             if isinstance(error, _FAULTS):
                 kind = Passing if link.is_written else Unfinished
                 raise refused_certificate(link.lost_to) or broke_off(error, kind) from None
             raise
-
-    async def connect_ahead(self) -> bytes | None:
-        """Open a connection for a request that is about to come. Returns the server's certificate."""
-        link = await self._connect()
-        link.idle_since = time.monotonic()
-        self._idle.append(link)
-        return link.certificate
 
     def close(self) -> None:
         while self._idle:
@@ -241,7 +288,7 @@ class Sender:
         while self._idle and not self._idle[0].is_fresh:
             self._idle.popleft().transport.abort()
         while self._idle:
-            if (link := self._idle.pop() if self._reuses else self._idle.popleft()).is_fresh:
+            if (link := self._idle.pop()).is_fresh:
                 return link
             link.transport.abort()
         return None

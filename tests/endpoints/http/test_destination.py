@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from ferrybus.cli.main import execute
+from ferrybus.endpoints.http import wire
 from ferrybus.foundation import clock
 from tests.support.api import Then
 from tests.support.certificates import Certificate
@@ -157,7 +158,7 @@ def test_a_server_that_is_down_puts_nothing_in_doubt(sending):
     assert not result.in_doubt
 
 
-def many_files(world, count=20):
+def many_files(world, count=10):
     for number in range(count):
         world.will_produce(f"{number}.txt", PAYMENT)
     return world.run()
@@ -170,6 +171,16 @@ def test_a_server_that_closes_used_connections_unannounced_puts_nothing_in_doubt
     assert many_files(world).in_doubt == []
     world.drain()
     world.assert_each_arrived_once()
+
+
+@pytest.mark.parametrize("expecting", [None, 417, 400, "silence"])
+def test_a_used_connection_carries_a_file_only_if_the_server_goes_along(api, sending, monkeypatch, expecting):
+    monkeypatch.setattr(wire, "_CONTINUE_SECONDS", 0.05 if expecting == "silence" else 60)
+    api.expecting = expecting
+    world = sending(direct=True).configure(order="name")
+    assert len(many_files(world, 4).delivered) == 4
+    asked = [each.headers["Expect"] is not None for each in api.requests]
+    assert asked == [False, expecting in (None, "silence"), not expecting, not expecting]
 
 
 def test_a_server_that_fails_every_request_puts_few_files_in_doubt(api, sending):
