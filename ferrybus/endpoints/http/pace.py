@@ -51,7 +51,8 @@ class Pace:
             if asked_at > self._last_doubt:
                 self._doubts, width = 0, self._requests.width
                 # A turn includes two commits. With some to spare, the server does not stand idle during those.
-                self._turns.settle_at(2 * width if time.monotonic() - asked_at < _PROMPT else width)
+                is_prompt = time.monotonic() - asked_at < _PROMPT
+                self._turns.settle_at(width * (4 if self._is_repeatable else 2 if is_prompt else 1))
 
     def _note(self, fault: EndpointError, asked_at: float) -> None:
         now = time.monotonic()
