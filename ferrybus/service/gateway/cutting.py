@@ -85,6 +85,7 @@ class Cut:
         text = json.dumps(document, ensure_ascii=False, indent=1)
         return {
             "version": self._config.version,
+            "environment": self._config.environment,
             "yaml": _NOT_FOR_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text),
             "values": values,
             "decrypted": {each.encrypted_as: each.reveal() for each in secrets if each.encrypted_as},

@@ -17,6 +17,7 @@ from typing import Any
 
 from ferrybus.config.files import ConfigFiles
 from ferrybus.config.model import DEFAULT_FILE
+from ferrybus.foundation.environment import VARIABLE, chosen_environment
 from ferrybus.routines.tasks.base import TaskResult
 from ferrybus.service.gateway.cutting import FILES, SHARED
 from ferrybus.service.workers.handles import NoWorker, Parent, Worker
@@ -84,6 +85,8 @@ class _Bench:
             path.write_bytes(base64.b64decode(text))
 
     async def worker(self, stack: AsyncExitStack) -> Worker:
+        if (own := chosen_environment()) and own != self._parcel["environment"]:
+            raise NoWorker(f"the gateway was started for the environment '{own}', which is not this server's")
         async with self._starting:
             if self._parent:
                 with suppress(NoWorker):  # it may have died while it waited
@@ -103,6 +106,7 @@ class _Bench:
         environment = parcel["values"] | {
             FILES: str(self._private / "files"),
             SHARED: str(self._private.parent),
+            VARIABLE: parcel["environment"] or "",
         }
         return Setup(
             ConfigFiles(main, contents, environment=None),  # the server has laid its own in

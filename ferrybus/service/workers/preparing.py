@@ -12,7 +12,7 @@ from ferrybus.config.files import ConfigFiles
 from ferrybus.config.loading import read_config
 from ferrybus.config.model import Config
 from ferrybus.foundation.config_bytes import as_they_were
-from ferrybus.foundation.environment import choose_for_good
+from ferrybus.foundation.environment import VARIABLE, choose_for_good
 from ferrybus.foundation.errors import ConfigError, Problem
 from ferrybus.foundation.kept_modules import keep_modules
 from ferrybus.foundation.plugins import Plugin
@@ -44,6 +44,7 @@ def prepare(setup: Setup) -> Config:
     config = replace(config, as_read=files)
     if setup.given:
         vars(config)["version"] = setup.given.version
+        choose_for_good(setup.given.environment.get(VARIABLE))  # the server's, for the programs of its tasks
     _ = config.version, config.part_ids  # worked out here, and not in each worker
     return config
 
