@@ -150,6 +150,17 @@ def test_a_forgotten_connection_is_refused_until_it_is_shared(project, override)
     assert load(project, text + "    transfers: {pay: {destination: {path: test}}}").transfers
 
 
+@pytest.mark.parametrize("off", ["{enabled: false}", "null"])
+def test_a_feed_on_trial_cannot_use_its_live_address(project, off):
+    text = TEXT.replace("      bank: {path: test/out}\n", "").replace("live: {}", f"live: {{transfers: {{pay: {off}}}}}")
+    assert "'bank' leads to the same place" in mistakes(project, text)[0]
+
+
+def test_what_has_no_test_system_is_removed_with_its_connection(project):
+    text = TEXT.replace("bank: {path: test/out}", "bank: null") + "    transfers: {pay: null}"
+    assert (list(load(project, text, "live").transfers), load(project, text).transfers) == (["pay"], {})
+
+
 @pytest.mark.parametrize(
     ("source", "text", "is_refused"),
     [

@@ -7,6 +7,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from ferrybus.config.layers.merging import Overlay, merged
 from ferrybus.foundation.environment import VARIABLE
 from ferrybus.foundation.errors import Position, Problem, suggest
 from ferrybus.foundation.settings import local_path
-from ferrybus.foundation.yaml_file import Section
+from ferrybus.foundation.yaml_file import NULL, Section
 
 _USERS = ("transfers", "routines", "addins", "inputs")
 MAY_BE_SHARED = ("connections", *_USERS)
@@ -35,7 +36,9 @@ _OWN_NAME = re.compile(rf"\$\{{{VARIABLE}(:-[^}}]*)?\}}")
 class _Use(NamedTuple):
     place: tuple[str, str]  # the system, and the folder on it
     is_the_machines: bool  # it hangs on a variable, a secret or the configuration's own folder
+    kind: str
     item: str
+    is_disabled: bool
     connection: str
     position: Position
 
@@ -50,9 +53,10 @@ def shared_places(
     for pattern, position in overlay.shares.items():
         if not any(fnmatchcase(name, pattern) for name in names):
             yield Problem(position, f"shares: nothing is called '{pattern}'. {suggest(pattern, names)[:200]}")
-    uses = list(_Places(own, overlay.name, folder).all())
+    found = _Places(own, overlay.name, folder).all()
+    uses = [each for each in found if not each.is_disabled]
     for other in (each for each in overlays.values() if each is not overlay):
-        theirs = {each.place for each in _Places(LayeredItems(own.written, other), other.name, folder).all()}
+        theirs = _places_of(other, own.written, folder)
         # One state folder refuses a second environment, so these two cannot run in the same surroundings.
         are_apart = _state(top, overlay) == _state(top, other)
         allowed = [*overlay.shares, *other.shares]
@@ -65,6 +69,17 @@ def shared_places(
                 )
             ):
                 yield Problem(use.position, _explain(use, overlay.name, other.name))
+
+
+def _places_of(overlay: Overlay, written: Mapping[str, Section], folder: Path) -> set[tuple[str, str]]:
+    """Also where it does not run the item: a feed on trial is off in the live system, and still has its address."""
+    kept = {
+        kind: items.split({name for name in items if kind not in _USERS or items[name] is not NULL})[0]
+        for kind, items in overlay.items.items()
+    }
+    uses = _Places(LayeredItems(written, replace(overlay, items=kept)), overlay.name, folder).all()
+    # An item with an address of its own takes that along when it is removed.
+    return {each.place for each in uses if each.connection or overlay.items.get(each.kind, {}).get(each.item) is not NULL}
 
 
 def _explain(use: _Use, one: str, other: str) -> str:
@@ -92,10 +107,10 @@ class _Places:
     def all(self) -> Iterator[_Use]:
         for kind in _USERS:
             for name, item in self._items[kind].items():
-                if isinstance(item, Section) and not _is_disabled(item):
+                if isinstance(item, Section):
                     for section in _sections_with_places(item):
                         for connection in self._connections(section):
-                            yield from self._uses(name, section, connection)
+                            yield from self._uses(kind, name, section, connection)
 
     def _connections(self, section: Section) -> list[str]:
         name = section.get("connection", "")
@@ -103,14 +118,14 @@ class _Places:
         members = group.get("members") if isinstance(group, Section) else group
         return [each for _, each in texts_in(members or name) if isinstance(each, str)]
 
-    def _uses(self, item: str, section: Section, name: str) -> Iterator[_Use]:
+    def _uses(self, kind: str, item: str, section: Section, name: str) -> Iterator[_Use]:
         connections = self._items["connections"]
         connection = connections.get(name) if name else Section(section.position)
         if not isinstance(connection, Section):
             return
-        whole, kind = section.over(connection), connection.get("type") or section.get("type")
+        whole = section.over(connection)
         keys = sorted(_ADDRESS & whole.keys())
-        is_local = kind in _LOCAL_TYPES
+        is_local = (connection.get("type") or section.get("type")) in _LOCAL_TYPES
         if not (
             keys or is_local
         ):  # a plug-in, whose keys could mean anything; or a task that only reads data
@@ -126,7 +141,9 @@ class _Places:
             yield _Use(
                 (system + data, local_path(folder, self._folder) if is_local else folder),
                 bool(_FROM_THE_MACHINE.search(system + folder)) or (is_local and not os.path.isabs(folder)),
+                kind,
                 item,
+                _is_disabled(self._items[kind][item]),
                 name,
                 connections.where(name) if name else position,
             )
