@@ -198,15 +198,15 @@ async def items(
 
 
 @api.get("/{kind}/{name}")
-async def item(_: MayConfigure, editor: TheEditor, kind: Kind, name: str) -> Item:
-    """As it is written, with stand-ins for passwords."""
+async def item(_: MayConfigure, console: TheConsole, editor: TheEditor, kind: Kind, name: str) -> Item:
+    """As it is written, with stand-ins for passwords. `in_force` adds what templates and the environment give it."""
     snapshot = await editor.snapshot()
     try:
         path = snapshot.path_of(kind, name)
     except UsageError as error:
         raise NotFound(str(error)) from None
     keys, read_only = (await editor.knowledge(snapshot)).keys, await editor.why_read_only(path)
-    return await asyncio.to_thread(read_item, snapshot, keys, kind, name, read_only)
+    return await asyncio.to_thread(read_item, snapshot, console.config, keys, kind, name, read_only)
 
 
 @api.post("/{kind}")
@@ -292,7 +292,7 @@ async def item_page(
 ) -> Response:
     shown = await state(caller, console, editor)
     is_new = blank or (name == "new" and name not in shown.names[kind])
-    found = None if is_new else await item(caller, editor, kind, name)
-    as_json = json.dumps(found and vars(found))  # the filter `tojson` would sort its keys
+    found = None if is_new else await item(caller, console, editor, kind, name)
+    as_json = json.dumps(found and asdict(found))  # the filter `tojson` would sort its keys
     values = {"kind": kind, "noun": noun(kind), "item": found, "as_json": as_json, "view": view}
     return page(request, "configuration/item.html", state=shown, **values)

@@ -188,7 +188,7 @@
 
   numberLines();
   ferrybus.call("GET", "/api/configuration/forms").then(
-    (forms) => (form = drawForm(byId("fields"), { forms, kind, names, root, secrets, zone, changed })),
+    (forms) => (form = drawForm(byId("fields"), { forms, kind, names, root, secrets, zone, changed, inForce: read?.in_force ?? [] })),
     (error) => byId("fields").replaceChildren(notice("bad", error.message)),
   );
 })();

@@ -19,7 +19,7 @@ const asTyped = {
   },
 };
 
-function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
+function drawForm(place, { forms, kind, names, root, secrets, zone, changed, inForce }) {
   const isText = (value) => value == null || typeof value === "string";
   const asList = (value) => (value == null ? [] : [value].flat());
   const isEmpty = (value) => value === "" || (typeof value === "object" && !Object.keys(value).length);
@@ -30,6 +30,12 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
   const unfolded = new Set();
   const renamedKey = (mapping, from, to) => Object.fromEntries(Object.entries(mapping).map(([key, each]) => [key === from ? to : key, each]));
   const offered = (field) => field.names?.flatMap((each) => names[each]) ?? field.choices;
+
+  // A template's value is only ever a hint in an empty field, so that it is never saved as the item's own.
+  const firstLike = root.value?.like;
+  const inherited = new Map(inForce.filter((each) => each.template).map((each) => [idOf(each.keys), `${each.yaml} (from ${each.template})`]));
+  const hint = (slot) => (slot.get() === null ? "removed (null)" : root.value?.like === firstLike && inherited.get(idOf(slot.path))) || "";
+  const isPartial = () => kind === "templates" || Boolean(root.value?.like);
 
   // A slot is a place in the value. Emptying one removes its key, and then an empty parent's.
   const slotIn = (parent, key, keepsEmpty = false) => ({
@@ -52,7 +58,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
     element("button", { type: "button", className: "quiet", ariaLabel: title, onclick: () => (act(), draw()) }, label);
 
   function input(field, slot, more = {}) {
-    const placeholder = field.default || (field.example ? `such as ${field.example}` : "");
+    const placeholder = hint(slot) || field.default || (field.example ? `such as ${field.example}` : "");
     const oninput = ({ target }) => slot.set(target.value);
     const tag = field.widget === "long" || field.key === "sql" || slot.get()?.includes("\n") ? "textarea" : "input";
     const made = element(tag, { id: idOf(slot.path), placeholder, spellcheck: false, oninput, ...more });
@@ -89,7 +95,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
   const widgets = {
     text: (field, slot) => input(field, slot, { oninput: ({ target }) => slot.set(target.localName === "input" && field.key ? asTyped.text(target.value) : target.value) }),
     long: input,
-    choice: (field, slot) => select(idOf(slot.path), offered(field), slot.get(), field.default ? `${field.default} (default)` : "", slot.set),
+    choice: (field, slot) => select(idOf(slot.path), offered(field), slot.get(), hint(slot) || (field.default ? `${field.default} (default)` : ""), slot.set),
 
     secret(field, slot) {
       const value = slot.get() ?? "";
@@ -146,7 +152,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
       const choose = (choice) => slot.set(choice.endsWith("_to") ? { [choice]: "" } : choice);
       const example = action === "move_to" ? "sent/%Date%" : "*.done";
       const target = isMapping(slot.get()) && input({ example }, slotIn(slot, action, true), { ariaLabel: action });
-      return element("div", { className: "row" }, select(idOf(slot.path), ["keep", "delete", "move_to", "rename_to"], action, "", choose), target);
+      return element("div", { className: "row" }, select(idOf(slot.path), ["keep", "delete", "move_to", "rename_to"], action, hint(slot), choose), target);
     },
 
     after(field, slot) {
@@ -179,7 +185,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
     },
 
     type(field, slot) {
-      return select(idOf(slot.path), Object.keys(field.types), slot.get(), "", (type) => {
+      return select(idOf(slot.path), Object.keys(field.types), slot.get(), hint(slot), (type) => {
         // The former type's own keys would be mistakes now.
         const mapping = slot.path.slice(0, -1).reduce((each, key) => each?.[key], root.value) ?? {};
         const stays = (key) => field.types[type]?.fields.some((each) => each.key === key);
@@ -286,11 +292,11 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed }) {
     const title = titleOf(field.key || " ");
     let made;
     if (["object", "objects", "schedule", "named", "routes"].includes(field.widget)) {
-      const isTop = slot.path.length === 1 && ["routines", "transfers"].includes(kind);
+      const isTop = slot.path.length === 1 && ["routines", "transfers", "templates"].includes(kind);
       const className = `part whole ${isTop ? "card" : field.widget === "object" ? "entry" : ""}`;
-      made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), control);
+      made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), help(slot.get() == null && hint(slot)), control);
     } else {
-      const label = element("label", { htmlFor: idOf(slot.path) }, title, field.required && element("span", { className: "needed" }, " required"));
+      const label = element("label", { htmlFor: idOf(slot.path) }, title, field.required && !isPartial() && element("span", { className: "needed" }, " required"));
       const isWide = ["long", "after", "map", "when"].includes(field.widget) || (field.names && isTicked(field)) || ["sql", "filter"].includes(field.key);
       const another = field.names && element("small", {}, inNewTab(`New ${field.names[0].slice(0, -1)}`, `/configuration/${field.names[0]}/new?blank=true`));
       made = element("div", { className: isWide ? "field whole" : "field" }, label, control, help(field.about), another);

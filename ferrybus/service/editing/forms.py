@@ -93,7 +93,9 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
         destination,
         *more,
     ]
+    like = "The template whose settings this starts from. What you fill in here is laid over them."
     transfer = [
+        _part("like", "choice", like, names=NAMED_BY["like"]),
         side("source", "Where files are taken from.", SourceSettings),
         _part("steps", "objects", "What happens to each file on its way, in order.", noun="step", **step),
         destination | {"unless": "routes"},
@@ -122,6 +124,7 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
         "kinds": {
             "routines": {"fields": routine},
             "transfers": {"fields": transfer},
+            "templates": {"fields": transfer},
             "connections": {"types": "endpoint", "fields": _fields(ConnectionSettings)},
             "groups": {"fields": _fields(GroupSettings)},
             "calendars": {"fields": _fields(CalendarSettings)},

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ferrybus.config.layers.items import TEMPLATES
 from ferrybus.config.model import Config
+from ferrybus.foundation.yaml_file import Section
 from ferrybus.service.editing.drafts import Drafting, revision_of
 from ferrybus.service.editing.hiding import SecretKeys
-from ferrybus.service.editing.snapshot import Snapshot, mail_sections
+from ferrybus.service.editing.kinds import SINGLE
+from ferrybus.service.editing.origins import Origin, origins
+from ferrybus.service.editing.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Item:
     value: Any
     yaml: str
     read_only: str | None  # the cause
+    in_force: list[Origin]  # empty unless a template or the environment adds to it
 
 
 def list_items(snapshot: Snapshot, config: Config, kind: str, search: str, part: slice) -> list[Listed]:
@@ -42,15 +47,25 @@ def list_items(snapshot: Snapshot, config: Config, kind: str, search: str, part:
     return found
 
 
-def read_item(snapshot: Snapshot, keys: SecretKeys, kind: str, name: str, read_only: str | None) -> Item:
+def read_item(
+    snapshot: Snapshot, config: Config, keys: SecretKeys, kind: str, name: str, read_only: str | None
+) -> Item:
     path = snapshot.path_of(kind, name)
     shown = Drafting(snapshot, keys, kind, name, path).shown()
     revision = revision_of(snapshot.documents[path], kind, name)
-    return Item(name, snapshot.name_of(path), revision, shown.value, shown.yaml, read_only)
+    items = config.layered
+    is_layered = items and name in items.written[kind] and len(items.layers(kind, name)) > 1
+    in_force = origins(items, keys, kind, name) if items and is_layered else []
+    return Item(name, snapshot.name_of(path), revision, shown.value, shown.yaml, read_only, in_force)
 
 
 def _about(config: Config, kind: str, name: str) -> str:
-    sections = config.written[kind] if kind in config.written else mail_sections(config, kind)
+    if kind == TEMPLATES and (items := config.layered):
+        users = items.written["transfers"]
+        return _joined(
+            [x for x in users if any(each.template == name for each in items.layers("transfers", x))]
+        )
+    sections = config.written[kind] if kind in config.written else _mail_sections(config, kind)
     if (written := sections.get(name)) is None:
         return "not in force"
     if kind == "routines":
@@ -66,6 +81,13 @@ def _about(config: Config, kind: str, name: str) -> str:
     return (
         " ".join(_joined(written[key]) for key in ("type", "host", "path", "to") if key in written) or "data"
     )
+
+
+def _mail_sections(config: Config, kind: str) -> dict[str, Section]:
+    """`smtp` and the monitors are read apart from the rest, and only the sound ones are kept."""
+    if kind == SINGLE:
+        return {kind: config.smtp.section} if config.smtp else {}
+    return {name: each.section for name, each in config.monitors.items()}
 
 
 def _place(side: Any) -> str:

@@ -3,7 +3,16 @@
 from typing import Literal, get_args
 
 Kind = Literal[
-    "routines", "transfers", "connections", "groups", "calendars", "monitors", "smtp", "addins", "inputs"
+    "routines",
+    "transfers",
+    "templates",
+    "connections",
+    "groups",
+    "calendars",
+    "monitors",
+    "smtp",
+    "addins",
+    "inputs",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 SINGLE = "smtp"  # it is its own only item, and has the kind's name

@@ -15,10 +15,11 @@ from ferrybus.foundation.vault import Vault
 from ferrybus.service.editing.document import Document, KeyPath, decode
 from ferrybus.service.editing.drafts import Drafting, Edit, file_for, revision_of
 from ferrybus.service.editing.hiding import SecretKeys, exchanged
-from ferrybus.service.editing.kinds import KINDS, title
+from ferrybus.service.editing.kinds import KINDS, SINGLE, title
 from ferrybus.service.editing.snapshot import Changed, Snapshot
 from ferrybus.service.editing.usage import uses_of, with_uses_renamed
 
+_ABSENT = object()
 _MOST_KEYS = 50  # in the record of an edit
 _KEEP_A_POSITION = ("monitors", "addins")
 
@@ -59,6 +60,12 @@ def propose_edit(snapshot: Snapshot, keys: SecretKeys, edit: Edit) -> Proposal:
         notes.append(
             "A secret is encrypted exactly as typed. It is a reference only if that is all it holds."
         )
+    if _lists_steps(drafting.value) and drafting.value.get("like") and not _lists_steps(before):
+        notes.append("Its own steps replace any that its template has. They are not added to them.")
+    if environment := snapshot.files.environment:
+        notes += _on_environments(
+            snapshot, environment, kind, old, record.get("keys", []), has_secrets=bool(typed)
+        )
     documents = snapshot.documents | {path: result}
     if old and name != old:
         documents = {file: with_uses_renamed(each, kind, old, name) for file, each in documents.items()}
@@ -67,6 +74,25 @@ def propose_edit(snapshot: Snapshot, keys: SecretKeys, edit: Edit) -> Proposal:
     if action == "deleted":
         _name_users(proposal, snapshot, documents, kind, name)
     return proposal
+
+
+def _lists_steps(value: Any) -> bool:
+    return isinstance(value, dict) and "steps" in value
+
+
+def _on_environments(
+    snapshot: Snapshot, own: str, kind: str, name: str | None, changed: list[str], *, has_secrets: bool
+) -> Iterator[str]:
+    yield f"This changes what all environments have in common. It was checked for '{own}' alone."
+    if has_secrets:
+        yield f"The secret is encrypted for '{own}' alone. Set it for the others with `ferrybus secret set`."
+    for path, document in snapshot.documents.items():
+        for key in changed:
+            node: Any = document.value
+            for part in ("environments", own, kind, *([] if kind == SINGLE else [name]), *key.split(".")):
+                node = node.get(part, _ABSENT) if isinstance(node, dict) else _ABSENT
+            if node is not _ABSENT:
+                yield f"'{own}' has its own {key} in {snapshot.name_of(path)}, and that goes on counting here."
 
 
 def _carry_state_over(snapshot: Snapshot, drafting: Drafting, kind: str, old: str, before: Any) -> list[str]:

@@ -12,11 +12,10 @@ from ferrybus.config.files import PLUGINS, ConfigFiles, texts_in
 from ferrybus.config.loading import read_files
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import FerrybusError, UsageError, suggest
-from ferrybus.foundation.yaml_file import Section
 from ferrybus.service.editing.child import ask
 from ferrybus.service.editing.document import Document, Unreadable, decode, parse
 from ferrybus.service.editing.hiding import SecretKeys
-from ferrybus.service.editing.kinds import SINGLE, noun
+from ferrybus.service.editing.kinds import noun
 
 
 class Changed(FerrybusError):
@@ -64,13 +63,6 @@ class Snapshot:
         if name not in (items := self.items(kind)):
             raise UsageError(f"there is no {noun(kind)} '{name}'. {suggest(name, list(items)[:2000])[:200]}")
         return items[name]
-
-
-def mail_sections(config: Config, kind: str) -> dict[str, Section]:
-    """`smtp` and the monitors are read apart from the rest, and only the sound ones are kept."""
-    if kind == SINGLE:
-        return {kind: config.smtp.section} if config.smtp else {}
-    return {name: each.section for name, each in config.monitors.items()}
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,9 @@ async def try_item(config: Config, kind: str, name: str, record: dict[str, Any])
                 async for finding in try_connections(alone):
                     trial.findings.append(finding)
                 if kind == "connections":
-                    trial.identity = _identity(endpoints[0], trial.findings[0])
+                    # The form would write the key of this environment's server into what all have in common.
+                    if not (config.layered and config.layered.layers(kind, name)[-1].environment):
+                        trial.identity = _identity(endpoints[0], trial.findings[0])
                     trial.findings = [_for_the_form(name, trial.findings[0], trial.identity)]
                 elif any(each.ok for each in trial.findings if each.subject.startswith(f"{name} source")):
                     await _dry_run(config, storage, name, trial)
@@ -81,6 +83,10 @@ async def try_item(config: Config, kind: str, name: str, record: dict[str, Any])
 
 
 def _only(config: Config, kind: str, name: str) -> Any:
+    if config.layered and name not in config.layered.by_kind[kind]:
+        raise FerrybusError(
+            f"the environment '{config.environment}' removes this, so it cannot be tried here."
+        )
     if kind == "smtp":
         return config.smtp
     if kind == "connections":

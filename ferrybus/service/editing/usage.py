@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ferrybus.config.layers.sharing import MAY_BE_SHARED
 from ferrybus.service.editing.document import Document, KeyPath, Node, parse, spliced, walk_expanded
 from ferrybus.service.editing.writing import scalar
 
@@ -14,6 +15,7 @@ NAMED_BY = {
     "calendar": ("calendars",),
     "transfer": ("transfers",),
     "monitors": ("monitors",),
+    "like": ("templates",),
 }
 _FREE_KEYS = {
     "data",
@@ -43,7 +45,14 @@ def uses_of(document: Document, kind: str, name: str) -> Iterator[Use]:
     )
     for path, entry in walk_expanded(document.root) if document.root else ():
         text, keys = entry.node.value, [each for each in path if isinstance(each, str)]
-        if kind == "transfers" and keys[:-1] == ["housekeeping", "archives", "transfers"]:
+        is_in_environment = keys[0] == "environments" and len(keys) > 2
+        keys = keys[2:] if is_in_environment else keys  # it has the form of a file
+        if is_in_environment and keys == [kind, name] and entry.key and entry.name == name:
+            yield Use(path, entry.key, 0)
+        elif is_in_environment and keys == ["shares"]:
+            if text == name and kind in MAY_BE_SHARED:
+                yield Use(path, entry.node, 0)
+        elif kind == "transfers" and keys[:-1] == ["housekeeping", "archives", "transfers"]:
             if entry.key and entry.name == name:
                 yield Use(path, entry.key, 0)
         elif text == name and kind in _kinds_named_at(keys):
