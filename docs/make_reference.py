@@ -14,6 +14,7 @@ from pydantic import WithJsonSchema
 from pydantic.fields import FieldInfo
 
 from ferrybus.config.catalogue import REGISTRIES
+from ferrybus.config.layers.environments import EnvironmentSettings
 from ferrybus.config.model import InputSettings, RootSettings
 from ferrybus.config.sections.audit import AuditSettings
 from ferrybus.config.sections.console import ConsoleSettings
@@ -51,14 +52,16 @@ _GENERAL = (
         "Top level",
         RootSettings,
         "Also `smtp`, `service`, `console`, `audit`, `mailboxes`, `housekeeping` and, by name, `connections`, "
-        "`groups`, `transfers`, `calendars`, `routines`, `addins`, `inputs` and `monitors`.",
+        "`groups`, `transfers`, `templates`, `calendars`, `routines`, `addins`, `inputs`, `monitors` and "
+        "`environments`.",
     ),
+    ("Environment", EnvironmentSettings, "Also the keys of the top level, but not `include`."),
     ("Connection", ConnectionSettings, "Also `type`, and that endpoint's keys."),
     ("Group", GroupSettings, "A plain list stands for `members`."),
     (
         "Transfer",
         TransferSettings,
-        "Also `source`, `destination` or `routes`, the list `steps`, `schedule`, `expect`, and `needs` as in a "
+        "Also `like`, `source`, `destination` or `routes`, the list `steps`, `schedule`, `expect`, and `needs` as in a "
         "routine.",
     ),
     ("Source", SourceSettings, _ENDPOINT),

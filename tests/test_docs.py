@@ -104,6 +104,8 @@ def configurations():
 def test_the_yaml_on_a_page_is_valid(project, monkeypatch, text):
     """But for Prometheus's, and the routine that test_task_classes.py compares with its example."""
     provide_for(text, project, monkeypatch)
+    if "\nenvironments:" in text:
+        monkeypatch.setenv("FERRYBUS_ENV", "test")
     loaded = project.load(completed(text))  # not `check`, which would call the database that a page names
     assert not [*loaded.warnings, *loaded.mail_warnings]
 

@@ -152,7 +152,9 @@ def test_a_forgotten_connection_is_refused_until_it_is_shared(project, override)
 
 @pytest.mark.parametrize("off", ["{enabled: false}", "null"])
 def test_a_feed_on_trial_cannot_use_its_live_address(project, off):
-    text = TEXT.replace("      bank: {path: test/out}\n", "").replace("live: {}", f"live: {{transfers: {{pay: {off}}}}}")
+    text = TEXT.replace("      bank: {path: test/out}\n", "").replace(
+        "live: {}", f"live: {{transfers: {{pay: {off}}}}}"
+    )
     assert "'bank' leads to the same place" in mistakes(project, text)[0]
 
 

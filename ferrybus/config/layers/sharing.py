@@ -73,13 +73,19 @@ def shared_places(
 
 def _places_of(overlay: Overlay, written: Mapping[str, Section], folder: Path) -> set[tuple[str, str]]:
     """Also where it does not run the item: a feed on trial is off in the live system, and still has its address."""
+    removed = {
+        (kind, name)
+        for kind, items in overlay.items.items()
+        for name in items
+        if kind in _USERS and items[name] is NULL
+    }
     kept = {
-        kind: items.split({name for name in items if kind not in _USERS or items[name] is not NULL})[0]
+        kind: items.split({name for name in items if (kind, name) not in removed})[0]
         for kind, items in overlay.items.items()
     }
     uses = _Places(LayeredItems(written, replace(overlay, items=kept)), overlay.name, folder).all()
     # An item with an address of its own takes that along when it is removed.
-    return {each.place for each in uses if each.connection or overlay.items.get(each.kind, {}).get(each.item) is not NULL}
+    return {each.place for each in uses if each.connection or (each.kind, each.item) not in removed}
 
 
 def _explain(use: _Use, one: str, other: str) -> str:

@@ -1,0 +1,1 @@
+<Statement><Balance>1250.50</Balance></Statement>
