@@ -76,7 +76,14 @@ def _read_config(
     environments = loader.environments
     problems += shared_places(loader.layered, environments.overlays, environments.base, loader.main.parent)
     VAULT.set(Vault(loader.main.parent, root.state_folder))
-    reader = TransferReader(loader.main.parent, problems, loader.named, saw_every_name=loader.saw_every_name)
+    smtp, monitors = loader.mail.read()
+    reader = TransferReader(
+        loader.main.parent,
+        problems,
+        loader.named,
+        saw_every_name=loader.saw_every_name,
+        smtp=smtp and smtp.settings,
+    )
     connections, transfers = reader.read()
     routines = RoutineReader(loader.main.parent, problems, loader.named, reader.points, reader.groups).read(
         transfers
@@ -87,7 +94,6 @@ def _read_config(
     audit, known = loader.audit(), len(problems)
     addins, inputs = loader.addins(), loader.inputs()
     warnings, problems[known:] = problems[known:], []
-    smtp, monitors = loader.mail.read()
     return Config(
         loader.files,
         loader.home(root.state_folder, connections),

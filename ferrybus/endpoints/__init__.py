@@ -30,6 +30,8 @@ ENDPOINTS: Registry[Endpoint] = Registry(
         "file": "ferrybus.endpoints.local.endpoint:FileEndpoint",
         "ftp": "ferrybus.endpoints.ftp:FtpEndpoint",
         "http": "ferrybus.endpoints.http.endpoint:HttpEndpoint",
+        "imap": "ferrybus.endpoints.imap.endpoint:ImapEndpoint",
+        "mail": "ferrybus.endpoints.mail.destination:MailEndpoint",
         "s3": "ferrybus.endpoints.objects.s3:S3Endpoint",
         "servicebus": "ferrybus.endpoints.servicebus:ServiceBusEndpoint",
         "sftp": "ferrybus.endpoints.sftp:SftpEndpoint",

@@ -3,11 +3,16 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
+from ferrybus.endpoints.errors import EndpointError
 from ferrybus.endpoints.sending import Outgoing, SendingEndpoint
 
 Outcome = Literal["complete", "abandon", "dead_letter"]
+
+
+class NotYet(EndpointError):
+    """The message cannot leave the queue at present, and is still held."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class Message:
     enqueued_ns: int | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """What else must go along if the message is relayed, as JSON. A sender ignores the keys that it does not know."""
+    refusal: str = ""
+    """Why a received message cannot be delivered. It then fails, with these words."""
+    sent_with: Sequence[str] = ()
+    """The ids of all that came in one piece with it, as a mail's attachments do. They leave the queue together."""
 
 
 class QueueEndpoint(SendingEndpoint):
@@ -43,6 +52,29 @@ class QueueEndpoint(SendingEndpoint):
     called = "a queue"
     unit = "message"
     repeat_setting = "duplicate_window"
+
+    assumption: ClassVar[str] = "nobody else reads the queue"
+    """Completes "provided that ...", in the guarantee that `check` states."""
+
+    if_absent: ClassVar[str] = "the queue no longer offers it. Look in the dead-letter queue"
+    """Completes "not sent: ...", for a failed message that has not come again."""
+
+    counts_deliveries: ClassVar[bool] = True
+    """False if abandoning a message costs nothing, and the messages behind it come before it comes again."""
+
+    @property
+    def dead_letters(self) -> str:
+        """Where a dead-lettered message goes."""
+        return "the dead-letter queue"
+
+    @property
+    def poll_every(self) -> float:
+        """Seconds from one `receive` that finds nothing to the next, in a continuous transfer."""
+        return 0.25
+
+    def holds(self, message: Message) -> bool:
+        """False once it is known to have lost a message that it received."""
+        return True
 
     @property
     @abstractmethod
@@ -77,7 +109,8 @@ class QueueEndpoint(SendingEndpoint):
         """Whatever comes of it, the message is no longer held. An abandoned one may come again at once.
 
         Raises Missing if the lock has been lost. Then the broker hands the message out again, unless the lock
-        went with this very settlement and its answer was lost.
+        went with this very settlement and its answer was lost. Raises NotYet, and goes on holding the message,
+        while others that were `sent_with` it are unsettled. It is settled again once one of those has left.
         """
 
     @abstractmethod

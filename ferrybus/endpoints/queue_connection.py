@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from ferrybus.endpoints.base import Entry
 from ferrybus.endpoints.errors import Missing
-from ferrybus.endpoints.queue import Message, Outcome, QueueEndpoint
+from ferrybus.endpoints.queue import Message, NotYet, Outcome, QueueEndpoint
 from ferrybus.endpoints.sending_connection import AsFolder, SendingConnection
 
 
@@ -16,6 +16,7 @@ class QueueConnection(SendingConnection):
     def __init__(self, queue: QueueEndpoint, type: str, name: str = "") -> None:
         self.queue = queue
         self.held: dict[str, Message] = {}  # by path
+        self.given_back: set[str] = set()  # the paths of messages that were let go only to save memory
         super().__init__(queue, type, name, _HeldMessages(queue, self.held))
 
     async def start_over(self, fresh: Self) -> None:
@@ -28,6 +29,8 @@ class QueueConnection(SendingConnection):
     async def receive(self, limit: int) -> dict[str, Message]:
         with self._doing("receive from", self.address):
             received = {path_of(message): message for message in await self.queue.receive(limit)}
+        for path in [path for path, each in self.held.items() if not self.queue.holds(each)]:
+            del self.held[path]
         self.held.update(received)
         return received
 
@@ -38,11 +41,23 @@ class QueueConnection(SendingConnection):
         try:
             with self._doing(outcome.replace("_", "-"), f"the message {self.held[path].name}"):
                 await self.queue.settle(self.held[path], outcome, reason)
-        except Missing:
-            del self.held[path]
+        except NotYet:
             return False
-        del self.held[path]
+        except Missing:
+            self.held.pop(path, None)
+            return False
+        self.held.pop(path, None)
         return True
+
+    def left_over(self) -> dict[str, Message]:
+        """The held messages that came in one piece with others which have left."""
+        ids = {each.id for each in self.held.values()}
+        return {path: each for path, each in self.held.items() if not ids.issuperset(each.sent_with)}
+
+    async def give_back(self) -> None:
+        for path in list(self.held):
+            await self.settle(path, "abandon")
+            self.given_back.add(path)
 
     async def send(self, message: Message) -> None:
         with self._doing("send to", self.address):

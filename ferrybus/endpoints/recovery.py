@@ -19,7 +19,8 @@ def without_secrets(settings: Settings) -> dict[str, Any] | None:
     def plain(value: Any) -> Any:
         match value:
             case Settings():
-                return {key: plain(item) for key, item in value if key in value.model_fields_set}
+                fields, given = type(value).model_fields, value.model_fields_set
+                return {fields[key].alias or key: plain(item) for key, item in value if key in given}
             case dict():
                 return {key: plain(item) for key, item in value.items()}
             case list():

@@ -1,6 +1,7 @@
 """Reading the sections `connections`, `groups` and `transfers`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,9 +21,12 @@ from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.reader import SectionReader, misspelling
 from ferrybus.config.sections.steps import Sides, StepReader
 from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
+from ferrybus.endpoints.mail.destination import MailSettings
+from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.connection_data import ConnectionData, DataError, fill
 from ferrybus.foundation.errors import Problem, suggest
 from ferrybus.foundation.macros import as_text, check_macros
+from ferrybus.foundation.plugins import PluginError
 from ferrybus.foundation.secrets import CONNECTION
 from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings
 from ferrybus.foundation.validation import S, keys_of, validate
@@ -55,10 +59,17 @@ class ConnectionSettings(Settings):
 
 class TransferReader(SectionReader):
     def __init__(
-        self, folder: Path, problems: list[Problem], named: Mapping[str, Section], *, saw_every_name: bool
+        self,
+        folder: Path,
+        problems: list[Problem],
+        named: Mapping[str, Section],
+        *,
+        saw_every_name: bool,
+        smtp: SmtpSettings | None = None,
     ) -> None:
         super().__init__(folder, problems)
         self._named = named
+        self._smtp = smtp
         self._saw_every_name = saw_every_name
         self.groups: dict[str, GroupSettings | None] = {}
         self.points: dict[str, ConnectionData | None] = {}  # the data of each connection that is sound
@@ -280,7 +291,7 @@ class TransferReader(SectionReader):
     def _side(
         self, section: Section, key: str, model: type[S], connections: dict[str, EndpointConfig | None]
     ) -> tuple[EndpointConfig | None, S | None]:
-        own, rest = section.split(set(keys_of(model)))
+        own, rest = section.split(set(keys_of(model)) - self._keys_of_queue(section, connections))
         side_keys = [*keys_of(model), "connection"]
         before = len(self._problems)
         endpoint = self._endpoint_of_side(rest, side_keys, connections)
@@ -303,6 +314,19 @@ class TransferReader(SectionReader):
                 self._complain(section.position, "'path' is missing. Name the folder.")
             return None, None
         return endpoint, settings
+
+    def _keys_of_queue(self, side: Section, connections: dict[str, EndpointConfig | None]) -> set[str]:
+        """A queue may give a meaning of its own to a folder's keys, as a mail folder does to `match` and `after`."""
+        connection = connections.get(str(side.get("connection")))
+        with suppress(PluginError):
+            plugin = (
+                connection.plugin
+                if connection
+                else ENDPOINTS.load(str(side.get("type", "file")), self._folder)
+            )
+            if issubclass(plugin, QueueEndpoint):
+                return set(keys_of(plugin.settings_model()))
+        return set()
 
     def _only(self, keys: set[str], section: Section, what: str) -> Section:
         own, others = section.split(keys)
@@ -363,4 +387,6 @@ class TransferReader(SectionReader):
         outside = CONNECTION.set(name)
         loaded = self._plugin(ENDPOINTS, section, other_keys)
         CONNECTION.reset(outside)
+        if loaded and isinstance(settings := loaded[1], MailSettings) and not settings.smtp:
+            loaded = loaded[0], settings.model_copy(update={"smtp": self._smtp})
         return EndpointConfig(loaded[0], section["type"], name, loaded[1], base, section) if loaded else None

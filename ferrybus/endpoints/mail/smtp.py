@@ -23,12 +23,6 @@ from ferrybus.foundation.tls import client_context
 _CLOSING, _LOG_IN_FIRST = 421, 530
 _LONGEST_FOR_TEXT = 600.0  # what RFC 5321 allows a server
 _FAULTS = (smtp.SMTPException, OSError, ValueError, FerrybusError)
-_EXCHANGE = "https://outlook.office365.com"
-_EXCHANGE_BY_AUTHORITY = {
-    "login.microsoftonline.us": "https://outlook.office365.us",
-    "login.chinacloudapi.cn": "https://partner.outlook.cn",
-    "login.partner.microsoftonline.cn": "https://partner.outlook.cn",
-}
 # Microsoft 365 refuses a right password with these, and Gmail with the last.
 _PASSWORDS_ARE_OFF = ("5.7.30", "5.7.139", "5.7.9")
 
@@ -36,10 +30,13 @@ _PASSWORDS_ARE_OFF = ("5.7.30", "5.7.139", "5.7.9")
 class Unusable(FerrybusError):
     """No mail can go at present."""
 
-    def __init__(self, message: str, *, refused_login: bool = False, in_mail: bool = False) -> None:
+    def __init__(
+        self, message: str, *, refused_login: bool = False, in_mail: bool = False, was_refused: bool = False
+    ) -> None:
         super().__init__(message)
         self.refused_login = refused_login
         self.in_mail = in_mail  # it broke off while it was given the text, so this mail may be the cause
+        self.is_unanswered = in_mail and not was_refused  # so the server may have taken this mail
 
 
 @dataclass
@@ -47,6 +44,7 @@ class Result:
     accepted: list[str] = field(default_factory=list)
     deferred: dict[str, str] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
+    receipt: str = ""  # the server's words on taking it, which often hold its queue id
 
 
 class SmtpSession:
@@ -54,34 +52,43 @@ class SmtpSession:
         self._settings = settings
         self._client: smtp.SMTP | None = None
 
-    async def send(self, message: bytes, recipients: Sequence[str], unanswered: int) -> Result:
+    async def open(self) -> int | None:
+        """Logs in, unless it has. Returns the bytes that the server takes in one mail, if it says."""
+        try:
+            client = self._client or await self._log_in()
+        except _FAULTS as error:
+            raise self._give_up(error, self._settings.timeout) from None
+        size = client.esmtp_extensions.get("size", "")
+        return (size.isdecimal() and int(size)) or None
+
+    async def send(
+        self, message: bytes, recipients: Sequence[str], unanswered: int, *, to_all_or_none: bool = False
+    ) -> Result:
         """A server that left this mail `unanswered` before may be slow, and take it each time. It gets longer."""
-        result, wanted, in_mail, timeout = Result(), [], False, self._settings.timeout
+        result, in_mail, timeout = Result(), False, self._settings.timeout
         for_text = max(min(timeout * 4 ** min(unanswered, 10), _LONGEST_FOR_TEXT), timeout)
         try:
             client = await self._begin()
-            for recipient in recipients:
+            wanted = await self._name_recipients(client, recipients, result)
+            if in_mail := len(wanted) >= (len(recipients) if to_all_or_none else 1):
                 try:
-                    await client.rcpt(recipient)
-                    wanted.append(recipient)
-                except smtp.SMTPRecipientRefused as refusal:
-                    self._note(result, [recipient], refusal)
-            if in_mail := bool(wanted):
-                try:
-                    await client.data(message, timeout=for_text)
-                    result.accepted = wanted
+                    receipt = await client.data(message, timeout=for_text)
+                    result.accepted, result.receipt = wanted, self._answer(receipt)
                 except smtp.SMTPDataError as refusal:
                     self._note(result, wanted, refusal)
         except _FAULTS as error:
             raise self._give_up(error, for_text if in_mail else timeout, in_mail=in_mail) from None
         return result
 
-    async def probe(self) -> str:
-        """Logs in and names the sender, but sends no mail."""
+    async def probe(self, recipients: Sequence[str] = ()) -> str:
+        """Logs in and names the sender and these recipients, but sends no mail."""
+        result = Result()
         try:
-            await self._begin()
+            await self._name_recipients(await self._begin(), recipients, result)
         except _FAULTS as error:
             raise self._give_up(error, self._settings.timeout) from None
+        for recipient, answer in result.refused.items():
+            raise FerrybusError(f"{self._server} refuses {recipient}: {answer}")
         return f"{self._server} takes mail from {split_mailbox(self._settings.sender)[1]}"
 
     async def peer_certificate(self) -> bytes | None:
@@ -107,6 +114,19 @@ class SmtpSession:
             self._client.close()
             self._client = None
 
+    async def _name_recipients(
+        self, client: smtp.SMTP, recipients: Sequence[str], result: Result
+    ) -> list[str]:
+        """Returns those that the server takes."""
+        wanted = []
+        for recipient in recipients:
+            try:
+                await client.rcpt(recipient)
+                wanted.append(recipient)
+            except smtp.SMTPRecipientRefused as refusal:
+                self._note(result, [recipient], refusal)
+        return wanted
+
     async def _begin(self) -> smtp.SMTP:
         sender = split_mailbox(self._settings.sender)[1]
         if self._client:
@@ -115,20 +135,27 @@ class SmtpSession:
                 await self._client.mail(sender)
                 return self._client
             self.abort()
+        client = await self._log_in()
+        await client.mail(sender)
+        return client
+
+    async def _log_in(self) -> smtp.SMTP:
         settings = self._settings
         # Before connecting, so that the server is not kept waiting.
-        password, token = settings.password and settings.password.reveal(), await self._fetch_token()
+        password, token = settings.password and settings.password.reveal(), await settings.fetch_token()
         client = await self._connect()
-        if token:
+        try:
             await client.ehlo()
+        except smtp.SMTPHeloError:  # a server that has no extensions
+            await client.helo()
+        if token:
             if "xoauth2" not in client.server_auth_methods:
                 raise FerrybusError(
                     f"{self._server} does not offer XOAUTH2. Check 'host', or use 'password'."
                 )
-            await client.auth_xoauth2(settings.user or sender, token)
+            await client.auth_xoauth2(settings.user or split_mailbox(settings.sender)[1], token)
         elif settings.user and password:
             await client.login(settings.user, password)
-        await client.mail(sender)
         return client
 
     async def _connect(self) -> smtp.SMTP:
@@ -151,13 +178,6 @@ class SmtpSession:
             await client.starttls()
         return client
 
-    async def _fetch_token(self) -> str | None:
-        settings = self._settings
-        if identity := settings.credential:
-            service = _EXCHANGE_BY_AUTHORITY.get(identity.authority or "", _EXCHANGE)
-            return (await identity.fetch_token(f"{service}/.default", settings.timeout)).value
-        return await settings.oauth2.fetch_token(settings.timeout) if settings.oauth2 else None
-
     @property
     def _server(self) -> str:
         return f"the mail server {self._settings.host}:{self._settings.port_number}"
@@ -166,16 +186,18 @@ class SmtpSession:
         self.abort()
         is_refusal = isinstance(error, smtp.SMTPAuthenticationError) and error.code >= 500
         refused_login = is_refusal or isinstance(error, LoginFailed)
-        return Unusable(self._explain(error, seconds), refused_login=refused_login, in_mail=in_mail)
+        was_refused = isinstance(error, smtp.SMTPDataError) and error.code >= 400
+        why = self._explain(error, seconds)
+        return Unusable(why, refused_login=refused_login, in_mail=in_mail, was_refused=was_refused)
 
     def _note(self, result: Result, recipients: list[str], refusal: smtp.SMTPResponseException) -> None:
-        if refusal.code in (_CLOSING, _LOG_IN_FIRST):  # nothing to do with this mail
+        if refusal.code in (_CLOSING, _LOG_IN_FIRST) or refusal.code < 400:  # no verdict on this mail
             raise refusal
         (result.refused if refusal.code >= 500 else result.deferred).update(
             dict.fromkeys(recipients, self._answer(refusal))
         )
 
-    def _answer(self, error: smtp.SMTPResponseException) -> str:
+    def _answer(self, error: smtp.SMTPResponseException | smtp.SMTPResponse) -> str:
         said = explain(FerrybusError(f"{error.code} {error.message}"), self._settings)
         return printable(" ".join(said.split()))[:200]
 

@@ -1,5 +1,6 @@
 """What a transfer's settings can promise, in one line."""
 
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.transfer.definition import Destination, Transfer
 
@@ -10,8 +11,8 @@ def state_guarantee(transfer: Transfer, route: str = "") -> str:
     destinations = (each for each in transfer.destinations.values() if each.route.name == route)
     promises = dict.fromkeys(_promise(each, doubt, resends) for each in destinations)
     source = transfer.source.settings
-    if transfer.source.is_queue:
-        condition = "nobody else reads the queue"
+    if isinstance(queue := transfer.source.connection, QueueConnection):
+        condition = queue.queue.assumption
     elif source.marker:
         condition = "the producer writes each marker last"
     elif source.quiet_for:

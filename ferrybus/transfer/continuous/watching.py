@@ -39,7 +39,6 @@ _DECISIONS = (
     FileEvent.FORGOTTEN,
     FileEvent.REPLAYED,
 )
-_SHORTEST_RECEIVE = 0.25  # for a queue that says at once that it is empty
 _TURN = 0.1
 
 
@@ -186,7 +185,7 @@ class _Watch:
                 return True
         except FerrybusError as fault:
             state.fault = fault
-        await self._sleep(began + _SHORTEST_RECEIVE - time.monotonic())
+        await self._sleep(min(began + queue.queue.poll_every, state.due_at) - time.monotonic())
         return False
 
     async def _sleep(self, seconds: float) -> None:

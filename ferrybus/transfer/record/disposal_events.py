@@ -48,8 +48,8 @@ def file_disposed(pickup: Pickup, action: Disposal, message: str, left: Remember
     return Fact(pickup, FileEvent.DISPOSED, message, data, effect="snapshot" if left else "close")
 
 
-def file_dead_lettered(pickup: Pickup) -> Fact:
-    message = f"moved to the dead-letter queue: {pickup.error}"
+def file_dead_lettered(pickup: Pickup, place: str) -> Fact:
+    message = f"moved to {place}: {pickup.error}"
     return Fact(pickup, FileEvent.DEAD_LETTERED, message, {"error": pickup.error}, "error", "close")
 
 

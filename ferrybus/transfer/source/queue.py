@@ -39,13 +39,13 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
     """
     known = _open_pickups(run, queue)
     seen: set[str] = set()
-    at_hand = dict(queue.held)
+    at_hand, is_tidying = dict(queue.held), False
     while at_hand or has_room(queue):
         run.check_stop()
         messages = at_hand or await with_retries(run, lambda: queue.receive(files_in_flight(run.transfer)))
-        at_hand = {}
         if not messages:
-            await _forget_absent(run, [each for path, each in known.items() if path not in seen])
+            seen, queue.given_back = seen | queue.given_back, set()
+            await _forget_absent(run, queue, [each for path, each in known.items() if path not in seen])
             return
         batch = Survey()
         seen.update(path for path in messages if path in known)
@@ -58,7 +58,12 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
                 batch.returned.append(pickup)
             elif message.session:
                 batch.blocked_sessions.add(message.session)
+        del messages, message  # or their bodies would still be in memory when the next ones come
         yield batch
+        at_hand = {} if is_tidying else queue.left_over()
+        is_tidying = bool(at_hand)
+        if not (at_hand or has_room(queue) or queue.queue.counts_deliveries):
+            await queue.give_back()  # or those that fail would keep all later ones waiting
 
 
 def has_room(queue: QueueConnection) -> bool:
@@ -73,10 +78,13 @@ def _open_pickups(run: Run, queue: QueueConnection) -> dict[str, Pickup]:
 
 def candidate_for(message: Message, pickup: Pickup | None = None) -> Candidate:
     envelope = Envelope(dict(message.headers), message.session, dict(message.metadata))
-    refusal = why_unsafe(message.name)
     return Candidate(
-        message.name, path_of(message), entry_of(message), refusal, pickup=pickup, envelope=envelope
+        message.name, path_of(message), entry_of(message), _refusal(message), pickup=pickup, envelope=envelope
     )
+
+
+def _refusal(message: Message) -> str | None:
+    return message.refusal or why_unsafe(message.name)
 
 
 async def settle(run: Run, pickup: Pickup, queue: QueueConnection) -> list[Fact]:
@@ -91,16 +99,15 @@ async def settle(run: Run, pickup: Pickup, queue: QueueConnection) -> list[Fact]
         settled, action = await queue.settle(pickup.path, "complete"), "completed"
     if settled:
         return [file_disposed(pickup, action, f"the message is {action}")]
-    return (
-        [] if pickup.vanished else [file_vanished(pickup, f"the message will be {action} if it comes again")]
-    )
+    when = "once all that came with it can go" if pickup.path in queue.held else "if it comes again"
+    return [] if pickup.vanished else [file_vanished(pickup, f"the message will be {action} {when}")]
 
 
 async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
     """Only for faults of the message itself. A destination that is down must not empty the queue."""
     limit = run.transfer.source.settings.dead_letter_after
     for pickup in [each for each in run.journal.ledger.pickups.values() if each.path in queue.held]:
-        hopeless = pickup.own_faults >= limit or (pickup.error and why_unsafe(pickup.name))
+        hopeless = pickup.own_faults >= limit or (pickup.error and _refusal(queue.held[pickup.path]))
         try:
             moved = (
                 hopeless and pickup.untouched and await queue.settle(pickup.path, "dead_letter", pickup.error)
@@ -111,10 +118,10 @@ async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:
             await run.report("folder.failed", str(refusal), "error", error=str(refusal))
             continue
         if moved:
-            await run.journal.commit(file_dead_lettered(pickup))
+            await run.journal.commit(file_dead_lettered(pickup, queue.queue.dead_letters))
 
 
-async def _forget_absent(run: Run, absent: list[Pickup]) -> None:
+async def _forget_absent(run: Run, queue: QueueConnection, absent: list[Pickup]) -> None:
     now, events = clock.now(), []
     for pickup in absent:
         if pickup.id not in run.journal.ledger.pickups:
@@ -122,6 +129,5 @@ async def _forget_absent(run: Run, absent: list[Pickup]) -> None:
         if pickup.vanished and now - pickup.vanished > FORGET_AFTER:
             events.append(file_forgotten(pickup, "it has not come again"))
         elif pickup.needs_source and now - pickup.last_seen > _GIVE_UP_AFTER:
-            message = "not sent: the queue no longer offers it. Look in the dead-letter queue"
-            events.append(file_abandoned(pickup, message, "error"))
+            events.append(file_abandoned(pickup, f"not sent: {queue.queue.if_absent}", "error"))
     await run.journal.commit(*events)

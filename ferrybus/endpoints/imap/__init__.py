@@ -1,0 +1,1 @@
+"""The attachments of the mail in one IMAP folder, as a queue."""
