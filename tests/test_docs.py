@@ -28,6 +28,7 @@ groups: {shops: [bank]}
 """
 BUS = "Endpoint=sb://acme.example/;SharedAccessKeyName=name;SharedAccessKey=c2VjcmV0"
 VARIABLES = {
+    "TEAMS_URL": "workflows://teams.invalid/flow/signature",
     **dict.fromkeys(("ORDERS_BUS", "LOG_BUS", "HEAD_OFFICE_BUS"), BUS),
     "ALERT_URL": "https://alerts.example",
     "LAKE_KEY": "c2VjcmV0",

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from ferrybus import __version__
+from ferrybus.foundation.version import __version__
 
 _ROLES = ("scheduler", "continuous", "addins", "monitors", "inputs", "console")
 _USER_ROLES = ("viewer", "operator", "admin")

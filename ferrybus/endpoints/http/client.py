@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from ferrybus import __version__
 from ferrybus.endpoints.errors import LoginFailed
 from ferrybus.endpoints.http.patterns import Filling, escaped
 from ferrybus.endpoints.http.settings import HttpSettings
@@ -21,6 +20,7 @@ from ferrybus.foundation.errors import FerrybusError, SettingError, UsageError
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.tls import client_context, is_loopback, present_certificate
 from ferrybus.foundation.validation import find_values
+from ferrybus.foundation.version import __version__
 
 _EARLIEST_RENEWAL = 240  # TokenCache renews this long before the end
 _SHORTEST_SECRET, _SHORTEST_URL_PART = 4, 8
