@@ -43,6 +43,7 @@ FILES = {
     ),
     **dict.fromkeys(("book.sh", "convert.py"), "#!/bin/sh\n"),
     "keys/known_hosts": "",
+    "bank-password": "secret",
 }
 
 

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ferrybus.foundation.references import file_path
 from ferrybus.foundation.secrets import Secret
-from ferrybus.foundation.settings import Settings, local_path
+from ferrybus.foundation.settings import Settings
 
 
 class _LiteralSecret(Exception):
@@ -28,8 +29,8 @@ def without_secrets(settings: Settings) -> dict[str, Any] | None:
             case Path():
                 return os.path.abspath(value)
             case Secret(reference=str(reference)):
-                if file := re.fullmatch(r"\$\{file:(.+)\}", reference):
-                    return f"${{file:{os.path.abspath(local_path(file[1].strip(), settings.config_folder))}}}"
+                if file := re.fullmatch(r"\$\{(file:.+)\}", reference):
+                    return f"${{file:{os.path.abspath(file_path(file[1], settings.config_folder))}}}"
                 return reference
             case Secret():
                 raise _LiteralSecret

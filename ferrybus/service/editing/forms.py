@@ -7,6 +7,7 @@ from typing import Any
 from ferrybus.config.catalogue import PluginType
 from ferrybus.config.model import InputSettings, RootSettings
 from ferrybus.config.sections.groups import GroupSettings
+from ferrybus.config.sections.steps import StepSettings
 from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.secrets import Secret
@@ -69,7 +70,13 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
         "connection", "choice", "A connection point, or a group of them.", names=NAMED_BY["connection"]
     )
     task = {"widget": "object", "types": "task", "fields": _fields(TaskSettings)}
-    step = {"types": "step", "fields": [point | {"common": False, "about": "Whose data `{CP:xpath}` reads."}]}
+    step = {
+        "types": "step",
+        "fields": [
+            point | {"common": False, "about": "Whose data `{CP:xpath}` reads."},
+            *_fields(StepSettings),
+        ],
+    }
 
     def side(key: str, about: str, model: type[Settings]) -> Field:
         return _part(key, "object", about, types="endpoint", fields=[point, *_fields(model)], required=True)
