@@ -126,6 +126,18 @@ class ReplyEvent:
     )
 
 
+class MailboxEvent:
+    """The types of events about a file in a mailbox. Each has the local `path`, which ties it to the file's story."""
+
+    UPLOADED = _declare(7100, "mailbox.uploaded", "A partner has uploaded a whole file.")
+    DOWNLOADED = _declare(7101, "mailbox.downloaded", "A partner has fetched all of a file from `/out`.")
+    RENAMED = _declare(7102, "mailbox.renamed", "A partner has renamed a finished upload.")
+    REMOVED = _declare(7103, "mailbox.removed", "An upload was taken back, or could not be acknowledged.")
+    DISCARDED = _declare(7104, "mailbox.discarded", "An upload broke off or was refused, and left no file.")
+
+    OF_A_FILE = (UPLOADED, DOWNLOADED, RENAMED, REMOVED)
+
+
 _declare(1000, "run.started", "A run has begun, and has something to do or to report.")
 _declare(1001, "run.finished", "A run has ended. `data` has its counts.")
 _declare(1002, "run.failed", "A run could not go on.")
@@ -191,6 +203,11 @@ _declare(6005, "addin.rewound", "An addin's cursor has been moved.")
 _declare(7000, "input.failing", "An input cannot receive, and tries again with back-off.")
 _declare(7001, "input.recovered", "A failing input works again.")
 _declare(7002, "input.rejected", "An input refused a message.")
+_declare(7110, "mailbox.failing", "A mailbox has trouble that needs a person. `data` has its `kind`.")
+_declare(7111, "mailbox.recovered", "That trouble is over.")
+_declare(
+    7112, "mailbox.login_failed", "A partner's login has failed. After 20 in a row, one a minute counts them."
+)
 _declare(8000, "service.started", "`ferrybus serve` has started.")
 _declare(8001, "service.stopped", "`ferrybus serve` has stopped.")
 _declare(8002, "state.started", "Someone has started a new log in place of a lost one.")

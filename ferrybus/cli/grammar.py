@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ferrybus.foundation.version import __version__
 
-_ROLES = ("scheduler", "continuous", "addins", "monitors", "inputs", "console")
+_ROLES = ("scheduler", "continuous", "addins", "monitors", "inputs", "console", "mailboxes")
 _USER_ROLES = ("viewer", "operator", "admin")
 _SCOPES = ("read", "metrics", "operate", "content", "events", "configure", "administer")
 
@@ -302,6 +302,11 @@ def _declare_service(command: _Commands) -> None:
     add("--team", metavar="NAME", action="append", default=[], help=about)
     add("--no-team", action="store_true", help="for `team`: they see every transfer")
     add("--successor", metavar="USER", help="for `remove`: who gets their tokens (default: they are revoked)")
+
+    add = command(
+        "mailbox", "mailbox:mailbox", "make a password hash or token for a mailbox, or show the host key"
+    )
+    add("action", choices=["password", "token", "host-key"])
 
     add = command("token", "token:token", "manage the API's tokens; `create` prints a new one, once")
     add("action", choices=["create", "list", "revoke", "confirm"])

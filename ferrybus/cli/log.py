@@ -16,6 +16,7 @@ from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
 from ferrybus.service import decisions
 from ferrybus.service.housekeeping.cleanings import last_cleaning
+from ferrybus.service.mailboxes.stories import with_mailbox_events
 from ferrybus.service.replies import match_replies
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer import mounts
@@ -41,6 +42,7 @@ def _with_storage(
 async def trace(options: Namespace, storage: Storage) -> int:
     stories = await story.trace(storage.log, options.name, or_any_value=True)
     stories = await story.with_uses(storage.log, stories, options.name)
+    stories = await with_mailbox_events(storage.log, stories, options.name)
     if not stories:
         output.complain(f"the log has no file called '{options.name}'. A glob works too, in quotes: '*part*'")
         return FAILED
@@ -53,7 +55,7 @@ async def trace(options: Namespace, storage: Storage) -> int:
                 output.say()
             output.show_story(shown := story.without_other_parts(events, options.name))
             if others := len(events) - len(shown):
-                whole = f"ferrybus trace {events[0].headers['pickup']}"
+                whole = f"ferrybus trace {output.subject_of(events).headers['pickup']}"
                 output.say(f"  Left out: {count(others, 'event')} of its other parts. See `{whole}`.")
     return DONE
 

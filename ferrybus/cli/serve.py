@@ -49,6 +49,8 @@ _NEWS = (
     "mail.failing",
     "mail.recovered",
     "mail.refused",
+    "mailbox.failing",
+    "mailbox.recovered",
     "config.loaded",
     "config.refused",
     "schedule.missed",
@@ -133,6 +135,8 @@ def _summary(config: Config, roles: Collection[str]) -> str:
         "addins": count(len(config.addins), "addin"),
         "monitors": count(len(config.monitors), "monitor"),
     }
+    if config.mailboxes:
+        parts["mailboxes"] = count(len(config.mailboxes.settings.accounts), "mailbox account")
     served = ", ".join(text for role, text in parts.items() if role in roles)
     served = served or ("only the console" if "console" in roles else "nothing")
     return f"serving {served} (version {config.version})"

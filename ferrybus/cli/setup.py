@@ -13,6 +13,7 @@ from ferrybus.config.catalogue import installed_types
 from ferrybus.config.checks.connecting import try_connections
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.checks.expiry import Notice
+from ferrybus.config.checks.mailboxes import guarantees
 from ferrybus.config.model import Config
 from ferrybus.config.schema import json_schema
 from ferrybus.foundation.errors import UsageError, describe
@@ -63,6 +64,10 @@ def _check(options: Namespace) -> int:
         facts = {key: value for key, value in asdict(each).items() if value}
         line = f"{each.transfer}{each.route and f', route {each.route}'}: {each.guarantee}"
         output.answer(facts, line, as_json=options.json)
+    for name, guarantee in guarantees(config):
+        output.answer(
+            {"mailbox": name, "guarantee": guarantee}, f"mailbox {name}: {guarantee}", as_json=options.json
+        )
     if not options.json:
         own = {routine for routine, _ in config.task_sections}
         for routine in config.routines.values():

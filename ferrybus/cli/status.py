@@ -35,6 +35,9 @@ async def status(options: Namespace) -> int:
         _show_pause(event, as_json=options.json)
     for event in found.failing_inputs:
         _show_input(event, as_json=options.json)
+    for event in found.mailbox_troubles:
+        facts = {"mailbox": event.headers["mailbox"], "state": "failing", **event.data}
+        output.answer(facts | {"since": event.time}, event.message, "error", as_json=options.json)
     for addin in found.addins:
         _show_addin(addin, as_json=options.json)
     for monitor in found.monitors:

@@ -94,7 +94,7 @@ class ConsoleServer:
         from ferrybus.console.rendering import compile_templates
         from ferrybus.service.http_server import HttpServer
 
-        server = HttpServer(create_app(console), self._tls and self._tls.context)
+        server = HttpServer(create_app(console), self._tls.context if self._tls else None)
         await asyncio.to_thread(compile_templates)
         await asyncio.wait([warming], timeout=_WARMING_SECONDS)
         await server.start(self._listener)

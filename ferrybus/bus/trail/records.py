@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ferrybus.bus.event_types import FileEvent, ReplyEvent
+from ferrybus.bus.event_types import FileEvent, MailboxEvent, ReplyEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.bus.wire import ENGINE_SOURCE
 from ferrybus.foundation.clock import timestamp
@@ -27,7 +27,8 @@ _PROGRESS = frozenset(
         *(FileEvent.POSTPONED, FileEvent.SUMMARISED, FileEvent.ISOLATED, FileEvent.WAITING),
     )
 )
-_ALWAYS = ("file.", "reply.", "audit.", "config.loaded")  # how such types begin
+_OF_A_FILE = ("file.", "reply.", *MailboxEvent.OF_A_FILE)
+_ALWAYS = (*_OF_A_FILE, "audit.", "config.loaded")  # how such types begin
 _DECIDED = {
     (ReplyEvent.SETTLED, "accepted"): "accepted",
     (ReplyEvent.SETTLED, "refused"): "refused",
@@ -95,7 +96,7 @@ def entry_for(event: Event) -> Entry | None:
     fields = {"time": timestamp(event.time), "type": type, "message": event.message}
     if file := pickup or data.get(COPY_USES.get(type, "")):
         fields["file"] = str(file)
-    if pickup or type.startswith(("file.", "reply.")):
+    if pickup or type.startswith(_OF_A_FILE):
         is_left_out = type == FileEvent.CARRIED and not data.get("paths")
         decided = "skipped" if is_left_out else _DECIDED.get((type, str(data.get("decision"))))
         fields["outcome"] = decided or _SAID_OTHERWISE.get(type) or type.partition(".")[2]

@@ -47,7 +47,7 @@ def own_expiries(config: Config) -> Iterator[tuple[Owner, Expiry]]:
     parts = [(owner, each.settings) for owner, each in _endpoints(config)]
     parts += [(Owner("addin", name), each.settings) for name, each in config.addins.items()]
     parts += [(Owner("input", name), each.settings) for name, each in config.inputs.items()]
-    sections = {"smtp": config.smtp, "console": config.written_console}
+    sections = {"smtp": config.smtp, "console": config.written_console, "mailboxes": config.mailboxes}
     parts += [(Owner("section", name), each.settings) for name, each in sections.items() if each]
     for owner, settings in parts:
         for key, path in _files(settings):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ferrybus.config.checks.excuses import is_excused
 from ferrybus.config.checks.overlap import reaches
 from ferrybus.config.checks.places import example_macros
 from ferrybus.config.console_tls import server_context
@@ -12,6 +13,7 @@ from ferrybus.config.model import Config
 from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.foundation.errors import FerrybusError, Problem, SettingError
 from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.validation import find_values
 from ferrybus.foundation.yaml_file import Section
 
@@ -26,7 +28,7 @@ def check_mailboxes(config: Config) -> Iterator[Problem]:
         for path in settings.host_keys:
             read_host_key(path)
     except FerrybusError as error:
-        yield _problem(section, error)
+        yield from _unless_excused(error, settings, section)
     if config.home.log and settings.sftp and not settings.host_keys:
         advice = "with `log`, any node may serve, and each would make its own host key. Add 'host_keys'."
         yield Problem(section.where("sftp"), f"sftp: {advice}")
@@ -56,10 +58,10 @@ def guarantees(config: Config) -> Iterator[tuple[str, str]]:
         yield name, "; ".join(said)
 
 
-def _problem(section: Section, error: FerrybusError) -> Problem:
-    if isinstance(error, SettingError):
-        return Problem(section.where(error.key), f"{error.key}: {error}")
-    return Problem(section.position, str(error))
+def _unless_excused(error: FerrybusError, settings: Settings, section: Section) -> Iterator[Problem]:
+    key = error.key if isinstance(error, SettingError) else ""
+    if not is_excused(error, settings, section):
+        yield Problem(section.where(key), f"{key}: {error}".removeprefix(": "))
 
 
 def _check_logins(settings: MailboxesSettings, section: Section) -> Iterator[Problem]:
@@ -69,7 +71,7 @@ def _check_logins(settings: MailboxesSettings, section: Section) -> Iterator[Pro
         try:
             keys, password, tokens = read_credentials(account)
         except FerrybusError as error:
-            yield _problem(own, error)
+            yield from _unless_excused(error, account, own)
             continue
         if not ((settings.sftp and (keys or password)) or (settings.https and tokens)):
             advice = "A key or a password needs 'sftp', and a token needs 'https'."
@@ -114,4 +116,5 @@ def _own_files(config: Config, settings: MailboxesSettings) -> Iterator[Path]:
     models = [settings, config.console, *(each.settings for each in ends), *(each.settings for each in steps)]
     named = [path for _, path in find_values(Path, models) if path.is_file()]
     named += [secret.file for _, secret in find_values(Secret, models) if secret.file]
-    return (Path(os.path.realpath(each)) for each in (*config.files, *config.as_read.contents, *named))
+    named += [*config.files, *map(Path, config.as_read.contents)]
+    return (each.resolve() for each in named)

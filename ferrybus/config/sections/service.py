@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from ferrybus.foundation.settings import Duration, OneOrMany, Settings, Size
 from ferrybus.routines.definition import Capabilities
 
-Role = Literal["scheduler", "continuous", "addins", "monitors", "inputs", "console"]
+Role = Literal["scheduler", "continuous", "addins", "monitors", "inputs", "console", "mailboxes"]
 ROLES: tuple[Role, ...] = get_args(Role)
 
 

@@ -13,6 +13,7 @@ AND +state NOT IN {(*OPEN_STATES, "awaiting_reply", "overdue", "unclear", "unmat
 def delete_before(view: sqlite3.Connection, day: str) -> None:
     """Within a transaction. It may read all names and hashes, so it is for once a day."""
     view.execute("DELETE FROM batches WHERE started < ? AND state != 'running'", (day,))
+    view.execute("DELETE FROM uploads WHERE time < ?", (day,))
     if view.execute(_OLD_FILES, {"day": day}).fetchone():
         for table, column in (
             ("names", "file"),

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ferrybus.bus import wire
-from ferrybus.bus.event_types import FileEvent, ReplyEvent
+from ferrybus.bus.event_types import FileEvent, MailboxEvent, ReplyEvent
 from ferrybus.bus.events import COPY_USES, Event
 from ferrybus.foundation.clock import timestamp
 from ferrybus.foundation.text import printable
 from ferrybus.log_addins.transfer_view.files import Delivery, FileRow, apply, connection_name
+from ferrybus.log_addins.transfer_view.mailboxes import adopt_upload, note_mailbox_event
 from ferrybus.log_addins.transfer_view.tables import LIST_DELIVERIES
 from ferrybus.log_addins.transfer_view.values import note_values
 
@@ -42,6 +43,8 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
         time, file = timestamp(event.time), None
         if (key := COPY_USES.get(event.type)) and (used := _find(view, files, event.data[key])):
             steps.append((used.number, event.position, time, event.type, event.level, _step(used, event)))
+        if event.type in MailboxEvent.OF_A_FILE:
+            note_mailbox_event(view, event, files.values())
         if "transfer" not in event.headers:
             continue
         if pickup := event.headers.get("pickup"):
@@ -58,6 +61,8 @@ def project(view: sqlite3.Connection, events: Sequence[Event]) -> None:
             if file.number is None or event.data.keys() & {"path", "paths", "reading", "remember"}:
                 file.number = file.number or _save(view, file)
                 _index(view, file)
+            if is_new and event.data["source"]["type"] == "file":
+                adopt_upload(view, event.data["path"], file.number)
             if event.type == FileEvent.FAILED and event.data["connection"]:
                 _note_partner(view, file, event.data["connection"])
             note_values(view, file.number, event)

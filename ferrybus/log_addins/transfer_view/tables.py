@@ -160,6 +160,10 @@ SELECT name, transfer, 'working', max(time), sum(picked_up), sum(1 - picked_up),
     WHERE replay_of IS NULL AND bundle IS NULL
     UNION ALL SELECT partner, transfer, time, 0, coalesce(size, 0) FROM delivery_list WHERE state = 'delivered'
 ) WHERE name IS NOT NULL AND transfer IS NOT NULL GROUP BY name, transfer;
+
+CREATE TABLE uploads (
+    path TEXT, position INTEGER, time TEXT, type TEXT, level TEXT, message TEXT, PRIMARY KEY (path, position)
+) WITHOUT ROWID;
 PRAGMA user_version = 4
 """
 _UPGRADES = {2: _FROM_2_TO_3, 3: _FROM_3_TO_4}

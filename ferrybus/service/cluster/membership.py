@@ -12,7 +12,7 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.service.cluster.node_reports import LEADER, PULSE, NodeReport, key_of, list_nodes
 from ferrybus.service.cluster.tenure import Tenure
 
-DUTIES = frozenset({"scheduler", "addins", "monitors"})
+DUTIES = frozenset({"scheduler", "addins", "monitors", "mailboxes"})
 LOOK_SECONDS = 0.25
 _TURN = 0.75  # left to each preferred node that is alive, before this one asks for the lead
 _MOST_TURNS = 3

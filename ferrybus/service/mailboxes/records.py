@@ -1,14 +1,19 @@
 """What mailboxes write to the log."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ferrybus.bus.events import Event, Level
+from ferrybus.bus.event_types import MailboxEvent
+from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.names import name_of
-from ferrybus.foundation.text import printable
+from ferrybus.foundation.text import byte_size, printable
+from ferrybus.service.mailboxes.folders import Place
 
-_TROUBLES = "mailbox/trouble/"
+_TROUBLES, _UPLOADS = "mailbox/trouble/", "mailbox/upload/"
+
+Record = Callable[[Event], Awaitable[None]]
 
 
 class Visitor(NamedTuple):
@@ -25,22 +30,40 @@ class Trouble(NamedTuple):
     kind: str
 
 
-def file_event(
-    type: str, account: str, local: str, message: str, data: Mapping[str, Any], level: Level = "info"
-) -> Event:
-    name = name_of(local)
+def file_event(type: str, place: Place, visitor: Visitor, message: str, data: Mapping[str, Any]) -> Event:
+    name, role = name_of(place.path), "sender" if place.side == "in" else "receiver"
+    who = {role: visitor.account, "address": visitor.address, "protocol": visitor.protocol}
     return Event(
         type=type,
-        level=level,
+        level="warning" if type in (MailboxEvent.REMOVED, MailboxEvent.DISCARDED) else "info",
         message=printable(f"{name}: {message}"),
-        headers={"mailbox": account, "file": name},
-        data={"name": name, "source_name": name, "path": local, **data},
+        headers={"mailbox": visitor.account, "file": name},
+        data={"name": name, "source_name": name, "path": place.local, **who, **data},
     )
 
 
-def upload_stream(upload_id: str) -> str:
-    """It holds the one event of that upload, by which the next start finds it."""
-    return f"mailbox/upload/{upload_id}"
+def uploaded(place: Place, visitor: Visitor, size: int, sha256: str) -> Event:
+    message = f"{byte_size(size)} uploaded by {visitor}"
+    return file_event(MailboxEvent.UPLOADED, place, visitor, message, {"size": size, "sha256": sha256})
+
+
+def as_upload(event: Event, upload_id: str) -> Event:
+    """In a stream of its own, by which the next start finds it from the draft's name."""
+    return replace(event, stream=_UPLOADS + upload_id, effect="close")
+
+
+async def retract(log: LogStore, upload_id: str) -> None:
+    """If the log has this upload, though it never got its name."""
+    for event in await log.read(stream=_UPLOADS + upload_id):
+        message = printable(f"{event.data['name']}: not kept, as the upload could not be acknowledged")
+        removed = Event(
+            type=MailboxEvent.REMOVED,
+            level="warning",
+            message=message,
+            headers=event.headers,
+            data=event.data,
+        )
+        await log.append([replace(removed, id=f"{event.id}-removed")])
 
 
 async def open_troubles(log: LogStore) -> list[Event]:

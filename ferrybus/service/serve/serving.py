@@ -22,6 +22,7 @@ from ferrybus.service.cluster.membership import DUTIES
 from ferrybus.service.cluster.node import ClusterNode, LoneNode
 from ferrybus.service.cluster.node_reports import keep_reporting
 from ferrybus.service.inputs.running import keep_input_running
+from ferrybus.service.mailboxes.serving import end_troubles, keep_serving
 from ferrybus.service.pausing import closures_in_force
 from ferrybus.service.replies import keep_matching
 from ferrybus.service.serve.addins import keep_addin_running
@@ -42,7 +43,7 @@ Notify = Callable[[str], None]  # for trouble that the log may not be able to ta
 AFTER_THE_DRAIN = 30.0  # seconds for a transfer's grace, and then for the addins to finish their batches
 _LOOK_SECONDS = 1.0
 _BETWEEN_REPEATS = 60.0  # of one complaint
-_NEW_WORK = ("reload", "inputs", "scheduler", "continuous")
+_NEW_WORK = ("reload", "inputs", "mailboxes", "scheduler", "continuous")
 
 
 def sparing(notify: Notify) -> Notify:
@@ -258,6 +259,10 @@ class Service:
         for name, each in config.inputs.items() if "inputs" in roles else ():
             take = partial(lambda own, stop: keep_input_running(own, log, notify), each)
             yield f"input {name}", Part("inputs", take, of(each.section), patience=0)
+        if "mailboxes" in roles and config.mailboxes:
+            yield "mailboxes", Part("mailboxes", partial(keep_serving, lambda: self.config, notify), True)
+        elif "mailboxes" in roles:
+            yield "mailboxes", Part("mailboxes", partial(end_troubles, log), False)
         if "monitors" in roles and (monitoring := Monitoring(config, self._storage)).couriers:
             sender = config.smtp and config.smtp.settings.sender
             for name, watcher in monitoring.watchers.items():
