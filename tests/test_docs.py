@@ -43,6 +43,7 @@ FILES = {
     ),
     **dict.fromkeys(("book.sh", "convert.py"), "#!/bin/sh\n"),
     "keys/known_hosts": "",
+    "keys/north.pub": "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43,
     "bank-password": "secret",
 }
 

@@ -251,7 +251,9 @@ class Config:
         return {"config_version": self.version, "executor": this_process()}
 
     def roles(self, without: Collection[str]) -> list[str]:
-        return [role for role in self.service.roles if role not in without]
+        """Without mailboxes that role is off, so that it makes no node a candidate for the lead."""
+        off = {*without} if self.mailboxes else {*without, "mailboxes"}
+        return [role for role in self.service.roles if role not in off]
 
     @property
     def continuous(self) -> list[str]:

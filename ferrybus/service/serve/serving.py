@@ -259,10 +259,10 @@ class Service:
         for name, each in config.inputs.items() if "inputs" in roles else ():
             take = partial(lambda own, stop: keep_input_running(own, log, notify), each)
             yield f"input {name}", Part("inputs", take, of(each.section), patience=0)
-        if "mailboxes" in roles and config.mailboxes:
+        if "mailboxes" in roles:
             yield "mailboxes", Part("mailboxes", partial(keep_serving, lambda: self.config, notify), True)
-        elif "mailboxes" in roles:
-            yield "mailboxes", Part("mailboxes", partial(end_troubles, log), False)
+        elif not config.mailboxes:
+            yield "mailboxes", Part("", partial(end_troubles, log), False)
         if "monitors" in roles and (monitoring := Monitoring(config, self._storage)).couriers:
             sender = config.smtp and config.smtp.settings.sender
             for name, watcher in monitoring.watchers.items():
