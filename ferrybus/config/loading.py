@@ -79,6 +79,7 @@ def _read_config(
     smtp, monitors = loader.mail.read()
     reader = TransferReader(
         loader.main.parent,
+        root.state_folder,
         problems,
         loader.named,
         saw_every_name=loader.saw_every_name,
@@ -165,7 +166,7 @@ def _read_home(path: Path) -> Home:
             key: section.split({name} if key == "connections" else set())[0]
             for key, section in loader.named.items()
         }
-        connections, _ = TransferReader(path.parent, problems, named, saw_every_name=False).read()
+        connections, _ = TransferReader(path.parent, state, problems, named, saw_every_name=False).read()
     loader.take_home(home)
     return loader.home(state, connections)
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from ferrybus.bus.sqlite.file import LOCKS_FOLDER
 from ferrybus.config.checks.replies import check_replies
 from ferrybus.config.checks.steps import misfits_along, misfits_in, misfits_of
 from ferrybus.config.checks.values import unknown_values
@@ -18,6 +20,7 @@ from ferrybus.config.model import (
     TransferConfig,
 )
 from ferrybus.config.sections.groups import GroupSettings
+from ferrybus.config.sections.limits import ClosedReader, Rate
 from ferrybus.config.sections.reader import SectionReader, misspelling
 from ferrybus.config.sections.steps import Sides, StepReader
 from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
@@ -28,10 +31,11 @@ from ferrybus.foundation.errors import Problem, suggest
 from ferrybus.foundation.macros import as_text, check_macros
 from ferrybus.foundation.plugins import PluginError
 from ferrybus.foundation.secrets import CONNECTION
-from ferrybus.foundation.settings import FolderPattern, LocalPath, Settings
+from ferrybus.foundation.settings import FolderPattern, LocalPath, OneOrMany, Settings
 from ferrybus.foundation.validation import S, keys_of, validate
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.processing_steps.conditions import Condition
+from ferrybus.routines.schedules.closed_times import ClosedSettings
 from ferrybus.transfer.replies.settings import ASKERS, Asker, ReplySettings
 from ferrybus.transfer.routes import MEMBERS_AT_ONCE, Route, RouteSettings
 from ferrybus.transfer.settings import (
@@ -55,12 +59,17 @@ class ConnectionSettings(Settings):
     """Values of your own, for `{CP:xpath}` to read."""
     data_file: LocalPath | None = None
     """An XML file, in place of `data`."""
+    closed: OneOrMany[ClosedSettings] | None = None
+    """Times at which nothing logs in to it, and files wait."""
+    bandwidth: Rate | None = None
+    """Bytes a second, such as `5MB` or `40Mbit`, for all its transfers on one machine and both directions together."""
 
 
 class TransferReader(SectionReader):
     def __init__(
         self,
         folder: Path,
+        state: Path,
         problems: list[Problem],
         named: Mapping[str, Section],
         *,
@@ -68,7 +77,7 @@ class TransferReader(SectionReader):
         smtp: SmtpSettings | None = None,
     ) -> None:
         super().__init__(folder, problems)
-        self._named = named
+        self._state, self._named = state, named
         self._smtp = smtp
         self._saw_every_name = saw_every_name
         self.groups: dict[str, GroupSettings | None] = {}
@@ -113,13 +122,26 @@ class TransferReader(SectionReader):
             return None
         if (section := fill(section, name, data, self._problems)) is None:
             return None
-        general, rest = section.split({"path"})
+        general, rest = section.split({"path", "bandwidth"})
+        windows, rest = rest.split({"closed"})
+        closed_times = self._closed.closed_times(name, windows) if "closed" in windows else None
         settings = self._validate(ConnectionSettings, general)
         base = as_text((settings and settings.path) or "")
         endpoint = self._endpoint(name, rest, base, keys_of(ConnectionSettings))
         if endpoint:
             self.points[name] = data
-        return endpoint and replace(endpoint, data=data, data_file=located.data_file)
+        rate = settings and settings.bandwidth
+        return endpoint and replace(
+            endpoint,
+            data=data,
+            data_file=located.data_file,
+            closed_times=closed_times,
+            bandwidth=(rate, self._state / LOCKS_FOLDER / f"bandwidth-{name}") if rate else None,
+        )
+
+    @cached_property
+    def _closed(self) -> ClosedReader:
+        return ClosedReader(self._folder, self._problems, self._named["calendars"])
 
     def _group(self, name: str, node: Any) -> GroupSettings | None:
         position, connections = self._named["groups"].where(name), self._named["connections"]
@@ -357,6 +379,10 @@ class TransferReader(SectionReader):
     def _endpoint_of_side(
         self, section: Section, side_keys: list[str], connections: dict[str, EndpointConfig | None]
     ) -> EndpointConfig | None:
+        for key in section.keys() & {"closed", "bandwidth"}:
+            advice = "is for all transfers of a connection. Move it to one under 'connections'."
+            self._complain(section.where(key), f"'{key}' {advice}")
+            return None
         if "connection" not in section:
             if section.mentions("connection"):
                 return None
@@ -379,7 +405,7 @@ class TransferReader(SectionReader):
         changed = self._endpoint(
             connection.name, overrides.over(connection.section), connection.base, side_keys
         )
-        return changed and replace(changed, data=connection.data, data_file=connection.data_file)
+        return changed and replace(connection, settings=changed.settings, section=changed.section)
 
     def _endpoint(
         self, name: str, section: Section, base: str, other_keys: list[str]

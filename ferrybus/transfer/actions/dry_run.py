@@ -15,6 +15,7 @@ from ferrybus.transfer.content.sequences import take_from_count, take_sequence_n
 from ferrybus.transfer.context import Run, Storage
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.mounts import expect_mounts
+from ferrybus.transfer.pauses import note_pauses
 from ferrybus.transfer.record.journal import Journal
 from ferrybus.transfer.record.ledger import Ledger
 from ferrybus.transfer.record.memory import Memory
@@ -53,6 +54,7 @@ async def preview(transfer: Transfer, storage: Storage, observer: Observer) -> l
     journal = Journal.unrecorded(transfer.id, ledger, memory)
     run = Run(str(uuid.uuid4()), transfer, storage, journal, observer)
     try:
+        await note_pauses(storage.log, transfer.connections)
         await expect_mounts(run)
         if isinstance(queue := transfer.source.connection, QueueConnection):
             found = Survey([candidate_for(message) for message in await queue.browse(_MESSAGES_SHOWN)])
