@@ -37,6 +37,8 @@ class Message:
     enqueued_ns: int | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """What else must go along if the message is relayed, as JSON. A sender ignores the keys that it does not know."""
+    origin: str = ""
+    """Where a received message came from, in words for the file's story. Default: its id."""
     refusal: str = ""
     """Why a received message cannot be delivered. It then fails, with these words."""
     sent_with: Sequence[str] = ()

@@ -26,6 +26,10 @@ class QueueConnection(SendingConnection):
     def record(self) -> dict[str, Any]:
         return super().record() | {"queue": True}
 
+    def show(self, path: str) -> str:
+        origin = path in self.held and self.held[path].origin
+        return f"{self.address} ({origin})" if origin else super().show(path)
+
     async def receive(self, limit: int) -> dict[str, Message]:
         with self._doing("receive from", self.address):
             received = {path_of(message): message for message in await self.queue.receive(limit)}

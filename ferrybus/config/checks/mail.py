@@ -6,26 +6,14 @@ from contextlib import suppress
 from ferrybus.config.checks.excuses import is_excused
 from ferrybus.config.model import MonitorConfig, SmtpConfig
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, SettingError
-from ferrybus.foundation.plugins import Extra
 from ferrybus.foundation.references import UnresolvedReference
-from ferrybus.foundation.tls import read_authorities
 from ferrybus.foundation.yaml_file import shown_path
-
-_ENTRA = Extra("entra", "azure.identity")
 
 
 def check_smtp(smtp: SmtpConfig) -> Iterator[Problem]:
-    settings = smtp.settings
-    for key, path in (("ca_file", settings.ca_file), ("oauth2", settings.oauth2 and settings.oauth2.ca_file)):
-        try:
-            if path:
-                read_authorities(path)
-        except SettingError as error:
-            if not is_excused(SettingError(key, str(error)), settings, smtp.section):
-                yield Problem(smtp.section.where(key), f"{key}: {error}")
-    if settings.credential and not _ENTRA.is_installed:
-        advice = f"this needs an extra. In ferrybus's folder: pip install '.[{_ENTRA.name}]'"
-        yield Problem(smtp.section.where("credential"), f"credential: {advice}")
+    for error in smtp.settings.local_faults():
+        if not is_excused(error, smtp.settings, smtp.section):
+            yield Problem(smtp.section.where(error.key), f"{error.key}: {error}")
 
 
 def check_monitor(monitor: MonitorConfig) -> Iterator[Problem]:

@@ -53,6 +53,7 @@ def messages_of(heading: Heading, raw: bytes | None, selection: Selection) -> li
                 file.body,
                 headers,
                 enqueued_ns=heading.arrived * 10**9,
+                origin=mail,
                 refusal=refusal,
             )
         )

@@ -47,7 +47,8 @@ class ImapEndpoint(QueueEndpoint):
         return f"the folder {self.settings.reject_to}"
 
     def check(self) -> None:
-        self.settings.check_files()
+        for fault in self.settings.local_faults():
+            raise fault
 
     def check_use(self, use: Literal["source", "destination"]) -> None:
         if use == "destination":

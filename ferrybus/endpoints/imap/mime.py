@@ -18,7 +18,7 @@ from email.utils import getaddresses
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ferrybus.foundation.names import MAX_NAME_BYTES, shorten, split_extension
+from ferrybus.foundation.names import MAX_NAME_BYTES, split_extension
 
 MOST_PARTS = 500
 DEEPEST = 20
@@ -27,7 +27,7 @@ _LONGEST_VALUE = 2000  # characters of one header. Decoding a longer one takes q
 _DECODED_AT_ONCE = 2**20
 _END_OF_HEADERS = re.compile(rb"\A\r?\n|\n\r?\n")
 _TEXTS = ("text/plain", "text/html", "text/enriched", "text/calendar", "text/watch-html", "text/x-amp-html")
-_SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
+_OVERHEAD = (("multipart/signed", 1), ("multipart/appledouble", 0))  # a signature, and a Mac's resource fork
 _WRAPPED = "is encrypted, or wrapped in its signature, which ferrybus cannot open"
 
 
@@ -87,16 +87,22 @@ def _walk(raw: memoryview, contents: Contents, depth: int, default_type: str) ->
     headers.set_default_type(default_type)
     kind, name = headers.get_content_type(), _name_in(headers)
     if why := _why_sealed(kind, name, is_whole_mail=depth == 0):
-        contents.files.append(File(name or "message", fault=why, hides_files=True))
+        contents.files.append(File(name, fault=why, hides_files=True))
     elif kind.startswith("multipart/"):
-        for part in _parts(body, headers.get_boundary("")):
-            _walk(part, contents, depth + 1, "message/rfc822" if kind == "multipart/digest" else "text/plain")
+        for number, part in enumerate(_parts(body, headers.get_boundary(""))):
+            if (kind, number) not in _OVERHEAD:
+                _walk(
+                    part,
+                    contents,
+                    depth + 1,
+                    "message/rfc822" if kind == "multipart/digest" else "text/plain",
+                )
     elif kind in ("message/rfc822", "message/global"):
         _walk(memoryview(_decode(body, headers)), contents, depth + 1, "text/plain")
     elif kind in _TEXTS and not name and headers.get_content_disposition() != "attachment":
         if kind == "text/html":
             contents.shown.update(_images_in(body, headers))
-    elif kind != "application/applefile" and not (kind in _SIGNATURES and _is_mail_signature(name)):
+    else:
         name = name or f"attachment{mimetypes.guess_extension(kind) or '.bin'}"
         image_id = headers.get("Content-ID", "").strip(" \t\r<>") if kind.startswith("image/") else ""
         try:
@@ -105,14 +111,11 @@ def _walk(raw: memoryview, contents: Contents, depth: int, default_type: str) ->
             contents.files.append(File(name, fault=str(why), image_id=image_id))
 
 
-def _is_mail_signature(name: str) -> bool:
-    """As against that of an attached file, such as orders.xml.p7s."""
-    return name.lower() in ("", "smime.p7s", "signature.asc", "openpgp_signature", "openpgp_signature.asc")
-
-
 def _why_sealed(kind: str, name: str, *, is_whole_mail: bool) -> str:
     if kind in ("application/ms-tnef", "application/vnd.ms-tnef") or name.lower() == "winmail.dat":
         return "is in Outlook's own format. Ask the sender to use HTML or plain text, not Rich Text"
+    if kind == "multipart/report":  # what it quotes is our own mail, and not the partner's
+        return "is a bounce or a receipt"
     is_smime = name.lower() == "smime.p7m" or (kind.endswith("pkcs7-mime") and is_whole_mail and not name)
     if is_smime or kind == "multipart/encrypted":
         return _WRAPPED
@@ -171,5 +174,5 @@ def _name_in(headers: Message) -> str:
         "_" if unicodedata.category(each) in ("Cc", "Cf", "Cs", "Zl", "Zp") else each for each in name
     )
     stem, extension = split_extension(re.sub(r"\A\.|[/\\]", "_", name))
-    extension = shorten(extension, MAX_NAME_BYTES // 2)
-    return shorten(stem[:MAX_NAME_BYTES], MAX_NAME_BYTES - len(extension.encode())) + extension
+    extension = extension[: MAX_NAME_BYTES // 8]
+    return stem.encode()[: MAX_NAME_BYTES - len(extension.encode())].decode(errors="ignore") + extension

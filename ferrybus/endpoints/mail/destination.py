@@ -60,7 +60,8 @@ class MailEndpoint(SendingEndpoint):
         return self.settings.max_size
 
     def check(self) -> None:
-        self._server.check_files()
+        for fault in self._server.local_faults():
+            raise SettingError("smtp", f"{fault.key}: {fault}")
 
     def fill(self, macros: MacroValues) -> Mapping[str, str]:
         patterns = {"subject": self.settings.subject, "body": self.settings.body}

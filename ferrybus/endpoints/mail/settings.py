@@ -1,6 +1,7 @@
 """How to reach a mail server. `SmtpSettings` is the `smtp` section of the configuration."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -70,17 +71,17 @@ class ServerSettings(Settings):
             raise SettingError("ca_file", "it has no use with 'tls: none'. Remove one of them.")
         return self
 
-    def check_files(self) -> None:
-        """Raises SettingError for what is missing on this machine."""
+    def local_faults(self) -> Iterator[SettingError]:
+        """What is missing on this machine."""
         for key, path in (("ca_file", self.ca_file), ("oauth2", self.oauth2 and self.oauth2.ca_file)):
             try:
                 if path:
                     read_authorities(path)
             except SettingError as error:
-                raise SettingError(key, str(error)) from None
+                yield SettingError(key, str(error))
         if self.credential and not _ENTRA.is_installed:
             advice = f"this needs an extra. In ferrybus's folder: pip install '.[{_ENTRA.name}]'"
-            raise SettingError("credential", advice)
+            yield SettingError("credential", advice)
 
     async def fetch_token(self) -> str | None:
         if identity := self.credential:

@@ -46,6 +46,10 @@ class Cut:
         self._add_calendar(transfer.settings.calendar)
         self._settings += [each.settings for each in transfer.endpoints]
         self._settings += [each.step.settings for each in transfer.all_steps]
+        if self._config.smtp and any(
+            each.type == "mail" and "smtp" not in each.section for each in transfer.endpoints
+        ):
+            self._sections["smtp"] = self._config.smtp.section
         parts = [transfer.section["source"], *transfer.section.get("steps", ())]
         for route in transfer.routes.values():
             parts += [route.section["destination"], *route.section.get("steps", ())]

@@ -111,6 +111,7 @@ def nested(depth):
         (part("attachment; filename=smime.p7m", "application/pkcs7-mime"), "is encrypted"),
         (multipart(TEXT, part(), kind="encrypted"), "is encrypted"),
         (multipart(*[part()] * 500), "over 500 parts"),
+        (multipart(TEXT, "Content-Type: message/rfc822\n\n" + part(), kind="report"), "is a bounce"),
         (nested(21), "over 20 deep"),
     ],
     ids=lambda value: value[-20:],

@@ -159,3 +159,10 @@ def test_it_needs_the_section_smtp_or_a_server_of_its_own(project, server):
     project.load(json.dumps({"transfers": {"t": transfer}}))
     project.write("in/a.txt")
     assert (project.ferrybus("run", "t").code, list(attached(server))) == (0, ["a.txt"])
+
+
+def test_a_missing_secret_of_the_mail_server_is_named_unless_secrets_are_left_out(project, configure):
+    configure(smtp={"password": "${NOT_SET}", "ca_file": "/absent/ca.pem"})
+    project.write("in/a.txt")
+    assert "NOT_SET" in said(project.ferrybus("check"))
+    assert project.ferrybus("check", "--no-secrets").code == 0

@@ -52,6 +52,7 @@ def test_only_chosen_mail_is_touched_and_nothing_stays_open(world, parallel):
     world.run()
     assert world.destination.files() == dict([A, B])
     assert (world.source.count(kind="UNSEEN"), world.source.count("Done")) == (2, 1)
+    assert "(the mail 'Invoices' from billing@acme.example)" in world.events("file.found")[0].message
     assert len(world.events("file.disposed")) == 2
     world.assert_tidy()
 
