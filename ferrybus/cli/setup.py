@@ -78,7 +78,8 @@ def _check(options: Namespace) -> int:
         for name in filter(config.why_disabled, config.transfers):
             output.say(f"{name}: is disabled")
         routines = f", {count(len(own), 'routine')}" if own else ""
-        output.say(f"{options.config} is valid: {count(len(config.transfers), 'transfer')}{routines}")
+        where = f" in the environment {config.environment}" if config.environment else ""
+        output.say(f"{options.config} is valid{where}: {count(len(config.transfers), 'transfer')}{routines}")
     for warning in result.warnings:
         if options.json:
             output.say_json({"transfer": warning.transfer, "level": "warning", "message": warning.message})

@@ -167,12 +167,13 @@ def test_what_has_no_test_system_is_removed_with_its_connection(project):
     ("source", "text", "is_refused"),
     [
         ("path: /srv/in, after: delete", ONE_STATE, True),
+        ("path: '${ROOT:-/srv}/in', after: delete", ONE_STATE, True),
         ("path: in, after: delete", TEXT, True),
         ("path: in, after: delete", ONE_STATE, False),  # with one state, each needs a checkout of its own
         ("path: '${FERRYBUS_ENV}/in', after: delete", TEXT, False),
         ("path: '${FERRYBUS_ENV}/in', after: {move_to: done}", TEXT, True),
     ],
-    ids=["absolute", "relative", "one state", "by name", "archive"],
+    ids=["absolute", "default", "relative", "one state", "by name", "archive"],
 )
 def test_a_forgotten_source_folder_is_refused(project, source, text, is_refused):
     text = text.replace("connection: erp, after: delete", f"type: file, {source}")
@@ -190,10 +191,11 @@ def test_a_forgotten_source_folder_is_refused(project, source, text, is_refused)
     [
         "routines: {r: {tasks: {q: {type: sql, database: 'postgresql://db.example/erp', sql: select 1}}}}",
         "inputs: {k: {type: kafka, url: 'kafka://broker.example/events'}}",
+        "mailboxes: {accounts: {north: {in: /srv/north}}}",
         "addins: {w: {type: webhook, url: 'https://hooks.example/x'}}",
     ],
 )
-def test_tasks_inputs_and_addins_have_places_too(project, part):
+def test_tasks_inputs_mailboxes_and_addins_have_places_too(project, part):
     assert any(
         "ferrybus.yaml:1: this is the same place" in each for each in mistakes(project, f"{part}\n{TEXT}")
     )

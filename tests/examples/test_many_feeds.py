@@ -17,7 +17,7 @@ def _example(project, monkeypatch):
 
 
 def test_a_feed_runs_in_the_test_environment(project):
-    assert "valid: 300 transfers" in project.ferrybus("check", "--env", "test").out
+    assert "valid in the environment test: 300 transfers" in project.ferrybus("check", "--env", "test").out
     assert project.ferrybus("run", "orders-01").code == 2
     assert project.ferrybus("run", "orders-01", "--env", "test").code == 0
     (order, _) = json.loads(project.files("sandbox/erp")["in/orders-01/orders.json"])

@@ -60,8 +60,12 @@ class EnvironmentReader(SectionReader):
         if self._chosen is None and self.overlays:
             raise UsageError(f"{file} has environments. Name one with --env or ${VARIABLE}: {names}.")
         if self._chosen is not None and self._chosen not in self.overlays:
-            advice = suggest(self._chosen, self.overlays) if names else f"Leave out --env and ${VARIABLE}."
-            raise UsageError(f"{file} has no environment '{self._chosen}'. {advice}")
+            advice = (
+                suggest(self._chosen, self.overlays)
+                if names
+                else "It has none. Check that it is the right file."
+            )
+            raise UsageError(f"{file} has no environment '{self._chosen}' (--env or ${VARIABLE}). {advice}")
         return self.overlays.get(self._chosen or "")
 
     def _written(self, own: Section) -> Section:

@@ -25,12 +25,13 @@ MAY_BE_SHARED = ("connections", *_USERS)
 # What tells one system from another. A timeout or a password does not.
 _ADDRESS = frozenset(
     {"host", "port", "user", "share", "url", "bucket", "account", "container", "connection_string"}
-    | {"namespace", "queue", "topic", "subscription", "database", "to", "folder", "group"}
+    | {"namespace", "queue", "topic", "subscription", "database", "to", "folder", "group", "smtp"}
 )
 _LOCAL_TYPES = ("file", "backup", "jsonl")
 _FOLDERS = ("path", "move_to", "reject_to")
 _FROM_THE_MACHINE = re.compile(r"\$\{|\{ECP:")
 _OWN_NAME = re.compile(rf"\$\{{{VARIABLE}(:-[^}}]*)?\}}")
+_WITH_DEFAULT = re.compile(r"\$\{\w+:-([^}]*)\}")  # which is what a machine without the variable gets
 
 
 class _Use(NamedTuple):
@@ -46,17 +47,18 @@ class _Use(NamedTuple):
 def shared_places(
     own: LayeredItems, overlays: Mapping[str, Overlay], top: Section, folder: Path
 ) -> Iterator[Problem]:
-    """`top` has the main file's `state`, as it stands outside `environments`."""
+    """`top` has the main file's `state` and `mailboxes`, as they stand outside `environments`."""
     if (overlay := own.overlay) is None:
         return
     names = [name for kind in MAY_BE_SHARED for name in own.written[kind]]
+    names += _accounts(top, overlay)
     for pattern, position in overlay.shares.items():
         if not any(fnmatchcase(name, pattern) for name in names):
             yield Problem(position, f"shares: nothing is called '{pattern}'. {suggest(pattern, names)[:200]}")
-    found = _Places(own, overlay.name, folder).all()
+    found = _Places(own, overlay, top, folder).all()
     uses = [each for each in found if not each.is_disabled]
     for other in (each for each in overlays.values() if each is not overlay):
-        theirs = _places_of(other, own.written, folder)
+        theirs = _places_of(other, own.written, top, folder)
         # One state folder refuses a second environment, so these two cannot run in the same surroundings.
         are_apart = _state(top, overlay) == _state(top, other)
         allowed = [*overlay.shares, *other.shares]
@@ -71,7 +73,9 @@ def shared_places(
                 yield Problem(use.position, _explain(use, overlay.name, other.name))
 
 
-def _places_of(overlay: Overlay, written: Mapping[str, Section], folder: Path) -> set[tuple[str, str]]:
+def _places_of(
+    overlay: Overlay, written: Mapping[str, Section], top: Section, folder: Path
+) -> set[tuple[str, str]]:
     """Also where it does not run the item: a feed on trial is off in the live system, and still has its address."""
     removed = {
         (kind, name)
@@ -83,7 +87,7 @@ def _places_of(overlay: Overlay, written: Mapping[str, Section], folder: Path) -
         kind: items.split({name for name in items if (kind, name) not in removed})[0]
         for kind, items in overlay.items.items()
     }
-    uses = _Places(LayeredItems(written, replace(overlay, items=kept)), overlay.name, folder).all()
+    uses = _Places(LayeredItems(written, replace(overlay, items=kept)), overlay, top, folder).all()
     # An item with an address of its own takes that along when it is removed.
     return {each.place for each in uses if each.connection or (each.kind, each.item) not in removed}
 
@@ -101,14 +105,21 @@ def _state(top: Section, overlay: Overlay) -> str:
     return _written(merged(top, overlay.top).get("state", ""), overlay.name)
 
 
+def _accounts(top: Section, overlay: Overlay) -> Section:
+    mailboxes = merged(top, overlay.top).get("mailboxes")
+    accounts = mailboxes.get("accounts") if isinstance(mailboxes, Section) else None
+    return accounts if isinstance(accounts, Section) else Section(top.position)
+
+
 def _written(node: Any, environment: str) -> str:
     texts = (str(getattr(text, "written", text)) for _, text in texts_in(node))
-    return _OWN_NAME.sub(lambda _: environment, "\n".join(texts))
+    return _WITH_DEFAULT.sub(r"\1", _OWN_NAME.sub(lambda _: environment, "\n".join(texts)))
 
 
 class _Places:
-    def __init__(self, items: LayeredItems, environment: str, folder: Path) -> None:
-        self._items, self._environment, self._folder = items.by_kind, environment, folder
+    def __init__(self, items: LayeredItems, overlay: Overlay, top: Section, folder: Path) -> None:
+        self._items = items.by_kind | {"accounts": _accounts(top, overlay)}
+        self._environment, self._folder = overlay.name, folder
 
     def all(self) -> Iterator[_Use]:
         for kind in _USERS:
@@ -117,6 +128,12 @@ class _Places:
                     for section in _sections_with_places(item):
                         for connection in self._connections(section):
                             yield from self._uses(kind, name, section, connection)
+        for name, account in self._items["accounts"].items():
+            for key in account.keys() & {"in", "out"} if isinstance(account, Section) else ():
+                side = Section(position := account.where(key))
+                side.put("type", "file", position)
+                side.put("path", account[key], position)
+                yield from self._uses("accounts", name, side, "")
 
     def _connections(self, section: Section) -> list[str]:
         name = section.get("connection", "")
