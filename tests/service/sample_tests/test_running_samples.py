@@ -41,10 +41,11 @@ def one_test(project, test, *options, sample="id\n007\n", steps="", **parts):
     return project.ferrybus("test", *options)
 
 
-@pytest.mark.parametrize("example", sorted(path.parts[-2] for path in REPOSITORY.glob("examples/*/samples")))
+EXAMPLES = {path.parts[-2] for path in REPOSITORY.glob("examples/*/samples")}
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES - {"many-feeds"}))  # that has a test of its own
 def test_an_example_passes_and_leaves_no_trace(project, example):
-    if len(list((REPOSITORY / "examples" / example).rglob("*"))) > 100:
-        pytest.skip("a large example has a test of its own")
     shutil.copytree(REPOSITORY / "examples" / example, project.folder, dirs_exist_ok=True)
     before = project.files().keys()
     outcome = project.ferrybus("test")
