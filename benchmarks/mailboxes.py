@@ -18,11 +18,11 @@ from tests.support.mailboxes import Site
 from tests.support.sshd import Sshd
 
 ROWS = (  # client, files, the size of each, the round trip
-    ("sftp", 1000, 4096, 0),
-    ("rclone", 1000, 4096, 0),
-    ("sftp", 50, 4096, 0.02),
-    ("sftp", 1, 256 * 2**20, 0),
-    ("sftp", 1, 64 * 2**20, 0.02),
+    ("sftp", 300, 4096, 0),
+    ("rclone", 300, 4096, 0),
+    ("sftp", 20, 4096, 0.02),
+    ("sftp", 1, 200 * 2**20, 0),
+    ("sftp", 1, 50 * 2**20, 0.02),
 )
 ROUNDS = 2
 

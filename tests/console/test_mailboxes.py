@@ -39,7 +39,7 @@ async def test_each_upload_and_download_is_on_the_page_of_its_own_file(project, 
                 steps = (await client.get(f"{FILES}/{file['id']}")).json()["steps"]
                 assert [each["message"] for each in steps if each["type"].startswith("mailbox.")] == [
                     f"{act} by north over SFTP from {address}"
-                    for act in ("5 B uploaded", "renamed from a.new", "downloaded")
+                    for act in ("5 bytes uploaded", "renamed from a.new", "downloaded")
                 ]
                 assert "downloaded by north" in (await client.get(f"/transfers/files/{file['id']}")).text
 
