@@ -3,7 +3,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ferrybus.cli import run_routine
 from ferrybus.config.home import Home
 from ferrybus.foundation import clock
 from ferrybus.service.storage.opening import open_storage
@@ -62,6 +61,6 @@ class Site(Project):
 def site(project, capsys, monkeypatch):
     made = Site(project.folder, capsys)
     monkeypatch.setattr(clock, "now", lambda: datetime.now(UTC) + made.offset)
-    monkeypatch.setattr(run_routine, "Workers", InThisProcess)
+    monkeypatch.setattr("ferrybus.service.workers.pool.Workers", InThisProcess)
     yield made
     made.close()
