@@ -211,7 +211,7 @@ class Operator:
             self._discard(concern, documents)
         elif wish == "drop":
             if self._resolve(concern, "--delivered"):
-                self._oracle.note_refusal(documents)
+                self._note_refusal(documents)
         elif self._resolve(concern, "--resend"):
             self._oracle.note_release(documents, reasons)
             if reasons & {"unknown", "partial"}:
@@ -220,9 +220,12 @@ class Operator:
     def _discard(self, concern, documents):
         if self._resolve(concern, "--discard"):
             self._discarded.append((concern, documents))
-            self._oracle.note_refusal(documents)
-            # Excused: a file that is set aside goes if it changes, as one does that is still being written.
-            self._oracle.note_release([each for each in documents if each.file], set())
+            self._note_refusal(documents)
+
+    def _note_refusal(self, documents):
+        self._oracle.note_refusal(documents)
+        # Excused: a file that is dropped or set aside goes if it changes, as one does that is still being written.
+        self._oracle.note_release([each for each in documents if each.file], set())
 
     def _resolve(self, concern, *decision):
         return self._ferrybus("resolve", concern["id"], *decision).code == 0

@@ -1,0 +1,6 @@
+Configuration(source='copying server')
+back_up()
+restore()
+begin()
+run()
+settle(held='drop')
