@@ -9,6 +9,8 @@ from contextlib import suppress
 class Relay:
     """`async with Relay(port) as link:` passes bytes on after `delay` seconds, at `rate` bytes a second."""
 
+    server_speaks_first = True
+
     def __init__(self, target_port, *, delay=0, rate=None):
         self._target_port = target_port
         self._delay = delay
@@ -40,7 +42,7 @@ class Relay:
             from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target_port)
             try:
                 # In one piece with the server's greeting, as a busy proxy may send it.
-                writer.write(reply + await from_server.readline())
+                writer.write(reply + (await from_server.readline() if self.server_speaks_first else b""))
                 await asyncio.gather(self._pipe(reader, to_server), self._pipe(from_server, writer))
             finally:
                 to_server.close()

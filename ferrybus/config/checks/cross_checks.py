@@ -24,6 +24,7 @@ from ferrybus.config.model import AddinConfig, Config, TransferConfig
 from ferrybus.config.sections.groups import check_members
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.errors import ConfigError, NotHere, Problem, SettingError, describe, suggest
 from ferrybus.foundation.names import UnsafeName
@@ -319,7 +320,7 @@ def _check_secrets(settings: Settings, section: Section) -> Iterator[Problem]:
 
 def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Problem]:
     source, section = transfer.source.connection, config.section["source"]
-    yield from _check_use(source, "source", config.sources[transfer.member][0].section)
+    yield from _check_use(source, "source", config.sources[transfer.member][0])
     action = transfer.source.settings.after.action
     if transfer.source.is_queue:
         if config.settings.order not in ("any", "oldest"):
@@ -336,7 +337,7 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
         yield Problem(section.where("after"), f"after: {source.type} cannot rename. Use 'delete' or 'keep'.")
     for member, destination in transfer.destinations.items():
         section = config.section_of(destination)
-        yield from _check_use(destination.connection, "destination", config.destinations[member][0].section)
+        yield from _check_use(destination.connection, "destination", config.destinations[member][0])
         endpoint, kind = destination.connection.endpoint, destination.connection.type
         if not destination.is_direct and not (endpoint.can("rename") and endpoint.can("remove")):
             yield Problem(section.position, f"{kind} cannot rename and remove files. Set 'publish: direct'.")
@@ -354,13 +355,19 @@ def _check_abilities(config: TransferConfig, transfer: Transfer) -> Iterator[Pro
 
 
 def _check_use(
-    connection: Connection, use: Literal["source", "destination"], section: Section
+    connection: Connection, use: Literal["source", "destination"], endpoint: EndpointConfig
 ) -> Iterator[Problem]:
     try:
         if isinstance(connection, SendingConnection):
             connection.receiver.check_use(use)
+            if not isinstance(connection, QueueConnection):
+                what = connection.receiver.called
+                if endpoint.base:
+                    raise SettingError("path", f"this is for folders, and this is {what}. Remove it.")
+                if use == "source" and connection.bandwidth:
+                    raise SettingError("bandwidth", f"a download from {what} cannot be slowed. Remove this.")
     except SettingError as error:
-        yield Problem(section.where(error.key), f"{error.key}: {error}")
+        yield Problem(endpoint.section.where(error.key), f"{error.key}: {error}")
 
 
 def _check_ids(config: Config) -> Iterator[Problem]:

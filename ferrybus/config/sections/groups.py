@@ -12,7 +12,9 @@ from ferrybus.config.checks.places import example_macros
 from ferrybus.config.model import TransferConfig
 from ferrybus.foundation.errors import Problem, SettingError
 from ferrybus.foundation.macros import MacroValues
+from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import OneOrMany, Settings
+from ferrybus.foundation.validation import find_values
 from ferrybus.transfer.definition import Destination, Transfer
 from ferrybus.transfer.routes import MEMBERS_AT_ONCE
 
@@ -100,8 +102,12 @@ def _get_the_same(own: TransferConfig, one: Destination, other: Destination) -> 
 
 
 def _target(destination: Destination, values: MacroValues) -> str:
-    if not destination.has_folders:
-        return destination.connection.address
+    connection = destination.connection
+    if destination.is_queue:
+        return connection.address
+    if not destination.has_folders:  # one URL may serve many accounts, told apart by a header or a login
+        settings = connection.endpoint.settings
+        return f"{connection.address} {settings!r} {any(find_values(Secret, settings)) and connection.name}"
     folder, name = destination.target(values, "")
     address, path = real_place(destination, folder)
     return f"{address} {f'{path}/{name}'.casefold()}"  # the server may ignore letter case

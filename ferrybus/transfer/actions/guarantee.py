@@ -8,11 +8,13 @@ from ferrybus.transfer.definition import Destination, Transfer
 def state_guarantee(transfer: Transfer, route: str = "") -> str:
     resends = transfer.settings.in_doubt == "resend"
     doubt = "is sent again, so the receiver may get it twice" if resends else "is held in doubt"
-    destinations = (each for each in transfer.destinations.values() if each.route.name == route)
+    destinations = [each for each in transfer.destinations.values() if each.route.name == route]
     promises = dict.fromkeys(_promise(each, doubt, resends) for each in destinations)
     source = transfer.source.settings
     if isinstance(queue := transfer.source.connection, QueueConnection):
         condition = queue.queue.assumption
+    elif not transfer.source.has_folders:
+        condition = "each version stays at the URL until a run has fetched it"
     elif source.marker:
         condition = "the producer writes each marker last"
     elif source.quiet_for:
@@ -21,7 +23,13 @@ def state_guarantee(transfer: Transfer, route: str = "") -> str:
             condition += ", unless it is seen to have that open"
     else:
         condition = "files appear whole in the source"
-    return f"{'; '.join(promises)}; provided that {condition}"
+    guarantee = f"{'; '.join(promises)}; provided that {condition}"
+    steps = [*transfer.steps, *(step for each in destinations for step in each.steps)]
+    if any(kind == "command" for kind, _ in steps):
+        guarantee += (
+            "; a 'command' step may run again on any retry, so this does not cover what it sends itself"
+        )
+    return guarantee
 
 
 def _promise(destination: Destination, doubt: str, resends: bool) -> str:

@@ -246,3 +246,23 @@ def test_check_states_the_guarantee_and_posts_nothing(api, sending, capsys):
         assert promise in said
         assert "the TLS certificate of the server" in said
     assert api.requests == []
+
+
+def test_check_says_that_a_command_may_run_again(sending, capsys):
+    world = sending().configure(steps=[{"type": "command", "command": ["cat"]}])
+    assert execute(["check", "-c", str(world.config)]) == 0
+    assert "a 'command' step may run again on any retry" in capsys.readouterr().out
+
+
+def test_the_members_of_a_group_may_be_accounts_at_one_url(api, sending):
+    world = sending()
+    config = json.loads(world.config.read_text())
+    config["connections"] = {
+        name: world.destination.settings | {"token": name} for name in ("north", "south")
+    }
+    config["groups"] = {"shops": {"members": ["north", "south"]}}
+    config["transfers"]["job"]["destination"] = {"connection": "shops"}
+    world.config.write_text(json.dumps(config))
+    one_file(world)
+    assert sorted(each.headers["Authorization"] for each in api.requests) == ["Bearer north", "Bearer south"]
+    assert len({each.headers["Idempotency-Key"] for each in api.requests}) == 2

@@ -6,9 +6,11 @@ from ferrybus.foundation.errors import ConfigError
 URL = "url: 'https://erp.example/in'"
 
 
-def load(tmp_path, source="type: file, path: in, after: delete", destination="type: file, path: out"):
+def load(
+    tmp_path, source="type: file, path: in, after: delete", destination="type: file, path: out", more=""
+):
     path = tmp_path / "ferrybus.yaml"
-    path.write_text(f"transfers:\n  t:\n    source: {{{source}}}\n    destination: {{{destination}}}\n")
+    path.write_text(f"{more}transfers:\n  t:\n    source: {{{source}}}\n    destination: {{{destination}}}\n")
     return load_config(path).parts("t")[0]
 
 
@@ -61,3 +63,15 @@ def test_a_mistake_in_a_destination_is_named(tmp_path, settings, complaint):
 def test_a_mistake_in_a_source_is_named(tmp_path, settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
         load(tmp_path, source=f"type: http, {settings}")
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"), [("path: in", "for folders"), ("bandwidth: 1MB", "cannot be slowed")]
+)
+def test_a_connections_setting_that_would_do_nothing_is_refused(tmp_path, setting, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        load(
+            tmp_path,
+            source="connection: erp",
+            more=f"connections:\n  erp: {{type: http, {URL}, {setting}}}\n",
+        )
