@@ -25,6 +25,7 @@ from ferrybus.service.mailboxes.downloads import Downloads
 from ferrybus.service.mailboxes.folders import DRAFT_PREFIX, Folders, Place, Refused
 from ferrybus.service.mailboxes.records import Visitor, as_upload, file_event, retract, uploaded
 from ferrybus.service.mailboxes.room import LEAST_SIZE, Room
+from ferrybus.service.mailboxes.syncing import Syncer
 from ferrybus.service.mailboxes.uploads import Upload
 
 _FRESH_SECONDS = 3.0  # in which a client looks at its upload, or takes it back after an error of its own
@@ -49,7 +50,7 @@ class Mailbox:
         self._uploads_begun = 0
         self._changing: set[str] = set()  # paths that are about to be given or to go
         self._fresh: dict[str, _Fresh] = {}
-        self._folder_syncs = Grouper[str, None](lambda folders: in_thread(partial(_sync_all, folders)))
+        self._sync = Syncer()
         self._complaints = Allowance(20, 60)
         self._disk_fault = ""
 
@@ -113,7 +114,7 @@ class Mailbox:
             self._require_free(place, may_replace=place.is_temporary)
             with self._reserved(place):
                 sha256 = await upload.written.sha256(upload.descriptor)
-                acts: list[Awaitable[None]] = [in_thread(upload.sync)]
+                acts: list[Awaitable[None]] = [self._sync.run(upload.sync, size)]
                 if may_be_recorded := not place.is_temporary:  # which is only an upload once it is renamed
                     acts.append(
                         self._record(as_upload(uploaded(place, upload.visitor, size, sha256), upload.id))
@@ -140,7 +141,7 @@ class Mailbox:
         self._forget(upload, keep_draft=True)
         self.room.note_stored(max(size, LEAST_SIZE))
         self._note_fresh(place, status)
-        await self._folder_syncs.submit(folder_of(place.local))
+        await self._sync.folder(folder_of(place.local))
         self._disk_fault = ""
         return sha256
 
@@ -167,7 +168,7 @@ class Mailbox:
         self._fresh.pop(old.path, None)
         if is_upload:
             self._note_fresh(new, status)
-        await side_by_side(map(self._folder_syncs.submit, {folder_of(old.local), folder_of(new.local)}))
+        await side_by_side(map(self._sync.folder, {folder_of(old.local), folder_of(new.local)}))
 
     async def remove(self, place: Place, visitor: Visitor) -> None:
         """Many clients overwrite by deleting first. So a finished upload can be taken back only at once."""
@@ -183,7 +184,7 @@ class Mailbox:
                 await self._record(file_event(MailboxEvent.REMOVED, place, visitor, message, data))
             os.unlink(place.local)
         self._fresh.pop(place.path, None)
-        await self._folder_syncs.submit(folder_of(place.local))
+        await self._sync.folder(folder_of(place.local))
 
     async def make_folder(self, place: Place) -> None:
         if place.is_fixed or os.path.lexists(place.local):
@@ -197,7 +198,7 @@ class Mailbox:
         self.room.give_back(LEAST_SIZE)
         os.mkdir(place.local)
         self.room.note_stored(LEAST_SIZE)
-        await self._folder_syncs.submit(folder_of(place.local))
+        await self._sync.folder(folder_of(place.local))
 
     def remove_folder(self, place: Place) -> None:
         self._require_subfolders(place)
@@ -275,8 +276,3 @@ async def _renaming(old: Place, new: Place, status: os.stat_result, visitor: Vis
 def _file_sha256(path: str) -> str:
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _sync_all(folders: list[str]) -> None:
-    for folder in set(folders):
-        disk.sync_folder(folder)
