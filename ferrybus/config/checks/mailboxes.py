@@ -48,6 +48,7 @@ def guarantees(config: Config) -> Iterator[tuple[str, str]]:
             readers = {part.name for part, values in parts if reaches(part.source, values, place)}
             said += [
                 "an acknowledged upload is on disk and is never replaced, and one that breaks off leaves no file",
+                "provided that an interrupted SFTP client does not close the file as if it were whole",
                 "a partner who misses the acknowledgement may send a file twice",
                 f"read by {', '.join(sorted(readers))}"
                 if readers
