@@ -23,7 +23,9 @@ _CANCEL_SECONDS = 20.0  # longer than any built-in task's grace
 
 
 def _target(options: Namespace, home: Home) -> pausing.Target:
-    pausable = pausing.Pausable.as_written(read_written(options.config), home.content and home.content.name)
+    pausable = pausing.Pausable.as_written(
+        read_written(options.config), home.content.name if home.content else None
+    )
     target = pausable.find(options.name, options.sought)
     if not options.sought and options.name in pausable.routines and options.name in pausable.connections:
         output.complain(

@@ -26,7 +26,7 @@ class Closure(NamedTuple):
         return cls(data["connection"], data["why"], data["until"] and datetime.fromisoformat(data["until"]))
 
     def as_data(self) -> dict[str, str | None]:
-        return self._asdict() | {"until": self.until and clock.timestamp(self.until)}
+        return self._asdict() | {"until": clock.timestamp(self.until) if self.until else None}
 
 
 def longest(closures: Iterable[Closure | None]) -> Closure | None:
@@ -36,7 +36,7 @@ def longest(closures: Iterable[Closure | None]) -> Closure | None:
 
 
 def until_text(until: datetime | None) -> str:
-    return f" until {until:%Y-%m-%d %H:%M %Z}" if until else ""
+    return until.strftime(f" until %Y-%m-%d %H:%M{':%S' * bool(until.second)} %Z") if until else ""
 
 
 def in_words(closures: Iterable[Closure], verb: str = "is") -> str:

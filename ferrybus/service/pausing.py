@@ -58,7 +58,7 @@ class Pausable:
         routines |= {name: each.settings.group for name, each in config.transfers.items()}
         connections = {*config.connections, *config.written.get("connections", ())}
         content = config.home.content
-        return cls(routines, connections, config.written.get("groups", {}), content and content.name)
+        return cls(routines, connections, config.written.get("groups", {}), content.name if content else None)
 
     @classmethod
     def as_written(cls, written: Mapping[str, Any], content: str | None) -> Self:

@@ -18,6 +18,11 @@ LAYOUTS = {
     "either": {"bank": "13579", "shop": "otherwise"},
     "either, and a copy": {"bank": "012", "shop": "otherwise", "depot": None},
 }
+WINDOWS = [
+    {"between": "22:00-06:00", "timezone": "UTC"},
+    {"between": "10:00-12:00", "timezone": "UTC"},
+    {"weekdays": "sun", "timezone": "UTC"},
+]
 _KEY = {
     "type": "extract",
     "values": {"text": {"regex": r"main (\d{4})", "if_several": "first", "default": "none"}},
@@ -84,6 +89,7 @@ class Configuration:
     routes_reversed: bool = choice(False, True, chance=0)
     approval: str = choice("", "all", "some", chance=0.25)
     replies: bool = choice(False, True, chance=0.25)  # from the bank
+    closed: str = choice("", "bank", "bank", "north", chance=0.25)  # which connection has WINDOWS
     log: str = choice("sqlite", "postgresql", chance=0)  # an option of the command chooses it
 
     def __repr__(self):
@@ -148,6 +154,13 @@ class Configuration:
             return ["bank", *self._volumes_of("shop"), "depot"]
         return ["bank", "shop"] if self.group == "destination" else ["bank"]
 
+    @property
+    def members(self):
+        """Of the group."""
+        if self.group == "source":
+            return self.sources
+        return self._volumes_of("shop") if self.routes else self.destinations
+
     def volumes_for(self, text):
         """Where the file with that number is to go."""
         if not self.routes:
@@ -196,12 +209,13 @@ class Configuration:
         } | dict([self.pace.split(": ")] if self.pace else [])
         connections = {each: _connection(self.source, each) for each in self.sources}
         connections |= {each: _connection(self.destination, each) for each in self.destinations}
-        members = self._volumes_of("shop") if self.routes else self.destinations
+        if self.closed:
+            connections[self.closed]["closed"] = WINDOWS
         whole = {
             "state": self.state_on_volume and "mnt/state/ferrybus",
             "log": self.log == "postgresql" and "${SIMULATED_LOG}",
             "connections": connections,
-            "groups": self.group and {"all": self.sources if self.group == "source" else members},
+            "groups": self.group and {"all": self.members},
             "transfers": {name: _given(transfer)} | ({FETCHER: _FETCHING} if self.replies else {}),
             "housekeeping": "archive" in self.after and {"archives": {"keep": "5d"}},
         }

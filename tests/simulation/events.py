@@ -321,6 +321,35 @@ def resume(world):
     world.operator.resume()
 
 
+@kind(3, "closures", side=["destination", "source", "group"], member=[0, 1], minutes=[0, 0, 90])
+def pause_connection(world, side, member, minutes):
+    names = world.configuration.sources if side == "source" else world.configuration.destinations
+    world.doorman.pause(
+        "all" if side == "group" and world.configuration.group else _pick(names, member), minutes
+    )
+
+
+@kind(2, "closures")
+def resume_connections(world):
+    world.operator.resume()
+
+
+@kind(3, "closures", interrupts=True)
+def wait_for_closing(world):
+    """In the middle of a run, a window begins under it."""
+    if world.configuration.closed:
+        CLOCK.advance(min((hour * HOUR - CLOCK.wall) % DAY for hour in (10, 22)))
+
+
+@kind(3, "closures", **POINT, name=NAMES)
+def close_midway(world, at, nth, name):
+    """By chance alone, a window would seldom begin while a file is on its way."""
+    if world.configuration.closed:
+        CLOCK.advance((9 * HOUR - CLOCK.wall) % DAY)
+        put(world, name, member=0, announce=True, age=0, bad=False)
+        world.run(at, nth, Event.of("wait_for_closing"))
+
+
 EDITS = [
     {"after": "delete"},
     {"after": "keep"},

@@ -52,11 +52,13 @@ class Operator:
     def resume(self):
         if self._world.state_is_there and self._ferrybus("resume", "--all").code == 0:
             self._oracle.is_paused = False
+            self._world.doorman.note_resume()
 
     def back_up(self):
         checkpoint = self._world.auditor.take_checkpoint()
         if self._world.state_is_there and self._ferrybus("backup").code == 0:
             self._world.auditor.note_backup(checkpoint)
+            self._world.doorman.note_backup()
             (made,) = (self._world.state / "backups").glob("*.tar.gz")
             kept = shutil.move(made, self._world.root / "backup.tar.gz")
             if self._world.configuration.log == "postgresql":
@@ -79,6 +81,7 @@ class Operator:
             raise Violation("unrestored", outcome.err)
         self._oracle.note_restore(made_at)
         self._world.auditor.note_restore()
+        self._world.doorman.note_restore()
         self._world.answerer.note_restore()
         self._world.approvers.after_restore()
 
@@ -117,7 +120,7 @@ class Operator:
         """Acts on each thing that `status` names, and returns those."""
         concerns = self.status()
         for concern in concerns:
-            if concern["state"] == "waiting":
+            if concern["state"] == "waiting" and "at its last" not in concern["detail"]:
                 self._ask_the_producer(concern)
             elif "ferrybus adopt-state" in concern["detail"]:  # it has replaced the original, by a restore
                 self._ferrybus("adopt-state")

@@ -368,7 +368,8 @@ class Oracle:
 
     def _note_mention(self, text):
         for document in self._documents:
-            if self._dossiers[document].went_in_part and document.name in text:
+            is_foretold = f"{document.name}: held: only a part of it is on its way" in text
+            if is_foretold or (self._dossiers[document].went_in_part and document.name in text):
                 self._dossiers[document].was_named = True
 
     def _expected(self, document, volumes=None):

@@ -10,6 +10,7 @@ from tests.simulation.answerer import Answerer
 from tests.simulation.approvers import Approvers
 from tests.simulation.auditor import Auditor
 from tests.simulation.clock import CLOCK, HOUR
+from tests.simulation.doorman import Doorman
 from tests.simulation.operator import Operator
 from tests.simulation.oracle import Oracle, Violation
 from tests.simulation.plugins import Server
@@ -58,6 +59,7 @@ class World:
         self.auditor = Auditor(self)
         self.approvers = Approvers(self)
         self.answerer = Answerer(self)
+        self.doorman = Doorman(self)
         self.operator = Operator(self)
         Server.volumes = volumes
         for name in configuration.sources:
@@ -74,6 +76,8 @@ class World:
     def commission(self):
         """A first file from each source, with all in place. Before that no tool could know what belongs where."""
         self.approvers.enrol()
+        while self.doorman.shut():
+            CLOCK.advance(HOUR)
         for volume in self.configuration.sources:
             self.producer.put(volume, f"{volume}.csv")
         self.producer.announce()
@@ -87,13 +91,16 @@ class World:
         """`ferrybus run`. At the `nth` `moment` the `interruption` happens, or else the process is killed."""
         began, listings, count = CLOCK.wall, [], 0
         could_take_notes, folder = self.state_is_there, self.producer.folder()
-        self._open_appends = 0
+        self._open_appends, shut, touched = 0, self.doorman.shut(), []
         self.oracle.note_start()
 
         def work(act):
             def on_moment(each):
                 nonlocal count
                 CLOCK.advance(TICK)
+                if each.when == "after" and each.verb != "commit":
+                    touched.append(each.subject)
+                    shut.intersection_update(self.doorman.shut())
                 if each.when == "after" and each.verb in ("rename", "append", "write"):
                     self.receiver.look()
                 self._open_appends += each.matches("before append") - each.matches("after append")
@@ -126,6 +133,7 @@ class World:
         self.oracle.last_run_ended = CLOCK.steady
         self.oracle.check_arrivals(began)
         self.oracle.note_errors(outcome.err)
+        self.doorman.check(shut, touched, outcome.err)
         if outcome != KILLED and could_take_notes and self.state_is_there:
             self.oracle.note_visit(folder)
             first_at = {}
@@ -162,11 +170,12 @@ class World:
         self.producer.put(self.configuration.sources[0], "last.csv")  # the transfer must still be working
         CLOCK.advance(TICK)
         self.producer.announce()
-        if self.oracle.is_paused:
-            self.operator.resume()
+        self.operator.resume()
         self.approvers.confirm()
         quiet_rounds = 0
         for _ in range(_CALM_ROUNDS + len(self.producer.documents)):
+            while self.doorman.shut():
+                CLOCK.advance(HOUR)
             self.receiver.take()
             self.run()
             concerns = [each for each in self.operator.settle() if each["state"] != "set_aside"]

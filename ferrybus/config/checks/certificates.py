@@ -94,7 +94,8 @@ def _endpoints(config: Config) -> Iterator[tuple[Owner, EndpointConfig]]:
 
 
 async def _of_endpoint(config: EndpointConfig) -> bytes | None:
-    connection = config.connect()
+    if (connection := config.connect()).closure:
+        return None
     endpoint = connection.receiver if isinstance(connection, SendingConnection) else connection.endpoint
     try:
         return await cast(ShowsCertificate, endpoint).peer_certificate()

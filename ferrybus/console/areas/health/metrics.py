@@ -21,6 +21,7 @@ from ferrybus.routines.records import OUTCOMES
 from ferrybus.service.cluster.backlog import queue_depth
 from ferrybus.service.cluster.node_reports import list_nodes
 from ferrybus.service.cluster.placing import unplaced
+from ferrybus.service.pausing import closures_in_force
 from ferrybus.service.serve.config_versions import refused_config
 from ferrybus.service.serve.deadlines import missed_deadlines
 from ferrybus.transfer.definition import split_id
@@ -98,12 +99,16 @@ async def _of_the_present(console: Console) -> list[Metric]:
         by_id[split_id(part_id)[0]] += files_awaited
     waiting = {name: by_id[each.id] for name, each in config.transfers.items() if each.replies}
     troubles, of_service = ({}, []) if console.visibility else await _of_the_service(console)
+    closed = await closures_in_force(config, console.log)
     states = {"queued": runs["queued"], "running": runs["running"], "unfinished": runs["unfinished"]}
     return [
         _family("needs_attention", "What a person should look at now.", "kind", attention | troubles),
         _family("replies_awaited", "Deliveries whose reply is not yet due.", "transfer", waiting),
         _family("runs", "Runs that have not ended.", "state", states),
         GaugeMetricFamily("ferrybus_routines_paused", "Paused routines and transfers.", runs["paused"]),
+        GaugeMetricFamily(
+            "ferrybus_connections_closed", "Connections that are closed or paused.", len(closed)
+        ),
         *of_service,
     ]
 
