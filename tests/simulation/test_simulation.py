@@ -93,7 +93,7 @@ def test_the_stories_that_once_failed_pass():
 @pytest.mark.slow
 def test_a_fault_is_found_and_shrunk_to_a_story_that_replays(tmp_path):
     blind = "from ferrybus.endpoints.local import writers\nwriters._is_local = lambda *_: False"
-    code, output = simulate("--events", 1500, sabotage=blind)
+    code, output = simulate("--events", 1500, "--seed", 40, sabotage=blind)
     assert code == 1, output
     story = output.splitlines()[1:-1]
     assert [line.partition("(")[0] for line in story[:3]] == ["Configuration", "begin", "run"], output

@@ -206,27 +206,12 @@ class Names:
                 marks[memory_mark(new_id)] = await self._log.mark(memory_mark(part_id))
                 marks[memory_mark(part_id)] = None
             # No run will come to say that the old id's trouble is over.
-            health = await self._log.open_streams(ledger.stream_name(before.id, "health"))
-            message = f"cleared: {old} is now called {new}"
+            message, headers = f"cleared: {old} is now called {new}", {"transfer": old}
+            ends: dict[ledger.Kind, str] = {"health": "transfer.recovered", "closed": "transfer.continued"}
             events += [
-                Event(
-                    type="transfer.recovered",
-                    message=message,
-                    headers={"transfer": old},
-                    stream=each,
-                    effect="close",
-                )
-                for each in health
-            ]
-            events += [
-                Event(
-                    type="transfer.continued",
-                    message=message,
-                    headers={"transfer": old},
-                    stream=each,
-                    effect="close",
-                )
-                for each in await self._log.open_streams(ledger.stream_name(before.id, "closed"))
+                Event(type=end, message=message, headers=headers, stream=each, effect="close")
+                for kind, end in ends.items()
+                for each in await self._log.open_streams(ledger.stream_name(before.id, kind))
             ]
         event = partial(
             Event,
