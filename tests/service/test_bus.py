@@ -139,26 +139,44 @@ def test_the_environment_reaches_steps_and_routines(site, monkeypatch):
     bus = ferrybus.Bus(env="test")
     assert bus.run("t").failed == []
     site.write("in/b.csv")
-    result = bus.run("night")
+    with pytest.raises(ferrybus.UsageError, match=r"'night' is a routine\. Call run_routine"):
+        bus.run("night")
+    with pytest.raises(ferrybus.UsageError, match="'t' is a transfer"):
+        asyncio.run(ferrybus.AsyncBus(env="test").run_routine("t"))
+    result = bus.run_routine("night")
     assert (result.state, result.tasks["send"].state) == ("succeeded", "succeeded")
     assert site.files("out") == {"a.csv": b"test\n", "b.csv": b"test\n"}
     assert not (site / "s-live").exists()
 
 
-def test_the_manuals_examples_run(site, monkeypatch, capsys):
-    site.configure(name="payments")
-    page = (REPOSITORY / "docs/how-to/airflow-and-cron.md").read_text(encoding="utf-8")
-    plain, dag = re.findall(r"```python\n(.*?)```", page.replace("/etc/ferrybus/", ""), re.DOTALL)
-    exec(plain, {})
-    assert capsys.readouterr().out.startswith("succeeded\na.csv ")
-
+def examples(monkeypatch):
     def decorator(**options):
         return lambda function: function
 
     monkeypatch.setitem(sys.modules, "airflow.sdk", SimpleNamespace(dag=decorator, task=decorator))
     monkeypatch.setitem(sys.modules, "airflow.exceptions", SimpleNamespace(AirflowSkipException=LookupError))
+    page = (REPOSITORY / "docs/how-to/airflow-and-cron.md").read_text(encoding="utf-8")
+    return re.findall(r"```python\n(.*?)```", page.replace("/etc/ferrybus/", ""), re.DOTALL)
+
+
+def test_the_manuals_examples_run(site, monkeypatch, capsys):
+    site.configure(name="payments")
+    plain, dag = examples(monkeypatch)
+    exec(plain, {})
+    assert capsys.readouterr().out.startswith("succeeded\na.csv ")
     with pytest.raises(LookupError, match="no files"):
         exec(dag, {})
     site.write("in/b.csv")
     exec(dag, {})
     assert site.names("out") == ["a.csv", "b.csv"]
+
+
+def test_the_airflow_task_is_not_skipped_while_its_files_wait(site, monkeypatch):
+    site.write(
+        "ferrybus.yaml",
+        "connections: {bank: {type: file, path: out}}\ntransfers:\n  payments:\n"
+        "    source: {type: file, path: in, after: delete, quiet_for: 0}\n    destination: {connection: bank}\n",
+    )
+    assert site.ferrybus("pause", "--connection", "bank").code == 0
+    with pytest.raises(RuntimeError, match="bank"):
+        exec(examples(monkeypatch)[1], {})

@@ -18,6 +18,7 @@ from typing import Generic, TypeVar
 from ferrybus.config.checks.connecting import try_connections
 from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.foundation.environment import chosen_environment, in_environment
+from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.threads import DaemonThread, has_ended
 from ferrybus.service.operations.checking import CheckResult, examine
 from ferrybus.service.operations.results import RoutineResult
@@ -26,6 +27,7 @@ from ferrybus.service.operations.status import Status, find_status
 from ferrybus.transfer.report import RunResult
 
 T = TypeVar("T")
+R = TypeVar("R", RunResult, RoutineResult)
 
 _TO_STOP = 15.0  # seconds; a plug-in's thread cannot be interrupted
 _logger = logging.getLogger("ferrybus.run")
@@ -81,10 +83,17 @@ class _Calls:
         self.config = Path(config).expanduser().absolute()
         self.env = env or chosen_environment()
 
-    def _run(self, name: str, options: RunOptions) -> _Call[RunResult | RoutineResult]:
-        return _Call(
-            self.env, lambda stop: run_now(load_for_run(self.config, name), name, options, _Program(stop))
-        )
+    def _run(self, kind: type[R], name: str, options: RunOptions) -> _Call[R]:
+        async def run(stop: asyncio.Event) -> R:
+            config = load_for_run(self.config, name)
+            if (name in config.transfers) != issubclass(kind, RunResult):
+                what, call = ("transfer", "run") if name in config.transfers else ("routine", "run_routine")
+                raise UsageError(f"'{name}' is a {what}. Call {call}() for it.")
+            result = await run_now(config, name, options, _Program(stop))
+            assert isinstance(result, kind)
+            return result
+
+        return _Call(self.env, run)
 
     def _check(self, connect: bool) -> _Call[CheckResult]:
         async def check(stop: asyncio.Event) -> CheckResult:
@@ -102,14 +111,16 @@ class _Calls:
 class Bus(_Calls):
     """The commands `run`, `check` and `status` for one configuration. It holds nothing open, and suits any thread."""
 
-    def run(
-        self, name: str, *, backoff: bool = False, even_if_paused: bool = False
-    ) -> RunResult | RoutineResult:
-        """Run a transfer or a routine now. A file that fails raises nothing, so look at the result's `state`.
+    def run(self, name: str, *, backoff: bool = False, even_if_paused: bool = False) -> RunResult:
+        """Run a transfer now. A file that fails raises nothing, so look at the result's `state`.
 
         Raises FerrybusError if it cannot start: it is running already, paused or disabled.
         """
-        return self._run(name, RunOptions(backoff=backoff, even_if_paused=even_if_paused)).result()
+        return self._run(RunResult, name, RunOptions(backoff=backoff, even_if_paused=even_if_paused)).result()
+
+    def run_routine(self, name: str, *, even_if_paused: bool = False) -> RoutineResult:
+        """The same for a routine. A task that fails raises nothing."""
+        return self._run(RoutineResult, name, RunOptions(even_if_paused=even_if_paused)).result()
 
     def check(self, *, connect: bool = False) -> CheckResult:
         """Raises ConfigError with all mistakes. With `connect`, it also logs in to each system."""
@@ -123,10 +134,12 @@ class Bus(_Calls):
 class AsyncBus(_Calls):
     """`Bus` for asyncio. Cancelling a run stops it cleanly."""
 
-    async def run(
-        self, name: str, *, backoff: bool = False, even_if_paused: bool = False
-    ) -> RunResult | RoutineResult:
-        return await self._run(name, RunOptions(backoff=backoff, even_if_paused=even_if_paused)).awaited()
+    async def run(self, name: str, *, backoff: bool = False, even_if_paused: bool = False) -> RunResult:
+        options = RunOptions(backoff=backoff, even_if_paused=even_if_paused)
+        return await self._run(RunResult, name, options).awaited()
+
+    async def run_routine(self, name: str, *, even_if_paused: bool = False) -> RoutineResult:
+        return await self._run(RoutineResult, name, RunOptions(even_if_paused=even_if_paused)).awaited()
 
     async def check(self, *, connect: bool = False) -> CheckResult:
         return await self._check(connect).awaited()
