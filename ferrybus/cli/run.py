@@ -15,7 +15,7 @@ from ferrybus.config.model import Config
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import byte_size, count
 from ferrybus.service.operations.results import RoutineResult
-from ferrybus.service.operations.running import Caller, RunOptions, load_for_run, require_needs, run_now
+from ferrybus.service.operations.running import Caller, RunOptions, load_for_run, require_runnable, run_now
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
 from ferrybus.transfer.actions.dry_run import preview_parts
 from ferrybus.transfer.feeds import Feed
@@ -31,7 +31,7 @@ def run(options: Namespace) -> int:
     if options.name not in config.transfers:  # a routine's plan touches nothing
         show_plan(config.routines[options.name], as_json=options.json)
         return DONE
-    require_needs(config, options.name)
+    require_runnable(config, options.name)
     return asyncio.run(_dry_run(config, options))
 
 
@@ -75,8 +75,6 @@ async def _dry_run(config: Config, options: Namespace) -> int:
     async with open_storage(config.home, create=False) as storage:
         await refuse_renamed_transfers(config, storage.log, [options.name])
         files, faults = await preview_parts(parts, storage, Lines(as_json=options.json))
-    if why := config.why_disabled(options.name):
-        output.complain(f"warning: {why}", "warning")
     for fault in faults:
         output.complain(f"error: {fault}", "error")
     for file in files:

@@ -267,6 +267,10 @@ class Config:
         """None for a routine, and for a transfer that may run."""
         return transfer.settings.why_disabled(name) if (transfer := self.transfers.get(name)) else None
 
+    def require_enabled(self, name: str) -> None:
+        if why := self.why_disabled(name):
+            raise FerrybusError(why)
+
     def unattended(self, roles: Collection[str]) -> set[str]:
         """The routines and transfers that a service with those roles starts by itself."""
         scheduled = {name for name, each in self.routines.items() if each.schedule and "scheduler" in roles}

@@ -24,8 +24,15 @@ def test_commands_and_routines_say_so_and_its_files_stay_in_sight(project):  # n
     assert project.ferrybus("run", "t").code == 1
     (project / "out/a.csv").unlink()
     project.write("ferrybus.yaml", config(source="quiet_for: 0", extra=OFF) + ROUTINE)
-    for command in (["t"], ["t", "--even-if-paused"], ["t", "--baseline"], ["night"]):
-        outcome = project.ferrybus("run", *command)
+    for command in (
+        "run t",
+        "run t --even-if-paused",
+        "run t --baseline",
+        "run t --dry-run",
+        "run night",
+        "drill t --path scratch",
+    ):
+        outcome = project.ferrybus(*command.split())
         assert outcome.code == 1
         assert "t is disabled" in outcome.err
     assert project.names("out") == []
@@ -36,6 +43,18 @@ def test_commands_and_routines_say_so_and_its_files_stay_in_sight(project):  # n
     assert check.code == 0
     assert "t: is disabled" in check.out
     assert "the routine night will fail" in check.err
+
+
+def test_check_does_not_connect_to_what_only_it_uses(project):  # noqa: F811
+    project.write(
+        "ferrybus.yaml",
+        "connections: {bank: {type: file, path: not-there}}\ntransfers:\n  t:\n    enabled: false\n"
+        "    source: {type: file, path: in, after: delete}\n    destination: {connection: bank}\n",
+    )
+    outcome = project.ferrybus("check", "--connect", "--json")
+    assert outcome.code == 0
+    tried = [each for each in outcome.json if "subject" in each]
+    assert tried == [{"subject": "t", "ok": True, "detail": "not tried, as it is disabled"}]
 
 
 @pytest.mark.anyio

@@ -28,9 +28,15 @@ class Finding:
 
 
 async def try_connections(config: Config) -> AsyncIterator[Finding]:
-    """Logs in once for each connection, however many transfers use it, so that a wrong password locks nothing."""
+    """Logs in once for each connection, however many transfers use it, so that a wrong password locks nothing.
+
+    What only disabled transfers use is left alone. In a test environment, that may be the live system.
+    """
     probes: dict[EndpointConfig, list[tuple[str, Probe]]] = {}
     for name, each in config.transfers.items():
+        if not each.settings.enabled:
+            yield Finding(name, True, "not tried, as it is disabled")
+            continue
         parts = config.parts(name)
         for part in parts:
             source = partial(_as_source, part.source, example_macros(part))
@@ -39,7 +45,7 @@ async def try_connections(config: Config) -> AsyncIterator[Finding]:
         for member, destination in parts[0].destinations.items():
             probe, subject = partial(_as_destination, destination), f"{name} destination {member}".rstrip()
             probes.setdefault(each.destinations[member][0], []).append((subject, probe))
-    used = {endpoint.name for endpoint in probes}
+    used = {endpoint.name for each in config.transfers.values() for endpoint in each.endpoints}
     for name, endpoint in config.connections.items():
         if name not in used:
             probes[endpoint] = [(f"connection {name}", partial(_alone, endpoint.base))]

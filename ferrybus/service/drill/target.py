@@ -30,6 +30,7 @@ class Target:
 
 def choose_target(config: Config, name: str, side: SideName | None, member: str | None) -> Target:
     require_known("transfer", name, config.transfers)
+    config.require_enabled(name)
     transfer = config.transfers[name]
     sides: dict[SideName, Mapping[str, tuple[EndpointConfig, SourceSettings | DestinationSettings]]] = {
         "destination": transfer.destinations,

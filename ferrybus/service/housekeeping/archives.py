@@ -48,6 +48,8 @@ async def run(performer: Performer, settings: ArchiveCleanerSettings, context: T
         await note_archived_files(log, config, lease)
     await _clean_archives(log, config, totals, troubles)
     for name, transfer in config.transfers.items():
+        if not transfer.settings.enabled:  # its folder may be that of another environment
+            continue
         for step in (each.step for each in transfer.all_steps if isinstance(each.step, Backup)):
             outcome = await in_thread(partial(step.purge, name))
             totals["backups"] += int(outcome.get("purged", 0))

@@ -63,7 +63,8 @@ def load_for_run(path: Path, name: str) -> Config:
     return config
 
 
-def require_needs(config: Config, name: str) -> None:
+def require_runnable(config: Config, name: str) -> None:
+    config.require_enabled(name)
     needed = set[str]().union(*config.routines[name].needs)
     if lacking := ", ".join(sorted(needed.difference(config.service.capabilities))):
         raise UsageError(
@@ -76,9 +77,7 @@ def require_needs(config: Config, name: str) -> None:
 async def run_now(
     config: Config, name: str, options: RunOptions, caller: Caller
 ) -> RunResult | RoutineResult:
-    require_needs(config, name)
-    if why := config.why_disabled(name):
-        raise FerrybusError(why)
+    require_runnable(config, name)
     if name not in config.transfers and (options.baseline or options.backoff):
         raise UsageError("--baseline and --backoff are for one transfer, and this is a routine.")
     async with _surroundings(config, name, options, caller) as storage:

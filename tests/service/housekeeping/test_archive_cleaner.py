@@ -69,6 +69,16 @@ def test_a_backup_step_is_purged_although_no_file_passes(site):
     assert [name for name in site.names("copies") if name[0] != "."] == ["theirs"]
 
 
+def test_the_backups_of_a_disabled_transfer_stay(site):
+    step = "steps: [{type: backup, path: copies, purge_after: 5d}]"
+    site.set_up(extra=step)
+    site.send("a")
+    site.set_up(extra=f"{step}\nenabled: false")
+    site.wait(days=6)
+    site.clean("archives")
+    assert "a" in site.names("copies")
+
+
 def test_an_archive_on_a_server_is_cleaned_once_that_can_be_reached(site, tmp_path):
     with Sshd(tmp_path / "sshd") as server:
         (server.home / "in").mkdir()

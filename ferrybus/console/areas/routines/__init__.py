@@ -83,8 +83,7 @@ async def get_run(console: TeamConsole, caller: MayRead, name: str, run_id: str)
 async def run_now(console: TeamConsole, caller: MayOperate, name: str) -> Queued:
     """Queues a run, which starts once the one before it has ended."""
     _routine(console, name)
-    if why := console.config.why_disabled(name):
-        raise FerrybusError(why)
+    console.config.require_enabled(name)
     if pause := await controls.paused(console.log, name):
         raise FerrybusError(f"{pause.message}. Resume it first.")
     if len(await records.open_runs(console.log, name)) >= _MOST_QUEUED:

@@ -113,8 +113,7 @@ async def _runnable(console: Console, stream: str) -> str:
     name = next((name for name, each in console.config.transfers.items() if part_id in each.part_ids), None)
     if name is None:
         raise FerrybusError(f"Its transfer '{part_id}' is no longer configured.")
-    if why := console.config.why_disabled(name):
-        raise FerrybusError(why)
+    console.config.require_enabled(name)
     if pause := await controls.paused(console.log, name):
         raise FerrybusError(f"{pause.message}. Resume it first.")
     return name
