@@ -2,6 +2,9 @@ import pytest
 
 from ferrybus.monitor import outbox
 from ferrybus.monitor.notices import Notice
+from ferrybus.service.editing.document import parse
+from ferrybus.service.editing.forms import describe_keys
+from ferrybus.service.editing.hiding import SecretKeys, starred
 from tests.support.console import open_console
 from tests.support.project import config, project  # noqa: F401
 
@@ -28,3 +31,22 @@ async def test_the_console_shows_a_waiting_notice_but_no_url(project):  # noqa: 
             answer = await client.get(path)
             assert answer.status_code == 200
             assert "Xy12Zq" not in answer.text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "notify: URL",
+        "notfy: URL",
+        "# notify: [URL]",
+        "# heartbeat: URL",
+        "notify:\n      # - 'URL'\n      - ${NEW}",
+    ],
+)
+def test_a_url_is_hidden_wherever_a_password_would_be(line):
+    text = f"monitors:\n  ops:\n    to: a@example.com\n    {line}\n".replace(
+        "URL", "https://chat.invalid/Xy12Zq"
+    )
+    shown = starred(parse(text), SecretKeys.of(describe_keys([]), {}))
+    assert "Xy12Zq" not in shown
+    assert "a@example.com" in shown

@@ -26,7 +26,8 @@ _TELLING_NAME = re.compile(rf"(?i){_WORDS}|(?:^|[_-])(?:pass|pw)$")
 _IN_ADDRESS = r"""://[^\s/:@]{0,200}:(?![${])([^\s/'"\\]{1,500})@"""
 _IN_TEXT = re.compile(rf"""(?i){_IN_ADDRESS}|(?:{_WORDS})\w{{0,30}}(?::-?+|=)(?![${{%])([^\s'"\\,;}}]+)""")
 _IN_COMMENT = re.compile(
-    rf"""(?i){_IN_ADDRESS}|(?:{_WORDS}|connection_string)\w{{0,30}}[ \t]*[:=][ \t]*+"""
+    rf"""(?i){_IN_ADDRESS}|(?:(?:{_WORDS}|connection_string|notify|heartbeat)\w{{0,30}}[ \t]*[:=]"""
+    r"""|#[ \t]*-(?=[ \t]*["']?\w{1,30}://))[ \t]*+"""  # or an item of `notify`
     r"""(?!["']?(?:\$\{\w+\}|\{E?CP:))([^\r\n]+)"""
 )
 _COMMENT = re.compile(r"#[^\r\n]*")
@@ -213,5 +214,13 @@ def _texts(node: Node) -> Iterator[Node]:
 
 @lru_cache(maxsize=4096)
 def _sounds_secret(key: str) -> bool:
-    misspelt = ("password", "passphrase", "connection_string", "account_key", "client_secret")
+    misspelt = (
+        "password",
+        "passphrase",
+        "connection_string",
+        "account_key",
+        "client_secret",
+        "notify",
+        "heartbeat",
+    )
     return bool(_TELLING_NAME.search(key) or get_close_matches(key.lower(), misspelt, cutoff=0.8))
