@@ -23,10 +23,17 @@ def readdressed(mail: Mail, monitors: Mapping[str, MonitorSettings]) -> Mail:
 
 
 def _to_successor(mail: Mail, channels: list[str]) -> Mail:
-    """Only a channel that is new can take the place of one that is gone. The others have their own copy."""
+    """New channels take the places of those that are gone, in order. The others have their own copy.
+
+    If there are too few, a new one may be another name for one that has had the notice. Then it is not passed on.
+    """
     gone = [each for each in mail.all_channels if each not in channels]
-    successors = dict(zip(gone, (each for each in channels if each not in mail.all_channels), strict=False))
-    if not (channel := successors.get(mail.channel)):
+    new = [each for each in channels if each not in mail.all_channels]
+    if mail.channel not in gone or len(new) < len(gone):
         return mail
-    all_channels = [successors.get(each, each) for each in mail.all_channels]
+    successors = dict(zip(gone, new, strict=False))
+    channel, all_channels = (
+        successors[mail.channel],
+        [successors.get(each, each) for each in mail.all_channels],
+    )
     return replace(mail, channel=channel, to=[channel], all_channels=all_channels, retry_at=0, error=None)

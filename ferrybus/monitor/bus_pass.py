@@ -13,8 +13,9 @@ from ferrybus.bus.events import Event
 from ferrybus.bus.store import Cursor, Lease, LogStore
 from ferrybus.bus.tail import last_position
 from ferrybus.foundation import clock
-from ferrybus.monitor.causes import MISSING, URGENT, cause_of, is_engines, part_of
+from ferrybus.monitor.causes import MISSING, URGENT, Part, cause_of, is_engines, part_of
 from ferrybus.monitor.memory import key_of, read_mark
+from ferrybus.monitor.owners import Owners
 from ferrybus.monitor.passes import Monitor, Pass
 from ferrybus.monitor.problems import Condition, Problem
 from ferrybus.monitor.report import State
@@ -54,6 +55,7 @@ class BusPass:
         self._now, self._pause = this.now.timestamp(), this.monitor.settings.remind_after
         self._deadline = time.monotonic() + seconds * _SURVEY_SHARE
         self._has_news = self._is_urgent = False
+        self._owners_with_news: set[str] = set()
         self._seen: set[tuple[str, str]] = set()
         self._routines: dict[str, Condition] = {}
         self._erring: set[tuple[str, str]] = set()
@@ -74,13 +76,11 @@ class BusPass:
             if problem.kind in _WITH_CONDITION:
                 problem.observe(await self._condition(problem), self._now, saw_error=key in self._erring)
         has_news = self._has_news or self._repeats.is_due(self._pause, self._now)
-        if has_news or any(map(self._is_due, self._problems.values())):
+        owners = Owners(this.memory.notes.owners, mailed, self._pause, self._now)
+        if has_news or owners.due or any(map(self._is_due, self._problems.values())):
             if this.must_wait(min(least_interval, URGENT_INTERVAL) if self._is_urgent else least_interval):
                 return
-            await this.report(self._matching(mailed, head), await self._states())
-            for problem in self._problems.values():
-                problem.note_mail(self._pause, self._now)
-            self._repeats.note_mail(self._pause, self._now)
+            await self._report(owners, mailed, head)
         this.outcome.counting = this.memory.counting
         if this.outcome.counting:
             await this.commit(Cursor(read_mark(name), head) if head != read else None)
@@ -88,6 +88,27 @@ class BusPass:
         await this.commit(Cursor(key_of(name), head) if head != mailed else None)
         if this.lease and read_mark(name) in cursors:
             await log.drop_cursor(read_mark(name))
+
+    async def _report(self, owners: Owners, mailed: int, head: int) -> None:
+        problems = [
+            (each, self._pass.owners_of(Part(each.kind, each.id, each.name)))
+            for each in self._problems.values()
+        ]
+        owners.have_news(self._owners_with_news)
+        for problem, its_owners in problems:
+            if problem.has_recovered(self._pause, self._now) or (
+                problem.new_causes and self._is_due(problem)
+            ):
+                owners.have_news(its_owners)
+        due = owners.due
+        for problem, its_owners in problems:
+            problem.has_repeats |= problem.failing and not due.keys().isdisjoint(its_owners)
+        found = self._matching(min([mailed, *due.values()]), head)
+        await self._pass.report(found, await self._states(), owners.gets)
+        for problem, _ in problems:
+            problem.note_mail(self._pause, self._now)
+        owners.note_mail({each for _, its_owners in problems for each in its_owners})
+        self._repeats.note_mail(self._pause, self._now)
 
     def _forget_old_problems(self) -> None:
         for key in [key for key, each in self._problems.items() if each.is_over(self._pause, self._now)]:
@@ -116,7 +137,9 @@ class BusPass:
             self._repeats.see(event, self._now)
             return
         part, cause = part_of(event), cause_of(event)
-        self._has_news |= not (part and cause)
+        if not (part and cause):
+            self._has_news = True
+            self._owners_with_news.update(self._pass.owners_of(part))
         self._is_urgent |= event.type in URGENT
         is_failure = event.level == "error" and event.type != MISSING
         if part and (cause or (is_failure and part.kind == "transfer")):

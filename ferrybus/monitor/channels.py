@@ -21,6 +21,7 @@ from ferrybus.foundation.threads import in_daemon_thread
 from ferrybus.monitor.notices import Notice, inert
 
 _SECONDS = 60.0  # for all of one notice; Apprise limits only each connect and read
+_FOR_AN_ANSWER = 30.0  # with Apprise's 4 s, a slow service would get the same notice at every retry
 _LONGEST = 3000  # for people to read; also the most that a block of Slack's takes
 _FOR_PROGRAMS = ("JSON", "XML", "Form")  # these get the text exactly
 _ABOUT_THE_NOTICE = ("400", "413", "422")
@@ -101,6 +102,8 @@ def _service(url: Secret) -> NotifyBase:
             "this URL has several targets, so a retry for one would repeat the notice for the others. "
             "Write one URL for each."
         )
+    if "rto=" not in text:
+        service.socket_read_timeout = _FOR_AN_ANSWER
     return service
 
 

@@ -16,7 +16,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.text import printable
-from ferrybus.monitor import outbox
+from ferrybus.monitor import backlog, outbox
 from ferrybus.monitor.addressing import readdressed
 from ferrybus.monitor.outbox import Mail, Outage
 from ferrybus.monitor.settings import MonitorSettings
@@ -66,6 +66,10 @@ class Courier:
             session, outage = self._session(), (await outbox.outages(self.log)).get(self.channel)
             if outage and _wait(outage.retry_at) and not at_once:
                 return done
+            if self.channel:
+                await self._take_over(lease)
+                if outage:
+                    await self._summarise(lease)
             mails = await self._own_mails()
             due = [each for each in mails if _has_work(each) and (at_once or not _wait(each.retry_at))]
             try:
@@ -98,6 +102,21 @@ class Courier:
     async def _own_mails(self) -> list[Mail]:
         return await _waiting_for(self.log, self.monitors, self.channel)
 
+    async def _take_over(self, lease: Lease) -> None:
+        """From a channel that this one replaces. Once that is on record, `status` shows this one's trouble."""
+        stored = {mail.id: mail.channel for mail in await outbox.waiting(self.log)}
+        if moved := [
+            each for each in await self._own_mails() if stored.get(each.id, self.channel) != self.channel
+        ]:
+            events = [each.event("mail.requeued", f"is now for {self.channel}") for each in moved]
+            await self.log.append(events, lease=lease)
+
+    async def _summarise(self, lease: Lease) -> None:
+        for summary, replaced in backlog.summarised(await self._own_mails()):
+            await self.log.append(backlog.events_for(summary, replaced), lease=lease)
+            for each in replaced:
+                await self.content.release(each.holder)
+
     def _session(self) -> "SmtpSession | ChannelSession":
         if isinstance(self.server, Secret):
             from ferrybus.monitor.channels import ChannelSession
@@ -112,7 +131,11 @@ class Courier:
         mail.accepted += [each for each in self._unrecorded.get(mail.id, ()) if each not in mail.accepted]
         if mail.pending:
             try:
-                composed = await outbox.fetch(self.content, mail.holder, mail.sha256)
+                composed = (
+                    backlog.text_of(mail)
+                    if mail.lines
+                    else await outbox.fetch(self.content, mail.holder, mail.sha256)
+                )
             except ContentError as error:
                 return _deferral(mail, str(error))
             if isinstance(self.server, SmtpSettings):

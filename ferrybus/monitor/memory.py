@@ -15,6 +15,7 @@ from ferrybus.foundation import clock
 from ferrybus.foundation.text import printable
 from ferrybus.monitor import outbox
 from ferrybus.monitor.causes import is_about_mail
+from ferrybus.monitor.owners import OwnerNote
 from ferrybus.monitor.problems import Problem
 from ferrybus.monitor.repeats import Repeats
 
@@ -35,6 +36,7 @@ class Notes:
     mailed_at: float = 0
     template_error: str | None = None  # in the last mail
     repeats: Repeats = field(default_factory=Repeats)
+    owners: dict[str, OwnerNote] = field(default_factory=dict)  # of transfers in trouble, by address
     # The rest is for an outside source.
     source: str | None = None
     look_back_to: str | None = None
@@ -69,7 +71,8 @@ class Memory:
                     data[key] = _LONG_AGO
             if stream.endswith("/notes") and "kind" not in data:
                 repeats = Repeats(**data.pop("repeats", {}))
-                memory.notes = Notes(**data, repeats=repeats)
+                owners = {owner: OwnerNote(*each) for owner, each in data.pop("owners", {}).items()}
+                memory.notes = Notes(**data, repeats=repeats, owners=owners)
             else:
                 memory.problems[data["kind"], data["id"]] = Problem(**data)
         memory._on_record = {stream: data for stream, _, data in memory._snapshots()}

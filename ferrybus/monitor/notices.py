@@ -24,13 +24,18 @@ _LOOK_ALIKES = str.maketrans(
 )
 _EMPHASIS = re.compile(r"(?<![^\W_])_|_(?![^\W_])")  # inside a word it is none
 # These endings are no top-level domains, so most names of files can be copied from a notice as they are.
-_ENDINGS = "csv|dat|edi|gpg|gz|json|jsonl|log|pdf|pgp|tmp|txt|xls|xlsx|xml|yaml"
+_ENDINGS = (
+    "ack|asc|avro|bak|bin|csv|dat|doc|docx|done|edi|edifact|enc|err|gpg|gz|htm|html|jpeg|jpg|json|jsonl|log|ok|out"
+    "|parquet|part|pdf|pgp|png|sig|sql|tar|tgz|tif|tiff|tmp|tsv|txt|xls|xlsm|xlsx|xml|xz|yaml|yml|zst"
+)
 _BEGINS_SOMETHING = re.compile(
     rf"""
-      [@#](?=\S)                              # a mention or a channel
+      (?<![a-z0-9])[@#](?=\S)                 # a mention or a channel
+    | @(?=everyone|here)                      # which Discord finds inside a word too
     | \](?=[(\[:])                           # a link in Markdown
     | :(?=//|[a-z_+-][\w+-]*:)                # a link or an emoji
-    | (?<=\w)\.(?=[^\W\d_]{{2}})(?!(?:{_ENDINGS})\b)  # a host's name
+    | (?<=\w)\.(?=[^\W\d_]{{2,}}+(?!\d))(?!(?:{_ENDINGS})\b)  # a host's name, whose last part has no digits
+    | \bwww\d?\.
     | &(?=\w+;) | \{{(?=\{{)                  # an entity, or a function of an Adaptive Card
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -51,12 +56,13 @@ def inert(text: str) -> str:
 class Notice:
     subject: str
     tone: str  # a level, or `good`
-    paragraphs: Sequence[Sequence[str]]  # each is one line of text and a link to the console, if any
+    paragraphs: Sequence[Sequence[str]]  # each is one line of text and a link or a command, if any
     has_more: bool = False
 
     @classmethod
     def of(cls, subject: str, wording: Wording, notes: Sequence[str]) -> Self:
-        found = [(f"{each.title}. {each.detail}", each.link) for each in wording.banners if each.detail]
+        banners = (each for each in wording.banners if each.detail)
+        found = [(f"{each.title}. {each.detail}", each.link or each.command) for each in banners]
         for each in wording.entries:
             facts = ", ".join(filter(None, [each.label, each.when, each.times, each.origin]))
             found.append((": ".join(filter(None, [facts, each.files, each.cause])), each.link))

@@ -47,6 +47,8 @@ class Mail:
     channel: str = ""  # of a notice; empty for the mail server
     all_channels: list[str] = field(default_factory=list)  # that were given a copy of that notice
     is_for_transfer_owner: bool = False  # then it is not for its monitor's `to`
+    stands_for: int = 1  # notices; if more, it is their summary
+    lines: list[str] = field(default_factory=list)  # of a summary: the subjects, latest first
 
     @property
     def noun(self) -> str:

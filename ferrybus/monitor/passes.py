@@ -83,7 +83,10 @@ class Pass:
         return True
 
     async def report(
-        self, found: AsyncGenerator[tuple[Event, bool], None], states: Sequence[State] = ()
+        self,
+        found: AsyncGenerator[tuple[Event, bool], None],
+        states: Sequence[State] = (),
+        gets: Callable[[str, int], bool] = lambda reader, position: True,
     ) -> None:
         """Write as many mails as the events fill. Each comes with whether it is a repeat."""
         settings = self.monitor.settings
@@ -91,7 +94,7 @@ class Pass:
         try:
             async with aclosing(found):
                 async for event, is_repeat in found:
-                    readers = self._readers(part_of(event))
+                    readers = [each for each in self._readers(part_of(event)) if gets(each, event.position)]
                     self.outcome.events += bool(readers)
                     for reader in readers:
                         if reader in digests and digests[reader].is_full:
@@ -115,12 +118,16 @@ class Pass:
             if reader not in but:
                 await self._write(reader, Digest(0), states, 0)
 
-    def _readers(self, about: Part | State | None) -> list[str]:
-        """Who is told of it: the monitor's own recipients and channels, and the addresses of a transfer's owners."""
+    def owners_of(self, about: Part | State | None) -> list[str]:
+        """The addresses that get a mail of their own about it."""
         settings = self.monitor.settings
         owners = about_part(self.monitor.transfers, about).owners if settings.to_owners else ()
-        own = [_OWN] if settings.to or settings.notify else []
-        return own + [each for each in owners if each not in (settings.to or ())]
+        told = {each.casefold() for each in settings.to or ()}
+        return [each for each in owners if each.casefold() not in told]
+
+    def _readers(self, about: Part | State | None) -> list[str]:
+        settings = self.monitor.settings
+        return ([_OWN] if settings.to or settings.notify else []) + self.owners_of(about)
 
     def note_backlog(self) -> None:
         self.outcome.trouble = self.outcome.trouble or "it has not caught up yet, and goes on next time."

@@ -39,10 +39,10 @@ class About(NamedTuple):
 
 
 def about_part(transfers: Mapping[str, About], part: "Part | State | None") -> About:
-    """A member of a source group, `transfer@member`, goes with its transfer."""
-    return (
-        transfers.get(part.name.partition("@")[0], About()) if part and part.kind == "transfer" else About()
-    )
+    """A member of a source group, `transfer@member`, goes with its transfer. So does the routine that schedules it."""
+    if part and part.kind in ("transfer", "routine"):
+        return transfers.get(part.name.partition("@")[0], About())
+    return About()
 
 
 @dataclass(frozen=True)

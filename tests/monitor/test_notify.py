@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import requests
 
+from ferrybus.monitor.notices import inert
 from tests.support.project import config
 
 TOKEN = "s3cretT0ken"
@@ -30,8 +31,11 @@ class Chat(ThreadingHTTPServer):
         self.posts, self.status, self.may_answer = [], 200, threading.Event()
         self.url = f"json://127.0.0.1:{self.server_port}/{TOKEN}"
         self.may_answer.set()
-        self.has_post = threading.Semaphore(0)
+        self.has_request, self.has_post = threading.Semaphore(0), threading.Semaphore(0)
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def handle_error(self, request, address):
+        """A client that was killed."""
 
     @property
     def titles(self):
@@ -41,6 +45,7 @@ class Chat(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         chat, post = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        chat.has_request.release()
         chat.may_answer.wait(30)
         if chat.status == 200:
             chat.posts.append(post)
@@ -124,15 +129,32 @@ def test_a_channel_that_is_down_waits_alone_and_its_url_shows_nowhere(site, chat
     assert (len(chats[0].posts), len(chats[1].posts), len(site.mails)) == (0, 7, 7)
     said += [site.ferrybus("mail", "list", "--json"), status := site.ferrybus("status")]
     assert status.code == 1
-    assert "notice waiting: 1 error from billing: a broke" in status.out
+    assert "notice waiting: 1 error from billing: g broke" in status.out
     assert "channel ${FIRST}: JSON answered 404. Check the URL." in status.out
     assert TOKEN not in f"{said}{caplog.text}"
     assert not any(TOKEN.encode() in each for each in site.project.files().values())
 
     chats[0].status = 200
     assert site.ferrybus("mail", "retry").code == 0
-    assert chats[0].titles == chats[1].titles == [f"1 error from billing: {word} broke" for word in "abcdefg"]
+    assert chats[1].titles == [f"1 error from billing: {word} broke" for word in "abcdefg"]
+    assert chats[0].titles[1:] == chats[1].titles[2:]
     assert len(site.mails) == 7
+
+
+def test_a_long_outage_ends_with_a_summary_and_the_latest_five(site, chats):
+    without_mail(site, "${FIRST}", "${SECOND}")
+    chats[0].status = 503
+    for word in "abcdefghij":
+        site.log(f"{word} broke")
+        site.ferrybus("monitor")
+    assert len(site.ferrybus("mail", "list", "--json").json) == 6
+    chats[0].status = 200
+    site.monitor()
+    summary = chats[0].posts[0]
+    assert summary["title"] == "5 earlier notices could not be posted"
+    assert re.findall(r"(\w) broke", summary["message"]) == list("edcba")
+    assert chats[0].titles[1:] == chats[1].titles[5:]
+    assert not site.project.files(".ferrybus/content/mail")
 
 
 def test_a_mail_server_that_is_down_holds_up_no_notice(site, chats):
@@ -168,6 +190,46 @@ def test_a_corrected_url_gets_what_waits_and_a_removed_one_passes_it_to_nobody(s
     assert (len(chats[0].posts), len(chats[1].posts)) == (1, 1)
 
 
+def test_a_channel_under_a_new_name_does_not_get_the_copies_of_a_removed_one(site, chats):
+    without_mail(site, "${FIRST}", chats[1].url)
+    chats[0].status = 404
+    site.log("a broke")
+    site.ferrybus("monitor")
+    without_mail(site, "${SECOND}")
+    assert site.ferrybus("monitor").code == 1
+    assert len(chats[1].posts) == 1
+
+
+def test_status_shows_the_trouble_of_the_url_that_replaced_another(site, chats):
+    chats[0].status, chats[1].status = 404, 403
+    site.log("a broke")
+    for url in ("${FIRST}", "${SECOND}"):
+        without_mail(site, url)
+        site.ferrybus("monitor")
+    assert "channel ${SECOND}: JSON answered 403" in site.ferrybus("status").out
+
+
+@pytest.mark.slow
+def test_a_kill_while_a_notice_is_posted_repeats_only_that_one(site, chats):
+    without_mail(site, "${FIRST}")
+    chats[0].status = 503
+    for word in "ab":
+        site.log(f"{word} broke")
+        site.ferrybus("monitor")
+    chats[0].status = 200
+    chats[0].may_answer.clear()
+    while chats[0].has_request.acquire(blocking=False):
+        pass
+    process = site.project.start("monitor")
+    assert chats[0].has_request.acquire(timeout=60)
+    process.kill()
+    process.wait()
+    chats[0].may_answer.set()
+    assert chats[0].has_post.acquire(timeout=60)
+    site.monitor()
+    assert chats[0].titles == [f"1 error from billing: {word} broke" for word in "aab"]
+
+
 @pytest.mark.parametrize("status", [302, 400, 429, 500])
 def test_a_notice_waits_after_any_answer_but_success_and_can_be_dropped(site, chats, status):
     without_mail(site, "${FIRST}")
@@ -190,6 +252,49 @@ def test_event_text_stays_text(site, caught, service):
     assert "order_17.csv" in sent
     assert not re.search(r"<!|<at|&lt;|@\w|\]\(|\*now|_do_|`|www\.e|evil\.[ce]|\{\{", sent)
     assert not re.search("entities|allowed_mentions", json.dumps(payload))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/in/ORDERS_17.camt053.xml.asc",
+        "inv#12.docx",
+        "dump.tar.bz2",
+        "orders@shop1",
+        "ferrybus resolve 2d5a821a0a4dc09e --member north-1 with --delivered, --resend or --discard",
+    ],
+)
+def test_usual_names_and_commands_can_be_copied(text):
+    assert inert(text) == text
+
+
+@pytest.mark.parametrize(
+    "text", ["a@everyone", "a_@boss", "é@boss", "#ops", "evil.com.csv", "www.x1", "pay.zip"]
+)
+def test_what_a_chat_could_act_on_is_broken_up(text):
+    assert inert(text) != text
+
+
+def test_without_a_console_a_notice_gives_the_command_for_the_exact_names(site, caught):
+    without_mail(site, FIXED_HOSTS["mattermost"])
+    site.block("~a.zip")
+    site.ferrybus("run", "t")
+    assert f"ferrybus status -c {site.project / 'ferrybus.yaml'}\n" in caught[0]["text"]
+
+
+@pytest.mark.parametrize(("query", "seconds"), [("", 30), ("?rto=2", 2)])
+def test_a_slow_service_has_time_to_confirm(site, chats, monkeypatch, query, seconds):
+    timeouts, send = [], requests.adapters.HTTPAdapter.send
+
+    def note(adapter, request, **options):
+        timeouts.append(options["timeout"])
+        return send(adapter, request, **options)
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", note)
+    without_mail(site, chats[0].url + query)
+    site.log("a broke")
+    site.monitor()
+    assert timeouts == [(4, seconds)]
 
 
 def test_a_program_gets_the_exact_text(site, chats):

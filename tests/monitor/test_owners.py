@@ -55,3 +55,44 @@ def test_an_owner_who_is_in_to_gets_one_mail(site):
     configure(site, to="lead@example.com")
     fail(site, "orders")
     assert [mail.recipients for mail in site.mails] == [["lead@example.com"]]
+
+
+def test_an_owner_hears_that_their_transfer_did_not_start(site):
+    configure(site)
+    site.log("orders: did not run at 06:00", type="schedule.missed", headers={"routine": "orders"})
+    assert [mail.recipients for mail in site.monitor()] == [["lead@example.com"]]
+
+
+def test_the_trouble_of_others_brings_an_owner_no_reminders_and_loses_no_repeat(site):
+    def to(address):
+        return [mail for mail in site.mails if mail.recipients == [address]]
+
+    configure(site, to="ops@example.com")
+    fail(site, "orders")
+    for number, word in enumerate("abcdefgh"):  # 80 minutes, so the reminders after 15 and 60
+        site.project.write(f"in/orders/more-{number}.csv")
+        site.project.write(f"out/more-{number}.csv", "older")
+        site.wait(minutes=10)
+        site.log(f"{word} broke")
+        site.ferrybus("run", "orders")
+    assert len(to("ops@example.com")) == 9
+    assert ["still failing" in mail.text for mail in to("lead@example.com")] == [False, True, True]
+
+    site.log("i broke")
+    site.ferrybus("run", "orders")
+    site.wait(hours=4)
+    assert [mail.recipients for mail in site.monitor()] == [["lead@example.com"]]
+    assert not site.monitor()
+    reported = [
+        row["index"]
+        for mail in to("lead@example.com")[1:]
+        for row in mail.table
+        if row["type"] == "file.failed"
+    ]
+    assert reported == [str(each.position) for each in site.events() if each.type == "file.failed"][1:]
+
+
+def test_news_reaches_an_owner_whose_reminder_is_not_due(site):
+    configure(site)
+    fail(site, "orders", "orders", "pay")
+    assert sorted(mail.recipients[0][:4] for mail in site.mails) == ["anna", "lead", "lead"]

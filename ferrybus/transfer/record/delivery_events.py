@@ -94,9 +94,9 @@ def file_in_doubt(pickup: Pickup, delivery: Delivery, reason: str, *, needs_a_pe
     message, data = f"in doubt: {reason}", _about(delivery) | {"reason": reason}
     if needs_a_person:
         member = delivery.member and f" {option_for(delivery)}"
-        message += (
-            f". Ask the receiver, then: ferrybus resolve {pickup.id}{member} --delivered|--resend|--discard"
-        )
+        # With bars between the choices, a shell that is given this line would take the first.
+        choices = "with --delivered, --resend or --discard"
+        message += f". Ask the receiver, then: ferrybus resolve {pickup.id}{member} {choices}"
     return Fact(pickup, FileEvent.IN_DOUBT, message, data, "error" if needs_a_person else "warning")
 
 
