@@ -24,7 +24,7 @@ async def status(options: Namespace) -> int:
     for name in found.disabled:
         detail = "Its files stay as they are until it is enabled."
         facts = {"transfer": name, "state": "disabled", "detail": detail}
-        output.answer(facts, f"disabled: {name}. {detail}", as_json=options.json)
+        output.answer(facts, f"disabled: {name}. {detail}", "error", as_json=options.json)
     if found.refusal:
         _show_refusal(found.refusal, as_json=options.json)
     for event in found.missed:

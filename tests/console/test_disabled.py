@@ -6,6 +6,15 @@ from tests.support.console import open_console
 from tests.support.project import config, project  # noqa: F401
 
 OFF = "enabled: false\n"
+DYING = """
+import os
+from ferrybus.processing_steps import Step
+
+class Dying(Step):
+    def process(self, file, context):
+        os._exit(9)
+        yield file
+"""
 ROUTINE = "routines: {night: {tasks: {send: {type: transfer, transfer: t, in_core: true}}}}\n"
 
 
@@ -43,6 +52,20 @@ def test_commands_and_routines_say_so_and_its_files_stay_in_sight(project):  # n
     assert check.code == 0
     assert "t: is disabled" in check.out
     assert "the routine night will fail" in check.err
+
+
+@pytest.mark.slow
+def test_a_file_that_it_has_left_half_way_needs_attention(project):  # noqa: F811
+    project.write("in/a.csv")
+    project.write("plugins/dying.py", DYING)
+    project.configure(extra="steps: [{type: 'dying:Dying'}]")
+    assert project.start("run", "t").wait(60) == 9
+    assert project.ferrybus("status").code == 0
+    project.write("ferrybus.yaml", config(extra=OFF))
+    status = project.ferrybus("status")
+    assert status.code == 1
+    assert "unfinished: t: a.csv" in status.out
+    assert "disabled: t" in status.out
 
 
 def test_check_does_not_connect_to_what_only_it_uses(project):  # noqa: F811

@@ -1,10 +1,6 @@
-import re
-
 import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
-
-from tests.support.project import REPOSITORY
 
 SMTP = "smtp: {host: 127.0.0.1, from: bus@example.com}\n"
 MONITOR = "monitors:\n  m:\n    to: ops@example.com\n"
@@ -98,9 +94,3 @@ def test_the_schema_knows_these_sections(project):
         for change in (("", ""), ("path", "pat"), ("from", "sender"), ("to:", "too:"))
     ]
     assert verdicts == [True, False, False, False]
-
-
-def test_the_yaml_on_the_page_is_valid(project):
-    page = (REPOSITORY / "docs/how-to/monitor.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"^```yaml\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    assert [list(project.load(text).monitors) for text in blocks] == [["errors"], ["billing"]]

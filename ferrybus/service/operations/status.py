@@ -19,12 +19,15 @@ from ferrybus.transfer.definition import split_id
 @dataclass(frozen=True)
 class Status(Attention):
     error: str | None  # why the rest may be out of date
-    disabled: Sequence[str]  # of the transfers that have concerns
+    disabled: Sequence[str]  # transfers with files that only a run can finish
 
     @property
     def ok(self) -> bool:
         return not (
-            self.error or self.has_faults or any(trouble_of(each, self.outages) for each in self.mails)
+            self.error
+            or self.has_faults
+            or self.disabled
+            or any(trouble_of(each, self.outages) for each in self.mails)
         )
 
 
@@ -40,7 +43,8 @@ async def find_status(path: Path) -> Status:
 
 
 def _disabled(path: Path, concerns: Sequence[Concern]) -> list[str]:
-    if concerned := {split_id(each.transfer)[0] for each in concerns}:
+    files = (each for each in concerns if each.id and each.state in ("unfinished", "waiting", "failed"))
+    if concerned := {split_id(each.transfer)[0] for each in files}:
         with suppress(ConfigError):  # a mistake in the settings must not hide the status
             transfers = read_config(path, []).transfers.values()
             return [each.name for each in transfers if each.id in concerned and not each.settings.enabled]
