@@ -38,13 +38,13 @@ __all__ = [
     "UsageError",
 ]
 _LAZY = {
-    "AsyncLogClient": "bus.client.asynchronous",
-    "AsyncBus": "service.operations.bus",
-    "Bus": "service.operations.bus",
-    "CheckResult": "service.operations.checking",
-    "RoutineResult": "service.operations.results",
-    "RunResult": "transfer.report",
-    "Status": "service.operations.status",
+    "AsyncLogClient": "ferrybus.bus.client.asynchronous",
+    "AsyncBus": "ferrybus.service.operations.bus",
+    "Bus": "ferrybus.service.operations.bus",
+    "CheckResult": "ferrybus.service.operations.checking",
+    "RoutineResult": "ferrybus.service.operations.results",
+    "RunResult": "ferrybus.transfer.report",
+    "Status": "ferrybus.service.operations.status",
 }
 
 
@@ -52,4 +52,4 @@ def __getattr__(name: str) -> object:
     """Only a program that asks for these loads asyncio, or the engine."""
     if name not in _LAZY:
         raise AttributeError(f"module 'ferrybus' has no attribute '{name}'")
-    return getattr(import_module(f"ferrybus.{_LAZY[name]}"), name)
+    return getattr(import_module(_LAZY[name]), name)
