@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
-from ferrybus.foundation.errors import SettingError
-from ferrybus.foundation.references import StandIn, is_bare_reference
+from ferrybus.foundation.errors import Problem, SettingError
+from ferrybus.foundation.references import UNCHECKED, StandIn, is_bare_reference
 from ferrybus.foundation.settings import Settings
+from ferrybus.foundation.yaml_file import Section
 
 S = TypeVar("S", bound=Settings)
 Location = tuple[int | str, ...]
@@ -36,18 +39,18 @@ _OTHER_KINDS = (
 )
 
 
-def parse_with_stand_ins(model: type[S], written: dict[str, Any], folder: Path) -> S:
+def parse_with_stand_ins(model: type[S], written: Section, folder: Path) -> S:
     """Raises ValidationError for the mistakes that do not come from a stand-in, or that none of them mends."""
-    values, untried = written, dict[Location, list[str | None]]()
-    failures: list[tuple[int, ValidationError]] = []  # each with the number of stand-ins that it blames
+    values: dict[str, Any] = written
+    untried = dict[Location, list[str | None]]()
+    failures: list[tuple[tuple[int, int], ValidationError]] = []  # each with how much it owes to stand-ins
     while True:
         try:
             return model.parse(values, folder)
         except ValidationError as failure:
             blamed = dict(_blamed(written, failure))
-            failures.append((len(blamed), failure))
-        for location, choices in blamed.items():
-            untried.setdefault(location, [None, *(choices or _OTHER_KINDS)])
+            failures.append(((sum(None in each for each in blamed.values()), len(blamed)), failure))
+        untried = blamed | untried
         # A rule about several keys, such as that a schedule has a time, may miss one that was left out.
         suspects = blamed or [each for each in untried if not _stand_ins_at(values, each)]
         if not (to_change := [each for each in suspects if untried[each]]):
@@ -56,16 +59,28 @@ def parse_with_stand_ins(model: type[S], written: dict[str, Any], folder: Path) 
             values = _with(values, written, location, untried[location].pop(0))
 
 
-def _blamed(written: dict[str, Any], failure: ValidationError) -> Iterator[tuple[Location, list[str]]]:
-    """Each with the words that it may be, if the setting has only a few."""
+def _blamed(written: Section, failure: ValidationError) -> Iterator[tuple[Location, list[str | None]]]:
+    """Each with the values to try. To leave a key out would hide a mistake in the key, or a rule against having it."""
     for error in failure.errors(include_url=False):
-        cause = error.get("ctx", {}).get("error")
-        key = (cause.key,) if isinstance(cause, SettingError) else ()
-        choices = (
-            re.findall("'([^']*)'", error["ctx"]["expected"]) if error["type"] == "literal_error" else []
-        )
-        for location in _stand_ins_at(written, (*error["loc"], *key)):
-            yield location, choices
+        cause, location = error.get("ctx", {}).get("error"), error["loc"]
+        values: list[str | None] = [None, *_OTHER_KINDS]
+        if "[key]" in location or error["type"] == "extra_forbidden":
+            continue
+        if isinstance(cause, SettingError):
+            location, values = (*location, cause.key), values[1:]
+        elif error["type"] == "literal_error":
+            values[1:] = re.findall("'([^']*)'", error["ctx"]["expected"])
+        for each in _stand_ins_at(written, location):
+            if isinstance(cause, SettingError):
+                _note_doubt(written, each, cause)
+            yield each, list(values)
+
+
+def _note_doubt(written: Section, location: Location, cause: SettingError) -> None:
+    """The rule may be broken by the text around the reference, as by a password for `http://${HOST}`."""
+    text: Any = reduce(getitem, location, cast(Any, written))
+    if not is_bare_reference(text.written) and (unchecked := UNCHECKED.get()) is not None:
+        unchecked.append(Problem(written.where(str(location[0])), f"{cause.key}: {cause}"))
 
 
 def _stand_ins_at(node: Any, location: Sequence[int | str], way: Location = ()) -> list[Location]:

@@ -32,6 +32,7 @@ transfers:
     steps: [{type: split, format: lines, records: "${RECORDS}"}]
     destination: {connection: host}
 """
+API = '{type: http, url: "${URL}", %s}'
 
 
 def test_nothing_is_needed_and_nothing_is_written(project):
@@ -60,6 +61,10 @@ def test_nothing_is_needed_and_nothing_is_written(project):
         ("approve, approvers: 2", "xslt, stylesheet: typo.xsl", "13: stylesheet"),
         ("connection: host", 'connection: "${WHICH}"', "WHICH is not set"),
         ("state: ${STATE}", "include: ${MORE}", "needs a value or a default"),
+        ("/absent/convert", './convert, "${MODE}"', "14: command: there is no program"),
+        ("keys/bank.asc", "bnak.asc", "15: recipients: cannot read the key"),
+        ("{connection: host}", API % 'headers: {X A: "${A}"}', "a header's name"),
+        ("{connection: host}", API % 'user: u, password: "${A}", token: "${B}"', "Remove one of them"),
         ('{every: "${EVERY}"}', '{every: "${EVERY}", at: "25:00"}', "17: at:"),
     ],
 )
@@ -67,6 +72,13 @@ def test_all_else_is_still_checked(project, old, new, mistake):
     project.write("ferrybus.yaml", WHOLE.replace(old, new))
     outcome = project.ferrybus("check", "--no-secrets")
     assert (outcome.code, mistake in outcome.err) == (2, True), outcome
+
+
+def test_a_rule_that_only_some_values_keep_is_named(project):
+    api = '{type: http, url: "http://${API}/in", token: "${TOKEN}"}'
+    project.write("ferrybus.yaml", WHOLE.replace("{connection: host}", api))
+    outcome = project.ferrybus("check", "--no-secrets")
+    assert (outcome.code, outcome.out.count("not checked: url: over http://")) == (0, 1), outcome
 
 
 def test_an_encrypted_value_needs_no_private_key(project):

@@ -20,11 +20,21 @@ def is_excused(error: Exception, settings: Settings, section: Section) -> bool:
     if (unchecked := UNCHECKED.get()) is None:
         return False
     key = error.key if isinstance(error, SettingError) else ""
-    has_stand_in = any(isinstance(text, StandIn) for _, text in texts_in(section.get(key)))
-    if not (has_stand_in or _is_from_elsewhere(error) or _names_absent_file(settings, key)):
+    if not (
+        _is_about_stand_in(error, section.get(key))
+        or _is_from_elsewhere(error)
+        or _names_absent_file(settings, key)
+    ):
         return False
     unchecked.append(Problem(section.where(key), f"{key}: {explain(error, settings)}".removeprefix(": ")))
     return True
+
+
+def _is_about_stand_in(error: Exception, value: object) -> bool:
+    """One among a program's arguments does not excuse a misspelt program."""
+    return any(
+        isinstance(text, StandIn) and (text is value or text in str(error)) for _, text in texts_in(value)
+    )
 
 
 def _is_from_elsewhere(error: BaseException | None) -> bool:
@@ -34,10 +44,16 @@ def _is_from_elsewhere(error: BaseException | None) -> bool:
 
 
 def _names_absent_file(settings: Settings, key: str) -> bool:
-    """A key or a certificate, or any file outside the configuration's folder that is no part of it."""
     return any(
-        _KEY_SETTING.search(str(location))
-        or not (key in FILE_KEYS or path.is_relative_to(settings.config_folder))
+        _may_be_elsewhere(path, str(location), is_part=key in FILE_KEYS, folder=settings.config_folder)
         for location, path in find_values(Path, settings)
         if location[0] == key and not os.access(path, os.R_OK)
     )
+
+
+def _may_be_elsewhere(path: Path, setting: str, *, is_part: bool, folder: Path) -> bool:
+    """A public key `is_part` of the configuration, so it must be there unless its whole folder is left out."""
+    is_key = _KEY_SETTING.search(setting) is not None
+    if is_part:
+        return is_key and not (path.is_relative_to(folder) and path.parent.is_dir())
+    return is_key or not path.is_relative_to(folder)

@@ -13,7 +13,9 @@ from ferrybus.processing_steps.approve import Approve
 from ferrybus.transfer.settings import SourceSettings
 
 _NEVER_THE_SAME = ("pgp_encrypt", "pgp_sign")
-_KEEP_THE_LINES = ("approve", "backup", "bulk_log", "encoding", "extract", "passthrough", "validate")
+_KEEP_THE_BYTES = ("approve", "backup", "bulk_log", "extract", "passthrough", "validate")
+_NEED_PLAIN_CONTENT = ("convert", "gunzip", "unzip", "xslt")
+_KEEP_THE_LINES = (*_KEEP_THE_BYTES, "encoding")
 
 _ENDS_WITH_THE_NAME = re.compile(r"[^*]*(\*|%SourceFileName%%SourceFileExtension%)", re.IGNORECASE)
 
@@ -94,8 +96,36 @@ def misfits_along(
     found = [*_parted_signatures(steps, routes)]
     for route in routes.values():
         for member in route.destinations:
-            found += _losing_rows([*steps, *(each for each in route.steps if each.member in ("", member))])
+            chain = [*steps, *(each for each in route.steps if each.member in ("", member))]
+            found += _losing_rows(chain)
+            found += [
+                (
+                    each.section.position,
+                    f"{each.type}: this would read the encrypted file. Put it before 'pgp_encrypt'.",
+                )
+                for number, each in enumerate(chain)
+                if _reads_content(each) and _end_encrypted(chain[:number])
+            ]
+        if (when := route.route.condition) and (when.xpath or when.regex) and _end_encrypted(steps):
+            advice = "Move 'pgp_encrypt' to the 'steps' of each route that needs it."
+            found.append((route.section.where("when"), f"when: this would read the encrypted file. {advice}"))
     return iter(dict.fromkeys(found))
+
+
+def _end_encrypted(steps: Sequence[StepConfig]) -> bool:
+    """`ferrybus test` encrypts nothing, so it would not show what comes of reading such a file."""
+    return [each.type for each in steps if each.type not in _KEEP_THE_BYTES][-1:] == ["pgp_encrypt"]
+
+
+def _reads_content(step: StepConfig) -> bool:
+    written = step.step.settings
+    if step.type == "extract":
+        return not all(query.name for query in getattr(written, "values", {}).values())
+    if step.type == "validate":
+        return bool(getattr(written, "xml", None) or getattr(written, "xsd", None))
+    return step.type in _NEED_PLAIN_CONTENT or (
+        step.type == "split" and getattr(written, "format", "") != "lines"
+    )
 
 
 def _parted_signatures(
