@@ -2,14 +2,14 @@
 
 import glob
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from ferrybus.foundation.config_bytes import open_config_file
 from ferrybus.foundation.errors import FerrybusError, Position, Problem, describe
 from ferrybus.foundation.macros import PLAIN_PERCENT
-from ferrybus.foundation.references import Resolved, Unresolved
+from ferrybus.foundation.references import Resolved, StandIn, Unresolved
 from ferrybus.foundation.yaml_file import Items, Section
 
 MAX_BYTES = 2**20
@@ -36,8 +36,8 @@ def pieces_of(text: str) -> list[str]:
 
 
 class ConnectionData:
-    def __init__(self, root: Any, *, wrapped: bool) -> None:
-        self._root = root
+    def __init__(self, root: Any, *, wrapped: bool, stand_ins: Sequence[StandIn] = ()) -> None:
+        self._root, self.stand_ins = root, stand_ins
         self._wrapped = wrapped  # YAML may have many keys at its top, and XML only one element
 
     @classmethod
@@ -59,6 +59,8 @@ class ConnectionData:
     def from_yaml(cls, data: object) -> "ConnectionData":
         from lxml import etree
 
+        stand_ins: list[StandIn] = []
+
         def add(parent: Any, key: str, value: object) -> None:
             if isinstance(value, list):
                 for item in value:
@@ -66,6 +68,8 @@ class ConnectionData:
                 return
             if isinstance(value, Unresolved):
                 raise DataError(f"{key}: {value.reason}")
+            if isinstance(value, StandIn):
+                stand_ins.append(value)
             try:
                 element = etree.SubElement(parent, key)
                 element.text = str(value) if isinstance(value, str) else None
@@ -82,7 +86,7 @@ class ConnectionData:
         root = etree.Element("data")
         for key, value in data.items():
             add(root, key, value)
-        return cls(root, wrapped=True)
+        return cls(root, wrapped=True, stand_ins=stand_ins)
 
     def read(self, xpath: str) -> str:
         """The one value that it finds, without the white space around it."""
@@ -165,6 +169,8 @@ def _fill_text(text: str, key: str, name: str, data: ConnectionData | None, *, a
     pieces[1::2] = map(value, _USE.finditer(text))
     filled = Filled("".join(pieces))
     filled.pieces = pieces
+    made_up = (each.reason for each in data.stand_ins if each in filled)
+    filled.reason = next(made_up, getattr(text, "reason", ""))
     # A secret is resolved later, from what was written, and must not find a reference in the data then.
     filled.written = _USE.sub(lambda use: value(use).replace("${", "$${"), getattr(text, "written", text))
     bare = _USE.sub("x", text)

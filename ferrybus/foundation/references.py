@@ -35,13 +35,13 @@ class Resolved(str):
     """Text whose references were filled in. It remembers how it was written."""
 
     written: str
+    reason = ""  # why a part of it is made up, if one is
 
 
 class StandIn(Resolved):
     """Under `without_secrets`: text in which each absent value is made up. No secret ever takes it."""
 
     folder: Path
-    reason: str
 
     def with_value(self, value: str | None) -> "StandIn":
         """With None, each reference gets a word of its own, so that two folders stay two."""

@@ -75,11 +75,13 @@ class PgpSign(PgpStep):
             raise StepError(f"{problem}, which a clear-text signature cannot keep. Use another 'mode'.")
         yield Output(file.name + self.settings.ending, self._signed(file, context))
 
-    def stand_in(self, file: File, context: StepContext) -> Iterator[File]:
+    def stand_in(self, file: File, context: StepContext) -> Iterator[File | Output]:
         file = self._renamed(file, context)
-        yield (
-            file if self.settings.mode == "detached" else replace(file, name=file.name + self.settings.ending)
-        )
+        name = file.name + self.settings.ending
+        if self.settings.mode == "detached":
+            yield from (file, Output(name, b""))
+        else:
+            yield replace(file, name=name)
 
     def _renamed(self, file: File, context: StepContext) -> File:
         return (

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from ferrybus.foundation.errors import UsageError
+from ferrybus.foundation.names import split_extension
 from ferrybus.foundation.text import count
 from ferrybus.foundation.yaml_file import shown_path
 from ferrybus.processing_steps import File
@@ -65,10 +66,15 @@ class ExpectedFiles:
             )
         if output.is_file() or (are_alike and not output.is_dir()):
             return [(output, each) for each in delivered]
-        return [
-            (output / (each.destination.key if len(destinations) > 1 else "") / each.path, each)
-            for each in delivered
-        ]
+        pairs: dict[Path, Delivered] = {}
+        repeats = Counter[Path]()
+        for each in delivered:
+            path = first = output / (each.destination.key if len(destinations) > 1 else "") / each.path
+            while path in pairs:  # messages can share a name
+                repeats[first] += 1
+                path = first.with_name(f"_{repeats[first]}".join(split_extension(first.name)))
+            pairs[path] = each
+        return list(pairs.items())
 
     def _write(self, path: Path, file: File) -> None:
         real = path.resolve()

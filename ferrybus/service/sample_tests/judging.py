@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -14,18 +15,28 @@ from ferrybus.bus.sqlite.store import SqliteStore
 from ferrybus.bus.store import LogStore
 from ferrybus.config.files import texts_in
 from ferrybus.config.model import Config, TransferConfig
+from ferrybus.foundation.connection_data import fill
 from ferrybus.foundation.errors import FerrybusError, UsageError, describe, require_known
 from ferrybus.foundation.globs import composed
 from ferrybus.foundation.macros import MacroValues, expand
 from ferrybus.foundation.redaction import explain
-from ferrybus.foundation.references import StandIn
+from ferrybus.foundation.references import Resolved
+from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import local_path
-from ferrybus.foundation.yaml_file import shown_path
+from ferrybus.foundation.validation import find_values
+from ferrybus.foundation.yaml_file import Section, shown_path
 from ferrybus.service.sample_tests.comparing import listed
 from ferrybus.service.sample_tests.expected_files import ExpectedFiles
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.rehearsal.rehearse import Delivered, Outcome, Rehearsal
 from ferrybus.transfer.rehearsal.settings import SampleTest
+
+# Outside the steps that run, these decide what a test delivers. A host or a folder does not.
+_SHAPING_KEYS = {
+    *("group", "order", "sequence", "tests", "timezone", "when"),
+    *("batch", "exclude", "marker", "mask", "match", "set", "subfolders"),
+    *("append_newline", "armor", "extension", "flatten", "if_exists", "name"),
+}
 
 
 @dataclass
@@ -78,22 +89,39 @@ async def run_tests(
         log = await SqliteStore.open(Path(folder))
         try:
             for transfer in transfers:
-                mistake = _mistake_in_steps(transfer) if transfer.settings.tests else ""
+                mistake = next(_obstacles(transfer), "") if transfer.settings.tests else ""
                 for index in range(len(transfer.settings.tests)):
                     yield await _run_test(config, transfer, index, mistake, expected, log, Path(folder))
         finally:
             await log.close()
 
 
-def _mistake_in_steps(transfer: TransferConfig) -> str:
-    """Or a stylesheet that is missing would pass for the failure that a test expects."""
-    for each in transfer.all_steps:
+def _obstacles(own: TransferConfig) -> Iterator[str]:
+    """Or a made-up value would pass for the real one, and a missing stylesheet for the failure that a test expects."""
+    running = [each for each in own.all_steps if each.step.in_tests == "run"]
+    shaping = [(each.section, key) for each in running for key in each.section]
+    shaping += [(section, key) for section in _sections(own) for key in section if key in _SHAPING_KEYS]
+    for section, key in shaping:
+        for _, text in texts_in(section[key]):
+            if isinstance(text, Resolved) and text.reason:
+                yield f"{section.where(key)}: {key}: the result depends on this, but {text.reason}"
+    for each in running:
         try:
-            if each.step.in_tests == "run":
-                each.step.check()
+            for _, secret in find_values(Secret, each.step.settings):
+                secret.reveal()
+            each.step.check()
         except Exception as error:
-            return f"{each.section.position}: {each.type}: {explain(error, each.step.settings)}"
-    return ""
+            yield f"{each.section.position}: {each.type}: {explain(error, each.step.settings)}"
+
+
+def _sections(own: TransferConfig) -> Iterator[Section]:
+    """Those of the source and the destinations come with each member's data filled in."""
+    yield from (each.section for each in (own, *own.all_steps, *own.routes.values()))
+    sides = [(own.section["source"], own.sources)]
+    sides += [(each.section["destination"], each.destinations) for each in own.routes.values()]
+    for section, members in sides:
+        for endpoint, _ in members.values():
+            yield fill(section, endpoint.name, endpoint.data, []) or section
 
 
 async def _run_test(
@@ -112,7 +140,6 @@ async def _run_test(
     verdict = Verdict(
         own.name, f"{shown} (test {index + 1})" if is_repeat else shown, position.file, position.line
     )
-    verdict.notes += _stand_ins(own)
     try:
         if mistake:
             raise UsageError(mistake)
@@ -137,7 +164,7 @@ def _judge(
     verdict.problems += _unmet(test, own, outcome, delivered)
     if verdict.problems:  # an update must not make the result of a wrong route or a failure the expected one
         return
-    verdict.notes += [f"failed as expected: {each}" for each in outcome.errors[:1]]
+    verdict.notes += [f"failed as expected: {each}" for each in islice(outcome.errors, 1)]
     verdict.notes += [f"not compared: what goes to {listed(sorted(others))}"] if others else []
     if test.output:
         verdict.problems += expected.judge(_path(test.output, test, own.name), delivered, verdict.written)
@@ -170,27 +197,18 @@ def _part(config: Config, own: TransferConfig, test: SampleTest, notes: list[str
     return replace(first, destinations=kept)
 
 
-def _stand_ins(own: TransferConfig) -> list[str]:
-    """Of the values that can shape a result."""
-    written: list[object] = [each.section for each in own.all_steps if each.step.in_tests == "run"]
-    written += [each.section.get("when") for each in own.routes.values()]
-    written += [each.section["destination"].get("name") for each in own.routes.values()]
-    found = (text for _, text in texts_in(written) if isinstance(text, StandIn))
-    return list(dict.fromkeys(f"a stand-in was used: {each.reason}" for each in found))
-
-
 def _unmet(
     test: SampleTest, own: TransferConfig, outcome: Outcome, delivered: list[Delivered]
 ) -> Iterator[str]:
     if outcome.errors and not test.fails:
-        yield from outcome.errors[:3]
+        yield from islice(outcome.errors, 3)
         return
     if test.fails and not outcome.errors:
         yield "expected it to fail, but it passed every step."
     elif isinstance(test.fails, str) and not any(
-        test.fails.casefold() in each.casefold() for each in outcome.errors
+        test.fails.casefold() in each.casefold() for each in outcome.errors.values()
     ):
-        yield f"expected an error with '{test.fails}', got: {outcome.errors[0]}"
+        yield f"expected an error with '{test.fails}', got: {next(iter(outcome.errors.values()))}"
     if test.route:
         took = [name for name in own.routes if name in outcome.routes]
         strays = [name for name in took if name not in test.route and own.routes[name].route.settings.when]

@@ -14,6 +14,7 @@ from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.names import path_below
 from ferrybus.processing_steps import File
@@ -29,7 +30,12 @@ from ferrybus.transfer.record.ledger import Ledger
 from ferrybus.transfer.record.memory import Memory
 from ferrybus.transfer.record.state import Naming
 from ferrybus.transfer.rehearsal.samples import lay_out
-from ferrybus.transfer.rehearsal.stand_ins import ScratchContent, ScratchFolders, step_for_test
+from ferrybus.transfer.rehearsal.stand_ins import (
+    ScratchContent,
+    ScratchFolders,
+    ScratchReceiver,
+    step_for_test,
+)
 from ferrybus.transfer.report import Observer, RunResult
 from ferrybus.transfer.source.survey import survey
 
@@ -52,7 +58,7 @@ class Outcome(Observer):
 
     delivered: list[Delivered] = field(default_factory=list)
     routes: set[str] = field(default_factory=set)  # that took it, whatever their steps made of it
-    errors: list[str] = field(default_factory=list)
+    errors: dict[str, str] = field(default_factory=dict)  # each with its cause, which lacks the file's name
     needs_approval: bool = False
     skipped: list[str] = field(default_factory=list)  # the steps that it came to, and that did not run
     notes: list[str] = field(default_factory=list)
@@ -132,16 +138,22 @@ class Rehearsal:
         elif event.type == FileEvent.DELIVERED:
             self._paths[data["address"], data["path"]] = None
         elif event.type in (FileEvent.FAILED, FileEvent.BLOCKED):
-            outcome.errors.append(event.message)
+            outcome.errors[event.message] = data.get("error") or data["in_the_way"]["why"]
 
     def _delivered(self) -> Iterator[Delivered]:
-        by_address = {each.connection.address: each for each in self._transfer.destinations.values()}
+        for destination in self._transfer.destinations.values():
+            for path, file in self._files_at(destination):
+                yield Delivered(destination, path, replace(file, encoding=self._encodings.get(file.sha256)))
+
+    def _files_at(self, destination: Destination) -> Iterator[tuple[str, File]]:
+        connection = destination.connection
+        if isinstance(connection, SendingConnection):
+            yield from ((each.name, each) for each in cast(ScratchReceiver, connection.receiver).files)
+            return
+        root = destination.locate_fixed(destination.settings.path)
         for address, path in self._paths:
-            destination = by_address[address]
-            below = path_below(destination.locate_fixed(destination.settings.path), path)
-            file = _folders_of(destination).files[path]
-            file = replace(file, encoding=self._encodings.get(file.sha256))
-            yield Delivered(destination, below or posixpath.basename(path), file)
+            if address == connection.address:
+                yield path_below(root, path) or posixpath.basename(path), _folders_of(destination).files[path]
 
     def _with_stand_ins(self, time: datetime) -> Transfer:
         real, source = self._real, self._real.source
@@ -149,7 +161,7 @@ class Rehearsal:
         own: dict[str, Any] = {
             "settings": real.settings.model_copy(update=_TRANSFER | {"timezone": zone}),
             "source": Source(
-                self._connection("source", source), source.base, source.settings.model_copy(update=_SOURCE)
+                self._folders("source", source), source.base, source.settings.model_copy(update=_SOURCE)
             ),
             "steps": self._steps(real.steps, ""),
             "destinations": {key: self._destination(each) for key, each in real.destinations.items()},
@@ -158,17 +170,19 @@ class Rehearsal:
         return _StoppedClock(**kept | own, time=time.replace(tzinfo=time.tzinfo or ZoneInfo(zone)))
 
     def _destination(self, real: Destination) -> Destination:
-        changes = _DESTINATION | (
-            {} if real.has_folders else {"if_exists": "number"}
-        )  # messages may share a name
+        label, there = f"to-{real.key}" if real.key else "destination", real.connection
         return replace(
             real,
-            connection=self._connection(f"to-{real.key}" if real.key else "destination", real),
-            settings=real.settings.model_copy(update=changes),
+            connection=(
+                SendingConnection(ScratchReceiver(label, self._content, there.receiver), "test", there.name)
+                if isinstance(there, SendingConnection)
+                else self._folders(label, real)
+            ),
+            settings=real.settings.model_copy(update=_DESTINATION),
             steps=self._steps(real.steps, f" of the route {real.route.name}"),
         )
 
-    def _connection(self, label: str, real: Side) -> Connection:
+    def _folders(self, label: str, real: Side) -> Connection:
         return Connection(ScratchFolders(label, self._content), "test", real.connection.name)
 
     def _steps(self, real: Steps, whose: str) -> Steps:

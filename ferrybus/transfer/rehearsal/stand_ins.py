@@ -2,17 +2,16 @@
 
 import asyncio
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from itertools import count
 
 from ferrybus.bus.content import ContentStore
-from ferrybus.endpoints import Entry, Exists, FolderEndpoint, Missing
+from ferrybus.endpoints import Entry, Exists, FolderEndpoint, Missing, Outgoing, SendingEndpoint
 from ferrybus.foundation.errors import FerrybusError
-from ferrybus.foundation.references import UnresolvedReference
-from ferrybus.foundation.secrets import Secret
+from ferrybus.foundation.macros import MacroValues
 from ferrybus.foundation.settings import Settings
-from ferrybus.foundation.validation import find_values
 from ferrybus.processing_steps import File, Output, Step, StepContext
 from ferrybus.transfer.content.payload import window
 from ferrybus.transfer.content.scratch import Scratch
@@ -130,6 +129,32 @@ class ScratchFolders(FolderEndpoint):
             raise Exists("the name is taken")
 
 
+class ScratchReceiver(SendingEndpoint):
+    """A queue, an API or a mail address. It has the real one's limit and macros, which need no partner."""
+
+    def __init__(self, label: str, content: ScratchContent, real: SendingEndpoint) -> None:
+        super().__init__(real.settings)
+        self._label, self._content, self._real = label, content, real
+        self.files: list[File] = []
+
+    @property
+    def address(self) -> str:
+        return f"test://{self._label}"
+
+    @property
+    def largest_body(self) -> int | None:
+        return self._real.largest_body
+
+    def fill(self, macros: MacroValues) -> Mapping[str, str]:
+        return self._real.fill(macros)
+
+    async def submit(self, outgoing: Outgoing) -> None:
+        self.files.append(replace(await self._content.hold(outgoing.chunks()), name=outgoing.name))
+
+    async def probe_sending(self) -> None:
+        pass
+
+
 class SkippedStep(Step):
     """It is no `Approve`, so it holds no file, and it waits for no signature."""
 
@@ -160,9 +185,4 @@ def step_for_test(label: str, step: Step, obstacles: list[str]) -> Step:
     if step.in_tests is None:
         advice = "Give it 'in_tests: run' if it only changes the file, or else 'in_tests: skip'."
         return UntestableStep(f"{label} may have side effects. {advice}", obstacles)
-    try:
-        for _, secret in find_values(Secret, step.settings):
-            secret.reveal()
-    except UnresolvedReference as error:
-        return UntestableStep(f"{label} lacks a value: {error} Or give the step 'in_tests: skip'.", obstacles)
     return step

@@ -188,6 +188,103 @@ def test_a_verdict(project, test, parts, code, text):
     assert (outcome.code, text in outcome.out + outcome.err) == (code, True), outcome
 
 
+def with_destination(project, destination, test, *options, steps="[]", extra=""):
+    project.write("a.csv", "one\ntwo\n")
+    project.write(
+        "ferrybus.yaml",
+        f"""\
+smtp: {{host: "${{SMTP}}", from: bus@example.com}}
+connections:
+  shop: {{type: file, path: "${{ROOT}}", data: {{id: "${{ABSENT}}", town: Bern}}}}
+transfers:
+  t:
+    source: {{type: file, path: in, after: delete}}
+    steps: {steps}
+    destination: {{{destination}}}
+    tests: [{{input: a.csv, {test}}}]
+    {extra}
+""",
+    )
+    return project.ferrybus("test", *options)
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("${ABSENT}", {}),
+        ("{CP:/id}", {}),
+        ("{CP:/town}${ABSENT}", {}),
+        ("%Sequence%", {"extra": 'sequence: {start: "${ABSENT}"}'}),
+        ("*", {"steps": '[{type: encoding, from: utf-8, to: "${ABSENT}"}]'}),
+        ("*", {"steps": '[{type: zip, member: "{CP:/id}"}]'}),
+        ("*", {"steps": '[{type: pgp_sign, key_file: k, name: "${ABSENT}"}]'}),
+    ],
+)
+def test_no_made_up_value_shapes_a_result(project, name, parts):
+    outcome = with_destination(project, f'connection: shop, name: "{name}"', "output: x", "--update", **parts)
+    assert (outcome.code, "depends on this, but the environment variable ABSENT" in outcome.out) == (1, True)
+    assert not (project / "x").exists()
+
+
+MAIL = "type: mail, to: a@example.com"
+
+
+@pytest.mark.parametrize(
+    ("destination", "steps", "test", "code", "text"),
+    [
+        ('connection: shop, name: "{CP:/town}"', "", "name: Bern", 0, "1 passed"),
+        (f"{MAIL}, max_size: 7", "", "name: a.csv", 1, "takes at most 7"),
+        (
+            f"{MAIL}, subject: '%Value:n%'",
+            "{type: extract, values: {n: {regex: x}}}",
+            "name: a.csv",
+            1,
+            "no value",
+        ),
+        (MAIL, "{type: pgp_sign, key_file: k, mode: detached}", "name: [a.csv, a.csv.sig]", 0, "1 passed"),
+        (MAIL, "{type: gunzip}", "fails: a.csv", 1, "expected an error with"),
+        (
+            MAIL,
+            "{type: pgp_encrypt, recipients: k}, {type: convert, from: csv, to: json}",
+            "name: x",
+            2,
+            "encrypted",
+        ),
+        (
+            MAIL,
+            "{type: pgp_encrypt, recipients: k}, {type: extract, values: {n: {regex: x}}}",
+            "name: x",
+            2,
+            "encrypted",
+        ),
+        (
+            MAIL,
+            "{type: pgp_encrypt, recipients: k}, {type: extract, values: {n: {name: a}}}",
+            "name: a.csv.pgp",
+            0,
+            "ok",
+        ),
+    ],
+)
+def test_a_verdict_is_that_of_a_real_run(project, destination, steps, test, code, text):
+    outcome = with_destination(project, destination, test, steps=f"[{steps}]")
+    assert (outcome.code, text in outcome.out + outcome.err) == (code, True), outcome
+
+
+def test_a_condition_cannot_read_an_encrypted_file(project):
+    written = TWO_ROUTES.replace(
+        "    routes:", "    steps: [{type: pgp_encrypt, recipients: k}]\n    routes:"
+    )
+    project.write("ferrybus.yaml", written.replace("TEST", "{input: a.txt, route: urgent}"))
+    assert project.ferrybus("test").err.count("when: this would read the encrypted file") == 2
+
+
+def test_messages_can_share_a_name(project):
+    api, steps = 'type: http, url: "${URL}", name: x.csv', "[{type: split, format: lines, records: 1}]"
+    assert with_destination(project, api, "name: x.csv, output: out", "--update", steps=steps).code == 0
+    assert project.files("out") == {"x.csv": b"one\n", "x_1.csv": b"two\n"}
+
+
 def test_a_file_that_the_steps_drop_matches_no_output(project):
     steps = "steps: [{type: command, command: [sed, d], if_empty: drop, in_tests: run}]"
     assert one_test(project, "{input: samples/a.csv, name: []}", steps=steps).code == 0
@@ -305,6 +402,8 @@ def test_junit_is_valid_for_any_text(project):
     assert len({case.get("name") for case in root.iter("testcase")}) == 3
     assert one_test(project, "{inptu: x}", "--junit", "reports/junit.xml").code == 2
     assert "inptu" in etree.parse(project / "reports/junit.xml").findtext(".//error")
+    assert one_test(project, "", "--junit", "reports/junit.xml").code == 2
+    assert "no transfer has 'tests'" in etree.parse(project / "reports/junit.xml").findtext(".//error")
 
 
 def zipped(content, **options):
