@@ -116,12 +116,13 @@ def _obstacles(own: TransferConfig) -> Iterator[str]:
 
 def _sections(own: TransferConfig) -> Iterator[Section]:
     """Those of the source and the destinations come with each member's data filled in."""
-    yield from (each.section for each in (own, *own.all_steps, *own.routes.values()))
-    sides = [(own.section["source"], own.sources)]
-    sides += [(each.section["destination"], each.destinations) for each in own.routes.values()]
-    for section, members in sides:
-        for endpoint, _ in members.values():
-            yield fill(section, endpoint.name, endpoint.data, []) or section
+    yield own.section
+    yield from (each.section for each in own.all_steps)
+    sides = [(own.section["source"], end) for end, _ in own.sources.values()]
+    for route in own.routes.values():
+        yield route.section
+        sides += [(route.section["destination"], end) for end, _ in route.destinations.values()]
+    yield from (fill(section, end.name, end.data, []) or section for section, end in sides)
 
 
 async def _run_test(
