@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from ferrybus.endpoints.errors import EndpointError
 from ferrybus.endpoints.sending import Outgoing, SendingEndpoint
@@ -73,6 +73,10 @@ class QueueEndpoint(SendingEndpoint):
     def poll_every(self) -> float:
         """Seconds from one `receive` that finds nothing to the next, in a continuous transfer."""
         return 0.25
+
+    def why_not_shared(self, other: Self) -> str | None:
+        """Completes "they would both take ...", for two sources at one address. None if they would not."""
+        return "the same messages. Make them one transfer with routes"
 
     def holds(self, message: Message) -> bool:
         """False once it is known to have lost a message that it received."""

@@ -17,6 +17,7 @@ class QueueConnection(SendingConnection):
         self.queue = queue
         self.held: dict[str, Message] = {}  # by path
         self.given_back: set[str] = set()  # the paths of messages that were let go only to save memory
+        self.overflowed = False  # some were, on the last way through the queue. They come again at once.
         super().__init__(queue, type, name, _HeldMessages(queue, self.held))
 
     async def start_over(self, fresh: Self) -> None:

@@ -9,6 +9,7 @@ from ferrybus.config.checks.neighbours import neighbours
 from ferrybus.config.checks.overlap import common_file, common_marker, reaches, real_place, takes
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import Config, TransferConfig
+from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.foundation.errors import Problem
 from ferrybus.foundation.local_names import EVERY_NAME_FITS, why_unspellable
 from ferrybus.foundation.macros import MacroValues
@@ -150,6 +151,14 @@ def check_spelling(own: TransferConfig) -> Iterator[Problem]:
                 yield Problem(position, f"{key}: {why}")
 
 
+def _taken_by_both(one: Transfer, other: Transfer, values: dict[str, MacroValues]) -> str | None:
+    first, second = one.source.connection, other.source.connection
+    if isinstance(first, QueueConnection) and isinstance(second, QueueConnection):
+        return first.queue.why_not_shared(second.queue)
+    name = common_file(one.source, values[one.label], other.source, values[other.label])
+    return name and f"a file such as {name}. Give them different folders or different 'match' patterns"
+
+
 def check_overlaps(
     config: Config, transfers: dict[str, Transfer], only: Collection[str] | None, elsewhere: Elsewhere
 ) -> Iterator[Problem]:
@@ -162,12 +171,12 @@ def check_overlaps(
             continue
         if not one.source.connection.is_remote and elsewhere.are_apart(one.name, other.name):
             continue
-        if name := common_file(one.source, values[one.label], other.source, values[other.label]):
+        if common := _taken_by_both(one, other, values):
             reported.add(other.label)
             yield Problem(
                 config.transfers[other.name].section.where("source"),
                 f"'{other.label}' and '{one.label}' ({config.transfers[one.name].section.where('source')}) would both "
-                f"take a file such as {name}. Give them different folders or different 'match' patterns.",
+                f"take {common}.",
             )
         elif name := common_marker(one.source, values[one.label], other.source, values[other.label]):
             reported.add(other.label)

@@ -34,7 +34,7 @@ class Heading(NamedTuple):
 
 
 def messages_of(heading: Heading, raw: bytes | None, selection: Selection) -> list[Message]:
-    """Never none. `raw` is None for a mail that was not downloaded."""
+    """None for a mail that is to be left alone. `raw` is None for a mail that was not downloaded."""
     headers = {"from": heading.sender, "subject": heading.subject, "message_id": heading.message_id}
     files, left_out = _choose(heading, raw, selection)
     headers |= {"left_out": ", ".join(left_out)} if left_out else {}
@@ -82,8 +82,10 @@ def _choose(heading: Heading, raw: bytes | None, selection: Selection) -> tuple[
             files.append(file)
         else:
             left_out.append(file.name)
+    if files or not settings.reject_to:
+        return files, left_out
     only = f" to take, only {printable(', '.join(left_out)[:_LONGEST_SHOWN])}" if left_out else ""
-    return files or [mime.File("", fault=f"has no attachment{only}")], left_out
+    return [mime.File("", fault=f"has no attachment{only}")], left_out
 
 
 def _identity(heading: Heading, name: str, body: bytes) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 from ferrybus.endpoints.errors import Unsupported
-from ferrybus.endpoints.imap.settings import ImapSettings
+from ferrybus.endpoints.imap.settings import ImapSettings, Selection
 from ferrybus.endpoints.queue import Message, Outcome, QueueEndpoint
 from ferrybus.foundation.errors import SettingError
 
@@ -53,8 +53,21 @@ class ImapEndpoint(QueueEndpoint):
     def check_use(self, use: Literal["source", "destination"]) -> None:
         if use == "destination":
             raise SettingError("type", _ONLY_A_SOURCE)
-        if self.settings.after is None:
+        settings = self.settings
+        if settings.after is None:
             raise SettingError("after", "say what becomes of a delivered mail: delete or {move_to: FOLDER}.")
+        if settings.after == "delete" and (settings.exclude or "*" not in (settings.match or ["*"])):
+            key = "exclude" if settings.exclude else "match"
+            raise SettingError(
+                "after", f"this would delete the attachments that '{key}' leaves. Write {{move_to: FOLDER}}."
+            )
+
+    def why_not_shared(self, other: Self) -> str | None:
+        mail = Selection(self.settings).common_mail(Selection(other.settings))
+        return mail and (
+            f"a mail such as '{mail[1]}' from {mail[0]}, and the first would take it away from the other. "
+            "Give them different 'from' or 'subject' patterns, or make them one transfer with routes"
+        )
 
     def holds(self, message: Message) -> bool:
         return self._mailbox.holds(message)

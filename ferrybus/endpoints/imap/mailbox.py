@@ -138,7 +138,9 @@ class Mailbox:
             way.chosen and len(batch) < min(limit, _UIDS_AT_ONCE) and (room := room - way.chosen[0].size) > 0
         ):
             batch.append(way.chosen.popleft())
-        return await self._call(partial(self._download, batch))
+        mails = await self._call(partial(self._download, batch))
+        self._passed_over.update(uid for uid, files in mails.items() if not files)
+        return mails
 
     def _download(self, batch: list[Heading]) -> dict[int, list[Message]]:
         largest = self._settings.max_message_size

@@ -1,6 +1,6 @@
 """The files in a mail.
 
-Python's `email` reads the headers. The bodies are cut out and decoded here, because it would take five times the
+Python's `email` reads the headers. The bodies are cut out and decoded here, because it would take six times the
 mail's size, and would decode broken base64 as well as it can.
 """
 
@@ -10,6 +10,7 @@ import mimetypes
 import re
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from email import policy
 from email.message import Message
@@ -26,7 +27,9 @@ LONGEST_HEADERS = 256 * 1024
 _LONGEST_VALUE = 2000  # characters of one header. Decoding a longer one takes quadratic time.
 _DECODED_AT_ONCE = 2**20
 _END_OF_HEADERS = re.compile(rb"\A\r?\n|\n\r?\n")
-_TEXTS = ("text/plain", "text/html", "text/enriched", "text/calendar", "text/watch-html", "text/x-amp-html")
+_TEXT = re.compile("text/(plain|html|enriched|richtext|calendar|watch-html|x-amp-html)")
+_UUENCODED = re.compile(rb"^begin(?:-base64)? [0-7]{3,4} ([^\r\n]{1,255})\r?\n[!-z]{5}", re.MULTILINE)
+_IMAGE_LINK = re.compile(rb"""cid:([^\s"'<>)]+)""")
 _OVERHEAD = (("multipart/signed", 1), ("multipart/appledouble", 0))  # a signature, and a Mac's resource fork
 _WRAPPED = "is encrypted, or wrapped in its signature, which ferrybus cannot open"
 
@@ -58,13 +61,19 @@ def read_headers(raw: bytes | memoryview) -> Message:
 def text_of(value: str) -> str:
     """With its encoded words (RFC 2047) decoded."""
     value = value[:_LONGEST_VALUE]
-    return str(policy.default.header_factory("comments", value)) if "=?" in value else value
+    if "=?" in value:
+        with suppress(UnicodeError):  # as for half of an emoji
+            return str(policy.default.header_factory("comments", value))
+    return value
 
 
 def sender_of(headers: Message) -> str:
     """The address, never the name before it, which may look like another address."""
-    found = getaddresses([re.sub(r"\A[^<]*<(?=[^<]*\Z)", "<", headers.get("From", ""))[:_LONGEST_VALUE]])
-    return found[0][1] if found else ""
+    value = re.sub(r"\A[^<]*<(?=[^<]*\Z)", "<", headers.get("From", ""))[:_LONGEST_VALUE]
+    try:
+        return getaddresses([value])[0][1]
+    except (IndexError, RecursionError):  # no address, or comments within comments
+        return ""
 
 
 def read_mail(raw: bytes) -> Contents:
@@ -85,7 +94,9 @@ def _walk(raw: memoryview, contents: Contents, depth: int, default_type: str) ->
     if headers.get_payload():
         raise Unreadable("has a line among its headers that is no header")
     headers.set_default_type(default_type)
-    kind, name = headers.get_content_type(), _name_in(headers)
+    kind, name = headers.get_content_type(), _safe(text_of(headers.get_filename("")))
+    if kind == "multipart/report":  # a bounce or a receipt, which quotes our own mail
+        return
     if why := _why_sealed(kind, name, is_whole_mail=depth == 0):
         contents.files.append(File(name, fault=why, hides_files=True))
     elif kind.startswith("multipart/"):
@@ -99,9 +110,14 @@ def _walk(raw: memoryview, contents: Contents, depth: int, default_type: str) ->
                 )
     elif kind in ("message/rfc822", "message/global"):
         _walk(memoryview(_decode(body, headers)), contents, depth + 1, "text/plain")
-    elif kind in _TEXTS and not name and headers.get_content_disposition() != "attachment":
+    elif _TEXT.fullmatch(kind) and not name and headers.get_content_disposition() != "attachment":
         if kind == "text/html":
-            contents.shown.update(_images_in(body, headers))
+            contents.shown.update(map(unquote, _find(_IMAGE_LINK, body, headers)))
+        elif names := _find(_UUENCODED, body, headers):
+            fault = "is uuencoded in the text. Ask the sender to attach it"
+            contents.files.append(
+                File(_safe(names[0].decode(errors="replace")), fault=fault, hides_files=True)
+            )
     else:
         name = name or f"attachment{mimetypes.guess_extension(kind) or '.bin'}"
         image_id = headers.get("Content-ID", "").strip(" \t\r<>") if kind.startswith("image/") else ""
@@ -114,8 +130,6 @@ def _walk(raw: memoryview, contents: Contents, depth: int, default_type: str) ->
 def _why_sealed(kind: str, name: str, *, is_whole_mail: bool) -> str:
     if kind in ("application/ms-tnef", "application/vnd.ms-tnef") or name.lower() == "winmail.dat":
         return "is in Outlook's own format. Ask the sender to use HTML or plain text, not Rich Text"
-    if kind == "multipart/report":  # what it quotes is our own mail, and not the partner's
-        return "is a bounce or a receipt"
     is_smime = name.lower() == "smime.p7m" or (kind.endswith("pkcs7-mime") and is_whole_mail and not name)
     if is_smime or kind == "multipart/encrypted":
         return _WRAPPED
@@ -159,17 +173,16 @@ def _decode(body: memoryview, headers: Message) -> bytes:
     return decoded.getvalue()
 
 
-def _images_in(body: memoryview, headers: Message) -> list[str]:
+def _find(pattern: re.Pattern[bytes], body: memoryview, headers: Message) -> list[bytes]:
     try:
-        found = re.findall(rb"""cid:([^\s"'<>)]+)""", _decode(body, headers))
+        return pattern.findall(_decode(body, headers))
     except Unreadable:
         return []
-    return [unquote(each) for each in found]
 
 
-def _name_in(headers: Message) -> str:
+def _safe(name: str) -> str:
     """A stranger wrote it. It becomes a name that is neither a path nor hidden."""
-    name = text_of(headers.get_filename("")).strip()
+    name = name.strip()
     name = "".join(
         "_" if unicodedata.category(each) in ("Cc", "Cf", "Cs", "Zl", "Zp") else each for each in name
     )

@@ -1,6 +1,7 @@
 """One connection to an IMAP server, with the folder selected. Its calls block, and come one at a time."""
 
 import io
+import logging
 import re
 import socket
 import ssl
@@ -22,6 +23,7 @@ _PASSING_LOGIN = re.compile(
     r"\[(UNAVAILABLE|INUSE|LIMIT|SERVERBUG)\]|socket error|too many simultaneous", re.I
 )
 PIECE = 6 * 2**20  # the library holds each answer four times over
+logging.getLogger("imapclient").setLevel(logging.ERROR)  # it warns of each answer that is not ASCII
 
 
 class Session:

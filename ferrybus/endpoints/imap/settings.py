@@ -1,6 +1,8 @@
 """The settings of `imap`."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from glob import escape
 from typing import Annotated, Any, Literal, Self
 
@@ -76,7 +78,7 @@ class ImapSettings(ServerSettings):
     after: Annotated[Literal["delete"] | MoveTo, BeforeValidator(_after)] | None = None
     """What becomes of a mail once all of its files are delivered: delete or {move_to: FOLDER}. A source needs it."""
     reject_to: Folder | None = None
-    """The folder for a mail that has no file to take, or one that cannot go. Default: it stays, and fails."""
+    """The folder for a mail that has no file to take, or one that cannot go. Default: it stays where it is."""
     max_message_size: Annotated[Size, Field(gt=0)] = Field(default="35MiB", validate_default=True)
     """A larger mail fails without being downloaded. A mail is held in memory."""
     poll_every: Annotated[Duration, Field(ge=0.05)] = 30.0
@@ -103,10 +105,11 @@ class Selection:
 
     def __init__(self, settings: ImapSettings) -> None:
         self.settings = settings
+        self._senders = settings.senders or ["*@*"]
+        self._subjects = [" ".join(each.split()) for each in settings.subject or ["*"]]
         self._is_sender = any_of(settings.senders or ["*"])
         # Subjects are full of brackets and question marks, so only `*` is special.
-        patterns = (" ".join(each.split()).split("*") for each in settings.subject or ["*"])
-        self._is_subject = any_of(["*".join(map(escape, parts)) for parts in patterns])
+        self._is_subject = any_of(["*".join(map(escape, each.split("*"))) for each in self._subjects])
         self._is_wanted, self._is_excluded = any_of(settings.match or ["*"]), any_of(settings.exclude or [])
 
     def takes_mail(self, sender: str, subject: str) -> bool:
@@ -114,3 +117,19 @@ class Selection:
 
     def takes_file(self, name: str) -> bool:
         return self._is_wanted(name) and not self._is_excluded(name)
+
+    def common_mail(self, other: "Selection") -> tuple[str, str] | None:
+        """The sender and subject of a mail that both would take."""
+        senders = filter(self._is_sender, filter(other._is_sender, _blends(self._senders, other._senders)))
+        subjects = filter(
+            self._is_subject, filter(other._is_subject, _blends(self._subjects, other._subjects))
+        )
+        return next(zip(senders, subjects, strict=False), None)
+
+
+def _blends(some: list[str], others: list[str]) -> Iterator[str]:
+    """If any text fits a pattern of each, one of these does."""
+    for one, other in itertools.product(some, others):
+        yield from (one.replace("*", "x"), other.replace("*", "x"))
+        a, b = one.split("*"), other.split("*")
+        yield "x".join([max(a[0], b[0], key=len), *a[1:-1], *b[1:-1], max(a[-1], b[-1], key=len)])

@@ -2,14 +2,14 @@
 
 import base64
 import hashlib
-import io
 import mimetypes
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from email.message import EmailMessage
 from email.utils import format_datetime
+from math import ceil
 from urllib.parse import quote
 
 from ferrybus.endpoints.mail.headers import POLICY, address, one_line
@@ -27,18 +27,26 @@ def message_id(outgoing: Outgoing, sender: str) -> str:
     return f"<ferrybus-{hashlib.sha256(outgoing.id.encode()).hexdigest()[:32]}@{domain}>"
 
 
-async def compose(outgoing: Outgoing, sender: str, recipients: Sequence[str]) -> bytes:
-    """The file is encoded as it is read. In an `EmailMessage` it would take several times its size."""
-    mail, rest = io.BytesIO(), b""
-    mail.write(address(_opening(outgoing, sender), sender, recipients))
-    async with aclosing(outgoing.chunks()) as chunks:
-        async for chunk in chunks:
-            rest += chunk
-            whole = len(rest) - len(rest) % _BYTES_IN_A_LINE
-            mail.write(_encoded(rest[:whole]))
-            rest = rest[whole:]
-    mail.write(_encoded(rest) + f"\r\n--{_BOUNDARY}--\r\n".encode())
-    return mail.getvalue()
+def compose(
+    outgoing: Outgoing, sender: str, recipients: Sequence[str]
+) -> tuple[int, AsyncGenerator[bytes, None]]:
+    """Its size, and its text in pieces of whole lines. The file is encoded as it is read."""
+    opening = address(_opening(outgoing, sender), sender, recipients)
+    closing = f"\r\n--{_BOUNDARY}--\r\n".encode()
+
+    async def pieces() -> AsyncGenerator[bytes, None]:
+        yield opening
+        rest = b""
+        async with aclosing(outgoing.chunks()) as chunks:
+            async for chunk in chunks:
+                rest += chunk
+                whole = len(rest) - len(rest) % _BYTES_IN_A_LINE
+                yield _encoded(rest[:whole])
+                rest = rest[whole:]
+        yield _encoded(rest) + closing
+
+    encoded = 4 * ceil(outgoing.size / 3) + 2 * ceil(outgoing.size / _BYTES_IN_A_LINE)
+    return len(opening) + encoded + len(closing), pieces()
 
 
 def _opening(outgoing: Outgoing, sender: str) -> bytes:

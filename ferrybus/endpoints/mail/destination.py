@@ -1,6 +1,7 @@
 """The endpoint `mail`: each file goes as the attachment of one mail."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from functools import cached_property
@@ -8,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import AfterValidator, Field
 
-from ferrybus.endpoints.errors import Busy, EndpointError, LoginFailed, Passing, Rejected, Unreachable
+from ferrybus.endpoints.errors import (
+    Busy,
+    EndpointError,
+    LoginFailed,
+    Passing,
+    Rejected,
+    Unfinished,
+    Unreachable,
+)
 from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.endpoints.sending import Answer, Outgoing, SendingEndpoint
 from ferrybus.foundation.errors import FerrybusError, SettingError
@@ -19,7 +28,7 @@ from ferrybus.foundation.settings import Settings, Size
 if TYPE_CHECKING:
     from ferrybus.endpoints.mail.smtp import Result, SmtpSession
 
-_TOO_LARGE = "552"
+_TOO_LARGE = re.compile(r"552(?! [45]\.2\.2)")  # 5.2.2 is a full mailbox, which is no fault of the file
 # A server may scan a mail before it answers. Giving up on it leaves a doubt, so it gets all that RFC 5321 allows.
 _PATIENCE = 3
 
@@ -34,7 +43,7 @@ class MailSettings(Settings):
     body: Text | None = None
     """Plain text, which may hold macros. Default: the attachment's name, size and SHA-256."""
     max_size: Annotated[Size, Field(gt=0)] = Field(default="10MiB", validate_default=True)
-    """A larger file fails. The mail is about 37% larger than the file. Sending takes nine times its size in memory."""
+    """A larger file fails. The mail is about 37% larger than the file."""
     smtp: SmtpSettings | None = None
     """A mail server or sender of its own. Default: the section `smtp`."""
 
@@ -82,9 +91,9 @@ class MailEndpoint(SendingEndpoint):
         async with self._talking:
             with self._sorting_faults():
                 largest = await self._session.open()
-            mail = await compose(outgoing, sender, to)
-            if largest and len(mail) > largest:
-                raise Rejected(f"the mail would have {len(mail):,} bytes, and the server takes {largest:,}.")
+            size, mail = compose(outgoing, sender, to)
+            if largest and size > largest:
+                raise Rejected(f"the mail would have {size:,} bytes, and the server takes {largest:,}.")
             with self._sorting_faults():
                 result = await self._session.send(mail, to, _PATIENCE, to_all_or_none=True)
         if not result.accepted:
@@ -127,7 +136,8 @@ class MailEndpoint(SendingEndpoint):
         except Unusable as error:
             if error.refused_login:
                 self._refusal = LoginFailed(str(error))
-            raise self._refusal or (Passing if error.is_unanswered else Unreachable)(str(error)) from None
+            kind = Passing if error.is_unanswered else Unfinished if error.in_mail else Unreachable
+            raise self._refusal or kind(str(error)) from None
         except FerrybusError as error:
             raise EndpointError(str(error)) from None
         except asyncio.CancelledError:
@@ -141,4 +151,4 @@ def _refusal_in(result: "Result") -> EndpointError:
     message = f"nobody got the mail, because the server answered for {recipient}: {answer}"
     if not result.refused:
         return Busy(message)
-    return Rejected(message) if answer.startswith(_TOO_LARGE) else EndpointError(message)
+    return Rejected(message) if result.saw_text and _TOO_LARGE.match(answer) else EndpointError(message)

@@ -5,8 +5,8 @@ import os
 import re
 import socket
 import ssl
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 
 import aiosmtplib as smtp
@@ -20,7 +20,8 @@ from ferrybus.foundation.text import printable
 from ferrybus.foundation.threads import in_thread
 from ferrybus.foundation.tls import client_context
 
-_CLOSING, _LOG_IN_FIRST = 421, 530
+_TAKEN, _GO_AHEAD, _CLOSING, _LOG_IN_FIRST = 250, 354, 421, 530
+_MOST_UNSENT = 2**20
 _LONGEST_FOR_TEXT = 600.0  # what RFC 5321 allows a server
 _FAULTS = (smtp.SMTPException, OSError, ValueError, FerrybusError)
 # Microsoft 365 refuses a right password with these, and Gmail with the last.
@@ -31,12 +32,12 @@ class Unusable(FerrybusError):
     """No mail can go at present."""
 
     def __init__(
-        self, message: str, *, refused_login: bool = False, in_mail: bool = False, was_refused: bool = False
+        self, message: str, *, refused_login: bool = False, in_mail: bool = False, is_unanswered: bool = False
     ) -> None:
         super().__init__(message)
         self.refused_login = refused_login
         self.in_mail = in_mail  # it broke off while it was given the text, so this mail may be the cause
-        self.is_unanswered = in_mail and not was_refused  # so the server may have taken this mail
+        self.is_unanswered = is_unanswered  # it had all of the text, so it may have taken this mail
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Result:
     deferred: dict[str, str] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
     receipt: str = ""  # the server's words on taking it, which often hold its queue id
+    saw_text: bool = False  # so a refusal is of the mail, and not of a recipient
 
 
 class SmtpSession:
@@ -62,22 +64,38 @@ class SmtpSession:
         return (size.isdecimal() and int(size)) or None
 
     async def send(
-        self, message: bytes, recipients: Sequence[str], unanswered: int, *, to_all_or_none: bool = False
+        self,
+        message: bytes | AsyncGenerator[bytes, None],
+        recipients: Sequence[str],
+        unanswered: int,
+        *,
+        to_all_or_none: bool = False,
     ) -> Result:
         """A server that left this mail `unanswered` before may be slow, and take it each time. It gets longer."""
-        result, in_mail, timeout = Result(), False, self._settings.timeout
+        result, is_whole, timeout = Result(), False, self._settings.timeout
         for_text = max(min(timeout * 4 ** min(unanswered, 10), _LONGEST_FOR_TEXT), timeout)
         try:
             client = await self._begin()
             wanted = await self._name_recipients(client, recipients, result)
-            if in_mail := len(wanted) >= (len(recipients) if to_all_or_none else 1):
+            if len(wanted) >= (len(recipients) if to_all_or_none else 1):
+                result.saw_text = True
                 try:
-                    receipt = await client.data(message, timeout=for_text)
+                    if isinstance(message, bytes):
+                        is_whole = True
+                        receipt = await client.data(message, timeout=for_text)
+                    else:
+                        await _stream(client, message, for_text)
+                        is_whole = True
+                        receipt = await _expect(client, b".", _TAKEN, for_text)
                     result.accepted, result.receipt = wanted, self._answer(receipt)
                 except smtp.SMTPDataError as refusal:
                     self._note(result, wanted, refusal)
         except _FAULTS as error:
-            raise self._give_up(error, for_text if in_mail else timeout, in_mail=in_mail) from None
+            seconds = for_text if result.saw_text else timeout
+            raise self._give_up(error, seconds, in_mail=result.saw_text, is_whole=is_whole) from None
+        except BaseException:
+            self.abort()  # or the next mail would go on where this one broke off
+            raise
         return result
 
     async def probe(self, recipients: Sequence[str] = ()) -> str:
@@ -182,13 +200,17 @@ class SmtpSession:
     def _server(self) -> str:
         return f"the mail server {self._settings.host}:{self._settings.port_number}"
 
-    def _give_up(self, error: BaseException, seconds: float, *, in_mail: bool = False) -> Unusable:
+    def _give_up(
+        self, error: BaseException, seconds: float, *, in_mail: bool = False, is_whole: bool = False
+    ) -> Unusable:
         self.abort()
         is_refusal = isinstance(error, smtp.SMTPAuthenticationError) and error.code >= 500
         refused_login = is_refusal or isinstance(error, LoginFailed)
         was_refused = isinstance(error, smtp.SMTPDataError) and error.code >= 400
         why = self._explain(error, seconds)
-        return Unusable(why, refused_login=refused_login, in_mail=in_mail, was_refused=was_refused)
+        return Unusable(
+            why, refused_login=refused_login, in_mail=in_mail, is_unanswered=is_whole and not was_refused
+        )
 
     def _note(self, result: Result, recipients: list[str], refusal: smtp.SMTPResponseException) -> None:
         if refusal.code in (_CLOSING, _LOG_IN_FIRST) or refusal.code < 400:  # no verdict on this mail
@@ -246,6 +268,25 @@ class SmtpSession:
         else:
             advice = "Check 'user' and 'password'."
         return f"{self._server} refused the login ({f'{error.code} {status}'.strip()}). {advice}"
+
+
+async def _stream(client: smtp.SMTP, pieces: AsyncGenerator[bytes, None], timeout: float) -> None:
+    """All but the final dot. The library's `data` takes a mail whole, and seven times its size in memory."""
+    await _expect(client, b"DATA", _GO_AHEAD, timeout)
+    async with aclosing(pieces):
+        async for lines in pieces:
+            if not (client.protocol and isinstance(transport := client.transport, asyncio.WriteTransport)):
+                raise smtp.SMTPServerDisconnected("Connection lost")
+            client.protocol.write((b"\n" + lines).replace(b"\n.", b"\n..")[1:])
+            async with asyncio.timeout(timeout):
+                while client.is_connected and transport.get_write_buffer_size() > _MOST_UNSENT:
+                    await asyncio.sleep(0.005)  # the library has no public way to wait for room
+
+
+async def _expect(client: smtp.SMTP, command: bytes, code: int, timeout: float) -> smtp.SMTPResponse:
+    if (answer := await client.execute_command(command, timeout=timeout)).code != code:
+        raise smtp.SMTPDataError(answer.code, answer.message)
+    return answer
 
 
 async def _full_name() -> str | None:

@@ -179,6 +179,8 @@ class _Watch:
         elif state.halted or not has_room(queue):
             await self._sleep(state.due_at - time.monotonic())
             return False
+        elif queue.overflowed:
+            await self._sleep(min(queue.queue.poll_every, state.due_at - time.monotonic()))
         began, state.fault = time.monotonic(), None
         try:
             if await queue.receive(files_in_flight(self.part)):

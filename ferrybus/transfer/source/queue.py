@@ -30,6 +30,7 @@ _MOST_HELD_BYTES = 32 * 2**20
 _MOST_HELD = 1000
 # Far longer than any lock. A message that has not come back by then has expired, or gone to someone else.
 _GIVE_UP_AFTER = timedelta(hours=1)
+_NOTE_AGAIN_AFTER = timedelta(days=1)
 
 
 async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
@@ -44,6 +45,7 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
         run.check_stop()
         messages = at_hand or await with_retries(run, lambda: queue.receive(files_in_flight(run.transfer)))
         if not messages:
+            queue.overflowed = bool(queue.given_back)
             seen, queue.given_back = seen | queue.given_back, set()
             await _forget_absent(run, queue, [each for path, each in known.items() if path not in seen])
             return
@@ -99,8 +101,12 @@ async def settle(run: Run, pickup: Pickup, queue: QueueConnection) -> list[Fact]
         settled, action = await queue.settle(pickup.path, "complete"), "completed"
     if settled:
         return [file_disposed(pickup, action, f"the message is {action}")]
-    when = "once all that came with it can go" if pickup.path in queue.held else "if it comes again"
-    return [] if pickup.vanished else [file_vanished(pickup, f"the message will be {action} {when}")]
+    stays = pickup.path in queue.held
+    # The time until it is forgotten counts from this event, so it must not run out while the message stays.
+    if pickup.vanished and not (stays and clock.now() - pickup.vanished > _NOTE_AGAIN_AFTER):
+        return []
+    when = "once all that came with it can go" if stays else "if it comes again"
+    return [file_vanished(pickup, f"the message will be {action} {when}")]
 
 
 async def dead_letter_hopeless(run: Run, queue: QueueConnection) -> None:

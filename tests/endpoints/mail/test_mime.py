@@ -111,14 +111,33 @@ def nested(depth):
         (part("attachment; filename=smime.p7m", "application/pkcs7-mime"), "is encrypted"),
         (multipart(TEXT, part(), kind="encrypted"), "is encrypted"),
         (multipart(*[part()] * 500), "over 500 parts"),
-        (multipart(TEXT, "Content-Type: message/rfc822\n\n" + part(), kind="report"), "is a bounce"),
+        (f"{TEXT}\nbegin 644 a.pdf\n#4$1&\n`\nend\n", "a.pdf in the mail '' from nobody is uuencoded"),
         (nested(21), "over 20 deep"),
     ],
     ids=lambda value: value[-20:],
 )
 def test_what_cannot_be_taken_is_refused_with_the_reason(raw, why):
-    (only,) = read(raw, match="*.pdf")
+    (only,) = read(raw, match="*.pdf", reject_to="Rejected")
     assert why in only.refusal
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        TEXT,
+        multipart(HTML, LOGO, kind="related"),
+        multipart(part("attachment; filename=a.txt")),
+        multipart(TEXT, "Content-Type: message/rfc822\n\n" + part(), kind="report"),
+    ],
+    ids=["reply", "logo", "other file", "bounce"],
+)
+def test_a_mail_with_nothing_to_take_is_no_fault(raw):
+    assert read(raw, match="*.p*") == []
+
+
+@pytest.mark.parametrize("header", ["From: " + "(" * 1500, "From:", "Subject: =?utf-7?q?+2D0-?="], ids=len)
+def test_a_header_that_python_cannot_read_stops_nothing(header):
+    assert files(f"{header}\n{part()}") == {"a.pdf": b"PDF"}
 
 
 def test_any_bytes_come_out_as_they_went_in_and_as_python_reads_them():
@@ -142,7 +161,7 @@ def test_a_mangled_mail_gives_files_or_a_reason():
         raw = bytearray(f"From: A <a@b>\nSubject: =?utf-8?q?a?=\n{whole}".encode())
         for _ in range(4):
             raw[chance.randrange(len(raw))] = chance.choice(b"\0\n\"'*=?;:<(%\xff0")
-        assert read(bytes(raw))
+        assert read(bytes(raw), reject_to="Rejected")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,10 @@ import json
 import random
 
 import pytest
+from aiosmtplib.protocol import SMTPProtocol
 
+from ferrybus.endpoints.mail.destination import MailEndpoint, MailSettings
+from ferrybus.endpoints.sending_conformance import SendingEndpointConformance
 from tests.support.smtp import STALL, MailServer
 
 TO = ["audit@example.com", "books@example.com"]
@@ -42,6 +45,31 @@ def said(outcome):
     return " ".join((outcome.out + outcome.err).split())
 
 
+class TestConformance(SendingEndpointConformance):
+    @pytest.fixture
+    def endpoint(self, server, tmp_path):
+        self.server = server
+        return MailEndpoint(MailSettings.parse({"to": TO, "smtp": server.settings}, tmp_path))
+
+    def received(self):
+        parts = [part for each in self.server.mails for part in each.message.iter_attachments()]
+        return [(part.get_filename(), part.get_payload(decode=True)) for part in parts]
+
+
+def test_a_connection_lost_within_the_text_is_no_doubt(project, server, configure, monkeypatch):
+    def write(protocol, data):
+        if b"--=_ferrybus--" in data:
+            protocol.transport.abort()
+        real(protocol, data)
+
+    real = SMTPProtocol.write
+    project.write("in/a.txt")
+    with monkeypatch.context() as patch:
+        patch.setattr(SMTPProtocol, "write", write)
+        assert (project.ferrybus("run", "t").code, server.mails) == (1, [])
+    assert (project.ferrybus("run", "t").code, len(server.mails)) == (0, 1)
+
+
 def test_each_file_arrives_byte_for_byte_under_its_name(project, server, configure):
     files = {
         "lines.txt": b"\xef\xbb\xbfa\nb\r\n.\r\nFrom c\r",
@@ -63,14 +91,14 @@ def test_a_name_stays_text_in_the_subject_and_the_body(project, server, configur
     name = "=?utf-8?q?=0D=0ABcc:_x@example.com?= %Date% <b>"
     configure(
         subject="New:\n%SourceFileName%%SourceFileExtension%",
-        body="See %SourceFileName%%SourceFileExtension%\n--=_ferrybus--\nin %TransferName%",
+        body="See %SourceFileName%%SourceFileExtension%\n.\n--=_ferrybus--\nin %TransferName%",
     )
     project.write(f"in/{name}")
     assert project.ferrybus("run", "t").code == 0
     (mail,) = server.mails
     assert (mail.subject, mail.message["Bcc"]) == (f"New: {name.replace('=?', '= ?')}", None)
     assert (mail.text.strip(), list(attached(server).values())) == (
-        f"See {name}\n--=_ferrybus--\nin t",
+        f"See {name}\n.\n--=_ferrybus--\nin t",
         [b"content"],
     )
 
@@ -80,6 +108,8 @@ def test_a_name_stays_text_in_the_subject_and_the_body(project, server, configur
     [
         (TO[1], "550 5.1.1 No such user"),
         (TO[1], "450 Greylisted"),
+        (TO[1], "552 Mailbox is full"),
+        ("DATA", "552 5.2.2 Over quota"),
         ("DATA", "554 No"),
         ("DATA", "421 Closing"),
     ],

@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+from datetime import timedelta
 
 import pytest
 from imapclient import IMAPClient
 
 from ferrybus.endpoints.imap import session
+from ferrybus.foundation import clock
+from ferrybus.transfer.continuous.watching import _Watch
 from ferrybus.transfer.source import queue
 from tests.support.acts import once
 from tests.support.dovecot import dovecot, mail
@@ -16,6 +19,10 @@ from tests.support.world import Folder
 from tests.transfer.continuous.test_continuous import watched
 
 A, B = ("a.pdf", b"first"), ("b.pdf", b"second")
+
+
+def cut_off():
+    return bytes(mail(A))[:-20]
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +94,17 @@ def test_a_mail_stays_until_its_last_file_is_delivered_and_none_goes_twice(world
     world.assert_tidy()
 
 
+def test_a_mail_that_has_waited_for_weeks_is_still_known_after_a_moment_away(world, monkeypatch):
+    deliver_only_a(world)
+    world.destination.put("b.pdf", b"older")
+    later = clock.now() + timedelta(days=20)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    world.run()
+    move_away_and_back(world)
+    world.run()
+    assert world.destination.visible() == ["b.pdf"]
+
+
 def test_a_uid_that_has_come_to_mean_another_mail_is_not_deleted(world):
     def replace_folder():
         with world.source.opened("Other") as client:
@@ -110,13 +128,12 @@ def test_a_mail_that_a_person_moves_during_its_delivery_is_known_when_it_is_back
     assert (world.destination.files(), world.source.count("Done")) == ({}, 1)
 
 
-def test_a_mail_without_a_file_is_named_until_it_is_rejected(world):
+def test_a_reply_is_left_alone_and_a_damaged_mail_is_named_until_both_are_rejected(world):
     damaged = bytes(mail(A, B, ("c.pdf", b"second"))).replace(b"c2Vjb25k", b"c2Vjb25")
     world.source.add(mail(subject="Thanks"), damaged)
     world.configure(source={"after": "delete"}).run()
     told = {each.name: each.detail for each in world.concerns() if each.is_fault}
-    assert told["mail"] == "the mail 'Thanks' from billing@acme.example has no attachment."
-    assert (sorted(told), world.source.count()) == (["b.pdf", "c.pdf", "mail"], 2)
+    assert (sorted(told), world.source.count()) == (["b.pdf", "c.pdf"], 2)
     assert world.destination.take("a.pdf") == A[1]
     world.configure(source={"after": "delete", "reject_to": "Böse"}).run()
     assert (world.source.count(), world.source.count("Böse"), world.destination.files()) == (0, 2, {})
@@ -148,7 +165,7 @@ def test_a_mail_that_the_server_refuses_to_hand_out_is_named_and_the_others_go(w
 
 
 def test_a_discarded_mail_is_not_deleted(world):
-    world.source.add(mail())
+    world.source.add(cut_off())
     world.configure(source={"after": "delete"}).run()
     world.resolve("discard")
     assert not world.run().failed
@@ -157,7 +174,7 @@ def test_a_discarded_mail_is_not_deleted(world):
 
 def test_failing_mail_does_not_keep_later_mail_waiting(world, monkeypatch):
     monkeypatch.setattr(queue, "_MOST_HELD", 2)
-    world.source.add(mail(), mail(), mail(), mail(A))
+    world.source.add(cut_off(), cut_off(), cut_off(), mail(A))
     world.configure(parallel=1).run()
     assert (world.destination.files(), len(world.concerns())) == (dict([A]), 3)
 
@@ -223,6 +240,74 @@ def test_a_source_must_say_what_becomes_of_the_mail(project, server):
     assert "delete or {move_to: FOLDER}" in project.mistake()
 
 
+@pytest.mark.parametrize("choice", [{"match": "*.pdf"}, {"exclude": "*.txt"}])
+def test_attachments_that_are_left_out_cannot_be_deleted(project, server, choice):
+    configure(
+        project, server.new_mailbox().settings, source={"connection": "box", "after": "delete"} | choice
+    )
+    assert "would delete the attachments" in project.mistake()
+
+
+def share(project, mailbox, *choices):
+    transfers = {
+        f"t{number}": {
+            "source": mailbox.settings | choice,
+            "destination": {"type": "file", "path": f"{number}"},
+        }
+        for number, choice in enumerate(choices)
+    }
+    project.write("ferrybus.yaml", json.dumps({"transfers": transfers}))
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"match": "*.pdf"}, {"match": "*.xml"}),
+        ({"from": "*@acme.example"}, {"from": ["x@y.example", "Billing@*"]}),
+        ({"from": "*@acme.example"}, {"subject": "Order"}),
+        ({"subject": "*invoice*"}, {"subject": "[EXT]*order*"}),
+    ],
+)
+def test_two_transfers_cannot_take_the_same_mail(project, server, one, other):
+    share(project, server.new_mailbox(), one, other)
+    assert "would both take a mail such as" in project.mistake()
+
+
+def test_transfers_for_different_senders_or_subjects_share_a_folder(project, server):
+    mailbox, acme = server.new_mailbox(), {"from": "*@acme.example"}
+    mailbox.add(mail(A), mail(B, subject="Order 1"), mail(("c.pdf", b""), sender="x@y.example"))
+    share(
+        project,
+        mailbox,
+        acme | {"subject": "invoice*"},
+        acme | {"subject": "order*"},
+        {"from": "*@y.example"},
+    )
+    assert [project.ferrybus("run", f"t{number}").code for number in range(3)] == [0] * 3
+    assert [project.names(f"{number}") for number in range(3)] == [["a.pdf"], ["b.pdf"], ["c.pdf"]]
+
+
+@pytest.mark.slow
+def test_more_failing_mail_than_can_be_held_is_not_fetched_without_a_pause(world, monkeypatch):
+    async def sleep(watch, seconds):
+        pauses.append(len(downloads))
+        await real_sleep(watch, seconds)
+
+    def download(*arguments):
+        downloads.append(arguments)
+        return real_download(*arguments)
+
+    pauses, downloads, real_sleep, real_download = [], [], _Watch._sleep, session.Session.download
+    monkeypatch.setattr(_Watch, "_sleep", sleep)
+    monkeypatch.setattr(session.Session, "download", download)
+    monkeypatch.setattr(queue, "_MOST_HELD", 1)
+    world.source.add(cut_off())
+    world.configure(continuous=True)
+    with watched(world):
+        wait_until(lambda: pauses or len(downloads) > 3, "a pause")
+    assert pauses[0] <= 2
+
+
 def test_a_token_logs_in(project, server, tmp_path):
     # Dovecot passes an XOAUTH2 token to its password database, as it does a password.
     with TokenIssuer(tmp_path) as issuer:
@@ -237,12 +322,12 @@ def test_a_token_logs_in(project, server, tmp_path):
 @pytest.mark.slow
 def test_a_continuous_transfer_takes_new_mail_past_a_failing_one_and_a_lost_connection(world, server):
     world.configure(source={"poll_every": "0.05s"}, continuous=True)
-    world.source.add(mail(), mail(A))
+    world.source.add(cut_off(), mail(), mail(A))
     with watched(world):
         wait_until(lambda: world.source.count("Done") == 1, "the first mail")
         kick = ["doveadm", "-c", server.folder / "dovecot.conf", "kick", world.source.user]
         subprocess.run(kick, check=True, capture_output=True)
         world.source.add(mail(B, ("c.pdf", b"third")))
         wait_until(lambda: world.source.count("Done") == 2, "the next mail")
-    assert (world.destination.visible(), world.source.count()) == (["a.pdf", "b.pdf", "c.pdf"], 1)
+    assert (world.destination.visible(), world.source.count()) == (["a.pdf", "b.pdf", "c.pdf"], 2)
     assert [each.name for each in world.concerns() if each.name and each.is_fault] == ["mail"]
