@@ -36,6 +36,14 @@ class Striping(Protocol):
 
 
 @runtime_checkable
+class ReadingAhead(Protocol):
+    """An endpoint that asks for bytes long before they are wanted."""
+
+    read_ahead: int | None
+    """The most bytes that it may have asked for, in all its files. None leaves that to the endpoint."""
+
+
+@runtime_checkable
 class RemovingRevisions(Protocol):
     """An endpoint that can check and remove in one step."""
 
@@ -63,6 +71,7 @@ class Connection:
         self.refused_at: float | None = None  # when the endpoint's login failed, on the monotonic clock
         self.refusals = 0  # endpoints in a row whose login failed
         self._removes_revisions = isinstance(endpoint, RemovingRevisions)
+        self._reads_ahead = isinstance(endpoint, ReadingAhead)
         self._takes_turns = isinstance(endpoint, TakingTurns)
         self._mounts: dict[str, ExpectedMounts] = {}  # by transfer, as the members of a group share one
         self.stays_open = False  # after its run, for a worker that keeps the login
@@ -197,6 +206,10 @@ class Connection:
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None
     ) -> AsyncGenerator[bytes, None]:
+        if self._reads_ahead:  # each time, as a login may be handed from one configuration to the next
+            cast(ReadingAhead, self.endpoint).read_ahead = (
+                self.bandwidth.rate // 2 if self.bandwidth else None
+            )
         with self._doing("read", path):
             async with aclosing(self.endpoint.read(path, offset=offset, size=size)) as chunks:
                 async for chunk in self.paced(chunks):

@@ -2,10 +2,14 @@
 
 import asyncio
 import struct
+from contextlib import aclosing
 
 import pytest
 
 from ferrybus.endpoints import bandwidth
+from ferrybus.endpoints.connection import Connection
+from ferrybus.endpoints.sftp.endpoint import SftpEndpoint
+from ferrybus.endpoints.sftp.settings import SftpSettings
 from ferrybus.foundation import clock
 
 CONFIG = """
@@ -56,3 +60,15 @@ def test_a_booking_from_before_a_restart_holds_up_nobody(tmp_path, timer, left):
     (tmp_path / "b").write_bytes(left)
     asyncio.run(bandwidth.Bandwidth(10**6, tmp_path / "b").take(10**6))
     assert timer.now - 1000 < 1
+
+
+@pytest.mark.anyio
+async def test_an_sftp_download_does_not_ask_for_much_more_than_it_may_take(sshd, tmp_path):
+    (file := tmp_path / "large").write_bytes(bytes(20 * 10**6))
+    endpoint = SftpEndpoint(SftpSettings.parse(sshd().settings, tmp_path))
+    connection = Connection(endpoint, "sftp")
+    connection.bandwidth = bandwidth.Bandwidth(10**6, tmp_path / "b")
+    async with aclosing(pieces := connection.read(str(file), size=20 * 10**6)):
+        await anext(pieces)
+        assert 0 < (await endpoint._connected()).session.buffered < 10**6
+    await endpoint.close()

@@ -23,6 +23,7 @@ class SftpEndpoint(FolderEndpoint):
     """A folder on an SFTP server."""
 
     settings: SftpSettings
+    read_ahead: int | None = None
     records_settings = True
     gap_span = STRIPE_SPAN
     sets_modes = True
@@ -98,7 +99,7 @@ class SftpEndpoint(FolderEndpoint):
     async def read(
         self, path: str, *, offset: int = 0, size: int | None = None
     ) -> AsyncGenerator[bytes, None]:
-        async with aclosing((await self._connected()).read(path, offset, size)) as pieces:
+        async with aclosing((await self._connected()).read(path, offset, size, self.read_ahead)) as pieces:
             async for piece in pieces:
                 yield piece
 

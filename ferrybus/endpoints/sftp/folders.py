@@ -39,7 +39,9 @@ class Folders:
         self.view = View(session, self._handles)
         self._parent_syncs: dict[str, Grouper[None, bool]] = {}
 
-    async def read(self, path: str, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
+    async def read(
+        self, path: str, offset: int, size: int | None, read_ahead: int | None
+    ) -> AsyncGenerator[bytes, None]:
         opened, name = False, self.view.encode(path)
         if content := await read_small(self.session, name, offset, size):
             yield content
@@ -47,7 +49,7 @@ class Folders:
         try:
             async with self._handles.open(name, FXF_READ) as file:
                 opened = True
-                async with aclosing(file.read(offset, size)) as pieces:
+                async with aclosing(file.read(offset, size, read_ahead)) as pieces:
                     async for piece in pieces:
                         yield piece
         except SFTPError as error:

@@ -1,6 +1,7 @@
 """Moving a file's bytes with many requests under way. Refusals leave here as SFTPError."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
@@ -65,7 +66,9 @@ class OpenFile:
     def block_size(self) -> int:
         return self._session.block_size(self._channel.longest_block)
 
-    async def read(self, offset: int, size: int | None) -> AsyncGenerator[bytes, None]:
+    async def read(
+        self, offset: int, size: int | None, read_ahead: int | None = None
+    ) -> AsyncGenerator[bytes, None]:
         session = self._session
         ahead: deque[_Read] = deque()
         planned, reach = offset, Reach(session)
@@ -87,7 +90,10 @@ class OpenFile:
             while True:
                 # One request goes past the listed size, to find the end. More follow only if it finds bytes.
                 while not ahead or (
-                    len(ahead) < depth and session.has_room() and (size is None or planned <= size)
+                    len(ahead) < depth
+                    and session.has_room()
+                    and session.buffered < (read_ahead or math.inf)
+                    and (size is None or planned <= size)
                 ):
                     length = served or self.block_size()
                     if size is not None:

@@ -23,6 +23,7 @@ class SmbEndpoint(FolderEndpoint):
 
     settings: SmbSettings
     records_settings = True
+    read_ahead: int | None = None
     extra = Extra("smb", "smbprotocol")
 
     def __init__(self, settings: SmbSettings) -> None:
@@ -74,7 +75,10 @@ class SmbEndpoint(FolderEndpoint):
                 if whole:
                     yield whole
                 return
-        async with await self._handle("read", path) as handle, aclosing(handle.read(offset)) as blocks:
+        async with (
+            await self._handle("read", path) as handle,
+            aclosing(handle.read(offset, self.read_ahead)) as blocks,
+        ):
             async for block in blocks:
                 yield block
 

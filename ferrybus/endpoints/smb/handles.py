@@ -145,7 +145,7 @@ class Handle:
         block = _block_in(answer)
         return block if len(block) < length and offset + len(block) >= self.size else None
 
-    async def read(self, offset: int) -> AsyncGenerator[bytes, None]:
+    async def read(self, offset: int, read_ahead: int | None) -> AsyncGenerator[bytes, None]:
         channel, length = self._channel, self._channel.block
         ahead: deque[asyncio.Task[list[Answer]]] = deque()
         channel.streams += 1
@@ -159,7 +159,9 @@ class Handle:
                         yield block
                         return
                 while not ahead or (
-                    len(ahead) < channel.blocks_for_a_file and offset + len(ahead) * length <= self.size
+                    len(ahead) < channel.blocks_for_a_file
+                    and offset + len(ahead) * length <= self.size
+                    and (read_ahead is None or (len(ahead) + 1) * length * channel.streams < read_ahead)
                 ):
                     ahead.append(
                         self._start(self._ask([_read(offset + len(ahead) * length, length)], length))
