@@ -78,6 +78,7 @@ def test_a_bandwidth_is_in_bytes_or_bits(project, written, rate):
         ("bandwidth: 0", "For no limit, remove this"),
         ("closed: true", "must be a mapping, such as {weekdays"),
         ("closed: [{timezone: UTC}]", "for ever"),
+        ("closed: [{dates: []}]", "this is empty"),
         ("closed: [{between: 01:00}]", "a start and an end"),
         ("closed: [{dates: fin}]", "Did you mean 'fi'"),
         ("closed: [{days: 31, months: feb}]", "no such day"),

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from ferrybus.endpoints.closures import Closure, until_text
 from ferrybus.foundation import clock
@@ -25,7 +25,7 @@ _HORIZON = 400 * DAY  # what stays closed for longer has no end that is worth te
 class ClosedSettings(DaySettings):
     between: Annotated[tuple[int, int] | None, typed(notation.window)] = None
     """Such as `01:00-05:00`. One that crosses midnight belongs to the day on which it starts. Default: all day."""
-    dates: OneOrMany[str] | None = None
+    dates: Annotated[OneOrMany[str], Field(min_length=1)] | None = None
     """Names of calendars, or dates: it is closed only on those."""
     timezone: TimeZone | None = None
     """Such as Europe/Helsinki. Default: that of the machine that runs the transfer."""
