@@ -10,14 +10,28 @@ from ferrybus.cli import output
 from ferrybus.cli.exit_codes import DONE, FAILED
 from ferrybus.cli.signals import stop_on_signal
 from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.model import Config
+from ferrybus.endpoints.closures import Closed
+from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.text import count
 from ferrybus.service.drill.abilities import Abilities
 from ferrybus.service.drill.conducting import Report, conduct
 from ferrybus.service.drill.judging import HARMS, Verdict, in_words
-from ferrybus.service.drill.target import choose_target
+from ferrybus.service.drill.target import Target, choose_target
 from ferrybus.service.drill.trial import Outcome
+from ferrybus.service.pausing import pauses_to_keep
+from ferrybus.service.storage.opening import open_storage
 
 _CLEAN_UP_SECONDS = 120.0
+
+
+async def _require_open(config: Config, target: Target, *, even_if_paused: bool) -> None:
+    if window := target.endpoint.connect().closure:
+        raise UsageError(f"{Closed(window)}. Drill it when it is open.")
+    if target.endpoint.name and not even_if_paused:
+        async with open_storage(config.home, create=False) as storage:
+            if pause := (await pauses_to_keep(config, storage.log)).get(target.endpoint.name):
+                raise UsageError(f"{Closed(pause)}. Resume it, or add --even-if-paused.")
 
 
 def drill(options: Namespace) -> int:
@@ -25,6 +39,7 @@ def drill(options: Namespace) -> int:
     target = choose_target(config, options.name, options.side, options.member)
 
     async def stoppably() -> Report:
+        await _require_open(config, target, even_if_paused=options.even_if_paused)
         tell = output.complain if options.json else output.say
         return await conduct(config, target, options.path, stop_on_signal(lambda: _CLEAN_UP_SECONDS), tell)
 

@@ -67,6 +67,11 @@ def _declare_setup(command: _Commands) -> None:
     command("init", "setup:init", "write a commented starter configuration", json=False)
     add = command("check", "setup:check", "check the configuration, and state each transfer's guarantee")
     add("--connect", action="store_true", help="also log in to each system and list it; changes nothing")
+    add(
+        "--even-if-paused",
+        action="store_true",
+        help="with --connect, also try the connections that are paused",
+    )
     add("--no-secrets", action="store_true", help="for CI: need no variable, private key or state")
     add = command("test", "sample_tests:test", "take each transfer's samples through its steps and routes")
     add("names", metavar="NAME", nargs="*", help="a transfer, or a glob such as 'bank-*' (default: all)")
@@ -347,6 +352,7 @@ def _declare_upkeep(command: _Commands) -> None:
     about = "the side to drill (default: the remote one, else the destination)"
     add("--side", choices=("source", "destination"), help=about)
     add("--route", "--member", dest="member", metavar="NAME", help="the route or member of a group to drill")
+    add("--even-if-paused", action="store_true", help="drill it although its connection is paused")
 
     command("move-log", "move_log:move_log", "move the embedded log into the PostgreSQL that 'log' names")
 

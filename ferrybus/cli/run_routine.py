@@ -17,7 +17,7 @@ def show_routine_result(result: RoutineResult, *, as_json: bool) -> None:
         output.say(result.message)
     if is_stopped:
         output.complain(
-            f"{result.routine}: stopped. The next `run`, or the service, goes on from here; "
+            f"{result.message}. The next `run`, or the service, goes on from here; "
             f"`ferrybus cancel {result.routine}` ends it."
         )
 

@@ -59,7 +59,14 @@ def check(options: Namespace) -> int:
 
 def _check(options: Namespace) -> int:
     config = load_config(options.config)
-    result = asyncio.run(examine(config, with_log=not options.no_secrets, with_servers=options.connect))
+    result = asyncio.run(
+        examine(
+            config,
+            with_log=not options.no_secrets,
+            with_servers=options.connect,
+            even_if_paused=options.even_if_paused,
+        )
+    )
     for each in result.guarantees:
         facts = {key: value for key, value in asdict(each).items() if value}
         line = f"{each.transfer}{each.route and f', route {each.route}'}: {each.guarantee}"
@@ -100,7 +107,7 @@ def _show_expiring(notices: list[Notice], *, as_json: bool) -> None:
 
 
 async def _connect(config: Config, result: CheckResult, *, as_json: bool) -> None:
-    async for finding in try_connections(config):
+    async for finding in try_connections(config, result.paused):
         verdict = "ok" if finding.ok else "FAILED"
         line = f"{verdict:6}  {finding.subject}: {finding.detail}"
         output.answer(asdict(finding), line, "info" if finding.ok else "error", as_json=as_json)

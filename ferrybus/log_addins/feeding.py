@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import EndpointError
+from ferrybus.endpoints.closures import Closed
 from ferrybus.foundation.waiting import back_off
 from ferrybus.log_addins.base import CannotHandle, Unavailable
 from ferrybus.log_addins.host import AddinHost, Overdue
@@ -28,6 +29,7 @@ class Round(NamedTuple):
     done: int  # so many events from the start are handled or set aside
     trouble: str | None  # why the next one is not
     is_outage: bool = False
+    only_waits: bool = False  # for a connection that is closed or paused, which is no fault
 
 
 class Feeder:
@@ -66,6 +68,8 @@ class Feeder:
             error = await self._try(batch)
             if error is None:
                 done += len(batch)
+            elif isinstance(error, Closed):
+                return Round(done, str(error), is_outage=True, only_waits=True)
             elif len(batch) > 1 and not isinstance(error, Unavailable | EndpointError):
                 singly_until = goal
             elif len(batch) > 1 and not isinstance(error, Overdue):

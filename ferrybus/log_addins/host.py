@@ -8,9 +8,12 @@ from functools import partial
 from typing import Any
 
 from ferrybus.bus.events import Event
+from ferrybus.bus.store import LogError, LogStore
+from ferrybus.endpoints.closures import Closed
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.threads import DaemonThread, has_ended
 from ferrybus.log_addins.base import Addin, Unavailable
+from ferrybus.transfer.pauses import paused_connections
 
 _CLOSE_SECONDS = 2.0
 
@@ -27,8 +30,10 @@ class AddinHost:
     batch_size: int
     gather_for: float
 
-    def __init__(self, time_limit: float) -> None:
-        self.time_limit = time_limit
+    def __init__(self, time_limit: float, log: LogStore | None = None) -> None:
+        """With a `log`, the addin gets no events while one of its connections is paused."""
+        self.time_limit, self._log = time_limit, log
+        self._connections: list[str] = []
         self._done_late: set[str] = set()  # ids, from a call that succeeded after its time limit
         self._overdue: tuple[Future[Any], set[str]] | None = None  # with the ids of its events
         self._thread = DaemonThread("addin")
@@ -44,6 +49,7 @@ class AddinHost:
 
     async def handle(self, events: Sequence[Event]) -> None:
         await self._outwait()
+        await self._require_no_pause()
         if rest := [event for event in events if event.id not in self._done_late]:
             await self._call(partial(self._addin.handle, rest), {event.id for event in rest})
         self._done_late.difference_update(event.id for event in events)
@@ -71,12 +77,21 @@ class AddinHost:
         self._addin = addin = create()
         try:
             self.batch_size, self.gather_for = addin.batch_size, addin.gather_for
+            self._connections = list(addin.connections().values())
         except Exception as error:
             raise Unavailable(f"cannot set it up: {self.explain(error)}") from error
         if not (isinstance(self.batch_size, int) and self.batch_size >= 1):
             raise Unavailable("its batch_size must be a whole number of at least 1.")
         if not (isinstance(self.gather_for, int | float) and self.gather_for >= 0):
             raise Unavailable("its gather_for must be a number of seconds.")
+
+    async def _require_no_pause(self) -> None:
+        try:
+            paused = await paused_connections(self._log) if self._log and self._connections else {}
+        except LogError as error:  # which must not count against the events
+            raise Unavailable(str(error)) from error
+        if closures := [paused[each] for each in self._connections if each in paused]:
+            raise Closed(*closures)
 
     async def _outwait(self) -> None:
         """A blocking call cannot be broken off, and no other may overtake it."""

@@ -12,6 +12,7 @@ from ferrybus.bus.news import until_news
 from ferrybus.bus.store import Cursor, Lease, LogStore, Mark
 from ferrybus.bus.tail import Tail, last_position
 from ferrybus.bus.writer import exclusive_writer
+from ferrybus.endpoints.closures import Closed
 from ferrybus.foundation.text import count
 from ferrybus.log_addins import records
 from ferrybus.log_addins.base import Unavailable
@@ -31,7 +32,7 @@ async def open_runner(log: LogStore, subscription: Subscription) -> AsyncIterato
     """Raises LeaseHeld if another process is running this addin."""
     async with exclusive_writer(log, records.key_of(subscription.name)) as writer:
         health = Health(log, "addin", subscription.name, writer.lease)
-        host = AddinHost(subscription.settings.time_limit)
+        host = AddinHost(subscription.settings.time_limit, log)
         try:
             try:
                 await host.start(subscription.create)
@@ -103,7 +104,7 @@ class Runner:
         await self._save()
 
     async def catch_up(self) -> str | None:
-        """Until the end of the log, or until it fails. Returns the trouble, if any."""
+        """Until the end of the log, or until it fails or must wait for a connection. Returns the trouble, if any."""
         await self._obey_requests()
         if not self._host.gather_for:  # which asks for large batches
             self._feeder.start_small()
@@ -115,6 +116,8 @@ class Runner:
                 return None
             outcome = await self._offer()
             failures = (0 if outcome.done else failures) + (outcome.trouble is not None)
+            if outcome.only_waits:
+                return None
             if outcome.is_outage or failures >= TRIES:
                 return outcome.trouble
             if outcome.trouble:
@@ -144,6 +147,8 @@ class Runner:
         outcome = await self._feeder.offer(self._pending)
         del self._pending[: outcome.done]
         await self._save()
+        if outcome.only_waits:
+            return outcome
         await self._note_stuck(outcome.trouble)
         if not (outcome.trouble and records.is_news_of_recovery(self._pending)):
             await self._health.report(outcome.trouble)
@@ -228,7 +233,7 @@ class Runner:
                     await self._host.handle([event])
             except Exception as error:
                 errors.append(self._host.explain(error))
-                if isinstance(error, Unavailable):
+                if isinstance(error, Unavailable | Closed):
                     break
             else:
                 message = f"event {event.position} is {'handled' if retry else 'dropped'}"

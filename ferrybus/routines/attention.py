@@ -62,6 +62,7 @@ def _of_run(run: OpenRun, *, is_paused: bool) -> RoutineConcern:
     if run.record and not run.record.began:
         detail = f"asked for by {run.record.by}" + "; it starts when the pause ends" * is_paused
         return RoutineConcern(run.name, "queued", detail, end, None, run.id)
+    waits = f"; it waits, because {run.record.waits_for}" if run.record and run.record.waits_for else ""
     if run.holder:
         tasks = (
             sorted({task for (task, _), unit in run.record.units.items() if unit.running})
@@ -69,9 +70,7 @@ def _of_run(run: OpenRun, *, is_paused: bool) -> RoutineConcern:
             else []
         )
         detail = ", at ".join(filter(None, [f"in {run.holder}", ", ".join(tasks)]))
-        waits = sorted({each.waits_for for each in run.record.units.values()} - {""}) if run.record else []
-        detail += "".join(f"; it waits, because {each}" for each in waits[:3])
-        return RoutineConcern(run.name, "running", detail, f"To stop it: {end}", run.since, run.id)
+        return RoutineConcern(run.name, "running", detail + waits, f"To stop it: {end}", run.since, run.id)
     when = " when the pause ends" if is_paused else ""
     advice = f"The service or `ferrybus run {run.name}` goes on with it{when}. To end it: {end}"
-    return RoutineConcern(run.name, "unfinished", "its process has ended", advice, run.since, run.id)
+    return RoutineConcern(run.name, "unfinished", f"its process has ended{waits}", advice, run.since, run.id)

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogError, LogStore, Mark
@@ -81,12 +81,18 @@ async def pause_all(
     reason: str = "",
     until: datetime | None = None,
     group: str = "",
+    about: Mapping[str, Mapping[str, Any]] = {},
 ) -> list[Event]:
-    """All or none. Each takes the place of the pause that it had by itself, or with that group."""
-    data = {"by": by, "reason": reason} | ({"group": group} if group else {})
+    """All or none. Each takes the place of the pause that it had by itself, or with that group.
+
+    `about` has more to record of each name.
+    """
+    data = {"by": by, "reason": reason}
+    data |= {"group": group} if group else {}
+    data |= {"since": clock.timestamp(clock.now())} if group or about else {}  # for `pass_on`
     data |= {"until": clock.timestamp(until)} if until else {}
     present = [await present_name(log, name) if kind == "routine" else name for name in names]
-    events = [_pause_event(kind, name, data) for name in present]
+    events = [_pause_event(kind, name, {**data, **about.get(name, {})}) for name in present]
     streams = {each.stream for each in events}
     replaced = [each for each in await open_pauses(log, kind=kind) if each.stream in streams]
     await log.append(events, marks=await _with_ends_of(log, replaced))
@@ -97,9 +103,10 @@ async def pause(log: LogStore, name: str, by: str, reason: str = "") -> Event:
     return (await pause_all(log, "routine", [name], by, reason))[0]
 
 
-def _pause_event(kind: Kind, name: str, data: Mapping[str, str]) -> Event:
+def _pause_event(kind: Kind, name: str, data: Mapping[str, Any]) -> Event:
     group, until = data.get("group", ""), data.get("until")
     message = f"{name} is paused by {data['by']}" + f" with the group {group}" * bool(group)
+    message += f" under the name {data['formerly']}" if "formerly" in data else ""
     message += until_text(datetime.fromisoformat(until).astimezone() if until else None)
     key = group and hashlib.sha256(printable(group).encode()).hexdigest()[:16]  # a group's name is any text
     return Event(
@@ -111,6 +118,13 @@ def _pause_event(kind: Kind, name: str, data: Mapping[str, str]) -> Event:
         stream=f"{_PAUSES[kind]}{name}/{key}",
         effect="snapshot",
     )
+
+
+async def pass_on(log: LogStore, kind: Kind, name: str, data: Mapping[str, Any]) -> list[Event]:
+    """What gives it the pause with that `data`, unless it has had it since that was asked for."""
+    event = _pause_event(kind, await present_name(log, name) if kind == "routine" else name, data)
+    last = await log.read(stream=event.stream, from_end=True, limit=1)
+    return [] if last and clock.timestamp(last[0].time) >= data["since"] else [event]
 
 
 async def pauses_for(log: LogStore, name: str, *, former_name: str) -> tuple[list[Event], dict[str, Mark]]:
@@ -126,10 +140,10 @@ async def pauses_for(log: LogStore, name: str, *, former_name: str) -> tuple[lis
 
 async def resume_all(log: LogStore, kind: Kind, by: str, *, name: str = "", group: str = "") -> list[Event]:
     """End the pauses of that name, or those made with that group, or else all of the kind."""
+    in_force = [each for each in await open_pauses(log, kind=kind) if not as_closure(each).is_over]
+    named = {_first_name(each) for each in in_force if name in ("", as_closure(each).connection)}
     ended = [
-        each
-        for each in await open_pauses(log, name, kind)
-        if group in ("", each.data.get("group")) and not as_closure(each).is_over
+        each for each in in_force if _first_name(each) in named and group in ("", each.data.get("group"))
     ]
     events = [
         Event(
@@ -149,6 +163,11 @@ async def resume_all(log: LogStore, kind: Kind, by: str, *, name: str = "", grou
     return events
 
 
+def _first_name(pause: Event) -> str:
+    """A renamed connection is paused under both names, as older runs and other nodes may still use the first."""
+    return str(pause.data.get("formerly") or as_closure(pause).connection)
+
+
 async def resume(log: LogStore, name: str, by: str) -> Event | None:
     """None if it was not paused."""
     return next(iter(await resume_all(log, "routine", by, name=name)), None)
@@ -160,13 +179,17 @@ ON_QUEUE: set[Callable[[], object]] = set()
 
 async def queue(log: LogStore, name: str, by: str, replay: Mapping[str, str] | None = None) -> str:
     """Ask the service to run it now, or to do only that replay of a transfer's file. Returns the run's id."""
-    record = RunRecord(name, str(uuid.uuid4()))
-    message = f"a replay of the file {replay['id']}, asked for by {by}" if replay else f"asked for by {by}"
-    data = {"by": by, "replay": replay} if replay else {"by": by}
-    await log.append([record.event("routine.queued", message, data)])
+    await log.append([event := queueing(name, by, replay)])
     for tell in list(ON_QUEUE):
         tell()
-    return record.id
+    return event.headers["routine_run"]
+
+
+def queueing(name: str, by: str, replay: Mapping[str, str] | None = None) -> Event:
+    """A `replay` with an empty `id` finishes those that are on record."""
+    what = f"a replay of the file {replay['id']}, " if replay and replay["id"] else ""
+    data = {"by": by, "replay": replay} if replay else {"by": by}
+    return RunRecord(name, str(uuid.uuid4())).event("routine.queued", f"{what}asked for by {by}", data)
 
 
 async def cancel(log: LogStore, name: str, by: str, run_id: str | None = None) -> Event:

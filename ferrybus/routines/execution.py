@@ -15,6 +15,7 @@ from ferrybus.routines import controls
 from ferrybus.routines.definition import Perform, Routine, RunRequest
 from ferrybus.routines.graph import Walk
 from ferrybus.routines.names import present_name
+from ferrybus.routines.openings import note_awaited
 from ferrybus.routines.progress import Progress
 from ferrybus.routines.records import OUTCOMES, SCHEDULES, RunRecord, lease_name, open_runs, progress_of
 from ferrybus.routines.tasks.base import TaskResult
@@ -33,6 +34,7 @@ class Executor:
     observer: Observer = field(default_factory=Observer)
     drain: asyncio.Event = field(default_factory=asyncio.Event)  # no more tasks start, and the run stays open
     stop: asyncio.Event = field(default_factory=asyncio.Event)  # those at work are stopped too
+    waits: bool = True  # for closed connections. Else the run stays open, with the tasks that need them
 
     async def run(self, routine: Routine, request: RunRequest) -> RunRecord | None:
         """Do one run: the one that is open, if any, and else the one requested. None if there was none to do.
@@ -94,8 +96,6 @@ class Executor:
             earliest, not_after = wish
             latest = (due == before.retry_at and before.retry_until) or schedule.window_end(due)
             progress = progress.with_retry(schedule, earliest, min(filter(None, (latest, not_after))))
-        if result and "waits_for" in result.data:
-            progress = replace(progress, waits_for=tuple(result.data["waits_for"]))
         return {SCHEDULES + routine.name: progress.as_mark()} if progress != before else {}
 
     async def _carry_out(
@@ -130,10 +130,13 @@ class Executor:
             started = record.event("routine.started", f"started by {record.by or 'its schedule'}", data)
             fired = None if is_poll else await self._fired(routine, due)
             await commit(replace(started, id=f"started:{record.id}"), fired)
-        walk = Walk(routine, record, commit, self.perform, self.log)
+        walk = Walk(routine, record, commit, self.perform, self.log, waits=self.waits)
         if await walk.to_the_end(self.drain, self.stop):
             finished = _conclusion(record, walk.ended_early)
             marks = await _closing_marks(self.log, record, finished, is_transfer=routine.is_transfer)
+            result = record.results.get(routine.name) if routine.is_transfer else None
+            if result and (awaited := result.data.get("waits_for")) is not None:
+                marks |= await note_awaited(self.log, routine.name, awaited, is_replay=bool(record.replay))
             await commit(finished, marks | await self._polled(routine, record, due if is_poll else None))
         return record
 

@@ -9,7 +9,7 @@ from typing import Any
 from ferrybus.bus.events import Event, Level
 from ferrybus.bus.store import LogStore
 from ferrybus.bus.tail import last_position
-from ferrybus.endpoints.closures import Closure, in_words
+from ferrybus.endpoints.closures import Closure
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import Stopped
 from ferrybus.foundation.waiting import wait_for_stop
@@ -32,14 +32,11 @@ class Walk:
         commit: Callable[[Event], Awaitable[None]],
         perform: Perform,
         log: LogStore,
+        *,
+        waits: bool = True,
     ) -> None:
-        self._routine, self._record, self._commit, self._perform, self._log = (
-            routine,
-            record,
-            commit,
-            perform,
-            log,
-        )
+        self._routine, self._record, self._commit, self._perform = routine, record, commit, perform
+        self._log, self._waits = log, waits
         self._settled = {name: asyncio.Event() for name in routine.nodes}
         self._start_no_more = asyncio.Event()
         self._attempts: dict[asyncio.Event, bool] = {}  # the stop of each, and whether it has begun
@@ -142,7 +139,11 @@ class Walk:
                 return
             is_safe = not result.interrupted or node.is_repeatable(member)
             if result.waits_for and not (self._routine.is_transfer or self.ended_early):
-                await self._wait_for_opening(node, member, [*map(Closure.from_data, result.waits_for)])
+                closures = [*map(Closure.from_data, result.waits_for)]
+                await self._commit(self._record.waiting(node.name, member, closures))
+                if not self._waits:
+                    return
+                await self._wait_for_opening(closures)
             elif result.state != "failed" or self.ended_early:
                 await self._finish(node, member, result)
             elif result.interrupted and self._start_no_more.is_set():
@@ -154,11 +155,8 @@ class Walk:
             else:
                 await self._finish(node, member, result)
 
-    async def _wait_for_opening(self, node: Node, member: str, closures: list[Closure]) -> None:
-        """It holds no worker meanwhile, and uses up no retry. A transfer's own schedule has `waits_for` instead."""
-        data = {"detail": in_words(closures), "closures": [each.as_data() for each in closures]}
-        message = f"it waits, because {data['detail']}"
-        await self._commit(self._record.event("task.waiting", message, data, task=node.name, member=member))
+    async def _wait_for_opening(self, closures: list[Closure]) -> None:
+        """It holds no worker meanwhile, and uses up no retry. For a transfer's own run, see `openings`."""
         while not self._start_no_more.is_set():
             await wait_for_stop(self._start_no_more, LOOK_SECONDS)
             paused = await paused_connections(self._log)

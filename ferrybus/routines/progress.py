@@ -28,7 +28,6 @@ class Progress:
     tries: int = 0  # runs in a row that left work
     retry_at: datetime | None = None  # an extra due time
     retry_until: datetime | None = None
-    waits_for: tuple[str, ...] = ()  # connections. Once one of them opens, there is an extra run
 
     @classmethod
     def of(cls, mark: Mark) -> Self:
@@ -44,12 +43,10 @@ class Progress:
             mark.get("tries", 0),
             retry_at,
             retry_until,
-            tuple(mark.get("waits_for", ())),
         )
 
     def as_mark(self) -> Mark:
         values = vars(self) | {"set_times": [each.isoformat() for each in self.set_times]}
-        values["waits_for"] = list(self.waits_for)
         return {
             key: value.isoformat() if isinstance(value, datetime) else value
             for key, value in values.items()
@@ -100,7 +97,7 @@ class Progress:
     def reopened(self) -> Self:
         """It is due at once, whatever the schedule's hours."""
         at = max(clock.now(), self.until + timedelta(milliseconds=1))
-        return replace(self, tries=1, retry_at=at, retry_until=None, waits_for=())
+        return replace(self, tries=1, retry_at=at, retry_until=None)
 
     def settled(self) -> Self:
         return replace(self, tries=0, retry_at=None, retry_until=None)

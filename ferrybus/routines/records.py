@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from ferrybus.bus.events import Effect, Event, Level
 from ferrybus.bus.store import LogStore
+from ferrybus.endpoints.closures import Closure, in_words
 from ferrybus.foundation.text import printable
 from ferrybus.routines.progress import Progress
 from ferrybus.routines.tasks.base import TaskResult
@@ -52,7 +53,9 @@ class RunRecord:
     began: datetime | None = None  # None while it is queued
     due: str | None = None
     by: str | None = None
-    replay: Mapping[str, str] | None = None  # the file's `id` and `stream`, with `by` and `reason`
+    replay: Mapping[str, str] | None = (
+        None  # the file's `id` and `stream`, with `by` and `reason`. See `queueing`
+    )
     units: dict[tuple[str, str], Unit] = field(default_factory=dict)  # by task and member
     results: dict[str, TaskResult] = field(default_factory=dict)  # of whole tasks that ran
     states: dict[str, str] = field(default_factory=dict)  # of those, and of the skipped
@@ -95,6 +98,17 @@ class RunRecord:
                 )
                 if "member" not in event.headers:
                     self.results[task], self.states[task] = unit.result, data["state"]
+
+    @property
+    def waits_for(self) -> str:
+        """The closures that hold up its tasks, in words."""
+        return "; ".join(sorted({each.waits_for for each in self.units.values()} - {""})[:3])
+
+    def waiting(self, task: str, member: str, closures: Sequence[Closure]) -> Event:
+        data = {"detail": in_words(closures), "closures": [each.as_data() for each in closures]}
+        return self.event(
+            "task.waiting", f"it waits, because {data['detail']}", data, task=task, member=member
+        )
 
     def event(
         self,

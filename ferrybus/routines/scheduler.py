@@ -17,6 +17,7 @@ from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.routines.controls import ON_QUEUE, passes_over, pauses
 from ferrybus.routines.definition import Routine, RunRequest
 from ferrybus.routines.execution import RoutineBusy, abandon
+from ferrybus.routines.openings import AWAITED, first_open, go_on_if_open
 from ferrybus.routines.progress import Progress
 from ferrybus.routines.records import OUTCOMES, SCHEDULES, lease_name, open_run_names, open_runs, progress_of
 
@@ -56,7 +57,6 @@ class Scheduler:
         `closed` gives the names of the connections that are closed or paused.
         """
         self._closed = closed
-        self._waiting: dict[str, tuple[str, ...]] = {}  # the connections that each transfer has left work for
         self._knows_all, self._lease, self._has_strangers = knows_all, lease, False
         self._log, self._routines, self._dispatch, self._notify = log, routines, dispatch, notify
         self._next: dict[str, datetime] = {}
@@ -93,8 +93,8 @@ class Scheduler:
                     last = now
                     if time.monotonic() - self._looked_at >= LOOK_SECONDS * 0.9:
                         self._looked_at = time.monotonic()
-                        await self._take_up_open_runs()
                         await self._follow_openings()
+                        await self._take_up_open_runs()
                         if self._has_strangers and await self._knows_all():
                             await self._plan(now)
                     self._start_due(now)
@@ -112,7 +112,7 @@ class Scheduler:
 
     async def _plan(self, now: datetime) -> None:
         self._is_planned, routines = True, self._routines
-        marks, plan, waiting = await self._log.marks(SCHEDULES), {}, {}
+        marks, plan = await self._log.marks(SCHEDULES), {}
         changes: dict[str, Mark | None] = dict.fromkeys(marks)
         changes |= {
             name: None
@@ -135,11 +135,9 @@ class Scheduler:
                 changes[SCHEDULES + name] = progress.as_mark()
             if due := progress.next_due(routine.schedule):
                 plan[name] = due
-            if progress.waits_for:
-                waiting[name] = progress.waits_for
         if changes:
             await self._log.append([], lease=self._lease, marks=changes)
-        self._next, self._soonest, self._waiting = plan, now, waiting
+        self._next, self._soonest = plan, now
 
     def _start_due(self, now: datetime) -> None:
         if self._soonest and self._soonest <= now:
@@ -155,20 +153,15 @@ class Scheduler:
                 self._start(name)
 
     async def _follow_openings(self) -> None:
-        """What a run has left for a closed connection does not wait for the next due time."""
-        if not self._waiting:
+        if not (marks := await self._log.marks(AWAITED)):
             return
         closed, paused = await self._closed(), await pauses(self._log)
-        for name, connections in list(self._waiting.items()):
-            if name in self._at_work or name in paused or all(each in closed for each in connections):
-                continue
-            with suppress(LeaseHeld):
-                async with exclusive_writer(self._log, lease_name(name)) as writer:
-                    if (progress := await progress_of(self._log, name)) and progress.waits_for:
-                        marks = {SCHEDULES + name: progress.reopened().as_mark()}
-                        await self._log.append([], lease=writer.lease, marks=marks)
-                await self._plan_next(name)
-                self._soonest = clock.now()
+        for name in (self._routines.keys() - self._at_work.keys()) - paused.keys():
+            if (mark := marks.get(AWAITED + name)) and first_open(mark, closed):
+                with suppress(LeaseHeld):
+                    await go_on_if_open(self._log, self._routines[name], closed)
+                    await self._plan_next(name)
+                    self._soonest = clock.now()
 
     def _start(self, name: str) -> None:
         if name not in self._at_work:
@@ -234,11 +227,8 @@ class Scheduler:
     async def _plan_next(self, name: str) -> None:
         routine, progress = self._routines.get(name), await progress_of(self._log, name)
         self._next.pop(name, None)
-        self._waiting.pop(name, None)
         if not (routine and routine.schedule):
             return
-        if progress and progress.waits_for:
-            self._waiting[name] = progress.waits_for
         # A scheduler with another configuration dropped it, or the clock was set back during the run.
         if not progress or clock.is_ahead(progress.until):
             self._is_planned = False

@@ -9,6 +9,7 @@ import pytest
 from ferrybus.foundation import clock
 from tests.support.acts import watching
 from tests.support.broker import Broker
+from tests.support.replies import Bank
 
 NIGHT = "closed: {between: 01:00-05:00, timezone: UTC}"
 SOURCE = "source: {connection: erp, path: in, after: delete, quiet_for: 0}"
@@ -218,3 +219,112 @@ def test_messages_stay_in_their_queue_while_they_have_nowhere_to_go(project, tmp
         project.ferrybus("resume", "bank")
         run(project)
         assert (project.files("bank"), broker.messages("q")) == ({"a.txt": b"order"}, [])
+
+
+def edit(project, old, new):
+    project.write("ferrybus.yaml", (project / "ferrybus.yaml").read_text().replace(old, new))
+
+
+@pytest.mark.parametrize("resumed", ["bank", "nordea"])
+def test_a_renamed_connection_stays_paused_and_its_neighbour_does_not_become_so(project, resumed):
+    configure(project)
+    edit(project, "  shop: {", "  twin: {type: file, path: bank}\n  shop: {")
+    project.write("erp/in/a.txt")
+    project.ferrybus("pause", "bank")
+    for old in ("  bank: {", "connection: bank", "[bank"):
+        edit(project, old, old.replace("bank", "nordea"))
+    assert "not tried, as nordea is paused" in project.ferrybus("check", "--connect").out
+    assert "under the name bank" in run(project, untouched="bank")
+    assert "twin" not in project.ferrybus("status").out
+    project.ferrybus("resume", resumed)
+    run(project)
+    assert project.names("bank") == ["a.txt"]
+    assert project.ferrybus("status").out == "Nothing needs attention.\n"
+
+
+def test_a_connection_that_joins_a_paused_group_is_paused_until_it_is_resumed(project):
+    configure(project)
+    edit(project, "[bank, shop]", "[shop]")
+    project.write("erp/in/a.txt")
+    project.ferrybus("pause", "both")
+    edit(project, "[shop]", "[bank, shop]")
+    assert "with the group both" in run(project, untouched="bank")
+    project.ferrybus("resume", "bank")
+    run(project)
+    assert project.names("bank") == ["a.txt"]
+
+
+def test_a_transfer_that_joins_a_paused_group_is_paused(project):
+    configure(project)
+    project.ferrybus("pause", "treasury")
+    configure(project, more=f"  u: {{group: treasury, {SOURCE.replace('path: in', 'path: u')}, {ROUTES}}}")
+    project.write("erp/u/a.txt")
+    assert "u is paused" in project.ferrybus("run", "u").err
+    project.ferrybus("resume", "treasury")
+    assert project.ferrybus("run", "u").code == 0
+
+
+@pytest.mark.parametrize("window", [NIGHT, ""])
+def test_checks_drills_and_addins_stay_away_and_do_not_fail(project, set_time, window):
+    addin = "addins: {lake: {type: bulk_log, connection: bank, path: lake}}"
+    configure(project, bank=window, more=addin)
+    if not window:
+        project.ferrybus("pause", "bank", "--until", "3h")
+        assert "not tried" not in project.ferrybus("check", "--connect", "--even-if-paused").out
+    checked = project.ferrybus("check", "--connect")
+    assert (checked.code, "t destination: not tried, as bank is " in checked.out) == (0, True)
+    drilled = project.ferrybus("drill", "t", "--path", "scratch")
+    assert (drilled.code, "bank is " in drilled.err) == (2, True)
+    project.write("erp/in/a.txt")
+    run(project, untouched="bank")
+    assert (project.names("bank"), project.ferrybus("status").code) == ([], 0)
+    set_time("05:00")
+    run(project)
+    assert project.names("bank") == ["a.txt", "lake"]
+
+
+@pytest.mark.slow
+def test_a_routine_from_cron_does_not_block_and_its_next_run_goes_on(project):
+    tasks = (
+        "{send: {type: transfer, transfer: t}, then: {type: transfer, transfer: t, after: {send: succeeded}}}"
+    )
+    configure(project, more=f"routines: {{night: {{tasks: {tasks}}}}}")
+    project.write("erp/in/a.txt")
+    project.ferrybus("pause", "bank")
+    outcome = project.ferrybus("run", "night")
+    assert (outcome.code, "night: it waits, because bank is paused" in outcome.err) == (1, True)
+    assert "its process has ended; it waits, because bank is paused" in project.ferrybus("status").out
+    project.ferrybus("resume", "bank")
+    (result,) = (each for each in project.ferrybus("run", "night", "--json").json if "tasks" in each)
+    assert [each["state"] for each in result["tasks"].values()] == ["succeeded", "empty"]
+    assert project.names("bank") == ["a.txt"]
+
+
+def test_a_deadline_counts_meanwhile(project, set_time):
+    configure(project, "expect: {by: '03:00', timezone: UTC}, destination: {connection: bank}", bank=NIGHT)
+    project.write("erp/in/a.txt")
+    run(project)
+    project.ferrybus("monitor")
+    set_time("03:05")
+    project.ferrybus("monitor")
+    assert [each["level"] for each in events(project) if each["type"] == "file.missing"] == ["error"]
+    assert project.ferrybus("status").code == 1
+    set_time("05:00")
+    run(project)
+    project.ferrybus("monitor")
+    assert project.ferrybus("status").code == 0
+
+
+def test_a_reply_becomes_overdue_while_its_source_is_paused(project, monkeypatch):
+    bank = Bank(project, monkeypatch)
+    bank.config["connections"] = {"theirs": {"type": "file", "path": "bank"}}
+    bank.fetch["source"] = {"connection": "theirs", "path": "out", "after": "delete", "quiet_for": 0}
+    bank.send("A")
+    bank("pause", "theirs")
+    bank.offer("id=A code=ACCP")
+    bank.wait(hours=3)
+    bank("run", "status")
+    assert bank.story("p1.txt") == ["overdue"]
+    bank("resume", "theirs")
+    bank("run", "status")
+    assert bank.story("p1.txt") == ["overdue", "accepted"]

@@ -1,7 +1,7 @@
 """When TLS certificates end: those in our files, and those that servers show."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -56,7 +56,7 @@ def own_expiries(config: Config) -> Iterator[tuple[Owner, Expiry]]:
                 yield owner, Expiry(f"the certificate in {path}", end)
 
 
-async def server_expiries(config: Config) -> list[tuple[Owner, Expiry]]:
+async def server_expiries(config: Config, paused: Container[str]) -> list[tuple[Owner, Expiry]]:
     elsewhere, turns = Elsewhere(config, config.routines.values(), ()), asyncio.Semaphore(_SERVERS_AT_ONCE)
 
     async def visit(
@@ -71,7 +71,9 @@ async def server_expiries(config: Config) -> list[tuple[Owner, Expiry]]:
     visits = [
         visit(owner, each.settings, partial(_of_endpoint, each))
         for owner, each in _endpoints(config)
-        if issubclass(each.plugin, ShowsCertificate) and not elsewhere.has(f"{owner.kind}s", owner.name)
+        if issubclass(each.plugin, ShowsCertificate)
+        and each.name not in paused
+        and not elsewhere.has(f"{owner.kind}s", owner.name)
     ]
     visits += [
         visit(Owner("addin", name), each.settings, partial(_of_addin, each))

@@ -1,13 +1,14 @@
 """`check --connect`: every transfer's two sides, every connection that no transfer uses, and the mail server."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
 from ferrybus.config.checks.places import example_macros
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.model import Config, SmtpConfig
+from ferrybus.endpoints.closures import Closed, Closure
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.endpoints.sending_connection import SendingConnection
@@ -27,7 +28,7 @@ class Finding:
     detail: str
 
 
-async def try_connections(config: Config) -> AsyncIterator[Finding]:
+async def try_connections(config: Config, paused: Mapping[str, Closure]) -> AsyncIterator[Finding]:
     """Logs in once for each connection, however many transfers use it, so that a wrong password locks nothing.
 
     What only disabled transfers use is left alone. In a test environment, that may be the live system.
@@ -54,6 +55,7 @@ async def try_connections(config: Config) -> AsyncIterator[Finding]:
     async def visit(endpoint: EndpointConfig) -> list[Finding]:
         async with turns:
             connection = endpoint.connect()
+            connection.pause = paused.get(endpoint.name)
             try:
                 return [await _try(subject, probe, connection) for subject, probe in probes[endpoint]]
             finally:
@@ -80,7 +82,10 @@ async def _try_mail_server(smtp: SmtpConfig) -> Finding:
 
 async def _try(subject: str, probe: Probe, connection: Connection) -> Finding:
     try:
+        connection.require_open()
         return Finding(subject, True, await probe(connection))
+    except Closed as closed:
+        return Finding(subject, True, f"not tried, as {closed}")
     except FerrybusError as error:
         return Finding(subject, False, str(error))
 

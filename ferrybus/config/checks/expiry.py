@@ -1,7 +1,7 @@
 """Telling people of keys and certificates that expire soon: in `check`, and by one event a day."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -15,6 +15,7 @@ from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.text import count
 from ferrybus.foundation.threads import in_thread
 from ferrybus.processing_steps.expiring import Expiring, Expiry
+from ferrybus.transfer.pauses import paused_connections
 
 # By default only errors are mailed, so there is one as each of these times before the end is reached.
 _ALARM_DAYS = (14, 7, 3, 1)
@@ -36,9 +37,9 @@ def find_expiring(config: Config, within: float) -> list[Notice]:
     return list(dict.fromkeys([*_notices_of_steps(config, horizon), *certificates]))
 
 
-async def find_expiring_servers(config: Config, within: float) -> list[Notice]:
+async def find_expiring_servers(config: Config, within: float, paused: Container[str] = ()) -> list[Notice]:
     """Connects to each server that has a certificate."""
-    horizon, found = clock.now() + timedelta(seconds=within), await server_expiries(config)
+    horizon, found = clock.now() + timedelta(seconds=within), await server_expiries(config, paused)
     advice = "Ask its owner when it will be renewed, and whether 'ca_file' or 'fingerprint' must then change."
     return list(dict.fromkeys(_notice(owner, end, advice) for owner, end in found if end.when <= horizon))
 
@@ -46,7 +47,7 @@ async def find_expiring_servers(config: Config, within: float) -> list[Notice]:
 async def record_expiring(config: Config, log: LogStore, within: float) -> list[Notice]:
     """Safe to call at any time: each notice is logged once for each day in UTC, and each alarm once."""
     notices = await in_thread(lambda: find_expiring(config, within))
-    notices += await find_expiring_servers(config, within)
+    notices += await find_expiring_servers(config, within, await paused_connections(log))
     if notices:
         await log.append([event for each in notices for event in _events(each)])
     return notices

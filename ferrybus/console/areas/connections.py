@@ -136,7 +136,7 @@ async def list_connections(console: TeamConsole, caller: MayRead, name: Words = 
                     _health_of(closure),
                     row | {"closure": closure.why, "closed_until": closure.until},
                 )
-            if each.name in config.connections:
+            if each.name in config.connections and config.connections[each.name] is not config.home.content:
                 row = row | {"paused": each.name in paused_systems}
             systems.append(
                 SystemHealth.model_validate(

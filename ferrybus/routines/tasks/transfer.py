@@ -38,9 +38,9 @@ class TransferTask(Task):
         name, log, stop = self.settings.transfer, context.facilities.storage.log, context.cancellation
         async with on_cancel(log, name, None, clock.now(), lambda by: stop.request()):
             while not (pause := await paused(log, name)):  # which may begin while it waits for its turn
-                if context.replay:
-                    return await replay_once(context, context.replay)
                 try:
+                    if context.replay:
+                        return await replay_once(context, context.replay)
                     return await self._run(context)
                 except TransferBusy:
                     await wait_for_stop(stop.event, _BUSY_PAUSE)

@@ -16,6 +16,7 @@ from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.lease import TransferBusy, patience_for
 from ferrybus.transfer.record.ledger import open_file
 from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.report import RunResult
 from ferrybus.transfer.run import run_transfer
 
 _BUSY_PAUSE = 0.5
@@ -38,6 +39,8 @@ def still_configured(prepared: Replay, transfer: Transfer) -> tuple[Replay, list
 
 
 async def replay_once(context: TaskContext, order: Mapping[str, str]) -> TaskResult:
+    if not order["id"]:
+        return await _finish_replays(context)
     log = context.facilities.storage.log
     record = await read_record(log, order["stream"])
     while True:
@@ -56,13 +59,25 @@ async def replay_once(context: TaskContext, order: Mapping[str, str]) -> TaskRes
             await wait_for_stop(context.cancellation.event, _BUSY_PAUSE)
             context.cancellation.raise_if_requested()
     replayed = await read_record(log, stream)
-    data = {"transfer": context.routine, "file": replayed.id}
+    data: dict[str, object] = {"transfer": context.routine, "file": replayed.id}
     if replayed.events[-1].effect == "close":
         return TaskResult("succeeded", f"the replay of {record.name} is through", data)
     if isinstance(file := await open_file(log, stream), Pickup) and file.waits_for:
+        data["waits_for"] = list(file.waits_for)
         return TaskResult("empty", f"the replay of {record.name} waits for {', '.join(file.waits_for)}", data)
     message = f"the replay of {record.name} is unfinished: {replayed.events[-1].message}"
     return TaskResult("failed", message, data, reported=True)
+
+
+async def _finish_replays(context: TaskContext) -> TaskResult:
+    """Those that have waited for a connection. Raises TransferBusy."""
+    parts = await context.facilities.parts(context.routine)
+    if why := parts[0].settings.why_disabled(context.routine):
+        return TaskResult("empty", f"not started: {why}")
+    results = [await _send(context, each) for each in parts]
+    data = {"waits_for": sorted({each["connection"] for result in results for each in result.waits_for})}
+    telling = max(results, key=lambda each: ("empty", "succeeded", "failed").index(each.state))
+    return TaskResult(telling.state, telling.summary(), data, reported=True)
 
 
 async def _put_on_record(
@@ -98,12 +113,12 @@ async def _on_record(context: TaskContext) -> str:
     return ""
 
 
-async def _send(context: TaskContext, part: Transfer) -> None:
+async def _send(context: TaskContext, part: Transfer) -> RunResult:
     """It takes no new files from the source: they may not be due for hours."""
     facilities = context.facilities
     group = GroupLease(facilities.storage.log, part)
     async with group.for_one_run():
-        await run_transfer(
+        return await run_transfer(
             part,
             facilities.storage,
             observer=facilities.observer,

@@ -16,6 +16,7 @@ from ferrybus.foundation.settings import Settings
 from ferrybus.foundation.text import printable
 from ferrybus.foundation.validation import find_values
 from ferrybus.service.editing.kinds import title
+from ferrybus.service.pausing import pauses_to_keep
 from ferrybus.service.storage.opening import open_storage
 from ferrybus.transfer.actions.dry_run import preview_parts
 from ferrybus.transfer.context import Storage
@@ -63,7 +64,7 @@ async def try_item(config: Config, kind: str, name: str, record: dict[str, Any])
         await storage.log.append([Event(type="config.tried", message=printable(message), data=data)])
         try:
             async with asyncio.timeout(MOST_SECONDS):
-                async for finding in try_connections(alone):
+                async for finding in try_connections(alone, await pauses_to_keep(config, storage.log)):
                     trial.findings.append(finding)
                 if kind == "connections":
                     # The form would write the key of this environment's server into what all have in common.

@@ -99,7 +99,7 @@ class _Calls:
         async def check(stop: asyncio.Event) -> CheckResult:
             result = await examine(config := load_config(self.config), with_servers=connect)
             if connect:
-                result.connections = [each async for each in try_connections(config)]
+                result.connections = [each async for each in try_connections(config, result.paused)]
             return result
 
         return _Call(self.env, check)

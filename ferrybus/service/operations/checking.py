@@ -7,8 +7,10 @@ from ferrybus.config.checks.expiry import Notice, find_expiring, find_expiring_s
 from ferrybus.config.model import Config
 from ferrybus.config.sections.housekeeping import settings_of
 from ferrybus.config.sections.housekeeping_settings import ExpirySettings
+from ferrybus.endpoints.closures import Closure
 from ferrybus.service.accounts.users import all_users
 from ferrybus.service.approvals import approve_steps, lack_of_approvers
+from ferrybus.service.pausing import pauses_to_keep
 from ferrybus.service.storage.opening import check_against_log, open_storage
 from ferrybus.transfer.actions.guarantee import state_guarantee
 
@@ -32,6 +34,7 @@ class CheckResult:
     warnings: list[TransferWarning]
     expiring: list[Notice]  # keys and certificates
     connections: list[Finding] = field(default_factory=list)  # for the caller to add, as each may take long
+    paused: dict[str, Closure] = field(default_factory=dict)  # the connections that must not be tried
 
     @property
     def ok(self) -> bool:
@@ -40,7 +43,9 @@ class CheckResult:
         )
 
 
-async def examine(config: Config, *, with_log: bool = True, with_servers: bool = False) -> CheckResult:
+async def examine(
+    config: Config, *, with_log: bool = True, with_servers: bool = False, even_if_paused: bool = False
+) -> CheckResult:
     if with_log:
         await check_against_log(config)
     guarantees = []
@@ -53,9 +58,13 @@ async def examine(config: Config, *, with_log: bool = True, with_servers: bool =
     warnings = [TransferWarning(*each) for each in lacking] + _disabled_in_routines(config)
     within = settings_of(config.routines, "expiry", ExpirySettings).warn_before
     expiring = find_expiring(config, within)
+    paused: dict[str, Closure] = {}
+    if with_servers and with_log and not even_if_paused:
+        async with open_storage(config.home, create=False) as storage:
+            paused = await pauses_to_keep(config, storage.log)
     if with_servers:
-        expiring += await find_expiring_servers(config, within)
-    return CheckResult(guarantees, warnings, expiring)
+        expiring += await find_expiring_servers(config, within, paused)
+    return CheckResult(guarantees, warnings, expiring, paused=paused)
 
 
 async def _lack_of_approvers(config: Config) -> list[tuple[str, str]]:

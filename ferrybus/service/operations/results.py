@@ -16,7 +16,7 @@ class TaskOutcome:
 class RoutineResult:
     routine: str
     run_id: str
-    state: str  # `unfinished` if it was stopped
+    state: str  # `unfinished` if it was stopped, or waits for a connection
     tasks: dict[str, TaskOutcome]
     message: str
 
@@ -26,7 +26,8 @@ class RoutineResult:
             name: TaskOutcome(state, result.message if (result := record.results.get(name)) else "")
             for name, state in record.states.items()
         }
-        message = record.message if record.state else f"{record.routine}: stopped"
+        why = f"it waits, because {record.waits_for}" if record.waits_for else "stopped"
+        message = record.message if record.state else f"{record.routine}: {why}"
         return cls(record.routine, record.id, record.state or "unfinished", tasks, message)
 
     def summary(self) -> str:

@@ -15,8 +15,10 @@ from ferrybus.foundation.errors import FerrybusError, UsageError, require_known
 from ferrybus.foundation.users import current_user
 from ferrybus.routines.controls import on_cancel, paused
 from ferrybus.routines.definition import RunRequest
+from ferrybus.routines.openings import note_awaited
 from ferrybus.routines.records import drop_retry
 from ferrybus.service.operations.results import RoutineResult
+from ferrybus.service.pausing import pass_on_pauses
 from ferrybus.service.serve.addins import catch_up
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
 from ferrybus.service.storage.renames import Names
@@ -110,6 +112,10 @@ async def _run_transfer(
             )
     if not (options.replay or result.retry_at or caller.stop.is_set()):
         await drop_retry(storage.log, name)
+    if options.replay or (config.routines[name].schedule and not (options.baseline or caller.stop.is_set())):
+        awaited = [each["connection"] for each in result.waits_for]
+        if marks := await note_awaited(storage.log, name, awaited, is_replay=bool(options.replay)):
+            await storage.log.append([], marks=marks)
     return result
 
 
@@ -119,7 +125,9 @@ async def _run_routine(config: Config, name: str, storage: Storage, caller: Call
 
     with caller.observing(is_transfer=False) as observer:
         workers = Workers(config, storage, observer, only=[name])
-        executor = Executor(storage.log, workers.perform, config.origin, observer, stop=caller.stop)
+        executor = Executor(
+            storage.log, workers.perform, config.origin, observer, stop=caller.stop, waits=False
+        )
         try:
             record = await executor.run(config.routines[name], RunRequest(name, by=current_user()))
         finally:
@@ -135,6 +143,7 @@ async def _surroundings(
     async with open_storage(config.home, create=True) as storage, AsyncExitStack() as afterwards:
         await refuse_renamed_transfers(config, storage.log, config.transfers.keys() & {name})
         await (await Names.load(storage.log, config.written)).record()
+        await pass_on_pauses(config, storage.log)
         if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
             raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
         if config.monitors or config.smtp:

@@ -18,6 +18,7 @@ from ferrybus.config.loading import read_files, read_home
 from ferrybus.config.model import Config
 from ferrybus.foundation.errors import ConfigError, FerrybusError, UsageError, describe
 from ferrybus.foundation.waiting import wait_for_stop
+from ferrybus.service.pausing import pass_on_pauses
 from ferrybus.service.serve.config_versions import record_refusal, record_version, refused_config
 from ferrybus.service.storage.opening import refuse_renamed_transfers
 from ferrybus.service.storage.renames import Names, RenameRefused
@@ -35,6 +36,7 @@ async def hold_against_log(config: Config, storage: Storage, without: Collection
     transfers = {name for routine in routines for name in config.transfers_of(routine)}
     await refuse_renamed_transfers(config, storage.log, transfers)
     await (await Names.load(storage.log, config.written)).record()
+    await pass_on_pauses(config, storage.log)
 
 
 class Reloader:

@@ -90,7 +90,7 @@ class Service:
         self._reloader = Reloader(config, storage, node, without, capabilities, self._put_in_force)
         self._generations.catch_up = self._reloader.catch_up
         self._scheduler: Scheduler | None = None
-        self._parts, self._paused = Parts(), set[str]()
+        self._parts, self._unpaused = Parts(), set[str]()
         self._has_begun = False
         self._wanted = dict(self._parts_of(config))
 
@@ -191,9 +191,10 @@ class Service:
             self._scheduler.replace(config.routines)
 
     async def _note_pauses(self) -> None:
-        if any(part.role == "continuous" for part in self._wanted.values()):
+        """A transfer that a reload brings is not watched before this has looked, as it may come paused."""
+        if watched := {name for name, part in self._wanted.items() if part.role == "continuous"}:
             with suppress(LogError):  # then they stay as they are
-                self._paused = {f"transfer {name}" for name in await pauses(self._log)}
+                self._unpaused = watched - {f"transfer {name}" for name in await pauses(self._log)}
 
     def _follow(self) -> None:
         wanted = {name: part for name, part in self._wanted.items() if self._is_for_here(name, part)}
@@ -205,16 +206,16 @@ class Service:
         if self._generations.drain.is_set() and part.role in _NEW_WORK:
             return False
         if part.role == "continuous":
-            return name not in self._paused and self._place.watches(name.removeprefix("transfer "))
+            return name in self._unpaused and self._place.watches(name.removeprefix("transfer "))
         if name == "deadlines":
             return any(map(self._place.performs, {"scheduler", "monitors"}.intersection(self.roles)))
         return name == "queue" or part.role not in DUTIES or self._place.performs(part.role)
 
     async def _keep_noting_pauses(self, stop: asyncio.Event) -> None:
         while not stop.is_set():
-            before = self._paused
+            before = self._unpaused
             await self._note_pauses()
-            if self._paused != before:
+            if self._unpaused != before:
                 self._wake.set()
             await wait_for_stop(stop, _LOOK_SECONDS)
 

@@ -19,6 +19,7 @@ from ferrybus.foundation.yaml_file import Section
 from ferrybus.routines import controls, records
 from ferrybus.routines.deadlines_tally import stream_of
 from ferrybus.routines.names import NAMES, Identity, identities
+from ferrybus.routines.openings import AWAITED
 from ferrybus.service.cluster.node_reports import is_watched
 from ferrybus.transfer.definition import join_id, split_id
 from ferrybus.transfer.record import ledger
@@ -52,7 +53,7 @@ class Names:
     def __init__(self, log: LogStore, written: Mapping[str, Section], known: dict[str, Identity]) -> None:
         self._log, self._written, self._known = log, written, known
         self._present = {
-            name: Identity(section, str(item.get("id") or name), _likeness(item.get(essence)))
+            name: Identity(section, str(item.get("id") or name), likeness(item.get(essence)))
             for section, essence in _ESSENCE.items()
             for name, item in written[section].items()
             if isinstance(item, Section)
@@ -197,7 +198,7 @@ class Names:
         after[new] = replace(after[new], formerly=formerly[:_NAMES_KEPT])
         pause, past_pauses = await controls.pauses_for(self._log, new, former_name=old)
         marks |= past_pauses
-        for prefix in (records.SCHEDULES, records.OUTCOMES):
+        for prefix in (records.SCHEDULES, records.OUTCOMES, AWAITED):
             if mark := await self._log.mark(prefix + old):
                 marks[prefix + new] = mark
         if rename.leases:
@@ -229,7 +230,7 @@ class Names:
         events += [*renamed, *pause] if pause or self._known else []
 
 
-def _likeness(written: object) -> str:
+def likeness(written: object) -> str:
     return hashlib.sha256(repr(_as_written(written)).encode(errors="backslashreplace")).hexdigest()[:16]
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ferrybus.routines import controls
 from tests.support.service import Served, eventually
 
 pytestmark = pytest.mark.slow
@@ -69,3 +70,47 @@ def test_all_work_waits_through_a_restart_and_goes_when_the_pause_ends(project):
     assert delivered.time.isoformat() > served.events("connection.paused")[-1].data["until"][:-1]
     trouble = {each.type for each in served.events() if each.level != "info"}
     assert trouble == {"connection.paused", "routine.continued"}
+
+
+def test_what_was_asked_for_by_hand_goes_at_the_opening_and_a_replay_takes_no_new_files(project):
+    def transfer(name, more=""):
+        source = f"{{type: file, path: {name}, after: delete, quiet_for: 0}}"
+        return f"  {name}: {{{more} source: {source}, destination: {{connection: bank}}, retain: 1d}}\n"
+
+    yearly = "schedule: {cron: '0 0 29 2 *'},"
+    config = "connections: {bank: {type: file, path: bank}}\ntransfers:\n"
+    config += transfer("command", yearly) + transfer("button") + transfer("replayed", yearly)
+    for folder in ("command", "button", "replayed"):
+        project.write(f"{folder}/{folder}.txt")
+    served = Served(project, config)
+    project.ferrybus("run", "replayed")
+    sent = served.wait_for("file.delivered")
+    (project / "bank/replayed.txt").unlink()
+    project.write("replayed/not-due.txt")
+    project.ferrybus("pause", "bank")
+    project.ferrybus("run", "command")
+    served.queue("button")
+    order = {"id": sent.headers["pickup"], "stream": sent.stream, "by": "ann", "reason": "lost"}
+    served.ask(lambda storage: controls.queue(storage.log, "replayed", "ann", order))
+    served.wait_for("routine.finished", 2)
+    assert project.names("bank") == []
+    project.ferrybus("resume", "bank")
+    served.wait_for("routine.finished", 2, routine="replayed")
+    eventually(lambda: project.names("bank") == ["button.txt", "command.txt", "replayed.txt"])
+
+
+def test_a_continuous_transfer_that_joins_a_paused_group_is_not_started(project):
+    def transfer(name):
+        source = f"{{type: file, path: {name}, after: delete, quiet_for: 0}}"
+        return f"  {name}: {{group: g, continuous: true, source: {source}, destination: {{type: file, path: out}}}}\n"
+
+    project.write("ferrybus.yaml", config := "transfers:\n" + transfer("old"))
+    project.write("new/a.txt"), (project / "old").mkdir()
+    project.ferrybus("pause", "g")
+    served = Served(project, config)
+    project.write("ferrybus.yaml", config + transfer("new") + transfer("free").replace("group: g, ", ""))
+    project.write("free/b.txt")
+    served.wait_for("file.disposed", transfer="free")
+    assert not served.events(transfer="new")
+    project.ferrybus("resume", "g")
+    served.wait_for("file.delivered", transfer="new")
