@@ -22,7 +22,7 @@ ARRIVED = datetime(2020, 9, 13, tzinfo=UTC)
 
 
 @contextmanager
-def dovecot(capabilities=""):
+def dovecot(capabilities="", most_connections=0):
     """`capabilities` replaces those that it announces."""
     program, account = require_program("dovecot", "dovecot-imapd"), pwd.getpwuid(os.getuid() or 65534)
     user, group = account.pw_name, grp.getgrgid(account.pw_gid).gr_name
@@ -47,7 +47,7 @@ def dovecot(capabilities=""):
             auth_failure_delay = 0
             mail_location = maildir:~/mail
             mail_fsync = never
-            mail_max_userip_connections = 0
+            mail_max_userip_connections = {most_connections}
             imap_capability = {capabilities}
             auth_mechanisms = plain xoauth2
             passdb {{

@@ -174,7 +174,10 @@ class Session:
             return Unreachable(f"{self._words(error)}. Check 'host', 'port' and 'tls'.")
         # Not the server's words, which may quote the password or token, encoded.
         if _PASSING_LOGIN.search(str(error)):
-            return Unreachable("the server cannot log us in at present.")
+            return Unreachable(
+                "the server cannot log us in at present. It may limit an account's connections, "
+                "and each continuous transfer keeps one."
+            )
         if self._settings.password:
             return LoginFailed(
                 "the server refused the login. Check 'user' and 'password'. Microsoft 365 needs 'credential'."

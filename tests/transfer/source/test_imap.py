@@ -196,6 +196,15 @@ def test_an_old_server_keeps_what_other_people_have_marked_as_deleted(new_world,
         assert (world.destination.files(), world.concerns()) == (dict([A]), [])
 
 
+@pytest.mark.slow
+def test_a_limit_on_connections_is_not_taken_for_a_wrong_password(new_world):
+    with dovecot(most_connections=1) as server:
+        world = new_world((server.new_mailbox, Folder)).configure(retries=0)
+        with world.source.opened():
+            world.run()
+        assert "limit an account's connections" in world.concerns()[0].detail
+
+
 def configure(project, settings, **more):
     transfer = {
         "source": {"connection": "box", "after": "delete"},
