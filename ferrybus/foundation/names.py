@@ -2,7 +2,9 @@
 
 import os
 import posixpath
+import time
 from collections.abc import Awaitable, Callable, Generator
+from functools import lru_cache
 
 from ferrybus.foundation.errors import FerrybusError
 
@@ -40,6 +42,16 @@ def folder_of(path: str) -> str:
 
 def name_of(path: str) -> str:
     return path.rpartition("/")[2]
+
+
+def real_path(path: str) -> str:
+    """The same for every spelling of a local file's folder. A changed link counts within a minute."""
+    return posixpath.join(_real_folder(folder_of(path), time.monotonic() // 60), name_of(path))
+
+
+@lru_cache(1024)
+def _real_folder(folder: str, minute: float) -> str:
+    return os.path.realpath(folder)
 
 
 def split_extension(name: str) -> tuple[str, str]:

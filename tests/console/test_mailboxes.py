@@ -9,7 +9,9 @@ from ferrybus.service.mailboxes.downloads import open_download
 from ferrybus.service.mailboxes.mailbox import Mailbox
 from ferrybus.service.mailboxes.records import Trouble, TroubleReport, Visitor
 from tests.console.test_transfers import FILES, files, get, work
+from tests.support import teams
 from tests.support.console import open_console
+from tests.support.sshd import make_key
 
 pytestmark = pytest.mark.anyio
 
@@ -17,7 +19,8 @@ pytestmark = pytest.mark.anyio
 @pytest.mark.parametrize("looks_between", [True, False])
 async def test_each_upload_and_download_is_on_the_page_of_its_own_file(project, looks_between):
     project.configure()
-    settings = AccountSettings.parse({"in": "in", "out": "out", "public_keys": "k"}, project.folder)
+    (project / "link").symlink_to(".")
+    settings = AccountSettings.parse({"in": "link/in", "out": "link/out", "public_keys": "k"}, project.folder)
     async with open_console(project, background=looks_between) as site:
         mailbox, client = Mailbox("north", settings, site.log), await site.client("viewer")
         await mailbox.prepare()
@@ -46,7 +49,36 @@ async def test_each_upload_and_download_is_on_the_page_of_its_own_file(project, 
 
 async def test_a_mailboxs_trouble_is_on_the_overview(project):
     project.configure()
+    make_key(project / "key")
+    with (project / "ferrybus.yaml").open("a") as file:
+        file.write(
+            "\nmailboxes: {sftp: '127.0.0.1:2222', accounts: {north: {in: box, public_keys: key.pub}}}\n"
+        )
     async with open_console(project) as site:
         await TroubleReport(site.log).update({Trouble("north", "quota"): "it is full"})
-        (alert,) = (await (await site.client("viewer")).get("/api/overview")).json()["alerts"]
+        client = await site.client("viewer")
+        (alert,) = (await client.get("/api/overview")).json()["alerts"]
         assert (alert["subject"], alert["detail"], alert["is_fault"]) == ("north", "it is full", True)
+        assert "it is full" in (await client.get(alert["link"])).text
+        metrics = (await client.get("/metrics")).text
+        assert 'ferrybus_needs_attention{kind="mailbox"} 1.0' in metrics
+
+
+async def test_a_member_sees_the_uploads_of_their_own_files_and_no_trouble(project):
+    async with teams.open_teams(project) as site:
+        for account, transfer in (("north", "orders"), ("secret-south", "secret-pay")):
+            settings = AccountSettings.parse({"in": f"in/{transfer}", "public_keys": "k"}, project.folder)
+            mailbox = Mailbox(account, settings, site.log)
+            upload = mailbox.begin(
+                mailbox.folders.locate("/in/new.txt"), Visitor(account, "10.0.0.1", "SFTP")
+            )
+            upload.write(0, b"ref")
+            await mailbox.finish(upload)
+            await teams.work(site, transfer)
+        await TroubleReport(site.log).update({Trouble("secret-south", "quota"): "it is full"})
+        (file,) = [
+            each for each in (await site.sales.get(FILES)).json()["files"] if each["name"] == "new.txt"
+        ]
+        assert "uploaded by north" in (await site.sales.get(f"/transfers/files/{file['id']}")).text
+        for path in ("/api/overview", "/api/events", "/api/connections"):
+            assert teams.SECRET not in (await site.sales.get(path)).raise_for_status().text

@@ -1,4 +1,4 @@
-"""The parts of the service: nodes and their workers, addins, inputs, monitors and waiting mail."""
+"""The parts of the service: nodes and their workers, addins, inputs, mailboxes, monitors and waiting mail."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -19,6 +19,7 @@ from ferrybus.monitor.trouble import trouble_of
 from ferrybus.service.cluster.node_reports import NodeReport, list_nodes
 from ferrybus.service.gateway.assigning import gateways
 from ferrybus.service.gateway.board import GatewayReport
+from ferrybus.service.mailboxes.records import open_troubles
 from ferrybus.service.serve.monitors import Monitoring
 
 pages, api = APIRouter(), APIRouter()
@@ -47,6 +48,13 @@ class InputStanding:
 
 
 @dataclass(frozen=True)
+class MailboxStanding:
+    name: str  # of an account, or `sftp` or `https`
+    places: list[str]  # its folders, or where it listens
+    troubles: list[str]
+
+
+@dataclass(frozen=True)
 class WaitingMail:
     id: str
     state: Literal["waiting", "retrying", "refused"]
@@ -63,6 +71,7 @@ class System:
     addins: list[records.AddinStatus]
     set_aside: list[SetAside]  # the first of each addin
     inputs: list[InputStanding]
+    mailboxes: list[MailboxStanding]
     monitors: list[memory.MonitorStatus]
     mail: list[WaitingMail]  # the oldest
     mail_waiting: int
@@ -93,6 +102,7 @@ async def get_system(console: TheConsole, caller: MayRead) -> System:
         addins,
         [each for addin in addins for each in await _set_aside(console, addin.addin)],
         [await input_standing(console, name) for name in config.inputs],
+        await _mailboxes(console),
         [await memory.standing(log, name) for name in config.monitors],
         [_waiting(mail, outages) for mail in mails[:_MOST_SHOWN]],
         len(mails),
@@ -112,6 +122,22 @@ async def input_standing(console: Console, name: str) -> InputStanding:
     for event, *_ in (await console.log.open_streams(f"input/{name}/health")).values():
         return InputStanding(name, "failing", event.data["error"], event.time)
     return InputStanding(name, "working", None, None)
+
+
+async def _mailboxes(console: Console) -> list[MailboxStanding]:
+    """Those in trouble first."""
+    if not (mailboxes := console.config.mailboxes):
+        return []
+    settings, troubles = mailboxes.settings, await open_troubles(console.log)
+    places = [(name, [on]) for name, on in (("sftp", settings.sftp), ("https", settings.https)) if on]
+    places += [(name, [*map(str, each.folders.values())]) for name, each in settings.accounts.items()]
+    found = (
+        MailboxStanding(
+            name, own, [each.data["error"] for each in troubles if each.headers["mailbox"] == name]
+        )
+        for name, own in places
+    )
+    return sorted(found, key=lambda each: not each.troubles)
 
 
 def _waiting(mail: outbox.Mail, outages: dict[str, outbox.Outage]) -> WaitingMail:

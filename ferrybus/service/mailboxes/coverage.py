@@ -39,6 +39,12 @@ class Coverage:
             self._hash.update(block)
             self._hashed = end
 
+    def cut(self, size: int) -> None:
+        kept = bisect_left(self._edges, size)
+        self._edges[kept:] = [size] * (kept % 2)
+        if size < self._hashed:
+            self._hash, self._hashed = hashlib.sha256(), 0
+
     @property
     def unhashed(self) -> int:
         return self.end - self._hashed

@@ -13,6 +13,7 @@ from ferrybus.foundation.names import OWN_PREFIX, name_of, why_unsafe
 from ferrybus.transfer.source.selection import is_temporary
 
 DRAFT_PREFIX = f"{OWN_PREFIX}upload-"  # of an upload that has yet to get its name
+WITHDRAWN_PREFIX = f"{OWN_PREFIX}withdrawn-"  # of a finished upload that the partner has deleted
 _LONGEST_PATH = 1024
 
 
@@ -42,7 +43,7 @@ def is_hidden(side: str, name: str) -> bool:
     """What this side's transfers are working on. A partner who runs ferrybus has the opposite kind of names."""
     is_claim = name.startswith(OWN_PREFIX) and name.endswith(".claim")
     if side == "in":
-        return is_claim or name.startswith(DRAFT_PREFIX)
+        return is_claim or name.startswith((DRAFT_PREFIX, WITHDRAWN_PREFIX))
     return is_temporary(name) and not is_claim
 
 
@@ -72,7 +73,7 @@ class Folders:
     def status(self, place: Place) -> os.stat_result:
         return os.stat(place.local) if place.side else os.stat_result((stat.S_IFDIR, *[0] * 9))
 
-    def entries(self, place: Place) -> Iterator[tuple[str, os.stat_result]]:
+    def entries(self, place: Place, *, withdrawn_too: bool = False) -> Iterator[tuple[str, os.stat_result]]:
         if not place.side:
             yield from ((side, os.stat(root)) for side, root in self.roots.items())
             return
@@ -80,7 +81,8 @@ class Folders:
             for entry in found:
                 with suppress(FileNotFoundError):  # a transfer has just taken it
                     status = entry.stat(follow_symlinks=False)
-                    if _is_plain(status) and not is_hidden(place.side, entry.name):
+                    is_wanted = withdrawn_too and entry.name.startswith(WITHDRAWN_PREFIX)
+                    if _is_plain(status) and (is_wanted or not is_hidden(place.side, entry.name)):
                         yield entry.name, status
 
     def walk(self, top: Place) -> Iterator[tuple[Place, os.stat_result]]:
@@ -88,7 +90,7 @@ class Folders:
         while waiting:
             folder = waiting.pop()
             with suppress(*([] if folder is top else [FileNotFoundError, PermissionError])):
-                for name, status in self.entries(folder):
+                for name, status in self.entries(folder, withdrawn_too=True):
                     place = Place(f"{folder.path}/{name}", top.side, f"{folder.local}/{name}")
                     yield place, status
                     if stat.S_ISDIR(status.st_mode):

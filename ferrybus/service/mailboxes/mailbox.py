@@ -12,17 +12,18 @@ from functools import partial
 from typing import NamedTuple
 
 from ferrybus.bus.event_types import MailboxEvent
-from ferrybus.bus.events import Event
+from ferrybus.bus.events import Event, new_event_id
 from ferrybus.bus.store import LogError, LogStore
 from ferrybus.config.sections.mailboxes import AccountSettings
 from ferrybus.foundation import disk
 from ferrybus.foundation.errors import describe
 from ferrybus.foundation.grouping import Grouper, side_by_side
-from ferrybus.foundation.names import folder_of, name_of
+from ferrybus.foundation.names import folder_of, name_of, shorten
 from ferrybus.foundation.threads import WORTH_A_THREAD, in_thread
 from ferrybus.service.accounts.throttle import Allowance
 from ferrybus.service.mailboxes.downloads import Downloads
-from ferrybus.service.mailboxes.folders import DRAFT_PREFIX, Folders, Place, Refused
+from ferrybus.service.mailboxes.folders import DRAFT_PREFIX, WITHDRAWN_PREFIX, Folders, Place, Refused
+from ferrybus.service.mailboxes.interruptions import SecondTries
 from ferrybus.service.mailboxes.records import Visitor, as_upload, file_event, retract, uploaded
 from ferrybus.service.mailboxes.room import LEAST_SIZE, Room
 from ferrybus.service.mailboxes.syncing import Syncer
@@ -35,7 +36,6 @@ _MADE = "mailbox/folder/"
 class _Fresh(NamedTuple):
     until: float
     status: os.stat_result
-    uploads_begun: int
 
 
 class Mailbox:
@@ -47,7 +47,7 @@ class Mailbox:
         self.downloads = Downloads(self._record)
         self.open_handles = 0  # on all of its SFTP channels
         self._uploads: dict[str, Upload] = {}  # by path
-        self._uploads_begun = 0
+        self._second_tries = SecondTries()
         self._changing: set[str] = set()  # paths that are about to be given or to go
         self._fresh: dict[str, _Fresh] = {}
         self._sync = Syncer()
@@ -93,7 +93,7 @@ class Mailbox:
             raise Refused(errno.EACCES, "files can be uploaded only into /in")
         if not os.path.isdir(folder_of(place.local)):
             raise Refused(errno.ENOENT, "no such folder")
-        self._require_free(place, may_replace=place.is_temporary)
+        self._require_free(place, may_replace=place.is_temporary or _is_empty(place))
         try:
             upload = Upload(self.folders.roots["in"], place, visitor, self.room, size)
         except OSError as error:
@@ -102,18 +102,20 @@ class Mailbox:
         if earlier := self._uploads.get(place.path):  # its connection may be dead, and we do not know it yet
             earlier.fault = Refused(errno.EBUSY, "another upload of this name has begun")
         self._uploads[place.path] = upload
-        self._uploads_begun += 1
         self._fresh.pop(place.path, None)
         return upload
 
-    async def finish(self, upload: Upload) -> str:
+    async def finish(self, upload: Upload, *, seems_interrupted: bool = False) -> str:
         """Gives its SHA-256. If this raises, the client must not be told that the upload has arrived."""
         place, size, may_be_recorded = upload.place, upload.written.end, False
         try:
             upload.require_whole()
-            self._require_free(place, may_replace=place.is_temporary)
+            may_replace = place.is_temporary or (size > 0 and _is_empty(place))
+            self._require_free(place, may_replace=may_replace)
             with self._reserved(place):
                 sha256 = await upload.written.sha256(upload.descriptor)
+                if seems_interrupted:
+                    self._second_tries.require(sha256)
                 acts: list[Awaitable[None]] = [self._sync.run(upload.sync, size)]
                 if may_be_recorded := not place.is_temporary:  # which is only an upload once it is renamed
                     acts.append(
@@ -121,7 +123,7 @@ class Mailbox:
                     )
                 await side_by_side(acts)
                 status = os.fstat(upload.descriptor)
-                rename = os.rename if place.is_temporary else disk.rename_without_replacing
+                rename = os.rename if may_replace else disk.rename_without_replacing
                 rename(upload.draft, place.local)
         except BaseException as error:
             if may_be_recorded:
@@ -141,7 +143,11 @@ class Mailbox:
         self._forget(upload, keep_draft=True)
         self.room.note_stored(max(size, LEAST_SIZE))
         self._note_fresh(place, status)
-        await self._sync.folder(folder_of(place.local))
+        try:
+            await self._sync.folder(folder_of(place.local))
+        except OSError as error:
+            self._note_fault(error)
+            raise
         self._disk_fault = ""
         return sha256
 
@@ -171,18 +177,22 @@ class Mailbox:
         await side_by_side(map(self._sync.folder, {folder_of(old.local), folder_of(new.local)}))
 
     async def remove(self, place: Place, visitor: Visitor) -> None:
-        """Many clients overwrite by deleting first. So a finished upload can be taken back only at once."""
+        """A client deletes a finished upload after an error of its own, or to overwrite it. We cannot tell which.
+
+        So it may only do so at once, and the file is set aside for a person to judge.
+        """
         if place.is_fixed:
             raise Refused(errno.EACCES, "this is a folder")
-        status, fresh = os.lstat(place.local), self._still_fresh(place)
+        status = os.lstat(place.local)
         is_finished = place.side == "in" and not place.is_temporary
-        if is_finished and not (fresh and fresh.uploads_begun == self._uploads_begun):
+        if is_finished and not self._still_fresh(place):
             raise Refused(errno.EACCES, "this upload has been received, and cannot be deleted or replaced")
         with self._reserved(place):
+            aside = _withdrawn(place) if is_finished and status.st_size else None
             if is_finished:
-                message, data = f"taken back by {visitor}", {"size": status.st_size}
+                message, data = f"taken back by {visitor}", {"size": status.st_size, "kept_as": aside}
                 await self._record(file_event(MailboxEvent.REMOVED, place, visitor, message, data))
-            os.unlink(place.local)
+            os.rename(place.local, aside) if aside else os.unlink(place.local)
         self._fresh.pop(place.path, None)
         await self._sync.folder(folder_of(place.local))
 
@@ -244,7 +254,7 @@ class Mailbox:
         while self._fresh and self._fresh[oldest := next(iter(self._fresh))].until < now:
             del self._fresh[oldest]
         if not place.is_temporary:
-            self._fresh[place.path] = _Fresh(now + _FRESH_SECONDS, status, self._uploads_begun)
+            self._fresh[place.path] = _Fresh(now + _FRESH_SECONDS, status)
 
     def _still_fresh(self, place: Place) -> _Fresh | None:
         fresh = self._fresh.get(place.path)
@@ -260,6 +270,18 @@ class Mailbox:
             event = file_event(MailboxEvent.DISCARDED, upload.place, upload.visitor, message, {})
             with suppress(LogError):
                 await self._record(event)
+
+
+def _is_empty(place: Place) -> bool:
+    """Such a file may be all that an interrupted client has left, and must not keep the whole one out."""
+    try:
+        return os.lstat(place.local).st_size == 0
+    except FileNotFoundError:
+        return False
+
+
+def _withdrawn(place: Place) -> str:
+    return f"{folder_of(place.local)}/{WITHDRAWN_PREFIX}{new_event_id()}-{shorten(name_of(place.path), 200)}"
 
 
 async def _renaming(old: Place, new: Place, status: os.stat_result, visitor: Visitor) -> Event:

@@ -17,6 +17,7 @@ from ferrybus.foundation.threads import in_daemon_thread
 from ferrybus.foundation.waiting import wait_for_stop
 from ferrybus.service.mailboxes.logins import Account, Logins
 from ferrybus.service.mailboxes.mailbox import Mailbox
+from ferrybus.service.mailboxes.readers import Readers
 from ferrybus.service.mailboxes.records import Trouble, TroubleReport
 from ferrybus.service.storage.opening import open_storage
 
@@ -66,6 +67,7 @@ class _Servers:
         self._read_from: dict[str, AccountSettings] = {}
         self._mailboxes: dict[tuple[object, ...], Mailbox] = {}  # by name and folders
         self._tls: RenewedContext | None = None
+        self._readers: Readers | None = None
 
     async def follow(self, config: Config) -> None:
         """Whatever fails is tried again the next time."""
@@ -78,9 +80,12 @@ class _Servers:
                 or settings.accounts[name].folders != account.mailbox.settings.folders
             ):
                 del accounts[name]
+        if not (self._readers and self._readers.config is config):
+            self._readers = Readers(config)
         for name, wanted in settings.accounts.items():
             try:
                 await self._follow_account(name, wanted)
+                accounts[name].mailbox.room.readers = self._readers
                 troubles |= {
                     Trouble(name, kind): text for kind, text in accounts[name].mailbox.troubles().items()
                 }

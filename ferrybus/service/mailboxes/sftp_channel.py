@@ -33,9 +33,9 @@ class SftpChannel(asyncssh.SSHServerSession[bytes]):
 
     _channel: asyncssh.SSHServerChannel[bytes]
 
-    def __init__(self, login: Login, start: Start, on_end: Callable[[], object]) -> None:
+    def __init__(self, login: Login, client_version: str, start: Start, on_end: Callable[[], object]) -> None:
         self._login, self._start, self._on_end = login, start, on_end
-        self._requests = Requests(login)
+        self._requests = Requests(login, client_version)
         self._incoming = bytearray()
         self._outgoing: list[bytes] = []
         self._outgoing_bytes = 0

@@ -19,6 +19,7 @@ from ferrybus.foundation.threads import in_thread
 from ferrybus.service.mailboxes import sftp_packets as packets
 from ferrybus.service.mailboxes.downloads import Download, open_download
 from ferrybus.service.mailboxes.folders import Place, Refused, absolute
+from ferrybus.service.mailboxes.interruptions import LONGEST_BLOCK, Blocks
 from ferrybus.service.mailboxes.logins import Login
 from ferrybus.service.mailboxes.sftp_packets import END, Answer, read_attributes, read_path
 from ferrybus.service.mailboxes.uploads import Upload
@@ -27,7 +28,6 @@ EXTENSIONS = (b"posix-rename@openssh.com", b"fsync@openssh.com", b"limits@openss
 LONGEST_PACKET = 2**20
 MOST_HANDLES = 128
 _MOST_HANDLES_OF_AN_ACCOUNT = 1024
-_LONGEST_BLOCK = 255 * 1024
 _NAMES_AT_ONCE = 100
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ class Request(NamedTuple):
 class _Writing:
     upload: Upload
     appends: bool
-    last_block: int = 0
+    last_blocks: tuple[int, int] = 0, 0  # their sizes
 
     @property
     def place(self) -> Place:
@@ -58,13 +58,11 @@ class _Listing(NamedTuple):
 class Requests:
     """Of one SFTP channel."""
 
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, client_version: str) -> None:
         self._mailbox, self._visitor = login.mailbox, login.visitor
         self._locate = login.mailbox.folders.locate
         self._handles: dict[bytes, _Writing | Download | _Listing] = {}
-        # On Ctrl-C, OpenSSH's client closes the file as if it were finished. But it writes blocks of the size that
-        # we name, and so stops after a full one. A whole file rarely ends so, and will not in the next session.
-        self._block = _LONGEST_BLOCK - 1 - 2 * secrets.randbelow(2048)
+        self._blocks = Blocks(client_version)
 
     def parse(self, type: int, packet: SSHPacket) -> Request:
         kind: int | bytes = packet.get_string() if type == constants.FXP_EXTENDED else type
@@ -80,7 +78,7 @@ class Requests:
             rename = self._mailbox.rename
             return Request((old, new), lambda: rename(self._locate(old), self._locate(new), self._visitor))
         if kind == b"limits@openssh.com":
-            limits = LONGEST_PACKET, _LONGEST_BLOCK, self._block, MOST_HANDLES
+            limits = LONGEST_PACKET, LONGEST_BLOCK, self._blocks.offer_size(), MOST_HANDLES
             return Request((), lambda: Answer(constants.FXP_EXTENDED_REPLY, b"".join(map(UInt64, limits))))
         return Request(
             (), lambda: packets.status(constants.FX_OP_UNSUPPORTED, "a mailbox does not offer this")
@@ -152,10 +150,10 @@ class Requests:
         writing = self._opened(handle, _Writing)
         offset, block = packet.get_uint64(), packet.get_string()
         writing.upload.write(writing.upload.written.end if writing.appends else offset, block)
-        writing.last_block = len(block)
+        writing.last_blocks = writing.last_blocks[1], len(block)
 
     def _read(self, handle: bytes, packet: SSHPacket) -> Answer:
-        offset, length = min(packet.get_uint64(), 2**62), min(packet.get_uint32(), _LONGEST_BLOCK)
+        offset, length = min(packet.get_uint64(), 2**62), min(packet.get_uint32(), LONGEST_BLOCK)
         block = self._mailbox.downloads.read(self._opened(handle, Download), offset, length)
         return Answer(constants.FXP_DATA, String(block)) if block else END
 
@@ -166,15 +164,8 @@ class Requests:
         return self._finish(opened) if isinstance(opened, _Writing) else None
 
     async def _finish(self, writing: _Writing) -> None:
-        upload = writing.upload
-        is_vouched_for = (
-            upload.announced is not None or upload.place.is_temporary
-        )  # by a size, or by its rename
-        if writing.last_block == self._block and not (is_vouched_for or upload.fault):
-            upload.fault = Refused(
-                errno.ECANCELED, "it seems interrupted. If it is whole, send it in a new session"
-            )
-        await self._mailbox.finish(upload)
+        is_suspect = writing.upload.announced is None and self._blocks.is_last_full(*writing.last_blocks)
+        await self._mailbox.finish(writing.upload, seems_interrupted=is_suspect)
 
     def _sync(self, handle: bytes, packet: SSHPacket) -> None:
         """Every change is synced before it is acknowledged, and an upload is nothing until its close."""
@@ -199,8 +190,8 @@ class Requests:
         asked = read_attributes(packet)
         if upload := self._upload_at(place):
             upload.modified = upload.modified if asked.mtime is None else asked.mtime
-            if asked.size or (asked.size == 0 and upload.written.end):
-                upload.announced = asked.size
+            if asked.size is not None:
+                upload.resize(asked.size)
         elif asked.size not in (None, self._mailbox.status(place).st_size):
             raise Refused(errno.EACCES, "a file's size cannot be changed")
         else:

@@ -97,7 +97,8 @@ class _Connection(asyncssh.SSHServer):
             return False
         self._channels += 1
         channel = self.ssh.create_server_channel(None, window=_WINDOW, max_pktsize=_LONGEST_SSH_PACKET)
-        return channel, SftpChannel(self.login, self._server.start, self._channel_ended)
+        client_version = self.ssh.get_extra_info("client_version")
+        return channel, SftpChannel(self.login, client_version, self._server.start, self._channel_ended)
 
     def _channel_ended(self) -> None:
         self._channels -= 1
@@ -120,6 +121,10 @@ async def serve_sftp(
     listener: socket.socket, keys: list[asyncssh.SSHKey], logins: Logins
 ) -> AsyncIterator[None]:
     server = _Server(logins)
+    # TCP finds dead connections. asyncssh's own keepalive sets a timer for each packet, which slows small files.
+    for option, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 60), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, option):
+            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     acceptor = await asyncssh.listen(
         sock=listener,
         server_factory=lambda: _Connection(server),
@@ -128,7 +133,6 @@ async def serve_sftp(
         config=None,
         gss_host=None,
         login_timeout=LOGIN_SECONDS,
-        keepalive_interval=60,
         encryption_algs=_CIPHERS,
         mac_algs=_MACS,
         kex_algs="-*sha1",

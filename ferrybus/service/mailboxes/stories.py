@@ -1,4 +1,4 @@
-"""Putting partners' uploads and downloads into the stories that `trace` tells. A local path ties them together."""
+"""Putting partners' uploads and downloads into the stories that `trace` tells. The real path ties them together."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from ferrybus.bus.event_types import FileEvent, MailboxEvent
 from ferrybus.bus.events import Event
 from ferrybus.bus.store import LogStore
 from ferrybus.foundation.globs import any_of
+from ferrybus.foundation.names import real_path
 from ferrybus.transfer.record.intake_events import OPENING_EVENTS
 
 
@@ -28,9 +29,11 @@ async def with_mailbox_events(log: LogStore, stories: Sequence[list[Event]], nam
 
     async for event in log.read_all(types=(*MailboxEvent.OF_A_FILE, *OPENING_EVENTS, FileEvent.STAGED)):
         data, story = event.data, by_pickup.get(event.headers.get("pickup", ""))
-        path = data["path"]
+        if event.type in OPENING_EVENTS and data["source"]["type"] != "file":
+            continue
+        path = real_path(data["path"])
         if event.type in OPENING_EVENTS:
-            if data["source"]["type"] == "file" and (upload := waiting.pop(path, None)):
+            if upload := waiting.pop(path, None):
                 story.extend(upload) if story else tell_alone(upload)
         elif event.type == FileEvent.STAGED:
             delivered.pop((path, data["sha256"]), None)
@@ -43,7 +46,7 @@ async def with_mailbox_events(log: LogStore, stories: Sequence[list[Event]], nam
             tell_alone([*waiting.pop(path, ()), event])
         else:
             tell_alone(waiting.pop(path, []))
-            waiting[path] = [*waiting.pop(data.get("former_path", ""), ()), event]
+            waiting[path] = [*waiting.pop(real_path(data.get("former_path", path)), ()), event]
     for events in waiting.values():
         tell_alone(events)
     whole = (sorted(each, key=lambda event: event.position) for each in (*told, *alone))

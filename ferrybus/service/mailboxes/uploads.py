@@ -50,6 +50,13 @@ class Upload:
             disk.start_writing(self.descriptor, self._written_back, length)
             self._written_back = offset
 
+    def resize(self, size: int) -> None:
+        """scp writes over a file and then cuts it. Others announce the size before they write."""
+        self.announced = size or None
+        if size < self.written.end:
+            os.ftruncate(self.descriptor, size)
+            self.written.cut(size)
+
     def require_whole(self) -> None:
         size = self.written.end
         if self.fault:

@@ -161,18 +161,45 @@ def test_a_killed_client_leaves_no_file(site, client):
     assert_discarded(site, name, "ended before" if client == "sftp" else "broken off")
 
 
-def test_ctrl_c_in_sftp_leaves_no_file_though_it_closes_the_handle(site):
+@pytest.mark.parametrize(
+    ("name", "options", "then"),
+    [("stopped", [], ""), ("own-blocks", ["-B", "65536"], ""), ("c.part", [], "rename /in/c.part /in/c")],
+)
+def test_ctrl_c_in_sftp_leaves_no_file_though_it_closes_the_handle(site, name, options, then):
     with (site / "long").open("wb") as file:
         file.truncate(2**32)
-    command = site.sftp_command("north", "-R", "2", "-b", "-")
+    command = site.sftp_command("north", "-R", "2", *options, "-b", "-")
     with subprocess.Popen(
         command, cwd=site.folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
     ) as process:
-        process.stdin.write(b"put long /in/interrupted\n")
+        process.stdin.write(f"put long /in/{name}\n{then}\n".encode())
         process.stdin.close()
-        eventually(lambda: drafts(site))
+        eventually(lambda: any(each.stat().st_size > 2**20 for each in drafts(site)))
         process.send_signal(signal.SIGINT)
-    assert_discarded(site, "interrupted", "seems interrupted")
+    assert_discarded(site, name, "seems interrupted")
+    assert not site.events("mailbox.uploaded", file="c")
+
+
+def test_a_whole_file_that_seems_interrupted_is_taken_at_the_second_try(site):
+    (site / "round").write_bytes(DATA[: 2 * 32768])
+    command = site.sftp_command("north", "-B", "32768", "-b", "-")
+    assert [site.run(command, "put round /in").returncode for _ in range(2)] == [1, 0]
+    assert (site / "north/in/round").read_bytes() == DATA[: 2 * 32768]
+    (site / "round").write_bytes(DATA[: 3 * 32768])
+    assert site.lftp("north", "put round -o /in/round-lftp").returncode == 0
+
+
+def test_only_a_file_with_content_replaces_an_empty_one(site):
+    (site / "nothing").touch()
+    codes = [site.sftp("north", f"put {each} /in/late").returncode for each in ["nothing"] * 2 + ["data"] * 2]
+    assert (codes, (site / "north/in/late").read_bytes()) == ([0, 1, 0, 1], DATA)
+
+
+def test_scp_replaces_a_temporary_file_with_a_shorter_one(site):
+    (site / "north/in/scp.tmp").write_bytes(bytes(2 * len(DATA)))
+    result = site.run(["scp", "-s", *site.ssh_options("north"), "data", "127.0.0.1:/in/scp.tmp"])
+    assert result.returncode == 0, result.stderr
+    assert (site / "north/in/scp.tmp").read_bytes() == DATA
 
 
 def test_a_gap_or_a_wrong_announced_size_leaves_no_file(site):
@@ -207,6 +234,7 @@ def test_a_full_quota_refuses_the_upload_and_shows_in_status_until_there_is_room
 
 
 def test_a_waiting_upload_cannot_be_replaced_in_any_way(site):
+    (site / "north/in/older.bin").write_bytes(DATA)
     with site.paramiko("north") as sftp:
         sftp.put(site / "data", "/in/first.bin")
         with sftp.open("/in/second.part", "w") as file:
@@ -217,7 +245,7 @@ def test_a_waiting_upload_cannot_be_replaced_in_any_way(site):
             lambda: sftp.truncate("/in/first.bin", 0),
             lambda: sftp.posix_rename("/in/second.part", "/in/first.bin"),
             lambda: sftp.rename("/in/first.bin", "/in/first.tmp"),
-            lambda: sftp.remove("/in/first.bin"),
+            lambda: sftp.remove("/in/older.bin"),
         ):
             with pytest.raises(OSError, match=r"waiting|cannot"):
                 act()
@@ -235,13 +263,11 @@ def test_of_two_uploads_of_one_name_only_the_later_is_acknowledged(site):
     assert_arrived(site, "twice.bin")
 
 
-def test_a_temporary_file_is_resumed_and_a_fresh_upload_can_be_taken_back(site):
+def test_a_temporary_file_is_resumed(site):
     (site / "half").write_bytes(DATA[:300_000])
-    script = "cd /in\nput half r.filepart\nreput data r.filepart\nrename r.filepart resumed.bin\nput half oops\nrm oops"
+    script = "cd /in\nput half r.filepart\nreput data r.filepart\nrename r.filepart resumed.bin"
     assert site.sftp("north", script).returncode == 0
     assert_arrived(site, "resumed.bin")
-    assert "oops" not in site.names("north/in")
-    assert site.events("mailbox.removed", file="oops")
 
 
 def test_a_part_of_a_download_is_not_recorded(site):

@@ -8,6 +8,7 @@ import random
 import socket
 import subprocess
 from datetime import timedelta
+from pathlib import Path
 
 import asyncssh
 import pytest
@@ -22,6 +23,7 @@ from ferrybus.service.mailboxes import sftp_server
 from ferrybus.service.mailboxes.coverage import Coverage
 from ferrybus.service.mailboxes.logins import Logins, token_hash
 from ferrybus.service.mailboxes.mailbox import Mailbox
+from ferrybus.service.mailboxes.readers import Readers
 from ferrybus.service.mailboxes.records import Visitor
 from tests.support.sshd import fingerprint, make_key
 
@@ -59,6 +61,10 @@ async def test_blocks_in_any_order_give_the_files_gaps_and_hash(tmp_path):
                 file.write(block := draw.randbytes(draw.randrange(6)))
                 coverage.add(offset, block)
                 written |= set(range(offset, offset + len(block)))
+                if (size := draw.randrange(60)) in written:
+                    coverage.cut(file.truncate(size))
+                    written &= set(range(size))
+                    file.truncate(coverage.end)
             content = (tmp_path / "file").read_bytes()
             assert coverage.is_whole(len(content)) == (len(written) == len(content))
             assert await coverage.sha256(file.fileno()) == hashlib.sha256(content).hexdigest()
@@ -127,6 +133,51 @@ async def test_an_upload_that_keeps_a_temporary_name_is_trouble(tmp_path, log, m
 
 
 @pytest.mark.anyio
+async def test_an_upload_that_the_partner_overwrites_at_once_is_set_aside_and_is_trouble(tmp_path, log):
+    mailbox = await started(tmp_path, log)
+    await upload(mailbox, "/in/a")
+    await mailbox.remove(mailbox.folders.locate("/in/a"), VISITOR)
+    await upload(mailbox, "/in/a")
+    (removed,) = await log.read(types=["mailbox.removed"])
+    kept = Path(removed.data["kept_as"])
+    assert kept.read_bytes() == b"content"
+    assert str(kept) in (await started(tmp_path, log)).troubles()["withdrawn"]
+    assert [name for name, _ in mailbox.folders.entries(mailbox.folders.locate("/in"))] == ["a"]
+    with pytest.raises(OSError, match="not allowed"):
+        mailbox.folders.locate(f"/in/{kept.name}")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("source", "path", "is_trouble"),
+    [
+        ({}, "a.csv", False),
+        ({}, "day/a.csv", True),
+        ({"path": "link", "subfolders": True}, "day/a.csv", False),
+        ({"path": "link", "match": "*.xml"}, "a.csv", True),
+        ({"path": "elsewhere", "match": "*.xml"}, "a.csv", False),
+        ({"exclude": "*.uploading"}, "a.uploading", True),
+        ({"marker": "*.done"}, "a.done", False),
+        ({"after": {"move_to": "in/done"}}, "done/a.csv", False),
+        ({"match": "*.xml", "after": {"rename_to": "*.sent"}}, "a.xml.sent", False),
+    ],
+)
+async def test_an_upload_that_no_transfer_takes_is_trouble(
+    project, log, monkeypatch, source, path, is_trouble
+):
+    project.write(f"in/{path}", "content")
+    (project / "link").symlink_to("in")
+    source = {"type": "file", "path": "in", "after": "delete"} | source
+    transfer = {"source": source, "destination": {"type": "file", "path": "out"}}
+    project.write("ferrybus.yaml", json.dumps({"transfers": {"t": transfer}}))
+    mailbox = await started(project.folder, log)
+    mailbox.room.readers = Readers(project.load())
+    later = clock.now() + timedelta(minutes=61)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert list(mailbox.troubles()) == ["unread"] * is_trouble
+
+
+@pytest.mark.anyio
 async def test_a_connection_that_never_logs_in_is_ended(log, monkeypatch):
     monkeypatch.setattr(sftp_server, "LOGIN_SECONDS", 0.05)
     listener, key = socket.create_server(("127.0.0.1", 0)), asyncssh.generate_private_key("ssh-ed25519")
@@ -182,7 +233,7 @@ def test_check_states_the_guarantee_and_who_reads_each_mailbox(project):
     assert "never replaced" in said["north"]
     assert "read by orders" in said["north"]
     assert "no transfer reads" in said["south"]
-    (project / "key.pub").unlink()
+    project.write("ferrybus.yaml", configured(project, north={"public_keys": "left-out/key.pub"}))
     assert [project.ferrybus("check", *more).code for more in ([], ["--no-secrets"])] == [2, 0]
 
 

@@ -115,7 +115,9 @@ def test_status_names_a_taken_port_and_a_folder_that_has_gone(tmp_path, project)
 
 
 def test_uploads_and_downloads_are_in_the_story_of_their_file(tmp_path, project):
-    transfers = {"orders": between("north/in", "north/out", continuous=True)}
+    transfers = {"orders": between("link/in", "link/out", continuous=True)}
+    (tmp_path / "north").mkdir()
+    (tmp_path / "link").symlink_to("north")
     transfers["orders"]["destination"]["name"] = "answer-*"
     with Site(tmp_path, {"north": {}}, transfers=transfers) as site:
         (site / "data").write_text("order")

@@ -21,6 +21,7 @@ from ferrybus.routines.records import OUTCOMES
 from ferrybus.service.cluster.backlog import queue_depth
 from ferrybus.service.cluster.node_reports import list_nodes
 from ferrybus.service.cluster.placing import unplaced
+from ferrybus.service.mailboxes.records import open_troubles
 from ferrybus.service.pausing import closures_in_force
 from ferrybus.service.serve.config_versions import refused_config
 from ferrybus.service.serve.deadlines import missed_deadlines
@@ -123,6 +124,7 @@ async def _of_the_service(console: Console) -> tuple[dict[str, int], list[Metric
     attention = {
         "addin": sum(each.is_fault for each in addins),
         "input": sum([bool((await input_standing(console, name)).error) for name in config.inputs]),
+        "mailbox": len(await open_troubles(log)),
         "monitor": sum([bool((await memory.standing(log, name)).error) for name in config.monitors]),
         "mail": sum(bool(trouble_of(each, outages)) for each in mails),
         "node": sum(not each.is_alive for each in nodes),
