@@ -86,6 +86,17 @@ async def test_a_new_name_reaches_every_environment_and_a_used_template_stays(pr
 
 
 @pytest.mark.slow
+async def test_a_change_may_not_add_a_mistake_to_another_environment(project, path):
+    project.write("ferrybus.yaml", CONFIG.replace("parallel: 2", "order: sideways"))
+    async with open_console(project) as site:
+        admin = await site.client()
+        refused = (await change(admin, "transfers", "pay", parallel="many")).json()
+        assert [each["field"] for each in refused["mistakes"]] == [["parallel"]]
+        assert refused["mistakes"][0]["message"].endswith("(in the environment 'live')")
+        assert (await change(admin, "transfers", "pay", parallel=3)).json()["saved"]
+
+
+@pytest.mark.slow
 def test_in_a_browser_inherited_values_are_hints_and_are_not_saved(project, path):
     console = ServedConsole(project)
     with console.page() as page:

@@ -12,10 +12,12 @@ from typing import Any
 
 from ferrybus.config.catalogue import types_with
 from ferrybus.config.checks.cross_checks import load_config
+from ferrybus.config.loading import read_environments
 from ferrybus.foundation.config_bytes import as_proposed
-from ferrybus.foundation.environment import for_child_process
-from ferrybus.foundation.errors import ConfigError, FerrybusError, Stopped, describe
+from ferrybus.foundation.environment import for_child_process, in_environment
+from ferrybus.foundation.errors import ConfigError, FerrybusError, Problem, Stopped, UsageError, describe
 from ferrybus.foundation.programs import Program
+from ferrybus.foundation.references import without_secrets
 from ferrybus.foundation.threads import in_daemon_thread
 from ferrybus.foundation.vault import UNSAVED
 from ferrybus.service.editing.forms import describe_forms, describe_keys
@@ -59,6 +61,9 @@ def _check(
             if os.path.realpath(config.state) != os.path.realpath(state):
                 raise FerrybusError(f"state: a change to {config.state} needs a restart of the service.")
             asyncio.run(check_against_log(config))
+        if not tried:
+            _require_no_new_mistakes_elsewhere(main, config.environment, changes)
+        with as_proposed(changes):
             return {"mistakes": [], "trial": tried and asdict(asyncio.run(try_item(config, *tried)))}
     except ConfigError as error:
         found = [
@@ -67,6 +72,27 @@ def _check(
     except Exception as error:
         found = [("", 0, describe(error))]
     return {"mistakes": found, "trial": None}
+
+
+def _require_no_new_mistakes_elsewhere(main: Path, own: str | None, changes: dict[str, bytes | None]) -> None:
+    """One that another environment has already, or has only on this machine, holds up no change."""
+    for name in (each for each in read_environments(main) if own and each != own):
+        with as_proposed(changes):
+            after = _mistakes_in(name, main)
+        before = {each.message for each in _mistakes_in(name, main)} if after else set()
+        if new := [each for each in after if each.message not in before]:
+            raise ConfigError(Problem(at, f"{text} (in the environment '{name}')") for at, text in new)
+
+
+def _mistakes_in(environment: str, main: Path) -> list[Problem]:
+    try:
+        with in_environment(environment), without_secrets():
+            load_config(main)
+    except ConfigError as error:
+        return error.problems
+    except UsageError:  # a former version may not have that environment
+        pass
+    return []
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ def _lists_steps(value: Any) -> bool:
 def _on_environments(
     snapshot: Snapshot, own: str, kind: str, name: str | None, changed: list[str], *, has_secrets: bool
 ) -> Iterator[str]:
-    yield f"This changes what all environments have in common. It was checked for '{own}' alone."
+    yield "This changes what all environments have in common."
     if has_secrets:
         yield f"The secret is encrypted for '{own}' alone. Set it for the others with `ferrybus secret set`."
     for path, document in snapshot.documents.items():
