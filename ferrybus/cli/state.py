@@ -17,11 +17,12 @@ from ferrybus.config.checks.cross_checks import load_config
 from ferrybus.config.home import Home
 from ferrybus.config.loading import read_environments, read_home
 from ferrybus.config.model import Config
+from ferrybus.foundation.environment import is_live
 from ferrybus.foundation.errors import UsageError
 from ferrybus.foundation.users import current_user
 from ferrybus.service.storage.environments import NoEnvironmentYet, belonging_to
 from ferrybus.service.storage.opening import open_storage
-from ferrybus.service.storage.state_copies import adoption_marks
+from ferrybus.service.storage.state_copies import adoption_marks, require_own_history
 
 
 async def start_afresh(options: Namespace) -> int:
@@ -49,7 +50,8 @@ def adopt_state(options: Namespace) -> int:
 
 async def _adopt(config: Config, options: Namespace) -> None:
     home = config.home
-    if options.former_env in read_environments(options.config):
+    as_live = is_live(home.environment or "")
+    if options.former_env in read_environments(options.config) and not as_live:
         raise UsageError(
             f"'{options.former_env}' is still an environment, and its state stays its own. Give this one a new state."
         )
@@ -66,6 +68,9 @@ async def _adopt(config: Config, options: Namespace) -> None:
     owner = f"the environment '{home.environment}'" if home.environment else "no environment"
     deed = f"has given this state to {owner}"
     as_it_was = replace(home, environment=options.former_env)
+    if home.environment and not (as_live or options.former_env):
+        async with open_storage(replace(as_it_was, config_file=None), create=False) as storage:
+            await require_own_history(config, storage.log)
     await _record(as_it_was, options, "state.adopted", deed, belonging_to(home.environment))
 
 

@@ -12,7 +12,7 @@ from ferrybus.config.files import ConfigFiles
 from ferrybus.config.home import Home
 from ferrybus.config.layers.environments import EnvironmentReader
 from ferrybus.config.layers.items import TEMPLATES, LayeredItems
-from ferrybus.config.layers.sharing import shared_places
+from ferrybus.config.layers.sharing import Sharing
 from ferrybus.config.model import (
     DEFAULT_FILE,
     AddinConfig,
@@ -73,8 +73,8 @@ def _read_config(
     loader = _Loader(_require_file(path), problems, as_read)
     root = loader.read()
     loader.as_read.add_beside()
-    environments = loader.environments
-    problems += shared_places(loader.layered, environments.overlays, environments.base, loader.main.parent)
+    if overlay := loader.layered.overlay:
+        problems += Sharing(loader.layered, overlay, loader.environments.base, loader.main.parent).problems()
     VAULT.set(Vault(loader.main.parent, root.state_folder))
     smtp, monitors = loader.mail.read()
     reader = TransferReader(
@@ -85,7 +85,9 @@ def _read_config(
         saw_every_name=loader.saw_every_name,
         smtp=smtp and smtp.settings,
     )
+    known = len(problems)
     connections, transfers = reader.read()
+    problems[known:] = loader.layered.naming_heirs(problems[known:], transfers)
     routines = RoutineReader(loader.main.parent, problems, loader.named, reader.points, reader.groups).read(
         transfers
     )
@@ -229,7 +231,7 @@ class _Loader(SectionReader):
         """All files. From here on, the named things have their templates and the environment laid in."""
         root, mail = self._read_file(self.main), self.mail
         written = self.named | {"monitors": mail.monitors, "smtp": mail.with_smtp}
-        self.layered = LayeredItems(written, self.environments.chosen())
+        self.layered = LayeredItems(written, self.environments.chosen(), self.environments.overlays)
         found = self.layered.by_kind
         self.named = {key: found[key] for key in _NAMED}
         mail.monitors, mail.with_smtp = found["monitors"], found["smtp"]

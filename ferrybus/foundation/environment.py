@@ -13,6 +13,11 @@ def chosen_environment() -> str | None:
     return _CHOSEN.get(os.environ.get(VARIABLE)) or None
 
 
+def is_live(name: str) -> bool:
+    """Such an environment is not stopped by a mistake in another, nor shut out of its state."""
+    return name.casefold() in ("live", "prod", "production")
+
+
 @contextmanager
 def in_environment(name: str | None) -> Iterator[None]:
     """It comes before $FERRYBUS_ENV. None is for a configuration that has no environments."""

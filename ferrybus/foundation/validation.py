@@ -79,7 +79,7 @@ def validate(
 def _unless_misplaced(settings: S, section: Section, problems: list[Problem]) -> S | None:
     """Taken as plain text, a `{CP:...}` or `{ECP:...}` would reach a partner as a folder or a user."""
     known = len(problems)
-    for location, text in (*find_values(str, settings), *find_values(Path, settings)):
+    for location, text in find_values((str, Path), settings):
         if found := re.search(r"\{(E?CP):", str(text)):
             position, key = locate(section, location)
             problems.append(Problem(position, f"{key}: {_MISPLACED[found[1]]}"))
@@ -154,7 +154,9 @@ def _fields_at(model: type[Settings], location: Sequence[int | str]) -> dict[str
     return fields_of(model)
 
 
-def find_values(kind: type[T], value: object, location: Location = ()) -> Iterator[tuple[Location, T]]:
+def find_values(
+    kind: type[T] | tuple[type[T], ...], value: object, location: Location = ()
+) -> Iterator[tuple[Location, T]]:
     """Every value of that class in some settings, with the keys that lead to it."""
     if isinstance(value, Settings):
         value = {

@@ -1,9 +1,11 @@
 """`environments`: choosing one, laying it over the rest, and keeping it off another's systems and state."""
 
+import re
 import shutil
 
 import pytest
 
+from ferrybus.config.loading import read_config
 from ferrybus.foundation.environment import in_environment
 from tests.support.postgres_log import empty_log
 from tests.support.service import Served
@@ -169,18 +171,21 @@ def test_what_has_no_test_system_is_removed_with_its_connection(project):
         ("path: /srv/in, after: delete", ONE_STATE, True),
         ("path: '${ROOT:-/srv}/in', after: delete", ONE_STATE, True),
         ("path: in, after: delete", TEXT, True),
+        ("path: ../in, after: delete", ONE_STATE, True),
+        ("path: ~/in, after: delete", ONE_STATE, True),
+        ("path: '${FERRYBUS_ENV}', files: [/srv/in/a], after: delete", TEXT, True),
         ("path: in, after: delete", ONE_STATE, False),  # with one state, each needs a checkout of its own
         ("path: '${FERRYBUS_ENV}/in', after: delete", TEXT, False),
         ("path: '${FERRYBUS_ENV}/in', after: {move_to: done}", TEXT, True),
     ],
-    ids=["absolute", "default", "relative", "one state", "by name", "archive"],
+    ids=["absolute", "default", "relative", "beside", "home", "files", "one state", "by name", "archive"],
 )
 def test_a_forgotten_source_folder_is_refused(project, source, text, is_refused):
     text = text.replace("connection: erp, after: delete", f"type: file, {source}")
     if is_refused:
         (found,) = mistakes(project, text)
         assert found.startswith(
-            "ferrybus.yaml:7: this is the same place in the environments 'test' and 'live'"
+            "ferrybus.yaml:7: 'pay' leads to the same place in the environments 'test' and"
         )
     else:
         assert load(project, text).transfers
@@ -193,12 +198,87 @@ def test_a_forgotten_source_folder_is_refused(project, source, text, is_refused)
         "inputs: {k: {type: kafka, url: 'kafka://broker.example/events'}}",
         "mailboxes: {accounts: {north: {in: /srv/north}}}",
         "addins: {w: {type: webhook, url: 'https://hooks.example/x'}}",
+        "monitors: {ops: {to: on-call@example.com}}",
+        "monitors: {ops: {notify: ['json://chat.example/x']}}",
+        "monitors: {ops: {heartbeat: 'https://watch.example/x'}}",
+        "housekeeping: {backup: {path: /srv/backups}}",
+        "audit: {checkpoints: {path: /srv/checkpoints}}",
+        "log: postgresql://db.example/bus",
     ],
 )
-def test_tasks_inputs_mailboxes_and_addins_have_places_too(project, part):
-    assert any(
-        "ferrybus.yaml:1: this is the same place" in each for each in mistakes(project, f"{part}\n{TEXT}")
-    )
+def test_not_only_transfers_have_places(project, part):
+    assert re.search(r"yaml:1: '\w+' leads to the same place", str(shared(project, f"{part}\n{TEXT}")))
+
+
+def shared(project, text, name="test"):
+    with in_environment(name):
+        read_config(project.write("ferrybus.yaml", text), problems := [])
+    return [str(each) for each in problems if "same place" in each.message]
+
+
+@pytest.mark.parametrize(
+    ("live", "test", "is_refused"),
+    [
+        ("type: sftp, host: bank.example", "host: Bank.Example., port: 22", True),
+        ("type: sftp, host: bank.example", "port: 2222", False),
+        ("type: http, url: 'https://bank.example/in'", "url: 'https://BANK.example:443/in/'", True),
+        ("type: http, url: 'https://u:a@bank.example/in'", "url: 'https://u:${B}@bank.example/in'", True),
+        ("type: servicebus, queue: q, connection_string: '{ECP:bus}'", "timeout: 5s", False),
+        ("type: mail, to: [a@bank.example, b@bank.example]", "to: B@bank.example", True),
+        ("type: mail, to: a@bank.example", "smtp: {host: relay.example}", True),
+        ("type: mail, to: a@bank.example", "to: a@acme.example", False),
+        ("type: file, path: live/out", "path: link", True),
+    ],
+)
+def test_a_place_is_known_by_other_spellings(project, live, test, is_refused):
+    (project / "link").symlink_to("live/out")
+    text = TEXT.replace("type: file, path: live/out", live).replace("path: test/out", test)
+    assert bool(shared(project, text)) == is_refused
+
+
+@pytest.mark.parametrize(("old", "new"), [("test/out", "live/in/test"), ("test/in", "live")])
+def test_a_source_with_subfolders_has_all_that_is_below_it(project, old, new):
+    text = TEXT.replace(old, new)
+    assert not shared(project, text)
+    assert shared(project, text.replace("after: delete", "after: delete, subfolders: true"))
+
+
+def test_a_test_monitor_does_not_alert_the_live_owners(project):
+    text = "monitors: {own: {to_owners: true}}\n" + TEXT.replace("retain: 90d", "owner: a@example.com")
+    assert "'own' leads to the same place" in shared(project, text)[0]
+    assert not shared(project, text + "    templates: {feed: {owner: tester@example.com}}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TEXT.replace("      bank: {path: test/out}\n", ""),
+        TEXT.replace("test/out", "new").replace("live: {}", "live: {connections: {bank: {path: new}}}"),
+        TEXT + "    conections: {}",
+    ],
+    ids=["forgotten", "pasted", "misspelt"],
+)
+def test_a_mistake_in_test_does_not_stop_live(both, text):
+    both.write("ferrybus.yaml", text)
+    assert both.ferrybus("run", "pay", "--env", "test").code == 2
+    assert both.ferrybus("run", "pay", "--env", "live").code == 0
+    assert both.names("live/in") == []
+    checked = both.ferrybus("check", "--env", "live")
+    assert (checked.code, "warning: environment test: ferrybus.yaml:" in checked.err) == (0, True)
+
+
+def test_live_stops_if_it_may_be_the_one_that_forgot(project):
+    text = TEXT.replace("      bank: {path: test/out}\n", "")
+    assert shared(project, text.replace("live: {}", "live: {connections: {erp: {path: own}}}"), "live")
+    assert shared(project, text.replace("live: {}", "north: {}"), "north")
+
+
+@pytest.mark.parametrize("name", ["live", "test"])
+def test_null_may_remove_what_a_template_has_only_in_another_environment(project, name):
+    text = TEXT.replace("pay: {like: feed}", "pay: {like: feed, retain: null, duplicates: null}")
+    config = load(project, text + "    templates: {feed: {retain: null, duplicates: 1d}}", name)
+    settings = config.transfers["pay"].settings
+    assert (settings.retain, settings.duplicates) == (False, None)
 
 
 def test_a_copied_state_refuses_another_environment(both):
@@ -226,6 +306,22 @@ def test_an_existing_state_adopts_an_environment_and_follows_its_new_name(both):
     assert both.names("live/out") == []
 
 
+def test_only_the_environment_that_names_its_sources_adopts_an_existing_state(both):
+    both.write("ferrybus.yaml", PLAIN)
+    assert both.ferrybus("run", "pay").code == 0
+    both.write("ferrybus.yaml", ONE_STATE.replace("live: {}", "north: {}"))
+    assert "another system's state" in both.ferrybus("adopt-state", "--env", "test").err
+    assert both.ferrybus("adopt-state", "--env", "north").code == 0
+
+
+def test_live_can_take_back_a_state_that_test_was_first_to_use(both):
+    both.write("ferrybus.yaml", ONE_STATE)
+    assert both.ferrybus("pause", "pay", "--env", "test").code == 0
+    assert both.ferrybus("adopt-state", "--env", "live").code == 2
+    assert both.ferrybus("adopt-state", "--env", "live", "--former-env", "test").code == 0
+    assert both.ferrybus("status", "--env", "test").code == 2
+
+
 def test_a_backup_stays_with_its_environment(both):
     assert both.ferrybus("run", "pay", "--env", "live").code == 0
     path = both.ferrybus("backup", "--env", "live", "--json").json[0]["path"]
@@ -240,7 +336,7 @@ def test_a_backup_stays_with_its_environment(both):
 
 @pytest.mark.slow
 def test_a_copied_state_cannot_use_the_live_postgresql(both):
-    both.write("ferrybus.yaml", f"log: {empty_log()}\n{TEXT}")
+    both.write("ferrybus.yaml", f"log: {empty_log()}\n{TEXT}    shares: log")
     both.write("live/out/real", "in the way")
     assert both.ferrybus("run", "pay", "--env", "live").code == 1
     shutil.copytree(both / ".ferrybus", both / "test-state")

@@ -39,6 +39,13 @@ def test_a_template_in_another_file_delivers_and_its_paths_start_at_the_main_fil
     assert project.names("out/a") == ["1.xml.gz"]
 
 
+def test_an_inherited_line_that_is_wrong_for_one_transfer_names_it(project):
+    text = (
+        BASE.replace("after: delete, ", "") + "  a: {like: plain, source: {after: keep}}\n  b: {like: plain}"
+    )
+    assert project.mistake(text).endswith("The line is inherited: look at 'b'.")
+
+
 def test_null_removes_an_inherited_value(project):
     own = project.load(
         BASE + "  a: {like: zipped, retain: null, steps: null, source: {match: null}}"

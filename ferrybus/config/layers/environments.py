@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ferrybus.config.layers.merging import Overlay, merged
 from ferrybus.config.sections.reader import SectionReader
-from ferrybus.foundation.environment import VARIABLE
+from ferrybus.foundation.environment import VARIABLE, is_live
 from ferrybus.foundation.errors import ConfigError, Position, Problem, UsageError, suggest
 from ferrybus.foundation.settings import OneOrMany, Settings
 from ferrybus.foundation.validation import drop_empty_values, unknown_key
@@ -73,6 +73,13 @@ class EnvironmentReader(SectionReader):
         return Section(own.position) if section is None else section
 
     def _take(self, overlay: Overlay, node: object, position: Position, *, is_main: bool) -> None:
+        known = len(self._problems)
+        self._add(overlay, node, position, is_main=is_main)
+        if is_live(self._chosen or "") and overlay.name != self._chosen:
+            overlay.problems += self._problems[known:]
+            del self._problems[known:]
+
+    def _add(self, overlay: Overlay, node: object, position: Position, *, is_main: bool) -> None:
         section = self._as_section(node, position, f"the environment '{overlay.name}'") if node else None
         if section is None:
             return

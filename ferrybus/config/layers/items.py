@@ -1,7 +1,9 @@
 """The named items as they end up: a template at the bottom, then the item itself, then the environment."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,14 +29,26 @@ class _Unusable(Exception):
     """Its mistake has been reported."""
 
 
+def _keys_in(node: Any) -> Iterator[tuple[str, Position]]:
+    for key, value in node.items() if isinstance(node, Section) else ():
+        yield key, node.where(key)
+        yield from _keys_in(value)
+
+
+@dataclass(repr=False, eq=False)
 class LayeredItems:
     """All items in one environment. `written` is by kind, as it stands outside `environments`."""
 
-    def __init__(self, written: Mapping[str, Section], overlay: Overlay | None) -> None:
-        self.written, self.overlay = written, overlay
+    written: Mapping[str, Section]
+    overlay: Overlay | None
+    overlays: Mapping[str, Overlay]
+
+    def __post_init__(self) -> None:
         self.problems: list[Problem] = []
         self.unusable: set[str] = set()  # transfers with a wrong `like`
         self._templates: dict[str, Section] = {}
+        changed = (each.items.get(TEMPLATES, _NONE).values() for each in self.overlays.values())
+        self._varying = {key for templates in changed for each in templates for key, _ in _keys_in(each)}
 
     @cached_property
     def by_kind(self) -> dict[str, Section]:
@@ -61,6 +75,25 @@ class LayeredItems:
                 layers.append(Layer(each if index else "", self.overlay.name, change))
         return layers
 
+    def naming_heirs(self, problems: list[Problem], sound: Collection[str]) -> Iterator[Problem]:
+        """A template's line may be wrong only together with what one of hundreds of transfers has, or lacks."""
+        heirs = defaultdict[Position, list[str]](list)
+        for name, item in self.by_kind["transfers"].items() if problems else ():
+            own = {
+                at
+                for layer in self.layers("transfers", name)
+                if not layer.template
+                for _, at in _keys_in(layer.values)
+            }
+            for position in {at for _, at in _keys_in(item)} - own:
+                heirs[position].append(name)
+        for position, message in problems:
+            faulty = [f"'{name}'" for name in heirs[position] if name not in sound]
+            if 0 < len(faulty) < len(heirs[position]):
+                more = f" and {len(faulty) - 3:,} more" if faulty[3:] else ""
+                message += f" The line is inherited: look at {', '.join(faulty[:3])}{more}."
+            yield Problem(position, message)
+
     def _change(self, kind: str, name: str) -> Any:
         return self.overlay.items.get(kind, _NONE).get(name) if self.overlay else None
 
@@ -76,7 +109,7 @@ class LayeredItems:
         try:
             if template := next(iter(self._templates_of(kind, name)), None):
                 self._require_steps_said(item)
-                item = merged(self._item(TEMPLATES, template), item)
+                item = merged(self._item(TEMPLATES, template), item, self._varying)
         except _Unusable:
             self.unusable |= {name} if kind == "transfers" else set()
             return item

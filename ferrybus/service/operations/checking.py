@@ -56,6 +56,8 @@ async def examine(
             guarantees.append(Guarantee(name, route, "; or, for other members, ".join(promises)))
     lacking = await _lack_of_approvers(config) if with_log else []
     warnings = [TransferWarning(*each) for each in lacking] + _disabled_in_routines(config)
+    for other in config.layered.overlays.values() if config.layered else ():
+        warnings += [TransferWarning(f"environment {other.name}", str(each)) for each in other.problems]
     within = settings_of(config.routines, "expiry", ExpirySettings).warn_before
     expiring = find_expiring(config, within)
     paused: dict[str, Closure] = {}

@@ -9,12 +9,13 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from ferrybus.bus.event_types import FileEvent
 from ferrybus.bus.sqlite.file import LOG_FILE
 from ferrybus.bus.store import LogStore, Mark
 from ferrybus.config.home import Home
 from ferrybus.config.model import Config
 from ferrybus.foundation import clock
-from ferrybus.foundation.errors import FerrybusError
+from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.names import folder_of, path_below
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.record.journal import open_journal
@@ -23,6 +24,7 @@ from ferrybus.transfer.record.ledger import Ledger, stream_name
 
 _PLACES = "place/"  # marks, by a transfer's id: the `place` of its state, and `since` when
 _SHOWN = 3
+_RECENT = 20
 
 
 def _place_of(home: Home) -> str:
@@ -53,6 +55,18 @@ async def arrival_time(config: Config, log: LogStore, name: str) -> float:
     """What the transfer did before this time, it may have done in the original of which this is a copy."""
     mark = await log.mark(_PLACES + config.transfers[name].id)
     return mark["since"] if mark and mark["place"] == _place_of(config.home) else float("inf")
+
+
+async def require_own_history(config: Config, log: LogStore) -> None:
+    """Before an environment adopts a state. One that took the live system's would shut that out."""
+    parts = [part for name in config.transfers for part in config.parts(name)]
+    found = await log.read(types=[FileEvent.FOUND], limit=_RECENT, from_end=True)
+    places = [(each.data["source"]["address"], each.data["path"]) for each in found]
+    if places and not any(is_named(parts, *each) for each in places):
+        raise UsageError(
+            f"this seems to be another system's state. It last took {_shown(*places[-1])}, from a place that "
+            f"'{config.environment}' does not name. Give '{config.environment}' a new state."
+        )
 
 
 def adoption_marks(config: Config) -> dict[str, Mark]:
