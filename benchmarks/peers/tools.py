@@ -189,7 +189,7 @@ def xargs(job, _setting):
 
 
 def _with_curl(job, line):
-    """It makes as many requests at a time as ferrybus does at most."""
+    """It makes as many requests at a time as ferrybus does at most, which is also curl's default."""
     curl = f"curl -q --silent --fail --fail-early -H Expect: --cacert {job.server['ca_file']}"
     line = line.format(curl=curl, url=job.server["url"].removesuffix("*"))
     return ["bash", "-c", f"set -e; cd {job.source}; {line}; rm *"]

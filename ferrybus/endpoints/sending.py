@@ -3,15 +3,23 @@
 Each file is handed over in one act, which cannot be looked at or taken back afterwards.
 """
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from ferrybus.endpoints.base import Endpoint, FolderEndpoint
+from ferrybus.endpoints.closures import until_text
+from ferrybus.endpoints.errors import Busy
+from ferrybus.foundation import clock
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.macros import MacroValues
+
+_LONGEST_SLEEP = 10  # a longer wait is left to the run, which can be stopped meanwhile
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,33 @@ class SendingEndpoint(Endpoint):
         """Seconds within which the receiver drops a second file with the same id. 0 if it does not."""
         return 0
 
+    @cached_property
+    def notes(self) -> dict[str, Any]:
+        """What it is to know again in the transfer's next run, as JSON. A crash may lose that."""
+        return {}
+
+    @property
+    def pause_left(self) -> float:
+        """Seconds for which the other side still wants to be left alone."""
+        began, seconds = self.notes.get("pause", (0, 0))
+        passed = clock.now().timestamp() - began
+        return float(seconds - passed) if 0 <= passed < seconds else 0
+
+    def note_pause(self, seconds: float) -> None:
+        if seconds > self.pause_left:
+            self.notes["pause"] = [clock.now().timestamp(), seconds]
+
+    async def wait_as_asked(self) -> None:
+        waited_for = None
+        while (seconds := self.pause_left) and self.notes["pause"] != waited_for:
+            if seconds > _LONGEST_SLEEP:
+                until = datetime.fromtimestamp(round(sum(self.notes["pause"])), UTC).astimezone()
+                busy = Busy(f"the server has asked to be left alone{until_text(until)}.")
+                busy.retry_after = int(seconds)
+                raise busy
+            waited_for = self.notes["pause"]
+            await asyncio.sleep(seconds)
+
     def check_use(self, use: Literal["source", "destination"]) -> None:
         """Raise SettingError if it cannot be that, as a topic without a subscription cannot be a source."""
         if use == "source" and self.as_source() is None:
@@ -72,6 +107,11 @@ class SendingEndpoint(Endpoint):
     def as_source(self) -> FolderEndpoint | None:
         """What can be fetched from it, seen as a folder that is only read. It must set `atomic_write`."""
         return None
+
+    @classmethod
+    def source_path(cls, settings: Any) -> str:
+        """The folder that `as_source` is listed at. With macros, it is another at another time."""
+        return "."
 
     def fill(self, macros: MacroValues) -> Mapping[str, str]:
         """Expand the macros in its settings for one file. The result is logged, and comes back as `fields`."""

@@ -1,8 +1,7 @@
 """A destination without folders in use."""
 
 import posixpath
-import time
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import replace
 from typing import Any, Self
@@ -18,16 +17,26 @@ class SendingConnection(Connection):
         self, receiver: SendingEndpoint, type: str, name: str = "", folder: FolderEndpoint | None = None
     ) -> None:
         self.receiver = receiver
-        self.left_alone_until = 0.0  # as the other side has asked, on the monotonic clock
         super().__init__(folder or receiver.as_source() or AsFolder(receiver), type, name)
+        self._lend_bandwidth()
 
     async def start_over(self, fresh: Self) -> None:
         self.receiver = fresh.receiver
         await super().start_over(fresh)
+        self._lend_bandwidth()
+
+    def _lend_bandwidth(self) -> None:
+        if isinstance(self.endpoint, Fetching):
+            self.endpoint.paced = super().paced
+
+    def paced(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        return chunks if isinstance(self.endpoint, Fetching) else super().paced(chunks)
 
     def placed(self, error: Exception, verb: str, path: str) -> EndpointError:
-        if (fault := super().placed(error, verb, path)).retry_after:
-            self.left_alone_until = time.monotonic() + fault.retry_after
+        if isinstance(self.endpoint, Fetching) and verb != "send to":
+            verb, path = "fetch", self.address
+        fault = super().placed(error, verb, path)
+        self.receiver.note_pause(fault.retry_after)
         return fault
 
     def show(self, path: str) -> str:
@@ -45,12 +54,13 @@ class SendingConnection(Connection):
     async def submit(self, outgoing: Outgoing) -> Answer | None:
         """A fault of our own copy is not the receiver's, and comes before the last piece has gone."""
         faults: list[Exception] = []
+        paced = super().paced
 
         async def chunks() -> AsyncGenerator[bytes, None]:
             last = b""
             try:
                 async with aclosing(outgoing.chunks()) as pieces:
-                    async for piece in self.paced(pieces):
+                    async for piece in paced(pieces):
                         if last:
                             yield last
                         last = piece
@@ -109,3 +119,9 @@ class AsFolder(FolderEndpoint):
 
     def _no_folders(self) -> Unsupported:
         return Unsupported(f"this is {self._receiver.called}, which has no folders")
+
+
+class Fetching(AsFolder):
+    """It downloads a file before that is read, and so keeps to the connection's `bandwidth` itself."""
+
+    paced: Callable[[AsyncIterator[bytes]], AsyncIterator[bytes]] = staticmethod(aiter)

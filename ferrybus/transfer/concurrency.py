@@ -37,6 +37,10 @@ def small_files_in_flight(transfer: Transfer) -> int:
         return suits_endpoints
     if all(step.is_brief for step in transfer.all_steps) and replace(transfer, steps=()).may_stream:
         return max(usual, min(suits_endpoints, _FILES_IN_BRIEF_STEPS // len(transfer.routes)))
+    if all(step.is_brief for step in transfer.all_steps) and not (
+        transfer.fans_out or any(each.has_folders for each in transfer.destinations.values())
+    ):
+        return max(usual, suits_endpoints)  # they get ready while they wait for their turn to be sent
     # More files would only wait for the server, and a crash would leave each of them in doubt.
     if any(each.writes_in_place for each in transfer.destinations.values()):
         return usual

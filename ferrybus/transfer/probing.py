@@ -21,7 +21,8 @@ async def probe_source(source: Source, macros: MacroValues) -> str:
     matching = [
         each for at, each in listing.entries() if each.kind == "file" and listing.takes(at, each.name)
     ]
-    return f"{connection.show(listing.scopes[0].root)} has {count(len(matching), 'matching file')}"
+    place = connection.show(listing.scopes[0].root) if source.has_folders else connection.address
+    return f"{place} has {count(len(matching), 'matching file')}"
 
 
 async def probe_destination(destination: Destination) -> str:

@@ -1,6 +1,5 @@
 """Trying again: within a run after a passing fault, and in later runs after a failure."""
 
-import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from itertools import count
@@ -69,10 +68,10 @@ def next_useful_run(run: Run, result: RunResult) -> datetime | None:
 def _pause_asked_for(run: Run) -> float:
     """Seconds, by the source or by every destination."""
     source, *destinations = (
-        each.left_alone_until if isinstance(each, SendingConnection) else 0
+        each.receiver.pause_left if isinstance(each, SendingConnection) else 0
         for each in run.transfer.connections
     )
-    return max(source, min(destinations, default=0)) - time.monotonic()
+    return max(source, min(destinations, default=0))
 
 
 async def with_retries(run: Run, work: Callable[[], Awaitable[T]], pickup: Pickup | None = None) -> T:

@@ -23,6 +23,7 @@ from ferrybus.transfer.feeds import Feed, RecoveryOnly
 from ferrybus.transfer.holds import forget_old_content
 from ferrybus.transfer.mounts import expect_mounts
 from ferrybus.transfer.names_in_use import NamesInUse
+from ferrybus.transfer.notes import keep_notes, recall_notes
 from ferrybus.transfer.pauses import following_pauses
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.ledger import stream_name
@@ -58,6 +59,7 @@ async def run_transfer(
     ) as journal:
         run = Run(run_id, transfer, storage, journal, observer or Observer(), names)
         _prepare_journal(run, result)
+        recall_notes(run)
         failure, why_stopped = None, ""
         await feed.begin(run)
         try:
@@ -89,6 +91,7 @@ async def run_transfer(
         result.waits_for = [each.as_data() for each in closures]
         if closures or not (why_stopped or isinstance(feed, RecoveryOnly)):
             await record_awaited(run, closures)
+        await keep_notes(run)
         result.seconds = time.monotonic() - started
         await _conclude(run, result)
         feed.end(run, result, failure)

@@ -360,12 +360,9 @@ def _check_use(
     try:
         if isinstance(connection, SendingConnection):
             connection.receiver.check_use(use)
-            if not isinstance(connection, QueueConnection):
+            if endpoint.base and not isinstance(connection, QueueConnection):
                 what = connection.receiver.called
-                if endpoint.base:
-                    raise SettingError("path", f"this is for folders, and this is {what}. Remove it.")
-                if use == "source" and connection.bandwidth:
-                    raise SettingError("bandwidth", f"a download from {what} cannot be slowed. Remove this.")
+                raise SettingError("path", f"this is for folders, and this is {what}. Remove it.")
     except SettingError as error:
         yield Problem(endpoint.section.where(error.key), f"{error.key}: {error}")
 

@@ -23,7 +23,7 @@ from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.limits import ClosedReader, Rate
 from ferrybus.config.sections.reader import SectionReader, misspelling
 from ferrybus.config.sections.steps import Sides, StepReader
-from ferrybus.endpoints import ENDPOINTS, QueueEndpoint
+from ferrybus.endpoints import ENDPOINTS, QueueEndpoint, SendingEndpoint
 from ferrybus.endpoints.mail.destination import MailSettings
 from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.connection_data import ConnectionData, DataError, fill
@@ -320,8 +320,10 @@ class TransferReader(SectionReader):
         hinted = " ".join(problem.message for problem in self._problems[before:])
         if endpoint and issubclass(endpoint.plugin, QueueEndpoint):
             own = self._for_queue(key, own)
-        elif endpoint and endpoint.without_folders:
-            own = self._for_receiver(key, own, endpoint.without_folders)
+        elif endpoint and issubclass(endpoint.plugin, SendingEndpoint):
+            own = self._for_receiver(key, own, endpoint.plugin.called)
+            if key == "source":
+                own.put("path", endpoint.plugin.source_path(endpoint.settings), own.position)
         elif endpoint:
             for each in own.keys() & {"dead_letter_after", "properties"}:
                 self._complain(own.where(each), f"'{each}' is for queues. Remove it.")

@@ -6,12 +6,12 @@ import ssl
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from ferrybus.endpoints.errors import LoginFailed
-from ferrybus.endpoints.http.patterns import Filling, escaped
+from ferrybus.endpoints.http.patterns import Filling
 from ferrybus.endpoints.http.settings import HttpSettings
 from ferrybus.endpoints.http.wire import Body, Reply, Sender
 from ferrybus.endpoints.proxy import ProxySettings
@@ -94,10 +94,7 @@ class Client:
         """With nothing that could identify us."""
         return await self.sender(origin).send("GET", url, _usual_headers())
 
-    def sender(
-        self,
-        origin: str,
-    ) -> Sender:
+    def sender(self, origin: str) -> Sender:
         if origin not in self._senders:
             settings, trust = self._settings, None
             if origin.startswith("https:"):
@@ -111,19 +108,24 @@ class Client:
 
     def without_secrets(self, text: str) -> str:
         """For what a server has said, which may quote the request."""
-        secrets = [self._authorization.partition(" ")[2]]
-        for _, secret in find_values(Secret, self._settings):
+        if not text:
+            return text
+        secrets = {self._authorization.partition(" ")[2]}
+        for secret in self._secrets:
             with suppress(FerrybusError):
-                secrets += [value := secret.reveal().strip(), escaped(value), value.rpartition(" ")[2]]
-        for part in self._settings.url.hidden:
-            secrets += [part, unquote(part)] if len(part) >= _SHORTEST_URL_PART else []
+                secrets |= {value := secret.reveal().strip(), value.rpartition(" ")[2]}
+        secrets |= {unquote(part) for part in self._settings.url.hidden if len(part) >= _SHORTEST_URL_PART}
         for value in sorted(secrets, key=len, reverse=True):
-            text = text.replace(value, "********") if len(value) >= _SHORTEST_SECRET else text
+            text = _any_spelling(value).sub("********", text) if len(value) >= _SHORTEST_SECRET else text
         return text
 
     def close(self) -> None:
         for sender in self._senders.values():
             sender.close()
+
+    @cached_property
+    def _secrets(self) -> list[Secret]:
+        return [secret for _, secret in find_values(Secret, self._settings)]
 
     @cached_property
     def _own_trust(self) -> ssl.SSLContext:
@@ -156,6 +158,19 @@ class Client:
         # Or a token that lasts only minutes would be fetched anew for every file.
         halfway = (time.time() + token.expires) / 2
         return token._replace(expires=max(token.expires, halfway + _EARLIEST_RENEWAL))
+
+
+@lru_cache(256)
+def _any_spelling(secret: str) -> re.Pattern[str]:
+    """JSON, URLs and HTML each escape its signs in their own way, and a server may do that twice."""
+
+    def spellings(sign: re.Match[str]) -> str:
+        itself = r"[ +]" if sign[0] in " +" else re.escape(sign[0])
+        size = len(sign[0].encode(errors="replace"))
+        escapes = rf"(?:%(?:25)?\w\w){{{size}}}|(?:\\{{1,2}}u\w{{4}}){{{1 + (size > 3)}}}|&#?\w{{1,8}};"
+        return rf"(?:{escapes}|\\{{0,3}}{itself})"
+
+    return re.compile(re.sub("[^A-Za-z0-9]", spellings, secret))
 
 
 def _usual_headers() -> dict[str, str]:

@@ -8,14 +8,14 @@ from ferrybus.endpoints.errors import EndpointError
 from ferrybus.endpoints.http.answers import fault_in, hear
 from ferrybus.endpoints.http.bodies import Upload
 from ferrybus.endpoints.http.client import Client, trust_of
-from ferrybus.endpoints.http.download import Download
+from ferrybus.endpoints.http.download import Download, folder_for
 from ferrybus.endpoints.http.pace import MOST_REQUESTS, Pace
-from ferrybus.endpoints.http.patterns import Filling, look_up
+from ferrybus.endpoints.http.patterns import Filling, look_up, macros_of
 from ferrybus.endpoints.http.settings import HttpSettings
 from ferrybus.endpoints.http.wire import Sender
 from ferrybus.endpoints.sending import Answer, Outgoing, SendingEndpoint
 from ferrybus.foundation.errors import FerrybusError, SettingError
-from ferrybus.foundation.macros import MacroValues
+from ferrybus.foundation.macros import RUN_MACRO, MacroValues
 from ferrybus.foundation.references import UnresolvedReference
 
 _USUAL_MEMORY = 24 * 3600  # of an API for its idempotency keys
@@ -32,7 +32,7 @@ class HttpEndpoint(SendingEndpoint):
     def __init__(self, settings: HttpSettings) -> None:
         super().__init__(settings)
         self._client = Client(settings)
-        self._pace = Pace(settings.max_requests, is_repeatable=bool(settings.idempotent))
+        self._pace = Pace(settings.max_requests, self.wait_as_asked, is_repeatable=bool(settings.idempotent))
         self._macros = settings.macros
 
     @property
@@ -55,13 +55,20 @@ class HttpEndpoint(SendingEndpoint):
 
     def check_use(self, use: Literal["source", "destination"]) -> None:
         if use == "source":
-            if self._macros:
-                raise SettingError("url", f"{self._macros[0]} has no value in a source. Remove it.")
+            for macro in self.settings.macros_in_url:
+                if not RUN_MACRO.fullmatch(macro):
+                    raise SettingError("url", f"{macro} has no value in a source. Remove it.")
+            for macro in macros_of(self.settings.headers.values()):
+                raise SettingError("headers", f"in a source, {macro} works only in 'url' and 'query'.")
             for key in self.settings.model_fields_set.intersection(_FOR_SENDING):
                 raise SettingError(key, "this is for a destination. A source is always fetched with GET.")
 
     def as_source(self) -> Download:
         return Download(self, self._client)
+
+    @classmethod
+    def source_path(cls, settings: HttpSettings) -> str:
+        return folder_for(settings)
 
     def fill(self, macros: MacroValues) -> Mapping[str, str]:
         return look_up(self._macros, macros)

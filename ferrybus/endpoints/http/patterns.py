@@ -58,7 +58,7 @@ class Url(str):
         rest = _TOKEN_OR_CHARACTER.sub(_checked, rest)
         url = cls(origin + rest)
         path, _, query = rest.partition("?")
-        parts = [each.rpartition("=")[2] for each in query.split("&")]
+        parts = [each.split("=", 1)[-1] for each in query.split("&")]
         if isinstance(given, Resolved) and holds_reference(given):
             written = re.sub(r"\$\{[^}]*\}", "\0", given.written).partition("?")[0].split("/")
             parts += (
@@ -126,7 +126,7 @@ class Filling:
         return url.origin + "".join(f"/{self._segment(each)}" for each in segments) + (whole and f"?{whole}")
 
     def _segment(self, pattern: str) -> str:
-        segment = self._filled(pattern, escaped).replace("*", escaped(self._name) or "*")
+        segment = self._filled(pattern, escaped, is_path=True).replace("*", escaped(self._name) or "*")
         # Servers undo escapes before they resolve dots.
         if segment != pattern and (not segment or {".", ".."} & {*re.split(r"[/\\;]", unquote(segment))}):
             raise Rejected(
@@ -134,12 +134,14 @@ class Filling:
             )
         return segment
 
-    def _filled(self, pattern: str, escape: Callable[[str], str]) -> str:
+    def _filled(self, pattern: str, escape: Callable[[str], str], *, is_path: bool = False) -> str:
         def fill(found: re.Match[str]) -> str:
             if not ANY_MACRO.fullmatch(found[0]):
                 return found[0].replace(PLAIN_PERCENT, "%")
             if found[0] not in self._texts:
                 raise EndpointError(f"{found[0]} was added to the settings after this file was first sent.")
-            return escape(self._texts[found[0]])
+            # The user has written the slashes of %Date:yyyy/MM%.
+            parts = self._texts[found[0]].split("/", found[0].count("/") if is_path else 0)
+            return "/".join(map(escape, parts))
 
         return _TOKEN.sub(fill, pattern)

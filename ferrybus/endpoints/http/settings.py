@@ -38,8 +38,8 @@ Name = Annotated[str, Field(min_length=1)]
 
 class HttpSettings(Settings):
     url: Annotated[Url, PlainValidator(Url.parse, json_schema_input_type=str)]
-    """Where each file is sent, or from where one is fetched. For a destination it may hold macros, and a `*` in its
-    path is the file's name."""
+    """Where each file is sent, or from where one is fetched. It may hold macros. In a destination's path, `*` is the
+    file's name."""
     method: Literal["POST", "PUT"] = "POST"
     """How a file is sent."""
     idempotent: bool | Annotated[Duration, Field(gt=0)] = False
@@ -84,7 +84,7 @@ class HttpSettings(Settings):
     proxy: ProxySettings | None = None
     """Connect through this proxy. Default: the one that `https_proxy` or `http_proxy` names."""
     max_requests: int | None = Field(None, ge=1, le=64)
-    """Requests at a time. Default: 4, and up to 16 while the server answers promptly."""
+    """Requests at a time. Default: 4, and up to 50 while the server answers promptly."""
     timeout: Annotated[Duration, Field(gt=0)] = 60
     """How long to wait for a connection, for any progress, and for the answer."""
 
@@ -132,3 +132,7 @@ class HttpSettings(Settings):
     @property
     def macros(self) -> list[str]:
         return macros_of([self.url, *self._texts])
+
+    @property
+    def macros_in_url(self) -> list[str]:
+        return list(dict.fromkeys(macros_of([self.url, *self.query.values()])))

@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.grouping import once
 from ferrybus.foundation.text import count
 from ferrybus.processing_steps import BadContent, File, StepError
@@ -112,10 +113,16 @@ def may_go_straight(run: Run, pickup: Pickup, destination: Destination) -> bool:
 def _needs_stored_copy(run: Run, destination: Destination) -> bool:
     """A write that a crash cut short is completed from it, and a message is repeated from it.
 
-    An object is there whole or not at all, so only a doubt needs its bytes, and a local source still has them then.
+    An object is there whole or not at all, and so is a request or a mail that cannot be repeated. Only a doubt
+    needs their bytes, and a local source still has them then. But steps might give a request other bytes, and so
+    another key.
     """
-    takes_objects = destination.has_folders and destination.connection.endpoint.atomic_write
-    if takes_objects and destination.settings.if_exists != "append":
+    connection, has_steps = destination.connection, run.transfer.steps or destination.steps
+    if isinstance(connection, SendingConnection) and (
+        destination.is_queue or connection.receiver.repeat_window or has_steps
+    ):
+        return True
+    if connection.endpoint.atomic_write and destination.settings.if_exists != "append":
         return run.transfer.source.connection.is_remote
     return destination.writes_in_place
 

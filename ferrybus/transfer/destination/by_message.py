@@ -39,7 +39,7 @@ class ByMessage(Publisher):
         except FerrybusError as error:
             may_have_gone = may_have_happened(error)
             if may_have_gone and not self.staged.window:
-                return Finding("unclear", str(error).rstrip("."))
+                return Finding("unclear", str(error).rstrip("."), refusal=error)
             if may_have_gone or found.what != "staged":
                 raise
             return Finding("unpublished", refusal=self._blame(error))
@@ -65,13 +65,14 @@ class ByMessage(Publisher):
 
     def _outgoing(self) -> Outgoing:
         run, pickup, delivery, staged = self.run, self.pickup, self.delivery, self.staged
-        assert delivery.planned, "messages always go by way of the content store"
+        payload = self.payload or (delivery.planned and from_plan(run, pickup, delivery.planned))
+        assert payload, "a message that can be repeated goes by way of the content store"
         return Outgoing(
             f"ferrybus-{run.hidden.log}-{pickup.id}-{delivery.key}",
             staged.path,
             staged.size,
             staged.sha256,
-            from_plan(run, pickup, delivery.planned).chunks,
+            payload.chunks,
             staged.properties,
             **pickup.envelope._asdict(),
         )

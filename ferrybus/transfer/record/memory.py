@@ -1,7 +1,7 @@
 """What one run of a transfer leaves for the next, besides events. It is a mark, so an idle run adds no history."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -30,6 +30,8 @@ class Memory:
     """When a run first saw each path that is still not ready."""
     stale_markers: dict[str, list[str]] = field(default_factory=dict)
     """By path, the versions of a waiting file and of its marker when that first seemed to be the older."""
+    notes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Those of its endpoints without folders, by connection and address."""
     restored_at: float | None = None
     """The log was restored then, and the files that were in the source have yet to be held."""
 

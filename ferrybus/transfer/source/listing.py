@@ -176,6 +176,9 @@ async def _list_folder(listing: Listing, wanted: Wanted, folder: str, subfolder:
         if not subfolder and not macros_in(listing.source.settings.path):
             raise
     except EndpointError as error:
+        # Web servers refuse a date without a file in many ways, and that must not hold up today's for ever.
+        if isinstance(error, Denied) and not listing.source.has_folders and folder != listing.scopes[0].root:
+            return
         if not subfolder or (isinstance(error, Passing | LoginFailed) and not isinstance(error, Unmounted)):
             raise
         listing.problems[folder] = str(error)

@@ -3,6 +3,7 @@
 import json
 import time
 from datetime import datetime, timedelta
+from itertools import accumulate
 
 import pytest
 
@@ -143,13 +144,39 @@ def test_retry_after_is_waited_for(api, sending):
     assert "trying again in 0.3 s" in world.events("file.retrying")[0].message
 
 
-def test_a_long_retry_after_is_left_to_a_later_run(api, sending):
+def test_a_long_retry_after_is_left_to_a_run_after_it(api, sending, monkeypatch):
     api.script = [Then(429, {"Retry-After": "7200"})]
     world = sending()
     world.will_produce("b.txt", PAYMENT)
     result = one_file(world)
     assert (len(api.requests), result.in_doubt, result.delivered) == (1, [], [])
     assert datetime.fromisoformat(result.retry_at) > clock.now() + timedelta(minutes=119)
+    assert "to be left alone until" in world.run().failed[0]["error"]
+    assert len(api.requests) == 1
+    later = clock.now() + timedelta(minutes=121)
+    monkeypatch.setattr(clock, "now", lambda: later)
+    assert len(world.run().delivered) == 2
+
+
+def test_in_doubt_resend_sends_again_in_the_same_run(api, sending):
+    api.script = [Then(500)]
+    assert len(one_file(sending().configure(in_doubt="resend")).delivered) == 1
+
+
+def test_a_file_in_doubt_can_be_sent_again_after_its_source_is_replaced(api, sending):
+    api.script = [Then(500)]
+    one_file(world := sending())
+    world.source.put("a.txt", b"newer")
+    world.resolve("resend")
+    world.drain()
+    assert sorted(each.body for each in api.requests) == [b"newer", PAYMENT, PAYMENT]
+    assert len({each.headers["Idempotency-Key"] for each in api.requests}) == 2
+
+
+def test_no_more_files_are_at_risk_of_doubt_than_max_requests(api, sending):
+    many_files(world := sending(max_requests=3, direct=True), 30)
+    changes = [{"file.staged": 1, "file.delivered": -1}.get(each.type, 0) for each in world.events()]
+    assert max(accumulate(changes)) == 3
 
 
 def test_a_server_that_is_down_puts_nothing_in_doubt(sending):
@@ -237,6 +264,24 @@ def test_no_secret_reaches_the_log(api, sending, monkeypatch):
     assert api.requests[0].target.endswith("/s3cret-path?key=s3cret-query")
     assert "s3cret" not in repr([(each.message, each.data) for each in world.events()])
     assert len(world.events("file.delivered")[0].data["answer"]["body"]) <= 1000
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        r"s3c\/r+\u00e9t==",
+        r"s3c/r\u002B\u00E9t\u003d\u003d",
+        "s3c%2fr%2b%c3%a9t%3d%3d",
+        "s3c&#x2F;r &eacute;t==",
+    ],
+    ids=["php", "dotnet", "url", "html"],
+)
+@pytest.mark.parametrize("place", [{"query": {"k": "${KEY}"}}, {"suffix": "?k=${KEY}"}], ids=["query", "url"])
+def test_a_secret_is_starred_out_however_the_server_escapes_it(api, sending, monkeypatch, echo, place):
+    monkeypatch.setenv("KEY", "s3c/r+ét==")
+    api.script = [Then(200, body=f"got {echo}.".encode())]
+    one_file(world := sending(direct=True, **place))
+    assert world.events("file.delivered")[0].data["answer"]["body"] == "got ********."
 
 
 def test_check_states_the_guarantee_and_posts_nothing(api, sending, capsys):

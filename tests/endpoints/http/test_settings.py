@@ -57,7 +57,8 @@ def test_a_mistake_in_a_destination_is_named(tmp_path, settings, complaint):
     [
         (f"{URL}, after: delete", "only read"),
         (f"{URL}, method: PUT", "for a destination"),
-        ("url: 'https://erp.example/%Date%'", "no value in a source"),
+        ("url: 'https://erp.example/%Guid%'", "no value in a source"),
+        (f"{URL}, headers: {{Day: '%Date%'}}", "only in 'url' and 'query'"),
     ],
 )
 def test_a_mistake_in_a_source_is_named(tmp_path, settings, complaint):
@@ -65,13 +66,8 @@ def test_a_mistake_in_a_source_is_named(tmp_path, settings, complaint):
         load(tmp_path, source=f"type: http, {settings}")
 
 
-@pytest.mark.parametrize(
-    ("setting", "complaint"), [("path: in", "for folders"), ("bandwidth: 1MB", "cannot be slowed")]
-)
-def test_a_connections_setting_that_would_do_nothing_is_refused(tmp_path, setting, complaint):
-    with pytest.raises(ConfigError, match=complaint):
+def test_a_connections_path_is_refused(tmp_path):
+    with pytest.raises(ConfigError, match="for folders"):
         load(
-            tmp_path,
-            source="connection: erp",
-            more=f"connections:\n  erp: {{type: http, {URL}, {setting}}}\n",
+            tmp_path, source="connection: erp", more=f"connections:\n  erp: {{type: http, {URL}, path: in}}\n"
         )

@@ -1,17 +1,22 @@
 """A URL as a source."""
 
+import gzip
+import json
 import os
 import uuid
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from ferrybus.endpoints.bandwidth import Bandwidth
 from ferrybus.endpoints.http import download
 from ferrybus.foundation import clock
+from ferrybus.transfer.source import listing
 from tests.support.api import Inbox, Then
 from tests.support.world import LONG_AGO, World
 
 LARGE = download.ALWAYS_COMPARED + 1
+GZIP = {"Content-Encoding": "gzip"}
 
 
 @pytest.fixture
@@ -97,6 +102,9 @@ def test_a_redirect_takes_no_login_to_another_server(api, fetching):
         (Then(302, {"Location": "/again"}), "redirects over 5 times"),
         (Then(302, {"Location": "http://127.0.0.1:1/"}), "not protected by TLS"),
         (Then(200, body=bytes(2000)), "max_size"),
+        (Then(200, GZIP, gzip.compress(bytes(2000))), "max_size"),
+        (Then(200, GZIP, gzip.compress(b"whole")[:-4]), "cut off"),
+        (Then(200, {"Content-Encoding": "br"}, b"?"), "compresses it unasked"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -105,3 +113,70 @@ def test_what_is_not_the_file_fails_the_run(api, fetching, answer, complaint):
     world = fetching(direct=False, max_size="1KB")
     assert complaint in world.run().errors[0]
     assert world.destination.names() == []
+
+
+def test_gzip_that_was_not_asked_for_is_unpacked(api, fetching):
+    api.usually = Then(200, GZIP, gzip.compress(bytes(3_000_000)) + gzip.compress(b"end"))
+    assert fetched(fetching()) == [bytes(3_000_000) + b"end"]
+
+
+@pytest.mark.parametrize("framing", [{}, {"Content-Length": None}], ids=["length", "none"])
+def test_a_later_run_asks_for_a_large_file_only_if_its_etag_has_changed(api, fetching, framing):
+    api.usually = Then(200, {"ETag": '"1"'} | framing, b"1" * LARGE)
+    assert len(fetched(world := fetching())) == 1
+    api.script, api.requests = [Then(304)], []
+    assert fetched(world) == []
+    assert [each.headers["If-None-Match"] for each in api.requests] == ['"1"']
+    api.usually = Then(200, {"ETag": '"2"'} | framing, b"2" * LARGE)
+    assert fetched(world) == [b"2" * LARGE]
+
+
+def at(monkeypatch, day):
+    monkeypatch.setattr(clock, "now", lambda: datetime(2031, 5, day, 12, tzinfo=UTC))
+
+
+def test_each_date_has_its_own_file_and_gets_a_last_look(api, fetching, monkeypatch):
+    (folder := api.files / "2031/05").mkdir(parents=True)
+    world = fetching("/dav/%Date:yyyy/MM%/rates_%Day%.csv", direct=False, query={"to": "%Date+1d%"})
+    at(monkeypatch, 1)
+    assert fetched(world) == []
+    for name in ("rates_01.csv", "rates_02.csv"):
+        (folder / name).write_bytes(b"same")
+    at(monkeypatch, 2)
+    world.run()
+    assert world.destination.names() == ["rates_01.csv", "rates_02.csv"]
+    assert len(fetched(world)) == 2
+    assert fetched(world) == []
+
+
+def test_a_past_date_that_is_refused_does_not_hold_up_todays(api, fetching, monkeypatch):
+    world, api.usually = fetching("/%Day%.csv"), Then(403)
+    at(monkeypatch, 1)
+    assert "403" in world.run().errors[0]
+    at(monkeypatch, 2)
+    monkeypatch.setattr(listing, "looks_at_once", lambda _: 1)
+    api.script = [Then(200, body=b"today")]
+    assert fetched(world) == [b"today"]
+
+
+def test_a_download_keeps_to_the_bandwidth_and_is_counted_once(api, fetching, monkeypatch):
+    api.usually, world, taken = Then(200, body=bytes(5000)), fetching(), []
+
+    async def take(_, size):
+        taken.append(size)
+
+    monkeypatch.setattr(Bandwidth, "take", take)
+    config = json.loads(world.config.read_text())
+    config["connections"] = {"bank": world.source.settings | {"bandwidth": "100KB"}}
+    config["transfers"]["job"]["source"] = {"connection": "bank"}
+    world.config.write_text(json.dumps(config))
+    assert len(fetched(world)) == 1
+    assert world.run().delivered == []  # which downloads it again, and does not read it
+    assert sum(taken) == 10_000
+
+
+def test_retry_after_holds_for_later_runs(api, fetching):
+    api.usually, world = Then(429, {"Retry-After": "7200"}), fetching()
+    world.run()
+    assert "to be left alone until" in world.run().errors[0]
+    assert len(api.requests) == 1
