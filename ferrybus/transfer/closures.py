@@ -1,5 +1,6 @@
 """What a run does about connections that are closed or paused: its files wait, and the log says for what."""
 
+from ferrybus.bus.events import Event
 from ferrybus.endpoints.closures import Closed, Closure, in_words
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.definition import Transfer
@@ -59,19 +60,24 @@ def awaited(run: Run) -> list[Closure]:
     return [found[name] for name in sorted(found)]
 
 
-async def record_awaited(run: Run, closures: list[Closure]) -> None:
+async def record_awaited(run: Run, closures: list[Closure], *, saw_source: bool) -> None:
     """Only changes, so the polls during a closure write nothing."""
     journal, stream = run.journal, stream_name(run.transfer.id, "closed")
     before, data = journal.ledger.closed, {"closures": [each.as_data() for each in closures]}
     if closures and (before is None or before.data != data):
         message = f"at its last run, {in_words(closures, 'was')}"
         event = journal.event("transfer.waiting", message, data, stream=stream, effect="snapshot")
-    elif before and not closures:
+    elif before and not closures and (saw_source or not _left_at_source(run, before)):
         message = "nothing waits for a connection any more"
         event = journal.event("transfer.continued", message, stream=stream, effect="close")
     else:
         return
     await journal.commit(event)
+
+
+def _left_at_source(run: Run, waiting: Event) -> bool:
+    source, names = run.transfer.source, {each["connection"] for each in waiting.data["closures"]}
+    return source.is_queue or source.connection.name in names
 
 
 def _in_force(run: Run) -> dict[str, Closure]:

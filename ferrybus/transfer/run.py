@@ -89,8 +89,8 @@ async def run_transfer(
             await _record_health(run, result)
         closures = awaited(run)
         result.waits_for = [each.as_data() for each in closures]
-        if closures or not (why_stopped or isinstance(feed, RecoveryOnly)):
-            await record_awaited(run, closures)
+        if closures or not why_stopped:
+            await record_awaited(run, closures, saw_source=not isinstance(feed, RecoveryOnly))
         await keep_notes(run)
         result.seconds = time.monotonic() - started
         await _conclude(run, result)

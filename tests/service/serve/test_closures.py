@@ -97,6 +97,7 @@ def test_what_was_asked_for_by_hand_goes_at_the_opening_and_a_replay_takes_no_ne
     project.ferrybus("resume", "bank")
     served.wait_for("routine.finished", 2, routine="replayed")
     eventually(lambda: project.names("bank") == ["button.txt", "command.txt", "replayed.txt"])
+    eventually(lambda: project.ferrybus("status").out == "Nothing needs attention.\n")
 
 
 def test_a_continuous_transfer_that_joins_a_paused_group_is_not_started(project):
