@@ -15,6 +15,7 @@ connections:
 templates:
   feed:
     retain: 90d
+    schedule: {at: "06:00", from: 2090-01-01}
     duplicates: 7d
     source: {type: file, path: "${FERRYBUS_ENV}/in", after: keep}
     destination: {connection: bank}
@@ -103,6 +104,9 @@ def test_in_a_browser_inherited_values_are_hints_and_are_not_saved(project, path
         page.goto(f"{console.url}/configuration/transfers/pay")
         expect(field(page, "source/path")).to_have_attribute(
             "placeholder", "'${FERRYBUS_ENV}/in' (from feed)"
+        )
+        expect(page.locator("section", has_text="When it starts by itself").last).to_contain_text(
+            "from: 2090-01-01 (from feed)"
         )
         field(page, "source/match").fill("*.xml")
         save(page)

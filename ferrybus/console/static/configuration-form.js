@@ -33,8 +33,12 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed, inF
 
   // A template's value is only ever a hint in an empty field, so that it is never saved as the item's own.
   const firstLike = root.value?.like;
-  const inherited = new Map(inForce.filter((each) => each.template).map((each) => [idOf(each.keys), `${each.yaml} (from ${each.template})`]));
-  const hint = (slot) => (slot.get() === null ? "removed (null)" : root.value?.like === firstLike && inherited.get(idOf(slot.path))) || "";
+  function inherited(path) {
+    const found = inForce.filter((each) => each.template && path.every((key, index) => key === each.keys[index]));
+    const values = found.map((each) => [each.keys.slice(path.length).join("."), each.yaml].filter(Boolean).join(": "));
+    return found.length > 0 && `${values.join(", ")} (from ${[...new Set(found.map((each) => each.template))].join(", ")})`;
+  }
+  const hint = (slot) => (slot.get() === null ? "removed (null)" : root.value?.like === firstLike && inherited(slot.path)) || "";
   const isPartial = () => kind === "templates" || Boolean(root.value?.like);
 
   // A slot is a place in the value. Emptying one removes its key, and then an empty parent's.
@@ -294,7 +298,7 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed, inF
     if (["object", "objects", "schedule", "named", "routes"].includes(field.widget)) {
       const isTop = slot.path.length === 1 && ["routines", "transfers", "templates"].includes(kind);
       const className = `part whole ${isTop ? "card" : field.widget === "object" ? "entry" : ""}`;
-      made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), help(slot.get() == null && hint(slot)), control);
+      made = element("section", { className }, element(isTop ? "h2" : "h3", {}, title), help(field.about), help((slot.get() === null || (slot.get() === undefined && field.widget !== "object")) && hint(slot)), control);
     } else {
       const label = element("label", { htmlFor: idOf(slot.path) }, title, field.required && !isPartial() && element("span", { className: "needed" }, " required"));
       const isWide = ["long", "after", "map", "when"].includes(field.widget) || (field.names && isTicked(field)) || ["sql", "filter"].includes(field.key);

@@ -149,7 +149,7 @@ class Editor:
             await asyncio.shield(
                 self._save(snapshot, proposal, save_as or "")
             )  # never written but unrecorded
-        return Review(proposal.summary, mistakes, shown, proposal.notes, saves)
+        return Review(proposal.summary, mistakes, shown, proposal.notes if proposal.changes else [], saves)
 
     async def _save(self, snapshot: Snapshot, proposal: Proposal, by: str) -> None:
         await keep_version(self._storage, snapshot.files)
