@@ -38,14 +38,13 @@ def log(options: Namespace) -> int:
 
 
 def _address(home: Home) -> str:
-    if home.log is None:
-        return str(home.state)
     asyncio.run(_require_own_log(home))
-    return home.log.reveal()
+    return home.log.reveal() if home.log else str(home.state)
 
 
 async def _require_own_log(home: Home) -> None:
-    async with open_storage(home, create=False):
+    """An environment claims a new log first, or the event would make it one that was used without any."""
+    async with open_storage(home, create=bool(home.environment)):
         pass
 
 

@@ -60,6 +60,7 @@ def assert_refused(project, words, *arguments):
         ["pause", "pay"],
         ["backup"],
         ["events"],
+        ["log", "a trial"],
         ["serve"],
     ):
         outcome = project.ferrybus(*command, *arguments)
@@ -99,6 +100,8 @@ def test_an_included_file_adds_to_an_environment_of_the_main_file(project):
     first, second = mistakes(project, None)
     assert first == "more.yaml:2: the main file has no environment 'tset'. Did you mean 'test'?"
     assert second.startswith("more.yaml:3: 'state' belongs in the main file")
+    project.write("more.yaml", "environments: {test: {connections: {bank: {path: x}}}}")
+    assert mistakes(project, None)[0].endswith("at ferrybus.yaml:18. Put both in one place.")
 
 
 def test_mail_and_single_settings_follow_the_same_rule(project):
@@ -314,6 +317,11 @@ def test_only_the_environment_that_names_its_sources_adopts_an_existing_state(bo
     assert both.ferrybus("adopt-state", "--env", "north").code == 0
 
 
+def test_an_event_from_a_shell_claims_a_new_log(both):
+    assert both.ferrybus("log", "first", "--env", "live").code == 0
+    assert "first" in both.ferrybus("events", "--env", "live").out
+
+
 def test_live_can_take_back_a_state_that_test_was_first_to_use(both):
     both.write("ferrybus.yaml", ONE_STATE)
     assert both.ferrybus("pause", "pay", "--env", "test").code == 0
@@ -343,6 +351,22 @@ def test_a_copied_state_cannot_use_the_live_postgresql(both):
     assert_refused(both, "belongs to the environment 'live'", "--env", "test")
     shutil.rmtree(both / "test-state")
     assert_refused(both, "belongs to the environment 'live'", "--env", "test")
+
+
+@pytest.mark.slow
+def test_nodes_of_one_environment_share_a_log_that_another_cannot_join(both):
+    url = both.write("url", empty_log())
+    text = f"log: '${{file:{url}}}'\ncontent: store\n{ONE_STATE}".replace(
+        "connections:", f"connections:\n  store: {{type: file, path: {both / 'store'}}}", 1
+    )
+    (both / "store").mkdir()
+    both.write("ferrybus.yaml", text)
+    both.write("second/ferrybus.yaml", text)
+    second = ("-c", "second/ferrybus.yaml", "--env")
+    assert both.ferrybus("run", "pay", "--env", "live").code == 0
+    assert "belongs to the environment 'live'" in both.ferrybus("serve", *second, "test").err
+    assert both.ferrybus("pause", "pay", *second, "live").code == 0
+    assert "paused" in both.ferrybus("run", "pay", "--env", "live").err
 
 
 @pytest.mark.slow

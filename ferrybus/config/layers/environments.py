@@ -11,6 +11,7 @@ from ferrybus.foundation.validation import drop_empty_values, unknown_key
 from ferrybus.foundation.yaml_file import Section, shown_path
 
 KEY = "environments"
+_TWICE = "Put both in one place."
 
 
 class EnvironmentSettings(Settings):
@@ -94,10 +95,10 @@ class EnvironmentReader(SectionReader):
             elif key in self._top_keys:
                 self._complain(where, f"'{key}' belongs in the main file. Move it there.")
             elif key == "smtp":  # it is its own only item
-                self._collect(overlay.items.setdefault(key, Section(where)), section.split({key})[0])
+                self._collect(overlay.items.setdefault(key, Section(where)), section.split({key})[0], _TWICE)
             elif key in self._kinds:
                 items = overlay.items.setdefault(key, Section(where))
-                self._collect(items, self._as_section(value, where, key))
+                self._collect(items, self._as_section(value, where, key), _TWICE)
             elif key == "include":
                 self._complain(
                     where, "every environment reads the same files. Move 'include' to the top level."

@@ -24,12 +24,12 @@ class SectionReader:
         self._folder = folder
         self._problems = problems
 
-    def _collect(self, collected: Section, section: Section | None) -> None:
+    def _collect(self, collected: Section, section: Section | None, if_twice: str = "Rename one.") -> None:
         for name, node in (section or {}).items():
             assert section
             if name in collected:
                 self._complain(
-                    section.where(name), f"'{name}' is also defined at {collected.where(name)}. Rename one."
+                    section.where(name), f"'{name}' is also defined at {collected.where(name)}. {if_twice}"
                 )
                 continue
             try:
