@@ -2,20 +2,21 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from ferrybus.bus.events import Event
-from ferrybus.bus.store import LogError, LogStore
-from ferrybus.endpoints.closures import Closed
+from ferrybus.bus.store import LogError
+from ferrybus.endpoints.closures import Closed, Closure
 from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.threads import DaemonThread, has_ended
 from ferrybus.log_addins.base import Addin, Unavailable
-from ferrybus.transfer.pauses import paused_connections
 
 _CLOSE_SECONDS = 2.0
+
+PausedConnections = Callable[[], Awaitable[Mapping[str, Closure]]]
 
 
 class Overdue(Unavailable):
@@ -30,9 +31,9 @@ class AddinHost:
     batch_size: int
     gather_for: float
 
-    def __init__(self, time_limit: float, log: LogStore | None = None) -> None:
-        """With a `log`, the addin gets no events while one of its connections is paused."""
-        self.time_limit, self._log = time_limit, log
+    def __init__(self, time_limit: float, paused: PausedConnections | None = None) -> None:
+        """The addin gets no events while one of its connections is `paused`."""
+        self.time_limit, self._paused = time_limit, paused
         self._connections: list[str] = []
         self._done_late: set[str] = set()  # ids, from a call that succeeded after its time limit
         self._overdue: tuple[Future[Any], set[str]] | None = None  # with the ids of its events
@@ -87,7 +88,7 @@ class AddinHost:
 
     async def _require_no_pause(self) -> None:
         try:
-            paused = await paused_connections(self._log) if self._log and self._connections else {}
+            paused = await self._paused() if self._paused and self._connections else {}
         except LogError as error:  # which must not count against the events
             raise Unavailable(str(error)) from error
         if closures := [paused[each] for each in self._connections if each in paused]:

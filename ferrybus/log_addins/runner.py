@@ -17,7 +17,7 @@ from ferrybus.foundation.text import count
 from ferrybus.log_addins import records
 from ferrybus.log_addins.base import Unavailable
 from ferrybus.log_addins.feeding import LOOK_AHEAD, TRIES, Feeder, Round
-from ferrybus.log_addins.host import AddinHost
+from ferrybus.log_addins.host import AddinHost, PausedConnections
 from ferrybus.log_addins.settings import Subscription
 
 _MOST_CHARACTERS = 16 * 2**20  # in the events that wait for one call
@@ -28,11 +28,13 @@ _IDLE_SECONDS = 10.0  # a request is an event too, so it ends this wait
 
 
 @asynccontextmanager
-async def open_runner(log: LogStore, subscription: Subscription) -> AsyncIterator["Runner"]:
+async def open_runner(
+    log: LogStore, subscription: Subscription, paused: PausedConnections | None = None
+) -> AsyncIterator["Runner"]:
     """Raises LeaseHeld if another process is running this addin."""
     async with exclusive_writer(log, records.key_of(subscription.name)) as writer:
         health = Health(log, "addin", subscription.name, writer.lease)
-        host = AddinHost(subscription.settings.time_limit, log)
+        host = AddinHost(subscription.settings.time_limit, paused)
         try:
             try:
                 await host.start(subscription.create)

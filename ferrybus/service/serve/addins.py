@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 
 from ferrybus.bus.store import LeaseHeld, LogStore
@@ -12,6 +13,7 @@ from ferrybus.foundation.redaction import explain
 from ferrybus.foundation.waiting import back_off, wait_for_stop
 from ferrybus.log_addins.runner import open_runner
 from ferrybus.log_addins.settings import Subscription
+from ferrybus.transfer.pauses import paused_connections
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 
@@ -25,7 +27,9 @@ async def catch_up(
         try:
             async with (
                 asyncio.timeout(seconds),
-                open_runner(log, config.subscription(name, log.log_id)) as runner,
+                open_runner(
+                    log, config.subscription(name, log.log_id), partial(paused_connections, log)
+                ) as runner,
             ):
                 return await runner.catch_up()
         except LeaseHeld:
@@ -46,7 +50,7 @@ async def keep_addin_running(
     while not stop.is_set():
         pause = _FIRST_PAUSE
         try:
-            async with open_runner(log, subscription) as runner:
+            async with open_runner(log, subscription, partial(paused_connections, log)) as runner:
                 failures = count()
                 await runner.follow(tail, stop)
         except LeaseHeld:
