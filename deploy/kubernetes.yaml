@@ -4,7 +4,7 @@
 #   kubectl create configmap ferrybus --from-file=ferrybus.yaml
 #   kubectl create secret generic ferrybus --from-literal=FERRYBUS_LOG=postgresql://...
 # ferrybus.yaml is as in docs/how-to/cluster.md, with `state: /var/lib/ferrybus/state`, `console.listen: 0.0.0.0:8642`
-# and the ingress's network under `console.trusted_proxies`.
+# and the ingress's network under `console.trusted_proxies`. Only the console's port is exposed, and none for mailboxes.
 apiVersion: apps/v1
 kind: StatefulSet  # for lasting names: a killed node is listed as lost until its name is in use again
 metadata:
