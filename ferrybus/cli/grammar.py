@@ -77,9 +77,7 @@ def _declare_setup(command: _Commands) -> None:
     add("names", metavar="NAME", nargs="*", help="a transfer, or a glob such as 'bank-*' (default: all)")
     add("--update", action="store_true", help="write the expected files that are missing or differ")
     add("--junit", metavar="FILE", type=Path, help="also write the results there, as JUnit XML")
-    add = command(
-        "explain", "explain:explain", "show an item as it ends up, and where each value was written"
-    )
+    add = command("explain", "explain:explain", "show an item's final settings, and where each was written")
     add("name", metavar="NAME", help="a transfer, template, connection or other named item")
     command("schema", "setup:schema", "print the configuration's JSON Schema, for editors")
     command("plugins", "setup:plugins", "list the plug-in types that can be used")
@@ -238,11 +236,13 @@ def _declare_log(command: _Commands) -> None:
         help="its source name or delivered name, a glob, its id, its SHA-256, or a value: order=17",
     )
 
-    add = command("monitor", "monitor:monitor", "run the monitors once, and send the mail that waits")
+    add = command(
+        "monitor", "monitor:monitor", "run the monitors once, and send the mail and notices that wait"
+    )
     add("name", metavar="NAME", nargs="?", help="only this monitor")
-    add("--dry-run", action="store_true", help="show the mail, and change nothing")
+    add("--dry-run", action="store_true", help="show the mail and notices, and change nothing")
 
-    add = command("mail", "monitor:mail", "list the mail that waits, try it again, or drop it")
+    add = command("mail", "monitor:mail", "list the mail and notices that wait, retry them, or drop them")
     add("action", choices=["list", "retry", "drop"])
     add("id", metavar="ID", nargs="?", help="as `status` shows it, or all")
 
@@ -273,7 +273,7 @@ def _declare_log(command: _Commands) -> None:
 
 def _declare_service(command: _Commands) -> None:
     """Commands for the service and its workers and its console."""
-    about = "run the schedules, continuous transfers, inputs, addins, monitors and console until stopped"
+    about = "run the schedules, continuous transfers, inputs, addins, monitors, mailboxes and console"
     add = command("serve", "serve:serve", about, json=False)
     add("--node", metavar="NAME", type=_node_name, help="the name of this service (default: the host's)")
     about = "the console's address (default: $FERRYBUS_LISTEN, else console.listen, else 127.0.0.1:8642)"
@@ -358,7 +358,7 @@ def _declare_upkeep(command: _Commands) -> None:
 
     command("start-afresh", "state:start_afresh", "start a new log in place of one that is lost")
     add = command(
-        "adopt-state", "state:adopt_state", "let a copied, moved or replaced state go on with its work"
+        "adopt-state", "state:adopt_state", "accept a copied or moved state, or give it to an environment"
     )
     add("--former-env", metavar="NAME", help="the state's environment, if that has been renamed or removed")
 
