@@ -362,6 +362,7 @@ class Connection:
         if isinstance(fault, LoginFailed) and self.refused_at is None:
             self.refused_at, self.refusals = time.monotonic(), self.refusals + 1
         who = self.name or show_place(self.address, "").removesuffix("/~/")
+        who = who if self.name or path != self.address else ""
         placed = type(fault)(f"{who}: cannot {verb} {path}: {fault}".removeprefix(": "))
         placed.connection, placed.retry_after = self.label, fault.retry_after
         return placed

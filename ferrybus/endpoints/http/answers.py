@@ -20,6 +20,7 @@ _KEPT, _SHOWN = 1000, 200  # characters: in the event's data, and in its message
 _READ = 8192  # well beyond what is kept, so that no secret is cut in two before it is starred out
 _SECONDS_FOR_BODY = 5
 _LONGEST_RETRY_AFTER = 86400
+_PAUSE_AFTER_429 = 1.0  # if it names none. Or the next files meet the same limit, and each halves the window.
 _SECRET_SOUNDING = re.compile(
     r"""(?i)((?:passw|secret|token|authorization|cookie|signature|api[_-]?key)[\w-]{0,30}+["']?\s{0,9}[:=>]\s{0,9}"""
     r"""|[?&]sig=)(?:"[^"]*"?|'[^']*'?|[^\s&<,;"']+)"""
@@ -123,7 +124,9 @@ def refusal_in(said: Said) -> EndpointError:
 
 
 def asking_to_wait(error: EndpointError, said: Said) -> EndpointError:
-    error.retry_after = said.retry_after or 0
+    error.retry_after = (
+        _PAUSE_AFTER_429 * (said.status == 429) if said.retry_after is None else said.retry_after
+    )
     return error
 
 

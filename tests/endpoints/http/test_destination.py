@@ -8,7 +8,7 @@ from itertools import accumulate
 import pytest
 
 from ferrybus.cli.main import execute
-from ferrybus.endpoints.http import wire
+from ferrybus.endpoints.http import answers, wire
 from ferrybus.foundation import clock
 from tests.support.api import Then
 from tests.support.certificates import Certificate
@@ -144,6 +144,13 @@ def test_retry_after_is_waited_for(api, sending):
     assert "trying again in 0.3 s" in world.events("file.retrying")[0].message
 
 
+def test_a_429_without_retry_after_pauses_the_other_files_too(api, sending, monkeypatch):
+    monkeypatch.setattr(answers, "_PAUSE_AFTER_429", 1000)
+    api.script = [Then(429)]
+    assert many_files(sending(), 3).delivered == []
+    assert len(api.requests) == 1
+
+
 def test_a_long_retry_after_is_left_to_a_run_after_it(api, sending, monkeypatch):
     api.script = [Then(429, {"Retry-After": "7200"})]
     world = sending()
@@ -182,6 +189,7 @@ def test_no_more_files_are_at_risk_of_doubt_than_max_requests(api, sending):
 def test_a_server_that_is_down_puts_nothing_in_doubt(sending):
     result = one_file(sending(url=f"https://127.0.0.1:{free_port()}/"))
     assert "cannot connect" in result.failed[0]["error"]
+    assert result.failed[0]["error"].count("https://") == 1
     assert not result.in_doubt
 
 

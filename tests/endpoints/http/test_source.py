@@ -146,7 +146,8 @@ def test_each_date_has_its_own_file_and_gets_a_last_look(api, fetching, monkeypa
     world.run()
     assert world.destination.names() == ["rates_01.csv", "rates_02.csv"]
     assert len(fetched(world)) == 2
-    assert fetched(world) == []
+    at(monkeypatch, 3)
+    assert fetched(world) + fetched(world) == []
 
 
 def test_a_past_date_that_is_refused_does_not_hold_up_todays(api, fetching, monkeypatch):
