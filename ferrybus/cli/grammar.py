@@ -17,7 +17,8 @@ _USER_ROLES = ("viewer", "operator", "admin")
 _SCOPES = ("read", "metrics", "operate", "content", "events", "configure", "administer")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(first_word: str = "") -> argparse.ArgumentParser:
+    """If the command line's `first_word` is a command, those after its group are left out, for a quicker start."""
     parser = argparse.ArgumentParser(
         prog="ferrybus",
         description="Crash-safe file transfers from YAML, on an event log. New here? Try `ferrybus demo`.",
@@ -34,6 +35,8 @@ def build_parser() -> argparse.ArgumentParser:
         _declare_audit,
     ):
         declare(commands)
+        if first_word in commands:
+            break
     return parser
 
 
@@ -50,6 +53,9 @@ class _Commands:
         if json:
             sub.add_argument("--json", action="store_true", help="print one JSON object a line")
         return sub.add_argument
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._commands.choices
 
     def parser(self, name: str) -> argparse.ArgumentParser:
         return self._commands.choices[name]

@@ -43,7 +43,7 @@ def _load_for_good(module: str) -> ModuleType:
 
 def execute(arguments: list[str], load: Callable[[str], ModuleType] = importlib.import_module) -> int:
     """Carry out a command line, and return its exit code. A command may be a coroutine function."""
-    parser = build_parser()
+    parser = build_parser(*arguments[:1])
     config = Path(os.environ.get("FERRYBUS_CONFIG") or "ferrybus.yaml")
     options = parser.parse_args(arguments, argparse.Namespace(config=config, env=chosen_environment()))
     if options.command is None:

@@ -12,7 +12,6 @@ from ferrybus.config.files import ConfigFiles
 from ferrybus.config.home import Home
 from ferrybus.config.layers.environments import EnvironmentReader
 from ferrybus.config.layers.items import TEMPLATES, LayeredItems
-from ferrybus.config.layers.sharing import Sharing
 from ferrybus.config.model import (
     DEFAULT_FILE,
     AddinConfig,
@@ -74,6 +73,8 @@ def _read_config(
     root = loader.read()
     loader.as_read.add_beside()
     if overlay := loader.layered.overlay:
+        from ferrybus.config.layers.sharing import Sharing  # most configurations have no environments
+
         problems += Sharing(loader.layered, overlay, loader.environments.base, loader.main.parent).problems()
     VAULT.set(Vault(loader.main.parent, root.state_folder))
     smtp, monitors = loader.mail.read()

@@ -6,6 +6,7 @@ from textwrap import dedent
 
 import pytest
 
+from ferrybus.cli.grammar import build_parser
 from ferrybus.cli.main import execute
 from tests.support.project import config
 
@@ -13,6 +14,7 @@ HEAVY = """
     aioftp aiokafka aiosmtplib apprise argon2 asyncssh azure botocore charset_normalizer cryptography email.policy
     fastapi faust h11 holidays httpcore httpx jinja2 liquid lxml paramiko psutil psycopg pyrage regex rich smbprotocol
     uvicorn watchfiles
+    ferrybus.config.checks.mailboxes ferrybus.config.layers.sharing ferrybus.log_addins.runner
 """
 WATCHED_RUN = """
 import gc, sys
@@ -58,6 +60,16 @@ def test_help_lists_the_commands(capsys):
     with pytest.raises(SystemExit):
         execute(["--help"])
     assert "check the log's invariants" in capsys.readouterr().out
+
+
+def test_a_command_is_parsed_the_same_without_the_later_ones():
+    def commands(*first_word):
+        return build_parser(*first_word)._subparsers._group_actions[0].choices
+
+    whole = commands()
+    assert len(commands("run")) < len(whole) == len(commands("no-such-command"))
+    for name, parser in whole.items():
+        assert commands(name)[name].format_help() == parser.format_help()
 
 
 def test_a_run_closes_the_log(project):

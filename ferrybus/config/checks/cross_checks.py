@@ -7,7 +7,6 @@ from typing import Literal
 from ferrybus.config.checks.elsewhere import Elsewhere
 from ferrybus.config.checks.excuses import is_excused
 from ferrybus.config.checks.mail import check_monitor, check_smtp
-from ferrybus.config.checks.mailboxes import check_mailboxes
 from ferrybus.config.checks.places import (
     check_copies,
     check_home_folders,
@@ -152,6 +151,8 @@ def _checked(
     if only is None or with_console:
         problems += _check_console(config)
     if only is None or with_mailboxes:
+        from ferrybus.config.checks.mailboxes import check_mailboxes  # a run starts sooner without it
+
         problems += check_mailboxes(config)
     if problems:
         raise ConfigError(problems)

@@ -19,7 +19,6 @@ from ferrybus.routines.openings import note_awaited
 from ferrybus.routines.records import drop_retry
 from ferrybus.service.operations.results import RoutineResult
 from ferrybus.service.pausing import pass_on_pauses
-from ferrybus.service.serve.addins import catch_up
 from ferrybus.service.storage.opening import open_storage, refuse_renamed_transfers
 from ferrybus.service.storage.renames import Names
 from ferrybus.service.storage.state_copies import require_own_work
@@ -171,5 +170,7 @@ async def _catch_up_addins(config: Config, log: LogStore, caller: Caller) -> Non
     for problem in (*config.warnings, *config.mail_warnings):
         caller.warn(str(problem))
     if config.addins:
+        from ferrybus.service.serve.addins import catch_up
+
         for name, trouble in (await catch_up(config, log, list(config.addins), _CATCH_UP_SECONDS)).items():
             caller.warn(f"addin {name}: {trouble}")
