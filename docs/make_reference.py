@@ -17,6 +17,7 @@ from ferrybus.config.catalogue import REGISTRIES
 from ferrybus.config.layers.environments import EnvironmentSettings
 from ferrybus.config.model import InputSettings, RootSettings
 from ferrybus.config.sections.audit import AuditSettings
+from ferrybus.config.sections.connections import ConnectionSettings
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.housekeeping_settings import HousekeepingSettings
@@ -24,7 +25,6 @@ from ferrybus.config.sections.mailboxes import MailboxesSettings
 from ferrybus.config.sections.service import ServiceSettings
 from ferrybus.config.sections.steps import StepSettings
 from ferrybus.config.sections.teams import TeamSettings
-from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings

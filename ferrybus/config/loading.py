@@ -24,6 +24,7 @@ from ferrybus.config.model import (
     RootSettings,
 )
 from ferrybus.config.sections.audit import AuditSettings
+from ferrybus.config.sections.connections import ConnectionReader
 from ferrybus.config.sections.console import ConsoleSettings
 from ferrybus.config.sections.housekeeping import read_housekeeping
 from ferrybus.config.sections.inputs import INPUTS
@@ -78,7 +79,7 @@ def _read_config(
         problems += Sharing(loader.layered, overlay, loader.environments.base, loader.main.parent).problems()
     VAULT.set(Vault(loader.main.parent, root.state_folder))
     smtp, monitors = loader.mail.read()
-    reader = TransferReader(
+    reader = ConnectionReader(
         loader.main.parent,
         root.state_folder,
         problems,
@@ -87,7 +88,8 @@ def _read_config(
         smtp=smtp and smtp.settings,
     )
     known = len(problems)
-    connections, transfers = reader.read()
+    connections = reader.read()
+    transfers = TransferReader(loader.main.parent, problems, loader.named, reader).read()
     problems[known:] = loader.layered.naming_heirs(problems[known:], transfers)
     routines = RoutineReader(loader.main.parent, problems, loader.named, reader.points, reader.groups).read(
         transfers
@@ -169,7 +171,7 @@ def _read_home(path: Path) -> Home:
             key: section.split({name} if key == "connections" else set())[0]
             for key, section in loader.named.items()
         }
-        connections, _ = TransferReader(path.parent, state, problems, named, saw_every_name=False).read()
+        connections = ConnectionReader(path.parent, state, problems, named, saw_every_name=False).read()
     loader.take_home(home)
     return loader.home(state, connections)
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ferrybus.config.catalogue import PluginType
 from ferrybus.config.model import InputSettings, RootSettings
+from ferrybus.config.sections.connections import ConnectionSettings
 from ferrybus.config.sections.groups import GroupSettings
 from ferrybus.config.sections.steps import StepSettings
-from ferrybus.config.sections.transfers import ConnectionSettings
 from ferrybus.endpoints.mail.settings import SmtpSettings
 from ferrybus.foundation.secrets import Secret
 from ferrybus.foundation.settings import Settings
