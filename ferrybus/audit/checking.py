@@ -11,7 +11,7 @@ from ferrybus.bus.store import LogStore
 from ferrybus.bus.trail.records import FIRST_HASH, Record, chained, entry_of
 from ferrybus.bus.trail.table import Head
 from ferrybus.foundation import clock
-from ferrybus.foundation.text import rough_duration
+from ferrybus.foundation.text import first_few, rough_duration
 
 EXPIRED, RESTORED = "audit.expired", "state.restored"
 _MOST_VIOLATIONS = 100
@@ -160,8 +160,7 @@ def _restored_since(checkpoint: Checkpoint, restores: Sequence[tuple[int, dict[s
 
 
 def _listed(noun: str, numbers: Sequence[int]) -> str:
-    more = f" and {len(numbers) - _MOST_LISTED:,} more" if numbers[_MOST_LISTED:] else ""
-    return f"{noun}{'s' if numbers[1:] else ''} {', '.join(map(str, numbers[:_MOST_LISTED]))}{more}"
+    return f"{noun}{'s' if numbers[1:] else ''} {first_few(numbers, _MOST_LISTED)}"
 
 
 def _missing(first: int, last: int) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ferrybus.endpoints.errors import Unreachable
 from ferrybus.foundation import clock
+from ferrybus.foundation.text import first_few
 
 
 class Closure(NamedTuple):
@@ -40,9 +41,8 @@ def until_text(until: datetime | None) -> str:
 
 
 def in_words(closures: Iterable[Closure], verb: str = "is") -> str:
-    first, more = (whole := sorted(closures, key=lambda each: each.connection))[:5], len(whole) - 5
-    told = [f"{each.connection} {verb} {each.why}" for each in first]
-    return "; ".join(told + [f"and {more:,} more"] * (more > 0))
+    in_order = sorted(closures, key=lambda each: each.connection)
+    return first_few([f"{each.connection} {verb} {each.why}" for each in in_order], 5, are_clauses=True)
 
 
 class Closed(Unreachable):

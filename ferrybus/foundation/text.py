@@ -1,5 +1,7 @@
 """Showing names and numbers to people."""
 
+from collections.abc import Sequence
+
 
 def printable(text: str) -> str:
     """Spell out what could forge a line, steer a terminal or fail to encode."""
@@ -16,6 +18,13 @@ def _escape(char: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(items: Sequence[object], most: int, *, are_clauses: bool = False) -> str:
+    """Such as "a, b and 3 more". Clauses may hold commas, and so have semicolons between them."""
+    between, before_rest = ("; ", "; ") if are_clauses else (", ", " ")
+    rest = f"{before_rest}and {len(items) - most:,} more" if len(items) > most else ""
+    return between.join(map(str, items[:most])) + rest
 
 
 def rough_duration(seconds: float) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ferrybus.config.layers.merging import Overlay, merged
 from ferrybus.foundation.errors import Position, Problem, suggest
+from ferrybus.foundation.text import first_few
 from ferrybus.foundation.validation import drop_empty_values
 from ferrybus.foundation.yaml_file import NULL, Section
 
@@ -90,8 +91,7 @@ class LayeredItems:
         for position, message in problems:
             faulty = [f"'{name}'" for name in heirs[position] if name not in sound]
             if 0 < len(faulty) < len(heirs[position]):
-                more = f" and {len(faulty) - 3:,} more" if faulty[3:] else ""
-                message += f" The line is inherited: look at {', '.join(faulty[:3])}{more}."
+                message += f" The line is inherited: look at {first_few(faulty, 3)}."
             yield Problem(position, message)
 
     def _change(self, kind: str, name: str) -> Any:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import BinaryIO, cast
 
+from ferrybus.foundation.text import first_few
 from ferrybus.processing_steps import File
 from ferrybus.service.sample_tests.differences import describe_difference, first_difference
 
@@ -33,8 +34,7 @@ def compare(expected: File, actual: File, depth: int = 0) -> list[str]:
 
 
 def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more or "nothing"
+    return first_few(names, _NAMES_SHOWN) or "nothing"
 
 
 def _members(file: File, stack: ExitStack) -> dict[str, File]:

@@ -17,6 +17,7 @@ from ferrybus.config.model import Config
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import FerrybusError, UsageError
 from ferrybus.foundation.names import folder_of, path_below
+from ferrybus.foundation.text import first_few
 from ferrybus.transfer.definition import Transfer
 from ferrybus.transfer.record.journal import open_journal
 from ferrybus.transfer.record.lease import TransferBusy
@@ -125,11 +126,10 @@ def _shown(address: str, path: str) -> str:
 
 async def _refuse(log: LogStore, part: Transfer, foreign: Sequence[str]) -> None:
     """It goes on record as the transfer's trouble, which `status` shows until a run succeeds."""
-    more = f"; and {len(foreign) - _SHOWN:,} more" if len(foreign) > _SHOWN else ""
     message = (
         f"this state may be a copy, and {part.label} has unfinished work in places that it does not name: "
-        f"{'; '.join(foreign[:_SHOWN])}{more}. Nothing was touched. If this state has replaced the original, "
-        "`ferrybus adopt-state` lets it finish that. For a test, use a new state folder."
+        f"{first_few(foreign, _SHOWN, are_clauses=True)}. Nothing was touched. If this state has replaced the "
+        "original, `ferrybus adopt-state` lets it finish that. For a test, use a new state folder."
     )
     headers = {"transfer": part.name} | ({"member": part.member} if part.member else {})
     with suppress(TransferBusy):
