@@ -70,7 +70,7 @@ class Addresses:
             for name, item in _mappings(self._items[kind])
         }
         for name, monitor in _mappings(self._items["monitors"]):
-            if _is_on(monitor, "to_owners"):
+            if is_on(monitor, "to_owners"):
                 owners = [each.get("owner") for _, each in _mappings(self._items["transfers"])]
                 found["monitors", name] += self._recipients(owners, monitor.where("to_owners"))
         for name, account in _mappings(_within(self._top, "mailboxes", "accounts")):
@@ -111,7 +111,7 @@ class Addresses:
             keys = frozenset(whole.keys() - {"connection", "path"})  # a plug-in's keys could mean anything
         values = {key: _normal(self._text(whole[key]), key) for key in sorted(keys)}
         system = "\n".join(f"{key}={value}" for key, value in values.items() if value)
-        base, is_deep = self._text(connection.get("path")), _is_on(section, "subfolders")
+        base, is_deep = self._text(connection.get("path")), is_on(section, "subfolders")
         for path, position in self._folders(section):
             folder = re.sub("(?i)%TransferName%", lambda _: item, posixpath.join(base, path))
             use = self._use(system + self._data(connection, system + folder), folder, position, local=local)
@@ -170,8 +170,8 @@ def _normal(text: str, key: str = "") -> str:
     return text
 
 
-def _is_on(section: Section, key: str) -> bool:
-    return str(section.get(key, "no")).lower() not in ("false", "no", "off")
+def is_on(section: Section, key: str, *, by_default: bool = False) -> bool:
+    return str(section.get(key, by_default)).lower() not in ("false", "no", "off")
 
 
 def _within(section: Section, *keys: str) -> Section:

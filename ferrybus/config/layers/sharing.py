@@ -5,7 +5,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ferrybus.config.layers.addresses import USERS, Addresses, Use, as_written
+from ferrybus.config.layers.addresses import USERS, Addresses, Use, as_written, is_on
 from ferrybus.config.layers.items import LayeredItems
 from ferrybus.config.layers.merging import Overlay, merged
 from ferrybus.foundation.environment import is_live
@@ -50,7 +50,7 @@ class Sharing:
         are_apart = self._state(self._own) == self._state(other)
         allowed = [*self._own.shares, *other.shares]
         for (kind, item), uses in self._uses.items():
-            if kind == "transfers" and _is_disabled(self._items.by_kind[kind][item]):
+            if kind == "transfers" and not is_on(self._items.by_kind[kind][item], "enabled", by_default=True):
                 continue
             for use in uses:
                 meets = (
@@ -117,7 +117,3 @@ class Sharing:
                 f"it another in one of them. If both are meant to use it, add '{connection or item}' to 'shares' "
                 "in one.",
             )
-
-
-def _is_disabled(item: Section) -> bool:
-    return str(item.get("enabled")).lower() in ("false", "no", "off")
