@@ -7,8 +7,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import AbstractAsyncContextManager, aclosing, contextmanager, nullcontext
 from functools import cached_property
 from types import TracebackType
-from typing import Any, Protocol, Self, TypeVar, cast, runtime_checkable
+from typing import Any, Self, TypeVar, cast
 
+from ferrybus.endpoints.abilities import ReadingAhead, RemovingRevisions, Striping, TakingTurns
 from ferrybus.endpoints.bandwidth import Bandwidth
 from ferrybus.endpoints.base import Entry, FolderEndpoint, Wanted
 from ferrybus.endpoints.closures import Closed, Closure, longest
@@ -22,41 +23,6 @@ from ferrybus.foundation.waiting import back_off
 T = TypeVar("T")
 
 _SYNCS_AT_ONCE = 12  # of one folder on a server, where a sync is mostly waiting for the link
-
-
-@runtime_checkable
-class Striping(Protocol):
-    """An endpoint that is faster with a large file if the bytes may land out of order."""
-
-    gap_span: int
-    """A write that was cut short may have gaps within this many bytes of its end. `resume` writes over them."""
-
-    async def write_striped(self, path: str, chunks: AsyncIterator[bytes]) -> int | None:
-        """As `write` without replacing."""
-
-
-@runtime_checkable
-class ReadingAhead(Protocol):
-    """An endpoint that asks for bytes long before they are wanted."""
-
-    read_ahead: int | None
-    """The most bytes that it may have asked for, in all its files. None leaves that to the endpoint."""
-
-
-@runtime_checkable
-class RemovingRevisions(Protocol):
-    """An endpoint that can check and remove in one step."""
-
-    async def remove_revision(self, path: str, revision: str) -> None:
-        """As `remove`, but raises Replaced if the file has another revision."""
-
-
-@runtime_checkable
-class TakingTurns(Protocol):
-    """An endpoint that writes fewer files at once than it has in flight."""
-
-    def turn_to_write(self, size: int) -> AbstractAsyncContextManager[None]:
-        """Waits until a write of this size would begin at once."""
 
 
 class Connection:
