@@ -29,9 +29,8 @@ class EndpointConfig:
     data: ConnectionData | None = None
     data_file: Path | None = None
     closed_times: ClosedTimes | None = None
-    bandwidth: tuple[int, Path] | None = (
-        None  # bytes a second, and the file in which processes share them out
-    )
+    # Bytes a second, and the file in which processes share them out.
+    bandwidth: tuple[int, Path] | None = None
 
     @property
     def without_folders(self) -> str:

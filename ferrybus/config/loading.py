@@ -9,11 +9,7 @@ from pathlib import Path
 from ferrybus.config.endpoint import EndpointConfig
 from ferrybus.config.files import ConfigFiles
 from ferrybus.config.home import Home
-from ferrybus.config.model import (
-    DEFAULT_FILE,
-    Config,
-    RootSettings,
-)
+from ferrybus.config.model import DEFAULT_FILE, Config, RootSettings
 from ferrybus.config.sections.connections import ConnectionReader
 from ferrybus.config.sections.housekeeping import read_housekeeping
 from ferrybus.config.sections.routines import RoutineReader

@@ -33,9 +33,8 @@ class Bandwidth:
         for start in range(0, size, self._piece):
             async with self._turns:
                 while (wait := self._book(min(self._piece, size - start) / self.rate)) is None:
-                    await asyncio.sleep(
-                        0.001
-                    )  # waiting in `flock` would stall the loop behind a frozen process
+                    # Waiting in `flock` would stall the loop behind a frozen process.
+                    await asyncio.sleep(0.001)
                 await asyncio.sleep(wait)
 
     async def paced(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:

@@ -348,9 +348,7 @@ class _Doing:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if isinstance(error, Exception) and not isinstance(error, Closed):
-            if isinstance(
-                error, FileNotFoundError
-            ):  # which must not pass for news if the share has just gone
+            if isinstance(error, FileNotFoundError):  # it must not pass for news if the share has just gone
                 self._connection.require_mounted(self._verb, self._path)
             raise self._connection.placed(error, self._verb, self._path) from error
         if error is None and self._connection.refused_at is None:

@@ -121,10 +121,8 @@ def file_path(inside: str, folder: Path) -> Path:
     """`inside` is what stands between the braces of `${file:path}`."""
     path = inside.removeprefix("file:").strip()
     variable, slash, rest = path.partition("/")
-    if variable.startswith("$") and (
-        value := os.environ.get(variable[1:])
-    ):  # as systemd names its credentials
-        path = value + slash + rest
+    if variable.startswith("$") and (value := os.environ.get(variable[1:])):
+        path = value + slash + rest  # as systemd names its credentials
     return folder / os.path.expanduser(path)
 
 

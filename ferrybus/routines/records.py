@@ -53,9 +53,8 @@ class RunRecord:
     began: datetime | None = None  # None while it is queued
     due: str | None = None
     by: str | None = None
-    replay: Mapping[str, str] | None = (
-        None  # the file's `id` and `stream`, with `by` and `reason`. See `queueing`
-    )
+    # The file's `id` and `stream`, with `by` and `reason`. See `queueing`.
+    replay: Mapping[str, str] | None = None
     units: dict[tuple[str, str], Unit] = field(default_factory=dict)  # by task and member
     results: dict[str, TaskResult] = field(default_factory=dict)  # of whole tasks that ran
     states: dict[str, str] = field(default_factory=dict)  # of those, and of the skipped

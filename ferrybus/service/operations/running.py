@@ -146,9 +146,7 @@ async def _surroundings(
         if not (options.even_if_paused or options.baseline) and (pause := await paused(storage.log, name)):
             raise FerrybusError(f"{pause.message}. Use `ferrybus resume {name}`, or add --even-if-paused.")
         if config.monitors or config.smtp:
-            from ferrybus.service.operations.monitored import (
-                monitored,  # it loads all that writes and sends mail
-            )
+            from ferrybus.service.operations.monitored import monitored  # it loads all of mail
 
             await afterwards.enter_async_context(monitored(config, storage, caller.stop, caller.warn))
         yield storage

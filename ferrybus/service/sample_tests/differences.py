@@ -51,9 +51,8 @@ def describe_difference(expected: File, actual: File, offset: int) -> list[str]:
     texts = _decoded(wanted, own_codec), _decoded(got, codec)
     if any("\0" in each for each in texts):
         return list(_as_bytes(expected, actual, offset))
-    for each in (
-        (own_codec, "utf-8", "cp1252") if is_whole else ()
-    ):  # as it should be, or as an editor would save it
+    # As it should be, or as an editor would save it.
+    for each in (own_codec, "utf-8", "cp1252") if is_whole else ():
         if invisible := list(_invisible(_decoded(wanted, each), texts[1], each, codec)):
             return invisible
     where = [f"first at byte {offset:,}; lines are counted from byte {start:,}"] if start else []

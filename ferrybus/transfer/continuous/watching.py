@@ -114,9 +114,8 @@ class _Watch:
     async def run(self, notifier: Notifier) -> None:
         watcher, source, log_failures = self.state.watcher, self.part.source.connection, 0
         while not self._stop.is_set():
-            if against_intake(
-                self.part
-            ):  # a run still sends what is stored, and records what the rest waits for
+            if against_intake(self.part):
+                # A run still sends what is stored, and records what the rest waits for.
                 await self._sleep(min(TICK, self.state.due_at - time.monotonic()))
                 if time.monotonic() < self.state.due_at or not against_intake(self.part):
                     continue
