@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 from ferrybus.bus.remote.link import open_client
 from ferrybus.bus.transports.http import HttpAddress
 from ferrybus.bus.transports.kafka_address import KafkaAddress
+from ferrybus.config.checks.certificates import server_expiries
 from ferrybus.config.sections.console import OidcSettings
 from ferrybus.console.access.oidc import Flow, SignOnFailed
 from ferrybus.service.storage.opening import open_storage
@@ -133,6 +134,24 @@ def test_servers_certificates_are_reported_daily_without_a_login(site, tmp_path)
         {"addin": "hook"},
         {"section": "smtp"},
     ]
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+@pytest.mark.parametrize("enabled", [(False,), (False, True)])
+def test_a_server_that_only_disabled_transfers_use_is_left_alone(site, tmp_path, is_named, enabled):
+    certificate = Certificate(tmp_path, "short", days=5.5)
+    with TokenIssuer(tmp_path, certificate) as web:
+        api = {"type": "http", "url": web.url, "ca_file": certificate.file}
+        transfers = {
+            f"t{number}": {
+                "enabled": each,
+                "source": {"type": "file", "path": f"in{number}", "after": "delete"},
+                "destination": {"connection": "api", "timeout": "9s"} if is_named else dict(api),
+            }
+            for number, each in enumerate(enabled)
+        }
+        configure(site, connections={"api": api} if is_named else {}, transfers=transfers)
+        assert len(asyncio.run(server_expiries(site.load(), ()))) == sum(enabled)
 
 
 @pytest.mark.parametrize(("days", "is_reported"), [(20, False), (2, True)])

@@ -68,10 +68,12 @@ async def server_expiries(config: Config, paused: Container[str]) -> list[tuple[
             return (owner, expiry) if shown and (expiry := _judge(owner, settings, shown)) else None
         return None
 
+    idle = _only_of_disabled(config)
     visits = [
         visit(owner, each.settings, partial(_of_endpoint, each))
         for owner, each in _endpoints(config)
         if issubclass(each.plugin, ShowsCertificate)
+        and each not in idle
         and each.name not in paused
         and not elsewhere.has(f"{owner.kind}s", owner.name)
     ]
@@ -93,6 +95,14 @@ def _endpoints(config: Config) -> Iterator[tuple[Owner, EndpointConfig]]:
         yield Owner("connection", name), each
     for name, transfer in config.transfers.items():
         yield from ((Owner("transfer", name), each) for each in transfer.endpoints if not each.name)
+
+
+def _only_of_disabled(config: Config) -> set[EndpointConfig]:
+    """These are left alone. In a test environment, they may be the live system's."""
+    used: dict[bool, set[EndpointConfig]] = {True: set(), False: set()}
+    for transfer in config.transfers.values():
+        used[transfer.settings.enabled] |= {config.connections.get(x.name, x) for x in transfer.endpoints}
+    return used[False] - used[True]
 
 
 async def _of_endpoint(config: EndpointConfig) -> bytes | None:
