@@ -42,6 +42,7 @@ class Monitor:
     condition_of: Callable[[str, str], Awaitable[Condition]]  # a transfer or a routine, by its kind and id
     console_url: str | None = None  # as configured
     transfers: Mapping[str, About] = field(default_factory=dict)  # by name
+    environment: str | None = None
 
 
 @dataclass
@@ -149,7 +150,8 @@ class Pass:
         console_url = monitor.console_url or await links.announced_console(monitor.log)
         states = [each for each in states if reader in self._readers(each)]
         refusals = await self._refusals() if reader == _OWN else []
-        report = Report(*about, self.now, digest, states, refusals, part, console_url, monitor.transfers)
+        setting = console_url, monitor.transfers, monitor.environment
+        report = Report(*about, self.now, digest, states, refusals, part, *setting)
         newest_first = source is None or source.has_window
         draft, failure = await in_thread(
             partial(letters.write, report, monitor.settings, newest_first=newest_first)

@@ -58,6 +58,7 @@ class Report:
     part: int = 0  # its number, if the events fill several mails
     console_url: str = ""  # without a slash at its end; empty if no console is known
     transfers: Mapping[str, About] = field(default_factory=dict)  # by name
+    environment: str | None = None
 
     def link(self, page: str) -> str:
         return self.console_url + page if self.console_url and page else ""

@@ -223,7 +223,8 @@ def _shows_more(report: Report, event: Event, *, many_files: bool) -> str:
 
 
 def _command(report: Report, *words: str) -> str:
-    return printable(shlex.join(["ferrybus", *words, "-c", str(report.config_file)]))
+    environment = ["--env", report.environment] if report.environment else []
+    return printable(shlex.join(["ferrybus", *words, "-c", str(report.config_file), *environment]))
 
 
 def _when(moment: datetime, now: datetime) -> str:

@@ -40,6 +40,15 @@ def test_each_owner_hears_only_of_their_own_transfers(site):
     }
 
 
+def test_the_commands_in_an_alert_name_the_environment(site, monkeypatch):
+    configure(site)
+    path = site.project / "ferrybus.yaml"
+    path.write_text(path.read_text() + "environments: {live: {}}\n")
+    monkeypatch.setenv("FERRYBUS_ENV", "live")
+    fail(site, "orders")
+    assert f"ferrybus status -c {path} --env live" in site.mails[0].text
+
+
 def test_only_its_owners_are_told_of_a_recovery(site):
     configure(site)
     fail(site, "pay", "orders")

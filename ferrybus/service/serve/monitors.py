@@ -68,6 +68,7 @@ class Monitoring:
                     self._condition_of,
                     config.console.url,
                     self.transfers,
+                    config.environment,
                 )
             )
             for name, each in config.monitors.items()
