@@ -23,7 +23,6 @@ from ferrybus.config.model import AddinConfig, Config, TransferConfig
 from ferrybus.config.sections.groups import check_members
 from ferrybus.config.sections.housekeeping import PREFIX
 from ferrybus.endpoints.connection import Connection
-from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.endpoints.sending_connection import SendingConnection
 from ferrybus.foundation.errors import ConfigError, NotHere, Problem, SettingError, describe, suggest
 from ferrybus.foundation.names import UnsafeName
@@ -361,7 +360,7 @@ def _check_use(
     try:
         if isinstance(connection, SendingConnection):
             connection.receiver.check_use(use)
-            if endpoint.base and not isinstance(connection, QueueConnection):
+            if endpoint.base:
                 what = connection.receiver.called
                 raise SettingError("path", f"this is for folders, and this is {what}. Remove it.")
     except SettingError as error:

@@ -244,6 +244,12 @@ def test_a_wrong_setting_is_named(project, server, wrong, told):
     assert "not-that" not in outcome.out + outcome.err
 
 
+def test_a_path_is_not_passed_over_as_if_it_named_the_mail_folder(project, server):
+    settings = server.new_mailbox().settings | {"path": "Invoices"}
+    configure(project, settings, source={"connection": "box", "after": "delete"})
+    assert "path: this is for folders" in project.mistake()
+
+
 def test_a_source_must_say_what_becomes_of_the_mail(project, server):
     configure(project, server.new_mailbox().settings, source={"connection": "box"})
     assert "delete or {move_to: FOLDER}" in project.mistake()
