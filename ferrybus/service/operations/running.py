@@ -64,13 +64,16 @@ def load_for_run(path: Path, name: str) -> Config:
     return config
 
 
-def require_runnable(config: Config, name: str) -> None:
+def require_runnable(config: Config, name: str, *, is_replay: bool = False) -> None:
     config.require_enabled(name)
     needed = set[str]().union(*config.routines[name].needs)
     if lacking := ", ".join(sorted(needed.difference(config.service.capabilities))):
+        verb, path = (
+            ("Replay", "transfers/files/ID/replay") if is_replay else ("Start", f"routines/{name}/run")
+        )
         raise UsageError(
-            f"{name} needs [{lacking}], which this machine does not declare, so nothing was run. Start it in the "
-            f"console, or with POST /api/routines/{name}/run, and it goes to a worker that fits. If this machine "
+            f"{name} needs [{lacking}], which this machine does not declare, so nothing was run. {verb} it in the "
+            f"console, or with POST /api/{path}, and it goes to a worker that fits. If this machine "
             "does fit, list that under 'service: capabilities'."
         )
 
@@ -78,7 +81,7 @@ def require_runnable(config: Config, name: str) -> None:
 async def run_now(
     config: Config, name: str, options: RunOptions, caller: Caller
 ) -> RunResult | RoutineResult:
-    require_runnable(config, name)
+    require_runnable(config, name, is_replay=options.replay is not None)
     if name not in config.transfers and (options.baseline or options.backoff):
         raise UsageError("--baseline and --backoff are for one transfer, and this is a routine.")
     async with _surroundings(config, name, options, caller) as storage:

@@ -34,6 +34,17 @@ def test_by_hand_nothing_runs_on_a_machine_that_does_not_declare_its_needs(proje
     assert "needs [dmz]" in outcome.err
 
 
+def test_a_replay_that_cannot_go_from_here_is_not_told_to_start_a_run(project):
+    project.write("in/a.txt")
+    retaining = CONFIG.replace("needs: [dmz]", "needs: [dmz]\n    retain: 1d")
+    project.write("ferrybus.yaml", retaining + "service: {capabilities: dmz}")
+    assert project.ferrybus("run", "t").code == 0
+    project.write("ferrybus.yaml", retaining)
+    outcome = project.ferrybus("replay", "a.txt", "--reason", "lost")
+    assert outcome.code == 2
+    assert "Replay it in the console, or with POST /api/transfers/files/ID/replay" in outcome.err
+
+
 def test_by_hand_it_runs_on_a_machine_that_does(project):
     project.write("in/a.txt")
     project.write("ferrybus.yaml", CONFIG + "service: {capabilities: DMZ}")
