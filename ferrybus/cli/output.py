@@ -77,9 +77,9 @@ def show_story(story: Sequence[Event]) -> None:
     for event in story:
         time = event.time.astimezone().strftime("%Y-%m-%d %H:%M:%S.%f")[:-3]
         say(f"  {time}  {event.type:15} {event.message.removeprefix(f'{name}: ')}", event.level)
-    for event in story:
-        if event.type == FileEvent.DELIVERED:
-            say(f"  SHA-256 of {event.data['name']}: {event.data['sha256']}")
+    sent = [(each.data["name"], each.data["sha256"]) for each in story if each.type == FileEvent.DELIVERED]
+    for output, sha256 in dict.fromkeys(sent):  # several routes may have got the same
+        say(f"  SHA-256 of {output}: {sha256}")
 
 
 def show_problems(problems: Iterable[Problem], *, as_json: bool) -> None:
