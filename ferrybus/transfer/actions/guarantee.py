@@ -2,7 +2,9 @@
 
 from ferrybus.endpoints.queue_connection import QueueConnection
 from ferrybus.endpoints.sending_connection import SendingConnection
+from ferrybus.foundation.text import rough_duration
 from ferrybus.transfer.definition import Destination, Transfer
+from ferrybus.transfer.destination.by_message import TRUSTED_SHARE
 
 
 def state_guarantee(transfer: Transfer, route: str = "") -> str:
@@ -39,7 +41,8 @@ def _promise(destination: Destination, doubt: str, resends: bool) -> str:
         receiver = destination.connection.receiver
         lost = "one cut short by a crash or a lost answer"
         if window := receiver.repeat_window:
-            return f"each {receiver.unit} is sent {once}; {lost} and left for about {window:g} s {doubt}"
+            trusted = rough_duration(window * TRUSTED_SHARE)
+            return f"each {receiver.unit} is sent {once}; {lost} and left for about {trusted} {doubt}"
         unless = receiver.repeat_setting and f"without '{receiver.repeat_setting}', "
         return f"each {receiver.unit} arrives whole; {unless}{lost} {doubt}"
     if destination.connection.endpoint.atomic_write:

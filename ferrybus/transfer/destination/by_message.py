@@ -18,7 +18,7 @@ from ferrybus.transfer.record.state import Staged
 from ferrybus.transfer.recovery import Finding
 
 # The repeat must reach the receiver inside its window, so we stop trusting the window before it ends.
-_TRUSTED_SHARE = 0.75
+TRUSTED_SHARE = 0.75
 
 
 def intend(shipment: Shipment, connection: SendingConnection) -> Staged:
@@ -48,7 +48,7 @@ class ByMessage(Publisher):
     async def look(self) -> Finding:
         staged, cut_short = self.staged, f"the send to {self.connection.address} was cut short"
         age = (clock.now() - datetime.fromisoformat(staged.at)).total_seconds()
-        if 0 <= age < staged.window * _TRUSTED_SHARE:
+        if 0 <= age < staged.window * TRUSTED_SHARE:
             return Finding("repeatable", cut_short)
         if key := self._connection().receiver.repeat_setting:
             cut_short += f", and its {key} is as good as over" if staged.window else f", and no {key} is set"
