@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ferrybus.config.sections.inputs import INPUTS
-from ferrybus.endpoints import ENDPOINTS, SendingEndpoint
+from ferrybus.endpoints import ENDPOINTS, QueueEndpoint, SendingEndpoint
 from ferrybus.foundation.errors import FerrybusError, describe
 from ferrybus.foundation.plugins import P, Registry
 from ferrybus.foundation.settings import Settings
@@ -28,6 +28,7 @@ class PluginType:
     settings: type[Settings] | None = None
     error: str | None = None  # why it cannot be used here
     has_no_folders: bool = False
+    is_queue: bool = False
 
 
 def installed_types(config_folder: Path) -> list[PluginType]:
@@ -56,8 +57,7 @@ def _types_of(registry: Registry[P], config_folder: Path) -> Iterator[PluginType
             about = inspect.cleandoc(plugin.__doc__ or "").partition("\n")[0]
             model = plugin.settings_model()
             model.model_json_schema()  # models are built on first use, so a broken one shows only now
-            yield PluginType(
-                registry.kind, name, about, model, has_no_folders=issubclass(plugin, SendingEndpoint)
-            )
+            sends, is_queue = issubclass(plugin, SendingEndpoint), issubclass(plugin, QueueEndpoint)
+            yield PluginType(registry.kind, name, about, model, has_no_folders=sends, is_queue=is_queue)
         except Exception as error:
             yield PluginType(registry.kind, name, error=describe(error).partition("\n")[0])

@@ -43,6 +43,8 @@ _AFTER = "keep, delete, {move_to: FOLDER} or {rename_to: PATTERN}"
 
 # The keys of each side that mean something for a queue.
 QUEUE_KEYS = {"source": {"after", "if_none", "dead_letter_after"}, "destination": {"name", "properties"}}
+# Those that mean something at an API, a URL or a mail address.
+RECEIVER_KEYS = {"source": {"after", "if_none", "poll_every"}, "destination": {"name"}}
 
 
 def check_identifier(name: str) -> str:

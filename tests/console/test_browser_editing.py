@@ -4,6 +4,7 @@ import getpass
 
 import pytest
 from playwright.sync_api import expect
+from ruamel.yaml import YAML
 
 from tests.support.console import ServedConsole, log_in
 from tests.support.sshd import Sshd, fingerprint
@@ -109,6 +110,31 @@ def test_a_partner_is_taken_on_without_leaving_the_browser(project, tmp_path):
     assert text.startswith(starter)
     assert "host: 127.0.0.1\n" in text
     assert "weekdays: [mon, wed]\n" in text
+
+
+@pytest.mark.slow
+def test_a_side_offers_the_settings_of_its_connections_type(project):
+    connections = """\
+connections:
+  inbox: {type: imap, host: 127.0.0.1, user: ap, password: some-secret}
+  api: {type: http, url: "https://127.0.0.1/orders"}
+"""
+    path = project.write("ferrybus.yaml", connections)
+    served = ServedConsole(project)
+    with served.page() as page:
+        page.goto("/configuration/transfers/new")
+        page.fill("#name", "invoices")
+        field(page, "source/connection").select_option("inbox")
+        field(page, "source/from").fill("*@acme.example")
+        field(page, "source/folder").fill("Acme")
+        field(page, "source/after").select_option("delete")
+        field(page, "destination/connection").select_option("api")
+        for key in ("source/path", "source/quiet_for", "destination/path", "destination/if_exists"):
+            expect(field(page, key)).to_have_count(0)
+        save(page)
+    served.stop()
+    source = {"connection": "inbox", "from": "*@acme.example", "folder": "Acme", "after": "delete"}
+    assert YAML(typ="safe").load(path)["transfers"]["invoices"]["source"] == source
 
 
 @pytest.mark.slow

@@ -15,10 +15,7 @@ from ferrybus.foundation.plugins import PluginError
 from ferrybus.foundation.validation import S, keys_of, validate
 from ferrybus.foundation.yaml_file import Section
 from ferrybus.transfer.routes import MEMBERS_AT_ONCE
-from ferrybus.transfer.settings import QUEUE_KEYS
-
-# The keys of each side that mean something where there are no folders.
-_RECEIVER_KEYS = {"source": {"after", "if_none", "poll_every"}, "destination": {"name"}}
+from ferrybus.transfer.settings import QUEUE_KEYS, RECEIVER_KEYS
 
 
 class SideReader(SectionReader):
@@ -109,7 +106,7 @@ class SideReader(SectionReader):
         return own
 
     def _for_receiver(self, side: str, section: Section, what: str) -> Section:
-        own = self._only(_RECEIVER_KEYS[side], section, what)
+        own = self._only(RECEIVER_KEYS[side], section, what)
         if side == "source":
             if own.get("after", "keep") != "keep":
                 self._complain(own.where("after"), f"after: this is {what}, which is only read. Remove this.")

@@ -180,14 +180,20 @@
     review(target, `Delete ${name}`, list, (save) => ferrybus.call("POST", url, { name, revision, delete: true, save }));
   });
 
+  const describe = () => ferrybus.call("GET", "/api/configuration/forms");
+  const described = describe();
+
   // What was made in another tab can be chosen here.
   addEventListener("focus", async () => {
     const state = await fetch("/api/configuration").then((answer) => answer.json()).catch(() => ({}));
-    if (state.names && !same(state.names, names)) Object.assign(names, state.names), form?.draw();
+    if (!state.names || same(state.names, names)) return;
+    Object.assign(await described, await describe()); // it has the connections' types
+    Object.assign(names, state.names);
+    form?.draw();
   });
 
   numberLines();
-  ferrybus.call("GET", "/api/configuration/forms").then(
+  described.then(
     (forms) => (form = drawForm(byId("fields"), { forms, kind, names, root, secrets, zone, changed, inForce: read?.in_force ?? [] })),
     (error) => byId("fields").replaceChildren(notice("bad", error.message)),
   );

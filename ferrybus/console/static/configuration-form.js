@@ -172,10 +172,11 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed, inF
       const types = forms.types[field.types] ?? {};
       const point = field.fields.find((each) => each.key === "connection" && field.types === "endpoint");
       const typeField = { key: "type", widget: "type", types, common: true, required: !point, about: types[value.type]?.about ?? (point ? "Or a system that only this transfer uses." : "") };
-      const own = (types[value.type]?.fields ?? []).filter((each) => !field.fields.some(({ key }) => key === each.key));
+      const applies = ({ key }) => key !== "path" || key in value || !types[value.type]?.sides.source;
+      const { own, general } = point ? fieldsOfSide(field, slot) : { own: types[value.type]?.fields ?? [], general: field.fields.filter(applies) };
       const isReplaced = (each) => each.unless in value && !(each.key in value);
       const first = [point, field.types && !(point && value.connection && !value.type) && typeField].filter(Boolean);
-      const fields = [...first, ...own, ...field.fields.filter((each) => each !== point && !isReplaced(each))];
+      const fields = [...first, ...own.filter((each) => !general.some(({ key }) => key === each.key)), ...general.filter((each) => each.key !== point?.key && !isReplaced(each))];
       for (const key of Object.keys(value)) {
         if (!fields.some((each) => each.key === key)) fields.push({ key, widget: key in secretKeys ? "secret" : "text" });
       }
@@ -265,6 +266,22 @@ function drawForm(place, { forms, kind, names, root, secrets, zone, changed, inF
       return [...Object.keys(slot.get() ?? {}).map(entry), button(`Add ${withArticle(field.noun)}`, () => slotIn(slot, freeName(field.noun, slot.get()), true).set(fresh()))];
     },
   };
+
+  // A source or destination has the settings of its type, which may come from its connection or its template.
+  function fieldsOfSide(field, slot) {
+    const value = slot.get() ?? {};
+    const fromTemplate = (key) => root.value?.like === firstLike && inForce.find((each) => each.template && idOf(each.keys) === idOf([...slot.path, key]))?.yaml;
+    const valueOf = (key) => (key in value ? value[key] : fromTemplate(key));
+    const connection = valueOf("connection");
+    const type = forms.types.endpoint[valueOf("type") || forms.connections[connection]];
+    const applying = type?.sides[field.key];
+    const explained = (each) => ({ ...each, about: (applying && type.fields.find(({ key }) => key === each.key)?.about) || each.about });
+    const override = (each) => ({ ...each, required: false, default: "as in the connection", common: ["folder", "from", "to", "subject", "body"].includes(each.key) });
+    return {
+      own: (type?.fields ?? []).map((each) => (connection ? override(each) : each)),
+      general: field.fields.filter(({ key }) => !applying || applying.includes(key) || key in value).map(explained),
+    };
+  }
 
   const secretKeys = Object.fromEntries(
     Object.values(forms.types.endpoint).flatMap((type) => type.fields.filter((each) => each.widget === "secret").map((each) => [each.key, true])),

@@ -21,7 +21,14 @@ from ferrybus.routines.schedules import CalendarSettings, ScheduleSettings
 from ferrybus.service.editing.usage import NAMED_BY
 from ferrybus.transfer.replies.settings import ReplySettings
 from ferrybus.transfer.routes import RouteSettings
-from ferrybus.transfer.settings import After, DestinationSettings, SourceSettings, TransferSettings
+from ferrybus.transfer.settings import (
+    QUEUE_KEYS,
+    RECEIVER_KEYS,
+    After,
+    DestinationSettings,
+    SourceSettings,
+    TransferSettings,
+)
 
 Field = dict[str, Any]  # `widget` says how static/configuration.js draws it
 
@@ -56,6 +63,7 @@ _COMMON = {
     *("access_key_id", "secret_access_key", "connection_string", "queue", "from", "to", "xsd", "xml"),
     *("command", "script", "sql", "subject", "body", "country", "dates", "monitors", "filter", "url"),
     *("xpath", "json", "column", "regex", "value", "format", "records", "element"),
+    *("folder", "token", "idempotent"),
 }
 _LONG = {"script", "sql", "body"}
 _EXAMPLES = {"at": "06:30", "every": "15m", "cron": "0 2 * * *", "weekdays": "mon-fri", "match": "*.xml"}
@@ -125,7 +133,8 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
     by_kind: dict[str, dict[str, Any]] = {}
     for each in types:
         if each.settings:
-            described = {"about": each.about, "fields": _fields(each.settings)}
+            fields = _fields(each.settings)
+            described = {"about": each.about, "fields": fields, "sides": _side_keys(each, fields)}
             by_kind.setdefault(each.kind, {})[each.name] = described
     return {
         "kinds": {
@@ -142,6 +151,15 @@ def describe_forms(types: Sequence[PluginType]) -> dict[str, Any]:
         },
         "types": by_kind,
     }
+
+
+def _side_keys(plugin: PluginType, fields: list[Field]) -> dict[str, list[str]]:
+    """What a source and a destination can set without folders. `after` is a choice only if the type has its own."""
+    if not plugin.has_no_folders:
+        return {}
+    own = {each["key"] for each in fields} if plugin.is_queue else set()
+    general = QUEUE_KEYS if plugin.is_queue else RECEIVER_KEYS
+    return {side: sorted((keys - {"after"}) | own) for side, keys in general.items()}
 
 
 def describe_keys(types: Sequence[PluginType]) -> dict[str, Any]:

@@ -98,7 +98,7 @@ class Snapshots:
                     await ask("describe", snapshot.files.main.parent, named),
                 )
             secret_keys = SecretKeys.of(described[1]["keys"], types)
-            self._known = snapshot, Knowledge(described[1]["forms"], secret_keys)
+            self._known = snapshot, Knowledge(described[1]["forms"] | {"connections": types}, secret_keys)
             return self._known[1]
 
     def _take(self, config: Config) -> Snapshot:
