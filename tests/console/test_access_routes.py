@@ -137,6 +137,6 @@ async def test_the_description_is_valid_and_gives_each_api_routes_scope(site):
         method, path = route.split()
         if path.startswith("/api/") and allowed:
             scopes = [] if allowed >= SCOPES else list(allowed & SCOPES)
-            operation = document["paths"][path][method.lower()]
+            operation = document["paths"][path.replace(":path}", "}")][method.lower()]
             assert operation["security"] == ([] if allowed is EVERYONE else [{"token": scopes}]), route
             assert operation["responses"]["default"] == {"$ref": "#/components/responses/Fault"}
