@@ -47,6 +47,7 @@ def rechain(bus):
     bus.tamper(f"UPDATE trail_head SET hash = '{last}', number = {number}")
 
 
+@pytest.mark.slow_except("sqlite")
 def test_fates_and_acts_outlive_the_log(either):
     either.write("erp/a.txt", "order 17")
     either.ok("run", "routed")

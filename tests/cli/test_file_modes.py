@@ -56,6 +56,7 @@ def between(project, source, destination):
     project.write("ferrybus.yaml", json.dumps({"transfers": {"t": transfer}}))
 
 
+@pytest.mark.slow_except("{}")
 @pytest.mark.parametrize(
     "parts",
     [

@@ -92,6 +92,7 @@ def test_a_mistake_in_a_transfer_is_at_its_own_line(project):
     assert project.mistake(text).startswith("ferrybus.yaml:14: quiet_for:")
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_templates_is_refused(project):
     chain = "".join(f"  t{number}: {{like: t{number + 1}}}\n" for number in range(2000))
     assert "over 16 deep" in project.mistakes(f"templates:\n{chain}  t2000: {{}}\n")[0]

@@ -182,6 +182,7 @@ async def test_an_old_server_needs_encryption_turned_off_and_a_guest_is_refused(
             await smb(old, encrypt=False, user="stranger").list("/")
 
 
+@pytest.mark.slow_except("smb2 max credits = 6")
 @pytest.mark.anyio
 @pytest.mark.parametrize(
     "option", ["smb2 max credits = 6", "smb2 max credits = 40", "server max protocol = SMB2_02"]

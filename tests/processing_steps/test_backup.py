@@ -154,6 +154,7 @@ for calls in range(100):
 """
 
 
+@pytest.mark.slow_except("nameless")
 def test_a_kill_after_any_act_leaves_one_whole_copy_once_repeated(tmp_path, draft):
     command = [sys.executable, "-c", KILLED_RUN, tmp_path, draft]
     *killed, last = subprocess.check_output(command, cwd=REPOSITORY).split()

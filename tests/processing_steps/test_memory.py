@@ -81,6 +81,7 @@ def test_two_steps_share_the_budget(tmp_path, monkeypatch):
     assert max(most) == 1
 
 
+@pytest.mark.slow_except("1.0")
 @pytest.mark.parametrize("version", ["1.0", "3.0"])
 def test_a_large_file_gets_a_process_of_its_own_and_the_sheet_as_it_was_checked(
     tmp_path, monkeypatch, version

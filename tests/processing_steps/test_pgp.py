@@ -145,6 +145,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow_except("unsigned")
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_message_is_refused_with_the_cause_and_the_keys(gpg, case):
     make, values, words = REFUSED[case]

@@ -164,6 +164,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.slow_except("changed")
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_file_is_refused_with_the_cause(gpg, case):
     make, signers, words = REFUSED[case]

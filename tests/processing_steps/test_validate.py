@@ -42,6 +42,7 @@ def xsd(tmp_path):
     return folder / "rows.xsd"
 
 
+@pytest.mark.slow_except("tree-utf-8")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_schema_with_local_parts_passes_good_files_and_names_the_bad_line(either_way, xsd, encoding):
     rows = "<rows>\r\n" + "<n>1.5</n>\r\n" * 70_000

@@ -13,7 +13,7 @@ from tests.processing_steps.sheets import TEXT, XSL, sheet, transform, value, wr
 ECHO = sheet(value("."), TEXT)
 
 
-@pytest.fixture(autouse=True, params=["lxml", "saxon"])
+@pytest.fixture(autouse=True, params=["lxml", pytest.param("saxon", marks=pytest.mark.slow)])
 def engine(request, monkeypatch):
     monkeypatch.setattr(sheets, "VERSION", {"lxml": "1.0", "saxon": "2.0"}[request.param])
     return request.param

@@ -255,6 +255,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow_except("ids in a pattern")
 @pytest.mark.parametrize("case", SHEETS | FILES)
 def test_saxon_runs_what_libxslt_would_get_wrong(tmp_path, case):
     body, top, payload, expected = (SHEETS | FILES)[case]

@@ -141,6 +141,7 @@ class DyingLog:
             raise Death
 
 
+@pytest.mark.slow_except("1")
 @pytest.mark.parametrize("at", range(1, 19))
 async def test_after_a_crash_at_any_commit_nothing_unsafe_runs_twice_and_no_delivery_is_forgotten(
     project, at

@@ -154,6 +154,7 @@ def test_a_sandbox_an_automounter_or_a_covered_mount_is_no_share(folder, mounts)
     assert Table(TABLE).around(folder) == mounts
 
 
+@pytest.mark.slow_except("file>file")
 def test_kept_files_do_not_go_again_after_a_long_absence(any_world, set_time):
     set_time("2027-06-01 12:00Z")
     any_world.configure(source={"after": "keep", "subfolders": True}).eager_receiver = True

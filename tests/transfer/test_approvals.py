@@ -88,6 +88,7 @@ def test_so_does_the_replay_of_a_file_that_went_before_the_step_was_added(treasu
     assert len(treasury.sent()) == 1
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("keeps_time", [False, True])
 def test_a_changed_source_is_not_approved(treasury, keeps_time):
     id = treasury.hold()

@@ -37,6 +37,7 @@ def test_an_event_is_committed_without_being_asked(state):
         assert (log.wait_until_delivered(), log.backlog()) == (True, Backlog())
 
 
+@pytest.mark.slow_except("log.send('b', wait=True); os.kill(os.getpid(), 9)")
 @pytest.mark.parametrize(
     "ending",
     [

@@ -57,6 +57,7 @@ def problem_of(address, **options):
         return log.backlog().problem
 
 
+@pytest.mark.slow
 def test_events_wait_while_the_token_is_refused_and_arrive_in_order_with_a_good_one(project):
     project.write("ferrybus.yaml", "addins: {}")
     served = ServedConsole(project)

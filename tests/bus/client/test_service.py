@@ -135,6 +135,7 @@ async def test_a_message_stays_locked_at_the_broker_until_its_commit_succeeds(br
     assert (seen, broker.messages("events")) == ([(True, 0)] * 12, [])
 
 
+@pytest.mark.slow
 def test_a_log_is_forwarded_to_another_bus(project, broker):
     broker.create_queue("events", max_size=4096)
     project.configure()

@@ -217,6 +217,7 @@ async def test_a_frozen_holder_is_taken_over_and_contested_until_it_dies(connect
     assert not (await log.acquire("job", "me", 60)).contested
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("is_elsewhere", [False, True])
 async def test_a_dead_holder_is_taken_over_without_waiting_for_silence(
     connect, holder, monkeypatch, is_elsewhere

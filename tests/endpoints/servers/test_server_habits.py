@@ -38,6 +38,7 @@ def append_twice(project, connection, folder):
     return outcome
 
 
+@pytest.mark.slow_except("RcloneSftp-sftp")
 @pytest.mark.parametrize(
     ("server", "client"),
     [
@@ -88,6 +89,7 @@ def test_without_a_scratch_file_an_append_takes_the_users_word(project, tmp_path
     assert contents(server.home) == {"a.csv": b"old\nnew\n"}
 
 
+@pytest.mark.slow_except("Proftpd-False")
 @pytest.mark.parametrize("claim_first", [False, True])
 @pytest.mark.parametrize("kind", [daemons.Proftpd, daemons.ProftpdSftp])
 def test_a_server_that_lists_no_hidden_files_is_left_no_claim(project, tmp_path, kind, claim_first):
@@ -131,6 +133,7 @@ def test_a_source_is_moved_to_a_folder_that_is_not_there_yet(project, server):
     assert contents(server.home / "moved") == {}
 
 
+@pytest.mark.slow_except("space first")
 @pytest.mark.parametrize(
     ("server", "name", "altered"),
     [

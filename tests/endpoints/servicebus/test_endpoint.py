@@ -125,6 +125,7 @@ async def test_a_topic_feeds_each_subscription_and_a_dead_letter_has_its_reason(
     assert (other.id, other.properties) == (sent.id, {"FileName": "a", "k": "v"})
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("sessions", [False, True])
 async def test_a_lock_outlasts_slow_work(broker, bus, sessions):
     broker.create_queue("q", lock_duration=1.5, sessions=sessions)
@@ -348,6 +349,7 @@ async def test_after_a_refused_batch_each_message_gets_its_own_answer(broker, bu
     assert [each.name for each in broker.messages("q")] == ["m1", "m2", "m3"]
 
 
+@pytest.mark.slow_except("None")
 @pytest.mark.parametrize("fault", [None, "com.microsoft:message-lock-lost", "lose_request"])
 async def test_of_messages_completed_together_just_those_that_are_gone_count_as_completed(broker, bus, fault):
     for number in range(12):

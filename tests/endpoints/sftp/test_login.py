@@ -98,6 +98,7 @@ async def test_a_host_certificate_from_a_known_authority_is_trusted(sshd, sftp, 
     assert await works(sftp(server, host_key=None, known_hosts="hosts"))
 
 
+@pytest.mark.slow_except("None-openssh")
 @pytest.mark.parametrize("key_format", ["openssh", "pkcs1-pem", "pkcs8-pem"])
 @pytest.mark.parametrize("passphrase", [None, "sesame"])
 async def test_keys_work_in_each_format_as_file_or_text(sshd, sftp, tmp_path, key_format, passphrase):

@@ -237,6 +237,7 @@ async def test_work_on_a_silent_server_can_be_cancelled_and_closed(sshd, sftp):
     assert all(task.cancelled() for task in tasks)
 
 
+@pytest.mark.slow
 async def test_slow_transfers_of_many_files_outlast_the_timeout(sshd, sftp):
     server = sshd()
     async with Relay(server.port, rate=2**20) as link:

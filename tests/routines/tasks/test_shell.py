@@ -44,6 +44,7 @@ def test_arguments_take_macros_and_data_and_stay_text(project):
     )
 
 
+@pytest.mark.slow_except("./book.sh a 'b; c'-[a][b; c]")
 @pytest.mark.parametrize(
     ("command", "output"),
     [("./book.sh a 'b; c'", "[a][b; c]"), ("./my book.sh", "[]"), ("sh book.sh 1", "[1]")],

@@ -65,6 +65,7 @@ def test_parameters_take_data_macros_and_results_as_text(project, database):
     assert database.query("SELECT * FROM sales") == [(name, 7), ("r", 1), ("50%; :x", 7)]
 
 
+@pytest.mark.slow_except("sqlite")
 def test_a_failing_statement_undoes_those_before_it(project, database):
     sql = "CREATE TABLE more (a text);\nINSERT INTO sales VALUES ('a', 1);\nINSERT INTO nowhere VALUES (1)"
     found = run(project, t=database.task(sql))["t"]

@@ -183,6 +183,7 @@ def test_a_killed_leader_is_replaced_and_does_not_unseat_its_successor(farm):
     assert "\nferrybus_queue_depth " in farm.browser.get("/metrics").text
 
 
+@pytest.mark.slow
 def test_a_leader_that_wakes_after_the_takeover_harms_nothing(farm):
     old = farm.cluster.leader()
     farm.alert()

@@ -49,6 +49,7 @@ def offsets(world):
     return [event.data["offset"] for event in world.events("file.resumed")]
 
 
+@pytest.mark.slow_except("file>file-steps0")
 @pytest.mark.parametrize("steps", [[], [{"type": "passthrough"}]])
 @pytest.mark.parametrize("route", ["file>file", "file>sftp"])
 def test_an_upload_goes_on_in_the_next_run(new_world, cut_after, route, steps):
@@ -150,6 +151,7 @@ def test_a_file_that_a_frozen_run_still_has_open_is_not_resumed(world, nursery, 
     assert offsets(world) == []
 
 
+@pytest.mark.slow
 def test_a_gap_does_not_spoil_the_beginning_of_a_copy_between_servers(new_world, cut_after):
     world = new_world("sftp>sftp -P symlink")
     with interrupted(world, cut_after, source={"quiet_for": "1ms"}).open("r+b") as file:

@@ -85,6 +85,7 @@ def test_a_forked_worker_does_not_repeat_its_parents_ids():
         assert len({pipe.read(), *(random_hex() for _ in range(600))}) == 601
 
 
+@pytest.mark.slow_except("10-settings0-70")
 @pytest.mark.parametrize(
     ("size", "settings", "most"),
     [

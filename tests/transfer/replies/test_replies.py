@@ -38,6 +38,7 @@ def test_each_file_is_accepted_refused_or_overdue(bank, log):
     assert bank("verify").code == 0
 
 
+@pytest.mark.slow_except("replies0-story0")
 @pytest.mark.parametrize(
     ("replies", "story"),
     [

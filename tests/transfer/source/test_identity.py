@@ -46,6 +46,7 @@ def test_a_server_whose_rename_sets_a_new_time_causes_no_repeat(new_world, monke
     world.assert_tidy()
 
 
+@pytest.mark.slow_except("file>file--a link to it")
 @pytest.mark.parametrize("spelling", ["a link to it", "a link to the source", "a link to its very folder"])
 @pytest.mark.parametrize("below", ["", "/%Date%"])
 def test_an_archive_inside_the_source_is_not_sent_however_it_is_spelt(any_world, spelling, below):

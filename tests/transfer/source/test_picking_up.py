@@ -64,6 +64,7 @@ def test_files_with_old_or_equal_times_all_go_under_keep(world):
         assert names(world.run().delivered) == [name]
 
 
+@pytest.mark.slow_except("file>file")
 def test_a_kept_file_goes_again_only_when_it_changes_and_idle_polls_write_nothing(any_world):
     any_world.configure(source={"after": "keep"}, destination={"if_exists": "number"})
     any_world.source.put("a.txt", PAYMENT)

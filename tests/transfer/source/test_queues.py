@@ -93,6 +93,7 @@ def test_the_same_content_sent_twice_is_not_dropped_as_a_repeat(new_world, dedup
     check()
 
 
+@pytest.mark.slow_except("lose_request")
 @pytest.mark.parametrize("fault", ["lose_request", "lose_reply"])
 def test_a_broken_connection_on_either_side_loses_and_doubles_nothing(
     new_world, broker, queue, deduplicating, fault
@@ -229,6 +230,7 @@ def test_a_destination_that_stays_down_does_not_use_up_a_messages_deliveries(new
     world.assert_each_arrived_once([("a.txt", PAYMENT)])
 
 
+@pytest.mark.slow
 def test_a_session_keeps_its_order_and_a_failure_holds_up_only_its_own(new_world, queue):
     world = with_steps(new_world((queue({"sessions": True}, sessions=True), Folder)), "Strict")
     for name, content in (("a1", PAYMENT), ("b1", OTHER), ("a2", PAYMENT), ("b2", PAYMENT)):

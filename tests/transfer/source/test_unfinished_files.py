@@ -99,6 +99,7 @@ def test_later_bytes_survive_and_an_error_says_that_a_part_went(blind_world, aft
         world.assert_tidy()
 
 
+@pytest.mark.slow_except("{}")
 @pytest.mark.parametrize(
     "source",
     [{}, {"claim_first": True}, {"after": {"move_to": "sent"}}, {"after": {"rename_to": "*.done"}}],
@@ -156,6 +157,7 @@ def test_a_later_file_in_the_place_of_an_archived_one_is_no_alarm(new_world, ski
     assert [world.run().state for _ in range(2)] == ["succeeded", "empty"]
 
 
+@pytest.mark.slow_except("{'spool': True}")
 @pytest.mark.parametrize(
     "stored", [{"spool": True}, {"spool": True, "after": "keep"}, {"batch": {"name": "all.zip"}}], ids=str
 )
@@ -203,6 +205,7 @@ def test_a_file_that_awaits_its_recheck_does_not_alarm_another_transfer(new_worl
     assert (len(world.source.hidden()), world.concerns()) == (1, [])
 
 
+@pytest.mark.slow_except("delete-after commit file.claimed")
 @pytest.mark.parametrize(
     ("after", "moment"),
     [
@@ -225,6 +228,7 @@ def test_what_is_written_between_a_kill_and_a_much_later_run_is_held(
     assert (list(world.source.files().values()), world.destination.names()) == ([HEAD + TAIL], ["a"])
 
 
+@pytest.mark.slow_except("sftp")
 def test_a_recent_file_is_deleted_once_it_is_old_enough(blind_world, skip_ahead):
     blind_world.configure(QUIET).eager_receiver = True
     blind_world.source.put("old", OTHER)
@@ -238,6 +242,7 @@ def test_a_recent_file_is_deleted_once_it_is_old_enough(blind_world, skip_ahead)
     blind_world.assert_each_arrived_once([("old", OTHER), ("new", PAYMENT)])
 
 
+@pytest.mark.slow_except("sftp")
 def test_the_next_file_of_the_same_name_goes_while_the_last_waits_for_its_recheck(blind_world, skip_ahead):
     blind_world.configure(QUIET).eager_receiver = True
     for number, content in enumerate((PAYMENT, OTHER, OTHER)):
