@@ -22,8 +22,9 @@ from ferrybus.transfer.record.fact import Fact
 from ferrybus.transfer.record.intake_events import file_abandoned
 from ferrybus.transfer.record.state import Envelope, Pickup
 from ferrybus.transfer.retries import with_retries
+from ferrybus.transfer.source.intake import queue_together
 from ferrybus.transfer.source.recognition import FORGET_AFTER, Candidate
-from ferrybus.transfer.source.survey import Survey
+from ferrybus.transfer.source.survey import AFTER_RESTORE, Survey, older_than_restore
 
 # A failed message stays locked, and in memory, until the run ends. Else it would come straight back.
 _MOST_HELD_BYTES = 32 * 2**20
@@ -48,6 +49,9 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
             queue.overflowed = bool(queue.given_back)
             seen, queue.given_back = seen | queue.given_back, set()
             await _forget_absent(run, queue, [each for path, each in known.items() if path not in seen])
+            if run.journal.memory.restored_at:
+                run.journal.memory.restored_at = None
+                await run.journal.save_memory()
             return
         batch = Survey()
         seen.update(path for path in messages if path in known)
@@ -61,11 +65,21 @@ async def batches(run: Run, queue: QueueConnection) -> AsyncIterator[Survey]:
             elif message.session:
                 batch.blocked_sessions.add(message.session)
         del messages, message  # or their bodies would still be in memory when the next ones come
+        # A broker would dead-letter what is held, and keeps no message for long once it is delivered.
+        if not queue.queue.counts_deliveries:
+            await _hold_after_restore(run, batch.ready)
         yield batch
         at_hand = {} if is_tidying else queue.left_over()
         is_tidying = bool(at_hand)
         if not (at_hand or has_room(queue) or queue.queue.counts_deliveries):
             await queue.give_back()  # or those that fail would keep all later ones waiting
+
+
+async def _hold_after_restore(run: Run, candidates: list[Candidate]) -> None:
+    older = older_than_restore(run, candidates)
+    for each in older:
+        each.holds = AFTER_RESTORE
+    await queue_together(run, older, "it waits for its turn")
 
 
 def has_room(queue: QueueConnection) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import NamedTuple
 
+from ferrybus.endpoints import Entry
 from ferrybus.foundation import clock
 from ferrybus.foundation.garbage import fewer_collections
 from ferrybus.foundation.names import folder_of, why_unsafe
@@ -13,7 +14,7 @@ from ferrybus.foundation.text import count
 from ferrybus.transfer import hidden_names
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.destination.leftovers import describe_foreign
-from ferrybus.transfer.record.state import Pickup
+from ferrybus.transfer.record.state import Hold, Pickup
 from ferrybus.transfer.source.checksum_files import find_checksum_files, read_checksum_file
 from ferrybus.transfer.source.dates import earlier_dates, note_dates
 from ferrybus.transfer.source.intake import queue_together
@@ -33,6 +34,10 @@ from ferrybus.transfer.source.selection import marker_selector
 from ferrybus.transfer.source.sets import FileSet, describe_wait, find_sets
 from ferrybus.transfer.source.stray_claims import stray_claim
 from ferrybus.transfer.source.waiting import report_waiting
+
+AFTER_RESTORE: dict[Hold, str] = {
+    "unknown": "it was in the source when the log was restored, and may have been sent or discarded before"
+}
 
 
 @dataclass
@@ -184,23 +189,26 @@ def _hold_after_restore(
     run: Run, listing: Listing, candidates: list[Candidate], whole: list[Candidate]
 ) -> None:
     """Each older file is held once it is ready, which for a watch is never at its first look."""
-    memory, ready = run.journal.memory, {each.path for each in whole}
-    assert memory.restored_at
-    latest = (
-        clock.now() + clock.TOLERANCE
-    ).timestamp()  # a time in the future does not show a file to be new
-    older = [
-        each
-        for each in candidates
-        if not (each.sent_as or each.pickup)
-        and not memory.restored_at < (each.entry.changed_ns or each.entry.modified_ns or 0) / 1e9 <= latest
-    ]
-    reason = "it was in the source when the log was restored, and may have been sent or discarded before"
+    older, ready = older_than_restore(run, candidates), {each.path for each in whole}
     for each in older:
         if each.path in ready:
-            each.holds = {"unknown": reason}
+            each.holds = AFTER_RESTORE
     if all(each.holds for each in older) and not listing.problems:
-        memory.restored_at = None
+        run.journal.memory.restored_at = None
+
+
+def older_than_restore(run: Run, candidates: list[Candidate]) -> list[Candidate]:
+    """Those that the log does not know. A time in the future does not show a file to be new."""
+    if not (restored_at := run.journal.memory.restored_at):
+        return []
+    latest = (clock.now() + clock.TOLERANCE).timestamp()
+
+    def is_new(entry: Entry) -> bool:
+        # Both times: copying a source folder to the new machine renews the one, and keeps the other.
+        times = (entry.modified_ns or 0, entry.changed_ns or entry.modified_ns or 0)
+        return all(restored_at < each / 1e9 <= latest for each in times)
+
+    return [each for each in candidates if not (each.sent_as or each.pickup or is_new(each.entry))]
 
 
 async def _put_on_record(run: Run, whole: list[Candidate]) -> None:

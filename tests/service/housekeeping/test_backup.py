@@ -49,6 +49,20 @@ def test_a_restore_is_paused_and_sends_nothing_again(site):
     site.ok("verify", *RESTORED)
 
 
+def test_a_source_folder_that_is_copied_in_after_the_restore_is_held_too(site):
+    site.set_up(to=site / "out", after="keep")
+    site.send("before")
+    archive = back_up(site)
+    site.send("since")
+    site.ok("restore", archive, "--to", "restored")
+    shutil.copytree(site / "in", site / "restored/in")
+    shutil.rmtree(site / "out")
+    site.ok("resume", "t", *RESTORED)
+    assert site.ferrybus("run", "t", *RESTORED).code == 1
+    assert not (site / "out/since").exists()
+    assert "held: t: since" in site.ferrybus("status", *RESTORED).out
+
+
 @pytest.mark.parametrize(("decision", "sent"), [("--delivered", {}), ("--resend", {"a": b"payment"})])
 def test_a_file_that_was_unfinished_is_held_with_its_stored_copy(site, decision, sent):
     site.set_up(path=site / "in", to=site / "out", source="spool: true")

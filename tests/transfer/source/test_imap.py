@@ -1,6 +1,7 @@
 """A mail folder as the source, on Dovecot."""
 
 import json
+import re
 import subprocess
 from datetime import timedelta
 
@@ -214,6 +215,29 @@ def configure(project, settings, **more):
     project.write(
         "ferrybus.yaml", json.dumps({"connections": {"box": settings}, "transfers": {"t": transfer | more}})
     )
+
+
+def test_mail_that_was_there_at_a_restore_is_held(project, server, tmp_path):
+    def ferrybus(*words):
+        return project.ferrybus(*words, "-c", str(restored / "ferrybus.yaml"))
+
+    mailbox, restored = server.new_mailbox(), tmp_path / "restored"
+    configure(project, mailbox.settings)
+    assert (project.ferrybus("run", "t").code, project.ferrybus("backup").code) == (0, 0)
+    mailbox.add(mail(A, B))
+    project.write("out/b.pdf", "older")
+    assert (project.ferrybus("run", "t").code, project.names("out")) == (1, ["a.pdf", "b.pdf"])
+
+    (backup,) = (project / ".ferrybus/backups").glob("*.tar.gz")
+    assert project.ferrybus("restore", str(backup), "--to", str(restored)).code == 0
+    assert ferrybus("resume", "t").code == 0
+    for _ in range(2):
+        assert (ferrybus("run", "t").code, list(restored.glob("out/*"))) == (1, [])
+    held = dict(re.findall(r"held: t: (\S+) +\(id (\w+)", ferrybus("status").out))
+    assert (ferrybus("drop", held["a.pdf"]).code, ferrybus("release", held["b.pdf"]).code) == (0, 0)
+    mailbox.add(mail(("c.pdf", b"third")))
+    assert (ferrybus("run", "t").code, ferrybus("status").code, mailbox.count()) == (0, 0, 0)
+    assert sorted(each.name for each in restored.glob("out/*.pdf")) == ["b.pdf", "c.pdf"]
 
 
 def test_checks_and_a_dry_run_change_nothing(project, server):
