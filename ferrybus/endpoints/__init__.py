@@ -3,7 +3,6 @@
 from ferrybus.endpoints.base import Endpoint, Entry, FolderEndpoint
 from ferrybus.endpoints.blocking import BlockingFolderEndpoint
 from ferrybus.endpoints.errors import (
-    Busy,
     Denied,
     EndpointError,
     Exists,
@@ -11,6 +10,7 @@ from ferrybus.endpoints.errors import (
     Missing,
     Passing,
     Rejected,
+    TryLater,
     Unreachable,
     Unsupported,
 )
@@ -44,7 +44,6 @@ __all__ = [
     "ENDPOINTS",
     "Answer",
     "BlockingFolderEndpoint",
-    "Busy",
     "Denied",
     "Endpoint",
     "EndpointError",
@@ -62,6 +61,7 @@ __all__ = [
     "SendingEndpoint",
     "SettingError",
     "Settings",
+    "TryLater",
     "Unreachable",
     "Unsupported",
 ]

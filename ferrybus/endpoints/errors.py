@@ -56,7 +56,7 @@ class Unreachable(Passing):
     """There is no connection, so the operation was not even sent. It concerns every file alike."""
 
 
-class Busy(Unreachable):
+class TryLater(Unreachable):
     """The other side did nothing, and says to try later."""
 
 

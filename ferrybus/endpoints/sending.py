@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal
 
 from ferrybus.endpoints.base import Endpoint, FolderEndpoint
 from ferrybus.endpoints.closures import until_text
-from ferrybus.endpoints.errors import Busy
+from ferrybus.endpoints.errors import TryLater
 from ferrybus.foundation import clock
 from ferrybus.foundation.errors import SettingError
 from ferrybus.foundation.macros import MacroValues
@@ -93,7 +93,7 @@ class SendingEndpoint(Endpoint):
         while (seconds := self.pause_left) and self.notes["pause"] != waited_for:
             if seconds > _LONGEST_SLEEP:
                 until = datetime.fromtimestamp(round(sum(self.notes["pause"])), UTC).astimezone()
-                busy = Busy(f"the server has asked to be left alone{until_text(until)}.")
+                busy = TryLater(f"the server has asked to be left alone{until_text(until)}.")
                 busy.retry_after = int(seconds)
                 raise busy
             waited_for = self.notes["pause"]
@@ -125,7 +125,7 @@ class SendingEndpoint(Endpoint):
     async def submit(self, outgoing: Outgoing) -> Answer | None:
         """Return once the receiver has taken it. Never hand it over twice.
 
-        Passing means that it may have been taken. Every other error says that it was not: Unreachable and Busy
+        Passing means that it may have been taken. Every other error says that it was not: Unreachable and TryLater
         are tried again, and Rejected blames the file.
         """
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from http.client import responses
 
-from ferrybus.endpoints.errors import Busy, Denied, EndpointError, Passing, Rejected, Unfinished
+from ferrybus.endpoints.errors import Denied, EndpointError, Passing, Rejected, TryLater, Unfinished
 from ferrybus.endpoints.http.settings import HttpSettings, Meaning
 from ferrybus.endpoints.http.wire import Reply
 from ferrybus.endpoints.sending import Answer
@@ -105,7 +105,7 @@ def fault_in(said: Said, settings: HttpSettings) -> EndpointError | None:
         case "rejected":
             return Rejected(answered)
         case "later":
-            return asking_to_wait(Busy(answered), said)
+            return asking_to_wait(TryLater(answered), said)
         case "unknown" if said.is_early:
             return Unfinished(f"before it had the whole file, {answered}")
         case "unknown":

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
-from ferrybus.endpoints.errors import Busy, EndpointError, Passing, Unreachable, may_have_happened
+from ferrybus.endpoints.errors import EndpointError, Passing, TryLater, Unreachable, may_have_happened
 from ferrybus.endpoints.window import Window
 
 _START, MOST_REQUESTS = 4, 50  # as many as `curl --parallel` makes
@@ -56,7 +56,7 @@ class Pace:
                 )
 
     def _note(self, fault: EndpointError, asked_at: float) -> None:
-        if isinstance(fault, Busy):
+        if isinstance(fault, TryLater):
             self._requests.overloaded(asked_at)
         if isinstance(fault, Passing):
             self._turns.settle_at(1)

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import AfterValidator, Field
 
 from ferrybus.endpoints.errors import (
-    Busy,
     EndpointError,
     LoginFailed,
     Passing,
     Rejected,
+    TryLater,
     Unfinished,
     Unreachable,
 )
@@ -150,5 +150,5 @@ def _refusal_in(result: "Result") -> EndpointError:
     recipient, answer = next(iter(answers.items()))
     message = f"nobody got the mail, because the server answered for {recipient}: {answer}"
     if not result.refused:
-        return Busy(message)
+        return TryLater(message)
     return Rejected(message) if result.saw_text and _TOO_LARGE.match(answer) else EndpointError(message)
