@@ -21,6 +21,11 @@ class Version(NamedTuple):
         return self.size == other.size and self.modified_ns == other.modified_ns
 
     @property
+    def has_only_revision(self) -> bool:
+        """As of a URL, whose files all look alike."""
+        return self.size is None and self.modified_ns is None and self.revision is not None
+
+    @property
     def tick(self) -> float:
         """Seconds within which two writes can get the same time.
 

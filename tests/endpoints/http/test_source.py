@@ -65,6 +65,39 @@ def test_a_large_file_with_the_same_etag_is_downloaded_only_once_a_day(api, fetc
     assert fetched(world) == [b"2" * LARGE]
 
 
+@pytest.mark.parametrize("size", [10, LARGE])
+@pytest.mark.parametrize("way", ["baseline", "drop", "drop after a change"])
+def test_a_version_that_was_passed_over_unread_does_not_stop_later_ones(api, project, monkeypatch, size, way):
+    def serve(content):
+        api.usually = Then(200, {"ETag": f'"{content.decode()}"'}, content * size)
+
+    def run(*words):
+        return project.ferrybus(*words, "-c", str(config)).code
+
+    transfer = {
+        "source": api.settings("/rates.csv", direct=True),
+        "destination": {"type": "file", "path": str(project / "out")},
+    }
+    config = project.write("ferrybus.yaml", json.dumps({"transfers": {"t": transfer}}))
+    serve(b"1")
+    if way == "baseline":
+        assert run("run", "t", "--baseline") == 0
+    else:
+        assert (run("log", "to have a log"), run("backup")) == (0, 0)
+        (backup,) = (project / ".ferrybus/backups").glob("*.tar.gz")
+        assert project.ferrybus("restore", str(backup), "--to", str(project / "restored")).code == 0
+        config = project / "restored/ferrybus.yaml"
+        assert (run("resume", "t"), run("run", "t"), run("drop", "--all", "t")) == (0, 1, 0)
+    if way != "drop after a change":
+        assert run("run", "t") == 0
+        later = clock.now() + timedelta(days=1)
+        monkeypatch.setattr(clock, "now", lambda: later)
+        assert (run("run", "t"), project.names("out")) == (0, [])
+    serve(b"2")
+    assert run("run", "t") == 0
+    assert (project / "out/rates.csv").read_bytes() == b"2" * size
+
+
 @pytest.mark.parametrize(
     "cut_off",
     [
