@@ -78,7 +78,7 @@ class Download(Fetching):
         self._versions: dict[str, _Version] = {}  # by folder, as last listed
 
     async def list(self, folder: str) -> Sequence[Entry]:
-        """It has neither size nor time, since a change of either would make it a new file."""
+        """Its revision is its SHA-256. It has neither size nor time, as a change of either would make a new file."""
         self._versions.pop(folder, None)
         whose = _digest(folder, clock.now().date())  # it ends with the day, in case the ETag is stuck
         known = self._receiver.notes.get("fetched", {})
@@ -86,19 +86,18 @@ class Download(Fetching):
         with closing(await self._get(folder, known.get("etag", ""))) as reply:
             if reply.status == 204:
                 return []
-            copy, length = None, int(reply.headers.get("content-length", 0))
             etag, modified = _marks_of(reply)
-            if reply.status == 304:
-                revision = known["revision"]
-            elif (etag or modified) and length > ALWAYS_COMPARED:
-                revision = _digest(whose, etag, modified, length)
+            marks = _digest(etag, modified, reply.headers.get("content-length"))
+            if reply.status == 304 or marks == known.get("marks"):
+                copy, revision = None, known["revision"]
             else:
                 copy = await self._fetch(folder, reply)
-                revision, length = copy.sha256, copy.size
-        if reply.status == 200 and etag and length > ALWAYS_COMPARED:
-            self._receiver.notes["fetched"] = {"whose": whose, "etag": etag, "revision": revision}
-        elif reply.status == 200 and known:
-            self._receiver.notes["fetched"] = {}
+                revision = copy.sha256
+                if (etag or modified) and copy.size > ALWAYS_COMPARED:
+                    fetched = {"whose": whose, "etag": etag, "marks": marks, "revision": revision}
+                    self._receiver.notes["fetched"] = fetched
+                elif known:
+                    self._receiver.notes["fetched"] = {}
         entry = Entry(self._name(folder), revision=revision)
         self._versions = dict([*self._versions.items(), (folder, _Version(entry, copy))][-_MOST_VERSIONS:])
         return [entry]

@@ -159,9 +159,3 @@ async def is_same_file(
     if sha256 is None:
         return now == known or not now.has_only_revision
     return (settled and now == known) or await source.sha256(path, size=entry.size) == sha256
-
-
-async def hash_to_know_by(source: Connection, path: str, known: Version) -> str | None:
-    """For a file that is remembered unread. It is read only if no size or time could show a change."""
-    entry = await source.find(path) if known.has_only_revision else None
-    return await source.sha256(path, size=None) if entry and Version.of(entry) == known else None

@@ -6,7 +6,6 @@ from ferrybus.endpoints import Entry
 from ferrybus.endpoints.connection import Connection
 from ferrybus.endpoints.errors import Replaced
 from ferrybus.foundation.names import folder_of, path_below
-from ferrybus.transfer.content.reading import hash_to_know_by
 from ferrybus.transfer.content.retaining import retain_if_needed
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.faults import LookAgain
@@ -52,8 +51,6 @@ async def _clear_away(run: Run, pickup: Pickup, source: Connection, entry: Entry
 async def keep(run: Run, pickup: Pickup) -> Fact:
     await retain_if_needed(run, pickup, None)
     file = _remembered(pickup, pickup.name, pickup.claim or pickup.path, pickup.version)
-    if not file.sha256 and file.address == (source := run.transfer.source.connection).address:
-        file = file._replace(sha256=await hash_to_know_by(source, file.path, file.version))
     if pickup.set_aside and not pickup.claim:
         message, ending = "set aside: it is not sent unless it changes", ending_of(pickup)
         file = file._replace(

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ferrybus.bus.events import Event
 from ferrybus.endpoints import Entry
-from ferrybus.transfer.content.reading import hash_to_know_by
 from ferrybus.transfer.content.sequences import take_sequence_numbers
 from ferrybus.transfer.context import Run
 from ferrybus.transfer.record.disposal_events import file_claimed, file_forgotten, file_kept
@@ -81,7 +80,7 @@ async def record_as_sent(run: Run, candidates: list[Candidate]) -> None:
             address=run.transfer.source.connection.address,
             path=each.path,
             version=Version.of(each.entry),
-            sha256=await hash_to_know_by(run.transfer.source.connection, each.path, Version.of(each.entry)),
+            sha256=None,
             why="baseline",
             marker=each.marker and each.marker.version,
         )

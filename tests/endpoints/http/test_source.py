@@ -66,7 +66,7 @@ def test_a_large_file_with_the_same_etag_is_downloaded_only_once_a_day(api, fetc
 
 
 @pytest.mark.parametrize("size", [10, LARGE])
-@pytest.mark.parametrize("way", ["baseline", "drop", "drop after a change"])
+@pytest.mark.parametrize("way", ["baseline", "drop", "drop after a change", "drop, and a day without a run"])
 def test_a_version_that_was_passed_over_unread_does_not_stop_later_ones(api, project, monkeypatch, size, way):
     def serve(content):
         api.usually = Then(200, {"ETag": f'"{content.decode()}"'}, content * size)
@@ -89,7 +89,8 @@ def test_a_version_that_was_passed_over_unread_does_not_stop_later_ones(api, pro
         config = project / "restored/ferrybus.yaml"
         assert (run("resume", "t"), run("run", "t"), run("drop", "--all", "t")) == (0, 1, 0)
     if way != "drop after a change":
-        assert run("run", "t") == 0
+        if way != "drop, and a day without a run":
+            assert run("run", "t") == 0
         later = clock.now() + timedelta(days=1)
         monkeypatch.setattr(clock, "now", lambda: later)
         assert (run("run", "t"), project.names("out")) == (0, [])
