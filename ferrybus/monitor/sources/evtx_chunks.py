@@ -71,7 +71,9 @@ class EvtxFile:
                     records.append((record["event_record_id"], record["data"]))
             except RuntimeError:
                 continue
-        return records, is_sound and len(records) == frames
+        # A record that was only half written can still be parsed, and an open log has no checksum to tell.
+        was_framed = mended[_CHUNK_HEADER:] == chunk[_CHUNK_HEADER:]
+        return records, is_sound and was_framed and len(records) == frames
 
 
 def _mend(chunk: bytes, end: int) -> tuple[bytes, int]:
