@@ -71,7 +71,7 @@ class EvtxFile:
                     records.append((record["event_record_id"], record["data"]))
             except RuntimeError:
                 continue
-        # A record that was only half written can still be parsed, and an open log has no checksum to tell.
+        # A record that had lost its frame can still be parsed, and an open log has no checksum to tell.
         was_framed = mended[_CHUNK_HEADER:] == chunk[_CHUNK_HEADER:]
         return records, is_sound and was_framed and len(records) == frames
 
@@ -88,6 +88,9 @@ def _mend(chunk: bytes, end: int) -> tuple[bytes, int]:
             while (following := chunk.find(_RECORD_MAGIC, following + 1, end)) > 0:
                 if _size_of_record(chunk, following):
                     break
+            if following < 0 and not any(chunk[end - 4 : end]):
+                frames += 1  # it was only half written, and would be read as a wrong event
+                break
             size = (following if following > 0 else end) - start
             _FRAME.pack_into(mended, start, _RECORD_MAGIC, size, 0, 0)
         number = _FRAME.unpack_from(mended, start)[2]

@@ -131,10 +131,10 @@ def test_an_open_log_that_ends_within_a_record_is_named(logs, unwritten):
     content[120] = 1  # open, so its checksums prove nothing
     fourth = content.rindex(b"**\0\0")
     content[fourth - unwritten :] = bytes(len(content) - fourth + unwritten)
-    assert logs.put(content).ids()[:2] == [1, 2]
+    assert logs.put(content).ids() == [1, 2]
     (notice,) = logs.notices
     assert "app.evtx is damaged in 1 chunk" in notice
-    assert logs.put(evtx_bytes([1, 2, 3, 4])).ids()[-1] == 4
+    assert logs.put(evtx_bytes([1, 2, 3, 4])).ids() == [3, 4]
 
 
 def test_records_are_read_past_a_chunk_header_that_lags_behind(logs):
