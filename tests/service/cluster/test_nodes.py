@@ -104,9 +104,12 @@ def test_a_leader_that_keeps_losing_the_parent_of_its_workers_hands_over(cluster
         os.kill(parent, signal.SIGKILL)
         killed.add(parent)
     cluster.wait_until(lambda: cluster.leader() is cluster.nodes["new"], "successor")
+    # A node reports that it leads a moment before it writes the event.
+    cluster.wait_until(lambda: len(cluster.events("leader.changed")) >= 2, "event")
     assert "keeps losing its workers" in cluster.events("leader.resigned")[0].message
 
     # A leader that is stopped hands over even to a node that ails.
     assert cluster.nodes["new"].stop() == 0
     cluster.wait_until(lambda: cluster.leader() is cluster.nodes["old"], "successor")
+    cluster.wait_until(lambda: len(cluster.events("leader.changed")) >= 3, "event")
     assert [each.data["lost"] for each in cluster.events("leader.changed")] == [None] * 3
